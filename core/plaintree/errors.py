@@ -1,0 +1,37 @@
+"""What the library tells a user about their input."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Fault(BaseModel):
+    """One place where the input is wrong."""
+
+    model_config = ConfigDict(frozen=True)
+
+    row: int | None = Field(default=None, description="The data row, counted from 0.")
+    field: str | None = Field(default=None, description="The column or setting.")
+    message: str
+
+
+class Notice(BaseModel):
+    """A warning: something to know about a result that is still valid."""
+
+    model_config = ConfigDict(frozen=True)
+
+    code: str = Field(description="A stable name for this kind of warning.")
+    message: str
+
+
+class InputError(ValueError):
+    """The table, settings or document cannot be used. `detail` names the cause and the remedy."""
+
+    def __init__(self, detail: str, faults: Sequence[Fault] = ()) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.faults = list(faults)
+
+
+class TooLargeError(InputError):
+    """The input has more bytes than the limit allows."""

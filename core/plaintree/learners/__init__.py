@@ -1,0 +1,1 @@
+"""One module for each method, and the registry that lists them."""

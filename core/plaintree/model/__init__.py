@@ -1,0 +1,1 @@
+"""The one tree representation, the model around it, and its stored form."""

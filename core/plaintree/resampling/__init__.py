@@ -1,0 +1,1 @@
+"""Folds and losses, for learners and assessment alike."""

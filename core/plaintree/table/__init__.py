@@ -1,0 +1,1 @@
+"""Files and records become typed columns; the schema records how."""

@@ -1,0 +1,50 @@
+"""A table as numbers, ready for a learner."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.errors import Notice
+from plaintree.table.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    schema: Schema
+    x: Floats
+    """(rows, features), column-major and writable."""
+    y: Floats
+    """(rows, targets), row-major, never missing: numbers, or positions in the target's classes."""
+    weights: Floats
+    """Positive; all 1 unless a weight column was named."""
+    costs: Floats | None = None
+    """(actual class, predicted class)."""
+    groups: Ints | None = None
+    """Rows with the same code are never parted by a fold."""
+    group_column: str | None = None
+    times: Floats | None = None
+    """A fold trains only on rows more than `gap` before those it is tested on. Datetimes count days."""
+    time_column: str | None = None
+    gap: float = 0.0
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    def outputs(self) -> Floats:
+        """What a perfect model would give, (rows, outputs): the targets, with classes as indicators."""
+        target = self.schema.target
+        return (self.y == np.arange(target.n_outputs)).astype(np.float64) if target.kind == "classes" else self.y
+
+    def subset(self, rows: Ints) -> Self:
+        return replace(
+            self,
+            x=self.x.T.take(rows, axis=1).T,
+            y=self.y[rows],
+            weights=self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            times=None if self.times is None else self.times[rows],
+        )
