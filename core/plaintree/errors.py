@@ -1,6 +1,7 @@
 """What the library tells a user about their input."""
 
 from collections.abc import Sequence
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -31,6 +32,11 @@ class InputError(ValueError):
         super().__init__(detail)
         self.detail = detail
         self.faults = list(faults)
+
+    @classmethod
+    def about(cls, field: str, detail: str) -> Self:
+        """An error in one setting or column."""
+        return cls(detail, [Fault(field=field, message=detail)])
 
 
 class TooLargeError(InputError):

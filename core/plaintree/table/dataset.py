@@ -39,10 +39,11 @@ class Dataset:
         target = self.schema.target
         return (self.y == np.arange(target.n_outputs)).astype(np.float64) if target.kind == "classes" else self.y
 
-    def subset(self, rows: Ints) -> Self:
+    def subset(self, rows: Ints, features: bool = True) -> Self:
+        """Leave out the features where only the targets are needed, since they are the bulk of a copy."""
         return replace(
             self,
-            x=self.x.T.take(rows, axis=1).T,
+            x=self.x.T.take(rows, axis=1).T if features else np.empty((len(rows), 0)),
             y=self.y[rows],
             weights=self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],

@@ -1,0 +1,1 @@
+"""Plaintree beside its peers. Speeds are ratios within one run."""

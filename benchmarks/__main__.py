@@ -1,0 +1,11 @@
+"""Run the named benchmarks, or all those of speed: `python -m benchmarks [NAME ...]`."""
+
+import runpy
+import sys
+
+SPEED = ["fit_speed"]
+
+for name in sys.argv[1:] or SPEED:
+    print(f"\n## {name}\n", flush=True)
+    sys.argv = [name]
+    runpy.run_module(f"benchmarks.{name}", run_name="__main__", alter_sys=True)

@@ -1,0 +1,43 @@
+"""Timing, simulated tables and result tables."""
+
+import time
+
+import numpy as np
+import polars as pl
+
+from plaintree.fitting import FitSpec, fit
+from plaintree.table.frames import from_frame
+
+
+def seconds(work, repeats=3):
+    """The best of several runs, which leaves out compiling and other programs' noise."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def simulated(rows, columns, task, seed=0):
+    """Normal features, of which five matter, through a product, a wave, a step and a slope."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, columns))
+    y = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + (x[:, 3] > 0) + 0.5 * x[:, 4] + rng.normal(0, 0.5, rows)
+    return x, (y > np.median(y)).astype(int) if task == "classification" else y
+
+
+def as_frame(x, y):
+    return pl.DataFrame({f"x{i}": column for i, column in enumerate(x.T)} | {"y": y})
+
+
+def fit_frame(frame, algorithm, **params):
+    request = {"target": "y", "algorithm": algorithm, "params": params, "validation": {"folds": 0}}
+    return fit(from_frame(frame), FitSpec.model_validate(request))
+
+
+def print_row(*cells, header=False):
+    """One line of a Markdown table."""
+    print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+    if header:
+        print("|", " | ".join("---" for _ in cells), "|")

@@ -1,0 +1,55 @@
+"""Decorators for compiled kernels.
+
+Kernels are serial and release the GIL; callers run them under threads. Numba's own parallel mode aborts the process
+when two callers enter it at once.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import is_jitted
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, or that allocates or returns arrays."""
+    return _compile(function, _nrt=True)
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only kernels call. It counts no references, so it must not allocate or return arrays."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def inlined(function: Function) -> Function:
+    """Like `inner`, for a few lines in the middle of a hot loop."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    # Numba's cache watches only a kernel's own file, but is filed under the kernel's name. Putting the digest of the
+    # imported kernels into that name keeps it from going stale when one of them changes.
+    imported = [
+        value.py_func
+        for value in function.__globals__.values()
+        if is_jitted(value) and value.py_func.__module__ != function.__module__
+    ]
+    sources = "".join(callee.__qualname__ + _file_digest(inspect.getfile(callee)) for callee in imported)
+    function.__qualname__ += "_" + hashlib.sha256(sources.encode()).hexdigest()[:8]
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    if "no_cpython_wrapper" not in options:
+        with suppress(RuntimeError):  # No folder is writable, so every process compiles for itself.
+            compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+@cache
+def _file_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()

@@ -1,0 +1,166 @@
+"""What the tests along a path ask of a row, merged into one condition for each feature."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, Field
+
+from plaintree.explain import wording
+from plaintree.explain.formulas import FormulaTerm, describe_term
+from plaintree.model.layout import SPREAD
+from plaintree.model.node import Groups, Linear, Node, Presence, Term, Test, Threshold
+from plaintree.table.features import Feature
+
+IfMissing: TypeAlias = Literal["fails", "surrogates", "shared", "holds"]
+_STRICTEST_FIRST: tuple[IfMissing, ...] = ("fails", "surrogates", "shared", "holds")
+
+
+class Condition(BaseModel):
+    text: str
+    kind: Literal["range", "labels", "known", "missing", "combination"]
+    feature: str | None = Field(default=None, description="Absent for a combination of features.")
+    above: float | str | None = Field(default=None, description="The value must be greater. A date is ISO text.")
+    at_most: float | str | None = None
+    labels: list[str] | None = Field(default=None, description="Every label for which the condition holds.")
+    terms: list[FormulaTerm] | None = Field(default=None, description="For a combination: what is summed.")
+    if_missing: IfMissing = Field(
+        description="For a missing value or unseen label the condition `holds` or `fails`, or `surrogates` decide, or "
+        "the row is `shared` among the branches."
+    )
+
+
+@dataclass(frozen=True)
+class Constraint:
+    subject: int | tuple[Term, ...]
+    """A feature, or the terms of a linear test."""
+    above: float = -math.inf
+    at_most: float = math.inf
+    labels: frozenset[int] | None = None
+    """An empty set, for a feature of any kind, means that no known value will do."""
+    if_missing: IfMissing = "fails"
+    seen_missing: bool = False
+
+    def __and__(self, other: "Constraint") -> "Constraint":
+        sets = [labels for labels in (self.labels, other.labels) if labels is not None]
+        return Constraint(
+            self.subject,
+            max(self.above, other.above),
+            min(self.at_most, other.at_most),
+            frozenset.intersection(*sets) if sets else None,
+            min(self.if_missing, other.if_missing, key=_STRICTEST_FIRST.index),
+            self.seen_missing or other.seen_missing,
+        )
+
+    @property
+    def only_missing(self) -> bool:
+        return self.labels == frozenset() or self.above >= self.at_most
+
+
+Constraints: TypeAlias = Mapping[Hashable, Constraint]
+
+
+def narrowed(constraints: Constraints, new: Constraint) -> Constraints:
+    known = constraints.get(new.subject)
+    return {**constraints, new.subject: known & new if known else new}
+
+
+def passing(test: Test, branch: int) -> Constraint:
+    """What holds of a row for which this test chose this branch."""
+    match test:
+        case Groups():
+            return Constraint(
+                test.feature, labels=frozenset(code for code, to in test.branches.items() if to == branch)
+            )
+        case Presence():
+            return (
+                Constraint(test.feature, labels=frozenset(), if_missing="holds") if branch else Constraint(test.feature)
+            )
+        case Threshold():
+            whole, is_upper = Constraint(test.feature), bool(branch) != test.flipped
+        case Linear():
+            whole, is_upper = Constraint(tuple(test.terms)), bool(branch)
+    return replace(whole, above=test.threshold) if is_upper else replace(whole, at_most=test.threshold)
+
+
+def reaching(features: Sequence[Feature], node: Node, branch: int) -> Constraint:
+    """What holds of every row that takes this branch, missing values included."""
+    split = node.tests[0]
+    constraint = replace(passing(split, branch), seen_missing=node.n_missing > 0)
+    if isinstance(split, Presence) or not can_be_undecided(split):
+        return constraint
+    if len(node.tests) > 1:
+        return replace(constraint, if_missing="surrogates")
+    if node.missing != branch:
+        return replace(constraint, if_missing="shared" if node.missing == SPREAD else "fails")
+    if isinstance(split, Groups):
+        codes = range(len(features[split.feature].levels))
+        constraint = replace(constraint, labels=frozenset(c for c in codes if split.branches.get(c, branch) == branch))
+    return replace(constraint, if_missing="holds")
+
+
+def can_be_undecided(test: Test) -> bool:
+    if isinstance(test, Linear):
+        return any(math.isnan(term.missing) for term in test.terms)
+    return not isinstance(test, Presence)
+
+
+def subject_text(features: Sequence[Feature], subject: int | Sequence[Term]) -> str:
+    if isinstance(subject, int):
+        return features[subject].name
+    return wording.sum_text([(of.coefficients[0], wording.term_subject(features[of.feature], of)) for of in subject])
+
+
+def phrase(features: Sequence[Feature], constraint: Constraint) -> str:
+    """The constraint on known values, such as `20 < age <= 35`."""
+    name = subject_text(features, constraint.subject)
+    feature = features[constraint.subject] if isinstance(constraint.subject, int) else None
+    if constraint.only_missing:
+        return f"{name} is missing"
+    if feature and feature.levels:
+        codes = _codes(feature, constraint)
+        if constraint.labels is not None or len(codes) in (0, 1, len(feature.levels)):
+            return f"{name} {wording.label_set(feature, codes)}" if codes else f"{name} is missing"
+        first, last = (wording.value_text(feature, code) for code in (codes[0], codes[-1]))
+        if codes[-1] == len(feature.levels) - 1:
+            return f"{name} >= {first}"
+        return f"{first} <= {name} <= {last}" if codes[0] else f"{name} <= {last}"
+    above, at_most = (
+        None if math.isinf(bound) else wording.value_text(feature, bound) if feature else wording.exact(bound)
+        for bound in (constraint.above, constraint.at_most)
+    )
+    if at_most is None:
+        return f"{name} is known" if above is None else f"{name} > {above}"
+    return f"{name} <= {at_most}" if above is None else f"{above} < {name} <= {at_most}"
+
+
+def _codes(feature: Feature, constraint: Constraint) -> list[int]:
+    candidates = range(len(feature.levels)) if constraint.labels is None else sorted(constraint.labels)
+    return [code for code in candidates if constraint.above < code <= constraint.at_most]
+
+
+def describe(features: Sequence[Feature], constraint: Constraint) -> Condition:
+    """Missing values enter the text where training had some. `if_missing` speaks for them in every case."""
+    text, subject, if_missing = phrase(features, constraint), constraint.subject, constraint.if_missing
+    feature = features[subject] if isinstance(subject, int) else None
+    if feature and constraint.only_missing:
+        return Condition(text=text, kind="missing", feature=feature.name, if_missing=if_missing)
+    if if_missing == "holds" and constraint.seen_missing:
+        text = f"({text} or missing)"
+    if feature and feature.levels:
+        labels = [feature.levels[code] for code in _codes(feature, constraint)]
+        return Condition(text=text, kind="labels", feature=feature.name, labels=labels, if_missing=if_missing)
+    above, at_most = (
+        None if math.isinf(at) else wording.value_text(feature, at) if feature and feature.kind == "date" else at
+        for at in (constraint.above, constraint.at_most)
+    )
+    return Condition(
+        text=text,
+        kind="combination" if not feature else "known" if above is None and at_most is None else "range",
+        feature=feature.name if feature else None,
+        above=above,
+        at_most=at_most,
+        terms=None if isinstance(subject, int) else [describe_term(features, term) for term in subject],
+        if_missing=if_missing,
+    )

@@ -1,0 +1,118 @@
+"""Rows in, answers with reasons out. Every way of asking for a prediction comes through here."""
+
+from collections.abc import Set
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.errors import Fault, InputError
+from plaintree.explain import wording
+from plaintree.explain.answers import outcomes
+from plaintree.explain.attribution import Attribution
+from plaintree.explain.narrowing import Narrowing
+from plaintree.explain.reasons import REMEMBERED, Reasons, Template
+from plaintree.explain.rules import rule_ids
+from plaintree.model import routing
+from plaintree.model.layout import SPREAD
+from plaintree.model.model import Model
+from plaintree.model.node import Node, Threshold, build_tree
+from plaintree.table.encode import Encoded, Encoder
+from plaintree.table.features import Target
+from plaintree.table.schema import Schema
+
+LISTED_FAULTS = 100
+NOTHING: Set[int] = frozenset()
+
+
+class Predictor:
+    """Make one for a model and keep it: it remembers what it has put into words. Treat answers as read-only."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.encoder = Encoder(model.schema, model.used_features)
+        self._tree = model.trees[0] if len(model.trees) == 1 else None
+        self._by_contributions = self._tree is None or model.has_formulas
+        self._narrowing = Narrowing(model) if len(model.joins) > 1 else None
+        if self._tree:
+            self._reasons, self._rule_ids = Reasons(model), rule_ids(self._tree)
+            self._leaf = lru_cache(REMEMBERED)(self._describe_leaf)
+
+    def answer(
+        self,
+        rows: list[dict[str, Any]],
+        *,
+        explain: bool = False,
+        absent_as_missing: bool = False,
+        skip_errors: bool = False,
+    ) -> list[dict[str, Any]]:
+        """An `Answer`, as a plain dictionary, for each record."""
+        encoded = self.encoder.records(rows, absent_as_missing)
+        if encoded.faults and not skip_errors:
+            raise refusal(encoded.faults)
+        return self.answer_encoded(encoded, explain)
+
+    def answer_encoded(self, encoded: Encoded, explain: bool = False) -> list[dict[str, Any]]:
+        x = np.ascontiguousarray(encoded.x)
+        answers = self._from_tree(x, encoded) if self._tree else [{"rule": None, "support": None} for _ in x]
+        if self._by_contributions or explain:
+            self._attribution.complete(answers, x, encoded.unseen, self._by_contributions, explain)
+        if explain and self._tree:
+            for index, answer in enumerate(answers):
+                answer["path"] = self._reasons.path(x[index], encoded.unseen.get(index, NOTHING))
+        if self._narrowing:
+            self._narrowing.complete(answers, x, encoded.unseen, explain)
+        for answer in answers:
+            answer["warnings"] = []
+        for index, notices in encoded.notices.items():
+            answers[index]["warnings"] = [notice.model_dump() for notice in notices]
+        for fault in reversed(encoded.faults):
+            answers[fault.row or 0] = {"prediction": None, "warnings": [], "error": fault.model_dump()}
+        return answers
+
+    @cached_property
+    def _attribution(self) -> Attribution:
+        return Attribution(self.model)
+
+    def _from_tree(self, x: Floats, encoded: Encoded) -> list[dict[str, Any]]:
+        assert self._tree
+        leaves, plain = routing.find_leaves(self._tree.parts, x)
+        if len(self._tree.parts.terms):  # A term stands in for a missing value without a trace in the path.
+            plain &= ~np.isnan(x[:, self.model.used_features]).any(axis=1)
+        answers = []
+        for index, (leaf, is_plain) in enumerate(zip(leaves.tolist(), plain.tolist(), strict=True)):
+            if leaf == SPREAD:
+                answer = outcomes(self.model, self.model.outputs(x[index : index + 1]))[0]
+                answer |= {"rule": None, "support": None}
+            else:
+                shared, template = self._leaf(leaf)
+                answer = shared.copy()
+            if not is_plain:
+                answer["reason"] = self._reasons.of_row(x[index], encoded.unseen.get(index, NOTHING))
+            elif len(template) > 1 or not isinstance(template[0], str):
+                answer["reason"] = self._reasons.fill(template, x[index], NOTHING)
+            answers.append(answer)
+        return answers
+
+    def _describe_leaf(self, leaf: int) -> tuple[dict[str, Any], Template]:
+        assert self._tree
+        template = self._reasons.of_leaf(leaf)
+        answer = outcomes(self.model, self.model.linked(self._tree.values[leaf : leaf + 1]))[0]
+        support = wording.count(self._tree.nodes[leaf]["rows"])
+        return answer | {"rule": int(self._rule_ids[leaf]), "support": support, "reason": template[0]}, template
+
+
+def refusal(faults: list[Fault]) -> InputError:
+    first, bad_rows = faults[0], len({fault.row for fault in faults})
+    others = f" {bad_rows - 1:,} more row{'s are' if bad_rows > 2 else ' is'} wrong too." if bad_rows > 1 else ""
+    return InputError(f"Row {first.row}, field {first.field}: {first.message}{others}", faults[:LISTED_FAULTS])
+
+
+def warm_up() -> None:
+    """Load, or compile, the kernels that predictions need."""
+    leaves = [Node(np.array([value]), 1, 1) for value in (0.0, 1.0)]
+    tree = build_tree(Node(np.array([0.5]), 2, 2, [Threshold(0, 0.5)], children=leaves))
+    schema = Schema.numeric(["x"], Target(kind="numbers", names=("y",)))
+    for model in (Model(schema, [tree]), Model(schema, [tree, tree], [0.5, 0.5])):
+        Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)

@@ -1,0 +1,103 @@
+"""Why one row got its answer from a single tree: the tests that were really applied to it."""
+
+import math
+from collections.abc import Iterable, Iterator, Set
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.explain import conditions, wording
+from plaintree.explain.conditions import Constraint, Constraints
+from plaintree.model import routing
+from plaintree.model.layout import SPREAD
+from plaintree.model.model import Model
+from plaintree.model.node import Linear, read_tests
+
+LISTED_LABELS = 6
+"""A reason names the row's own label instead of a longer list."""
+REMEMBERED = 4096
+
+Template: TypeAlias = tuple[str | int, ...]
+"""Text, with a feature's number wherever the row's own value of it belongs."""
+Trace: TypeAlias = tuple[tuple[int, int, int], ...]
+
+
+def state(model: Model, feature: int, value: float, unseen: Set[int]) -> str:
+    """What one row has for one feature."""
+    described = model.schema.features[feature]
+    if math.isnan(value):
+        return f"{described.name} is {'an unseen label' if feature in unseen else 'missing'}"
+    return f"{described.name} is {wording.value_text(described, value)}"
+
+
+class Reasons:
+    def __init__(self, model: Model) -> None:
+        self._model, self._tree, self._features = model, model.only_tree, model.schema.features
+        self._template = lru_cache(REMEMBERED)(self._make_template)
+
+    def of_leaf(self, leaf: int) -> Template:
+        """For a complete row that first tests alone took to this leaf."""
+        steps, node = [], leaf
+        while node:
+            parent = int(self._tree.parents[node])
+            steps.append((parent, node - int(self._tree.nodes[parent]["first_child"]), 0))
+            node = parent
+        return self._make_template(tuple(reversed(steps)), frozenset())
+
+    def of_row(self, row: Floats, unseen: Set[int]) -> str:
+        return self.fill(self._template(self._trace(row), self._lacking(row)), row, unseen)
+
+    def path(self, row: Floats, unseen: Set[int]) -> list[dict[str, Any]]:
+        lacking = self._lacking(row)
+        return [
+            {"node": step[0], "text": self.fill(self._template((step,), lacking), row, unseen)}
+            for step in self._trace(row)
+        ]
+
+    def fill(self, template: Template, row: Floats, unseen: Set[int]) -> str:
+        return "".join(
+            part if isinstance(part, str) else state(self._model, part, row[part], unseen) for part in template
+        )
+
+    def _trace(self, row: Floats) -> Trace:
+        return tuple(map(tuple, routing.trace(self._tree.parts, row).tolist()))
+
+    @staticmethod
+    def _lacking(row: Floats) -> frozenset[int]:
+        return frozenset(np.isnan(row).nonzero()[0].tolist())
+
+    def _make_template(self, trace: Trace, lacking: Set[int]) -> Template:
+        facts: Constraints = {}
+        for fact in self._facts(trace, lacking):
+            facts = conditions.narrowed(facts, fact)
+        parts: list[str | int] = []
+        for fact in facts.values():
+            parts += [" and ", *self._say(fact)]
+        if any(branch == SPREAD for _, branch, _ in trace):
+            parts.append(", so several rules share the row")
+        parts = parts[1:] or ["every row follows the same rule"]
+        return ("".join(map(str, parts)),) if all(isinstance(part, str) for part in parts) else tuple(parts)
+
+    def _facts(self, trace: Trace, lacking: Set[int]) -> Iterator[Constraint]:
+        """An empty set of labels marks a feature of which only the row's own value can be said."""
+        for node, branch, passed_over in trace:
+            for position, test in enumerate(read_tests(self._tree, node)[: passed_over + 1]):
+                if position == passed_over:
+                    yield conditions.passing(test, branch)
+                if isinstance(test, Linear):
+                    yield from (
+                        Constraint(of.feature, labels=frozenset()) for of in test.terms if of.feature in lacking
+                    )
+                elif position < passed_over:
+                    yield Constraint(test.feature, labels=frozenset())
+
+    def _say(self, fact: Constraint) -> Iterable[str | int]:
+        if isinstance(fact.subject, int) and fact.labels is not None:
+            others = len(self._features[fact.subject].levels) - len(fact.labels)
+            if not fact.labels:
+                return [fact.subject]
+            if min(len(fact.labels), others) > LISTED_LABELS:
+                return [fact.subject, f" (one of {len(fact.labels)} labels)"]
+        return [conditions.phrase(self._features, fact)]

@@ -1,0 +1,155 @@
+"""A single tree as rules: one for each leaf, numbered from 1 in reading order."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from plaintree.arrays import Floats, Ints
+from plaintree.explain import conditions, wording
+from plaintree.explain.answers import Outcome, outcomes
+from plaintree.explain.conditions import Condition, Constraint, Constraints
+from plaintree.explain.narrowing import join_models
+from plaintree.model.model import Model
+from plaintree.model.node import Groups, Node, read_nodes
+from plaintree.model.tree import Tree
+from plaintree.table.features import Feature, label_text
+
+
+class Rule(Outcome):
+    id: int
+    text: str
+    conditions: list[Condition] = Field(description="All must hold.")
+    missing: str | None = Field(default=None, description="Which missing values this rule takes, in words.")
+    support: float = Field(description="The training rows that it covers.")
+    share: float = Field(description="Their share of the training weight.")
+    node: int = Field(description="The id of its leaf in the tree's listing.")
+
+
+class RuleListing(BaseModel):
+    rules: list[Rule]
+    notes: list[str] = Field(description="What else a reader needs in order to get the served answer.")
+
+
+def rule_ids(tree: Tree) -> Ints:
+    """For each node, the id of the first rule at or below it."""
+    firsts, counts = tree.nodes["first_child"].tolist(), tree.nodes["n_children"].tolist()
+    ids, pending, next_id = np.zeros(len(firsts), np.int64), [0], 1
+    while pending:
+        node = pending.pop()
+        ids[node] = next_id
+        next_id += not counts[node]
+        pending.extend(reversed(range(firsts[node], firsts[node] + counts[node])))
+    return ids
+
+
+def list_rules(model: Model) -> RuleListing:
+    return _rules_of_joins(model) if len(model.joins) > 1 else _rules_of_tree(model)
+
+
+def _rules_of_joins(model: Model) -> RuleListing:
+    rules: list[Rule] = []
+    notes = ["One rule applies at each step. A class's probability is the product of those of the steps that hold it."]
+    for step, part in enumerate(join_models(model), 1):
+        listing, (first, second) = _rules_of_tree(part, len(rules) + 1), part.schema.target.classes[0]
+        opening = f"Step {step}, {first} against {second}. "
+        rules += [rule.model_copy(update={"text": opening + rule.text}) for rule in listing.rules]
+        notes += listing.notes[1:]
+    return RuleListing(rules=rules, notes=list(dict.fromkeys(notes)))
+
+
+def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
+    tree, features = model.only_tree, model.schema.features
+    nodes, ids = read_nodes(tree), (rule_ids(tree) + first_id - 1).tolist()
+    outputs = model.linked(tree.values)
+    results, scales = outcomes(model, outputs), np.ptp(outputs[tree.is_leaf], axis=0)
+    describe = cache(partial(conditions.describe, features))
+    rules = []
+    for leaf, constraints in _paths(features, tree, nodes):
+        described = [describe(constraint) for constraint in constraints.values()]
+        premise = f"If {' and '.join(of.text for of in described)}, then" if described else "For every row,"
+        outcome = _outcome_text(model, results[leaf], scales)
+        rules.append(
+            Rule(
+                id=ids[leaf],
+                text=f"{premise} {outcome} [{wording.rows_text(nodes[leaf].rows)}]",
+                conditions=described,
+                missing=_missing_text(features, list(constraints.values())),
+                support=nodes[leaf].rows,
+                share=nodes[leaf].weight / (nodes[0].weight or 1),
+                node=leaf,
+                **results[leaf],
+            )
+        )
+    return RuleListing(rules=rules, notes=_notes(model, nodes, ids))
+
+
+def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> Iterator[tuple[int, Constraints]]:
+    pending: list[tuple[int, Constraints]] = [(0, {})]
+    while pending:
+        index, constraints = pending.pop()
+        node, first = nodes[index], int(tree.nodes[index]["first_child"])
+        if not node.children:
+            yield index, constraints
+        for branch in reversed(range(len(node.children))):
+            pending.append(
+                (first + branch, conditions.narrowed(constraints, conditions.reaching(features, node, branch)))
+            )
+
+
+def _outcome_text(model: Model, outcome: dict[str, Any], scales: Floats) -> str:
+    target = model.schema.target
+    predictions, probabilities = outcome["prediction"], outcome.get("probabilities")
+    if len(target.names) == 1:
+        predictions, probabilities = {target.names[0]: predictions}, {target.names[0]: probabilities}
+    clauses = []
+    for (name, prediction), scale in zip(predictions.items(), scales, strict=False):
+        if target.kind == "numbers":
+            clauses.append(f"{name} is about {wording.approximate(prediction, scale)}")
+        else:
+            label = label_text(prediction)
+            clauses.append(f"{name} is {wording.quoted(label)} ({wording.percent(probabilities[name][label])})")
+    return ", ".join(clauses)
+
+
+def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]) -> str | None:
+    openings = {
+        "holds": "Its conditions also hold for a missing",
+        "surrogates": "Surrogates (see the notes) decide for a missing",
+        "shared": "It takes a share of a row with a missing",
+    }
+    sentences = []
+    for policy, opening in openings.items():
+        subjects = [of.subject for of in constraints if of.if_missing == policy and not of.only_missing]
+        if subjects:
+            sentences.append(f"{opening} {' or '.join(conditions.subject_text(features, of) for of in subjects)}.")
+    return " ".join(sentences) or None
+
+
+def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]:
+    features = model.schema.features
+    used = [features[index] for index in model.used_features]
+    notes = ["Exactly one rule applies to a complete row. Its rows and outcome are those of the training table."]
+    if any(feature.levels for feature in used):
+        notes.append("A label that training never saw counts as missing.")
+    if model.costs is not None:
+        notes.append("A rule predicts the class of least expected cost, which need not be the likeliest.")
+    columns = {feature.column for feature in used}
+    notes += [
+        f"{column.name} is read in the time zone {column.time_zone}."
+        for column in model.schema.columns
+        if column.name in columns and column.type == "datetime"
+    ]
+    by_rule = sorted(range(len(nodes)), key=lambda index: ids[index])
+    return notes + [_surrogate_note(features, nodes[i], ids[i]) for i in by_rule if len(nodes[i].tests) > 1]
+
+
+def _surrogate_note(features: Sequence[Feature], node: Node, first_rule: int) -> str:
+    split, *surrogates = (conditions.phrase(features, conditions.passing(test, 0)) for test in node.tests)
+    when = "its value is missing" + (" or a label that no branch lists" if isinstance(node.tests[0], Groups) else "")
+    return (
+        f"At the split `{split}` (from rule {first_rule}), if {when}, the first of these that can be judged stands in: "
+        f"{'; '.join(surrogates)}. If none can, the split counts as {'false' if node.missing else 'true'}."
+    )

@@ -1,0 +1,83 @@
+"""A table with its predictions, as CSV."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from plaintree.errors import Fault
+from plaintree.explain.predictor import LISTED_FAULTS, Predictor, refusal
+from plaintree.table.features import Target, label_text
+from plaintree.table.table import Table
+
+CELLS_AT_ONCE = 500_000
+
+_STARTS_A_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_A_NUMBER = r"^\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*$"
+
+
+def scored_csv(
+    predictor: Predictor, table: Table, *, absent_as_missing: bool = False, skip_errors: bool = False
+) -> Iterator[bytes]:
+    """The input columns, then the answers. Any error is raised before the first byte, while it can still be told."""
+    step = max(1, CELLS_AT_ONCE // (len(table.names) + predictor.model.schema.target.n_outputs))
+    faults: list[Fault] = []
+    for index, part in enumerate(table.slices(step)):
+        found = predictor.encoder.table(part, absent_as_missing).faults
+        faults += [fault.model_copy(update={"row": index * step + (fault.row or 0)}) for fault in found[:LISTED_FAULTS]]
+        if faults and not skip_errors:
+            raise refusal(faults)
+    return _write(predictor, table, step, absent_as_missing, skip_errors)
+
+
+def _write(
+    predictor: Predictor, table: Table, step: int, absent_as_missing: bool, skip_errors: bool
+) -> Iterator[bytes]:
+    for index, part in enumerate(table.slices(step)):
+        answers = predictor.answer_encoded(predictor.encoder.table(part, absent_as_missing))
+        added = _answer_columns(predictor.model.schema.target, answers, skip_errors)
+        frame = part.as_text()
+        taken = {*added, *frame.columns}
+        frame = frame.rename({name: _unused(name, taken) for name in frame.columns if name in added})
+        frame = frame.with_columns(pl.Series(name, cells, pl.String) for name, cells in added.items())
+        if index == 0:
+            yield _as_csv(pl.DataFrame([frame.columns], orient="row"))
+        yield _as_csv(frame)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += " (input)"
+    return name
+
+
+def _answer_columns(target: Target, answers: list[dict[str, Any]], skip_errors: bool) -> dict[str, list[str | None]]:
+    several = len(target.names) > 1
+    paths = {
+        f"prediction_{name}" if several else "prediction": ["prediction", name][: 1 + several] for name in target.names
+    }
+    for name, labels in zip(target.names, target.classes, strict=False):
+        for label in map(label_text, labels):
+            keys = [name, label] if several else [label]
+            paths["_".join(["probability", *keys])] = ["probabilities", *keys]
+    paths |= {"rule": ["rule"], "reason": ["reason"]} | ({"error": ["error", "message"]} if skip_errors else {})
+    columns = {}
+    for name, keys in paths.items():
+        cells: list[Any] = answers
+        for key in keys:
+            cells = [cell and cell.get(key) for cell in cells]
+        columns[name] = [None if cell is None else label_text(cell) for cell in cells]
+    return columns
+
+
+def _as_csv(frame: pl.DataFrame) -> bytes:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    cells = (pl.nth(index) for index in range(frame.width))
+    safe = frame.select(
+        pl.when(cell.str.contains(_STARTS_A_FORMULA) & ~cell.str.contains(_A_NUMBER))
+        .then("'" + cell)
+        .otherwise(cell)
+        .alias(str(index))
+        for index, cell in enumerate(cells)
+    )
+    return safe.write_csv(include_header=False).encode()

@@ -1,0 +1,100 @@
+"""Numbers, labels and terms as a reader sees them."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+
+from plaintree.model.node import Term
+from plaintree.table.features import Feature
+
+_READS_AS_GRAMMAR = re.compile(r'[,{}()\[\]"\x00-\x1f]|\b(and|or|then)\b|^(missing|known|not .*|one of.*|none of.*|)$')
+
+
+def exact(number: float) -> str:
+    """The shortest text that reads back as the same number."""
+    return repr(float(number) + 0.0).removesuffix(".0")
+
+
+def approximate(number: float, scale: float) -> str:
+    """To about a thousandth of `scale`."""
+    if not scale:
+        return f"{number:.6g}"
+    return exact(round(number, 3 - math.floor(math.log10(abs(scale)))))
+
+
+def percent(share: float) -> str:
+    """Never rounded to 0% or 100%, which would claim a certainty."""
+    decimals = 1
+    while 0 < share < 1 and decimals < 4 and round(100 * share, decimals) in (0, 100):
+        decimals += 1
+    text = exact(round(100 * share, decimals))
+    return {"0": "under 0.0001%", "100": "over 99.9999%"}.get(text, f"{text}%") if 0 < share < 1 else f"{text}%"
+
+
+def count(rows: float) -> int | float:
+    return int(rows) if float(rows).is_integer() else float(rows)
+
+
+def rows_text(rows: float) -> str:
+    return f"{count(round(rows, 1)):,} row{'' if rows == 1 else 's'}"
+
+
+def quoted(label: str) -> str:
+    """In quotes only where the label could be taken for part of the sentence."""
+    return json.dumps(label, ensure_ascii=False) if _READS_AS_GRAMMAR.search(label) else label
+
+
+def value_text(feature: Feature, value: float) -> str:
+    if feature.kind == "date":
+        return (date(1970, 1, 1) + timedelta(days=math.floor(value))).isoformat()
+    return quoted(feature.levels[math.floor(value)]) if feature.levels else exact(value)
+
+
+def label_set(feature: Feature, codes: Iterable[int]) -> str:
+    """What follows the feature's name: the labels or, if they are many, the fewer others."""
+    chosen = sorted(codes)
+    others = sorted(set(range(len(feature.levels))).difference(chosen))
+    if not others:
+        return "is known"
+    negated = len(chosen) > 2 and len(others) < len(chosen)
+    labels = [quoted(feature.levels[code]) for code in (others if negated else chosen)]
+    if len(labels) == 1:
+        return f"is {'not ' if negated else ''}{labels[0]}"
+    return f"is {'none' if negated else 'one'} of {{{', '.join(labels)}}}"
+
+
+def is_missing_indicator(term: Term) -> bool:
+    return not term.labels and term.low == term.high == 0 and term.missing == 1
+
+
+def term_subject(feature: Feature, term: Term) -> str:
+    """What a coefficient multiplies. Square brackets hold a statement that counts 1 if true and else 0."""
+    if term.labels:
+        return f"[{feature.name} {label_set(feature, term.labels)}]"
+    if is_missing_indicator(term):
+        return f"[{feature.name} is missing]"
+    return feature.name if feature.kind in ("number", "whole") else f"{_NUMBERING[feature.kind]}({feature.name})"
+
+
+_NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}
+
+
+def term_conditions(term: Term) -> list[str]:
+    """The fine print of a term: its range, and what a missing value counts as."""
+    if is_missing_indicator(term):
+        return []
+    bounds = [f"at {side} {exact(at)}" for side, at in (("least", term.low), ("most", term.high)) if math.isfinite(at)]
+    clauses = [f"counted as {' and '.join(bounds)}"] if bounds and not term.labels else []
+    return clauses + ([] if math.isnan(term.missing) else [f"{exact(term.missing)} if missing"])
+
+
+def sum_text(products: Sequence[tuple[float, str]]) -> str:
+    """Such as `cement + 1.8 × slag`. An empty subject makes a constant."""
+    text = ""
+    for coefficient, subject in products:
+        size = exact(abs(coefficient))
+        product = size if not subject else subject if size == "1" else f"{size} × {subject}"
+        text += (" - " if text else "-") + product if coefficient < 0 else (" + " if text else "") + product
+    return text or "0"

@@ -1,0 +1,164 @@
+"""CART (Breiman, Friedman, Olshen and Stone 1984), and De'ath's (2002) tree for several targets."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from plaintree.arrays import Floats
+from plaintree.errors import InputError
+from plaintree.learners import base, pruning
+from plaintree.learners.greedy.grower import Criterion, Goal, Grower, Grown
+from plaintree.learners.greedy.state import EXHAUSTIVE_LABELS, Rules
+from plaintree.learners.sizing import PruningFolds, SizeRule, choose_size, pruning_table
+from plaintree.model.model import Model
+from plaintree.model.tree import Tree
+from plaintree.parallel import spread
+from plaintree.progress import tracked
+from plaintree.resampling.folds import Fold, make_folds
+from plaintree.resampling.losses import target_scales
+from plaintree.table.dataset import Dataset
+
+RPART_SURROGATES = 5
+RPART_EXHAUSTIVE_LABELS = 20
+
+
+class CartSettings(base.TreeSettings):
+    criterion: Criterion | None = Field(
+        default=None, description="What a split improves. By default gini for classes, else squared_error."
+    )
+    max_depth: base.MaxDepth = 30
+    max_leaves: base.MaxLeaves = None
+    min_samples_split: base.MinSamplesSplit = 20
+    min_samples_leaf: base.MinSamplesLeaf = 7
+    min_gain: base.MinGain = 0.0
+    cp: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="Prune as rpart does: a split must save this share of the root's error. Unset, cross-validation "
+        "chooses the size.",
+    )
+    size_rule: SizeRule = "one_standard_error"
+    pruning_folds: PruningFolds = 10
+    surrogates: int | None = Field(
+        default=None,
+        ge=0,
+        le=100,
+        description="How many other features stand in for a missing value. Unset, that is 5 with cp; without cp, "
+        "missing values take one learned branch.",
+    )
+    standardize: bool = Field(default=True, description="Give several numeric targets the same variance.")
+
+    def check(self, dataset: Dataset) -> None:
+        kind = dataset.schema.target.kind
+        allowed = {"classes": ["gini", "entropy", "misclassification"], "flags": ["gini"]}.get(kind, ["squared_error"])
+        if self.criterion not in (None, *allowed):
+            detail = f"The criterion {self.criterion} does not suit this target. Use {' or '.join(allowed)}."
+            raise InputError.about("params.criterion", detail)
+        if self.cp is not None:
+            self.refuse_changed(["size_rule", "pruning_folds"], "with cp the size is not cross-validated")
+
+
+def fit_cart(dataset: Dataset, settings: CartSettings, run: base.Run) -> Model:
+    fit = _fit_by_validation if settings.cp is None else _fit_as_rpart
+    tree, table = fit(dataset, cart_goal(dataset, settings.criterion, settings.standardize), settings, run)
+    return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
+
+
+def cart_goal(dataset: Dataset, criterion: Criterion | None, standardize: bool) -> Goal:
+    target = dataset.schema.target
+    if target.kind != "classes":
+        return Goal(dataset.y, dataset.weights, scales=target_scales(dataset) if standardize else None)
+    goal = Goal(dataset.y, dataset.weights, criterion or "gini", target.n_outputs)
+    if dataset.costs is None:
+        return goal
+    # Altered priors: a row counts by what it costs to get its class wrong. The floor keeps free classes in the tree.
+    stakes = _regrets(dataset.costs).sum(axis=1)
+    stakes = np.maximum(stakes, 1e-9 * stakes.max() or 1.0)
+    return replace(goal, weights=dataset.weights * stakes[dataset.y[:, 0].astype(int)], case_weights=dataset.weights)
+
+
+def _regrets(costs: Floats) -> Floats:
+    """Costs above the best that each actual class allows, which lead to the same decisions."""
+    return np.asarray(costs - costs.min(axis=1, keepdims=True))
+
+
+def grow_unpruned(grower: Grower, goal: Goal, settings: CartSettings, run: base.Run, price: float = 0.0) -> Grown:
+    as_rpart = settings.cp is not None
+    rules = Rules(
+        max_depth=min(settings.max_depth, (settings.max_leaves or base.DEEPEST + 1) - 1),
+        min_samples_split=settings.min_samples_split,
+        min_samples_leaf=settings.min_samples_leaf,
+        min_gain=settings.min_gain * grower.impurity(goal) if settings.min_gain else 0.0,
+        min_impurity=price,  # No criterion's impurity is below the risk, so a lesser node cannot pay for a split.
+        surrogates=(RPART_SURROGATES if as_rpart else -1) if settings.surrogates is None else settings.surrogates,
+        exhaustive_labels=RPART_EXHAUSTIVE_LABELS if as_rpart else EXHAUSTIVE_LABELS,
+        features_per_split=run.features_per_split,
+        seed=run.seed,
+    )
+    grown = grower.grow(goal, rules)
+    if settings.max_leaves is None:
+        return grown
+    return grown.pruned(pruning.best_first(grown.tree, grown.summary.errors, settings.max_leaves))
+
+
+def _fit_as_rpart(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
+    run.progress(0, "growing the tree")
+    grower = Grower(dataset, single_use=True)
+    if goal.n_classes:
+        totals = np.bincount(dataset.y[:, 0].astype(int), dataset.weights, goal.n_classes)
+        root_risk = float(_class_risks(totals[None], dataset.costs)[0])
+    else:
+        root_risk = grower.impurity(goal)
+    price = (settings.cp or 0.0) * root_risk
+    grown = grow_unpruned(grower, goal, settings, run, price)
+    tree, risks = grown.tree, grown.summary.errors
+    if goal.n_classes:
+        risks = _class_risks(tree.values * tree.nodes["weight"][:, None], dataset.costs)
+    complexities = pruning.one_pass_complexities(tree.nodes, risks, price)
+    path = pruning.pruning_path(tree, risks, complexities, price)
+    return tree.pruned(complexities > price), pruning_table(path, len(path.prices) - 1)
+
+
+def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
+    """From (nodes, classes) weights, each node's misclassified weight or least cost."""
+    return np.asarray(totals.sum(axis=1) - totals.max(axis=1) if costs is None else (totals @ _regrets(costs)).min(1))
+
+
+def _fit_by_validation(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
+    run.progress(0, "growing the tree")
+    grower = Grower(dataset)
+    grown = grow_unpruned(grower, goal, settings, run)
+    tree, risks = grown.tree, grown.summary.errors
+    complexities = pruning.weakest_link_complexities(tree.nodes, risks)
+    path = pruning.pruning_path(tree, risks, complexities)
+    folds = make_folds(dataset, settings.pruning_folds, run.seed) if len(path.prices) > 1 else []
+    results = spread(partial(_trial, grower, dataset.x, goal, settings), folds)
+    trials = list(tracked(results, len(folds), run.progress, "choosing the size"))
+    chosen, losses = choose_size(path, trials, settings.size_rule, goal.target_scales, goal.n_classes > 0)
+    return tree.pruned(complexities > path.prices[chosen]), pruning_table(path, chosen, losses)
+
+
+def _trial(grower: Grower, x: Floats, goal: Goal, settings: CartSettings, fold: Fold) -> pruning.Trial:
+    weights = np.zeros(len(x))
+    weights[fold.train] = goal.weights[fold.train]
+    grown = grow_unpruned(grower, replace(goal, weights=weights), settings, base.Run())
+    tree, (values, _, risks) = grown.tree, grown.summary
+    complexities = pruning.weakest_link_complexities(tree.nodes, risks)
+    complexities *= goal.weights.sum() / weights.sum()
+    leaves = tree.leaves(x[fold.test])
+    return pruning.Trial(tree.parents, values, complexities, leaves, goal.y[fold.test], goal.weights[fold.test])
+
+
+CART = base.Learner(
+    name="cart",
+    summary="Binary splits on one feature at a time, pruned by cross-validation or, given cp, exactly as rpart.",
+    settings=CartSettings,
+    fit=fit_cart,
+    targets=("classes", "numbers", "flags"),
+    provenance="checked",
+    several_targets=True,
+    in_forest={"min_samples_split": 2, "min_samples_leaf": 1, "max_depth": 60},
+)

@@ -1,0 +1,68 @@
+"""Every learner. The API's settings, the estimators and the contract tests follow from this list."""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from plaintree.errors import InputError
+from plaintree.learners.base import Learner, Settings
+from plaintree.learners.boosting import BOOSTING
+from plaintree.learners.forest import FOREST
+from plaintree.learners.sassc import SASSC
+from plaintree.learners.single_trees import SINGLE_TREES
+from plaintree.table.dataset import Dataset
+
+LEARNERS = {
+    learner.name: learner
+    for learner in [
+        *SINGLE_TREES,
+        FOREST,
+        BOOSTING,
+        SASSC,
+    ]
+}
+DEFAULT_ALGORITHM = "cart"
+
+
+def _flat_field(name: str) -> tuple[Any, Any]:
+    """One optional field for all the learners that have this setting. Each checks its own bounds."""
+    owners = {key: of.settings.model_fields[name] for key, of in LEARNERS.items() if name in of.settings.model_fields}
+    types: dict[Any, None] = {}
+    choices: dict[Any, None] = {}
+    for field in owners.values():
+        is_union = get_origin(field.annotation) in (Union, UnionType)
+        for option in get_args(field.annotation) if is_union else [field.annotation]:
+            if get_origin(option) is Literal:
+                choices |= dict.fromkeys(get_args(option))
+            else:
+                types[option] = None
+    annotation = reduce(or_, [*([Literal[tuple(choices)]] if choices else []), *types, type(None)])
+    description = f"{next(iter(owners.values())).description} For {', '.join(owners)}."
+    return annotation, Field(default=None, description=description)
+
+
+_FIELDS: dict[str, Any] = {
+    name: _flat_field(name) for learner in LEARNERS.values() for name in learner.settings.model_fields
+}
+Params: type[BaseModel] = create_model(
+    "Params",
+    __doc__="The algorithm's settings. One that the algorithm does not have is refused.",
+    __config__=ConfigDict(extra="forbid", allow_inf_nan=False),
+    __module__=__name__,
+    **_FIELDS,
+)
+
+
+def configure(algorithm: str, params: Mapping[str, Any], dataset: Dataset) -> tuple[Learner, Settings]:
+    """The learner and its settings, or the reason why it cannot fit this table with them."""
+    if algorithm not in LEARNERS:
+        raise InputError.about("algorithm", f"There is no algorithm {algorithm}. Choose one of {', '.join(LEARNERS)}.")
+    learner = LEARNERS[algorithm]
+    if shortcoming := learner.shortcoming(dataset):
+        able = ", ".join(name for name, other in LEARNERS.items() if not other.shortcoming(dataset))
+        raise InputError.about(shortcoming[0], f"{algorithm} cannot {shortcoming[1]}. These can: {able}.")
+    return learner, learner.read_settings(params, dataset)

@@ -1,0 +1,148 @@
+"""The stored form of a model: versioned JSON, described in `docs/model-format.md`."""
+
+from typing import Any, Final, Literal
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from plaintree.arrays import Floats, Records
+from plaintree.errors import Fault, InputError, Notice
+from plaintree.model import layout
+from plaintree.model.integrity import check_model, check_records, require
+from plaintree.model.metrics import Metrics
+from plaintree.model.model import Combine, Join, Link, Model
+from plaintree.model.tree import Tree
+from plaintree.table.schema import Schema
+
+FORMAT: Final = "plaintree-model"
+VERSION: Final = 1
+
+TABLES = {"nodes": layout.NODE, "tests": layout.TEST, "terms": layout.TERM, "labels": layout.LABEL}
+NULL_MEANS = {"low": -np.inf, "high": np.inf}
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    format: Literal["plaintree-model"]
+    version: Literal[1]
+    algorithm: str = Field(pattern=r"^\w{0,64}$")
+    params: dict[str, Any]
+    table_schema: Schema = Field(alias="schema")
+    combine: Combine
+    link: Link
+    joins: list[Join]
+    costs: list[list[float]] | None
+    tree_weights: list[float]
+    metrics: Metrics | None
+    warnings: list[Notice]
+    details: dict[str, Any]
+    trees: list[dict[str, Any]] = Field(min_length=1)
+
+
+def to_json(model: Model) -> bytes:
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "algorithm": model.algorithm,
+        "params": model.params,
+        "schema": model.schema.model_dump(mode="json"),
+        "combine": model.combine,
+        "link": model.link,
+        "joins": model.joins,
+        "costs": None if model.costs is None else model.costs.tolist(),
+        "tree_weights": model.tree_weights,
+        "metrics": model.metrics and model.metrics.model_dump(mode="json", exclude_none=True),
+        "warnings": [warning.model_dump() for warning in model.warnings],
+        "details": model.details,
+        "trees": [_write_tree(tree) for tree in model.trees],
+    }
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def from_json(text: bytes | str) -> Model:
+    """Read a document, and refuse any that the compiled code could not safely walk."""
+    try:
+        raw = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"The model document is not valid JSON: {error}.") from None
+    if not isinstance(raw, dict) or raw.get("format") != FORMAT:
+        raise InputError(f'This is not a model document: it lacks "format": "{FORMAT}". Send an exported model.')
+    if raw.get("version") != VERSION:
+        raise InputError(
+            f"The model document has format version {str(raw.get('version'))[:20]}, and this release reads version "
+            f"{VERSION}. Upgrade Plaintree."
+        )
+    try:
+        document = _Document.model_validate(raw)
+    except ValidationError as error:
+        faults = [Fault(field=".".join(map(str, e["loc"])), message=e["msg"]) for e in error.errors()[:20]]
+        raise InputError(f"The model document is damaged: {faults[0].field}: {faults[0].message}.", faults) from None
+    schema, costs = document.table_schema, document.costs
+    model = Model(
+        schema=schema,
+        trees=[_read_tree(tree, schema) for tree in document.trees],
+        costs=None if costs is None else _numbers(costs, "costs", schema.target.n_outputs),
+        **{
+            name: value
+            for name, value in document
+            if name not in ("format", "version", "table_schema", "trees", "costs")
+        },
+    )
+    check_model(model)
+    return model
+
+
+def _stored_fields(dtype: np.dtype[Any]) -> list[str]:
+    return [name for name in dtype.names or () if not name.startswith("first_")]
+
+
+def _write_tree(tree: Tree) -> dict[str, Any]:
+    tables = {
+        name: {field: np.ascontiguousarray(getattr(tree.parts, name)[field]) for field in _stored_fields(dtype)}
+        for name, dtype in TABLES.items()
+    }
+    return tables | {"values": tree.values, "coefficients": tree.parts.coefficients, "statistics": tree.statistics}
+
+
+def _read_tree(stored: dict[str, Any], schema: Schema) -> Tree:
+    _require_keys(stored, "a tree", [*TABLES, "values", "coefficients", "statistics"])
+    require(isinstance(stored["statistics"], dict), "statistics must be an object")
+    nodes, tests, terms, labels = (_read_table(stored[name], name, dtype) for name, dtype in TABLES.items())
+    values, coefficients = (
+        _numbers(stored[name], name, schema.target.n_outputs) for name in ("values", "coefficients")
+    )
+    statistics = {name: _numbers(column, "statistics") for name, column in stored["statistics"].items()}
+    check_records(schema, nodes, tests, terms, labels, values, coefficients, statistics)
+    return Tree.of(nodes, tests, terms, labels, values, coefficients, statistics)
+
+
+def _require_keys(stored: Any, name: str, keys: list[str]) -> None:
+    require(isinstance(stored, dict) and set(stored) == set(keys), f"{name} must have the fields {', '.join(keys)}")
+
+
+def _read_table(stored: Any, name: str, dtype: np.dtype[Any]) -> Records:
+    _require_keys(stored, name, _stored_fields(dtype))
+    columns = {field: _numbers(column, f"{name}.{field}") for field, column in stored.items()}
+    lengths = {len(column) for column in columns.values()}
+    require(len(lengths) == 1, f"the lists of {name} must be equally long")
+    records = np.zeros(lengths.pop(), dtype)
+    for field, column in columns.items():
+        if dtype[field].kind == "i":
+            whole = (column == np.round(column)) & (column >= layout.SPREAD) & (column < 2**31)
+            require(whole, f"{name}.{field} must hold counts or positions")
+        records[field] = np.nan_to_num(column, nan=NULL_MEANS[field]) if field in NULL_MEANS else column
+    return records
+
+
+def _numbers(stored: Any, name: str, width: int | None = None) -> Floats:
+    """A list of numbers or, given a width, a list of such lists. A null becomes NaN."""
+    row_shape = () if width is None else (width,)
+    try:
+        numbers = np.array(stored, np.float64) if stored != [] else np.empty((0, *row_shape))
+    except (TypeError, ValueError):
+        numbers = np.empty(())
+    expected = "numbers" if width is None else f"lists of {width} numbers"
+    require(numbers.ndim > 0 and numbers.shape[1:] == row_shape, f"{name} must be a list of {expected}")
+    return numbers

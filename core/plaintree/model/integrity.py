@@ -1,0 +1,132 @@
+"""What must hold of an imported model. Compiled code checks no bounds, so all that it follows is checked here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from plaintree.arrays import Floats, Records
+from plaintree.errors import InputError
+from plaintree.model.layout import GROUPS, LINEAR, SPREAD, THRESHOLD
+from plaintree.model.model import SELECTION_LOSS, Model
+from plaintree.table.schema import Schema
+
+LARGEST = 1e150
+"""Sums and products of two such numbers stay finite."""
+DATE_RANGE = (-719162, 2932896)
+"""The years 1 to 9999, in days from 1970."""
+
+
+def require(holds: Any, rule: str) -> None:
+    if not np.all(holds):
+        raise InputError(f"The model document is damaged: {rule}. Export the model again.")
+
+
+def check_records(
+    schema: Schema,
+    nodes: Records,
+    tests: Records,
+    terms: Records,
+    labels: Records,
+    values: Floats,
+    coefficients: Floats,
+    statistics: Mapping[str, Floats],
+) -> None:
+    for table in (nodes, tests, terms, labels):
+        for name in table.dtype.names or ():
+            if table.dtype[name].kind == "i" and name != "missing":
+                require(table[name] >= 0, f"{name} must not be negative")
+    sizes = [nodes["rows"], nodes["weight"], tests["gain"], terms["gain"]]
+    require(
+        [np.isfinite(size).all() and (size >= 0).all() for size in sizes], "rows, weight and gain must be at least 0"
+    )
+    require(np.isfinite(tests["threshold"]), "thresholds must be numbers")
+    require([(np.abs(part) <= LARGEST).all() for part in (values, coefficients)], "values must be moderate numbers")
+    require([len(of) == len(nodes) for of in (values, *statistics.values())], "every node needs a value")
+    require(len(coefficients) == len(terms), "every term needs coefficients")
+    _check_shape(nodes)
+    _check_tests(schema, nodes, tests)
+    _check_terms(schema, nodes, tests, terms)
+    _check_labels(schema, nodes, tests, terms, labels)
+
+
+def _check_shape(nodes: Records) -> None:
+    children = nodes["n_children"]
+    require(children.sum() == len(nodes) - 1, "every node but the root must be one node's child")
+    require(children.cumsum()[:-1] > np.arange(len(nodes) - 1), "a child must come after its parent")
+    require((children != 1) & ((children > 0) == (nodes["n_tests"] > 0)), "a split needs a test and two children")
+    require(nodes["missing"] < np.maximum(children, 1), "missing must name one of the node's branches")
+    below = np.bincount(np.repeat(np.arange(len(nodes)), children), nodes["weight"][1:], len(nodes))
+    require(np.isfinite(below) & ((below > 0) | (children == 0)), "a split's children must have weight")
+    require((nodes["missing"] != SPREAD) | (children > 0), "a leaf cannot spread rows")
+
+
+def _check_tests(schema: Schema, nodes: Records, tests: Records) -> None:
+    kind = tests["kind"]
+    require(nodes["n_tests"].sum() == len(tests), "every test must belong to one node")
+    require(kind <= LINEAR, "a test has an unknown kind")
+    require(tests["feature"] < len(schema.features), "a test names an unknown feature")
+    require((kind == GROUPS) == (tests["n_labels"] > 0), "groups of labels, and only they, list labels")
+    require((kind == LINEAR) == (tests["n_terms"] > 0), "linear tests, and only they, have terms")
+    require(tests["flipped"] <= (kind == THRESHOLD), "only a threshold can be flipped")
+    require((kind == GROUPS) | (nodes["n_children"].repeat(nodes["n_tests"]) == 2), "a threshold has two branches")
+    cut = tests[kind == THRESHOLD]
+    lowest, highest = _cut_ranges(schema)[cut["feature"]].T
+    require((cut["threshold"] >= lowest) & (cut["threshold"] <= highest), "a threshold does not suit its feature")
+
+
+def _cut_ranges(schema: Schema) -> Floats:
+    return np.array(
+        [
+            {"date": DATE_RANGE, "ordinal": (0, len(feature.levels) - 1), "category": (np.inf, -np.inf)}.get(
+                feature.kind, (-np.inf, np.inf)
+            )
+            for feature in schema.features
+        ],
+        np.float64,
+    ).reshape(-1, 2)
+
+
+def _check_terms(schema: Schema, nodes: Records, tests: Records, terms: Records) -> None:
+    in_formulas = nodes["n_terms"].sum()
+    require(in_formulas + tests["n_terms"].sum() == len(terms), "every term must belong to one node or test")
+    require(terms["feature"] < len(schema.features), "a term names an unknown feature")
+    require((terms["low"] <= terms["high"]) & np.isfinite(terms["centre"]), "a term needs a range and a centre")
+    formulas = terms[:in_formulas]
+    bounded = (np.abs(formulas["low"]) <= LARGEST) & (np.abs(formulas["high"]) <= LARGEST)
+    require(bounded | (formulas["n_labels"] > 0), "a formula's term must be clipped to a range")
+    require(np.abs(formulas["missing"]) <= LARGEST, "a formula's term must say what a missing value counts as")
+
+
+def _check_labels(schema: Schema, nodes: Records, tests: Records, terms: Records, labels: Records) -> None:
+    counts = np.concatenate([tests["n_labels"], terms["n_labels"]])
+    require(counts.sum() == len(labels), "every label must belong to one test or term")
+    owners = np.repeat(np.arange(len(counts)), counts)
+    features = np.concatenate([tests["feature"], terms["feature"]])[owners]
+    n_levels = np.array([len(feature.levels) for feature in schema.features], np.int64)
+    require(labels["code"] < n_levels[features], "a label is not among its feature's levels")
+    require((np.diff(labels["code"]) > 0) | (np.diff(owners) > 0), "labels must be listed in rising order")
+    branches = np.concatenate([nodes["n_children"].repeat(nodes["n_tests"]), np.ones(len(terms))])
+    require(labels["branch"] < branches[owners], "a label names a branch that its node lacks")
+
+
+def check_model(model: Model) -> None:
+    target = model.schema.target
+    require(len(model.tree_weights) == len(model.trees), "every tree needs a weight")
+    require([0 <= weight <= 1e6 for weight in model.tree_weights], "a tree's weight must be between 0 and a million")
+    require(len(model.trees) > 1 or (model.combine, *model.tree_weights) == ("sum", 1), "a lone tree has weight 1")
+    require(model.link == "identity" or target.kind == "classes", "only classes have a link")
+    if model.joins:
+        require(len(model.joins) == len(model.trees) and model.link == "softmax", "joins need a tree each, and softmax")
+        sides = [side for join in model.joins for side in join]
+        require([bool(side) and 0 <= min(side) <= max(side) < target.n_outputs for side in sides], "joins list classes")
+        require(not model.has_formulas, "joins take no formulas")
+    if model.costs is not None:
+        require(target.kind == "classes" and len(model.costs) == target.n_outputs, "costs need a row for each class")
+    if target.kind != "numbers" and model.link != "softmax":
+        require(not model.has_formulas, "formulas for classes need the softmax link")
+        require([((tree.values >= 0) & (tree.values <= 1 + 1e-9)).all() for tree in model.trees], "shares lie in 0..1")
+    if model.combine == "selection":
+        losses = [tree.statistics.get(SELECTION_LOSS, np.nan) for tree in model.trees]
+        require([np.isfinite(loss).all() for loss in losses], f"selection needs the statistic {SELECTION_LOSS}")
+        require(not model.has_formulas, "selection takes no formulas")

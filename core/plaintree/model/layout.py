@@ -1,0 +1,40 @@
+"""The records that a tree is made of. `docs/model-format.md` says what each field means."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plaintree.arrays import Floats, Records
+
+# The kinds of test.
+THRESHOLD, GROUPS, PRESENCE, LINEAR = range(4)
+
+SPREAD = -1
+"""As a node's `missing`: an undecided row goes down every branch, in proportion to their weights."""
+
+
+def _record(floats: str, integers: str) -> np.dtype[Any]:
+    return np.dtype([(name, "f8") for name in floats.split()] + [(name, "i4") for name in integers.split()], align=True)
+
+
+NODE = _record("rows weight", "first_child n_children first_test n_tests first_term n_terms missing n_missing")
+TEST = _record("threshold gain", "kind feature flipped first_label n_labels first_term n_terms")
+TERM = _record("low high missing centre gain", "feature first_label n_labels")
+LABEL = _record("", "code branch")
+
+STEP = _record("threshold", "feature lower")
+"""A node reduced to what a plain threshold needs. Any other node points at itself."""
+
+
+class Parts(NamedTuple):
+    """A tree's arrays, as kernels take them."""
+
+    nodes: Records
+    tests: Records
+    terms: Records
+    labels: Records
+    values: Floats
+    """(nodes, outputs)"""
+    coefficients: Floats
+    """(terms, outputs). A term of a linear test uses the first column only."""
+    steps: Records

@@ -1,0 +1,181 @@
+"""A tree as linked objects, for code that builds or reads one node at a time."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plaintree.arrays import Floats, Records
+from plaintree.model import layout
+from plaintree.model.tree import Tree
+
+
+@dataclass(frozen=True)
+class Term:
+    """Coefficients times a feature clipped to a range or, given `labels`, times whether it is one of them."""
+
+    feature: int
+    coefficients: Sequence[float]
+    """One for each output in a formula; a single one in a linear test."""
+    labels: Sequence[int] = ()
+    low: float = -math.inf
+    high: float = math.inf
+    missing: float = math.nan
+    """What a missing value counts as. In a linear test, NaN leaves the test undecided."""
+    centre: float = 0.0
+    """The term's mean over the node's training rows, from which its contribution is measured."""
+    gain: float = 0.0
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """`feature <= threshold` takes the first branch or, if flipped, the second."""
+
+    feature: int
+    threshold: float
+    flipped: bool = False
+    gain: float = 0.0
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A branch for each listed label. Any other label is treated as missing."""
+
+    feature: int
+    branches: Mapping[int, int]
+    gain: float = 0.0
+
+
+@dataclass(frozen=True)
+class Presence:
+    """A known value takes the first branch, and a missing one the second."""
+
+    feature: int
+    gain: float = 0.0
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`sum of the terms <= threshold` takes the first branch."""
+
+    terms: Sequence[Term]
+    threshold: float
+
+
+Test: TypeAlias = Threshold | Groups | Presence | Linear
+
+
+@dataclass(eq=False)
+class Node:
+    value: Floats
+    """Class shares or target means. With formulas, a leaf's value is the constant that the terms are added to."""
+    rows: float
+    weight: float
+    tests: Sequence[Test] = ()
+    """The split, then its surrogates. The first that can decide does."""
+    missing: int = 0
+    """The branch of a row that no test can decide, or SPREAD."""
+    n_missing: int = 0
+    """Training rows that lacked what the split needs."""
+    children: Sequence["Node"] = ()
+    terms: Sequence[Term] = ()
+    """Added for every row that reaches this node."""
+    statistics: dict[str, float] = field(default_factory=dict)
+
+
+def build_tree(root: Node) -> Tree:
+    nodes = [root]
+    for node in nodes:
+        nodes.extend(node.children)
+    tests = [test for node in nodes for test in node.tests]
+    terms = [term for owner in [*nodes, *tests] if isinstance(owner, Node | Linear) for term in owner.terms]
+    labels = [pair for test in tests if isinstance(test, Groups) for pair in sorted(test.branches.items())]
+    labels += [(code, 0) for term in terms for code in sorted(term.labels)]
+    coefficients = np.zeros((len(terms), len(root.value)))
+    for row, term in zip(coefficients, terms, strict=True):
+        row[: len(term.coefficients)] = term.coefficients
+    names = dict.fromkeys(name for node in nodes for name in node.statistics)
+    return Tree.of(
+        _records(layout.NODE, map(_node_fields, nodes)),
+        _records(layout.TEST, map(_test_fields, tests)),
+        _records(layout.TERM, (vars(term) | {"n_labels": len(term.labels)} for term in terms)),
+        np.array(labels, layout.LABEL),
+        np.array([node.value for node in nodes], np.float64),
+        coefficients,
+        {name: np.array([node.statistics.get(name, np.nan) for node in nodes], np.float64) for name in names},
+    )
+
+
+def _records(dtype: np.dtype[Any], rows: Iterable[Mapping[str, Any]]) -> Records:
+    return np.array([tuple(row.get(name, 0) for name in dtype.names or ()) for row in rows], dtype)
+
+
+def _node_fields(node: Node) -> dict[str, Any]:
+    return vars(node) | {"n_children": len(node.children), "n_tests": len(node.tests), "n_terms": len(node.terms)}
+
+
+def _test_fields(test: Test) -> dict[str, Any]:
+    match test:
+        case Threshold():
+            return vars(test) | {"kind": layout.THRESHOLD}
+        case Groups():
+            return vars(test) | {"kind": layout.GROUPS, "n_labels": len(test.branches)}
+        case Presence():
+            return vars(test) | {"kind": layout.PRESENCE}
+        case Linear():
+            return vars(test) | {"kind": layout.LINEAR, "n_terms": len(test.terms)}
+
+
+def read_nodes(tree: Tree) -> list[Node]:
+    """Every node, at its id. `build_tree` of the first gives the tree back."""
+    nodes = [
+        Node(
+            value=tree.values[index],
+            rows=float(record["rows"]),
+            weight=float(record["weight"]),
+            tests=read_tests(tree, index),
+            missing=int(record["missing"]),
+            n_missing=int(record["n_missing"]),
+            terms=_read_terms(tree, record, tree.values.shape[1]),
+            statistics={name: float(of[index]) for name, of in tree.statistics.items() if not np.isnan(of[index])},
+        )
+        for index, record in enumerate(tree.nodes)
+    ]
+    for node, record in zip(nodes, tree.nodes, strict=True):
+        node.children = nodes[record["first_child"] : record["first_child"] + record["n_children"]]
+    return nodes
+
+
+def read_tests(tree: Tree, node: int) -> list[Test]:
+    return [_read_test(tree, record) for record in tree.parts.tests[_span(tree.nodes[node], "test")]]
+
+
+def _span(owner: Any, kind: str) -> slice:
+    return slice(owner[f"first_{kind}"], owner[f"first_{kind}"] + owner[f"n_{kind}s"])
+
+
+def _read_test(tree: Tree, record: Any) -> Test:
+    feature, threshold, gain = int(record["feature"]), float(record["threshold"]), float(record["gain"])
+    match record["kind"]:
+        case layout.THRESHOLD:
+            return Threshold(feature, threshold, bool(record["flipped"]), gain)
+        case layout.GROUPS:
+            return Groups(feature, dict(tree.parts.labels[_span(record, "label")].tolist()), gain)
+        case layout.PRESENCE:
+            return Presence(feature, gain)
+    return Linear(_read_terms(tree, record, 1), threshold)
+
+
+def _read_terms(tree: Tree, owner: Any, n_coefficients: int) -> list[Term]:
+    span = _span(owner, "term")
+    return [
+        Term(
+            int(record["feature"]),
+            tuple(coefficients[:n_coefficients].tolist()),
+            tuple(tree.parts.labels[_span(record, "label")]["code"].tolist()),
+            **{name: float(record[name]) for name in ("low", "high", "missing", "centre", "gain")},
+        )
+        for record, coefficients in zip(tree.parts.terms[span], tree.parts.coefficients[span], strict=True)
+    ]

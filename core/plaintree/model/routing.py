@@ -1,0 +1,186 @@
+"""Kernels that send rows down trees."""
+
+import numpy as np
+
+from plaintree.arrays import Flags, Floats, Ints, Records
+from plaintree.compiled import inlined, inner, kernel
+from plaintree.model.layout import GROUPS, LINEAR, PRESENCE, SPREAD, Parts
+
+UNDECIDED = -1
+BLOCK = 32
+"""Rows that descend together, so that the processor can wait for all their nodes at once."""
+
+
+@inlined
+def label_branch(labels: Records, first: int, count: int, value: float) -> int:
+    low, high = first + 0, first + count
+    while low < high:
+        middle = (low + high) >> 1
+        if labels[middle]["code"] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return labels[low]["branch"] if low < first + count and labels[low]["code"] == value else UNDECIDED
+
+
+@inlined
+def term_value(tree: Parts, index: int, row: Floats) -> float:
+    term = tree.terms[index]
+    value: float = row[term["feature"]]
+    if np.isnan(value):
+        value = term["missing"]
+    elif term["n_labels"]:
+        value = 0.0 if label_branch(tree.labels, term["first_label"], term["n_labels"], value) == UNDECIDED else 1.0
+    else:
+        value = min(max(value, term["low"]), term["high"])
+    return value
+
+
+@inlined
+def test_branch(tree: Parts, index: int, row: Floats) -> int:
+    test = tree.tests[index]
+    if test["kind"] == LINEAR:
+        value = 0.0
+        for term in range(test["first_term"], test["first_term"] + test["n_terms"]):
+            value += tree.coefficients[term, 0] * term_value(tree, term, row)
+    else:
+        value = row[test["feature"]]
+    if test["kind"] == PRESENCE:
+        return 1 if np.isnan(value) else 0
+    if np.isnan(value):
+        return UNDECIDED
+    if test["kind"] == GROUPS:
+        return label_branch(tree.labels, test["first_label"], test["n_labels"], value)
+    return 1 if (value > test["threshold"]) != (test["flipped"] != 0) else 0
+
+
+@inner
+def choose_branch(tree: Parts, index: int, row: Floats) -> tuple[int, int]:
+    """Return the branch (or SPREAD), and how many of the node's tests could not decide."""
+    node = tree.nodes[index]
+    for passed_over in range(node["n_tests"]):
+        branch = test_branch(tree, node["first_test"] + passed_over, row)
+        if branch != UNDECIDED:
+            return branch, passed_over
+    return node["missing"], node["n_tests"]
+
+
+@kernel
+def member(trees: Parts, bounds: Ints, index: int) -> Parts:
+    """One tree out of the joined arrays of several. Row `index` of `bounds` says where each of its arrays starts."""
+    at = bounds[index]
+    return Parts(
+        trees.nodes[at[0] :],
+        trees.tests[at[1] :],
+        trees.terms[at[2] :],
+        trees.labels[at[3] :],
+        trees.values[at[4] :],
+        trees.coefficients[at[5] :],
+        trees.steps[at[6] :],
+    )
+
+
+@inner
+def _descend_block(tree: Parts, x: Floats, leaves: Ints, plain: Flags) -> None:
+    for i in range(len(x)):
+        leaves[i] = 0
+    moved = x.shape[1]
+    while moved:
+        moved = 0
+        for i in range(len(x)):
+            node = leaves[i]
+            step = tree.steps[np.uint32(node)]
+            value = x[i, np.uint32(step["feature"])]
+            child = step["lower"] + (value > step["threshold"])
+            child = node if np.isnan(value) else child
+            leaves[i] = child
+            moved |= child - node
+    for i in range(len(x)):
+        node, plain[i] = leaves[i], True
+        while node != SPREAD and tree.nodes[node]["n_children"]:
+            branch, passed_over = choose_branch(tree, node, x[i])
+            plain[i] &= passed_over == 0
+            node = SPREAD if branch == SPREAD else tree.nodes[node]["first_child"] + branch
+        leaves[i] = node
+
+
+@kernel
+def find_leaves(tree: Parts, x: Floats) -> tuple[Ints, Flags]:
+    """Return each row's leaf (or SPREAD), and whether first tests alone took it there."""
+    leaves, plain = np.empty(len(x), np.int64), np.empty(len(x), np.bool_)
+    for start in range(0, len(x), BLOCK):
+        _descend_block(tree, x[start : start + BLOCK], leaves[start:], plain[start:])
+    return leaves, plain
+
+
+@inner
+def visit(tree: Parts, row: Floats, nodes: Ints, shares: Floats) -> int:
+    """List every node that the row reaches, parents first, with the share of the row that does. Return the count."""
+    nodes[0], shares[0] = 0, 1.0
+    done, count = 0, 1
+    while done < count:
+        node = tree.nodes[nodes[done]]
+        if node["n_children"]:
+            branch, _ = choose_branch(tree, nodes[done], row)
+            if branch == SPREAD:
+                children = range(node["first_child"], node["first_child"] + node["n_children"])
+                total = 0.0
+                for child in children:
+                    total += tree.nodes[child]["weight"]
+                for child in children:
+                    if tree.nodes[child]["weight"] > 0:
+                        nodes[count], shares[count] = child, shares[done] * tree.nodes[child]["weight"] / total
+                        count += 1
+            else:
+                nodes[count], shares[count] = node["first_child"] + branch, shares[done]
+                count += 1
+        done += 1
+    return count
+
+
+@inner
+def add_row_output(tree: Parts, row: Floats, weight: float, nodes: Ints, shares: Floats, total: Floats) -> None:
+    for i in range(visit(tree, row, nodes, shares)):
+        node = tree.nodes[nodes[i]]
+        for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
+            value = weight * shares[i] * term_value(tree, term, row)
+            for k in range(len(total)):
+                total[k] += value * tree.coefficients[term, k]
+        if not node["n_children"]:
+            for k in range(len(total)):
+                total[k] += weight * shares[i] * tree.values[nodes[i], k]
+
+
+@kernel
+def add_outputs(trees: Parts, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
+    """Add each tree's output for each row, times the tree's weight, to `totals`."""
+    leaves, plain = np.full(BLOCK, SPREAD, np.int64), np.empty(BLOCK, np.bool_)
+    for index in range(len(weights)):
+        tree, size = member(trees, bounds, index), bounds[index + 1, 0] - bounds[index, 0]
+        nodes, shares = np.empty(0, np.int64), np.empty(0)
+        for start in range(0, len(x), BLOCK):
+            block = x[start : start + BLOCK]
+            if not formulas:
+                _descend_block(tree, block, leaves, plain)
+            for i in range(len(block)):
+                if leaves[i] != SPREAD:
+                    for k in range(totals.shape[1]):
+                        totals[start + i, k] += weights[index] * tree.values[leaves[i], k]
+                else:
+                    if not len(nodes):
+                        nodes, shares = np.empty(size, np.int64), np.empty(size)
+                    add_row_output(tree, block[i], weights[index], nodes, shares, totals[start + i])
+
+
+@kernel
+def trace(tree: Parts, row: Floats) -> Ints:
+    """For each split that the row reaches: the node, the branch (or SPREAD), and the tests that could not decide."""
+    nodes, shares = np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes))
+    count = visit(tree, row, nodes, shares)
+    path, length = np.empty((count, 3), np.int64), 0
+    for node in nodes[:count]:
+        if tree.nodes[node]["n_children"]:
+            path[length, 0] = node
+            path[length, 1], path[length, 2] = choose_branch(tree, node, row)
+            length += 1
+    return path[:length]

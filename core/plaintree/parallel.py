@@ -1,0 +1,52 @@
+"""Running independent pieces of work side by side. Results never depend on the number of threads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+_cores: Callable[[], int] = cache(joblib.cpu_count)
+
+
+def available_threads() -> int:
+    return _thread_limit.get() or _cores()
+
+
+@contextmanager
+def limit_threads(count: int | None) -> Iterator[None]:
+    token = _thread_limit.set(count)
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
+
+
+def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Yield the results in order. The work shares no state, so `joblib.parallel_config` may send it to a cluster."""
+    threads = min(available_threads(), len(items))
+    if threads <= 1:
+        return map(work, items)
+    task = joblib.delayed(partial(_within, available_threads() // threads, work))
+    return iter(joblib.Parallel(n_jobs=threads, prefer="threads", return_as="generator")(map(task, items)))
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For work that writes into shared arrays, or is too short for joblib's polling."""
+    threads = min(available_threads(), len(items))
+    if threads <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(partial(_within, 1, work), items))
+
+
+def _within(threads: int, work: Callable[[Item], Result], item: Item) -> Result:
+    with limit_threads(threads):
+        return work(item)

@@ -1,0 +1,103 @@
+"""The application: its parts, their lifetime and its routes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.metadata import version
+from typing import Literal
+
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse, Response
+from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from plaintree.errors import InputError
+from plaintree.explain import predictor
+from plaintree_service.access import STATIC_PATH
+from plaintree_service.context import Parts
+from plaintree_service.database.engine import Database
+from plaintree_service.datasets import routes as datasets
+from plaintree_service.errors import invalid_request, problem_response
+from plaintree_service.fits import routes as fits
+from plaintree_service.fits.dispatcher import Dispatcher
+from plaintree_service.gate import Gate
+from plaintree_service.models import alias_routes as aliases
+from plaintree_service.models import routes as models
+from plaintree_service.openapi import complete_openapi, problems
+from plaintree_service.predictions import routes as predictions
+from plaintree_service.predictions.cache import ModelCache
+from plaintree_service.processes.pool import Budget, Pool
+from plaintree_service.processes.scratch import Scratch
+from plaintree_service.settings import MB, Settings
+
+_DESCRIPTION = """\
+Turns a table into a tree model that a person can read, and serves it with a reason for every prediction.
+
+Each fit makes a new, immutable version of a name. A *ref* is `churn@3` (a version), `churn@challenger` (an alias)
+or `churn` (short for `churn@live`)."""
+
+_router = APIRouter(tags=["service"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+@_router.get("/health", responses=problems(403))
+async def health() -> Health:
+    """Answers once predictions can be served at full speed. It needs no key."""
+    return Health(status="ok")
+
+
+@_router.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("docs")
+
+
+def create_app(settings: Settings) -> FastAPI:
+    app = FastAPIOffline(
+        title="Plaintree",
+        version=version("plaintree"),
+        description=_DESCRIPTION,
+        redoc_url=None,  # its page names a CDN
+        static_url=STATIC_PATH,
+        lifespan=lambda app: _lifespan(app, settings),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _answer_problem),
+    )
+    app.include_router(_router)
+    for feature in (fits, predictions, models, aliases, datasets):
+        app.include_router(feature.router, responses=problems(401, 403, 422, 503))
+    app.add_middleware(Gate, settings, shortcuts={"/predict": predictions.predict})
+    complete_openapi(app)
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        database = Database(settings.database_url)
+        stack.callback(database.close)
+        await asyncio.to_thread(database.migrate)
+        scratch = Scratch()
+        stack.callback(scratch.close)
+        predictor.warm_up()
+        cache = ModelCache(database, settings.model_cache_mb * MB)
+        await stack.enter_async_context(cache.following())
+        budget = Budget("request", settings.max_request_seconds, settings.max_request_memory_mb)
+        pool = Pool(settings.request_processes, predictor.warm_up, budget)
+        stack.callback(pool.close)
+        pool.keep_one_warm()
+        dispatcher = Dispatcher(settings, database, scratch, cache.refresh)
+        await stack.enter_async_context(dispatcher.running())
+        app.state.parts = Parts(settings, database, scratch, pool, cache, dispatcher)
+        yield
+
+
+async def _answer_problem(_: Request, error: HTTPException | InputError | RequestValidationError) -> Response:
+    if isinstance(error, RequestValidationError):
+        error = invalid_request({**fault, "loc": fault["loc"][1:]} for fault in error.errors())
+    return problem_response(error)

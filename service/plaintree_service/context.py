@@ -1,0 +1,42 @@
+"""The long-lived parts of one serving process, as routes receive them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from plaintree_service.database.engine import Database
+from plaintree_service.fits.dispatcher import Dispatcher
+from plaintree_service.predictions.cache import ModelCache
+from plaintree_service.processes.pool import Pool
+from plaintree_service.processes.scratch import Scratch
+from plaintree_service.settings import Settings
+
+
+@dataclass(frozen=True)
+class Parts:
+    settings: Settings
+    database: Database
+    scratch: Scratch
+    pool: Pool
+    """Does the heavy part of a request: reading a table or a document, scoring many rows."""
+    cache: ModelCache
+    dispatcher: Dispatcher
+
+
+async def parts_of(request: Request) -> Parts:
+    parts: Parts = request.app.state.parts
+    return parts
+
+
+Service = Annotated[Parts, Depends(parts_of)]
+
+
+def _folder(service: Service) -> Iterator[Path]:
+    with service.scratch.folder() as folder:
+        yield folder
+
+
+Folder = Annotated[Path, Depends(_folder)]

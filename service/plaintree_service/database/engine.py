@@ -1,0 +1,145 @@
+"""Connections and transactions, and all that differs between SQLite and PostgreSQL."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import orjson
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from filelock import FileLock
+from starlette.concurrency import run_in_threadpool
+
+from plaintree_service.database.tables import clock
+from plaintree_service.errors import log
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Work = Callable[Concatenate[sa.Connection, P], T]
+
+UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+_BUSY_SECONDS = 60
+_MIGRATION_LOCK = 0x706C61696E
+
+
+class Database:
+    """`read` and `write` run a store function in one transaction, on a thread."""
+
+    def __init__(self, url: str) -> None:
+        parsed = sa.make_url(url)
+        options: dict[str, Any] = {
+            "hide_parameters": True,
+            "pool_size": 8,
+            "json_serializer": lambda value: orjson.dumps(value).decode(),
+            "json_deserializer": orjson.loads,
+        }
+        self._file: Path | None = None
+        self._reader: sa.Engine
+        self._writer: sa.Engine
+        if parsed.get_backend_name() == "sqlite":
+            if parsed.database in (None, "", ":memory:"):
+                raise ValueError("an SQLite database must be a file, as in sqlite:///plaintree.db")
+            self._file = Path(str(parsed.database)).absolute()
+            connect_args = {"timeout": _BUSY_SECONDS, "isolation_level": None}
+            self._reader = sa.create_engine(parsed, connect_args=connect_args, max_overflow=-1, **options)
+            sa.event.listen(self._reader, "connect", _configure_sqlite)
+            sa.event.listen(self._reader, "begin", _begin_sqlite)
+            self._writer = self._reader.execution_options(writes=True)
+        elif parsed.get_backend_name() in ("postgresql", "postgres"):
+            defaults = {"connect_timeout": "5", "client_encoding": "utf8"}
+            parsed = parsed.set(drivername="postgresql+psycopg", query={**defaults, **parsed.query})
+            self._writer = sa.create_engine(parsed, pool_pre_ping=True, isolation_level="READ COMMITTED", **options)
+            sa.event.listen(self._writer, "connect", _configure_postgres)
+            self._reader = self._writer.execution_options(isolation_level="REPEATABLE READ")
+        else:
+            raise ValueError("the URL must begin with sqlite:/// or postgresql://")
+
+    def migrate(self) -> None:
+        """Bring the tables up to date. Processes that start together take turns."""
+        if self._file is None:
+            with self._writer.begin() as connection:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                _upgrade(connection)
+            return
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        # Switching to WAL does not wait for SQLite's own lock.
+        with FileLock(f"{self._file}.lock"):
+            if not self._file.exists():
+                self._file.touch(mode=0o600)
+            self._pragma("journal_mode = WAL")
+            with self._writer.begin() as connection:
+                _upgrade(connection)
+
+    async def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await run_in_threadpool(_transact, self._reader, lambda connection: work(connection, *args, **kwargs))
+
+    async def write(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await run_in_threadpool(_transact, self._writer, lambda connection: work(connection, *args, **kwargs))
+
+    async def erase_deleted(self) -> None:
+        """Overwrite deleted rows in an SQLite file, and empty the log that still holds copies of them."""
+        if self._file:
+            await run_in_threadpool(self._empty_log)
+
+    def close(self) -> None:
+        self._writer.dispose()
+
+    def _empty_log(self) -> None:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while self._pragma("wal_checkpoint(TRUNCATE)"):  # 1 while another checkpoint runs or an old reader stays
+            if time.monotonic() > deadline:
+                log.warning("A long read keeps deleted rows in SQLite's log until the next delete or shutdown.")
+                return
+            time.sleep(0.02)
+
+    def _pragma(self, pragma: str) -> Any:
+        with closing(self._writer.raw_connection()) as connection, closing(connection.cursor()) as cursor:
+            cursor.execute(f"PRAGMA {pragma}")
+            return cursor.fetchall()[0][0]
+
+
+def next_revision(connection: sa.Connection) -> int:
+    """Number a change to versions, aliases or datasets.
+
+    The row stays locked until the commit, so such changes happen one at a time and commit in the order of their
+    numbers. Call this before reading what the change depends on, and after writing anything large.
+    """
+    advance = sa.update(clock).values(revision=clock.c.revision + 1).returning(clock.c.revision)
+    return int(connection.execute(advance).scalar_one())
+
+
+def seconds_now(connection: sa.Connection) -> sa.ColumnElement[float]:
+    """The database's clock, on which processes on different machines agree."""
+    if connection.dialect.name == "sqlite":
+        return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
+    return sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
+
+
+def _transact(engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
+    with engine.begin() as connection:
+        return work(connection)
+
+
+def _upgrade(connection: sa.Connection) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "plaintree_migrations:.")
+    command.upgrade(config, "head")
+
+
+def _configure_postgres(connection: Any, _: object) -> None:
+    # A process that freezes inside a transaction must not hold the others up for ever.
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_BUSY_SECONDS}s'")
+    connection.commit()
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
+
+
+def _begin_sqlite(connection: sa.Connection) -> None:
+    # A transaction that reads before it writes fails instead of waiting, unless it takes the lock first.
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -1,0 +1,135 @@
+"""The tables. A change here needs a migration in `plaintree_migrations`."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+
+class Instant(TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone, so neither database is given one."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+# One row. See `next_revision`.
+clock = Table("clock", metadata, Column("revision", BigInteger, nullable=False))
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("owner", Text, primary_key=True),  # the id of a dataset or a version
+    Column("kind", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    Column("inline", Boolean, nullable=False),
+    Column("n_rows", BigInteger, nullable=False),
+    Column("n_columns", Integer, nullable=False),
+    Column("n_bytes", BigInteger, nullable=False),
+    Column("created_at", Instant, nullable=False, index=True),
+    Column("contents", JSON, nullable=False),
+)
+
+# A name outlives its versions, so that their numbers are never reused.
+models = Table(
+    "models",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("last_version", Integer, nullable=False),
+    Column("revision", BigInteger, nullable=False, index=True),  # when one of its refs last changed its meaning
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, ForeignKey("models.name"), nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("revision", BigInteger, nullable=False, index=True),  # when it was submitted
+    Column("status", Text, nullable=False),
+    Column("promote", Boolean, nullable=False),
+    Column("dataset", Text, ForeignKey("datasets.id", ondelete="SET NULL"), index=True),
+    Column("created_at", Instant, nullable=False),
+    Column("finished_at", Instant),
+    Column("spec", JSON),
+    Column("description", JSON, nullable=False),
+    Column("error", JSON),
+    UniqueConstraint("name", "version"),
+)
+
+# Work that is queued or running. Ending a job deletes its row.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),  # a revision: ordered, and never reused
+    Column("version_id", Text, ForeignKey("versions.id"), nullable=False, index=True),
+    Column("attempt", Integer, nullable=False, default=0),
+    Column("handed_back", Integer, nullable=False, default=0),  # attempts that ended in an orderly shutdown
+    Column("leased_until", Double, nullable=False, default=0),  # seconds since 1970, by the database's clock
+    Column("fraction", Double, nullable=False, default=0),
+    Column("stage", Text, nullable=False, default="queued"),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, ForeignKey("models.name"), primary_key=True),
+    Column("alias", Text, primary_key=True),
+    Column("version", Integer, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+)
+
+alias_changes = Table(
+    "alias_changes",
+    metadata,
+    Column("name", Text, ForeignKey("models.name"), primary_key=True),
+    Column("alias", Text, primary_key=True),
+    Column("revision", BigInteger, primary_key=True),
+    Column("asked_revision", BigInteger, nullable=False),  # when someone asked for it; 0 if nobody did
+    Column("version", Integer),
+    Column("previous", Integer),
+    Column("cause", Text, nullable=False),
+    Column("changed_at", Instant, nullable=False),
+)

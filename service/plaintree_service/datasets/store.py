@@ -1,0 +1,78 @@
+"""Stored tables in the database."""
+
+from pathlib import Path
+from uuid import uuid4
+
+from sqlalchemy import Connection, delete, exists, insert, select
+
+from plaintree_service.database import chunks
+from plaintree_service.database.engine import next_revision
+from plaintree_service.database.tables import datasets, jobs, now, versions
+from plaintree_service.datasets.schemas import Dataset, DatasetDetail, DatasetPage
+from plaintree_service.datasets.tasks import PackedTable
+from plaintree_service.errors import Refusal
+from plaintree_service.paging import Window
+
+_KIND = "table"
+
+
+def add(connection: Connection, table: PackedTable, *, inline: bool) -> DatasetDetail:
+    row = {
+        "id": uuid4().hex,
+        "name": table.name,
+        "inline": inline,
+        "n_rows": table.n_rows,
+        "n_columns": table.n_columns,
+        "n_bytes": table.path.stat().st_size,
+        "created_at": now(),
+    }
+    dataset = DatasetDetail.model_validate(row | table.contents)
+    connection.execute(insert(datasets), row | {"contents": table.contents})
+    with table.path.open("rb") as source:
+        chunks.store(connection, dataset.id, _KIND, source)
+    return dataset
+
+
+def require(connection: Connection, dataset_id: str) -> None:
+    # PostgreSQL raises on a NUL, where it should find nothing.
+    if not (dataset_id.isalnum() and connection.scalar(select(exists().where(datasets.c.id == dataset_id)))):
+        raise Refusal(404, f"There is no dataset {dataset_id[:100]!r}. GET /datasets lists them, with their ids.")
+
+
+def get(connection: Connection, dataset_id: str) -> DatasetDetail:
+    require(connection, dataset_id)
+    row = connection.execute(select(datasets).where(datasets.c.id == dataset_id)).mappings().one()
+    return DatasetDetail.model_validate({**row, **row["contents"]})
+
+
+def page(connection: Connection, window: Window) -> DatasetPage:
+    query = select(*datasets.c[*Dataset.model_fields]).order_by(datasets.c.created_at.desc(), datasets.c.id)
+    rows, total = window.read(connection, query)
+    return DatasetPage(total=total, datasets=[Dataset.model_validate(row) for row in rows])
+
+
+def copy_to(connection: Connection, dataset_id: str, path: Path) -> None:
+    require(connection, dataset_id)
+    with path.open("wb") as target:
+        chunks.load(connection, dataset_id, _KIND, target)
+
+
+def remove(connection: Connection, dataset_id: str) -> None:
+    next_revision(connection)
+    require(connection, dataset_id)
+    pending = select(versions.c.name, versions.c.version).join(jobs).where(versions.c.dataset == dataset_id)
+    if refs := [f"{name}@{version}" for name, version in connection.execute(pending.order_by(jobs.c.id).limit(5))]:
+        raise Refusal(409, f"Pending fits need this dataset ({', '.join(refs)}). Wait for them, or cancel them.")
+    _erase(connection, dataset_id)
+
+
+def release(connection: Connection, dataset_id: str) -> None:
+    """Remove a table that came with a fit, if no version uses it any more."""
+    unused = ~exists().where(versions.c.dataset == dataset_id)
+    if connection.scalar(select(datasets.c.inline).where(datasets.c.id == dataset_id, unused)):
+        _erase(connection, dataset_id)
+
+
+def _erase(connection: Connection, dataset_id: str) -> None:
+    connection.execute(delete(datasets).where(datasets.c.id == dataset_id))
+    chunks.remove(connection, dataset_id)

@@ -1,0 +1,74 @@
+"""Every error as an RFC 9457 problem document."""
+
+import json
+import logging
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from plaintree.errors import Fault, InputError, TooLargeError
+
+MEDIA_TYPE = "application/problem+json"
+MAX_FAULTS = 100
+
+log = logging.getLogger("plaintree")
+
+
+class Problem(BaseModel):
+    """An error, after RFC 9457."""
+
+    title: str = Field(examples=["Unprocessable Entity"])
+    status: int = Field(examples=[422])
+    detail: str = Field(description="A sentence that names the cause and the remedy.")
+    errors: list[Fault] = Field(description="The places where the input is wrong, if it can be said.")
+    ref: str | None = Field(default=None, description="The model version, when a fit ended without a model.")
+
+
+class Refusal(HTTPException):
+    """A request that cannot be met. Faults in the input itself are `InputError`s."""
+
+    def __init__(
+        self, status: int, detail: str, faults: Sequence[Fault] = (), ref: str | None = None, retry_after: int = 0
+    ) -> None:
+        super().__init__(status, detail, {"Retry-After": str(retry_after)} if retry_after else None)
+        self.faults, self.ref = faults, ref
+
+
+def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
+    """Word pydantic's errors, without echoing the values."""
+    faults = [_fault(error) for error, _ in zip(errors, range(MAX_FAULTS), strict=False)]
+    causes = "; ".join(f"`{fault.field}`: {fault.message}" if fault.field else fault.message for fault in faults[:3])
+    return InputError(f"The request is not valid. {causes.rstrip('.')}.", faults)
+
+
+def _fault(error: Mapping[str, Any]) -> Fault:
+    place, message = error["loc"], error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        message = "There is no such field; check its spelling"
+    elif error["type"] in ("model_type", "dict_type"):
+        message = "Input should be a JSON object"
+    row = place[1] if len(place) > 1 and place[0] == "rows" and isinstance(place[1], int) else None
+    return Fault(row=row, field=".".join(map(str, place))[:200] or None, message=message)
+
+
+def problem_response(error: InputError | HTTPException) -> Response:
+    if isinstance(error, InputError):
+        error = Refusal(413 if isinstance(error, TooLargeError) else 422, error.detail, error.faults)
+    faults, ref = (error.faults, error.ref) if isinstance(error, Refusal) else ((), None)
+    status = error.status_code
+    title = HTTPStatus(status).phrase
+    detail = f"{title}. The routes and their methods are listed at /docs." if error.detail == title else error.detail
+    problem = Problem(title=title, status=status, detail=detail, errors=list(faults[:MAX_FAULTS]), ref=ref)
+    # `json` escapes a lone surrogate, where the faster encoders raise.
+    body = json.dumps(problem.model_dump(exclude=None if ref else {"ref"}))
+    return Response(body, status, error.headers, MEDIA_TYPE)
+
+
+def trace(error: BaseException) -> str:
+    """A traceback for the log. It leaves out the message, which may quote a user's data."""
+    return "".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__

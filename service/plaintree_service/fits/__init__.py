@@ -1,0 +1,1 @@
+"""Submitting fits, and running them in order."""

@@ -1,0 +1,150 @@
+"""Takes fits from the queue, runs each in a child process, and keeps its lease alive."""
+
+import asyncio
+import signal
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+
+from plaintree import fitting
+from plaintree.errors import InputError
+from plaintree_service.background import repeating
+from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.datasets import store as datasets
+from plaintree_service.errors import Refusal, log
+from plaintree_service.fits import queue, tasks
+from plaintree_service.models import lookup
+from plaintree_service.models.packing import PackedModel
+from plaintree_service.models.refs import Ref
+from plaintree_service.models.schemas import ModelVersion, Progress
+from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
+from plaintree_service.processes.scratch import Scratch
+from plaintree_service.settings import Settings
+
+_POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
+_SAVE_TRIES = 60
+
+
+class Dispatcher:
+    def __init__(
+        self, settings: Settings, database: Database, scratch: Scratch, on_ready: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._settings, self._database, self._scratch, self._on_ready = settings, database, scratch, on_ready
+        budget = Budget("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
+        self._pool = Pool(settings.fit_processes, fitting.warm_up, budget)
+        self._changed = asyncio.Event()
+        self._stopping = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            stack.callback(self._pool.close)
+            stack.enter_context(self._noticing_shutdown())
+            self._pool.keep_one_warm()
+            for _ in range(self._settings.fit_processes):
+                await stack.enter_async_context(repeating(self._take_next))
+            yield
+
+    def notify(self) -> None:
+        """Say that this process changed the queue, so that nobody here waits for the next poll."""
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def wait(self, version: ModelVersion, seconds: float) -> ModelVersion:
+        """The version once its fit has ended, or as it is when time is up or the service stops."""
+        ref, deadline, changed = Ref.parse(version.ref), time.monotonic() + seconds, self._changed
+        while version.pending and not self._stopping and (left := deadline - time.monotonic()) > 0:
+            await _until(changed, min(left, _POLL_SECONDS))
+            changed = self._changed
+            with suppress(*UNAVAILABLE):  # the fit is stored, so an error would invite a second one
+                version = await self._database.read(lookup.get, ref)
+        return version
+
+    async def _take_next(self) -> None:
+        changed = self._changed
+        claim = None if self._stopping else await self._database.write(queue.claim, self._settings.lease_seconds)
+        if claim is None:
+            await _until(changed, _POLL_SECONDS)
+            return
+        try:
+            with self._scratch.folder() as folder:
+                if outcome := await self._attempt(claim, folder):
+                    await self._save(claim, outcome)
+        except ProcessDied:
+            log.warning("The process that was fitting %s ended unexpectedly.", claim.ref)
+            await self._database.write(queue.release, claim, crashed=not self._stopping)
+        except asyncio.CancelledError:
+            with suppress(*UNAVAILABLE):
+                await self._database.write(queue.release, claim, crashed=False)
+            raise
+        self.notify()
+
+    async def _attempt(self, claim: queue.Claim, folder: Path) -> PackedModel | InputError | None:
+        """The model, the reason why there is none, or None if the claim was lost."""
+        settings, progress = self._settings, Progress(fraction=0, stage="starting")
+        if claim.crashes >= settings.max_fit_attempts:
+            remedy = "The usual cause is too little memory: use fewer rows or columns, or a larger machine."
+            return InputError(f"The fit's process died {claim.crashes} times, so it was given up. {remedy}")
+
+        async def hear(news: Progress) -> None:
+            nonlocal progress
+            progress = news
+
+        async def fit() -> PackedModel:
+            await self._database.read(datasets.copy_to, claim.dataset, table := folder / "table")
+            return await self._pool.run(
+                tasks.fit, table, claim.spec, settings.limits, settings.max_model_mb, listener=hear
+            )
+
+        work = asyncio.create_task(fit())
+        try:
+            while not (await asyncio.wait([work], timeout=min(_POLL_SECONDS, settings.lease_seconds / 4)))[0]:
+                with suppress(*UNAVAILABLE):  # keep fitting; the attempt number settles who may save
+                    if not await self._database.write(queue.renew, claim, settings.lease_seconds, progress):
+                        return None
+            return work.result()
+        except InputError as error:
+            return error
+        except Refusal:  # the table is gone, which is possible only once the job is
+            return None
+        except TaskBroke:
+            return InputError("The fit met a fault in Plaintree itself. The service's log says where.")
+        finally:
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
+
+    async def _save(self, claim: queue.Claim, outcome: PackedModel | InputError) -> None:
+        for _ in range(_SAVE_TRIES):
+            with suppress(*UNAVAILABLE):
+                if await self._database.write(queue.finish, claim, outcome):
+                    log.info("%s %s.", claim.ref, "failed" if isinstance(outcome, InputError) else "is ready")
+                await self._on_ready()
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    @contextmanager
+    def _noticing_shutdown(self) -> Iterator[None]:
+        """The server lets requests end before it stops the app, and one may be waiting ten minutes for a fit."""
+        stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        handlers = {int(number): handler for number in stops if callable(handler := signal.getsignal(number))}
+
+        def stop(number: int, frame: FrameType | None) -> None:
+            self._stopping = True
+            handlers[number](number, frame)
+
+        for number in handlers:
+            signal.signal(number, stop)
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+async def _until(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

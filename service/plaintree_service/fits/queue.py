@@ -1,0 +1,98 @@
+"""The queue of fits: rows that are claimed with a lease. Whatever a claimant writes requires its attempt number."""
+
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from plaintree.errors import InputError
+from plaintree_service.database.engine import next_revision, seconds_now
+from plaintree_service.database.tables import jobs, now, versions
+from plaintree_service.datasets import store as datasets
+from plaintree_service.errors import MAX_FAULTS, Refusal
+from plaintree_service.fits.tasks import Submission
+from plaintree_service.models import lookup
+from plaintree_service.models import store as models
+from plaintree_service.models.packing import PackedModel
+from plaintree_service.models.refs import Ref
+from plaintree_service.models.schemas import Failure, ModelVersion, Progress, Status
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: int
+    attempt: int
+    crashes: int
+    """Earlier attempts that ended without a word."""
+    version_id: str
+    ref: Ref
+    dataset: str
+    spec: dict[str, Any]
+
+    @property
+    def holds(self) -> ColumnElement[bool]:
+        return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt)
+
+
+def require_room(connection: Connection, max_queued: int) -> None:
+    waiting = select(func.count()).select_from(jobs).where(jobs.c.leased_until < seconds_now(connection))
+    if connection.execute(waiting).scalar_one() >= max_queued:
+        remedy = "Try again later, cancel some, or raise PLAINTREE_MAX_QUEUED_FITS."
+        raise Refusal(429, f"The queue has reached its limit of {max_queued} waiting fits. {remedy}", retry_after=10)
+
+
+def submit(connection: Connection, fit: Submission, max_queued: int) -> ModelVersion:
+    dataset = fit.table if isinstance(fit.table, str) else datasets.add(connection, fit.table, inline=True).id
+    revision, version_id = next_revision(connection), uuid4().hex
+    require_room(connection, max_queued)
+    datasets.require(connection, dataset)
+    columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
+    ref = models.add(connection, version_id, fit.name, revision, **columns)
+    connection.execute(insert(jobs), {"id": revision, "version_id": version_id})
+    return lookup.get(connection, ref)
+
+
+def claim(connection: Connection, lease_seconds: float) -> Claim | None:
+    """Take the oldest job that nobody holds."""
+    clock = seconds_now(connection)
+    free = select(jobs.c.id).where(jobs.c.leased_until < clock).order_by(jobs.c.id).limit(1)
+    take = update(jobs).where(jobs.c.id == free.with_for_update(skip_locked=True).correlate(None).scalar_subquery())
+    take = take.values(attempt=jobs.c.attempt + 1, leased_until=clock + lease_seconds, fraction=0, stage="starting")
+    if not (job := connection.execute(take.returning(jobs)).first()):
+        return None
+    models.set_status(connection, job.version_id, Status.RUNNING)
+    row = connection.execute(select(versions).where(versions.c.id == job.version_id)).mappings().one()
+    crashes = job.attempt - job.handed_back - 1
+    return Claim(job.id, job.attempt, crashes, job.version_id, lookup.ref_of(row), row["dataset"], row["spec"])
+
+
+def renew(connection: Connection, claim: Claim, lease_seconds: float, progress: Progress) -> bool:
+    """Extend the lease. False means that the job was cancelled, deleted or given to someone else."""
+    changes = {"leased_until": seconds_now(connection) + lease_seconds, **progress.model_dump()}
+    return connection.execute(update(jobs).where(claim.holds).values(changes)).rowcount > 0
+
+
+def release(connection: Connection, claim: Claim, *, crashed: bool) -> None:
+    """Put the job back in its place in the queue."""
+    changes = {
+        "leased_until": 0,
+        "handed_back": jobs.c.handed_back + int(not crashed),
+        "fraction": 0,
+        "stage": "queued",
+    }
+    if connection.execute(update(jobs).where(claim.holds).values(changes)).rowcount:
+        models.set_status(connection, claim.version_id, Status.QUEUED)
+
+
+def finish(connection: Connection, claim: Claim, outcome: PackedModel | InputError) -> bool:
+    """Store the model with its listings and status, or why there is none. False if the claim no longer holds."""
+    if not connection.execute(delete(jobs).where(claim.holds)).rowcount:
+        return False
+    if isinstance(outcome, InputError):
+        error = Failure(detail=outcome.detail, errors=outcome.faults[:MAX_FAULTS]).model_dump()
+        models.set_status(connection, claim.version_id, Status.FAILED, error=error, finished_at=now())
+    else:
+        models.store_parts(connection, claim.version_id, outcome)
+        models.make_ready(connection, claim.ref, outcome, next_revision(connection))
+    return True

@@ -1,0 +1,98 @@
+"""Ask for a fit."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
+from plaintree_service.bodies import parse
+from plaintree_service.context import Folder, Parts, Service
+from plaintree_service.datasets import store as datasets
+from plaintree_service.errors import Refusal
+from plaintree_service.fits import queue, tasks
+from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
+from plaintree_service.models.refs import NAME_RULE
+from plaintree_service.models.schemas import ModelVersion, Status
+from plaintree_service.openapi import json_body, problems
+from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
+
+router = APIRouter(tags=["fits"])
+_ANSWERS: dict[int | str, dict[str, Any]] = {
+    201: {"description": "The version is ready."},
+    202: {"description": "The fit is queued or running. `Location` says where to ask again.", "model": ModelVersion},
+    **problems(400, 404, 409, 413, 429),
+}
+
+
+class FitForm(FileForm):
+    name: str = Field(description=NAME_RULE, examples=["churn"])
+    target: str | None = Field(default=None, description="The column to predict. List several in `options` instead.")
+    options: str = Field(
+        default="{}",
+        description="A JSON object with the other fields of a fit, and `read` for how to read the file.",
+        examples=['{"params": {"max_depth": 4}}'],
+    )
+
+
+@router.post("/fit", status_code=201, responses=_ANSWERS, openapi_extra=json_body(FitRequest))
+async def fit(request: Request, response: Response, service: Service, folder: Folder) -> ModelVersion:
+    """Fit a new version of a model to JSON records or a stored table."""
+
+    async def fetch_table(dataset_id: str) -> Path:
+        await service.database.read(datasets.copy_to, dataset_id, path := folder / "table")
+        return path
+
+    await service.database.read(queue.require_room, service.settings.max_queued_fits)
+    body = await save_body(request, folder)
+    submission = await service.pool.run(tasks.check_request, body, service.settings.limits, listener=fetch_table)
+    return await _submit(service, submission, response)
+
+
+@router.post("/fit/file", status_code=201, responses=_ANSWERS, dependencies=EACH_FIELD_ONCE)
+async def fit_file(
+    form: Annotated[FitForm, MULTIPART], response: Response, service: Service, folder: Folder
+) -> ModelVersion:
+    """Fit a new version of a model to a file."""
+    beside = form.model_dump(include={"name", "target"}, exclude_none=True)
+    options = parse(FitFileOptions, form.options.encode(), "`options`", **beside)
+    await service.database.read(queue.require_room, service.settings.max_queued_fits)
+    file = await form.save(folder)
+    submission = await service.pool.run(tasks.check_file, file, form.file_name, options, service.settings.limits)
+    return await _submit(service, submission, response)
+
+
+@router.get("/algorithms")
+async def list_algorithms() -> AlgorithmListing:
+    """The algorithms, with the settings that each takes."""
+    algorithms = [
+        AlgorithmInfo(
+            name=learner.name,
+            summary=learner.summary,
+            default=learner.name == DEFAULT_ALGORITHM,
+            targets=sorted(learner.targets),
+            weights=learner.weights,
+            costs=learner.costs,
+            provenance=learner.provenance,
+            settings=learner.settings.model_json_schema(),
+        )
+        for learner in LEARNERS.values()
+    ]
+    return AlgorithmListing(algorithms=algorithms)
+
+
+async def _submit(service: Parts, submission: tasks.Submission, response: Response) -> ModelVersion:
+    version = await service.database.write(queue.submit, submission, service.settings.max_queued_fits)
+    service.dispatcher.notify()
+    version = await service.dispatcher.wait(version, submission.wait)
+    if version.error:
+        raise Refusal(422, version.error.detail, version.error.errors, version.ref)
+    if version.status is Status.CANCELLED:
+        raise Refusal(409, f"The fit of {version.ref} was cancelled. Send it again for a new version.", ref=version.ref)
+    response.headers["Location"] = f"/models/{version.ref}"
+    if version.pending:
+        response.status_code = 202
+    else:
+        await service.cache.refresh()  # another process may have run the fit, and moved `live`
+    return version

@@ -1,0 +1,61 @@
+"""Requests for a fit, and the algorithms on offer."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from plaintree.fitting import FitSpec
+from plaintree_service.bodies import Rows
+from plaintree_service.datasets.schemas import FileOptions
+from plaintree_service.models.refs import NAME_PATTERN, NAME_RULE
+
+_EXAMPLE_ROWS: Any = [
+    {"months": months, "plan": plan, "left": "yes" if months < 12 else "no"}
+    for months in range(1, 25, 2)
+    for plan in ("basic", "plus")
+]
+
+
+class FitOrder(FitSpec):
+    """What to fit, and what to do with the result."""
+
+    name: str = Field(pattern=NAME_PATTERN, description=NAME_RULE)
+    wait: float = Field(default=30, ge=0, le=600, description="Seconds to wait for the fit before answering 202.")
+    promote: bool = Field(default=False, description="Make this version `live` once it is ready.")
+
+    def spec(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True, include=set(FitSpec.model_fields))
+
+
+class FitRequest(FitOrder):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"name": "churn", "target": "left", "rows": _EXAMPLE_ROWS}]}
+    )
+
+    rows: Rows | None = Field(default=None, description="The table, as records. Give this or `dataset`.")
+    dataset: str | None = Field(default=None, description="The id of a stored table. Give this or `rows`.")
+
+    @model_validator(mode="after")
+    def _has_one_table(self) -> Self:
+        if (self.rows is None) == (self.dataset is None):
+            raise ValueError("Give either `rows` or `dataset`, and not both")
+        return self
+
+
+class FitFileOptions(FitOrder, FileOptions):
+    pass
+
+
+class AlgorithmInfo(BaseModel):
+    name: str = Field(examples=["cart"])
+    summary: str
+    default: bool = Field(description="Whether a fit that names no algorithm uses this one.")
+    targets: list[str] = Field(description="The kinds of target that it can predict.")
+    weights: bool = Field(description="Whether it takes case weights.")
+    costs: bool = Field(description="Whether it takes misclassification costs.")
+    provenance: str = Field(description="Where the method comes from, and how closely it is followed.")
+    settings: dict[str, Any] = Field(description="The JSON Schema of its `params`, with their defaults.")
+
+
+class AlgorithmListing(BaseModel):
+    algorithms: list[AlgorithmInfo]

@@ -1,0 +1,68 @@
+"""Checking and running fits, in child processes. They see files only, never the database."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from plaintree import fitting
+from plaintree.table.files import read_file
+from plaintree.table.limits import Limits
+from plaintree.table.records import from_records
+from plaintree.table.table import Table
+from plaintree_service.bodies import parse
+from plaintree_service.datasets import tasks as datasets
+from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
+from plaintree_service.models import packing
+from plaintree_service.models.schemas import Progress
+from plaintree_service.processes.child import Parent
+
+_REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A fit that has passed every check that can be made without running it."""
+
+    name: str
+    wait: float
+    promote: bool
+    spec: dict[str, Any]
+    description: dict[str, Any]
+    table: datasets.PackedTable | str
+    """The table that came with it, or the id of a stored one."""
+
+
+def check_request(parent: Parent, body: Path, limits: Limits) -> Submission:
+    """Asks its parent for the path of a copy of the stored table, if the request names one."""
+    request = parse(FitRequest, body.read_bytes())
+    if request.dataset is not None:
+        return _check(request, Table.load(parent.ask(request.dataset)), limits, request.dataset)
+    return _check(request, from_records(request.rows or [], limits), limits, (None, body.parent))
+
+
+def check_file(_: Parent, file: Path, file_name: str | None, options: FitFileOptions, limits: Limits) -> Submission:
+    return _check(options, read_file(file, options.read, limits), limits, (file_name, file.parent))
+
+
+def _check(order: FitOrder, table: Table, limits: Limits, home: str | tuple[str | None, Path]) -> Submission:
+    """`home` is the id of the stored table, or the name and folder under which to pack a new one."""
+    spec = order.spec()
+    dataset = fitting.check(table, fitting.FitSpec.model_validate(spec), limits)
+    description = packing.describe(dataset.schema, algorithm=order.algorithm, warnings=dataset.notices)
+    stored = home if isinstance(home, str) else datasets.pack(table, *home)
+    return Submission(order.name, order.wait, order.promote, spec, description, stored)
+
+
+def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_model_mb: int) -> packing.PackedModel:
+    """Tells its parent of its `Progress`."""
+    reported_at, reported_stage = 0.0, ""
+
+    def report(fraction: float, stage: str) -> None:
+        nonlocal reported_at, reported_stage
+        if stage != reported_stage or time.monotonic() > reported_at + _REPORT_SECONDS:
+            reported_at, reported_stage = time.monotonic(), stage
+            parent.tell(Progress(fraction=fraction, stage=stage))
+
+    model = fitting.fit(Table.load(table), fitting.FitSpec.model_validate(spec), limits, report)
+    return packing.pack(model, table.parent, max_model_mb)

@@ -1,0 +1,109 @@
+"""What every request passes: the access check, the limit on its body, and the wording of errors."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from plaintree.errors import InputError
+from plaintree_service.access import Access
+from plaintree_service.database.engine import UNAVAILABLE
+from plaintree_service.errors import Refusal, log, problem_response, trace
+from plaintree_service.processes.pool import ProcessDied
+from plaintree_service.settings import MB, Settings
+
+_SMALL_BODY = 64 * 1024
+_DRAIN_SECONDS = 10
+
+
+class Gate:
+    """Pure ASGI middleware. A POST to a path in `shortcuts` skips the router, which costs more than a prediction."""
+
+    def __init__(
+        self, app: ASGIApp, settings: Settings, shortcuts: Mapping[str, Callable[[Request], Awaitable[Response]]]
+    ) -> None:
+        self._app, self._settings, self._shortcuts = app, settings, shortcuts
+        self._access = Access(settings)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        headers = dict(scope["headers"])
+        length, body = int(headers.get(b"content-length", 0)), None
+        if length > _SMALL_BODY or b"transfer-encoding" in headers:
+            body = _LargeBody(receive, send, *self._limit(scope["path"]))
+            receive, send = body.receive, body.send
+        try:
+            self._access.check(scope, headers)
+            if body:
+                body.check(length)
+            shortcut = self._shortcuts.get(scope["path"]) if scope["method"] == "POST" else None
+            respond = await shortcut(Request(scope, receive)) if shortcut else self._app
+            await respond(scope, receive, send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            await problem_response(_as_refusal(error))(scope, receive, send)
+
+    def _limit(self, path: str) -> tuple[int, str]:
+        """The most bytes that a body may have, and what to say past them."""
+        settings = self._settings
+        if path in ("/fit", "/predict", "/datasets"):
+            megabytes, slack = settings.max_json_mb, 0
+            remedy = "Send fewer rows, send them as a file, or raise PLAINTREE_MAX_JSON_MB."
+        elif path.endswith("/file"):
+            megabytes, slack = settings.max_file_mb, MB  # for the other fields; the reader measures the file itself
+            remedy = "Send a smaller file, or raise PLAINTREE_MAX_FILE_MB."
+        elif path.endswith("/import"):
+            megabytes, slack, remedy = settings.max_model_mb, 0, "Raise PLAINTREE_MAX_MODEL_MB."
+        else:
+            megabytes, slack, remedy = 1, 0, "This route takes no table."
+        return megabytes * MB + slack, f"The request is larger than the limit of {megabytes} MB. {remedy}"
+
+
+def _as_refusal(error: Exception) -> InputError | HTTPException:
+    if isinstance(error, InputError | HTTPException):
+        return error
+    if isinstance(error, UNAVAILABLE):
+        log.warning("The database did not answer a request: %s", type(error).__name__)
+        return Refusal(503, "The database cannot be reached, or is busy or full. Try again shortly.", retry_after=5)
+    if isinstance(error, ProcessDied):
+        causes = "The input may be damaged, or too large for this machine's memory."
+        return InputError(f"The process that handled this request ended unexpectedly. {causes}")
+    log.error("A request failed:\n%s", trace(error))
+    return Refusal(500, "The service met a fault of its own. Its log says where.")
+
+
+class _LargeBody:
+    """Counts a body as it arrives, since a chunked one declares no length."""
+
+    def __init__(self, receive: Receive, send: Send, limit: int, refusal: str) -> None:
+        self._receive, self._send, self._limit, self._refusal = receive, send, limit, refusal
+        self._received, self._more = 0, True
+
+    def check(self, length: int) -> None:
+        if length > self._limit:
+            raise Refusal(413, self._refusal)
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._more = message.get("more_body", False)
+        self._received += len(message.get("body", b""))
+        self.check(self._received)
+        return message
+
+    async def send(self, message: Message) -> None:
+        if self._more and message["type"] == "http.response.body" and not message.get("more_body"):
+            # Answer at once but keep reading: a client that is still sending would see a reset, not the answer.
+            await self._send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    while (await self._receive()).get("more_body"):
+                        pass
+            message = {"type": "http.response.body"}
+        await self._send(message)

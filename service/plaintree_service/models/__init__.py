@@ -1,0 +1,1 @@
+"""Model versions, their listings and their aliases."""

@@ -1,0 +1,85 @@
+"""Reading model versions from the database."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from io import BytesIO
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, false, select
+
+from plaintree.errors import InputError
+from plaintree_service.database import chunks
+from plaintree_service.database.tables import aliases, jobs, versions
+from plaintree_service.errors import Refusal
+from plaintree_service.models.packing import Part
+from plaintree_service.models.refs import MAX_VERSION, Ref
+from plaintree_service.models.schemas import ModelPage, ModelVersion, Status
+from plaintree_service.paging import Window
+
+_WITH_PROGRESS = select(versions, jobs.c.fraction, jobs.c.stage).outerjoin(jobs)
+
+
+def find(connection: Connection, ref: Ref) -> RowMapping:
+    if row := connection.execute(_WITH_PROGRESS.where(versions.c.name == ref.name, _is(ref))).mappings().first():
+        return row
+    require_name(connection, ref.name)
+    if isinstance(ref.label, int):
+        raise Refusal(404, f"{ref.name} has no version {ref.label}. GET /models?name={ref.name} lists its versions.")
+    remedy = f"Name a version, as listed by GET /models?name={ref.name}, or point the alias at one that is ready."
+    raise Refusal(404, f"{ref.name} has no alias `{ref.label}`. {remedy}")
+
+
+def find_ready(connection: Connection, ref: Ref) -> RowMapping:
+    row = find(connection, ref)
+    if row["status"] != Status.READY:
+        remedy = "Wait for its fit to end." if row["finished_at"] is None else "Use a version that is ready."
+        raise Refusal(409, f"{ref} has no model: its status is `{row['status']}`. {remedy}")
+    return row
+
+
+def require_name(connection: Connection, name: str) -> None:
+    if not connection.scalar(select(exists().where(versions.c.name == name))):
+        raise Refusal(404, f"There is no model called {name}. GET /models lists the models.")
+
+
+def get(connection: Connection, ref: Ref) -> ModelVersion:
+    return _present(connection, [find(connection, ref)])[0]
+
+
+def page(connection: Connection, window: Window, name: str | None, status: Status | None) -> ModelPage:
+    filters = {versions.c.name: name, versions.c.status: status}
+    query = _WITH_PROGRESS.where(*(column == value for column, value in filters.items() if value))
+    rows, total = window.read(connection, query.order_by(versions.c.revision.desc()))
+    return ModelPage(total=total, models=_present(connection, rows))
+
+
+def read_part(connection: Connection, ref: Ref, part: Part) -> tuple[Ref, bytes]:
+    """The version that `ref` means, and one of its stored values, still gzipped."""
+    row = find_ready(connection, ref)
+    if not chunks.load(connection, row["id"], part, packed := BytesIO()):
+        raise InputError(row["description"]["unlisted"][part])
+    return ref_of(row), packed.getvalue()
+
+
+def ref_of(row: RowMapping) -> Ref:
+    return Ref(row["name"], row["version"])
+
+
+def _is(ref: Ref) -> ColumnElement[bool]:
+    if isinstance(ref.label, int):
+        return versions.c.version == ref.label if ref.label <= MAX_VERSION else false()
+    aliased = select(aliases.c.version).where(aliases.c.name == ref.name, aliases.c.alias == ref.label)
+    return versions.c.version == aliased.scalar_subquery()
+
+
+def _present(connection: Connection, rows: Sequence[RowMapping]) -> list[ModelVersion]:
+    labels = defaultdict(list)
+    named = select(aliases).where(aliases.c.name.in_({row["name"] for row in rows})).order_by(aliases.c.alias)
+    for alias in connection.execute(named).mappings():
+        labels[ref_of(alias)].append(alias["alias"])
+    presented = []
+    for row in rows:
+        ref, fraction = ref_of(row), row["fraction"] or float(row["status"] == Status.READY)
+        progress = {"fraction": fraction, "stage": row["stage"] or row["status"]}
+        fields = {**row, **row["description"], "ref": str(ref), "aliases": labels[ref], "progress": progress}
+        presented.append(ModelVersion.model_validate(fields))
+    return presented

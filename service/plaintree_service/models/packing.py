@@ -1,0 +1,73 @@
+"""A model as it is stored: its document and listings, made in a child process."""
+
+import gzip
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from plaintree.errors import InputError
+from plaintree.explain.importance import importance
+from plaintree.explain.nodes import list_nodes
+from plaintree.explain.rules import list_rules
+from plaintree.model.document import from_json, to_json
+from plaintree.model.model import Model
+from plaintree.table.schema import Schema
+from plaintree_service.models.schemas import Description, ImportanceListing
+from plaintree_service.processes.child import Parent
+from plaintree_service.settings import MB
+
+
+class Part(StrEnum):
+    """The gzipped JSON values that are stored with a version."""
+
+    DOCUMENT = "document"
+    RULES = "rules"
+    TREE = "tree"
+    IMPORTANCE = "importance"
+
+
+_LISTINGS: dict[Part, Callable[[Model], BaseModel]] = {
+    Part.RULES: list_rules,
+    Part.TREE: list_nodes,
+    Part.IMPORTANCE: lambda model: ImportanceListing(importance=importance(model)),
+}
+
+
+@dataclass(frozen=True)
+class PackedModel:
+    description: dict[str, Any]
+    """A `Description`, and under `unlisted` the reason for each listing that the model does not have."""
+    files: dict[Part, Path]
+
+
+def describe(schema: Schema, **facts: Any) -> dict[str, Any]:
+    names = list(schema.target.names)
+    columns = [{"name": column.name, "type": column.type} for column in schema.columns]
+    facts |= {"task": schema.target.task, "target": names[0] if len(names) == 1 else names, "columns": columns}
+    return Description.model_validate(facts).model_dump(mode="json")
+
+
+def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
+    values, unlisted = {Part.DOCUMENT: to_json(model)}, {}
+    if len(values[Part.DOCUMENT]) > max_megabytes * MB:  # it could be exported, but never imported
+        remedy = "Fit a smaller one, or raise PLAINTREE_MAX_MODEL_MB."
+        raise InputError(f"The model is larger than the limit of {max_megabytes} MB. {remedy}")
+    for part, listing in _LISTINGS.items():
+        try:
+            values[part] = listing(model).model_dump_json().encode()
+        except InputError as error:
+            unlisted[part.value] = error.detail
+    for part, value in values.items():
+        (folder / part).write_bytes(gzip.compress(value, compresslevel=3))
+    facts = {name: getattr(model, name) for name in ("algorithm", "used_columns", "params", "size", "details")}
+    description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
+    return PackedModel(description | {"unlisted": unlisted}, {part: folder / part for part in values})
+
+
+def pack_document(_: Parent, document: Path, max_megabytes: int) -> PackedModel:
+    return pack(from_json(document.read_bytes().removeprefix(BOM_UTF8)), document.parent, max_megabytes)

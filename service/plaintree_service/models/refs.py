@@ -1,0 +1,30 @@
+"""How a model is named: `churn@3`, `churn@challenger`, or `churn` for `churn@live`."""
+
+import re
+from typing import NamedTuple
+
+from plaintree.errors import InputError
+
+LIVE = "live"
+MAX_VERSION = 2**31 - 1
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+_ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,99}"
+NAME_PATTERN, ALIAS_PATTERN = f"^{_NAME}$", f"^{_ALIAS}$"
+NAME_RULE = "Up to 100 letters, digits, dots, dashes and underscores, starting with a letter or digit."
+_REF = re.compile(rf"({_NAME})(?:@(?:([0-9]{{1,30}})|({_ALIAS})))?")
+
+
+class Ref(NamedTuple):
+    name: str
+    label: int | str
+    """A version number or an alias."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Ref":
+        if not (match := _REF.fullmatch(text)):
+            raise InputError(f"{text[:120]!r} does not name a model. Write it as churn, churn@3 or churn@challenger.")
+        name, version, alias = match.groups()
+        return cls(name, int(version) if version else alias or LIVE)
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.label}"

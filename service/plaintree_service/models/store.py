@@ -1,0 +1,91 @@
+"""Making, ending and deleting model versions. A transaction locks a job first, and the revision clock after it."""
+
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import Connection, delete, exists, insert, select, update
+
+from plaintree.errors import Notice
+from plaintree_service.database import chunks
+from plaintree_service.database.engine import next_revision
+from plaintree_service.database.tables import jobs, models, now, versions
+from plaintree_service.datasets import store as datasets
+from plaintree_service.errors import Refusal
+from plaintree_service.models import aliases, lookup
+from plaintree_service.models.packing import PackedModel
+from plaintree_service.models.refs import Ref
+from plaintree_service.models.schemas import Cause, ModelVersion, Status
+
+_OVERRULED = Notice(
+    code="not_promoted",
+    message="This version did not go live, because `live` was set after it was submitted. Move the alias to serve it.",
+)
+
+
+def add(connection: Connection, version_id: str, name: str, revision: int, **columns: Any) -> Ref:
+    """Give the next number of `name` to a new, queued version."""
+    advance = update(models).where(models.c.name == name).values(last_version=models.c.last_version + 1)
+    number = connection.scalar(advance.returning(models.c.last_version))
+    if number is None:
+        connection.execute(insert(models).values(name=name, last_version=(number := 1), revision=revision))
+    row = {"id": version_id, "name": name, "version": number, "revision": revision, "created_at": now()}
+    connection.execute(insert(versions), row | {"status": Status.QUEUED.value} | columns)
+    return Ref(name, number)
+
+
+def add_imported(connection: Connection, name: str, model: PackedModel, *, promote: bool) -> ModelVersion:
+    store_parts(connection, version_id := uuid4().hex, model)
+    revision = next_revision(connection)
+    ref = add(connection, version_id, name, revision, promote=promote, description=model.description)
+    make_ready(connection, ref, model, revision)
+    return lookup.get(connection, ref)
+
+
+def store_parts(connection: Connection, version_id: str, model: PackedModel) -> None:
+    for part, path in model.files.items():
+        with path.open("rb") as source:
+            chunks.store(connection, version_id, part.value, source)
+
+
+def make_ready(connection: Connection, ref: Ref, model: PackedModel, revision: int) -> None:
+    row, description = lookup.find(connection, ref), model.description
+    if aliases.go_live_if_due(connection, row, revision):
+        description = description | {"warnings": [*description["warnings"], _OVERRULED.model_dump()]}
+    set_status(connection, row["id"], Status.READY, description=description, finished_at=now())
+
+
+def set_status(connection: Connection, version_id: str, status: Status, **columns: Any) -> None:
+    connection.execute(update(versions).where(versions.c.id == version_id).values(status=status.value, **columns))
+
+
+def cancel(connection: Connection, ref: Ref) -> ModelVersion:
+    version_id = lookup.find(connection, ref)["id"]
+    if _drop_jobs(connection, version_id):
+        set_status(connection, version_id, Status.CANCELLED, finished_at=now())
+    version = lookup.get(connection, ref)
+    if version.status is not Status.CANCELLED:
+        raise Refusal(409, f"The fit of {version.ref} has already ended as `{version.status}`. It can be deleted.")
+    return version
+
+
+def remove(connection: Connection, ref: Ref) -> None:
+    row = lookup.find(connection, ref)
+    _drop_jobs(connection, row["id"])
+    revision = next_revision(connection)
+    version = lookup.get(connection, lookup.ref_of(row))
+    others = exists().where(versions.c.name == ref.name, versions.c.id != row["id"])
+    if version.aliases and connection.scalar(select(others)):
+        remedy = "Point the alias at another version, or remove it, first."
+        raise Refusal(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
+    for alias in version.aliases:
+        aliases.move(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
+    connection.execute(delete(versions).where(versions.c.id == row["id"]))
+    chunks.remove(connection, row["id"])
+    if version.dataset:
+        datasets.release(connection, version.dataset)
+    aliases.announce(connection, ref.name, revision)
+
+
+def _drop_jobs(connection: Connection, version_id: str) -> bool:
+    """Whoever runs such a job finds it gone at the next heartbeat, and stops its process."""
+    return connection.execute(delete(jobs).where(jobs.c.version_id == version_id)).rowcount > 0

@@ -1,0 +1,55 @@
+"""The OpenAPI document, in the shape that client generators handle well."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from plaintree_service.access import OPEN_PATHS
+from plaintree_service.errors import MEDIA_TYPE, Problem
+
+_REF = "#/components/schemas/{model}"
+_MEANINGS = {
+    400: "The body is not valid JSON or not a valid form.",
+    401: "The API key is missing or wrong.",
+    403: "The service has no key, and the request is not local.",
+    404: "There is no such model, version, alias or dataset.",
+    409: "The state of the model or dataset does not allow this.",
+    413: "The body is larger than the limit.",
+    422: "The input cannot be used.",
+    429: "The queue of fits is full.",
+    503: "The database cannot be reached.",
+}
+_unseen_shapes: list[type[BaseModel]] = [Problem]
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPE: {"schema": {"$ref": _REF.format(model=Problem.__name__)}}}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+
+
+def json_body(shape: type[BaseModel]) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads its body itself."""
+    _unseen_shapes.append(shape)
+    schema = {"$ref": _REF.format(model=shape.__name__)}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def complete_openapi(app: FastAPI) -> None:
+    """Add what FastAPI cannot see: the raw bodies, the problem document and the key that `Access` checks."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        components = document["components"]
+        if "securitySchemes" not in components:
+            _, found = models_json_schema([(m, "validation") for m in _unseen_shapes], ref_template=_REF)
+            components["schemas"] = dict(sorted((found["$defs"] | components["schemas"]).items()))
+            components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+            for path in document["paths"].keys() - OPEN_PATHS:
+                for operation in document["paths"][path].values():
+                    operation["security"] = [{"key": []}, {}]
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]

@@ -1,0 +1,111 @@
+"""What refs mean and the models behind them, kept in memory so that a prediction does not wait for the database."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
+
+from sqlalchemy import Connection, select
+
+from plaintree.errors import InputError
+from plaintree_service.background import repeating
+from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.database.tables import aliases, clock, models
+from plaintree_service.errors import Refusal
+from plaintree_service.models import lookup
+from plaintree_service.models.packing import Part
+from plaintree_service.models.refs import LIVE, Ref
+from plaintree_service.predictions.scoring import Served, Shelf
+
+_POLL_SECONDS = 0.25
+_PRELOAD_SECONDS = 0.5
+
+
+class ModelCache:
+    def __init__(self, database: Database, max_bytes: int) -> None:
+        self._database, self._shelf = database, Shelf(max_bytes)
+        self._meanings: defaultdict[str, dict[Ref, Ref]] = defaultdict(dict)  # by name: a ref, and its version
+        self._loading: dict[Ref, asyncio.Task[Served]] = {}
+        self._revision = 0
+        # Reads of the database take turns, so that an older meaning is never stored over a newer one.
+        self._reading = asyncio.Lock()
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """Load the live models, newest first and for a moment only, then follow the other processes' changes."""
+        self._revision, names = await self._database.read(_live_names)
+        deadline = time.monotonic() + _PRELOAD_SECONDS
+        for name in names:
+            with suppress(Refusal, InputError):
+                if (await self.get(name)).nbytes > self._shelf.free_bytes or time.monotonic() > deadline:
+                    break
+        async with repeating(self._follow):
+            yield
+
+    async def get(self, text: str) -> Served:
+        version = await self.resolve(text)
+        if served := self._shelf.get(version):
+            return served
+        if version not in self._loading:
+            self._loading[version] = asyncio.create_task(self._load(version))
+        return await asyncio.shield(self._loading[version])
+
+    async def resolve(self, text: str) -> Ref:
+        """The ready version that a ref means."""
+        ref = Ref.parse(text)
+        if version := self._known(ref):
+            return version
+        async with self._reading:
+            if not (version := self._known(ref)):
+                version = lookup.ref_of(await self._database.read(lookup.find_ready, ref))
+                self._meanings[ref.name] |= {ref: version, version: version}
+            return version
+
+    async def document(self, version: Ref) -> bytes:
+        return (await self._database.read(lookup.read_part, version, Part.DOCUMENT))[1]
+
+    async def refresh(self) -> None:
+        """Catch up now, so that whoever made a change through this process sees it at once."""
+        with suppress(*UNAVAILABLE):  # the change itself is stored, and `_follow` will come to it
+            await self._catch_up()
+
+    def _known(self, ref: Ref) -> Ref | None:
+        return self._meanings.get(ref.name, {}).get(ref)
+
+    async def _load(self, version: Ref) -> Served:
+        try:
+            return self._shelf.put(version, await asyncio.to_thread(Served.load, version, await self.document(version)))
+        finally:
+            del self._loading[version]
+
+    async def _follow(self) -> None:
+        await asyncio.sleep(_POLL_SECONDS)
+        await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        async with self._reading:
+            self._revision, changes = await self._database.read(_changes, self._revision, self._meanings)
+            for ref, version in changes.items():
+                if version:
+                    self._meanings[ref.name] |= {ref: version, version: version}
+                else:
+                    del self._meanings[ref.name][ref]
+                    self._shelf.drop(ref)
+
+
+def _live_names(connection: Connection) -> tuple[int, list[str]]:
+    live = select(aliases.c.name).where(aliases.c.alias == LIVE).order_by(aliases.c.updated_at.desc()).limit(1000)
+    return connection.execute(select(clock.c.revision)).scalar_one(), list(connection.scalars(live))
+
+
+def _changes(
+    connection: Connection, since: int, known: Mapping[str, Collection[Ref]]
+) -> tuple[int, dict[Ref, Ref | None]]:
+    """The latest revision, and the new meaning of each known ref whose name has changed."""
+    changed = connection.execute(select(models.c.name, models.c.revision).where(models.c.revision > since)).all()
+    meanings: dict[Ref, Ref | None] = {ref: None for name, _ in changed for ref in known.get(name, ())}
+    for ref in meanings:
+        with suppress(Refusal):
+            meanings[ref] = lookup.ref_of(lookup.find_ready(connection, ref))
+    return max((revision for _, revision in changed), default=since), meanings

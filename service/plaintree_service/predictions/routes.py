@@ -1,0 +1,68 @@
+"""Predict rows or a file."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Request
+from fastapi.responses import Response, StreamingResponse
+from pydantic import Field
+
+from plaintree_service.bodies import parse
+from plaintree_service.context import Folder, Service, parts_of
+from plaintree_service.models.refs import Ref
+from plaintree_service.openapi import json_body, problems
+from plaintree_service.predictions.cache import ModelCache
+from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
+from plaintree_service.predictions.scoring import score_batch, score_file
+from plaintree_service.settings import MB
+from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
+
+router = APIRouter(tags=["predictions"], responses=problems(400, 404, 409, 413))
+
+# Up to here a request is answered on the event loop, which it holds for a few milliseconds at most.
+_INLINE_BYTES = 128 * 1024
+_INLINE_ROWS = 256
+
+
+class PredictForm(FileForm):
+    model: str = Field(description=PredictRequest.model_fields["model"].description, examples=["churn"])
+    options: str = Field(
+        default="{}",
+        description="A JSON object with `absent_as_missing`, `on_error`, and `read` for how to read the file.",
+        examples=['{"on_error": "skip"}'],
+    )
+
+
+class CsvResponse(StreamingResponse):
+    media_type = "text/csv"
+
+
+@router.post("/predict", response_model=Predictions, openapi_extra=json_body(PredictRequest))
+async def predict(request: Request) -> Response:
+    """Predict each row, with the rule that fired and the reason."""
+    service, body = await parts_of(request), await request.body()
+    if len(body) <= _INLINE_BYTES and len((order := parse(PredictRequest, body)).rows) <= _INLINE_ROWS:
+        answer = (await service.cache.get(order.model)).answer(order)
+    else:
+        answer = await service.pool.run(score_batch, body, listener=partial(_lend, service.cache))
+    return Response(answer, media_type="application/json")
+
+
+@router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)
+async def predict_file(form: Annotated[PredictForm, MULTIPART], service: Service, folder: Folder) -> CsvResponse:
+    """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
+    options = parse(PredictFileOptions, form.options.encode(), "`options`")
+    file, lend = await form.save(folder), partial(_lend, service.cache)
+    ref, path = await service.pool.run(score_file, form.model, file, options, service.settings.limits, listener=lend)
+    return CsvResponse(_pieces(path), headers={"Plaintree-Model": ref, "Content-Length": str(path.stat().st_size)})
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, MB), b"")
+
+
+async def _lend(cache: ModelCache, wanted: str | Ref) -> Ref | bytes:
+    return await (cache.resolve(wanted) if isinstance(wanted, str) else cache.document(wanted))

@@ -1,0 +1,42 @@
+"""Requests for predictions, and their answers."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from plaintree.explain.answers import Answer
+from plaintree_service.bodies import Body, Rows
+from plaintree_service.datasets.schemas import FileOptions
+
+
+class OnError(StrEnum):
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+class Leniency(Body):
+    absent_as_missing: bool = Field(default=False, description="Take a field that a row lacks as a missing value.")
+    on_error: OnError = Field(default=OnError.FAIL, description="`skip` gives a bad row an `error` instead of a 422.")
+
+    def keywords(self) -> dict[str, bool]:
+        return {"absent_as_missing": self.absent_as_missing, "skip_errors": self.on_error is OnError.SKIP}
+
+
+class PredictRequest(Leniency):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"model": "churn", "rows": [{"months": 3, "plan": "basic"}]}]}
+    )
+
+    model: str = Field(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.")
+    rows: Rows = Field(description="Records. Fields that the model does not use are ignored; null is a missing value.")
+    explain: bool = Field(default=False, description="Add each row's `path` and `contributions`.")
+
+
+class PredictFileOptions(Leniency, FileOptions):
+    pass
+
+
+class Predictions(BaseModel):
+    id: str = Field(description="Unique to this request.")
+    model: str = Field(description="The version that answered.", examples=["churn@1"])
+    predictions: list[Answer] = Field(description="One for each row, in order.")

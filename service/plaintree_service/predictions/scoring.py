@@ -1,0 +1,84 @@
+"""The one way from rows to answers: in the serving process for a few rows, in a child for many."""
+
+import gzip
+import os
+from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from plaintree.explain.predictor import Predictor
+from plaintree.explain.scored_file import scored_csv
+from plaintree.model.document import from_json
+from plaintree.table.files import read_file
+from plaintree.table.limits import Limits
+from plaintree_service.bodies import parse
+from plaintree_service.models.refs import Ref
+from plaintree_service.predictions.schemas import PredictFileOptions, PredictRequest
+from plaintree_service.processes.child import Parent
+from plaintree_service.settings import MB
+
+
+@dataclass(frozen=True)
+class Served:
+    ref: str
+    """The version, as in `churn@3`. It never means another model, so it is the key of every cache."""
+    predictor: Predictor
+    nbytes: int
+
+    @classmethod
+    def load(cls, version: Ref, packed: bytes) -> "Served":
+        model = from_json(document := gzip.decompress(packed))
+        # A predictor also keeps its answers' texts, which grow with the document.
+        return cls(str(version), Predictor(model), model.nbytes + 4 * len(document) + 64 * 1024)
+
+    def answer(self, request: PredictRequest) -> bytes:
+        answers = self.predictor.answer(request.rows, explain=request.explain, **request.keywords())
+        return orjson.dumps({"id": os.urandom(16).hex(), "model": self.ref, "predictions": answers})
+
+
+class Shelf:
+    """Loaded models within a memory bound. The least recently used go first, but the newest always stays."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.free_bytes = max_bytes
+        self._models: OrderedDict[Ref, Served] = OrderedDict()
+
+    def get(self, version: Ref) -> Served | None:
+        if served := self._models.get(version):
+            self._models.move_to_end(version)
+        return served
+
+    def put(self, version: Ref, served: Served) -> Served:
+        self.drop(version)
+        self._models[version] = served
+        self.free_bytes -= served.nbytes
+        while self.free_bytes < 0 and len(self._models) > 1:
+            self.drop(next(iter(self._models)))
+        return served
+
+    def drop(self, version: Ref) -> None:
+        if served := self._models.pop(version, None):
+            self.free_bytes += served.nbytes
+
+
+_childs_shelf = Shelf(128 * MB)
+
+
+def _borrow(parent: Parent, ref: str) -> Served:
+    """Asks its parent for the version that a text means, then, if need be, for that version's document."""
+    version = parent.ask(ref)
+    return _childs_shelf.get(version) or _childs_shelf.put(version, Served.load(version, parent.ask(version)))
+
+
+def score_batch(parent: Parent, body: bytes) -> bytes:
+    request = parse(PredictRequest, body)
+    return _borrow(parent, request.model).answer(request)
+
+
+def score_file(parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits) -> tuple[str, Path]:
+    served, path = _borrow(parent, ref), file.with_name("scored")
+    with path.open("wb") as scored:
+        scored.writelines(scored_csv(served.predictor, read_file(file, options.read, limits), **options.keywords()))
+    return served.ref, path

@@ -1,0 +1,1 @@
+"""Work that is too slow or too risky for the serving process."""

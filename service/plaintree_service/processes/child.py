@@ -1,0 +1,88 @@
+"""The child's side of a pool: run one task after another. The pipe joins two processes of this service only."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from enum import Enum, auto
+from multiprocessing.connection import Connection
+from typing import Any
+
+from starlette.exceptions import HTTPException
+
+from plaintree.errors import InputError
+from plaintree_service.errors import trace
+
+
+class Signal(Enum):
+    READY = auto()
+    NEWS = auto()
+    QUESTION = auto()
+    RETURNED = auto()
+    REFUSED = auto()
+    OUT_OF_MEMORY = auto()
+    BROKE = auto()
+
+
+class Parent:
+    """A task's line to the `listener` of the call that started it."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe, self._lock = pipe, threading.Lock()
+
+    def tell(self, news: object) -> None:
+        with self._lock:
+            self._pipe.send((Signal.NEWS, news))
+
+    def ask(self, question: object) -> Any:
+        with self._lock:
+            self._pipe.send((Signal.QUESTION, question))
+            answer = self._pipe.recv()
+        if isinstance(answer, Declined):
+            raise answer
+        return answer
+
+
+class Declined(Exception):
+    """The listener raised. The task unwinds, and the parent raises the listener's error."""
+
+
+def exit_with_parent() -> None:
+    """End this process as soon as the one that spawned it is gone, however that ended."""
+    if parent := multiprocessing.parent_process():
+
+        def watch() -> None:
+            parent.join()
+            os._exit(1)
+
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def serve_tasks(pipe: Connection, warm_up: Callable[[], None]) -> None:
+    # Ctrl-C reaches the whole process group, but the parent decides when its children stop.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    exit_with_parent()
+    if hasattr(os, "nice"):
+        os.nice(5)  # predictions come first
+    warm_up()
+    parent = Parent(pipe)
+    try:
+        pipe.send((Signal.READY, None))
+        while True:
+            pipe.send(_outcome(parent, *pipe.recv()))
+    except (EOFError, ConnectionError):
+        return
+
+
+def _outcome(parent: Parent, task: Callable[..., object], args: tuple[object, ...]) -> tuple[Signal, object]:
+    try:
+        return Signal.RETURNED, task(parent, *args)
+    except (InputError, HTTPException, Declined) as error:
+        return Signal.REFUSED, error
+    except RecursionError:
+        return Signal.REFUSED, InputError("The input is nested too deeply. Send plain values, not lists or objects.")
+    except MemoryError:
+        return Signal.OUT_OF_MEMORY, None
+    except BaseException as error:  # a panic in a Rust library is no `Exception`
+        return Signal.BROKE, trace(error)

@@ -1,0 +1,46 @@
+"""A private folder for the files that pass between the serving process and its children."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from filelock import FileLock
+
+_PREFIX = "plaintree-scratch-"
+
+
+class Scratch:
+    """A process holds its folder's lock while it lives, so the next to start can remove what a killed one left."""
+
+    def __init__(self) -> None:
+        base = Path(tempfile.gettempdir())
+        for folder in base.glob(f"{_PREFIX}*/"):
+            with suppress(OSError):  # still in use, or another user's
+                _remove(folder, _lock(folder))
+        self._root = base / f"{_PREFIX}{uuid4().hex}"
+        self._lock = _lock(self._root)
+        self._root.mkdir(mode=0o700)
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        self._root.mkdir(mode=0o700, exist_ok=True)  # some systems clear old temporary folders
+        with tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    def close(self) -> None:
+        _remove(self._root, self._lock)
+
+
+def _lock(folder: Path) -> FileLock:
+    lock = FileLock(f"{folder}.lock", thread_local=False)
+    lock.acquire(blocking=False)
+    return lock
+
+
+def _remove(folder: Path, lock: FileLock) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    lock.release()
+    Path(lock.lock_file).unlink(missing_ok=True)

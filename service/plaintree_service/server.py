@@ -1,0 +1,86 @@
+"""Starting the service."""
+
+import copy
+import socket
+from contextlib import closing
+
+import uvicorn
+from alembic.util import CommandError
+from fastapi import FastAPI
+from pydantic import ValidationError
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from uvicorn.config import LOGGING_CONFIG
+
+from plaintree_service.access import is_loopback
+from plaintree_service.app import create_app
+from plaintree_service.database.engine import Database
+from plaintree_service.processes.child import exit_with_parent
+from plaintree_service.settings import Settings
+
+_SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
+
+
+class StartupError(Exception):
+    """The service cannot start. The message names the cause and the remedy."""
+
+
+def serve(host: str, port: int, workers: int) -> None:
+    """Migrate the database and serve until stopped."""
+    settings = _read_settings()
+    if settings.api_key is None and not is_loopback(host):
+        raise StartupError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
+    _check_address(host, port)
+    _migrate(settings)
+    logging = copy.deepcopy(LOGGING_CONFIG)
+    logging["loggers"]["plaintree"] = {"handlers": ["default"], "level": "INFO", "propagate": False}
+    uvicorn.run(
+        f"{__name__}:{_worker_app.__name__}",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        log_config=logging,
+        access_log=False,  # request values stay out of logs
+        proxy_headers=False,  # a header must not be able to claim that its sender is local
+        server_header=False,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        timeout_worker_healthcheck=60,
+    )
+
+
+def _worker_app() -> FastAPI:
+    exit_with_parent()
+    return create_app(Settings())
+
+
+def _read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = [
+            f"PLAINTREE_{str(e['loc'][0]).upper()}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()
+        ]
+        raise StartupError(f"A setting is not valid. {'; '.join(faults)}.") from None
+
+
+def _check_address(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except (OSError, OverflowError) as error:
+        cause = getattr(error, "strerror", str(error)).partition(" (while")[0]
+        raise StartupError(f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port.") from None
+
+
+def _migrate(settings: Settings) -> None:
+    try:
+        with closing(Database(settings.database_url)) as database:
+            database.migrate()
+    except (ArgumentError, ValueError, ImportError) as error:
+        raise StartupError(f"PLAINTREE_DATABASE_URL is not valid: {error}") from None
+    except (DBAPIError, OSError) as error:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error).strip()
+        raise StartupError(f"The database that PLAINTREE_DATABASE_URL names cannot be used: {cause}") from None
+    except CommandError as error:
+        raise StartupError(f"The database belongs to a newer Plaintree, or to another program: {error}") from None

@@ -1,0 +1,47 @@
+import csv
+import io
+
+import pytest
+
+from plaintree.errors import InputError
+from plaintree.explain import scored_file
+from plaintree.explain.predictor import Predictor
+from plaintree.table.files import read_file
+from plaintree.table.records import from_records
+from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
+
+
+def scored(model, table, **options):
+    text = b"".join(scored_file.scored_csv(Predictor(model), table, **options)).decode()
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit_rows(records(x=[-3, 2] * 20, y=["=low", "high"] * 20))
+
+
+def test_a_file_gets_the_answers_of_its_records(monkeypatch):
+    monkeypatch.setattr(scored_file, "CELLS_AT_ONCE", 500)
+    rows = mixed_rows(200, seed=0)
+    model = fit_mixed(rows, "late")
+    lines = scored(model, from_records(rows))
+    assert list(lines[0]) == [*rows[0], "prediction", "probability_no", "probability_yes", "rule", "reason"]
+    assert [(line["prediction"], float(line["probability_yes"]), line["reason"]) for line in lines] == [
+        (answer["prediction"], answer["probabilities"]["yes"], answer["reason"]) for answer in answers(model, rows)
+    ]
+
+
+def test_text_never_becomes_a_formula_and_no_column_is_lost(model):
+    (line,) = scored(model, read_file(b"x,@note,rule\n-3,=1+1,mine\n"))
+    assert [line[name] for name in ("x", "'@note", "rule (input)", "prediction")] == ["-3", "'=1+1", "mine", "'=low"]
+
+
+def test_a_bad_row_fails_the_file_or_gets_its_own_error(model):
+    table = read_file(b"x,note\n2,a\nabc,b\n")
+    with pytest.raises(InputError) as refusal:
+        scored(model, table)
+    assert [(fault.row, fault.field) for fault in refusal.value.faults] == [(1, "x")]
+    good, bad = scored(model, table, skip_errors=True)
+    assert (good["prediction"], good["error"], bad["prediction"]) == ("high", "", "")
+    assert "abc" in bad["error"]

@@ -1,0 +1,191 @@
+"""What holds of every learner in the registry."""
+
+import numpy as np
+import pytest
+
+from plaintree.errors import InputError
+from plaintree.explain.importance import importance
+from plaintree.explain.nodes import list_nodes
+from plaintree.explain.rules import list_rules
+from plaintree.learners.registry import LEARNERS
+from plaintree.model.document import from_json, to_json
+from plaintree.parallel import limit_threads
+from plaintree.table.features import label_text
+from tests.reader import rules_that_hold
+from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
+
+TARGETS = {
+    "two classes": ("late", "classes"),
+    "three classes": ("grade", "classes"),
+    "a number": ("score", "numbers"),
+    "two numbers": (["score", "spend"], "numbers"),
+    "two flags": (["late", "large"], "flags"),
+}
+TRAIN, NEW = mixed_rows(300, seed=1), mixed_rows(120, seed=2)
+
+
+def can_fit(learner, target, kind):
+    return kind in learner.targets and (learner.several_targets or isinstance(target, str))
+
+
+def quick(algorithm):
+    return {"n_trees": 12} if "n_trees" in LEARNERS[algorithm].settings.model_fields else {}
+
+
+CASES = {
+    f"{name}, {title}": (name, target, can_fit(learner, target, kind))
+    for name, learner in LEARNERS.items()
+    for title, (target, kind) in TARGETS.items()
+}
+
+
+def fit_case(case, **fields):
+    algorithm, target, _ = CASES[case]
+    return fit_mixed(TRAIN, target, algorithm=algorithm, params=quick(algorithm), seed=3, **fields)
+
+
+@pytest.fixture(scope="module", params=[case for case, (*_, able) in CASES.items() if able])
+def case(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(case):
+    return fit_case(case)
+
+
+def test_it_learns_something(model):
+    name = model.schema.target.names[0]
+    predicted = [answer["prediction"] for answer in answers(model, NEW)]
+    predicted = [of[name] if isinstance(of, dict) else of for of in predicted]
+    actual = [row[name] for row in NEW]
+    if model.schema.target.kind == "numbers":
+        assert np.mean(np.subtract(predicted, actual) ** 2) < 0.95 * np.var(actual)
+    else:
+        assert np.mean(np.equal(predicted, actual)) > max(map(actual.count, set(actual))) / len(actual)
+    assert sum(of.importance for of in importance(model)) == pytest.approx(1)
+
+
+def test_storing_and_loading_changes_nothing(model):
+    loaded = from_json(to_json(model))
+    assert to_json(loaded) == to_json(model)
+    assert answers(loaded, NEW, explain=True) == answers(model, NEW, explain=True)
+
+
+def test_one_row_equals_the_batch(model):
+    assert [answers(model, [row])[0] for row in NEW[:25]] == answers(model, NEW)[:25]
+
+
+def test_the_seed_fixes_the_model_at_any_thread_count(case, model):
+    for threads in (1, 3):
+        with limit_threads(threads):
+            assert to_json(fit_case(case)) == to_json(model)
+
+
+def test_the_rules_read_independently_give_the_served_predictions(model):
+    if len(model.joins) > 1:
+        assert len(rules_that_hold(list_rules(model).model_dump(), NEW[0])) == len(model.joins)
+        return
+    if len(model.trees) > 1:
+        with pytest.raises(InputError, match="no single set of rules"):
+            list_rules(model)
+        return
+    listing, read = list_rules(model).model_dump(), 0
+    for row, answer in zip(NEW, answers(model, NEW), strict=True):
+        found = rules_that_hold(listing, row)
+        assert len(found) <= 1
+        for rule in found:  # None is found where the listing says that surrogates decide or the row is shared.
+            read += 1
+            assert (rule["id"], rule["support"]) == (answer["rule"], answer["support"])
+            assert (rule["prediction"], rule["probabilities"]) == (answer["prediction"], answer.get("probabilities"))
+    assert read >= len(NEW) / 2
+
+
+def test_the_size_is_that_of_the_listing(model):
+    if len(model.trees) == 1:
+        nodes = list_nodes(model).nodes
+        assert model.size.leaves == sum(not node.children and node.weight > 0 for node in nodes)
+        assert model.size.terms == sum(len(node.features) + len(node.formula) for node in nodes)
+    assert model.size.trees == len(model.trees)
+
+
+def test_contributions_add_up_to_the_prediction(model):
+    target = model.schema.target
+    for answer in answers(model, NEW, explain=True):
+        for name in target.names:
+            own = {
+                key: answer[key][name] if len(target.names) > 1 else answer[key]
+                for key in ("prediction", "probabilities", "baseline", "contributions")
+                if key in answer
+            }
+            served = own["probabilities"][label_text(own["prediction"])] if target.classes else own["prediction"]
+            assert own["baseline"] + sum(own["contributions"].values()) == pytest.approx(served, abs=1e-9)
+        assert answer["reason"]
+
+
+@pytest.mark.parametrize("refused", [case for case, (*_, able) in CASES.items() if not able])
+def test_a_task_that_a_learner_cannot_do_is_refused(refused):
+    with pytest.raises(InputError, match="cannot predict"):
+        fit_case(refused)
+
+
+def first_task(algorithm):
+    return "classification" if "classes" in LEARNERS[algorithm].targets else "regression"
+
+
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_weights_are_used_or_refused(algorithm):
+    rows = records(x=["a", "b"] * 60, y=[0, 0, 1, 1] * 30, w=[1, 1, 9, 9] * 30)
+    request = {"algorithm": algorithm, "task": first_task(algorithm), "weight": "w", "params": quick(algorithm)}
+    if not LEARNERS[algorithm].weights:
+        with pytest.raises(InputError, match="cannot use case weights"):
+            fit_rows(rows, **request)
+        return
+    assert answers(fit_rows(rows, **request), rows[:1])[0]["prediction"] == pytest.approx(0.95, abs=0.15)
+
+
+@pytest.mark.parametrize("algorithm", [name for name in LEARNERS if first_task(name) == "classification"])
+def test_costs_are_used_or_refused(algorithm):
+    rows = records(x=["a", "b"] * 60, y=(["ok"] * 8 + ["fraud"] * 2) * 12)
+    request = {"algorithm": algorithm, "costs": {"fraud": {"ok": 50}}, "params": quick(algorithm)}
+    if not LEARNERS[algorithm].costs:
+        with pytest.raises(InputError, match="cannot use costs"):
+            fit_rows(rows, **request)
+        return
+    assert answers(fit_rows(rows, **request), rows[:1])[0]["prediction"] == "fraud"
+
+
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_another_learners_setting_is_refused(algorithm):
+    name = "learning_rate" if algorithm != "boosting" else "cp"
+    target = "late" if first_task(algorithm) == "classification" else "score"
+    with pytest.raises(InputError, match=f"no setting {name}"):
+        fit_mixed(TRAIN, target, algorithm=algorithm, params={name: 0.1})
+
+
+SIGNAL = np.arange(60) % 6
+AWKWARD = {
+    "a constant column": records(x=SIGNAL, flat=[7] * 60, y=SIGNAL // 3),
+    "only constant columns": records(flat=[7] * 60, label=["a"] * 60, y=SIGNAL // 3),
+    "an all-missing column": records(x=SIGNAL, gone=[None] * 60, y=SIGNAL // 3),
+    "a column known once": records(x=SIGNAL, gone=[1.5] + [None] * 59, y=SIGNAL // 3),
+    "a label seen once": records(x=["rare"] + ["a", "b"] * 30, y=[1] + [0, 1] * 30),
+    "a class seen once": records(x=SIGNAL, y=[2, *(SIGNAL // 3)[1:].tolist()]),
+    "a constant target": records(x=SIGNAL, y=[4] * 60),
+    "two rows": records(x=[1.5, 2.5], y=[0, 1]),
+    "huge and tiny numbers": records(x=(SIGNAL - 2.5) * 1e300, z=SIGNAL * 1e-300, y=SIGNAL // 3),
+}
+
+
+@pytest.mark.parametrize("rows", AWKWARD.values(), ids=AWKWARD)
+@pytest.mark.parametrize("task", ["classification", "regression"])
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_awkward_tables_give_a_model_or_a_clear_error(algorithm, task, rows):
+    try:
+        model = fit_rows(rows, algorithm=algorithm, task=task, params=quick(algorithm), validation={"folds": 2})
+    except InputError as error:
+        outcome = error.detail.endswith(".") and len(error.detail.split()) > 5
+    else:
+        served = answers(from_json(to_json(model)), rows, explain=True)
+        outcome = all(np.isfinite([answer["prediction"], answer["baseline"]]).all() for answer in served)
+    assert outcome

@@ -1,0 +1,53 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from plaintree.model.document import to_json
+from plaintree.model.model import SELECTION_LOSS
+from plaintree.model.node import build_tree, read_nodes
+from tests.model.handmade import handmade_model, leaf
+from tests.support import answers
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "port", "prediction", "rule", "reason"),
+    [
+        (4, 0, "x", 1, 1, "port is x and a - 1.8 × b <= 4"),
+        (9, 1, "x", 2, 2, "port is x and a - 1.8 × b > 4"),
+        (None, 1, "x", 1, 1, "port is x and a is missing and b > 0"),
+        (None, None, "x", 2, 2, "port is x and a is missing and b is missing"),
+        (1, 99, "y", 3 + 20 + 100, 3, "port is y and a is known"),
+        (None, None, "y", 4 + 10 + 100, 4, "port is y and a is missing"),
+        (1, 1, "z", 5, 5, "port is z"),
+        (1, 1, "new", (1 + 2 * (3 + 2) + 5) / 4, None, "port is an unseen label and a - 1.8 × b <= 4"),
+    ],
+)
+def test_every_kind_of_split_and_term(a, b, port, prediction, rule, reason):
+    (answer,) = answers(handmade_model(), [{"a": a, "b": b, "port": port}], explain=True)
+    assert (answer["prediction"], answer["rule"]) == (prediction, rule)
+    assert answer["reason"].startswith(reason)
+    assert answer["baseline"] + sum(answer["contributions"].values()) == pytest.approx(prediction)
+
+
+def test_nodes_and_arrays_hold_the_same_tree():
+    model = handmade_model()
+    assert to_json(replace(model, trees=[build_tree(read_nodes(model.only_tree)[0])])) == to_json(model)
+
+
+def test_pruning_keeps_what_the_remaining_nodes_own():
+    tree = handmade_model().only_tree
+    pruned = tree.pruned(np.arange(len(tree.nodes)) != 1)
+    assert (pruned.n_leaves, len(pruned.named_features)) == (4, 4)
+    assert pruned.outputs(np.array([[1.0, 3, 0], [1, 3, 1]])).tolist() == [[0], [109]]
+
+
+@pytest.mark.parametrize(
+    ("combine", "expected"), [("sum", 4.25), ("median", 3), ("minimum", 1), ("maximum", 10), ("selection", 4)]
+)
+def test_ways_to_combine_trees(combine, expected):
+    losses = {1: 0.3, 10: 0.2, 4: 0.1, 2: 0.4}
+    trees = [build_tree(leaf(value, 1, statistics={SELECTION_LOSS: loss})) for value, loss in losses.items()]
+    model = replace(handmade_model(), trees=trees, tree_weights=[0.25] * 4, combine=combine)
+    (answer,) = answers(model, [{}], explain=True)
+    assert (answer["prediction"], answer["baseline"], answer["rule"]) == (expected, expected, None)

@@ -1,0 +1,73 @@
+"""What becomes of a task that misbehaves in its child process."""
+
+import asyncio
+import os
+import signal
+import time
+from contextlib import closing
+
+import pytest
+
+from plaintree.errors import InputError
+from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
+
+
+def process_id(_):
+    return os.getpid()
+
+
+def die(_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hoard(_):
+    held = b"x" * (400 * 2**20)
+    time.sleep(30)
+    return len(held)
+
+
+def fail(_, value):
+    raise KeyError(value)
+
+
+def double(parent, number):
+    return 2 * parent.ask(number)
+
+
+async def only_even(number):
+    if number % 2:
+        raise InputError("odd")
+    return number
+
+
+def in_pool(scenario):
+    async def main():
+        with closing(Pool(1, os.getpid, Budget("request", 60, 300))) as pool:
+            await scenario(pool)
+
+    asyncio.run(main())
+
+
+def test_a_process_is_reused_even_after_a_refusal():
+    async def scenario(pool):
+        first = await pool.run(process_id)
+        with pytest.raises(InputError, match="odd"):
+            await pool.run(double, 3, listener=only_even)
+        assert await pool.run(double, 4, listener=only_even) == 8
+        assert await pool.run(process_id) == first != os.getpid()
+
+    in_pool(scenario)
+
+
+def test_a_task_cannot_take_the_pool_down_or_put_values_in_the_log(caplog):
+    async def scenario(pool):
+        with pytest.raises(ProcessDied):
+            await pool.run(die)
+        with pytest.raises(InputError, match="limit of 300 MB"):
+            await pool.run(hoard)
+        with pytest.raises(TaskBroke):
+            await pool.run(fail, "private-value")
+
+    in_pool(scenario)
+    assert "KeyError" in caplog.text
+    assert "private-value" not in caplog.text

@@ -1,0 +1,60 @@
+"""One row, a batch that goes to a child process, and a file."""
+
+import csv
+import io
+from types import SimpleNamespace
+
+import pytest
+
+from plaintree_service.predictions.schemas import Predictions
+from plaintree_service.predictions.scoring import Shelf
+from tests.service.support import as_csv, fit, ok, problem, send_predict, table
+
+
+@pytest.fixture(scope="module")
+def ref(service):
+    return fit(service)["ref"]
+
+
+def test_a_row_gets_one_answer_alone_in_a_batch_and_in_a_file(service, ref):
+    alone = [ok(send_predict(service, ref, [row]))["predictions"][0] for row in table()]
+    batch = ok(send_predict(service, ref.partition("@")[0], table() * 200))
+    assert (batch["model"], batch["predictions"]) == (ref, alone * 200)
+    scored = service.client.post("/predict/file", data={"model": ref}, files={"file": as_csv(table())})
+    assert (scored.headers["content-type"], scored.headers["plaintree-model"]) == ("text/csv; charset=utf-8", ref)
+    rows = csv.DictReader(io.StringIO(scored.content.decode("utf-8-sig")))
+    assert [(row["prediction"], row["reason"]) for row in rows] == [(a["prediction"], a["reason"]) for a in alone]
+
+
+@pytest.mark.parametrize("good", [1, 1000])
+def test_a_bad_row_fails_the_request_unless_it_is_skipped(service, ref, good):
+    rows = [{"x": 1}] * good + [{"xx": 1}]
+    fault = problem(send_predict(service, ref, rows), 422)["errors"][0]
+    assert (fault["row"], fault["field"]) == (good, "x")
+    skipped = ok(send_predict(service, ref, rows, on_error="skip", explain=True))
+    assert [bool(answer.get("error")) for answer in skipped["predictions"]] == [False] * good + [True]
+    assert skipped["predictions"][0]["path"]
+    Predictions.model_validate(skipped)
+    assert ok(send_predict(service, ref, rows, absent_as_missing=True))["predictions"][-1]["prediction"] in "ab"
+
+
+@pytest.mark.parametrize("n_rows", [1, 1000])
+def test_an_unknown_model_is_named(service, n_rows):
+    assert "nobody" in problem(send_predict(service, "nobody", [{"x": 1}] * n_rows), 404)["detail"]
+
+
+def test_a_bad_file_is_a_problem_and_not_half_an_answer(service, ref):
+    send = {"files": {"file": b"x\n1\nabc\n"}, "url": "/predict/file"}
+    assert problem(service.client.post(**send, data={"model": ref}), 422)["errors"][0]["row"] == 1
+    skipped = service.client.post(**send, data={"model": ref, "options": '{"on_error": "skip"}'})
+    assert len(skipped.text.splitlines()) == 3
+
+
+def test_the_least_recently_used_model_makes_room():
+    shelf = Shelf(100)
+    for key in "abc":
+        shelf.put(key, SimpleNamespace(nbytes=40))
+        shelf.get("a")
+    assert [key for key in "abc" if shelf.get(key)] == ["a", "c"]
+    shelf.put("d", SimpleNamespace(nbytes=500))
+    assert [key for key in "abcd" if shelf.get(key)] == ["d"]
