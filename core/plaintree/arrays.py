@@ -1,11 +1,16 @@
-"""Names for the array types in use."""
+"""The array types in use."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 Records: TypeAlias = NDArray[Any]
+
+
+def for_kernel(array: ArrayLike) -> Floats:
+    """Row-major writable floats, copied only if need be. Any other layout would compile each kernel once more."""
+    return np.require(array, np.float64, ["C", "W"])

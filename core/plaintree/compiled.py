@@ -13,9 +13,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+int64 = cast(Callable[[Any], int], np.int64)
+"""For kernels. It also hides a constant, for which Numba would compile the callee a second time."""
 
 
 def kernel(function: Function) -> Function:

@@ -12,7 +12,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, for_kernel
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance_shares
 from plaintree.explain.predictor import Predictor, refusal
@@ -97,9 +97,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         stand_in = {str(spec.target): pl.Series(np.zeros(table.n_rows))}
         dataset = prepare(Table(table.columns | stand_in), spec)
         schema = type(dataset.schema)(columns=dataset.schema.columns, target=target)
-        return replace(
-            dataset, schema=schema, y=np.require(y, np.float64, "CW"), weights=weights, costs=self._costs(target)
-        )
+        return replace(dataset, schema=schema, y=for_kernel(y), weights=weights, costs=self._costs(target))
 
     def _costs(self, target: Target) -> Floats | None:
         if self.costs is None:

@@ -28,7 +28,7 @@ class FitSpec(DataSpec):
     algorithm: str = Field(
         default=DEFAULT_ALGORITHM, description="The learner.", json_schema_extra={"enum": list(LEARNERS)}
     )
-    params: Params = Field(default_factory=Params)  # type: ignore[valid-type]
+    params: Params = Field(default_factory=Params)
     seed: int = Field(default=0, ge=0, lt=2**32, description="The same table, settings and seed give the same model.")
 
     @property

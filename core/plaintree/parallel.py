@@ -35,7 +35,8 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Re
     if threads <= 1:
         return map(work, items)
     task = joblib.delayed(partial(_within, available_threads() // threads, work))
-    return iter(joblib.Parallel(n_jobs=threads, prefer="threads", return_as="generator")(map(task, items)))
+    results: Iterator[Result] = joblib.Parallel(threads, prefer="threads", return_as="generator")(map(task, items))
+    return results
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

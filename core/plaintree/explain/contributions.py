@@ -3,7 +3,7 @@ the expected output, and each term with its distance from the term's mean."""
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import inner, kernel
 from plaintree.model.layout import LINEAR, SPREAD, Parts
 from plaintree.model.model import Model
@@ -24,7 +24,7 @@ class Contributions:
 
     def of(self, x: Floats) -> tuple[Floats, Floats]:
         """Baselines (rows, outputs) and contributions (rows, used features, outputs), which add up to the outputs."""
-        model, x = self._model, np.require(x, np.float64, "CW")
+        model, x = self._model, for_kernel(x)
         weights = self._tree_weights
         if model.combine != "sum":
             weights = model.member_weights(x, np.stack([tree.outputs(x) for tree in model.trees]))

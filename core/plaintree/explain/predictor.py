@@ -55,6 +55,7 @@ class Predictor:
 
     def answer_encoded(self, encoded: Encoded, explain: bool = False) -> list[dict[str, Any]]:
         x = np.ascontiguousarray(encoded.x)
+        answers: list[dict[str, Any]]
         answers = self._from_tree(x, encoded) if self._tree else [{"rule": None, "support": None} for _ in x]
         if self._by_contributions or explain:
             self._attribution.complete(answers, x, encoded.unseen, self._by_contributions, explain)

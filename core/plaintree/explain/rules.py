@@ -101,7 +101,7 @@ def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> It
 
 def _outcome_text(model: Model, outcome: dict[str, Any], scales: Floats) -> str:
     target = model.schema.target
-    predictions, probabilities = outcome["prediction"], outcome.get("probabilities")
+    predictions, probabilities = outcome["prediction"], outcome.get("probabilities", {})
     if len(target.names) == 1:
         predictions, probabilities = {target.names[0]: predictions}, {target.names[0]: probabilities}
     clauses = []

@@ -64,7 +64,7 @@ def fit_bagged(dataset: Dataset, grow: GrowMember, n_trees: int, rule: Combining
 
 def _inverse(losses: Floats) -> Floats:
     """A tree that left no row out counts as an average one."""
-    typical = np.nanmean(losses) if np.isfinite(losses).any() else 0.0
+    typical = float(np.nanmean(losses)) if np.isfinite(losses).any() else 0.0
     return typical / (np.nan_to_num(losses, nan=typical) + 0.01 * typical) if typical else np.ones(len(losses))
 
 

@@ -17,7 +17,7 @@ from plaintree.model.tree import Tree
 from plaintree.parallel import spread
 from plaintree.progress import tracked
 from plaintree.resampling.folds import Fold, make_folds
-from plaintree.resampling.losses import target_scales
+from plaintree.resampling.losses import average_outputs, target_scales
 from plaintree.table.dataset import Dataset
 
 RPART_SURROGATES = 5
@@ -108,7 +108,7 @@ def _fit_as_rpart(dataset: Dataset, goal: Goal, settings: CartSettings, run: bas
     run.progress(0, "growing the tree")
     grower = Grower(dataset, single_use=True)
     if goal.n_classes:
-        totals = np.bincount(dataset.y[:, 0].astype(int), dataset.weights, goal.n_classes)
+        totals = average_outputs(dataset) * dataset.weights.sum()
         root_risk = float(_class_risks(totals[None], dataset.costs)[0])
     else:
         root_risk = grower.impurity(goal)

@@ -1,6 +1,6 @@
 """What a forest's trees say of the rows that they left out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ SCORED_ROWS = 20_000
 PERMUTED_ROWS = 500
 """For each tree. Over a whole forest that is plenty, and the cost stays apart from the table's size."""
 
-_REDUCTIONS = {"median": np.nanmedian, "minimum": np.nanmin, "maximum": np.nanmax}
+_REDUCTIONS: dict[str, Callable[..., Floats]] = {"median": np.nanmedian, "minimum": np.nanmin, "maximum": np.nanmax}
 
 
 def out_of_bag_scores(model: Model, dataset: Dataset, left_out: Sequence[Flags]) -> dict[str, float] | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.compiled import inner, kernel
+from plaintree.compiled import inner, int64, kernel
 from plaintree.model.tree import Tree
 
 TIE = 1e-11
@@ -41,7 +41,7 @@ def weakest_link_complexities(nodes: Records, risks: Floats) -> Floats:
     links, heaps = np.full((size + 1, 2), -1, np.int64), np.full(size, -1, np.int64)
     for node in range(size - 1, -1, -1):
         if nodes[node]["n_children"]:
-            heap, savings[node], splits[node] = np.int64(-1), risks[node], nodes[node]["n_children"] - 1
+            heap, savings[node], splits[node] = int64(-1), risks[node], nodes[node]["n_children"] - 1
             for child in range(nodes[node]["first_child"], nodes[node]["first_child"] + nodes[node]["n_children"]):
                 savings[node] -= risks[child]
                 heap = _merge(links, complexities, heap, heaps[child])
@@ -183,7 +183,7 @@ def _add_moments(
                 if start < end:
                     loss = 0.0
                     if by_class:
-                        loss = own_squares[node] + 1 - 2 * trial.values[node, np.int64(trial.y[row, 0])]
+                        loss = own_squares[node] + 1 - 2 * trial.values[node, int64(trial.y[row, 0])]
                     else:
                         for k in range(len(scales)):
                             loss += ((trial.y[row, k] - trial.values[node, k]) * scales[k]) ** 2

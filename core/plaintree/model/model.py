@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel, Field
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError, Notice
 from plaintree.model import routing
 from plaintree.model.layout import Parts
@@ -113,7 +113,7 @@ class Model:
         step = ROWS_PER_TASK if self.combine == "sum" else max(1, 2**22 // (len(weights) * scores.shape[1]))
 
         def fill(start: int) -> None:
-            rows, totals = np.require(x[start : start + step], np.float64, "CW"), scores[start : start + step]
+            rows, totals = for_kernel(x[start : start + step]), scores[start : start + step]
             if self.combine == "sum":
                 routing.add_outputs(parts, bounds, weights, self.has_formulas, rows, totals)
             else:

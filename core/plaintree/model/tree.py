@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints, Records
+from plaintree.arrays import Flags, Floats, Ints, Records, for_kernel
 from plaintree.compiled import kernel
 from plaintree.model import routing
 from plaintree.model.layout import LINEAR, STEP, THRESHOLD, Parts
@@ -98,12 +98,12 @@ class Tree:
 
     def leaves(self, x: Floats) -> Ints:
         """Each row's leaf, or SPREAD."""
-        return routing.find_leaves(self.parts, np.require(x, np.float64, "CW"))[0]
+        return routing.find_leaves(self.parts, for_kernel(x))[0]
 
     def outputs(self, x: Floats) -> Floats:
         totals = np.zeros((len(x), self.values.shape[1]))
         bounds = np.array([[0] * len(self.parts), [len(part) for part in self.parts]])
-        routing.add_outputs(self.parts, bounds, np.ones(1), self.has_formulas, np.require(x, np.float64, "CW"), totals)
+        routing.add_outputs(self.parts, bounds, np.ones(1), self.has_formulas, for_kernel(x), totals)
         return totals
 
     def with_values(self, values: Floats) -> Self:

@@ -7,7 +7,7 @@ so the same before and after a split.
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.compiled import inlined, inner, kernel
+from plaintree.compiled import inlined, inner, int64, kernel
 from plaintree.learners.greedy.state import (
     COUNT,
     ENTROPY,
@@ -83,7 +83,7 @@ def measure_node(problem: Problem, scratch: Scratch, rows: Ints) -> float:
         return impurity
     for entry in rows:
         add_row(tally, problem, scratch.centre, entry & ROW_MASK)
-    if tally[SUMS + np.int64(problem.y[rows[0] & ROW_MASK, 0])] == tally[WEIGHT]:
+    if tally[SUMS + int64(problem.y[rows[0] & ROW_MASK, 0])] == tally[WEIGHT]:
         return 0.0
     constant: float = 0.0 if problem.criterion == ENTROPY else tally[WEIGHT]
     return constant - tally_purity(problem.criterion, tally)

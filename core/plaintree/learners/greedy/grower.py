@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.compiled import kernel
+from plaintree.arrays import Flags, Floats, Ints, Records, for_kernel
+from plaintree.compiled import int64, kernel
 from plaintree.learners.greedy import state
 from plaintree.learners.greedy.columns import WORTH_THREADS, select_rows, sort_columns
 from plaintree.learners.greedy.criteria import measure_node
@@ -84,7 +84,7 @@ class _Piece(NamedTuple):
 class Grower:
     def __init__(self, dataset: Dataset, single_use: bool = False) -> None:
         """A grower that is used once, on all the rows, grows in its sorted columns instead of a copy."""
-        self._x = np.require(dataset.x.T, np.float64, "CW")
+        self._x = for_kernel(dataset.x.T)
         self._kinds = feature_kinds(dataset.schema)
         self._most_labels = 1 + max((len(feature.levels) for feature in dataset.schema.features), default=0)
         self._sorted = sort_columns(self._x, self._kinds == CATEGORY)
@@ -113,8 +113,8 @@ class Grower:
         criterion, width, scales = _CRITERIA[goal.criterion], goal.n_classes or goal.y.shape[1], goal.target_scales
         if criterion == state.GINI and width == 2:  # Twice the squared error of 0 and 1, which scans faster.
             criterion, width, scales = state.SQUARED_ERROR, 1, np.sqrt([2.0])
-        y, weights = np.require(goal.y, np.float64, "CW"), np.require(goal.weights, np.float64, "CW")
-        case_weights = weights if goal.case_weights is None else np.require(goal.case_weights, np.float64, "CW")
+        y, weights = for_kernel(goal.y), for_kernel(goal.weights)
+        case_weights = weights if goal.case_weights is None else for_kernel(goal.case_weights)
         unit = goal.case_weights is None and bool(((weights == 1) | (weights == 0)).all())
         return Problem(
             self._x, self._kinds, self._most_labels, y, scales, weights, case_weights, unit, criterion, width
@@ -187,7 +187,7 @@ def _summarise(rows: Ints, spans: Ints, y: Floats, weights: Floats, scales: Floa
             total += weights[row]
         if n_classes:
             for row in own:
-                values[node, np.int64(y[row, 0])] += weights[row]
+                values[node, int64(y[row, 0])] += weights[row]
             for k in range(n_classes):
                 values[node, k] /= total
                 error += total * values[node, k] * (1 - values[node, k])

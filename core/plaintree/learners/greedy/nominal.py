@@ -3,7 +3,7 @@
 import numpy as np
 
 from plaintree.arrays import Ints
-from plaintree.compiled import inner, kernel
+from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.greedy.criteria import split_purity, tally_purity
 from plaintree.learners.greedy.state import (
     FIRST,
@@ -29,7 +29,7 @@ def best_grouping(problem: Problem, rules: Rules, scratch: Scratch, column: Ints
 
     Missing entries in `column` count as one more label.
     """
-    count = np.int64(0)  # A literal would make Numba compile the callees twice.
+    count = int64(0)
     for i in range(len(column)):
         if i == 0 or column[i] >> 32 != column[i - 1] >> 32:
             clear(scratch.label_tallies[count])

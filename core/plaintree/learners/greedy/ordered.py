@@ -4,10 +4,8 @@ Each scan starts from `scratch.first` (the missing rows, if they are to go with 
 It returns the best gain above `to_beat` and how many entries lie below that cut, or 0 entries if there is none.
 """
 
-import numpy as np
-
 from plaintree.arrays import Ints
-from plaintree.compiled import inner
+from plaintree.compiled import inner, int64
 from plaintree.learners.greedy.criteria import purity, share_of, split_purity, tally_purity
 from plaintree.learners.greedy.state import (
     COUNT,
@@ -27,9 +25,9 @@ from plaintree.learners.greedy.state import (
 def best_cut(
     problem: Problem, scratch: Scratch, known: Ints, min_leaf: int, to_beat: float, tie: float
 ) -> tuple[float, int]:
-    ahead = np.int64(scratch.first[COUNT])
+    ahead = int64(scratch.first[COUNT])
     fewest = max(1, min_leaf - ahead)
-    most = min(len(known) - 1, np.int64(scratch.whole[COUNT]) - ahead - min_leaf)
+    most = min(len(known) - 1, int64(scratch.whole[COUNT]) - ahead - min_leaf)
     if most < fewest or known[0] >> 32 == known[len(known) - 1] >> 32:
         return to_beat, 0
     if problem.criterion == SQUARED_ERROR and problem.width == 1:
@@ -78,7 +76,7 @@ def _scan_classes(
     before, weight, total, position = tally_purity(criterion, whole), first[WEIGHT], whole[WEIGHT], 0
     for i in range(len(entries) - 1):
         row = entries[i] & ROW_MASK
-        k, own = SUMS + np.int64(problem.y[row, 0]), problem.weights[row]
+        k, own = SUMS + int64(problem.y[row, 0]), problem.weights[row]
         held = first[k]
         first_parts += share_of(criterion, held + own) - share_of(criterion, held)
         second_parts += share_of(criterion, whole[k] - held - own) - share_of(criterion, whole[k] - held)
@@ -99,7 +97,7 @@ def _scan_any(
     for i in range(len(entries) - 1):
         add_row(scratch.first, problem, scratch.centre, entries[i] & ROW_MASK)
         if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= fewest:
-            gain = split_purity(problem.criterion, scratch.first, scratch.whole, np.int64(1)) - before
+            gain = split_purity(problem.criterion, scratch.first, scratch.whole, int64(1)) - before
             if gain > best + tie:
                 best, position = gain, i + 1
     return best, position

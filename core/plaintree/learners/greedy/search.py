@@ -3,7 +3,7 @@
 import numpy as np
 
 from plaintree.arrays import Ints
-from plaintree.compiled import inner
+from plaintree.compiled import inner, int64
 from plaintree.learners.greedy.criteria import split_purity, tally_purity
 from plaintree.learners.greedy.nominal import best_grouping
 from plaintree.learners.greedy.ordered import best_cut
@@ -39,7 +39,7 @@ def best_split(
             if i >= rules.features_per_split and best_feature >= 0:
                 break
             state = _next_random(state)
-            drawn = i + np.int64(state % np.uint64(n_features - i))
+            drawn = i + int64(state % np.uint64(n_features - i))
             scratch.features[i], scratch.features[drawn] = scratch.features[drawn], scratch.features[i]
         feature = scratch.features[i]
         gain, position, side = search_feature(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Ints, Records
-from plaintree.compiled import inner
+from plaintree.compiled import inner, int64
 from plaintree.learners.greedy.search import search_feature
 from plaintree.learners.greedy.state import (
     FIRST,
@@ -73,7 +73,7 @@ def _assign_sides(ledger: Ledger, column: Ints, position: int, sides: Ints) -> N
     side = UNDECIDED
     for i in range(count_known(column)):
         if test["kind"] != GROUPS:
-            side = np.int64(i >= position) ^ test["flipped"]
+            side = int64(i >= position) ^ test["flipped"]
         elif i == 0 or column[i] >> 32 != column[i - 1] >> 32:
             side = label_branch(ledger.labels, test["first_label"], test["n_labels"], np.float64(column[i] >> 32))
         if side != UNDECIDED and sides[column[i] & ROW_MASK] == NO_SIDE:
@@ -97,7 +97,7 @@ def apply_split(
     column, rows = columns[feature, start:end], columns[len(columns) - 1, start:end]
     if problem.kinds[feature] == CATEGORY:  # Later features have overwritten its groups.
         search_feature(problem, rules, scratch, feature, column, rules.min_gain, tie)
-    _record_test(problem, scratch, ledger, feature, column, position, np.bool_(False), gain)
+    _record_test(problem, scratch, ledger, feature, column, position, False, gain)
     for row in rows:
         sides[row] = NO_SIDE
     _assign_sides(ledger, column, position, sides)
@@ -142,7 +142,7 @@ def _add_surrogates(
             positions[feature] = -position if flipped else position
     first_test = ledger.used[0]
     for _ in range(rules.surrogates):
-        best, bar = np.int64(-1), majority
+        best, bar = int64(-1), majority
         for feature in range(len(agreements)):
             if agreements[feature] > bar + tie:
                 best, bar = feature, agreements[feature]
@@ -182,7 +182,7 @@ def partition(column: Ints, sides: Ints, spare: Ints) -> int:
         column[first] = spare[second] = entry
         first += np.uint64(1) - side
         second += side
-    rest = column[np.int64(first) :]
+    rest = column[int64(first) :]
     for i in range(len(rest)):
         rest[i] = spare[i]
     return int(first)

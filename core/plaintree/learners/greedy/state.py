@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from plaintree.arrays import Floats, Ints
-from plaintree.compiled import inlined
+from plaintree.compiled import inlined, int64
 
 SQUARED_ERROR, GINI, ENTROPY, MISCLASSIFICATION = range(4)
 
@@ -100,7 +98,7 @@ def add_row(tally: Floats, problem: Problem, centre: Floats, row: int) -> None:
         for k in range(problem.width):
             tally[SUMS + k] += weight * (problem.y[row, k] - centre[k]) * problem.scales[k]
     else:
-        tally[SUMS + np.int64(problem.y[row, 0])] += weight
+        tally[SUMS + int64(problem.y[row, 0])] += weight
 
 
 @inlined

@@ -3,7 +3,7 @@
 import numpy as np
 
 from plaintree.arrays import Ints
-from plaintree.compiled import inner
+from plaintree.compiled import inner, int64
 from plaintree.learners.greedy.state import FIRST, NO_SIDE, ROW_MASK, SECOND, Problem, Scratch, count_known
 from plaintree.learners.thresholds import CATEGORY
 
@@ -55,7 +55,7 @@ def _best_cut(problem: Problem, known: Ints, sides: Ints, tie: float) -> tuple[f
                 lowest, at_lowest = lead, i
         side = sides[known[i] & ROW_MASK]
         weight = 1.0 if problem.unit_weights else problem.case_weights[known[i] & ROW_MASK]
-        signed = weight * (np.int64(side == FIRST) - np.int64(side == SECOND))
+        signed = weight * (int64(side == FIRST) - int64(side == SECOND))
         lead += signed
         total += abs(signed)
     direct, reverse = (total - lead) / 2 + highest, (total + lead) / 2 - lowest
@@ -69,7 +69,7 @@ def _best_grouping(problem: Problem, scratch: Scratch, known: Ints, sides: Ints)
     lead = 0.0
     for entry in known:
         side = sides[entry & ROW_MASK]
-        lead += problem.case_weights[entry & ROW_MASK] * (np.int64(side == FIRST) - np.int64(side == SECOND))
+        lead += problem.case_weights[entry & ROW_MASK] * (int64(side == FIRST) - int64(side == SECOND))
     agreement, labels, agreeing, disagreeing = 0.0, 0, 0, 0
     first_weight, second_weight, first_rows, second_rows = 0.0, 0.0, 0, 0
     for i in range(len(known)):
