@@ -1,0 +1,59 @@
+"""A model version in words."""
+
+from plaintree_service.cli.client import Json
+from plaintree_service.cli.terminal import aligned, counted
+
+_SCORES = {
+    "accuracy": "accuracy",
+    "auc": "AUC",
+    "brier": "Brier",
+    "mean_cost": "mean cost",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
+_HEADLINES = ("auc", "r2", "accuracy", "skill")
+
+
+def report(version: Json) -> list[str]:
+    ref, size, metrics = version["ref"], version["size"], version["metrics"]
+    shape = counted(size["leaves"], "rule") if size["trees"] == 1 else counted(size["trees"], "tree")
+    lines = [
+        f"{ref} is ready: {version['algorithm']}, {version['task']} of {target_text(version)}.",
+        f"Size: {shape}, depth {size['depth']}, {counted(size['terms'], 'term')}.",
+        "",
+        *(_score_table(metrics) if metrics.get("rows") else ["Not validated, so there are no metrics."]),
+    ]
+    notes = [f"Warning: {warning['message']}" for warning in version["warnings"]]
+    if "live" not in version["aliases"]:
+        notes.append(f"This version is not live. Ask for it as {ref}, or fit with --promote.")
+    return [*lines, "", *notes] if notes else lines
+
+
+def target_text(version: Json) -> str:
+    target = version["target"]
+    return target if isinstance(target, str) else ", ".join(target)
+
+
+def headline(metrics: Json) -> str:
+    """The one score that says most."""
+    return next((f"{_SCORES.get(key, key)} {_score(metrics, key)}" for key in _HEADLINES if key in metrics), "")
+
+
+def _score_table(metrics: Json) -> list[str]:
+    rows = [["", "model", "always the average"]]
+    for target, scores in (metrics.get("targets") or {"": metrics}).items():
+        baseline = scores.get("baseline", {})
+        rows += [
+            [f"{target} {label}".lstrip(), _score(scores, key), _score(baseline, key) if key in baseline else ""]
+            for key, label in _SCORES.items()
+            if key in scores
+        ]
+    return [f"On {metrics['rows']:,} held-out rows ({metrics['scheme']}):", *(f"  {line}" for line in aligned(rows))]
+
+
+def _score(scores: Json, key: str) -> str:
+    value = scores[key]
+    if key in _HEADLINES:  # these have no unit
+        return f"{value:z.3f}"
+    return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
