@@ -22,6 +22,7 @@ from plaintree_service.datasets import routes as datasets
 from plaintree_service.errors import invalid_request, problem_response
 from plaintree_service.fits import routes as fits
 from plaintree_service.fits.dispatcher import Dispatcher
+from plaintree_service.fits.tasks import warm_up_for_requests
 from plaintree_service.gate import Gate
 from plaintree_service.models import alias_routes as aliases
 from plaintree_service.models import routes as models
@@ -88,7 +89,7 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         cache = ModelCache(database, settings.model_cache_mb * MB)
         await stack.enter_async_context(cache.following())
         budget = Budget("request", settings.max_request_seconds, settings.max_request_memory_mb)
-        pool = Pool(settings.request_processes, predictor.warm_up, budget)
+        pool = Pool(settings.request_processes, warm_up_for_requests, budget)
         stack.callback(pool.close)
         pool.keep_one_warm()
         dispatcher = Dispatcher(settings, database, scratch, cache.refresh)

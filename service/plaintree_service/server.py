@@ -1,18 +1,18 @@
 """Starting the service."""
 
 import copy
+import gc
 import socket
 from contextlib import closing
 
 import uvicorn
 from alembic.util import CommandError
-from fastapi import FastAPI
 from pydantic import ValidationError
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from starlette.types import ASGIApp
 from uvicorn.config import LOGGING_CONFIG
 
 from plaintree_service.access import is_loopback
-from plaintree_service.app import create_app
 from plaintree_service.database.engine import Database
 from plaintree_service.processes.child import exit_with_parent
 from plaintree_service.settings import Settings
@@ -33,6 +33,7 @@ def serve(host: str, port: int, workers: int) -> None:
     _migrate(settings)
     logging = copy.deepcopy(LOGGING_CONFIG)
     logging["loggers"]["plaintree"] = {"handlers": ["default"], "level": "INFO", "propagate": False}
+    logging["loggers"]["python_multipart"] = {"level": "CRITICAL"}  # it quotes the bytes of a bad form
     uvicorn.run(
         f"{__name__}:{_worker_app.__name__}",
         factory=True,
@@ -45,14 +46,22 @@ def serve(host: str, port: int, workers: int) -> None:
         access_log=False,  # request values stay out of logs
         proxy_headers=False,  # a header must not be able to claim that its sender is local
         server_header=False,
+        timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         timeout_worker_healthcheck=60,
     )
 
 
-def _worker_app() -> FastAPI:
+def _worker_app() -> ASGIApp:
     exit_with_parent()
-    return create_app(Settings())
+    # What is loaded now lives for ever. Searching it for garbage would slow the start, and later stall predictions.
+    gc.disable()
+    from plaintree_service.app import create_app  # here, since a supervisor of workers needs none of it
+
+    app = create_app(Settings())
+    gc.freeze()
+    gc.enable()
+    return app
 
 
 def _read_settings() -> Settings:

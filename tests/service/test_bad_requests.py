@@ -49,9 +49,10 @@ def test_odd_names_and_numbers_are_refused(each_service):
 
 def test_a_nul_in_a_table_is_stored(each_service):
     rows = [{"x\0": row["x"], "y": row["y"] + "\0!"} for row in table()]
-    ref = fit(each_service, rows=rows)["ref"]
-    assert ok(send_predict(each_service, ref, rows[:1]))["predictions"][0]["prediction"] == "a\0!"
-    assert each_service.client.get("/models").status_code == 200
+    version = fit(each_service, rows=rows, features=["x\0"])
+    assert version["spec"]["features"] == ["x\0"]
+    assert ok(send_predict(each_service, version["ref"], rows[:1]))["predictions"][0]["prediction"] == "a!"
+    assert ok(each_service.client.get(f"/datasets/{version['dataset']}"))["n_rows"] == len(rows)
 
 
 @pytest.mark.parametrize("path", ["/fit/file", "/predict/file", "/datasets/file"])

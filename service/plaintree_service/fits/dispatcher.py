@@ -9,7 +9,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from pathlib import Path
 from types import FrameType
 
-from plaintree import fitting
 from plaintree.errors import InputError
 from plaintree_service.background import repeating
 from plaintree_service.database.engine import UNAVAILABLE, Database
@@ -34,7 +33,7 @@ class Dispatcher:
     ) -> None:
         self._settings, self._database, self._scratch, self._on_ready = settings, database, scratch, on_ready
         budget = Budget("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
-        self._pool = Pool(settings.fit_processes, fitting.warm_up, budget)
+        self._pool = Pool(settings.fit_processes, tasks.warm_up_for_fits, budget)
         self._changed = asyncio.Event()
         self._stopping = False
 

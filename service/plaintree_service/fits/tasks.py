@@ -1,11 +1,13 @@
 """Checking and running fits, in child processes. They see files only, never the database."""
 
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from plaintree import fitting
+from plaintree.explain import predictor
 from plaintree.table.files import read_file
 from plaintree.table.limits import Limits
 from plaintree.table.records import from_records
@@ -31,6 +33,17 @@ class Submission:
     description: dict[str, Any]
     table: datasets.PackedTable | str
     """The table that came with it, or the id of a stored one."""
+
+
+def warm_up_for_requests() -> None:
+    """Calling this in a child also imports all that checking a fit needs."""
+    predictor.warm_up()
+
+
+def warm_up_for_fits() -> None:
+    fitting.warm_up()
+    if hasattr(os, "nice"):
+        os.nice(5)  # requests come first
 
 
 def check_request(parent: Parent, body: Path, limits: Limits) -> Submission:

@@ -63,8 +63,6 @@ def serve_tasks(pipe: Connection, warm_up: Callable[[], None]) -> None:
     # Ctrl-C reaches the whole process group, but the parent decides when its children stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     exit_with_parent()
-    if hasattr(os, "nice"):
-        os.nice(5)  # predictions come first
     warm_up()
     parent = Parent(pipe)
     try:

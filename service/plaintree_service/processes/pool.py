@@ -148,7 +148,7 @@ class Pool:
                 if self._idle.empty():
                     break
                 continue
-            if child.process.is_alive():
+            if child.memory():  # a dead process has none, even before it can be reaped
                 return child
             self._kill(child)
         return self._spawn()
