@@ -1,0 +1,145 @@
+"""Single cells, and how a column of them is held in a polars series.
+
+A column whose cells have one type is a series of that type, where NaN counts as missing. Any other column is a
+binary series that holds each cell as JSON.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plaintree.arrays import Ints
+from plaintree.errors import InputError
+from plaintree.table.features import label_text
+
+Cell: TypeAlias = Any
+"""None, a boolean, a number, text, a date or time, or a nested JSON value."""
+
+EXACT_WHOLE = 2**53
+"""Floats hold every whole number below this."""
+_FEW_ROWS = 2000
+"""Up to here plain Python is quicker than starting a polars query."""
+
+
+class CellError(ValueError):
+    """A cell cannot be read. The message is a sentence without its full stop."""
+
+
+def native(cell: Cell) -> Cell:
+    """The plain Python value of a cell from NumPy, a database driver or a spreadsheet."""
+    if cell is None or type(cell) in (str, float, int, bool, list, dict):
+        return cell
+    if isinstance(cell, np.datetime64):
+        cell = cell.astype("datetime64[us]").item()
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    if isinstance(cell, Decimal | np.floating):
+        return float(cell)
+    if isinstance(cell, np.integer | np.bool_):
+        return cell.item()
+    return cell if cell is None or isinstance(cell, list | dict | tuple) else str(cell)
+
+
+def simplest(number: float) -> int | float:
+    """JSON and spreadsheets do not tell 1.0 from 1."""
+    return int(number) if abs(number) < EXACT_WHOLE and number == int(number) else number
+
+
+def cell_text(cell: Cell) -> str:
+    if type(cell) is str:
+        return cell
+    cell = native(cell)
+    if cell is None:
+        return ""
+    if isinstance(cell, list | dict | tuple):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return label_text(simplest(cell) if isinstance(cell, float) else cell)
+
+
+def quoted(cell: Cell) -> str:
+    """A cell or a name, short and printable enough for a message."""
+    if isinstance(cell, list | dict | tuple):
+        return "a nested value"
+    text = cell_text(cell)
+    text = text if len(text) <= 80 else text[:80] + "…"
+    return repr(text) if isinstance(cell, str) else text
+
+
+def listed(cells: Sequence[Cell], most: int = 8) -> str:
+    return ", ".join(map(quoted, cells[:most])) + (f" and {len(cells) - most:,} more" if len(cells) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def series_of(cells: Sequence[Cell]) -> pl.Series:
+    types = set(map(type, cells)) - {type(None)}
+    if not types <= {str, float, int, bool, list, dict}:
+        cells = [native(cell) for cell in cells]
+        types = set(map(type, cells)) - {type(None)}
+    try:
+        if types <= {str}:
+            return pl.Series(cells, dtype=pl.String)
+        if types == {bool}:
+            return pl.Series(cells, dtype=pl.Boolean)
+        if types <= {int, float} and (numbers := _number_series(cells, types)) is not None:
+            return numbers
+        encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+        return pl.Series([None if cell is None else encode(cell).encode() for cell in cells], dtype=pl.Binary)
+    except (ValueError, TypeError, RecursionError):
+        raise InputError("A cell holds invalid Unicode, or a value too deep or long to store. Remove it.") from None
+
+
+def _number_series(cells: Sequence[Cell], types: set[type]) -> pl.Series | None:
+    """None if a series of numbers would lose something: a NaN that was sent, or a long number's last digits."""
+    try:
+        values = np.array(cells, dtype=np.float64)
+    except OverflowError:
+        return None
+    if int in types and (np.abs(values) >= EXACT_WHOLE).any():
+        return None
+    absent = np.count_nonzero(np.isnan(values))
+    if absent and absent != cells.count(None):
+        return None
+    series = pl.Series(values, nan_to_null=bool(absent))
+    return series if float in types else series.cast(pl.Int64)
+
+
+def cells_of(series: pl.Series) -> list[Cell]:
+    cells = series.to_list()
+    if series.dtype == pl.Binary:
+        return [None if cell is None else json.loads(cell) for cell in cells]
+    if series.dtype.is_float():
+        return [None if cell is None or math.isnan(cell) else cell for cell in cells]
+    return [native(cell) for cell in cells] if series.dtype in (pl.Date, pl.Datetime, pl.Time) else cells
+
+
+def distinct_cells(series: pl.Series) -> tuple[list[Cell], Ints]:
+    """A column's distinct cells in order of appearance, and each row's position among them."""
+    if len(series) <= _FEW_ROWS and series.dtype in (pl.String, pl.Binary):
+        seen: dict[Cell, int] = {}
+        codes = np.array([seen.setdefault(cell, len(seen)) for cell in series.to_list()], dtype=np.intp)
+        return (list(seen) if series.dtype == pl.String else cells_of(pl.Series(list(seen), dtype=pl.Binary))), codes
+    frame = series.to_frame("cell")
+    values = frame.unique(maintain_order=True)
+    positions = frame.join(values.with_row_index(), on="cell", how="left", nulls_equal=True, maintain_order="left")
+    return cells_of(values["cell"]), positions["index"].to_numpy().astype(np.intp)
+
+
+def sample_cells(series: pl.Series, size: int) -> list[Cell]:
+    """Up to `size` of the cells that are not null, from all over the column."""
+    series = series.drop_nulls() if series.null_count() else series
+    return cells_of(series if len(series) <= size else series.gather(np.linspace(0, len(series) - 1, size, dtype=int)))
+
+
+def text_series(series: pl.Series) -> pl.Series:
+    if series.dtype in (pl.String, pl.Boolean, pl.Enum) or series.dtype.is_integer():
+        return series.cast(pl.String)
+    return pl.Series([None if cell is None else cell_text(cell) for cell in cells_of(series)], dtype=pl.String)

@@ -1,0 +1,194 @@
+"""Dates and times as people write them. A moment is held as seconds from 1970-01-01 on the clocks of one zone."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, timezone
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from plaintree.table.cells import Cell, CellError, native, quoted
+from plaintree.table.names import fold
+from plaintree.table.numbers import NumberReader, is_missing
+from plaintree.table.schema import MONTHS, DatePart
+from plaintree.table.spec import DateOrder
+
+DAY = 86400
+_EPOCH = datetime(1970, 1, 1)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_MONTH_NUMBERS = {name.lower()[:end]: n for n, name in enumerate(MONTHS, 1) for end in (3, None)} | {"sept": 9}
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?", re.ASCII)
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?=:| ?[ap]\.?m)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>[.,]\d+)?)?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)? ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
+)
+_TIME_OF_DAY = re.compile(_CLOCK, re.ASCII)
+_DATES = [
+    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{day}(?:(?:t|,? +| at ){_CLOCK})?", re.ASCII)
+    for day in (
+        r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{3,9})(?P=mark)(?P<day>\d\d?)",
+        r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?=t)",
+        r"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<next>\d\d?)(?P=mark) ?(?P<year>\d{4})",
+        r"(?P<first>\d\d?)(?P<mark>/)(?P<next>\d\d?)/(?P<year>\d\d)",
+        r"(?P<first>\d\d)(?P<mark>\.)(?P<next>\d\d)\.(?P<year>\d\d)",
+        r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<month>[a-z]{3,9})[.,]?[-/ ]?(?P<year>\d{4}|\d\d)",
+        r"(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
+        r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",
+        r"(?P<month>[a-z]{3,9})[- ](?P<year>\d{4})",
+    )
+]
+DATE_LIKE = re.compile(
+    r"(?:[^\W\d]+[.,]? )?(?:\d\d?[-/]\d\d?[-/]\d{2,4}|\d\d?\.\d\d?\.\d{4}|(?:19|20)\d\d[-/. ]+\d\d?[-/. ]+\d\d?)(?![-\d]).*"
+    r"|\d\d?\.?[- ](?:de )?[^\W\d]{3,10}\.?[- ](?:de )?(?:19|20)\d\d\b.*|\d\d?-[^\W\d]{3}-\d\d"
+    r"|(?:[^\W\d]+[.,]? )*(?:\d\d? )?\d+:\d\d\b.{0,20}|\d\d?[-/](?:19|20)\d\d|(?:19|20)\d{6}[T ]\d{4,6}Z?"
+)
+"""Text that a person would take for a date or a time, whether or not it can be read."""
+
+
+class Dated(NamedTuple):
+    """A text's moment under each date order that it allows. The key is None where order plays no part."""
+
+    moments: dict[DateOrder | None, datetime]
+    dotted: bool = False
+    has_day: bool = True
+
+
+def _moment(year: int, month: int, day: int, parts: dict[str, Any]) -> datetime | None:
+    hour, zone = int(parts["hour"] or 0), UTC if parts["utc"] else None
+    if parts["half"]:
+        if not 1 <= hour <= 12:
+            return None
+        hour = hour % 12 + 12 * (parts["half"] == "p")
+    micro = int((parts["fraction"] or ".")[1:7].ljust(6, "0"))
+    try:
+        if parts["sign"]:
+            offset = timedelta(hours=int(parts["hours"]), minutes=int(parts["minutes"] or 0))
+            zone = timezone(offset if parts["sign"] == "+" else -offset)
+        return datetime(year, month, day, hour, int(parts["minute"] or 0), int(parts["second"] or 0), micro, zone)
+    except ValueError:
+        return None
+
+
+def parse_date(text: str) -> Dated | None:
+    if _ISO.fullmatch(text):
+        try:
+            return Dated({None: datetime.fromisoformat(text)})
+        except ValueError:
+            return None
+    text = fold(text)
+    if not 3 < len(text) < 70:
+        return None
+    if match := _TIME_OF_DAY.fullmatch(text):
+        # Without a day, an offset cannot be carried over to another zone.
+        moment = _moment(1970, 1, 1, match.groupdict())
+        return Dated({None: moment}, has_day=False) if moment and not moment.tzinfo else None
+    match = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
+    if not match:
+        return None
+    parts = match.groupdict()
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 1900 if year >= 69 else 2000
+    options: dict[DateOrder | None, tuple[int, int]]
+    if "first" in parts:
+        first, second = int(parts["first"]), int(parts["next"])
+        options = {"dmy": (second, first), "mdy": (first, second)}
+    else:
+        month = int(parts["month"]) if parts["month"].isdigit() else _MONTH_NUMBERS.get(parts["month"], 0)
+        options = {None: (month, int(parts.get("day", 1)))}
+    moments = {order: moment for order, day in options.items() if (moment := _moment(year, *day, parts))}
+    return Dated(moments, dotted="first" in parts and parts["mark"] == ".") if moments else None
+
+
+def orders_shown(cells: Iterable[Cell]) -> set[DateOrder]:
+    """The date orders that these cells prove: `31/01/2024` proves that the day is first, `01/02/2024` nothing."""
+    orders: set[DateOrder] = set()
+    dotted = False
+    for cell in cells:
+        if isinstance(cell, str) and not _ISO.fullmatch(cell) and (dated := parse_date(cell)):
+            dotted |= dated.dotted
+            if len(dated.moments) == 1:
+                orders.update(filter(None, dated.moments))
+    # Those who write dates with dots put the day first.
+    return {"dmy"} if dotted and not orders else orders
+
+
+def date_part(part: DatePart, seconds: Any) -> Any:
+    """One feature of a moment, or of an array of them. NaN stays NaN."""
+    if part == "hour":
+        return seconds // 3600 % 24
+    days = seconds // DAY
+    if part == "date":
+        return days
+    if part == "weekday":
+        return (days + 3) % 7
+    # The calendar repeats every 400 years. Counting from a 1 March puts the leap day at the end of a year.
+    day = (days + 719468) % 146097
+    year = (day - day // 1460 + day // 36524 - day // 146096) // 365
+    day_of_year = day - (365 * year + year // 4 - year // 100)
+    return ((5 * day_of_year + 2) // 153 + 2) % 12
+
+
+def _from_number(number: float) -> datetime | None:
+    """The ranges do not overlap for any date from 1973 to 2173."""
+    if 10_000 <= number < 100_000:
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * DAY))
+    if 1e7 <= number < 1e8 and number.is_integer():
+        dated = parse_date(f"{number // 10000:.0f}-{number // 100 % 100:.0f}-{number % 100:.0f}")
+        return dated.moments[None] if dated else None
+    if 1e8 <= number < 1e14:
+        return _EPOCH.replace(tzinfo=UTC) + timedelta(seconds=number if number < 1e11 else number / 1000)
+    return None
+
+
+@dataclass(frozen=True)
+class DateReader:
+    time_zone: str
+    date_order: DateOrder | None = None
+    from_numbers: bool = False
+    needs_day: bool = True
+    remedy: str = "write it as year-month-day"
+
+    def read(self, cell: Cell) -> float:
+        cell = native(cell)
+        dated = parse_date(cell) if isinstance(cell, str) else None
+        if dated:
+            moment = self._choose(cell, dated)
+        elif cell is None or (isinstance(cell, str) and is_missing(cell)):
+            return math.nan
+        else:
+            moment = self._read_number(cell)
+        if moment.tzinfo:
+            try:
+                moment = moment.astimezone(ZoneInfo(self.time_zone)).replace(tzinfo=None)
+            except OverflowError:
+                raise CellError(f"{quoted(cell)} is outside the years 1 to 9999") from None
+        elapsed = moment - _EPOCH
+        return float(elapsed.days * DAY + elapsed.seconds)
+
+    def _choose(self, text: str, dated: Dated) -> datetime:
+        moments = dated.moments
+        if self.needs_day and not dated.has_day:
+            raise CellError(f"Expected a date, not only the time {quoted(text)}")
+        if None in moments:
+            return moments[None]
+        if self.date_order:
+            if self.date_order not in moments:
+                first = "day" if self.date_order == "dmy" else "month"
+                raise CellError(f"Expected a date with the {first} first, not {quoted(text)}")
+            return moments[self.date_order]
+        if len(set(moments.values())) > 1 and not dated.dotted:
+            raise CellError(f"{quoted(text)} may have the day or the month first; {self.remedy}")
+        return next(iter(moments.values()))
+
+    def _read_number(self, cell: Cell) -> datetime:
+        try:
+            moment = _from_number(NumberReader().read(cell)) if self.from_numbers else None
+        except CellError:
+            moment = None
+        if moment is None:
+            raise CellError(f"Expected a date such as 2024-01-31 or 2024-01-31T09:30:00Z, not {quoted(cell)}")
+        return moment

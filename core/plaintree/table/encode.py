@@ -1,0 +1,147 @@
+"""Reads rows to predict, exactly as the training table was read."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.errors import Fault, InputError, Notice
+from plaintree.table.cells import Cell, CellError, quoted
+from plaintree.table.dates import date_part
+from plaintree.table.labels import UnseenLabelError
+from plaintree.table.names import Headers, no_such_column
+from plaintree.table.reading import Reader, feature_values, for_file, read_series, reader_of
+from plaintree.table.records import NOT_A_RECORD
+from plaintree.table.schema import Column, DatePart, Schema
+from plaintree.table.table import Table
+
+_ABSENT = "The model uses this field. Send it, as null if it is unknown, or set `absent_as_missing`."
+
+
+@dataclass(slots=True)
+class Encoded:
+    x: Floats
+    """(rows, all features), row-major and writable. Features that the model does not use are NaN."""
+    notices: dict[int, list[Notice]]
+    unseen: dict[int, set[int]]
+    """For a row, the features that are NaN because their label was not seen in training."""
+    faults: list[Fault]
+    """In row order. A cell at fault is NaN."""
+
+
+class _Input(NamedTuple):
+    column: Column
+    reader: Reader
+    features: list[tuple[int, DatePart | None]]
+
+
+class Encoder:
+    """Reads, and requires, only the columns of the `used` features."""
+
+    def __init__(self, schema: Schema, used: Collection[int]) -> None:
+        used = set(used)
+        self._names = {column.name for column in schema.columns}
+        self._inputs: dict[str, _Input] = {}
+        self._width = 0
+        for column in schema.columns:
+            parts: Sequence[DatePart | None] = column.parts or [None]
+            if features := [(index, part) for index, part in enumerate(parts, self._width) if index in used]:
+                self._inputs[column.name] = _Input(column, reader_of(column), features)
+            self._width += len(parts)
+        # Flat tuples, since `records` unpacks one for every cell.
+        self._numbers: list[tuple[str, int]] = []
+        self._others: list[tuple[str, Callable[[Cell], float], list[tuple[int, DatePart | None]]]] = []
+        for name, (column, reader, features) in self._inputs.items():
+            if column.type == "number":
+                self._numbers.append((name, features[0][0]))
+            else:
+                self._others.append((name, reader.read, features))
+
+    def records(self, rows: Sequence[dict[str, Any]], absent_as_missing: bool = False) -> Encoded:
+        x = np.empty(len(rows) * self._width)
+        x.fill(np.nan)
+        encoded = Encoded(x.reshape(len(rows), self._width), {}, {}, [])
+        out: Any = x.data
+        spellings: dict[tuple[str, ...], dict[str, str | None]] = {}
+        for position, row in enumerate(rows):
+            start = position * self._width
+            try:
+                for name, index in self._numbers:
+                    cell = row[name]
+                    # A finite number is itself. Anything else is for the reader to judge.
+                    if (type(cell) is float and cell - cell == 0.0) or type(cell) is int:
+                        out[start + index] = cell
+                    elif cell is not None:
+                        out[start + index] = self._inputs[name].reader.read(cell)
+                for name, read, features in self._others:
+                    value = read(row[name])
+                    for index, part in features:
+                        out[start + index] = date_part(part, value) if part else value
+            except (LookupError, TypeError, ValueError):
+                self._read_with_care(encoded, position, row, spellings, absent_as_missing)
+            else:
+                if type(row) is not dict:
+                    self._read_with_care(encoded, position, row, spellings, absent_as_missing)
+        return encoded
+
+    def _read_with_care(
+        self,
+        encoded: Encoded,
+        position: int,
+        row: object,
+        spellings: dict[tuple[str, ...], dict[str, str | None]],
+        absent_as_missing: bool,
+    ) -> None:
+        """Reads a row that has a misspelt or absent field, a bad cell or an unseen label."""
+        if not isinstance(row, dict):
+            encoded.faults.append(Fault(row=position, message=NOT_A_RECORD))
+            return
+        keys = tuple(row)
+        if keys not in spellings:
+            spellings[keys] = self._headers(keys)
+        for name, key in spellings[keys].items():
+            if key is None:
+                if not absent_as_missing:
+                    encoded.faults.append(Fault(row=position, field=name, message=_ABSENT))
+                continue
+            try:
+                value = self._inputs[name].reader.read(row[key])
+            except CellError as error:
+                self._report(encoded, position, name, error)
+                continue
+            for index, part in self._inputs[name].features:
+                encoded.x[position, index] = date_part(part, value) if part else value
+
+    def table(self, table: Table, absent_as_missing: bool = False) -> Encoded:
+        headers = self._headers(table.names)
+        if not absent_as_missing and (absent := [name for name, header in headers.items() if header is None]):
+            raise InputError(
+                f"{no_such_column(absent[0], table.names)} The model uses it: add it, or set `absent_as_missing`.",
+                [Fault(field=name, message=_ABSENT) for name in absent],
+            )
+        encoded = Encoded(np.full((table.n_rows, self._width), np.nan), {}, {}, [])
+        for name, header in headers.items():
+            if header is not None:
+                column, reader, features = self._inputs[name]
+                reading = read_series(table.columns[header], for_file(reader, column, table, header))
+                for index, part in features:
+                    encoded.x[:, index] = feature_values(part, reading.values)
+                for row, error in reading.problems():
+                    self._report(encoded, row, name, error)
+        encoded.faults.sort(key=lambda fault: fault.row or 0)
+        return encoded
+
+    def _headers(self, keys: Sequence[str]) -> dict[str, str | None]:
+        exact = set(keys)
+        headers = Headers(() if self._inputs.keys() <= exact else keys)
+        return {name: name if name in exact else headers.find(name, self._names) for name in self._inputs}
+
+    def _report(self, encoded: Encoded, row: int, name: str, error: CellError) -> None:
+        if isinstance(error, UnseenLabelError):
+            message = f"{error} of {quoted(name)}, so it counts as missing."
+            encoded.notices.setdefault(row, []).append(Notice(code="unseen_label", message=message))
+            encoded.unseen.setdefault(row, set()).add(self._inputs[name].features[0][0])
+        else:
+            encoded.faults.append(Fault(row=row, field=name, message=f"{error}."))

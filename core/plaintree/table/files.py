@@ -1,0 +1,156 @@
+"""A table from a file, whose format is told by its content."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from bs4 import UnicodeDammit
+
+from plaintree.errors import InputError, Notice
+from plaintree.table.delimited import read_delimited
+from plaintree.table.frames import from_frame
+from plaintree.table.limits import Limits
+from plaintree.table.names import refusal
+from plaintree.table.options import ReadOptions
+from plaintree.table.records import from_records
+from plaintree.table.table import DEFAULT_LIMITS, Table, check_bytes, check_width
+from plaintree.table.workbook import read_workbook
+
+__all__ = ["ReadOptions", "read_file"]
+
+_NO_OPTIONS = ReadOptions()
+_FORMATS = "Send CSV, xlsx, Parquet or JSON records."
+_FENCED = re.compile(r"\s*```\w*[ \t\r]*\n(.*)\n```\s*", re.DOTALL)
+_JSON_START = re.compile(r'\s*(?://[^\n]*\n\s*)*(?:\[\s*[\[{\]]|\{\s*["}]|\[\s*[-\d"][^\]\n]*(?:,|\]\s*\Z))')
+_PARQUET = b"PAR1\x15"
+_WIDTHS: dict[object, int] = dict.fromkeys((pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16), 2)
+_WIDTHS |= dict.fromkeys((pl.Int32, pl.UInt32, pl.Float32, pl.Date, pl.Categorical, pl.Enum), 4)
+"""Bytes for a cell, where that is less than 8. As in a CSV file, none takes less than 2."""
+
+
+def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: Limits = DEFAULT_LIMITS) -> Table:
+    check_bytes(len(source) if isinstance(source, bytes) else source.stat().st_size, limits, "The file")
+    if not isinstance(source, bytes):
+        with source.open("rb") as file:
+            if file.read(len(_PARQUET)) == _PARQUET:
+                return _with_options(_read_parquet(source, limits), options)
+        source = source.read_bytes()
+    try:
+        return _read_bytes(source, options, limits, unpack=True)
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError):
+        raise InputError("The file is damaged or cut short, and cannot be unpacked. Save or send it again.") from None
+
+
+def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, unpack: bool) -> Table:
+    if data.startswith(_PARQUET):
+        return _with_options(_read_parquet(data, limits), options)
+    if data.startswith(b"PK\x03\x04"):
+        archive = _open_archive(data, limits)
+        names = [
+            name for name in archive.namelist() if not name.endswith(("/", ".DS_Store")) and "__MACOSX" not in name
+        ]
+        if "xl/workbook.xml" in names:
+            return read_workbook(archive, options, limits)
+        if not unpack or len(names) != 1:
+            raise InputError(f"The file is neither an xlsx workbook nor a zip of one table. {_FORMATS}")
+        return _read_bytes(archive.read(names[0]), options, limits, unpack=False)
+    if data.startswith(b"\x1f\x8b") and unpack:
+        unpacked = io.BytesIO()
+        with gzip.open(io.BytesIO(data)) as file:
+            while unpacked.write(file.read(2**20)):
+                check_bytes(unpacked.tell(), limits)
+        return _read_bytes(unpacked.getvalue(), options, limits, unpack=False)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError("The file is an old xls workbook or has a password. Save it as xlsx or CSV, without one.")
+    text, notices = _decode(data, options)
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
+    if _JSON_START.match(text):
+        return _with_options(from_records(_parse_json(text), limits), options, notices)
+    if re.match(r"\s*<(?:[?!]|html|table)", text, re.IGNORECASE):
+        raise InputError(f"The file is HTML or XML. {_FORMATS}")
+    return read_delimited(text, options, limits, notices)
+
+
+def _with_options(table: Table, options: ReadOptions, notices: list[Notice] | None = None) -> Table:
+    said = {"decimal": options.decimal, "date_order": options.date_order, "notices": (*(notices or ()), *table.notices)}
+    return Table(table.columns, table.origin.model_copy(update=said))
+
+
+def _open_archive(data: bytes, limits: Limits) -> zipfile.ZipFile:
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    except ValueError as error:
+        raise zipfile.BadZipFile from error
+    # `zipfile` reads no more than the sizes that are declared here.
+    check_bytes(sum(member.file_size for member in archive.infolist()), limits)
+    for member in archive.infolist():
+        if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InputError("The archive has a password or an unusual compression. Send the table itself.")
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile
+    return archive
+
+
+def _decode(data: bytes, options: ReadOptions) -> tuple[str, list[Notice]]:
+    stated = [options.encoding] if options.encoding else []
+    decoded = UnicodeDammit(data, known_definite_encodings=stated, user_encodings=["utf-8", "cp1252"])
+    text, used = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    start = text[:4096]
+    if start.startswith("%PDF") or len(re.findall(r"[\0-\x08\x0e-\x1a]", start)) > len(start) / 20:
+        raise refusal("read.encoding", f"The file is not text. {_FORMATS} If it is UTF-16, set `read.encoding`.")
+    if stated and codecs.lookup(used).name != codecs.lookup(stated[0]).name:
+        raise refusal("read.encoding", f"The file is not valid {stated[0]}. Correct `read.encoding`.")
+    if stated or used.startswith("utf"):
+        return text, []
+    message = f"The file is not UTF-8, and was read as {used}. If letters look wrong, set `read.encoding`."
+    return text, [Notice(code="encoding", message=message)]
+
+
+def _parse_json(text: str) -> list[Any]:
+    """An array of records, or one record after another."""
+    decoder, blank, values = json.JSONDecoder(), re.compile(r"\s*"), []
+    end = 0
+    try:
+        while (end := blank.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+            value, end = decoder.raw_decode(text, end)
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"The file is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. Correct it there."
+        ) from None
+    except (ValueError, RecursionError):
+        raise InputError("The file's JSON is nested too deeply or has too long a number. Send flat records.") from None
+    if len(values) == 1 and isinstance(values[0], dict):
+        # Such as {"rows": [...]}.
+        arrays = [value for value in values[0].values() if isinstance(value, list) and value]
+        if len(arrays) == 1 and isinstance(arrays[0][0], dict):
+            return arrays[0]
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def _read_parquet(source: Path | bytes, limits: Limits) -> Table:
+    try:
+        scan = pl.scan_parquet(io.BytesIO(source) if isinstance(source, bytes) else source, glob=False)
+        schema = scan.collect_schema()
+        check_width(len(schema), limits)
+        n_rows = scan.select(pl.len()).collect().item()
+        # Runs of one value take no room in the file, so the size is judged from the row count before any is read.
+        size = n_rows * sum(_WIDTHS.get(dtype.base_type(), 8) for dtype in schema.dtypes())
+        check_bytes(size, limits)
+        loose = [i for i, dtype in enumerate(schema.dtypes()) if dtype in (pl.String, pl.Binary) or dtype.is_nested()]
+        if loose:
+            size -= 8 * n_rows * len(loose)
+            for batch in scan.select(pl.nth(loose)).collect_batches(chunk_size=20_000):
+                size += int(batch.estimated_size())
+                check_bytes(size, limits)
+        return from_frame(scan.collect(), limits)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise InputError("The Parquet file is damaged or cut short. Write or send it again.") from None

@@ -1,0 +1,93 @@
+"""Labels and yes/no values."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from plaintree.table.cells import Cell, CellError, cell_text, native, quoted
+from plaintree.table.features import Label
+from plaintree.table.names import fold, tidy
+from plaintree.table.numbers import is_missing
+
+FLAG_WORDS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("off", "on"))
+_FLAGS = {word: float(position) for pair in FLAG_WORDS for position, word in enumerate(pair)}
+_WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0{1,2}")
+
+
+class UnseenLabelError(CellError):
+    """A label is readable, but not among the known ones."""
+
+
+def label_of(cell: Cell) -> str:
+    """A cell as a label, which is empty for a missing value."""
+    cell = native(cell)
+    if isinstance(cell, list | dict | tuple) or (isinstance(cell, float) and not math.isfinite(cell)):
+        raise CellError(f"Expected a label, not {quoted(cell)}")
+    return tidy(cell_text(cell))
+
+
+def label_key(label: str) -> str:
+    """What two spellings of one label share. `1.0` is `1`, but `01` is not."""
+    key = fold(label)
+    return match[1] if key[-1:] == "0" and (match := _WHOLE_WITH_POINT.fullmatch(key)) else key
+
+
+def read_flag(cell: Cell) -> float:
+    key = label_key(label_of(cell))
+    if key in _FLAGS:
+        return _FLAGS[key]
+    if is_missing(key):
+        return math.nan
+    raise CellError(f"Expected true or false, not {quoted(cell)}")
+
+
+def opposite(label: Label) -> Label:
+    """The other value of a flag, spelt in the same way."""
+    if not isinstance(label, str):
+        return type(label)(not label)
+    key = label_key(label)
+    other = next(pair[1 - pair.index(key)] for pair in FLAG_WORDS if key in pair)
+    return other.upper() if label.isupper() else other.title() if label.istitle() else other
+
+
+class LabelReader:
+    def __init__(self, levels: Sequence[str]) -> None:
+        self.positions = {level: float(position) for position, level in enumerate(levels)}
+        self._by_key: dict[str, float | None] = {}
+        for level, position in self.positions.items():
+            key = label_key(level)
+            self._by_key[key] = None if key in self._by_key else position
+
+    def read(self, cell: Cell) -> float:
+        if type(cell) is str and cell in self.positions:
+            return self.positions[cell]
+        label = label_of(cell)
+        if not label:
+            return math.nan
+        position = self.positions[label] if label in self.positions else self._by_key.get(label_key(label))
+        if position is None:
+            raise UnseenLabelError(f"{quoted(label)} is not a known label")
+        return position
+
+
+def _one_label(spellings: list[str], counts: Counter[str]) -> bool:
+    """Whether spellings, commonest first, are slips of one label (`Yes`, `YES`) rather than codes (`mW`, `MW`)."""
+    main, key = spellings[0], label_key(spellings[0])
+    if len({spelling.casefold() for spelling in spellings}) == len(spellings) or key in ("no", "ok"):
+        return True
+    slips = sum(counts[spelling] for spelling in spellings[1:])
+    if slips <= counts[main] / 50 or (slips == 1 and counts[main] >= 4):
+        return True
+    usual_case = all(s.islower() or s.isupper() or s.istitle() or s == s.capitalize() for s in spellings[1:])
+    is_word = re.search(r"[^\W\d_]{3}", key) is not None and len(set(key)) > 2
+    return usual_case and is_word
+
+
+def respellings(counts: Counter[str]) -> dict[str, str]:
+    """Map each label that is clearly another spelling of a commoner one to that one."""
+    alike: dict[str, list[str]] = {}
+    for label in counts:
+        alike.setdefault(label_key(label), []).append(label)
+    groups = [sorted(group, key=lambda s: (-counts[s], len(s), s)) for group in alike.values() if len(group) > 1]
+    return {other: group[0] for group in groups if _one_label(group, counts) for other in group[1:]}

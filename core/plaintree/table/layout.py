@@ -1,0 +1,203 @@
+"""Finds the table in a grid made for people: below titles, above totals and notes, between blank rows."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from plaintree.arrays import Flags, Ints
+from plaintree.errors import InputError, Notice
+from plaintree.table.cells import Cell, cell_text, cells_of, counted, listed, quoted, sample_cells, series_of
+from plaintree.table.dates import parse_date
+from plaintree.table.names import fold, refusal, tidy
+from plaintree.table.numbers import UNIT, NumberReader, is_number, marks_shown
+from plaintree.table.options import ReadOptions
+from plaintree.table.reading import read_numbers
+from plaintree.table.spec import DecimalMark
+from plaintree.table.table import Origin, Table
+
+HEAD_ROWS = 60
+"""The header is looked for among this many rows."""
+_TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|totaal|totale|sum|summe|gesamt|average|mean|合計|合计)\b.{0,12}")
+_UNIT_CELL = re.compile(rf"-|[(\[].{{0,12}}[)\]]|{UNIT}|usd|eur|gbp|years?|days?|hours?|[vw]", re.IGNORECASE)
+
+
+def is_blank(cell: Cell) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _is_word(cell: Cell) -> bool:
+    return isinstance(cell, str) and not is_number(cell) and not parse_date(cell)
+
+
+def find_header(head: Sequence[Sequence[Cell]], options: ReadOptions) -> int:
+    """The position of the row of column names, or -1 if the options say that there is none."""
+    if options.header_row is not None:
+        position = options.header_row - 1
+        if position >= len(head) or (position >= 0 and all(map(is_blank, head[position]))):
+            raise refusal("read.header_row", f"Row {options.header_row} is empty. Correct `read.header_row`.")
+        return position
+    filled = {n: {c for c, cell in enumerate(row) if not is_blank(cell)} for n, row in enumerate(head)}
+    filled = {n: columns for n, columns in filled.items() if columns}
+    if not filled:
+        raise InputError("The file is empty. It needs a row of column names, and rows of data below it.")
+    widest = max(map(len, filled.values()))
+
+    def is_title(n: int) -> bool:
+        first = min(filled[n])
+        is_comment = cell_text(head[n][first]).startswith("#") and len(filled[n]) < widest
+        # A row of one name heads a table whose first column, the index, has none.
+        return is_comment or (len(filled[n]) <= widest / 2 and not (widest == 2 and first == 1))
+
+    rows = list(filled)
+    rows = rows[next((i for i, n in enumerate(rows) if not is_title(n)), 0) :]
+    # Group names or export details can be nearly as wide as the names below them.
+    for i, (above, below) in enumerate(zip(rows, rows[1:], strict=False)):
+        names = [head[below][c] for c in filled[below]]
+        fuller = bool(filled[below] - filled[above] - {min(filled[below])})
+        apart = below > above + 1 and len(filled[below]) >= len(filled[above])
+        details = not all(_is_word(head[above][c]) for c in filled[above]) if not fuller and apart else False
+        over_data = (not _is_word(head[n][c]) for n in rows[i + 2 : i + 7] for c in filled[n])
+        if fuller and not all(map(_is_word, names)) and len(filled[above]) <= 2 < widest and not _is_word(names[-1]):
+            if any(all(_is_word(head[n][c]) for c in filled[n]) and len(filled[n]) == widest for n in rows[i : i + 7]):
+                continue
+        if not ((fuller or details) and all(map(_is_word, names)) and len(set(names)) == len(names) and any(over_data)):
+            return above
+    return rows[-1]
+
+
+def table_from_grid(
+    head: Sequence[Sequence[Cell]],
+    header: int,
+    body: list[pl.Series],
+    options: ReadOptions,
+    notices: list[Notice],
+    separator: str | None = None,
+) -> Table:
+    """`body` holds the columns below the row `head[header]`."""
+    if above := sum(not all(map(is_blank, row)) for row in head[: max(header, 0)]):
+        message = f"Skipped {counted(above, 'row')} above the column names. If that is wrong, set `read.header_row`."
+        notices.append(Notice(code="skipped_rows", message=message))
+    given = [tidy(cell_text(cell)) for cell in head[header]] if header >= 0 else []
+    given = (given + [""] * len(body))[: len(body)]
+    columns: dict[str, pl.Series] = {}
+    for position, (name, series) in enumerate(zip(given, body, strict=True), 1):
+        if not name and _blank(series).all():
+            continue
+        name = name or (f"Unnamed {position}" if header >= 0 else f"column {position}")
+        if name in columns and not columns[name].equals(series):
+            raise refusal(
+                name,
+                f"Several columns are called {quoted(name)}. Give each its own name, or set `read.header_row` "
+                "if the names are in another row.",
+            )
+        columns[name] = series
+    keep = _data_rows(columns, notices) if columns else np.zeros(0, dtype=bool)
+    if not keep.any():
+        raise InputError(f"The file has no rows of data, only the line {listed(given)}. Add rows below the names.")
+    if not keep.all():
+        mask = pl.Series(keep)
+        columns = {name: series.filter(mask) for name, series in columns.items()}
+        columns = {name: series_of(cells_of(s)) if s.dtype == pl.Binary else s for name, s in columns.items()}
+    decimal = options.decimal or _decimal(list(columns.values()), separator)
+    return Table(columns, Origin(typed=False, decimal=decimal, date_order=options.date_order, notices=tuple(notices)))
+
+
+def _blank(series: pl.Series) -> Flags:
+    blank = series.str.strip_chars().fill_null("") == "" if series.dtype == pl.String else series.is_null()
+    return blank.to_numpy()
+
+
+def _rows_where(columns: Sequence[pl.Series], names: Sequence[str] | None = None) -> Flags:
+    """Rows that are blank, or that repeat the names. Few rows are still in question after the first column."""
+    found = np.ones(len(columns[0]), dtype=bool)
+    for position, series in enumerate(columns):
+        rows = np.flatnonzero(found)
+        if not len(rows):
+            break
+        series = series.gather(rows) if position else series
+        if names is None:
+            found[rows] = _blank(series)
+        elif series.dtype in (pl.String, pl.Binary):
+            name = names[position] if series.dtype == pl.String else f'"{names[position]}"'.encode()
+            found[rows] = (series == name).fill_null(False).to_numpy()
+        else:
+            found[rows] = False
+    return found
+
+
+def _data_rows(named: dict[str, pl.Series], notices: list[Notice]) -> Flags:
+    columns = list(named.values())
+    blank = _rows_where(columns)
+    keep = ~blank
+    if len(columns) < 2:
+        return keep
+
+    def cells(row: int) -> list[Cell]:
+        return [cells_of(series.slice(row, 1))[0] for series in columns]
+
+    def skip(rows: Sequence[int], what: str) -> None:
+        if len(rows):
+            keep[list(rows)] = False
+            notices.append(Notice(code="skipped_rows", message=f"Skipped {what}."))
+
+    skip(np.flatnonzero(_rows_where(columns, list(named))).tolist(), "the column names where they are repeated")
+    rows = np.flatnonzero(keep)
+    if len(rows) > 2 and (gaps := np.flatnonzero(blank[rows[0] : rows[-1]])).size:
+        below = rows[rows > rows[0] + gaps[-1]].tolist()
+        if len(below) <= 10 and all(_is_note(cells(row)) for row in below):
+            skip(below, f"{counted(len(below), 'line')} of notes below the table")
+    rows = np.flatnonzero(keep)
+    if len(rows) > 2:
+        first, last = int(rows[0]), int(rows[-1])
+        if _is_units(cells(first), lambda: cells(int(rows[1]))):
+            skip([first], "a row of units below the column names")
+        if _is_total(cells(last), columns, rows[:-1]):
+            skip([last], "a row of totals below the table")
+    return keep
+
+
+def _is_note(row: list[Cell]) -> bool:
+    return _is_word(row[0]) and all(map(is_blank, row[1:]))
+
+
+def _is_units(row: list[Cell], below: Callable[[], list[Cell]]) -> bool:
+    if not all(is_blank(cell) or (isinstance(cell, str) and _UNIT_CELL.fullmatch(cell.strip())) for cell in row):
+        return False
+    over_numbers = [is_number(value) for cell, value in zip(row, below(), strict=True) if not is_blank(cell)]
+    return sum(over_numbers) > len(over_numbers) / 2
+
+
+def _is_total(row: list[Cell], columns: Sequence[pl.Series], above: Ints) -> bool:
+    """A row headed `Total` that adds up a column, or that has nothing but numbers where other rows have text."""
+    filled = [(cell, series) for cell, series in zip(row, columns, strict=True) if not is_blank(cell)]
+    label, labels = filled[0]
+    if not (isinstance(label, str) and _TOTAL.fullmatch(fold(label))) or label in sample_cells(labels[:-1], 2000)[:-1]:
+        return False
+    if not all(is_number(cell) for cell, _ in filled[1:]):
+        return False
+    for cell, series in filled[1:]:
+        for reader in (NumberReader(".", thousands=True), NumberReader(",", thousands=True)):
+            total = read_numbers(series_of([cell]), reader).values[0]
+            values = read_numbers(series.gather(above), reader).values
+            if total and math.isclose(total, np.nansum(values), rel_tol=1e-3):
+                return True
+    return len(filled) < len(row)
+
+
+def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark | Literal["doubtful"] | None:
+    """The decimal mark that the file's columns of numbers agree on."""
+    marks: set[DecimalMark] = set()
+    size = min(200, max(5, 20_000 // len(columns)))
+    for series in columns:
+        if series.dtype == pl.String:
+            cells = sample_cells(series, size)
+            shown = marks_shown(cells[:3]) or marks_shown(set(cells)) if any(map(is_number, cells[:5])) else set()
+            marks |= shown
+    if marks == {"."} or (marks == {","} and separator != ","):
+        return marks.pop()
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    return "doubtful" if marks or separator == ";" else None

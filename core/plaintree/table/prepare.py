@@ -1,0 +1,214 @@
+"""From a table and the roles of its columns to numbers that a learner can fit."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.errors import Fault, InputError, Notice
+from plaintree.table.cells import counted, listed, quoted
+from plaintree.table.dataset import Dataset
+from plaintree.table.dates import DAY
+from plaintree.table.identifiers import Verdict, group_codes, judge, names_a_thing
+from plaintree.table.infer import Source, Typed
+from plaintree.table.limits import Limits
+from plaintree.table.names import Headers, no_such_column, refusal
+from plaintree.table.reading import feature_values
+from plaintree.table.schema import Schema
+from plaintree.table.spec import DataSpec
+from plaintree.table.table import DEFAULT_LIMITS, Table, check_width
+from plaintree.table.targets import Outcome, cost_matrix, read_amounts, read_outcome
+
+_FEWEST_GROUPS = 10
+
+
+class _Roles:
+    """A spec's columns, under the table's own spelling of their names."""
+
+    def __init__(self, table: Table, spec: DataSpec) -> None:
+        self.table, self._headers = table, Headers(table.names)
+        self.targets = self._all("target", [spec.target] if isinstance(spec.target, str) else spec.target)
+        self.features = None if spec.features is None else self._all("features", spec.features)
+        self.ignored = {self._one("ignore", name) for name in spec.ignore}
+        self.specs = dict(zip(self._all("columns", spec.columns), spec.columns.values(), strict=True))
+        self.weight = self._one("weight", spec.weight)
+        self.group = self._one("validation.group", spec.validation.group)
+        self.time = self._one("validation.time", spec.validation.time)
+        self.rows: Ints | None = None
+        """The rows in use, if not all."""
+        if not self.targets:
+            raise refusal("target", "`target` is empty. Name the column to predict.")
+        if self.features == []:
+            raise refusal("features", "`features` is empty. List some columns, or leave it out to use them all.")
+        for setting, names in (
+            ("features", self.features or []),
+            ("weight", [self.weight]),
+            ("validation.group", [self.group]),
+        ):
+            if both := [name for name in names if name in self.targets]:
+                raise refusal(setting, f"{listed(both)} is the target, so it cannot also be in `{setting}`.")
+        if both := [name for name in self.features or () if name in self.ignored]:
+            raise refusal("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
+
+    def _one(self, setting: str, name: str | None) -> str | None:
+        return None if name is None else self._all(setting, [name])[0]
+
+    def _all(self, setting: str, names: Iterable[str]) -> list[str]:
+        headers = []
+        for name in names:
+            if (header := self._headers.find(name)) is None:
+                raise refusal(setting, f"`{setting}` cannot be used. {no_such_column(name, self.table.names)}")
+            headers.append(header)
+        if repeated := [header for header, count in Counter(headers).items() if count > 1]:
+            raise refusal(setting, f"`{setting}` names {listed(repeated)} more than once. Name each column once.")
+        return headers
+
+    def source(self, name: str) -> Source:
+        return Source(self.table, name, self.specs.get(name), self.rows)
+
+    def refuse_rows(self, name: str, bad: Ints, need: str) -> None:
+        if len(bad):
+            rows = (bad if self.rows is None else self.rows[bad])[:20].tolist()
+            raise InputError(
+                f"Every row needs {need} in {quoted(name)}, which is not so in {counted(len(bad), 'row')}, "
+                f"starting with row {rows[0]}. Correct or remove them.",
+                [Fault(row=row, field=name, message=f"Expected {need}.") for row in rows],
+            )
+
+
+def prepare(table: Table, spec: DataSpec, limits: Limits = DEFAULT_LIMITS) -> Dataset:
+    check_width(len(table.names), limits)
+    roles, notices = _Roles(table, spec), list(table.notices)
+    outcome, weights = _outcome_and_weights(roles, spec, limits, notices)
+    columns, verdicts = _read_features(roles, notices)
+    schema = Schema(
+        columns=tuple(typed.column for typed in columns), target=outcome.target, target_columns=outcome.columns
+    )
+    group, groups = _groups(roles, spec, verdicts, notices)
+    times = None if roles.time is None else _times(roles, roles.time)
+    return Dataset(
+        schema=schema,
+        x=_matrix(columns, len(weights), len(schema.features)),
+        y=outcome.y,
+        weights=weights,
+        costs=None if spec.costs is None else cost_matrix(spec.costs, outcome.target),
+        groups=groups,
+        group_column=group,
+        times=times,
+        time_column=roles.time,
+        gap=spec.validation.gap,
+        notices=tuple(notices),
+    )
+
+
+def _outcome_and_weights(
+    roles: _Roles, spec: DataSpec, limits: Limits, notices: list[Notice]
+) -> tuple[Outcome, Floats]:
+    """Also settles which rows are in use."""
+    outcome = read_outcome([roles.source(name) for name in roles.targets], spec.task, limits)
+    rows = np.flatnonzero(~np.isnan(outcome.y).any(axis=1))
+    if not len(rows):
+        raise refusal("target", f"No row has a value in {listed(roles.targets)}, so there is nothing to learn.")
+    if absent := roles.table.n_rows - len(rows):
+        message = f"Left out {counted(absent, 'row')} without a value in {listed(roles.targets)}."
+        notices.append(Notice(code="missing_target", message=message))
+        roles.rows, outcome.y = rows, outcome.y[rows]
+    weights = np.ones(len(rows))
+    if roles.weight is not None:
+        weights = np.array(read_amounts(roles.source(roles.weight)).values)
+        roles.refuse_rows(roles.weight, np.flatnonzero(~(weights >= 0)), "a weight of 0 or more")
+        if not weights.any():
+            raise refusal("weight", f"Every weight in {quoted(roles.weight)} is 0, so there is nothing to learn.")
+        if zeros := np.count_nonzero(weights == 0):
+            notices.append(Notice(code="zero_weight", message=f"Left out {counted(int(zeros), 'row')} of weight 0."))
+            roles.rows, outcome.y, weights = rows[weights > 0], outcome.y[weights > 0], weights[weights > 0]
+    notices += outcome.notices
+    return outcome, weights
+
+
+def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[Typed], dict[str, Verdict]]:
+    aside = {*roles.targets, *roles.ignored, roles.weight, roles.group}
+    columns, errors, verdicts = [], [], {}
+    for name in roles.features or [name for name in roles.table.names if name not in aside]:
+        source = roles.source(name)
+        verdicts[name] = verdict = judge(source)
+        if roles.features or not verdict.left_out:
+            try:
+                columns.append(source.read())
+            except InputError as error:
+                errors.append((name, error))
+    if errors:
+        others = f" There are also faults in {listed([name for name, _ in errors[1:]])}." if errors[1:] else ""
+        raise InputError(errors[0][1].detail + others, [fault for _, error in errors[:20] for fault in error.faults])
+    if not columns:
+        # With nothing else to go on, labels that repeat are what the user wants to learn from.
+        for name in [name for name, verdict in verdicts.items() if verdict.repeated]:
+            columns.append(roles.source(name).read())
+            verdicts[name] = Verdict()
+    left_out = [] if roles.features else [verdict.left_out for verdict in verdicts.values() if verdict.left_out]
+    if not columns:
+        why = " ".join(notice.message for notice in left_out[:5]) or "Every column is the target or is set aside."
+        raise refusal("features", f"The table has no column to predict from. {why}")
+    names = Counter(feature.name for typed in columns if typed.column.parts for feature in typed.column.features)
+    if clash := [typed.column.name for typed in columns if typed.column.name in names and not typed.column.parts]:
+        raise refusal(clash[0], f"The column {listed(clash)} has the name of a datetime's part. Rename or ignore it.")
+    notices += left_out + [notice for typed in columns for notice in typed.notices]
+    return columns, verdicts
+
+
+def _matrix(columns: list[Typed], n_rows: int, n_features: int) -> Floats:
+    """Empties `columns` as it goes, so that no column is held twice."""
+    x, index = np.empty((n_rows, n_features), order="F"), 0
+    columns.reverse()
+    while columns:
+        typed = columns.pop()
+        for part in typed.column.parts or (None,):
+            x[:, index] = feature_values(part, typed.values)
+            index += 1
+    return x
+
+
+def _groups(
+    roles: _Roles, spec: DataSpec, verdicts: dict[str, Verdict], notices: list[Notice]
+) -> tuple[str | None, Ints | None]:
+    if roles.group is not None:
+        groups = group_codes(roles.source(roles.group))
+        if not groups.any():
+            message = f"{quoted(roles.group)} has one value, so no group can be held out. Choose another column."
+            raise refusal("validation.group", message)
+        return roles.group, groups
+    for name in _default_groups(roles, verdicts) if spec.validation.auto_group else ():
+        groups = group_codes(roles.source(name))
+        sizes = np.bincount(groups)
+        if len(sizes) >= max(_FEWEST_GROUPS, spec.validation.folds) and 1 < sizes.max() <= len(groups) / 2:
+            message = (
+                f"Rows with the same {quoted(name)} are held out together, so that the model is judged on new ones. "
+                "Set `validation.group` to another column, or `validation.auto_group` to false."
+            )
+            notices.append(Notice(code="default_group", message=message))
+            return name, groups
+    return None, None
+
+
+def _default_groups(roles: _Roles, verdicts: dict[str, Verdict]) -> Sequence[str]:
+    """Identifiers that repeat, best first. One that is not a feature ties its rows together all the same."""
+    ranks = {}
+    for name in roles.table.names:
+        if name in verdicts:
+            ranks[name] = verdicts[name].group_rank
+        elif name not in (*roles.targets, roles.weight, roles.time) and names_a_thing(name):
+            ranks[name] = judge(roles.source(name)).group_rank
+    return sorted((name for name in ranks if ranks[name]), key=lambda name: -ranks[name])
+
+
+def _times(roles: _Roles, name: str) -> Floats:
+    source = roles.source(name)
+    if source.type not in ("number", "datetime", "ordinal"):
+        raise refusal("validation.time", f"`validation.time` needs dates or numbers, which {quoted(name)} lacks.")
+    if source.type == "datetime":
+        # Local clocks go back in autumn; UTC does not.
+        source.spec = source.spec.model_copy(update={"time_zone": "UTC"})
+    times = source.read().values / (DAY if source.type == "datetime" else 1)
+    roles.refuse_rows(name, np.flatnonzero(np.isnan(times)), "a time")
+    return times

@@ -1,0 +1,132 @@
+"""Applies a column's reader to a whole column: once to each distinct cell, with a shortcut for plain values."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plaintree.arrays import Floats, Ints
+from plaintree.table.cells import Cell, CellError, distinct_cells
+from plaintree.table.dates import DAY, DateReader, date_part
+from plaintree.table.labels import LabelReader, read_flag
+from plaintree.table.numbers import NumberReader
+from plaintree.table.schema import Column, DatePart
+from plaintree.table.table import Table
+
+
+class FlagReader:
+    read = staticmethod(read_flag)
+
+
+Reader: TypeAlias = NumberReader | DateReader | LabelReader | FlagReader
+
+
+@dataclass
+class Reading:
+    values: Floats
+    """NaN where a cell is missing or unreadable. May be a read-only view of the table."""
+    bad_rows: Ints = field(default_factory=lambda: np.empty(0, dtype=np.intp))
+    errors: list[CellError] = field(default_factory=list)
+    """One for each bad row."""
+
+    def problems(self) -> Iterator[tuple[int, CellError]]:
+        return zip(self.bad_rows.tolist(), self.errors, strict=True)
+
+
+def reader_of(column: Column) -> Reader:
+    if column.type == "number":
+        return NumberReader(column.decimal, column.thousands, column.unit)
+    if column.type == "datetime":
+        return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, "date" in column.parts)
+    return FlagReader() if column.type == "boolean" else LabelReader(column.levels)
+
+
+def for_file(reader: Reader, column: Column, table: Table, header: str) -> Reader:
+    """A file may be saved differently from the training file. Where its own cells prove that, they win."""
+    if table.origin.typed or table.columns[header].dtype not in (pl.String, pl.Binary):
+        stated = table.origin.decimal if isinstance(reader, NumberReader) else table.origin.date_order
+        if not stated:
+            return reader
+    if isinstance(reader, NumberReader) and not column.fixed_decimal:
+        reader = replace(reader, remedy="set `read.decimal`")
+        shown = table.decimal_of(header)
+        if shown == "doubtful":
+            return replace(reader, doubt_points=True)
+        return replace(reader, decimal=shown, thousands=True) if shown else reader
+    if isinstance(reader, DateReader):
+        orders = table.date_orders_of(header)
+        order = next(iter(orders)) if len(orders) == 1 else None if orders else reader.date_order
+        return replace(reader, date_order=order, remedy="set `read.date_order`")
+    return reader
+
+
+def read_cells(read: Callable[[Cell], float], cells: list[Cell], codes: Ints) -> Reading:
+    values, errors = [], {}
+    for position, cell in enumerate(cells):
+        try:
+            values.append(read(cell))
+        except CellError as error:
+            values.append(math.nan)
+            errors[position] = error.with_traceback(None)
+    reading = Reading(np.array(values, dtype=np.float64)[codes])
+    if errors:
+        reading.bad_rows = np.flatnonzero(np.isin(codes, list(errors)))
+        reading.errors = [errors[code] for code in codes[reading.bad_rows].tolist()]
+    return reading
+
+
+def plain_numbers(series: pl.Series, reader: NumberReader) -> tuple[Floats, Ints]:
+    """The cells that need no thought, and the rows that do."""
+    if series.dtype.is_numeric():
+        values = series.cast(pl.Float64).to_numpy()
+        return values, np.flatnonzero(np.isinf(values))
+    if series.dtype != pl.String:
+        return np.full(len(series), np.nan), np.arange(len(series))
+    text = series
+    if not reader.plain_points:
+        text = text.str.replace(r"\.\d{3}\s*$", "?")
+    if reader.decimal == ",":
+        text = text.str.replace(r",(\d)", ".${1}")
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() - series.null_count() > 1000:
+        numbers = text.str.strip_chars(" ").cast(pl.Float64, strict=False)
+    values = numbers.to_numpy()
+    odd = ~np.isfinite(values)
+    if series.null_count():
+        odd &= series.is_not_null().to_numpy()
+    return values, np.flatnonzero(odd)
+
+
+def read_numbers(series: pl.Series, reader: NumberReader, plain: tuple[Floats, Ints] | None = None) -> Reading:
+    values, odd = plain or plain_numbers(series, reader)
+    if not len(odd):
+        return Reading(values)
+    rest = read_cells(reader.read, *distinct_cells(series.gather(odd)))
+    values = values.copy()
+    values[odd] = rest.values
+    return Reading(values, odd[rest.bad_rows], rest.errors)
+
+
+def read_series(series: pl.Series, reader: Reader) -> Reading:
+    if isinstance(reader, NumberReader):
+        return read_numbers(series, reader)
+    if isinstance(reader, DateReader) and series.dtype == pl.Date:
+        return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)
+    if isinstance(reader, DateReader) and isinstance(series.dtype, pl.Datetime):
+        if series.dtype.time_zone:
+            series = series.dt.convert_time_zone(reader.time_zone).dt.replace_time_zone(None)
+        per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[series.dtype.time_unit]  # type: ignore[attr-defined]
+        return Reading((series.to_physical() // per_second).cast(pl.Float64).to_numpy())
+    return read_cells(reader.read, *distinct_cells(series))
+
+
+def feature_values(part: DatePart | None, values: Floats) -> Floats:
+    """A feature's numbers, from those of its column."""
+    if part is None:
+        return values
+    # Whole numbers divide several times as fast as floats.
+    absent = np.isnan(values)
+    return np.where(absent, np.nan, date_part(part, np.where(absent, 0, values).astype(np.int64)))

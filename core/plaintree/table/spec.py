@@ -1,0 +1,132 @@
+"""What a user says about a table: what to predict, from what, and how to validate it."""
+
+from typing import Annotated, Literal, Self, TypeAlias
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from plaintree.table.features import Label, Task
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("this is not a known time zone; use an IANA name such as Europe/Amsterdam") from None
+    return name
+
+
+ColumnType: TypeAlias = Literal["number", "category", "ordinal", "boolean", "datetime"]
+DecimalMark: TypeAlias = Literal[".", ","]
+DateOrder: TypeAlias = Literal["dmy", "mdy"]
+TimeZone: TypeAlias = Annotated[str, AfterValidator(_known_zone)]
+
+
+class ColumnSpec(BaseModel):
+    """How to read one column, where its cells do not say."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    type: ColumnType | None = Field(default=None, description="Inferred from the cells unless given.")
+    levels: list[Label] | None = Field(
+        default=None,
+        min_length=1,
+        description="Every label of an ordinal, lowest first, or of a category. Without `type`, an ordinal.",
+    )
+    decimal: DecimalMark | None = Field(
+        default=None, description="The decimal mark, which settles numbers such as `1,234` and `1.234`."
+    )
+    date_order: DateOrder | None = Field(
+        default=None, description="Whether `01/02/2024` has the day (`dmy`) or the month (`mdy`) first."
+    )
+    time_zone: TimeZone | None = Field(
+        default=None,
+        description="The IANA zone in which hours and days are counted, and of times without an offset. "
+        "By default the column's own zone, or else UTC.",
+    )
+
+    @property
+    def stated_type(self) -> ColumnType | None:
+        """The type, as given or as the other settings imply it."""
+        if self.type:
+            return self.type
+        if self.levels:
+            return "ordinal"
+        if self.date_order or self.time_zone:
+            return "datetime"
+        return "number" if self.decimal else None
+
+    @model_validator(mode="after")
+    def _settings_suit_the_type(self) -> Self:
+        suits = {
+            "levels": ("ordinal", "category"),
+            "decimal": ("number",),
+            "date_order": ("datetime",),
+            "time_zone": ("datetime",),
+        }
+        for setting, types in suits.items():
+            if getattr(self, setting) and self.stated_type not in types:
+                raise ValueError(f"`{setting}` applies only to the type {' or '.join(types)}")
+        return self
+
+
+class Validation(BaseModel):
+    """How rows are held out, to measure the model and to choose its size."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    folds: int = Field(default=5, ge=0, le=100, description="The number of folds: 2 or more, or 0 for no validation.")
+    group: str | None = Field(
+        default=None,
+        description="A column, such as a card or a vessel, whose rows are never parted by a fold. "
+        "By default, an identifier that repeats.",
+    )
+    auto_group: bool = Field(default=True, description="If false, there is no group unless `group` names one.")
+    time: str | None = Field(
+        default=None, description="A datetime or number column. Each fold is tested on rows later than it trained on."
+    )
+    gap: float = Field(
+        default=0.0,
+        ge=0,
+        description="The time left between training and test rows: days for a datetime column, else its own units.",
+    )
+
+    @field_validator("folds")
+    @classmethod
+    def _not_one_fold(cls, folds: int) -> int:
+        if folds == 1:
+            raise ValueError("one fold leaves nothing to train on; use 2 or more, or 0 for no validation")
+        return folds
+
+    @model_validator(mode="after")
+    def _gap_needs_time(self) -> Self:
+        if self.gap and self.time is None:
+            raise ValueError("`gap` needs a `time` column")
+        return self
+
+
+class DataSpec(BaseModel):
+    """The roles of a table's columns."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    target: str | list[str] = Field(description="The column to predict, or several: all numbers, or all yes/no.")
+    task: Task | None = Field(
+        default=None,
+        description="Inferred unless given: text, booleans or two whole numbers are classes, 3 to 10 distinct "
+        "whole numbers need this field, and other numbers are regression.",
+    )
+    features: list[str] | None = Field(
+        default=None,
+        description="The columns to use, in this order. By default all but identifiers, free text, "
+        "and the target, weight and group.",
+    )
+    ignore: list[str] = Field(default_factory=list, description="Columns to leave out.")
+    columns: dict[str, ColumnSpec] = Field(default_factory=dict, description="How to read columns, by name.")
+    weight: str | None = Field(default=None, description="A column of case weights. Rows of weight 0 are left out.")
+    costs: dict[str, dict[str, Annotated[float, Field(ge=0)]]] | None = Field(
+        default=None,
+        description="`costs[actual][predicted]`; the prediction is the class of least expected cost. "
+        "Unless given, a right answer costs 0 and a wrong one 1.",
+    )
+    validation: Validation = Field(default_factory=Validation, description="How rows are held out.")

@@ -1,0 +1,208 @@
+"""Reads what is to be predicted, and decides the task."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from plaintree.arrays import Floats
+from plaintree.errors import Fault, InputError, Notice
+from plaintree.table.cells import listed, quoted, simplest
+from plaintree.table.features import Label, Target, Task, label_text
+from plaintree.table.infer import Source, Typed, has_fractions
+from plaintree.table.labels import LabelReader, label_of, opposite, read_flag
+from plaintree.table.limits import Limits
+from plaintree.table.names import Headers, no_such_column, refusal
+from plaintree.table.reading import for_file, read_cells, read_series, reader_of
+from plaintree.table.schema import Column, Schema
+from plaintree.table.table import Table
+
+_LARGEST = 1e100
+"""Sums of squares of larger targets or weights can overflow."""
+
+
+@dataclass
+class Outcome:
+    target: Target
+    columns: tuple[Column, ...]
+    y: Floats
+    """(rows, targets), with NaN where a target is missing."""
+    notices: list[Notice]
+
+
+def read_outcome(sources: Sequence[Source], task: Task | None, limits: Limits) -> Outcome:
+    for source in sources:
+        if source.type is None:
+            raise refusal(source.name, f"The target {quoted(source.name)} has no values, so there is nothing to learn.")
+        if source.type == "datetime" and task != "classification":
+            raise refusal(
+                "target",
+                f"The target {quoted(source.name)} holds dates or times. Predict a number instead, such as the hours "
+                "from another column's time, or set `task` to classification.",
+            )
+    names = tuple(source.name for source in sources)
+    if len(sources) == 1 and (found := _classes(sources[0], task, limits)):
+        typed, labels = found
+        return _outcome(Target(kind="classes", names=names, classes=(labels,)), [typed])
+    if len(sources) > 1 and task != "regression":
+        flags = [_flag(source) for source in sources]
+        if all(flags):
+            classes = tuple(flag[1] for flag in flags if flag)
+            return _outcome(Target(kind="flags", names=names, classes=classes), [flag[0] for flag in flags if flag])
+        if task or any(source.type != "number" for source in sources):
+            others = [name for name, flag in zip(names, flags, strict=True) if not flag]
+            raise refusal(
+                "target",
+                f"Several targets must be all numbers or all yes/no, and the values of {listed(others)} are not "
+                "yes/no. Fit one model for each.",
+            )
+    return _outcome(Target(kind="numbers", names=names), [read_amounts(source) for source in sources])
+
+
+def _outcome(target: Target, columns: Sequence[Typed]) -> Outcome:
+    y = np.column_stack([typed.values for typed in columns])
+    return Outcome(target, tuple(t.column for t in columns), y, [notice for t in columns for notice in t.notices])
+
+
+def read_amounts(source: Source) -> Typed:
+    """Numbers that are to be added and squared."""
+    typed = source.read("number")
+    if (np.abs(typed.values) > _LARGEST).any():
+        raise refusal(source.name, f"{quoted(source.name)} has numbers beyond {_LARGEST:g}. Use a larger unit.")
+    return typed
+
+
+def _sent_as_text(source: Source) -> bool:
+    return source.table.origin.typed and source.series.dtype in (pl.String, pl.Enum) and not source.spec.stated_type
+
+
+def _classes(source: Source, task: Task | None, limits: Limits) -> tuple[Typed, tuple[Label, ...]] | None:
+    """None if the target is a number."""
+    if task == "regression":
+        return None
+    name, as_text = source.name, _sent_as_text(source)
+    labels: tuple[Label, ...]
+    if source.type == "number":
+        typed = source.read()
+        if not task and (source.spec.stated_type or has_fractions(typed.values)):
+            return None
+        numbers = np.unique(typed.values[~np.isnan(typed.values)])
+        if not task and len(numbers) > 10:
+            return None
+        if not task and len(numbers) > 2 and not as_text:
+            raise refusal(
+                "task",
+                f"The target {quoted(name)} has {len(numbers)} distinct whole numbers, which may be classes or "
+                "amounts. Set `task` to classification or regression.",
+            )
+        if not as_text:
+            _check_classes(name, len(numbers), limits)
+            typed.values = np.where(np.isnan(typed.values), np.nan, np.searchsorted(numbers, typed.values))
+            return typed, tuple(simplest(number) for number in numbers.tolist())
+    if source.type == "boolean" and not as_text:
+        typed = source.read()
+        labels = tuple(flag for flag in (False, True) if (typed.values == flag).any())
+        typed.values = typed.values - (labels == (True,))
+        return typed, labels
+    typed = source.read("category")
+    levels = typed.column.levels
+    _check_classes(name, len(levels), limits)
+    sent = {label_of(cell): cell for cell in source.distinct[0] if isinstance(cell, int | float)}
+    labels = tuple(_as_sent(sent.get(level, level)) for level in levels)
+    if any(isinstance(label, str) for label in labels):
+        return typed, labels
+    order = np.argsort(np.array(labels, dtype=np.float64), kind="stable")
+    typed.values = _renumber(typed.values, np.argsort(order).tolist())
+    return typed, tuple(labels[position] for position in order)
+
+
+def _as_sent(label: Label) -> Label:
+    return simplest(label) if isinstance(label, float) else label
+
+
+def _renumber(positions: Floats, new: Sequence[float]) -> Floats:
+    renumbered: Floats = np.array([*new, np.nan])[np.nan_to_num(positions, nan=-1).astype(np.intp)]
+    return renumbered
+
+
+def _check_classes(name: str, count: int, limits: Limits) -> None:
+    if count > limits.classes:
+        raise refusal(
+            "target",
+            f"The target {quoted(name)} has {count:,} classes, and the limit is {limits.classes:,}. "
+            "Merge the rare ones, or set `task` to regression if they are amounts.",
+        )
+
+
+def _flag(source: Source) -> tuple[Typed, tuple[Label, ...]] | None:
+    """None unless every value is a yes or a no."""
+    if source.type == "number" and has_fractions(source.plain[0]):
+        return None
+    cells, codes = source.distinct
+    reading = read_cells(read_flag, cells, codes)
+    if reading.errors:
+        return None
+    spelt: dict[float, Label] = {}
+    for position in np.argsort(-np.bincount(codes), kind="stable"):
+        cell = cells[position]
+        if not math.isnan(flag := read_flag(cell)):
+            if source.type in ("boolean", "number") and not _sent_as_text(source):
+                spelt.setdefault(flag, bool(flag) if source.type == "boolean" else int(flag))
+            else:
+                spelt.setdefault(flag, label_of(cell) if isinstance(cell, str) else _as_sent(cell))
+    if not spelt:
+        return None
+    labels = tuple(spelt[flag] if flag in spelt else opposite(spelt[1 - flag]) for flag in (0.0, 1.0))
+    return Typed(Column(name=source.name, type="boolean"), reading.values), labels
+
+
+def cost_matrix(costs: Mapping[str, Mapping[str, float]], target: Target) -> Floats:
+    if target.kind != "classes":
+        raise refusal("costs", "`costs` apply only to one target of classes. Remove them.")
+    labels = [label_text(label) for label in target.classes[0]]
+    reader = LabelReader(labels)
+
+    def position(label: str) -> int:
+        try:
+            return int(reader.read(label))
+        except ValueError:
+            raise refusal("costs", f"`costs` names {quoted(label)}, but the classes are {listed(labels)}.") from None
+
+    matrix = 1 - np.eye(len(labels))
+    for actual, row in costs.items():
+        index = position(actual)
+        for predicted, cost in row.items():
+            matrix[index, position(predicted)] = cost
+    if matrix.max() > _LARGEST:
+        raise refusal("costs", f"`costs` has numbers beyond {_LARGEST:g}. Use a larger unit.")
+    if len(labels) > 1 and (matrix == matrix[:, :1]).all():
+        raise refusal("costs", "With these `costs` every prediction costs the same. Make some mistake cost more.")
+    return matrix
+
+
+def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
+    """A labelled table's targets as `Dataset.y` holds them, with NaN where one is missing or at fault."""
+    target, headers = schema.target, Headers(table.names)
+    y, faults = np.empty((table.n_rows, len(target.names))), []
+    for index, name in enumerate(target.names):
+        header = headers.find(name, {column.name for column in schema.columns})
+        if header is None:
+            raise InputError(no_such_column(name, table.names), [Fault(field=name, message="The target is absent.")])
+        labels = target.classes[index] if target.classes else ()
+        plain = Column(name=name, type="number")
+        column = schema.target_columns[index] if schema.target_columns else None if labels else plain
+        classes = LabelReader([label_text(label) for label in labels])
+        by_text = column is None or column.type == "category"
+        reader = classes if column is None or by_text else for_file(reader_of(column), column, table, header)
+        reading = read_series(table.columns[header], reader)
+        problems, values = list(reading.problems()), reading.values
+        if target.kind == "classes" and not by_text:
+            numbers, codes = np.unique(values, return_inverse=True)
+            convert = bool if column and column.type == "boolean" else float
+            reading = read_cells(classes.read, [None if math.isnan(n) else convert(n) for n in numbers], codes)
+            problems, values = problems + list(reading.problems()), reading.values
+        y[:, index] = values
+        faults += [Fault(row=row, field=name, message=f"{error}.") for row, error in problems]
+    return y, sorted(faults, key=lambda fault: fault.row or 0)
