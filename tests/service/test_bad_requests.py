@@ -87,6 +87,13 @@ def test_no_field_of_a_form_is_silently_dropped(service, fields, named):
     assert named in problem(service.client.post("/fit/file", data=form, files={"file": as_csv(table())}), 422)["detail"]
 
 
+@pytest.mark.parametrize("depth", [300, 1000])
+def test_a_deeply_nested_document_is_refused(service, depth):
+    document = ok(service.client.get(f"/models/{fit(service)['ref']}/export")) | {"details": {"deep": "HERE"}}
+    body = json.dumps(document).replace('"HERE"', "[" * depth + "]" * depth)
+    assert "nested" in problem(service.client.post("/models/deep/import", content=body), 422)["detail"]
+
+
 def test_json_may_have_a_bom_and_any_content_type(service):
     body = json.dumps({"name": (name := new_name()), "target": "y", "rows": table()}).encode("utf-8-sig")
     ok(service.client.post("/fit", content=body, headers={"Content-Type": "application/x-www-form-urlencoded"}), 201)

@@ -6,6 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+import sqlalchemy as sa
+
 from tests.conftest import eventually
 from tests.service.support import (
     fit,
@@ -78,6 +81,27 @@ def test_processes_that_start_together_share_the_work_and_follow_each_other(star
     time.sleep(1)
     assert label(other, "m") == "c"
     problem(send_predict(other, "m@4"), 404)
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_loaded_models_answer_while_the_database_is_away(start_service, database_url):
+    service, url = start_service(database_url), sa.make_url(database_url)
+    assert label(service, fit(service, "m")["name"]) == "a"
+    server = sa.create_engine(url.set(database="postgres"), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+
+    def allow_connections(allowed):
+        with server.connect() as connection:
+            connection.exec_driver_sql(f"ALTER DATABASE {url.database} ALLOW_CONNECTIONS {allowed}")
+            end = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s AND NOT %s"
+            connection.exec_driver_sql(end, (url.database, allowed))
+
+    allow_connections(False)
+    problem(service.client.get("/models"), 503)
+    for n_rows in (1, 1000):
+        ok(send_predict(service, "m", [{"x": 1}] * n_rows))
+    allow_connections(True)
+    fit(service, "m", rows=table("c", "d"), promote=True)
+    assert label(service, "m") == "c"
 
 
 def test_a_shutdown_answers_who_waits_and_hands_the_fit_back(start_service):

@@ -21,6 +21,8 @@ from plaintree_service.models.schemas import Description, ImportanceListing
 from plaintree_service.processes.child import Parent
 from plaintree_service.settings import MB
 
+_DEEPEST_DETAILS = 32
+
 
 class Part(StrEnum):
     """The gzipped JSON values that are stored with a version."""
@@ -70,4 +72,13 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
 
 
 def pack_document(_: Parent, document: Path, max_megabytes: int) -> PackedModel:
-    return pack(from_json(document.read_bytes().removeprefix(BOM_UTF8)), document.parent, max_megabytes)
+    model = from_json(document.read_bytes().removeprefix(BOM_UTF8))
+    if _depth([model.params, model.details]) > _DEEPEST_DETAILS:  # JSON writers give up sooner than the reader does
+        raise InputError("The document's `params` or `details` are nested too deeply. Send an exported model.")
+    return pack(model, document.parent, max_megabytes)
+
+
+def _depth(value: object) -> int:
+    if isinstance(value, dict | list):
+        return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    return 0

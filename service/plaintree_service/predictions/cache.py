@@ -63,6 +63,8 @@ class ModelCache:
             return version
 
     async def document(self, version: Ref) -> bytes:
+        if served := self._shelf.get(version):
+            return served.packed
         return (await self._database.read(lookup.read_part, version, Part.DOCUMENT))[1]
 
     async def refresh(self) -> None:

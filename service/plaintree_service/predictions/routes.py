@@ -23,7 +23,7 @@ router = APIRouter(tags=["predictions"], responses=problems(400, 404, 409, 413))
 
 # Up to here a request is answered on the event loop, which it holds for a few milliseconds at most.
 _INLINE_BYTES = 128 * 1024
-_INLINE_ROWS = 256
+_INLINE_ROWS_TIMES_TREES = 256
 
 
 class PredictForm(FileForm):
@@ -43,10 +43,12 @@ class CsvResponse(StreamingResponse):
 async def predict(request: Request) -> Response:
     """Predict each row, with the rule that fired and the reason."""
     service, body = await parts_of(request), await request.body()
-    if len(body) <= _INLINE_BYTES and len((order := parse(PredictRequest, body)).rows) <= _INLINE_ROWS:
-        answer = (await service.cache.get(order.model)).answer(order)
-    else:
-        answer = await service.pool.run(score_batch, body, listener=partial(_lend, service.cache))
+    if len(body) <= _INLINE_BYTES:
+        order = parse(PredictRequest, body)
+        served, n_rows = await service.cache.get(order.model), len(order.rows)
+        if n_rows == 1 or n_rows * len(served.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
+            return Response(served.answer(order), media_type="application/json")
+    answer = await service.pool.run(score_batch, body, listener=partial(_lend, service.cache))
     return Response(answer, media_type="application/json")
 
 

@@ -25,13 +25,15 @@ class Served:
     ref: str
     """The version, as in `churn@3`. It never means another model, so it is the key of every cache."""
     predictor: Predictor
+    packed: bytes
+    """The stored document, to hand to a child process without the database."""
     nbytes: int
 
     @classmethod
     def load(cls, version: Ref, packed: bytes) -> "Served":
         model = from_json(document := gzip.decompress(packed))
         # A predictor also keeps its answers' texts, which grow with the document.
-        return cls(str(version), Predictor(model), model.nbytes + 4 * len(document) + 64 * 1024)
+        return cls(str(version), Predictor(model), packed, model.nbytes + 4 * len(document) + 64 * 1024)
 
     def answer(self, request: PredictRequest) -> bytes:
         answers = self.predictor.answer(request.rows, explain=request.explain, **request.keywords())
