@@ -43,7 +43,7 @@ class _Rows:
                 return
             except csv.Error:
                 raise InputError(
-                    f"Line {self.line(start + 1)} has a quotation mark that is not closed at the end of its field, or a "
+                    f"Line {self.line(start + 1)} has a quotation mark that is not closed where its field ends, or a "
                     f"field of more than {csv.field_size_limit():,} characters. Within quotes, write a quote twice."
                 ) from None
 

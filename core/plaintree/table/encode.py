@@ -82,8 +82,8 @@ class Encoder:
             except (LookupError, TypeError, ValueError):
                 self._read_with_care(encoded, position, row, spellings, absent_as_missing)
             else:
-                if type(row) is not dict:
-                    self._read_with_care(encoded, position, row, spellings, absent_as_missing)
+                if not isinstance(row, dict):
+                    encoded.faults.append(Fault(row=position, message=NOT_A_RECORD))
         return encoded
 
     def _read_with_care(

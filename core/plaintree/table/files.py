@@ -149,8 +149,15 @@ def _read_parquet(source: Path | bytes, limits: Limits) -> Table:
         if loose:
             size -= 8 * n_rows * len(loose)
             for batch in scan.select(pl.nth(loose)).collect_batches(chunk_size=20_000):
-                size += int(batch.estimated_size())
+                size += sum(map(_unpacked_size, batch.get_columns()))
                 check_bytes(size, limits)
         return from_frame(scan.collect(), limits)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         raise InputError("The Parquet file is damaged or cut short. Write or send it again.") from None
+
+
+def _unpacked_size(series: pl.Series) -> int:
+    """Repeats of a text share their memory at first, but not once they are worked on."""
+    if series.dtype.is_nested():
+        return int(series.estimated_size())
+    return int(series.cast(pl.Binary).bin.size().cast(pl.Int64).sum())

@@ -66,4 +66,4 @@ def _from_pandas(column: Any) -> pl.Series:
         return _from_polars(pl.Series(column.to_numpy(f"{dtype.kind}8[us]")))
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return pl.Series(column.to_numpy(np.float64 if dtype.kind == "f" else None))
-    return series_of(np.where(column.isna().to_numpy(), None, column.to_numpy(dtype=object)).tolist())
+    return series_of([None if absent else cell for cell, absent in zip(column.tolist(), column.isna(), strict=True)])

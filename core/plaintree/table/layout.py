@@ -54,19 +54,18 @@ def find_header(head: Sequence[Sequence[Cell]], options: ReadOptions) -> int:
 
     rows = list(filled)
     rows = rows[next((i for i, n in enumerate(rows) if not is_title(n)), 0) :]
-    # Group names or export details can be nearly as wide as the names below them.
-    for i, (above, below) in enumerate(zip(rows, rows[1:], strict=False)):
-        names = [head[below][c] for c in filled[below]]
-        fuller = bool(filled[below] - filled[above] - {min(filled[below])})
-        apart = below > above + 1 and len(filled[below]) >= len(filled[above])
-        details = not all(_is_word(head[above][c]) for c in filled[above]) if not fuller and apart else False
-        over_data = (not _is_word(head[n][c]) for n in rows[i + 2 : i + 7] for c in filled[n])
-        if fuller and not all(map(_is_word, names)) and len(filled[above]) <= 2 < widest and not _is_word(names[-1]):
-            if any(all(_is_word(head[n][c]) for c in filled[n]) and len(filled[n]) == widest for n in rows[i : i + 7]):
-                continue
-        if not ((fuller or details) and all(map(_is_word, names)) and len(set(names)) == len(names) and any(over_data)):
-            return above
-    return rows[-1]
+    names = [n for n in rows if len({head[n][c] for c in filled[n] if _is_word(head[n][c])}) == len(filled[n])]
+    # Group names and export details can be nearly as wide as the column names below them.
+    for below in names:
+        above = [n for n in rows if n < below]
+        if not above or len(above) > 10:
+            continue
+        narrower = all(filled[below] - filled[n] - {min(filled[below])} for n in above)
+        set_apart = below > above[-1] + 1 and len(filled[below]) == widest == 2
+        data = [n for n in rows if n > below][:5]
+        if (narrower or set_apart) and len(filled[below]) == widest and data and not set(data) & set(names):
+            return below
+    return rows[0]
 
 
 def table_from_grid(
@@ -195,8 +194,8 @@ def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark
     for series in columns:
         if series.dtype == pl.String:
             cells = sample_cells(series, size)
-            shown = marks_shown(cells[:3]) or marks_shown(set(cells)) if any(map(is_number, cells[:5])) else set()
-            marks |= shown
+            if any(map(is_number, cells[:5])):
+                marks |= marks_shown(cells[:3]) or marks_shown(set(cells))
     if marks == {"."} or (marks == {","} and separator != ","):
         return marks.pop()
     # Semicolons are what spreadsheets write where the comma is the decimal mark.

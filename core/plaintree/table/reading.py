@@ -53,8 +53,8 @@ def for_file(reader: Reader, column: Column, table: Table, header: str) -> Reade
     if isinstance(reader, NumberReader) and not column.fixed_decimal:
         reader = replace(reader, remedy="set `read.decimal`")
         shown = table.decimal_of(header)
-        if shown == "doubtful":
-            return replace(reader, doubt_points=True)
+        if shown == "doubtful" or (not shown and reader.decimal == ","):
+            return replace(reader, thousands=False, doubt_points=True)
         return replace(reader, decimal=shown, thousands=True) if shown else reader
     if isinstance(reader, DateReader):
         orders = table.date_orders_of(header)

@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 from datetime import timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from xml.parsers import expat
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
@@ -31,6 +31,11 @@ def read_workbook(archive: zipfile.ZipFile, options: ReadOptions, limits: Limits
         raise InputError("The workbook is damaged. Open it and save it again, as xlsx or CSV.") from None
     head = [[_cell(cell) for cell in row] for row in grid[: max(HEAD_ROWS, options.header_row or 0)]]
     header = find_header(head, options)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        # A value merged down several rows belongs to each of them.
+        if header < top < len(grid) and left < len(grid[top]):
+            for row in grid[top + 1 : bottom + 1]:
+                row[left] = grid[top][left]
     body = [series_of([_cell(row[c]) for row in grid[header + 1 :]]) for c in range(len(grid[0]) if grid else 0)]
     return table_from_grid(head, header, body, options, [])
 
@@ -47,14 +52,15 @@ def _cell(cell: Cell) -> Cell:
 
 def _choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    load = partial(book.get_sheet_by_name, load_merged_cells=True)
     if name is not None:
         names = [sheet.name for sheet in sheets]
         if (found := Headers(names).find(name)) is None:
             raise refusal(
                 "read.sheet", f"There is no sheet {quoted(name)}. Set `read.sheet` to one of {listed(names)}."
             )
-        return book.get_sheet_by_name(found)
-    visible = [book.get_sheet_by_name(sheet.name) for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        return load(found)
+    visible = [load(sheet.name) for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     filled = [sheet for sheet in visible if sheet.height]
     if not filled:
         raise InputError("The workbook is empty. It needs a row of column names, and rows of data below it.")
@@ -108,20 +114,18 @@ class _Extent:
                     column += 1
             elif tag == "row":
                 row, column = int(attributes.get("r", row + 1)), 0
-            elif tag in ("v", "is"):
-                parser.CharacterDataHandler = string if shared else None
-                if row > height or column > width:
-                    height, width = max(row, height), max(column, width)
-                    what = f"A sheet has a value in row {height:,} and one in column {width:,}, so it"
-                    check_bytes(self._bytes + _CELL_BYTES * height * width, self._limits, what)
-                    check_width(width, self._limits)
+            elif tag in ("v", "is") and (row > height or column > width):
+                height, width = max(row, height), max(column, width)
+                what = f"A sheet has a value in row {height:,} and one in column {width:,}, so it"
+                check_bytes(self._bytes + _CELL_BYTES * height * width, self._limits, what)
+                check_width(width, self._limits)
 
         def string(index: str) -> None:
-            parser.CharacterDataHandler = None
-            self._bytes += self._string_sizes[int(index)] if index.strip() else 0
+            if shared and index.isdigit():
+                self._bytes += self._string_sizes[int(index)]
 
         parser = expat.ParserCreate()
-        parser.buffer_text, parser.StartElementHandler = True, start
+        parser.buffer_text, parser.StartElementHandler, parser.CharacterDataHandler = True, start, string
         parser.Parse(xml, True)
         self._bytes += _CELL_BYTES * height * width
         check_bytes(self._bytes, self._limits)
