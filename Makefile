@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in $(BIN)/python python3 python3.13 python3.12 pyth
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test test-packaging lint bench constraints
+.PHONY: run test test-system lint bench constraints
 
 run: .venv/has-plaintree
 	$(BIN)/plaintree serve --example $(ARGS)
@@ -14,8 +14,8 @@ test: .venv/has-dev
 	$(BIN)/plaintree warm-up
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-test-packaging: .venv/has-dev
-	PLAINTREE_TEST_PACKAGING=1 $(BIN)/pytest --numprocesses 2 tests/packaging $(ARGS)
+test-system: .venv/has-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m system $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -1,13 +1,8 @@
-"""These tests install the project afresh and take minutes, so only `make test-packaging` runs them."""
-
-import os
 import shutil
 
 import pytest
 
 from tests.cli.support import ROOT, require, run
-
-collect_ignore_glob = [] if os.environ.get("PLAINTREE_TEST_PACKAGING") else ["test_*.py"]
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ import sqlalchemy as sa
 import yaml
 
 from tests.cli.support import ROOT, lack, run, serving
+
+pytestmark = pytest.mark.system
 from tests.conftest import free_port, fresh_database
 
 PASSWORD = "p@ss:/w#rd?%41&="

@@ -4,7 +4,11 @@ import json
 import shutil
 import sys
 
+import pytest
+
 from tests.cli.support import ROOT, curl_line, require, run, serving
+
+pytestmark = pytest.mark.system
 from tests.conftest import free_port
 
 PINS = ["--constraint", ROOT / "constraints.txt"]
