@@ -11,10 +11,9 @@ import sqlalchemy as sa
 import yaml
 
 from tests.cli.support import ROOT, lack, run, serving
-
-pytestmark = pytest.mark.system
 from tests.conftest import free_port, fresh_database
 
+pytestmark = pytest.mark.system
 PASSWORD = "p@ss:/w#rd?%41&="
 
 

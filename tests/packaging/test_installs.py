@@ -7,10 +7,9 @@ import sys
 import pytest
 
 from tests.cli.support import ROOT, curl_line, require, run, serving
-
-pytestmark = pytest.mark.system
 from tests.conftest import free_port
 
+pytestmark = pytest.mark.system
 PINS = ["--constraint", ROOT / "constraints.txt"]
 
 
