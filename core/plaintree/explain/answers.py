@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, Notice
 from plaintree.model.model import Model
-from plaintree.table.features import Label, label_text
+from plaintree.table.features import Label, Target, label_text
 
 Numbers: TypeAlias = dict[str, float] | dict[str, dict[str, float]]
 
@@ -45,6 +45,19 @@ class Answer(Outcome):
         "probability of the predicted label. With several targets, keyed first by target.",
     )
     error: Fault | None = None
+
+
+def flat_fields(target: Target) -> dict[str, list[str]]:
+    """An `Outcome` as columns: each one's name, and the keys that lead to its value. Predictions come first."""
+    several = len(target.names) > 1
+    paths = {
+        f"prediction_{name}" if several else "prediction": ["prediction", name][: 1 + several] for name in target.names
+    }
+    for name, labels in zip(target.names, target.classes, strict=False):
+        for label in map(label_text, labels):
+            keys = [name, label] if several else [label]
+            paths["_".join(["probability", *keys])] = ["probabilities", *keys]
+    return paths
 
 
 def outcomes(model: Model, outputs: Floats) -> list[dict[str, Any]]:

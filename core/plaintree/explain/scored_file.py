@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from plaintree.errors import Fault
+from plaintree.explain.answers import flat_fields
 from plaintree.explain.predictor import LISTED_FAULTS, Predictor, refusal
 from plaintree.table.features import Target, label_text
 from plaintree.table.table import Table
@@ -52,14 +53,7 @@ def _unused(name: str, taken: set[str]) -> str:
 
 
 def _answer_columns(target: Target, answers: list[dict[str, Any]], skip_errors: bool) -> dict[str, list[str | None]]:
-    several = len(target.names) > 1
-    paths = {
-        f"prediction_{name}" if several else "prediction": ["prediction", name][: 1 + several] for name in target.names
-    }
-    for name, labels in zip(target.names, target.classes, strict=False):
-        for label in map(label_text, labels):
-            keys = [name, label] if several else [label]
-            paths["_".join(["probability", *keys])] = ["probabilities", *keys]
+    paths = flat_fields(target)
     paths |= {"rule": ["rule"], "reason": ["reason"]} | ({"error": ["error", "message"]} if skip_errors else {})
     columns = {}
     for name, keys in paths.items():

@@ -25,6 +25,9 @@ Join: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 SELECTION_LOSS = "out_of_sample_loss"
 """The node statistic by which `selection` picks a tree."""
 
+TIE = 1e-12
+"""Classes whose losses differ by no more than this share are equally good."""
+
 ROWS_PER_TASK = 2**15
 
 
@@ -153,4 +156,4 @@ class Model:
         # Not a matrix product, whose rounding depends on how many rows come together.
         losses = -outputs if self.costs is None else np.stack([(outputs * of).sum(axis=1) for of in self.costs.T], 1)
         best = losses.min(axis=1, keepdims=True)
-        return np.asarray(np.argmax(losses <= best + 1e-12 * np.abs(best), axis=1)[:, None], np.float64)
+        return np.asarray(np.argmax(losses <= best + TIE * np.abs(best), axis=1)[:, None], np.float64)

@@ -97,6 +97,11 @@ class Schema(BaseModel):
     def features(self) -> tuple[Feature, ...]:
         return tuple(feature for column in self.columns for feature in column.features)
 
+    @cached_property
+    def origins(self) -> tuple[tuple[Column, DatePart | None], ...]:
+        """For each feature, its column and which part of a datetime it is."""
+        return tuple((column, part) for column in self.columns for part in column.parts or [None])
+
     @classmethod
     def numeric(cls, names: Iterable[str], target: Target) -> Self:
         return cls(columns=tuple(Column(name=name, type="number") for name in names), target=target)
