@@ -8,6 +8,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import counted, listed, quoted
+from plaintree.table.copies import copy_groups
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.identifiers import Verdict, group_codes, judge, names_a_thing
@@ -87,9 +88,18 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = DEFAULT_LIMITS) -> Da
     )
     group, groups = _groups(roles, spec, verdicts, notices)
     times = None if roles.time is None else _times(roles, roles.time)
+    x = _matrix(columns, len(weights), len(schema.features))
+    if groups is None and times is None and spec.validation.auto_group and (groups := copy_groups(x)) is not None:
+        group = "set of identical rows"
+        message = (
+            f"Found {counted(len(x) - int(groups.max()) - 1, 'row')} with the same features as an earlier row. Such "
+            "copies are held out together, or the metrics would flatter. Set `validation.auto_group` to false if "
+            "they are separate cases."
+        )
+        notices.append(Notice(code="copied_rows", message=message))
     return Dataset(
         schema=schema,
-        x=_matrix(columns, len(weights), len(schema.features)),
+        x=x,
         y=outcome.y,
         weights=weights,
         costs=None if spec.costs is None else cost_matrix(spec.costs, outcome.target),
