@@ -11,12 +11,10 @@ from plaintree.errors import InputError
 from plaintree.learners import base, pruning
 from plaintree.learners.greedy.grower import Criterion, Goal, Grower, Grown
 from plaintree.learners.greedy.state import EXHAUSTIVE_LABELS, Rules
-from plaintree.learners.sizing import PruningFolds, SizeRule, choose_size, pruning_table
+from plaintree.learners.sizing import PruningFolds, SizeRule, prune_by_validation, pruning_table
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
-from plaintree.parallel import spread
-from plaintree.progress import tracked
-from plaintree.resampling.folds import Fold, make_folds
+from plaintree.progress import silent
 from plaintree.resampling.losses import average_outputs, target_scales
 from plaintree.table.dataset import Dataset
 
@@ -129,27 +127,8 @@ def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
 
 def _fit_by_validation(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
     run.progress(0, "growing the tree")
-    grower = Grower(dataset)
-    grown = grow_unpruned(grower, goal, settings, run)
-    tree, risks = grown.tree, grown.summary.errors
-    complexities = pruning.weakest_link_complexities(tree.nodes, risks)
-    path = pruning.pruning_path(tree, risks, complexities)
-    folds = make_folds(dataset, settings.pruning_folds, run.seed) if len(path.prices) > 1 else []
-    results = spread(partial(_trial, grower, dataset.x, goal, settings), folds)
-    trials = list(tracked(results, len(folds), run.progress, "choosing the size"))
-    chosen, losses = choose_size(path, trials, settings.size_rule, goal.target_scales, goal.n_classes > 0)
-    return tree.pruned(complexities > path.prices[chosen]), pruning_table(path, chosen, losses)
-
-
-def _trial(grower: Grower, x: Floats, goal: Goal, settings: CartSettings, fold: Fold) -> pruning.Trial:
-    weights = np.zeros(len(x))
-    weights[fold.train] = goal.weights[fold.train]
-    grown = grow_unpruned(grower, replace(goal, weights=weights), settings, base.Run())
-    tree, (values, _, risks) = grown.tree, grown.summary
-    complexities = pruning.weakest_link_complexities(tree.nodes, risks)
-    complexities *= goal.weights.sum() / weights.sum()
-    leaves = tree.leaves(x[fold.test])
-    return pruning.Trial(tree.parents, values, complexities, leaves, goal.y[fold.test], goal.weights[fold.test])
+    grow = partial(grow_unpruned, Grower(dataset), settings=settings, run=replace(run, progress=silent))
+    return prune_by_validation(dataset, goal, grow, settings.size_rule, settings.pruning_folds, run)
 
 
 CART = base.Learner(

@@ -18,18 +18,24 @@ def feature_kinds(schema: Schema) -> Ints:
 
 
 @inner
+def rounded(value: float, digits: int) -> float:
+    """The float of the nearest decimal with so many significant digits; NaN if that is too large or small to form."""
+    if value == 0:
+        return 0.0
+    decimals = digits - 1 - np.floor(np.log10(abs(value)))
+    if not abs(decimals) < len(_POWERS_OF_TEN):
+        return np.nan
+    power = _POWERS_OF_TEN[int(abs(decimals))]
+    return float(np.rint(value * power) / power if decimals >= 0 else np.rint(value / power) * power)
+
+
+@inner
 def shortened(threshold: float, below: float, above: float) -> float:
     """Round to six significant digits, or to as many more as keep `below <= threshold < above`."""
-    if threshold == 0:
-        return 0.0
-    magnitude = int(np.floor(np.log10(abs(threshold))))
     for digits in range(6, 16):
-        decimals = digits - 1 - magnitude
-        if abs(decimals) < len(_POWERS_OF_TEN):
-            power = _POWERS_OF_TEN[abs(decimals)]
-            rounded: float = np.rint(threshold * power) / power if decimals >= 0 else np.rint(threshold / power) * power
-            if below <= rounded < above:
-                return rounded
+        short = rounded(threshold, digits)
+        if below <= short < above:
+            return short
     return threshold
 
 

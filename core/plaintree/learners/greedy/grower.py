@@ -74,7 +74,7 @@ class Grown(NamedTuple):
         return Grown(self.tree.pruned(keep_split), self.rows, self.spans[kept], summary)
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     nodes: Records
     spans: Ints
     tests: Records
@@ -82,34 +82,32 @@ class _Piece(NamedTuple):
 
 
 class Grower:
-    def __init__(self, dataset: Dataset, single_use: bool = False) -> None:
-        """A grower that is used once, on all the rows, grows in its sorted columns instead of a copy."""
+    def __init__(self, dataset: Dataset, single_use: bool = False, presort: bool = True) -> None:
+        """A grower that is used once, on all the rows, grows in its sorted columns instead of a copy.
+
+        Without `presort` it cannot `grow`, and its only column lists the rows.
+        """
         self._x = for_kernel(dataset.x.T)
         self._kinds = feature_kinds(dataset.schema)
         self._most_labels = 1 + max((len(feature.levels) for feature in dataset.schema.features), default=0)
-        self._sorted = sort_columns(self._x, self._kinds == CATEGORY)
+        self._sorted = sort_columns(self._x if presort else self._x[:0], self._kinds == CATEGORY)
         self._single_use = single_use
 
     def impurity(self, goal: Goal) -> float:
         """The root's, in the units of `Rules.min_gain` and `Rules.min_impurity`."""
-        problem = self._problem(goal)
-        return measure_node(problem, _scratch(problem, 0), np.flatnonzero(goal.weights))
+        problem = self.problem(goal)
+        return measure_node(problem, make_scratch(problem, 0), np.flatnonzero(goal.weights))
 
     def grow(self, goal: Goal, rules: Rules) -> Grown:
-        problem = self._problem(goal)
-        columns = self._sorted if self._single_use else select_rows(self._sorted, goal.weights > 0)
+        problem, columns = self.problem(goal), self.columns(goal)
         rules = rules._replace(surrogates=min(rules.surrogates, len(self._kinds)))
-        nodes, spans, tests, labels = _grow_in_pieces(problem, rules, columns)
-        order, rows = breadth_first(nodes, np.ones(len(nodes), np.bool_)), columns[-1].copy()
-        nodes, spans = nodes.take(order), spans[order]
-        summary = own = _summarise(rows, spans, problem.y, problem.weights, goal.target_scales, goal.n_classes)
-        if goal.case_weights is not None:
-            own = _summarise(rows, spans, problem.y, problem.case_weights, goal.target_scales, goal.n_classes)
-        nodes["rows"], nodes["weight"] = spans[:, END] - spans[:, START], own.weights
-        tree = Tree.gathered(nodes, tests, np.empty(0, TERM), labels, own.values, own.values[:0], {})
-        return Grown(tree, rows, spans, summary)
+        return assemble(problem, goal, _grow_in_pieces(problem, rules, columns), columns[-1].copy())
 
-    def _problem(self, goal: Goal) -> Problem:
+    def columns(self, goal: Goal) -> Ints:
+        """The sorted columns of the rows that take part, for growth to rearrange."""
+        return self._sorted if self._single_use else select_rows(self._sorted, goal.weights > 0)
+
+    def problem(self, goal: Goal) -> Problem:
         criterion, width, scales = _CRITERIA[goal.criterion], goal.n_classes or goal.y.shape[1], goal.target_scales
         if criterion == state.GINI and width == 2:  # Twice the squared error of 0 and 1, which scans faster.
             criterion, width, scales = state.SQUARED_ERROR, 1, np.sqrt([2.0])
@@ -121,7 +119,24 @@ class Grower:
         )
 
 
-def _scratch(problem: Problem, n_rows: int) -> Scratch:
+def assemble(
+    problem: Problem, goal: Goal, piece: Piece, rows: Ints, terms: tuple[Records, Floats] | None = None
+) -> Grown:
+    """The tree of a finished growth. `terms` are those of its linear tests, with a coefficient for each."""
+    order = breadth_first(piece.nodes, np.ones(len(piece.nodes), np.bool_))
+    nodes, spans = piece.nodes.take(order), piece.spans[order]
+    summary = own = _summarise(rows, spans, problem.y, problem.weights, goal.target_scales, goal.n_classes)
+    if goal.case_weights is not None:
+        own = _summarise(rows, spans, problem.y, problem.case_weights, goal.target_scales, goal.n_classes)
+    nodes["rows"], nodes["weight"] = spans[:, END] - spans[:, START], own.weights
+    records, factors = terms or (np.empty(0, TERM), np.empty(0))
+    coefficients = np.zeros((len(records), own.values.shape[1]))
+    coefficients[:, 0] = factors
+    tree = Tree.gathered(nodes, piece.tests, records, piece.labels, own.values, coefficients, {})
+    return Grown(tree, rows, spans, summary)
+
+
+def make_scratch(problem: Problem, n_rows: int) -> Scratch:
     size, labels, features = state.SUMS + problem.width, problem.most_labels, len(problem.kinds)
     return Scratch(
         centre=np.zeros(problem.width),
@@ -140,23 +155,23 @@ def _scratch(problem: Problem, n_rows: int) -> Scratch:
     )
 
 
-def _grow_in_pieces(problem: Problem, rules: Rules, columns: Ints) -> _Piece:
+def _grow_in_pieces(problem: Problem, rules: Rules, columns: Ints) -> Piece:
     """Split large nodes one at a time, so that their children can go to different threads."""
     sides, n_rows, threads = np.empty(len(problem.y), np.int8), columns.shape[1], available_threads()
     largest = n_rows if threads == 1 else max(WORTH_THREADS, n_rows // (4 * threads))
 
-    def grow(span: Ints) -> _Piece:
+    def grow(span: Ints) -> Piece:
         rows, levels = int(span[END] - span[START]), min(rules.max_depth - int(span[DEPTH]), 40)
         splits = 1 if rows > largest else max(0, min(rows // rules.min_samples_leaf, 2**levels) - 1)
         nodes, spans = np.zeros(2 * splits + 1, NODE), np.empty((2 * splits + 1, 3), np.int64)
         tests = np.empty(splits * (1 + max(rules.surrogates, 0)), TEST)
         spans[0] = span
         n_nodes, n_tests, labels = grow_subtree(
-            problem, rules, _scratch(problem, rows), columns, sides, nodes, spans, tests
+            problem, rules, make_scratch(problem, rows), columns, sides, nodes, spans, tests
         )
-        return _Piece(nodes[:n_nodes], spans[:n_nodes], tests[:n_tests], labels)
+        return Piece(nodes[:n_nodes], spans[:n_nodes], tests[:n_tests], labels)
 
-    pieces: list[_Piece] = []
+    pieces: list[Piece] = []
     places, waiting, counts = [], [(0, np.array([0, n_rows, 0]))], np.zeros(3, np.int64)
     while waiting:
         wave, waiting = sorted(waiting, key=lambda job: job[1][START] - job[1][END]), []
@@ -171,7 +186,7 @@ def _grow_in_pieces(problem: Problem, rules: Rules, columns: Ints) -> _Piece:
             pieces.append(piece)
     if len(pieces) == 1:
         return pieces[0]
-    joined = _Piece(*(np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*pieces, strict=True)))
+    joined = Piece(*(np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*pieces, strict=True)))
     for place, root in places:
         joined.nodes[place] = joined.nodes[root]
     return joined

@@ -38,7 +38,7 @@ def best_split(
         if rules.features_per_split:
             if i >= rules.features_per_split and best_feature >= 0:
                 break
-            state = _next_random(state)
+            state = next_random(state)
             drawn = i + int64(state % np.uint64(n_features - i))
             scratch.features[i], scratch.features[drawn] = scratch.features[drawn], scratch.features[i]
         feature = scratch.features[i]
@@ -51,7 +51,7 @@ def best_split(
 
 
 @inner
-def _next_random(state: np.uint64) -> np.uint64:
+def next_random(state: np.uint64) -> np.uint64:
     """One step of SplitMix64."""
     state += np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)

@@ -36,7 +36,7 @@ def grow_subtree(
         n_pending -= 1
         index = pending[n_pending]
         start, end, depth = spans[index, START], spans[index, END], spans[index, DEPTH]
-        if not _may_split(rules, end - start, depth):
+        if not may_split(rules, end - start, depth):
             continue
         impurity = measure_node(problem, scratch, columns[-1, start:end])
         if not impurity > rules.min_impurity:
@@ -54,7 +54,7 @@ def grow_subtree(
         )
         node["n_tests"] = ledger.used[0] - node["first_test"]
         middle = start + partition(columns[-1, start:end], sides, scratch.entries)
-        if _may_split(rules, max(middle - start, end - middle), depth + 1):
+        if may_split(rules, max(middle - start, end - middle), depth + 1):
             for feature in range(len(columns) - 1):
                 partition(columns[feature, start:end], sides, scratch.entries)
         for child in range(2):
@@ -66,7 +66,7 @@ def grow_subtree(
 
 
 @inner
-def _may_split(rules: Rules, rows: int, depth: int) -> bool:
+def may_split(rules: Rules, rows: int, depth: int) -> bool:
     return depth < rules.max_depth and rows >= max(rules.min_samples_split, 2 * rules.min_samples_leaf)
 
 
