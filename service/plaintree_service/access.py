@@ -1,6 +1,7 @@
-"""Who may use the service: holders of the key or, without one, programs on this machine."""
+"""Who may do what: the holder of a key within its scopes or, if there are no keys, any program on this machine."""
 
-import hmac
+import asyncio
+import re
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 from urllib.parse import urlsplit
@@ -8,10 +9,23 @@ from urllib.parse import urlsplit
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from plaintree_service.settings import Settings
+from plaintree_service.caller import LOCAL, STRANGER
+from plaintree_service.following import POLL_SECONDS
+from plaintree_service.keys.ring import KeyRing
+from plaintree_service.keys.schemas import KeyScope
+from plaintree_service.keys.store import PREFIX
 
-OPEN_PATHS = frozenset({"/", "/health", "/docs", "/openapi.json"})
 STATIC_PATH = "/docs/static"
+# These need no key to be read, so they must hold nothing of users.
+OPEN_PATHS = frozenset({"/", "/health", "/health/live", "/docs", "/openapi.json"})
+OPEN_FOLDERS = (f"{STATIC_PATH}/",)
+
+# A route that no line names needs `read` if its method is GET or HEAD, and `write` otherwise.
+_SCOPES = [
+    (re.compile(r"\S+ /keys.*", re.DOTALL), (KeyScope.ADMIN,)),
+    (re.compile(r"POST (/predict(/file)?|/models/[^/]+/outcomes|/v2/models/.+/infer)"), (KeyScope.PREDICT,)),
+    (re.compile(r"GET /v2(/.*)?"), (KeyScope.PREDICT, KeyScope.READ)),
+]
 _FORWARDING_HEADERS = frozenset(
     b"forwarded via x-forwarded x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto x-forwarded-server"
     b" x-real-ip x-client-ip true-client-ip cf-connecting-ip".split()
@@ -35,22 +49,34 @@ def _names_loopback(host_header: bytes) -> bool:
         return False
 
 
-class Access:
-    def __init__(self, settings: Settings) -> None:
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+@lru_cache(maxsize=256)
+def scopes_for(method: str, path: str) -> tuple[KeyScope, ...]:
+    """The scopes of which a request needs one."""
+    default = (KeyScope.READ if method in ("GET", "HEAD") else KeyScope.WRITE,)
+    return next((scopes for route, scopes in _SCOPES if route.fullmatch(f"{method} {path}")), default)
 
-    def check(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
-        if self._key is None:
-            if reason := _why_not_local(scope, headers):
-                remedy = "Set PLAINTREE_API_KEY to serve other callers."
-                raise HTTPException(403, f"Without a key only local requests are answered, and {reason}. {remedy}")
-            return
-        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() == b"bearer" and hmac.compare_digest(key.strip(), self._key):
-            return
-        if scope["path"] not in OPEN_PATHS and not scope["path"].startswith(f"{STATIC_PATH}/"):
-            detail = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
-            raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+async def admit(keys: KeyRing, scope: Scope, headers: dict[bytes, bytes]) -> str:
+    """Refuse a request, or name its sender."""
+    if not keys.required:
+        if reason := _why_not_local(scope, headers):
+            remedy = "Set PLAINTREE_API_KEY to serve other callers."
+            raise HTTPException(403, f"Without a key only local requests are answered, and {reason}. {remedy}")
+        return LOCAL
+    method, path = scope["method"], scope["path"]
+    if method in ("GET", "HEAD") and (path in OPEN_PATHS or path.startswith(OPEN_FOLDERS)):
+        return STRANGER
+    scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
+    secret = secret.strip() if scheme.lower() == b"bearer" else b""
+    if not (holder := keys.holder(secret)) and secret.startswith(PREFIX.encode()):
+        await asyncio.sleep(2 * POLL_SECONDS)  # another process may have made it a moment ago
+        holder = keys.holder(secret)
+    if not holder:
+        detail = "The API key is missing, wrong or revoked. Send it as `Authorization: Bearer KEY`."
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+    if holder.scopes.isdisjoint(needed := scopes_for(method, path)):
+        raise HTTPException(403, f"The key {holder.name} lacks the scope `{needed[0]}`. Use a key that has it.")
+    return holder.name
 
 
 def _why_not_local(scope: Scope, headers: dict[bytes, bytes]) -> str | None:

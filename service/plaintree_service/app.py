@@ -16,6 +16,7 @@ from starlette.exceptions import HTTPException
 from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree_service.access import STATIC_PATH
+from plaintree_service.audit import routes as audit
 from plaintree_service.context import Parts
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
@@ -23,7 +24,10 @@ from plaintree_service.errors import invalid_request, problem_response
 from plaintree_service.fits import routes as fits
 from plaintree_service.fits.dispatcher import Dispatcher
 from plaintree_service.fits.tasks import warm_up_for_requests
+from plaintree_service.following import following
 from plaintree_service.gate import Gate
+from plaintree_service.keys import routes as keys
+from plaintree_service.keys.ring import KeyRing
 from plaintree_service.models import alias_routes as aliases
 from plaintree_service.models import routes as models
 from plaintree_service.openapi import complete_openapi, problems
@@ -70,7 +74,7 @@ def create_app(settings: Settings) -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _answer_problem),
     )
     app.include_router(_router)
-    for feature in (fits, predictions, models, aliases, datasets):
+    for feature in (fits, predictions, models, aliases, datasets, keys, audit):
         app.include_router(feature.router, responses=problems(401, 403, 422, 503))
     app.add_middleware(Gate, settings, shortcuts={"/predict": predictions.predict})
     complete_openapi(app)
@@ -87,14 +91,16 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         stack.callback(scratch.close)
         predictor.warm_up()
         cache = ModelCache(database, settings.model_cache_mb * MB)
-        await stack.enter_async_context(cache.following())
+        await cache.preload()
+        key_ring = KeyRing(settings, database)
+        await stack.enter_async_context(following(database, key_ring.catch_up, cache.catch_up))
         budget = Budget("request", settings.max_request_seconds, settings.max_request_memory_mb)
         pool = Pool(settings.request_processes, warm_up_for_requests, budget)
         stack.callback(pool.close)
         pool.keep_one_warm()
         dispatcher = Dispatcher(settings, database, scratch, cache.refresh)
         await stack.enter_async_context(dispatcher.running())
-        app.state.parts = Parts(settings, database, scratch, pool, cache, dispatcher)
+        app.state.parts = Parts(settings, database, scratch, pool, cache, dispatcher, key_ring)
         yield
 
 

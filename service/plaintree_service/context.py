@@ -9,6 +9,7 @@ from fastapi import Depends, Request
 
 from plaintree_service.database.engine import Database
 from plaintree_service.fits.dispatcher import Dispatcher
+from plaintree_service.keys.ring import KeyRing
 from plaintree_service.predictions.cache import ModelCache
 from plaintree_service.processes.pool import Pool
 from plaintree_service.processes.scratch import Scratch
@@ -24,6 +25,7 @@ class Parts:
     """Does the heavy part of a request: reading a table or a document, scoring many rows."""
     cache: ModelCache
     dispatcher: Dispatcher
+    keys: KeyRing
 
 
 async def parts_of(request: Request) -> Parts:

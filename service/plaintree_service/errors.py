@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from plaintree.errors import Fault, InputError, TooLargeError
+from plaintree_service.models.refs import PATTERN_RULES
 
 MEDIA_TYPE = "application/problem+json"
 MAX_FAULTS = 100
@@ -52,6 +53,8 @@ def _fault(error: Mapping[str, Any]) -> Fault:
         message = "There is no such field; check its spelling"
     elif error["type"] in ("model_type", "dict_type"):
         message = "Input should be a JSON object"
+    elif error["type"] == "string_pattern_mismatch":
+        message = PATTERN_RULES.get(error["ctx"]["pattern"], message)
     row = place[1] if len(place) > 1 and place[0] == "rows" and isinstance(place[1], int) else None
     return Fault(row=row, field=".".join(map(str, place))[:200] or None, message=message)
 

@@ -1,6 +1,8 @@
 """What every request passes: the access check, the limit on its body, and the wording of errors."""
 
 import asyncio
+import random
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
@@ -10,7 +12,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plaintree.errors import InputError
-from plaintree_service.access import Access
+from plaintree_service.access import admit
+from plaintree_service.caller import STRANGER, Caller, caller
+from plaintree_service.context import Parts
 from plaintree_service.database.engine import UNAVAILABLE
 from plaintree_service.errors import Refusal, log, problem_response, trace
 from plaintree_service.processes.pool import ProcessDied
@@ -18,6 +22,7 @@ from plaintree_service.settings import MB, Settings
 
 _SMALL_BODY = 64 * 1024
 _DRAIN_SECONDS = 10
+_REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 
 
 class Gate:
@@ -27,19 +32,31 @@ class Gate:
         self, app: ASGIApp, settings: Settings, shortcuts: Mapping[str, Callable[[Request], Awaitable[Response]]]
     ) -> None:
         self._app, self._settings, self._shortcuts = app, settings, shortcuts
-        self._access = Access(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
         headers = dict(scope["headers"])
+        if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
+            request_id = b"%032x" % random.getrandbits(128)
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
+            await send(message)
+
+        caller.set(Caller(STRANGER, request_id.decode()))
+        await self._answer(scope, headers, receive, send_with_id)
+
+    async def _answer(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send) -> None:
+        service: Parts = scope["app"].state.parts
         length, body = int(headers.get(b"content-length", 0)), None
         if length > _SMALL_BODY or b"transfer-encoding" in headers:
             body = _LargeBody(receive, send, *self._limit(scope["path"]))
             receive, send = body.receive, body.send
         try:
-            self._access.check(scope, headers)
+            caller.set(Caller(await admit(service.keys, scope, headers), caller.get().request_id))
             if body:
                 body.check(length)
             shortcut = self._shortcuts.get(scope["path"]) if scope["method"] == "POST" else None

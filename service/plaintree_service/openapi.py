@@ -12,9 +12,9 @@ from plaintree_service.errors import MEDIA_TYPE, Problem
 _REF = "#/components/schemas/{model}"
 _MEANINGS = {
     400: "The body is not valid JSON or not a valid form.",
-    401: "The API key is missing or wrong.",
-    403: "The service has no key, and the request is not local.",
-    404: "There is no such model, version, alias or dataset.",
+    401: "The API key is missing, wrong or revoked.",
+    403: "The key lacks the scope; or the service has no keys, and the request is not local.",
+    404: "There is no such model, version, alias, dataset or key.",
     409: "The state of the model or dataset does not allow this.",
     413: "The body is larger than the limit.",
     422: "The input cannot be used.",
@@ -37,7 +37,7 @@ def json_body(shape: type[BaseModel]) -> dict[str, Any]:
 
 
 def complete_openapi(app: FastAPI) -> None:
-    """Add what FastAPI cannot see: the raw bodies, the problem document and the key that `Access` checks."""
+    """Add what FastAPI cannot see: the raw bodies, the problem document and the key that `admit` checks."""
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Starting the service."""
 
+import asyncio
 import copy
 import gc
 import socket
@@ -14,6 +15,7 @@ from uvicorn.config import LOGGING_CONFIG
 
 from plaintree_service.access import is_loopback
 from plaintree_service.database.engine import Database
+from plaintree_service.keys import store as keys
 from plaintree_service.processes.child import exit_with_parent
 from plaintree_service.settings import Settings
 
@@ -27,10 +29,10 @@ class StartupError(Exception):
 def serve(host: str, port: int, workers: int) -> None:
     """Migrate the database and serve until stopped."""
     settings = _read_settings()
-    if settings.api_key is None and not is_loopback(host):
+    has_named_keys = _migrate(settings)
+    if not (settings.api_key or has_named_keys or is_loopback(host)):
         raise StartupError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
     _check_address(host, port)
-    _migrate(settings)
     logging = copy.deepcopy(LOGGING_CONFIG)
     logging["loggers"]["plaintree"] = {"handlers": ["default"], "level": "INFO", "propagate": False}
     logging["loggers"]["python_multipart"] = {"level": "CRITICAL"}  # it quotes the bytes of a bad form
@@ -82,10 +84,12 @@ def _check_address(host: str, port: int) -> None:
         raise StartupError(f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port.") from None
 
 
-def _migrate(settings: Settings) -> None:
+def _migrate(settings: Settings) -> bool:
+    """Also say whether the database has had a named key."""
     try:
         with closing(Database(settings.database_url)) as database:
             database.migrate()
+            return asyncio.run(database.read(keys.any_made))
     except (ArgumentError, ValueError, ImportError) as error:
         raise StartupError(f"PLAINTREE_DATABASE_URL is not valid: {error}") from None
     except (DBAPIError, OSError) as error:

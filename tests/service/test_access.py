@@ -1,5 +1,6 @@
 """Safe defaults, the API key, and refusing to start."""
 
+import asyncio
 import os
 import socket
 
@@ -7,7 +8,8 @@ import httpx
 import pytest
 from starlette.exceptions import HTTPException
 
-from plaintree_service.access import Access
+from plaintree_service.access import admit
+from plaintree_service.keys.ring import KeyRing
 from plaintree_service.server import StartupError, serve
 from plaintree_service.settings import Settings
 from tests.conftest import free_port
@@ -39,7 +41,7 @@ def test_the_services_own_pages_are_local(service):
 
 def test_another_machine_is_refused_whatever_host_it_names():
     with pytest.raises(HTTPException, match="another machine"):
-        Access(Settings(api_key=None)).check({"client": ("192.0.2.7", 1), "path": "/models"}, {b"host": b"localhost"})
+        asyncio.run(admit(KeyRing(Settings(api_key=None), None), {"client": ("192.0.2.7", 1)}, {b"host": b"localhost"}))
 
 
 def test_a_key_guards_everything_but_health_and_the_api_page(start_service):

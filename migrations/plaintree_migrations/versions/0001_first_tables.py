@@ -1,4 +1,4 @@
-"""Datasets, model versions, jobs and aliases."""
+"""Datasets, model versions, jobs, aliases, keys, the audit trail and monitoring."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,12 @@ down_revision = None
 
 
 def upgrade() -> None:
+    _create_models()
+    _create_access()
+    _create_monitoring()
+
+
+def _create_models() -> None:
     clock = op.create_table("clock", sa.Column("revision", sa.BigInteger, nullable=False))
     op.bulk_insert(clock, [{"revision": 0}])
     op.create_table(
@@ -91,4 +97,72 @@ def upgrade() -> None:
         sa.Column("cause", sa.Text, nullable=False),
         sa.Column("changed_at", sa.DateTime, nullable=False),
         sa.PrimaryKeyConstraint("name", "alias", "revision", name="pk_alias_changes"),
+    )
+
+
+def _create_access() -> None:
+    op.create_table(
+        "keys",
+        sa.Column("name", sa.Text),
+        sa.Column("digest", sa.LargeBinary, nullable=False),
+        sa.Column("scopes", sa.JSON, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.Column("revoked_at", sa.DateTime),
+        sa.PrimaryKeyConstraint("name", name="pk_keys"),
+    )
+    op.create_table(
+        "audit_events",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
+        sa.Column("at", sa.DateTime, nullable=False),
+        sa.Column("actor", sa.Text, nullable=False),
+        sa.Column("action", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False, index=True),
+        sa.Column("details", sa.JSON, nullable=False),
+        sa.Column("request_id", sa.Text),
+        sa.PrimaryKeyConstraint("id", name="pk_audit_events"),
+    )
+
+
+def _create_monitoring() -> None:
+    op.create_table(
+        "traffic",
+        sa.Column(
+            "version_id", sa.Text, sa.ForeignKey("versions.id", name="fk_traffic_version_id", ondelete="CASCADE")
+        ),
+        sa.Column("hour", sa.DateTime),
+        sa.Column("counts", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("version_id", "hour", name="pk_traffic"),
+    )
+    op.create_table(
+        "logs",
+        sa.Column("name", sa.Text, sa.ForeignKey("models.name", name="fk_logs_name")),
+        sa.Column("id_field", sa.Text),
+        sa.Column("keep_days", sa.Double, nullable=False),
+        sa.Column("keep_inputs", sa.Boolean, nullable=False),
+        sa.Column("started_at", sa.DateTime, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_logs"),
+    )
+    op.create_table(
+        "logged_rows",
+        sa.Column(
+            "version_id", sa.Text, sa.ForeignKey("versions.id", name="fk_logged_rows_version_id", ondelete="CASCADE")
+        ),
+        sa.Column("at", sa.DateTime),
+        sa.Column("prediction_id", sa.Text),
+        sa.Column("position", sa.Integer),
+        sa.Column("row_id", sa.Text),
+        sa.Column("shadow", sa.Boolean, nullable=False),
+        sa.Column("inputs", sa.JSON),
+        sa.Column("answer", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("version_id", "at", "prediction_id", "position", name="pk_logged_rows"),
+        sa.Index("ix_logged_rows_row_id", "row_id", "version_id"),
+    )
+    op.create_table(
+        "outcomes",
+        sa.Column("name", sa.Text, sa.ForeignKey("models.name", name="fk_outcomes_name")),
+        sa.Column("row_id", sa.Text),
+        sa.Column("outcome", sa.JSON, nullable=False),
+        sa.Column("posted_at", sa.DateTime, nullable=False, index=True),
+        sa.PrimaryKeyConstraint("name", "row_id", name="pk_outcomes"),
     )

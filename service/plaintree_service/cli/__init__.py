@@ -5,12 +5,12 @@ import sys
 
 import typer
 
-from plaintree_service.cli import example, fit, listings, predict, serve
+from plaintree_service.cli import example, fit, keys, listings, predict, serve
 from plaintree_service.cli.terminal import Failure, tell
 
 app = typer.Typer(
     help="Turn a table into a tree model that a person can read, and serve it.",
-    epilog="fit, predict, rules and models call the service at PLAINTREE_URL (default http://127.0.0.1:8000) "
+    epilog="fit, predict, rules, models and keys call the service at PLAINTREE_URL (default http://127.0.0.1:8000) "
     "with the key in PLAINTREE_API_KEY.",
     no_args_is_help=True,
     add_completion=False,
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (serve.serve, fit.fit, predict.predict, listings.rules, listings.models, example.example, serve.warm_up):
     app.command()(command)
+app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Dialect,
     Double,
     ForeignKey,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -37,6 +38,8 @@ class Instant(TypeDecorator[datetime]):
 def now() -> datetime:
     return datetime.now(UTC)
 
+
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only under this type name
 
 metadata = MetaData(
     naming_convention={
@@ -132,4 +135,69 @@ alias_changes = Table(
     Column("previous", Integer),
     Column("cause", Text, nullable=False),
     Column("changed_at", Instant, nullable=False),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", LargeBinary, nullable=False),
+    Column("scopes", JSON, nullable=False),
+    Column("revision", BigInteger, nullable=False, index=True),  # when it was made or revoked
+    Column("created_at", Instant, nullable=False),
+    Column("revoked_at", Instant),
+)
+
+audit_events = Table(
+    "audit_events",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("at", Instant, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False, index=True),
+    Column("details", JSON, nullable=False),
+    Column("request_id", Text),
+)
+
+traffic = Table(
+    "traffic",
+    metadata,
+    Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), primary_key=True),
+    Column("hour", Instant, primary_key=True),
+    Column("counts", JSON, nullable=False),
+)
+
+# The models whose prediction log is on.
+logs = Table(
+    "logs",
+    metadata,
+    Column("name", Text, ForeignKey("models.name"), primary_key=True),
+    Column("id_field", Text),
+    Column("keep_days", Double, nullable=False),
+    Column("keep_inputs", Boolean, nullable=False),
+    Column("started_at", Instant, nullable=False),
+)
+
+logged_rows = Table(
+    "logged_rows",
+    metadata,
+    Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), primary_key=True),
+    Column("at", Instant, primary_key=True),
+    Column("prediction_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),  # of the row in its request
+    Column("row_id", Text),
+    Column("shadow", Boolean, nullable=False),
+    Column("inputs", JSON(none_as_null=True)),
+    Column("answer", JSON, nullable=False),
+    Index("ix_logged_rows_row_id", "row_id", "version_id"),
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("name", Text, ForeignKey("models.name"), primary_key=True),
+    Column("row_id", Text, primary_key=True),
+    Column("outcome", JSON, nullable=False),  # keyed by target
+    Column("posted_at", Instant, nullable=False, index=True),
 )

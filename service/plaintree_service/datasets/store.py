@@ -5,6 +5,8 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, delete, exists, insert, select
 
+from plaintree_service.audit import trail
+from plaintree_service.audit.schemas import Action
 from plaintree_service.database import chunks
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import datasets, jobs, now, versions
@@ -30,6 +32,8 @@ def add(connection: Connection, table: PackedTable, *, inline: bool) -> DatasetD
     connection.execute(insert(datasets), row | {"contents": table.contents})
     with table.path.open("rb") as source:
         chunks.store(connection, dataset.id, _KIND, source)
+    if not inline:
+        trail.record(connection, Action.DATASET_CREATED, dataset.id, n_rows=table.n_rows)
     return dataset
 
 
@@ -76,3 +80,4 @@ def release(connection: Connection, dataset_id: str) -> None:
 def _erase(connection: Connection, dataset_id: str) -> None:
     connection.execute(delete(datasets).where(datasets.c.id == dataset_id))
     chunks.remove(connection, dataset_id)
+    trail.record(connection, Action.DATASET_DELETED, dataset_id)

@@ -2,6 +2,8 @@
 
 from sqlalchemy import Connection, RowMapping, delete, exists, insert, select, update
 
+from plaintree_service.audit import trail
+from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import alias_changes, aliases, models, now, versions
 from plaintree_service.models import lookup
@@ -70,8 +72,10 @@ def move(
     previous = connection.scalar(delete(aliases).filter_by(**key).returning(aliases.c.version))
     if version is not None:
         connection.execute(insert(aliases).values(**key, version=version, updated_at=now()))
-    change = {"version": version, "previous": previous, "cause": cause.value, "changed_at": now()}
-    connection.execute(insert(alias_changes).values(**key, **change, revision=revision, asked_revision=asked))
+    change = {"version": version, "previous": previous, "cause": cause.value}
+    moment = {"changed_at": now(), "revision": revision, "asked_revision": asked}
+    connection.execute(insert(alias_changes).values(**key, **change, **moment))
+    trail.record(connection, Action.ALIAS_MOVED if version else Action.ALIAS_REMOVED, name, alias=alias, **change)
     announce(connection, name, revision)
 
 

@@ -11,6 +11,10 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 _ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,99}"
 NAME_PATTERN, ALIAS_PATTERN = f"^{_NAME}$", f"^{_ALIAS}$"
 NAME_RULE = "Up to 100 letters, digits, dots, dashes and underscores, starting with a letter or digit."
+PATTERN_RULES = {
+    NAME_PATTERN: NAME_RULE,
+    ALIAS_PATTERN: "Up to 100 letters, digits, dots, dashes and underscores, starting with a letter.",
+}
 _REF = re.compile(rf"({_NAME})(?:@(?:([0-9]{{1,30}})|({_ALIAS})))?")
 
 

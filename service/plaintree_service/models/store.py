@@ -6,6 +6,8 @@ from uuid import uuid4
 from sqlalchemy import Connection, delete, exists, insert, select, update
 
 from plaintree.errors import Notice
+from plaintree_service.audit import trail
+from plaintree_service.audit.schemas import Action
 from plaintree_service.database import chunks
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import jobs, models, now, versions
@@ -20,6 +22,7 @@ _OVERRULED = Notice(
     code="not_promoted",
     message="This version did not go live, because `live` was set after it was submitted. Move the alias to serve it.",
 )
+_ENDINGS = {Status.READY: Action.MODEL_READY, Status.FAILED: Action.FIT_FAILED, Status.CANCELLED: Action.FIT_CANCELLED}
 
 
 def add(connection: Connection, version_id: str, name: str, revision: int, **columns: Any) -> Ref:
@@ -30,6 +33,9 @@ def add(connection: Connection, version_id: str, name: str, revision: int, **col
         connection.execute(insert(models).values(name=name, last_version=(number := 1), revision=revision))
     row = {"id": version_id, "name": name, "version": number, "revision": revision, "created_at": now()}
     connection.execute(insert(versions), row | {"status": Status.QUEUED.value} | columns)
+    origin = Action.FIT_SUBMITTED if columns.get("dataset") else Action.MODEL_IMPORTED
+    facts = {"algorithm": columns["description"]["algorithm"], "dataset": columns.get("dataset")}
+    trail.record(connection, origin, name, version=number, promote=columns["promote"], **facts)
     return Ref(name, number)
 
 
@@ -55,7 +61,10 @@ def make_ready(connection: Connection, ref: Ref, model: PackedModel, revision: i
 
 
 def set_status(connection: Connection, version_id: str, status: Status, **columns: Any) -> None:
-    connection.execute(update(versions).where(versions.c.id == version_id).values(status=status.value, **columns))
+    change = update(versions).where(versions.c.id == version_id).values(status=status.value, **columns)
+    for name, number in connection.execute(change.returning(versions.c.name, versions.c.version)).all():
+        if status in _ENDINGS:
+            trail.record(connection, _ENDINGS[status], name, version=number)
 
 
 def cancel(connection: Connection, ref: Ref) -> ModelVersion:
@@ -84,6 +93,7 @@ def remove(connection: Connection, ref: Ref) -> None:
     if version.dataset:
         datasets.release(connection, version.dataset)
     aliases.announce(connection, ref.name, revision)
+    trail.record(connection, Action.MODEL_DELETED, ref.name, version=version.version)
 
 
 def _drop_jobs(connection: Connection, version_id: str) -> bool:

@@ -3,22 +3,21 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from sqlalchemy import Connection, select
 
 from plaintree.errors import InputError
-from plaintree_service.background import repeating
 from plaintree_service.database.engine import UNAVAILABLE, Database
-from plaintree_service.database.tables import aliases, clock, models
+from plaintree_service.database.tables import aliases, models
 from plaintree_service.errors import Refusal
+from plaintree_service.following import latest_revision
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.models.refs import LIVE, Ref
 from plaintree_service.predictions.scoring import Served, Shelf
 
-_POLL_SECONDS = 0.25
 _PRELOAD_SECONDS = 0.5
 
 
@@ -31,17 +30,14 @@ class ModelCache:
         # Reads of the database take turns, so that an older meaning is never stored over a newer one.
         self._reading = asyncio.Lock()
 
-    @asynccontextmanager
-    async def following(self) -> AsyncIterator[None]:
-        """Load the live models, newest first and for a moment only, then follow the other processes' changes."""
+    async def preload(self) -> None:
+        """Load the live models, newest first and for a moment only."""
         self._revision, names = await self._database.read(_live_names)
         deadline = time.monotonic() + _PRELOAD_SECONDS
         for name in names:
             with suppress(Refusal, InputError):
                 if (await self.get(name)).nbytes > self._shelf.free_bytes or time.monotonic() > deadline:
                     break
-        async with repeating(self._follow):
-            yield
 
     async def get(self, text: str) -> Served:
         version = await self.resolve(text)
@@ -69,8 +65,8 @@ class ModelCache:
 
     async def refresh(self) -> None:
         """Catch up now, so that whoever made a change through this process sees it at once."""
-        with suppress(*UNAVAILABLE):  # the change itself is stored, and `_follow` will come to it
-            await self._catch_up()
+        with suppress(*UNAVAILABLE):  # the change itself is stored, and the next poll will come to it
+            await self.catch_up()
 
     def _known(self, ref: Ref) -> Ref | None:
         return self._meanings.get(ref.name, {}).get(ref)
@@ -81,11 +77,7 @@ class ModelCache:
         finally:
             del self._loading[version]
 
-    async def _follow(self) -> None:
-        await asyncio.sleep(_POLL_SECONDS)
-        await self._catch_up()
-
-    async def _catch_up(self) -> None:
+    async def catch_up(self) -> None:
         async with self._reading:
             self._revision, changes = await self._database.read(_changes, self._revision, self._meanings)
             for ref, version in changes.items():
@@ -98,7 +90,7 @@ class ModelCache:
 
 def _live_names(connection: Connection) -> tuple[int, list[str]]:
     live = select(aliases.c.name).where(aliases.c.alias == LIVE).order_by(aliases.c.updated_at.desc()).limit(1000)
-    return connection.execute(select(clock.c.revision)).scalar_one(), list(connection.scalars(live))
+    return latest_revision(connection), list(connection.scalars(live))
 
 
 def _changes(

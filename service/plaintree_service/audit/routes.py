@@ -1,0 +1,21 @@
+"""Read the audit trail."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from plaintree_service.audit import trail
+from plaintree_service.audit.schemas import Action, AuditPage
+from plaintree_service.context import Service
+from plaintree_service.paging import Paged
+
+router = APIRouter(tags=["audit"])
+_Filter = Annotated[str | None, Query(pattern=r"^[ -~]*$", max_length=100)]
+
+
+@router.get("/audit")
+async def list_audit_events(
+    window: Paged, service: Service, subject: _Filter = None, actor: _Filter = None, action: Action | None = None
+) -> AuditPage:
+    """Fits, promotions, deletions and changes of keys, newest first. No route changes or removes an event."""
+    return await service.database.read(trail.page, window, subject=subject, actor=actor, action=action)

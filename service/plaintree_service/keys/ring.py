@@ -1,0 +1,48 @@
+"""The valid keys, in memory, so that checking one never waits for the database."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+from plaintree_service.caller import ADMINISTRATOR
+from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.keys import store
+from plaintree_service.keys.schemas import KeyScope
+from plaintree_service.settings import Settings
+
+_INCLUDES = {KeyScope.WRITE: {KeyScope.WRITE, KeyScope.READ}, KeyScope.ADMIN: set(KeyScope)}
+
+
+class Holder(NamedTuple):
+    name: str
+    scopes: frozenset[KeyScope]
+
+
+class KeyRing:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._database, self._revision, self._reading = database, 0, asyncio.Lock()
+        self._holders: dict[bytes, Holder] = {}
+        if settings.api_key:
+            digest = store.digest(settings.api_key.get_secret_value().encode())
+            self._holders[digest] = Holder(ADMINISTRATOR, frozenset(KeyScope))
+        self.required = bool(self._holders)
+        """Whether callers need a key. Once a named key has existed, they always do."""
+
+    def holder(self, secret: bytes) -> Holder | None:
+        """The time that this takes can tell of a digest only, which does not lead back to a key."""
+        return self._holders.get(store.digest(secret))
+
+    async def catch_up(self) -> None:
+        async with self._reading:
+            for revision, digest, key in await self._database.read(store.changed, self._revision):
+                self._revision, self.required = revision, True
+                if key.revoked_at:
+                    self._holders.pop(digest, None)
+                else:
+                    scopes = frozenset(each for scope in key.scopes for each in _INCLUDES.get(scope, {scope}))
+                    self._holders[digest] = Holder(key.name, scopes)
+
+    async def refresh(self) -> None:
+        """Catch up after a change that is stored, and so must not be answered with an error."""
+        with suppress(*UNAVAILABLE):
+            await self.catch_up()

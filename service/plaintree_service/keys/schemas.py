@@ -1,0 +1,39 @@
+"""Keys as clients see them."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import BaseModel, Field
+
+from plaintree_service.bodies import Body
+from plaintree_service.models.refs import NAME_PATTERN, NAME_RULE
+from plaintree_service.paging import Page
+
+
+class KeyScope(StrEnum):
+    """What a key may do. `write` includes `read`; `admin` includes everything, and manages keys."""
+
+    PREDICT = "predict"
+    READ = "read"
+    WRITE = "write"
+    ADMIN = "admin"
+
+
+class KeyRequest(Body):
+    name: str = Field(pattern=NAME_PATTERN, description=NAME_RULE, examples=["checkout"])
+    scopes: list[KeyScope] = Field(min_length=1, fail_fast=True, examples=[["predict"]])
+
+
+class Key(BaseModel):
+    name: str = Field(examples=["checkout"])
+    scopes: list[KeyScope]
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    key: str = Field(description="The secret. Only its hash is stored, so it cannot be shown again.")
+
+
+class KeyPage(Page):
+    keys: list[Key]
