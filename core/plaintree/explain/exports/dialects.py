@@ -1,0 +1,112 @@
+"""What SQLite and PostgreSQL spell differently."""
+
+import math
+from abc import ABC, abstractmethod
+from fractions import Fraction
+
+from plaintree.errors import InputError
+from plaintree.table.schema import DatePart
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Dialect(ABC):
+    title: str
+    notes: tuple[str, ...]
+    true: str
+    false: str
+    least: str
+    greatest: str
+    exact_collation: str
+    barrier: str
+    """Ends a subquery that must not be merged into the outer one, which would copy its expressions to every use."""
+    max_columns: int
+    max_name_bytes: int | None = None
+    names_have_case: bool
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"This model cannot be exported for {self.title}: {cause}. Export it with format=python.")
+
+    def text(self, text: str) -> str:
+        if "\0" in text:
+            raise self.refusal("a label contains the character NUL")
+        return "'" + text.replace("'", "''") + "'"
+
+    @abstractmethod
+    def number(self, value: float) -> str:
+        """A constant that the database reads as exactly this 64-bit float."""
+
+    @abstractmethod
+    def read_number(self, column: str) -> str: ...
+
+    @abstractmethod
+    def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
+        """The number that `plaintree.table.dates.date_part` gives."""
+
+
+class SQLite(Dialect):
+    title = "SQLite"
+    notes = ("Yes/no values are 1 and 0. Datetimes are ISO 8601 text.",)
+    true, false, least, greatest = "1", "0", "min", "max"
+    exact_collation, barrier = "BINARY", "LIMIT -1 OFFSET 0"
+    max_columns, names_have_case = 2000, False
+
+    def number(self, value: float) -> str:
+        # SQLite's parser may be one bit off for a decimal that lies almost midway between two floats, or is tiny.
+        value = float(value)
+        if 0 < abs(value) < 1e-80:
+            return f"({self.number(value * 2.0**250)} / {self.number(2.0**250)})"
+        gap = abs(value - math.nextafter(value, 0))
+        return repr(value) if abs(Fraction(repr(value)) - Fraction(value)) <= 0.49 * gap else f"{value:.17e}"
+
+    def read_number(self, column: str) -> str:
+        return f"CAST(NULLIF({column}, '') AS REAL)"
+
+    def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
+        # A fraction of a second is cut off, or it might be rounded up to the next day. SQLite knows no zone but UTC.
+        with_offset = f"substr({column}, 1, 19) || ltrim(substr({column}, 20), '.0123456789')"
+        moment = with_offset if zone == "UTC" else f"substr({column}, 1, 16)"
+        return {
+            "hour": f"CAST(strftime('%H', {moment}) AS REAL)",
+            "weekday": f"(strftime('%w', {moment}) + 6) % 7",
+            "month": f"strftime('%m', {moment}) - 1",
+            "date": f"julianday(date({moment})) - 2440587.5",
+        }[part]
+
+
+class PostgreSQL(Dialect):
+    title = "PostgreSQL"
+    notes = ("For a large model, first SET jit = off: compiling the query takes far longer than running it.",)
+    true, false, least, greatest = "TRUE", "FALSE", "LEAST", "GREATEST"
+    exact_collation, barrier = '"C"', "OFFSET 0"
+    max_columns, max_name_bytes, names_have_case = 1600, 63, True
+
+    def text(self, text: str) -> str:
+        # Only the E form reads a backslash in the same way whatever `standard_conforming_strings` says.
+        return "E" + super().text(text.replace("\\", "\\\\")) if "\\" in text else super().text(text)
+
+    def number(self, value: float) -> str:
+        return f"{float(value)!r}::float8"  # A bare constant is a decimal, with other arithmetic.
+
+    def read_number(self, column: str) -> str:
+        return f"NULLIF({column}::float8, 'NaN')"
+
+    def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
+        # JSON spells every type of date as ISO 8601, whatever the connection's settings. The colon keeps a zone such
+        # as CET from being read as an abbreviation, which has no summer time.
+        text = f"(to_json({column}) #>> '{{}}')"
+        moment = (
+            f"CASE WHEN {text} ~ ':[0-9.]+(Z|[-+])' THEN {text}::timestamptz AT TIME ZONE {self.text(':' + zone)}"
+            f" WHEN {text} ~ '^[0-9]+:' THEN DATE '1970-01-01' + {text}::time ELSE {text}::timestamp END"
+        )
+        return {
+            "hour": f"date_part('hour', {moment})",
+            "weekday": f"date_part('isodow', {moment}) - 1",
+            "month": f"date_part('month', {moment}) - 1",
+            "date": f"floor(date_part('epoch', date_trunc('day', {moment})) / 86400)",
+        }[part]
+
+
+DIALECTS: dict[str, Dialect] = {"sqlite": SQLite(), "postgresql": PostgreSQL()}

@@ -1,0 +1,77 @@
+"""A model as a Python module: the code of `standalone.py`, with the model in the place of its empty one."""
+
+import json
+import math
+from importlib.resources import files
+from typing import Any
+
+from plaintree.explain.rules import rule_ids
+from plaintree.model.layout import SPREAD
+from plaintree.model.model import SELECTION_LOSS, TIE, Model
+from plaintree.model.node import Linear, Node, Term, Test, read_nodes
+from plaintree.model.tree import Tree
+from plaintree.table.features import label_text
+from plaintree.table.labels import FLAG_WORDS
+
+
+def to_python(model: Model, title: str) -> str:
+    target = model.schema.target
+    facts = {
+        "features": {model.schema.features[index].name: _feature(model, index) for index in model.used_features},
+        "flags": {word: position for pair in FLAG_WORDS for position, word in enumerate(pair)},
+        "target": target.model_dump(),
+        "keys": [[label_text(label) for label in labels] for labels in target.classes],
+        "n_outputs": target.n_outputs,
+        "combine": model.combine,
+        "tree_weights": [float(weight) for weight in model.tree_weights],
+        "link": model.link,
+        "costs": None if model.costs is None else model.costs.tolist(),
+        "tie": TIE,
+    }
+    trees = ",\n".join("[\n" + ",\n".join(map(json.dumps, _nodes(model, tree))) + "\n]" for tree in model.trees)
+    lines = "".join(f'"{name}": {json.dumps(fact)},\n' for name, fact in facts.items())
+    # JSON escapes every quote and line end within a text, so none can end the string or the comment.
+    code = files(__package__).joinpath("standalone.py").read_text("utf-8")
+    code = code.replace('"""{}"""', f'"""{{\n{lines}"trees": [{trees}]}}"""')
+    return f"# Plaintree model {json.dumps(title)}\n{code}"
+
+
+def _feature(model: Model, index: int) -> dict[str, Any]:
+    column, part = model.schema.origins[index]
+    facts: dict[str, Any] = {"column": column.name, "type": column.type}
+    if part:
+        return facts | {"part": part, "zone": column.time_zone}
+    return facts | ({"positions": {label: i for i, label in enumerate(column.levels)}} if column.levels else {})
+
+
+def _nodes(model: Model, tree: Tree) -> list[dict[str, Any]]:
+    listing = []
+    for node, rule, first in zip(read_nodes(tree), rule_ids(tree).tolist(), tree.nodes["first_child"], strict=True):
+        fields = _split(model, node, int(first)) if node.children else {"rule": rule, "value": node.value.tolist()}
+        if node.terms:
+            fields["terms"] = [_term(model, term) for term in node.terms]
+        if model.combine == "selection" and not node.children:
+            fields["loss"] = node.statistics[SELECTION_LOSS]
+        listing.append(fields)
+    return listing
+
+
+def _split(model: Model, node: Node, first: int) -> dict[str, Any]:
+    tests, weights = [_test(model, test) for test in node.tests], [child.weight for child in node.children]
+    fields = {"tests": tests, "children": list(range(first, first + len(weights)))}
+    return fields | (
+        {"weights": weights, "weight": sum(weights)} if node.missing == SPREAD else {"missing": node.missing}
+    )
+
+
+def _test(model: Model, test: Test) -> dict[str, Any]:
+    fields = {"kind": type(test).__name__.lower()} | {name: of for name, of in vars(test).items() if name != "gain"}
+    if isinstance(test, Linear):
+        return fields | {"terms": [_term(model, term) for term in test.terms]}
+    return fields | {"feature": model.schema.features[test.feature].name}
+
+
+def _term(model: Model, term: Term) -> dict[str, Any]:
+    numbers = {name: of for name in ("low", "high", "missing") if math.isfinite(of := getattr(term, name))}
+    labels = {"labels": term.labels} if term.labels else {}
+    return {"feature": model.schema.features[term.feature].name, "coefficients": term.coefficients} | labels | numbers

@@ -1,0 +1,35 @@
+"""The JSON Schema of a model's input row."""
+
+from typing import Any
+
+from plaintree.model.model import Model
+from plaintree.table.schema import Column
+
+
+def row_schema(model: Model, title: str) -> dict[str, Any]:
+    """It describes a clean row. The service also reads other spellings, such as a number written as text."""
+    used = set(model.used_columns)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": title,
+        "description": "A row to predict. null is a missing value. Other fields are ignored.",
+        "type": "object",
+        "properties": {column.name: _property(column) for column in model.schema.columns if column.name in used},
+        "required": model.used_columns,
+    }
+
+
+def _property(column: Column) -> dict[str, Any]:
+    if column.type == "datetime":
+        # Not the format `date-time`, which demands an offset.
+        day, clock = "[0-9]{4}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
+        moment = f"{day}([T ]{clock}(Z|[-+][0-9]{{2}}:[0-9]{{2}})?)?"
+        return {
+            "type": ["string", "null"],
+            "pattern": f"^({moment})$" if "date" in column.parts else f"^({moment}|{clock})$",
+            "description": f"ISO 8601. Without an offset, it is in {column.time_zone}.",
+        }
+    if column.levels:
+        note = "The labels seen in training. The service takes any other as missing, with a warning."
+        return {"type": ["string", "null"], "enum": [*column.levels, None], "description": note}
+    return {"type": [column.type, "null"]} | ({"description": f"In {column.unit}."} if column.unit else {})

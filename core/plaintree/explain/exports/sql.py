@@ -1,0 +1,181 @@
+"""A model as one SELECT over a table called `data`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any, assert_never
+
+import numpy as np
+
+from plaintree.errors import InputError
+from plaintree.explain.answers import flat_fields, outcomes
+from plaintree.explain.exports.dialects import DIALECTS, Dialect, identifier
+from plaintree.explain.exports.query import Names, Query, batches, call
+from plaintree.explain.exports.sql_expressions import Expressions
+from plaintree.explain.exports.sql_trees import TreeSql, descend
+from plaintree.model.model import SELECTION_LOSS, TIE, Model
+from plaintree.table.features import Label, label_text
+
+MAX_CONSTANTS = 200_000
+"""The time that a database takes to prepare a query grows faster than the query."""
+LOWEST_EXPONENT = -700
+"""PostgreSQL raises an error where a result would round to 0, so a probability under 1e-304 is given as 0."""
+
+
+def to_sql(model: Model, dialect_name: str, title: str, keep: Sequence[str] = ()) -> str:
+    """`keep` names columns of `data`, such as a key, to return before the answers."""
+    dialect = DIALECTS[dialect_name]
+    if sum(tree.values[tree.is_leaf].size + len(tree.named_features) for tree in model.trees) > MAX_CONSTANTS:
+        raise dialect.refusal(f"its trees hold more than {MAX_CONSTANTS:,} tests and values")
+    input_names, output_names, query = Names(dialect), Names(dialect), Query(dialect)
+    inputs = {name: input_names.claim(name) for name in model.used_columns}
+    fields = flat_fields(model.schema.target)
+    outputs = {name: output_names.claim(name) for name in [*fields, *["rule"][: len(model.trees) == 1]]}
+    for name in keep:
+        if not name or "\0" in name:
+            raise InputError.about("keep", "`keep` must name a column of the table, such as its key.")
+    kept = {identifier(output_names.claim(name)): f"_keep{index}" for index, name in enumerate(keep)}
+
+    # Unqualified, the quoted name of an absent column would be text to SQLite.
+    expressions = Expressions(model, dialect, {name: f"data.{identifier(of)}" for name, of in inputs.items()})
+    query.step({f"_keep{i}": f"data.{identifier(name)}" for i, name in enumerate(keep)} | expressions.inputs)
+    answers = _answers(model, query, expressions)
+    result = kept | {identifier(name): answer for name, answer in zip(outputs.values(), answers, strict=True)}
+    return _comment(model, dialect, title, inputs, outputs) + query.select(result)
+
+
+def _comment(model: Model, dialect: Dialect, title: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> str:
+    """Users' text is written as JSON, which cannot end a line."""
+    lines = [
+        f"Plaintree model {json.dumps(title)}, for {dialect.title}. It gives one row for each row of the table data.",
+        "The input must be clean and typed: numbers as numbers, labels spelt as in the model's schema, datetimes in",
+        "the model's zone, and NULL for a missing value. An unknown label counts as missing.",
+        *dialect.notes,
+        "To return a key beside the answers, export with keep=NAME. The columns that are read:",
+    ]
+    for column in model.schema.columns:
+        if (name := inputs.get(column.name)) is not None:
+            zone = f" in {json.dumps(column.time_zone)}" if column.time_zone else ""
+            meant = f", holding {json.dumps(column.name)}" if name != column.name else ""
+            lines.append(f"  {json.dumps(name)}: {column.type}{zone}{meant}")
+    lines += [f"The result has {json.dumps(of)} as {json.dumps(name)}." for of, name in outputs.items() if of != name]
+    return "".join(f"-- {line}\n" for line in lines)
+
+
+def _answers(model: Model, query: Query, expressions: Expressions) -> list[str]:
+    """An expression for each of `flat_fields`, then a single tree's rule."""
+    names = [""] if len(model.trees) == 1 else [f"_{index}" for index in range(len(model.trees))]
+    trees = [TreeSql(tree, name, query, expressions) for tree, name in zip(model.trees, names, strict=True)]
+    if len(trees) > 1:
+        return _decided(model, query, _linked(model, query, _combined(model, query, trees)))
+    if not trees[0].spreads and not model.has_formulas:
+        descend(query, trees)
+        return [*map(trees[0].by_rule, _constant_answers(model, query.dialect)), trees[0].rule]
+    scores = _combined(model, query, trees)
+    if trees[0].spreads:
+        descend(query, trees)
+    return [*_decided(model, query, _linked(model, query, scores)), trees[0].rule]
+
+
+def _constant_answers(model: Model, dialect: Dialect) -> list[list[str]]:
+    """For each field, its value at each node."""
+    target, columns = model.schema.target, []
+    at_nodes = outcomes(model, model.linked(model.only_tree.values))
+    for index, keys in enumerate(flat_fields(target).values()):
+        values: list[Any] = [reduce(getitem, keys, outcome) for outcome in at_nodes]
+        if index < len(target.classes):
+            spelling = dict(zip(target.classes[index], _labels(target.classes[index], dialect), strict=True))
+            columns.append([spelling[value] for value in values])
+        else:
+            columns.append([dialect.number(value) for value in values])
+    return columns
+
+
+def _combined(model: Model, query: Query, trees: Sequence[TreeSql]) -> list[str]:
+    dialect, outputs = query.dialect, range(model.schema.target.n_outputs)
+    zero, members = dialect.number(0), list(zip(trees, model.trees, model.tree_weights, strict=True))
+    if model.combine == "sum":
+        addends = {f"_score{k}": [zero] for k in outputs}
+        for batch in batches(members):
+            descend(query, [sql for sql, _, _ in batch if not sql.spreads])
+            for sql, tree, weight in batch:
+                sql.add_outputs(tree.values, weight, addends)
+            addends = {name: [name] for name in query.sums(addends)}
+        return list(addends)
+
+    descend(query, [sql for sql in trees if not sql.spreads])
+    selecting, everyones = model.combine == "selection", []
+    for index, (sql, tree, _) in enumerate(members):
+        values = np.column_stack([tree.values, tree.statistics[SELECTION_LOSS]]) if selecting else tree.values
+        everyones.append({f"_tree{index}_{k}": [zero] for k in range(values.shape[1])})
+        sql.add_outputs(values, 1, everyones[-1])
+    query.sums({name: of for addends in everyones for name, of in addends.items()})
+    votes = list(zip(*everyones, strict=True))
+    match model.combine:
+        case "minimum" | "maximum":
+            scores = [call(dialect.least if model.combine == "minimum" else dialect.greatest, of) for of in votes]
+        case "median":
+            middle = f"ORDER BY 1 LIMIT {2 - len(trees) % 2} OFFSET {(len(trees) - 1) // 2}"
+            heading = f"SELECT {zero} AS vote WHERE {dialect.false} UNION ALL"  # SQLite cannot name VALUES' columns.
+            listings = [f"SELECT vote FROM ({heading} VALUES ({'), ('.join(of)})) AS votes" for of in votes]
+            scores = [f"(SELECT avg(vote) FROM ({listing} {middle}) AS middle)" for listing in listings]
+        case "selection":
+            losses = votes.pop()
+            query.step({"_best": call(dialect.least, losses)})
+            scores = [_first([f"{loss} = _best" for loss in losses], of) for of in votes]
+        case _:
+            assert_never(model.combine)
+    return query.step({f"_score{k}": score for k, score in enumerate(scores)})
+
+
+def _linked(model: Model, query: Query, scores: list[str]) -> list[str]:
+    dialect = query.dialect
+    match model.link:
+        case "identity":
+            return scores
+        case "softmax":
+            query.step({"_top": call(dialect.greatest, scores)})
+            query.step(
+                {of: f"CASE WHEN {of} - _top < {LOWEST_EXPONENT} THEN 0 ELSE exp({of} - _top) END" for of in scores}
+            )
+        case "normalize":
+            pass
+        case _:
+            assert_never(model.link)
+    query.sums({"_total": scores})
+    even = dialect.number(1 / len(scores))
+    return query.step({of: f"CASE WHEN _total > 0 THEN {of} / _total ELSE {even} END" for of in scores})
+
+
+def _decided(model: Model, query: Query, outputs: list[str]) -> list[str]:
+    dialect, target = query.dialect, model.schema.target
+    labels = [_labels(of, dialect) for of in target.classes]
+    if target.kind == "numbers":
+        return outputs
+    if target.kind == "flags":
+        flags = [
+            f"CASE WHEN {of} > 0.5 THEN {yes} ELSE {no} END" for of, (no, yes) in zip(outputs, labels, strict=True)
+        ]
+        return [*flags, *(share for of in outputs for share in (f"1 - {of}", of))]
+    losses = [f"-{of}" for of in outputs]
+    if model.costs is not None:
+        products = [[f"{p} * {dialect.number(c)}" for p, c in zip(outputs, of, strict=True)] for of in model.costs.T]
+        losses = query.sums({f"_cost{k}": of for k, of in enumerate(products)})
+    query.step({"_best": call(dialect.least, losses)})
+    # The CASE spares PostgreSQL an underflow.
+    query.step({"_best": f"_best + CASE WHEN abs(_best) > 1e-290 THEN {dialect.number(TIE)} * abs(_best) ELSE 0 END"})
+    return [_first([f"{loss} <= _best" for loss in losses], labels[0]), *outputs]
+
+
+def _first(conditions: Sequence[str], values: Sequence[str]) -> str:
+    return f"CASE {' '.join(f'WHEN {when} THEN {value}' for when, value in zip(conditions, values, strict=True))} END"
+
+
+def _labels(labels: Sequence[Label], dialect: Dialect) -> list[str]:
+    """In their own type if they share one that the database has, and otherwise as text."""
+    if all(isinstance(label, bool) for label in labels):
+        return [dialect.true if label else dialect.false for label in labels]
+    if all(type(label) is float or (type(label) is int and abs(label) < 2**63) for label in labels):
+        return [dialect.number(label) if isinstance(label, float) else str(label) for label in labels]
+    return [dialect.text(label_text(label)) for label in labels]
