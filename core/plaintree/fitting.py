@@ -7,13 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from plaintree.assess import doubts
+from plaintree.assess.focus import FocusSpec
+from plaintree.assess.leaves import leaf_outcomes
+from plaintree.assess.performance import headline, measure
+from plaintree.assess.scores import Focus
+from plaintree.assess.validation import beside_the_average, out_of_fold
 from plaintree.errors import InputError, Notice
 from plaintree.learners.base import Learner, Run, Settings
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, configure
+from plaintree.model.assessment import Assessment
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
 from plaintree.progress import Progress, portion, silent
-from plaintree.resampling.folds import Fold, make_folds
+from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
 from plaintree.table.dataset import Dataset
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
@@ -21,10 +28,8 @@ from plaintree.table.records import from_records
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
-READABLE_LEAVES = 100
 
-
-class FitSpec(DataSpec):
+class FitSpec(FocusSpec, DataSpec):
     algorithm: str = Field(
         default=DEFAULT_ALGORITHM, description="The learner.", json_schema_extra={"enum": list(LEARNERS)}
     )
@@ -43,6 +48,7 @@ class Plan(NamedTuple):
     learner: Learner
     settings: Settings
     folds: list[Fold]
+    focus: Focus
 
 
 def check(table: Table, spec: FitSpec, limits: Limits = Limits()) -> Dataset:
@@ -56,21 +62,35 @@ def fit(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progre
 
 
 def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:
-    _, learner, settings, folds = make_plan(dataset, spec)
-    share = 1 / (1 + len(folds))
-    model = learner.train(dataset, settings, Run(spec.seed, portion(progress, 0, share)))
-    warnings = [*dataset.notices, *model.warnings, *_size_warnings(model)]
-    metrics = None
+    _, learner, settings, folds, focus = make_plan(dataset, spec)
+    holdout = spec.validation.holdout
+    training, share = (dataset.subset(folds[0].train), 1.0) if holdout else (dataset, 1 / (1 + len(folds)))
+    model = learner.train(training, settings, Run(spec.seed, portion(progress, 0, share)))
+    warnings = [*dataset.notices, *model.warnings, *doubts.about_size(model), *doubts.about_giveaways(model, training)]
+    shown = dataset.subset(folds[0].test) if holdout else dataset
+    assessment, metrics = Assessment(), None
     if folds:
-        from plaintree.assess.validation import cross_validate  # Here, so that serving never imports scikit-learn.
-
         refit = partial(_refit, learner, settings, spec.seed)
-        metrics, doubts = cross_validate(model, dataset, refit, folds, portion(progress, share, 1))
-        warnings += [doubt for doubt in doubts if all(doubt.code != warning.code for warning in warnings)]
+        outputs = model.outputs(shown.x) if holdout else out_of_fold(dataset, refit, folds, portion(progress, share, 1))
+        held, baseline = beside_the_average(model, dataset, folds, outputs, focus)
+        assessment = measure(held, baseline, describe_scheme(dataset, len(folds), holdout))
+        metrics = headline(assessment, len(folds))
+        warnings += doubts.about_classes(held.truth)
+        warnings += doubts.about_skill(held, baseline) if model.used_features else []
     elif spec.validation.folds:
         warnings.append(Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics."))
-    params = settings.model_dump(mode="json", exclude_none=True)
-    return replace(model, algorithm=learner.name, params=params, metrics=metrics, warnings=warnings)
+    found = {
+        "positive": None if focus.positive is None else dataset.schema.target.classes[0][focus.positive],
+        "leaves": leaf_outcomes(model, shown, focus.positive, in_sample=not holdout),
+    }
+    return replace(
+        model,
+        algorithm=learner.name,
+        params=settings.model_dump(mode="json", exclude_none=True),
+        metrics=metrics,
+        assessment=assessment.model_copy(update=found),
+        warnings=warnings,
+    )
 
 
 def warm_up() -> None:
@@ -84,27 +104,21 @@ def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
     if np.abs(dataset.y).max() * np.sqrt(max(dataset.weights.sum(), 1)) > LARGEST**0.5:
         raise InputError.about("target", "The target's values are too large to compute with. Use a larger unit.")
     learner, settings = configure(spec.algorithm, spec.chosen_params, dataset)
-    folds = make_folds(dataset, spec.validation.folds, spec.seed) if spec.validation.folds else []
-    if spec.validation.folds and not folds and (dataset.time_column or spec.validation.group):
+    validation, folds = spec.validation, []
+    if validation.holdout:
+        folds = make_holdout(dataset, validation.holdout, spec.seed)
+    elif validation.folds:
+        folds = make_folds(dataset, validation.folds, spec.seed)
+    elif spec.top_k:
+        raise InputError.about("top_k", "`top_k` is measured on held-out rows, so it needs validation.")
+    if not folds and (validation.holdout or (validation.folds and (dataset.time_column or validation.group))):
         raise InputError.about(
             "validation",
-            "No rows can be held out as `validation` asks: it needs at least two groups, and rows before the gap whose "
-            'group does not come again later. Change it, or send {"folds": 0}.',
+            "No rows can be held out as `validation` asks: it needs enough rows, two groups, and rows before the gap "
+            'whose group does not come again later. Change it, or send {"folds": 0}.',
         )
-    return Plan(dataset, learner, settings, folds)
+    return Plan(dataset, learner, settings, folds, spec.focus(dataset))
 
 
 def _refit(learner: Learner, settings: Settings, seed: int, dataset: Dataset) -> Model:
     return learner.train(dataset, settings, Run(seed, reporting=False))
-
-
-def _size_warnings(model: Model) -> list[Notice]:
-    if not model.used_features:
-        message = (
-            "The model gives every row the same answer: no split helped enough, or there were too few rows for one."
-        )
-        return [Notice(code="no_skill", message=message)]
-    if len(model.trees) == 1 and (leaves := model.trees[0].n_leaves) > READABLE_LEAVES:
-        message = f"The tree has {leaves:,} rules, more than a person will read. Limit its size for a shorter one."
-        return [Notice(code="large_tree", message=message)]
-    return []

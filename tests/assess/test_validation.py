@@ -61,7 +61,7 @@ def test_an_overgrown_tree_on_noise_is_said_to_have_no_skill():
     rng = np.random.default_rng(2)
     model = fit_rows(records(x=rng.random(300), y=rng.random(300)), params={"cp": 0}, **VALIDATED)
     assert model.metrics.skill < 0
-    assert [warning.code for warning in model.warnings] == ["no_skill"]
+    assert [warning.code for warning in model.warnings] == ["thin_rules", "no_skill"]
 
 
 def test_a_repeating_identifier_keeps_its_rows_out_of_training():

@@ -1,100 +1,137 @@
 """Metrics from held-out predictions."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
-from plaintree.arrays import Floats, Ints
-from plaintree.model.metrics import Metrics, Scores
-from plaintree.table.features import Target, label_text
+from plaintree.arrays import Flags, Floats, Ints
+from plaintree.assess.estimates import Measured, average, mean_of, saving, share_of
+from plaintree.assess.ranking import Ranking, rank
+from plaintree.table.dataset import Dataset
+
+UNITLESS = ("accuracy", "auc", "average_precision", "brier", "r2", "skill")
+"""The metrics that are averaged over several targets."""
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What the user looks for among classes."""
+
+    positive: int | None = None
+    top_k: float | None = None
+    """A number of rows or, below 1, a share of them."""
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
     """What was predicted for rows that had not been seen."""
 
-    y: Floats
-    weights: Floats
+    truth: Dataset
+    """Those rows, without their features."""
     folds: Ints
     outputs: Floats
     decisions: Floats
+    focus: Focus
+
+    def probabilities(self, index: int) -> Floats:
+        if self.truth.schema.target.kind == "classes":
+            return self.outputs
+        return np.column_stack([1 - self.outputs[:, index], self.outputs[:, index]])
+
+    def ranking(self, index: int, label: int) -> Ranking | None:
+        if (index, label) not in self._rankings:
+            scores = self.probabilities(index)[:, label]
+            self._rankings[index, label] = rank(self.truth.y[:, index] == label, scores, self.truth.weights)
+        return self._rankings[index, label]
+
+    @property
+    def positive(self) -> int | None:
+        return 1 if self.truth.schema.target.kind == "flags" else self.focus.positive
+
+    def count_of(self, top_k: float) -> int:
+        return min(self.truth.n_rows, max(1, round(top_k * self.truth.n_rows if top_k < 1 else top_k)))
+
+    @cached_property
+    def _rankings(self) -> dict[tuple[int, int], Ranking | None]:
+        return {}
 
 
-def measure(target: Target, costs: Floats | None, model: HeldOut, average: HeldOut) -> Metrics:
-    """Score a model beside always predicting the training average."""
-    each = [_one_target(target, index, costs, model, average) for index in range(len(target.names))]
+def target_scores(held: HeldOut, index: int, baseline: HeldOut | None = None) -> dict[str, Measured]:
+    """The metrics of one target; given the predictions of the average, `skill` too."""
+    is_number = held.truth.schema.target.kind == "numbers"
+    scores = (_number_scores if is_number else _class_scores)(held, index)
+    if baseline and (reference := _squared_error(baseline, index)).value:
+        scores["skill"] = saving(_squared_error(held, index), reference)
+    return scores
+
+
+def overall(each: list[dict[str, Measured]]) -> dict[str, Measured]:
     if len(each) == 1:
         return each[0]
-    unitless = {
-        name: float(np.mean(values))
-        for name in ("accuracy", "auc", "brier", "r2", "skill")
-        if (values := [getattr(of, name) for of in each if getattr(of, name) is not None])
+    return {name: average(parts) for name in UNITLESS if (parts := [of[name] for of in each if name in of])}
+
+
+def all_scores(held: HeldOut, baseline: HeldOut) -> dict[str, Measured]:
+    return overall([target_scores(held, index, baseline) for index in range(held.truth.y.shape[1])])
+
+
+def confusion(held: HeldOut, index: int = 0) -> Floats:
+    """(actual, predicted), by weight."""
+    count = len(held.truth.schema.target.classes[index])
+    cells = (held.truth.y[:, index] * count + held.decisions[:, index]).astype(np.int64)
+    return np.asarray(np.bincount(cells, held.truth.weights, count**2), np.float64).reshape(count, count)
+
+
+def _squared_error(held: HeldOut, index: int) -> Measured:
+    """For classes, the Brier score."""
+    actual = held.truth.y[:, index]
+    if held.truth.schema.target.kind == "numbers":
+        return mean_of((held.outputs[:, index] - actual) ** 2, held.truth.weights, "positive")
+    probabilities = held.probabilities(index)
+    count = probabilities.shape[1]
+    errors = ((probabilities - (actual[:, None] == np.arange(count))) ** 2).sum(axis=1)
+    return mean_of(errors / 2 if count == 2 else errors, held.truth.weights, "positive")
+
+
+def _number_scores(held: HeldOut, index: int) -> dict[str, Measured]:
+    actual, weights, squared = held.truth.y[:, index], held.truth.weights, _squared_error(held, index)
+    root, shifted = math.sqrt(squared.value), actual - actual[0]
+    scores = {
+        "rmse": Measured(root, squared.influence / (2 * root or 1), "positive"),
+        "mae": mean_of(np.abs(held.outputs[:, index] - actual), weights, "positive"),
     }
-    return Metrics.model_validate(unitless | {"targets": dict(zip(target.names, each, strict=True))})
+    variance = mean_of((shifted - np.average(shifted, weights=weights)) ** 2, weights)
+    return scores | ({"r2": saving(squared, variance)} if variance.value else {})
 
 
-def _one_target(target: Target, index: int, costs: Floats | None, model: HeldOut, average: HeldOut) -> Metrics:
-    confusion = None
-    if target.kind == "numbers":
-        own, baseline = (_number_scores(held, index) for held in (model, average))
-        errors = [(scores.rmse or 0) ** 2 for scores in (own, baseline)]
-    else:
-        labels = [label_text(label) for label in target.classes[index]]
-        counts, baseline_counts = (_confusion(held, index, len(labels)) for held in (model, average))
-        own = _class_scores(model, _probabilities(target, model, index), counts, index, costs)
-        baseline = _class_scores(average, _probabilities(target, average, index), baseline_counts, index, costs)
-        errors = [scores.brier or 0 for scores in (own, baseline)]
-        confusion = {
-            label: dict(zip(labels, row, strict=True)) for label, row in zip(labels, counts.tolist(), strict=True)
-        }
-    skill = 1 - errors[0] / errors[1] if errors[1] else None
-    return Metrics(**own.model_dump(), skill=skill, confusion=confusion, baseline=baseline)
+def _class_scores(held: HeldOut, index: int) -> dict[str, Measured]:
+    truth, probabilities = held.truth, held.probabilities(index)
+    actual, decided = truth.y[:, index].astype(np.int64), held.decisions[:, index].astype(np.int64)
+    scores = {"accuracy": share_of(actual == decided, truth.weights), "brier": _squared_error(held, index)}
+    labels = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
+    if areas := [area for k in labels if (area := _auc(held, actual == k, probabilities[:, k]))]:
+        scores["auc"] = average(areas)
+    if truth.costs is not None:
+        scores["mean_cost"] = mean_of(truth.costs[actual, decided], truth.weights, "positive")
+    if held.positive is not None and (ranking := held.ranking(index, held.positive)):
+        scores["average_precision"] = ranking.average_precision()
+        scores["mean_score"] = mean_of(probabilities[:, held.positive], truth.weights, "positive")
+        if held.focus.top_k:
+            scores["precision_at_k"], scores["recall_at_k"] = ranking.within_top(held.count_of(held.focus.top_k))
+    return scores
 
 
-def _number_scores(held: HeldOut, index: int) -> Scores:
-    actual = held.y[:, index]
-    errors, shifted = held.outputs[:, index] - actual, actual - actual[0]
-    squared = np.average(errors**2, weights=held.weights)
-    variance = np.average((shifted - np.average(shifted, weights=held.weights)) ** 2, weights=held.weights)
-    return Scores(
-        rmse=np.sqrt(squared),
-        mae=np.average(np.abs(errors), weights=held.weights),
-        r2=1 - squared / variance if variance else None,
-    )
-
-
-def _probabilities(target: Target, held: HeldOut, index: int) -> Floats:
-    if target.kind == "classes":
-        return held.outputs
-    return np.column_stack([1 - held.outputs[:, index], held.outputs[:, index]])
-
-
-def _confusion(held: HeldOut, index: int, n_classes: int) -> Floats:
-    cells = (held.y[:, index] * n_classes + held.decisions[:, index]).astype(np.int64)
-    return np.asarray(np.bincount(cells, held.weights, n_classes**2), np.float64).reshape(n_classes, n_classes)
-
-
-def _class_scores(held: HeldOut, probabilities: Floats, counts: Floats, index: int, costs: Floats | None) -> Scores:
-    actual = held.y[:, index, None] == np.arange(len(counts))
-    brier = np.average(((probabilities - actual) ** 2).sum(axis=1), weights=held.weights)
-    areas = [_auc(held, actual[:, k], probabilities[:, k]) for k in ([1] if len(counts) == 2 else range(len(counts)))]
-    known = [area for area in areas if area is not None]
-    return Scores(
-        accuracy=counts.trace() / counts.sum(),
-        auc=float(np.mean(known)) if known else None,
-        brier=brier / 2 if len(counts) == 2 else brier,
-        mean_cost=None if costs is None else (counts * costs).sum() / counts.sum(),
-    )
-
-
-def _auc(held: HeldOut, actual: np.ndarray, scores: Floats) -> float | None:
+def _auc(held: HeldOut, actual: Flags, scores: Floats) -> Measured | None:
     """Within folds where it can be: pooling compares scores of different models, and reads below 0.5 for a constant."""
-    parts = [rows for fold in np.unique(held.folds) if 0 < actual[rows := held.folds == fold].mean() < 1]
-    if not parts and not 0 < actual.mean() < 1:
-        return None
-    areas = [
-        roc_auc_score(actual[rows], scores[rows], sample_weight=held.weights[rows]) if np.ptp(scores[rows]) else 0.5
-        for rows in parts or [np.ones(len(actual), np.bool_)]
-    ]
-    return float(np.mean(areas))
+    weights, influence, areas = held.truth.weights, np.zeros(len(actual)), []
+    for fold in range(held.folds.max() + 1):
+        rows = np.flatnonzero(held.folds == fold)
+        if ranking := rank(actual[rows], scores[rows], weights[rows]):
+            areas.append(area := ranking.auc())
+            influence[rows] = area.influence
+    if not areas:
+        return pooled.auc() if (pooled := rank(actual, scores, weights)) else None
+    value, trials = float(np.mean([area.value for area in areas])), sum(area.trials for area in areas)
+    return replace(areas[0], value=value, influence=influence / len(areas), trials=trials)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from plaintree.arrays import Floats, Records
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.model import layout
+from plaintree.model.assessment import Assessment
 from plaintree.model.integrity import check_model, check_records, require
 from plaintree.model.metrics import Metrics
 from plaintree.model.model import Combine, Join, Link, Model
@@ -36,6 +37,7 @@ class _Document(BaseModel):
     costs: list[list[float]] | None
     tree_weights: list[float]
     metrics: Metrics | None
+    assessment: Assessment
     warnings: list[Notice]
     details: dict[str, Any]
     trees: list[dict[str, Any]] = Field(min_length=1)
@@ -54,6 +56,7 @@ def to_json(model: Model) -> bytes:
         "costs": None if model.costs is None else model.costs.tolist(),
         "tree_weights": model.tree_weights,
         "metrics": model.metrics and model.metrics.model_dump(mode="json", exclude_none=True),
+        "assessment": model.assessment.model_dump(mode="json", exclude_defaults=True),
         "warnings": [warning.model_dump() for warning in model.warnings],
         "details": model.details,
         "trees": [_write_tree(tree) for tree in model.trees],

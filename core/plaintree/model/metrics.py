@@ -18,6 +18,14 @@ class Scores(BaseModel):
         default=None,
         description="Mean squared error of the probabilities: of one class if there are two, else summed over all.",
     )
+    average_precision: float | None = Field(
+        default=None, description="The area under the precision-recall curve of the positive class."
+    )
+    precision_at_k: float | None = Field(default=None, description="The share of the `top_k` rows that are positive.")
+    recall_at_k: float | None = Field(default=None, description="The share of positive rows that are in the `top_k`.")
+    mean_score: float | None = Field(
+        default=None, description="The mean probability of the positive class, which should be near its real rate."
+    )
     mean_cost: float | None = Field(default=None, description="The cost of a prediction, where `costs` were given.")
     rmse: float | None = Field(default=None, description="Root mean squared error, in the target's units.")
     mae: float | None = Field(default=None, description="Mean absolute error, in the target's units.")

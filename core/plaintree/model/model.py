@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError, Notice
 from plaintree.model import routing
+from plaintree.model.assessment import Assessment
 from plaintree.model.layout import Parts
 from plaintree.model.metrics import Metrics
 from plaintree.model.tree import Tree
@@ -56,6 +57,7 @@ class Model:
     details: Mapping[str, Any] = field(default_factory=dict)
     """What the learner found on the way, as JSON: a pruning table, an out-of-bag error."""
     metrics: Metrics | None = None
+    assessment: Assessment = field(default_factory=Assessment)
     warnings: Sequence[Notice] = ()
 
     @property

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Ints
+from plaintree.arrays import Flags, Ints
 from plaintree.table.dataset import Dataset
 
 
@@ -28,12 +28,44 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
     return [fold for fold in folds if len(fold.train) and len(fold.test)]
 
 
-def describe_scheme(dataset: Dataset, count: int) -> str:
-    grouped = f", keeping each {dataset.group_column} together" if dataset.groups is not None else ""
+def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:
+    """One fold that tests about this share of the rows, or none if the table does not allow it."""
+    if dataset.times is not None:
+        start = np.sort(dataset.times)[-max(1, round(share * dataset.n_rows))]
+        fold = _stretch(dataset, start, np.inf)
+    else:
+        tested = _draw_share(dataset, share, np.random.default_rng(seed))
+        fold = Fold(np.flatnonzero(~tested), np.flatnonzero(tested))
+    return [fold] if len(fold.train) and len(fold.test) else []
+
+
+def describe_scheme(dataset: Dataset, count: int, holdout: float | None = None) -> str:
+    grouped = f", keeping each {dataset.group_column} together" if dataset.group_column else ""
     if dataset.times is not None:
         gap = f" with a gap of {dataset.gap:g}" if dataset.gap else ""
-        return f"{count} folds forward in {dataset.time_column}{gap}{grouped}"
-    return f"{count} {'stratified' if dataset.schema.target.kind == 'classes' else 'random'} folds{grouped}"
+        cut = f"a hold-out of the last {100 * holdout:g}%" if holdout else f"{count} folds forward"
+        return f"{cut} in {dataset.time_column}{gap}{grouped}"
+    kind = "stratified" if dataset.schema.target.kind == "classes" else "random"
+    return f"a {kind} hold-out of {100 * holdout:g}%{grouped}" if holdout else f"{count} {kind} folds{grouped}"
+
+
+def sampling_units(dataset: Dataset) -> tuple[Ints, Ints]:
+    """Each row's unit, which is its group or else the row itself, and each unit's rarest class as a stratum."""
+    if dataset.groups is None:
+        return np.arange(dataset.n_rows), _strata(dataset)
+    unit_of, strata = np.unique(dataset.groups, return_inverse=True)[1], _strata(dataset)
+    rarest = np.full(unit_of.max() + 1, strata.max())
+    np.minimum.at(rarest, unit_of, strata)
+    return unit_of, rarest
+
+
+def _draw_share(dataset: Dataset, share: float, rng: np.random.Generator) -> Flags:
+    """Evenly spaced picks from units that are shuffled within their strata."""
+    unit_of, strata = sampling_units(dataset)
+    order = np.lexsort((rng.random(len(strata)), strata))
+    picked = np.empty(len(order), np.bool_)
+    picked[order] = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
+    return picked[unit_of]
 
 
 def _strata(dataset: Dataset) -> Ints:
@@ -54,11 +86,8 @@ def _deal_rows(dataset: Dataset, count: int, rng: np.random.Generator) -> Ints:
 
 def _deal_groups(dataset: Dataset, count: int, rng: np.random.Generator) -> Ints:
     """Give each group, largest first, to the fold that so far has least of the group's rarest class."""
-    assert dataset.groups is not None
-    _, group_of, sizes = np.unique(dataset.groups, return_inverse=True, return_counts=True)
-    strata = _strata(dataset)
-    rarest = np.full(len(sizes), strata.max())
-    np.minimum.at(rarest, group_of, strata)
+    (group_of, rarest), strata = sampling_units(dataset), _strata(dataset)
+    sizes = np.bincount(group_of)
     shares = np.bincount(group_of, strata == rarest[group_of])
     order = np.lexsort((rng.random(len(sizes)), -shares, rarest))
     fold_of_group = np.empty(len(sizes), np.int64)
@@ -75,13 +104,15 @@ def _deal_groups(dataset: Dataset, count: int, rng: np.random.Generator) -> Ints
 
 def _forward_in_time(dataset: Dataset, count: int) -> list[Fold]:
     """Cut time into one stretch more than there are folds, and test each on what came before it."""
+    assert dataset.times is not None
+    starts = np.unique(np.sort(dataset.times)[np.arange(1, count + 1) * dataset.n_rows // (count + 1)])
+    return [_stretch(dataset, start, end) for start, end in zip(starts, [*starts[1:], np.inf], strict=True)]
+
+
+def _stretch(dataset: Dataset, start: float, end: float) -> Fold:
     times, groups = dataset.times, dataset.groups
     assert times is not None
-    starts = np.unique(np.sort(times)[np.arange(1, count + 1) * len(times) // (count + 1)])
-    folds = []
-    for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
-        train, test = times < start - dataset.gap, (times >= start) & (times < end)
-        if groups is not None:
-            train &= ~np.isin(groups, groups[test])
-        folds.append(Fold(np.flatnonzero(train), np.flatnonzero(test)))
-    return folds
+    train, test = times < start - dataset.gap, (times >= start) & (times < end)
+    if groups is not None:
+        train &= ~np.isin(groups, groups[test])
+    return Fold(np.flatnonzero(train), np.flatnonzero(test))

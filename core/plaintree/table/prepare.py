@@ -22,6 +22,7 @@ from plaintree.table.table import DEFAULT_LIMITS, Table, check_width
 from plaintree.table.targets import Outcome, cost_matrix, read_amounts, read_outcome
 
 _FEWEST_GROUPS = 10
+_MOST_LOST_TO_GROUPS = 0.2
 
 
 class _Roles:
@@ -86,8 +87,8 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = DEFAULT_LIMITS) -> Da
     schema = Schema(
         columns=tuple(typed.column for typed in columns), target=outcome.target, target_columns=outcome.columns
     )
-    group, groups = _groups(roles, spec, verdicts, notices)
     times = None if roles.time is None else _times(roles, roles.time)
+    group, groups = _groups(roles, spec, verdicts, times, notices)
     x = _matrix(columns, len(weights), len(schema.features))
     if groups is None and times is None and spec.validation.auto_group and (groups := copy_groups(x)) is not None:
         group = "set of identical rows"
@@ -180,7 +181,7 @@ def _matrix(columns: list[Typed], n_rows: int, n_features: int) -> Floats:
 
 
 def _groups(
-    roles: _Roles, spec: DataSpec, verdicts: dict[str, Verdict], notices: list[Notice]
+    roles: _Roles, spec: DataSpec, verdicts: dict[str, Verdict], times: Floats | None, notices: list[Notice]
 ) -> tuple[str | None, Ints | None]:
     if roles.group is not None:
         groups = group_codes(roles.source(roles.group))
@@ -191,6 +192,8 @@ def _groups(
     for name in _default_groups(roles, verdicts) if spec.validation.auto_group else ():
         groups = group_codes(roles.source(name))
         sizes = np.bincount(groups)
+        if times is not None and _keep_returning(groups, times):
+            continue
         if len(sizes) >= max(_FEWEST_GROUPS, spec.validation.folds) and 1 < sizes.max() <= len(groups) / 2:
             message = (
                 f"Rows with the same {quoted(name)} are held out together, so that the model is judged on new ones. "
@@ -199,6 +202,17 @@ def _groups(
             notices.append(Notice(code="default_group", message=message))
             return name, groups
     return None, None
+
+
+def _keep_returning(groups: Ints, times: Floats) -> bool:
+    """Vessels and cards come back in use too, and holding them out of a split in time would leave little to learn."""
+    last = np.full(groups.max() + 1, -np.inf)
+    np.maximum.at(last, groups, times)
+    cuts = np.quantile(times, [0.15, 0.5, 0.8])
+    return any(
+        np.count_nonzero(last[groups[times < cut]] >= cut) > _MOST_LOST_TO_GROUPS * np.count_nonzero(times < cut)
+        for cut in cuts
+    )
 
 
 def _default_groups(roles: _Roles, verdicts: dict[str, Verdict]) -> Sequence[str]:

@@ -76,6 +76,13 @@ class Validation(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     folds: int = Field(default=5, ge=0, le=100, description="The number of folds: 2 or more, or 0 for no validation.")
+    holdout: float | None = Field(
+        default=None,
+        gt=0,
+        le=0.9,
+        description="In place of folds, the share of rows to set aside: with `time`, the latest. The model is fitted "
+        "without them, so its own rules are measured on them.",
+    )
     group: str | None = Field(
         default=None,
         description="A column, such as a card or a vessel, whose rows are never parted by a fold. "
@@ -102,6 +109,12 @@ class Validation(BaseModel):
     def _gap_needs_time(self) -> Self:
         if self.gap and self.time is None:
             raise ValueError("`gap` needs a `time` column")
+        return self
+
+    @model_validator(mode="after")
+    def _one_scheme(self) -> Self:
+        if self.holdout and self.folds not in (0, type(self).model_fields["folds"].default):
+            raise ValueError("`holdout` takes the place of `folds`; give one of them")
         return self
 
 

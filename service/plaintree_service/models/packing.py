@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance
 from plaintree.explain.nodes import list_nodes
+from plaintree.explain.report import report
 from plaintree.explain.rules import list_rules
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
@@ -31,12 +32,14 @@ class Part(StrEnum):
     RULES = "rules"
     TREE = "tree"
     IMPORTANCE = "importance"
+    REPORT = "report"
 
 
 _LISTINGS: dict[Part, Callable[[Model], BaseModel]] = {
     Part.RULES: list_rules,
     Part.TREE: list_nodes,
     Part.IMPORTANCE: lambda model: ImportanceListing(importance=importance(model)),
+    Part.REPORT: report,
 }
 
 

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import Response, StreamingResponse
 
 from plaintree.explain.nodes import NodeListing
+from plaintree.explain.report import Report
 from plaintree.explain.rules import RuleListing
 from plaintree_service.context import Folder, Parts, Service
 from plaintree_service.database.chunks import CHUNK_BYTES
@@ -89,6 +90,12 @@ async def get_tree(ref: PathRef, service: Service) -> Response:
 async def get_importance(ref: PathRef, service: Service) -> Response:
     """How much each feature contributes to the model."""
     return await _send(service, ref, Part.IMPORTANCE)
+
+
+@router.get("/models/{ref}/report", response_model=Report, responses=problems(404, 409))
+async def get_report(ref: PathRef, service: Service) -> Response:
+    """How far the model can be trusted: metrics with intervals, curves, residuals and each rule's outcome."""
+    return await _send(service, ref, Part.REPORT)
 
 
 @router.get("/models/{ref}/export", response_model=dict[str, Any], responses=problems(404, 409))

@@ -1,0 +1,99 @@
+"""Reasons not to trust a model, in plain words."""
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.assess.estimates import mean_of, saving
+from plaintree.assess.scores import HeldOut
+from plaintree.errors import Notice
+from plaintree.model.model import Model
+from plaintree.resampling.losses import squared_errors, target_scales
+from plaintree.table.cells import counted, listed, quoted
+from plaintree.table.dataset import Dataset
+from plaintree.table.features import label_text
+
+ONE_SIDED_95 = 1.645
+READABLE_LEAVES = 100
+HANDFUL = 10
+GIVEAWAY_SKILL = 0.96
+SUSPECTS, FEWEST_ROWS_TO_SUSPECT, MOST_ROWS_TO_SUSPECT = 3, 50, 50_000
+
+
+def about_size(model: Model) -> list[Notice]:
+    if not model.used_features:
+        message = (
+            "The model gives every row the same answer: no split helped enough, or there were too few rows for one."
+        )
+        return [Notice(code="no_skill", message=message)]
+    if len(model.trees) > 1:
+        return []
+    tree, doubts = model.only_tree, []
+    if tree.n_leaves > READABLE_LEAVES:
+        message = f"The tree has {tree.n_leaves:,} rules, more than a person will read. Limit its size for fewer."
+        doubts.append(Notice(code="large_tree", message=message))
+    rows = tree.nodes["rows"][tree.is_leaf]
+    if thin := np.count_nonzero((rows > 0) & (rows < HANDFUL)):
+        message = (
+            f"{thin:,} of {counted(tree.n_leaves, 'rule')} {'rests' if thin == 1 else 'rest'} on fewer than {HANDFUL} "
+            "training rows, so what is predicted there may be chance. Add rows, or raise `min_samples_leaf`."
+        )
+        doubts.append(Notice(code="thin_rules", message=message))
+    return doubts
+
+
+def about_skill(held: HeldOut, baseline: HeldOut) -> list[Notice]:
+    """A paired test of the squared errors, in which a group of rows counts as one observation."""
+    truth, scales = held.truth, target_scales(held.truth) ** 2
+    own, reference = (mean_of(squared_errors(truth, of.outputs) @ scales, truth.weights) for of in (held, baseline))
+    if reference.value:
+        skill = saving(own, reference)
+        if skill.value > ONE_SIDED_95 * skill.standard_error(truth.groups) + 1e-12:
+            return []
+    message = (
+        "On held-out rows this model is not measurably better than always predicting the average. Do not rely on it."
+    )
+    return [Notice(code="no_skill", message=message)]
+
+
+def about_classes(tested: Dataset) -> list[Notice]:
+    target, rare = tested.schema.target, []
+    for name, labels, column in zip(target.names, target.classes, tested.y.T, strict=False):
+        counts = np.bincount(column.astype(np.int64), minlength=len(labels))
+        prefix = f"{name}: " if target.kind == "flags" else ""
+        rare += [prefix + label_text(labels[k]) for k in np.flatnonzero(counts < HANDFUL)]
+    if not rare:
+        return []
+    message = (
+        f"Fewer than {HANDFUL} held-out rows belong to {'each of ' * (len(rare) > 1)}{listed(rare)}, which is too few "
+        "to tell how well the model finds them. Add such rows, or merge rare classes."
+    )
+    return [Notice(code="rare_class", message=message)]
+
+
+def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
+    """Features that predict the target almost perfectly on their own. Such a feature leads the model's gains."""
+    if dataset.n_rows < FEWEST_ROWS_TO_SUSPECT:
+        return []
+    rows = np.random.default_rng(0).choice(dataset.n_rows, min(dataset.n_rows, MOST_ROWS_TO_SUSPECT), replace=False)
+    outputs, features = dataset.subset(rows, features=False).outputs(), dataset.schema.features
+    gains = np.zeros(len(features))
+    for records in (of for tree in model.trees[:20] for of in (tree.parts.tests, tree.parts.terms)):
+        gains += np.bincount(records["feature"], records["gain"], len(gains))
+    return [
+        Notice(
+            code="leakage",
+            message=f"{quoted(features[suspect].name)} alone gives the target away. If it is known only after the "
+            "outcome, or is computed from it, list its column in `ignore`: the metrics will not hold in use.",
+        )
+        for suspect in sorted(model.used_features, key=lambda feature: -gains[feature])[:SUSPECTS]
+        if _skill_alone(dataset.x[rows, suspect], outputs, dataset.schema.target.kind == "classes") >= GIVEAWAY_SKILL
+    ]
+
+
+def _skill_alone(feature: Floats, outputs: Floats, together: bool) -> float:
+    """Neighbours in a feature's order differ by twice the variance that no function of it explains."""
+    unexplained = (np.diff(outputs[np.argsort(feature, kind="stable")], axis=0) ** 2).mean(axis=0) / 2
+    variances = (outputs - outputs[0]).var(axis=0)
+    if together:
+        unexplained, variances = unexplained.sum(keepdims=True), variances.sum(keepdims=True)
+    return float(1 - np.min(unexplained[variances > 0] / variances[variances > 0], initial=1))

@@ -1,0 +1,102 @@
+"""How far a model can be trusted: what was measured, beside its rules and what its learner found."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from plaintree.assess.evaluation import EvaluationSpec, assess_table
+from plaintree.errors import Notice
+from plaintree.explain.importance import Importance, importance
+from plaintree.explain.rules import list_rules
+from plaintree.model.assessment import Assessment, LeafOutcome, Measurements
+from plaintree.model.model import Model
+from plaintree.table.features import Task
+from plaintree.table.table import Table
+
+
+class RuleOutcome(LeafOutcome):
+    id: int
+    text: str
+    support: float = Field(description="The training rows that it covers.")
+
+
+class _Detail(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class SizePoint(_Detail):
+    terms: int
+    leaves: int
+    skill: float
+
+
+class SkillBySize(_Detail):
+    """What a longer model would gain, by the validation that chose the size."""
+
+    points: list[SizePoint]
+    forest: float | None = Field(default=None, description="The skill of a forest, for comparison.")
+    chosen_terms: int
+
+
+class PruningStep(_Detail):
+    """Errors are shares of a single leaf's."""
+
+    cp: float
+    leaves: int
+    error: float
+    held_out_error: float | None = None
+    standard_error: float | None = None
+    chosen: bool
+
+
+class OutOfBag(_Detail):
+    rows: int
+    skill: float | None = None
+    error_rate: float | None = None
+    rmse: float | None = None
+
+
+class _Details(_Detail):
+    skill_by_size: SkillBySize | None = None
+    pruning: list[PruningStep] | None = None
+    out_of_bag: OutOfBag | None = None
+
+
+class Report(_Details, Measurements):
+    """How far a model can be trusted."""
+
+    task: Task
+    warnings: list[Notice]
+    rules: list[RuleOutcome] = Field(description="The largest rules of a single tree, up to 500.")
+    importance: list[Importance]
+
+
+def report(model: Model) -> Report:
+    """From the validation of its fit."""
+    return _report(model, model.assessment, model.warnings)
+
+
+def evaluate(model: Model, table: Table, spec: EvaluationSpec | None = None) -> Report:
+    """From a new labelled table."""
+    return _report(model, *assess_table(model, table, spec or EvaluationSpec()))
+
+
+def _report(model: Model, assessment: Assessment, warnings: Sequence[Notice]) -> Report:
+    outcomes = {leaf.node: leaf for leaf in assessment.leaves}
+    rules = [
+        RuleOutcome(id=rule.id, text=rule.text, support=rule.support, **dict(outcomes[rule.node]))
+        for rule in (list_rules(model).rules if outcomes and len(model.trees) == 1 else [])
+        if rule.node in outcomes
+    ]
+    details = _Details()
+    with suppress(ValidationError):  # The details of an imported document may have any shape.
+        details = _Details.model_validate(dict(model.details))
+    return Report(
+        **{name: getattr(assessment, name) for name in Measurements.model_fields},
+        **dict(details),
+        task=model.schema.target.task,
+        warnings=list(warnings),
+        rules=rules,
+        importance=importance(model),
+    )
