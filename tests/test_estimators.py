@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -40,3 +43,9 @@ def test_settings_can_be_searched_and_foreign_ones_are_refused():
 def test_costs_move_the_prediction():
     x, y = np.arange(100.0)[:, None] % 2, [0] * 80 + [1] * 20
     assert PlaintreeClassifier("cart", costs={1: {0: 10}}).fit(x, y).predict(x[:1]).tolist() == [1]
+
+
+def test_the_manuals_examples_print_what_it_says(capsys):
+    page = (Path(__file__).parents[1] / "docs" / "library.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert capsys.readouterr().out == "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))

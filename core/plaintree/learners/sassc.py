@@ -14,6 +14,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.errors import InputError
 from plaintree.learners import base
 from plaintree.learners.cart import CART, CartSettings
+from plaintree.learners.sizing import SizeRule
 from plaintree.model.model import Join, Model
 from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree
@@ -30,6 +31,7 @@ class SasscSettings(CartSettings):
 
     min_samples_split: base.MinSamplesSplit = 6
     min_samples_leaf: base.MinSamplesLeaf = 2
+    size_rule: SizeRule = "minimum"  # A row passes several trees, so what each gives up for brevity adds up.
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
@@ -53,7 +55,7 @@ def _dendrogram(dataset: Dataset) -> list[Join]:
     from scipy.cluster.hierarchy import linkage  # Here, so that serving starts without it.
 
     sets, joins = [(k,) for k in range(dataset.schema.target.n_outputs)], []
-    for pair in linkage(_class_profiles(dataset), method="ward")[:, :2].astype(int).tolist():
+    for pair in linkage(_class_profiles(dataset), method="average")[:, :2].astype(int).tolist():
         first, second = sorted(sets[index] for index in pair)
         joins.append((first, second))
         sets.append(tuple(sorted(first + second)))
