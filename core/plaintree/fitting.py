@@ -19,6 +19,7 @@ from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, con
 from plaintree.model.assessment import Assessment
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
+from plaintree.model.training import Training
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
 from plaintree.table.dataset import Dataset
@@ -88,6 +89,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         algorithm=learner.name,
         params=settings.model_dump(mode="json", exclude_none=True),
         metrics=metrics,
+        training=Training.of(training),
         assessment=assessment.model_copy(update=found),
         warnings=warnings,
     )

@@ -5,13 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Spreader = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
+_spreader: ContextVar[Spreader | None] = ContextVar("spreader", default=None)
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _cores: Callable[[], int] = cache(joblib.cpu_count)
 
@@ -29,8 +31,20 @@ def limit_threads(count: int | None) -> Iterator[None]:
         _thread_limit.reset(token)
 
 
+@contextmanager
+def spreading_through(spreader: Spreader) -> Iterator[None]:
+    """Within the block, `spread` leaves its work to `spreader`, which may send it to other machines."""
+    token = _spreader.set(spreader)
+    try:
+        yield
+    finally:
+        _spreader.reset(token)
+
+
 def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Yield the results in order. The work shares no state, so `joblib.parallel_config` may send it to a cluster."""
+    """Yield the results in order. The work shares no state, and can be pickled, so it may run anywhere."""
+    if (spreader := _spreader.get()) and len(items) > 1:
+        return spreader(work, items)
     threads = min(available_threads(), len(items))
     if threads <= 1:
         return map(work, items)

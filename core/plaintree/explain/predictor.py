@@ -14,6 +14,7 @@ from plaintree.explain.attribution import Attribution
 from plaintree.explain.narrowing import Narrowing
 from plaintree.explain.reasons import REMEMBERED, Reasons, Template
 from plaintree.explain.rules import rule_ids
+from plaintree.explain.traffic import Watcher
 from plaintree.model import routing
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
@@ -46,14 +47,17 @@ class Predictor:
         explain: bool = False,
         absent_as_missing: bool = False,
         skip_errors: bool = False,
+        watch: Watcher | None = None,
     ) -> list[dict[str, Any]]:
         """An `Answer`, as a plain dictionary, for each record."""
         encoded = self.encoder.records(rows, absent_as_missing)
         if encoded.faults and not skip_errors:
             raise refusal(encoded.faults)
-        return self.answer_encoded(encoded, explain)
+        return self.answer_encoded(encoded, explain, watch)
 
-    def answer_encoded(self, encoded: Encoded, explain: bool = False) -> list[dict[str, Any]]:
+    def answer_encoded(
+        self, encoded: Encoded, explain: bool = False, watch: Watcher | None = None
+    ) -> list[dict[str, Any]]:
         x = np.ascontiguousarray(encoded.x)
         answers: list[dict[str, Any]]
         answers = self._from_tree(x, encoded) if self._tree else [{"rule": None, "support": None} for _ in x]
@@ -70,6 +74,8 @@ class Predictor:
             answers[index]["warnings"] = [notice.model_dump() for notice in notices]
         for fault in reversed(encoded.faults):
             answers[fault.row or 0] = {"prediction": None, "warnings": [], "error": fault.model_dump()}
+        if watch:
+            watch(encoded, answers)
         return answers
 
     @cached_property

@@ -8,6 +8,7 @@ import polars as pl
 from plaintree.errors import Fault
 from plaintree.explain.answers import flat_fields
 from plaintree.explain.predictor import LISTED_FAULTS, Predictor, refusal
+from plaintree.explain.traffic import Watcher
 from plaintree.table.features import Target, label_text
 from plaintree.table.table import Table
 
@@ -18,7 +19,12 @@ _A_NUMBER = r"^\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*$"
 
 
 def scored_csv(
-    predictor: Predictor, table: Table, *, absent_as_missing: bool = False, skip_errors: bool = False
+    predictor: Predictor,
+    table: Table,
+    *,
+    absent_as_missing: bool = False,
+    skip_errors: bool = False,
+    watch: Watcher | None = None,
 ) -> Iterator[bytes]:
     """The input columns, then the answers. Any error is raised before the first byte, while it can still be told."""
     step = max(1, CELLS_AT_ONCE // (len(table.names) + predictor.model.schema.target.n_outputs))
@@ -28,14 +34,14 @@ def scored_csv(
         faults += [fault.model_copy(update={"row": index * step + (fault.row or 0)}) for fault in found[:LISTED_FAULTS]]
         if faults and not skip_errors:
             raise refusal(faults)
-    return _write(predictor, table, step, absent_as_missing, skip_errors)
+    return _write(predictor, table, step, absent_as_missing, skip_errors, watch)
 
 
 def _write(
-    predictor: Predictor, table: Table, step: int, absent_as_missing: bool, skip_errors: bool
+    predictor: Predictor, table: Table, step: int, absent_as_missing: bool, skip_errors: bool, watch: Watcher | None
 ) -> Iterator[bytes]:
     for index, part in enumerate(table.slices(step)):
-        answers = predictor.answer_encoded(predictor.encoder.table(part, absent_as_missing))
+        answers = predictor.answer_encoded(predictor.encoder.table(part, absent_as_missing), watch=watch)
         added = _answer_columns(predictor.model.schema.target, answers, skip_errors)
         frame = part.as_text()
         taken = {*added, *frame.columns}

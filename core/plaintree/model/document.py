@@ -13,6 +13,7 @@ from plaintree.model.assessment import Assessment
 from plaintree.model.integrity import check_model, check_records, require
 from plaintree.model.metrics import Metrics
 from plaintree.model.model import Combine, Join, Link, Model
+from plaintree.model.training import Training
 from plaintree.model.tree import Tree
 from plaintree.table.schema import Schema
 
@@ -38,6 +39,7 @@ class _Document(BaseModel):
     tree_weights: list[float]
     metrics: Metrics | None
     assessment: Assessment
+    training: Training
     warnings: list[Notice]
     details: dict[str, Any]
     trees: list[dict[str, Any]] = Field(min_length=1)
@@ -57,6 +59,7 @@ def to_json(model: Model) -> bytes:
         "tree_weights": model.tree_weights,
         "metrics": model.metrics and model.metrics.model_dump(mode="json", exclude_none=True),
         "assessment": model.assessment.model_dump(mode="json", exclude_defaults=True),
+        "training": model.training.model_dump(),
         "warnings": [warning.model_dump() for warning in model.warnings],
         "details": model.details,
         "trees": [_write_tree(tree) for tree in model.trees],

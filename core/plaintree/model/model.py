@@ -14,6 +14,7 @@ from plaintree.model import routing
 from plaintree.model.assessment import Assessment
 from plaintree.model.layout import Parts
 from plaintree.model.metrics import Metrics
+from plaintree.model.training import Training
 from plaintree.model.tree import Tree
 from plaintree.parallel import in_threads
 from plaintree.table.schema import Schema
@@ -59,6 +60,7 @@ class Model:
     metrics: Metrics | None = None
     assessment: Assessment = field(default_factory=Assessment)
     warnings: Sequence[Notice] = ()
+    training: Training = field(default_factory=Training)
 
     @property
     def size(self) -> Size:
