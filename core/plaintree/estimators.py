@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -15,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from plaintree.arrays import Floats, for_kernel
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance_shares
+from plaintree.explain.pictures.options import RowOptions
 from plaintree.explain.predictor import Predictor, refusal
 from plaintree.explain.rules import list_rules
 from plaintree.fitting import FitSpec, fit_dataset
@@ -26,6 +29,9 @@ from plaintree.table.features import Target, label_text
 from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
 from plaintree.table.table import Table
+
+if TYPE_CHECKING:
+    from plaintree.explain.pictures.svg import Picture
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -111,9 +117,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 matrix[positions[label_text(actual)], positions[label_text(predicted)]] = cost
         return matrix
 
-    def _encode(self, X: Any) -> Encoded:
+    def _encode(self, X: Any, every_feature: bool = False) -> Encoded:
         check_is_fitted(self)
-        encoded = Encoder(self.model_.schema, self.model_.used_features).table(self._table(X, reset=False))
+        schema = self.model_.schema
+        features = range(len(schema.features)) if every_feature else self.model_.used_features
+        encoded = Encoder(schema, features).table(self._table(X, reset=False))
         if encoded.faults:
             raise refusal(encoded.faults)
         return encoded
@@ -130,6 +138,28 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """For each row, the answer that the service would give, with its reason and contributions."""
         encoded = self._encode(X)
         return Predictor(self.model_).answer_encoded(encoded, explain=True)
+
+    def picture(self, name: str = "tree", X: Any = None, y: Any = None, /, **options: Any) -> "Picture":
+        """An SVG picture, which a notebook shows. Give the training rows for a picture that shows them."""
+        from plaintree.explain.pictures.gallery import Gallery  # Here, so that fitting does not load matplotlib.
+
+        check_is_fitted(self)
+        if (X is None) != (y is None):
+            raise InputError("Give both X and y, or neither.")
+        return Gallery(self.model_, None if X is None else partial(self._rows, X, y)).draw(name, RowOptions(**options))
+
+    def _rows(self, X: Any, y: Any) -> Dataset:
+        x, schema = self._encode(X, every_feature=True).x, self.model_.schema
+        check_consistent_length(x, y)
+        if schema.target.classes:
+            y = LabelEncoder().fit(self.classes_).transform(y)
+        return Dataset(schema, x, np.asarray(y, np.float64).reshape(len(x), len(schema.target.names)), np.ones(len(x)))
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        """A notebook shows a fitted tree as its picture."""
+        if hasattr(self, "model_") and len(self.model_.trees) == 1:
+            return {"text/plain": repr(self), "image/svg+xml": self.picture().svg}
+        return dict(super()._repr_mimebundle_(**kwargs))
 
     @property
     def rules_(self) -> list[str]:

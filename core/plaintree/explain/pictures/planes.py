@@ -1,0 +1,160 @@
+"""Training rows in the plane of two features: over the model's decision regions, or cut by one oblique split."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, TwoSlopeNorm, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter
+
+from plaintree.arrays import Floats, Ints
+from plaintree.errors import InputError
+from plaintree.explain import conditions, wording
+from plaintree.explain.pictures import style
+from plaintree.explain.pictures.branches import premise
+from plaintree.explain.pictures.scales import Scale
+from plaintree.explain.pictures.svg import Picture, picture_of
+from plaintree.explain.pictures.text import SIZE, number, shorten
+from plaintree.explain.pictures.view import TreeView
+from plaintree.model.model import Model
+from plaintree.model.node import Linear, Node, build_tree
+from plaintree.table.dataset import Dataset
+from plaintree.table.features import label_text
+
+_MOST_POINTS = 600
+_GRID = 160
+_WORK = 2e7
+"""Bounds the cells of the grid times the rows averaged over times the trees."""
+
+
+class _Plane:
+    def __init__(self, model: Model, rows: Dataset, features: Sequence[int], output: int) -> None:
+        self.rows, self.features, self.output = rows, list(features), output
+        self.target = rows.schema.target
+        self.colours = style.class_colours(model) if self.target.classes else []
+        self.scales = [Scale(rows.schema.features[of], rows.x[:, of]) for of in features]
+
+    def grid(self, size: int) -> tuple[list[Floats], Floats]:
+        """Positions along each axis, and a row for each cell, with only the two features known."""
+        positions = [scale.cells(size) for scale in self.scales]
+        x = np.full((len(positions[0]) * len(positions[1]), self.rows.x.shape[1]), np.nan)
+        values = np.meshgrid(*(scale.value_at(at) for scale, at in zip(self.scales, positions, strict=True)))
+        x[:, self.features] = np.column_stack([of.ravel() for of in values])
+        return positions, x
+
+    def norm(self) -> Normalize:
+        low, middle, high = np.quantile(self.rows.y[:, self.output], [0.01, 0.5, 0.99])
+        return TwoSlopeNorm(middle, low, high) if low < middle < high else Normalize(low, high + (low == high))
+
+    def draw_rows(self, figure: Figure, axes: Axes) -> None:
+        rng = np.random.default_rng(0)
+        chosen = rng.permutation(self.rows.n_rows)[:_MOST_POINTS]
+        x, y = (
+            scale.position_of(self.rows.x[chosen, of], rng)
+            for scale, of in zip(self.scales, self.features, strict=True)
+        )
+        outcomes = self.rows.y[chosen, self.output]
+        edge = style.WHITE if self.target.classes else style.MUTED
+        look: dict[str, Any] = {"s": 28, "edgecolors": edge, "linewidths": 0.5, "zorder": 3}
+        if self.target.kind == "numbers":
+            dots = axes.scatter(x, y, c=outcomes, cmap=style.LOW_TO_HIGH, norm=self.norm(), **look)
+            bar = figure.colorbar(dots, format=FuncFormatter(lambda value, _: number(value)), aspect=30, pad=0.02)
+            bar.set_label(shorten(self.target.names[self.output], 280))
+            bar.ax.set_yscale("linear")
+            bar.outline.set_visible(False)
+        else:
+            self._draw_classes(figure, axes, x, y, outcomes, look)
+        self.scales[0].dress(axes.xaxis)
+        self.scales[1].dress(axes.yaxis)
+        axes.set(xlim=self.scales[0].limits, ylim=self.scales[1].limits)
+
+    def _draw_classes(
+        self, figure: Figure, axes: Axes, x: Floats, y: Floats, codes: Floats, look: dict[str, Any]
+    ) -> None:
+        labels, counts = self.target.classes[self.output], np.bincount(codes.astype(np.int64))
+        commonest = [int(k) for k in np.argsort(-counts, kind="stable") if counts[k]]
+        keys = {}
+        for k in commonest:  # The rare classes come on top.
+            marker, colour = style.MARKERS[k % len(style.MARKERS)], self.colours[k]
+            axes.scatter(x[codes == k], y[codes == k], color=colour, marker=marker, **look)
+            keys[k] = Line2D([], [], color=colour, marker=marker, linestyle="none")
+        listed = sorted(commonest[:12])
+        names = [shorten(label_text(labels[k]), 96 if len(listed) > 2 else 200, SIZE - 1) for k in listed]
+        style.legend_below(figure, 4, handles=[keys[k] for k in listed], labels=names)
+
+
+def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: int = 0) -> Picture:
+    plane, target = _Plane(model, rows, features, output), model.schema.target
+    size = _GRID if len(model.trees) == 1 else _GRID // 2
+    positions, cells = plane.grid(size)
+    others = [of for of in model.used_features if of not in features]
+    count = int(np.clip(_WORK / len(cells) / len(model.trees), 4, 60)) if others else 1
+    backdrop = rows.x[np.random.default_rng(0).permutation(rows.n_rows)[:count]]
+    outputs = np.zeros((len(cells), target.n_outputs))
+    for row in backdrop:
+        cells[:, others] = row[others]
+        outputs += model.outputs(cells) / len(backdrop)
+    note = "The background is the model's answer; dots are training rows."
+    note += f" Its other features are averaged over {wording.rows_text(len(backdrop))}." if others else ""
+    title = f"{target.names[output]} by {' and '.join(scale.feature.name for scale in plane.scales)}"
+    figure, axes = style.chart(title, note, 400)
+    shape = len(positions[1]), len(positions[0])
+    if target.kind == "numbers":
+        colours = 0.45 + 0.55 * style.LOW_TO_HIGH(plane.norm()(outputs[:, output]))[:, :3]
+    else:
+        shares = outputs if target.kind == "classes" else np.column_stack([1 - outputs[:, output], outputs[:, output]])
+        palette = np.array([to_rgb(colour) for colour in plane.colours])
+        decided = model.decide(outputs)[:, output].astype(np.int64)
+        if len(palette) == 2:
+            colours = 0.55 + 0.45 * style.LOW_TO_HIGH(shares[:, plane.colours.index(style.ORANGE)])[:, :3]
+        else:
+            colours = 1 - (0.08 + 0.32 * np.take_along_axis(shares, decided[:, None], 1)) * (1 - palette[decided])
+        _draw_borders(axes, plane, decided.reshape(shape))
+    extent = (*plane.scales[0].limits, *plane.scales[1].limits)
+    axes.imshow(colours.reshape(*shape, 3), extent=extent, origin="lower", aspect="auto", interpolation="nearest")
+    axes.grid(False)
+    plane.draw_rows(figure, axes)
+    return picture_of(figure, title)
+
+
+def _draw_borders(axes: Axes, plane: _Plane, decided: Ints) -> None:
+    """Along the sides of the cells whose neighbours get another class."""
+    xs, ys = (np.linspace(*scale.limits, n + 1) for scale, n in zip(plane.scales, decided.shape[::-1], strict=True))
+    (i, j), (k, m) = np.nonzero(np.diff(decided, axis=1)), np.nonzero(np.diff(decided, axis=0))
+    starts = np.concatenate([[xs[j + 1], ys[i]], [xs[m], ys[k + 1]]], axis=1)
+    ends = np.concatenate([[xs[j + 1], ys[i + 1]], [xs[m + 1], ys[k + 1]]], axis=1)
+    axes.plot(*np.stack([starts, ends, np.full_like(ends, np.nan)], 2).reshape(2, -1), color=style.INK, linewidth=1)
+
+
+def plane_of(node: Node) -> list[int]:
+    """The two features of an oblique split, or none for any other node."""
+    split = node.tests[0] if node.tests else None
+    features = list(dict.fromkeys(term.feature for term in split.terms)) if isinstance(split, Linear) else []
+    return features if len(features) == 2 else []
+
+
+def draw_split(view: TreeView, index: int, output: int = 0) -> Picture:
+    node = view.nodes[view.require(index)]
+    if not (features := plane_of(node)):
+        raise InputError.about(
+            "node", f"Node {index} does not split on two features. The list of pictures names those that do."
+        )
+    assert view.rows
+    split, reaching = node.tests[0], np.flatnonzero(view.reaching(index))
+    assert isinstance(split, Linear)
+    plane = _Plane(view.model, view.rows.subset(reaching) if len(reaching) > 1 else view.rows, features, output)
+    title = conditions.phrase(view.model.schema.features, conditions.passing(split, 0))
+    where = premise(view, index)
+    note = f"The shaded side passes the test. Dots are training rows{f' where {where}' if where else ''}."
+    figure, axes = style.chart(title, note, 380)
+    positions, cells = plane.grid(3 * _GRID)
+    summing = build_tree(Node(np.array([-split.threshold]), 1, 1, terms=split.terms))
+    excess = summing.outputs(cells).reshape(len(positions[1]), -1)
+    if excess.min() < 0 < excess.max():
+        axes.contourf(*positions, excess, [excess.min() - 1, 0], colors=[style.INK], alpha=0.08)
+        axes.contour(*positions, excess, [0], colors=[style.INK], linewidths=1.5)
+    plane.draw_rows(figure, axes)
+    return picture_of(figure, title)

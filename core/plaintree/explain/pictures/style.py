@@ -1,0 +1,103 @@
+"""The look that all pictures share."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from plaintree.explain.contributions import Contributions
+from plaintree.explain.pictures.text import FAMILY, SIZE, number, wrap
+from plaintree.model.model import Model
+
+INK, MUTED, RULE, FAINT, NEUTRAL, WHITE = "#1b2430", "#586373", "#d5dae1", "#f3f5f8", "#b4bcc7", "#ffffff"
+BLUE, ORANGE = "#0072b2", "#d55e00"
+# Okabe and Ito's colours, which stay apart with every common kind of colour blindness.
+PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d6672", "#f0e442")
+MARKERS = "o^sDvPX*"
+LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#c9ced6", ORANGE])
+
+CHART_WIDTH = 540
+_MARGIN = 14
+_SETTINGS: dict[str, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "plaintree",
+    "text.parse_math": False,
+    "font.family": FAMILY,
+    "font.size": SIZE,
+    "figure.dpi": 72,
+    "text.color": INK,
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": RULE,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.labelpad": 7,
+    "grid.color": "#e9ecf0",
+    "legend.frameon": False,
+    "legend.fontsize": SIZE - 1,
+    "lines.linewidth": 2,
+    **{f"{axis}tick.{name}": value for axis in "xy" for name, value in {"color": RULE, "labelcolor": MUTED}.items()},
+    **{f"{axis}tick.labelsize": SIZE - 1 for axis in "xy"},
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The viewer's fonts draw the text, not ours.
+        yield
+
+
+def tint(colour: str, strength: float) -> str:
+    """The colour at 1, and white at 0."""
+    return to_hex(tuple(1 - strength * (1 - np.array(to_rgb(colour)))))
+
+
+def series_colour(index: int) -> str:
+    lap, position = divmod(index, len(PALETTE))
+    return tint(PALETTE[position], (1, 0.5, 0.75)[lap % 3])
+
+
+def rarer_class(model: Model) -> int:
+    """Of two classes, the one that people look for. It is orange in every picture."""
+    if model.schema.target.kind != "classes":
+        return 1
+    baselines, _ = Contributions(model).of(np.full((1, len(model.schema.features)), np.nan))
+    return int(baselines[0, -1] <= baselines[0, 0])
+
+
+def class_colours(model: Model) -> list[str]:
+    count = len(model.schema.target.classes[0])
+    return [ORANGE, BLUE] if count == 2 and not rarer_class(model) else [series_colour(k) for k in range(count)]
+
+
+def text_colour_on(colour: str) -> str:
+    return WHITE if np.dot(np.array(to_rgb(colour)) ** 2.2, [0.2126, 0.7152, 0.0722]) < 0.27 else INK
+
+
+def chart(title: str, note: str, height: float = 300, width: float = CHART_WIDTH) -> tuple[Figure, Axes]:
+    """Axes under a title, and a note that says how to read them."""
+    lines = [(line, SIZE + 2, INK, "bold") for line in wrap(title, width - 2 * _MARGIN, 2, SIZE + 2, bold=True)]
+    lines += [(line, SIZE - 1, MUTED, "normal") for line in wrap(note, width - 2 * _MARGIN, 4, SIZE - 1)]
+    baselines = _MARGIN - 6 + np.cumsum([size + 5 for _, size, _, _ in lines])
+    total = height + baselines[-1] + 4
+    figure = Figure(figsize=(width / 72, total / 72))
+    figure.set_layout_engine("constrained", rect=(0, 0, 1, height / total), w_pad=_MARGIN / 72, h_pad=10 / 72)
+    for (line, size, colour, weight), y in zip(lines, baselines, strict=True):
+        figure.text(_MARGIN / width, 1 - y / total, line, size=size, color=colour, weight=weight, in_layout=False)
+    axes = figure.add_subplot()
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: number(round(value, 12), 10)))
+    return figure, axes
+
+
+def legend_below(figure: Figure, columns: int = 3, **entries: Any) -> None:
+    figure.legend(loc="outside lower center", ncols=columns, handletextpad=0.5, columnspacing=1.4, **entries)
