@@ -17,7 +17,9 @@ from plaintree_service.keys.store import PREFIX
 
 STATIC_PATH = "/docs/static"
 # These need no key to be read, so they must hold nothing of users.
-OPEN_PATHS = frozenset({"/", "/health", "/health/live", "/docs", "/openapi.json"})
+OPEN_PATHS = frozenset(
+    {"/", "/health", "/health/live", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
+)
 OPEN_FOLDERS = (f"{STATIC_PATH}/",)
 
 # A route that no line names needs `read` if its method is GET or HEAD, and `write` otherwise.

@@ -28,6 +28,7 @@ class Problem(BaseModel):
     detail: str = Field(description="A sentence that names the cause and the remedy.")
     errors: list[Fault] = Field(description="The places where the input is wrong, if it can be said.")
     ref: str | None = Field(default=None, description="The model version, when a fit ended without a model.")
+    error: str | None = Field(default=None, description="Under `/v2`: `detail` again, where that protocol puts it.")
 
 
 class Refusal(HTTPException):
@@ -59,7 +60,7 @@ def _fault(error: Mapping[str, Any]) -> Fault:
     return Fault(row=row, field=".".join(map(str, place))[:200] or None, message=message)
 
 
-def problem_response(error: InputError | HTTPException) -> Response:
+def problem_response(error: InputError | HTTPException, path: str) -> Response:
     if isinstance(error, InputError):
         error = Refusal(413 if isinstance(error, TooLargeError) else 422, error.detail, error.faults)
     faults, ref = (error.faults, error.ref) if isinstance(error, Refusal) else ((), None)
@@ -67,8 +68,9 @@ def problem_response(error: InputError | HTTPException) -> Response:
     title = HTTPStatus(status).phrase
     detail = f"{title}. The routes and their methods are listed at /docs." if error.detail == title else error.detail
     problem = Problem(title=title, status=status, detail=detail, errors=list(faults[:MAX_FAULTS]), ref=ref)
+    problem.error = detail if f"{path}/".startswith("/v2/") else None
     # `json` escapes a lone surrogate, where the faster encoders raise.
-    body = json.dumps(problem.model_dump(exclude=None if ref else {"ref"}))
+    body = json.dumps(problem.model_dump(exclude={name for name, value in problem if value is None}))
     return Response(body, status, error.headers, MEDIA_TYPE)
 
 

@@ -65,12 +65,12 @@ class Gate:
         except ClientDisconnect:
             pass
         except Exception as error:
-            await problem_response(_as_refusal(error))(scope, receive, send)
+            await problem_response(_as_refusal(error), scope["path"])(scope, receive, send)
 
     def _limit(self, path: str) -> tuple[int, str]:
         """The most bytes that a body may have, and what to say past them."""
         settings = self._settings
-        if path in ("/fit", "/predict", "/datasets"):
+        if path in ("/fit", "/predict", "/datasets") or path.endswith("/infer"):
             megabytes, slack = settings.max_json_mb, 0
             remedy = "Send fewer rows, send them as a file, or raise PLAINTREE_MAX_JSON_MB."
         elif path.endswith("/file"):

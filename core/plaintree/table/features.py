@@ -1,5 +1,6 @@
 """What a learner sees of a table: features to split on, and a target."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
@@ -12,6 +13,12 @@ TargetKind: TypeAlias = Literal["classes", "numbers", "flags"]
 def label_text(label: Label) -> str:
     """Spell a label as JSON does, without quotes."""
     return str(label).lower() if isinstance(label, bool) else str(label)
+
+
+def shared_type(labels: Sequence[Label]) -> type:
+    """The type of a column that holds these labels: bool, int of 64 bits, float or, failing those, str."""
+    types = {str if type(label) is int and abs(label) >= 2**63 else type(label) for label in labels}
+    return float if types == {int, float} else types.pop() if len(types) == 1 else str
 
 
 class Feature(BaseModel):

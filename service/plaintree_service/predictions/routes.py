@@ -10,7 +10,7 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 
 from plaintree_service.bodies import parse
-from plaintree_service.context import Folder, Service, parts_of
+from plaintree_service.context import Folder, Parts, Service, parts_of
 from plaintree_service.models.refs import Ref
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.predictions.cache import ModelCache
@@ -42,14 +42,17 @@ class CsvResponse(StreamingResponse):
 @router.post("/predict", response_model=Predictions, openapi_extra=json_body(PredictRequest))
 async def predict(request: Request) -> Response:
     """Predict each row, with the rule that fired and the reason."""
-    service, body = await parts_of(request), await request.body()
+    return Response(await predict_json(await parts_of(request), await request.body()), media_type="application/json")
+
+
+async def predict_json(service: Parts, body: bytes) -> bytes:
+    """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
     if len(body) <= _INLINE_BYTES:
         order = parse(PredictRequest, body)
         served, n_rows = await service.cache.get(order.model), len(order.rows)
         if n_rows == 1 or n_rows * len(served.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
-            return Response(served.answer(order), media_type="application/json")
-    answer = await service.pool.run(score_batch, body, listener=partial(_lend, service.cache))
-    return Response(answer, media_type="application/json")
+            return served.answer(order)
+    return await service.pool.run(score_batch, body, listener=partial(_lend, service.cache))
 
 
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)

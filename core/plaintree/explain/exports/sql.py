@@ -1,7 +1,7 @@
 """A model as one SELECT over a table called `data`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any, assert_never
@@ -15,7 +15,7 @@ from plaintree.explain.exports.query import Names, Query, batches, call
 from plaintree.explain.exports.sql_expressions import Expressions
 from plaintree.explain.exports.sql_trees import TreeSql, descend
 from plaintree.model.model import SELECTION_LOSS, TIE, Model
-from plaintree.table.features import Label, label_text
+from plaintree.table.features import Label, label_text, shared_type
 
 MAX_CONSTANTS = 200_000
 """The time that a database takes to prepare a query grows faster than the query."""
@@ -173,9 +173,10 @@ def _first(conditions: Sequence[str], values: Sequence[str]) -> str:
 
 
 def _labels(labels: Sequence[Label], dialect: Dialect) -> list[str]:
-    """In their own type if they share one that the database has, and otherwise as text."""
-    if all(isinstance(label, bool) for label in labels):
-        return [dialect.true if label else dialect.false for label in labels]
-    if all(type(label) is float or (type(label) is int and abs(label) < 2**63) for label in labels):
-        return [dialect.number(label) if isinstance(label, float) else str(label) for label in labels]
-    return [dialect.text(label_text(label)) for label in labels]
+    spellings: dict[type, Callable[[Any], str]] = {
+        bool: lambda label: dialect.true if label else dialect.false,
+        int: str,
+        float: dialect.number,
+        str: lambda label: dialect.text(label_text(label)),
+    }
+    return list(map(spellings[shared_type(labels)], labels))

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol (v2), as an adapter on `POST /predict`."""

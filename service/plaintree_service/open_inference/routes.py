@@ -1,0 +1,132 @@
+"""The protocol's routes. Each route of a model comes with and without a version."""
+
+from importlib.metadata import version as version_of
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, Header, Path, Request
+from fastapi.responses import Response
+
+from plaintree.table.features import Target
+from plaintree_service.context import Parts, Service
+from plaintree_service.errors import Refusal
+from plaintree_service.models.refs import Ref
+from plaintree_service.models.routes import PathName
+from plaintree_service.open_inference import translation
+from plaintree_service.open_inference.schemas import (
+    InferRequest,
+    InferResponse,
+    ModelMetadata,
+    ModelReadiness,
+    ServerLiveness,
+    ServerMetadata,
+    ServerReadiness,
+)
+from plaintree_service.open_inference.translation import Message
+from plaintree_service.openapi import json_body, problems
+from plaintree_service.predictions.routes import predict_json
+
+router = APIRouter(prefix="/v2", tags=["open inference"])
+
+_JSON_LENGTH = "Inference-Header-Content-Length"
+_BINARY = "application/octet-stream"
+# Up to here a message is translated on the event loop.
+_INLINE_REQUEST_BYTES, _INLINE_ANSWER_BYTES = 16 * 1024, 128 * 1024
+_OF_A_MODEL = problems(404, 409)
+_INFERENCE: dict[str, Any] = {
+    "response_model": InferResponse,
+    "responses": {200: {"content": {_BINARY: {}}}, **problems(400, 404, 409, 413)},
+    "openapi_extra": json_body(InferRequest),
+}
+
+PathVersion = Annotated[str, Path(description="A version number or an alias.")]
+JsonLength = Annotated[
+    int | None, Header(alias=_JSON_LENGTH, ge=0, lt=2**63, description="The JSON's bytes, if binary data follows it.")
+]
+
+
+@router.get("")
+async def get_server_metadata() -> ServerMetadata:
+    """The server's name, version and extensions."""
+    return ServerMetadata(name="plaintree", version=version_of("plaintree"), extensions=["binary_tensor_data"])
+
+
+@router.get("/health/live")
+async def is_server_live() -> ServerLiveness:
+    """Answers while the process runs. It needs no key."""
+    return ServerLiveness(live=True)
+
+
+@router.get("/health/ready")
+async def is_server_ready() -> ServerReadiness:
+    """Answers when `/health` does. It needs no key."""
+    return ServerReadiness(live=True, ready=True)
+
+
+@router.get("/models/{name}", responses=_OF_A_MODEL)
+async def get_model_metadata(name: PathName, service: Service) -> ModelMetadata:
+    """The input and output tensors of the live version."""
+    return await _describe(service, name)
+
+
+@router.get("/models/{name}/versions/{version}", responses=_OF_A_MODEL)
+async def get_version_metadata(name: PathName, version: PathVersion, service: Service) -> ModelMetadata:
+    """The input and output tensors of one version."""
+    return await _describe(service, f"{name}@{version}")
+
+
+@router.get("/models/{name}/ready", responses=_OF_A_MODEL)
+async def is_model_ready(name: PathName, service: Service) -> ModelReadiness:
+    """200 if the model has a live version."""
+    await service.cache.get(name)
+    return ModelReadiness(name=name, ready=True)
+
+
+@router.get("/models/{name}/versions/{version}/ready", responses=_OF_A_MODEL)
+async def is_version_ready(name: PathName, version: PathVersion, service: Service) -> ModelReadiness:
+    """200 if this version can predict."""
+    await service.cache.get(f"{name}@{version}")
+    return ModelReadiness(name=name, ready=True)
+
+
+@router.post("/models/{name}/infer", **_INFERENCE)
+async def infer(name: PathName, request: Request, service: Service, json_length: JsonLength = None) -> Response:
+    """Predict with the live version. Each input tensor is a column."""
+    return await _infer(service, name, request, json_length)
+
+
+@router.post("/models/{name}/versions/{version}/infer", **_INFERENCE)
+async def infer_with_version(
+    name: PathName, version: PathVersion, request: Request, service: Service, json_length: JsonLength = None
+) -> Response:
+    """Predict with one version. Each input tensor is a column."""
+    return await _infer(service, f"{name}@{version}", request, json_length)
+
+
+async def _describe(service: Parts, ref: str) -> ModelMetadata:
+    served = await service.cache.get(ref)
+    (name, number), model = Ref.parse(served.ref), served.predictor.model
+    inputs, outputs = translation.inputs_of(model), translation.outputs_of(model.schema.target)
+    return ModelMetadata(name=name, versions=[str(number)], platform="plaintree", inputs=inputs, outputs=outputs)
+
+
+async def _infer(service: Parts, ref: str, request: Request, json_length: int | None) -> Response:
+    async def target_of(version: str) -> Target:
+        return (await service.cache.get(version)).predictor.model.schema.target
+
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise Refusal(400, "A compressed body is not accepted. Send it without `Content-Encoding`.")
+    message, limit = Message(await request.body(), json_length), service.settings.max_json_mb
+    if len(message.body) <= _INLINE_REQUEST_BYTES:
+        order, options = translation.to_predict_request(None, ref, message, limit)
+    else:
+        order, options = await service.pool.run(translation.to_predict_request, ref, message, limit)
+    body = await predict_json(service, order)
+    if len(body) <= _INLINE_ANSWER_BYTES:
+        answer = orjson.loads(body)
+        reply = translation.to_infer_response(answer, await target_of(answer["model"]), options)
+    else:
+        reply = await service.pool.run(translation.to_large_infer_response, body, options, listener=target_of)
+    if reply.json_length is None:
+        return Response(reply.body, media_type="application/json")
+    return Response(reply.body, headers={_JSON_LENGTH: str(reply.json_length)}, media_type=_BINARY)
