@@ -62,6 +62,8 @@ def _create_models() -> None:
         sa.Column("spec", sa.JSON),
         sa.Column("description", sa.JSON, nullable=False),
         sa.Column("error", sa.JSON),
+        sa.Column("idempotency_key", sa.Text, index=True, unique=True),
+        sa.Column("fingerprint", sa.Text),
         sa.PrimaryKeyConstraint("id", name="pk_versions"),
         sa.UniqueConstraint("name", "version", name="uq_versions_name"),
     )

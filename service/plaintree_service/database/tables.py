@@ -99,6 +99,8 @@ versions = Table(
     Column("spec", JSON),
     Column("description", JSON, nullable=False),
     Column("error", JSON),
+    Column("idempotency_key", Text, index=True, unique=True),
+    Column("fingerprint", Text),  # of the request that came with that key
     UniqueConstraint("name", "version"),
 )
 

@@ -11,6 +11,7 @@ from plaintree_service.database.engine import next_revision, seconds_now
 from plaintree_service.database.tables import jobs, now, versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.errors import MAX_FAULTS, Refusal
+from plaintree_service.fits.retries import KeyedFit, first_version
 from plaintree_service.fits.tasks import Submission
 from plaintree_service.models import lookup
 from plaintree_service.models import store as models
@@ -42,13 +43,16 @@ def require_room(connection: Connection, max_queued: int) -> None:
         raise Refusal(429, f"The queue has reached its limit of {max_queued} waiting fits. {remedy}", retry_after=10)
 
 
-def submit(connection: Connection, fit: Submission, max_queued: int) -> ModelVersion:
+def submit(connection: Connection, fit: Submission, max_queued: int, keyed: KeyedFit | None = None) -> ModelVersion:
     dataset = fit.table if isinstance(fit.table, str) else datasets.add(connection, fit.table, inline=True).id
     revision, version_id = next_revision(connection), uuid4().hex
+    if keyed and (first := first_version(connection, keyed)):  # A twin got the clock's lock first.
+        datasets.release(connection, dataset)
+        return first
     require_room(connection, max_queued)
     datasets.require(connection, dataset)
     columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
-    ref = models.add(connection, version_id, fit.name, revision, **columns)
+    ref = models.add(connection, version_id, fit.name, revision, **columns, **(keyed.columns() if keyed else {}))
     connection.execute(insert(jobs), {"id": revision, "version_id": version_id})
     return lookup.get(connection, ref)
 

@@ -1,5 +1,7 @@
 """Ask for a fit."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +13,8 @@ from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Parts, Service
 from plaintree_service.datasets import store as datasets
 from plaintree_service.errors import Refusal
-from plaintree_service.fits import queue, tasks
+from plaintree_service.fits import queue, retries, tasks
+from plaintree_service.fits.retries import IdempotencyKey, KeyedFit
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
 from plaintree_service.models.refs import NAME_RULE
 from plaintree_service.models.schemas import ModelVersion, Status
@@ -37,30 +40,36 @@ class FitForm(FileForm):
 
 
 @router.post("/fit", status_code=201, responses=_ANSWERS, openapi_extra=json_body(FitRequest))
-async def fit(request: Request, response: Response, service: Service, folder: Folder) -> ModelVersion:
+async def fit(
+    request: Request, response: Response, service: Service, folder: Folder, key: IdempotencyKey = None
+) -> ModelVersion:
     """Fit a new version of a model to JSON records or a stored table."""
 
     async def fetch_table(dataset_id: str) -> Path:
         await service.database.read(datasets.copy_to, dataset_id, path := folder / "table")
         return path
 
-    await service.database.read(queue.require_room, service.settings.max_queued_fits)
     body = await save_body(request, folder)
-    submission = await service.pool.run(tasks.check_request, body, service.settings.limits, listener=fetch_table)
-    return await _submit(service, submission, response)
+    keyed = await service.pool.run(retries.identify_request, key, body) if key else None
+    check = partial(service.pool.run, tasks.check_request, body, service.settings.limits, listener=fetch_table)
+    return await _submit(service, check, keyed, response)
 
 
 @router.post("/fit/file", status_code=201, responses=_ANSWERS, dependencies=EACH_FIELD_ONCE)
 async def fit_file(
-    form: Annotated[FitForm, MULTIPART], response: Response, service: Service, folder: Folder
+    form: Annotated[FitForm, MULTIPART],
+    response: Response,
+    service: Service,
+    folder: Folder,
+    key: IdempotencyKey = None,
 ) -> ModelVersion:
     """Fit a new version of a model to a file."""
     beside = form.model_dump(include={"name", "target"}, exclude_none=True)
     options = parse(FitFileOptions, form.options.encode(), "`options`", **beside)
-    await service.database.read(queue.require_room, service.settings.max_queued_fits)
     file = await form.save(folder)
-    submission = await service.pool.run(tasks.check_file, file, form.file_name, options, service.settings.limits)
-    return await _submit(service, submission, response)
+    keyed = await service.pool.run(retries.identify_file, key, file, options) if key else None
+    check = partial(service.pool.run, tasks.check_file, file, form.file_name, options, service.settings.limits)
+    return await _submit(service, check, keyed, response)
 
 
 @router.get("/algorithms")
@@ -82,14 +91,26 @@ async def list_algorithms() -> AlgorithmListing:
     return AlgorithmListing(algorithms=algorithms)
 
 
-async def _submit(service: Parts, submission: tasks.Submission, response: Response) -> ModelVersion:
-    version = await service.database.write(queue.submit, submission, service.settings.max_queued_fits)
+async def _submit(
+    service: Parts, check: Callable[[], Awaitable[tasks.Submission]], keyed: KeyedFit | None, response: Response
+) -> ModelVersion:
+    """A retry skips every check: since the first try, the queue may have filled or the table been deleted."""
+    if keyed and (version := await service.database.read(retries.first_version, keyed)):
+        return await _await_fit(service, version, keyed.wait, response)
+    await service.database.read(queue.require_room, service.settings.max_queued_fits)
+    submission = await check()
+    version = await service.database.write(queue.submit, submission, service.settings.max_queued_fits, keyed)
     service.dispatcher.notify()
-    version = await service.dispatcher.wait(version, submission.wait)
+    return await _await_fit(service, version, submission.wait, response)
+
+
+async def _await_fit(service: Parts, version: ModelVersion, seconds: float, response: Response) -> ModelVersion:
+    version = await service.dispatcher.wait(version, seconds)
     if version.error:
         raise Refusal(422, version.error.detail, version.error.errors, version.ref)
     if version.status is Status.CANCELLED:
-        raise Refusal(409, f"The fit of {version.ref} was cancelled. Send it again for a new version.", ref=version.ref)
+        remedy = f"Send it again for a new version, with a new {retries.HEADER} if it had one."
+        raise Refusal(409, f"The fit of {version.ref} was cancelled. {remedy}", ref=version.ref)
     response.headers["Location"] = f"/models/{version.ref}"
     if version.pending:
         response.status_code = 202
