@@ -21,6 +21,7 @@ from plaintree_service.context import Parts
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
 from plaintree_service.errors import invalid_request, problem_response
+from plaintree_service.exports import routes as exports
 from plaintree_service.fits import routes as fits
 from plaintree_service.fits.dispatcher import Dispatcher
 from plaintree_service.fits.tasks import warm_up_for_requests
@@ -30,6 +31,7 @@ from plaintree_service.keys import routes as keys
 from plaintree_service.keys.ring import KeyRing
 from plaintree_service.models import alias_routes as aliases
 from plaintree_service.models import routes as models
+from plaintree_service.open_inference import routes as open_inference
 from plaintree_service.openapi import complete_openapi, problems
 from plaintree_service.predictions import routes as predictions
 from plaintree_service.predictions.cache import ModelCache
@@ -74,7 +76,7 @@ def create_app(settings: Settings) -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _answer_problem),
     )
     app.include_router(_router)
-    for feature in (fits, predictions, models, aliases, datasets, keys, audit):
+    for feature in (fits, predictions, models, exports, aliases, datasets, keys, audit, open_inference):
         app.include_router(feature.router, responses=problems(401, 403, 422, 503))
     app.add_middleware(Gate, settings, shortcuts={"/predict": predictions.predict})
     complete_openapi(app)
@@ -104,7 +106,7 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         yield
 
 
-async def _answer_problem(_: Request, error: HTTPException | InputError | RequestValidationError) -> Response:
+async def _answer_problem(request: Request, error: HTTPException | InputError | RequestValidationError) -> Response:
     if isinstance(error, RequestValidationError):
         error = invalid_request({**fault, "loc": fault["loc"][1:]} for fault in error.errors())
-    return problem_response(error)
+    return problem_response(error, request.scope["path"])

@@ -5,19 +5,20 @@ import sys
 
 import typer
 
-from plaintree_service.cli import example, fit, keys, listings, predict, serve
+from plaintree_service.cli import example, export, fit, keys, listings, predict, serve
 from plaintree_service.cli.terminal import Failure, tell
 
 app = typer.Typer(
     help="Turn a table into a tree model that a person can read, and serve it.",
-    epilog="fit, predict, rules, models and keys call the service at PLAINTREE_URL (default http://127.0.0.1:8000) "
-    "with the key in PLAINTREE_API_KEY.",
+    epilog="fit, predict, rules, export, models and keys call the service at PLAINTREE_URL "
+    "(default http://127.0.0.1:8000) with the key in PLAINTREE_API_KEY.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (serve.serve, fit.fit, predict.predict, listings.rules, listings.models, example.example, serve.warm_up):
+_CLIENT_COMMANDS = (fit.fit, predict.predict, listings.rules, export.export, listings.models)
+for command in (serve.serve, *_CLIENT_COMMANDS, example.example, serve.warm_up):
     app.command()(command)
 app.add_typer(keys.app, name="keys")
 

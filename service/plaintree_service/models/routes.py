@@ -1,10 +1,9 @@
-"""List, read, export, import, cancel and delete model versions."""
+"""List, read, import, cancel and delete model versions."""
 
 import gzip
-from enum import StrEnum
 from functools import partial
 from io import BytesIO
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import Response, StreamingResponse
@@ -23,11 +22,7 @@ from plaintree_service.paging import Paged
 from plaintree_service.uploads import save_body
 
 router = APIRouter(tags=["models"])
-_DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}
-
-
-class ExportFormat(StrEnum):
-    JSON = "json"
+DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}
 
 
 async def _ref(
@@ -77,38 +72,32 @@ async def cancel_fit(ref: PathRef, service: Service) -> ModelVersion:
 @router.get("/models/{ref}/rules", response_model=RuleListing, responses=problems(404, 409))
 async def get_rules(ref: PathRef, service: Service) -> Response:
     """One rule for each leaf of a single tree."""
-    return await _send(service, ref, Part.RULES)
+    return await send_part(service, ref, Part.RULES)
 
 
 @router.get("/models/{ref}/tree", response_model=NodeListing, responses=problems(404, 409))
 async def get_tree(ref: PathRef, service: Service) -> Response:
     """The nodes of a single tree, root first."""
-    return await _send(service, ref, Part.TREE)
+    return await send_part(service, ref, Part.TREE)
 
 
 @router.get("/models/{ref}/importance", response_model=ImportanceListing, responses=problems(404, 409))
 async def get_importance(ref: PathRef, service: Service) -> Response:
     """How much each feature contributes to the model."""
-    return await _send(service, ref, Part.IMPORTANCE)
+    return await send_part(service, ref, Part.IMPORTANCE)
 
 
 @router.get("/models/{ref}/report", response_model=Report, responses=problems(404, 409))
 async def get_report(ref: PathRef, service: Service) -> Response:
     """How far the model can be trusted: metrics with intervals, curves, residuals and each rule's outcome."""
-    return await _send(service, ref, Part.REPORT)
-
-
-@router.get("/models/{ref}/export", response_model=dict[str, Any], responses=problems(404, 409))
-async def export_model(ref: PathRef, service: Service, format: ExportFormat = ExportFormat.JSON) -> Response:
-    """The model document, which `import` takes back."""
-    return await _send(service, ref, Part.DOCUMENT)
+    return await send_part(service, ref, Part.REPORT)
 
 
 @router.post(
     "/models/{name}/import",
     status_code=201,
     responses=problems(413),
-    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": _DOCUMENT}}}},
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": DOCUMENT}}}},
 )
 async def import_model(
     name: PathName, request: Request, service: Service, folder: Folder, promote: bool = False
@@ -120,7 +109,7 @@ async def import_model(
     return version
 
 
-async def _send(service: Parts, ref: Ref, part: Part) -> Response:
+async def send_part(service: Parts, ref: Ref, part: Part) -> Response:
     version, packed = await service.database.read(lookup.read_part, ref, part)
     pieces = iter(partial(gzip.GzipFile(fileobj=BytesIO(packed)).read, CHUNK_BYTES), b"")
     return StreamingResponse(pieces, media_type="application/json", headers={"Plaintree-Model": str(version)})

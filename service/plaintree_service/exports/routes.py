@@ -1,0 +1,42 @@
+"""Export a model, and describe its rows."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi.responses import PlainTextResponse, Response
+
+from plaintree.explain.exports.row_schema import row_schema
+from plaintree_service.context import Service
+from plaintree_service.exports.schemas import ExportFormat, ExportOptions
+from plaintree_service.exports.tasks import write_code
+from plaintree_service.models.packing import Part
+from plaintree_service.models.routes import DOCUMENT, PathRef, send_part
+from plaintree_service.openapi import problems
+
+router = APIRouter(tags=["models"], responses=problems(404, 409))
+_SUFFIXES = {ExportFormat.SQL: "sql", ExportFormat.PYTHON: "py"}
+
+
+# Text is declared first: a generated client reads every format in the first way, and JSON can be read as text.
+@router.get(
+    "/models/{ref}/export",
+    response_class=PlainTextResponse,
+    responses={200: {"content": {"application/json": {"schema": DOCUMENT}}}},
+)
+async def export_model(ref: PathRef, options: Annotated[ExportOptions, Query()], service: Service) -> Response:
+    """The model document, which `import` takes back; one SQL query; or a Python module with no dependencies."""
+    if options.format is ExportFormat.JSON:
+        return await send_part(service, ref, Part.DOCUMENT)
+    version = await service.cache.resolve(str(ref))
+    code = await service.pool.run(write_code, str(version), await service.cache.document(version), options)
+    file_name = f"{version.name}_{version.label}.{_SUFFIXES[options.format]}"
+    headers = {"Plaintree-Model": str(version), "Content-Disposition": f'attachment; filename="{file_name}"'}
+    return PlainTextResponse(code, headers=headers)
+
+
+@router.get("/models/{ref}/schema")
+async def get_row_schema(ref: PathRef, response: Response, service: Service) -> dict[str, Any]:
+    """The JSON Schema of a row to predict."""
+    served = await service.cache.get(str(ref))
+    response.headers["Plaintree-Model"] = served.ref
+    return row_schema(served.predictor.model, served.ref)
