@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from plaintree.errors import InputError
 from plaintree.explain.narrowing import join_models
 from plaintree.explain.pictures import curves, effects, planes, sizes, style
@@ -16,7 +14,6 @@ from plaintree.explain.pictures.svg import Picture
 from plaintree.explain.pictures.tree import draw_tree
 from plaintree.explain.pictures.view import TreeView
 from plaintree.explain.predictor import refusal
-from plaintree.model import routing
 from plaintree.model.assessment import Curves, Residuals
 from plaintree.table.encode import Encoder
 from plaintree.table.features import label_text
@@ -46,8 +43,7 @@ def _tree(
         encoded = Encoder(model.schema, model.used_features).records([row])
         if encoded.faults:
             raise refusal(encoded.faults)
-        reached, shares = np.empty(len(view.nodes), np.int64), np.empty(len(view.nodes))
-        path.update(reached[: routing.visit(view.tree.parts, encoded.x[0], reached, shares)].tolist())
+        path |= view.path_of(encoded.x[0])
     return draw_tree(view, node, depth, path)
 
 

@@ -12,7 +12,6 @@ from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from plaintree.explain.contributions import Contributions
 from plaintree.explain.pictures.text import FAMILY, SIZE, number, wrap
 from plaintree.model.model import Model
 
@@ -66,17 +65,15 @@ def series_colour(index: int) -> str:
     return tint(PALETTE[position], (1, 0.5, 0.75)[lap % 3])
 
 
-def rarer_class(model: Model) -> int:
+def watched_class(model: Model) -> int:
     """Of two classes, the one that people look for. It is orange in every picture."""
-    if model.schema.target.kind != "classes":
-        return 1
-    baselines, _ = Contributions(model).of(np.full((1, len(model.schema.features)), np.nan))
-    return int(baselines[0, -1] <= baselines[0, 0])
+    target = model.schema.target
+    return int(target.kind != "classes" or model.assessment.positive != target.classes[0][0])
 
 
 def class_colours(model: Model) -> list[str]:
     count = len(model.schema.target.classes[0])
-    return [ORANGE, BLUE] if count == 2 and not rarer_class(model) else [series_colour(k) for k in range(count)]
+    return [ORANGE, BLUE] if count == 2 and not watched_class(model) else [series_colour(k) for k in range(count)]
 
 
 def text_colour_on(colour: str) -> str:

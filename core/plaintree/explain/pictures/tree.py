@@ -54,7 +54,7 @@ class _Drawing:
         self._table = LeafTable(view, tips, self._formulas)
         self._places: dict[Shown, _Place] = {}
         target = view.model.schema.target
-        self._watched = style.rarer_class(view.model) if target.kind == "classes" else 0
+        self._watched = style.watched_class(view.model) if target.kind == "classes" else 0
         self._class_colours = style.class_colours(view.model) if target.classes else []
         levels = [self._level(shown.index) for shown in root.walk()]
         self._average = self._level(0) or 0.0
@@ -123,6 +123,7 @@ class _Drawing:
         with canvas.group(
             f"{place.caption.in_full}\n{wording.rows_text(node.rows)}" if leaving else place.caption.in_full,
             data_node=index,
+            data_rule=None if node.children else self._view.first_rules[index],
             data_folded=None if shown.children or not node.children else "true",
             opacity=_DIMMED if self._path and not is_on_path else None,
         ):

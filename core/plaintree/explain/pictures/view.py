@@ -9,6 +9,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain.rules import rule_ids
+from plaintree.model import routing
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
 from plaintree.model.node import read_nodes
@@ -60,6 +61,14 @@ class TreeView:
         while nodes[-1]:
             nodes.append(int(self.tree.parents[nodes[-1]]))
         return nodes[::-1]
+
+    def path_of(self, row: Floats) -> set[int]:
+        """Every node that a row reaches, whole or in part."""
+        path = {0}
+        for node, branch, _ in routing.trace(self.tree.parts, row).tolist():
+            children = self.children(node)
+            path.update([of for of in children if self.nodes[of].weight] if branch == SPREAD else [children[branch]])
+        return path
 
     def children(self, node: int) -> range:
         first = int(self.tree.nodes[node]["first_child"])
