@@ -1,22 +1,24 @@
 """From a table and a request to a validated model."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from plaintree.arrays import Floats
 from plaintree.assess import doubts
 from plaintree.assess.focus import FocusSpec
+from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
 from plaintree.assess.leaves import leaf_outcomes
 from plaintree.assess.performance import headline, measure
-from plaintree.assess.scores import Focus
-from plaintree.assess.validation import beside_the_average, out_of_fold
+from plaintree.assess.ranking import rank
+from plaintree.assess.recipe import Recipe, RecipeSpec
+from plaintree.assess.scores import Focus, HeldOut
+from plaintree.assess.validation import beside_the_average, out_of_fold, tested_rows
 from plaintree.errors import InputError, Notice
-from plaintree.learners.base import Learner, Run, Settings
-from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, configure
-from plaintree.model.assessment import Assessment
+from plaintree.learners.base import Run
+from plaintree.model.assessment import ScoreTable
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
 from plaintree.model.training import Training
@@ -29,25 +31,18 @@ from plaintree.table.records import from_records
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
+RESIDUAL_FOLDS = 5
 
-class FitSpec(FocusSpec, DataSpec):
-    algorithm: str = Field(
-        default=DEFAULT_ALGORITHM, description="The learner.", json_schema_extra={"enum": list(LEARNERS)}
-    )
-    params: Params = Field(default_factory=Params)
+
+class FitSpec(FocusSpec, RecipeSpec, DataSpec):
     seed: int = Field(default=0, ge=0, lt=2**32, description="The same table, settings and seed give the same model.")
-
-    @property
-    def chosen_params(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self.params).items() if value is not None}
 
 
 class Plan(NamedTuple):
     """A fit that has passed every check."""
 
     dataset: Dataset
-    learner: Learner
-    settings: Settings
+    recipe: Recipe
     folds: list[Fold]
     focus: Focus
 
@@ -63,36 +58,43 @@ def fit(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progre
 
 
 def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:
-    _, learner, settings, folds, focus = make_plan(dataset, spec)
-    holdout = spec.validation.holdout
-    training, share = (dataset.subset(folds[0].train), 1.0) if holdout else (dataset, 1 / (1 + len(folds)))
-    model = learner.train(training, settings, Run(spec.seed, portion(progress, 0, share)))
-    warnings = [*dataset.notices, *model.warnings, *doubts.about_size(model), *doubts.about_giveaways(model, training)]
-    shown = dataset.subset(folds[0].test) if holdout else dataset
-    assessment, metrics = Assessment(), None
-    if folds:
-        refit = partial(_refit, learner, settings, spec.seed)
-        outputs = model.outputs(shown.x) if holdout else out_of_fold(dataset, refit, folds, portion(progress, share, 1))
-        held, baseline = beside_the_average(model, dataset, folds, outputs, focus)
-        assessment = measure(held, baseline, describe_scheme(dataset, len(folds), holdout))
-        metrics = headline(assessment, len(folds))
-        warnings += doubts.about_classes(held.truth)
-        warnings += doubts.about_skill(held, baseline) if model.used_features else []
-    elif spec.validation.folds:
-        warnings.append(Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics."))
-    found = {
-        "positive": None if focus.positive is None else dataset.schema.target.classes[0][focus.positive],
-        "leaves": leaf_outcomes(model, shown, focus.positive, in_sample=not holdout),
-    }
-    return replace(
+    _, recipe, folds, focus = plan = make_plan(dataset, spec)
+    holdout, target = spec.validation.holdout, dataset.schema.target
+    training = dataset.subset(folds[0].train) if holdout else dataset
+    # A hold-out must stay unseen, so the residuals behind a number's intervals come from folds of the other rows.
+    refitted = folds
+    if holdout:
+        refitted = make_folds(training, RESIDUAL_FOLDS, spec.seed) if _is_number(dataset) else []
+    share = 1 / (1 + len(refitted))
+    model = recipe.train(training, Run(spec.seed, portion(progress, 0, share)))
+    model = replace(
         model,
-        algorithm=learner.name,
-        params=settings.model_dump(mode="json", exclude_none=True),
-        metrics=metrics,
+        algorithm=recipe.learner.name,
+        params=recipe.settings.model_dump(mode="json", exclude_none=True),
         training=Training.of(training),
-        assessment=assessment.model_copy(update=found),
-        warnings=warnings,
+        warnings=[
+            *dataset.notices,
+            *model.warnings,
+            *doubts.about_size(model),
+            *doubts.about_giveaways(model, training),
+        ],
     )
+    outputs = out_of_fold(training, recipe.refit, refitted, portion(progress, share, 1)) if refitted else None
+    if outputs is not None and _is_number(dataset):
+        model = replace(model, uncertainty=learn_uncertainty(training, tested_rows(refitted), outputs[:, 0]))
+    shown, held = dataset.subset(folds[0].test) if holdout else dataset, None
+    if (outputs := model.outputs(shown.x) if holdout else outputs) is not None:
+        model, held = _validated(model, plan, outputs, holdout)
+    elif spec.validation.folds:
+        unproven = Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics.")
+        model = replace(model, warnings=[*model.warnings, unproven])
+    found: dict[str, Any] = {"leaves": leaf_outcomes(model, shown, focus.positive, in_sample=not holdout)}
+    if focus.positive is not None:
+        # A tree's scores are a few steps, which no other fold's tree shares. An ensemble flatters its own rows.
+        unseen = held if holdout or len(model.trees) > 1 else None
+        found["positive"] = target.classes[0][focus.positive]
+        found["scores"] = _score_table(model, training, focus.positive, unseen)
+    return replace(model, assessment=model.assessment.model_copy(update=found))
 
 
 def warm_up() -> None:
@@ -105,7 +107,7 @@ def warm_up() -> None:
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
     if np.abs(dataset.y).max() * np.sqrt(max(dataset.weights.sum(), 1)) > LARGEST**0.5:
         raise InputError.about("target", "The target's values are too large to compute with. Use a larger unit.")
-    learner, settings = configure(spec.algorithm, spec.chosen_params, dataset)
+    recipe = spec.recipe(dataset, spec.seed)
     validation, folds = spec.validation, []
     if validation.holdout:
         folds = make_holdout(dataset, validation.holdout, spec.seed)
@@ -119,8 +121,30 @@ def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
             "No rows can be held out as `validation` asks: it needs enough rows, two groups, and rows before the gap "
             'whose group does not come again later. Change it, or send {"folds": 0}.',
         )
-    return Plan(dataset, learner, settings, folds, spec.focus(dataset))
+    return Plan(dataset, recipe, folds, spec.focus(dataset))
 
 
-def _refit(learner: Learner, settings: Settings, seed: int, dataset: Dataset) -> Model:
-    return learner.train(dataset, settings, Run(seed, reporting=False))
+def _is_number(dataset: Dataset) -> bool:
+    return dataset.schema.target.kind == "numbers" and dataset.y.shape[1] == 1
+
+
+def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None) -> tuple[Model, HeldOut]:
+    dataset, _, folds, focus = plan
+    held, baseline = beside_the_average(model, dataset, folds, outputs, focus)
+    assessment = measure(held, baseline, describe_scheme(dataset, len(folds), holdout))
+    if model.uncertainty:
+        if holdout:
+            covered = coverage(model.uncertainty, dataset.subset(folds[0].test), outputs[:, 0])
+        else:
+            covered = coverage_across_folds(dataset, tested_rows(folds), held.folds, outputs[:, 0])
+        assessment = assessment.model_copy(update={"coverage": covered})
+    warnings = [*model.warnings, *doubts.about_classes(held.truth)]
+    warnings += doubts.about_skill(held, baseline) if model.used_features else []
+    return replace(model, metrics=headline(assessment, len(folds)), assessment=assessment, warnings=warnings), held
+
+
+def _score_table(model: Model, training: Dataset, positive: int, unseen: HeldOut | None) -> ScoreTable | None:
+    if unseen and (ranking := unseen.ranking(0, positive)):
+        return ranking.table(in_sample=False)
+    ranking = rank(training.y[:, 0] == positive, model.outputs(training.x)[:, positive], training.weights)
+    return ranking.table(in_sample=True) if ranking else None

@@ -9,15 +9,8 @@ from plaintree.errors import InputError
 from plaintree.explain.report import evaluate, report
 from plaintree.model.document import from_json, to_json
 from plaintree.table.records import from_records
+from tests.assess.support import VALIDATED, claims
 from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
-
-VALIDATED = {"validation": {"folds": 5}}
-
-
-def claims(count, seed):
-    rng = np.random.default_rng(seed)
-    x = rng.random(count)
-    return records(x=x, noise=rng.random(count), y=np.where(rng.random(count) < 0.6 * x**3, "fraud", "honest"))
 
 
 def codes(model):

@@ -1,10 +1,13 @@
 """A stored model on a new labelled table."""
 
+from typing import Any
+
 import numpy as np
 from pydantic import Field
 
 from plaintree.assess import doubts
 from plaintree.assess.focus import FocusSpec
+from plaintree.assess.intervals import coverage
 from plaintree.assess.leaves import leaf_outcomes
 from plaintree.assess.performance import measure
 from plaintree.assess.validation import beside_the_average
@@ -35,17 +38,19 @@ def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Asse
     focus = spec.focus(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
     held, baseline = beside_the_average(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), focus)
-    found = {
+    found: dict[str, Any] = {
         "positive": None if focus.positive is None else model.schema.target.classes[0][focus.positive],
         "leaves": leaf_outcomes(model, dataset, focus.positive, in_sample=False),
     }
+    if model.uncertainty:
+        found["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
     warnings = [*dataset.notices, *doubts.about_skill(held, baseline), *doubts.about_classes(dataset)]
     return measure(held, baseline, "a new table").model_copy(update=found), warnings
 
 
 def _read(model: Model, table: Table, spec: EvaluationSpec) -> Dataset:
     y, faults = encode_target(model.schema, table)
-    encoded = Encoder(model.schema, model.used_features).table(table, spec.absent_as_missing)
+    encoded = Encoder(model.schema, model.interval_features).table(table, spec.absent_as_missing)
     weights = np.ones(len(y)) if spec.weight is None else read_amounts(_source(table, "weight", spec.weight)).values
     for field, bad, message in (
         (spec.weight, ~(weights >= 0), "Expected a weight of 0 or more."),

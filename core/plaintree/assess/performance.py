@@ -6,7 +6,7 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.assess.estimates import Measured, mean_of
-from plaintree.assess.scores import HeldOut, confusion, overall, target_scores
+from plaintree.assess.scores import HeldOut, count_confusion, overall, target_scores
 from plaintree.model.assessment import Assessment, Performance, ResidualBin, ResidualPoint, Residuals
 from plaintree.model.metrics import Metrics
 from plaintree.table.features import label_text
@@ -37,7 +37,7 @@ def headline(assessment: Assessment, folds: int) -> Metrics:
         scores = {name: estimate.value for name, estimate in of.metrics.items()}
         return scores | {"confusion": of.confusion, "baseline": of.baseline or None}
 
-    targets = assessment.targets and {name: values(of) for name, of in assessment.targets.items()}
+    targets = {name: values(of) for name, of in (assessment.targets or {}).items()} or None
     how = {"scheme": assessment.scheme, "folds": folds, "rows": assessment.rows, "targets": targets}
     return Metrics.model_validate(values(assessment) | how)
 
@@ -53,7 +53,7 @@ def _performance(held: HeldOut, baseline: HeldOut, index: int, scores: dict[str,
 
 def _classes(held: HeldOut, index: int) -> dict[str, Any]:
     labels, groups = [label_text(label) for label in held.truth.schema.target.classes[index]], held.truth.groups
-    counts = confusion(held, index)
+    counts = count_confusion(held.truth, held.decisions, index)
     largest = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:CLASSES_WITH_CURVES]).tolist()
     drawn = largest if held.positive is None else [held.positive]
     found: dict[str, Any] = {

@@ -81,11 +81,10 @@ class Ranking:
         )
 
     def table(self, in_sample: bool) -> ScoreTable:
-        """A threshold lies halfway to the next score, so that no rounding moves a rule across it."""
         thresholds = np.append((self._levels[:-1] + self._levels[1:]) / 2, 0.0)
         shown = _thinned(self._reached, np.geomspace(1e-4, 1, SCORE_STEPS))
-        rows = np.column_stack([thresholds, self._reached / self._reached[-1], self._recall])[shown].tolist()
-        steps = [ScoreStep(threshold=at, share=share, recall=recall) for at, share, recall in rows]
+        rows = np.column_stack([self._levels, thresholds, self._reached / self._reached[-1], self._recall])[shown]
+        steps = [ScoreStep(score=score, threshold=at, share=share, recall=recall) for score, at, share, recall in rows]
         return ScoreTable(in_sample=in_sample, rate=self._found[-1] / self._reached[-1], steps=steps)
 
     def _calibration(self, groups: Ints | None) -> list[CalibrationPoint]:

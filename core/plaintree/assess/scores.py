@@ -77,11 +77,11 @@ def all_scores(held: HeldOut, baseline: HeldOut) -> dict[str, Measured]:
     return overall([target_scores(held, index, baseline) for index in range(held.truth.y.shape[1])])
 
 
-def confusion(held: HeldOut, index: int = 0) -> Floats:
+def count_confusion(truth: Dataset, decisions: Floats, index: int = 0) -> Floats:
     """(actual, predicted), by weight."""
-    count = len(held.truth.schema.target.classes[index])
-    cells = (held.truth.y[:, index] * count + held.decisions[:, index]).astype(np.int64)
-    return np.asarray(np.bincount(cells, held.truth.weights, count**2), np.float64).reshape(count, count)
+    count = len(truth.schema.target.classes[index])
+    cells = (truth.y[:, index] * count + decisions[:, index]).astype(np.int64)
+    return np.asarray(np.bincount(cells, truth.weights, count**2), np.float64).reshape(count, count)
 
 
 def _squared_error(held: HeldOut, index: int) -> Measured:

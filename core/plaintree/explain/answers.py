@@ -26,6 +26,17 @@ class Step(BaseModel):
     text: str = Field(description="What was true of this row there.")
 
 
+class Interval(BaseModel):
+    low: float
+    high: float
+
+
+class ReasonCode(BaseModel):
+    code: str = Field(description="The column's name, or the policy's code for it; the same in every model version.")
+    text: str = Field(description="What this row has there.")
+    effect: float = Field(description="How much that raised the score.")
+
+
 class Answer(Outcome):
     """One row's prediction or, if bad rows are skipped, its error."""
 
@@ -43,6 +54,16 @@ class Answer(Outcome):
         default=None,
         description="With `explain`: what each feature adds to the baseline to give the predicted number, or the "
         "probability of the predicted label. With several targets, keyed first by target.",
+    )
+    decision: str | None = Field(default=None, description="With `policy`: the name of the row's band.")
+    score: float | None = Field(default=None, description="With `policy`: the probability of the positive class.")
+    reason_codes: list[ReasonCode] | None = Field(
+        default=None, description="With `policy`: up to four columns that raised the score, the strongest first."
+    )
+    quantiles: dict[str, float] | None = Field(default=None, description="On request, keyed by the level as text.")
+    interval: Interval | None = Field(default=None, description="On request, the prediction interval.")
+    exceeds: dict[str, float] | None = Field(
+        default=None, description="On request, the chance that the target is above each value, keyed by that as text."
     )
     error: Fault | None = None
 

@@ -36,7 +36,9 @@ class Contributions:
             return model.linked(baselines), self._through_softmax(baselines, parts)
         if model.link == "normalize":
             totals = (baselines + parts.sum(axis=1)).sum(axis=1, keepdims=True)
-            parts = np.divide(parts, totals[:, None], out=np.zeros_like(parts), where=totals[:, None] > 1e-12)
+            # What a feature adds to the total is taken from every class, in proportion to its baseline.
+            parts -= model.linked(baselines)[:, None] * parts.sum(axis=2, keepdims=True)
+            parts = np.divide(parts, totals[:, None], out=np.zeros_like(parts), where=totals[:, None] > 1e-300)
             return model.outputs(x) - parts.sum(axis=1), parts
         return baselines, parts
 

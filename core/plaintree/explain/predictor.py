@@ -1,6 +1,6 @@
 """Rows in, answers with reasons out. Every way of asking for a prediction comes through here."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from plaintree.errors import Fault, InputError
 from plaintree.explain import wording
 from plaintree.explain.answers import outcomes
 from plaintree.explain.attribution import Attribution
+from plaintree.explain.extras import Extra, read_for
 from plaintree.explain.narrowing import Narrowing
 from plaintree.explain.reasons import REMEMBERED, Reasons, Template
 from plaintree.explain.rules import rule_ids
@@ -48,15 +49,21 @@ class Predictor:
         absent_as_missing: bool = False,
         skip_errors: bool = False,
         watch: Watcher | None = None,
+        extras: Sequence[Extra] = (),
     ) -> list[dict[str, Any]]:
         """An `Answer`, as a plain dictionary, for each record."""
         encoded = self.encoder.records(rows, absent_as_missing)
+        readings = read_for(extras, lambda of: of.records(rows, absent_as_missing), encoded) if extras else ()
         if encoded.faults and not skip_errors:
             raise refusal(encoded.faults)
-        return self.answer_encoded(encoded, explain, watch)
+        return self.answer_encoded(encoded, explain, watch, readings)
 
     def answer_encoded(
-        self, encoded: Encoded, explain: bool = False, watch: Watcher | None = None
+        self,
+        encoded: Encoded,
+        explain: bool = False,
+        watch: Watcher | None = None,
+        readings: Sequence[tuple[Extra, Encoded]] = (),
     ) -> list[dict[str, Any]]:
         x = np.ascontiguousarray(encoded.x)
         answers: list[dict[str, Any]]
@@ -68,6 +75,9 @@ class Predictor:
                 answer["path"] = self._reasons.path(x[index], encoded.unseen.get(index, NOTHING))
         if self._narrowing:
             self._narrowing.complete(answers, x, encoded.unseen, explain)
+        for extra, own in readings:
+            for answer, fields in zip(answers, extra.fields(own), strict=True):
+                answer |= fields
         for answer in answers:
             answer["warnings"] = []
         for index, notices in encoded.notices.items():

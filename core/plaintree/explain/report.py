@@ -70,6 +70,9 @@ class Report(_Details, Measurements):
     warnings: list[Notice]
     rules: list[RuleOutcome] = Field(description="The largest rules of a single tree, up to 500.")
     importance: list[Importance]
+    interval_columns: list[str] | None = Field(
+        description="The columns that a row needs for quantiles and intervals; null if the model gives none."
+    )
 
 
 def report(model: Model) -> Report:
@@ -99,4 +102,5 @@ def _report(model: Model, assessment: Assessment, warnings: Sequence[Notice]) ->
         warnings=list(warnings),
         rules=rules,
         importance=importance(model),
+        interval_columns=model.columns_of(model.interval_features) if model.uncertainty else None,
     )

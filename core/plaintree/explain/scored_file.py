@@ -1,15 +1,17 @@
 """A table with its predictions, as CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
 from plaintree.errors import Fault
 from plaintree.explain.answers import flat_fields
+from plaintree.explain.extras import Extra, Paths, read_for
 from plaintree.explain.predictor import LISTED_FAULTS, Predictor, refusal
 from plaintree.explain.traffic import Watcher
-from plaintree.table.features import Target, label_text
+from plaintree.table.encode import Encoded
+from plaintree.table.features import label_text
 from plaintree.table.table import Table
 
 CELLS_AT_ONCE = 500_000
@@ -25,24 +27,34 @@ def scored_csv(
     absent_as_missing: bool = False,
     skip_errors: bool = False,
     watch: Watcher | None = None,
+    extras: Sequence[Extra] = (),
 ) -> Iterator[bytes]:
     """The input columns, then the answers. Any error is raised before the first byte, while it can still be told."""
+
+    def read(part: Table) -> tuple[Encoded, list[tuple[Extra, Encoded]]]:
+        encoded = predictor.encoder.table(part, absent_as_missing)
+        return encoded, read_for(extras, lambda encoder: encoder.table(part, absent_as_missing), encoded)
+
+    def answer(part: Table) -> list[dict[str, Any]]:
+        encoded, readings = read(part)
+        return predictor.answer_encoded(encoded, watch=watch, readings=readings)
+
     step = max(1, CELLS_AT_ONCE // (len(table.names) + predictor.model.schema.target.n_outputs))
     faults: list[Fault] = []
     for index, part in enumerate(table.slices(step)):
-        found = predictor.encoder.table(part, absent_as_missing).faults
+        found = read(part)[0].faults
         faults += [fault.model_copy(update={"row": index * step + (fault.row or 0)}) for fault in found[:LISTED_FAULTS]]
         if faults and not skip_errors:
             raise refusal(faults)
-    return _write(predictor, table, step, absent_as_missing, skip_errors, watch)
+    paths: Paths = {**flat_fields(predictor.model.schema.target), "rule": ["rule"], "reason": ["reason"]}
+    for extra in extras:
+        paths |= extra.columns
+    return _write(table, step, answer, paths | ({"error": ["error", "message"]} if skip_errors else {}))
 
 
-def _write(
-    predictor: Predictor, table: Table, step: int, absent_as_missing: bool, skip_errors: bool, watch: Watcher | None
-) -> Iterator[bytes]:
+def _write(table: Table, step: int, answer: Callable[[Table], list[dict[str, Any]]], paths: Paths) -> Iterator[bytes]:
     for index, part in enumerate(table.slices(step)):
-        answers = predictor.answer_encoded(predictor.encoder.table(part, absent_as_missing), watch=watch)
-        added = _answer_columns(predictor.model.schema.target, answers, skip_errors)
+        added = _answer_columns(answer(part), paths)
         frame = part.as_text()
         taken = {*added, *frame.columns}
         frame = frame.rename({name: _unused(name, taken) for name in frame.columns if name in added})
@@ -58,14 +70,15 @@ def _unused(name: str, taken: set[str]) -> str:
     return name
 
 
-def _answer_columns(target: Target, answers: list[dict[str, Any]], skip_errors: bool) -> dict[str, list[str | None]]:
-    paths = flat_fields(target)
-    paths |= {"rule": ["rule"], "reason": ["reason"]} | ({"error": ["error", "message"]} if skip_errors else {})
+def _answer_columns(answers: list[dict[str, Any]], paths: Paths) -> dict[str, list[str | None]]:
     columns = {}
     for name, keys in paths.items():
         cells: list[Any] = answers
         for key in keys:
-            cells = [cell and cell.get(key) for cell in cells]
+            if isinstance(key, int):
+                cells = [cell[key] if key < len(cell or ()) else None for cell in cells]
+            else:
+                cells = [cell and cell.get(key) for cell in cells]
         columns[name] = [None if cell is None else label_text(cell) for cell in cells]
     return columns
 

@@ -113,7 +113,8 @@ class LeafOutcome(Finding):
 
 
 class ScoreStep(Finding):
-    threshold: float
+    score: float
+    threshold: float = Field(description="Halfway to the next score, so that no rounding moves a rule across it.")
     share: float = Field(ge=0, le=1, description="The share of rows whose score reaches the threshold.")
     recall: float = Field(ge=0, le=1, description="The share of positive rows whose score does.")
 

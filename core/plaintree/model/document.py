@@ -15,6 +15,7 @@ from plaintree.model.metrics import Metrics
 from plaintree.model.model import Combine, Join, Link, Model
 from plaintree.model.training import Training
 from plaintree.model.tree import Tree
+from plaintree.model.uncertainty import Uncertainty, region_schema
 from plaintree.table.schema import Schema
 
 FORMAT: Final = "plaintree-model"
@@ -22,6 +23,13 @@ VERSION: Final = 1
 
 TABLES = {"nodes": layout.NODE, "tests": layout.TEST, "terms": layout.TERM, "labels": layout.LABEL}
 NULL_MEANS = {"low": -np.inf, "high": np.inf}
+
+
+class _Uncertainty(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tree: dict[str, Any]
+    never_negative: bool
 
 
 class _Document(BaseModel):
@@ -42,6 +50,7 @@ class _Document(BaseModel):
     training: Training
     warnings: list[Notice]
     details: dict[str, Any]
+    uncertainty: _Uncertainty | None
     trees: list[dict[str, Any]] = Field(min_length=1)
 
 
@@ -62,6 +71,7 @@ def to_json(model: Model) -> bytes:
         "training": model.training.model_dump(),
         "warnings": [warning.model_dump() for warning in model.warnings],
         "details": model.details,
+        "uncertainty": _write_uncertainty(model.uncertainty) if model.uncertainty else None,
         "trees": [_write_tree(tree) for tree in model.trees],
     }
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -90,10 +100,11 @@ def from_json(text: bytes | str) -> Model:
         schema=schema,
         trees=[_read_tree(tree, schema) for tree in document.trees],
         costs=None if costs is None else _numbers(costs, "costs", schema.target.n_outputs),
+        uncertainty=_read_uncertainty(document.uncertainty, schema) if document.uncertainty else None,
         **{
             name: value
             for name, value in document
-            if name not in ("format", "version", "table_schema", "trees", "costs")
+            if name not in ("format", "version", "table_schema", "trees", "costs", "uncertainty")
         },
     )
     check_model(model)
@@ -122,6 +133,18 @@ def _read_tree(stored: dict[str, Any], schema: Schema) -> Tree:
     statistics = {name: _numbers(column, "statistics") for name, column in stored["statistics"].items()}
     check_records(schema, nodes, tests, terms, labels, values, coefficients, statistics)
     return Tree.of(nodes, tests, terms, labels, values, coefficients, statistics)
+
+
+def _write_uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
+    return {"tree": _write_tree(uncertainty.tree), "never_negative": uncertainty.never_negative}
+
+
+def _read_uncertainty(stored: _Uncertainty, schema: Schema) -> Uncertainty:
+    require(schema.target.kind == "numbers" and len(schema.target.names) == 1, "uncertainty needs one numeric target")
+    tree = _read_tree(stored.tree, region_schema(schema))
+    require(np.diff(tree.values) >= 0, "the quantiles of residuals must not fall")
+    require(not tree.has_formulas and tree.nodes["missing"].min() >= 0, "uncertainty takes no formulas or shared rows")
+    return Uncertainty(tree, stored.never_negative)
 
 
 def _require_keys(stored: Any, name: str, keys: list[str]) -> None:

@@ -16,6 +16,7 @@ from plaintree.model.layout import Parts
 from plaintree.model.metrics import Metrics
 from plaintree.model.training import Training
 from plaintree.model.tree import Tree
+from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
 from plaintree.table.schema import Schema
 
@@ -53,6 +54,7 @@ class Model:
     joins: Sequence[Join] = ()
     """If the trees narrow the classes down step by step: for each tree, the two sets that it chooses between."""
     costs: Floats | None = None
+    uncertainty: Uncertainty | None = None
     algorithm: str = ""
     params: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -83,8 +85,16 @@ class Model:
         return np.flatnonzero(counts).tolist()
 
     @property
+    def interval_features(self) -> list[int]:
+        """The size of the error may depend on features that the prediction does not."""
+        return sorted({*self.used_features, *(self.uncertainty.features(self.schema) if self.uncertainty else ())})
+
+    @property
     def used_columns(self) -> list[str]:
-        return list(dict.fromkeys(self.schema.features[feature].column for feature in self.used_features))
+        return self.columns_of(self.used_features)
+
+    def columns_of(self, features: Sequence[int]) -> list[str]:
+        return list(dict.fromkeys(self.schema.features[feature].column for feature in features))
 
     @property
     def only_tree(self) -> Tree:

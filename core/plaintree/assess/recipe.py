@@ -1,0 +1,102 @@
+"""All that is learned from training rows, as one procedure that validation can repeat inside each fold."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from plaintree.assess.calibration import corrected, learn_correction, recounted
+from plaintree.assess.validation import out_of_fold, tested_rows
+from plaintree.errors import InputError
+from plaintree.learners.base import Learner, Run, Settings, TreeSettings
+from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, configure
+from plaintree.learners.shrinkage import shrunk_tree
+from plaintree.model.model import Model
+from plaintree.progress import portion
+from plaintree.resampling.folds import make_folds
+from plaintree.resampling.rebalancing import Treatment, rebalanced
+from plaintree.table.dataset import Dataset
+
+CALIBRATION_FOLDS = 3
+SCORED_ON_TRAINING_ROWS = ("out_of_bag", "skill_by_size")
+"""Details that would pass for a model's accuracy, though after a treatment they describe the rebalanced rows."""
+
+
+class RecipeSpec(BaseModel):
+    """A way to fit."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    algorithm: str = Field(
+        default=DEFAULT_ALGORITHM, description="The learner.", json_schema_extra={"enum": list(LEARNERS)}
+    )
+    params: Params = Field(default_factory=Params)
+    treatment: Treatment | None = Field(
+        default=None,
+        description="How to even out rare classes while learning. It implies `calibrate`.",
+    )
+    calibrate: bool = Field(
+        default=False, description="Correct probabilities that are too bold or too timid, from held-out rows."
+    )
+
+    @property
+    def chosen_params(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self.params).items() if value is not None}
+
+    def recipe(self, dataset: Dataset, seed: int) -> "Recipe":
+        """Or the reason why it does not suit this table."""
+        learner, settings = configure(self.algorithm, self.chosen_params, dataset)
+        if field := "treatment" if self.treatment else "calibrate" if self.calibrate else None:
+            if dataset.schema.target.kind != "classes":
+                raise InputError.about(field, f"`{field}` applies only to one target of classes. Remove it.")
+            if not make_folds(dataset, CALIBRATION_FOLDS, seed):
+                detail = f"`{field}` corrects probabilities on held-out rows, and none can be. Add rows, or remove it."
+                raise InputError.about(field, detail)
+        if self.treatment == "class_weights" and not learner.weights:
+            raise InputError.about("treatment", f"{learner.name} cannot use weights. Choose another treatment.")
+        return Recipe(learner, settings, self.treatment, self.calibrate, seed)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    learner: Learner
+    settings: Settings
+    treatment: Treatment | None
+    calibrate: bool
+    seed: int
+
+    def refit(self, dataset: Dataset) -> Model:
+        """Where only the predictions are wanted."""
+        return self.train(dataset, Run(self.seed, reporting=False))
+
+    def train(self, dataset: Dataset, run: Run) -> Model:
+        if not (self.treatment or self.calibrate):
+            return self.learner.train(dataset, self.settings, run)
+        folds = make_folds(dataset, CALIBRATION_FOLDS, self.seed)
+        if not folds:  # Only in a fold of a tiny table, since `RecipeSpec.recipe` has checked the whole.
+            return self.learner.train(dataset, self.settings, run)
+        share = 1 / (1 + len(folds))
+        model = self._uncalibrated(dataset, replace(run, progress=portion(run.progress, 0, share)))
+        refit = partial(self._uncalibrated, run=Run(self.seed, reporting=False))
+        outputs = out_of_fold(dataset, refit, folds, portion(run.progress, share, 1))
+        model = corrected(model, learn_correction(model, outputs, dataset.subset(tested_rows(folds), features=False)))
+        return replace(model, details={**model.details, "treatment": self.treatment, "calibrated": True})
+
+    def _uncalibrated(self, dataset: Dataset, run: Run) -> Model:
+        treated = rebalanced(dataset, self.treatment, self.seed) if self.treatment else dataset
+        model = self.learner.train(treated, self.settings, run)
+        if len(model.joins) > 1:
+            detail = f"{self.learner.name} multiplies the probabilities of several steps, which cannot be corrected."
+            raise InputError.about("algorithm", f"{detail} Leave out `treatment` and `calibrate`.")
+        if not self.treatment:
+            return model
+        details = {name: value for name, value in model.details.items() if name not in SCORED_ON_TRAINING_ROWS}
+        model = recounted(replace(model, details=details), dataset)
+        if len(model.trees) > 1:  # It knows its own rows too well for them to say anything of its rates.
+            return model
+        if model.link == "softmax":
+            return corrected(model, learn_correction(model, model.outputs(dataset.x), dataset, reshape=False))
+        if isinstance(self.settings, TreeSettings) and self.settings.shrinkage:
+            return replace(model, trees=[shrunk_tree(model.only_tree, self.settings.shrinkage)])
+        return model
