@@ -1,0 +1,31 @@
+"""Predicting a matrix of 20 columns in the library, in millions of rows a second."""
+
+from functools import partial
+
+from benchmarks import peers
+from benchmarks.common import print_row, seconds, simulated
+from plaintree.estimators import PlaintreeRegressor
+
+RACES = [
+    ("Tree of depth 10", 2_000_000, {"algorithm": "cart", "cp": 0} | peers.TREE, peers.sklearn_tree, peers.ydf_tree),
+    ("Forest of 100 trees", 200_000, {"algorithm": "forest"} | peers.FOREST, peers.sklearn_forest, peers.ydf_forest),
+]
+
+
+def main():
+    print_row("Model", "Plaintree", "scikit-learn", "YDF", "× the faster", "One pass over the matrix", header=True)
+    training = simulated(50_000, 20, "regression")
+    for title, rows, settings, sklearn, ydf in RACES:
+        x, _ = simulated(rows, 20, "regression", seed=1)
+        calls = [
+            partial(PlaintreeRegressor(**settings).fit(*training).predict, x),
+            partial(sklearn("regression", *training)().predict, x),
+            partial(ydf("regression", *training)().predict, peers.as_columns(x)),
+            x.max,
+        ]
+        ours, *theirs, one_pass = (rows / seconds(call) / 1e6 for call in calls)
+        print_row(title, ours, *theirs, ours / max(theirs), one_pass)
+
+
+if __name__ == "__main__":
+    main()
