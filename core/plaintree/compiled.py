@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 int64 = cast(Callable[[Any], int], np.int64)
 """For kernels. It also hides a constant, for which Numba would compile the callee a second time."""
+uint32 = cast(Callable[[Any], int], np.uint32)
 
 
 def kernel(function: Function) -> Function:

@@ -23,7 +23,7 @@ TERM = _record("low high missing centre gain", "feature first_label n_labels")
 LABEL = _record("", "code branch")
 
 STEP = _record("threshold", "feature lower")
-"""A node reduced to what a plain threshold needs. Any other node points at itself."""
+"""A node reduced to what a plain threshold needs. Any other points at itself, with NaN, or in a leaf infinity."""
 
 
 class Parts(NamedTuple):

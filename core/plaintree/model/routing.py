@@ -3,12 +3,13 @@
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.compiled import inlined, inner, kernel
+from plaintree.compiled import inlined, inner, int64, kernel, uint32
 from plaintree.model.layout import GROUPS, LINEAR, PRESENCE, SPREAD, Parts
+from plaintree.model.lockstep import descend_together, find_gaps, step_down
 
 UNDECIDED = -1
-BLOCK = 32
-"""Rows that descend together, so that the processor can wait for all their nodes at once."""
+BLOCK = 128
+"""Rows that are routed together, few enough to stay in the processor's cache."""
 
 
 @inlined
@@ -81,35 +82,38 @@ def member(trees: Parts, bounds: Ints, index: int) -> Parts:
 
 
 @inner
-def _descend_block(tree: Parts, x: Floats, leaves: Ints, plain: Flags) -> None:
-    for i in range(len(x)):
-        leaves[i] = 0
-    moved = x.shape[1]
-    while moved:
-        moved = 0
-        for i in range(len(x)):
-            node = leaves[i]
-            step = tree.steps[np.uint32(node)]
-            value = x[i, np.uint32(step["feature"])]
-            child = step["lower"] + (value > step["threshold"])
-            child = node if np.isnan(value) else child
-            leaves[i] = child
-            moved |= child - node
-    for i in range(len(x)):
-        node, plain[i] = leaves[i], True
-        while node != SPREAD and tree.nodes[node]["n_children"]:
-            branch, passed_over = choose_branch(tree, node, x[i])
-            plain[i] &= passed_over == 0
+def _descend_alone(tree: Parts, x: Floats, row: int, node: int) -> tuple[int, bool]:
+    plain = True
+    while node != SPREAD and tree.steps[node]["threshold"] != np.inf:
+        if tree.steps[node]["lower"] != node and not np.isnan(x[row, tree.steps[node]["feature"]]):
+            node = int64(step_down(tree.steps, x, row, uint32(node)))
+        else:
+            branch, passed_over = choose_branch(tree, node, x[row])
+            plain &= passed_over == 0
             node = SPREAD if branch == SPREAD else tree.nodes[node]["first_child"] + branch
-        leaves[i] = node
+    return node, plain
+
+
+@inner
+def _descend_block(tree: Parts, x: Floats, gaps: Flags, leaves: Ints, plain: Flags) -> bool:
+    """Say whether every row reached one leaf. Only rows that are not plain are marked."""
+    descend_together(tree.steps, x, leaves)
+    unsettled, whole = False, True
+    for i in range(len(x)):
+        unsettled |= gaps[i] | (tree.steps[uint32(leaves[i])]["threshold"] != np.inf)
+    for i in range(len(x) * unsettled):
+        leaves[i], plain[i] = _descend_alone(tree, x, i, 0 if gaps[i] else leaves[i])
+        whole &= leaves[i] != SPREAD
+    return whole
 
 
 @kernel
 def find_leaves(tree: Parts, x: Floats) -> tuple[Ints, Flags]:
     """Return each row's leaf (or SPREAD), and whether first tests alone took it there."""
-    leaves, plain = np.empty(len(x), np.int64), np.empty(len(x), np.bool_)
+    leaves, plain, gaps = np.empty(len(x), np.int64), np.ones(len(x), np.bool_), np.empty(BLOCK, np.bool_)
     for start in range(0, len(x), BLOCK):
-        _descend_block(tree, x[start : start + BLOCK], leaves[start:], plain[start:])
+        find_gaps(x[start : start + BLOCK], gaps)
+        _descend_block(tree, x[start : start + BLOCK], gaps, leaves[start:], plain[start:])
     return leaves, plain
 
 
@@ -151,17 +155,27 @@ def add_row_output(tree: Parts, row: Floats, weight: float, nodes: Ints, shares:
                 total[k] += weight * shares[i] * tree.values[nodes[i], k]
 
 
+@inner
+def _add_leaves(values: Floats, leaves: Ints, weight: float, totals: Floats) -> None:
+    for k in range(totals.shape[1]):
+        for i in range(len(totals)):
+            totals[i, k] += weight * values[uint32(leaves[i]), k]
+
+
 @kernel
 def add_outputs(trees: Parts, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
     """Add each tree's output for each row, times the tree's weight, to `totals`."""
-    leaves, plain = np.full(BLOCK, SPREAD, np.int64), np.empty(BLOCK, np.bool_)
+    leaves, plain, gaps = np.full(BLOCK, SPREAD, np.int64), np.empty(BLOCK, np.bool_), np.empty(len(x), np.bool_)
     for index in range(len(weights)):
         tree, size = member(trees, bounds, index), bounds[index + 1, 0] - bounds[index, 0]
         nodes, shares = np.empty(0, np.int64), np.empty(0)
         for start in range(0, len(x), BLOCK):
             block = x[start : start + BLOCK]
-            if not formulas:
-                _descend_block(tree, block, leaves, plain)
+            if index == 0:
+                find_gaps(block, gaps[start:])
+            if not formulas and _descend_block(tree, block, gaps[start:], leaves, plain):
+                _add_leaves(tree.values, leaves, weights[index], totals[start : start + BLOCK])
+                continue
             for i in range(len(block)):
                 if leaves[i] != SPREAD:
                     for k in range(totals.shape[1]):

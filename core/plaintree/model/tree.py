@@ -154,7 +154,7 @@ def _steps(nodes: Records, tests: Records) -> Records:
         step = steps[index]
         step["threshold"], step["feature"], step["lower"] = np.inf, 0, index
         if nodes[index]["n_children"]:
-            test = tests[nodes[index]["first_test"]]
+            test, step["threshold"] = tests[nodes[index]["first_test"]], np.nan
             if test["kind"] == THRESHOLD and not test["flipped"]:
                 step["threshold"], step["feature"] = test["threshold"], test["feature"]
                 step["lower"] = nodes[index]["first_child"]
