@@ -1,5 +1,7 @@
 """The OpenAPI document, in the shape that client generators handle well."""
 
+import json
+import re
 from typing import Any
 
 from fastapi import FastAPI
@@ -46,6 +48,7 @@ def complete_openapi(app: FastAPI) -> None:
         if "securitySchemes" not in components:
             _, found = models_json_schema([(m, "validation") for m in _unseen_shapes], ref_template=_REF)
             components["schemas"] = dict(sorted((found["$defs"] | components["schemas"]).items()))
+            _put_request_defaults_in_words(document)
             components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
             for path in document["paths"].keys() - OPEN_PATHS:
                 for operation in document["paths"][path].values():
@@ -53,3 +56,17 @@ def complete_openapi(app: FastAPI) -> None:
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _put_request_defaults_in_words(document: dict[str, Any]) -> None:
+    """openapi-typescript makes a field with a `default` required, so its client would have to send every setting."""
+    schemas = document["components"]["schemas"]
+    pending = [operation.get("requestBody") for path in document["paths"].values() for operation in path.values()]
+    seen: set[str] = set()
+    while pending:
+        for name in set(re.findall(_REF.format(model=r"([\w-]+)"), json.dumps(pending.pop()))) - seen:
+            seen.add(name)
+            pending.append(schemas[name])
+            for field in schemas[name].get("properties", {}).values():
+                if (default := field.pop("default", None)) is not None:
+                    field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
