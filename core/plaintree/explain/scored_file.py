@@ -12,6 +12,7 @@ from plaintree.explain.predictor import LISTED_FAULTS, Predictor, refusal
 from plaintree.explain.traffic import Watcher
 from plaintree.table.encode import Encoded
 from plaintree.table.features import label_text
+from plaintree.table.spool import SpooledTable
 from plaintree.table.table import Table
 
 CELLS_AT_ONCE = 500_000
@@ -22,7 +23,7 @@ _A_NUMBER = r"^\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*$"
 
 def scored_csv(
     predictor: Predictor,
-    table: Table,
+    table: Table | SpooledTable,
     *,
     absent_as_missing: bool = False,
     skip_errors: bool = False,
@@ -41,18 +42,22 @@ def scored_csv(
 
     step = max(1, CELLS_AT_ONCE // (len(table.names) + predictor.model.schema.target.n_outputs))
     faults: list[Fault] = []
-    for index, part in enumerate(table.slices(step)):
+    first_row = 0
+    for part in table.slices(step):
         found = read(part)[0].faults
-        faults += [fault.model_copy(update={"row": index * step + (fault.row or 0)}) for fault in found[:LISTED_FAULTS]]
+        faults += [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in found[:LISTED_FAULTS]]
         if faults and not skip_errors:
             raise refusal(faults)
+        first_row += part.n_rows
     paths: Paths = {**flat_fields(predictor.model.schema.target), "rule": ["rule"], "reason": ["reason"]}
     for extra in extras:
         paths |= extra.columns
     return _write(table, step, answer, paths | ({"error": ["error", "message"]} if skip_errors else {}))
 
 
-def _write(table: Table, step: int, answer: Callable[[Table], list[dict[str, Any]]], paths: Paths) -> Iterator[bytes]:
+def _write(
+    table: Table | SpooledTable, step: int, answer: Callable[[Table], list[dict[str, Any]]], paths: Paths
+) -> Iterator[bytes]:
     for index, part in enumerate(table.slices(step)):
         added = _answer_columns(answer(part), paths)
         frame = part.as_text()

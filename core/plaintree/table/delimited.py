@@ -4,14 +4,14 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import polars as pl
 
 from plaintree.errors import InputError, Notice
 from plaintree.table.cells import counted, quoted
-from plaintree.table.layout import HEAD_ROWS, find_header, is_blank, table_from_grid
+from plaintree.table.layout import HEAD_ROWS, Edges, find_header, is_blank, table_from_grid
 from plaintree.table.limits import Limits
 from plaintree.table.options import ReadOptions
 from plaintree.table.table import Table, check_bytes, check_width
@@ -24,9 +24,9 @@ _BATCH_CELLS = 500_000
 class _Rows:
     """A text's rows, and how far they have been read."""
 
-    def __init__(self, text: str, separator: str, start: int = 0, strict: bool = False) -> None:
+    def __init__(self, text: str, separator: str, start: int, lines_before: int, strict: bool = False) -> None:
         self.end = start
-        self._text = text
+        self._text, self._lines_before = text, lines_before
         self._reader = csv.reader(self._lines(start), delimiter=separator, skipinitialspace=True, strict=strict)
 
     def _lines(self, start: int) -> Iterator[str]:
@@ -48,16 +48,19 @@ class _Rows:
                 ) from None
 
     def line(self, end: int) -> int:
-        return self._text.count("\n", 0, end - 1) + 1
+        return self._lines_before + self._text.count("\n", 0, end - 1) + 1
 
 
-def read_delimited(text: str, options: ReadOptions, limits: Limits, notices: list[Notice]) -> Table:
-    if "\r" in text and text.count("\r") > text.count("\r\n"):
-        text = re.sub(r"\r+\n|\r", "\n", text)
+def read_delimited(
+    texts: Iterable[str], options: ReadOptions, limits: Limits, notices: list[Notice]
+) -> Iterator[Table]:
+    """A table for each piece of the text. A piece must end with a line, though that may be within a quoted field."""
+    pieces = map(_with_line_feeds, texts)
+    text = next(pieces)
     hint = _SEPARATOR_LINE.match(text)
     start = hint.end() if hint else 0
     separator = options.separator or (hint[1] if hint else _find_separator(text))
-    head, ends, rows = [], [], _Rows(text, separator, start)
+    head, ends, rows = [], [], _Rows(text, separator, start, 0)
     for row in islice(rows, max(HEAD_ROWS, options.header_row or 0)):
         check_width(len(row) - (row[-1:] == [""]), limits)
         head.append(row)
@@ -65,12 +68,35 @@ def read_delimited(text: str, options: ReadOptions, limits: Limits, notices: lis
     header = find_header(head, options)
     start = ends[header] if header >= 0 else start
     names = head[header] if header >= 0 else ["?"] * max(map(len, head), default=0)
-    # A blank line takes as much memory as a full one.
-    check_bytes(len(names) * text.count("\n"), limits)
-    body = _read_regular(text[start:], separator, len(names))
-    if body is None:
-        body = _read_irregular(_Rows(text, separator, start, strict=True), names, separator, notices)
-    return table_from_grid(head, header, body, options, notices, separator)
+    lines_before = 0
+    for following in chain(pieces, [None]):
+        # A blank line takes as much memory as a full one.
+        check_bytes(len(names) * (lines_before + text.count("\n")), limits)
+        edges = Edges(top=not lines_before, bottom=following is None)
+        end = (
+            len(text)
+            if edges.bottom or '"' not in text
+            else _last_row_start(_Rows(text, separator, start, lines_before))
+        )
+        body = _read_regular(text[start:end], separator, len(names))
+        if body is None:
+            rows = _Rows(text[:end], separator, start, lines_before, strict=True)
+            body = _read_irregular(rows, names, separator, notices, edges)
+        yield table_from_grid(head, header, body, options, notices, separator, edges)
+        lines_before += text.count("\n", 0, end)
+        text, start = text[end:] + (following or ""), 0
+
+
+def _with_line_feeds(text: str) -> str:
+    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text and text.count("\r") > text.count("\r\n") else text
+
+
+def _last_row_start(rows: _Rows) -> int:
+    """That row may go on in the next piece."""
+    start = end = rows.end
+    for _ in rows:
+        start, end = end, rows.end
+    return start
 
 
 def _find_separator(text: str) -> str:
@@ -115,7 +141,9 @@ def _read_regular(body: str, separator: str, width: int) -> list[pl.Series] | No
     return columns
 
 
-def _read_irregular(rows: _Rows, names: list[str], separator: str, notices: list[Notice]) -> list[pl.Series]:
+def _read_irregular(
+    rows: _Rows, names: list[str], separator: str, notices: list[Notice], edges: Edges
+) -> list[pl.Series]:
     """Lets blank lines, comments, notes at the end and spare separators pass. Other ragged lines are errors."""
     width = len(names)
     needed = max(position for position, name in enumerate(names, 1) if name.strip())
@@ -154,6 +182,8 @@ def _read_irregular(rows: _Rows, names: list[str], separator: str, notices: list
         batch.append(row)
         if len(batch) * width >= _BATCH_CELLS:
             flush()
+    if notes and not edges.bottom:
+        raise ragged(*notes[0])
     flush()
     if skipped := comments + len(notes):
         notices.append(Notice(code="skipped_rows", message=f"Skipped {counted(skipped, 'line')} of comments or notes."))

@@ -7,40 +7,37 @@ import json
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 from bs4 import UnicodeDammit
 
 from plaintree.errors import InputError, Notice
 from plaintree.table.delimited import read_delimited
-from plaintree.table.frames import from_frame
 from plaintree.table.limits import Limits
 from plaintree.table.names import refusal
 from plaintree.table.options import ReadOptions
+from plaintree.table.parquet import read_parquet
 from plaintree.table.records import from_records
-from plaintree.table.table import DEFAULT_LIMITS, Table, check_bytes, check_width
+from plaintree.table.table import DEFAULT_LIMITS, Table, check_bytes
 from plaintree.table.workbook import read_workbook
 
-__all__ = ["ReadOptions", "read_file"]
+__all__ = ["ReadOptions", "read_file", "read_pieces"]
 
 _NO_OPTIONS = ReadOptions()
 _FORMATS = "Send CSV, xlsx, Parquet or JSON records."
 _FENCED = re.compile(r"\s*```\w*[ \t\r]*\n(.*)\n```\s*", re.DOTALL)
 _JSON_START = re.compile(r'\s*(?://[^\n]*\n\s*)*(?:\[\s*[\[{\]]|\{\s*["}]|\[\s*[-\d"][^\]\n]*(?:,|\]\s*\Z))')
 _PARQUET = b"PAR1\x15"
-_WIDTHS: dict[object, int] = dict.fromkeys((pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16), 2)
-_WIDTHS |= dict.fromkeys((pl.Int32, pl.UInt32, pl.Float32, pl.Date, pl.Categorical, pl.Enum), 4)
-"""Bytes for a cell, where that is less than 8. As in a CSV file, none takes less than 2."""
+_NOT_DELIMITED = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{<`]|//|PK\x03|\x1f\x8b)")
 
 
 def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: Limits = DEFAULT_LIMITS) -> Table:
     check_bytes(len(source) if isinstance(source, bytes) else source.stat().st_size, limits, "The file")
     if not isinstance(source, bytes):
-        with source.open("rb") as file:
-            if file.read(len(_PARQUET)) == _PARQUET:
-                return _with_options(_read_parquet(source, limits), options)
+        if _opening(source).startswith(_PARQUET):
+            return _with_options(next(read_parquet(source, limits)), options)
         source = source.read_bytes()
     try:
         return _read_bytes(source, options, limits, unpack=True)
@@ -48,9 +45,32 @@ def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: 
         raise InputError("The file is damaged or cut short, and cannot be unpacked. Save or send it again.") from None
 
 
+def read_pieces(path: Path, options: ReadOptions, limits: Limits, piece_bytes: int = 2**22) -> Iterator[Table]:
+    """The same rows as `read_file`, a piece at a time. A workbook, an archive, JSON and UTF-16 are one piece."""
+    check_bytes(size := path.stat().st_size, limits, "The file")
+    if (opening := _opening(path)).startswith(_PARQUET):
+        return (_with_options(piece, options) for piece in read_parquet(path, limits, piece_bytes))
+    if size < 2 * piece_bytes or b"\0" in opening or _NOT_DELIMITED.match(opening):
+        return iter([read_file(path, options, limits)])
+    return read_delimited((_decode(data, options)[0] for data in _whole_lines(path, piece_bytes)), options, limits, [])
+
+
+def _opening(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
+
+
+def _whole_lines(path: Path, piece_bytes: int) -> Iterator[bytes]:
+    """The last piece takes the remainder too, so that it holds all the totals and notes."""
+    with path.open("rb") as file:
+        while path.stat().st_size - file.tell() > 2 * piece_bytes:
+            yield file.read(piece_bytes) + file.readline()
+        yield file.read()
+
+
 def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, unpack: bool) -> Table:
     if data.startswith(_PARQUET):
-        return _with_options(_read_parquet(data, limits), options)
+        return _with_options(next(read_parquet(data, limits)), options)
     if data.startswith(b"PK\x03\x04"):
         archive = _open_archive(data, limits)
         names = [
@@ -76,7 +96,7 @@ def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, unpack: bool)
         return _with_options(from_records(_parse_json(text), limits), options, notices)
     if re.match(r"\s*<(?:[?!]|html|table)", text, re.IGNORECASE):
         raise InputError(f"The file is HTML or XML. {_FORMATS}")
-    return read_delimited(text, options, limits, notices)
+    return next(read_delimited([text], options, limits, notices))
 
 
 def _with_options(table: Table, options: ReadOptions, notices: list[Notice] | None = None) -> Table:
@@ -134,30 +154,3 @@ def _parse_json(text: str) -> list[Any]:
         if len(arrays) == 1 and isinstance(arrays[0][0], dict):
             return arrays[0]
     return values[0] if len(values) == 1 and isinstance(values[0], list) else values
-
-
-def _read_parquet(source: Path | bytes, limits: Limits) -> Table:
-    try:
-        scan = pl.scan_parquet(io.BytesIO(source) if isinstance(source, bytes) else source, glob=False)
-        schema = scan.collect_schema()
-        check_width(len(schema), limits)
-        n_rows = scan.select(pl.len()).collect().item()
-        # Runs of one value take no room in the file, so the size is judged from the row count before any is read.
-        size = n_rows * sum(_WIDTHS.get(dtype.base_type(), 8) for dtype in schema.dtypes())
-        check_bytes(size, limits)
-        loose = [i for i, dtype in enumerate(schema.dtypes()) if dtype in (pl.String, pl.Binary) or dtype.is_nested()]
-        if loose:
-            size -= 8 * n_rows * len(loose)
-            for batch in scan.select(pl.nth(loose)).collect_batches(chunk_size=20_000):
-                size += sum(map(_unpacked_size, batch.get_columns()))
-                check_bytes(size, limits)
-        return from_frame(scan.collect(), limits)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InputError("The Parquet file is damaged or cut short. Write or send it again.") from None
-
-
-def _unpacked_size(series: pl.Series) -> int:
-    """Repeats of a text share their memory at first, but not once they are worked on."""
-    if series.dtype.is_nested():
-        return int(series.estimated_size())
-    return int(series.cast(pl.Binary).bin.size().cast(pl.Int64).sum())

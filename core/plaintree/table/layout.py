@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,16 @@ HEAD_ROWS = 60
 """The header is looked for among this many rows."""
 _TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|totaal|totale|sum|summe|gesamt|average|mean|合計|合计)\b.{0,12}")
 _UNIT_CELL = re.compile(rf"-|[(\[].{{0,12}}[)\]]|{UNIT}|usd|eur|gbp|years?|days?|hours?|[vw]", re.IGNORECASE)
+
+
+class Edges(NamedTuple):
+    """Which ends of the table a piece of it has. Only there can units, totals and notes be."""
+
+    top: bool
+    bottom: bool
+
+
+WHOLE = Edges(top=True, bottom=True)
 
 
 def is_blank(cell: Cell) -> bool:
@@ -75,6 +85,7 @@ def table_from_grid(
     options: ReadOptions,
     notices: list[Notice],
     separator: str | None = None,
+    edges: Edges = WHOLE,
 ) -> Table:
     """`body` holds the columns below the row `head[header]`."""
     if above := sum(not all(map(is_blank, row)) for row in head[: max(header, 0)]):
@@ -94,7 +105,9 @@ def table_from_grid(
                 "if the names are in another row.",
             )
         columns[name] = series
-    keep = _data_rows(columns, notices) if columns else np.zeros(0, dtype=bool)
+    keep = _data_rows(columns, notices, edges) if columns else np.zeros(0, dtype=bool)
+    if not keep.any() and not edges.top:
+        return Table({})
     if not keep.any():
         raise InputError(f"The file has no rows of data, only the line {listed(given)}. Add rows below the names.")
     if not keep.all():
@@ -128,7 +141,7 @@ def _rows_where(columns: Sequence[pl.Series], names: Sequence[str] | None = None
     return found
 
 
-def _data_rows(named: dict[str, pl.Series], notices: list[Notice]) -> Flags:
+def _data_rows(named: dict[str, pl.Series], notices: list[Notice], edges: Edges) -> Flags:
     columns = list(named.values())
     blank = _rows_where(columns)
     keep = ~blank
@@ -145,16 +158,16 @@ def _data_rows(named: dict[str, pl.Series], notices: list[Notice]) -> Flags:
 
     skip(np.flatnonzero(_rows_where(columns, list(named))).tolist(), "the column names where they are repeated")
     rows = np.flatnonzero(keep)
-    if len(rows) > 2 and (gaps := np.flatnonzero(blank[rows[0] : rows[-1]])).size:
+    if edges.bottom and len(rows) > 2 and (gaps := np.flatnonzero(blank[rows[0] : rows[-1]])).size:
         below = rows[rows > rows[0] + gaps[-1]].tolist()
         if len(below) <= 10 and all(_is_note(cells(row)) for row in below):
             skip(below, f"{counted(len(below), 'line')} of notes below the table")
     rows = np.flatnonzero(keep)
     if len(rows) > 2:
         first, last = int(rows[0]), int(rows[-1])
-        if _is_units(cells(first), lambda: cells(int(rows[1]))):
+        if edges.top and _is_units(cells(first), lambda: cells(int(rows[1]))):
             skip([first], "a row of units below the column names")
-        if _is_total(cells(last), columns, rows[:-1]):
+        if edges.bottom and _is_total(cells(last), columns, rows[:-1]):
             skip([last], "a row of totals below the table")
     return keep
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,11 +10,10 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from plaintree.errors import InputError, Notice, TooLargeError
-from plaintree.table.cells import Cell, cell_text, cells_of, distinct_cells, sample_cells, text_series
-from plaintree.table.dates import orders_shown
+from plaintree.table.cells import Cell, cell_text, cells_of, text_series
 from plaintree.table.limits import Limits
-from plaintree.table.numbers import marks_shown
 from plaintree.table.spec import DateOrder, DecimalMark
+from plaintree.table.spellings import Spellings
 
 DEFAULT_LIMITS = Limits()
 
@@ -54,15 +54,18 @@ def _json_safe(cell: Cell) -> Cell:
     return cell_text(cell) if beyond_json or isinstance(cell, list | dict) else cell
 
 
+def _in_one_piece(columns: Mapping[str, pl.Series], name: str) -> list[pl.Series]:
+    return [columns[name]]
+
+
 class Table:
-    def __init__(self, columns: Mapping[str, pl.Series], origin: Origin | None = None) -> None:
+    def __init__(
+        self, columns: Mapping[str, pl.Series], origin: Origin | None = None, spellings: Spellings | None = None
+    ) -> None:
         # Names stay out of polars, which takes some of them for patterns.
         self.columns = dict(columns)
         self.origin = origin or Origin()
-        # A slice asks the whole table how numbers and dates are written, so that all slices agree.
-        self._whole = self.columns
-        self._marks: dict[str, set[DecimalMark]] = {}
-        self._orders: dict[str, set[DateOrder]] = {}
+        self._spellings = spellings or Spellings(partial(_in_one_piece, self.columns))
 
     @property
     def names(self) -> list[str]:
@@ -83,30 +86,21 @@ class Table:
 
     def slices(self, n_rows: int) -> Iterator["Table"]:
         for start in range(0, self.n_rows, n_rows):
-            part = Table({name: series.slice(start, n_rows) for name, series in self.columns.items()}, self.origin)
-            part._whole, part._marks, part._orders = self._whole, self._marks, self._orders
-            yield part
+            columns = {name: series.slice(start, n_rows) for name, series in self.columns.items()}
+            yield Table(columns, self.origin, self._spellings)
 
     def as_text(self) -> pl.DataFrame:
         return pl.DataFrame({name: text_series(series) for name, series in self.columns.items()})
 
     def decimal_of(self, name: str) -> DecimalMark | Literal["doubtful"] | None:
         """The decimal mark that a column's text shows, or else the rest of the file."""
-        if name not in self._marks:
-            self._marks[name] = marks_shown(sample_cells(self._whole[name], 2000))
-        marks: Sequence[DecimalMark] = list(self._marks[name])
+        marks: Sequence[DecimalMark] = list(self._spellings.marks(name))
         return "doubtful" if len(marks) > 1 else marks[0] if marks else self.origin.decimal
 
     def date_orders_of(self, name: str) -> set[DateOrder]:
         """The date orders that a column's text shows, or else the one stated for the file."""
-        if name not in self._orders:
-            series = self._whole[name]
-            if series.dtype == pl.String:
-                # The time of day says nothing, and makes every cell distinct.
-                series = series.str.extract(r"(?:^|\s)(\d\d?[-/.] ?\d\d?[-/.] ?\d+)")
-            self._orders[name] = orders_shown(distinct_cells(series)[0])
         stated = self.origin.date_order
-        return {stated} if stated else self._orders[name]
+        return {stated} if stated else self._spellings.orders(name)
 
     def save(self, path: Path) -> None:
         frame = pl.DataFrame({str(position): series for position, series in enumerate(self.columns.values())})

@@ -1,0 +1,55 @@
+"""A file read in pieces gives what it gives when read whole."""
+
+import polars as pl
+import pytest
+
+from plaintree.errors import InputError
+from plaintree.explain.predictor import Predictor
+from plaintree.explain.scored_file import scored_csv
+from plaintree.table.files import ReadOptions, read_file, read_pieces
+from plaintree.table.limits import Limits
+from plaintree.table.spool import SpooledTable
+from tests.support import UNPRUNED, fit_rows
+
+ROWS = [{"load": 100.5 * i, "day": f"2024-{i % 12 + 1:02}-{i % 11 + 1:02}", "y": i % 12 + i / 40} for i in range(300)]
+PREDICTOR = Predictor(fit_rows(ROWS, params=UNPRUNED))
+LINES = [f"{row['load']},{row['day']}" for row in ROWS]
+FILES = {
+    "a title, totals and notes": "Report\n\nport,load,day\n"
+    + "".join(f"Hull,{line}\n" for line in LINES)
+    + "Total,5,\n\nSource: the port\n",
+    "line breaks and quotes in fields": "load,day,note\n"
+    + "".join(f'{line},"one\n""two""\nthree"\n{line},5" pipe\n' for line in LINES),
+    "spellings that only the last row proves": "load;day\r\n" + "1.234;01/02/2024\r\n" * 300 + "7,5;01/31/2024\r\n",
+    "an unnamed column that starts late": "load,day,\n" + "".join(f"{line},\n" for line in LINES) + f"{LINES[0]},é\n",
+    "many blank rows": "load,day\n" + "\n".join(LINES) + "\n," * 2000,
+}
+
+
+def scored(table):
+    return b"".join(scored_csv(PREDICTOR, table))
+
+
+def spooled(path):
+    pieces = list(read_pieces(path, ReadOptions(), Limits(), piece_bytes=700))
+    assert len(pieces) > 4
+    return SpooledTable(pieces, path.parent)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("text", FILES.values(), ids=FILES)
+def test_text(text, encoding, tmp_path):
+    (path := tmp_path / "file").write_bytes(text.encode(encoding))
+    assert scored(spooled(path)) == scored(read_file(path))
+
+
+def test_parquet(tmp_path):
+    pl.DataFrame(ROWS).write_parquet(path := tmp_path / "file")
+    assert scored(spooled(path)) == scored(read_file(path))
+
+
+@pytest.mark.parametrize(("line", "cause"), [("1,2,3", "Line 202 has 3 fields"), ("x,", "Row 200, field load")])
+def test_an_error_names_the_place_in_the_whole_file(line, cause, tmp_path):
+    (path := tmp_path / "file").write_text("\n".join(["load,day", *LINES[:200], line, *LINES]))
+    with pytest.raises(InputError, match=cause):
+        scored(spooled(path))
