@@ -20,12 +20,13 @@ STATIC_PATH = "/docs/static"
 OPEN_PATHS = frozenset(
     {"/", "/health", "/health/live", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
 )
-OPEN_FOLDERS = (f"{STATIC_PATH}/",)
+OPEN_FOLDERS = (f"{STATIC_PATH}/", "/console/")
 
 # A route that no line names needs `read` if its method is GET or HEAD, and `write` otherwise.
 _SCOPES = [
     (re.compile(r"\S+ /keys.*", re.DOTALL), (KeyScope.ADMIN,)),
     (re.compile(r"POST (/predict(/file)?|/models/[^/]+/outcomes|/v2/models/.+/infer)"), (KeyScope.PREDICT,)),
+    (re.compile(r"POST /models/[^/]+/path"), (KeyScope.READ,)),
     (re.compile(r"GET /v2(/.*)?"), (KeyScope.PREDICT, KeyScope.READ)),
 ]
 _FORWARDING_HEADERS = frozenset(

@@ -5,11 +5,14 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 from plaintree.errors import InputError
 from plaintree.estimators import PlaintreeClassifier
+from plaintree.explain.card import model_card
 from plaintree.explain.pictures.gallery import Gallery
 from plaintree.explain.pictures.text import shorten, width_of, wrap
+from plaintree.explain.rules import list_rules
 from tests.pictures.support import (
     LONG,
     MATHS,
@@ -92,3 +95,12 @@ def test_a_notebook_shows_an_estimator_and_its_pictures(tmp_path):
     assert (tmp_path / "regions.svg").read_text(encoding="utf-8") == picture._repr_svg_()
     assert {"age", "yes", "no"} <= set(texts(ElementTree.fromstring(picture.svg)))
     assert sum(marker.tag == f"{SVG}use" for marker in ElementTree.fromstring(picture.svg).iter()) >= 200
+
+
+def test_the_card_holds_every_rule_as_text_and_fetches_nothing(awkward):
+    card = BeautifulSoup(model_card(awkward, SCRIPT, {"Owner": OUTCOME}), "html.parser")
+    assert not card.select("script, img, link, a, i, [src]")
+    assert card.h1.text == SCRIPT
+    assert all(rule.text in card.text for rule in list_rules(awkward.model).rules)
+    assert f"{awkward.model.metrics.auc:.3g}" in card.find(string="AUC").find_parent("tr").text
+    assert card.select("svg [data-rule]")

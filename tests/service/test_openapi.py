@@ -36,7 +36,7 @@ def test_the_examples_work(service, document):
 
 
 def test_the_api_page_needs_no_other_host(service):
-    page = service.client.get("/", follow_redirects=True).text
+    page = service.client.get("/docs").text
     assert "//" not in re.sub(r"\s", "", page)
     assert [service.client.get(path).status_code for path in re.findall(r'(?:src|href)="(.*?)"', page)] == [200] * 3
 
@@ -48,6 +48,6 @@ def test_the_manual_names_every_route_and_setting(document):
     assert [name for name in Settings.model_fields if f"`PLAINTREE_{name.upper()}`" not in configuration] == []
 
 
-def test_the_serving_process_does_not_import_scikit_learn():
-    code = "import sys, plaintree_service.server; print('sklearn' in sys.modules)"
+def test_the_serving_process_imports_neither_scikit_learn_nor_matplotlib():
+    code = "import sys, plaintree_service.server; print('sklearn' in sys.modules or 'matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

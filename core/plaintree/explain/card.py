@@ -1,0 +1,52 @@
+"""A model card: one printable HTML file that tells an auditor what a model is and how it did."""
+
+import json
+from collections.abc import Mapping
+from hashlib import sha256
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from plaintree.explain import wording
+from plaintree.explain.pictures import text
+from plaintree.explain.pictures.gallery import Gallery
+from plaintree.explain.pictures.options import PictureName
+from plaintree.explain.rules import list_rules
+from plaintree.learners.registry import LEARNERS
+from plaintree.model.document import to_json
+from plaintree.model.metrics import Metrics
+from plaintree.table.features import label_text
+
+MOST_RULES = 1000
+_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+
+
+def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = None) -> str:
+    """`facts` are what the model does not know of itself, such as when it was made."""
+    model, report = gallery.model, gallery.report
+    # An auditor's copy travels, so it leaves out the pictures that show single rows.
+    private = {PictureName.REGIONS, PictureName.SPLIT, PictureName.PREDICTIONS}
+    pictures = {of.name: gallery.draw(of.name).svg for of in gallery.listing().pictures if of.name not in private}
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "number": text.number,
+        "percent": wording.percent,
+        "label": label_text,
+        "score_name": lambda key: _NAMES.get(key, key.replace("_", " ").capitalize()),
+        "json": lambda value: json.dumps(value, ensure_ascii=False),
+    }
+    template = environment.from_string(files(__package__).joinpath("card.html").read_text(encoding="utf-8"))
+    return template.render(
+        name=name,
+        facts=facts or {},
+        model=model,
+        learner=LEARNERS.get(model.algorithm),
+        fingerprint=sha256(to_json(model)).hexdigest(),
+        report=report,
+        performances=report.targets or {None: report},
+        meanings={key: field.description for key, field in Metrics.model_fields.items()},
+        listing=list_rules(model) if len(model.trees) == 1 or model.joins else None,
+        most_rules=MOST_RULES,
+        tree=pictures.pop(PictureName.TREE, None) if len(model.trees) == 1 else None,
+        charts=[svg for of, svg in pictures.items() if of != PictureName.TREE],
+    )

@@ -1,0 +1,1 @@
+"""The web console: static files, and a client of the same API."""

@@ -1,0 +1,67 @@
+// The service's HTTP interface. Paths are relative, so the console also works behind a proxy's prefix.
+
+const KEY = "plaintree-key";
+
+/** Kept for this tab only, and sent in a header, never in an address or a cookie. */
+export const key = {
+  get: () => sessionStorage.getItem(KEY),
+  set: (secret) => sessionStorage.setItem(KEY, secret),
+  forget: () => sessionStorage.removeItem(KEY),
+};
+
+export class Problem extends Error {
+  constructor({ status, detail, errors = [] }) {
+    super(detail);
+    Object.assign(this, { status, errors });
+  }
+}
+
+/** A template tag that escapes what it is given, as in path`models/${ref}`. */
+export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
+
+/** The answer as a Blob. XMLHttpRequest, since fetch cannot tell how far an upload is. */
+export function request(method, address, { query = {}, body, onProgress } = {}) {
+  const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")));
+  const isJson = body?.constructor === Object;
+  const call = new XMLHttpRequest();
+  call.open(method, search ? `${address}?${search}` : address);
+  call.responseType = "blob";
+  if (key.get()) call.setRequestHeader("Authorization", `Bearer ${key.get()}`);
+  if (isJson) call.setRequestHeader("Content-Type", "application/json");
+  if (onProgress) call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
+  return new Promise((resolve, reject) => {
+    call.onerror = () => reject(new Problem({ detail: "The service cannot be reached. Check that it is running." }));
+    call.onload = async () => (call.status < 400 ? resolve(call.response) : reject(await problemOf(call)));
+    call.send(isJson ? JSON.stringify(body) : body);
+  });
+}
+
+async function problemOf({ status, response }) {
+  if (status === 401) dispatchEvent(new Event("keyrefused"));
+  if (response?.type.includes("problem+json")) return new Problem(JSON.parse(await response.text()));
+  return new Problem({ status, detail: `The service, or a proxy before it, answered ${status}. Try again shortly.` });
+}
+
+async function json(...call) {
+  const text = await (await request(...call)).text();
+  return text ? JSON.parse(text) : null;
+}
+
+export const get = (address, query) => json("GET", address, { query });
+export const send = (method, address, body, onProgress) => json(method, address, { body, onProgress });
+
+/** Every item of a paged listing. */
+export async function getAll(address, field, query = {}) {
+  const items = [];
+  for (;;) {
+    const page = await get(address, { ...query, limit: 1000, offset: items.length });
+    items.push(...page[field]);
+    if (items.length >= page.total || !page[field].length) return items;
+  }
+}
+
+export function formOf(fields) {
+  const form = new FormData();
+  for (const [name, value] of Object.entries(fields)) form.append(name, value);
+  return form;
+}

@@ -1,0 +1,46 @@
+// Numbers, times and the names of metrics as a reader sees them.
+
+const english = (options) => new Intl.NumberFormat("en", options).format;
+const withMinus = (text) => text.replace("-", "−");
+
+export const count = english({ maximumFractionDigits: 1 });
+export const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const fixed = (value) => withMinus(value.toFixed(3));
+export const number = (value) =>
+  withMinus(english(Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 })(value));
+export const signed = (value, format = number) => `${value < 0 ? "−" : "+"}${format(Math.abs(value))}`;
+export const time = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const listed = (names) => [names].flat().join(", ");
+export const sentenceCase = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+/** Never rounded to 0% or 100%, which would claim a certainty. */
+export function percent(share) {
+  if (share > 0 && share < 0.0005) return "<0.1%";
+  if (share < 1 && share >= 0.9995) return ">99.9%";
+  return english({ style: "percent", maximumFractionDigits: 1 })(share);
+}
+
+export function size({ trees, leaves, terms }) {
+  return trees > 1 ? counted(trees, "tree") : `${counted(leaves, "rule")}, ${counted(terms, "term")}`;
+}
+
+const metric = (name, format, better, meaning) => ({ name, format, better, meaning });
+
+/** In the order shown. `better` is 1 if higher is better, and -1 if lower is. */
+export const METRICS = {
+  skill: metric("Skill", fixed, 1, "0 is guessing, and 1 is perfect."),
+  accuracy: metric("Accuracy", percent, 1, "The share of predictions that were right."),
+  auc: metric("AUC", fixed, 1, "How often a case outranks a non-case. 0.5 is guessing."),
+  average_precision: metric("Average precision", fixed, 1, "How many flagged rows are cases, over all thresholds."),
+  precision_at_k: metric("Precision in the top", percent, 1, "The share of the reviewed rows that are cases."),
+  recall_at_k: metric("Recall in the top", percent, 1, "The share of cases that are among the reviewed rows."),
+  brier: metric("Brier score", fixed, -1, "The squared error of the probabilities. Lower is better."),
+  mean_score: metric("Mean score", percent, 0, "The mean probability of a case. It should be near the real rate."),
+  mean_cost: metric("Mean cost", number, -1, "What a prediction costs, by the costs that were given."),
+  mae: metric("Typical error", number, -1, "The mean absolute error, in the target's units."),
+  rmse: metric("RMSE", number, -1, "The root mean squared error, in which large errors weigh more."),
+  r2: metric("R²", fixed, 1, "The share of the target's variance that is explained."),
+};
+
+export const metricsIn = (...scores) => Object.entries(METRICS).filter(([id]) => scores.some((of) => of[id] != null));
+export const interval = ({ low, high }, format) => (low == null ? "" : `${format(low)} to ${format(high)}`);

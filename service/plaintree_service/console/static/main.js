@@ -1,0 +1,58 @@
+// Shows the page that the address names, once there is a key if the service wants one.
+
+import { get, key } from "./api.js";
+import { fill } from "./dom.js";
+import { fitPage } from "./pages/fit.js";
+import { keyPage } from "./pages/key.js";
+import { modelPage } from "./pages/model.js";
+import { modelsPage } from "./pages/models.js";
+import { uploadPage } from "./pages/upload.js";
+import { empty, failure, link, waiting } from "./parts.js";
+
+const ROUTES = [
+  [/^\/?$/, modelsPage],
+  [/^\/new$/, uploadPage],
+  [/^\/new\/(\w+)$/, fitPage],
+  [/^\/models\/([\w.-]+)(?:\/(\d+))?(?:\/([\w-]+))?$/, modelPage],
+];
+const PATIENCE_MS = 200;
+
+const main = document.querySelector("main");
+const forgetKey = document.querySelector("#forget-key");
+let visits = 0;
+
+async function currentPage() {
+  if (!key.get() && (await get("console/access")).key_required) return keyPage();
+  const [address, search] = location.hash.slice(1).split("?");
+  const [pattern, page] = ROUTES.find(([pattern]) => pattern.test(address)) ?? [];
+  if (!page) return empty("There is no such page", "Check the address.", link("#/", "See the models"));
+  return page(...address.match(pattern).slice(1), new URLSearchParams(search));
+}
+
+async function show(page = currentPage) {
+  const visit = ++visits;
+  const cameByTab = document.activeElement.closest(".tabs");
+  const slow = setTimeout(() => visit === visits && fill(main, waiting("Loading…")), PATIENCE_MS);
+  const content = await page().catch((error) => [failure(error, show), link("#/", "See the models")]);
+  clearTimeout(slow);
+  if (visit !== visits) return;
+  fill(main, content);
+  forgetKey.hidden = !key.get();
+  document.title = [main.querySelector("h1")?.textContent, "Plaintree"].filter(Boolean).join(" · ");
+  const start = main.querySelector(cameByTab ? ".tabs [aria-current]" : "[data-start]") ?? main;
+  if (!cameByTab) scrollTo(0, 0);
+  if (visits > 1 || start !== main) start.focus({ preventScroll: start === main });
+}
+
+addEventListener("hashchange", () => show());
+addEventListener("refresh", () => show());
+addEventListener("keyrefused", () => {
+  const wasRefused = Boolean(key.get());
+  key.forget();
+  if (!main.querySelector("input[type=password]")) show(async () => keyPage(wasRefused));
+});
+forgetKey.addEventListener("click", () => {
+  key.forget();
+  show();
+});
+show();

@@ -1,0 +1,82 @@
+// One version of a model: its heading, and its progress or its tabs.
+
+import { Problem, get, getAll, path, send } from "../api.js";
+import { fill, h } from "../dom.js";
+import { listed, percent, sentenceCase, time } from "../format.js";
+import { action, badges, card, empty, failure, hint, later, link, pause, refresh, select } from "../parts.js";
+import { driftTab } from "../tabs/drift.js";
+import { featuresTab } from "../tabs/features.js";
+import { overviewTab } from "../tabs/overview.js";
+import { reportTab } from "../tabs/report.js";
+import { rulesTab } from "../tabs/rules.js";
+import { useTab } from "../tabs/use.js";
+import { promoteButton, versionsTab } from "../tabs/versions.js";
+import { whatIfTab } from "../tabs/what-if.js";
+
+const TABS = new Map([
+  ["overview", ["Overview", overviewTab]],
+  ["rules", ["Rules", rulesTab]],
+  ["what-if", ["What if", whatIfTab]],
+  ["report", ["Report", reportTab]],
+  ["features", ["Features", featuresTab]],
+  ["versions", ["Versions", versionsTab]],
+  ["drift", ["Drift", driftTab]],
+  ["use", ["Use it", useTab]],
+]);
+const POLL_MS = 400;
+
+export async function modelPage(name, number, tabName = "overview", query) {
+  const versions = await getAll("models", "models", { name });
+  const live = versions.find((of) => of.aliases.includes("live"));
+  const version = number ? versions.find((of) => of.version === Number(number)) : (live ?? versions[0]);
+  if (!version || !TABS.has(tabName)) {
+    return empty("There is no such model or version", "It may have been deleted.", link("#/", "See the models"));
+  }
+  const address = (tab, of = version) => `#/models/${name}/${of.version}/${tab}`;
+  const model = { version, versions, live, address, query, pictures: () => get(path`models/${version.ref}/pictures`) };
+  if (version.status !== "ready" && tabName !== "versions") return [heading(model, tabName), unfinished(model)];
+  const tabs = [...TABS].map(([id, [text]]) => h("a", { href: address(id), "aria-current": id === tabName && "page" }, text));
+  const [, tab] = TABS.get(tabName);
+  return [heading(model, tabName), h("nav.tabs", { "aria-label": "Model" }, tabs), later(() => tab(model))];
+}
+
+function heading(model, tabName) {
+  const { version, versions, address } = model;
+  const report = h("div");
+  const choices = versions.map((of) => [of.version, `Version ${of.version}${of === model.live ? " (live)" : ""}`]);
+  const picker = select(choices, version.version, { "aria-label": "Version" });
+  picker.onchange = () => (location.hash = address(tabName, { version: picker.value }));
+  const origin = `${version.spec ? "Fitted" : "Imported"} ${time(version.created_at)}`;
+  return [
+    h(
+      "header.title",
+      h("div", h("div.row", h("h1", version.name), badges(version)), h("p.lead", "Predicts ", h("b", listed(version.target)), ` · ${version.algorithm} · ${origin}`)),
+      h("div.row", picker, promoteButton(model, version, report), link(`#/new?name=${version.name}`, "New version")),
+    ),
+    report,
+  ];
+}
+
+function unfinished({ version, address }) {
+  const again = link(version.dataset ? `#/new/${version.dataset}?name=${version.name}` : "#/new", "Fit again");
+  const next = h("div.row", again, link(address("versions"), "See the versions"));
+  if (version.status === "failed") return card("The fit failed", failure(new Problem(version.error)), next);
+  if (version.status === "cancelled") return card("The fit was cancelled", next);
+
+  const progress = h("progress", { "aria-label": "Progress of the fit" });
+  const stage = h("p", { role: "status" });
+  const report = h("div");
+  const cancel = action("Cancel the fit", report, () => send("POST", path`models/${version.ref}/cancel`));
+  const box = card("Fitting the model", progress, stage, hint("You can leave this page; the fit goes on."), h("div", cancel), report);
+  const follow = async () => {
+    for (let now = version; ["queued", "running"].includes(now.status); now = await get(path`models/${version.ref}`)) {
+      progress.value = now.progress.fraction;
+      fill(stage, now.status === "queued" ? "Waiting for its turn…" : `${sentenceCase(now.progress.stage)}… ${percent(now.progress.fraction)}`);
+      await pause(POLL_MS);
+      if (!box.isConnected) return;
+    }
+    if (box.isConnected) refresh();
+  };
+  follow().catch((error) => fill(report, failure(error, refresh)));
+  return box;
+}

@@ -1,0 +1,150 @@
+// The pieces that pages are made of.
+
+import { Problem } from "./api.js";
+import { fill, h, newId } from "./dom.js";
+import { sentenceCase } from "./format.js";
+
+export const refresh = () => dispatchEvent(new Event("refresh"));
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+export const link = (href, text) => h("a.button", { href }, text);
+export const hint = (...content) => h("p.hint", content);
+export const waiting = (text) => h("p.waiting", { role: "status" }, text);
+export const card = (title, ...content) => h("section.card", title && h("h2", title), content);
+export const empty = (title, text, ...actions) => h("section.empty", h("h2", title), h("p", text), actions);
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+
+/** The service's messages mark names with backticks. */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", part) : part));
+export const notice = (tone, title, ...content) => h(`div.notice.${tone}`, h("strong", title), " ", content);
+export const warnings = (notices) => notices.map(({ message }) => notice("caution", "Warning", prose(message)));
+
+export function badges({ status, aliases }) {
+  const state = status !== "ready" && badge(sentenceCase(status), status === "failed" ? "bad" : "plain");
+  return [state, aliases.map((alias) => badge(alias, alias === "live" ? "good" : "plain"))];
+}
+
+export function failure(error, retry) {
+  if (!(error instanceof Problem)) reportError(error);
+  const places = (error.errors ?? []).filter(({ row }) => row != null).slice(0, 5);
+  const item = ({ row, field, message }) => h("li", `Data row ${row + 1}${field ? `, ${field}` : ""}: `, prose(message));
+  const box = notice("bad", "That did not work", prose(error.message), places.length > 0 && h("ul", places.map(item)));
+  if (retry) box.append(h("button", { type: "button", onclick: () => retry() }, "Try again"));
+  box.setAttribute("role", "alert");
+  return box;
+}
+
+/** An element that shows what `make` resolves to. `reload` calls it again, and the latest call wins. */
+export function later(make, text = "Loading…") {
+  const box = h("div.later", waiting(text));
+  let calls = 0;
+  box.reload = async () => {
+    const call = ++calls;
+    box.setAttribute("aria-busy", "true");
+    const content = await make().catch((error) => failure(error, box.reload));
+    if (call === calls) fill(box, content).removeAttribute("aria-busy");
+  };
+  box.reload();
+  return box;
+}
+
+/** Runs `work` unless it is running already, and shows its failure in `report`. */
+export async function attempt(control, report, work) {
+  if (control.hasAttribute("aria-busy")) return;
+  control.setAttribute("aria-busy", "true");
+  fill(report);
+  try {
+    await work();
+  } catch (error) {
+    fill(report, failure(error)).scrollIntoView({ block: "nearest" });
+  } finally {
+    control.removeAttribute("aria-busy");
+  }
+}
+
+export function action(text, report, work, selector = "button") {
+  const button = h(selector, { type: "button", onclick: () => attempt(button, report, work) }, text);
+  return button;
+}
+
+export function form(content, submitText, work) {
+  const report = h("div");
+  const button = h("button.primary", submitText);
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(button, report, work);
+  };
+  return h("form.stack", { onsubmit }, content, h("div.stack.submit", report, h("div", button)));
+}
+
+export function confirmed(question, consequence, verb) {
+  const id = newId();
+  const answer = (value) => ({ onclick: () => dialog.close(value) });
+  const buttons = h("div.row", h("button", answer(""), "Cancel"), h("button.primary", answer("yes"), verb));
+  const dialog = h("dialog", { "aria-labelledby": id }, h("h2", { id }, question), h("p", consequence), buttons);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+export function field(label, control, help) {
+  control.id = newId();
+  const note = help && h("small", { id: newId() }, prose(help));
+  if (note) control.setAttribute("aria-describedby", note.id);
+  return h("div.field", h("label", { for: control.id }, label), control, note);
+}
+
+/** Each choice is a value, or a value and its text. */
+export function select(choices, chosen, attributes = {}) {
+  const options = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
+  return h("select", attributes, options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+}
+
+/** A heading that starts with `#` makes a column of numbers. The first cell of a row names it. */
+export function table(label, headings, rows) {
+  const isNumeric = headings.map((heading) => typeof heading === "string" && heading.startsWith("#"));
+  const cell = (tag, scope, content, i) => h(isNumeric[i] ? `${tag}.numeric` : tag, { scope }, [content]);
+  const head = h("tr", headings.map((text, i) => cell("th", "col", isNumeric[i] ? text.slice(1) : text, i)));
+  const body = rows.map((row) => h("tr", row.map((content, i) => cell(i ? "td" : "th", !i && "row", content, i))));
+  return scrolling(label, h("table", h("thead", head), h("tbody", body)));
+}
+
+/** What is wider than the screen scrolls, by keyboard too. */
+export const scrolling = (label, content) => h("div.scrolling", { role: "region", "aria-label": label, tabindex: 0 }, content);
+
+/** A bar that repeats the text beside it. */
+export function bar(share, tone = "low") {
+  return h("span.track", { "aria-hidden": "true" }, h(`span.${tone}`, { style: { width: `${100 * share}%` } }));
+}
+
+export function dropZone(text, onFile) {
+  const input = h("input", { type: "file" });
+  const zone = h("label.drop", h("strong", text), h("span", "or choose one: CSV, TSV, xlsx or Parquet"), input);
+  input.onchange = () => {
+    const [file] = input.files;
+    input.value = "";
+    if (file) onFile(file);
+  };
+  zone.ondragover = (event) => {
+    event.preventDefault();
+    zone.classList.add("over");
+  };
+  zone.ondragleave = () => zone.classList.remove("over");
+  zone.ondrop = (event) => {
+    event.preventDefault();
+    zone.classList.remove("over");
+    if (event.dataTransfer.files.length) onFile(event.dataTransfer.files[0]);
+  };
+  return zone;
+}
+
+/** Shows an upload's progress in `report`, and then what the service is doing. */
+export function uploadProgress(report, name, then) {
+  const progress = h("progress", { "aria-label": "Upload" });
+  fill(report, waiting(`Sending ${name}…`), progress);
+  return (share) => (share < 1 ? (progress.value = share) : fill(report, waiting(then)));
+}

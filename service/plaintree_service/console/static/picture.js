@@ -1,0 +1,27 @@
+// The service's SVG pictures, placed in the page so that their text can be searched and their nodes picked.
+
+import { path, request } from "./api.js";
+import { h, saveAs } from "./dom.js";
+import { later, scrolling } from "./parts.js";
+
+const SMALLEST_SCALE = 0.8;
+// The one place where text is parsed as markup. The service escapes what users wrote, and the page's policy runs no script in it.
+const policy = window.trustedTypes?.createPolicy("picture", { createHTML: (svg) => svg });
+
+export const fetchPicture = (ref, name, query) => request("GET", path`models/${ref}/pictures/${name}`, { query });
+
+export async function figureOf(blob, fileName) {
+  const text = await blob.text();
+  const svg = new DOMParser().parseFromString(policy?.createHTML(text) ?? text, "image/svg+xml").documentElement;
+  const title = svg.querySelector("title").textContent;
+  const isTree = Boolean(svg.querySelector("[data-node]"));
+  if (isTree) svg.style.minWidth = `${SMALLEST_SCALE * svg.getAttribute("width")}px`;
+  const save = h("button.link", { "aria-label": `Save as SVG: ${title}`, onclick: () => saveAs(fileName, blob) }, "Save as SVG");
+  return h("figure", isTree ? scrolling(title, svg) : svg, h("figcaption", save));
+}
+
+/** `options` is called anew on each `reload`. */
+export function picture(version, name, options = () => ({})) {
+  const draw = async () => figureOf(await fetchPicture(version.ref, name, options()), `${version.ref}-${name}.svg`);
+  return later(draw, "Drawing…");
+}

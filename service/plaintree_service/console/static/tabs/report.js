@@ -1,0 +1,93 @@
+import { get, path } from "../api.js";
+import { fill, h } from "../dom.js";
+import { count, counted, interval, metricsIn, number, percent } from "../format.js";
+import { card, empty, field, hint, link, select, table, warnings } from "../parts.js";
+import { picture } from "../picture.js";
+
+const OF_A_TARGET = ["roc", "precision_recall", "calibration", "predictions", "residuals"];
+const OF_THE_SIZE = ["skill", "pruning"];
+const MOST_CLASSES = 30;
+const MOST_RULES = 50;
+
+export async function reportTab(model) {
+  const { version } = model;
+  const [report, { pictures }] = await Promise.all([get(path`models/${version.ref}/report`), model.pictures()]);
+  const drawn = (names, options) => pictures.filter(({ name }) => names.includes(name)).map(({ name }) => card("", picture(version, name, options)));
+  const ofTheSize = drawn(OF_THE_SIZE);
+  if (!report.rows) {
+    const text = "This version was fitted without validation. Fit another with the default settings to get a report.";
+    return [warnings(report.warnings), empty("Nothing was measured", text, link(`#/new?name=${version.name}`, "New version")), h("div.grid", ofTheSize)];
+  }
+  const body = h("div.stack");
+  const target = report.targets && select(Object.keys(report.targets), null, { onchange: () => show() });
+  const show = () => {
+    const own = target ? report.targets[target.value] : report;
+    const panels = [confusion(own), topRows(own), coverage(own), drawn(OF_A_TARGET, () => ({ target: target?.value })), ofTheSize];
+    fill(body, scores(report, own), h("div.grid", panels));
+  };
+  show();
+  return [warnings(report.warnings), target && h("div.toolbar", field("Target", target)), body, ruleOutcomes(report)];
+}
+
+function scores(report, { metrics, baseline }) {
+  const rows = metricsIn(metrics).map(([id, { name, meaning, format }]) => [
+    [name, h("small", meaning)],
+    h("b", format(metrics[id].value)),
+    interval(metrics[id], format),
+    baseline[id] != null && format(baseline[id]),
+  ]);
+  const cases = report.positive != null && ` A case is a row of the class “${report.positive}”.`;
+  return card(
+    "How good is it?",
+    hint(`On ${counted(report.rows, "row")} that the model had not seen (${report.scheme}).`, cases),
+    table("Scores", ["Score", "#Model", "#95% interval", "#Always guessing the usual"], rows),
+  );
+}
+
+const estimated = (estimate, format) => [format(estimate.value), h("small", interval(estimate, format))];
+
+function confusion({ confusion: counts }) {
+  const labels = Object.keys(counts ?? {});
+  if (!labels.length || labels.length > MOST_CLASSES) return null;
+  const rows = labels.map((actual) => {
+    const total = Object.values(counts[actual]).reduce((sum, n) => sum + n, 0) || 1;
+    const cell = (predicted) => {
+      const n = Object.hasOwn(counts[actual], predicted) ? counts[actual][predicted] : 0;
+      const background = `color-mix(in srgb, var(${actual === predicted ? "--low" : "--high"}) ${(40 * n) / total}%, white)`;
+      return h("span.cell", { style: { background } }, actual === predicted ? h("b", count(n)) : count(n), h("small", percent(n / total)));
+    };
+    return [actual, ...labels.map(cell)];
+  });
+  const note = "A row for what happened, and a column for what was predicted. The diagonal is right.";
+  return card("Right and wrong answers", hint(note), table("Confusion matrix", ["Actual", ...labels.map((label) => `#${label}`)], rows));
+}
+
+function topRows({ top_k: tops }) {
+  const rows = tops.map((top) => [[counted(top.k, "row"), h("small", percent(top.share))], estimated(top.precision, percent), estimated(top.recall, percent)]);
+  return rows.length > 0 && card("If you review the highest scores", table("Review", ["Reviewed", "#Are cases", "#Of all cases"], rows));
+}
+
+function coverage({ coverage: levels }) {
+  const rows = levels.map((of) => [percent(of.level), estimated(of.covered, percent), number(of.mean_width)]);
+  return rows.length > 0 && card("Do the prediction intervals hold?", table("Coverage", ["Promised", "#Held", "#Mean width"], rows));
+}
+
+function ruleOutcomes({ rules, task }) {
+  if (!rules.length) return null;
+  const format = task === "regression" ? number : percent;
+  const each = (rule, show) => rule.outcomes.map((outcome) => h("div", show(outcome)));
+  const shown = rules.toSorted((one, other) => other.support - one.support).slice(0, MOST_RULES);
+  const rows = shown.map((rule) => [
+    h("span.rule", rule.id),
+    rule.text,
+    count(rule.rows),
+    each(rule, ({ of }) => of),
+    each(rule, ({ predicted }) => format(predicted)),
+    each(rule, ({ observed }) => estimated(observed, format)),
+  ]);
+  const source = rules[0].in_sample
+    ? "On the training rows, which flatter the rules. Fit with a hold-out to measure them on other rows."
+    : "On rows that the model had not seen, with 95% intervals.";
+  const headings = ["Rule", "Text", "#Rows", "Of", "#Predicted", "#Observed"];
+  return card("The largest rules", hint(source), table("Outcomes of the rules", headings, rows));
+}

@@ -1,0 +1,46 @@
+import { get, path } from "../api.js";
+import { fill, h } from "../dom.js";
+import { count, counted, percent } from "../format.js";
+import { bar, card, empty, field, hint, link, prose, select, table } from "../parts.js";
+
+const AT_ONCE = 100;
+const ORDERS = { "Rule number": () => 0, "Most rows first": (one, other) => other.support - one.support };
+
+export async function rulesTab(model) {
+  const { version, address } = model;
+  if (version.size.trees > 1 && !(await model.pictures()).pictures.some(({ name }) => name === "tree")) {
+    const text = `It combines ${counted(version.size.trees, "tree")}. Each of its predictions still comes with reasons.`;
+    return empty("This model has no list of rules", text, link(address("what-if"), "Try a prediction"));
+  }
+  const listing = await get(path`models/${version.ref}/rules`);
+  const search = h("input", { type: "search", oninput: () => show(AT_ONCE) });
+  const order = select(Object.keys(ORDERS), null, { onchange: () => show(AT_ONCE) });
+  const results = h("div.stack");
+  const show = (limit) => {
+    const wanted = search.value.trim().toLowerCase();
+    const found = listing.rules.filter((rule) => rule.text.toLowerCase().includes(wanted)).sort(ORDERS[order.value]);
+    const rows = found.slice(0, limit).map((rule) => row(model, rule));
+    const more = h("button", { onclick: () => show(limit + AT_ONCE) }, `Show more of the ${counted(found.length, "rule")}`);
+    const list = table("Rules", ["Rule", "If", "Then", "#Training rows"], rows);
+    fill(results, rows.length ? list : hint("No rule has that text. Try a column's name."), found.length > limit && h("div", more));
+  };
+  show(AT_ONCE);
+  return [
+    card("", h("div.toolbar", field("Find", search), field("Order", order)), results),
+    card("How to read them", h("ul", listing.notes.map((note) => h("li", prose(note))))),
+  ];
+}
+
+function row({ version, address }, rule) {
+  const conditions = rule.conditions.map(({ text }) => text);
+  const premise = conditions.length ? `If ${conditions.join(" and ")}, then ` : "For every row, ";
+  const [opening, ...rest] = rule.text.split(premise);
+  const href = version.size.trees === 1 && `${address("overview")}?rule=${rule.id}`;
+  const chips = conditions.map((text, i) => [i > 0 && h("span.and", " and "), h("span.chip", text)]);
+  return [
+    h(href ? "a.rule" : "span.rule", { href, title: href && "Show it in the tree" }, rule.id),
+    [opening && h("small", opening), h("div.conditions", chips.length ? chips : "Always"), rule.missing && h("small", rule.missing)],
+    h("b", rest.join(premise).replace(/ \[[^[]*\]$/, "")),
+    [count(rule.support), bar(rule.share), h("small", percent(rule.share))],
+  ];
+}

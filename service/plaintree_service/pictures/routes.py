@@ -1,0 +1,92 @@
+"""Pictures of a model as SVG, and its card."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, TypeVar, TypeVarTuple
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import HTMLResponse, Response
+
+from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions, RowOptions
+from plaintree_service.bodies import parse
+from plaintree_service.context import Folder, Parts, Service
+from plaintree_service.datasets import store as datasets
+from plaintree_service.models import lookup
+from plaintree_service.models.routes import PathRef
+from plaintree_service.models.schemas import ModelVersion
+from plaintree_service.openapi import json_body, problems
+from plaintree_service.pictures import tasks
+from plaintree_service.processes.child import Parent
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+router = APIRouter(tags=["pictures"], responses=problems(404, 409))
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+class SvgResponse(Response):
+    media_type = "image/svg+xml"
+
+
+class _Studio:
+    """Runs a task on one version, with the training table at hand."""
+
+    def __init__(self, service: Parts, folder: Path, version: ModelVersion, subject: tasks.Subject) -> None:
+        self._service, self._folder, self._subject, self.version = service, folder, subject, version
+        self.headers = {"Plaintree-Model": version.ref, "Content-Security-Policy": _POLICY}
+
+    async def run(self, task: Callable[[Parent, tasks.Subject, *Args], T], *args: *Args) -> T:
+        return await self._service.pool.run(task, self._subject, *args, listener=self._fetch_table)
+
+    async def picture(self, name: PictureName, options: PictureOptions) -> SvgResponse:
+        return SvgResponse(await self.run(tasks.draw, name, options), headers=self.headers)
+
+    async def _fetch_table(self, dataset_id: str) -> Path:
+        await self._service.database.read(datasets.copy_to, dataset_id, path := self._folder / "table")
+        return path
+
+
+async def _studio(ref: PathRef, service: Service, folder: Folder) -> _Studio:
+    fixed = await service.cache.resolve(str(ref))
+    version = await service.database.read(lookup.get, fixed)
+    subject = tasks.Subject(await service.cache.document(fixed), version.dataset, version.spec, service.settings.limits)
+    return _Studio(service, folder, version, subject)
+
+
+Studio = Annotated[_Studio, Depends(_studio)]
+
+
+@router.get("/models/{ref}/pictures")
+async def list_pictures(studio: Studio) -> PictureListing:
+    """The pictures that a model has, and the values that their options can take."""
+    return await studio.run(tasks.list_pictures)
+
+
+@router.get("/models/{ref}/pictures/{picture}", response_class=SvgResponse)
+async def get_picture(picture: PictureName, options: Annotated[PictureOptions, Query()], studio: Studio) -> SvgResponse:
+    """One picture, as SVG."""
+    return await studio.picture(picture, options)
+
+
+@router.post(
+    "/models/{ref}/path", response_class=SvgResponse, responses=problems(400, 413), openapi_extra=json_body(RowOptions)
+)
+async def draw_path(request: Request, studio: Studio) -> SvgResponse:
+    """The tree as SVG, with one record's path highlighted. It is a POST so that the record stays out of logs."""
+    return await studio.picture(PictureName.TREE, parse(RowOptions, await request.body()))
+
+
+@router.get("/models/{ref}/card", response_class=HTMLResponse)
+async def get_card(studio: Studio) -> HTMLResponse:
+    """The model card: one self-contained, printable HTML file for an auditor."""
+    version = studio.version
+    facts = {
+        "Fitted" if version.spec else "Imported": f"{version.created_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
+        "Aliases": f"{', '.join(version.aliases) or 'None'}, as of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+    }
+    if version.spec:
+        facts["Request"] = json.dumps(version.spec, ensure_ascii=False)
+    return HTMLResponse(await studio.run(tasks.write_card, version.ref, facts), headers=studio.headers)

@@ -1,0 +1,49 @@
+"""Drawing, in a child process. The serving process imports this module, so matplotlib is loaded only within a task."""
+
+import gzip
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions
+from plaintree.fitting import FitSpec
+from plaintree.model.document import from_json
+from plaintree.table.dataset import Dataset
+from plaintree.table.limits import Limits
+from plaintree.table.prepare import prepare
+from plaintree.table.table import Table
+from plaintree_service.processes.child import Parent
+
+if TYPE_CHECKING:
+    from plaintree.explain.pictures.gallery import Gallery
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A stored version. Its table is asked of the parent, and only by a picture that shows rows."""
+
+    document: bytes
+    dataset: str | None
+    spec: dict[str, Any] | None
+    limits: Limits
+
+    def gallery(self, parent: Parent) -> "Gallery":
+        from plaintree.explain.pictures.gallery import Gallery
+
+        def load_rows() -> Dataset:
+            return prepare(Table.load(parent.ask(self.dataset)), FitSpec.model_validate(self.spec), self.limits)
+
+        return Gallery(from_json(gzip.decompress(self.document)), load_rows if self.dataset else None)
+
+
+def list_pictures(parent: Parent, subject: Subject) -> PictureListing:
+    return subject.gallery(parent).listing()
+
+
+def draw(parent: Parent, subject: Subject, name: PictureName, options: PictureOptions) -> str:
+    return subject.gallery(parent).draw(name, options).svg
+
+
+def write_card(parent: Parent, subject: Subject, name: str, facts: dict[str, str]) -> str:
+    from plaintree.explain.card import model_card
+
+    return model_card(subject.gallery(parent), name, facts)
