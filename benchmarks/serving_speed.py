@@ -1,0 +1,85 @@
+"""The service over HTTP: one worker, with a key and metrics, and rows of 20 numbers. Needs wrk."""
+
+import io
+import json
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event
+
+from benchmarks.common import as_frame, print_row, seconds, simulated
+from benchmarks.running import fit_file, serving, under_load
+
+MODELS = {"cart": {"algorithm": "cart", "params": {"max_depth": 10, "cp": 0}}, "auto": {}}
+
+
+def parquet(rows):
+    as_frame(*simulated(rows, 20, "classification")).write_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
+def question(model, rows):
+    records = as_frame(*simulated(rows, 20, "classification", seed=1)).drop("y").to_dicts()
+    return json.dumps({"model": model, "rows": [{name: round(of, 4) for name, of in row.items()} for row in records]})
+
+
+def idle_rate(app):
+    uvicorn = [sys.executable, "-m", "uvicorn", "--no-access-log", "--lifespan=off", f"benchmarks.idle_apps:{app}"]
+    with serving(uvicorn) as server:
+        return under_load(server.client, question("cart", 1), 16).per_second
+
+
+def p99_during(client, work):
+    """While the work is done again and again."""
+    measured = Event()
+
+    def repeat():
+        while not measured.is_set():
+            work()
+
+    with ThreadPoolExecutor() as pool:
+        busy = pool.submit(repeat)
+        time.sleep(1)
+        try:
+            return under_load(client, question("auto", 1), 1, duration=10).p99_ms
+        finally:
+            measured.set()
+            busy.result()
+
+
+def measure_predictions(client, typed, bare):
+    print_row("Model", "Requests/s", "× typed FastAPI", "× bare ASGI", "p99, ms", "Rows/s by 1,000", header=True)
+    for name, options in MODELS.items():
+        fit_file(client, name, parquet(20_000), validation={"folds": 0}, **options)
+        rate = under_load(client, question(name, 1), 16).per_second
+        p99 = under_load(client, question(name, 1), 1).p99_ms
+        in_batches = 1000 * under_load(client, question(name, 1000), 4).per_second
+        print_row(name, f"{rate:,.0f}", rate / typed, rate / bare, p99, f"{in_batches:,.0f}")
+
+
+def main():
+    typed, bare = idle_rate("typed"), idle_rate("bare")
+    with tempfile.TemporaryDirectory() as empty, serving(NUMBA_CACHE_DIR=empty) as first:
+        first_start = first.start_seconds
+    with serving() as (client, *_):
+        measure_predictions(client, typed, bare)
+        large_fit = partial(fit_file, client, "large", parquet(500_000), **MODELS["cart"])
+        headers = {"Content-Type": "application/json"}
+        large_batch = partial(client.post, "/predict", content=question("auto", 100_000).encode(), headers=headers)
+        print()
+        print_row("Measure", "Value", header=True)
+        print_row("p99 during a fit of 500,000 rows, ms", p99_during(client, large_fit))
+        print_row(
+            "p99 during batches of 100,000 rows, ms", p99_during(client, lambda: large_batch().raise_for_status())
+        )
+        small_fit = partial(fit_file, client, "small", parquet(500), algorithm="cart")
+        print_row("A validated cart fit of 500 rows, s", seconds(small_fit))
+    with serving() as warm:
+        print_row("Start to ready, s", warm.start_seconds)
+    print_row("The same the first time, compiling, s", first_start)
+
+
+if __name__ == "__main__":
+    main()
