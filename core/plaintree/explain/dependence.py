@@ -1,0 +1,106 @@
+"""Partial dependence (Friedman 2001): a model's mean answer as one feature is varied and the others are kept."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from plaintree.arrays import Floats
+from plaintree.errors import InputError
+from plaintree.explain import wording
+from plaintree.model.model import Model
+from plaintree.table.cells import listed, quoted
+from plaintree.table.encode import Encoder
+from plaintree.table.features import Feature, label_text
+from plaintree.table.infer import Source
+from plaintree.table.names import Headers
+from plaintree.table.table import Table
+from plaintree.table.targets import read_amounts
+
+POINTS = 40
+GRID_ROWS = 50_000
+"""The rows that give the values tried and their shares."""
+AVERAGED_ROWS = (100, 1000)
+ROWS_TIMES_TREES = 200_000
+"""Within `AVERAGED_ROWS`, a larger ensemble is averaged over fewer rows."""
+
+
+class DependencePoint(BaseModel):
+    value: float | str | None = Field(description="A number, a label or an ISO date; null for a missing value.")
+    share: float = Field(description="The share of the table that has this label, or lies nearest to this value.")
+    means: list[float] = Field(description="The mean answer if every row had this value, for each of `outputs`.")
+
+
+class Dependence(BaseModel):
+    feature: str
+    kind: Literal["number", "whole", "date", "ordinal", "category"]
+    outputs: list[str] = Field(description="The classes whose probabilities are averaged, or else the targets.")
+    points: list[DependencePoint] = Field(description="In rising order, or the commonest label first; missing last.")
+    rows: int = Field(description="How many rows each mean is taken over.")
+
+
+def table_dependence(
+    model: Model, feature: str, table: Table, weight: str | None = None, points: int = POINTS
+) -> Dependence:
+    """Over the rows of a table that the model can read. `weight` names a column of case weights."""
+    encoder = Encoder(model.schema, [*model.used_features, _feature_index(model, feature)])
+    weights = np.ones(table.n_rows)
+    if weight is not None:
+        weights = read_amounts(Source(table, Headers(table.names).find(weight) or weight)).values
+    wanted = np.zeros(table.n_rows, np.bool_)
+    wanted[np.random.default_rng(0).permutation(np.flatnonzero(weights > 0))[:GRID_ROWS]] = True
+    parts = []
+    for start, part in zip(range(0, table.n_rows, GRID_ROWS), table.slices(GRID_ROWS), strict=True):
+        encoded, kept = encoder.table(part), wanted[start : start + GRID_ROWS]
+        kept[[fault.row for fault in encoded.faults if fault.row is not None]] = False
+        parts.append(encoded.x[kept])
+    if not wanted.any():
+        raise InputError("The table has no row that the model can read. Use one like its training table.")
+    return partial_dependence(model, feature, np.concatenate(parts), weights[wanted], points)
+
+
+def partial_dependence(model: Model, feature: str, x: Floats, weights: Floats, points: int = POINTS) -> Dependence:
+    """Over the encoded rows `x`."""
+    index, target = _feature_index(model, feature), model.schema.target
+    described = model.schema.features[index]
+    count = int(np.clip(ROWS_TIMES_TREES // len(model.trees), *AVERAGED_ROWS))
+    rows = np.random.default_rng(0).permutation(len(x))[:count]
+    sample, curve = x[rows], []
+    for value, share in _grid(described, x[:, index], weights / weights.sum(), points):
+        sample[:, index] = value
+        means = np.average(model.outputs(sample), axis=0, weights=weights[rows])
+        curve.append(DependencePoint(value=_shown(described, value), share=share, means=means.tolist()))
+    outputs = list(map(label_text, target.classes[0])) if target.kind == "classes" else list(target.names)
+    return Dependence(feature=described.name, kind=described.kind, outputs=outputs, points=curve, rows=len(rows))
+
+
+def _feature_index(model: Model, name: str) -> int:
+    names = [feature.name for feature in model.schema.features]
+    if (found := Headers(names).find(name)) is None:
+        detail = f"The model has no feature {quoted(name)}. Its features are {listed(names, 20)}."
+        raise InputError.about("feature", detail)
+    return names.index(found)
+
+
+def _grid(feature: Feature, column: Floats, shares: Floats, points: int) -> list[tuple[float, float]]:
+    """Values that the table really has, each with its share. Of many numbers, evenly spaced quantiles."""
+    known = ~np.isnan(column)
+    values, positions = np.unique(column[known], return_inverse=True)
+    masses = np.bincount(positions, shares[known])
+    if feature.kind == "category":
+        commonest = np.argsort(-masses, kind="stable")[:points]
+        values, masses = values[commonest], masses[commonest]
+    elif len(values) > points:
+        levels = (np.arange(points) + 0.5) / points
+        tried = np.unique(np.quantile(values, levels, weights=masses, method="inverted_cdf"))
+        values, masses = tried, np.bincount(np.searchsorted(tried[:-1] / 2 + tried[1:] / 2, values), masses, len(tried))
+    grid = list(zip(values.tolist(), masses.tolist(), strict=True))
+    return grid if known.all() else [*grid, (np.nan, float(shares[~known].sum()))]
+
+
+def _shown(feature: Feature, value: float) -> float | str | None:
+    if np.isnan(value):
+        return None
+    if feature.levels:
+        return feature.levels[int(value)]
+    return wording.value_text(feature, value) if feature.kind == "date" else value
