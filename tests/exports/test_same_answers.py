@@ -129,5 +129,6 @@ def costly(algorithm):
 def test_no_part_of_a_model_is_overlooked():
     """A new field must be exported, refused, or listed here as having no bearing on predictions."""
     exported = {"schema", "trees", "tree_weights", "combine", "link", "costs"}
-    descriptive = {"joins", "algorithm", "params", "details", "metrics", "warnings"}
-    assert {field.name for field in fields(Model)} == exported | descriptive
+    descriptive = {"joins", "algorithm", "params", "details", "metrics", "warnings", "assessment", "training"}
+    on_request = {"uncertainty"}
+    assert {field.name for field in fields(Model)} == exported | descriptive | on_request
