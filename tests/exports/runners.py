@@ -49,7 +49,7 @@ class Database:
         return [column[0] for column in cursor.description], [list(row) for row in cursor]
 
     def run(self, model, rows):
-        types = {column.name: self.types[column.type] for column in model.schema.columns}
+        types = {column.name: self.types[column.type] for column in model.schema.inputs()}
         self.load(types, [[row[name] for name in types] for row in rows])
         return self.select(to_sql(model, self.dialect, "m@1"))[1]
 

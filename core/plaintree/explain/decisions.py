@@ -33,7 +33,8 @@ class Decider(Extra):
         self.columns = {"decision": ["decision"]}
         self.columns |= {f"reason_code_{rank + 1}": ["reason_codes", rank, "code"] for rank in range(MOST_REASONS)}
         # The parts of a datetime make one reason.
-        self._names, owners = model.used_columns, [model.schema.features[of].column for of in model.used_features]
+        owners = [model.schema.features[feature].column for feature in model.used_features]
+        self._names = list(dict.fromkeys(owners))
         self._column_of = np.array([self._names.index(owner) for owner in owners], np.int64)
         self._features_of = [
             np.array(model.used_features)[self._column_of == k].tolist() for k in range(len(self._names))

@@ -29,8 +29,7 @@ def read_for(
     """Each extra's own reading of the rows. Its faults and notices join those of `encoded`."""
     readings = [(extra, read(extra.encoder)) for extra in extras]
     for extra, own in readings:
-        faults = dict.fromkeys([*encoded.faults, *extra.faults(own)])
-        encoded.faults = sorted(faults, key=lambda fault: fault.row or 0)
+        encoded.add_faults(extra.faults(own))
         for row, notices in own.notices.items():
             encoded.notices[row] = list(dict.fromkeys([*encoded.notices.get(row, ()), *notices]))
     return readings

@@ -91,10 +91,7 @@ class Model:
 
     @property
     def used_columns(self) -> list[str]:
-        return self.columns_of(self.used_features)
-
-    def columns_of(self, features: Sequence[int]) -> list[str]:
-        return list(dict.fromkeys(self.schema.features[feature].column for feature in features))
+        return [column.name for column in self.schema.inputs(self.used_features)]
 
     @property
     def only_tree(self) -> Tree:

@@ -152,6 +152,8 @@ class DateReader:
     from_numbers: bool = False
     needs_day: bool = True
     remedy: str = "write it as year-month-day"
+    universal: bool = False
+    """Count the seconds in UTC, whose clocks are never changed, so that a difference is the time that passed."""
 
     def read(self, cell: Cell) -> float:
         cell = native(cell)
@@ -162,6 +164,10 @@ class DateReader:
             return math.nan
         else:
             moment = self._read_number(cell)
+        if self.universal:
+            zone = moment.tzinfo or ZoneInfo(self.time_zone)
+            # A time that the clocks showed twice is the later one, as in PostgreSQL.
+            return max(moment.replace(tzinfo=zone, microsecond=0, fold=fold).timestamp() for fold in (0, 1))
         if moment.tzinfo:
             try:
                 moment = moment.astimezone(ZoneInfo(self.time_zone)).replace(tzinfo=None)

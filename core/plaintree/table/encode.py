@@ -12,9 +12,9 @@ from plaintree.table.cells import Cell, CellError, quoted
 from plaintree.table.dates import date_part
 from plaintree.table.labels import UnseenLabelError
 from plaintree.table.names import Headers, no_such_column
-from plaintree.table.reading import Reader, feature_values, for_file, read_series, reader_of
+from plaintree.table.reading import Reader, feature_values, for_file, moment_reader, read_series, reader_of
 from plaintree.table.records import NOT_A_RECORD
-from plaintree.table.schema import Column, DatePart, Schema
+from plaintree.table.schema import Between, Column, DatePart, Schema
 from plaintree.table.table import Table
 
 _ABSENT = "The model uses this field. Send it, as null if it is unknown, or set `absent_as_missing`."
@@ -30,6 +30,9 @@ class Encoded:
     faults: list[Fault]
     """In row order. A cell at fault is NaN."""
 
+    def add_faults(self, faults: Sequence[Fault]) -> None:
+        self.faults = sorted(dict.fromkeys([*self.faults, *faults]), key=lambda fault: fault.row or 0)
+
 
 class _Input(NamedTuple):
     column: Column
@@ -37,19 +40,11 @@ class _Input(NamedTuple):
     features: list[tuple[int, DatePart | None]]
 
 
-class Encoder:
-    """Reads, and requires, only the columns of the `used` features."""
+class _Columns:
+    """Reads some columns into their places in rows of `width` numbers."""
 
-    def __init__(self, schema: Schema, used: Collection[int]) -> None:
-        used = set(used)
-        self._names = {column.name for column in schema.columns}
-        self._inputs: dict[str, _Input] = {}
-        self._width = 0
-        for column in schema.columns:
-            parts: Sequence[DatePart | None] = column.parts or [None]
-            if features := [(index, part) for index, part in enumerate(parts, self._width) if index in used]:
-                self._inputs[column.name] = _Input(column, reader_of(column), features)
-            self._width += len(parts)
+    def __init__(self, inputs: Sequence[_Input], width: int, names: set[str]) -> None:
+        self._inputs, self._width, self._names = {of.column.name: of for of in inputs}, width, names
         # Flat tuples, since `records` unpacks one for every cell.
         self._numbers: list[tuple[str, int]] = []
         self._others: list[tuple[str, Callable[[Cell], float], list[tuple[int, DatePart | None]]]] = []
@@ -145,3 +140,40 @@ class Encoder:
             encoded.unseen.setdefault(row, set()).add(self._inputs[name].features[0][0])
         else:
             encoded.faults.append(Fault(row=row, field=name, message=f"{error}."))
+
+
+class Encoder:
+    """Reads, and requires, only the columns of the `used` features."""
+
+    def __init__(self, schema: Schema, used: Collection[int]) -> None:
+        inputs: dict[str, _Input] = {}
+        self._durations: list[tuple[int, Between]] = []
+        for index in sorted(set(used)):
+            column, part = schema.origins[index]
+            if column.between:
+                self._durations.append((index, column.between))
+            else:
+                inputs.setdefault(column.name, _Input(column, reader_of(column), [])).features.append((index, part))
+        names, ends = {column.name for column in schema.inputs()}, schema.inputs(index for index, _ in self._durations)
+        self._features = _Columns(list(inputs.values()), len(schema.origins), names)
+        self._places = {column.name: place for place, column in enumerate(ends)}
+        moments = [_Input(column, moment_reader(column), [(place, None)]) for place, column in enumerate(ends)]
+        self._moments = _Columns(moments, len(ends), names)
+
+    def records(self, rows: Sequence[dict[str, Any]], absent_as_missing: bool = False) -> Encoded:
+        encoded = self._features.records(rows, absent_as_missing)
+        if self._durations:
+            self._add_durations(encoded, self._moments.records(rows, absent_as_missing))
+        return encoded
+
+    def table(self, table: Table, absent_as_missing: bool = False) -> Encoded:
+        encoded = self._features.table(table, absent_as_missing)
+        if self._durations:
+            self._add_durations(encoded, self._moments.table(table, absent_as_missing))
+        return encoded
+
+    def _add_durations(self, encoded: Encoded, moments: Encoded) -> None:
+        for index, between in self._durations:
+            starts, ends = (moments.x[:, self._places[column.name]] for column in (between.start, between.end))
+            encoded.x[:, index] = between.of(starts, ends)
+        encoded.add_faults(moments.faults)

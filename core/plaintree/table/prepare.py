@@ -11,13 +11,14 @@ from plaintree.table.cells import counted, listed, quoted
 from plaintree.table.copies import copy_groups
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
+from plaintree.table.durations import with_durations
 from plaintree.table.identifiers import Verdict, group_codes, judge, names_a_thing
 from plaintree.table.infer import Source, Typed
 from plaintree.table.limits import Limits
 from plaintree.table.names import Headers, no_such_column, refusal
 from plaintree.table.reading import feature_values
-from plaintree.table.schema import Schema
-from plaintree.table.spec import DataSpec
+from plaintree.table.schema import Column, Schema
+from plaintree.table.spec import ColumnSpec, DataSpec
 from plaintree.table.table import DEFAULT_LIMITS, Table, check_width
 from plaintree.table.targets import Outcome, cost_matrix, read_amounts, read_outcome
 
@@ -29,11 +30,13 @@ class _Roles:
     """A spec's columns, under the table's own spelling of their names."""
 
     def __init__(self, table: Table, spec: DataSpec) -> None:
-        self.table, self._headers = table, Headers(table.names)
+        self.table, self._durations = with_durations(table, spec)
+        self._headers = Headers(self.table.names)
         self.targets = self._all("target", [spec.target] if isinstance(spec.target, str) else spec.target)
         self.features = None if spec.features is None else self._all("features", spec.features)
         self.ignored = {self._one("ignore", name) for name in spec.ignore}
         self.specs = dict(zip(self._all("columns", spec.columns), spec.columns.values(), strict=True))
+        self.specs |= dict.fromkeys(self._durations, ColumnSpec(type="number"))
         self.weight = self._one("weight", spec.weight)
         self.group = self._one("validation.group", spec.validation.group)
         self.time = self._one("validation.time", spec.validation.time)
@@ -66,6 +69,14 @@ class _Roles:
             raise refusal(setting, f"`{setting}` names {listed(repeated)} more than once. Name each column once.")
         return headers
 
+    def hindsight(self) -> set[str]:
+        """What is known only with the target: itself, the end of a duration, and other durations that use those."""
+        known = {*self.targets, *(of.end.name for name, of in self._durations.items() if name in self.targets)}
+        return known | {name for name, of in self._durations.items() if known & {of.start.name, of.end.name}}
+
+    def described(self, columns: Iterable[Column]) -> tuple[Column, ...]:
+        return tuple(column.model_copy(update={"between": self._durations.get(column.name)}) for column in columns)
+
     def source(self, name: str) -> Source:
         return Source(self.table, name, self.specs.get(name), self.rows)
 
@@ -80,12 +91,14 @@ class _Roles:
 
 
 def prepare(table: Table, spec: DataSpec, limits: Limits = DEFAULT_LIMITS) -> Dataset:
-    check_width(len(table.names), limits)
+    check_width(len(table.names) + len(spec.durations), limits)
     roles, notices = _Roles(table, spec), list(table.notices)
     outcome, weights = _outcome_and_weights(roles, spec, limits, notices)
     columns, verdicts = _read_features(roles, notices)
     schema = Schema(
-        columns=tuple(typed.column for typed in columns), target=outcome.target, target_columns=outcome.columns
+        columns=roles.described(typed.column for typed in columns),
+        target=outcome.target,
+        target_columns=roles.described(outcome.columns),
     )
     times = None if roles.time is None else _times(roles, roles.time)
     group, groups = _groups(roles, spec, verdicts, times, notices)
@@ -139,7 +152,7 @@ def _outcome_and_weights(
 
 
 def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[Typed], dict[str, Verdict]]:
-    aside = {*roles.targets, *roles.ignored, roles.weight, roles.group}
+    aside = {*roles.hindsight(), *roles.ignored, roles.weight, roles.group}
     columns, errors, verdicts = [], [], {}
     for name in roles.features or [name for name in roles.table.names if name not in aside]:
         source = roles.source(name)

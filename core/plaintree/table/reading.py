@@ -44,6 +44,11 @@ def reader_of(column: Column) -> Reader:
     return FlagReader() if column.type == "boolean" else LabelReader(column.levels)
 
 
+def moment_reader(column: Column) -> DateReader:
+    """For an end of a duration."""
+    return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, universal=True)
+
+
 def for_file(reader: Reader, column: Column, table: Table, header: str) -> Reader:
     """A file may be saved differently from the training file. Where its own cells prove that, they win."""
     if table.origin.typed or table.columns[header].dtype not in (pl.String, pl.Binary):
@@ -113,6 +118,8 @@ def read_numbers(series: pl.Series, reader: NumberReader, plain: tuple[Floats, I
 def read_series(series: pl.Series, reader: Reader) -> Reading:
     if isinstance(reader, NumberReader):
         return read_numbers(series, reader)
+    if isinstance(reader, DateReader) and reader.universal and reader.time_zone != "UTC":
+        return read_cells(reader.read, *distinct_cells(series))
     if isinstance(reader, DateReader) and series.dtype == pl.Date:
         return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)
     if isinstance(reader, DateReader) and isinstance(series.dtype, pl.Datetime):

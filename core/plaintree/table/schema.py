@@ -7,8 +7,9 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from plaintree.arrays import Floats
 from plaintree.table.features import Feature, Target, label_text
-from plaintree.table.spec import ColumnType, DateOrder, DecimalMark, TimeZone
+from plaintree.table.spec import ColumnType, DateOrder, DecimalMark, TimeUnit, TimeZone
 
 DatePart: TypeAlias = Literal["hour", "weekday", "month", "date"]
 
@@ -17,6 +18,7 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
+SECONDS_IN: dict[TimeUnit, int] = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 _PARTS: dict[DatePart, tuple[Literal["whole", "category", "date"], tuple[str, ...]]] = {
     "hour": ("whole", ()),
     "weekday": ("category", WEEKDAYS),
@@ -24,7 +26,7 @@ _PARTS: dict[DatePart, tuple[Literal["whole", "category", "date"], tuple[str, ..
     "date": ("date", ()),
 }
 _SETTINGS: dict[ColumnType, set[str]] = {
-    "number": {"decimal", "thousands", "fixed_decimal", "unit"},
+    "number": {"decimal", "thousands", "fixed_decimal", "unit", "between"},
     "category": {"levels"},
     "ordinal": {"levels"},
     "boolean": set(),
@@ -34,6 +36,26 @@ _SETTINGS: dict[ColumnType, set[str]] = {
 
 def _distinct(items: Sequence[object]) -> bool:
     return len(set(items)) == len(items)
+
+
+class Between(BaseModel):
+    """The time from one datetime column to another."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    start: "Column"
+    end: "Column"
+    unit: TimeUnit
+
+    def of(self, starts: Floats, ends: Floats) -> Floats:
+        """From moments in seconds."""
+        return (ends - starts) / SECONDS_IN[self.unit]
+
+    @model_validator(mode="after")
+    def _between_dates(self) -> Self:
+        if not all("date" in column.parts for column in (self.start, self.end)):
+            raise ValueError("a duration lies between two dates")
+        return self
 
 
 class Column(BaseModel):
@@ -52,6 +74,12 @@ class Column(BaseModel):
     date_order: DateOrder | None = Field(default=None, description="How a date such as `01/02/2024` is read.")
     time_zone: TimeZone | None = Field(default=None, description="The zone in which hours and days are counted.")
     from_numbers: bool = Field(default=False, description="Whether a datetime may be given as a number.")
+    between: Between | None = Field(default=None, description="For a duration, which is computed and not sent.")
+
+    @property
+    def inputs(self) -> tuple["Column", ...]:
+        """What a row must have for it."""
+        return (self.between.start, self.between.end) if self.between else (self,)
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -101,6 +129,11 @@ class Schema(BaseModel):
     def origins(self) -> tuple[tuple[Column, DatePart | None], ...]:
         """For each feature, its column and which part of a datetime it is."""
         return tuple((column, part) for column in self.columns for part in column.parts or [None])
+
+    def inputs(self, features: Iterable[int] | None = None) -> list[Column]:
+        """The columns that a row must have for these features, or for all."""
+        columns = self.columns if features is None else [self.origins[feature][0] for feature in features]
+        return list({of.name: of for column in columns for of in column.inputs}.values())
 
     @classmethod
     def numeric(cls, names: Iterable[str], target: Target) -> Self:

@@ -19,6 +19,7 @@ def _known_zone(name: str) -> str:
 ColumnType: TypeAlias = Literal["number", "category", "ordinal", "boolean", "datetime"]
 DecimalMark: TypeAlias = Literal[".", ","]
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
+TimeUnit: TypeAlias = Literal["seconds", "minutes", "hours", "days"]
 TimeZone: TypeAlias = Annotated[str, AfterValidator(_known_zone)]
 
 
@@ -68,6 +69,19 @@ class ColumnSpec(BaseModel):
             if getattr(self, setting) and self.stated_type not in types:
                 raise ValueError(f"`{setting}` applies only to the type {' or '.join(types)}")
         return self
+
+
+class DurationSpec(BaseModel):
+    """`end` minus `start`, in time that really passed."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    start: str = Field(description="A datetime column, such as the announced arrival.")
+    end: str = Field(
+        description="The one that is known later, such as the actual arrival. If the duration is the target, this is "
+        "no feature."
+    )
+    unit: TimeUnit = "hours"
 
 
 class Validation(BaseModel):
@@ -136,6 +150,11 @@ class DataSpec(BaseModel):
     )
     ignore: list[str] = Field(default_factory=list, description="Columns to leave out.")
     columns: dict[str, ColumnSpec] = Field(default_factory=dict, description="How to read columns, by name.")
+    durations: dict[Annotated[str, Field(min_length=1, max_length=200)], DurationSpec] = Field(
+        default_factory=dict,
+        max_length=100,
+        description="New columns, by name, each the time between two datetime columns. One may be the target.",
+    )
     weight: str | None = Field(default=None, description="A column of case weights. Rows of weight 0 are left out.")
     costs: dict[str, dict[str, Annotated[float, Field(ge=0)]]] | None = Field(
         default=None,

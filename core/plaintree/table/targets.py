@@ -10,6 +10,7 @@ import polars as pl
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import listed, quoted, simplest
+from plaintree.table.durations import read_duration
 from plaintree.table.features import Label, Target, Task, label_text
 from plaintree.table.infer import Source, Typed, has_fractions
 from plaintree.table.labels import LabelReader, label_of, opposite, read_flag
@@ -185,9 +186,14 @@ def cost_matrix(costs: Mapping[str, Mapping[str, float]], target: Target) -> Flo
 def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
     """A labelled table's targets as `Dataset.y` holds them, with NaN where one is missing or at fault."""
     target, headers = schema.target, Headers(table.names)
-    y, faults = np.empty((table.n_rows, len(target.names))), []
+    y = np.empty((table.n_rows, len(target.names)))
+    faults: list[Fault] = []
     for index, name in enumerate(target.names):
         header = headers.find(name, {column.name for column in schema.columns})
+        own = table
+        if header is None and schema.target_columns and (between := schema.target_columns[index].between):
+            durations, unread = read_duration(between, table)
+            own, header, faults = Table({name: pl.Series(durations, nan_to_null=True)}), name, faults + unread
         if header is None:
             raise InputError(no_such_column(name, table.names), [Fault(field=name, message="The target is absent.")])
         labels = target.classes[index] if target.classes else ()
@@ -195,8 +201,8 @@ def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
         column = schema.target_columns[index] if schema.target_columns else None if labels else plain
         classes = LabelReader([label_text(label) for label in labels])
         by_text = column is None or column.type == "category"
-        reader = classes if column is None or by_text else for_file(reader_of(column), column, table, header)
-        reading = read_series(table.columns[header], reader)
+        reader = classes if column is None or by_text else for_file(reader_of(column), column, own, header)
+        reading = read_series(own.columns[header], reader)
         problems, values = list(reading.problems()), reading.values
         if target.kind == "classes" and not by_text:
             numbers, codes = np.unique(values, return_inverse=True)

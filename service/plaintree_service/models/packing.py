@@ -52,7 +52,7 @@ class PackedModel:
 
 def describe(schema: Schema, **facts: Any) -> dict[str, Any]:
     names = list(schema.target.names)
-    columns = [{"name": column.name, "type": column.type} for column in schema.columns]
+    columns = [{"name": column.name, "type": column.type} for column in schema.inputs()]
     facts |= {"task": schema.target.task, "target": names[0] if len(names) == 1 else names, "columns": columns}
     return Description.model_validate(facts).model_dump(mode="json")
 

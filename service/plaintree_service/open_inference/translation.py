@@ -41,7 +41,7 @@ class Message(NamedTuple):
 
 
 def inputs_of(model: Model) -> list[TensorMetadata]:
-    types = {column.name: _INPUT_TYPES.get(column.type, Datatype.BYTES) for column in model.schema.columns}
+    types = {column.name: _INPUT_TYPES.get(column.type, Datatype.BYTES) for column in model.schema.inputs()}
     return [TensorMetadata(name=name, datatype=types[name], shape=[-1]) for name in model.used_columns]
 
 

@@ -45,6 +45,10 @@ class Dialect(ABC):
     def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
         """The number that `plaintree.table.dates.date_part` gives."""
 
+    @abstractmethod
+    def read_moment(self, column: str, zone: str) -> str:
+        """Whole seconds from 1970 in UTC, for a datetime that is in `zone` unless it has an offset."""
+
 
 class SQLite(Dialect):
     title = "SQLite"
@@ -65,15 +69,23 @@ class SQLite(Dialect):
         return f"CAST(NULLIF({column}, '') AS REAL)"
 
     def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
-        # A fraction of a second is cut off, or it might be rounded up to the next day. SQLite knows no zone but UTC.
-        with_offset = f"substr({column}, 1, 19) || ltrim(substr({column}, 20), '.0123456789')"
-        moment = with_offset if zone == "UTC" else f"substr({column}, 1, 16)"
+        moment = self._in_whole_seconds(column) if zone == "UTC" else f"substr({column}, 1, 16)"  # It knows only UTC.
         return {
             "hour": f"CAST(strftime('%H', {moment}) AS REAL)",
             "weekday": f"(strftime('%w', {moment}) + 6) % 7",
             "month": f"strftime('%m', {moment}) - 1",
             "date": f"julianday(date({moment})) - 2440587.5",
         }[part]
+
+    def read_moment(self, column: str, zone: str) -> str:
+        if zone != "UTC":
+            raise self.refusal(f"it measures a duration in {zone}, and SQLite knows no zone but UTC")
+        return f"CAST(strftime('%s', {self._in_whole_seconds(column)}) AS REAL)"
+
+    @staticmethod
+    def _in_whole_seconds(column: str) -> str:
+        """A fraction of a second is cut off, or it might be rounded up to the next day."""
+        return f"substr({column}, 1, 19) || ltrim(substr({column}, 20), '.0123456789')"
 
 
 class PostgreSQL(Dialect):
@@ -107,6 +119,14 @@ class PostgreSQL(Dialect):
             "month": f"date_part('month', {moment}) - 1",
             "date": f"floor(date_part('epoch', date_trunc('day', {moment})) / 86400)",
         }[part]
+
+    def read_moment(self, column: str, zone: str) -> str:
+        text = f"(to_json({column}) #>> '{{}}')"
+        moment = (
+            f"CASE WHEN {text} ~ ':[0-9.]+(Z|[-+])' THEN {text}::timestamptz"
+            f" ELSE {text}::timestamp AT TIME ZONE {self.text(':' + zone)} END"
+        )
+        return f"floor(date_part('epoch', {moment}))"
 
 
 DIALECTS: dict[str, Dialect] = {"sqlite": SQLite(), "postgresql": PostgreSQL()}

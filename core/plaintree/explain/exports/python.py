@@ -12,6 +12,7 @@ from plaintree.model.node import Linear, Node, Term, Test, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.table.features import label_text
 from plaintree.table.labels import FLAG_WORDS
+from plaintree.table.schema import SECONDS_IN
 
 
 def to_python(model: Model, title: str) -> str:
@@ -38,6 +39,9 @@ def to_python(model: Model, title: str) -> str:
 
 def _feature(model: Model, index: int) -> dict[str, Any]:
     column, part = model.schema.origins[index]
+    if between := column.between:
+        ends = [{"column": of.name, "zone": of.time_zone} for of in column.inputs]
+        return {"between": ends, "seconds": SECONDS_IN[between.unit]}
     facts: dict[str, Any] = {"column": column.name, "type": column.type}
     if part:
         return facts | {"part": part, "zone": column.time_zone}

@@ -8,13 +8,12 @@ from plaintree.table.schema import Column
 
 def row_schema(model: Model, title: str) -> dict[str, Any]:
     """It describes a clean row. The service also reads other spellings, such as a number written as text."""
-    used = set(model.used_columns)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": title,
         "description": "A row to predict. null is a missing value. Other fields are ignored.",
         "type": "object",
-        "properties": {column.name: _property(column) for column in model.schema.columns if column.name in used},
+        "properties": {column.name: _property(column) for column in model.schema.inputs(model.used_features)},
         "required": model.used_columns,
     }
 

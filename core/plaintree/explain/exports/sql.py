@@ -54,7 +54,7 @@ def _comment(model: Model, dialect: Dialect, title: str, inputs: Mapping[str, st
         *dialect.notes,
         "To return a key beside the answers, export with keep=NAME. The columns that are read:",
     ]
-    for column in model.schema.columns:
+    for column in model.schema.inputs():
         if (name := inputs.get(column.name)) is not None:
             zone = f" in {json.dumps(column.time_zone)}" if column.time_zone else ""
             meant = f", holding {json.dumps(column.name)}" if name != column.name else ""

@@ -11,7 +11,7 @@ from plaintree.model.model import Model
 from plaintree.model.node import Groups, Linear, Node, Presence, Term, Test, Threshold
 from plaintree.table.features import Feature
 from plaintree.table.labels import FLAG_WORDS
-from plaintree.table.schema import Column, DatePart
+from plaintree.table.schema import SECONDS_IN, Between, Column, DatePart
 
 MAX_LINEAR_TERMS = 900
 """SQLite allows an expression to be 1,000 operations deep."""
@@ -30,7 +30,17 @@ class Expressions:
             feature, (column, part) = self._features[index], origins[index]
             wanted = f"position of {feature.name}" if feature.kind == "ordinal" else feature.name.lstrip("_")
             self._names[index] = identifier(names.claim(wanted))
-            self.inputs[self._names[index]] = self._read(sources[column.name], column, part, feature)
+            self.inputs[self._names[index]] = (
+                self._duration(sources, column.between)
+                if column.between
+                else self._read(sources[column.name], column, part, feature)
+            )
+
+    def _duration(self, sources: Mapping[str, str], between: Between) -> str:
+        start, end = (
+            self._dialect.read_moment(sources[of.name], of.time_zone or "UTC") for of in (between.start, between.end)
+        )
+        return f"({end} - {start}) / {self._dialect.number(SECONDS_IN[between.unit])}"
 
     def _read(self, source: str, column: Column, part: DatePart | None, feature: Feature) -> str:
         dialect = self._dialect

@@ -18,10 +18,26 @@ from zoneinfo import ZoneInfo
 
 def predict(row: Mapping[str, Any]) -> dict[str, Any]:
     """The `prediction`, any `probabilities`, and the `rule` that fired, if a single one did."""
-    x = {name: _read(row[feature["column"]], feature) for name, feature in MODEL["features"].items()}
+    x = {name: _feature(row, feature) for name, feature in MODEL["features"].items()}
     visits = [_visit(nodes, x) for nodes in MODEL["trees"]]
     rule = visits[0][1] if len(visits) == 1 else None
     return {**_decide(_link(_combine([reached for reached, _ in visits], x))), "rule": rule}
+
+
+def _feature(row: Mapping[str, Any], feature: dict[str, Any]) -> float:
+    if "between" not in feature:
+        return _read(row[feature["column"]], feature)
+    start, end = (_seconds(row[of["column"]], of["zone"]) for of in feature["between"])
+    return (end - start) / float(feature["seconds"])
+
+
+def _seconds(cell: Any, zone: str) -> float:
+    """From 1970 in UTC. A time that the clocks showed twice is the later one."""
+    if cell is None or cell != cell or cell == "":
+        return math.nan
+    moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
+    moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone), microsecond=0)
+    return max(moment.replace(fold=fold).timestamp() for fold in (0, 1))
 
 
 def _read(cell: Any, feature: dict[str, Any]) -> float:
