@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from plaintree.errors import InputError
+from plaintree.explain.dependence import partial_dependence
 from plaintree.explain.narrowing import join_models
 from plaintree.explain.pictures import curves, effects, planes, sizes, style
+from plaintree.explain.pictures.dependence import draw_dependence
 from plaintree.explain.pictures.material import Material
 from plaintree.explain.pictures.options import PictureName
+from plaintree.explain.pictures.reliability import draw_reliability
 from plaintree.explain.pictures.svg import Picture
 from plaintree.explain.pictures.tree import draw_tree
 from plaintree.explain.pictures.view import TreeView
@@ -59,6 +64,18 @@ def _split(material: Material, node: int | None = None, target: str | None = Non
     return planes.draw_split(view, material.oblique_nodes[0] if node is None else node, material.output(target))
 
 
+def _dependence(material: Material, x: str | None = None, target: str | None = None) -> Picture:
+    model, rows, output = material.model, material.rows, material.output(target)
+    feature, kind = model.schema.features[material.feature("x", x)], model.schema.target.kind
+    dependence = partial_dependence(model, feature.name, rows.x, rows.weights)
+    colours = {output: style.BLUE if kind == "numbers" else style.ORANGE}
+    if kind == "classes":
+        palette, commonest = style.class_colours(model), np.argsort(-rows.outputs().sum(axis=0), kind="stable")
+        shown = sorted(commonest[: len(style.PALETTE)].tolist()) if len(palette) != 2 else [style.watched_class(model)]
+        colours = {k: palette[k] for k in shown}
+    return draw_dependence(feature, dependence, colours, are_chances=kind != "numbers")
+
+
 def _curves(
     draw: Callable[[Sequence[Curves], Sequence[str]], Picture], material: Material, target: str | None = None
 ) -> Picture:
@@ -99,6 +116,7 @@ _CURVES = Need(
     "classes, and a fit with validation", lambda of: of.model.schema.target.classes and of.performance().curves
 )
 _RESIDUALS = Need("a numeric target, and a fit with validation", lambda of: of.performance().residuals)
+_A_FEATURE = Need("a model that uses a feature", lambda of: of.model.used_features)
 KINDS = {
     PictureName.TREE: Kind(
         "The tree, with its conditions and what each leaf predicts.",
@@ -126,7 +144,10 @@ KINDS = {
         "How much each feature does for the model.",
         lambda of: effects.draw_importance(of.model),
         "",
-        (Need("a model that uses a feature", lambda of: of.model.used_features),),
+        (_A_FEATURE,),
+    ),
+    PictureName.DEPENDENCE: Kind(
+        "The model's mean answer as one feature is varied.", _dependence, "x target", (_ROWS, _A_FEATURE)
     ),
     PictureName.PRUNING: Kind(
         "Error against the number of leaves, and the size that was chosen.",
@@ -158,5 +179,11 @@ KINDS = {
     ),
     PictureName.RESIDUALS: Kind(
         "How the errors are distributed.", partial(_residuals, curves.draw_residuals), "target", (_RESIDUALS,)
+    ),
+    PictureName.RELIABILITY: Kind(
+        "The reliability square, with its cloud of refits.",
+        lambda of: draw_reliability(of.reliability),
+        "",
+        (Need("a finished analysis of the kind `reliability`", lambda of: of.reliability),),
     ),
 }

@@ -1,10 +1,11 @@
-"""What pictures are drawn from: a model and, if they are at hand, its training rows."""
+"""What pictures are drawn from: a model and, if they are at hand, its training rows and its reliability."""
 
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
+from plaintree.assess.reliability import Reliability
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance_shares
 from plaintree.explain.pictures import planes
@@ -21,8 +22,10 @@ MOST_ROWS = 50_000
 class Material:
     """`load_rows` gives the training rows. It is called only for a picture that shows them."""
 
-    def __init__(self, model: Model, load_rows: Callable[[], Dataset] | None = None) -> None:
-        self.model, self.load_rows = model, load_rows
+    def __init__(
+        self, model: Model, load_rows: Callable[[], Dataset] | None = None, reliability: Reliability | None = None
+    ) -> None:
+        self.model, self.load_rows, self.reliability = model, load_rows, reliability
 
     @cached_property
     def report(self) -> Report:

@@ -11,6 +11,7 @@ class PictureName(StrEnum):
     REGIONS = "regions"
     SPLIT = "split"
     IMPORTANCE = "importance"
+    DEPENDENCE = "dependence"
     PRUNING = "pruning"
     SKILL = "skill"
     ROC = "roc"
@@ -18,6 +19,7 @@ class PictureName(StrEnum):
     CALIBRATION = "calibration"
     PREDICTIONS = "predictions"
     RESIDUALS = "residuals"
+    RELIABILITY = "reliability"
 
 
 class PictureOptions(BaseModel):

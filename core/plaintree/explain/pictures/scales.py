@@ -1,7 +1,7 @@
 """A feature along an axis, in the user's units, dates or labels."""
 
 import numpy as np
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from plaintree.arrays import Floats
@@ -48,8 +48,8 @@ class Scale:
         return places + rng.uniform(-0.35, 0.35, len(values))
 
     def dress(self, axis: Axis) -> None:
-        feature, name = self.feature, shorten(self.feature.name, 270)
-        is_across = axis.axis_name == "x"  # type: ignore[attr-defined]
+        is_across = isinstance(axis, XAxis)
+        feature, name = self.feature, shorten(self.feature.name, 380 if is_across else 220)
         if feature.levels:
             labels = [shorten(feature.levels[int(code)], 110, SIZE - 1) for code in self._codes]
             is_crowded = is_across and max(width_of(label, SIZE - 1) for label in labels) * len(labels) > 340

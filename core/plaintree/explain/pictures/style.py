@@ -22,6 +22,9 @@ PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d6672", 
 MARKERS = "o^sDvPX*"
 LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#c9ced6", ORANGE])
 
+YARDSTICK: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": "--"}
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5))) * 2
+
 CHART_WIDTH = 540
 _MARGIN = 14
 _SETTINGS: dict[str, Any] = {
@@ -80,8 +83,13 @@ def text_colour_on(colour: str) -> str:
     return WHITE if np.dot(np.array(to_rgb(colour)) ** 2.2, [0.2126, 0.7152, 0.0722]) < 0.27 else INK
 
 
-def chart(title: str, note: str, height: float = 300, width: float = CHART_WIDTH) -> tuple[Figure, Axes]:
-    """Axes under a title, and a note that says how to read them."""
+def chart(title: str, note: str, height: float = 340) -> tuple[Figure, Axes]:
+    figure = titled_figure(title, note, height)
+    return figure, with_plain_numbers(figure.add_subplot())
+
+
+def titled_figure(title: str, note: str, height: float, width: float = CHART_WIDTH) -> Figure:
+    """Room of this height under a title, and a note that says how to read the picture."""
     lines = [(line, SIZE + 2, INK, "bold") for line in wrap(title, width - 2 * _MARGIN, 2, SIZE + 2, bold=True)]
     lines += [(line, SIZE - 1, MUTED, "normal") for line in wrap(note, width - 2 * _MARGIN, 4, SIZE - 1)]
     baselines = _MARGIN - 6 + np.cumsum([size + 5 for _, size, _, _ in lines])
@@ -90,10 +98,17 @@ def chart(title: str, note: str, height: float = 300, width: float = CHART_WIDTH
     figure.set_layout_engine("constrained", rect=(0, 0, 1, height / total), w_pad=_MARGIN / 72, h_pad=10 / 72)
     for (line, size, colour, weight), y in zip(lines, baselines, strict=True):
         figure.text(_MARGIN / width, 1 - y / total, line, size=size, color=colour, weight=weight, in_layout=False)
-    axes = figure.add_subplot()
+    return figure
+
+
+def with_plain_numbers(axes: Axes) -> Axes:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: number(round(value, 12), 10)))
-    return figure, axes
+    return axes
+
+
+def percentages() -> FuncFormatter:
+    return FuncFormatter(lambda share, _: f"{number(round(100 * share, 10), 10)}%")
 
 
 def legend_below(figure: Figure, columns: int = 3, **entries: Any) -> None:
