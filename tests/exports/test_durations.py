@@ -1,7 +1,6 @@
 import pytest
 
-from plaintree.errors import InputError
-from tests.exports.runners import SQLite, assert_same
+from tests.exports.runners import assert_same
 from tests.support import UNPRUNED, fit_rows
 from tests.table.test_durations import DURATIONS, OSLO, calls
 
@@ -15,8 +14,4 @@ ROWS = [
 @pytest.mark.parametrize("zones", [{}, OSLO])
 def test_exports_compute_a_duration_as_the_service_does(runner, zones):
     model = fit_rows(ROWS, durations=DURATIONS, columns=zones, features=["notice", "delay"], params=UNPRUNED)
-    if zones and isinstance(runner, SQLite):
-        with pytest.raises(InputError, match="knows no zone but UTC"):
-            runner.run(model, ROWS)
-    else:
-        assert_same(runner, model, ROWS)
+    assert_same(runner, model, ROWS)

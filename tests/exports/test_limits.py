@@ -61,14 +61,23 @@ def test_a_tree_without_a_split_answers_each_row(runner):
     assert_same(runner, ladder([]), [{"x": 1}, {"x": None}])
 
 
-def test_one_moment_in_any_zone_has_one_answer(runner):
-    zone = "UTC" if isinstance(runner, SQLite) else "CET"  # SQLite knows no other zone
+def by_hour(zone):
     column = Column(name="at", type="datetime", parts=("hour",), time_zone=zone)
-    model = replace(ladder(range(24)), schema=Schema(columns=(column,), target=NUMBER))
-    if zone == "CET" and hasattr(runner, "types"):
-        runner = runner.with_types(datetime="timestamptz")
-    moments = ["2024-07-01T23:59:59.9999Z", "2024-01-01T05:30:00+05:30", "2024-03-31T01:00:00-00:00"]
-    assert_same(runner, model, [{"at": moment} for moment in moments])
+    return replace(ladder(range(24)), schema=Schema(columns=(column,), target=NUMBER))
+
+
+@pytest.mark.parametrize("zone", ["UTC", "CET", "America/St_Johns", "Asia/Kolkata", "Etc/GMT+5"])
+def test_a_moment_with_an_offset_is_read_in_the_models_zone(runner, zone):
+    moments = ["2024-07-01T23:59:59.9999Z", "2024-01-01 05:30+05:30", "2024-03-31T00:59:59Z", "2024-03-31T01:00:00Z"]
+    moments += ["1943-06-01T12:00:00-08:00", "2099-07-01T12:00:00Z", "2024-10-27T02:30:00", "2024-10-27", None]
+    if hasattr(runner, "types"):
+        runner = runner.with_types(datetime="text")
+    assert_same(runner, by_hour(zone), [{"at": moment} for moment in moments])
+
+
+def test_sqlite_does_not_guess_at_summer_time_past_its_list():
+    with pytest.raises(SQLite.error, match="no clock changes are known from 2100"):
+        SQLite().run(by_hour("CET"), [{"at": "2100-07-01T12:00:00Z"}])
 
 
 def test_kept_columns_come_first_and_give_way_to_the_answers(database):

@@ -2,9 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from fractions import Fraction
 
 from plaintree.errors import InputError
+from plaintree.explain.exports import zones
 from plaintree.table.schema import DatePart
 
 
@@ -69,7 +71,10 @@ class SQLite(Dialect):
         return f"CAST(NULLIF({column}, '') AS REAL)"
 
     def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
-        moment = self._in_whole_seconds(column) if zone == "UTC" else f"substr({column}, 1, 16)"  # It knows only UTC.
+        moment = self._in_whole_seconds(column)
+        if zone != "UTC":
+            converted = self._shifted(column, zone, lambda change: change.at, "+")
+            moment = f"CASE WHEN {self._has_offset(column)} THEN datetime({converted}, 'unixepoch') ELSE {moment} END"
         return {
             "hour": f"CAST(strftime('%H', {moment}) AS REAL)",
             "weekday": f"(strftime('%w', {moment}) + 6) % 7",
@@ -78,9 +83,32 @@ class SQLite(Dialect):
         }[part]
 
     def read_moment(self, column: str, zone: str) -> str:
-        if zone != "UTC":
-            raise self.refusal(f"it measures a duration in {zone}, and SQLite knows no zone but UTC")
+        if zone == "UTC":
+            return self._seconds(column)
+        # A time that the clocks showed twice, or skipped, is read as the later of the two that it could mean.
+        converted = self._shifted(column, zone, lambda change: change.at + change.after, "-")
+        return f"CASE WHEN {self._has_offset(column)} THEN {self._seconds(column)} ELSE {converted} END"
+
+    def _shifted(self, column: str, zone: str, begins: Callable[[zones.Change], int], sign: str) -> str:
+        """The column's seconds plus or minus the zone's offset. SQLite knows no zones, so its changes are listed."""
+        changes = zones.changes(zone)
+        last = str(zones.offset_at(zone, zones.END))
+        if not changes:
+            return f"{self._seconds(column)} {sign} ({last})"
+        cases = " ".join(f"WHEN at < {begins(change)} THEN {change.before}" for change in changes)
+        if changes[-1].at > zones.END - zones.YEAR:  # A bad JSON path is the only error that a query can word.
+            cases += (
+                f" WHEN at >= {zones.END} THEN json_extract('0', 'no clock changes are known from {zones.END_YEAR}')"
+            )
+        source = f"(SELECT {self._seconds(column)} AS at {self.barrier})"
+        return f"(SELECT at {sign} CASE {cases} ELSE {last} END FROM {source})"
+
+    def _seconds(self, column: str) -> str:
         return f"CAST(strftime('%s', {self._in_whole_seconds(column)}) AS REAL)"
+
+    @staticmethod
+    def _has_offset(column: str) -> str:
+        return f"{column} GLOB '*:*[-+Z]*'"
 
     @staticmethod
     def _in_whole_seconds(column: str) -> str:
