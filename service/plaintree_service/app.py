@@ -4,19 +4,18 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
-from typing import Literal
 
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse, Response
 from fastapi_offline import FastAPIOffline
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree_service.access import STATIC_PATH
 from plaintree_service.audit import routes as audit
+from plaintree_service.background import repeating
 from plaintree_service.context import Parts
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
@@ -25,12 +24,14 @@ from plaintree_service.exports import routes as exports
 from plaintree_service.fits import routes as fits
 from plaintree_service.fits.dispatcher import Dispatcher
 from plaintree_service.fits.tasks import warm_up_for_requests
-from plaintree_service.following import following
+from plaintree_service.following import Follower
 from plaintree_service.gate import Gate
 from plaintree_service.keys import routes as keys
 from plaintree_service.keys.ring import KeyRing
 from plaintree_service.models import alias_routes as aliases
 from plaintree_service.models import routes as models
+from plaintree_service.monitoring import routes as monitoring
+from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.open_inference import routes as open_inference
 from plaintree_service.openapi import complete_openapi, problems
 from plaintree_service.predictions import routes as predictions
@@ -38,6 +39,9 @@ from plaintree_service.predictions.cache import ModelCache
 from plaintree_service.processes.pool import Budget, Pool
 from plaintree_service.processes.scratch import Scratch
 from plaintree_service.settings import MB, Settings
+from plaintree_service.shutdown import Shutdown
+from plaintree_service.telemetry import routes as telemetry
+from plaintree_service.telemetry.meter import Meter
 
 _DESCRIPTION = """\
 Turns a table into a tree model that a person can read, and serves it with a reason for every prediction.
@@ -46,16 +50,6 @@ Each fit makes a new, immutable version of a name. A *ref* is `churn@3` (a versi
 or `churn` (short for `churn@live`)."""
 
 _router = APIRouter(tags=["service"])
-
-
-class Health(BaseModel):
-    status: Literal["ok"]
-
-
-@_router.get("/health", responses=problems(403))
-async def health() -> Health:
-    """Answers once predictions can be served at full speed. It needs no key."""
-    return Health(status="ok")
 
 
 @_router.get("/", include_in_schema=False)
@@ -76,9 +70,10 @@ def create_app(settings: Settings) -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _answer_problem),
     )
     app.include_router(_router)
-    for feature in (fits, predictions, models, exports, aliases, datasets, keys, audit, open_inference):
+    app.include_router(telemetry.router)
+    for feature in (fits, predictions, models, exports, aliases, datasets, monitoring, keys, audit, open_inference):
         app.include_router(feature.router, responses=problems(401, 403, 422, 503))
-    app.add_middleware(Gate, settings, shortcuts={"/predict": predictions.predict})
+    app.add_middleware(Gate, settings, shortcuts={"/predict": predictions.predict_json})
     complete_openapi(app)
     return app
 
@@ -94,15 +89,22 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         predictor.warm_up()
         cache = ModelCache(database, settings.model_cache_mb * MB)
         await cache.preload()
-        key_ring = KeyRing(settings, database)
-        await stack.enter_async_context(following(database, key_ring.catch_up, cache.catch_up))
+        key_ring, meter, shutdown = KeyRing(settings, database), Meter(), Shutdown(settings.drain_seconds)
+        stack.enter_context(shutdown.listening())
+        await stack.enter_async_context(repeating(meter.keep_shared))
+        monitor = Monitor(settings, database, meter, scratch)
+        await stack.enter_async_context(monitor.running())
+        follower = Follower(database, key_ring.catch_up, cache.catch_up, monitor.catch_up)
+        await stack.enter_async_context(follower.running())
         budget = Budget("request", settings.max_request_seconds, settings.max_request_memory_mb)
         pool = Pool(settings.request_processes, warm_up_for_requests, budget)
         stack.callback(pool.close)
         pool.keep_one_warm()
-        dispatcher = Dispatcher(settings, database, scratch, cache.refresh)
+        dispatcher = Dispatcher(settings, database, scratch, shutdown, follower.refresh)
         await stack.enter_async_context(dispatcher.running())
-        app.state.parts = Parts(settings, database, scratch, pool, cache, dispatcher, key_ring)
+        app.state.parts = Parts(
+            settings, database, scratch, pool, cache, dispatcher, key_ring, monitor, meter, follower, shutdown
+        )
         yield
 
 

@@ -9,11 +9,15 @@ from fastapi import Depends, Request
 
 from plaintree_service.database.engine import Database
 from plaintree_service.fits.dispatcher import Dispatcher
+from plaintree_service.following import Follower
 from plaintree_service.keys.ring import KeyRing
+from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.predictions.cache import ModelCache
 from plaintree_service.processes.pool import Pool
 from plaintree_service.processes.scratch import Scratch
 from plaintree_service.settings import Settings
+from plaintree_service.shutdown import Shutdown
+from plaintree_service.telemetry.meter import Meter
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Parts:
     cache: ModelCache
     dispatcher: Dispatcher
     keys: KeyRing
+    monitor: Monitor
+    meter: Meter
+    follower: Follower
+    shutdown: Shutdown
 
 
 async def parts_of(request: Request) -> Parts:

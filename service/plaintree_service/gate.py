@@ -1,14 +1,14 @@
-"""What every request passes: the access check, the limit on its body, and the wording of errors."""
+"""What every request passes: the access check, the limit on its body, the wording of errors, and its record."""
 
 import asyncio
 import random
 import re
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plaintree.errors import InputError
@@ -19,53 +19,65 @@ from plaintree_service.database.engine import UNAVAILABLE
 from plaintree_service.errors import Refusal, log, problem_response, trace
 from plaintree_service.processes.pool import ProcessDied
 from plaintree_service.settings import MB, Settings
+from plaintree_service.telemetry.requests import note_request
+
+Shortcut = Callable[[Parts, bytes], Awaitable[bytes]]
+"""From a request's body to the JSON of its answer."""
 
 _SMALL_BODY = 64 * 1024
 _DRAIN_SECONDS = 10
+_CLIENT_LEFT = 499  # as nginx records it
+_JSON = (b"content-type", b"application/json")
 _REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 
 
 class Gate:
     """Pure ASGI middleware. A POST to a path in `shortcuts` skips the router, which costs more than a prediction."""
 
-    def __init__(
-        self, app: ASGIApp, settings: Settings, shortcuts: Mapping[str, Callable[[Request], Awaitable[Response]]]
-    ) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> None:
         self._app, self._settings, self._shortcuts = app, settings, shortcuts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        headers = dict(scope["headers"])
+        started, status, headers = time.perf_counter(), _CLIENT_LEFT, dict(scope["headers"])
+        service: Parts = scope["app"].state.parts
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
             request_id = b"%032x" % random.getrandbits(128)
-
-        async def send_with_id(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
-            await send(message)
-
-        caller.set(Caller(STRANGER, request_id.decode()))
-        await self._answer(scope, headers, receive, send_with_id)
-
-    async def _answer(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send) -> None:
-        service: Parts = scope["app"].state.parts
-        length, body = int(headers.get(b"content-length", 0)), None
+        path, actor, length = scope["path"], STRANGER, int(headers.get(b"content-length", 0))
+        shortcut, body = self._shortcuts.get(path) if scope["method"] == "POST" else None, None
         if length > _SMALL_BODY or b"transfer-encoding" in headers:
-            body = _LargeBody(receive, send, *self._limit(scope["path"]))
+            body = _LargeBody(receive, send, *self._limit(path))
             receive, send = body.receive, body.send
+
+        def send_with_id(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
+            return send(message)
+
         try:
-            caller.set(Caller(await admit(service.keys, scope, headers), caller.get().request_id))
+            try:
+                actor = await admit(service.keys, scope, headers)
+            finally:
+                caller.set(Caller(actor, request_id.decode()))
             if body:
                 body.check(length)
-            shortcut = self._shortcuts.get(scope["path"]) if scope["method"] == "POST" else None
-            respond = await shortcut(Request(scope, receive)) if shortcut else self._app
-            await respond(scope, receive, send)
+            if shortcut:
+                answer = await shortcut(service, await _read_all(receive))
+                described = (_JSON, (b"content-length", b"%d" % len(answer)))
+                await send_with_id({"type": "http.response.start", "status": 200, "headers": described})
+                await send({"type": "http.response.body", "body": answer})
+            else:
+                await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
         except Exception as error:
-            await problem_response(_as_refusal(error), scope["path"])(scope, receive, send)
+            await problem_response(_as_refusal(error), path)(scope, receive, send_with_id)
+        route = path if shortcut else getattr(scope.get("route"), "path", "other")
+        note_request(service.meter, scope["method"], route, status, time.perf_counter() - started)
 
     def _limit(self, path: str) -> tuple[int, str]:
         """The most bytes that a body may have, and what to say past them."""
@@ -81,6 +93,15 @@ class Gate:
         else:
             megabytes, slack, remedy = 1, 0, "This route takes no table."
         return megabytes * MB + slack, f"The request is larger than the limit of {megabytes} MB. {remedy}"
+
+
+async def _read_all(receive: Receive) -> bytes:
+    pieces = []
+    while (message := await receive())["type"] == "http.request":
+        pieces.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(pieces)
+    raise ClientDisconnect
 
 
 def _as_refusal(error: Exception) -> InputError | HTTPException:

@@ -1,23 +1,23 @@
 """Starting the service."""
 
-import asyncio
-import copy
 import gc
+import os
 import socket
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import uvicorn
 from alembic.util import CommandError
 from pydantic import ValidationError
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from starlette.types import ASGIApp
-from uvicorn.config import LOGGING_CONFIG
 
 from plaintree_service.access import is_loopback
 from plaintree_service.database.engine import Database
 from plaintree_service.keys import store as keys
 from plaintree_service.processes.child import exit_with_parent
+from plaintree_service.processes.scratch import Scratch
 from plaintree_service.settings import Settings
+from plaintree_service.telemetry import logs, meter
 
 _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
 
@@ -33,9 +33,14 @@ def serve(host: str, port: int, workers: int) -> None:
     if not (settings.api_key or has_named_keys or is_loopback(host)):
         raise StartupError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
     _check_address(host, port)
-    logging = copy.deepcopy(LOGGING_CONFIG)
-    logging["loggers"]["plaintree"] = {"handlers": ["default"], "level": "INFO", "propagate": False}
-    logging["loggers"]["python_multipart"] = {"level": "CRITICAL"}  # it quotes the bytes of a bad form
+    with ExitStack() as stack:
+        if workers > 1:
+            scratch = stack.enter_context(closing(Scratch()))
+            os.environ[meter.FOLDER_VARIABLE] = str(stack.enter_context(scratch.folder()))
+        _run(settings, host, port, workers)
+
+
+def _run(settings: Settings, host: str, port: int, workers: int) -> None:
     uvicorn.run(
         f"{__name__}:{_worker_app.__name__}",
         factory=True,
@@ -44,8 +49,8 @@ def serve(host: str, port: int, workers: int) -> None:
         workers=workers,
         lifespan="on",
         ws="none",
-        log_config=logging,
-        access_log=False,  # request values stay out of logs
+        log_config=logs.configuration(settings),
+        access_log=False,  # it would quote paths and queries; `Gate` logs the route instead
         proxy_headers=False,  # a header must not be able to claim that its sender is local
         server_header=False,
         timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
@@ -68,12 +73,16 @@ def _worker_app() -> ASGIApp:
 
 def _read_settings() -> Settings:
     try:
-        return Settings()
+        settings = Settings()
     except ValidationError as error:
         faults = [
             f"PLAINTREE_{str(e['loc'][0]).upper()}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()
         ]
         raise StartupError(f"A setting is not valid. {'; '.join(faults)}.") from None
+    if settings.dask_scheduler and "max_fit_memory_mb" in settings.model_fields_set:
+        remedy = "Unset it, and give the workers a --memory-limit."
+        raise StartupError(f"PLAINTREE_MAX_FIT_MEMORY_MB cannot be held to on a Dask cluster. {remedy}")
+    return settings
 
 
 def _check_address(host: str, port: int) -> None:
@@ -89,7 +98,7 @@ def _migrate(settings: Settings) -> bool:
     try:
         with closing(Database(settings.database_url)) as database:
             database.migrate()
-            return asyncio.run(database.read(keys.any_made))
+            return database.read_now(keys.any_made)
     except (ArgumentError, ValueError, ImportError) as error:
         raise StartupError(f"PLAINTREE_DATABASE_URL is not valid: {error}") from None
     except (DBAPIError, OSError) as error:

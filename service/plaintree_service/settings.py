@@ -1,18 +1,24 @@
 """What an operator can set, through `PLAINTREE_*` environment variables."""
 
 import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
 
 import psutil
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from plaintree.table.limits import Limits
 
 MB = 2**20
+# Under cgroups 2 and 1. psutil reports the host's memory, whatever a container may use.
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def _most_of_the_memory() -> int:
-    return psutil.virtual_memory().total * 3 // 4 // MB
+    stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
+    return min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, stated))]) * 3 // 4 // MB
 
 
 class Settings(BaseSettings):
@@ -20,6 +26,7 @@ class Settings(BaseSettings):
 
     database_url: str = Field(default="sqlite:///plaintree.db", repr=False)
     api_key: SecretStr | None = None
+    dask_scheduler: str | None = None
 
     max_file_mb: PositiveInt = Limits.file_bytes // MB
     max_json_mb: PositiveInt = 64
@@ -37,6 +44,11 @@ class Settings(BaseSettings):
     request_processes: PositiveInt = 4
     lease_seconds: PositiveFloat = 20
     model_cache_mb: PositiveInt = 1024
+    log_buffer_mb: PositiveInt = 64
+    drain_seconds: NonNegativeFloat = 0
+
+    log_format: Literal["json", "text"] | None = None
+    log_level: Literal["info", "warning", "error"] = "info"
 
     @field_validator("api_key")
     @classmethod
@@ -44,6 +56,15 @@ class Settings(BaseSettings):
         if key is not None and not re.fullmatch(r"[!-~]+", key.get_secret_value()):
             raise ValueError("use printable ASCII characters and no spaces")
         return key
+
+    @field_validator("dask_scheduler")
+    @classmethod
+    def _can_be_used(cls, address: str | None) -> str | None:
+        if address and not re.fullmatch(r"((tcp|tls)://)?[^\s/]+:\d{1,5}", address):
+            raise ValueError("write it like tcp://scheduler:8786")
+        if address and not find_spec("distributed"):
+            raise ValueError("Dask is not installed; install Plaintree with its extra, as plaintree[dask]")
+        return address
 
     @property
     def limits(self) -> Limits:

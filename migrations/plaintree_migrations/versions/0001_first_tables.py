@@ -142,6 +142,7 @@ def _create_monitoring() -> None:
         sa.Column("id_field", sa.Text),
         sa.Column("keep_days", sa.Double, nullable=False),
         sa.Column("keep_inputs", sa.Boolean, nullable=False),
+        sa.Column("paused", sa.Boolean, nullable=False),
         sa.Column("started_at", sa.DateTime, nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_logs"),
     )

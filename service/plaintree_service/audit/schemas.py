@@ -20,8 +20,8 @@ class Action(StrEnum):
     ALIAS_REMOVED = "alias_removed"
     DATASET_CREATED = "dataset_created"
     DATASET_DELETED = "dataset_deleted"
-    LOG_STARTED = "log_started"
-    LOG_STOPPED = "log_stopped"
+    LOG_SET = "log_set"
+    LOG_DELETED = "log_deleted"
     KEY_CREATED = "key_created"
     KEY_REVOKED = "key_revoked"
 

@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from filelock import FileLock
+from sqlalchemy.dialects import postgresql, sqlite
 from starlette.concurrency import run_in_threadpool
 
 from plaintree_service.database.tables import clock
@@ -23,11 +25,19 @@ Work = Callable[Concatenate[sa.Connection, P], T]
 
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 _BUSY_SECONDS = 60
+# A server that vanishes without closing its connections is given up after ten seconds, where TCP takes many minutes.
+_POSTGRES_DEFAULTS = {
+    "client_encoding": "utf8",
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "10000",
+}
 _MIGRATION_LOCK = 0x706C61696E
 
 
 class Database:
-    """`read` and `write` run a store function in one transaction, on a thread."""
+    """`read` and `write` run a store function in one transaction, on a thread. Child processes use the `_now` forms."""
 
     def __init__(self, url: str) -> None:
         parsed = sa.make_url(url)
@@ -50,8 +60,7 @@ class Database:
             sa.event.listen(self._reader, "begin", _begin_sqlite)
             self._writer = self._reader.execution_options(writes=True)
         elif parsed.get_backend_name() in ("postgresql", "postgres"):
-            defaults = {"connect_timeout": "5", "client_encoding": "utf8"}
-            parsed = parsed.set(drivername="postgresql+psycopg", query={**defaults, **parsed.query})
+            parsed = parsed.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **parsed.query})
             self._writer = sa.create_engine(parsed, pool_pre_ping=True, isolation_level="READ COMMITTED", **options)
             sa.event.listen(self._writer, "connect", _configure_postgres)
             self._reader = self._writer.execution_options(isolation_level="REPEATABLE READ")
@@ -75,10 +84,18 @@ class Database:
                 _upgrade(connection)
 
     async def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await run_in_threadpool(_transact, self._reader, lambda connection: work(connection, *args, **kwargs))
+        return await run_in_threadpool(lambda: self.read_now(work, *args, **kwargs))
 
     async def write(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await run_in_threadpool(_transact, self._writer, lambda connection: work(connection, *args, **kwargs))
+        return await run_in_threadpool(lambda: self.write_now(work, *args, **kwargs))
+
+    def read_now(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._reader.begin() as connection:
+            return work(connection, *args, **kwargs)
+
+    def write_now(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._writer.begin() as connection:
+            return work(connection, *args, **kwargs)
 
     async def erase_deleted(self) -> None:
         """Overwrite deleted rows in an SQLite file, and empty the log that still holds copies of them."""
@@ -102,8 +119,12 @@ class Database:
             return cursor.fetchall()[0][0]
 
 
+childs_database = cache(Database)
+"""The connections of a child process, which last as long as it does."""
+
+
 def next_revision(connection: sa.Connection) -> int:
-    """Number a change to versions, aliases or datasets.
+    """Number a change to versions, aliases, datasets, keys or logs.
 
     The row stays locked until the commit, so such changes happen one at a time and commit in the order of their
     numbers. Call this before reading what the change depends on, and after writing anything large.
@@ -119,9 +140,12 @@ def seconds_now(connection: sa.Connection) -> sa.ColumnElement[float]:
     return sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
 
 
-def _transact(engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
-    with engine.begin() as connection:
-        return work(connection)
+def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Insert rows, or replace those with the same primary key."""
+    insert = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    if rows:
+        connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
 
 
 def _upgrade(connection: sa.Connection) -> None:

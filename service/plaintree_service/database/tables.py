@@ -178,6 +178,7 @@ logs = Table(
     Column("id_field", Text),
     Column("keep_days", Double, nullable=False),
     Column("keep_inputs", Boolean, nullable=False),
+    Column("paused", Boolean, nullable=False),
     Column("started_at", Instant, nullable=False),
 )
 

@@ -1,13 +1,10 @@
 """Takes fits from the queue, runs each in a child process, and keeps its lease alive."""
 
 import asyncio
-import signal
-import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from types import FrameType
 
 from plaintree.errors import InputError
 from plaintree_service.background import repeating
@@ -19,9 +16,11 @@ from plaintree_service.models import lookup
 from plaintree_service.models.packing import PackedModel
 from plaintree_service.models.refs import Ref
 from plaintree_service.models.schemas import ModelVersion, Progress
+from plaintree_service.processes import placement
 from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
 from plaintree_service.processes.scratch import Scratch
 from plaintree_service.settings import Settings
+from plaintree_service.shutdown import Shutdown
 
 _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
 _SAVE_TRIES = 60
@@ -29,19 +28,23 @@ _SAVE_TRIES = 60
 
 class Dispatcher:
     def __init__(
-        self, settings: Settings, database: Database, scratch: Scratch, on_ready: Callable[[], Awaitable[None]]
+        self,
+        settings: Settings,
+        database: Database,
+        scratch: Scratch,
+        shutdown: Shutdown,
+        on_ready: Callable[[], Awaitable[None]],
     ) -> None:
         self._settings, self._database, self._scratch, self._on_ready = settings, database, scratch, on_ready
         budget = Budget("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
-        self._pool = Pool(settings.fit_processes, tasks.warm_up_for_fits, budget)
+        warm_up = placement.warm_up if settings.dask_scheduler else tasks.warm_up_for_fits
+        self._pool, self._shutdown = Pool(settings.fit_processes, warm_up, budget), shutdown
         self._changed = asyncio.Event()
-        self._stopping = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             stack.callback(self._pool.close)
-            stack.enter_context(self._noticing_shutdown())
             self._pool.keep_one_warm()
             for _ in range(self._settings.fit_processes):
                 await stack.enter_async_context(repeating(self._take_next))
@@ -55,7 +58,7 @@ class Dispatcher:
     async def wait(self, version: ModelVersion, seconds: float) -> ModelVersion:
         """The version once its fit has ended, or as it is when time is up or the service stops."""
         ref, deadline, changed = Ref.parse(version.ref), time.monotonic() + seconds, self._changed
-        while version.pending and not self._stopping and (left := deadline - time.monotonic()) > 0:
+        while version.pending and not self._shutdown.begun and (left := deadline - time.monotonic()) > 0:
             await _until(changed, min(left, _POLL_SECONDS))
             changed = self._changed
             with suppress(*UNAVAILABLE):  # the fit is stored, so an error would invite a second one
@@ -64,7 +67,7 @@ class Dispatcher:
 
     async def _take_next(self) -> None:
         changed = self._changed
-        claim = None if self._stopping else await self._database.write(queue.claim, self._settings.lease_seconds)
+        claim = None if self._shutdown.begun else await self._database.write(queue.claim, self._settings.lease_seconds)
         if claim is None:
             await _until(changed, _POLL_SECONDS)
             return
@@ -74,7 +77,7 @@ class Dispatcher:
                     await self._save(claim, outcome)
         except ProcessDied:
             log.warning("The process that was fitting %s ended unexpectedly.", claim.ref)
-            await self._database.write(queue.release, claim, crashed=not self._stopping)
+            await self._database.write(queue.release, claim, crashed=not self._shutdown.begun)
         except asyncio.CancelledError:
             with suppress(*UNAVAILABLE):
                 await self._database.write(queue.release, claim, crashed=False)
@@ -94,9 +97,8 @@ class Dispatcher:
 
         async def fit() -> PackedModel:
             await self._database.read(datasets.copy_to, claim.dataset, table := folder / "table")
-            return await self._pool.run(
-                tasks.fit, table, claim.spec, settings.limits, settings.max_model_mb, listener=hear
-            )
+            task = placement.placed(tasks.fit, settings.dask_scheduler, folder)
+            return await self._pool.run(task, table, claim.spec, settings.limits, settings.max_model_mb, listener=hear)
 
         work = asyncio.create_task(fit())
         try:
@@ -123,24 +125,6 @@ class Dispatcher:
                 await self._on_ready()
                 return
             await asyncio.sleep(_POLL_SECONDS)
-
-    @contextmanager
-    def _noticing_shutdown(self) -> Iterator[None]:
-        """The server lets requests end before it stops the app, and one may be waiting ten minutes for a fit."""
-        stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        handlers = {int(number): handler for number in stops if callable(handler := signal.getsignal(number))}
-
-        def stop(number: int, frame: FrameType | None) -> None:
-            self._stopping = True
-            handlers[number](number, frame)
-
-        for number in handlers:
-            signal.signal(number, stop)
-        try:
-            yield
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
 
 
 async def _until(event: asyncio.Event, seconds: float) -> None:

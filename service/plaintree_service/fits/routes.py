@@ -115,5 +115,5 @@ async def _await_fit(service: Parts, version: ModelVersion, seconds: float, resp
     if version.pending:
         response.status_code = 202
     else:
-        await service.cache.refresh()  # another process may have run the fit, and moved `live`
+        await service.follower.refresh()  # another process may have run the fit, and moved `live`
     return version

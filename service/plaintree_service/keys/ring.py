@@ -1,11 +1,10 @@
 """The valid keys, in memory, so that checking one never waits for the database."""
 
 import asyncio
-from contextlib import suppress
 from typing import NamedTuple
 
 from plaintree_service.caller import ADMINISTRATOR
-from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.database.engine import Database
 from plaintree_service.keys import store
 from plaintree_service.keys.schemas import KeyScope
 from plaintree_service.settings import Settings
@@ -41,8 +40,3 @@ class KeyRing:
                 else:
                     scopes = frozenset(each for scope in key.scopes for each in _INCLUDES.get(scope, {scope}))
                     self._holders[digest] = Holder(key.name, scopes)
-
-    async def refresh(self) -> None:
-        """Catch up after a change that is stored, and so must not be answered with an error."""
-        with suppress(*UNAVAILABLE):
-            await self.catch_up()

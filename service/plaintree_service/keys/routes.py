@@ -18,7 +18,7 @@ async def create_key(request: Request, response: Response, service: Service) -> 
     """Make a named key, and show it this once. From the first key on, every caller needs one."""
     order = parse(KeyRequest, await request.body())
     key = await service.database.write(store.add, order, has_administrator=service.settings.api_key is not None)
-    await service.keys.refresh()
+    await service.follower.refresh()
     response.headers["Cache-Control"] = "no-store"
     return key
 
@@ -33,4 +33,4 @@ async def list_keys(window: Paged, service: Service) -> KeyPage:
 async def revoke_key(name: PathName, service: Service) -> None:
     """Revoke a key for good. Every process refuses it within a second."""
     await service.database.write(store.revoke, name)
-    await service.keys.refresh()
+    await service.follower.refresh()

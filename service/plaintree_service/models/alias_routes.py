@@ -34,7 +34,7 @@ async def set_alias(name: PathName, alias: PathAlias, request: Request, service:
     """Point an alias at a version that is ready. Every process follows within a second."""
     version = parse(AliasRequest, await request.body()).version
     moved = await service.database.write(aliases.point, name, alias, version)
-    await service.cache.refresh()
+    await service.follower.refresh()
     return moved
 
 
@@ -42,7 +42,7 @@ async def set_alias(name: PathName, alias: PathAlias, request: Request, service:
 async def delete_alias(name: PathName, alias: PathAlias, service: Service) -> None:
     """Remove an alias. Its version and its history stay."""
     await service.database.write(aliases.remove, name, alias)
-    await service.cache.refresh()
+    await service.follower.refresh()
 
 
 @router.get("/{alias}/history")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from plaintree.errors import InputError
 
-LIVE = "live"
+LIVE, SHADOW = "live", "shadow"
 MAX_VERSION = 2**31 - 1
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 _ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,99}"

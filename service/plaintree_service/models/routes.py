@@ -57,7 +57,7 @@ async def delete_model(ref: PathRef, service: Service) -> None:
     """Remove one version for good, with a table that came inline and that no other version uses."""
     await service.database.write(store.remove, ref)
     service.dispatcher.notify()
-    await service.cache.refresh()
+    await service.follower.refresh()
     await service.database.erase_deleted()
 
 
@@ -105,7 +105,7 @@ async def import_model(
     """Make a new version from an exported document."""
     model = await service.pool.run(pack_document, await save_body(request, folder), service.settings.max_model_mb)
     version = await service.database.write(store.add_imported, name, model, promote=promote)
-    await service.cache.refresh()
+    await service.follower.refresh()
     return version
 
 

@@ -17,6 +17,7 @@ from plaintree_service.models import aliases, lookup
 from plaintree_service.models.packing import PackedModel
 from plaintree_service.models.refs import Ref
 from plaintree_service.models.schemas import Cause, ModelVersion, Status
+from plaintree_service.monitoring import log
 
 _OVERRULED = Notice(
     code="not_promoted",
@@ -90,6 +91,8 @@ def remove(connection: Connection, ref: Ref) -> None:
         aliases.move(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
     chunks.remove(connection, row["id"])
+    if not connection.scalar(select(others)):
+        log.erase(connection, ref.name)
     if version.dataset:
         datasets.release(connection, version.dataset)
     aliases.announce(connection, ref.name, revision)

@@ -25,6 +25,7 @@ from plaintree_service.open_inference.schemas import (
 from plaintree_service.open_inference.translation import Message
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.predictions.routes import predict_json
+from plaintree_service.telemetry.routes import health
 
 router = APIRouter(prefix="/v2", tags=["open inference"])
 
@@ -58,8 +59,9 @@ async def is_server_live() -> ServerLiveness:
 
 
 @router.get("/health/ready")
-async def is_server_ready() -> ServerReadiness:
+async def is_server_ready(service: Service) -> ServerReadiness:
     """Answers when `/health` does. It needs no key."""
+    await health(service)
     return ServerReadiness(live=True, ready=True)
 
 

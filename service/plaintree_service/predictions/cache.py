@@ -5,11 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from sqlalchemy import Connection, select
 
 from plaintree.errors import InputError
-from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.database.engine import Database
 from plaintree_service.database.tables import aliases, models
 from plaintree_service.errors import Refusal
 from plaintree_service.following import latest_revision
@@ -19,6 +20,8 @@ from plaintree_service.models.refs import LIVE, Ref
 from plaintree_service.predictions.scoring import Served, Shelf
 
 _PRELOAD_SECONDS = 0.5
+_LOOKUP_SECONDS = 5
+_parse = lru_cache(1024)(Ref.parse)
 
 
 class ModelCache:
@@ -49,27 +52,29 @@ class ModelCache:
 
     async def resolve(self, text: str) -> Ref:
         """The ready version that a ref means."""
-        ref = Ref.parse(text)
+        ref = _parse(text)
         if version := self._known(ref):
             return version
-        async with self._reading:
-            if not (version := self._known(ref)):
-                version = lookup.ref_of(await self._database.read(lookup.find_ready, ref))
-                self._meanings[ref.name] |= {ref: version, version: version}
-            return version
+        try:
+            return await asyncio.wait_for(self._look_up(ref), _LOOKUP_SECONDS)
+        except TimeoutError:  # or else requests would queue behind a database that never answers
+            detail = f"The database did not say in time which version {ref} is. Try again shortly."
+            raise Refusal(503, detail, retry_after=5) from None
 
     async def document(self, version: Ref) -> bytes:
         if served := self._shelf.get(version):
             return served.packed
         return (await self._database.read(lookup.read_part, version, Part.DOCUMENT))[1]
 
-    async def refresh(self) -> None:
-        """Catch up now, so that whoever made a change through this process sees it at once."""
-        with suppress(*UNAVAILABLE):  # the change itself is stored, and the next poll will come to it
-            await self.catch_up()
-
     def _known(self, ref: Ref) -> Ref | None:
         return self._meanings.get(ref.name, {}).get(ref)
+
+    async def _look_up(self, ref: Ref) -> Ref:
+        async with self._reading:
+            if not (version := self._known(ref)):
+                version = lookup.ref_of(await self._database.read(lookup.find_ready, ref))
+                self._meanings[ref.name] |= {ref: version, version: version}
+            return version
 
     async def _load(self, version: Ref) -> Served:
         try:

@@ -15,7 +15,7 @@ from plaintree_service.models.refs import Ref
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.predictions.cache import ModelCache
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
-from plaintree_service.predictions.scoring import score_batch, score_file
+from plaintree_service.predictions.scoring import new_id, score_batch, score_file
 from plaintree_service.settings import MB
 from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 
@@ -30,7 +30,7 @@ class PredictForm(FileForm):
     model: str = Field(description=PredictRequest.model_fields["model"].description, examples=["churn"])
     options: str = Field(
         default="{}",
-        description="A JSON object with `absent_as_missing`, `on_error`, and `read` for how to read the file.",
+        description="A JSON object with `absent_as_missing`, `on_error`, `monitor`, and `read` for reading the file.",
         examples=['{"on_error": "skip"}'],
     )
 
@@ -47,12 +47,18 @@ async def predict(request: Request) -> Response:
 
 async def predict_json(service: Parts, body: bytes) -> bytes:
     """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
+    monitor, answer_id = service.monitor, new_id()
     if len(body) <= _INLINE_BYTES:
         order = parse(PredictRequest, body)
         served, n_rows = await service.cache.get(order.model), len(order.rows)
         if n_rows == 1 or n_rows * len(served.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
-            return served.answer(order)
-    return await service.pool.run(score_batch, body, listener=partial(_lend, service.cache))
+            answer = served.answer(order, answer_id, monitor.watcher(served) if order.monitor else None)
+            if order.monitor:
+                monitor.note(served.ref, answer_id, body)
+            return answer
+    scored, answer = await service.pool.run(score_batch, body, answer_id, listener=partial(_lend, service.cache))
+    monitor.take_over(scored, answer_id, body)
+    return answer
 
 
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)
@@ -60,8 +66,10 @@ async def predict_file(form: Annotated[PredictForm, MULTIPART], service: Service
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
     options = parse(PredictFileOptions, form.options.encode(), "`options`")
     file, lend = await form.save(folder), partial(_lend, service.cache)
-    ref, path = await service.pool.run(score_file, form.model, file, options, service.settings.limits, listener=lend)
-    return CsvResponse(_pieces(path), headers={"Plaintree-Model": ref, "Content-Length": str(path.stat().st_size)})
+    scored, path = await service.pool.run(score_file, form.model, file, options, service.settings.limits, listener=lend)
+    service.monitor.take_over(scored, answer_id := new_id(), (file, options))
+    headers = {"Plaintree-Model": scored.version, "Plaintree-Prediction-Id": answer_id}
+    return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
 
 
 def _pieces(path: Path) -> Iterator[bytes]:

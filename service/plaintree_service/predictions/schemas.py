@@ -1,6 +1,7 @@
 """Requests for predictions, and their answers."""
 
 from enum import StrEnum
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,7 +19,9 @@ class Leniency(Body):
     absent_as_missing: bool = Field(default=False, description="Take a field that a row lacks as a missing value.")
     on_error: OnError = Field(default=OnError.FAIL, description="`skip` gives a bad row an `error` instead of a 422.")
 
-    def keywords(self) -> dict[str, bool]:
+    monitor: bool = Field(default=True, description="False keeps trial rows out of drift, the log and the shadow.")
+
+    def keywords(self) -> dict[str, Any]:
         return {"absent_as_missing": self.absent_as_missing, "skip_errors": self.on_error is OnError.SKIP}
 
 

@@ -1,19 +1,24 @@
 """The one way from rows to answers: in the serving process for a few rows, in a child for many."""
 
 import gzip
-import os
+import random
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.scored_file import scored_csv
+from plaintree.explain.traffic import Counts, Traffic, Watcher
 from plaintree.model.document import from_json
 from plaintree.table.files import read_file
 from plaintree.table.limits import Limits
 from plaintree_service.bodies import parse
+from plaintree_service.database.engine import Database
+from plaintree_service.models import lookup
+from plaintree_service.models.packing import Part
 from plaintree_service.models.refs import Ref
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictRequest
 from plaintree_service.processes.child import Parent
@@ -35,9 +40,21 @@ class Served:
         # A predictor also keeps its answers' texts, which grow with the document.
         return cls(str(version), Predictor(model), packed, model.nbytes + 4 * len(document) + 64 * 1024)
 
-    def answer(self, request: PredictRequest) -> bytes:
-        answers = self.predictor.answer(request.rows, explain=request.explain, **request.keywords())
-        return orjson.dumps({"id": os.urandom(16).hex(), "model": self.ref, "predictions": answers})
+    def answer(self, request: PredictRequest, answer_id: str, watch: Watcher | None) -> bytes:
+        answers = self.predictor.answer(request.rows, explain=request.explain, watch=watch, **request.keywords())
+        return orjson.dumps({"id": answer_id, "model": self.ref, "predictions": answers})
+
+
+class Scored(NamedTuple):
+    """What a child says of the rows that it answered."""
+
+    version: str
+    counts: Counts | None
+    """None if the request asked not to be monitored."""
+
+
+def new_id() -> str:
+    return random.randbytes(16).hex()
 
 
 class Shelf:
@@ -74,13 +91,26 @@ def _borrow(parent: Parent, ref: str) -> Served:
     return _childs_shelf.get(version) or _childs_shelf.put(version, Served.load(version, parent.ask(version)))
 
 
-def score_batch(parent: Parent, body: bytes) -> bytes:
+def load_in_child(database: Database, version: Ref) -> Served:
+    if served := _childs_shelf.get(version):
+        return served
+    _, packed = database.read_now(lookup.read_part, version, Part.DOCUMENT)
+    return _childs_shelf.put(version, Served.load(version, packed))
+
+
+def score_batch(parent: Parent, body: bytes, answer_id: str) -> tuple[Scored, bytes]:
     request = parse(PredictRequest, body)
-    return _borrow(parent, request.model).answer(request)
+    served = _borrow(parent, request.model)
+    traffic = Traffic(served.predictor.model)
+    answer = served.answer(request, answer_id, traffic.count)
+    return Scored(served.ref, traffic.counts() if request.monitor else None), answer
 
 
-def score_file(parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits) -> tuple[str, Path]:
+def score_file(
+    parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits
+) -> tuple[Scored, Path]:
     served, path = _borrow(parent, ref), file.with_name("scored")
+    table, traffic = read_file(file, options.read, limits), Traffic(served.predictor.model)
     with path.open("wb") as scored:
-        scored.writelines(scored_csv(served.predictor, read_file(file, options.read, limits), **options.keywords()))
-    return served.ref, path
+        scored.writelines(scored_csv(served.predictor, table, watch=traffic.count, **options.keywords()))
+    return Scored(served.ref, traffic.counts() if options.monitor else None), path

@@ -48,6 +48,10 @@ class Declined(Exception):
     """The listener raised. The task unwinds, and the parent raises the listener's error."""
 
 
+class BrokeElsewhere(Exception):
+    """A task that was sent on to another machine broke there. The message is its traceback."""
+
+
 def exit_with_parent() -> None:
     """End this process as soon as the one that spawned it is gone, however that ended."""
     if parent := multiprocessing.parent_process():
@@ -68,12 +72,12 @@ def serve_tasks(pipe: Connection, warm_up: Callable[[], None]) -> None:
     try:
         pipe.send((Signal.READY, None))
         while True:
-            pipe.send(_outcome(parent, *pipe.recv()))
+            pipe.send(outcome_of(parent, *pipe.recv()))
     except (EOFError, ConnectionError):
         return
 
 
-def _outcome(parent: Parent, task: Callable[..., object], args: tuple[object, ...]) -> tuple[Signal, object]:
+def outcome_of(parent: Parent, task: Callable[..., object], args: tuple[object, ...]) -> tuple[Signal, object]:
     try:
         return Signal.RETURNED, task(parent, *args)
     except (InputError, HTTPException, Declined) as error:
@@ -82,5 +86,7 @@ def _outcome(parent: Parent, task: Callable[..., object], args: tuple[object, ..
         return Signal.REFUSED, InputError("The input is nested too deeply. Send plain values, not lists or objects.")
     except MemoryError:
         return Signal.OUT_OF_MEMORY, None
+    except BrokeElsewhere as error:
+        return Signal.BROKE, str(error)
     except BaseException as error:  # a panic in a Rust library is no `Exception`
         return Signal.BROKE, trace(error)

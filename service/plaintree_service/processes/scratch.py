@@ -30,6 +30,10 @@ class Scratch:
         with tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
+    def keep(self, file: Path) -> Path:
+        """Move a file out of its `folder`, so that it stays until it is removed or the process ends."""
+        return file.rename(self._root / uuid4().hex)
+
     def close(self) -> None:
         _remove(self._root, self._lock)
 

@@ -1,0 +1,67 @@
+"""Each version's traffic in the database, as counts for every hour."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, delete, select
+
+from plaintree.explain.traffic import Counts
+from plaintree_service.database.engine import upsert
+from plaintree_service.database.tables import now, traffic, versions
+from plaintree_service.models import lookup
+from plaintree_service.models.refs import LIVE, SHADOW, Ref
+from plaintree_service.monitoring.schemas import ShadowReport
+
+KEPT_HOURS = 90 * 24
+
+
+def hour_ago(hours: int) -> datetime:
+    return now().replace(minute=0, second=0, microsecond=0) - timedelta(hours=hours)
+
+
+def hold(connection: Connection, version: Ref, *, alone: bool = False) -> str | None:
+    """The id of a version, which then cannot be deleted before the transaction ends; or None if it is gone."""
+    query = select(versions.c.id).filter_by(name=version.name, version=version.label)
+    version_id: str | None = connection.scalar(query.with_for_update(read=not alone, key_share=True))
+    return version_id
+
+
+def add(connection: Connection, version: Ref, hour: datetime, counts: Counts) -> None:
+    if version_id := hold(connection, version, alone=True):
+        key = {"version_id": version_id, "hour": hour}
+        earlier = Counter(connection.scalar(select(traffic.c.counts).filter_by(**key)))
+        upsert(connection, traffic, [key | {"counts": earlier + counts}])
+
+
+def total(connection: Connection, version_id: str, since: datetime) -> Counts:
+    counts: Counts = Counter()
+    query = select(traffic.c.counts).where(traffic.c.version_id == version_id, traffic.c.hour >= since)
+    for hour in connection.scalars(query):
+        counts.update(hour)
+    return counts
+
+
+def against(live: Ref, what: str) -> str:
+    """The key under which a shadow counts its `rows`, `failed`, `labels`, `agreed` and `difference`."""
+    return f"against:{live.label}:{what}"
+
+
+def shadow_report(connection: Connection, name: str, since: datetime) -> ShadowReport:
+    shadow, live = lookup.find(connection, Ref(name, SHADOW)), lookup.ref_of(lookup.find(connection, Ref(name, LIVE)))
+    counts = total(connection, shadow["id"], since)
+    rows, failed, labels, agreed, difference = (
+        counts[against(live, what)] for what in ("rows", "failed", "labels", "agreed", "difference")
+    )
+    return ShadowReport(
+        live=str(live),
+        shadow=str(lookup.ref_of(shadow)),
+        since=since,
+        rows=rows,
+        failed_rows=failed,
+        agreement=agreed / labels if labels else None,
+        mean_difference=difference / rows if rows else None,
+    )
+
+
+def prune(connection: Connection) -> None:
+    connection.execute(delete(traffic).where(traffic.c.hour < hour_ago(KEPT_HOURS)))

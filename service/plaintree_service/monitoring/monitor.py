@@ -1,0 +1,153 @@
+"""What a serving process notes about its predictions. Noting is a count or an append; the rest happens every second."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import datetime
+
+from plaintree.errors import InputError
+from plaintree.explain.traffic import Counts, Traffic, Watcher
+from plaintree_service import errors
+from plaintree_service.background import repeating
+from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.models.refs import Ref
+from plaintree_service.monitoring import counts, log, recorder
+from plaintree_service.monitoring.log import Watch
+from plaintree_service.monitoring.recorder import Batch, Request
+from plaintree_service.predictions.scoring import Scored, Served
+from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
+from plaintree_service.processes.scratch import Scratch
+from plaintree_service.settings import MB, Settings
+from plaintree_service.telemetry.meter import Measure, Meter
+
+_SAVE_SECONDS = 1
+_PRUNE_SECONDS = 60
+_LAST_SAVE_SECONDS = 10
+_REQUESTS_IN_A_BATCH = 1000  # pickling more at once would hold up the requests
+_OVERHEAD_BYTES = 256
+
+
+class Monitor:
+    def __init__(self, settings: Settings, database: Database, meter: Meter, scratch: Scratch) -> None:
+        self._settings, self._database, self._meter, self._scratch = settings, database, meter, scratch
+        self._traffic: dict[str, Traffic] = {}
+        self._unsaved: defaultdict[tuple[str, datetime], Counts] = defaultdict(Counter)
+        self._logged: dict[str, Watch] = {}
+        self._shadowed: dict[str, Watch] = {}
+        self._queue: deque[Batch] = deque()
+        self._filling: dict[str, Batch] = {}
+        self._room = settings.log_buffer_mb * MB
+        budget = Budget("request", settings.max_fit_seconds, settings.max_request_memory_mb)
+        self._pool = Pool(1, recorder.warm_up, budget)
+        self._reading, self._saving = asyncio.Lock(), asyncio.Lock()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with repeating(self._keep_counts), repeating(self._keep_records), repeating(self._prune):
+                yield
+                with suppress(TimeoutError, *UNAVAILABLE):
+                    async with asyncio.timeout(_LAST_SAVE_SECONDS):
+                        await self.save_counts()
+                        while self._queue:
+                            await asyncio.sleep(0.05)
+                        await self.save_counts()
+        finally:
+            self._pool.close()
+
+    def watcher(self, served: Served) -> Watcher:
+        """What counts the rows that a version scores in this process. Use it before the next `await`."""
+        if not (traffic := self._traffic.get(served.ref)):
+            traffic = self._traffic[served.ref] = Traffic(served.predictor.model)
+        return traffic.count
+
+    def take_over(self, scored: Scored, answer_id: str, request: Request) -> None:
+        """Count and note a request that a child has answered."""
+        if scored.counts:
+            self._add(scored.version, scored.counts, "served")
+            self.note(scored.version, answer_id, request)
+
+    def note(self, version: str, answer_id: str, request: Request) -> None:
+        """Queue an answered request for the log and the shadow, if its version has either. A file is moved away."""
+        if not (watch := self._shadowed.get(version) or self._logged.get(version.partition("@")[0])):
+            return
+        if self._room <= 0:
+            self._meter.count(Measure.UNRECORDED, version.partition("@")[0])
+            return
+        if not isinstance(request, bytes):
+            request = (self._scratch.keep(request[0]), request[1])
+        batch = self._filling.get(version)
+        if not batch or batch.watch is not watch or len(batch.requests) >= _REQUESTS_IN_A_BATCH:
+            self._queue.append(batch := Batch(version, watch, []))
+            self._filling[version] = batch
+        batch.requests.append((answer_id, time.time(), request))
+        self._room -= self._size(request)
+
+    async def catch_up(self) -> None:
+        async with self._reading:
+            self._logged, self._shadowed = await self._database.read(log.watches)
+        if self._logged or self._shadowed:
+            self._pool.keep_one_warm()
+
+    def collect(self) -> None:
+        traffic, self._traffic = self._traffic, {}
+        for version, counted in traffic.items():
+            self._add(version, counted.counts(), "served")
+
+    async def save_counts(self) -> None:
+        self.collect()
+        async with self._saving:
+            for version, hour in list(self._unsaved):
+                counted = self._unsaved.pop((version, hour))
+                try:
+                    await self._database.write(counts.add, Ref.parse(version), hour, counted)
+                except UNAVAILABLE:
+                    self._unsaved[version, hour].update(counted)
+                    raise
+
+    async def _keep_counts(self) -> None:
+        await asyncio.sleep(_SAVE_SECONDS)
+        await self.save_counts()
+
+    async def _keep_records(self) -> None:
+        await asyncio.sleep(_SAVE_SECONDS)
+        for _ in range(len(self._queue)):
+            batch = self._queue[0]
+            if self._filling.get(batch.version) is batch:
+                del self._filling[batch.version]
+            if not await self._record(batch):
+                return
+            for *_, request in self._queue.popleft().requests:
+                self._room += self._size(request)
+                if not isinstance(request, bytes):
+                    request[0].unlink(missing_ok=True)
+
+    async def _record(self, batch: Batch) -> bool:
+        """Say whether the batch is done with."""
+        try:
+            counted = await self._pool.run(recorder.record, self._settings, batch)
+        except (InputError, ProcessDied, TaskBroke) as error:
+            cause, lost = type(error).__name__, len(batch.requests)
+            errors.log.warning("%d requests to %s were not logged or shadowed: %s", lost, batch.version, cause)
+            self._meter.count(Measure.UNRECORDED, batch.version.partition("@")[0], by=lost)
+            return True
+        if counted:
+            self._add(str(batch.watch.shadow), counted, "shadow")
+        return counted is not None
+
+    async def _prune(self) -> None:
+        await asyncio.sleep(_SAVE_SECONDS)
+        await self._database.write(counts.prune)
+        while await self._database.write(log.prune):
+            await asyncio.sleep(0.05)  # let other writers have their turn
+        await asyncio.sleep(_PRUNE_SECONDS)
+
+    def _add(self, version: str, counted: Counts, role: str) -> None:
+        self._unsaved[version, counts.hour_ago(0)].update(counted)
+        self._meter.count(Measure.PREDICTIONS.value, *version.split("@"), role, by=counted["rows"])
+
+    def _size(self, request: Request) -> int:
+        """A file waits on disk, but still takes a share of the room, so that files cannot pile up."""
+        return len(request) + _OVERHEAD_BYTES if isinstance(request, bytes) else self._settings.log_buffer_mb * MB // 16

@@ -1,0 +1,119 @@
+"""Drift, outcomes and live metrics, in child processes. These read the database themselves, since the log is large."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, func, select
+
+from plaintree.assess import live
+from plaintree.errors import Fault, InputError, Notice
+from plaintree.explain.drift import measure_drift
+from plaintree.model.assessment import Measurements
+from plaintree.model.model import Model
+from plaintree.table.cells import counted, listed
+from plaintree_service.bodies import parse
+from plaintree_service.database.engine import childs_database
+from plaintree_service.database.tables import aliases, logged_rows, outcomes
+from plaintree_service.errors import Refusal
+from plaintree_service.models import lookup
+from plaintree_service.models.refs import LIVE, SHADOW, Ref
+from plaintree_service.monitoring import counts, log
+from plaintree_service.monitoring.schemas import (
+    DriftReport,
+    LiveComparison,
+    LiveMetrics,
+    OutcomesReceipt,
+    OutcomesRequest,
+)
+from plaintree_service.predictions.scoring import load_in_child
+from plaintree_service.processes.child import Parent
+
+MOST_ROWS = 200_000
+
+
+def drift(_: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
+    version_id, version, model = _find(url, ref)
+    traffic = childs_database(url).read_now(counts.total, version_id, since)
+    return DriftReport(model=str(version), since=since, **dict(measure_drift(model, traffic)))
+
+
+def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:
+    posted, database = parse(OutcomesRequest, body.read_bytes()).outcomes, childs_database(url)
+    if not database.read_now(log.get, name, 409).id_field:
+        raise Refusal(409, f"The log of {name} keeps no row ids. Give it an `id_field` with PUT /models/{name}/log.")
+    schema = _find(url, Ref(name, LIVE))[2].schema
+    given = [(row, _by_target(row, of.outcome, schema.target.names)) for row, of in enumerate(posted)]
+    known = [(row, outcome) for row, outcome in given if outcome is not None]
+    y, faults = live.read_outcomes(schema, [outcome for _, outcome in known])
+    causes = {fault.row: fault.message for fault in faults}
+    if bad := np.flatnonzero(np.isnan(y).any(axis=1)).tolist():
+        unread = "It reads as a missing value. Send null to withdraw an outcome."
+        faults = [Fault(row=known[i][0], field="outcome", message=causes.get(i, unread)) for i in bad[:100]]
+        raise InputError(f"Outcome {faults[0].row}: {faults[0].message} Nothing was stored.", faults)
+    return database.write_now(log.put_outcomes, name, {str(posted[row].id): outcome for row, outcome in given})
+
+
+def live_metrics(_: Parent, url: str, ref: Ref, rival: Ref | None, since: datetime) -> LiveMetrics:
+    database, (version_id, version, model) = childs_database(url), _find(url, ref)
+    database.read_now(log.get, ref.name, 409)
+    rival = rival or database.read_now(_shadow_of, version)
+    rows, waiting, warnings = database.read_now(_judged_rows, model, ref.name, version_id, since)
+    found, doubts = live.measure_served(model, list(rows.values())) if rows else (Measurements(), [])
+    comparison = None
+    if rival:
+        other_id, other_version, other = _find(url, rival)
+        others = database.read_now(_judged_rows, other, rival.name, other_id, since)[0]
+        pairs = [(row, others[row_id]) for row_id, row in rows.items() if row_id in others]
+        comparison = LiveComparison(
+            model=str(other_version), rows=len(pairs), **live.compare_served(model, other, pairs)
+        )
+    facts = {name: getattr(found, name) for name in Measurements.model_fields}
+    return LiveMetrics(
+        model=str(version), rows_without_outcome=waiting, against=comparison, warnings=warnings + doubts, **facts
+    )
+
+
+def _find(url: str, ref: Ref) -> tuple[str, Ref, Model]:
+    database = childs_database(url)
+    row = database.read_now(lookup.find_ready, ref)
+    return row["id"], lookup.ref_of(row), load_in_child(database, lookup.ref_of(row)).predictor.model
+
+
+def _shadow_of(connection: Connection, version: Ref) -> Ref | None:
+    number = connection.scalar(select(aliases.c.version).filter_by(name=version.name, alias=SHADOW))
+    return None if number in (None, version.label) else Ref(version.name, number)
+
+
+def _by_target(row: int, outcome: Any, names: tuple[str, ...]) -> dict[str, Any] | None:
+    if outcome is None:
+        return None
+    keyed = outcome if isinstance(outcome, dict) else {names[0]: outcome}
+    if keyed.keys() != set(names) or any(isinstance(value, list | dict) for value in keyed.values()):
+        message = f"Expected a label or a number for each of {listed(names)}; for several, an object keyed by target."
+        raise InputError(f"Outcome {row}: {message}", [Fault(row=row, field="outcome", message=message)])
+    return keyed
+
+
+def _judged_rows(
+    connection: Connection, model: Model, name: str, version_id: str, since: datetime
+) -> tuple[dict[str, live.Judged], int, list[Notice]]:
+    """By row id, the latest answer with its outcome; and the number of logged rows that have no outcome."""
+    query = log.with_outcomes(name, version_id).where(logged_rows.c.at >= since)
+    unknown = query.where(outcomes.c.row_id.is_(None)).order_by(None)
+    waiting = connection.execute(unknown.with_only_columns(func.count(), maintain_column_froms=True)).scalar_one()
+    known = query.where(outcomes.c.row_id.is_not(None)).limit(MOST_ROWS)
+    columns = (logged_rows.c.row_id, logged_rows.c.answer, outcomes.c.outcome)
+    newest = connection.execute(known.with_only_columns(*columns)).all()
+    latest = {row.row_id: row for row in reversed(newest)}
+    y, _ = live.read_outcomes(model.schema, [row.outcome for row in latest.values()])
+    found, readable = list(latest.values()), np.flatnonzero(~np.isnan(y).any(axis=1))
+    rows = {found[index].row_id: live.Judged(found[index].answer, y[index]) for index in readable}
+    warnings = []
+    if len(newest) == MOST_ROWS:
+        warnings.append(Notice(code="newest_rows", message=f"Only the newest {MOST_ROWS:,} outcomes' rows count."))
+    if unreadable := len(latest) - len(rows):
+        message = f"Left out {counted(unreadable, 'outcome')} that this version's target cannot have."
+        warnings.append(Notice(code="unreadable_outcomes", message=message))
+    return rows, waiting, warnings

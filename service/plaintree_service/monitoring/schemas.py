@@ -1,0 +1,103 @@
+"""Drift, the prediction log, outcomes and live metrics as clients see them."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, StrictInt, StrictStr
+
+from plaintree.errors import Notice
+from plaintree.explain.answers import Answer
+from plaintree.explain.drift import Drift
+from plaintree.model.assessment import Estimate, Measurements
+from plaintree_service.bodies import Body
+from plaintree_service.paging import Page
+
+MAX_OUTCOMES = 10_000
+LONGEST_ID = 200
+NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold one
+ShortText = Annotated[StrictStr, Field(min_length=1, max_length=LONGEST_ID, pattern=NO_NUL)]
+
+
+class DriftReport(Drift):
+    model: str = Field(examples=["churn@3"])
+    since: datetime = Field(description="Traffic is counted by the hour, so this is a full hour.")
+
+
+class ShadowReport(BaseModel):
+    live: str = Field(examples=["churn@3"])
+    shadow: str = Field(examples=["churn@4"])
+    since: datetime
+    rows: int = Field(description="How many rows both scored.")
+    failed_rows: int = Field(description="Rows that only the shadow could not read, as when it needs another field.")
+    agreement: float | None = Field(description="The share of rows with the same prediction; null for numbers.")
+    mean_difference: float | None = Field(
+        description="The mean of each row's largest difference between the two: in probability, or in the number."
+    )
+
+
+class LogSettings(Body):
+    id_field: ShortText | None = Field(
+        default=None,
+        description="The field of your rows that holds your own id for them. Outcomes need it.",
+        examples=["order_id"],
+    )
+    keep_days: float = Field(default=30, gt=0, le=3660, description="Older rows and outcomes are removed.")
+    keep_inputs: bool = Field(default=True, description="Store the fields that the version uses, and the reason.")
+    paused: bool = Field(default=False, description="Log nothing new, but keep what there is and take outcomes.")
+
+
+class Log(LogSettings):
+    started_at: datetime
+
+
+class LoggedRow(BaseModel):
+    at: datetime
+    prediction_id: str = Field(description="The `id` of the answer.")
+    position: int = Field(description="The row's place in its request, from 0.")
+    row_id: str | None
+    shadow: bool = Field(description="True if the version scored it as the shadow, so that no caller saw this answer.")
+    inputs: dict[str, Any] | None
+    answer: Answer
+    outcome: Any = Field(description="Null until one is posted.")
+
+
+class LoggedPage(Page):
+    model: str = Field(examples=["churn@3"])
+    rows: list[LoggedRow]
+
+
+class PostedOutcome(Body):
+    id: ShortText | StrictInt = Field(description="The row's value in the log's `id_field`.", examples=["A-1041"])
+    outcome: Any = Field(
+        description="What happened: a label, a number, or an object keyed by target. Null withdraws an outcome.",
+        examples=["yes"],
+    )
+
+
+class OutcomesRequest(Body):
+    outcomes: list[PostedOutcome] = Field(min_length=1, max_length=MAX_OUTCOMES, fail_fast=True)
+
+
+class OutcomesReceipt(BaseModel):
+    stored: int = Field(description="New outcomes and corrections.")
+    withdrawn: int
+    unmatched: int = Field(description="Stored outcomes whose row is not in the log, or not yet.")
+
+
+class LiveComparison(BaseModel):
+    """Two versions on the rows that both scored and that have an outcome."""
+
+    model: str = Field(description="The other version.", examples=["churn@4"])
+    rows: int
+    own: dict[str, Estimate]
+    other: dict[str, Estimate]
+    difference: dict[str, Estimate] = Field(description="Other minus own, with a paired 95% interval.")
+
+
+class LiveMetrics(Measurements):
+    """Measured on the logged rows that have an outcome, which `rows` counts. The others count for nothing."""
+
+    model: str = Field(examples=["churn@3"])
+    rows_without_outcome: int
+    against: LiveComparison | None
+    warnings: list[Notice]

@@ -1,0 +1,33 @@
+"""Noticing SIGTERM and Ctrl-C at once. The server tells the app only after the last request has ended."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+class Shutdown:
+    def __init__(self, drain_seconds: float) -> None:
+        self._drain_seconds = drain_seconds
+        self.begun = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Pass the first signal on to the server only when load balancers have had time to see it."""
+        stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        handlers = {int(number): handler for number in stops if callable(handler := signal.getsignal(number))}
+        loop = asyncio.get_running_loop()
+
+        def stop(number: int, frame: FrameType | None) -> None:
+            delay, self.begun = 0 if self.begun else self._drain_seconds, True
+            loop.call_soon_threadsafe(loop.call_later, delay, handlers[number], number, frame)
+
+        for number in handlers:
+            signal.signal(number, stop)
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""What a service tells its operators: health, Prometheus metrics and logs."""

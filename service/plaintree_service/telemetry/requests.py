@@ -1,0 +1,24 @@
+"""Recording a request by its route. Its path, query and body may hold users' values, and stay out."""
+
+from functools import cache
+from http import HTTPMethod
+
+from plaintree_service.errors import log
+from plaintree_service.telemetry.meter import Measure, Meter, Series
+
+_TOO_MANY_TO_LOG = ("/predict", "/infer", "/health", "/live", "/ready", "/metrics")
+_METHODS = frozenset(HTTPMethod)
+
+
+def note_request(meter: Meter, method: str, route: str, status: int, seconds: float) -> None:
+    series, is_logged = _treatment(method if method in _METHODS else "other", route, status)
+    meter.observe(series, seconds)
+    if is_logged:
+        fields = {"method": method, "route": route, "status": status, "seconds": round(seconds, 6)}
+        log.info("%s %s %d", method, route, status, extra={"fields": fields})
+
+
+@cache
+def _treatment(method: str, route: str, status: int) -> tuple[Series, bool]:
+    is_routine = status == 200 and route.endswith(_TOO_MANY_TO_LOG)
+    return (Measure.REQUESTS.value, method, route, str(status)), not is_routine

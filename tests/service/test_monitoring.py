@@ -1,0 +1,173 @@
+"""Drift, the prediction log, outcomes, live metrics and the shadow, through a running service."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import brier_score_loss, mean_absolute_error, roc_auc_score
+from sqlalchemy import func, select
+
+from plaintree_service.database import tables
+from plaintree_service.database.engine import Database
+from tests.conftest import eventually
+from tests.service.support import as_csv, fit, new_name, ok, problem, send_predict, table
+from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows
+
+
+def fit_mixed(service, name, target="late", **fields):
+    fields |= {"features": MIXED_FEATURES, "columns": MIXED_COLUMNS, "validation": {"folds": 0}}
+    return fit(service, name, rows=mixed_rows(400, seed=0), target=target, **fields)
+
+
+def start_log(service, name, **settings):
+    return ok(service.client.put(f"/models/{name}/log", json={"id_field": "order"} | settings))
+
+
+def logged(service, ref, count):
+    def listing():
+        return (page := ok(service.client.get(f"/models/{ref}/predictions?limit=1000")))["total"] == count and page
+
+    return eventually(listing)["rows"]
+
+
+def post_outcomes(service, name, outcomes):
+    body = {"outcomes": [{"id": row_id, "outcome": outcome} for row_id, outcome in outcomes.items()]}
+    return service.client.post(f"/models/{name}/outcomes", json=body)
+
+
+def numbered(rows):
+    return [row | {"order": number} for number, row in enumerate(rows)]
+
+
+def stored_rows(service, name):
+    """How many rows each monitoring table has of this model, or of none that exists."""
+    others = select(tables.versions.c.id).where(tables.versions.c.name != name)
+    filters = {of: of.c.version_id.not_in(others) for of in (tables.traffic, tables.logged_rows)}
+    filters |= {of: of.c.name == name for of in (tables.logs, tables.outcomes)}
+    with closing(Database(service.database_url)) as database:
+        counts = [select(func.count()).select_from(of).where(own) for of, own in filters.items()]
+        return database.read_now(lambda connection: [connection.scalar(count) for count in counts])
+
+
+def test_every_way_of_predicting_is_counted_and_logged_once_the_log_is_on(each_service):
+    service, name = each_service, fit(each_service)["name"]
+    ok(send_predict(service, name, [{"x": None, "order": "before"}]))
+    problem(service.client.get(f"/models/{name}/predictions"), 409)
+    start_log(service, name)
+    one = ok(send_predict(service, name, [{"x": 1, "order": "A-1", "card": "4111"}]))
+    ok(send_predict(service, name, [{"x": 30, "order": "nul\0"}] * 300 + [{"x": "bad"}], on_error="skip"))
+    ok(send_predict(service, name, monitor=False))
+    problem(send_predict(service, name, [{"x": 1}, {"x": "bad"}]), 422)
+    file = {"file": as_csv([{"X": 2, "order": "007"}])}
+    assert service.client.post("/predict/file", data={"model": name}, files=file).status_code == 200
+
+    drift = ok(service.client.get(f"/models/{name}/drift"))
+    assert (drift["rows"], drift["drifted"], drift["features"][0]["missing"]["rows"]) == (303, True, 1)
+    assert [rule["rows"] for rule in drift["rules"]] in ([3, 300], [2, 301])
+    from_file, *batch, single = logged(service, name, 302)
+    assert (single["prediction_id"], single["answer"]) == (one["id"], one["predictions"][0])
+    assert (single["row_id"], single["inputs"], single["outcome"]) == ("A-1", {"x": 1}, None)
+    assert (from_file["row_id"], from_file["answer"]["prediction"]) == ("007", "a")
+    assert sorted(row["position"] for row in batch) == list(range(300))
+    assert ok(service.client.get(f"/models/{name}/predictions?row_id=A-1"))["rows"] == [single]
+
+
+def test_live_metrics_use_only_rows_with_an_outcome_and_compare_the_shadow(each_service):
+    service, name, rows = each_service, new_name(), numbered(mixed_rows(300, seed=1))
+    fit_mixed(service, name, params={"max_depth": 1})
+    fit_mixed(service, name)
+    ok(service.client.put(f"/models/{name}/aliases/shadow", json={"version": 2}))
+    start_log(service, name)
+    live = ok(send_predict(service, name, rows))["predictions"]
+    shadow = ok(send_predict(service, f"{name}@2", rows, monitor=False))["predictions"]
+    ok(post_outcomes(service, name, {0: "yes", 1: "no", 250: "yes"}))
+    assert [row["shadow"] for row in logged(service, f"{name}@2", 300)] == [True] * 300
+    truth = {str(row["order"]): row["late"].upper() for row in rows[:200]}
+    receipt = ok(post_outcomes(service, name, truth | {250: None, "unknown": "no"}))
+    assert receipt == {"stored": 201, "withdrawn": 1, "unmatched": 1}
+
+    found, late = ok(service.client.get(f"/models/{name}/live-metrics")), [row["late"] == "yes" for row in rows[:200]]
+    own, other = (np.array([answer["probabilities"]["yes"] for answer in answers]) for answers in (live, shadow))
+    assert (found["rows"], found["rows_without_outcome"], found["against"]["model"]) == (200, 100, f"{name}@2")
+    assert found["metrics"]["auc"]["value"] == pytest.approx(roc_auc_score(late, own[:200]))
+    gain = brier_score_loss(late, other[:200]) - brier_score_loss(late, own[:200])
+    assert found["against"]["difference"]["brier"]["value"] == pytest.approx(gain)
+
+    report = eventually(lambda: (found := ok(service.client.get(f"/models/{name}/shadow")))["rows"] and found)
+    assert report["agreement"] == np.mean(
+        [a["prediction"] == b["prediction"] for a, b in zip(live, shadow, strict=True)]
+    )
+    assert (report["rows"], report["mean_difference"]) == (300, pytest.approx(np.abs(own - other).mean()))
+
+
+def test_a_shadow_needs_no_log_and_its_failures_are_its_own(service):
+    name = fit(service)["name"]
+    fit(service, name, rows=[{"z": row["x"], "y": row["y"]} for row in table()])
+    ok(service.client.put(f"/models/{name}/aliases/shadow", json={"version": 2}))
+    assert ok(send_predict(service, name, [{"x": 1}, {"x": 1, "z": 1}, {"x": 1, "z": 39}]))["model"] == f"{name}@1"
+    report = eventually(lambda: (found := ok(service.client.get(f"/models/{name}/shadow")))["rows"] and found)
+    assert (report["rows"], report["failed_rows"], report["agreement"]) == (2, 1, 0.5)
+    assert stored_rows(service, name)[1:] == [0, 0, 0]
+
+
+def test_several_numbers_count_once_for_each_id_and_inputs_can_stay_out(service):
+    name, rows = new_name(), numbered(mixed_rows(40, seed=1))
+    fit_mixed(service, name, ["score", "spend"])
+    start_log(service, name, keep_inputs=False)
+    ok(send_predict(service, name, [row | {"amount": 1} for row in rows]))
+    answers = ok(send_predict(service, name, rows))["predictions"]
+    assert {(row["inputs"], row["answer"]["reason"]) for row in logged(service, name, 80)} == {(None, None)}
+    problem(post_outcomes(service, name, {0: 1.5}), 422)
+    problem(post_outcomes(service, name, {0: {"score": 1e300, "spend": 1}}), 422)
+    ok(post_outcomes(service, name, {row["order"]: {"score": row["score"], "spend": row["spend"]} for row in rows}))
+    found = ok(service.client.get(f"/models/{name}/live-metrics"))
+    error = mean_absolute_error([row["spend"] for row in rows], [answer["prediction"]["spend"] for answer in answers])
+    assert (found["rows"], found["targets"]["spend"]["metrics"]["mae"]["value"]) == (40, pytest.approx(error))
+
+
+def test_outcomes_that_cannot_be_used_are_refused_whole(service):
+    name = fit(service)["name"]
+    assert "off" in problem(post_outcomes(service, name, {1: "a"}), 409)["detail"]
+    start_log(service, name, id_field=None)
+    assert "id_field" in problem(post_outcomes(service, name, {1: "a"}), 409)["detail"]
+    start_log(service, name)
+    for bad in ("c", "", ["a"], {"other": "a"}):
+        assert problem(post_outcomes(service, name, {1: "a", 2: bad}), 422)["errors"][0]["row"] == 1
+    assert stored_rows(service, name)[3] == 0
+    assert ok(service.client.get(f"/models/{name}/live-metrics"))["rows"] == 0
+    ok(send_predict(service, name, [{"x": 1, "order": 1}]))
+    ok(post_outcomes(service, name, {1: "a"}))
+    logged(service, name, 1)
+    assert ok(service.client.get(f"/models/{name}/live-metrics"))["warnings"][0]["code"] == "one_outcome"
+
+
+def test_deleting_a_model_removes_all_that_was_kept_of_its_traffic(each_service):
+    service, name = each_service, fit(each_service)["name"]
+    start_log(service, name)
+    ok(send_predict(service, name, [{"x": 1, "order": "private-order"}]))
+    ok(post_outcomes(service, name, {"private-order": "a"}))
+    eventually(lambda: stored_rows(service, name) == [1, 1, 1, 1])
+    ok(send_predict(service, name, [{"x": 1, "order": "private-order"}]))  # still in memory at the deletion
+    ok(service.client.delete(f"/models/{name}@1"), 204)
+    time.sleep(1.5)
+    assert stored_rows(service, name) == [0, 0, 0, 0]
+    assert not any(b"private-order" in file.read_bytes() for file in Path(service.log_path.parent).glob("*.*"))
+
+
+def test_a_stop_saves_what_is_waiting_and_a_start_prunes_what_is_old(start_service, database_url):
+    service = start_service(database_url)
+    kept, brief = fit(service)["name"], fit(service)["name"]
+    for name, days in ((kept, 1), (brief, 1e-5)):
+        start_log(service, name, keep_days=days)
+        ok(post_outcomes(service, name, {1: "a"}))
+    for name in (kept, brief):
+        ok(send_predict(service, name, [{"x": 1, "order": 1}]))
+    service.stop()
+    assert stored_rows(service, kept) == stored_rows(service, brief) == [1, 1, 1, 1]
+    service = start_service(database_url)
+    eventually(lambda: stored_rows(service, brief) == [1, 0, 1, 0])
+    assert stored_rows(service, kept) == [1, 1, 1, 1]
+    ok(service.client.delete(f"/models/{kept}/log"), 204)
+    assert stored_rows(service, kept) == [1, 0, 0, 0]

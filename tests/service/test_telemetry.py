@@ -1,0 +1,84 @@
+"""Metrics, logs, health and shutdown."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from plaintree_service import settings
+from tests.conftest import eventually
+from tests.service.support import fit, ok, problem, send_predict
+
+
+def metric(service, name, **labels):
+    text = httpx.get(f"{service.url}/metrics", trust_env=False).text
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def test_metrics_add_up_over_workers_and_outlive_one(start_service):
+    service = start_service(workers=2)
+    name = fit(service)["name"]
+
+    def predict_on_a_new_connection(_):
+        with httpx.Client(base_url=service.url, trust_env=False, verify=False) as client:
+            ok(client.post("/predict", json={"model": name, "rows": [{"x": 1}] * 3}))
+            client.get("/models/absent")
+
+    def workers_that_logged():
+        lines = map(json.loads, service.log_path.read_text().splitlines())
+        return {line["process"] for line in lines if line.get("status") == 404}
+
+    sent = 0
+    with ThreadPoolExecutor(4) as threads:
+        while len(workers_that_logged()) < 2:
+            sent += len(list(threads.map(predict_on_a_new_connection, range(20))))
+            assert sent < 5000
+    eventually(lambda: metric(service, "plaintree_predicted_rows_total", model=name, version="1") == 3 * sent)
+    for labels in ({"route": "/predict", "status": "200"}, {"route": "/models/{ref}", "status": "404"}):
+        eventually(lambda of=labels: metric(service, "plaintree_request_seconds_bucket", le="60.0", **of) == sent)
+    assert metric(service, "plaintree_versions", status="ready") == metric(service, "plaintree_database_up") == 1
+    worker = next(child for child in service.children() if child.pid in workers_that_logged())
+    eventually(lambda: all(metric(service, "plaintree_predicted_rows_total") == 3 * sent for _ in range(8)))
+    worker.kill()
+    eventually(lambda: worker not in service.children())
+    assert metric(service, "plaintree_predicted_rows_total") == 3 * sent
+
+
+def test_a_request_is_logged_by_its_id_and_route_without_its_values(service):
+    given = service.client.get("/models/private-name?x=private-value", headers={"X-Request-ID": "trace-1"})
+    made = service.client.post("/predict", json={"rows": "private-value"}, headers={"X-Request-ID": 'a "b'})
+    assert (given.headers["x-request-id"], len(made.headers["x-request-id"])) == ("trace-1", 32)
+    eventually(lambda: made.headers["x-request-id"] in service.log_path.read_text())
+    lines = {line.get("request_id"): line for line in map(json.loads, service.log_path.read_text().splitlines())}
+    expected = {"actor": "(local)", "method": "GET", "route": "/models/{ref}", "status": 404}
+    assert lines["trace-1"].items() >= expected.items()
+    assert "private-" not in service.log_path.read_text()
+
+
+def test_a_stopping_service_is_not_ready_but_alive_and_finishes_its_requests(start_service):
+    service = start_service(drain_seconds=2)
+    name = fit(service)["name"]
+    assert ok(service.client.get("/health")) == {"status": "ok", "database": "up"}
+    body, address = json.dumps({"model": name, "rows": [{"x": 1}]}).encode(), urlsplit(service.url)
+    with socket.create_connection((address.hostname, address.port)) as slow:
+        slow.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body))
+        service.process.terminate()
+        problem(eventually(lambda: (answer := service.client.get("/health")).is_error and answer), 503)
+        ok(service.client.get("/health/live"))
+        ok(send_predict(service, name))
+        eventually(lambda: "Shutting down" in service.log_path.read_text())
+        slow.sendall(body)
+        assert f'"{name}@1"'.encode() in slow.makefile("rb").read()
+    service.process.wait(20)
+
+
+def test_the_memory_limits_follow_a_containers(monkeypatch, tmp_path):
+    monkeypatch.setattr(settings, "_CONTAINER_LIMITS", [limit := tmp_path / "memory.max"])
+    unlimited = settings.Settings().max_fit_memory_mb
+    for text, expected in (("max\n", unlimited), (f"{2**63}\n", unlimited), (f"{400 * 2**20}\n", 300)):
+        limit.write_text(text)
+        assert settings.Settings().max_fit_memory_mb == expected
