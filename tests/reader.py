@@ -1,5 +1,7 @@
 """A person with the published listing and nothing else: an evaluator that shares no code with the library."""
 
+import math
+
 
 def term_value(term, row):
     cell = row[term["feature"]]
@@ -7,6 +9,10 @@ def term_value(term, row):
         return term["missing"]
     if term["labels"]:
         return float(as_text(cell) in term["labels"])
+    if term["low"] is not None and term["low"] == term["high"]:
+        return term["low"]
+    if term["positions"]:
+        cell = term["positions"].index(cell)
     low, high = (term[side] if term[side] is not None else cell for side in ("low", "high"))
     return min(max(cell, low), high) if term["high"] is not None else max(cell, low)
 
@@ -35,3 +41,16 @@ def holds(condition, row):
 
 def rules_that_hold(listing, row):
     return [rule for rule in listing["rules"] if all(holds(condition, row) for condition in rule["conditions"])]
+
+
+def calculate(listing, rule, row):
+    """For a rule with a formula: each target's number, or each class's chance."""
+    formula, parts = rule["formula"], {part["name"]: part["terms"] for part in listing["parts"]}
+    terms = [*(term for name in formula["parts"] for term in parts[name]), *formula["terms"]]
+    sums = [
+        constant + sum(term["coefficients"][k] * term_value(term, row) for term in terms)
+        for k, constant in enumerate(formula["constant"])
+    ]
+    if rule["probabilities"]:
+        sums = [math.exp(points) / sum(map(math.exp, sums)) for points in sums]
+    return dict(zip(listing["outputs"], sums, strict=True))

@@ -11,7 +11,7 @@ from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
 from plaintree.parallel import limit_threads
 from plaintree.table.features import label_text
-from tests.reader import rules_that_hold
+from tests.reader import calculate, rules_that_hold
 from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
 
 TARGETS = {
@@ -29,7 +29,8 @@ def can_fit(learner, target, kind):
 
 
 def quick(algorithm):
-    return {"n_trees": 12} if "n_trees" in LEARNERS[algorithm].settings.model_fields else {}
+    limits = {"n_trees": 12, "max_terms": 4}
+    return {name: limit for name, limit in limits.items() if name in LEARNERS[algorithm].settings.model_fields}
 
 
 CASES = {
@@ -97,7 +98,13 @@ def test_the_rules_read_independently_give_the_served_predictions(model):
         for rule in found:  # None is found where the listing says that surrogates decide or the row is shared.
             read += 1
             assert (rule["id"], rule["support"]) == (answer["rule"], answer["support"])
-            assert (rule["prediction"], rule["probabilities"]) == (answer["prediction"], answer.get("probabilities"))
+            served = answer["prediction"], answer.get("probabilities")
+            if rule["formula"]:
+                numbers = served[1] or served[0]
+                expected = numbers if isinstance(numbers, dict) else {model.schema.target.names[0]: numbers}
+                assert calculate(listing, rule, row) == pytest.approx(expected)
+            else:
+                assert (rule["prediction"], rule["probabilities"]) == served
     assert read >= len(NEW) / 2
 
 

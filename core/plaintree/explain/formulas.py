@@ -15,7 +15,10 @@ class FormulaTerm(BaseModel):
     feature: str
     coefficients: list[float] = Field(description="One for each class or target; a single one in a split.")
     labels: list[str] | None = Field(default=None, description="The term is 1 for these labels and 0 for others.")
-    low: float | None = Field(default=None, description="A lower value counts as this.")
+    positions: list[str] | None = Field(
+        default=None, description="For ordered labels: the value is the position in this list, from 0."
+    )
+    low: float | None = Field(default=None, description="A lower value counts as this. A date counts days since 1970.")
     high: float | None = Field(default=None, description="A higher value counts as this.")
     missing: float | None = Field(default=None, description="What a missing value or an unseen label counts as.")
 
@@ -28,6 +31,7 @@ def describe_term(features: Sequence[Feature], term: Term) -> FormulaTerm:
         feature=feature.name,
         coefficients=list(term.coefficients),
         labels=[feature.levels[code] for code in term.labels] or None,
+        positions=list(feature.levels) if feature.kind == "ordinal" and not term.labels else None,
         low=low,
         high=high,
         missing=missing,

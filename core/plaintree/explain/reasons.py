@@ -77,7 +77,7 @@ class Reasons:
             parts += [" and ", *self._say(fact)]
         if any(branch == SPREAD for _, branch, _ in trace):
             parts.append(", so several rules share the row")
-        parts = parts[1:] or ["every row follows the same rule"]
+        parts = parts[1:] or ["" if self._tree.has_formulas else "every row follows the same rule"]
         return ("".join(map(str, parts)),) if all(isinstance(part, str) for part in parts) else tuple(parts)
 
     def _facts(self, trace: Trace, lacking: Set[int]) -> Iterator[Constraint]:

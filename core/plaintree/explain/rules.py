@@ -12,6 +12,8 @@ from plaintree.explain import conditions, wording
 from plaintree.explain.answers import Outcome, outcomes
 from plaintree.explain.conditions import Condition, Constraint, Constraints
 from plaintree.explain.narrowing import join_models
+from plaintree.explain.scorecard import FormulaPart, RuleFormula, Scorecard
+from plaintree.model.averages import typical_outputs
 from plaintree.model.model import Model
 from plaintree.model.node import Groups, Node, read_nodes
 from plaintree.model.tree import Tree
@@ -26,11 +28,18 @@ class Rule(Outcome):
     support: float = Field(description="The training rows that it covers.")
     share: float = Field(description="Their share of the training weight.")
     node: int = Field(description="The id of its leaf in the tree's listing.")
+    formula: RuleFormula | None = Field(
+        default=None,
+        description="If the rule's answer is calculated. Its `prediction` and `probabilities` are then only the "
+        "average of its training rows.",
+    )
 
 
 class RuleListing(BaseModel):
     rules: list[Rule]
     notes: list[str] = Field(description="What else a reader needs in order to get the served answer.")
+    parts: list[FormulaPart] = Field(default=[], description="The terms that the rules' formulas name by a letter.")
+    outputs: list[str] = Field(default=[], description="The classes or targets, in the order of formulas' numbers.")
 
 
 def rule_ids(tree: Tree) -> Ints:
@@ -63,27 +72,32 @@ def _rules_of_joins(model: Model) -> RuleListing:
 def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
     tree, features = model.only_tree, model.schema.features
     nodes, ids = read_nodes(tree), (rule_ids(tree) + first_id - 1).tolist()
-    outputs = model.linked(tree.values)
+    outputs, card = typical_outputs(model), Scorecard(model, nodes, ids) if tree.has_formulas else None
     results, scales = outcomes(model, outputs), np.ptp(outputs[tree.is_leaf], axis=0)
     describe = cache(partial(conditions.describe, features))
     rules = []
     for leaf, constraints in _paths(features, tree, nodes):
         described = [describe(constraint) for constraint in constraints.values()]
         premise = f"If {' and '.join(of.text for of in described)}, then" if described else "For every row,"
-        outcome = _outcome_text(model, results[leaf], scales)
+        outcome = card.conclusion(leaf) if card else _outcome_text(model, results[leaf], scales)
+        seen = wording.rows_text(nodes[leaf].rows) + (f", {card.seen(outputs[leaf], scales)}" if card else "")
         rules.append(
             Rule(
                 id=ids[leaf],
-                text=f"{premise} {outcome} [{wording.rows_text(nodes[leaf].rows)}]",
+                text=f"{premise} {outcome} [{seen}]",
                 conditions=described,
                 missing=_missing_text(features, list(constraints.values())),
                 support=nodes[leaf].rows,
                 share=nodes[leaf].weight / (nodes[0].weight or 1),
                 node=leaf,
+                formula=card.formula(leaf) if card else None,
                 **results[leaf],
             )
         )
-    return RuleListing(rules=rules, notes=_notes(model, nodes, ids))
+    notes = _notes(model, nodes, ids)
+    if card:
+        return RuleListing(rules=rules, notes=[*card.notes(), *notes[1:]], parts=card.parts(), outputs=card.outputs)
+    return RuleListing(rules=rules, notes=notes)
 
 
 def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> Iterator[tuple[int, Constraints]]:

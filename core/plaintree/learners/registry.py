@@ -9,9 +9,11 @@ from typing import Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from plaintree.errors import InputError
+from plaintree.learners.auto import AUTO
 from plaintree.learners.base import Learner, Settings
 from plaintree.learners.boosting import BOOSTING
 from plaintree.learners.forest import FOREST
+from plaintree.learners.model_tree import MODEL_TREE
 from plaintree.learners.sassc import SASSC
 from plaintree.learners.single_trees import SINGLE_TREES
 from plaintree.table.dataset import Dataset
@@ -19,6 +21,8 @@ from plaintree.table.dataset import Dataset
 LEARNERS = {
     learner.name: learner
     for learner in [
+        AUTO,
+        MODEL_TREE,
         *SINGLE_TREES,
         FOREST,
         BOOSTING,

@@ -16,6 +16,8 @@ def rules(model: Annotated[str, Argument(help=REF_HELP)], as_json: AsJson = Fals
     if as_json:
         show_json(listing)
         return
+    for part in listing["parts"]:
+        show(*part["lines"], "")
     width = len(str(len(listing["rules"])))
     for rule in listing["rules"]:
         show(f"{rule['id']:>{width}}. {rule['text']}")

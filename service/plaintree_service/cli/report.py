@@ -23,6 +23,7 @@ def report(version: Json) -> list[str]:
         f"Size: {shape}, depth {size['depth']}, {counted(size['terms'], 'term')}.",
         "",
         *(_score_table(metrics) if metrics.get("rows") else ["Not validated, so there are no metrics."]),
+        *_price_of_brevity(version["details"].get("skill_by_size")),
     ]
     notes = [f"Warning: {warning['message']}" for warning in version["warnings"]]
     if "live" not in version["aliases"]:
@@ -50,6 +51,25 @@ def _score_table(metrics: Json) -> list[str]:
             if key in scores
         ]
     return [f"On {metrics['rows']:,} held-out rows ({metrics['scheme']}):", *(f"  {line}" for line in aligned(rows))]
+
+
+def _price_of_brevity(curve: Json | None) -> list[str]:
+    if not curve or len(curve["points"]) < 2:
+        return []
+    points = [point for point in curve["points"] if point["terms"] or not curve["chosen_terms"]]
+    rows = [
+        [
+            "terms",
+            *(f"{point['terms']}{'*' * (point['terms'] == curve['chosen_terms'])}" for point in points),
+            "forest",
+        ],
+        ["skill", *(f"{point['skill']:z.2f}" for point in points), f"{curve['forest']:z.2f}"],
+    ]
+    return [
+        "",
+        "Held-out skill by size (* is this model; 0 is the average, 1 is perfect):",
+        *(f"  {line}" for line in aligned(rows)),
+    ]
 
 
 def _score(scores: Json, key: str) -> str:

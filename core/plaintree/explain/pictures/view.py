@@ -10,6 +10,7 @@ from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain.rules import rule_ids
 from plaintree.model import routing
+from plaintree.model.averages import AVERAGE, typical_outputs
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
 from plaintree.model.node import read_nodes
@@ -85,7 +86,7 @@ class TreeView:
         if not self.tree.has_formulas:
             return self.model.linked(self.tree.values[node])
         if self.rows is None or not (reaching := self.reaching(node)).any():
-            return None
+            return typical_outputs(self.model)[node] if AVERAGE.format(0) in self.tree.statistics else None
         return np.asarray(np.average(self._outcomes[reaching], axis=0, weights=self.rows.weights[reaching]))
 
     @cached_property

@@ -1,0 +1,162 @@
+"""A tree's formulas as a page to calculate from. Terms that several rules share stand once, as a lettered part."""
+
+import math
+from collections.abc import Iterator, Sequence
+from string import ascii_uppercase
+
+from pydantic import BaseModel, Field
+
+from plaintree.arrays import Floats
+from plaintree.explain import wording
+from plaintree.explain.formulas import FormulaTerm, describe_term
+from plaintree.model.model import Model
+from plaintree.model.node import Node, Term
+from plaintree.table.features import Feature, label_text
+
+
+class FormulaPart(BaseModel):
+    """Terms that the rules which name this part add up."""
+
+    name: str = Field(examples=["A"])
+    node: int = Field(description="The id of its node in the tree's listing.")
+    rules: list[int] = Field(description="The rules that add it.")
+    terms: list[FormulaTerm]
+    lines: list[str] = Field(description="The part as a table, for a font of fixed width.")
+
+
+class RuleFormula(BaseModel):
+    """A rule's number, or its points for each class: the constant, plus the parts, plus the terms."""
+
+    constant: list[float] = Field(description="One for each of the listing's `outputs`.")
+    parts: list[str]
+    terms: list[FormulaTerm] = Field(description="Those of this rule alone.")
+
+
+class Scorecard:
+    def __init__(self, model: Model, nodes: Sequence[Node], first_rules: Sequence[int]) -> None:
+        self._model, self._tree, self._nodes, self._first_rules = model, model.only_tree, nodes, first_rules
+        self._features, self._target = model.schema.features, model.schema.target
+        self._is_points = self._target.kind == "classes"
+        self.outputs = list(map(label_text, self._target.classes[0]) if self._is_points else self._target.names)
+        self._terms = [term for node in nodes for term in node.terms]
+        scoring = self._tree.values[self._tree.is_leaf].any(axis=0) | self._tree.parts.coefficients.any(axis=0)
+        self._shown = [k for k, scores in enumerate(scoring) if scores or not self._is_points or not scoring.any()]
+        lettered = [
+            index
+            for index in sorted(range(len(nodes)), key=lambda index: first_rules[index])
+            if nodes[index].terms and (nodes[index].children or len(self._shown) > 1 or index == 0)
+        ]
+        self._names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(lettered)}
+
+    def formula(self, leaf: int) -> RuleFormula:
+        return RuleFormula(
+            constant=self._nodes[leaf].value.tolist(),
+            parts=self._parts_of(leaf),
+            terms=[describe_term(self._features, term) for term in self._own_terms(leaf)],
+        )
+
+    def conclusion(self, leaf: int) -> str:
+        """Such as `price = 12.3 + part A + 0.5 × age (1 to 14; 7 if missing)`."""
+        subject = _together(
+            [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self._shown]
+        )
+        text = f"points for {subject}" if self._is_points else subject
+        text += " = " + _together([wording.exact(self._nodes[leaf].value[k]) for k in self._shown])
+        text += "".join(f" + part {name}" for name in self._parts_of(leaf))
+        for term in self._own_terms(leaf):
+            feature, coefficient = self._features[term.feature], term.coefficients[self._shown[0]]
+            text += f" {'-' if coefficient < 0 else '+'} {wording.exact(abs(coefficient))}"
+            text += f" × {wording.term_subject(feature, term)}"
+            text += f" ({fine_print})" if (fine_print := _fine_print(feature, term)) else ""
+        return text
+
+    def seen(self, averages: Floats, scales: Floats) -> str:
+        """What a rule's training rows were like."""
+        if not self._is_points:
+            return "average " + _together([wording.approximate(*pair) for pair in zip(averages, scales, strict=True)])
+        k = self._shown[0] if len(self._shown) == 1 else int(averages.argmax())
+        return f"{wording.percent(averages[k])} {wording.quoted(self.outputs[k])}"
+
+    def parts(self) -> list[FormulaPart]:
+        return [self._part(index, name) for index, name in self._names.items()]
+
+    def notes(self) -> Iterator[str]:
+        yield "The figures in square brackets at the end of a rule describe its training rows."
+        ramps = [term for term in self._terms if not term.labels and not wording.is_missing_indicator(term)]
+        if ramps:
+            yield (
+                "A value outside a term's range counts as the nearer end of that range, so no formula is extrapolated "
+                "beyond what training saw."
+            )
+        if len(ramps) < len(self._terms):
+            yield "A statement in square brackets counts 1 if it is true, and else 0. A missing value matches no label."
+        for index in sorted({term.feature for term in ramps if self._features[term.feature].levels}):
+            feature = self._features[index]
+            positions = ", ".join(f"{at} for {wording.quoted(level)}" for at, level in enumerate(feature.levels))
+            yield f"position({feature.name}) is {positions}."
+        if self._is_points:
+            yield self._how_points_count()
+
+    def _how_points_count(self) -> str:
+        if len(self.outputs) == 2 and len(self._shown) == 1:
+            return (
+                f"The chance that {self._target.names[0]} is {wording.quoted(self.outputs[self._shown[0]])} is "
+                "1 / (1 + exp(-points)): -4 points give 2%, -2 give 12%, 0 give 50%, 2 give 88% and 4 give 98%."
+            )
+        others = [wording.quoted(name) for k, name in enumerate(self.outputs) if k not in self._shown]
+        text = "A class's chance is exp(its points), divided by the sum of these over all classes."
+        return text + (f" The points for {' and '.join(others)} are always 0." if others else "")
+
+    def _parts_of(self, leaf: int) -> list[str]:
+        lineage = [leaf]
+        while lineage[-1]:
+            lineage.append(int(self._tree.parents[lineage[-1]]))
+        return [self._names[index] for index in reversed(lineage) if index in self._names]
+
+    def _own_terms(self, leaf: int) -> Sequence[Term]:
+        return () if leaf in self._names else self._nodes[leaf].terms
+
+    def _part(self, index: int, name: str) -> FormulaPart:
+        last, terms = index, self._nodes[index].terms
+        while count := len(self._nodes[last].children):
+            last = int(self._tree.nodes[last]["first_child"]) + count - 1
+        rules = list(range(self._first_rules[index], self._first_rules[last] + 1))
+        scope = f"rules {rules[0]} to {rules[-1]}" if len(rules) > 1 else f"rule {rules[0]}"
+        return FormulaPart(
+            name=name,
+            node=index,
+            rules=rules,
+            terms=[describe_term(self._features, term) for term in terms],
+            lines=[f"Part {name}, added in {scope if index else 'every rule'}:", *self._table(terms)],
+        )
+
+    def _table(self, terms: Sequence[Term]) -> list[str]:
+        rows = [[*(self.outputs[k] for k in self._shown), "", ""]] if len(self._shown) > 1 else []
+        for term in terms:
+            feature, numbers = self._features[term.feature], [term.coefficients[k] for k in self._shown]
+            signed = [("+" if number > 0 else "") + wording.exact(number) for number in numbers]
+            rows.append([*signed, f"× {wording.term_subject(feature, term)}", _fine_print(feature, term)])
+        widths = [max(len(row[k]) for row in rows) for k in range(len(self._shown))]
+        subject_width = max((len(row[-2]) for row in rows if row[-1]), default=0)
+        return [
+            f"  {'  '.join(map(str.rjust, row, widths))} {row[-2]:{subject_width}}  {row[-1]}".rstrip() for row in rows
+        ]
+
+
+def _together(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _fine_print(feature: Feature, term: Term) -> str:
+    if wording.is_missing_indicator(term) or (term.labels and not term.missing):
+        return ""
+    stand_in = f"{wording.exact(term.missing)} if missing"
+    if term.labels:
+        return stand_in
+    span = f"{wording.exact(term.low)} to {wording.exact(term.high)}"
+    if feature.kind == "date" and max(-term.low, term.high) < _DAYS_WITH_A_DATE:
+        span += f", which is {' to '.join(wording.value_text(feature, math.floor(at)) for at in (term.low, term.high))}"
+    return f"{span}; {stand_in}"
+
+
+_DAYS_WITH_A_DATE = 700_000

@@ -1,0 +1,83 @@
+"""Trees whose nodes hold formulas, at each size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.learners.one_page.contest import Budget, Path, Sketch
+from plaintree.learners.one_page.lessons import Lesson, sampled
+from plaintree.learners.stepwise.draft import Problem, Style
+from plaintree.learners.stepwise.finishing import finished_tree
+from plaintree.learners.stepwise.grid import Grid
+from plaintree.learners.stepwise.pieces import Piece, design, rows_of_nodes
+from plaintree.learners.stepwise.search import Search
+from plaintree.learners.stepwise.solver import Objective
+from plaintree.model.model import Model
+from plaintree.resampling.losses import average_outputs
+from plaintree.table.dataset import Dataset
+
+REFITTED_CELLS = 1_000_000
+"""Rows times outputs, beyond which more rows would not change a coefficient's three digits by much."""
+
+
+def formula_path(lesson: Lesson, budget: Budget, style: Style) -> Path:
+    x, dataset = np.ascontiguousarray(lesson.x.T[lesson.features]), lesson.dataset
+    grid, units = Grid(x[:, : dataset.n_rows], lesson.is_category), _Units.of(dataset)
+    objective = units.objective(lesson)
+    for draft in Search(Problem(x, grid, grid.bins(x), objective, style), budget.leaves).path(budget.sizes):
+        pieces = [replace(piece, feature=int(lesson.features[piece.feature])) for piece in draft.pieces]
+        formula = _Formula(lesson, units, objective, pieces, draft.solution.coefficients, draft.terms.ridge)
+        yield Sketch(len(pieces), len(draft.leaves), formula.predict, formula.finish)
+
+
+@dataclass(frozen=True, eq=False)
+class _Units:
+    """Numbers are searched for in standard deviations from their mean."""
+
+    centre: Floats
+    scale: Floats
+
+    @staticmethod
+    def of(dataset: Dataset) -> "_Units":
+        centre = average_outputs(dataset)
+        if dataset.schema.target.kind == "classes":
+            return _Units(np.zeros(len(centre)), np.ones(len(centre)))
+        spread = np.sqrt(np.average((dataset.y - centre) ** 2, axis=0, weights=dataset.weights))
+        return _Units(centre, np.where(spread > 0, spread, 1))
+
+    def objective(self, lesson: Lesson) -> Objective:
+        truth = np.ascontiguousarray(((lesson.truth - self.centre) / self.scale).T)
+        return Objective(truth, lesson.weights, lesson.dataset.schema.target.kind == "classes")
+
+
+@dataclass(frozen=True, eq=False)
+class _Formula:
+    lesson: Lesson
+    units: _Units
+    objective: Objective
+    pieces: Sequence[Piece]
+    coefficients: Floats
+    ridge: float
+
+    def predict(self, x: Floats) -> Floats:
+        scores = self.coefficients.T @ design(self.pieces, x.T, rows_of_nodes(self.pieces, x.T))
+        return np.asarray(self.objective.outputs(scores).T * self.units.scale + self.units.centre)
+
+    def finish(self, dataset: Dataset) -> Model:
+        lesson = self.lesson
+        if dataset is not lesson.dataset:
+            rows = max(
+                REFITTED_CELLS // max(dataset.schema.target.n_outputs, 3, dataset.x.shape[1] // 20),
+                lesson.dataset.n_rows,
+            )
+            lesson = Lesson.of(sampled(dataset, rows, seed=0))
+        objective, units = self.units.objective(lesson), (self.units.centre, self.units.scale)
+        tree = finished_tree(dataset, self.pieces, lesson.x.T, objective, self.ridge, self.coefficients, *units)
+        model = Model(
+            dataset.schema, [tree], link="softmax" if objective.is_classes else "identity", costs=dataset.costs
+        )
+        if tree.has_formulas:
+            return model
+        return replace(model, trees=[tree.with_values(model.linked(tree.values))], link="identity")

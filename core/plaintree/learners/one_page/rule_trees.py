@@ -1,0 +1,67 @@
+"""Trees with a constant in each leaf, at each size: plain if-then rules."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.learners import pruning
+from plaintree.learners.base import Run
+from plaintree.learners.cart import CartSettings, cart_goal, grow_unpruned
+from plaintree.learners.greedy.grower import Grower, Grown
+from plaintree.learners.one_page.contest import Budget, Path, Sketch
+from plaintree.learners.round_numbers import roundest_threshold
+from plaintree.learners.shrinkage import shrunk_tree
+from plaintree.model.model import Model
+from plaintree.model.node import Threshold, build_tree, read_nodes
+from plaintree.model.tree import Tree
+from plaintree.table.dataset import Dataset
+
+SHRINKAGE = 30.0
+"""In rows, for a tree that explains next to nothing. It falls to 0 for one that explains everything."""
+
+
+def cart_path(dataset: Dataset, budget: Budget) -> Path:
+    grown = _grow(dataset, min(budget.leaves, budget.terms + 1))
+    for size in budget.sizes:
+        leaves = min(size + 1, grown.tree.n_leaves)
+        yield Sketch(leaves - 1, leaves, _cut_back(grown, leaves).outputs, partial(_finish, dataset, grown, leaves))
+        if leaves == grown.tree.n_leaves:
+            return
+
+
+def _grow(dataset: Dataset, leaves: int) -> Grown:
+    smallest = int(np.clip(dataset.n_rows // 15, 1, 7))
+    settings = CartSettings(max_leaves=leaves, min_samples_leaf=smallest, min_samples_split=2 * smallest)
+    goal = cart_goal(replace(dataset, costs=None), None, standardize=True)
+    return grow_unpruned(Grower(dataset, single_use=True), goal, settings, Run())
+
+
+def _cut_back(grown: Grown, leaves: int) -> Tree:
+    tree, _, _, summary = grown.pruned(pruning.best_first(grown.tree, grown.summary.errors, leaves))
+    return shrunk_tree(tree, SHRINKAGE * summary.errors[tree.is_leaf].sum() / (summary.errors[0] or 1))
+
+
+def _finish(seen: Dataset, grown: Grown, leaves: int, dataset: Dataset) -> Model:
+    tree = _cut_back(grown if dataset is seen else _grow(dataset, leaves), leaves)
+    return Model(dataset.schema, [with_round_thresholds(tree, dataset.x)], costs=dataset.costs)
+
+
+def rows_by_node(tree: Tree, x: Floats) -> list[Ints]:
+    leaves = tree.leaves(x)
+    rows: list[Ints] = [np.flatnonzero(leaves == node) for node in range(len(tree.nodes))]
+    for node in range(len(rows) - 1, 0, -1):
+        rows[tree.parents[node]] = np.concatenate([rows[tree.parents[node]], rows[node]])
+    return rows
+
+
+def with_round_thresholds(tree: Tree, x: Floats) -> Tree:
+    """Each threshold becomes the roundest number that divides its node's rows in the same way."""
+    nodes = read_nodes(tree)
+    for node, rows in zip(nodes, rows_by_node(tree, x), strict=True):
+        if node.tests and isinstance(test := node.tests[0], Threshold):
+            values = x[rows, test.feature]
+            below, above = values[values <= test.threshold].max(), values[values > test.threshold].min()
+            node.tests = [replace(test, threshold=roundest_threshold(below, above))]
+    return build_tree(nodes[0])
