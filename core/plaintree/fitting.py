@@ -54,7 +54,9 @@ def check(table: Table, spec: FitSpec, limits: Limits = Limits()) -> Dataset:
 
 def fit(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progress = silent) -> Model:
     progress(0, "reading the table")
-    return fit_dataset(prepare(table, spec, limits), spec, progress)
+    dataset = prepare(table, spec, limits)
+    del table  # It is as large as the dataset, and this is often its last reference.
+    return fit_dataset(dataset, spec, progress)
 
 
 def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:

@@ -13,6 +13,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Spreader = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
+CELLS_IN_PARALLEL = 20_000_000
+"""Beyond this, pieces run one after another, each on all threads, so that one copy of the table is held at a time."""
+
 _spreader: ContextVar[Spreader | None] = ContextVar("spreader", default=None)
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _cores: Callable[[], int] = cache(joblib.cpu_count)
@@ -41,12 +44,15 @@ def spreading_through(spreader: Spreader) -> Iterator[None]:
         _spreader.reset(token)
 
 
-def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Yield the results in order. The work shares no state, and can be pickled, so it may run anywhere."""
+def spread(work: Callable[[Item], Result], items: Sequence[Item], cells: int = 0) -> Iterator[Result]:
+    """Yield the results in order. The work shares no state, and can be pickled, so it may run anywhere.
+
+    `cells` is the size of the table that each piece of work copies.
+    """
     if (spreader := _spreader.get()) and len(items) > 1:
         return spreader(work, items)
     threads = min(available_threads(), len(items))
-    if threads <= 1:
+    if threads <= 1 or cells > CELLS_IN_PARALLEL:
         return map(work, items)
     task = joblib.delayed(partial(_within, available_threads() // threads, work))
     results: Iterator[Result] = joblib.Parallel(threads, prefer="threads", return_as="generator")(map(task, items))

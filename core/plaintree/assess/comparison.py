@@ -13,10 +13,10 @@ from plaintree.arrays import Floats
 from plaintree.assess.estimates import Measured
 from plaintree.assess.recipe import Recipe
 from plaintree.assess.scores import Focus, all_scores
-from plaintree.assess.validation import beside_the_average, refits, tested_rows
+from plaintree.assess.validation import beside_the_average, tested_rows
 from plaintree.model.assessment import Estimate, Finding
 from plaintree.model.model import Model, Size
-from plaintree.parallel import limit_threads
+from plaintree.parallel import limit_threads, spread
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.rebalancing import Treatment
@@ -62,7 +62,7 @@ def compare(
 ) -> list[Contender]:
     """The first entrant is the one that gave `model`."""
     pairs = list(product(entrants, folds))
-    results = tracked(refits(dataset, partial(_try, dataset), pairs), len(pairs), progress, "comparing")
+    results = tracked(spread(partial(_try, dataset), pairs, dataset.x.size), len(pairs), progress, "comparing")
     groups = None if dataset.groups is None else dataset.groups[tested_rows(folds)]
     contenders: list[Contender] = []
     reference: dict[str, Measured] = {}

@@ -1,8 +1,8 @@
 """Held-out predictions of a whole fitting procedure, its choice of size included."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,16 +15,7 @@ from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Fit: TypeAlias = Callable[[Dataset], Model]
-
-CELLS_IN_PARALLEL = 20_000_000
-"""Beyond this, refits run one after another, each on all threads, so that one copy of the table is held at a time."""
-
-
-def refits(dataset: Dataset, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    return map(work, items) if dataset.x.size > CELLS_IN_PARALLEL else spread(work, items)
 
 
 def tested_rows(folds: Sequence[Fold]) -> Ints:
@@ -33,7 +24,7 @@ def tested_rows(folds: Sequence[Fold]) -> Ints:
 
 def out_of_fold(dataset: Dataset, fit: Fit, folds: Sequence[Fold], progress: Progress = silent) -> Floats:
     """The outputs for `tested_rows`, each from a model that had not seen it."""
-    results = refits(dataset, partial(_predict_fold, dataset, fit), folds)
+    results = spread(partial(_predict_fold, dataset, fit), folds, dataset.x.size)
     return np.concatenate(list(tracked(results, len(folds), progress, "validating")))
 
 

@@ -36,7 +36,7 @@ def prune_by_validation(
     complexities = weakest_link_complexities(tree.nodes, risks)
     path = pruning_path(tree, risks, complexities)
     folds = make_folds(dataset, n_folds, run.seed) if len(path.prices) > 1 else []
-    results = spread(partial(_trial, grow, dataset.x, goal), folds)
+    results = spread(partial(_trial, grow, dataset.x, goal), folds, dataset.x.size)
     trials = list(tracked(results, len(folds), run.progress, "choosing the size"))
     chosen, losses = choose_size(path, trials, rule, goal.target_scales, goal.n_classes > 0)
     return tree.pruned(complexities > path.prices[chosen]), pruning_table(path, chosen, losses)

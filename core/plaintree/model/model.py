@@ -32,6 +32,8 @@ TIE = 1e-12
 """Classes whose losses differ by no more than this share are equally good."""
 
 ROWS_PER_TASK = 2**15
+ROWS_PER_ENSEMBLE_TASK = 2**12
+"""Few enough to stay in the processor's cache from one tree to the next."""
 
 
 class Size(BaseModel):
@@ -124,7 +126,9 @@ class Model:
         """(rows, outputs): class probabilities, predicted numbers, or each flag's probability of yes."""
         (parts, bounds), weights = self.joined, np.asarray(self.tree_weights, np.float64)
         scores = np.zeros((len(x), self.schema.target.n_outputs))
-        step = ROWS_PER_TASK if self.combine == "sum" else max(1, 2**22 // (len(weights) * scores.shape[1]))
+        step = ROWS_PER_TASK if len(weights) == 1 else ROWS_PER_ENSEMBLE_TASK
+        if self.combine != "sum":
+            step = max(1, 2**22 // (len(weights) * scores.shape[1]))
 
         def fill(start: int) -> None:
             rows, totals = for_kernel(x[start : start + step]), scores[start : start + step]
