@@ -29,6 +29,7 @@ from plaintree_service.gate import Gate
 from plaintree_service.keys import routes as keys
 from plaintree_service.keys.ring import KeyRing
 from plaintree_service.models import alias_routes as aliases
+from plaintree_service.models import dependence
 from plaintree_service.models import routes as models
 from plaintree_service.monitoring import routes as monitoring
 from plaintree_service.monitoring.monitor import Monitor
@@ -71,7 +72,19 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.include_router(_router)
     app.include_router(telemetry.router)
-    for feature in (fits, predictions, models, exports, aliases, datasets, monitoring, keys, audit, open_inference):
+    for feature in (
+        fits,
+        predictions,
+        models,
+        dependence,
+        exports,
+        aliases,
+        datasets,
+        monitoring,
+        keys,
+        audit,
+        open_inference,
+    ):
         app.include_router(feature.router, responses=problems(401, 403, 422, 503))
     app.add_middleware(Gate, settings, shortcuts={"/predict": predictions.predict_json})
     complete_openapi(app)
