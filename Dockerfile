@@ -6,7 +6,8 @@ RUN groupadd --gid 10001 plaintree \
 
 COPY . /usr/src/plaintree
 RUN python3 -m venv /opt/plaintree \
-    && /opt/plaintree/bin/pip install --no-cache-dir --constraint /usr/src/plaintree/constraints.txt /usr/src/plaintree
+    && /opt/plaintree/bin/pip install --no-cache-dir --constraint /usr/src/plaintree/constraints.txt \
+    '/usr/src/plaintree[dask]'
 
 # Numba reads its cache only from a folder that it can write to, and compiles again there for another kind of CPU.
 ENV PATH=/opt/plaintree/bin:$PATH \

@@ -23,7 +23,7 @@ def compose_config(tmp_path):
     if not shutil.which(command[0]) or subprocess.run([*command, "version"], capture_output=True).returncode:
         lack("Docker Compose")
     shutil.copy(ROOT / "docker-compose.yml", tmp_path)  # away from any .env
-    return lambda **variables: run([*command, "config"], tmp_path, **variables)
+    return lambda *options, **variables: run([*command, *options, "config"], tmp_path, **variables)
 
 
 def test_compose_publishes_only_the_service_and_passes_any_password_whole(compose_config):
@@ -35,7 +35,18 @@ def test_compose_publishes_only_the_service_and_passes_any_password_whole(compos
         "PLAINTREE_API_KEY": "key",
         "PLAINTREE_DATABASE_URL": "postgresql://plaintree@database/plaintree",
         "PGPASSWORD": PASSWORD,
+        "PLAINTREE_DASK_SCHEDULER": "",
     }
+
+
+def test_only_the_service_shares_a_network_with_the_dask_cluster(compose_config):
+    printed = compose_config("--profile", "dask", PLAINTREE_API_KEY="key", POSTGRES_PASSWORD=PASSWORD).stdout
+    config = yaml.safe_load(printed)
+    networks = {name: set(service.get("networks", ["default"])) for name, service in config["services"].items()}
+    cluster = {"dask-scheduler": {"cluster"}, "dask-worker": {"cluster"}}
+    assert networks == {"plaintree": {"default", "cluster"}, "database": {"default"}, **cluster}
+    assert config["networks"]["cluster"]["internal"]
+    assert not any(config["services"][name].keys() & {"ports", "environment"} for name in cluster)
 
 
 @pytest.mark.parametrize("secret", ["PLAINTREE_API_KEY", "POSTGRES_PASSWORD"])
