@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree_service.access import STATIC_PATH
+from plaintree_service.analyses import routes as analyses
 from plaintree_service.audit import routes as audit
 from plaintree_service.background import repeating
 from plaintree_service.context import Parts
@@ -35,6 +36,8 @@ from plaintree_service.monitoring import routes as monitoring
 from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.open_inference import routes as open_inference
 from plaintree_service.openapi import complete_openapi, problems
+from plaintree_service.policies import routes as policies
+from plaintree_service.policies.book import PolicyBook
 from plaintree_service.predictions import routes as predictions
 from plaintree_service.predictions.cache import ModelCache
 from plaintree_service.processes.pool import Budget, Pool
@@ -76,6 +79,8 @@ def create_app(settings: Settings) -> FastAPI:
         fits,
         predictions,
         models,
+        analyses,
+        policies,
         dependence,
         exports,
         aliases,
@@ -107,7 +112,8 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         await stack.enter_async_context(repeating(meter.keep_shared))
         monitor = Monitor(settings, database, meter, scratch)
         await stack.enter_async_context(monitor.running())
-        follower = Follower(database, key_ring.catch_up, cache.catch_up, monitor.catch_up)
+        policy_book = PolicyBook(database)
+        follower = Follower(database, key_ring.catch_up, cache.catch_up, policy_book.catch_up, monitor.catch_up)
         await stack.enter_async_context(follower.running())
         budget = Budget("request", settings.max_request_seconds, settings.max_request_memory_mb)
         pool = Pool(settings.request_processes, warm_up_for_requests, budget)
@@ -116,7 +122,18 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         dispatcher = Dispatcher(settings, database, scratch, shutdown, follower.refresh)
         await stack.enter_async_context(dispatcher.running())
         app.state.parts = Parts(
-            settings, database, scratch, pool, cache, dispatcher, key_ring, monitor, meter, follower, shutdown
+            settings,
+            database,
+            scratch,
+            pool,
+            cache,
+            dispatcher,
+            key_ring,
+            monitor,
+            meter,
+            follower,
+            shutdown,
+            policy_book,
         )
         yield
 

@@ -12,6 +12,7 @@ from plaintree_service.fits.dispatcher import Dispatcher
 from plaintree_service.following import Follower
 from plaintree_service.keys.ring import KeyRing
 from plaintree_service.monitoring.monitor import Monitor
+from plaintree_service.policies.book import PolicyBook
 from plaintree_service.predictions.cache import ModelCache
 from plaintree_service.processes.pool import Pool
 from plaintree_service.processes.scratch import Scratch
@@ -34,6 +35,7 @@ class Parts:
     meter: Meter
     follower: Follower
     shutdown: Shutdown
+    policies: PolicyBook
 
 
 async def parts_of(request: Request) -> Parts:

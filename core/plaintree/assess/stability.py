@@ -50,9 +50,8 @@ def stability(model: Model, refits: Sequence[Refit]) -> Stability:
         raise InputError("No row was left out of two resamples. Ask for more `resamples`.")
     outputs = outputs[:, repeated]
     within, total = np.nanvar(outputs, axis=0, ddof=1).mean(axis=0), np.nanvar(outputs, axis=(0, 1))
-    noise = np.divide(
-        within, total, out=np.zeros_like(within), where=np.nanmax(outputs, (0, 1)) > np.nanmin(outputs, (0, 1))
-    )
+    varies = (np.nanmax(outputs, axis=(0, 1)) > np.nanmin(outputs, axis=(0, 1))) & (total > 0)
+    noise = np.divide(within, total, out=np.zeros_like(within), where=varies)
     is_number = model.schema.target.kind == "numbers"
     agreement = max(0.0, 1 - float(np.average(noise, weights=None if is_number or not total.any() else total)))
     stable = agreement >= STABLE_AGREEMENT

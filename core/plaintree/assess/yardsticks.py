@@ -1,5 +1,6 @@
 """scikit-learn's standard models, as something to measure a tree against. They are never stored or served."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 
 from plaintree.arrays import Floats
 from plaintree.resampling.losses import average_outputs
@@ -24,10 +25,10 @@ COMPONENTS = 5
 def yardstick_outputs(name: str, train: Dataset, x: Floats) -> Floats:
     """What the named model, fitted to `train`, gives for `x`, in the form of a model's outputs."""
     encoder, kind = _encoder(train), train.schema.target.kind
-    known, new, truth = encoder.fit_transform(train.x), encoder.transform(x), train.outputs()
-    varying = np.ptp(known, axis=0) > 0
+    known, new, truth = encoder.fit_transform(train.x), encoder.transform(x).clip(-1e6, 1e6), train.outputs()
+    varying, average = np.ptp(known, axis=0) > 0, np.tile(average_outputs(train), (len(x), 1))
     if not varying.any() or not np.ptp(truth, axis=0).any():
-        return np.tile(average_outputs(train), (len(x), 1))
+        return average
     known, new, weights = known[:, varying], new[:, varying], train.weights / train.weights.mean()
     if kind != "numbers" and name in ("linear", "naive_bayes"):
         count = truth.shape[1] if kind == "classes" else 2
@@ -38,9 +39,8 @@ def yardstick_outputs(name: str, train: Dataset, x: Floats) -> Floats:
     elif name == "nearest_neighbours":
         rows = np.random.default_rng(0).permutation(len(known))[:MOST_ROWS_FOR_NEIGHBOURS]
         fitted = KNeighborsRegressor(min(NEIGHBOURS, len(rows))).fit(known[rows], truth[rows])
-    else:
-        components = min(COMPONENTS, np.linalg.matrix_rank(np.atleast_2d(np.cov(known.T))))
-        fitted = PLSRegression(components, scale=False).fit(known, truth)
+    elif not (fitted := _partial_least_squares(known, truth)):
+        return average
     outputs: Floats = fitted.predict(new).reshape(len(x), -1)
     if kind == "numbers":
         return outputs
@@ -52,7 +52,16 @@ def _encoder(train: Dataset) -> Any:
     is_label = np.array([feature.kind == "category" for feature in train.schema.features])
     labels = OneHotEncoder(handle_unknown="ignore", max_categories=MOST_LABELS, sparse_output=False)
     filled = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-    return make_column_transformer((labels, is_label), (make_pipeline(filled, StandardScaler()), ~is_label))
+    numbers = make_pipeline(MaxAbsScaler(), filled, StandardScaler())  # The first keeps squares from overflowing.
+    return make_column_transformer((labels, is_label), (numbers, ~is_label))
+
+
+def _partial_least_squares(known: Floats, truth: Floats) -> Any:
+    """With as many components as find anything left to explain, which may be none."""
+    for count in range(min(COMPONENTS, np.linalg.matrix_rank(np.atleast_2d(np.cov(known.T)))), 0, -1):
+        with suppress(FloatingPointError), np.errstate(invalid="raise", divide="raise"):
+            return PLSRegression(count, scale=False).fit(known, truth)
+    return None
 
 
 def _probabilities(name: str, known: Floats, labels: Any, weights: Floats, new: Floats, count: int) -> Floats:

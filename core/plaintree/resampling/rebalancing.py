@@ -42,7 +42,8 @@ def _new_rows(
     if treatment == "oversample" or not len(varied):
         return rows[sources], own[sources]
     numbers = own[:, varied]
-    centre, scale = np.nanmean(numbers, axis=0), np.nanstd(numbers, axis=0)
+    unit = np.nanmax(np.abs(numbers), axis=0)  # Keeps the squares from overflowing.
+    centre, scale = np.nanmean(numbers / unit, axis=0) * unit, np.nanstd(numbers / unit, axis=0) * unit
     standard = np.nan_to_num((numbers - centre) / scale)
     if treatment == "smote":
         sources, moved = _between_neighbours(standard, count, int(rng.integers(2**31)))

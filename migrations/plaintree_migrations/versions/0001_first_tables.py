@@ -67,12 +67,14 @@ def _create_models() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_versions"),
         sa.UniqueConstraint("name", "version", name="uq_versions_name"),
     )
+    _create_analyses_and_policies()
     op.create_table(
         "jobs",
         sa.Column("id", sa.BigInteger, autoincrement=False),
         sa.Column(
             "version_id", sa.Text, sa.ForeignKey("versions.id", name="fk_jobs_version_id"), nullable=False, index=True
         ),
+        sa.Column("analysis_id", sa.Text, sa.ForeignKey("analyses.id", name="fk_jobs_analysis_id")),
         sa.Column("attempt", sa.Integer, nullable=False),
         sa.Column("handed_back", sa.Integer, nullable=False),
         sa.Column("leased_until", sa.Double, nullable=False),
@@ -99,6 +101,32 @@ def _create_models() -> None:
         sa.Column("cause", sa.Text, nullable=False),
         sa.Column("changed_at", sa.DateTime, nullable=False),
         sa.PrimaryKeyConstraint("name", "alias", "revision", name="pk_alias_changes"),
+    )
+
+
+def _create_analyses_and_policies() -> None:
+    version = sa.ForeignKey("versions.id", name="fk_analyses_version_id", ondelete="CASCADE")
+    op.create_table(
+        "analyses",
+        sa.Column("id", sa.Text),
+        sa.Column("version_id", sa.Text, version, nullable=False, index=True),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.Column("finished_at", sa.DateTime),
+        sa.Column("spec", sa.JSON, nullable=False),
+        sa.Column("findings", sa.JSON),
+        sa.Column("error", sa.JSON),
+        sa.PrimaryKeyConstraint("id", name="pk_analyses"),
+    )
+    op.create_table(
+        "policies",
+        sa.Column("name", sa.Text),
+        sa.Column("version", sa.Integer),
+        sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.Column("policy", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("name", "version", name="pk_policies"),
     )
 
 

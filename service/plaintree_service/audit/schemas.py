@@ -22,6 +22,7 @@ class Action(StrEnum):
     DATASET_DELETED = "dataset_deleted"
     LOG_SET = "log_set"
     LOG_DELETED = "log_deleted"
+    POLICY_CREATED = "policy_created"
     KEY_CREATED = "key_created"
     KEY_REVOKED = "key_revoked"
 
@@ -34,7 +35,7 @@ class AuditEvent(BaseModel):
         "or `(service)` for what follows from an earlier request, such as the end of a fit."
     )
     action: Action
-    subject: str = Field(description="The name of a model or a key, or the id of a dataset.", examples=["churn"])
+    subject: str = Field(description="The name of a model, policy or key, or the id of a dataset.", examples=["churn"])
     details: dict[str, Any] = Field(examples=[{"alias": "live", "version": 3, "previous": 2, "cause": "request"}])
     request_id: str | None
 

@@ -104,12 +104,37 @@ versions = Table(
     UniqueConstraint("name", "version"),
 )
 
+analyses = Table(
+    "analyses",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("revision", BigInteger, nullable=False),  # when it was submitted
+    Column("status", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("finished_at", Instant),
+    Column("spec", JSON, nullable=False),
+    Column("findings", JSON),
+    Column("error", JSON),
+)
+
+policies = Table(
+    "policies",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("revision", BigInteger, nullable=False, index=True),
+    Column("created_at", Instant, nullable=False),
+    Column("policy", JSON, nullable=False),
+)
+
 # Work that is queued or running. Ending a job deletes its row.
 jobs = Table(
     "jobs",
     metadata,
     Column("id", BigInteger, primary_key=True, autoincrement=False),  # a revision: ordered, and never reused
     Column("version_id", Text, ForeignKey("versions.id"), nullable=False, index=True),
+    Column("analysis_id", Text, ForeignKey("analyses.id")),  # null for the fit of the version itself
     Column("attempt", Integer, nullable=False, default=0),
     Column("handed_back", Integer, nullable=False, default=0),  # attempts that ended in an orderly shutdown
     Column("leased_until", Double, nullable=False, default=0),  # seconds since 1970, by the database's clock

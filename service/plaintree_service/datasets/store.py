@@ -66,7 +66,9 @@ def remove(connection: Connection, dataset_id: str) -> None:
     require(connection, dataset_id)
     pending = select(versions.c.name, versions.c.version).join(jobs).where(versions.c.dataset == dataset_id)
     if refs := [f"{name}@{version}" for name, version in connection.execute(pending.order_by(jobs.c.id).limit(5))]:
-        raise Refusal(409, f"Pending fits need this dataset ({', '.join(refs)}). Wait for them, or cancel them.")
+        raise Refusal(
+            409, f"Pending fits or analyses need this dataset ({', '.join(refs)}). Wait for them, or cancel them."
+        )
     _erase(connection, dataset_id)
 
 

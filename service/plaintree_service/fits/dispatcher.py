@@ -1,20 +1,22 @@
-"""Takes fits from the queue, runs each in a child process, and keeps its lease alive."""
+"""Takes fits and analyses from the queue, runs each in a child process, and keeps its lease alive."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from plaintree.errors import InputError
+from plaintree_service.analyses import tasks as analyses
+from plaintree_service.analyses.schemas import Analysis
 from plaintree_service.background import repeating
 from plaintree_service.database.engine import UNAVAILABLE, Database
 from plaintree_service.datasets import store as datasets
 from plaintree_service.errors import Refusal, log
 from plaintree_service.fits import queue, tasks
 from plaintree_service.models import lookup
-from plaintree_service.models.packing import PackedModel
-from plaintree_service.models.refs import Ref
+from plaintree_service.models.packing import Part
 from plaintree_service.models.schemas import ModelVersion, Progress
 from plaintree_service.processes import placement
 from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
@@ -24,6 +26,8 @@ from plaintree_service.shutdown import Shutdown
 
 _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
 _SAVE_TRIES = 60
+
+Job = TypeVar("Job", ModelVersion, Analysis)
 
 
 class Dispatcher:
@@ -55,15 +59,15 @@ class Dispatcher:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def wait(self, version: ModelVersion, seconds: float) -> ModelVersion:
-        """The version once its fit has ended, or as it is when time is up or the service stops."""
-        ref, deadline, changed = Ref.parse(version.ref), time.monotonic() + seconds, self._changed
-        while version.pending and not self._shutdown.begun and (left := deadline - time.monotonic()) > 0:
+    async def wait(self, job: Job, seconds: float, look: Callable[[], Awaitable[Job]]) -> Job:
+        """What `look` gives once the job has ended, or when time is up or the service stops."""
+        deadline, changed = time.monotonic() + seconds, self._changed
+        while job.pending and not self._shutdown.begun and (left := deadline - time.monotonic()) > 0:
             await _until(changed, min(left, _POLL_SECONDS))
             changed = self._changed
-            with suppress(*UNAVAILABLE):  # the fit is stored, so an error would invite a second one
-                version = await self._database.read(lookup.get, ref)
-        return version
+            with suppress(*UNAVAILABLE):  # the job is stored, so an error would invite a second one
+                job = await look()
+        return job
 
     async def _take_next(self) -> None:
         changed = self._changed
@@ -76,7 +80,7 @@ class Dispatcher:
                 if outcome := await self._attempt(claim, folder):
                     await self._save(claim, outcome)
         except ProcessDied:
-            log.warning("The process that was fitting %s ended unexpectedly.", claim.ref)
+            log.warning("%s lost its process unexpectedly.", claim.subject)
             await self._database.write(queue.release, claim, crashed=not self._shutdown.begun)
         except asyncio.CancelledError:
             with suppress(*UNAVAILABLE):
@@ -84,26 +88,32 @@ class Dispatcher:
             raise
         self.notify()
 
-    async def _attempt(self, claim: queue.Claim, folder: Path) -> PackedModel | InputError | None:
-        """The model, the reason why there is none, or None if the claim was lost."""
+    async def _attempt(self, claim: queue.Claim, folder: Path) -> queue.Outcome | None:
+        """The result, the reason why there is none, or None if the claim was lost."""
         settings, progress = self._settings, Progress(fraction=0, stage="starting")
         if claim.crashes >= settings.max_fit_attempts:
             remedy = "The usual cause is too little memory: use fewer rows or columns, or a larger machine."
-            return InputError(f"The fit's process died {claim.crashes} times, so it was given up. {remedy}")
+            return InputError(f"{claim.subject} ended because its process died {claim.crashes} times. {remedy}")
 
         async def hear(news: Progress) -> None:
             nonlocal progress
             progress = news
 
-        async def fit() -> PackedModel:
+        async def run() -> queue.Outcome:
             await self._database.read(datasets.copy_to, claim.dataset, table := folder / "table")
+            if claim.analysis_id:
+                _, document = await self._database.read(lookup.read_part, claim.ref, Part.DOCUMENT)
+                analyse = placement.placed(analyses.analyse, settings.dask_scheduler, folder)
+                return await self._pool.run(
+                    analyse, document, table, claim.spec, claim.analysis_spec, settings.limits, listener=hear
+                )
             task = placement.placed(tasks.fit, settings.dask_scheduler, folder)
             return await self._pool.run(task, table, claim.spec, settings.limits, settings.max_model_mb, listener=hear)
 
-        work = asyncio.create_task(fit())
+        work = asyncio.create_task(run())
         try:
             while not (await asyncio.wait([work], timeout=min(_POLL_SECONDS, settings.lease_seconds / 4)))[0]:
-                with suppress(*UNAVAILABLE):  # keep fitting; the attempt number settles who may save
+                with suppress(*UNAVAILABLE):  # keep working; the attempt number settles who may save
                     if not await self._database.write(queue.renew, claim, settings.lease_seconds, progress):
                         return None
             return work.result()
@@ -112,16 +122,16 @@ class Dispatcher:
         except Refusal:  # the table is gone, which is possible only once the job is
             return None
         except TaskBroke:
-            return InputError("The fit met a fault in Plaintree itself. The service's log says where.")
+            return InputError(f"{claim.subject} met a fault in Plaintree itself. The service's log says where.")
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
-    async def _save(self, claim: queue.Claim, outcome: PackedModel | InputError) -> None:
+    async def _save(self, claim: queue.Claim, outcome: queue.Outcome) -> None:
         for _ in range(_SAVE_TRIES):
             with suppress(*UNAVAILABLE):
                 if await self._database.write(queue.finish, claim, outcome):
-                    log.info("%s %s.", claim.ref, "failed" if isinstance(outcome, InputError) else "is ready")
+                    log.info("%s %s.", claim.subject, "failed" if isinstance(outcome, InputError) else "is ready")
                 await self._on_ready()
                 return
             await asyncio.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The queue of fits: rows that are claimed with a lease. Whatever a claimant writes requires its attempt number."""
+"""The queue of fits and analyses: rows claimed with a lease. What a claimant writes requires its attempt number."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,10 @@ from uuid import uuid4
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
+from plaintree.analysis import Findings
 from plaintree.errors import InputError
+from plaintree_service.analyses import store as analyses
+from plaintree_service.analyses.schemas import Analysis
 from plaintree_service.database.engine import next_revision, seconds_now
 from plaintree_service.database.tables import jobs, now, versions
 from plaintree_service.datasets import store as datasets
@@ -19,6 +22,8 @@ from plaintree_service.models.packing import PackedModel
 from plaintree_service.models.refs import Ref
 from plaintree_service.models.schemas import Failure, ModelVersion, Progress, Status
 
+Outcome = PackedModel | Findings | InputError
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -30,6 +35,13 @@ class Claim:
     ref: Ref
     dataset: str
     spec: dict[str, Any]
+    analysis_id: str | None
+    """Set, with `analysis_spec`, if the job is to analyse the version and not to fit it."""
+    analysis_spec: dict[str, Any]
+
+    @property
+    def subject(self) -> str:
+        return f"The {'analysis' if self.analysis_id else 'fit'} of {self.ref}"
 
     @property
     def holds(self) -> ColumnElement[bool]:
@@ -57,6 +69,15 @@ def submit(connection: Connection, fit: Submission, max_queued: int, keyed: Keye
     return lookup.get(connection, ref)
 
 
+def submit_analysis(connection: Connection, ref: Ref, spec: dict[str, Any], max_queued: int) -> Analysis:
+    revision = next_revision(connection)
+    require_room(connection, max_queued)
+    version_id = analyses.find_refittable(connection, ref)["id"]
+    analysis_id = analyses.add(connection, version_id, revision, spec)
+    connection.execute(insert(jobs), {"id": revision, "version_id": version_id, "analysis_id": analysis_id})
+    return analyses.get(connection, analysis_id)
+
+
 def claim(connection: Connection, lease_seconds: float) -> Claim | None:
     """Take the oldest job that nobody holds."""
     clock = seconds_now(connection)
@@ -65,10 +86,14 @@ def claim(connection: Connection, lease_seconds: float) -> Claim | None:
     take = take.values(attempt=jobs.c.attempt + 1, leased_until=clock + lease_seconds, fraction=0, stage="starting")
     if not (job := connection.execute(take.returning(jobs)).first()):
         return None
-    models.set_status(connection, job.version_id, Status.RUNNING)
     row = connection.execute(select(versions).where(versions.c.id == job.version_id)).mappings().one()
     crashes = job.attempt - job.handed_back - 1
-    return Claim(job.id, job.attempt, crashes, job.version_id, lookup.ref_of(row), row["dataset"], row["spec"])
+    analysis = job.analysis_id, analyses.spec_of(connection, job.analysis_id) if job.analysis_id else {}
+    taken = Claim(
+        job.id, job.attempt, crashes, job.version_id, lookup.ref_of(row), row["dataset"], row["spec"], *analysis
+    )
+    _set_status(connection, taken, Status.RUNNING)
+    return taken
 
 
 def renew(connection: Connection, claim: Claim, lease_seconds: float, progress: Progress) -> bool:
@@ -86,17 +111,26 @@ def release(connection: Connection, claim: Claim, *, crashed: bool) -> None:
         "stage": "queued",
     }
     if connection.execute(update(jobs).where(claim.holds).values(changes)).rowcount:
-        models.set_status(connection, claim.version_id, Status.QUEUED)
+        _set_status(connection, claim, Status.QUEUED)
 
 
-def finish(connection: Connection, claim: Claim, outcome: PackedModel | InputError) -> bool:
-    """Store the model with its listings and status, or why there is none. False if the claim no longer holds."""
+def finish(connection: Connection, claim: Claim, outcome: Outcome) -> bool:
+    """Store the model or the findings with the status, or why there are none. False if the claim no longer holds."""
     if not connection.execute(delete(jobs).where(claim.holds)).rowcount:
         return False
     if isinstance(outcome, InputError):
         error = Failure(detail=outcome.detail, errors=outcome.faults[:MAX_FAULTS]).model_dump()
-        models.set_status(connection, claim.version_id, Status.FAILED, error=error, finished_at=now())
+        _set_status(connection, claim, Status.FAILED, error=error, finished_at=now())
+    elif isinstance(outcome, Findings):
+        _set_status(connection, claim, Status.READY, findings=outcome.model_dump(mode="json"), finished_at=now())
     else:
         models.store_parts(connection, claim.version_id, outcome)
         models.make_ready(connection, claim.ref, outcome, next_revision(connection))
     return True
+
+
+def _set_status(connection: Connection, claim: Claim, status: Status, **columns: Any) -> None:
+    if claim.analysis_id:
+        analyses.set_status(connection, claim.analysis_id, status, **columns)
+    else:
+        models.set_status(connection, claim.version_id, status, **columns)

@@ -16,7 +16,8 @@ from plaintree_service.errors import Refusal
 from plaintree_service.fits import queue, retries, tasks
 from plaintree_service.fits.retries import IdempotencyKey, KeyedFit
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
-from plaintree_service.models.refs import NAME_RULE
+from plaintree_service.models import lookup
+from plaintree_service.models.refs import NAME_RULE, Ref
 from plaintree_service.models.schemas import ModelVersion, Status
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
@@ -44,14 +45,15 @@ async def fit(
     request: Request, response: Response, service: Service, folder: Folder, key: IdempotencyKey = None
 ) -> ModelVersion:
     """Fit a new version of a model to JSON records or a stored table."""
-
-    async def fetch_table(dataset_id: str) -> Path:
-        await service.database.read(datasets.copy_to, dataset_id, path := folder / "table")
-        return path
-
     body = await save_body(request, folder)
     keyed = await service.pool.run(retries.identify_request, key, body) if key else None
-    check = partial(service.pool.run, tasks.check_request, body, service.settings.limits, listener=fetch_table)
+    check = partial(
+        service.pool.run,
+        tasks.check_request,
+        body,
+        service.settings.limits,
+        listener=partial(fetch_table, service, folder),
+    )
     return await _submit(service, check, keyed, response)
 
 
@@ -91,6 +93,11 @@ async def list_algorithms() -> AlgorithmListing:
     return AlgorithmListing(algorithms=algorithms)
 
 
+async def fetch_table(service: Parts, folder: Path, dataset_id: str) -> Path:
+    await service.database.read(datasets.copy_to, dataset_id, path := folder / "table")
+    return path
+
+
 async def _submit(
     service: Parts, check: Callable[[], Awaitable[tasks.Submission]], keyed: KeyedFit | None, response: Response
 ) -> ModelVersion:
@@ -105,7 +112,8 @@ async def _submit(
 
 
 async def _await_fit(service: Parts, version: ModelVersion, seconds: float, response: Response) -> ModelVersion:
-    version = await service.dispatcher.wait(version, seconds)
+    look = partial(service.database.read, lookup.get, Ref.parse(version.ref))
+    version = await service.dispatcher.wait(version, seconds, look)
     if version.error:
         raise Refusal(422, version.error.detail, version.error.errors, version.ref)
     if version.status is Status.CANCELLED:

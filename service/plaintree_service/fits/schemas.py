@@ -16,6 +16,11 @@ _EXAMPLE_ROWS: Any = [
 ]
 
 
+def require_one_table(rows: object, dataset: str | None) -> None:
+    if (rows is None) == (dataset is None):
+        raise ValueError("Give either `rows` or `dataset`, and not both")
+
+
 class FitOrder(FitSpec):
     """What to fit, and what to do with the result."""
 
@@ -37,8 +42,7 @@ class FitRequest(FitOrder):
 
     @model_validator(mode="after")
     def _has_one_table(self) -> Self:
-        if (self.rows is None) == (self.dataset is None):
-            raise ValueError("Give either `rows` or `dataset`, and not both")
+        require_one_table(self.rows, self.dataset)
         return self
 
 

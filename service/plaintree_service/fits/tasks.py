@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from plaintree import fitting
+from plaintree import fitting, progress
 from plaintree.explain import predictor
 from plaintree.table.files import read_file
 from plaintree.table.limits import Limits
@@ -68,7 +68,12 @@ def _check(order: FitOrder, table: Table, limits: Limits, home: str | tuple[str 
 
 
 def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_model_mb: int) -> packing.PackedModel:
-    """Tells its parent of its `Progress`."""
+    model = fitting.fit(Table.load(table), fitting.FitSpec.model_validate(spec), limits, reporter(parent))
+    return packing.pack(model, table.parent, max_model_mb)
+
+
+def reporter(parent: Parent) -> progress.Progress:
+    """Tells the parent of a task's `Progress`."""
     reported_at, reported_stage = 0.0, ""
 
     def report(fraction: float, stage: str) -> None:
@@ -77,5 +82,4 @@ def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_m
             reported_at, reported_stage = time.monotonic(), stage
             parent.tell(Progress(fraction=fraction, stage=stage))
 
-    model = fitting.fit(Table.load(table), fitting.FitSpec.model_validate(spec), limits, report)
-    return packing.pack(model, table.parent, max_model_mb)
+    return report

@@ -12,10 +12,12 @@ from plaintree_service.database.tables import aliases, jobs, versions
 from plaintree_service.errors import Refusal
 from plaintree_service.models.packing import Part
 from plaintree_service.models.refs import MAX_VERSION, Ref
-from plaintree_service.models.schemas import ModelPage, ModelVersion, Status
+from plaintree_service.models.schemas import ModelPage, ModelVersion, Progress, Status
 from plaintree_service.paging import Window
 
-_WITH_PROGRESS = select(versions, jobs.c.fraction, jobs.c.stage).outerjoin(jobs)
+_WITH_PROGRESS = select(versions, jobs.c.fraction, jobs.c.stage).outerjoin(
+    jobs, (jobs.c.version_id == versions.c.id) & jobs.c.analysis_id.is_(None)
+)
 
 
 def find(connection: Connection, ref: Ref) -> RowMapping:
@@ -64,6 +66,13 @@ def ref_of(row: RowMapping) -> Ref:
     return Ref(row["name"], row["version"])
 
 
+def progress_of(row: RowMapping) -> Progress:
+    """From a row with a status, and the columns of its job if it still has one."""
+    return Progress(
+        fraction=row["fraction"] or float(row["status"] == Status.READY), stage=row["stage"] or row["status"]
+    )
+
+
 def _is(ref: Ref) -> ColumnElement[bool]:
     if isinstance(ref.label, int):
         return versions.c.version == ref.label if ref.label <= MAX_VERSION else false()
@@ -78,8 +87,7 @@ def _present(connection: Connection, rows: Sequence[RowMapping]) -> list[ModelVe
         labels[ref_of(alias)].append(alias["alias"])
     presented = []
     for row in rows:
-        ref, fraction = ref_of(row), row["fraction"] or float(row["status"] == Status.READY)
-        progress = {"fraction": fraction, "stage": row["stage"] or row["status"]}
+        ref, progress = ref_of(row), progress_of(row)
         fields = {**row, **row["description"], "ref": str(ref), "aliases": labels[ref], "progress": progress}
         presented.append(ModelVersion.model_validate(fields))
     return presented

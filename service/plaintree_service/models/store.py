@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, insert, select, update
 
 from plaintree.errors import Notice
 from plaintree_service.audit import trail
@@ -70,7 +70,7 @@ def set_status(connection: Connection, version_id: str, status: Status, **column
 
 def cancel(connection: Connection, ref: Ref) -> ModelVersion:
     version_id = lookup.find(connection, ref)["id"]
-    if _drop_jobs(connection, version_id):
+    if _drop_jobs(connection, version_id, jobs.c.analysis_id.is_(None)):
         set_status(connection, version_id, Status.CANCELLED, finished_at=now())
     version = lookup.get(connection, ref)
     if version.status is not Status.CANCELLED:
@@ -89,6 +89,7 @@ def remove(connection: Connection, ref: Ref) -> None:
         raise Refusal(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
     for alias in version.aliases:
         aliases.move(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
+    _drop_jobs(connection, row["id"])  # an analysis may have been submitted before the clock was locked
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
     chunks.remove(connection, row["id"])
     if not connection.scalar(select(others)):
@@ -99,6 +100,6 @@ def remove(connection: Connection, ref: Ref) -> None:
     trail.record(connection, Action.MODEL_DELETED, ref.name, version=version.version)
 
 
-def _drop_jobs(connection: Connection, version_id: str) -> bool:
+def _drop_jobs(connection: Connection, version_id: str, *only: ColumnElement[bool]) -> bool:
     """Whoever runs such a job finds it gone at the next heartbeat, and stops its process."""
-    return connection.execute(delete(jobs).where(jobs.c.version_id == version_id)).rowcount > 0
+    return connection.execute(delete(jobs).where(jobs.c.version_id == version_id, *only)).rowcount > 0

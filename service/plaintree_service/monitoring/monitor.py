@@ -67,9 +67,9 @@ class Monitor:
         """Count and note a request that a child has answered."""
         if scored.counts:
             self._add(scored.version, scored.counts, "served")
-            self.note(scored.version, answer_id, request)
+            self.note(scored.version, answer_id, request, scored.policy)
 
-    def note(self, version: str, answer_id: str, request: Request) -> None:
+    def note(self, version: str, answer_id: str, request: Request, policy: str | None) -> None:
         """Queue an answered request for the log and the shadow, if its version has either. A file is moved away."""
         if not (watch := self._shadowed.get(version) or self._logged.get(version.partition("@")[0])):
             return
@@ -82,7 +82,7 @@ class Monitor:
         if not batch or batch.watch is not watch or len(batch.requests) >= _REQUESTS_IN_A_BATCH:
             self._queue.append(batch := Batch(version, watch, []))
             self._filling[version] = batch
-        batch.requests.append((answer_id, time.time(), request))
+        batch.requests.append((answer_id, time.time(), request, policy))
         self._room -= self._size(request)
 
     async def catch_up(self) -> None:
@@ -119,7 +119,7 @@ class Monitor:
                 del self._filling[batch.version]
             if not await self._record(batch):
                 return
-            for *_, request in self._queue.popleft().requests:
+            for _, _, request, _ in self._queue.popleft().requests:
                 self._room += self._size(request)
                 if not isinstance(request, bytes):
                     request[0].unlink(missing_ok=True)

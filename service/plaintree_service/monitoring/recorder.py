@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
+from plaintree.explain.extras import read_for
 from plaintree.explain.traffic import Counts, Traffic
 from plaintree.table.cells import cell_text
 from plaintree.table.encode import Encoded, Encoder
@@ -29,6 +30,7 @@ from plaintree_service.monitoring import log
 from plaintree_service.monitoring.counts import against
 from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
+from plaintree_service.policies import store as policies
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictRequest
 from plaintree_service.predictions.scoring import Served, load_in_child
 from plaintree_service.processes.child import Parent
@@ -40,8 +42,8 @@ _fold = lru_cache(4096)(fold)
 
 Request = bytes | tuple[Path, PredictFileOptions]
 """A JSON body, or a file."""
-Answered = tuple[str, float, Request]
-"""An answer's id, its time in seconds since 1970, and its request."""
+Answered = tuple[str, float, Request, str | None]
+"""An answer's id, its time in seconds since 1970, its request, and the version of the policy that decided."""
 Place = tuple[str, float, int]
 """An answer's id and time, and a row's position in it."""
 
@@ -56,6 +58,7 @@ class _Rows(NamedTuple):
     places: list[Place]
     records: list[dict[str, Any]]
     encode: Callable[[Encoder], Encoded]
+    policy: str | None
 
 
 def warm_up() -> None:
@@ -78,7 +81,7 @@ def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
     if not served:
         return counts
     for rows in _rows(batch.requests, settings):
-        answers = served.predictor.answer_encoded(rows.encode(served.predictor.encoder))
+        answers = _score_as_served(database, served, rows)
         scored = [(served, answers)]
         if shadow:
             seconds = _score_as_shadow(shadow, rows, counts)
@@ -100,21 +103,30 @@ def _if_stored(database: Database, version: Ref) -> Served | None:
 
 
 def _rows(requests: list[Answered], settings: Settings) -> Iterator[_Rows]:
-    by_leniency: defaultdict[bool, list[tuple[Place, dict[str, Any]]]] = defaultdict(list)
-    for answer_id, at, request in requests:
+    alike: defaultdict[tuple[bool, str | None], list[tuple[Place, dict[str, Any]]]] = defaultdict(list)
+    for answer_id, at, request, policy in requests:
         if isinstance(request, bytes):
             order = parse(PredictRequest, request)
-            by_leniency[order.absent_as_missing] += [((answer_id, at, i), row) for i, row in enumerate(order.rows)]
+            alike[order.absent_as_missing, policy] += [((answer_id, at, i), row) for i, row in enumerate(order.rows)]
             continue
         path, options = request
         for index, part in enumerate(read_file(path, options.read, settings.limits).slices(_ROWS_AT_ONCE)):
             places = [(answer_id, at, index * _ROWS_AT_ONCE + row) for row in range(part.n_rows)]
-            yield _Rows(places, part.head(part.n_rows), methodcaller("table", part, options.absent_as_missing))
-    for lenient, placed in by_leniency.items():
+            yield _Rows(places, part.head(part.n_rows), methodcaller("table", part, options.absent_as_missing), policy)
+    for (lenient, policy), placed in alike.items():
         remaining = iter(placed)
         while some := list(islice(remaining, _ROWS_AT_ONCE)):
             records = [row for _, row in some]
-            yield _Rows([place for place, _ in some], records, methodcaller("records", records, lenient))
+            yield _Rows([place for place, _ in some], records, methodcaller("records", records, lenient), policy)
+
+
+def _score_as_served(database: Database, served: Served, rows: _Rows) -> list[dict[str, Any]]:
+    encoded = rows.encode(served.predictor.encoder)
+    if rows.policy is None:
+        return served.predictor.answer_encoded(encoded)
+    decider = served.decider(database.read_now(policies.get, Ref.parse(rows.policy)))
+    answers = served.predictor.answer_encoded(encoded, readings=read_for([decider], rows.encode, encoded))
+    return [answer | {"policy": rows.policy} for answer in answers]
 
 
 def _score_as_shadow(shadow: Served, rows: _Rows, counts: Counts) -> list[dict[str, Any]]:
@@ -161,8 +173,10 @@ def _entries(
         inputs = None
         if its_log.keep_inputs:
             inputs = {name: cell for name, cell in row.items() if _fold(name) in used and _is_plain(cell)}
-        else:  # these two may quote the row
+        else:  # these may quote the row
             answer = answer | {"reason": None, "warnings": []}
+            if "reason_codes" in answer:
+                answer["reason_codes"] = [reason | {"text": ""} for reason in answer["reason_codes"]]
         place = {"at": datetime.fromtimestamp(at, UTC), "prediction_id": answer_id, "position": position}
         row_id = _row_id(row.get(its_log.id_field)) if its_log.id_field else None
         entries.append(place | {"row_id": row_id, "shadow": as_shadow, "inputs": inputs, "answer": answer})

@@ -50,6 +50,10 @@ class Log(LogSettings):
     started_at: datetime
 
 
+class LoggedAnswer(Answer):
+    policy: str | None = Field(default=None, description="The version of the policy that decided, if one was named.")
+
+
 class LoggedRow(BaseModel):
     at: datetime
     prediction_id: str = Field(description="The `id` of the answer.")
@@ -57,7 +61,7 @@ class LoggedRow(BaseModel):
     row_id: str | None
     shadow: bool = Field(description="True if the version scored it as the shadow, so that no caller saw this answer.")
     inputs: dict[str, Any] | None
-    answer: Answer
+    answer: LoggedAnswer
     outcome: Any = Field(description="Null until one is posted.")
 
 

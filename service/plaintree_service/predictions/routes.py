@@ -13,9 +13,9 @@ from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Parts, Service, parts_of
 from plaintree_service.models.refs import Ref
 from plaintree_service.openapi import json_body, problems
-from plaintree_service.predictions.cache import ModelCache
+from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
-from plaintree_service.predictions.scoring import new_id, score_batch, score_file
+from plaintree_service.predictions.scoring import WantedPolicy, new_id, score_batch, score_file
 from plaintree_service.settings import MB
 from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 
@@ -30,7 +30,7 @@ class PredictForm(FileForm):
     model: str = Field(description=PredictRequest.model_fields["model"].description, examples=["churn"])
     options: str = Field(
         default="{}",
-        description="A JSON object with `absent_as_missing`, `on_error`, `monitor`, and `read` for reading the file.",
+        description="A JSON object with the options of `/predict` but `explain`, and `read` for reading the file.",
         examples=['{"on_error": "skip"}'],
     )
 
@@ -52,11 +52,12 @@ async def predict_json(service: Parts, body: bytes) -> bytes:
         order = parse(PredictRequest, body)
         served, n_rows = await service.cache.get(order.model), len(order.rows)
         if n_rows == 1 or n_rows * len(served.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
-            answer = served.answer(order, answer_id, monitor.watcher(served) if order.monitor else None)
+            policy = None if order.policy is None else await service.policies.get(order.policy)
+            answer = served.answer(order, policy, answer_id, monitor.watcher(served) if order.monitor else None)
             if order.monitor:
-                monitor.note(served.ref, answer_id, body)
+                monitor.note(served.ref, answer_id, body, policy.ref if policy else None)
             return answer
-    scored, answer = await service.pool.run(score_batch, body, answer_id, listener=partial(_lend, service.cache))
+    scored, answer = await service.pool.run(score_batch, body, answer_id, listener=partial(_lend, service))
     monitor.take_over(scored, answer_id, body)
     return answer
 
@@ -65,10 +66,11 @@ async def predict_json(service: Parts, body: bytes) -> bytes:
 async def predict_file(form: Annotated[PredictForm, MULTIPART], service: Service, folder: Folder) -> CsvResponse:
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
     options = parse(PredictFileOptions, form.options.encode(), "`options`")
-    file, lend = await form.save(folder), partial(_lend, service.cache)
+    file, lend = await form.save(folder), partial(_lend, service)
     scored, path = await service.pool.run(score_file, form.model, file, options, service.settings.limits, listener=lend)
     service.monitor.take_over(scored, answer_id := new_id(), (file, options))
     headers = {"Plaintree-Model": scored.version, "Plaintree-Prediction-Id": answer_id}
+    headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
 
 
@@ -77,5 +79,7 @@ def _pieces(path: Path) -> Iterator[bytes]:
         yield from iter(partial(file.read, MB), b"")
 
 
-async def _lend(cache: ModelCache, wanted: str | Ref) -> Ref | bytes:
-    return await (cache.resolve(wanted) if isinstance(wanted, str) else cache.document(wanted))
+async def _lend(service: Parts, wanted: str | Ref | WantedPolicy) -> Ref | bytes | PolicyVersion:
+    if isinstance(wanted, WantedPolicy):
+        return await service.policies.get(wanted.ref)
+    return await (service.cache.resolve(wanted) if isinstance(wanted, str) else service.cache.document(wanted))

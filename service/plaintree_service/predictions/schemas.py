@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.explain.answers import Answer
+from plaintree.explain.forecasts import ForecastSpec
 from plaintree_service.bodies import Body, Rows
 from plaintree_service.datasets.schemas import FileOptions
 
@@ -15,17 +16,19 @@ class OnError(StrEnum):
     SKIP = "skip"
 
 
-class Leniency(Body):
+class PredictOptions(ForecastSpec, Body):
     absent_as_missing: bool = Field(default=False, description="Take a field that a row lacks as a missing value.")
     on_error: OnError = Field(default=OnError.FAIL, description="`skip` gives a bad row an `error` instead of a 422.")
-
+    policy: str | None = Field(
+        default=None, description="`triage@2`, or `triage` for its newest version: add each row's decision and reasons."
+    )
     monitor: bool = Field(default=True, description="False keeps trial rows out of drift, the log and the shadow.")
 
     def keywords(self) -> dict[str, Any]:
         return {"absent_as_missing": self.absent_as_missing, "skip_errors": self.on_error is OnError.SKIP}
 
 
-class PredictRequest(Leniency):
+class PredictRequest(PredictOptions):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"model": "churn", "rows": [{"months": 3, "plan": "basic"}]}]}
     )
@@ -35,11 +38,12 @@ class PredictRequest(Leniency):
     explain: bool = Field(default=False, description="Add each row's `path` and `contributions`.")
 
 
-class PredictFileOptions(Leniency, FileOptions):
+class PredictFileOptions(PredictOptions, FileOptions):
     pass
 
 
 class Predictions(BaseModel):
     id: str = Field(description="Unique to this request.")
     model: str = Field(description="The version that answered.", examples=["churn@1"])
+    policy: str | None = Field(default=None, description="The version of the policy that decided, if one was named.")
     predictions: list[Answer] = Field(description="One for each row, in order.")

@@ -1,0 +1,117 @@
+"""Evaluate a model on a new table, and ask for, read and stop analyses."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from plaintree.explain.report import Report
+from plaintree_service.analyses import store, tasks
+from plaintree_service.analyses.schemas import (
+    Analysis,
+    AnalysisPage,
+    AnalysisRequest,
+    EvaluationFileOptions,
+    EvaluationRequest,
+)
+from plaintree_service.bodies import parse
+from plaintree_service.context import Folder, Service
+from plaintree_service.errors import Refusal
+from plaintree_service.fits import queue
+from plaintree_service.fits.routes import fetch_table
+from plaintree_service.models import lookup
+from plaintree_service.models.packing import Part
+from plaintree_service.models.routes import PathRef
+from plaintree_service.models.schemas import Status
+from plaintree_service.openapi import json_body, problems
+from plaintree_service.paging import Paged
+from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
+
+router = APIRouter(tags=["analyses"], responses=problems(404))
+_REFUSALS = problems(400, 409, 413)
+_ANSWERS: dict[int | str, dict[str, Any]] = {
+    201: {"description": "The analysis is ready."},
+    202: {"description": "It is queued or running. `Location` says where to ask again.", "model": Analysis},
+    **_REFUSALS,
+    **problems(429),
+}
+
+
+class EvaluationForm(FileForm):
+    options: str = Field(
+        default="{}",
+        description="A JSON object with the other fields of an evaluation, and `read` for how to read the file.",
+        examples=['{"top_k": 100}'],
+    )
+
+
+@router.post(
+    "/models/{ref}/evaluate", response_model=Report, responses=_REFUSALS, openapi_extra=json_body(EvaluationRequest)
+)
+async def evaluate(ref: PathRef, request: Request, service: Service, folder: Folder) -> Response:
+    """The model's report, measured on new labelled records or a stored table."""
+    version, document = await service.database.read(lookup.read_part, ref, Part.DOCUMENT)
+    body, fetch = await save_body(request, folder), partial(fetch_table, service, folder)
+    report = await service.pool.run(tasks.evaluate_request, document, body, service.settings.limits, listener=fetch)
+    return Response(report, media_type="application/json", headers={"Plaintree-Model": str(version)})
+
+
+@router.post("/models/{ref}/evaluate/file", response_model=Report, responses=_REFUSALS, dependencies=EACH_FIELD_ONCE)
+async def evaluate_file(
+    ref: PathRef, form: Annotated[EvaluationForm, MULTIPART], service: Service, folder: Folder
+) -> Response:
+    """The model's report, measured on a new labelled file."""
+    options = parse(EvaluationFileOptions, form.options.encode(), "`options`")
+    version, document = await service.database.read(lookup.read_part, ref, Part.DOCUMENT)
+    file = await form.save(folder)
+    report = await service.pool.run(tasks.evaluate_file, document, file, options, service.settings.limits)
+    return Response(report, media_type="application/json", headers={"Plaintree-Model": str(version)})
+
+
+@router.post("/models/{ref}/analyses", status_code=201, responses=_ANSWERS, openapi_extra=json_body(AnalysisRequest))
+async def analyse(ref: PathRef, request: Request, response: Response, service: Service, folder: Folder) -> Analysis:
+    """Start an analysis of reliability or stability, or a comparison. It is queued and stored as a fit is."""
+    order, database, settings = parse(AnalysisRequest, await request.body()), service.database, service.settings
+    spec = order.model_dump(mode="json", exclude_none=True, exclude={"wait"})
+    version = await database.read(store.find_refittable, ref)
+    await database.read(queue.require_room, settings.max_queued_fits)
+    table = await fetch_table(service, folder, version["dataset"])
+    await service.pool.run(tasks.check, table, version["spec"], spec, settings.limits)
+    analysis = await database.write(queue.submit_analysis, lookup.ref_of(version), spec, settings.max_queued_fits)
+    service.dispatcher.notify()
+    analysis = await service.dispatcher.wait(analysis, order.wait, partial(database.read, store.get, analysis.id))
+    if analysis.error:
+        raise Refusal(422, analysis.error.detail, analysis.error.errors)
+    if analysis.status is Status.CANCELLED:
+        raise Refusal(409, "The analysis was cancelled. Send it again for a new one.")
+    response.headers["Location"] = f"/analyses/{analysis.id}"
+    response.status_code = 202 if analysis.pending else 201
+    return analysis
+
+
+@router.get("/models/{ref}/analyses")
+async def list_analyses(ref: PathRef, window: Paged, service: Service) -> AnalysisPage:
+    """A version's analyses, newest first."""
+    return await service.database.read(store.page, ref, window)
+
+
+@router.get("/analyses/{analysis_id}")
+async def get_analysis(analysis_id: str, service: Service) -> Analysis:
+    """An analysis with its progress or its findings."""
+    return await service.database.read(store.get, analysis_id)
+
+
+@router.post("/analyses/{analysis_id}/cancel", responses=problems(409))
+async def cancel_analysis(analysis_id: str, service: Service) -> Analysis:
+    """Stop an analysis that is queued or running."""
+    analysis = await service.database.write(store.cancel, analysis_id)
+    service.dispatcher.notify()
+    return analysis
+
+
+@router.delete("/analyses/{analysis_id}", status_code=204)
+async def delete_analysis(analysis_id: str, service: Service) -> None:
+    """Remove an analysis, and stop it if it is running."""
+    await service.database.write(store.remove, analysis_id)
+    service.dispatcher.notify()

@@ -1,0 +1,62 @@
+"""Analyses and evaluations as clients see them."""
+
+from datetime import datetime
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from plaintree.analysis import AnalysisSpec, Findings
+from plaintree.assess.evaluation import EvaluationSpec
+from plaintree_service.bodies import Rows
+from plaintree_service.datasets.schemas import FileOptions
+from plaintree_service.fits.schemas import require_one_table
+from plaintree_service.models.schemas import Failure, Progress, Status
+from plaintree_service.paging import Page
+
+
+class AnalysisRequest(AnalysisSpec):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"kind": "stability"}]})
+
+    wait: float = Field(default=30, ge=0, le=600, description="Seconds to wait for it before answering 202.")
+
+
+class _Identity(BaseModel):
+    id: str
+    model: str = Field(description="The version that it is about.", examples=["churn@1"])
+    kind: str = Field(examples=["stability"])
+    status: Status
+
+
+class Analysis(Findings, _Identity):
+    """One analysis of a model version. Its findings are there once it is `ready`."""
+
+    progress: Progress
+    error: Failure | None = Field(description="Why it failed.")
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def pending(self) -> bool:
+        return self.finished_at is None
+
+
+class AnalysisPage(Page):
+    analyses: list[Analysis]
+
+
+class EvaluationRequest(EvaluationSpec):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"rows": [{"months": 3, "plan": "basic", "left": "yes"}]}]}
+    )
+
+    rows: Rows | None = Field(default=None, description="Records with their targets. Give this or `dataset`.")
+    dataset: str | None = Field(default=None, description="The id of a stored table. Give this or `rows`.")
+
+    @model_validator(mode="after")
+    def _has_one_table(self) -> Self:
+        require_one_table(self.rows, self.dataset)
+        return self
+
+
+class EvaluationFileOptions(EvaluationSpec, FileOptions):
+    pass

@@ -1,0 +1,1 @@
+"""Decision policies, versioned apart from the models."""

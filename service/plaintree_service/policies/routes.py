@@ -1,0 +1,54 @@
+"""Make and read policies, and see what one would do with a model."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request
+
+from plaintree.explain.policy import preview
+from plaintree_service.bodies import parse
+from plaintree_service.context import Service
+from plaintree_service.models.refs import NAME_PATTERN
+from plaintree_service.openapi import json_body, problems
+from plaintree_service.paging import Paged
+from plaintree_service.policies import store
+from plaintree_service.policies.schemas import PolicyPage, PolicyPreview, PolicyRequest, PolicyVersion
+
+router = APIRouter(prefix="/policies", tags=["policies"])
+PolicyRef = Annotated[str, Path(description="`claims@2`, or `claims` for the newest version.")]
+
+
+@router.post("", status_code=201, responses=problems(400, 413), openapi_extra=json_body(PolicyRequest))
+async def create_policy(request: Request, service: Service) -> PolicyVersion:
+    """Make the next version of a policy. Predictions that name the policy without a version follow it at once."""
+    policy = await service.database.write(store.add, parse(PolicyRequest, await request.body()))
+    await service.follower.refresh()
+    return policy
+
+
+@router.get("")
+async def list_policies(
+    window: Paged, service: Service, name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None
+) -> PolicyPage:
+    """The versions of all policies or of one, newest first."""
+    return await service.database.read(store.page, window, name)
+
+
+@router.get("/{policy}", responses=problems(404))
+async def get_policy(policy: PolicyRef, service: Service) -> PolicyVersion:
+    """One version of a policy."""
+    return await service.database.read(store.get, store.parse_ref(policy))
+
+
+@router.get("/{policy}/preview", responses=problems(404, 409))
+async def preview_policy(
+    policy: PolicyRef,
+    model: Annotated[str, Query(description="The ref of a model.")],
+    service: Service,
+    amount: Annotated[
+        float | None, Query(ge=0, le=1e100, description="For a policy that reads each row's amount, the one to assume.")
+    ] = None,
+) -> PolicyPreview:
+    """Each band's lowest score with this model, its share of the rows and how many positive rows it would hold."""
+    version, served = await service.policies.get(policy), await service.cache.get(model)
+    bands, in_sample = preview(version.policy, served.predictor.model, amount)
+    return PolicyPreview(policy=version.ref, model=served.ref, in_sample=in_sample, bands=bands)

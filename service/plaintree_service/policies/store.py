@@ -1,0 +1,56 @@
+"""Policies in the database. None is ever changed or deleted, so that every past decision can be traced."""
+
+from contextlib import suppress
+
+from sqlalchemy import Connection, RowMapping, false, func, insert, select
+
+from plaintree.errors import InputError
+from plaintree_service.audit import trail
+from plaintree_service.audit.schemas import Action
+from plaintree_service.database.engine import next_revision
+from plaintree_service.database.tables import now, policies
+from plaintree_service.errors import Refusal
+from plaintree_service.models.refs import LIVE, MAX_VERSION, Ref
+from plaintree_service.paging import Window
+from plaintree_service.policies.schemas import PolicyPage, PolicyRequest, PolicyVersion
+
+
+def parse_ref(text: str) -> Ref:
+    """A name alone has the label LIVE, which for a policy is always the newest version."""
+    with suppress(InputError):
+        if isinstance((ref := Ref.parse(text)).label, int) or ref.label == LIVE:
+            return ref
+    raise InputError(f"{text[:120]!r} does not name a policy. Write it as claims, for the newest version, or claims@2.")
+
+
+def add(connection: Connection, request: PolicyRequest) -> PolicyVersion:
+    revision, name = next_revision(connection), request.name
+    number = 1 + (connection.scalar(select(func.max(policies.c.version)).where(policies.c.name == name)) or 0)
+    row = {"name": name, "version": number, "revision": revision, "created_at": now()}
+    connection.execute(insert(policies), row | {"policy": request.model_dump(mode="json", exclude={"name"})})
+    trail.record(connection, Action.POLICY_CREATED, name, version=number)
+    return get(connection, Ref(name, number))
+
+
+def get(connection: Connection, ref: Ref) -> PolicyVersion:
+    query = select(policies).where(policies.c.name == ref.name).order_by(policies.c.version.desc()).limit(1)
+    if isinstance(ref.label, int):
+        query = query.where(policies.c.version == ref.label if ref.label <= MAX_VERSION else false())
+    if not (row := connection.execute(query).mappings().first()):
+        raise Refusal(404, f"There is no policy {ref.name if ref.label == LIVE else ref}. GET /policies lists them.")
+    return _present(row)
+
+
+def page(connection: Connection, window: Window, name: str | None) -> PolicyPage:
+    query = select(policies).where(*([policies.c.name == name] if name else []))
+    rows, total = window.read(connection, query.order_by(policies.c.revision.desc()))
+    return PolicyPage(total=total, policies=[_present(row) for row in rows])
+
+
+def newer_than(connection: Connection, revision: int) -> list[tuple[int, PolicyVersion]]:
+    query = select(policies).where(policies.c.revision > revision).order_by(policies.c.revision)
+    return [(row["revision"], _present(row)) for row in connection.execute(query).mappings()]
+
+
+def _present(row: RowMapping) -> PolicyVersion:
+    return PolicyVersion.model_validate({**row, "ref": f"{row['name']}@{row['version']}"})
