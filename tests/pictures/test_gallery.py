@@ -41,7 +41,16 @@ def awkward():
 
 def test_users_text_stays_text_and_nothing_in_a_picture_can_run_or_fetch(awkward):
     pictures = {name: drawn(awkward, name) for name in names(awkward)}
-    assert {"tree", "regions", "importance", "pruning", "roc", "precision_recall", "calibration"} <= pictures.keys()
+    assert {
+        "tree",
+        "regions",
+        "importance",
+        "dependence",
+        "pruning",
+        "roc",
+        "precision_recall",
+        "calibration",
+    } <= pictures.keys()
     for element in (element for picture in pictures.values() for element in picture.iter()):
         assert element.tag in SHAPES
         assert not any(name == "style" or name.startswith("on") for name in element.attrib)

@@ -12,6 +12,7 @@ from plaintree.table.features import Feature
 
 class FormulaTerm(BaseModel):
     text: str = Field(description="What the coefficients multiply, with its range and its value if missing.")
+    subject: str = Field(description="The same without that fine print.")
     feature: str
     coefficients: list[float] = Field(description="One for each class or target; a single one in a split.")
     labels: list[str] | None = Field(default=None, description="The term is 1 for these labels and 0 for others.")
@@ -28,6 +29,7 @@ def describe_term(features: Sequence[Feature], term: Term) -> FormulaTerm:
     low, high, missing = (value if math.isfinite(value) else None for value in (term.low, term.high, term.missing))
     return FormulaTerm(
         text=wording.term_subject(feature, term) + (f" ({'; '.join(fine_print)})" if fine_print else ""),
+        subject=wording.term_subject(feature, term),
         feature=feature.name,
         coefficients=list(term.coefficients),
         labels=[feature.levels[code] for code in term.labels] or None,

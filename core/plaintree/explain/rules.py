@@ -96,7 +96,8 @@ def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
         )
     notes = _notes(model, nodes, ids)
     if card:
-        return RuleListing(rules=rules, notes=[*card.notes(), *notes[1:]], parts=card.parts(), outputs=card.outputs)
+        notes[:1] = ["The figures in square brackets at the end of a rule describe its training rows.", *card.notes()]
+        return RuleListing(rules=rules, notes=notes, parts=card.parts(), outputs=card.outputs)
     return RuleListing(rules=rules, notes=notes)
 
 

@@ -40,48 +40,47 @@ class Scorecard:
         self.outputs = list(map(label_text, self._target.classes[0]) if self._is_points else self._target.names)
         self._terms = [term for node in nodes for term in node.terms]
         scoring = self._tree.values[self._tree.is_leaf].any(axis=0) | self._tree.parts.coefficients.any(axis=0)
-        self._shown = [k for k, scores in enumerate(scoring) if scores or not self._is_points or not scoring.any()]
+        self.shown = [k for k, scores in enumerate(scoring) if scores or not self._is_points or not scoring.any()]
         lettered = [
             index
             for index in sorted(range(len(nodes)), key=lambda index: first_rules[index])
-            if nodes[index].terms and (nodes[index].children or len(self._shown) > 1 or index == 0)
+            if nodes[index].terms and (nodes[index].children or len(self.shown) > 1 or index == 0)
         ]
-        self._names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(lettered)}
+        self.names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(lettered)}
 
     def formula(self, leaf: int) -> RuleFormula:
         return RuleFormula(
             constant=self._nodes[leaf].value.tolist(),
-            parts=self._parts_of(leaf),
-            terms=[describe_term(self._features, term) for term in self._own_terms(leaf)],
+            parts=self.parts_of(leaf),
+            terms=[describe_term(self._features, term) for term in self.own_terms(leaf)],
         )
 
     def conclusion(self, leaf: int) -> str:
         """Such as `price = 12.3 + part A + 0.5 × age (1 to 14; 7 if missing)`."""
         subject = _together(
-            [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self._shown]
+            [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self.shown]
         )
         text = f"points for {subject}" if self._is_points else subject
-        text += " = " + _together([wording.exact(self._nodes[leaf].value[k]) for k in self._shown])
-        text += "".join(f" + part {name}" for name in self._parts_of(leaf))
-        for term in self._own_terms(leaf):
-            feature, coefficient = self._features[term.feature], term.coefficients[self._shown[0]]
+        text += " = " + _together([wording.exact(self._nodes[leaf].value[k]) for k in self.shown])
+        text += "".join(f" + part {name}" for name in self.parts_of(leaf))
+        for term in self.own_terms(leaf):
+            feature, coefficient = self._features[term.feature], term.coefficients[self.shown[0]]
             text += f" {'-' if coefficient < 0 else '+'} {wording.exact(abs(coefficient))}"
             text += f" × {wording.term_subject(feature, term)}"
-            text += f" ({fine_print})" if (fine_print := _fine_print(feature, term)) else ""
+            text += f" ({remark})" if (remark := fine_print(feature, term)) else ""
         return text
 
     def seen(self, averages: Floats, scales: Floats) -> str:
         """What a rule's training rows were like."""
         if not self._is_points:
             return "average " + _together([wording.approximate(*pair) for pair in zip(averages, scales, strict=True)])
-        k = self._shown[0] if len(self._shown) == 1 else int(averages.argmax())
+        k = self.shown[0] if len(self.shown) == 1 else int(averages.argmax())
         return f"{wording.percent(averages[k])} {wording.quoted(self.outputs[k])}"
 
     def parts(self) -> list[FormulaPart]:
-        return [self._part(index, name) for index, name in self._names.items()]
+        return [self._part(index, name) for index, name in self.names.items()]
 
     def notes(self) -> Iterator[str]:
-        yield "The figures in square brackets at the end of a rule describe its training rows."
         ramps = [term for term in self._terms if not term.labels and not wording.is_missing_indicator(term)]
         if ramps:
             yield (
@@ -98,23 +97,23 @@ class Scorecard:
             yield self._how_points_count()
 
     def _how_points_count(self) -> str:
-        if len(self.outputs) == 2 and len(self._shown) == 1:
+        if len(self.outputs) == 2 and len(self.shown) == 1:
             return (
-                f"The chance that {self._target.names[0]} is {wording.quoted(self.outputs[self._shown[0]])} is "
+                f"The chance that {self._target.names[0]} is {wording.quoted(self.outputs[self.shown[0]])} is "
                 "1 / (1 + exp(-points)): -4 points give 2%, -2 give 12%, 0 give 50%, 2 give 88% and 4 give 98%."
             )
-        others = [wording.quoted(name) for k, name in enumerate(self.outputs) if k not in self._shown]
+        others = [wording.quoted(name) for k, name in enumerate(self.outputs) if k not in self.shown]
         text = "A class's chance is exp(its points), divided by the sum of these over all classes."
         return text + (f" The points for {' and '.join(others)} are always 0." if others else "")
 
-    def _parts_of(self, leaf: int) -> list[str]:
+    def parts_of(self, leaf: int) -> list[str]:
         lineage = [leaf]
         while lineage[-1]:
             lineage.append(int(self._tree.parents[lineage[-1]]))
-        return [self._names[index] for index in reversed(lineage) if index in self._names]
+        return [self.names[index] for index in reversed(lineage) if index in self.names]
 
-    def _own_terms(self, leaf: int) -> Sequence[Term]:
-        return () if leaf in self._names else self._nodes[leaf].terms
+    def own_terms(self, leaf: int) -> Sequence[Term]:
+        return () if leaf in self.names else self._nodes[leaf].terms
 
     def _part(self, index: int, name: str) -> FormulaPart:
         last, terms = index, self._nodes[index].terms
@@ -131,12 +130,12 @@ class Scorecard:
         )
 
     def _table(self, terms: Sequence[Term]) -> list[str]:
-        rows = [[*(self.outputs[k] for k in self._shown), "", ""]] if len(self._shown) > 1 else []
+        rows = [[*(self.outputs[k] for k in self.shown), "", ""]] if len(self.shown) > 1 else []
         for term in terms:
-            feature, numbers = self._features[term.feature], [term.coefficients[k] for k in self._shown]
+            feature, numbers = self._features[term.feature], [term.coefficients[k] for k in self.shown]
             signed = [("+" if number > 0 else "") + wording.exact(number) for number in numbers]
-            rows.append([*signed, f"× {wording.term_subject(feature, term)}", _fine_print(feature, term)])
-        widths = [max(len(row[k]) for row in rows) for k in range(len(self._shown))]
+            rows.append([*signed, f"× {wording.term_subject(feature, term)}", fine_print(feature, term)])
+        widths = [max(len(row[k]) for row in rows) for k in range(len(self.shown))]
         subject_width = max((len(row[-2]) for row in rows if row[-1]), default=0)
         return [
             f"  {'  '.join(map(str.rjust, row, widths))} {row[-2]:{subject_width}}  {row[-1]}".rstrip() for row in rows
@@ -147,7 +146,7 @@ def _together(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"({', '.join(items)})"
 
 
-def _fine_print(feature: Feature, term: Term) -> str:
+def fine_print(feature: Feature, term: Term) -> str:
     if wording.is_missing_indicator(term) or (term.labels and not term.missing):
         return ""
     stand_in = f"{wording.exact(term.missing)} if missing"

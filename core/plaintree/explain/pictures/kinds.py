@@ -41,7 +41,7 @@ def _tree(
         view = TreeView(join_models(model)[(step or 1) - 1])
     else:
         target = model.schema.target
-        shows_rows = material.load_rows and (model.has_formulas or (target.kind == "numbers" and target.n_outputs == 1))
+        shows_rows = material.load_rows and target.kind == "numbers" and target.n_outputs == 1
         view = TreeView(model, material.rows if shows_rows else None)
     path = set(view.lineage(view.leaf_of(rule)) if rule else ())
     if row is not None:

@@ -29,7 +29,11 @@ class LeafTable:
         self.note = self._outcomes.note if self._outcomes else ""
 
     def height(self, node: int) -> float:
-        return max(2 * LINE, self._outcomes.height if self._outcomes else 0, self._formulas.sum_height(node))
+        return max(
+            2 * LINE,
+            self._outcomes.height if self._outcomes else 0,
+            self._formulas.sum_height(node) if self._formulas.has_sum(node) else 0,
+        )
 
     def draw_heading(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
         canvas.text(x, top + 8, "Rule", MUTED, _SMALL)
@@ -44,7 +48,7 @@ class LeafTable:
         is_leaf, left = self._view.tree.is_leaf[node], x + self._rule_width + _GAP
         canvas.box(x, y - 11, self._rule_width, 22, INK if is_leaf else WHITE, 6, INK)
         canvas.text(x + self._rule_width / 2, y, self._rules(node), WHITE if is_leaf else INK, _SMALL, True, "center")
-        if self._view.tree.has_formulas and is_leaf:
+        if self._formulas.has_sum(node):
             self._formulas.draw_sum(canvas, left, y, node)
         else:
             main, detail = self._prediction(node)
@@ -67,7 +71,7 @@ class LeafTable:
         return f"mean {number(typical[0])}" if is_one_number and typical is not None else ""
 
     def _prediction_width(self, node: int) -> float:
-        if self._view.tree.has_formulas and self._view.tree.is_leaf[node]:
+        if self._formulas.has_sum(node):
             return self._formulas.sum_width(node)
         main, detail = self._prediction(node)
         return max(width_of(main, SIZE + 1, True), width_of(detail, _SMALL))

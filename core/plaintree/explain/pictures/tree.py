@@ -74,7 +74,7 @@ class _Drawing:
         bottom = self._place_down(root, top + self._table.heading_height)
         self._table.draw_heading(canvas, self._table_x, top, bottom)
         self._draw(root, None)
-        bottom = self._formulas.draw_cards(canvas, _MARGIN, bottom + 8, width - 2 * _MARGIN)
+        bottom = self._formulas.draw_parts(canvas, _MARGIN, bottom + 8, width - 2 * _MARGIN)
         return canvas.picture(width, bottom + _MARGIN / 2, self._title)
 
     @property

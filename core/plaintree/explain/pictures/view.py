@@ -83,21 +83,17 @@ class TreeView:
 
     def typical(self, node: int) -> Floats | None:
         """The model's output at a node. A formula gives each row its own, so there it is the rows' mean outcome."""
-        if not self.tree.has_formulas:
-            return self.model.linked(self.tree.values[node])
-        if self.rows is None or not (reaching := self.reaching(node)).any():
-            return typical_outputs(self.model)[node] if AVERAGE.format(0) in self.tree.statistics else None
-        return np.asarray(np.average(self._outcomes[reaching], axis=0, weights=self.rows.weights[reaching]))
+        return None if self._typical is None else self._typical[node]
+
+    @cached_property
+    def _typical(self) -> Floats | None:
+        is_known = not self.tree.has_formulas or AVERAGE.format(0) in self.tree.statistics
+        return typical_outputs(self.model) if is_known else None
 
     @cached_property
     def spread(self) -> float:
         """How far the leaves' values lie apart, which says how many digits are worth showing."""
         return float(np.ptp(self.tree.values[self.tree.is_leaf]))
-
-    @cached_property
-    def _outcomes(self) -> Floats:
-        assert self.rows
-        return self.rows.outputs()
 
     @cached_property
     def _rules_of_rows(self) -> Ints:

@@ -5,7 +5,6 @@ import { fill, h, newId } from "./dom.js";
 import { sentenceCase } from "./format.js";
 
 export const refresh = () => dispatchEvent(new Event("refresh"));
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 export const link = (href, text) => h("a.button", { href }, text);
 export const hint = (...content) => h("p.hint", content);
 export const waiting = (text) => h("p.waiting", { role: "status" }, text);
@@ -104,13 +103,17 @@ export function select(choices, chosen, attributes = {}) {
   return h("select", attributes, options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
 }
 
-/** A heading that starts with `#` makes a column of numbers. The first cell of a row names it. */
-export function table(label, headings, rows) {
-  const isNumeric = headings.map((heading) => typeof heading === "string" && heading.startsWith("#"));
-  const cell = (tag, scope, content, i) => h(isNumeric[i] ? `${tag}.numeric` : tag, { scope }, [content]);
-  const head = h("tr", headings.map((text, i) => cell("th", "col", isNumeric[i] ? text.slice(1) : text, i)));
-  const body = rows.map((row) => h("tr", row.map((content, i) => cell(i ? "td" : "th", !i && "row", content, i))));
-  return scrolling(label, h("table", h("thead", head), h("tbody", body)));
+/** As a table's heading, it makes a column of numbers. */
+export const numeric = (text) => ({ numeric: text });
+
+/** The first cell of a row names it. On a narrow screen a wide table becomes a list, unless it is a matrix. */
+export function table(label, headings, rows, { isMatrix = false } = {}) {
+  const names = headings.map((heading) => heading.numeric ?? heading);
+  const stacks = !isMatrix && headings.length > 3;
+  const cell = (tag, attributes, content, i) => h(headings[i].numeric == null ? tag : `${tag}.numeric`, attributes, [content]);
+  const bodyCell = (content, i) => cell(i ? "td" : "th", i ? { "data-name": stacks && names[i] } : { scope: "row" }, content, i);
+  const head = h("thead", h("tr", names.map((name, i) => cell("th", { scope: "col" }, name, i))));
+  return scrolling(label, h(stacks ? "table.stacks" : "table", head, h("tbody", rows.map((row) => h("tr", row.map(bodyCell))))));
 }
 
 /** What is wider than the screen scrolls, by keyboard too. */
@@ -119,32 +122,4 @@ export const scrolling = (label, content) => h("div.scrolling", { role: "region"
 /** A bar that repeats the text beside it. */
 export function bar(share, tone = "low") {
   return h("span.track", { "aria-hidden": "true" }, h(`span.${tone}`, { style: { width: `${100 * share}%` } }));
-}
-
-export function dropZone(text, onFile) {
-  const input = h("input", { type: "file" });
-  const zone = h("label.drop", h("strong", text), h("span", "or choose one: CSV, TSV, xlsx or Parquet"), input);
-  input.onchange = () => {
-    const [file] = input.files;
-    input.value = "";
-    if (file) onFile(file);
-  };
-  zone.ondragover = (event) => {
-    event.preventDefault();
-    zone.classList.add("over");
-  };
-  zone.ondragleave = () => zone.classList.remove("over");
-  zone.ondrop = (event) => {
-    event.preventDefault();
-    zone.classList.remove("over");
-    if (event.dataTransfer.files.length) onFile(event.dataTransfer.files[0]);
-  };
-  return zone;
-}
-
-/** Shows an upload's progress in `report`, and then what the service is doing. */
-export function uploadProgress(report, name, then) {
-  const progress = h("progress", { "aria-label": "Upload" });
-  fill(report, waiting(`Sending ${name}…`), progress);
-  return (share) => (share < 1 ? (progress.value = share) : fill(report, waiting(then)));
 }

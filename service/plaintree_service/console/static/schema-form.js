@@ -6,6 +6,7 @@ import { sentenceCase } from "./format.js";
 import { field, select } from "./parts.js";
 
 const NUMERIC = ["integer", "number"];
+const SPELLINGS = new Map([[true, "yes"], [false, "no"], ["\t", "tab"]]);
 
 function alternatives(schema, definitions) {
   if (schema.$ref) return alternatives(definitions[schema.$ref.split("/").at(-1)], definitions);
@@ -13,7 +14,7 @@ function alternatives(schema, definitions) {
 }
 
 function choiceControl(choices, usual) {
-  const text = (choice) => (typeof choice === "boolean" ? (choice ? "yes" : "no") : String(choice));
+  const text = (choice) => SPELLINGS.get(choice) ?? String(choice);
   const options = choices.map((choice, position) => [position, text(choice)]);
   const element = select([["", usual == null ? "Default" : `Default (${text(usual)})`], ...options], "");
   return [element, () => choices[element.value]];

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { count, percent } from "../format.js";
-import { badge, prose, select, table } from "../parts.js";
+import { badge, numeric, prose, select, table } from "../parts.js";
 
 const TYPES = [
   ["number", "Number"],
@@ -45,7 +45,7 @@ function columnRow(column, dataset) {
 
 export function columnsForm(dataset) {
   const rows = dataset.columns.map((column) => columnRow(column, dataset));
-  const headings = ["Column", "Use", "Read as", "#Missing", "#Distinct", "First values"];
+  const headings = ["Column", "Use", "Read as", numeric("Missing"), numeric("Distinct"), "First values"];
   const names = (chosen) => chosen.map((row) => row.column.name);
   return {
     element: table("Columns", headings, rows.map((row) => row.cells)),

@@ -1,9 +1,10 @@
 // One version of a model: its heading, and its progress or its tabs.
 
-import { Problem, get, getAll, path, send } from "../api.js";
-import { fill, h } from "../dom.js";
-import { listed, percent, sentenceCase, time } from "../format.js";
-import { action, badges, card, empty, failure, hint, later, link, pause, refresh, select } from "../parts.js";
+import { Problem, get, getAll, path } from "../api.js";
+import { h } from "../dom.js";
+import { listed, time } from "../format.js";
+import { badges, card, empty, failure, later, link, select } from "../parts.js";
+import { progressOf } from "../progress.js";
 import { driftTab } from "../tabs/drift.js";
 import { featuresTab } from "../tabs/features.js";
 import { overviewTab } from "../tabs/overview.js";
@@ -23,7 +24,6 @@ const TABS = new Map([
   ["drift", ["Drift", driftTab]],
   ["use", ["Use it", useTab]],
 ]);
-const POLL_MS = 400;
 
 export async function modelPage(name, number, tabName = "overview", query) {
   const versions = await getAll("models", "models", { name });
@@ -62,21 +62,5 @@ function unfinished({ version, address }) {
   const next = h("div.row", again, link(address("versions"), "See the versions"));
   if (version.status === "failed") return card("The fit failed", failure(new Problem(version.error)), next);
   if (version.status === "cancelled") return card("The fit was cancelled", next);
-
-  const progress = h("progress", { "aria-label": "Progress of the fit" });
-  const stage = h("p", { role: "status" });
-  const report = h("div");
-  const cancel = action("Cancel the fit", report, () => send("POST", path`models/${version.ref}/cancel`));
-  const box = card("Fitting the model", progress, stage, hint("You can leave this page; the fit goes on."), h("div", cancel), report);
-  const follow = async () => {
-    for (let now = version; ["queued", "running"].includes(now.status); now = await get(path`models/${version.ref}`)) {
-      progress.value = now.progress.fraction;
-      fill(stage, now.status === "queued" ? "Waiting for its turn…" : `${sentenceCase(now.progress.stage)}… ${percent(now.progress.fraction)}`);
-      await pause(POLL_MS);
-      if (!box.isConnected) return;
-    }
-    if (box.isConnected) refresh();
-  };
-  follow().catch((error) => fill(report, failure(error, refresh)));
-  return box;
+  return card("Fitting the model", progressOf(version, path`models/${version.ref}`));
 }

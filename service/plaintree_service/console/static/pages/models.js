@@ -1,13 +1,13 @@
 import { getAll } from "../api.js";
 import { h } from "../dom.js";
 import { count, fixed, listed, size, time } from "../format.js";
-import { badges, card, table } from "../parts.js";
+import { badges, card, numeric, table } from "../parts.js";
 import { uploadPage } from "./upload.js";
 
 export async function modelsPage() {
   const byName = Map.groupBy(await getAll("models", "models"), (version) => version.name);
   if (!byName.size) return uploadPage(new URLSearchParams());
-  const headings = ["Model", "Predicts", "Version", "Size", "#Skill", "#Versions", "Last fitted"];
+  const headings = ["Model", "Predicts", "Version", "Size", numeric("Skill"), numeric("Versions"), "Last fitted"];
   return [
     h("header.title", h("h1", "Models"), h("a.button.primary", { href: "#/new" }, "New model")),
     card("", table("Models", headings, [...byName].map(summary))),

@@ -1,30 +1,8 @@
 import { formOf, get, path, send } from "../api.js";
 import { h } from "../dom.js";
+import { fileTaker } from "../files.js";
 import { count, time } from "../format.js";
-import { action, attempt, card, confirmed, dropZone, later, refresh, table, uploadProgress } from "../parts.js";
-import { schemaForm } from "../schema-form.js";
-
-const READING = {
-  sheet: { type: "string", description: "The workbook's sheet that holds the table." },
-  header_row: { type: "integer", minimum: 0, description: "The row with the column names, from 1; 0 if there is none." },
-  separator: { enum: [",", ";", "\t", "|"], description: "What stands between the fields. The blank one is a tab." },
-  decimal: { enum: [".", ","], description: "The decimal mark." },
-  date_order: { enum: ["dmy", "mdy"], description: "Whether 01/02/2024 has the day or the month first." },
-  encoding: { type: "string", description: "Such as cp1251, unless it is Unicode or Windows-1252." },
-};
-
-/** A drop zone with the settings that settle an ambiguous file. `use(file, read, onProgress)` sends it. */
-export function fileTaker(text, working, use) {
-  const report = h("div.stack");
-  const reading = schemaForm(READING);
-  const zone = dropZone(text, (file) =>
-    attempt(zone, report, async () => {
-      const result = await use(file, reading.read(), uploadProgress(report, file.name, working));
-      report.replaceChildren(result ?? "");
-    }),
-  );
-  return h("div.stack", zone, report, h("details", h("summary", "If the file is read wrongly"), reading.element));
-}
+import { action, card, confirmed, later, numeric, refresh, table } from "../parts.js";
 
 export async function uploadPage(query) {
   const name = query.get("name");
@@ -58,6 +36,6 @@ async function storedTables(fitAddress) {
     time(dataset.created_at),
     action("Delete", report, remove(dataset), "button.link"),
   ]);
-  const headings = ["Table", "#Rows", "#Columns", "Stored", ""];
+  const headings = ["Table", numeric("Rows"), numeric("Columns"), "Stored", ""];
   return rows.length > 0 && card("Or use a recent table", report, table("Recent tables", headings, rows));
 }

@@ -1,7 +1,7 @@
 import { get, path } from "../api.js";
 import { h } from "../dom.js";
 import { counted, percent, time } from "../format.js";
-import { badge, bar, card, empty, field, hint, later, link, notice, select, table, warnings } from "../parts.js";
+import { badge, bar, card, empty, field, hint, later, link, notice, numeric, select, table, warnings } from "../parts.js";
 
 const PERIODS = [
   [24, "Last day"],
@@ -42,8 +42,8 @@ function driftView({ address }, drift) {
     verdict,
     warnings(drift.warnings),
     rules.length > 0 &&
-      card("Share of the rows that each rule takes", hint("The largest changes come first."), table("Rules", ["Rule", "Text", "#In training", "#Now", ""], ruleRows)),
-    card("Missing values and unseen labels", table("Features", ["Feature", "#Missing in training", "#Missing now", "#Unseen now", ""], featureRows)),
+      card("Share of the rows that each rule takes", hint("The largest changes come first."), table("Rules", ["Rule", "Text", numeric("In training"), numeric("Now"), ""], ruleRows)),
+    card("Missing values and unseen labels", table("Features", ["Feature", numeric("Missing in training"), numeric("Missing now"), numeric("Unseen now"), ""], featureRows)),
   ];
 }
 

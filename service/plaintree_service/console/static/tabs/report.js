@@ -1,7 +1,7 @@
 import { get, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, counted, interval, metricsIn, number, percent } from "../format.js";
-import { card, empty, field, hint, link, select, table, warnings } from "../parts.js";
+import { card, empty, field, hint, link, numeric, select, table, warnings } from "../parts.js";
 import { picture } from "../picture.js";
 
 const OF_A_TARGET = ["roc", "precision_recall", "calibration", "predictions", "residuals"];
@@ -40,7 +40,7 @@ function scores(report, { metrics, baseline }) {
   return card(
     "How good is it?",
     hint(`On ${counted(report.rows, "row")} that the model had not seen (${report.scheme}).`, cases),
-    table("Scores", ["Score", "#Model", "#95% interval", "#Always guessing the usual"], rows),
+    table("Scores", ["Score", numeric("Model"), numeric("95% interval"), numeric("Always guessing the usual")], rows),
   );
 }
 
@@ -59,17 +59,17 @@ function confusion({ confusion: counts }) {
     return [actual, ...labels.map(cell)];
   });
   const note = "A row for what happened, and a column for what was predicted. The diagonal is right.";
-  return card("Right and wrong answers", hint(note), table("Confusion matrix", ["Actual", ...labels.map((label) => `#${label}`)], rows));
+  return card("Right and wrong answers", hint(note), table("Confusion matrix", ["Actual", ...labels.map(numeric)], rows, { isMatrix: true }));
 }
 
 function topRows({ top_k: tops }) {
   const rows = tops.map((top) => [[counted(top.k, "row"), h("small", percent(top.share))], estimated(top.precision, percent), estimated(top.recall, percent)]);
-  return rows.length > 0 && card("If you review the highest scores", table("Review", ["Reviewed", "#Are cases", "#Of all cases"], rows));
+  return rows.length > 0 && card("If you review the highest scores", table("Review", ["Reviewed", numeric("Are cases"), numeric("Of all cases")], rows));
 }
 
 function coverage({ coverage: levels }) {
   const rows = levels.map((of) => [percent(of.level), estimated(of.covered, percent), number(of.mean_width)]);
-  return rows.length > 0 && card("Do the prediction intervals hold?", table("Coverage", ["Promised", "#Held", "#Mean width"], rows));
+  return rows.length > 0 && card("Do the prediction intervals hold?", table("Coverage", ["Promised", numeric("Held"), numeric("Mean width")], rows));
 }
 
 function ruleOutcomes({ rules, task }) {
@@ -88,6 +88,6 @@ function ruleOutcomes({ rules, task }) {
   const source = rules[0].in_sample
     ? "On the training rows, which flatter the rules. Fit with a hold-out to measure them on other rows."
     : "On rows that the model had not seen, with 95% intervals.";
-  const headings = ["Rule", "Text", "#Rows", "Of", "#Predicted", "#Observed"];
+  const headings = ["Rule", "Text", numeric("Rows"), "Of", numeric("Predicted"), numeric("Observed")];
   return card("The largest rules", hint(source), table("Outcomes of the rules", headings, rows));
 }

@@ -1,7 +1,8 @@
 import { get, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, counted, percent } from "../format.js";
-import { bar, card, empty, field, hint, link, prose, select, table } from "../parts.js";
+import { bar, card, empty, field, hint, link, numeric, prose, select, table } from "../parts.js";
+import { Formulas } from "./formulas.js";
 
 const AT_ONCE = 100;
 const ORDERS = { "Rule number": () => 0, "Most rows first": (one, other) => other.support - one.support };
@@ -13,25 +14,28 @@ export async function rulesTab(model) {
     return empty("This model has no list of rules", text, link(address("what-if"), "Try a prediction"));
   }
   const listing = await get(path`models/${version.ref}/rules`);
+  const formulas = listing.rules[0].formula && new Formulas(version, listing);
   const search = h("input", { type: "search", oninput: () => show(AT_ONCE) });
   const order = select(Object.keys(ORDERS), null, { onchange: () => show(AT_ONCE) });
   const results = h("div.stack");
   const show = (limit) => {
     const wanted = search.value.trim().toLowerCase();
     const found = listing.rules.filter((rule) => rule.text.toLowerCase().includes(wanted)).sort(ORDERS[order.value]);
-    const rows = found.slice(0, limit).map((rule) => row(model, rule));
+    const rows = found.slice(0, limit).map((rule) => row(model, rule, formulas));
     const more = h("button", { onclick: () => show(limit + AT_ONCE) }, `Show more of the ${counted(found.length, "rule")}`);
-    const list = table("Rules", ["Rule", "If", "Then", "#Training rows"], rows);
+    const list = table("Rules", ["Rule", "If", "Then", numeric("Training rows")], rows);
     fill(results, rows.length ? list : hint("No rule has that text. Try a column's name."), found.length > limit && h("div", more));
   };
   show(AT_ONCE);
+  // With formulas, the first note is about a bracket in the rules' text, which is spelt out here.
   return [
     card("", h("div.toolbar", field("Find", search), field("Order", order)), results),
-    card("How to read them", h("ul", listing.notes.map((note) => h("li", prose(note))))),
+    formulas && h(formulas.shown.length > 2 ? "div.stack" : "div.grid.top", formulas.cards(listing.rules.length)),
+    card("How to read them", h("ul", listing.notes.slice(formulas ? 1 : 0).map((note) => h("li", prose(note))))),
   ];
 }
 
-function row({ version, address }, rule) {
+function row({ version, address }, rule, formulas) {
   const conditions = rule.conditions.map(({ text }) => text);
   const premise = conditions.length ? `If ${conditions.join(" and ")}, then ` : "For every row, ";
   const [opening, ...rest] = rule.text.split(premise);
@@ -40,7 +44,7 @@ function row({ version, address }, rule) {
   return [
     h(href ? "a.rule" : "span.rule", { href, title: href && "Show it in the tree" }, rule.id),
     [opening && h("small", opening), h("div.conditions", chips.length ? chips : "Always"), rule.missing && h("small", rule.missing)],
-    h("b", rest.join(premise).replace(/ \[[^[]*\]$/, "")),
+    formulas ? formulas.conclusion(rule) : h("b", rest.join(premise).replace(/ \[[^[]*\]$/, "")),
     [count(rule.support), bar(rule.share), h("small", percent(rule.share))],
   ];
 }

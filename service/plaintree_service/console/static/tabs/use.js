@@ -2,9 +2,9 @@
 
 import { formOf, key, path, request } from "../api.js";
 import { h, saveAs } from "../dom.js";
+import { fileTaker } from "../files.js";
 import { listed } from "../format.js";
-import { fileTaker } from "../pages/upload.js";
-import { action, card, hint, notice, table } from "../parts.js";
+import { action, card, hint, notice, numeric, table } from "../parts.js";
 
 const DOWNLOADS = [
   ["Model card", "One printable page for an auditor, with the rules and the report.", "card", {}, "-card.html"],
@@ -42,7 +42,7 @@ function downloads(version) {
     button.setAttribute("aria-label", `Download: ${name}`);
     return [[name, h("small", purpose)], button];
   });
-  return card("Download", table("Downloads", ["Format", "#"], rows), report);
+  return card("Download", table("Downloads", ["Format", numeric("")], rows), report);
 }
 
 function calling(version) {

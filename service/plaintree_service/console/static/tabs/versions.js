@@ -77,5 +77,5 @@ function sideBySide(model, report) {
     row("Measured on", ({ metrics }) => metrics.rows > 0 && [`${count(metrics.rows)} rows`, h("small", metrics.scheme)]),
     row("Columns used", (of) => h("small", listed(of.used_columns))),
     row("Warnings", (of) => remarks(of).map((text) => h("small", prose(text)))),
-  ]);
+  ], { isMatrix: true });
 }

@@ -19,7 +19,7 @@ export async function whatIfTab({ version }) {
   let calls = 0;
   const predict = async () => {
     const [call, asked] = [++calls, row()];
-    const order = { model: version.ref, rows: [asked], explain: true, on_error: "skip" };
+    const order = { model: version.ref, rows: [asked], explain: true, on_error: "skip", monitor: false };
     try {
       const [answer] = (await send("POST", "predict", order)).predictions;
       if (call !== calls) return;
