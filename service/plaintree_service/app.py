@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse, Response
+from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
@@ -17,6 +17,7 @@ from plaintree_service.access import STATIC_PATH
 from plaintree_service.analyses import routes as analyses
 from plaintree_service.audit import routes as audit
 from plaintree_service.background import repeating
+from plaintree_service.console import routes as console
 from plaintree_service.context import Parts
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
@@ -36,6 +37,7 @@ from plaintree_service.monitoring import routes as monitoring
 from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.open_inference import routes as open_inference
 from plaintree_service.openapi import complete_openapi, problems
+from plaintree_service.pictures import routes as pictures
 from plaintree_service.policies import routes as policies
 from plaintree_service.policies.book import PolicyBook
 from plaintree_service.predictions import routes as predictions
@@ -56,11 +58,6 @@ or `churn` (short for `churn@live`)."""
 _router = APIRouter(tags=["service"])
 
 
-@_router.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")
-
-
 def create_app(settings: Settings) -> FastAPI:
     app = FastAPIOffline(
         title="Plaintree",
@@ -74,6 +71,7 @@ def create_app(settings: Settings) -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _answer_problem),
     )
     app.include_router(_router)
+    app.include_router(console.router)
     app.include_router(telemetry.router)
     for feature in (
         fits,
@@ -83,6 +81,7 @@ def create_app(settings: Settings) -> FastAPI:
         policies,
         dependence,
         exports,
+        pictures,
         aliases,
         datasets,
         monitoring,
