@@ -15,6 +15,7 @@ from plaintree_service.database.engine import UNAVAILABLE, Database
 from plaintree_service.datasets import store as datasets
 from plaintree_service.errors import Refusal, log
 from plaintree_service.fits import queue, tasks
+from plaintree_service.following import latest_revision
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.models.schemas import ModelVersion, Progress
@@ -25,7 +26,8 @@ from plaintree_service.settings import Settings
 from plaintree_service.shutdown import Shutdown
 
 _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
-_SAVE_TRIES = 60
+_GRACE_SECONDS = 6  # longer than an attempt to connect
+_SAVE_TRIES = 1200  # a result outlasts ten minutes without the database
 
 Job = TypeVar("Job", ModelVersion, Analysis)
 
@@ -44,6 +46,7 @@ class Dispatcher:
         warm_up = placement.warm_up if settings.dask_scheduler else tasks.warm_up_for_fits
         self._pool, self._shutdown = Pool(settings.fit_processes, warm_up, budget), shutdown
         self._changed = asyncio.Event()
+        self._was_cut_off = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -71,8 +74,7 @@ class Dispatcher:
 
     async def _take_next(self) -> None:
         changed = self._changed
-        claim = None if self._shutdown.begun else await self._database.write(queue.claim, self._settings.lease_seconds)
-        if claim is None:
+        if (claim := await self._claim()) is None:
             await _until(changed, _POLL_SECONDS)
             return
         try:
@@ -87,6 +89,18 @@ class Dispatcher:
                 await self._database.write(queue.release, claim, crashed=False)
             raise
         self.notify()
+
+    async def _claim(self) -> queue.Claim | None:
+        lease = self._settings.lease_seconds
+        if self._was_cut_off:  # leases ran out through no fault of their holders, who get time to renew them
+            await self._database.read(latest_revision)
+            await asyncio.sleep(min(lease / 2, _GRACE_SECONDS))
+            self._was_cut_off = False
+        try:
+            return None if self._shutdown.begun else await self._database.write(queue.claim, lease)
+        except UNAVAILABLE:
+            self._was_cut_off = True
+            raise
 
     async def _attempt(self, claim: queue.Claim, folder: Path) -> queue.Outcome | None:
         """The result, the reason why there is none, or None if the claim was lost."""
