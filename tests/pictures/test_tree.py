@@ -1,5 +1,7 @@
 """The tree's picture says what the listings say."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -91,3 +93,23 @@ def test_several_targets_get_a_bar_each():
     for rule in list_rules(gallery.model).rules:
         share = f"{100 * rule.probabilities['late']['yes']:.1f}".removesuffix(".0")
         assert {"late", "large", f"{share}%"} <= set(texts(nodes(drawn(gallery))[rule.node]))
+
+
+@pytest.mark.parametrize("target", ["score", "late", "grade"])
+def test_formulas_stand_in_the_picture_as_they_do_in_the_listing(target):
+    gallery = mixed_gallery(target, algorithm="model_tree", validation={"folds": 0})
+    picture, listing = drawn(gallery), list_rules(gallery.model)
+    parts = {group.get("data-terms"): group for group in picture.iter(f"{SVG}g")}
+
+    def numbers(group):
+        spelt = (text.replace("−", "-").replace(" ", "") for text in texts(group))
+        return {float(text) for text in spelt if re.fullmatch(r"[-+]?\d[-\d.e]*", text)} | {0}
+
+    assert listing.parts
+    for part in listing.parts:
+        assert texts(parts[str(part.node)])[0] == part.name
+        assert {number for term in part.terms for number in term.coefficients} <= numbers(parts[str(part.node)])
+    for rule in listing.rules:
+        leaf, own = nodes(picture)[rule.node], [number for term in rule.formula.terms for number in term.coefficients]
+        assert {*rule.formula.constant, *own} <= numbers(leaf)
+        assert set(rule.formula.parts) <= set(texts(leaf))

@@ -43,6 +43,7 @@ def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = No
         learner=LEARNERS.get(model.algorithm),
         fingerprint=sha256(to_json(model)).hexdigest(),
         report=report,
+        reliability=gallery.reliability,
         performances=report.targets or {None: report},
         meanings={key: field.description for key, field in Metrics.model_fields.items()},
         listing=list_rules(model) if len(model.trees) == 1 or model.joins else None,

@@ -70,6 +70,8 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
     for part, value in values.items():
         (folder / part).write_bytes(gzip.compress(value, compresslevel=3))
     facts = {name: getattr(model, name) for name in ("algorithm", "used_columns", "params", "size", "details")}
+    if model.uncertainty:
+        facts["interval_columns"] = [column.name for column in model.schema.inputs(model.interval_features)]
     description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
     return PackedModel(description | {"unlisted": unlisted}, {part: folder / part for part in values})
 

@@ -55,6 +55,9 @@ class Description(BaseModel):
     target: str | list[str]
     columns: list[InputColumn] = Field(description="The columns that the fit could use.")
     used_columns: list[str] = Field(default=[], description="The columns that a row must have to be predicted.")
+    interval_columns: list[str] | None = Field(
+        default=None, description="Those that it must have for quantiles and intervals; null if the model has none."
+    )
     params: dict[str, Any] = Field(default={}, description="The settings that the algorithm ran with.")
     size: Size | None = None
     metrics: Metrics = Field(default_factory=Metrics, description="Out of sample; empty without validation.")

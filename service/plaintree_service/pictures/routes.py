@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar, TypeVarTuple
 
@@ -10,13 +11,15 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, Response
 
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions, RowOptions
+from plaintree_service.analyses import store as analyses
 from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Parts, Service
-from plaintree_service.datasets import store as datasets
+from plaintree_service.fits.routes import fetch_table
 from plaintree_service.models import lookup
 from plaintree_service.models.routes import PathRef
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.openapi import json_body, problems
+from plaintree_service.paging import Window
 from plaintree_service.pictures import tasks
 from plaintree_service.processes.child import Parent
 
@@ -39,20 +42,20 @@ class _Studio:
         self.headers = {"Plaintree-Model": version.ref, "Content-Security-Policy": _POLICY}
 
     async def run(self, task: Callable[[Parent, tasks.Subject, *Args], T], *args: *Args) -> T:
-        return await self._service.pool.run(task, self._subject, *args, listener=self._fetch_table)
+        fetch = partial(fetch_table, self._service, self._folder)
+        return await self._service.pool.run(task, self._subject, *args, listener=fetch)
 
     async def picture(self, name: PictureName, options: PictureOptions) -> SvgResponse:
         return SvgResponse(await self.run(tasks.draw, name, options), headers=self.headers)
-
-    async def _fetch_table(self, dataset_id: str) -> Path:
-        await self._service.database.read(datasets.copy_to, dataset_id, path := self._folder / "table")
-        return path
 
 
 async def _studio(ref: PathRef, service: Service, folder: Folder) -> _Studio:
     fixed = await service.cache.resolve(str(ref))
     version = await service.database.read(lookup.get, fixed)
-    subject = tasks.Subject(await service.cache.document(fixed), version.dataset, version.spec, service.settings.limits)
+    newest_first = (await service.database.read(analyses.page, fixed, Window())).analyses
+    reliability = next((of.reliability for of in newest_first if of.reliability), None)
+    document = await service.cache.document(fixed)
+    subject = tasks.Subject(document, version.dataset, version.spec, service.settings.limits, reliability)
     return _Studio(service, folder, version, subject)
 
 

@@ -4,6 +4,7 @@ import gzip
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from plaintree.assess.reliability import Reliability
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions
 from plaintree.fitting import FitSpec
 from plaintree.model.document import from_json
@@ -25,6 +26,7 @@ class Subject:
     dataset: str | None
     spec: dict[str, Any] | None
     limits: Limits
+    reliability: Reliability | None
 
     def gallery(self, parent: Parent) -> "Gallery":
         from plaintree.explain.pictures.gallery import Gallery
@@ -32,7 +34,7 @@ class Subject:
         def load_rows() -> Dataset:
             return prepare(Table.load(parent.ask(self.dataset)), FitSpec.model_validate(self.spec), self.limits)
 
-        return Gallery(from_json(gzip.decompress(self.document)), load_rows if self.dataset else None)
+        return Gallery(from_json(gzip.decompress(self.document)), load_rows if self.dataset else None, self.reliability)
 
 
 def list_pictures(parent: Parent, subject: Subject) -> PictureListing:

@@ -11,9 +11,9 @@ def row_schema(model: Model, title: str) -> dict[str, Any]:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": title,
-        "description": "A row to predict. null is a missing value. Other fields are ignored.",
+        "description": "A row to predict. null is a missing value. A field that is not required is for intervals.",
         "type": "object",
-        "properties": {column.name: _property(column) for column in model.schema.inputs(model.used_features)},
+        "properties": {column.name: _property(column) for column in model.schema.inputs(model.interval_features)},
         "required": model.used_columns,
     }
 

@@ -6,7 +6,7 @@ from plaintree.explain import wording
 from plaintree.explain.pictures.canvas import LINE, Canvas
 from plaintree.explain.pictures.formulas import Formulas
 from plaintree.explain.pictures.outcomes import Distributions, outcomes_of
-from plaintree.explain.pictures.style import INK, MUTED, RULE, WHITE
+from plaintree.explain.pictures.style import FAINT, INK, MUTED, RULE, WHITE
 from plaintree.explain.pictures.text import SIZE, number, shorten, width_of
 from plaintree.explain.pictures.view import TreeView
 from plaintree.table.features import label_text
@@ -50,6 +50,7 @@ class LeafTable:
         canvas.text(x + self._rule_width / 2, y, self._rules(node), WHITE if is_leaf else INK, _SMALL, True, "center")
         if self._formulas.has_sum(node):
             self._formulas.draw_sum(canvas, left, y, node)
+            canvas.line((left, end := y + self.height(node) / 2 + 4), (x + self.width, end), FAINT)
         else:
             main, detail = self._prediction(node)
             canvas.text(left, y - LINE / 2 * bool(detail), main, INK if is_leaf else MUTED, SIZE + is_leaf, is_leaf)

@@ -41,10 +41,11 @@ def outcomes_of(view: TreeView, tips: Sequence[int]) -> Outcomes | None:
 
 
 class ClassShares:
-    heading, width, height, note = "Class shares", 170.0, 20.0, ""
+    heading, height, note = "Class shares", 20.0, ""
 
     def __init__(self, view: TreeView) -> None:
         self._view, self._labels = view, [label_text(label) for label in view.model.schema.target.classes[0]]
+        self.width = 140.0 if view.tree.has_formulas else 170.0
         self._colours = style.class_colours(view.model)
         is_listable = len(self._labels) <= len(style.PALETTE)
         self.key: Sequence[tuple[str, str]] = list(zip(self._colours, self._labels, strict=True)) if is_listable else ()
@@ -67,11 +68,12 @@ class ClassShares:
 
 
 class Distributions:
-    width, height = 210.0, 30.0
+    height = 30.0
     key: Sequence[tuple[str, str]] = ()
 
     def __init__(self, view: TreeView, tips: Sequence[int]) -> None:
         self._view, rows = view, view.rows
+        self.width = 160.0 if view.tree.has_formulas else 210.0
         means = [typical[0] for node in [0, *tips] if (typical := view.typical(node)) is not None]
         reach = [*means, *(np.quantile(rows.y, [0.005, 0.995]) if rows else [])]
         slack = (0.02 if rows else 0.08) * (np.ptp(reach) or abs(reach[0]) or 1)
@@ -84,7 +86,9 @@ class Distributions:
 
     def draw_scale(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
         widest = max(width_of(number(end, 3), _SMALL) for end in (self._low, self._high))
-        for tick in MaxNLocator(5 if widest < 36 else 3, steps=[1, 2, 5, 10]).tick_values(self._low, self._high):
+        for tick in MaxNLocator(int(min(5, self.width // (widest + 16)) or 1), steps=[1, 2, 5, 10]).tick_values(
+            self._low, self._high
+        ):
             if self._low <= tick <= self._high:
                 canvas.line((self._at(x, tick), top + LINE), (self._at(x, tick), bottom), "#e9ecf0")
                 canvas.text(self._at(x, tick), top + 8, number(round(tick, 12), 8), MUTED, _SMALL, align="center")

@@ -8,6 +8,7 @@ import { progressOf } from "../progress.js";
 import { driftTab } from "../tabs/drift.js";
 import { featuresTab } from "../tabs/features.js";
 import { overviewTab } from "../tabs/overview.js";
+import { reliabilityTab } from "../tabs/reliability.js";
 import { reportTab } from "../tabs/report.js";
 import { rulesTab } from "../tabs/rules.js";
 import { useTab } from "../tabs/use.js";
@@ -19,6 +20,7 @@ const TABS = new Map([
   ["rules", ["Rules", rulesTab]],
   ["what-if", ["What if", whatIfTab]],
   ["report", ["Report", reportTab]],
+  ["reliability", ["Reliability", reliabilityTab]],
   ["features", ["Features", featuresTab]],
   ["versions", ["Versions", versionsTab]],
   ["drift", ["Drift", driftTab]],

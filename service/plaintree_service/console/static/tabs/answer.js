@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { counted, number, percent, signed } from "../format.js";
 import { bar, hint, notice, prose, warnings } from "../parts.js";
 
+export const INTERVAL = 0.8;
 const MOST_BARS = 7;
 
 export function answerView(version, answer) {
@@ -14,11 +15,24 @@ export function answerView(version, answer) {
     const [prediction, probabilities] = [own(answer.prediction), own(answer.probabilities)];
     return h(
       "div.answer",
-      h("div.stack.tight", h("h2", name), h("p.prediction", probabilities ? String(prediction) : number(prediction)), probabilities && shares(probabilities, prediction)),
+      h("div.stack.tight", h("h2", name), h("p.prediction", probabilities ? String(prediction) : number(prediction)), probabilities ? shares(probabilities, prediction) : forecast(answer)),
       effects(own(answer.baseline), own(answer.contributions), probabilities && String(prediction)),
     );
   });
-  return [warnings(answer.warnings), parts, reasons(answer)];
+  return [warnings(answer.warnings), decision(answer), parts, reasons(answer)];
+}
+
+function forecast({ interval, exceeds }) {
+  const chance = ([limit, share]) => h("p", `The chance of more than ${limit} is `, h("b", percent(share)), ".");
+  return [
+    interval && h("p", `${10 * INTERVAL} times in 10, it is between `, h("b", number(interval.low)), " and ", h("b", number(interval.high)), "."),
+    Object.entries(exceeds ?? {}).map(chance),
+  ];
+}
+
+function decision({ decision: band, score, reason_codes: codes }) {
+  const item = ({ code, text }) => h("li", h("code", code), ` ${text}`);
+  return band && notice("accent", `Decision: ${band}`, `The score is ${percent(score)}.`, codes.length > 0 && h("ol", codes.map(item)));
 }
 
 function shares(probabilities, prediction) {

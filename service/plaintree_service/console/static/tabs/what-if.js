@@ -1,31 +1,38 @@
 // A row to edit, and the model's answer to it, which follows as it is typed.
 
-import { get, path, request, send } from "../api.js";
+import { get, getAll, path, send } from "../api.js";
 import { fill, h } from "../dom.js";
 import { listed } from "../format.js";
-import { card, failure, field, hint, later, select } from "../parts.js";
-import { fetchPicture, figureOf } from "../picture.js";
-import { answerView } from "./answer.js";
+import { card, failure, field, hint, select } from "../parts.js";
+import { INTERVAL, answerView } from "./answer.js";
+import { pathPicture } from "./path.js";
 
 const TYPING_MS = 120;
 
 export async function whatIfTab({ version }) {
-  const [schema, dataset] = await Promise.all([get(path`models/${version.ref}/schema`), version.dataset && get(path`datasets/${version.dataset}`)]);
-  const inputs = version.used_columns.map((name) => [name, inputFor(schema.properties[name])]);
-  const row = () => Object.fromEntries(inputs.map(([name, input]) => [name, input.value === "" ? null : input.value]));
+  const [schema, dataset, policies] = await Promise.all([
+    get(path`models/${version.ref}/schema`),
+    version.dataset && get(path`datasets/${version.dataset}`),
+    policiesFor(version),
+  ]);
+  const properties = new Map(Object.entries(schema.properties));
+  const inputs = new Map((version.interval_columns ?? version.used_columns).map((name) => [name, inputFor(properties.get(name))]));
+  const fields = [...inputs].map(([name, input]) => field(name, input, !input.options && properties.get(name).description));
+  const extras = extrasFor(version, policies, inputs);
   const result = h("div.stack", { role: "status" });
   const tree = version.size.trees === 1 && pathPicture(version);
 
   let calls = 0;
   const predict = async () => {
-    const [call, asked] = [++calls, row()];
-    const order = { model: version.ref, rows: [asked], explain: true, on_error: "skip", monitor: false };
+    const call = ++calls;
+    const row = Object.fromEntries([...inputs].map(([name, { value }]) => [name, value === "" ? null : value]));
+    const order = { model: version.ref, explain: true, on_error: "skip", monitor: false, ...extras.read(row) };
     try {
       const [answer] = (await send("POST", "predict", order)).predictions;
       if (call !== calls) return;
       for (const [name, input] of inputs) input.setAttribute("aria-invalid", name === answer.error?.field);
       fill(result, answerView(version, answer));
-      if (tree && !answer.error) tree.follow(answer, asked);
+      if (tree && !answer.error) tree.follow(answer, row);
     } catch (error) {
       if (call === calls) fill(result, failure(error, predict));
     }
@@ -36,11 +43,39 @@ export async function whatIfTab({ version }) {
     clearTimeout(timer);
     timer = setTimeout(predict, TYPING_MS);
   };
-  const fields = inputs.map(([name, input]) => field(name, input, !schema.properties[name].enum && schema.properties[name].description));
-  const form = h("div.inputs", { oninput }, dataset && examplePicker(version, dataset.preview, inputs), fields);
+  const form = h("div.inputs", { oninput }, dataset && examplePicker(version, dataset.preview, inputs), extras.fields, fields);
   predict();
-  const note = inputs.length ? "Change a value, and the answer follows. An empty field is a missing value." : "This model uses no column.";
+  const note = inputs.size ? "Change a value, and the answer follows. An empty field is a missing value." : "This model uses no column.";
   return h("div.what-if", card("The case", hint(note), form), card("", result), tree && card("", tree));
+}
+
+/** The newest version of each policy, if the model has a positive class to decide on. */
+async function policiesFor(version) {
+  if (version.metrics.average_precision == null || Array.isArray(version.target)) return [];
+  const byName = Map.groupBy(await getAll("policies", "policies"), ({ name }) => name);
+  return [...byName.values()].map(([newest]) => newest);
+}
+
+/** What can be asked besides the prediction. `read` gives the fields of the request, with the row. */
+function extrasFor(version, policies, inputs) {
+  const limit = h("input", { type: "number", step: "any" });
+  const picker = select([["", "None"], ...policies.map(({ ref }) => ref)], "");
+  const amount = h("input", { type: "number", step: "any", min: 0, value: 0 });
+  const amountField = h("div");
+  const amountName = () => policies.find(({ ref }) => ref === picker.value)?.policy.amount;
+  picker.oninput = () => fill(amountField, amountName() && !inputs.has(amountName()) && field(amountName(), amount));
+  return {
+    fields: [
+      version.interval_columns && field("Give the chance of more than", limit),
+      policies.length > 0 && [field("Decide by the policy", picker), amountField],
+    ],
+    read: (row) => ({
+      rows: [amount.isConnected ? { ...row, [amountName()]: amount.value || null } : row],
+      policy: picker.value || undefined,
+      interval: version.interval_columns ? INTERVAL : undefined,
+      exceeds: limit.value ? [limit.valueAsNumber] : undefined,
+    }),
+  };
 }
 
 function inputFor({ enum: labels, type }) {
@@ -61,30 +96,4 @@ function examplePicker(version, rows, inputs) {
   };
   picker.oninput();
   return field("Start from a training row", picker);
-}
-
-/** The tree. A path that ends in a drawn leaf is lit at once; for any other, the service draws the tree anew. */
-function pathPicture(version) {
-  let latest;
-  const light = (figure) => {
-    const leaf = figure.querySelector(`[data-rule="${latest?.answer.rule}"]`);
-    if (!leaf) return false;
-    const lit = [leaf.dataset.node, ...latest.answer.path.map(({ node }) => String(node))];
-    for (const group of figure.querySelectorAll("[data-node], [data-terms]")) {
-      group.setAttribute("opacity", lit.includes(group.dataset.node ?? group.dataset.terms) ? 1 : 0.35);
-    }
-    return true;
-  };
-  const box = later(async () => {
-    const drawn = latest ? request("POST", path`models/${version.ref}/path`, { body: { row: latest.row } }) : fetchPicture(version.ref, "tree");
-    const wasBare = !latest;
-    const figure = await figureOf(await drawn, `${version.ref}-tree.svg`);
-    if (!light(figure) && wasBare && latest) queueMicrotask(box.reload);
-    return figure;
-  }, "Drawing…");
-  box.follow = (answer, row) => {
-    latest = { answer, row };
-    if (box.querySelector("figure") && (!light(box) || box.hasAttribute("aria-busy"))) box.reload();
-  };
-  return box;
 }

@@ -1,0 +1,81 @@
+// The long analyses, which refit the model many times: whether it is stable, and whether another method does better.
+
+import { Problem, getAll, path, send } from "../api.js";
+import { fill, h } from "../dom.js";
+import { count, counted, fixed, interval, number, percent, signed, size, time } from "../format.js";
+import { action, badge, bar, card, failure, hint, notice, numeric, prose, refresh, table } from "../parts.js";
+import { picture } from "../picture.js";
+import { progressOf } from "../progress.js";
+
+const VERDICTS = {
+  reliable: ["Reliable", "good"],
+  unreliable: ["Unreliable", "caution"],
+  no_better_than_constant: ["No better than one constant answer", "caution"],
+  stable: ["Stable", "good"],
+  unstable: ["Unstable", "caution"],
+  reference: ["This model", "accent"],
+  better: ["Better", "good"],
+  worse: ["Worse", "caution"],
+  no_clear_difference: ["No clear difference", "plain"],
+};
+const MOST_FEATURES = 15;
+
+export async function reliabilityTab({ version }) {
+  const analyses = await getAll(path`models/${version.ref}/analyses`, "analyses");
+  const latest = (...kinds) => analyses.find(({ kind, status }) => kinds.includes(kind) && status !== "cancelled");
+  const refits = {
+    kind: version.task === "classification" && !Array.isArray(version.target) ? "reliability" : "stability",
+    title: "Would other rows have given the same model?",
+    offer: "This refits the model on 50 resamples of its table, which takes about ten times as long as the fit did.",
+    verb: "Check its reliability",
+    view: (analysis) => refitsView(version, analysis),
+  };
+  const comparison = {
+    kind: "comparison",
+    title: "Would another method do better?",
+    offer: "This fits the main algorithms and some standard ones on the same folds.",
+    verb: "Compare methods",
+    view: comparisonView,
+  };
+  return [section(version, refits, latest("reliability", "stability")), section(version, comparison, latest("comparison"))];
+}
+
+function section(version, { kind, title, offer, verb, view }, analysis) {
+  if (analysis?.status === "ready") return card(title, hint(`Measured ${time(analysis.finished_at)}.`), view(analysis));
+  if (analysis && !analysis.finished_at) return card(title, progressOf(analysis, path`analyses/${analysis.id}`));
+  if (!version.dataset) return card(title, hint("This needs the training table, which this version does not have. Fit a new version."));
+  const report = fill(h("div"), analysis?.error && failure(new Problem(analysis.error)));
+  const start = async () => {
+    await send("POST", path`models/${version.ref}/analyses`, { kind, wait: 0 });
+    refresh();
+  };
+  return card(title, hint(offer), report, h("div", action(verb, report, start, "button.primary")));
+}
+
+function refitsView(version, { reliability, stability }) {
+  const verdict = (of) => of && notice(VERDICTS[of.verdict][1], VERDICTS[of.verdict][0], prose(of.message));
+  const features = stability.features.slice(0, MOST_FEATURES).map((of) => [
+    of.feature,
+    of.in_model ? "Yes" : "No",
+    [percent(of.share), bar(of.share)],
+  ]);
+  const variation =
+    stability.changed_share == null
+      ? `A row's prediction typically varies by ${number(stability.prediction_sd)} over the refits.`
+      : `Two refits predict different classes for ${percent(stability.changed_share)} of the rows.`;
+  const returning = table("Features that come back", ["Feature", "In this model", numeric(`In ${count(stability.resamples)} refits`)], features);
+  return [verdict(reliability), verdict(stability), h("div.grid", reliability && picture(version, "reliability"), h("div.stack", hint(variation), returning))];
+}
+
+function comparisonView({ comparison }) {
+  const rows = comparison.contenders.map(({ name, yardstick, metrics, differences, verdict, ...of }) => [
+    [name, yardstick && h("small", "A yardstick; it cannot be served here.")],
+    badge(...VERDICTS[verdict]),
+    metrics.skill && fixed(metrics.skill.value),
+    differences.skill && [signed(differences.skill.value, fixed), h("small", interval(differences.skill, fixed))],
+    of.size && size(of.size),
+    `${of.seconds.toFixed(2)} s`,
+  ]);
+  const headings = ["Method", "Verdict", numeric("Skill"), numeric("Difference, with its 95% interval"), "Size", numeric("Time for a fold")];
+  return [table("Methods", headings, rows), hint(`On ${counted(comparison.rows, "row")} (${comparison.scheme}).`)];
+}
