@@ -81,6 +81,18 @@ def test_copies_of_a_rare_row_never_reach_the_rows_that_validate_it():
     assert model.metrics.auc == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.parametrize("names", [{"fraud": "fraud"}, {"fraud": "unlawful"}])
+def test_treated_formulas_stay_short_and_speak_of_the_real_rows(names):
+    rows = [row | {"y": names.get(row["y"], row["y"])} for row in ROWS]
+    model = from_json(to_json(fit_rows(rows, algorithm="model_tree", treatment="undersample")))
+    tree, rules = model.only_tree, list_rules(model).rules
+    assert np.count_nonzero(tree.values[tree.is_leaf].any(axis=0) | tree.parts.coefficients.any(axis=0)) == 1
+    assert sum(rule.share * rule.probabilities[names["fraud"]] for rule in rules) == pytest.approx(RATE)
+    found = answers(model, FRESH, explain=True)
+    assert np.mean([answer["probabilities"][names["fraud"]] for answer in found]) == pytest.approx(RATE, rel=0.1)
+    assert all(answer["baseline"] > 1 - RATE for answer in found if answer["prediction"] == "honest")
+
+
 def test_a_treatment_needs_classes():
     with pytest.raises(InputError, match="only to one target of classes"):
         fit_rows(ROWS[:50], target="x", treatment="smote")

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plaintree.arrays import Floats, for_kernel
+from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import kernel
+from plaintree.model.averages import AVERAGE
 from plaintree.model.layout import Parts
 from plaintree.model.model import Model
-from plaintree.model.routing import visit
+from plaintree.model.routing import term_value, visit
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
@@ -52,7 +53,10 @@ def learn_correction(model: Model, outputs: Floats, truth: Dataset, reshape: boo
     if slopes == SLOPES:  # Two digits keep a formula's numbers short.
         slope = float(f"{found.slope:.2g}")
         found = _likeliest(outputs, truth, rates, (slope, slope), blends)
-    return replace(found, offsets=(found.offsets - found.offsets[0]).round(3))
+    # Only differences count, so a class whose points are all 0 keeps them, and a formula stays as short as it was.
+    first = model.trees[0]
+    anchor = np.argmin(first.values[first.is_leaf].any(axis=0) | first.parts.coefficients.any(axis=0))
+    return replace(found, offsets=(found.offsets - found.offsets[anchor]).round(3))
 
 
 def _likeliest(
@@ -100,28 +104,38 @@ def _rescaled(tree: Tree, slope: float, shift: Floats) -> Tree:
 
 
 def recounted(model: Model, dataset: Dataset) -> Model:
-    """For a model that was grown on other rows: these rows as its support and, in a tree of shares, as its shares."""
-    x, trees = for_kernel(dataset.x), []
-    amounts = for_kernel(np.column_stack([np.ones(len(x)), dataset.weights[:, None] * dataset.outputs()]))
-    for tree in model.trees:
-        totals, nodes = np.zeros((len(tree.nodes), amounts.shape[1])), tree.nodes.copy()
-        _add_to_nodes(tree.parts, x, amounts, totals)
-        weights = totals[:, 1:].sum(axis=1)
-        # A split needs weight below it, even where only made-up rows went.
-        nodes["rows"], nodes["weight"] = totals[:, 0], np.where(weights > 0, weights, 1e-12 * (nodes["weight"] > 0))
-        values = tree.values
-        if len(model.trees) == 1 and model.link != "softmax":
-            for empty in np.flatnonzero(weights == 0):
-                totals[empty] = totals[tree.parents[empty]]
-            values = totals[:, 1:] / totals[:, 1:].sum(axis=1, keepdims=True)
-        trees.append(replace(tree, parts=tree.parts._replace(nodes=nodes, values=values)))
-    return replace(model, trees=trees)
+    """For a model that was grown on other rows: all that its nodes say of their rows, from these instead."""
+    x, classes, weights = for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64), for_kernel(dataset.weights)
+    has_shares = len(model.trees) == 1 and model.link != "softmax"
+    return replace(model, trees=[_recounted(tree, x, classes, weights, has_shares) for tree in model.trees])
+
+
+def _recounted(tree: Tree, x: Floats, classes: Ints, weights: Floats, has_shares: bool) -> Tree:
+    nodes, terms = tree.nodes.copy(), tree.parts.terms.copy()
+    rows, totals, sums = np.zeros(len(nodes)), np.zeros(tree.values.shape), np.zeros(nodes["n_terms"].sum())
+    _add_to_nodes(tree.parts, x, classes, weights, rows, totals, sums)
+    reached = totals.sum(axis=1)
+    # A split needs weight below it, even where only made-up rows went.
+    nodes["rows"], nodes["weight"] = rows, np.where(reached > 0, reached, 1e-12 * (nodes["weight"] > 0))
+    owners = reached.repeat(nodes["n_terms"])
+    np.divide(sums, owners, out=terms["centre"][: len(sums)], where=owners > 0)
+    for empty in np.flatnonzero(reached == 0):
+        totals[empty] = totals[tree.parents[empty]]
+    shares = totals / totals.sum(axis=1, keepdims=True)
+    averages = {name: of for k, of in enumerate(shares.T.copy()) if (name := AVERAGE.format(k)) in tree.statistics}
+    parts = tree.parts._replace(nodes=nodes, terms=terms, values=shares if has_shares else tree.values)
+    return Tree(parts, {**tree.statistics, **averages})
 
 
 @kernel
-def _add_to_nodes(tree: Parts, x: Floats, amounts: Floats, totals: Floats) -> None:
-    nodes, shares = np.empty(len(totals), np.int64), np.empty(len(totals))
+def _add_to_nodes(
+    tree: Parts, x: Floats, classes: Ints, weights: Floats, rows: Floats, totals: Floats, term_sums: Floats
+) -> None:
+    nodes, shares = np.empty(len(rows), np.int64), np.empty(len(rows))
     for row in range(len(x)):
         for i in range(visit(tree, x[row], nodes, shares)):
-            for k in range(totals.shape[1]):
-                totals[nodes[i], k] += shares[i] * amounts[row, k]
+            node, weight = tree.nodes[nodes[i]], shares[i] * weights[row]
+            rows[nodes[i]] += shares[i]
+            totals[nodes[i], classes[row]] += weight
+            for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
+                term_sums[term] += weight * term_value(tree, term, x[row])

@@ -7,18 +7,21 @@ from plaintree.assess.estimates import mean_of, share_of
 from plaintree.model.assessment import Estimate, LeafOutcome, Observation
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
+from plaintree.parallel import in_threads
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import label_text
 
 MOST_RULES = 500
+ROWS_AT_ONCE = 2**14
 
 
 def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sample: bool) -> list[LeafOutcome]:
     """For the largest leaves of a single tree. A row that several leaves share counts for none."""
     if len(model.trees) > 1:
         return []
-    tree, x = model.only_tree, np.ascontiguousarray(dataset.x)
-    leaves, outputs = tree.leaves(x), model.outputs(x)
+    tree, pieces = model.only_tree, np.array_split(dataset.x, 1 + dataset.n_rows // ROWS_AT_ONCE)
+    leaves = np.concatenate(in_threads(tree.leaves, pieces))
+    outputs = model.outputs(dataset.x) if tree.has_formulas else model.linked(tree.values)[leaves]
     order = np.argsort(leaves, kind="stable")[np.count_nonzero(leaves == SPREAD) :]
     starts = np.searchsorted(leaves[order], np.arange(len(tree.nodes) + 1))
     ends = np.flatnonzero(tree.is_leaf)

@@ -151,12 +151,13 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
         notes.append("A label that training never saw counts as missing.")
     if model.costs is not None:
         notes.append("A rule predicts the class of least expected cost, which need not be the likeliest.")
-    columns = {feature.column for feature in used}
-    notes += [
-        f"{column.name} is read in the time zone {column.time_zone}."
-        for column in model.schema.columns
-        if column.name in columns and column.type == "datetime"
-    ]
+    if model.details.get("calibrated"):
+        notes.append("The probabilities were calibrated on held-out rows, so they differ from the training shares.")
+    for column in model.schema.inputs(model.used_features):
+        notes += [f"{column.name} is read in the time zone {column.time_zone}."] if column.type == "datetime" else []
+    for column, _ in (model.schema.origins[index] for index in model.used_features):
+        if span := column.between:
+            notes.append(f"{column.name} is the time from {span.start.name} to {span.end.name}, in {span.unit}.")
     by_rule = sorted(range(len(nodes)), key=lambda index: ids[index])
     return notes + [_surrogate_note(features, nodes[i], ids[i]) for i in by_rule if len(nodes[i].tests) > 1]
 
