@@ -13,4 +13,5 @@ Records: TypeAlias = NDArray[Any]
 
 def for_kernel(array: ArrayLike) -> Floats:
     """Row-major writable floats, copied only if need be. Any other layout would compile each kernel once more."""
-    return np.require(array, np.float64, ["C", "W"])
+    floats = np.asarray(array, np.float64, "C")  # Several times as quick as np.require, which counts for one row.
+    return floats if floats.flags.writeable else floats.copy()

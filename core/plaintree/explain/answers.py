@@ -81,15 +81,15 @@ def flat_fields(target: Target) -> dict[str, list[str]]:
     return paths
 
 
-def outcomes(model: Model, outputs: Floats) -> list[dict[str, Any]]:
+def outcomes(model: Model, outputs: Floats, decisions: Floats | None = None) -> list[dict[str, Any]]:
     """An `Outcome`, as a plain dictionary, for each row of the model's outputs."""
     target = model.schema.target
     if target.kind == "numbers":
         if len(target.names) == 1:
             return [{"prediction": value} for value in outputs[:, 0].tolist()]
         return [{"prediction": dict(zip(target.names, row, strict=True))} for row in outputs.tolist()]
-    keys = [[label_text(label) for label in labels] for labels in target.classes]
-    rows = zip(model.decide(outputs).astype(int).tolist(), outputs.tolist(), strict=True)
+    keys, decisions = model.label_texts, model.decide(outputs) if decisions is None else decisions
+    rows = zip(decisions.astype(int).tolist(), outputs.tolist(), strict=True)
     if target.kind == "classes":
         return [
             {"prediction": target.classes[0][chosen], "probabilities": dict(zip(keys[0], shares, strict=True))}

@@ -4,12 +4,14 @@ the expected output, and each term with its distance from the term's mean."""
 import numpy as np
 
 from plaintree.arrays import Floats, Ints, for_kernel
-from plaintree.compiled import inner, kernel
+from plaintree.compiled import inner, int64, kernel
+from plaintree.explain.linked_shares import through_normalizing, through_softmax
 from plaintree.model.layout import LINEAR, SPREAD, Parts
+from plaintree.model.links import LINKS, NORMALIZE, SOFTMAX
 from plaintree.model.model import Model
 from plaintree.model.routing import choose_branch, member, term_value, visit
 
-_POINTS, _POINT_WEIGHTS = np.polynomial.legendre.leggauss(48)
+NUMBERS_AT_ONCE = 2**20
 
 
 class Contributions:
@@ -19,42 +21,53 @@ class Contributions:
         self._expected = _expected_outputs(self._parts, self._bounds)
         self._slots = np.zeros(len(model.schema.features), np.int64)
         self._slots[model.used_features] = np.arange(len(model.used_features))
-        self._most_nodes = int(np.diff(self._bounds[:, 0]).max())
-        self._tree_weights = np.asarray(model.tree_weights, np.float64)[:, None, None]
+        self._tree_weights = model.weight_array[:, None, None]
+        self._sizes = len(model.used_features), int(np.diff(self._bounds[:, 0]).max())
+        self._is_simple = not len(self._parts.terms) and SPREAD not in self._parts.nodes["missing"]
+        self._step = max(1, NUMBERS_AT_ONCE // ((self._sizes[0] + len(model.trees)) * model.schema.target.n_outputs))
 
-    def of(self, x: Floats) -> tuple[Floats, Floats]:
-        """Baselines (rows, outputs) and contributions (rows, used features, outputs), which add up to the outputs."""
-        model, x = self._model, for_kernel(x)
-        weights = self._tree_weights
+    def of(self, x: Floats, classes: Floats | None = None) -> tuple[Floats, Floats]:
+        """Baselines (rows, targets) and contributions (rows, targets, used features), which add up to the outputs.
+
+        For a target of classes, `classes` (rows, 1) says whose probability is wanted in each row.
+        """
+        model, weights = self._model, self._tree_weights
+        if len(x) > self._step:
+            spans = [slice(start, start + self._step) for start in range(0, len(x), self._step)]
+            found = [self.of(x[span], None if classes is None else classes[span]) for span in spans]
+            return np.concatenate([of[0] for of in found]), np.concatenate([of[1] for of in found])
         if model.combine != "sum":
             weights = model.member_weights(x, np.stack([tree.outputs(x) for tree in model.trees]))
-        baselines = np.zeros((len(x), model.schema.target.n_outputs))
-        parts = np.zeros((len(x), len(model.used_features), baselines.shape[1]))
-        room = np.empty(self._most_nodes, np.int64), np.empty(self._most_nodes)
-        _add_contributions(self._parts, self._bounds, self._expected, weights, self._slots, x, room, baselines, parts)
-        if model.link == "softmax":
-            return model.linked(baselines), self._through_softmax(baselines, parts)
-        if model.link == "normalize":
-            totals = (baselines + parts.sum(axis=1)).sum(axis=1, keepdims=True)
-            # What a feature adds to the total is taken from every class, in proportion to its baseline.
-            parts -= model.linked(baselines)[:, None] * parts.sum(axis=2, keepdims=True)
-            parts = np.divide(parts, totals[:, None], out=np.zeros_like(parts), where=totals[:, None] > 1e-300)
-            return model.outputs(x) - parts.sum(axis=1), parts
-        return baselines, parts
-
-    def _through_softmax(self, baselines: Floats, parts: Floats) -> Floats:
-        """Scores become probabilities by integrating along the line from baseline to prediction (Aumann-Shapley)."""
-        change = parts.sum(axis=1)
-        along = self._model.linked(baselines[:, None] + (_POINTS[:, None] + 1) / 2 * change[:, None])
-        weighted = along * (_POINT_WEIGHTS[:, None] / 2)
-        shares = parts * weighted.sum(axis=1)[:, None] - parts @ along.transpose(0, 2, 1) @ weighted
-        # What the quadrature missed goes to the features in proportion, so that the sum is exact.
-        missed = self._model.linked(baselines + change) - self._model.linked(baselines) - shares.sum(axis=1)
-        sizes = np.abs(shares) + 1e-300 * (parts != 0).any(axis=2, keepdims=True)
-        totals = sizes.sum(axis=1, keepdims=True)
-        return np.asarray(
-            shares + missed[:, None] * np.divide(sizes, totals, out=np.zeros_like(sizes), where=totals > 0)
+        baselines, parts = _score_contributions(
+            self._parts,
+            self._bounds,
+            self._expected,
+            weights,
+            self._slots,
+            for_kernel(x),
+            *self._sizes,
+            self._is_simple,
         )
+        if classes is None:
+            return baselines, np.ascontiguousarray(parts.transpose(0, 2, 1))
+        return _of_one_class(LINKS[model.link], baselines, parts, classes)
+
+
+@kernel
+def _of_one_class(link: int, baselines: Floats, parts: Floats, classes: Floats) -> tuple[Floats, Floats]:
+    starts, shares = np.empty((len(parts), 1)), np.empty((len(parts), 1, parts.shape[1]))
+    room = np.empty((3, baselines.shape[1]))
+    for row in range(len(parts)):
+        chosen = int64(classes[row, 0])
+        if link == SOFTMAX:
+            starts[row, 0] = through_softmax(baselines[row], parts[row], chosen, room, shares[row, 0])
+        elif link == NORMALIZE:
+            starts[row, 0] = through_normalizing(baselines[row], parts[row], chosen, room, shares[row, 0])
+        else:
+            starts[row, 0] = baselines[row, chosen]
+            for feature in range(parts.shape[1]):
+                shares[row, 0, feature] = parts[row, feature, chosen]
+    return starts, shares
 
 
 @inner
@@ -101,25 +114,50 @@ def _credit_test(tree: Parts, index: int, row: Floats, slots: Ints, k: int, amou
 
 
 @kernel
-def _add_contributions(
+def _score_contributions(
     trees: Parts,
     bounds: Ints,
     all_expected: Floats,
     weights: Floats,
     slots: Ints,
     x: Floats,
-    room: tuple[Ints, Floats],
-    baselines: Floats,
-    parts: Floats,
-) -> None:
-    """`weights` is (trees, rows, outputs), or (trees, 1, 1)."""
-    nodes, shares = room
+    n_used: int,
+    most_nodes: int,
+    is_simple: bool,
+) -> tuple[Floats, Floats]:
+    """(rows, outputs) and (rows, used features, outputs). `weights` is (trees, rows, outputs), or (trees, 1, 1)."""
+    baselines, parts = np.zeros((len(x), all_expected.shape[1])), np.zeros((len(x), n_used, all_expected.shape[1]))
+    nodes, shares = np.empty(most_nodes, np.int64), np.empty(most_nodes)
     for index in range(len(weights)):
         tree, expected = member(trees, bounds, index), all_expected[bounds[index, 0] :]
         for i in range(len(x)):
             say = weights[index, min(i, weights.shape[1] - 1)]
-            count = visit(tree, x[i], nodes, shares)
-            _credit_nodes(tree, expected, say, slots, x[i], nodes[:count], shares, baselines[i], parts[i])
+            for k in range(baselines.shape[1]):
+                baselines[i, k] += say[min(k, len(say) - 1)] * expected[0, k]
+            if is_simple:
+                _credit_path(tree, expected, say, slots, x[i], parts[i])
+            else:
+                _credit_nodes(
+                    tree, expected, say, slots, x[i], nodes[: visit(tree, x[i], nodes, shares)], shares, parts[i]
+                )
+    return baselines, parts
+
+
+@inner
+def _credit_path(tree: Parts, expected: Floats, say: Floats, slots: Ints, row: Floats, parts: Floats) -> None:
+    """The quick way, for a tree without terms in which every row takes one branch."""
+    node = int64(0)
+    while tree.steps[node]["threshold"] != np.inf:
+        step = tree.steps[node]
+        feature, child = step["feature"], step["lower"] + (row[step["feature"]] > step["threshold"])
+        if child == node or np.isnan(row[feature]):
+            branch, passed_over = choose_branch(tree, node, row)
+            split = tree.nodes[node]
+            child = split["first_child"] + branch
+            feature = tree.tests[split["first_test"] + passed_over % split["n_tests"]]["feature"]
+        for k in range(parts.shape[1]):
+            parts[slots[feature], k] += say[min(k, len(say) - 1)] * (expected[child, k] - expected[node, k])
+        node = child
 
 
 @inner
@@ -131,15 +169,12 @@ def _credit_nodes(
     row: Floats,
     nodes: Ints,
     shares: Floats,
-    baseline: Floats,
     parts: Floats,
 ) -> None:
-    for k in range(len(baseline)):
-        baseline[k] += say[min(k, len(say) - 1)] * expected[0, k]
     for i in range(len(nodes)):
         node = tree.nodes[nodes[i]]
         branch, passed_over = choose_branch(tree, nodes[i], row)
-        for k in range(len(baseline)):
+        for k in range(parts.shape[1]):
             weight = shares[i] * say[min(k, len(say) - 1)]
             for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
                 distance = term_value(tree, term, row) - tree.terms[term]["centre"]

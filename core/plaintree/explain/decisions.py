@@ -7,11 +7,10 @@ import numpy as np
 from plaintree.arrays import Floats
 from plaintree.assess.focus import position_of
 from plaintree.errors import Fault, InputError
-from plaintree.explain.attribution import NUMBERS_AT_ONCE
 from plaintree.explain.contributions import Contributions
 from plaintree.explain.extras import Extra
 from plaintree.explain.policy import Banding, Policy
-from plaintree.explain.reasons import state
+from plaintree.explain.reasons import Statement
 from plaintree.model.model import Model
 from plaintree.table.cells import quoted
 from plaintree.table.encode import Encoded, Encoder
@@ -28,6 +27,7 @@ class Decider(Extra):
         assert model.assessment.positive is not None
         self._positive = position_of(model.assessment.positive, model.schema.target)
         self._contributions = Contributions(model)
+        self._statements = {feature: Statement(model, feature) for feature in model.used_features}
         schema, self._amount = _with_amount(model.schema, policy.amount)
         self.encoder = Encoder(schema, [*model.used_features, *([] if self._amount is None else [self._amount])])
         self.columns = {"decision": ["decision"]}
@@ -58,20 +58,18 @@ class Decider(Extra):
             {"decision": self._policy.bands[band].name, "score": score}
             for band, score in zip(bands, scores.tolist(), strict=True)
         ]
-        per_row = (len(self._column_of) + len(model.trees) + 50) * model.schema.target.n_outputs
-        for start in range(0, len(x), step := max(1, NUMBERS_AT_ONCE // per_row)):
-            parts = self._contributions.of(x[start : start + step])[1][:, :, self._positive]
-            effects = np.zeros((len(parts), len(self._names)))
-            np.add.at(effects.T, self._column_of, parts.T)
-            for row, own in enumerate(effects, start):
-                fields[row]["reason_codes"] = self._reasons(own, x[row], encoded.unseen.get(row, set()))
+        parts = self._contributions.of(x, np.full((len(x), 1), float(self._positive)))[1][:, 0]
+        effects = np.zeros((len(parts), len(self._names)))
+        np.add.at(effects.T, self._column_of, parts.T)
+        for row, own in enumerate(effects):
+            fields[row]["reason_codes"] = self._reasons(own, x[row], encoded.unseen.get(row, set()))
         return fields
 
     def _reasons(self, effects: Floats, row: Floats, unseen: set[int]) -> list[dict[str, Any]]:
         return [
             {
                 "code": self._policy.reason_codes.get(self._names[k], self._names[k]),
-                "text": " and ".join(state(self._model, of, row[of], unseen) for of in self._features_of[k]),
+                "text": " and ".join(self._statements[of].of(row.item(of), unseen) for of in self._features_of[k]),
                 "effect": float(effects[k]),
             }
             for k in np.argsort(-effects, kind="stable")[:MOST_REASONS].tolist()

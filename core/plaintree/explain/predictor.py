@@ -1,6 +1,6 @@
 """Rows in, answers with reasons out. Every way of asking for a prediction comes through here."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,11 +13,11 @@ from plaintree.explain.answers import outcomes
 from plaintree.explain.attribution import Attribution
 from plaintree.explain.extras import Extra, read_for
 from plaintree.explain.narrowing import Narrowing
-from plaintree.explain.reasons import REMEMBERED, Reasons, Template
+from plaintree.explain.reasons import NOTHING, REMEMBERED, Reasons, Template
 from plaintree.explain.rules import rule_ids
 from plaintree.explain.traffic import Watcher
 from plaintree.model import routing
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import LINEAR, SPREAD
 from plaintree.model.model import Model
 from plaintree.model.node import Node, Threshold, build_tree
 from plaintree.table.encode import Encoded, Encoder
@@ -25,7 +25,6 @@ from plaintree.table.features import Target
 from plaintree.table.schema import Schema
 
 LISTED_FAULTS = 100
-NOTHING: Set[int] = frozenset()
 
 
 class Predictor:
@@ -37,8 +36,11 @@ class Predictor:
         self._tree = model.trees[0] if len(model.trees) == 1 else None
         self._by_contributions = self._tree is None or model.has_formulas
         self._narrowing = Narrowing(model) if len(model.joins) > 1 else None
+        fields = ["prediction", *["probabilities"] * bool(model.schema.target.classes), "rule", "support"]
+        self._unanswered = dict.fromkeys(fields)
         if self._tree:
             self._reasons, self._rule_ids = Reasons(model), rule_ids(self._tree)
+            self._has_linear_tests = bool((self._tree.parts.tests["kind"] == LINEAR).any())
             self._leaf = lru_cache(REMEMBERED)(self._describe_leaf)
 
     def answer(
@@ -67,7 +69,7 @@ class Predictor:
     ) -> list[dict[str, Any]]:
         x = np.ascontiguousarray(encoded.x)
         answers: list[dict[str, Any]]
-        answers = self._from_tree(x, encoded) if self._tree else [{"rule": None, "support": None} for _ in x]
+        answers = self._from_tree(x, encoded) if self._tree else [self._unanswered.copy() for _ in x]
         if self._by_contributions or explain:
             self._attribution.complete(answers, x, encoded.unseen, self._by_contributions, explain)
         if explain and self._tree:
@@ -95,7 +97,7 @@ class Predictor:
     def _from_tree(self, x: Floats, encoded: Encoded) -> list[dict[str, Any]]:
         assert self._tree
         leaves, plain = routing.find_leaves(self._tree.parts, x)
-        if len(self._tree.parts.terms):  # A term stands in for a missing value without a trace in the path.
+        if self._has_linear_tests:  # Their term stands in for a missing value without a trace in the path.
             plain &= ~np.isnan(x[:, self.model.used_features]).any(axis=1)
         answers = []
         for index, (leaf, is_plain) in enumerate(zip(leaves.tolist(), plain.tolist(), strict=True)):
@@ -131,5 +133,6 @@ def warm_up() -> None:
     leaves = [Node(np.array([value]), 1, 1) for value in (0.0, 1.0)]
     tree = build_tree(Node(np.array([0.5]), 2, 2, [Threshold(0, 0.5)], children=leaves))
     schema = Schema.numeric(["x"], Target(kind="numbers", names=("y",)))
-    for model in (Model(schema, [tree]), Model(schema, [tree, tree], [0.5, 0.5])):
+    classes = Schema.numeric(["x"], Target(kind="classes", names=("y",), classes=((0,),)))
+    for model in (Model(schema, [tree]), Model(classes, [tree, tree], [0.5, 0.5], link="softmax")):
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)

@@ -1,8 +1,8 @@
 """Why one row got its answer from a single tree: the tests that were really applied to it."""
 
 import math
-from collections.abc import Iterable, Iterator, Set
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,23 +18,33 @@ from plaintree.model.node import Linear, read_tests
 LISTED_LABELS = 6
 """A reason names the row's own label instead of a longer list."""
 REMEMBERED = 4096
+NOTHING: Set[int] = frozenset()
 
 Template: TypeAlias = tuple[str | int, ...]
 """Text, with a feature's number wherever the row's own value of it belongs."""
 Trace: TypeAlias = tuple[tuple[int, int, int], ...]
 
 
-def state(model: Model, feature: int, value: float, unseen: Set[int]) -> str:
-    """What one row has for one feature."""
-    described = model.schema.features[feature]
-    if math.isnan(value):
-        return f"{described.name} is {'an unseen label' if feature in unseen else 'missing'}"
-    return f"{described.name} is {wording.value_text(described, value)}"
+class Statement:
+    """Says what a row has for one feature."""
+
+    def __init__(self, model: Model, feature: int) -> None:
+        described = model.schema.features[feature]
+        self._feature, self._opening = feature, f"{described.name} is "
+        self._value_text: Callable[[float], str] = wording.exact
+        if described.levels or described.kind == "date":
+            self._value_text = lru_cache(REMEMBERED)(partial(wording.value_text, described))
+
+    def of(self, value: float, unseen: Set[int]) -> str:
+        if math.isnan(value):
+            return self._opening + ("an unseen label" if self._feature in unseen else "missing")
+        return self._opening + self._value_text(value)
 
 
 class Reasons:
     def __init__(self, model: Model) -> None:
-        self._model, self._tree, self._features = model, model.only_tree, model.schema.features
+        self._tree, self._features = model.only_tree, model.schema.features
+        self._statements = {feature: Statement(model, feature) for feature in model.used_features}
         self._template = lru_cache(REMEMBERED)(self._make_template)
 
     def of_leaf(self, leaf: int) -> Template:
@@ -58,7 +68,7 @@ class Reasons:
 
     def fill(self, template: Template, row: Floats, unseen: Set[int]) -> str:
         return "".join(
-            part if isinstance(part, str) else state(self._model, part, row[part], unseen) for part in template
+            part if isinstance(part, str) else self._statements[part].of(row.item(part), unseen) for part in template
         )
 
     def _trace(self, row: Floats) -> Trace:

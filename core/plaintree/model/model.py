@@ -13,11 +13,13 @@ from plaintree.errors import InputError, Notice
 from plaintree.model import routing
 from plaintree.model.assessment import Assessment
 from plaintree.model.layout import Parts
+from plaintree.model.links import LINKS, choose_classes, link_rows
 from plaintree.model.metrics import Metrics
 from plaintree.model.training import Training
 from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
+from plaintree.table.features import label_text
 from plaintree.table.schema import Schema
 
 Combine: TypeAlias = Literal["sum", "median", "minimum", "maximum", "selection"]
@@ -28,12 +30,10 @@ Join: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 SELECTION_LOSS = "out_of_sample_loss"
 """The node statistic by which `selection` picks a tree."""
 
-TIE = 1e-12
-"""Classes whose losses differ by no more than this share are equally good."""
-
 ROWS_PER_TASK = 2**15
 ROWS_PER_ENSEMBLE_TASK = 2**12
 """Few enough to stay in the processor's cache from one tree to the next."""
+_NO_COSTS = np.empty((0, 0))
 
 
 class Size(BaseModel):
@@ -122,25 +122,36 @@ class Model:
         object.__setattr__(self, "trees", views)  # The same trees, without holding every array twice.
         return parts, bounds
 
+    @cached_property
+    def label_texts(self) -> list[list[str]]:
+        return [[label_text(label) for label in labels] for labels in self.schema.target.classes]
+
+    @cached_property
+    def weight_array(self) -> Floats:
+        return np.array(self.tree_weights, np.float64)
+
     def outputs(self, x: Floats) -> Floats:
         """(rows, outputs): class probabilities, predicted numbers, or each flag's probability of yes."""
-        (parts, bounds), weights = self.joined, np.asarray(self.tree_weights, np.float64)
-        scores = np.zeros((len(x), self.schema.target.n_outputs))
-        step = ROWS_PER_TASK if len(weights) == 1 else ROWS_PER_ENSEMBLE_TASK
+        outputs = np.zeros((len(x), self.joined[0].values.shape[1]))
+        step = ROWS_PER_TASK if len(self.trees) == 1 else ROWS_PER_ENSEMBLE_TASK
         if self.combine != "sum":
-            step = max(1, 2**22 // (len(weights) * scores.shape[1]))
+            step = max(1, 2**22 // (len(self.trees) * outputs.shape[1]))
+        if len(x) <= step:
+            self._fill(x, outputs)
+        else:
+            in_threads(lambda at: self._fill(x[at : at + step], outputs[at : at + step]), range(0, len(x), step))
+        return outputs
 
-        def fill(start: int) -> None:
-            rows, totals = for_kernel(x[start : start + step]), scores[start : start + step]
-            if self.combine == "sum":
-                routing.add_outputs(parts, bounds, weights, self.has_formulas, rows, totals)
-            else:
-                members = np.stack([tree.outputs(rows) for tree in self.trees])
-                for outputs, say in zip(members, self.member_weights(rows, members), strict=True):
-                    totals += outputs * say
-
-        in_threads(fill, range(0, len(x), step))
-        return self.linked(scores)
+    def _fill(self, x: Floats, totals: Floats) -> None:
+        x = for_kernel(x)
+        if self.combine == "sum":
+            routing.add_outputs(*self.joined, self.weight_array, self.has_formulas, x, totals)
+        else:
+            members = np.stack([tree.outputs(x) for tree in self.trees])
+            for outputs, say in zip(members, self.member_weights(x, members), strict=True):
+                totals += outputs * say
+        if self.link != "identity":
+            link_rows(LINKS[self.link], totals)
 
     def member_weights(self, x: Floats, members: Floats) -> Floats:
         """For the rules that pick among `members` (trees, rows, outputs): each one's share in the result."""
@@ -156,10 +167,9 @@ class Model:
     def linked(self, scores: Floats) -> Floats:
         if self.link == "identity":
             return scores
-        if self.link == "softmax":
-            scores = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        totals = scores.sum(axis=-1, keepdims=True)
-        return np.asarray(np.divide(scores, totals, out=np.full(scores.shape, 1 / scores.shape[-1]), where=totals > 0))
+        linked = np.array(scores, np.float64, order="C")
+        link_rows(LINKS[self.link], linked.reshape(-1, linked.shape[-1]))
+        return linked
 
     def decide(self, outputs: Floats) -> Floats:
         """Predictions in the form of `Dataset.y`. Of two equally good classes, the first wins."""
@@ -168,7 +178,4 @@ class Model:
                 return outputs
             case "flags":
                 return (outputs > 0.5).astype(np.float64)
-        # Not a matrix product, whose rounding depends on how many rows come together.
-        losses = -outputs if self.costs is None else np.stack([(outputs * of).sum(axis=1) for of in self.costs.T], 1)
-        best = losses.min(axis=1, keepdims=True)
-        return np.asarray(np.argmax(losses <= best + TIE * np.abs(best), axis=1)[:, None], np.float64)
+        return choose_classes(for_kernel(outputs), _NO_COSTS if self.costs is None else for_kernel(self.costs))

@@ -7,7 +7,8 @@ from typing import Any
 
 from plaintree.explain.rules import rule_ids
 from plaintree.model.layout import SPREAD
-from plaintree.model.model import SELECTION_LOSS, TIE, Model
+from plaintree.model.links import TIE
+from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.model.node import Linear, Node, Term, Test, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.table.features import label_text

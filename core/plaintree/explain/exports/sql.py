@@ -14,7 +14,8 @@ from plaintree.explain.exports.dialects import DIALECTS, Dialect, identifier
 from plaintree.explain.exports.query import Names, Query, batches, call
 from plaintree.explain.exports.sql_expressions import Expressions
 from plaintree.explain.exports.sql_trees import TreeSql, descend
-from plaintree.model.model import SELECTION_LOSS, TIE, Model
+from plaintree.model.links import TIE
+from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.table.features import Label, label_text, shared_type
 
 MAX_CONSTANTS = 200_000
