@@ -18,8 +18,9 @@ from plaintree.explain.scored_file import scored_csv
 from plaintree.explain.traffic import Counts, Traffic, Watcher
 from plaintree.model.document import from_json
 from plaintree.table.encode import Encoder
-from plaintree.table.files import read_file
+from plaintree.table.files import read_pieces
 from plaintree.table.limits import Limits
+from plaintree.table.spool import SpooledTable
 from plaintree_service.bodies import parse
 from plaintree_service.database.engine import Database
 from plaintree_service.models import lookup
@@ -157,7 +158,8 @@ def score_file(
 ) -> tuple[Scored, Path]:
     served, path = _borrow(parent, ref), file.with_name("scored")
     extras = served.extras(options, policy := _policy(parent, options))
-    table, traffic = read_file(file, options.read, limits), Traffic(served.predictor.model)
+    table = SpooledTable(read_pieces(file, options.read, limits), file.parent)
+    traffic = Traffic(served.predictor.model)
     with path.open("wb") as scored:
         scored.writelines(scored_csv(served.predictor, table, watch=traffic.count, extras=extras, **options.keywords()))
     return Scored(served.ref, traffic.counts() if options.monitor else None, policy.ref if policy else None), path
