@@ -7,41 +7,18 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.cli.support import run
-from tests.service.support import fit, ok
+from tests.fuzzing.support import stock
 
 pytestmark = pytest.mark.system
 CONFIG = Path(__file__).with_name("schemathesis.toml")
 KEY = "fuzzing"
-ROWS = [
-    {
-        "months": i % 24,
-        "plan": ["basic", "plus", None][i % 3],
-        "seen": f"2024-03-{i % 28 + 1:02}",
-        "left": "yes" if i % 24 < 9 and i % 3 else "no",
-        "late": i % 24 > 15,
-        "spend": i % 24 * 1.5 + i % 3,
-    }
-    for i in range(120)
-]
-MODELS = [
-    ("churn", {"target": "left"}),
-    ("churn", {"target": "left", "params": {"max_depth": 1}}),
-    ("amounts", {"target": "spend"}),
-    ("flags", {"target": ["left", "late"]}),
-    ("forest", {"target": "left", "algorithm": "forest", "params": {"n_trees": 5}}),
-]
 
 
 def test_no_request_gets_an_undocumented_answer(database_url, start_service, tmp_path):
     service = start_service(database_url, api_key=KEY, max_fit_seconds=30)
-    dataset = ok(service.client.post("/datasets", json={"rows": ROWS}), 201)["id"]
-    for name, fields in MODELS:
-        fit(service, name, dataset=dataset, features=["months", "plan", "seen"], **fields)
-    ok(service.client.put("/models/churn/aliases/challenger", json={"version": 2}))
-
     command = ["schemathesis", "--config-file", CONFIG, "run", f"{service.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {KEY}", "--seed", 1 if database_url.startswith("sqlite") else 2]
-    variables = {"DATASET": dataset, "NO_PROXY": "127.0.0.1"}
+    variables = {"DATASET": stock(service), "NO_PROXY": "127.0.0.1"}
     run([*command, "--exclude-method", "DELETE", "--report-har-path", "calls.har"], tmp_path, **variables)
     run([*command, "--include-method", "DELETE"], tmp_path, **variables)  # Last, since the rest need the models.
     assert "A request failed" not in service.log_path.read_text()
