@@ -14,6 +14,7 @@ from plaintree.learners import base
 from plaintree.learners.bagging import CombiningRule, GrowMember, fit_bagged
 from plaintree.learners.cart import CartSettings, cart_goal, grow_unpruned
 from plaintree.learners.greedy.grower import Grower
+from plaintree.learners.quinlan.c50 import C50Settings
 from plaintree.learners.shrinkage import shrunk_tree
 from plaintree.learners.single_trees import SINGLE_TREES
 from plaintree.model.model import Model
@@ -56,6 +57,8 @@ class ForestSettings(base.Settings):
             raise InputError.about("params.combine", "Trees cannot vote on a number. Use mean or weighted_mean.")
         if isinstance(settings := self.member_settings(dataset), CartSettings):
             settings.refuse_changed(["cp", "size_rule", "pruning_folds"], "a forest's trees are not pruned")
+        if isinstance(settings, C50Settings):
+            settings.refuse_changed(["trials"], "a forest's members are single trees")
 
 
 def fit_forest(dataset: Dataset, settings: ForestSettings, run: base.Run) -> Model:

@@ -1,0 +1,1 @@
+"""Conditional inference trees (Hothorn, Hornik and Zeileis 2006), as R's party grows them."""

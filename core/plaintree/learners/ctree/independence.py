@@ -1,0 +1,158 @@
+"""Testing whether the target is independent of each feature, on the rows of one node.
+
+The statistic is the quadratic form of T = Σ w g(x) h(y)', where g is a feature's value or its label indicators and h
+the targets or the class indicators. Under permutation, the covariance of T is (Σ w hh') ⊗ (Σ w gg') / (n − 1), with g
+and h centred. Each factor can therefore be inverted alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.compiled import inlined, inner, int64, kernel
+
+COLLINEAR = 1e-10
+"""A target adds nothing if the earlier ones leave less than this share of its variance."""
+
+
+class _Response(NamedTuple):
+    total: float
+    mean: Floats
+    root: Floats
+    """For numbers, the Cholesky factor of Σ w hh', with zeros for collinear targets. Classes need none."""
+    rank: int
+
+
+@kernel
+def chi_squares(
+    x: Floats, n_labels: Ints, features: Ints, rows: Ints, y: Floats, weights: Floats, n_classes: int
+) -> tuple[Floats, Floats, Floats]:
+    """Each feature's statistic, its degrees of freedom, and the weight of the rows that have a value for it.
+
+    `x` is (features, all rows), while `y` and `weights` follow `rows`.
+    """
+    statistics, freedoms, totals = np.zeros(len(features)), np.ones(len(features)), np.empty(len(features))
+    values, everyone = np.empty(len(rows)), _response(y, weights, n_classes)
+    for index in range(len(features)):
+        column, complete = x[features[index]], True
+        for i in range(len(rows)):
+            values[i] = column[rows[i]]
+            complete &= not np.isnan(values[i])
+        known, response = weights, everyone
+        if not complete:  # A row that lacks the value counts for nothing.
+            known = np.empty(len(rows))
+            for i in range(len(rows)):
+                known[i] = 0.0 if np.isnan(values[i]) else weights[i]
+            response = _response(y, known, n_classes)
+        totals[index] = response.total
+        if response.rank and response.total > 1:
+            if n_labels[features[index]]:
+                form, rank = _label_form(values, n_labels[features[index]], y, known, response)
+            else:
+                form, rank = _slope_form(values, y, known, response)
+            if rank:
+                statistics[index], freedoms[index] = (response.total - 1) * form, rank * response.rank
+    return statistics, freedoms, totals
+
+
+@kernel
+def _response(y: Floats, weights: Floats, n_classes: int) -> _Response:
+    width = 0 if n_classes else y.shape[1]
+    total, mean, root, rank = 0.0, np.zeros(n_classes + width), np.zeros((width, width)), 0
+    origin = 0  # Measured from one of them, equal values have exactly their mean.
+    while origin < len(y) - 1 and not weights[origin]:
+        origin += 1
+    for i in range(len(y)):
+        total += weights[i]
+        if n_classes:
+            mean[int64(y[i, 0])] += weights[i]
+        for k in range(width):
+            mean[k] += weights[i] * (y[i, k] - y[origin, k])
+    for k in range(len(mean)):
+        rank += mean[k] > 0
+        mean[k] = mean[k] / total + (y[origin, k] if width else 0.0)
+    if n_classes:
+        return _Response(total, mean, root, max(rank - 1, 0))
+    for i in range(len(y)):
+        for k in range(width):
+            for j in range(k + 1):
+                root[k, j] += weights[i] * (y[i, k] - mean[k]) * (y[i, j] - mean[j])
+    return _Response(total, mean, root, _factorise(root))
+
+
+@inner
+def _factorise(matrix: Floats) -> int:
+    """Replace the lower triangle by its Cholesky factor, and return the rank."""
+    rank = 0
+    for k in range(len(matrix)):
+        for j in range(k + 1):
+            rest = matrix[k, j]
+            for earlier in range(j):
+                rest -= matrix[k, earlier] * matrix[j, earlier]
+            if j < k:
+                matrix[k, j] = rest / matrix[j, j] if matrix[j, j] else 0.0
+            else:
+                matrix[k, k] = np.sqrt(rest) if rest > COLLINEAR * matrix[k, k] else 0.0
+        rank += matrix[k, k] > 0
+    return rank
+
+
+@inlined
+def _add_row(sums: Floats, y: Floats, row: int, factor: float, response: _Response) -> None:
+    if len(response.root):
+        for k in range(len(sums)):
+            sums[k] += factor * (y[row, k] - response.mean[k])
+    else:
+        sums[int64(y[row, 0])] += factor
+
+
+@inner
+def _whitened_square(sums: Floats, factors: float, response: _Response) -> float:
+    """s' (Σ w hh')⁻ s, for sums that `_add_row` made with so much factor in all. It uses them up."""
+    square = 0.0
+    for k in range(len(sums)):
+        if len(response.root):
+            for j in range(k):
+                sums[k] -= response.root[k, j] * sums[j]
+            sums[k] = sums[k] / response.root[k, k] if response.root[k, k] else 0.0
+            square += sums[k] * sums[k]
+        elif response.mean[k]:
+            excess = sums[k] - factors * response.mean[k]
+            square += excess * excess / (response.mean[k] * response.total)
+    return square
+
+
+@kernel
+def _slope_form(values: Floats, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
+    low, high = np.inf, -np.inf
+    for value in values:
+        low, high = value if value < low else low, value if value > high else high
+    span = high / 2 - low / 2
+    if not span > 0:
+        return 0.0, 0
+    centre, squares, sums = 0.0, 0.0, np.zeros(len(response.mean))
+    for i in range(len(values)):  # Brought to 0..1, so that no unit overflows or vanishes when squared.
+        values[i] = (values[i] / 2 - low / 2) / span if weights[i] else 0.0
+        centre += weights[i] * values[i]
+    centre /= response.total
+    for i in range(len(values)):
+        deviation = values[i] - centre
+        squares += weights[i] * deviation * deviation
+        _add_row(sums, y, i, weights[i] * deviation, response)
+    return _whitened_square(sums, 0.0, response) / squares, 1
+
+
+@kernel
+def _label_form(values: Floats, n_labels: int, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
+    totals, sums = np.zeros(n_labels), np.zeros((n_labels, len(response.mean)))
+    for i in range(len(values)):
+        if weights[i]:
+            totals[int64(values[i])] += weights[i]
+            _add_row(sums[int64(values[i])], y, i, weights[i], response)
+    form, rank = 0.0, -1
+    for label in range(n_labels):
+        if totals[label]:
+            form += _whitened_square(sums[label], totals[label], response) / totals[label]
+            rank += 1
+    return form, rank

@@ -1,0 +1,173 @@
+"""The settings, and growth: test each feature, stop unless one is significant, then cut that one."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from plaintree.arrays import Floats, Ints, for_kernel
+from plaintree.errors import InputError
+from plaintree.learners import base
+from plaintree.learners.classical import ObservedThresholds, fall_in_error, label_counts, light_weight_warnings
+from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
+from plaintree.learners.ctree.independence import chi_squares
+from plaintree.model.model import Model
+from plaintree.model.node import Groups, Node, Threshold, build_tree
+from plaintree.resampling.losses import target_scales
+from plaintree.table.dataset import Dataset
+
+FEATURES_TRIED = 2
+"""If the best feature has no admissible cut, party tries the second best, and never a third."""
+
+PERMUTATIONS_AT_ONCE = 250
+MOST_PERMUTED_CELLS = 10**10
+"""Rows × features × permutations. Each level of the tree takes that many steps."""
+
+
+class CtreeSettings(base.TreeSettings):
+    mincriterion: float = Field(
+        default=0.95, ge=0, lt=1, description="A node is split if 1 − the adjusted p-value is above this."
+    )
+    max_depth: base.MaxDepth = base.DEEPEST
+    min_samples_split: base.MinSamplesSplit = 20
+    min_samples_leaf: base.MinSamplesLeaf = 7
+    p_values: Literal["asymptotic", "monte_carlo"] = Field(
+        default="asymptotic", description="From the chi-squared distribution, or from random permutations."
+    )
+    permutations: int = Field(default=9999, ge=1, le=10**6, description="How many a Monte Carlo p-value draws.")
+
+    def check(self, dataset: Dataset) -> None:
+        if self.p_values == "asymptotic":
+            self.refuse_changed(["permutations"], "p_values is not monte_carlo")
+        elif (dataset.weights % 1).any():
+            detail = "Monte Carlo p-values repeat each row by its weight. Use whole weights, or asymptotic p-values."
+            raise InputError.about("params.p_values", detail)
+        elif self.permutations / (self.permutations + 1) <= self.mincriterion:
+            detail = f"No p-value from {self.permutations} permutations can pass mincriterion. Draw more."
+            raise InputError.about("params.permutations", detail)
+        elif dataset.weights.sum() * len(dataset.schema.features) * max(self.permutations, 1000) > MOST_PERMUTED_CELLS:
+            detail = (
+                f"Rows (by weight) × features × permutations, counted as at least 1,000, may be {MOST_PERMUTED_CELLS:,}"
+                " at most. Draw fewer, or use asymptotic p-values, which are accurate on a table of this size."
+            )
+            raise InputError.about("params.permutations", detail)
+
+
+def fit_ctree(dataset: Dataset, settings: CtreeSettings, run: base.Run) -> Model:
+    tree = build_tree(_Growth(dataset, settings, run).grow())
+    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=light_weight_warnings(dataset))
+
+
+class _Growth:
+    def __init__(self, dataset: Dataset, settings: CtreeSettings, run: base.Run) -> None:
+        target = dataset.schema.target
+        self.settings, self.run, self.rng = settings, run, np.random.default_rng(run.seed)
+        self.x, self.weights = for_kernel(dataset.x.T), for_kernel(dataset.weights)
+        self.outputs, self.scales = for_kernel(dataset.outputs()), target_scales(dataset)
+        self.y, self.n_classes = for_kernel(dataset.y), target.n_outputs if target.kind == "classes" else 0
+        self.n_labels = label_counts(dataset.schema)
+        self.thresholds = ObservedThresholds(dataset.x)
+
+    def grow(self) -> Node:
+        everyone, settled = np.arange(len(self.y)), 0
+        root = self._leaf(everyone)
+        pending = [(root, everyone, 0)]
+        while pending:
+            self.run.progress(settled / len(everyone), "growing the tree")
+            node, rows, depth = pending.pop()
+            may_split = depth < self.settings.max_depth and node.weight >= self.settings.min_samples_split
+            if may_split and (parts := self._split(node, rows)):
+                pending += [(child, own, depth + 1) for child, own in zip(node.children, parts, strict=True)]
+            else:
+                settled += len(rows)
+        return root
+
+    def _leaf(self, rows: Ints) -> Node:
+        weights, outputs = self.weights[rows], self.outputs.take(rows, axis=0)
+        total, origin = float(weights.sum()), 0 if self.n_classes else outputs[0]  # Equal numbers keep their value.
+        return Node(origin + np.einsum("i,ik->k", weights, outputs - origin) / total, len(rows), total)
+
+    def _split(self, node: Node, rows: Ints) -> list[Ints]:
+        """Give the node its test and children, and return their rows; none if it stays a leaf."""
+        for feature, statistics in self._significant(rows):
+            values = self.x[feature].take(rows)
+            known = ~np.isnan(values)
+            own, values = rows[known], values[known]
+            outputs, weights = self.outputs.take(own, axis=0), self.weights[own]
+            least = max(self.settings.min_samples_leaf, 0.01 * weights.sum() + 1)  # The hundredth is party's rule.
+            test: Groups | Threshold
+            if n_labels := int(self.n_labels[feature]):
+                codes = values.astype(np.int64)
+                if (labels := cut_labels(codes, n_labels, outputs, weights, least)) is None:
+                    continue
+                test, second = Groups(feature, dict(enumerate(labels.astype(int).tolist()))), labels[codes]
+            else:
+                if (highest := cut_in_order(values, outputs, weights, least)) is None:
+                    continue
+                test, second = Threshold(feature, self.thresholds.at_or_below(feature, highest)), values > highest
+            # Party has no surrogates by default: rows without the value follow the heavier child.
+            node.missing, node.n_missing = int(2 * weights[second].sum() >= weights.sum()), len(rows) - len(own)
+            sides = np.full(len(rows), bool(node.missing))
+            sides[known] = second
+            parts = [rows[~sides], rows[sides]]
+            node.children = [self._leaf(part) for part in parts]
+            node.tests = [replace(test, gain=fall_in_error(node, self.scales))]
+            node.statistics = statistics
+            return parts
+        return []
+
+    def _significant(self, rows: Ints) -> Iterator[tuple[int, dict[str, float]]]:
+        """The features to try, the best first, with what the node is to show of each."""
+        drawn = self.run.features_per_split
+        features = self.rng.permutation(len(self.x))[:drawn] if drawn else np.arange(len(self.x))
+        statistics, p_values, known = self._test(features, rows, self.y.take(rows, axis=0), self.weights[rows])
+        # As in party, a feature that too few rows have is neither tested nor counted.
+        tested = known >= self.settings.min_samples_split
+        features, statistics, p_values = features[tested], statistics[tested], p_values[tested]
+        if not len(features):
+            return
+        if self.settings.p_values == "monte_carlo":
+            adjusted = self._adjusted_by_permutation(features, rows, p_values)
+            criteria = 1 - adjusted
+        else:
+            # What party calls Bonferroni is Šidák's adjustment, and it counts constant features too.
+            with np.errstate(divide="ignore"):
+                adjusted = -np.expm1(len(features) * np.log1p(-p_values))
+            # Below p = 1e-16 this rounds to 1. Party then takes the larger statistic, whatever its degrees of freedom.
+            criteria = (1 - p_values) ** len(features)
+        for best in np.lexsort((-statistics, -criteria))[:FEATURES_TRIED]:
+            if criteria[best] > self.settings.mincriterion:
+                yield int(features[best]), {"statistic": statistics[best], "p_value": adjusted[best]}
+
+    def _test(self, features: Ints, rows: Ints, y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        from scipy.special import chdtrc  # Here, so that serving starts without it.
+
+        statistics, freedoms, known = chi_squares(self.x, self.n_labels, features, rows, y, weights, self.n_classes)
+        return statistics, chdtrc(freedoms, statistics), known
+
+    def _adjusted_by_permutation(self, features: Ints, rows: Ints, p_values: Floats) -> Floats:
+        """For each p-value, how often the smallest of all is as small once the target is shuffled."""
+        rows = rows.repeat(self.weights[rows].astype(np.int64))
+        y, weights, count = self.y[rows], np.ones(len(rows)), self.settings.permutations
+        as_small = np.ones(len(features))  # The table itself is one of the permutations, so no p-value is 0.
+        for done in range(0, count, PERMUTATIONS_AT_ONCE):
+            batch = range(min(PERMUTATIONS_AT_ONCE, count - done))
+            smallest = [self._test(features, self.rng.permutation(rows), y, weights)[1].min() for _ in batch]
+            as_small += (np.array(smallest)[:, None] <= p_values * (1 + 1e-9)).sum(axis=0)
+            if 1 - as_small.min() / (count + 1) <= self.settings.mincriterion:
+                break  # The node is a leaf already, and a leaf shows no p-value.
+        return as_small / (count + 1)
+
+
+CTREE = base.Learner(
+    name="ctree",
+    summary="Splits only where a test finds a feature related to the target, and shows each p-value. As R's party.",
+    settings=CtreeSettings,
+    fit=fit_ctree,
+    targets=("classes", "numbers", "flags"),
+    provenance="checked",
+    several_targets=True,
+    in_forest={"mincriterion": 0, "min_samples_split": 4, "min_samples_leaf": 1, "max_depth": 60},
+)
