@@ -1,0 +1,46 @@
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.assess.support import claims
+from tests.service.support import fit
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run(service, monkeypatch, capsys):
+    def printed(name):
+        monkeypatch.setattr(sys, "argv", [name, service.url])
+        runpy.run_path(ROOT / "examples" / name)["client"].close()
+        return capsys.readouterr().out
+
+    return printed
+
+
+def test_claims_are_allowed_reviewed_and_blocked(run):
+    printed = run("claims_fraud.py")
+    assert re.findall(r"A claim of [\d,]+: (\w+)", printed) == ["allow", "review", "block"]
+    assert "NEW_POLICY: policy_months is 4" in printed
+
+
+def test_wind_widens_the_interval_of_an_arrival(run):
+    printed = run("late_arrivals.py")
+    calm, windy = ([float(of) for of in found] for found in re.findall(r"likely (\S+) to (\S+); (\d+)%", printed))
+    assert 2 * (calm[1] - calm[0]) < windy[1] - windy[0]
+    assert calm[2] < 5 < 50 < windy[2]
+    assert 76 <= int(re.search(r"80% intervals held (\d+)%", printed)[1]) <= 84
+
+
+def test_the_requests_in_the_manual_are_answered(service):
+    rows = [{"amount": 5000 * row["x"], "policy_months": row["noise"], "y": row["y"]} for row in claims(200, 0)]
+    fit(service, "claims", rows=rows)
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("fraud.md", "analyses.md"))
+    requests = re.findall(r"curl localhost:8000(\S+) -d '([^']+)'", text)
+    requests += [("/models/claims/analyses", body) for body in re.findall(r"```json(.+?)```", text, re.DOTALL)]
+    statuses = [service.client.post(path, json=json.loads(body)).status_code for path, body in requests]
+    assert [status in (200, 201, 202) for status in statuses] == [True] * 4
