@@ -117,6 +117,11 @@ def test_a_setting_that_cannot_be_honoured_is_refused(fields, cause):
         fit_rows(claims(50, 0), **fields)
 
 
+def test_a_document_whose_positive_class_is_none_of_its_classes_is_refused():
+    with pytest.raises(InputError, match="positive class"):
+        from_json(to_json(fit_rows(claims(50, 0))).replace(b'"positive":"fraud"', b'"positive":"other"'))
+
+
 def test_warnings_name_a_giveaway_thin_rules_and_a_rare_class():
     rows = claims(1000, 0)
     assert codes(fit_rows(rows, **VALIDATED)) == set()

@@ -60,6 +60,7 @@ def test_an_analysis_that_cannot_run_is_refused_before_it_is_queued(service):
     assert ok(service.client.get(f"/models/{version['ref']}/analyses"))["total"] == 0
 
 
+@pytest.mark.system
 def test_an_analysis_can_be_cancelled_outlives_the_service_and_leaves_its_model_alone(start_service, database_url):
     service = start_service(database_url, lease_seconds=1)
     version = fit(service)

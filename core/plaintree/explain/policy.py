@@ -119,13 +119,13 @@ class Banding:
         return np.asarray(expected.argmin(axis=1))
 
     def effects(self, amount: float) -> list[BandEffect]:
-        chosen, grid = self.bands(self._scores[1:], amount), np.linspace(0, 1, 100_001)
+        chosen, grid = self.bands(self._scores[1:], amount), np.linspace(0, 1, 10_001)
         along = self.bands(grid, amount)
         effects = []
         for index, band in enumerate(self._policy.bands):
             share, recall = (np.diff(of)[chosen == index].sum() for of in (self._shares, self._recalls))
             taken = grid[along == index]
-            lowest = (taken[0].round(5) if self._policy.by_costs else self._floors[index]) if len(taken) else None
+            lowest = (taken[0].round(4) if self._policy.by_costs else self._floors[index]) if len(taken) else None
             precision = recall * self.table.rate / share if share else None
             effects.append(
                 BandEffect(name=band.name, min_score=lowest, share=share, precision=precision, recall=recall)

@@ -116,6 +116,8 @@ def check_model(model: Model) -> None:
     require([0 <= weight <= 1e6 for weight in model.tree_weights], "a tree's weight must be between 0 and a million")
     require(len(model.trees) > 1 or (model.combine, *model.tree_weights) == ("sum", 1), "a lone tree has weight 1")
     require(model.link == "identity" or target.kind == "classes", "only classes have a link")
+    if (positive := model.assessment.positive) is not None:
+        require(target.kind == "classes" and positive in target.classes[0], "the positive class must be a class")
     if model.joins:
         require(len(model.joins) == len(model.trees) and model.link == "softmax", "joins need a tree each, and softmax")
         sides = [side for join in model.joins for side in join]
