@@ -14,8 +14,11 @@ from tests.support import MIXED_COLUMNS, MIXED_FEATURES, answers, fit_mixed, mix
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("estimator", [PlaintreeClassifier, PlaintreeRegressor])
-def test_scikit_learns_checks_pass(estimator):
-    results = check_estimator(estimator(), on_fail=None)
+@pytest.mark.parametrize(
+    "params", [{"max_terms": 2}, pytest.param({}, marks=pytest.mark.system)], ids=["short", "full"]
+)
+def test_scikit_learns_checks_pass(estimator, params):
+    results = check_estimator(estimator(**params), on_fail=None)
     assert len(results) > 45
     assert {of["check_name"]: of["exception"] for of in results if of["status"] == "failed"} == {}
 

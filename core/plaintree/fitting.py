@@ -102,8 +102,12 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
 def warm_up() -> None:
     """Load, or compile, the kernels that a default fit needs."""
     rows = [{"x": i % 7 + 0.5, "label": "abc"[i % 3], "y": "ab"[i % 7 + i % 3 > 4]} for i in range(63)]
-    for request in ({}, {"algorithm": "cart", "params": {"cp": 0.01}}):
-        fit(from_records(rows), FitSpec.model_validate({"target": "y", "validation": {"folds": 2}} | request))
+    for request in (
+        {"params": {"max_terms": 2}, "validation": {"folds": 0}},
+        {"algorithm": "cart", "validation": {"folds": 2}},
+        {"algorithm": "cart", "params": {"cp": 0.01}, "validation": {"folds": 0}},
+    ):
+        fit(from_records(rows), FitSpec.model_validate({"target": "y"} | request))
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
+from threading import Lock
 from typing import Any, TypeVar
 
 import joblib
+from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -71,3 +73,26 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 def _within(threads: int, work: Callable[[Item], Result], item: Item) -> Result:
     with limit_threads(threads):
         return work(item)
+
+
+class _SerialAlgebra:
+    """Keeps BLAS to one thread while any caller is inside. Its own threads only slow small products down, and would
+    change the order of their sums. The limit belongs to the whole process, so the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers, self._limit = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit.enter_context(threadpool_limits(1, "blas"))
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.close()
+
+
+serial_algebra = _SerialAlgebra()

@@ -9,6 +9,7 @@ from plaintree.learners import base
 from plaintree.learners.one_page.choosing import Choice
 from plaintree.learners.one_page.contest import Budget
 from plaintree.model.model import Model
+from plaintree.parallel import serial_algebra
 from plaintree.table.dataset import Dataset
 
 MOST_OUTPUTS = 30
@@ -41,8 +42,9 @@ class ModelTreeSettings(PageSettings):
 
 def fit_model_tree(dataset: Dataset, settings: ModelTreeSettings, run: base.Run) -> Model:
     choice = Choice(dataset, settings.budget, run)
-    choice.try_formulas()
-    return choice.model()
+    with serial_algebra:
+        choice.try_formulas()
+        return choice.model()
 
 
 MODEL_TREE = base.Learner(

@@ -17,14 +17,17 @@ from plaintree.resampling.losses import average_outputs, squared_errors, target_
 from plaintree.table.dataset import Dataset
 
 FOLDS = 5
-HELD_OUT_ROWS = 2000
+HELD_OUT_ROWS = 1500
 """Folds are added, up to all of them, until so many rows decide."""
+WORTH_THREADS = 2000
+"""With fewer rows the time goes to Python, which runs one thread at a time."""
 PATIENCE = 3
 """A method leaves the contest after so many sizes in a row that bring nothing."""
-NEGLIGIBLE = 0.001
-"""A difference in skill that is not worth reading a longer model for."""
-DOUBT = 0.25
-"""Nor is one of this many standard errors."""
+NEGLIGIBLE = 0.0005
+WORTH_OF_A_TERM = 0.0002
+"""The least skill that a term must add to be worth reading."""
+DOUBT = 0.2
+"""A lead of so many standard errors does not make up for a longer model."""
 
 
 class Budget(NamedTuple):
@@ -75,6 +78,11 @@ class Entry:
         padded = np.pad(self.skills, 1, mode="edge")
         return np.asarray((self.skills + np.minimum(self.skills, np.maximum(padded[:-2], padded[2:]))) / 2)
 
+    @property
+    def best_models(self) -> list[Predict]:
+        """Each fold's, at the best size."""
+        return [sketch.predict for sketch in self.sketches[int(np.argmax(self.steady_skills))]]
+
 
 class Contest:
     def __init__(self, dataset: Dataset, seed: int) -> None:
@@ -83,6 +91,7 @@ class Contest:
         self.trainings = [dataset.subset(fold.train) for fold in folds]
         self._tests = [dataset.subset(fold.test) for fold in folds]
         self._scales, self._total = target_scales(dataset) ** 2, 1.0
+        self._is_worth_threads = dataset.n_rows >= WORTH_THREADS
         self._unit = dataset.weights.max()
         self._total = sum(self._losses(fold, average_outputs(of)).sum() for fold, of in enumerate(self.trainings)) or 1
 
@@ -94,48 +103,43 @@ class Contest:
         """Of one model for each fold, on every held-out row."""
         return np.concatenate([self._losses(fold, of(self._tests[fold].x)) for fold, of in enumerate(models)])
 
-    def best_share(self, first: Sequence[Predict], second: Sequence[Predict]) -> float:
-        """The share of the first in the blend that does best."""
-        blends = [lambda x, a=a, b=b: (a(x) + b(x)) / 2 for a, b in zip(first, second, strict=True)]
-        one, half, none = (self.losses(models).sum() for models in (first, blends, second))
-        bend = 2 * (one + none - 2 * half)
-        return float(np.clip(0.5 + (none - one) / (2 * bend), 0, 1)) if bend > 1e-12 else 0.5
-
     def enter(self, name: str, paths: Sequence[Path], budget: Budget, progress: Progress) -> Entry:
         """Follow each fold's path until larger sizes have stopped helping."""
         sketches: list[list[Sketch]] = []
         losses: list[Floats] = []
         for size in budget.sizes:
             progress(size / max(budget.terms, 1), f"trying {name}")
-            found = in_threads(lambda path: next(path, None), paths)
+            found = in_threads(_advance, paths) if self._is_worth_threads else list(map(_advance, paths))
             if not any(found):
                 break
             sketches.append([sketch or sketches[-1][fold] for fold, sketch in enumerate(found)])
             losses.append(self.losses([sketch.predict for sketch in sketches[-1]]))
             totals = np.sum(losses, axis=1)
-            if size >= 10 and totals[-PATIENCE:].min() > totals[:-PATIENCE].min() - NEGLIGIBLE / 2:
+            if len(totals) > PATIENCE + 1 and totals[-PATIENCE:].min() > totals[:-PATIENCE].min() - NEGLIGIBLE * min(
+                1, 10 * totals.min()
+            ):
                 break
         return Entry(name, sketches, np.array(losses))
 
 
+def _advance(path: Path) -> Sketch | None:
+    return next(path, None)
+
+
 def winner(entries: Sequence[Entry]) -> tuple[Entry, int]:
-    """The smallest size that cannot be told from the best; at one size, the earlier entry."""
+    """The smallest size that cannot be told from the best, and at that size the earliest such entry."""
     leader = max(entries, key=lambda entry: entry.steady_skills.max())
-    at = int(np.argmax(leader.steady_skills))
+    at, best = int(np.argmax(leader.steady_skills)), leader.steady_skills.max()
+    # Near 0, as with a rare class, and near 1, a small difference is much of what there is to gain.
+    worth_of_a_term = WORTH_OF_A_TERM * min(1, 10 * abs(best), 10 * (1 - best))
 
     def is_as_good(entry: Entry, size: int) -> bool:
         differences = entry.losses[size] - leader.losses[at]
         standard_error = differences.std() * math.sqrt(len(differences))
         # Of many sizes one beats the average by luck, so having any rule at all takes firmer evidence.
-        allowance = DOUBT * standard_error if size else standard_error
-        best = leader.steady_skills[at]
-        return bool(
-            best - entry.steady_skills[size] <= max(allowance, NEGLIGIBLE * min(1, 10 * abs(best), 10 * (1 - best)))
-        )
+        doubt = DOUBT * standard_error if size else standard_error
+        saved = leader.sketches[at][0].terms - entry.sketches[size][0].terms
+        return bool(best - entry.steady_skills[size] <= max(doubt, saved * worth_of_a_term) + 1e-12)
 
-    return next(
-        (entry, size)
-        for size in range(at + 1)
-        for entry in entries
-        if size < len(entry.losses) and is_as_good(entry, size)
-    )
+    contenders = ((entry, size) for size in range(at + 1) for entry in entries if size < len(entry.losses))
+    return next(pair for pair in contenders if is_as_good(*pair))

@@ -1,34 +1,44 @@
 """Trees whose nodes hold formulas, at each size."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.learners.one_page.contest import Budget, Path, Sketch
-from plaintree.learners.one_page.lessons import Lesson, sampled
-from plaintree.learners.stepwise.draft import Problem, Style
+from plaintree.learners.one_page.lessons import Lesson, affordable_rows, sampled
+from plaintree.learners.stepwise.draft import Draft, Problem, Style
 from plaintree.learners.stepwise.finishing import finished_tree
 from plaintree.learners.stepwise.grid import Grid
 from plaintree.learners.stepwise.pieces import Piece, design, rows_of_nodes
 from plaintree.learners.stepwise.search import Search
 from plaintree.learners.stepwise.solver import Objective
 from plaintree.model.model import Model
+from plaintree.parallel import in_threads
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
 
-REFITTED_CELLS = 1_000_000
-"""Rows times outputs, beyond which more rows would not change a coefficient's three digits by much."""
+REFITTED_ROWS = 6
+"""The final coefficients are fitted to up to this many times the rows that the search could afford."""
 
 
-def formula_path(lesson: Lesson, budget: Budget, style: Style) -> Path:
+def formula_path(lesson: Lesson, budget: Budget, style: Style, rivals: Sequence[Style] = ()) -> Path:
+    """At the budget's full size, searches in the rival styles compete by their fit to the lesson."""
     x, dataset = np.ascontiguousarray(lesson.x.T[lesson.features]), lesson.dataset
     grid, units = Grid(x[:, : dataset.n_rows], lesson.is_category), _Units.of(dataset)
-    objective = units.objective(lesson)
-    for draft in Search(Problem(x, grid, grid.bins(x), objective, style), budget.leaves).path(budget.sizes):
+    problem = Problem(x, grid, grid.bins(x), units.objective(lesson), style, dataset.n_rows)
+
+    def last_draft(style: Style) -> Draft:
+        return deque(Search(replace(problem, style=style), budget.leaves).path(budget.sizes), maxlen=1)[0]
+
+    for size, draft in zip(budget.sizes, Search(problem, budget.leaves).path(budget.sizes), strict=True):
+        if size == budget.terms:
+            draft = min([draft, *in_threads(last_draft, rivals)], key=partial(Draft.cost, noise=draft.tariff.noise))
         pieces = [replace(piece, feature=int(lesson.features[piece.feature])) for piece in draft.pieces]
-        formula = _Formula(lesson, units, objective, pieces, draft.solution.coefficients, draft.terms.ridge)
+        formula = _Formula(lesson, units, problem.objective, pieces, draft.solution.coefficients, draft.tariff.ridge)
         yield Sketch(len(pieces), len(draft.leaves), formula.predict, formula.finish)
 
 
@@ -68,10 +78,7 @@ class _Formula:
     def finish(self, dataset: Dataset) -> Model:
         lesson = self.lesson
         if dataset is not lesson.dataset:
-            rows = max(
-                REFITTED_CELLS // max(dataset.schema.target.n_outputs, 3, dataset.x.shape[1] // 20),
-                lesson.dataset.n_rows,
-            )
+            rows = REFITTED_ROWS * affordable_rows(dataset)
             lesson = Lesson.of(sampled(dataset, rows, seed=0))
         objective, units = self.units.objective(lesson), (self.units.centre, self.units.scale)
         tree = finished_tree(dataset, self.pieces, lesson.x.T, objective, self.ridge, self.coefficients, *units)

@@ -1,6 +1,6 @@
 """The rows that a small model learns from: a table's own, and for a small table made-up ones that a teacher labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
@@ -20,6 +20,7 @@ MOST_OUTPUT_CELLS = 400_000
 FEWEST_ROWS = 4000
 
 MADE_UP_ROWS = 1500
+MADE_UP_PER_ROW = 12
 MADE_UP_WEIGHT = 2.0
 """Of all the made-up rows, over that of the real ones."""
 NEIGHBOURS = 8
@@ -46,14 +47,14 @@ class Lesson:
     def is_category(self) -> Flags:
         return np.array([self.dataset.schema.features[at].kind == "category" for at in self.features], np.bool_)
 
-    def taught_by(self, teachers: Sequence[tuple[float, Predict]], seed: int) -> Self:
-        """Add rows that mix the cells of two neighbours, with the weighted answer of the teachers as their truth."""
+    def taught_by(self, teacher: Predict, seed: int) -> Self:
+        """Add rows that mix the cells of two neighbours, with the teacher's answer as their truth."""
         rng, count = np.random.default_rng(seed), self.dataset.n_rows
-        origins = np.tile(np.arange(count), -(-MADE_UP_ROWS // count))
+        origins = np.tile(np.arange(count), max(1, min(round(MADE_UP_ROWS / count), MADE_UP_PER_ROW)))
         neighbours = _neighbours(self.x[:, self.features], self.is_category)
         partners = neighbours[origins, rng.integers(neighbours.shape[1], size=len(origins))]
         x = np.where(rng.random((len(origins), self.x.shape[1])) < MIXING, self.x[partners], self.x[origins])
-        truth = np.sum([say * predict(x) for say, predict in teachers], axis=0)
+        truth = teacher(x)
         if self.dataset.schema.target.kind != "numbers":
             truth = np.clip(truth, 0, 1)
         weights = self.weights[origins] * (MADE_UP_WEIGHT * count / len(origins))
@@ -121,5 +122,7 @@ def sampled(dataset: Dataset, count: int, seed: int) -> Dataset:
         classes = dataset.y[:, 0].astype(np.int64)
         appeal /= np.sqrt(np.bincount(classes)[classes])
     chances = np.minimum(appeal * (count / appeal.sum()), 1)
-    rows = np.flatnonzero(np.random.default_rng(seed).random(dataset.n_rows) < chances)
+    # A stream of its own: a simulated table may have a column that was drawn with the very same seed.
+    (rng,) = np.random.default_rng(seed).spawn(1)
+    rows = np.flatnonzero(rng.random(dataset.n_rows) < chances)
     return replace(dataset.subset(rows), weights=dataset.weights[rows] / chances[rows])

@@ -5,16 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
 from plaintree.learners import pruning
 from plaintree.learners.base import Run
 from plaintree.learners.cart import CartSettings, cart_goal, grow_unpruned
 from plaintree.learners.greedy.grower import Grower, Grown
 from plaintree.learners.one_page.contest import Budget, Path, Sketch
-from plaintree.learners.round_numbers import roundest_threshold
+from plaintree.learners.one_page.settling import settled
 from plaintree.learners.shrinkage import shrunk_tree
 from plaintree.model.model import Model
-from plaintree.model.node import Threshold, build_tree, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
@@ -45,23 +43,4 @@ def _cut_back(grown: Grown, leaves: int) -> Tree:
 
 def _finish(seen: Dataset, grown: Grown, leaves: int, dataset: Dataset) -> Model:
     tree = _cut_back(grown if dataset is seen else _grow(dataset, leaves), leaves)
-    return Model(dataset.schema, [with_round_thresholds(tree, dataset.x)], costs=dataset.costs)
-
-
-def rows_by_node(tree: Tree, x: Floats) -> list[Ints]:
-    leaves = tree.leaves(x)
-    rows: list[Ints] = [np.flatnonzero(leaves == node) for node in range(len(tree.nodes))]
-    for node in range(len(rows) - 1, 0, -1):
-        rows[tree.parents[node]] = np.concatenate([rows[tree.parents[node]], rows[node]])
-    return rows
-
-
-def with_round_thresholds(tree: Tree, x: Floats) -> Tree:
-    """Each threshold becomes the roundest number that divides its node's rows in the same way."""
-    nodes = read_nodes(tree)
-    for node, rows in zip(nodes, rows_by_node(tree, x), strict=True):
-        if node.tests and isinstance(test := node.tests[0], Threshold):
-            values = x[rows, test.feature]
-            below, above = values[values <= test.threshold].max(), values[values > test.threshold].min()
-            node.tests = [replace(test, threshold=roundest_threshold(below, above))]
-    return build_tree(nodes[0])
+    return Model(dataset.schema, [settled(tree, dataset)], costs=dataset.costs)

@@ -7,29 +7,30 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats, Ints, Records
 from plaintree.learners.stepwise import pieces as shapes
 from plaintree.learners.stepwise import scans
 from plaintree.learners.stepwise.grid import Bins, Grid
 from plaintree.learners.stepwise.pieces import GAP, LABELS, RAMP, ROOT, STEP, Piece
 from plaintree.learners.stepwise.solver import Objective, Solution, solve
 
+MIN_ROWS = 5
+"""On each side of a term's rise; a split needs more."""
 MOST_DIRECTIONS = 6
 """With more scores than this, candidates are judged by the residuals' leading principal components."""
 
 
 class Style(NamedTuple):
-    """How cautious a search is. Prices are in units of the noise."""
+    """How cautious a search is. The penalty and the prices are in units of the noise."""
 
-    ridge: float = 0.1
-    knot_price: float = 3.0
-    split_price: float = 8.0
-    label_price: float = 0.6
-    depth_price: float = 2.0
-    min_rows: float = 5.0
-    foresight: float = 0.3
+    ridge: float
+    """On the square of a piece's whole rise."""
+    knot_price: float
+    """For each end of a ramp that is not the end of the data."""
+    depth_price: float
+    """For a piece below the root, where there are so many candidates that the best gains more by chance."""
     opening_cost: float = 1.7
-    opening_price: float = 6.0
+    """How many terms a split counts for that is made for the sake of the term that will follow it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Problem:
     bins: Bins
     objective: Objective
     style: Style
+    n_real: int
+    """Any further rows are made up."""
 
 
 class Candidate(NamedTuple):
@@ -64,8 +67,8 @@ class Draft:
         return cls(problem, (), {ROOT: np.arange(count)}, columns, solve(objective, columns, 1e-3, start))
 
     def _solved(self, pieces: Sequence[Piece], rows: dict[int, Ints], columns: Floats, start: Floats) -> Self:
-        solution = solve(self.problem.objective, columns, self.terms.ridge, start)
-        return replace(self, pieces=tuple(pieces), rows=rows, columns=columns, solution=solution)
+        solution = solve(self.problem.objective, columns, self.tariff.ridge, start)
+        return type(self)(self.problem, tuple(pieces), rows, columns, solution)
 
     def adding(self, piece: Piece) -> Self:
         x, rows, coefficients = self.problem.x, dict(self.rows), self.solution.coefficients
@@ -115,14 +118,14 @@ class Draft:
         return sorted(node for node in self.rows if 2 * node not in self.rows)
 
     @cached_property
-    def terms(self) -> scans.Terms:
+    def tariff(self) -> scans.Tariff:
         """The noise of numbers is their residual variance, and the ridge penalty goes with it."""
         objective, style, noise = self.problem.objective, self.problem.style, 1.0
         if not objective.is_classes:
             free = max(objective.weights.sum() - 2 * len(self.pieces), objective.weights.sum() / 2)
             noise = max(self.solution.point.losses.sum() / free / len(objective.truth), 1e-6)
-        prices = style.knot_price, style.split_price, style.label_price
-        return scans.Terms(style.ridge * noise, noise, *prices, style.min_rows, style.foresight)
+        min_rows = float(np.clip(self.problem.n_real / 10, 1, MIN_ROWS))
+        return scans.Tariff(style.ridge * noise, noise, style.knot_price, min_rows, self.problem.n_real)
 
     def cost(self, noise: float) -> float:
         return self.solution.loss + noise * sum(piece.price for piece in self.pieces)
@@ -147,24 +150,37 @@ class Draft:
         profiles[:, count:] = self.descent.T
         return profiles
 
-    def scan(self, node: int, feature: int, may_split: bool, without: int | None = None) -> tuple[float, Any]:
-        """The net gain of the best piece and its record; `without` a piece, the gain over having neither."""
-        freed, found, solution = np.empty(0), np.zeros(1, scans.FOUND), self.solution
+    @cached_property
+    def nodes(self) -> list[int]:
+        return sorted(self.rows)
+
+    @cached_property
+    def _members(self) -> tuple[Ints, Ints]:
+        """All the nodes' rows, end to end, and each node's start, end and whether it is a leaf."""
+        sizes = np.array([len(self.rows[node]) for node in self.nodes])
+        places = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum(), [of in self.leaves for of in self.nodes]])
+        return np.concatenate([self.rows[node] for node in self.nodes]), places
+
+    def scan(self, at: Ints, features: Ints, may_split: bool, without: int | None = None) -> tuple[Floats, Records]:
+        """For pairs of a position in `nodes` and a feature, the best piece's net gain and its record.
+
+        `without` a piece, the gain is over having neither.
+        """
+        freed, found, solution = np.empty(0), np.zeros(len(at), scans.FOUND), self.solution
         if without is not None:
             own = solution.whitening[:, without + 1]
             freed = np.concatenate([own, -solution.coefficients[without + 1] @ self.directions]) / np.linalg.norm(own)
-        bins, rows, count = self.problem.bins, self.rows[node], len(self.columns)
-        scans.scan(bins, feature, rows, solution.curvature, self._profiles, freed, count, may_split, self.terms, found)
-        return float(found["net"][0]) - self._toll(node) * self.terms.noise, found[0]
+        members, places = self._members
+        asked = np.column_stack([features, places[at] * [1, 1, may_split]])
+        residuals = scans.Residuals(solution.curvature, self._profiles, len(self.columns), freed)
+        scans.scan(self.problem.bins, members, asked, residuals, self.tariff, found)
+        return found["net"] - (at > 0) * self.problem.style.depth_price * self.tariff.noise, found
 
-    def _toll(self, node: int) -> float:
-        """There are many more candidates below the root, so the best of them gains more by chance."""
-        return self.problem.style.depth_price * (node != ROOT)
-
-    def piece(self, node: int, feature: int, found: Any, splits: bool = False) -> Piece:
+    def piece(self, node: int, feature: int, found: Any) -> Piece:
         """From a scan's record."""
         knots, centre, kind = self.problem.grid.knots[feature], float(found["centre"]), int(found["kind"])
-        piece = Piece(node, feature, kind, centre=centre, splits=splits, price=found["price"] + self._toll(node))
+        price = found["price"] + self.problem.style.depth_price * (node != ROOT)
+        piece = Piece(node, feature, kind, centre=centre, price=price)
         if kind == RAMP:
             return replace(piece, low=float(knots[found["low"]]), high=float(knots[found["high"]]), missing=centre)
         chosen, takes_missing = found["chosen"][: len(knots)] > 0, bool(found["chosen"][len(knots)])

@@ -56,7 +56,7 @@ def finished_tree(
 def _tidied(piece: Piece, dataset: Dataset, rows: Ints) -> Piece | None:
     """With the roundest threshold, or with round ends inside the node's own range. None if nothing of it is left."""
     values = dataset.x[rows, piece.feature]
-    values = values[~np.isnan(values)]
+    values, has_gaps = values[~np.isnan(values)], np.isnan(values).any()
     if piece.kind == STEP:
         below, above = values[values <= piece.low], values[values > piece.low]
         if not len(below) or not len(above):
@@ -71,7 +71,7 @@ def _tidied(piece: Piece, dataset: Dataset, rows: Ints) -> Piece | None:
     slack = TRIMMED * (high - low)
     low, high = roundest(low, min(low + slack, first)), roundest(max(high - slack, last), high)
     typical = float(np.average(values.clip(low, high)))
-    slack = min(4 * slack, 0.05 * float(values.clip(low, high).std()))
+    slack = float(values.clip(low, high).std()) * (0.05 if has_gaps else 0.25)
     typical = roundest(max(low, typical - slack), min(high, max(low, typical + slack)))
     share = (typical - low) / (high - low)
     return replace(piece, low=low, high=high, missing=share, centre=share)

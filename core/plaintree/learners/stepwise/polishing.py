@@ -10,7 +10,10 @@ from plaintree.learners.stepwise.draft import Draft
 from plaintree.learners.stepwise.pieces import GAP, LABELS, STEP, Piece
 from plaintree.learners.stepwise.solver import Objective
 
-RATE = 0.1
+WEAK_SHARE = 0.1
+"""The terms of least worth, which a split must outdo."""
+WORTH_A_REFIT = 3e-4
+"""Of the loss."""
 WORTH_A_CHANGE = 1.0
 """In units of the noise."""
 
@@ -19,32 +22,37 @@ def weakest(draft: Draft) -> tuple[int, float]:
     """The piece that is least worth its price, of those on which no other hangs, and its net worth."""
     bearing = {piece.node // 2 for piece in draft.pieces}
     worths = [
-        np.inf if piece.splits and piece.node in bearing else worth - piece.price * draft.terms.noise
+        np.inf if piece.splits and piece.node in bearing else worth - piece.price * draft.tariff.noise
         for piece, worth in zip(draft.pieces, draft.solution.worth[1:].tolist(), strict=True)
     ]
     return int(np.argmin(worths)), min(worths)
 
 
 def polished(draft: Draft) -> Draft:
+    """Move each piece's knots, threshold or labels to where they now do best."""
     for index in range(len(draft.pieces)):
-        noise = draft.terms.noise
+        noise = draft.tariff.noise
         better = (_moved_split if draft.pieces[index].splits else _moved_term)(draft, index)
         if better:
             trial = draft.replacing(index, better)
-            if trial.cost(noise) < draft.cost(noise) and min(map(len, trial.rows.values())) >= draft.terms.min_rows:
+            if trial.cost(noise) < draft.cost(noise) and (trial.rows is draft.rows or _has_room(trial)):
                 draft = trial
     return draft
+
+
+def _has_room(draft: Draft) -> bool:
+    return all(np.searchsorted(draft.rows[leaf], draft.tariff.n_real) >= draft.tariff.min_rows for leaf in draft.leaves)
 
 
 def without_idle_splits(draft: Draft) -> Draft:
     """Undo each split that, with all on its lighter side, earns less for each piece than the weakest pieces do."""
     if not draft.pieces:
         return draft
-    noise = draft.terms.noise
+    noise = draft.tariff.noise
     prices = np.array([piece.price for piece in draft.pieces]) * noise
     nets = draft.solution.worth[1:] - prices
     terms = [net for net, piece in zip(nets, draft.pieces, strict=True) if not piece.splits] or [0.0]
-    going_rate = max(float(np.quantile(terms, RATE)), 0.0)
+    going_rate = max(float(np.quantile(terms, WEAK_SHARE)), 0.0)
     for node in sorted((piece.node for piece in draft.pieces if piece.splits), reverse=True):
         index = next(at for at, piece in enumerate(draft.pieces) if piece.splits and piece.node == node)
         side = int(len(draft.rows[2 * node + 1]) > len(draft.rows[2 * node]))
@@ -57,14 +65,12 @@ def without_idle_splits(draft: Draft) -> Draft:
 
 def _moved_term(draft: Draft, index: int) -> Piece | None:
     """The same feature with other knots or labels, here or one node up or down."""
-    piece, noise = draft.pieces[index], draft.terms.noise
-    nodes = [node for node in (piece.node, piece.node // 2, 2 * piece.node, 2 * piece.node + 1) if node in draft.rows]
-    scanned = [draft.scan(node, piece.feature, False, without=index) for node in nodes]
-    best = int(np.argmax([net for net, _ in scanned]))
-    bar = draft.solution.worth[index + 1] + (WORTH_A_CHANGE - piece.price) * noise + 3e-4 * draft.solution.loss
-    if scanned[best][0] <= bar:
-        return None
-    return draft.piece(nodes[best], piece.feature, scanned[best][1])
+    piece, noise = draft.pieces[index], draft.tariff.noise
+    near = np.flatnonzero([piece.node in (node, node // 2) or node == piece.node // 2 for node in draft.nodes])
+    nets, found = draft.scan(near, np.full(len(near), piece.feature), False, without=index)
+    best = np.argmax(nets)
+    bar = draft.solution.worth[index + 1] + (WORTH_A_CHANGE - piece.price) * noise + WORTH_A_REFIT * draft.solution.loss
+    return draft.piece(draft.nodes[near[best]], piece.feature, found[best]) if nets[best] > bar else None
 
 
 def _moved_split(draft: Draft, index: int) -> Piece | None:
@@ -75,7 +81,7 @@ def _moved_split(draft: Draft, index: int) -> Piece | None:
     values = draft.problem.x[split.feature, draft.rows[split.node]]
     savings, known = _savings_of_upper_side(draft, index), ~np.isnan(values)
     distinct, codes = np.unique(values[known], return_inverse=True)
-    by_value, bar = np.bincount(codes, savings[known]), WORTH_A_CHANGE * draft.terms.noise
+    by_value, bar = np.bincount(codes, savings[known]), WORTH_A_CHANGE * draft.tariff.noise
     if split.kind == LABELS:
         listed = np.isin(distinct, split.labels)
         wanted = np.where(np.abs(by_value) > 2 * bar, by_value > 0, listed)

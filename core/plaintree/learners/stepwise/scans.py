@@ -21,18 +21,22 @@ FOUND = np.dtype(
 )
 """A candidate: its gain net of its price, and its knots or the bins in which it is 1."""
 
+SPLIT_PRICE = 8.0
+LABEL_PRICE = 0.6
+"""Like all prices, about what chance would gain, in units of the noise: here for each label that is free to move."""
+MADE_UP = 2.0**-20
+"""As a count of rows: enough to show that a bin is not empty."""
 
-class Terms(NamedTuple):
+
+class Tariff(NamedTuple):
     """What a candidate must pay and keep to."""
 
     ridge: float
     noise: float
     knot_price: float
-    split_price: float
-    label_price: float
     min_rows: float
-    foresight: float
-    """How much a split is credited with the second slope that it would allow."""
+    n_real: int
+    """Later rows are made up, and do not count towards `min_rows`."""
 
 
 class Sums(NamedTuple):
@@ -47,51 +51,62 @@ class Sums(NamedTuple):
     n_columns: int
 
 
+class Residuals(NamedTuple):
+    """What the model leaves to be explained."""
+
+    curvature: Floats
+    profiles: Floats
+    n_columns: int
+    freed: Floats
+    """Empty, or the profile of a unit direction that the model is to do without."""
+
+
 @kernel
-def scan(
-    bins: Bins,
-    feature: int,
-    rows: Ints,
-    curvature: Floats,
-    profiles: Floats,
-    freed: Floats,
-    n_columns: int,
-    may_split: bool,
-    terms: Terms,
-    found: Records,
+def scan(bins: Bins, members: Ints, asked: Ints, residuals: Residuals, tariff: Tariff, found: Records) -> None:
+    """Each row of `asked` holds a feature, the bounds of a node's rows in `members`, and whether it may split."""
+    for at in range(len(asked)):
+        feature, start, end, may_split = asked[at]
+        _scan_feature(bins, feature, members[start:end], may_split != 0, residuals, tariff, found[at:])
+
+
+@kernel
+def _scan_feature(
+    bins: Bins, feature: int, rows: Ints, may_split: bool, residuals: Residuals, tariff: Tariff, found: Records
 ) -> None:
-    """Fill `found[0]`. `freed` is empty, or the profile of a unit direction that the model is to do without."""
+    curvature, profiles, n_columns, freed = residuals
     count, width = bins.counts[feature], profiles.shape[1]
     sums = Sums(np.zeros(count), np.zeros((count, 3)), np.zeros((count, width)), np.zeros((count, width)), n_columns)
-    _add_rows(bins, feature, rows, curvature, profiles, sums)
+    _add_rows(bins, feature, rows, curvature, profiles, tariff.n_real, sums)
     if len(freed):
         _free(sums.profiles, freed, n_columns)
         _free(sums.tilted, freed, n_columns)
     found[0]["net"] = -np.inf
     room = np.zeros((2, width))
     if not bins.is_category[feature]:
-        _scan_ramps(sums, bins.widths[feature], terms, np.zeros((count, width)), room, found)
+        _scan_ramps(sums, bins.widths[feature], tariff, np.zeros((count, width)), room, found)
     whole = sums.weights[:, 0].sum()
     total = sums.profiles.sum(axis=0)
     for code in range(count):
         for k in range(width):
             sums.profiles[code, k] -= total[k] * sums.weights[code, 0] / whole
     order = np.arange(count)
-    _scan_prefixes(sums, order[::-1].copy(), 1, GAP, 0.0, terms, room[0], found)
+    _scan_prefixes(sums, order[::-1].copy(), 1, GAP, 0.0, tariff, room[0], found)
     if bins.is_category[feature]:
-        _scan_labels(sums, terms, room[0], found)
+        _scan_labels(sums, tariff, room[0], found)
     elif may_split:
-        _scan_prefixes(sums, order, count - 2, STEP, terms.split_price, terms, room[0], found)
+        _scan_prefixes(sums, order, count - 2, STEP, SPLIT_PRICE, tariff, room[0], found)
         if sums.rows[-1]:
-            _scan_prefixes(sums, (order + count - 1) % count, count - 1, STEP, terms.split_price, terms, room[0], found)
+            _scan_prefixes(sums, (order + count - 1) % count, count - 1, STEP, SPLIT_PRICE, tariff, room[0], found)
 
 
 @inner
-def _add_rows(bins: Bins, feature: int, rows: Ints, curvature: Floats, profiles: Floats, sums: Sums) -> None:
+def _add_rows(
+    bins: Bins, feature: int, rows: Ints, curvature: Floats, profiles: Floats, n_real: int, sums: Sums
+) -> None:
     codes, fractions = bins.codes[feature], bins.fractions[feature]
     for row in rows:
         code, fraction, weight = codes[row], fractions[row], curvature[row]
-        sums.rows[code] += 1
+        sums.rows[code] += 1 if row < n_real else MADE_UP
         sums.weights[code, 0] += weight
         sums.weights[code, 1] += weight * fraction
         sums.weights[code, 2] += weight * fraction * fraction
@@ -127,7 +142,7 @@ def _gain(profile: Floats, n_columns: int, spread: float, ridge: float) -> float
 
 
 @inner
-def _scan_ramps(sums: Sums, widths: Floats, terms: Terms, rises: Floats, room: Floats, found: Records) -> None:
+def _scan_ramps(sums: Sums, widths: Floats, tariff: Tariff, rises: Floats, room: Floats, found: Records) -> None:
     """A ramp is the sum of the rises through its bins. Missing values count as its mean, and so drop out."""
     first, last, known, n_known = len(sums.rows), -1, 0.0, 0.0
     total, profile = room[0], room[1]
@@ -148,7 +163,7 @@ def _scan_ramps(sums: Sums, widths: Floats, terms: Terms, rises: Floats, room: F
     start, n_below, beyond = max(first - 1, 0), 0.0, known
     for low in range(start, last):
         n_below, beyond = n_below + sums.rows[low], beyond - sums.weights[low, 0]
-        if n_known - n_below < terms.min_rows:
+        if n_known - n_below < tariff.min_rows:
             break
         profile[:] = 0
         span = inside = inside_squared = 0.0
@@ -163,9 +178,9 @@ def _scan_ramps(sums: Sums, widths: Floats, terms: Terms, rises: Floats, room: F
                 profile[k] += width * rise[k]
             mean = (inside + span * above) / known
             spread = inside_squared + span * span * above - mean * mean * known
-            if n_under >= terms.min_rows or (high == last and n_known >= 2 * terms.min_rows):
-                price = terms.knot_price * ((low > start) + (high < last))
-                net = _gain(profile, sums.n_columns, spread, terms.ridge * span * span) - price * terms.noise
+            if n_under >= tariff.min_rows or (high == last and n_known >= 2 * tariff.min_rows):
+                price = tariff.knot_price * ((low > start) + (high < last))
+                net = _gain(profile, sums.n_columns, spread, tariff.ridge * span * span) - price * tariff.noise
                 if net > found[0]["net"] and spread > 1e-12 * span * span * known:
                     best = found[0]
                     best["net"], best["price"], best["centre"] = net, price, mean / span
@@ -175,7 +190,7 @@ def _scan_ramps(sums: Sums, widths: Floats, terms: Terms, rises: Floats, room: F
 
 @inner
 def _scan_prefixes(
-    sums: Sums, order: Ints, longest: int, kind: int, price: float, terms: Terms, profile: Floats, found: Records
+    sums: Sums, order: Ints, longest: int, kind: int, price: float, tariff: Tariff, profile: Floats, found: Records
 ) -> None:
     """Try the first bin of `order`, the first two, and so on."""
     whole = n_rows = weight = n_inside = 0.0
@@ -187,8 +202,8 @@ def _scan_prefixes(
         weight, n_inside = weight + sums.weights[code, 0], n_inside + sums.rows[code]
         for k in range(len(profile)):
             profile[k] += sums.profiles[code, k]
-        if sums.rows[code] and min(n_inside, n_rows - n_inside) >= terms.min_rows:
-            net = _gain(profile, sums.n_columns, weight * (1 - weight / whole), terms.ridge) - price * terms.noise
+        if sums.rows[code] and min(n_inside, n_rows - n_inside) >= tariff.min_rows * (2 if kind == STEP else 1):
+            net = _gain(profile, sums.n_columns, weight * (1 - weight / whole), tariff.ridge) - price * tariff.noise
             best = found[0]
             if net > best["net"]:
                 best["net"], best["price"], best["centre"], best["kind"] = net, price, weight / whole, kind
@@ -198,16 +213,16 @@ def _scan_prefixes(
 
 
 @kernel
-def _scan_labels(sums: Sums, terms: Terms, profile: Floats, found: Records) -> None:
+def _scan_labels(sums: Sums, tariff: Tariff, profile: Floats, found: Records) -> None:
     """Try each label alone, and groups in the order of each score's shrunken residual."""
     present = np.flatnonzero(sums.rows)
     if len(present) < 2:
         return
-    alone = terms.knot_price / 2 * np.log(len(present) - 1)
+    alone = tariff.knot_price / 2 * np.log(len(present) - 1)
     for at in range(len(present)):
-        _scan_prefixes(sums, present[at:], 1, LABELS, alone, terms, profile, found)
-    grouped = alone + terms.label_price * (len(present) - 2)
-    prior = sums.weights[:, 0].sum() / sums.rows.sum() * terms.min_rows
+        _scan_prefixes(sums, present[at:], 1, LABELS, alone, tariff, profile, found)
+    grouped = alone + LABEL_PRICE * (len(present) - 2)
+    prior = sums.weights[:, 0].sum() / max(sums.rows.sum(), 1) * tariff.min_rows
     for k in range(sums.n_columns, len(profile)):
         order = present[np.argsort(sums.profiles[present, k] / (sums.weights[present, 0] + prior))]
-        _scan_prefixes(sums, order, len(order) - 1, LABELS, grouped, terms, profile, found)
+        _scan_prefixes(sums, order, len(order) - 1, LABELS, grouped, tariff, profile, found)

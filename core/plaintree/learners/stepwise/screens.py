@@ -6,7 +6,10 @@ from plaintree.arrays import Floats, Ints, Records
 from plaintree.compiled import inlined, inner, kernel
 from plaintree.learners.stepwise.grid import Bins
 from plaintree.learners.stepwise.pieces import LABELS, STEP
-from plaintree.learners.stepwise.scans import Terms
+from plaintree.learners.stepwise.scans import LABEL_PRICE, MADE_UP, SPLIT_PRICE, Tariff
+
+FORESIGHT = 0.3
+"""How much a split is credited with the second slope that it would allow."""
 
 
 @kernel
@@ -61,20 +64,24 @@ def best_opening(
     descent: Floats,
     partners: Floats,
     owners: Ints,
-    terms: Terms,
+    tariff: Tariff,
     found: Records,
 ) -> int:
     """Find the split of a leaf after which one of the `partners` (shapes, rows) most wants a slope on each side.
 
     `owners` holds each partner's feature. Fills `found[0]`, and returns the split's feature.
     """
+    # For each partner, the curvature times it and times its square, then the descent times it. The constant comes
+    # first, with the count of rows in place of its square.
     stride = 2 + len(descent)
     moments = np.empty((len(rows), stride * (1 + len(partners))), np.float32)
     for i, row in enumerate(rows):
         for j in range(1 + len(partners)):
             value = partners[j - 1, row] if j else 1.0
             moments[i, j * stride] = curvature[row] * value if j else curvature[row]
-            moments[i, j * stride + 1] = curvature[row] * value * value if j else 1.0
+            moments[i, j * stride + 1] = (
+                curvature[row] * value * value if j else 1.0 if row < tariff.n_real else MADE_UP
+            )
             for k in range(len(descent)):
                 moments[i, j * stride + 2 + k] = descent[k, row] * value
     found[0]["net"], best_feature = -np.inf, -1
@@ -84,16 +91,16 @@ def best_opening(
         _add_moments(bins.codes[feature], rows, moments, sums)
         present = np.flatnonzero(sums[:, 1])
         if not bins.is_category[feature]:
-            price = terms.split_price
-            _scan_sides(sums, present, owners, feature, stride, STEP, price, terms, sides, found)
+            price = SPLIT_PRICE
+            _scan_sides(sums, present, owners, feature, stride, STEP, price, tariff, sides, found)
             if sums[-1, 1]:
                 order = present[np.arange(len(present)) - 1]
-                _scan_sides(sums, order, owners, feature, stride, STEP, price, terms, sides, found)
+                _scan_sides(sums, order, owners, feature, stride, STEP, price, tariff, sides, found)
         elif len(present) > 1:
-            price = 2 * terms.label_price * (len(present) - 2) + terms.knot_price / 2 * np.log(len(present) - 1)
+            price = 2 * LABEL_PRICE * (len(present) - 2) + tariff.knot_price / 2 * np.log(len(present) - 1)
             for j in range(1 + len(partners) if len(present) > 2 else 1):
-                order = present[np.argsort(_slopes(sums[present], j * stride, terms.ridge))]
-                _scan_sides(sums, order, owners, feature, stride, LABELS, price, terms, sides, found)
+                order = present[np.argsort(_slopes(sums[present], j * stride, tariff.ridge))]
+                _scan_sides(sums, order, owners, feature, stride, LABELS, price, tariff, sides, found)
         if found[0]["net"] > before:
             best_feature = feature
     return best_feature
@@ -114,7 +121,7 @@ def _slopes(sums: Floats, at: int, ridge: float) -> Floats:
     for code, own in enumerate(sums):
         mean = own[at] / own[0] if at else 0.0
         spread = abs(own[at + 1] - mean * own[at]) if at else own[0]
-        slopes[code] = (own[at + 2] - mean * own[2]) / (spread + ridge + own[0] / own[1])
+        slopes[code] = (own[at + 2] - mean * own[2]) / (spread + ridge + own[0] / max(own[1], 1))
     return slopes
 
 
@@ -135,7 +142,7 @@ def _scan_sides(
     stride: int,
     kind: int,
     price: float,
-    terms: Terms,
+    tariff: Tariff,
     sides: Floats,
     found: Records,
 ) -> None:
@@ -149,18 +156,18 @@ def _scan_sides(
         for k in range(len(outside)):
             inside[k] += sums[order[length - 1], k]
             outside[k] -= sums[order[length - 1], k]
-        if min(inside[1], outside[1]) < 3 * terms.min_rows or min(inside[0], outside[0]) <= 0:
+        if min(inside[1], outside[1]) < 3 * tariff.min_rows or min(inside[0], outside[0]) <= 0:
             continue
         level = first = second = 0.0
         for k in range(2, stride):
             level += (inside[k] - (inside[k] + outside[k]) * inside[0] / whole) ** 2
-        level /= inside[0] * outside[0] / whole + terms.ridge
+        level /= inside[0] * outside[0] / whole + tariff.ridge
         for j in range(len(owners)):
             if owners[j] != feature:
                 at = (j + 1) * stride
-                gain = _slope_gain(inside, at, stride, terms.ridge) + _slope_gain(outside, at, stride, terms.ridge)
+                gain = _slope_gain(inside, at, stride, tariff.ridge) + _slope_gain(outside, at, stride, tariff.ridge)
                 first, second = max(first, gain), max(second, min(first, gain))
-        net = level + first + terms.foresight * second - price * terms.noise
+        net = level + first + FORESIGHT * second - price * tariff.noise
         best = found[0]
         if net > best["net"]:
             best["net"], best["price"], best["centre"], best["kind"] = net, price, inside[0] / whole, kind

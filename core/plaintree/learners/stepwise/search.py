@@ -11,7 +11,7 @@ from plaintree.learners.stepwise.draft import Candidate, Draft, Problem
 from plaintree.learners.stepwise.polishing import polished, weakest, without_idle_splits
 from plaintree.learners.stepwise.scans import FOUND
 
-SCANNED_ROWS = 50_000
+SCANNED_ROWS = 30_000
 """Exact scans in one step go on until they have passed about so many rows."""
 ROWS_PER_SCAN = 400
 """A scan's fixed cost, in rows."""
@@ -19,10 +19,15 @@ FEWEST_SCANS = 8
 PARTNERS = 8
 OPENERS = 40
 """How many features are tried for a split that opens the way for a slope."""
+OPENING_PRICE = 6.0
 STALE_STEPS = 4
+"""The costly look for such a split is repeated after so many steps, or when its last find would win."""
 NEGLIGIBLE = 1e-7
 """Of the first loss."""
+SUPERSEDED = 0.3
+"""A piece is dropped at once if it is left with less than this share of the newest one's gain."""
 OVERSHOOT = 0.15
+"""A draft grows this much past each size and is cut back, which exchanges its weakest pieces."""
 
 
 class Search:
@@ -40,13 +45,10 @@ class Search:
             if size:
                 self._draft, self._opening = without_idle_splits(self._draft), None
                 self._grow(size + round(OVERSHOOT * size))
-                draft = polished(self._draft)
-                while len(draft.pieces) > size:
-                    draft = draft.dropping(weakest(draft)[0])
-                yield draft
-                self._draft = draft
-            else:
-                yield self._draft
+                self._draft = polished(self._draft)
+                while len(self._draft.pieces) > size:
+                    self._draft = self._draft.dropping(weakest(self._draft)[0])
+            yield self._draft
 
     def _grow(self, size: int) -> None:
         for _ in range(2 * (size - len(self._draft.pieces)) + 2):
@@ -59,12 +61,12 @@ class Search:
                 return
             self._draft = draft = draft.adding(best.piece)
             index, worth = weakest(draft)
-            if not best.piece.splits and index < len(draft.pieces) - 1 and worth < 0.3 * best.net:
+            if not best.piece.splits and index < len(draft.pieces) - 1 and worth < SUPERSEDED * best.net:
                 self._draft = draft.dropping(index)
 
     def _best_move(self) -> Candidate | None:
         draft = self._draft
-        nodes = sorted(draft.rows)
+        nodes = draft.nodes
         may_split = len(draft.leaves) < self._max_leaves
         screened = self._screen(nodes)
         best = self._best_piece(nodes, screened, may_split)
@@ -82,31 +84,29 @@ class Search:
         for leaf in draft.leaves:
             leaves[draft.rows[leaf]] = nodes.index(leaf)
         parents = np.array([0, *(nodes.index(node // 2) for node in nodes[1:])])
-        curvature, ridge = draft.solution.curvature, draft.terms.ridge
+        curvature, ridge = draft.solution.curvature, draft.tariff.ridge
         return screens.step_gains(draft.problem.bins, leaves, parents, curvature, draft.descent, ridge)
 
     def _best_piece(self, nodes: list[int], screened: Floats, may_split: bool) -> Candidate | None:
         """The screen misses what is nearly collinear with the model, so it is corrected by what scans have shown."""
-        draft, noise = self._draft, self._draft.terms.noise
+        draft, noise = self._draft, self._draft.tariff.noise
         surprises = np.array([self._surprises.get(node, np.full(screened.shape[1], 2.0)) for node in nodes]) * 1.1
-        best, work = None, 0
-        for rank, flat in enumerate(np.argsort(-(surprises * (screened + noise)), None, "stable").tolist()):
-            at, feature = divmod(flat, screened.shape[1])
-            node = nodes[at]
-            net, found = draft.scan(node, feature, may_split and node in draft.leaves)
-            gain = max(float(found["net"] + found["price"] * noise), 0.0)
-            surprises[at, feature] = (gain + noise) / (screened[at, feature] + noise)
-            if gain > self._negligible and (best is None or net > best[0]):
-                best = net, node, feature, found
-            work += len(draft.rows[node]) + ROWS_PER_SCAN
-            if work > SCANNED_ROWS and rank >= FEWEST_SCANS:
-                break
+        at, features = np.divmod(np.argsort(-surprises * (screened + noise), None, "stable"), screened.shape[1])
+        work = np.array([len(draft.rows[node]) + ROWS_PER_SCAN for node in nodes])[at].cumsum()
+        count = max(FEWEST_SCANS, int(np.searchsorted(work, SCANNED_ROWS)))
+        at, features = at[:count], features[:count]
+        nets, found = draft.scan(at, features, may_split)
+        gains = np.maximum(found["net"] + found["price"] * noise, 0)
+        surprises[at, features] = (gains + noise) / (screened[at, features] + noise)
         self._surprises = dict(zip(nodes, surprises, strict=True))
-        return best and Candidate(best[0], draft.piece(*best[1:]))
+        if not (gains > self._negligible).any():
+            return None
+        best = np.argmax(np.where(gains > self._negligible, nets, -np.inf))
+        return Candidate(float(nets[best]), draft.piece(nodes[at[best]], int(features[best]), found[best]))
 
     def _best_opening(self, screened: Floats) -> Candidate | None:
         """The best split for the sake of a term that would follow it, with its net gain for each of the two."""
-        draft, problem, terms = self._draft, self._draft.problem, self._draft.terms
+        draft, problem, tariff = self._draft, self._draft.problem, self._draft.tariff
         ranked = [draft.pieces[at] for at in np.argsort(-draft.solution.worth[1:], kind="stable")]
         leading = list({piece.feature: piece for piece in reversed(ranked)}.values())
         leading = sorted(leading, key=ranked.index)[:PARTNERS]
@@ -119,11 +119,11 @@ class Search:
         for leaf in draft.leaves:
             found, rows = np.zeros(1, FOUND), draft.rows[leaf]
             feature = screens.best_opening(
-                problem.bins, features, rows, curvature, draft.descent[:3], partners, owners, terms, found
+                problem.bins, features, rows, curvature, draft.descent[:3], partners, owners, tariff, found
             )
             if feature >= 0 and (best is None or found["net"][0] > best[2]["net"]):
                 best = leaf, feature, found[0]
         if best is None:
             return None
-        net = (best[2]["net"] - problem.style.opening_price * terms.noise) / problem.style.opening_cost
+        net = (best[2]["net"] - OPENING_PRICE * tariff.noise) / problem.style.opening_cost
         return Candidate(net, replace(draft.piece(*best), splits=True))
