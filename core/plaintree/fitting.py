@@ -103,7 +103,7 @@ def warm_up() -> None:
     """Load, or compile, the kernels that a default fit needs."""
     rows = [{"x": i % 7 + 0.5, "label": "abc"[i % 3], "y": "ab"[i % 7 + i % 3 > 4]} for i in range(63)]
     for request in (
-        {"params": {"max_terms": 2}, "validation": {"folds": 0}},
+        {"algorithm": "auto", "params": {"max_terms": 2}, "validation": {"folds": 0}},
         {"algorithm": "cart", "validation": {"folds": 2}},
         {"algorithm": "cart", "params": {"cp": 0.01}, "validation": {"folds": 0}},
     ):
