@@ -90,16 +90,21 @@ class Postgres:
         subprocess.run(command, cwd=self._folder, user=owner, check=True, stdout=subprocess.DEVNULL, timeout=120)
 
 
-@contextmanager
-def own_postgres():
+def postgres_programs():
     installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     if not (initdb := installed[-1] if installed else shutil.which("initdb")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    return Path(initdb).parent
+
+
+@contextmanager
+def own_postgres():
+    programs = postgres_programs()
     with tempfile.TemporaryDirectory(prefix="plaintree-postgres.") as folder:
         Path(folder, "password").write_text(os.urandom(16).hex())
         if not os.geteuid():
             shutil.chown(folder, "postgres")
-        server = Postgres(Path(initdb).parent, Path(folder))
+        server = Postgres(programs, Path(folder))
         try:
             server.start()
             yield server

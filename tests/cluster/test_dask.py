@@ -1,5 +1,7 @@
 """Fits on a Dask cluster."""
 
+import re
+
 import pytest
 
 from tests.cluster.support import dask_cluster
@@ -48,6 +50,17 @@ def test_trees_and_folds_spread_over_both_workers(cluster, remote):
     done = [count - before[worker] for worker, count in tasks_done(cluster).items()]
     assert sum(done) >= 60 + 5
     assert min(done) > 1
+
+
+@pytest.mark.parametrize("order", [{"kind": "reliability", "resamples": 10}, {"kind": "comparison", "candidates": []}])
+def test_an_analysis_spreads_too_and_finds_the_same(cluster, service, remote, order):
+    findings = []
+    for where in (service, remote):
+        ref, before = fit(where, **MIXED)["ref"], sum(tasks_done(cluster).values())
+        analysis = ok(where.client.post(f"/models/{ref}/analyses", json=order | {"wait": 100}), 201)
+        findings.append(re.sub(r"'seconds': [\d.e-]+", "", str(analysis[order["kind"]])))
+    assert findings[0] == findings[1]
+    assert sum(tasks_done(cluster).values()) - before >= 5
 
 
 def test_a_cancelled_fit_frees_the_cluster_and_leaves_no_rows_there(cluster, remote):
