@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
@@ -27,7 +28,7 @@ from plaintree_service.fits import routes as fits
 from plaintree_service.fits.dispatcher import Dispatcher
 from plaintree_service.fits.tasks import warm_up_for_requests
 from plaintree_service.following import Follower
-from plaintree_service.gate import Gate
+from plaintree_service.gate import guard
 from plaintree_service.keys import routes as keys
 from plaintree_service.keys.ring import KeyRing
 from plaintree_service.models import alias_routes as aliases
@@ -58,7 +59,7 @@ or `churn` (short for `churn@live`)."""
 _router = APIRouter(tags=["service"])
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings) -> ASGIApp:
     app = FastAPIOffline(
         title="Plaintree",
         version=version("plaintree"),
@@ -90,9 +91,8 @@ def create_app(settings: Settings) -> FastAPI:
         open_inference,
     ):
         app.include_router(feature.router, responses=problems(401, 403, 422, 503))
-    app.add_middleware(Gate, settings, shortcuts={"/predict": predictions.predict_json})
     complete_openapi(app)
-    return app
+    return guard(app, settings, shortcuts={"/predict": predictions.predict_json})
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -31,8 +32,21 @@ _JSON = (b"content-type", b"application/json")
 _REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 
 
+def guard(app: Starlette, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> ASGIApp:
+    """Put a gate before every route. A POST to one of `shortcuts` skips the framework, which costs more than a row."""
+    app.add_middleware(Gate, settings, {})  # inside the framework's last handler, which would word errors its own way
+    express = Gate(app, settings, shortcuts)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = app
+        is_express = scope.get("method") == "POST" and scope["path"] in shortcuts
+        await (express if is_express else app)(scope, receive, send)
+
+    return dispatch
+
+
 class Gate:
-    """Pure ASGI middleware. A POST to a path in `shortcuts` skips the router, which costs more than a prediction."""
+    """Pure ASGI middleware."""
 
     def __init__(self, app: ASGIApp, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> None:
         self._app, self._settings, self._shortcuts = app, settings, shortcuts
@@ -46,7 +60,7 @@ class Gate:
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
             request_id = b"%032x" % random.getrandbits(128)
         path, actor, length = scope["path"], STRANGER, int(headers.get(b"content-length", 0))
-        shortcut, body = self._shortcuts.get(path) if scope["method"] == "POST" else None, None
+        shortcut, body = self._shortcuts.get(path), None
         if length > _SMALL_BODY or b"transfer-encoding" in headers:
             body = _LargeBody(receive, send, *self._limit(path))
             receive, send = body.receive, body.send
