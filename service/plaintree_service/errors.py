@@ -41,6 +41,10 @@ class Refusal(HTTPException):
         self.faults, self.ref = faults, ref
 
 
+def database_unavailable() -> Refusal:
+    return Refusal(503, "The database cannot be reached, or is busy or full. Try again shortly.", retry_after=5)
+
+
 def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
     """Word pydantic's errors, without echoing the values."""
     faults = [_fault(error) for error, _ in zip(errors, range(MAX_FAULTS), strict=False)]

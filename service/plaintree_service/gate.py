@@ -17,7 +17,7 @@ from plaintree_service.access import admit
 from plaintree_service.caller import STRANGER, Caller, caller
 from plaintree_service.context import Parts
 from plaintree_service.database.engine import UNAVAILABLE
-from plaintree_service.errors import Refusal, log, problem_response, trace
+from plaintree_service.errors import Refusal, database_unavailable, log, problem_response, trace
 from plaintree_service.processes.pool import ProcessDied
 from plaintree_service.settings import MB, Settings
 from plaintree_service.telemetry.requests import note_request
@@ -123,7 +123,7 @@ def _as_refusal(error: Exception) -> InputError | HTTPException:
         return error
     if isinstance(error, UNAVAILABLE):
         log.warning("The database did not answer a request: %s", type(error).__name__)
-        return Refusal(503, "The database cannot be reached, or is busy or full. Try again shortly.", retry_after=5)
+        return database_unavailable()
     if isinstance(error, ProcessDied):
         causes = "The input may be damaged, or too large for this machine's memory."
         return InputError(f"The process that handled this request ended unexpectedly. {causes}")

@@ -165,6 +165,7 @@ def test_no_fit_is_lost_and_no_answer_is_wrong_while_parts_fail(postgres, cluste
         for service in services:
             eventually(lambda of=service: ok(of.client.get("/health"))["database"] == "down")
             problem(send_fit(service, "refused"), 503)
+            problem(service.client.get("/models/scorer/live-metrics"), 503)
             problem(send_predict(service, "undisturbed@challenger"), 503)
         time.sleep(6)  # past the fit's lease
         postgres.start()

@@ -12,7 +12,8 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from plaintree.errors import InputError
-from plaintree_service.errors import trace
+from plaintree_service.database.engine import UNAVAILABLE
+from plaintree_service.errors import database_unavailable, trace
 
 
 class Signal(Enum):
@@ -82,6 +83,8 @@ def outcome_of(parent: Parent, task: Callable[..., object], args: tuple[object, 
         return Signal.RETURNED, task(parent, *args)
     except (InputError, HTTPException, Declined) as error:
         return Signal.REFUSED, error
+    except UNAVAILABLE:
+        return Signal.REFUSED, database_unavailable()
     except RecursionError:
         return Signal.REFUSED, InputError("The input is nested too deeply. Send plain values, not lists or objects.")
     except MemoryError:
