@@ -36,7 +36,7 @@ def invite(client: Client) -> None:
             version = follow(client, version)
         if "live" in version["aliases"] and _QUESTION.keys() >= set(version["used_columns"]):
             show("", "Ask the example for a prediction:", "", f"  {_curl_line(client)}")
-    show("", f"The API is described at {client.url}/docs", "")
+    show("", f"The console is at {client.url}/", f"The API is described at {client.url}/docs", "")
 
 
 def _curl_line(client: Client) -> str:

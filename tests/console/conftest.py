@@ -1,0 +1,42 @@
+"""A real browser, in which any error and any request to another host fails the test."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_MS = 180_000  # the first fit and the first picture may compile
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a service's console. A test takes the refusals that it expects out of the page's `faults`."""
+    context, pages = browser.new_context(), []
+    context.set_default_timeout(PATIENCE_MS)
+
+    def open_page(service, address="", width=1280):
+        page = context.new_page()
+        page.faults = faults = []
+        page.set_viewport_size({"width": width, "height": 800})
+        page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(f"a script opened {dialog.message}"), dialog.dismiss()))
+        own = f"{service.url}/", f"blob:{service.url}/", "data:"
+        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        page.goto(f"{service.url}/{address}")
+        pages.append(page)
+        return page
+
+    yield open_page
+    context.close()
+    assert [fault for page in pages for fault in page.faults] == []

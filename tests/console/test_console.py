@@ -1,0 +1,193 @@
+"""The console in headless Chromium, used as a person would."""
+
+import csv
+import io
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.support import COLLISIONS, csv_file, downloaded, open_tab, press, settle, take_refusal
+from tests.pictures.support import LONG, MATHS, OUTCOME, SCRIPT, awkward_rows
+from tests.service.support import fit, label, new_name, ok, send_predict, stalled_fit
+from tests.support import MIXED_FEATURES, UNPRUNED, mixed_rows
+
+pytestmark = pytest.mark.system
+
+KEY = "a-key-for-this-test"
+CUSTOMERS = [
+    {"months": months, "plan": plan, "left": "yes" if months < 12 and plan == "basic" else "no"}
+    for months in range(1, 31)
+    for plan in ("basic", "plus")
+] * 3
+
+
+@pytest.mark.parametrize("settings", [{}, {"api_key": KEY}], ids=["without a key", "with a key"])
+def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, settings):
+    service = start_service(**settings)
+    page = visit(service)
+    if settings:
+        page.get_by_label("API key").fill(KEY)
+        page.keyboard.press("Enter")
+    page.get_by_label("Drop a file here").set_input_files(csv_file(CUSTOMERS, "churn.csv"))
+    expect(page.get_by_label("Type of plan")).to_have_value("category")
+    page.get_by_label("Column to predict").select_option("left")
+    press(page, "Fit the model")
+    expect(page.get_by_role("img", name="The tree for left")).to_be_visible()
+
+    page.get_by_role("link", name="New version").click()
+    page.get_by_role("link", name="churn.csv").click()
+    page.get_by_label("Column to predict").select_option("left")
+    page.get_by_text("Method", exact=True).click()
+    page.get_by_label("Algorithm").select_option("cart")
+    page.get_by_label("Max depth").fill("2")
+    press(page, "Fit the model")
+    press(page, "Make live")
+    press(page, "Make it live")
+    expect(page.get_by_label("Version", exact=True)).to_contain_text("Version 2 (live)")
+    live = ok(service.client.get("/models/churn"))
+    assert (live["version"], live["spec"]["params"]) == (2, {"max_depth": 2})
+
+    open_tab(page, "What if")
+    for months, prediction in ((20, "no"), (3, "yes")):
+        page.get_by_label("months", exact=True).fill(str(months))
+        (answer,) = ok(send_predict(service, "churn", [{"months": months, "plan": "basic"}]))["predictions"]
+        expect(page.locator(".prediction")).to_have_text(prediction)
+        expect(page.locator("q")).to_have_text(answer["reason"])
+        expect(page.locator("[data-rule][opacity='1']")).to_have_attribute("data-rule", str(answer["rule"]))
+    page.get_by_label("months", exact=True).fill("soon")
+    expect(page.get_by_label("months", exact=True)).to_have_attribute("aria-invalid", "true")
+    assert ok(service.client.get("/models/churn/drift"))["rows"] == 2  # trials are not traffic
+
+    open_tab(page, "Use it")
+    scored = downloaded(page, lambda: page.get_by_label("Drop a file to score").set_input_files(csv_file(CUSTOMERS)))
+    assert [row["prediction"] for row in csv.DictReader(io.StringIO(scored))] == [row["left"] for row in CUSTOMERS]
+    assert "SELECT" in downloaded(page, lambda: press(page, "Download: SQL for SQLite"))
+    assert "<h1>churn@2</h1>" in downloaded(page, lambda: press(page, "Download: Model card"))
+
+    open_tab(page, "Versions")
+    press(page, "Roll back to version 1")
+    press(page, "Roll back")
+    expect(page.get_by_label("Version", exact=True)).to_contain_text("Version 1 (live)")
+    assert ok(service.client.get("/models/churn"))["version"] == 1
+
+
+def test_a_wrong_key_and_a_revoked_one_lead_back_to_the_question(start_service, visit):
+    service = start_service(api_key=KEY)
+    reader = ok(service.client.post("/keys", json={"name": "analyst", "scopes": ["read"]}), 201)["key"]
+    page = visit(service)
+    page.get_by_label("API key").fill("guess")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("wrong or revoked")
+    take_refusal(page, 401)
+    page.get_by_label("API key").fill(reader)
+    page.keyboard.press("Enter")
+    page.get_by_label("Drop a file here").set_input_files(csv_file(CUSTOMERS))
+    expect(page.get_by_role("alert")).to_contain_text("lacks the scope write")
+    take_refusal(page, 403)
+    ok(service.client.delete("/keys/analyst"), 204)
+    page.reload()
+    expect(page.get_by_text("Your key no longer works")).to_be_visible()
+    take_refusal(page, 401)
+
+
+@pytest.mark.parametrize(
+    ("rows", "fields", "width"),
+    [
+        (awkward_rows(), {"target": OUTCOME}, 360),
+        (awkward_rows(), {"target": LONG, "algorithm": "auto"}, 1280),
+        (mixed_rows(300, 0), {"target": "grade", "features": MIXED_FEATURES, "algorithm": "model_tree"}, 1280),
+        (mixed_rows(300, 0), {"target": "score", "features": MIXED_FEATURES, "params": UNPRUNED}, 360),
+        (mixed_rows(300, 0), {"target": ["late", "large"], "algorithm": "forest", "params": {"n_trees": 3}}, 1280),
+    ],
+    ids=["markup", "formulas", "points", "large", "ensemble"],
+)
+def test_every_tab_fits_the_screen_and_no_text_collides(service, visit, rows, fields, width):
+    version = fit(service, rows=rows, validation={"folds": 2}, wait=600, **fields)
+    ok(send_predict(service, version["ref"], rows))
+    page = visit(service, f"#/models/{version['name']}", width)
+    tabs = page.get_by_role("navigation", name="Model").get_by_role("link")
+    expect(tabs.first).to_be_visible()
+    for tab in tabs.all_inner_texts():
+        open_tab(page, tab)
+        assert page.get_by_role("alert").all_inner_texts() == []
+        assert page.locator("main img, main script, main i").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, tab
+        # The widest font that a picture may be set in.
+        page.locator("figure svg").evaluate_all("all => all.forEach((svg) => svg.style.fontFamily = 'DejaVu Sans')")
+        assert page.locator("figure svg").evaluate_all(COLLISIONS) == [], tab
+
+
+def test_markup_in_a_file_stays_text_from_the_form_to_the_rules(service, visit):
+    page = visit(service, "#/new")
+    page.get_by_label("Drop a file here").set_input_files(csv_file(awkward_rows(), f"<i>{new_name()}.csv"))
+    expect(page.get_by_role("heading", level=1)).to_contain_text("<i>")
+    page.get_by_label("Column to predict").select_option(OUTCOME)
+    page.get_by_label(f"Use {LONG}").uncheck()
+    press(page, "Fit the model")
+    open_tab(page, "Rules")
+    for text in (SCRIPT, MATHS, OUTCOME):
+        expect(page.get_by_role("main")).to_contain_text(text)
+    expect(page.get_by_role("main")).not_to_contain_text(f"× {LONG}")
+    assert page.locator("main img, main script, main i").count() == 0
+
+
+def test_a_folded_branch_opens_by_keyboard(service, visit):
+    name = fit(service, rows=mixed_rows(300, 0), target="score", features=MIXED_FEATURES, params=UNPRUNED)["name"]
+    page = visit(service, f"#/models/{name}")
+    page.get_by_label("Levels").select_option("1")
+    expect(page.locator("[data-folded]")).to_have_count(2)
+    page.get_by_label("Levels").focus()
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page).to_have_url(re.compile(r"node=1$"))
+    expect(page.locator("figure")).to_contain_text("Only the part where")
+
+
+def test_refusals_and_a_cancelled_fit_say_what_to_do_next(start_service, visit):
+    service = start_service()
+    page = visit(service)
+    page.get_by_label("Drop a file here").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b""})
+    expect(page.get_by_role("alert")).to_contain_text("empty")
+    take_refusal(page, 422)
+    name = fit(service)["name"]
+    stalled_fit(service, name)
+    page.goto(f"{service.url}/#/models/{name}/2")
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    press(page, "Cancel")
+    page.get_by_role("link", name="Fit again").click()
+    settle(page)
+    expect(page.get_by_label("Name of the model")).to_have_value(name)
+    assert label(service, name) == "a"
+
+
+def test_the_time_between_two_dates_can_be_predicted(service, visit):
+    calls = [
+        {"ship": size, "announced": f"2024-03-{day:02} 06:00", "arrived": f"2024-03-{day:02} {hour}:{day:02}"}
+        for day in range(1, 29)
+        for size, hour in (("small", "07"), ("large", "16"))
+    ]
+    page = visit(service, "#/new")
+    page.get_by_label("Drop a file here").set_input_files(csv_file(calls, f"{(name := new_name())}.csv"))
+    page.get_by_label("Column to predict").select_option(label="The time between two dates…")
+    press(page, "Fit the model")
+    open_tab(page, "What if")
+    page.get_by_label("ship", exact=True).select_option("large")
+    expect(page.locator(".prediction")).to_have_text(re.compile(r"^10\b"))
+    expect(page.get_by_text("8 times in 10")).to_be_visible()
+    version = ok(service.client.get(f"/models/{name}"))
+    assert version["target"] == "hours from announced to arrived"
+    assert "arrived" not in version["used_columns"]
+
+
+def test_an_analysis_is_started_and_a_policy_decides(service, visit):
+    name = fit(service, rows=CUSTOMERS, target="left")["name"]
+    bands = [{"name": "leave alone"}, {"name": "call them", "min_score": 0.5}]
+    ok(service.client.post("/policies", json={"name": name, "bands": bands}), 201)
+    page = visit(service, f"#/models/{name}/reliability")
+    press(page, "Check its reliability")
+    expect(page.get_by_role("img", name="The reliability square")).to_contain_text("50 refits")
+    assert page.locator("figure svg").evaluate_all(COLLISIONS) == []
+    open_tab(page, "What if")
+    page.get_by_label("Decide by the policy").select_option(f"{name}@1")
+    expect(page.get_by_text("Decision: call them")).to_be_visible()
