@@ -33,7 +33,7 @@ def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, 
     expect(page.get_by_label("Type of plan")).to_have_value("category")
     page.get_by_label("Column to predict").select_option("left")
     press(page, "Fit the model")
-    expect(page.get_by_role("img", name="The tree for left")).to_be_visible()
+    expect(page.get_by_role("img", name=re.compile("The (tree|formula) for left"))).to_be_visible()
 
     page.get_by_role("link", name="New version").click()
     page.get_by_role("link", name="churn.csv").click()

@@ -8,6 +8,7 @@ import pytest
 from plaintree.errors import InputError
 from plaintree.explain.nodes import list_nodes
 from plaintree.explain.rules import list_rules
+from plaintree.learners.registry import LEARNERS
 from tests.pictures.support import SVG, drawn, gallery_of, mixed_gallery, nodes, texts
 from tests.support import UNPRUNED, answers, mixed_rows, records
 
@@ -113,3 +114,31 @@ def test_formulas_stand_in_the_picture_as_they_do_in_the_listing(target):
         leaf, own = nodes(picture)[rule.node], [number for term in rule.formula.terms for number in term.coefficients]
         assert {*rule.formula.constant, *own} <= numbers(leaf)
         assert set(rule.formula.parts) <= set(texts(leaf))
+
+
+def test_a_split_shows_its_p_value():
+    gallery = mixed_gallery("late", algorithm="ctree", validation={"folds": 0})
+    groups = nodes(drawn(gallery))
+    for node in list_nodes(gallery.model).nodes:
+        p = node.statistics["p_value"] if node.children else None
+        expected = [] if p is None else ["p < 0.001" if p < 0.001 else f"p = {p:.2g}"]
+        assert [text for text in texts(groups[node.id]) if text.startswith("p ")] == expected
+
+
+def test_a_split_with_very_many_branches_says_what_it_leaves_out():
+    rows = [{"port": f"port {k}", "y": "ab"[k % 2]} for k in range(70) for _ in range(5)]
+    picture = drawn(gallery_of(rows, "y", algorithm="id3", features=["port"], validation={"folds": 0}))
+    assert len(nodes(picture)) == 1 + 60
+    assert "10 small branches not shown" in texts(picture)
+
+
+@pytest.mark.parametrize(
+    "algorithm", [name for name, of in LEARNERS.items() if "n_trees" not in of.settings.model_fields]
+)
+def test_every_learners_tree_is_drawn_with_the_listings_rule_numbers(algorithm):
+    target = "grade" if "classes" in LEARNERS[algorithm].targets else "score"
+    gallery = mixed_gallery(target, algorithm=algorithm, validation={"folds": 0})
+    steps = range(1, len(gallery.model.joins) + 1) or [None]
+    groups = [group for step in steps for group in nodes(drawn(gallery, depth=100, step=step)).values()]
+    numbers = [int(group.get("data-rule")) for group in groups if "data-rule" in group.attrib]
+    assert numbers == [rule.id for rule in list_rules(gallery.model).rules]

@@ -1,6 +1,7 @@
 """A model that narrows the classes down through a dendrogram, read as the small trees that it is made of."""
 
 from collections.abc import Mapping, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ def join_models(model: Model) -> list[Model]:
         names = [" | ".join(label_text(target.classes[0][k]) for k in side) for side in join]
         sides = Target.model_construct(kind="classes", names=target.names, classes=(tuple(names),))
         own = tree.with_values(model.linked(tree.values[:, [side[0] for side in join]]))
+        own = replace(own, parts=own.parts._replace(coefficients=own.parts.coefficients[:, :2].copy()))
         models.append(Model(model.schema.model_copy(update={"target": sides}), [own]))
     return models
 

@@ -38,7 +38,8 @@ def _tree(
             "step", f"The model has {len(model.joins) or 'no'} steps. Leave `step` out, or lower it."
         )
     if model.joins:
-        view = TreeView(join_models(model)[(step or 1) - 1])
+        *earlier, own = join_models(model)[: step or 1]
+        view = TreeView(own, first_rule=1 + sum(int(of.only_tree.is_leaf.sum()) for of in earlier))
     else:
         target = model.schema.target
         shows_rows = material.load_rows and target.kind == "numbers" and target.n_outputs == 1

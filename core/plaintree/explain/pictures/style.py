@@ -17,8 +17,9 @@ from plaintree.model.model import Model
 
 INK, MUTED, RULE, FAINT, NEUTRAL, WHITE = "#1b2430", "#586373", "#d5dae1", "#f3f5f8", "#b4bcc7", "#ffffff"
 BLUE, ORANGE = "#0072b2", "#d55e00"
-# Okabe and Ito's colours, which stay apart with every common kind of colour blindness.
-PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d6672", "#f0e442")
+# Okabe and Ito's colours, which stay apart with every common kind of colour blindness. Their yellow is
+# darkened, so that a thin line of it shows on white.
+PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d6672", "#a3961c")
 MARKERS = "o^sDvPX*"
 LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#c9ced6", ORANGE])
 

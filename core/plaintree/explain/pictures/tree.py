@@ -80,7 +80,8 @@ class _Drawing:
     @property
     def _title(self) -> str:
         names = self._view.model.schema.target.names
-        return f"The tree for {', '.join(names) if len(names) <= 3 else f'{len(names)} targets'}"
+        kind = "formula" if len(self._view.nodes) == 1 and self._view.tree.has_formulas else "tree"
+        return f"The {kind} for {', '.join(names) if len(names) <= 3 else f'{len(names)} targets'}"
 
     def _place_across(self, shown: Shown, caption: Caption, start: float) -> None:
         view = self._view
@@ -157,7 +158,8 @@ class _Drawing:
         if level is not None:
             lead = level - self._average
             return to_hex(style.LOW_TO_HIGH(0.5 + 0.5 * lead / (self._reach[lead > 0] or 1)))
-        if typical is None or self._view.model.schema.target.kind != "classes" or typical.max() <= 0.5:
+        has_key = self._view.model.schema.target.kind == "classes" and self._table.key
+        if typical is None or not has_key or typical.max() <= 0.5:
             return style.NEUTRAL
         return style.tint(self._class_colours[np.argmax(typical)], 0.15 + 0.85 * typical.max())
 
@@ -181,7 +183,7 @@ class _Drawing:
 
     def _note(self) -> str:
         target = self._view.model.schema.target
-        sentences = ["A branch is as wide as its share of the training rows."]
+        sentences = ["A branch is as wide as its share of the training rows."] if self._root.children else []
         if any(self._reach):
             if target.kind == "classes":
                 label = shorten(label_text(target.classes[0][self._watched]), 200)

@@ -38,9 +38,9 @@ class Shown:
 
 
 class TreeView:
-    def __init__(self, model: Model, rows: Dataset | None = None) -> None:
+    def __init__(self, model: Model, rows: Dataset | None = None, first_rule: int = 1) -> None:
         self.model, self.tree, self.rows = model, model.only_tree, rows
-        self.nodes, self.first_rules = read_nodes(self.tree), rule_ids(self.tree)
+        self.nodes, self.first_rules = read_nodes(self.tree), rule_ids(self.tree) + (first_rule - 1)
         self.last_rules = self.first_rules.copy()
         for index in reversed(range(1, len(self.nodes))):
             parent = self.tree.parents[index]
@@ -52,8 +52,9 @@ class TreeView:
         return node
 
     def leaf_of(self, rule: int) -> int:
-        if rule > self.last_rules[0]:
-            raise InputError.about("rule", f"There is no rule {rule}. The ids run from 1 to {self.last_rules[0]}.")
+        first, last = self.first_rules[0], self.last_rules[0]
+        if not first <= rule <= last:
+            raise InputError.about("rule", f"This tree has no rule {rule}. Its ids run from {first} to {last}.")
         return int(np.flatnonzero((self.first_rules == rule) & self.tree.is_leaf)[0])
 
     def lineage(self, node: int) -> list[int]:
