@@ -31,6 +31,7 @@ def test_a_label_without_rows_gets_the_answer_of_the_split_above(absent, empty_r
     (answer,) = answers(model, [{"sea": "yes", "port": "lake 1"}])
     assert answer["probabilities"] == pytest.approx({"late": 1 / 2, "early": 1 / 3, "due": 1 / 6, "never": 0})
     assert sum(not rule.support for rule in list_rules(model).rules) == empty_rules
+    assert "A rule with no rows" in " ".join(list_rules(model).notes)
     assert model.size.leaves == 4
 
 

@@ -14,6 +14,7 @@ from plaintree.explain.conditions import Condition, Constraint, Constraints
 from plaintree.explain.narrowing import join_models
 from plaintree.explain.scorecard import FormulaPart, RuleFormula, Scorecard
 from plaintree.model.averages import typical_outputs
+from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
 from plaintree.model.node import Groups, Node, read_nodes
 from plaintree.model.tree import Tree
@@ -149,6 +150,10 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
     notes = ["Exactly one rule applies to a complete row. Its rows and outcome are those of the training table."]
     if any(feature.levels for feature in used):
         notes.append("A label that training never saw counts as missing.")
+    if any(node.missing == SPREAD for node in nodes):
+        notes.append("A row that lacks a value is shared among that split's branches, by their training weights.")
+    if any(not node.weight for node in nodes):
+        notes.append("A rule with no rows gives the answer of the rows that reached its last split.")
     if model.costs is not None:
         notes.append("A rule predicts the class of least expected cost, which need not be the likeliest.")
     if model.details.get("calibrated"):

@@ -26,7 +26,7 @@ from plaintree.table.dataset import Dataset
 FEATURE_PRICE = 0.5
 """The share of the bits that name its feature which a split must save. A half gives trees of C5.0's size."""
 LATER_TREES = 1.3
-"""A boosted tree's most leaves, over the first tree's. Left alone, it would grow a leaf for every hard row."""
+"""About the most leaves of a boosted tree, over the first's. Left alone, it would grow a leaf for every hard row."""
 LEAST_STAKE = 1e-3
 """As a share of the highest. A class that costs nothing to get wrong still has to be seen."""
 
@@ -66,7 +66,7 @@ def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
         # Uneven weights hold less evidence. This takes their sum halfway, in ratio, to Kish's effective sample size.
         tree = inducer.tree(weights * math.sqrt(weights.sum() / (weights @ weights)))
         if settings.prune and settings.global_pruning:
-            tree = _without_weakest(tree, LATER_TREES * trees[0].n_leaves if trees else math.inf)
+            tree = _without_weakest(tree, LATER_TREES * trees[0].n_leaves + 2 if trees else math.inf)
         wrong = tree.outputs(x).argmax(axis=1) != classes
         error = weights[wrong].sum() / weights.sum()
         if not trees or error < 0.5:
