@@ -132,11 +132,12 @@ def test_noise_gives_no_rule():
 
 
 @pytest.mark.parametrize("formulas", [True, False])
-@pytest.mark.parametrize(("leaves", "terms"), [(1, 3), (3, 4), (16, 0)])
-def test_the_budget_holds(formulas, leaves, terms):
-    size = fit_voyages("hours", ROWS[:100], formulas=formulas, max_leaves=leaves, max_terms=terms).size
+@pytest.mark.parametrize(("leaves", "terms", "depth"), [(1, 3, 9), (3, 4, 9), (16, 0, 9), (16, 4, 1)])
+def test_the_budget_holds(formulas, leaves, terms, depth):
+    size = fit_voyages("hours", ROWS[:100], formulas=formulas, max_leaves=leaves, max_terms=terms, max_depth=depth).size
     assert size.leaves <= leaves
     assert size.terms <= terms
+    assert size.depth <= depth
 
 
 def test_without_formulas_a_condition_may_hold_a_short_sum():

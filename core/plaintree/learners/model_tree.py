@@ -24,10 +24,11 @@ MaxTerms: TypeAlias = Annotated[
 class PageSettings(base.Settings):
     max_leaves: PageLeaves = 16
     max_terms: MaxTerms = 40
+    max_depth: base.MaxDepth = 30
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.max_leaves, self.max_terms)
+        return Budget(self.max_leaves, self.max_terms, self.max_depth)
 
 
 class ModelTreeSettings(PageSettings):

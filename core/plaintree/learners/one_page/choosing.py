@@ -11,7 +11,7 @@ from plaintree.learners.base import Run
 from plaintree.learners.one_page import teachers
 from plaintree.learners.one_page.contest import Budget, Contest, Entry, Path, Sketch, winner
 from plaintree.learners.one_page.formula_trees import formula_path
-from plaintree.learners.one_page.lessons import Lesson, Predict, affordable_rows, sampled
+from plaintree.learners.one_page.lessons import Lesson, affordable_rows, sampled
 from plaintree.learners.one_page.rule_trees import cart_path
 from plaintree.learners.one_page.summed_rules import summed_path
 from plaintree.learners.stepwise.draft import Style
@@ -22,7 +22,11 @@ from plaintree.table.dataset import Dataset
 TAUGHT_ROWS = range(30, 2000)
 """A larger table pins a small model down by itself."""
 TEACHER_TREES = 30
+TEACHER_OF_RULES = Budget(leaves=4, terms=9, depth=3)
+"""Short formulas already know more than a page of constants can learn."""
 YARDSTICK_TREES = 100
+CONTEST_SHARE = 0.7
+"""Of a fit's work, for its progress."""
 
 CAUTIOUS = Style(ridge=0.3, knot_price=5.0, depth_price=5.0)
 SMOOTH = Style(ridge=0.003, knot_price=10.0, depth_price=10.0)
@@ -46,27 +50,30 @@ class Choice:
         self._done = 0.0
 
     def try_cart(self) -> None:
-        entry = self._enter("cart", [cart_path(training, self._budget) for training in self._contest.trainings], 0.05)
-        self._final_paths[entry] = partial(cart_path, self._sample, self._budget)
+        paths = [cart_path(training, self._budget) for training in self._contest.trainings]
+        self._final_paths[self._enter("cart", paths, self._budget, 0.05)] = partial(
+            cart_path, self._sample, self._budget
+        )
 
     def try_formulas(self) -> None:
-        for style, entry in self._untaught_formulas.items():
+        untaught = self._untaught_formulas(self._budget)
+        for style, entry in untaught.items():
             self._final_paths[entry] = partial(self._final_formulas, style)
         if self._is_taught:
-            self._try_taught("taught model_tree", partial(formula_path, budget=self._budget, style=TAUGHT))
+            self._try_taught("taught model_tree", partial(formula_path, budget=self._budget, style=TAUGHT), untaught)
 
     def try_summed_rules(self, longest: int) -> None:
         method = partial(summed_path, budget=self._budget, longest=longest)
-        entry = self._enter("rules", [method(lesson) for lesson in self._lessons], 0.2)
+        entry = self._enter("rules", [method(lesson) for lesson in self._lessons], self._budget, 0.2)
         self._final_paths[entry] = lambda: method(Lesson.of(self._sample))
         if self._is_taught:
-            self._try_taught("taught rules", method)
+            self._try_taught("taught rules", method, self._untaught_formulas(TEACHER_OF_RULES))
 
     def model(self) -> Model:
         if not self._contest.trainings:  # With nothing to hold out there is no evidence for any rule.
-            return next(cart_path(self._sample, Budget(1, 0))).finish(self._dataset)
+            return next(cart_path(self._sample, Budget(1, 0, 0))).finish(self._dataset)
         entry, at = winner(list(self._final_paths))
-        self._run.progress(0.7, "fitting the chosen size")
+        self._run.progress(CONTEST_SHARE, "fitting the chosen size")
         sketches = list(islice(self._final_paths[entry](), at + 1))
         model = sketches[-1].finish(self._dataset)
         if not self._run.reporting:
@@ -76,20 +83,20 @@ class Choice:
         details = {"method": entry.name, "tried": tried, "skill_by_size": self._skill_by_size(entry, sketches, model)}
         return replace(model, details=details)
 
-    def _enter(self, name: str, paths: Sequence[Path], share: float) -> Entry:
+    def _enter(self, name: str, paths: Sequence[Path], budget: Budget, share: float) -> Entry:
         """`share` is about its part of the contest's work."""
-        start, self._done = self._done, min(self._done + share, 1)
-        return self._contest.enter(
-            name, paths, self._budget, portion(self._run.progress, 0.7 * start, 0.7 * self._done)
-        )
+        start, self._done = self._done, min(self._done + share * CONTEST_SHARE, CONTEST_SHARE)
+        return self._contest.enter(name, paths, budget, portion(self._run.progress, start, self._done))
 
-    def _try_taught(self, name: str, method: Method) -> None:
-        seed, own = self._run.seed, self._teachers
+    def _try_taught(self, name: str, method: Method, formulas: dict[Style, Entry]) -> None:
+        """Each fold's teacher is a blend of its best formulas and a forest."""
+        contest, seed = self._contest, self._run.seed
+        own = teachers.blended(contest, formulas[CAUTIOUS].best_models, formulas[SMOOTH].best_models)
+        own = teachers.blended(contest, own, teachers.forests(contest, TEACHER_TREES, seed))
         paths = [method(lesson.taught_by(teacher, seed)) for lesson, teacher in zip(self._lessons, own, strict=True)]
+        entry = self._enter(name, paths, self._budget, 0.4)
         # In the end no row is held out, so the teachers of all the folds may speak.
-        self._final_paths[self._enter(name, paths, 0.4)] = lambda: method(
-            Lesson.of(self._sample).taught_by(teachers.averaged(own), seed)
-        )
+        self._final_paths[entry] = lambda: method(Lesson.of(self._sample).taught_by(teachers.averaged(own), seed))
 
     def _final_formulas(self, style: Style) -> Path:
         rivals = [style._replace(opening_cost=cost) for cost in OPENING_COSTS if not self._is_taught]
@@ -99,20 +106,13 @@ class Choice:
     def _lessons(self) -> list[Lesson]:
         return [Lesson.of(training) for training in self._contest.trainings]
 
-    @cached_property
-    def _untaught_formulas(self) -> dict[Style, Entry]:
+    def _untaught_formulas(self, budget: Budget) -> dict[Style, Entry]:
         styles = {"model_tree": CAUTIOUS} | ({"smooth model_tree": SMOOTH} if self._is_taught else {})
         share = 0.25 if self._is_taught else 0.9
         return {
-            style: self._enter(name, [formula_path(lesson, self._budget, style) for lesson in self._lessons], share)
+            style: self._enter(name, [formula_path(lesson, budget, style) for lesson in self._lessons], budget, share)
             for name, style in styles.items()
         }
-
-    @cached_property
-    def _teachers(self) -> list[Predict]:
-        """For each fold, a blend of its best formulas and a forest."""
-        formulas = teachers.blended(self._contest, *(entry.best_models for entry in self._untaught_formulas.values()))
-        return teachers.blended(self._contest, formulas, teachers.forests(self._contest, TEACHER_TREES, self._run.seed))
 
     def _skill_by_size(self, entry: Entry, final: Sequence[Sketch], model: Model) -> dict[str, Any]:
         sizes = [(sketch.terms, sketch.leaves) for sketch in final[:-1]] + [(model.size.terms, model.size.leaves)]

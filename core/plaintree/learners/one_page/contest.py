@@ -33,6 +33,7 @@ DOUBT = 0.2
 class Budget(NamedTuple):
     leaves: int
     terms: int
+    depth: int
 
     @property
     def sizes(self) -> list[int]:

@@ -29,12 +29,14 @@ def formula_path(lesson: Lesson, budget: Budget, style: Style, rivals: Sequence[
     """At the budget's full size, searches in the rival styles compete by their fit to the lesson."""
     x, dataset = np.ascontiguousarray(lesson.x.T[lesson.features]), lesson.dataset
     grid, units = Grid(x[:, : dataset.n_rows], lesson.is_category), _Units.of(dataset)
-    problem = Problem(x, grid, grid.bins(x), units.objective(lesson), style, dataset.n_rows)
+    problem = Problem(
+        x, grid, grid.bins(x), units.objective(lesson), style, dataset.n_rows, budget.leaves, budget.depth
+    )
 
     def last_draft(style: Style) -> Draft:
-        return deque(Search(replace(problem, style=style), budget.leaves).path(budget.sizes), maxlen=1)[0]
+        return deque(Search(replace(problem, style=style)).path(budget.sizes), maxlen=1)[0]
 
-    for size, draft in zip(budget.sizes, Search(problem, budget.leaves).path(budget.sizes), strict=True):
+    for size, draft in zip(budget.sizes, Search(problem).path(budget.sizes), strict=True):
         if size == budget.terms:
             draft = min([draft, *in_threads(last_draft, rivals)], key=partial(Draft.cost, noise=draft.tariff.noise))
         pieces = [replace(piece, feature=int(lesson.features[piece.feature])) for piece in draft.pieces]

@@ -21,17 +21,24 @@ SHRINKAGE = 30.0
 
 
 def cart_path(dataset: Dataset, budget: Budget) -> Path:
-    grown = _grow(dataset, min(budget.leaves, budget.terms + 1))
+    grown = _grow(dataset, budget)
     for size in budget.sizes:
         leaves = min(size + 1, grown.tree.n_leaves)
-        yield Sketch(leaves - 1, leaves, _cut_back(grown, leaves).outputs, partial(_finish, dataset, grown, leaves))
+        yield Sketch(
+            leaves - 1, leaves, _cut_back(grown, leaves).outputs, partial(_finish, dataset, budget, grown, leaves)
+        )
         if leaves == grown.tree.n_leaves:
             return
 
 
-def _grow(dataset: Dataset, leaves: int) -> Grown:
+def _grow(dataset: Dataset, budget: Budget) -> Grown:
     smallest = int(np.clip(dataset.n_rows // 15, 1, 7))
-    settings = CartSettings(max_leaves=leaves, min_samples_leaf=smallest, min_samples_split=2 * smallest)
+    settings = CartSettings(
+        max_leaves=min(budget.leaves, budget.terms + 1),
+        max_depth=budget.depth,
+        min_samples_leaf=smallest,
+        min_samples_split=2 * smallest,
+    )
     goal = cart_goal(replace(dataset, costs=None), None, standardize=True)
     return grow_unpruned(Grower(dataset, single_use=True), goal, settings, Run())
 
@@ -41,6 +48,6 @@ def _cut_back(grown: Grown, leaves: int) -> Tree:
     return shrunk_tree(tree, SHRINKAGE * summary.errors[tree.is_leaf].sum() / (summary.errors[0] or 1))
 
 
-def _finish(seen: Dataset, grown: Grown, leaves: int, dataset: Dataset) -> Model:
-    tree = _cut_back(grown if dataset is seen else _grow(dataset, leaves), leaves)
+def _finish(seen: Dataset, budget: Budget, grown: Grown, leaves: int, dataset: Dataset) -> Model:
+    tree = _cut_back(grown if dataset is seen else _grow(dataset, budget._replace(leaves=leaves)), leaves)
     return Model(dataset.schema, [settled(tree, dataset)], costs=dataset.costs)

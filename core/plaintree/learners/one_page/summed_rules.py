@@ -40,13 +40,15 @@ class _Growth:
     def __init__(self, lesson: Lesson, budget: Budget, longest: int) -> None:
         self._lesson, self._budget, self._longest = lesson, budget, longest
         self._y = (lesson.truth - average_outputs(lesson.dataset)) * target_scales(lesson.dataset)
-        self._leaves: dict[Node, tuple[Ints, list[Split]]] = {}
-        self.root, self.terms = self._leaf(np.arange(len(self._y))), 0
+        self._leaves: dict[Node, tuple[Ints, int, list[Split]]] = {}
+        """Each one's rows, depth and possible splits."""
+        self.root, self.terms = self._leaf(np.arange(len(self._y)), depth=0), 0
 
-    def _leaf(self, rows: Ints) -> Node:
+    def _leaf(self, rows: Ints, depth: int) -> Node:
         weights = self._lesson.weights[rows]
         node = Node(np.average(self._lesson.truth[rows], axis=0, weights=weights), len(rows), float(weights.sum()))
-        self._leaves[node] = rows, NodeSplitter(self._lesson, self._y, rows).splits(self._longest)
+        splits = NodeSplitter(self._lesson, self._y, rows).splits(self._longest) if depth < self._budget.depth else []
+        self._leaves[node] = rows, depth, splits
         return node
 
     def grow(self, size: int) -> bool:
@@ -54,7 +56,7 @@ class _Growth:
         while len(self._leaves) < self._budget.leaves:
             options = [
                 (split, node)
-                for node, (_, splits) in self._leaves.items()
+                for node, (*_, splits) in self._leaves.items()
                 for split in splits
                 if split.gain > 0 and self.terms + split.terms <= self._budget.terms
             ]
@@ -64,8 +66,8 @@ class _Growth:
             split, node = options[np.argmax([split.gain - price * split.terms for split, _ in options])]
             if self.terms + split.terms > size:
                 return True
-            rows, _ = self._leaves.pop(node)
+            rows, depth, _ = self._leaves.pop(node)
             node.tests, node.missing = [split.test], split.missing
-            node.children = [self._leaf(rows[~split.upper]), self._leaf(rows[split.upper])]
+            node.children = [self._leaf(rows[side], depth + 1) for side in (~split.upper, split.upper)]
             self.terms += split.terms
         return False

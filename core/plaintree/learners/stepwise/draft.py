@@ -43,6 +43,8 @@ class Problem:
     style: Style
     n_real: int
     """Any further rows are made up."""
+    max_leaves: int
+    max_depth: int
 
 
 class Candidate(NamedTuple):
@@ -118,6 +120,12 @@ class Draft:
         return sorted(node for node in self.rows if 2 * node not in self.rows)
 
     @cached_property
+    def open_leaves(self) -> list[int]:
+        """Those that may be split."""
+        has_room = len(self.leaves) < self.problem.max_leaves
+        return [leaf for leaf in self.leaves if has_room and leaf.bit_length() <= self.problem.max_depth]
+
+    @cached_property
     def tariff(self) -> scans.Tariff:
         """The noise of numbers is their residual variance, and the ridge penalty goes with it."""
         objective, style, noise = self.problem.objective, self.problem.style, 1.0
@@ -156,22 +164,24 @@ class Draft:
 
     @cached_property
     def _members(self) -> tuple[Ints, Ints]:
-        """All the nodes' rows, end to end, and each node's start, end and whether it is a leaf."""
+        """All the nodes' rows, end to end, and each node's start, end and whether it may be split."""
         sizes = np.array([len(self.rows[node]) for node in self.nodes])
-        places = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum(), [of in self.leaves for of in self.nodes]])
+        places = np.column_stack(
+            [sizes.cumsum() - sizes, sizes.cumsum(), [of in self.open_leaves for of in self.nodes]]
+        )
         return np.concatenate([self.rows[node] for node in self.nodes]), places
 
-    def scan(self, at: Ints, features: Ints, may_split: bool, without: int | None = None) -> tuple[Floats, Records]:
+    def scan(self, at: Ints, features: Ints, without: int | None = None) -> tuple[Floats, Records]:
         """For pairs of a position in `nodes` and a feature, the best piece's net gain and its record.
 
-        `without` a piece, the gain is over having neither.
+        `without` a piece, the gain is over having neither, and only terms are looked for.
         """
         freed, found, solution = np.empty(0), np.zeros(len(at), scans.FOUND), self.solution
         if without is not None:
             own = solution.whitening[:, without + 1]
             freed = np.concatenate([own, -solution.coefficients[without + 1] @ self.directions]) / np.linalg.norm(own)
         members, places = self._members
-        asked = np.column_stack([features, places[at] * [1, 1, may_split]])
+        asked = np.column_stack([features, places[at] * [1, 1, without is None]])
         residuals = scans.Residuals(solution.curvature, self._profiles, len(self.columns), freed)
         scans.scan(self.problem.bins, members, asked, residuals, self.tariff, found)
         return found["net"] - (at > 0) * self.problem.style.depth_price * self.tariff.noise, found

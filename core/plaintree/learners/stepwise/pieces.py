@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 
 RAMP, STEP, LABELS, GAP = range(4)
 
@@ -37,6 +37,7 @@ class Piece:
     """The gain, in units of the noise, that choosing its knots or labels would bring by chance."""
 
     def shape(self, values: Floats) -> Floats:
+        known: Floats | Flags
         if self.kind == RAMP:
             known = (np.minimum(np.maximum(values, self.low), self.high) - self.low) / (self.high - self.low)
         elif self.kind == STEP:

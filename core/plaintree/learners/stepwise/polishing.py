@@ -67,7 +67,7 @@ def _moved_term(draft: Draft, index: int) -> Piece | None:
     """The same feature with other knots or labels, here or one node up or down."""
     piece, noise = draft.pieces[index], draft.tariff.noise
     near = np.flatnonzero([piece.node in (node, node // 2) or node == piece.node // 2 for node in draft.nodes])
-    nets, found = draft.scan(near, np.full(len(near), piece.feature), False, without=index)
+    nets, found = draft.scan(near, np.full(len(near), piece.feature), without=index)
     best = np.argmax(nets)
     bar = draft.solution.worth[index + 1] + (WORTH_A_CHANGE - piece.price) * noise + WORTH_A_REFIT * draft.solution.loss
     return draft.piece(draft.nodes[near[best]], piece.feature, found[best]) if nets[best] > bar else None

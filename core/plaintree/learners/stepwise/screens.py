@@ -1,6 +1,7 @@
 """Quick looks at every feature, which say where an exact scan is worth its time and which split opens a way."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plaintree.arrays import Floats, Ints, Records
 from plaintree.compiled import inlined, inner, kernel
@@ -107,7 +108,7 @@ def best_opening(
 
 
 @inner
-def _add_moments(codes: Ints, rows: Ints, moments: Floats, sums: Floats) -> None:
+def _add_moments(codes: Ints, rows: Ints, moments: NDArray[np.float32], sums: NDArray[np.float32]) -> None:
     for i in range(len(rows)):
         own, added = sums[codes[rows[i]]], moments[i]
         for k in range(len(added)):
@@ -130,7 +131,8 @@ def _slope_gain(side: Floats, at: int, stride: int, ridge: float) -> float:
     mean, wanted = side[at] / side[0], 0.0
     for k in range(2, stride):
         wanted += (side[at + k] - mean * side[k]) ** 2
-    return wanted / (abs(side[at + 1] - mean * side[at]) + ridge + 1e-4 * side[0])
+    spread: float = abs(side[at + 1] - mean * side[at]) + 1e-4 * side[0]  # The sums are in single precision.
+    return wanted / (spread + ridge)
 
 
 @inner

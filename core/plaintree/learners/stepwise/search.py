@@ -31,8 +31,8 @@ OVERSHOOT = 0.15
 
 
 class Search:
-    def __init__(self, problem: Problem, max_leaves: int) -> None:
-        self._draft, self._max_leaves = Draft.empty(problem), max_leaves
+    def __init__(self, problem: Problem) -> None:
+        self._draft = Draft.empty(problem)
         self._negligible = NEGLIGIBLE * self._draft.solution.loss + 1e-12
         self._surprises: dict[int, Floats] = {}
         """For each node and feature, how far the last exact scan exceeded the screen."""
@@ -67,11 +67,10 @@ class Search:
     def _best_move(self) -> Candidate | None:
         draft = self._draft
         nodes = draft.nodes
-        may_split = len(draft.leaves) < self._max_leaves
         screened = self._screen(nodes)
-        best = self._best_piece(nodes, screened, may_split)
+        best = self._best_piece(nodes, screened)
         self._opening_age += 1
-        if may_split and draft.pieces and not draft.pieces[-1].splits:
+        if draft.open_leaves and draft.pieces and not draft.pieces[-1].splits:
             bar = max(best.net if best else 0.0, self._negligible)
             if self._opening_age >= STALE_STEPS or (self._opening and self._opening.net > bar):
                 self._opening, self._opening_age = self._best_opening(screened), 0
@@ -87,7 +86,7 @@ class Search:
         curvature, ridge = draft.solution.curvature, draft.tariff.ridge
         return screens.step_gains(draft.problem.bins, leaves, parents, curvature, draft.descent, ridge)
 
-    def _best_piece(self, nodes: list[int], screened: Floats, may_split: bool) -> Candidate | None:
+    def _best_piece(self, nodes: list[int], screened: Floats) -> Candidate | None:
         """The screen misses what is nearly collinear with the model, so it is corrected by what scans have shown."""
         draft, noise = self._draft, self._draft.tariff.noise
         surprises = np.array([self._surprises.get(node, np.full(screened.shape[1], 2.0)) for node in nodes]) * 1.1
@@ -95,7 +94,7 @@ class Search:
         work = np.array([len(draft.rows[node]) + ROWS_PER_SCAN for node in nodes])[at].cumsum()
         count = max(FEWEST_SCANS, int(np.searchsorted(work, SCANNED_ROWS)))
         at, features = at[:count], features[:count]
-        nets, found = draft.scan(at, features, may_split)
+        nets, found = draft.scan(at, features)
         gains = np.maximum(found["net"] + found["price"] * noise, 0)
         surprises[at, features] = (gains + noise) / (screened[at, features] + noise)
         self._surprises = dict(zip(nodes, surprises, strict=True))
@@ -116,7 +115,7 @@ class Search:
         promise[[piece.feature for piece in ranked]] += promise.max()
         features = np.argsort(-promise, kind="stable")[:OPENERS]
         curvature, best = draft.solution.curvature, None
-        for leaf in draft.leaves:
+        for leaf in draft.open_leaves:
             found, rows = np.zeros(1, FOUND), draft.rows[leaf]
             feature = screens.best_opening(
                 problem.bins, features, rows, curvature, draft.descent[:3], partners, owners, tariff, found
