@@ -11,7 +11,7 @@ TIE = 1e-12
 
 def cut_in_order(values: Floats, outputs: Floats, weights: Floats, least: float) -> float | None:
     """The largest value of the lower side, unless no cut leaves `least` weight on each."""
-    order = values.argsort(kind="stable")
+    order = values.argsort()
     position, _ = _best_cut(values, order, _standardised(outputs, weights), weights, least)
     return None if position < 0 else float(values[order[position]])
 

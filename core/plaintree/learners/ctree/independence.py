@@ -35,10 +35,11 @@ def chi_squares(
     statistics, freedoms, totals = np.zeros(len(features)), np.ones(len(features)), np.empty(len(features))
     values, everyone = np.empty(len(rows)), _response(y, weights, n_classes)
     for index in range(len(features)):
-        column, complete = x[features[index]], True
+        column, complete, low, high = x[features[index]], True, np.inf, -np.inf
         for i in range(len(rows)):
-            values[i] = column[rows[i]]
-            complete &= not np.isnan(values[i])
+            values[i] = value = column[np.uint64(rows[i])]
+            complete &= not np.isnan(value)
+            low, high = value if value < low else low, value if value > high else high
         known, response = weights, everyone
         if not complete:  # A row that lacks the value counts for nothing.
             known = np.empty(len(rows))
@@ -50,7 +51,7 @@ def chi_squares(
             if n_labels[features[index]]:
                 form, rank = _label_form(values, n_labels[features[index]], y, known, response)
             else:
-                form, rank = _slope_form(values, y, known, response)
+                form, rank = _slope_form(values, low, high, y, known, response)
             if rank:
                 statistics[index], freedoms[index] = (response.total - 1) * form, rank * response.rank
     return statistics, freedoms, totals
@@ -104,7 +105,7 @@ def _add_row(sums: Floats, y: Floats, row: int, factor: float, response: _Respon
         for k in range(len(sums)):
             sums[k] += factor * (y[row, k] - response.mean[k])
     else:
-        sums[int64(y[row, 0])] += factor
+        sums[np.uint32(int64(y[row, 0]))] += factor
 
 
 @inner
@@ -124,23 +125,25 @@ def _whitened_square(sums: Floats, factors: float, response: _Response) -> float
 
 
 @kernel
-def _slope_form(values: Floats, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
-    low, high = np.inf, -np.inf
-    for value in values:
-        low, high = value if value < low else low, value if value > high else high
-    span = high / 2 - low / 2
-    if not span > 0:
+def _slope_form(
+    values: Floats, low: float, high: float, y: Floats, weights: Floats, response: _Response
+) -> tuple[float, int]:
+    scale = 1 / (high / 2 - low / 2)  # To 0..1, so that no unit overflows or vanishes when squared.
+    if not (high > low and scale < np.inf):
         return 0.0, 0
-    centre, squares, sums = 0.0, 0.0, np.zeros(len(response.mean))
-    for i in range(len(values)):  # Brought to 0..1, so that no unit overflows or vanishes when squared.
-        values[i] = (values[i] / 2 - low / 2) / span if weights[i] else 0.0
-        centre += weights[i] * values[i]
-    centre /= response.total
+    total, squares, first, sums = 0.0, 0.0, 0.0, np.zeros(len(response.mean))
+    one_number = len(response.root) == 1  # Its sum can stay in a register.
     for i in range(len(values)):
-        deviation = values[i] - centre
-        squares += weights[i] * deviation * deviation
-        _add_row(sums, y, i, weights[i] * deviation, response)
-    return _whitened_square(sums, 0.0, response) / squares, 1
+        value = (values[i] / 2 - low / 2) * scale if weights[i] else 0.0
+        factor = weights[i] * value
+        total, squares = total + factor, squares + factor * value
+        if one_number:
+            first += factor * (y[i, 0] - response.mean[0])
+        else:
+            _add_row(sums, y, i, factor, response)
+    sums[0] += first
+    spread = squares - total * total / response.total
+    return (_whitened_square(sums, total, response) / spread, 1) if spread > COLLINEAR * squares else (0.0, 0)
 
 
 @kernel

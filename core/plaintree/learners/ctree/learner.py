@@ -111,7 +111,7 @@ class _Growth:
             node.missing, node.n_missing = int(2 * weights[second].sum() >= weights.sum()), len(rows) - len(own)
             sides = np.full(len(rows), bool(node.missing))
             sides[known] = second
-            parts = [rows[~sides], rows[sides]]
+            parts = [rows.compress(~sides), rows.compress(sides)]
             node.children = [self._leaf(part) for part in parts]
             node.tests = [replace(test, gain=fall_in_error(node, self.scales))]
             node.statistics = statistics
