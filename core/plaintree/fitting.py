@@ -8,6 +8,7 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.assess import doubts
+from plaintree.assess.calibration import recounted
 from plaintree.assess.focus import FocusSpec
 from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
 from plaintree.assess.leaves import leaf_outcomes
@@ -100,14 +101,16 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
 
 
 def warm_up() -> None:
-    """Load, or compile, the kernels that a default fit needs."""
+    """Load, or compile, the kernels that a default fit and a treatment need."""
     rows = [{"x": i % 7 + 0.5, "label": "abc"[i % 3], "y": "ab"[i % 7 + i % 3 > 4]} for i in range(63)]
+    table = from_records(rows)
     for request in (
         {"algorithm": "auto", "params": {"max_terms": 2}, "validation": {"folds": 0}},
         {"algorithm": "cart", "validation": {"folds": 2}},
         {"algorithm": "cart", "params": {"cp": 0.01}, "validation": {"folds": 0}},
     ):
-        fit(from_records(rows), FitSpec.model_validate({"target": "y"} | request))
+        model = fit(table, spec := FitSpec.model_validate({"target": "y"} | request))
+    recounted(model, check(table, spec))  # A whole treatment would also wait for SciPy's optimisers to be imported.
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
