@@ -1,4 +1,4 @@
-"""The examples on the pages about exports and integration run as they stand."""
+"""The examples on the pages about exports, integration and pictures run as they stand."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ from tests.cli.support import ROOT, run
 pytestmark = pytest.mark.system
 
 
-@pytest.mark.parametrize("page", ["exports.md", "integration.md"])
+@pytest.mark.parametrize("page", ["exports.md", "integration.md", "pictures.md"])
 def test_the_examples_run(service, tmp_path, page):
     if service.client.get("/models/customers").status_code == 404:
         fit = "plaintree example > c.csv; plaintree fit c.csv --name customers --target left --algorithm cart"

@@ -142,3 +142,13 @@ def test_every_learners_tree_is_drawn_with_the_listings_rule_numbers(algorithm):
     groups = [group for step in steps for group in nodes(drawn(gallery, depth=100, step=step)).values()]
     numbers = [int(group.get("data-rule")) for group in groups if "data-rule" in group.attrib]
     assert numbers == [rule.id for rule in list_rules(gallery.model).rules]
+
+
+def test_a_branch_names_no_label_that_an_earlier_one_ruled_out():
+    rows = records(plan=["basic", "plus", "premium"] * 30, y=[100.5, 10.5, 0.5] * 30)
+    groups = nodes(drawn(gallery_of(rows, "y", params={"cp": 0}, task="regression"))).values()
+    assert sorted(texts(group)[1] for group in groups if "data-rule" in group.attrib) == [
+        "is basic",
+        "is plus",
+        "is premium",
+    ]

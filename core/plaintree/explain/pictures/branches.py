@@ -1,7 +1,7 @@
 """The words on a tree's branches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from plaintree.explain import conditions, wording
@@ -42,6 +42,8 @@ class Caption:
 def branch_caption(view: TreeView, index: int, width: float) -> Caption:
     features, parent = view.model.schema.features, int(view.tree.parents[index])
     constraint = conditions.reaching(features, view.nodes[parent], view.children(parent).index(index))
+    if constraint.labels and (possible := _constraints(view, index)[constraint.subject].labels):
+        constraint = replace(constraint, labels=possible)  # Labels that an earlier branch ruled out would puzzle.
     condition, subject = (
         conditions.describe(features, constraint),
         conditions.subject_text(features, constraint.subject),
@@ -65,12 +67,18 @@ def trunk_caption(view: TreeView, index: int, width: float) -> Caption:
 
 def premise(view: TreeView, index: int) -> str:
     """All that holds of the rows at a node."""
-    features, lineage = view.model.schema.features, view.lineage(index)
+    features = view.model.schema.features
+    return " and ".join(conditions.describe(features, of).text for of in _constraints(view, index).values())
+
+
+def _constraints(view: TreeView, index: int) -> conditions.Constraints:
     merged: conditions.Constraints = {}
-    for parent, child in pairwise(lineage):
+    for parent, child in pairwise(view.lineage(index)):
         branch = view.children(parent).index(child)
-        merged = conditions.narrowed(merged, conditions.reaching(features, view.nodes[parent], branch))
-    return " and ".join(conditions.describe(features, of).text for of in merged.values())
+        merged = conditions.narrowed(
+            merged, conditions.reaching(view.model.schema.features, view.nodes[parent], branch)
+        )
+    return merged
 
 
 def p_value_text(view: TreeView, index: int) -> str:

@@ -1,10 +1,11 @@
 """A tree's formulas. Terms that several rules share stand once, as a lettered part under the tree."""
 
 import math
+from collections.abc import Set
 
 from plaintree.explain import wording
 from plaintree.explain.pictures.canvas import LINE, Canvas
-from plaintree.explain.pictures.style import FAINT, INK, MUTED
+from plaintree.explain.pictures.style import DIMMED, FAINT, INK, MUTED
 from plaintree.explain.pictures.terms import NAME_WIDTH, ROW, Terms
 from plaintree.explain.pictures.text import SIZE, shorten, width_of, wrap
 from plaintree.explain.pictures.view import Shown, TreeView
@@ -78,7 +79,7 @@ class Formulas:
         for position in range(terms.count):
             terms.draw(canvas, x, top + ROW + sum(terms.heights[:position]), position)
 
-    def draw_parts(self, canvas: Canvas, x: float, top: float, width: float) -> float:
+    def draw_parts(self, canvas: Canvas, x: float, top: float, width: float, path: Set[int]) -> float:
         """The parts, the short ones side by side, and how to calculate with them. Return where they end."""
         for shelf in self._shelves(width):
             natural = [self._part_width(node, width) for node in shelf]
@@ -86,7 +87,7 @@ class Formulas:
             depths = [math.ceil(self._parts[node].count / self._columns(node, width)) for node in shelf]
             left, height = x, 41 + ROW * (max(depths) + (len(self._card.shown) > 1))
             for node, own_width, depth in zip(shelf, natural, depths, strict=True):
-                with canvas.group(data_terms=node):
+                with canvas.group(data_terms=node, opacity=DIMMED if path and node not in path else None):
                     canvas.box(left, top, own_width + spare, height, FAINT, 8)
                     self._draw_part(canvas, left + _PADDING, top + 18, node, depth)
                 left += own_width + spare + _GAP

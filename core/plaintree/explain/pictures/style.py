@@ -26,6 +26,8 @@ LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#c9ced6",
 YARDSTICK: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": "--"}
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5))) * 2
 
+DIMMED = 0.35
+"""The opacity of what lies off a highlighted path."""
 CHART_WIDTH = 540
 _MARGIN = 14
 _SETTINGS: dict[str, Any] = {

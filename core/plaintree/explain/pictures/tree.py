@@ -23,7 +23,6 @@ _BEND = 34
 _TRUNK = 22
 """The thickness of the branch that holds all the rows."""
 _CAPTION_WIDTH, _LEAF_CAPTION_WIDTH = 140, 170
-_DIMMED = 0.35
 
 
 @dataclass
@@ -74,7 +73,7 @@ class _Drawing:
         bottom = self._place_down(root, top + self._table.heading_height)
         self._table.draw_heading(canvas, self._table_x, top, bottom)
         self._draw(root, None)
-        bottom = self._formulas.draw_parts(canvas, _MARGIN, bottom + 8, width - 2 * _MARGIN)
+        bottom = self._formulas.draw_parts(canvas, _MARGIN, bottom + 8, width - 2 * _MARGIN, self._path)
         return canvas.picture(width, bottom + _MARGIN / 2, self._title)
 
     @property
@@ -126,7 +125,7 @@ class _Drawing:
             data_node=index,
             data_rule=None if node.children else self._view.first_rules[index],
             data_folded=None if shown.children or not node.children else "true",
-            opacity=_DIMMED if self._path and not is_on_path else None,
+            opacity=style.DIMMED if self._path and not is_on_path else None,
         ):
             end = place.end if shown.children else self._table_x, place.y
             look = self._colour(index), max(place.thickness, 3 if is_on_path else 1.5), not node.weight

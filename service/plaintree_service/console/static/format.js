@@ -20,6 +20,12 @@ export function percent(share) {
   return english({ style: "percent", maximumFractionDigits: 1 })(share);
 }
 
+/** A format with as many decimals as give `scale` three digits, so that a column of numbers lines up. */
+export function toScale(scale) {
+  const decimals = Math.min(20, Math.max(0, 2 - Math.floor(Math.log10(Math.abs(scale) || 1))));
+  return (value) => withMinus(english({ minimumFractionDigits: decimals, maximumFractionDigits: decimals })(value));
+}
+
 export function size({ trees, leaves, terms }) {
   return trees > 1 ? counted(trees, "tree") : `${counted(leaves, "rule")}, ${counted(terms, "term")}`;
 }

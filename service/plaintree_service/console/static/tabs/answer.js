@@ -1,7 +1,7 @@
 // One prediction, with its reasons.
 
 import { h } from "../dom.js";
-import { counted, number, percent, signed } from "../format.js";
+import { counted, number, percent, signed, toScale } from "../format.js";
 import { bar, hint, notice, prose, warnings } from "../parts.js";
 
 export const INTERVAL = 0.8;
@@ -47,8 +47,8 @@ function effects(baseline, contributions, label) {
   const sum = (entries) => entries.reduce((total, [, size]) => total + size, 0);
   const rest = ranked.length > MOST_BARS ? ranked.splice(MOST_BARS - 1) : [];
   if (rest.length) ranked.push([`${rest.length} others`, sum(rest)]);
-  const format = label == null ? number : percent;
   const largest = Math.max(...ranked.map(([, size]) => Math.abs(size)));
+  const format = label == null ? toScale(largest || baseline) : percent;
   const line = ([name, size]) => [
     h("span", name),
     h("span.either-way", bar(Math.max(-size, 0) / largest, "faint"), bar(Math.max(size, 0) / largest, "ink")),

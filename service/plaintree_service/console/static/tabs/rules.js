@@ -30,7 +30,7 @@ export async function rulesTab(model) {
   // With formulas, the first note is about a bracket in the rules' text, which is spelt out here.
   return [
     card("", h("div.toolbar", field("Find", search), field("Order", order)), results),
-    formulas && h(formulas.shown.length > 2 ? "div.stack" : "div.grid.top", formulas.cards(listing.rules.length)),
+    formulas && h(formulas.shown.length > 2 ? "div.stack" : "div.grid", formulas.cards(listing.rules.length)),
     card("How to read them", h("ul", listing.notes.slice(formulas ? 1 : 0).map((note) => h("li", prose(note))))),
   ];
 }

@@ -43,7 +43,7 @@ export async function whatIfTab({ version }) {
     clearTimeout(timer);
     timer = setTimeout(predict, TYPING_MS);
   };
-  const form = h("div.inputs", { oninput }, dataset && examplePicker(version, dataset.preview, inputs), extras.fields, fields);
+  const form = h("div.inputs", { oninput }, dataset && examplePicker(version, dataset.preview, inputs), fields, extras.fields);
   predict();
   const note = inputs.size ? "Change a value, and the answer follows. An empty field is a missing value." : "This model uses no column.";
   return h("div.what-if", card("The case", hint(note), form), card("", result), tree && card("", tree));
@@ -66,7 +66,7 @@ function extrasFor(version, policies, inputs) {
   picker.oninput = () => fill(amountField, amountName() && !inputs.has(amountName()) && field(amountName(), amount));
   return {
     fields: [
-      version.interval_columns && field("Give the chance of more than", limit),
+      version.interval_columns && field(`Chance that ${version.target} is above`, limit, "Optional."),
       policies.length > 0 && [field("Decide by the policy", picker), amountField],
     ],
     read: (row) => ({
