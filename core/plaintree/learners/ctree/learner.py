@@ -66,7 +66,12 @@ class _Growth:
         self.settings, self.run, self.rng = settings, run, np.random.default_rng(run.seed)
         self.x, self.weights = for_kernel(dataset.x.T), for_kernel(dataset.weights)
         self.outputs, self.scales = for_kernel(dataset.outputs()), target_scales(dataset)
-        self.y, self.n_classes = for_kernel(dataset.y), target.n_outputs if target.kind == "classes" else 0
+        # Two classes give the same tests and cuts as one number, which is quicker.
+        self.two_classes = target.kind == "classes" and target.n_outputs == 2
+        self.n_classes = target.n_outputs if target.kind == "classes" and not self.two_classes else 0
+        self.y = for_kernel(self.outputs[:, :1] if self.two_classes else dataset.y)
+        if self.two_classes:
+            self.outputs = self.y
         self.n_labels = label_counts(dataset.schema)
         self.thresholds = ObservedThresholds(dataset.x)
 
@@ -85,17 +90,18 @@ class _Growth:
         return root
 
     def _leaf(self, rows: Ints) -> Node:
-        weights, outputs = self.weights[rows], self.outputs.take(rows, axis=0)
+        weights, outputs = self.weights.take(rows), self.outputs.take(rows, axis=0)
         total, origin = float(weights.sum()), 0 if self.n_classes else outputs[0]  # Equal numbers keep their value.
-        return Node(origin + np.einsum("i,ik->k", weights, outputs - origin) / total, len(rows), total)
+        value = origin + np.einsum("i,ik->k", weights, outputs - origin) / total
+        return Node(np.array([value[0], 1 - value[0]]).clip(0, 1) if self.two_classes else value, len(rows), total)
 
     def _split(self, node: Node, rows: Ints) -> list[Ints]:
         """Give the node its test and children, and return their rows; none if it stays a leaf."""
         for feature, statistics in self._significant(rows):
             values = self.x[feature].take(rows)
             known = ~np.isnan(values)
-            own, values = rows[known], values[known]
-            outputs, weights = self.outputs.take(own, axis=0), self.weights[own]
+            own, values = (rows, values) if known.all() else (rows[known], values[known])
+            outputs, weights = self.outputs.take(own, axis=0), self.weights.take(own)
             least = max(self.settings.min_samples_leaf, 0.01 * weights.sum() + 1)  # The hundredth is party's rule.
             test: Groups | Threshold
             if n_labels := int(self.n_labels[feature]):
@@ -108,9 +114,14 @@ class _Growth:
                     continue
                 test, second = Threshold(feature, self.thresholds.at_or_below(feature, highest)), values > highest
             # Party has no surrogates by default: rows without the value follow the heavier child.
-            node.missing, node.n_missing = int(2 * weights[second].sum() >= weights.sum()), len(rows) - len(own)
-            sides = np.full(len(rows), bool(node.missing))
-            sides[known] = second
+            node.missing, node.n_missing = (
+                int(2 * weights.compress(second).sum() >= weights.sum()),
+                len(rows) - len(own),
+            )
+            sides = second
+            if node.n_missing:
+                sides = np.full(len(rows), bool(node.missing))
+                sides[known] = second
             parts = [rows.compress(~sides), rows.compress(sides)]
             node.children = [self._leaf(part) for part in parts]
             node.tests = [replace(test, gain=fall_in_error(node, self.scales))]
@@ -122,7 +133,7 @@ class _Growth:
         """The features to try, the best first, with what the node is to show of each."""
         drawn = self.run.features_per_split
         features = self.rng.permutation(len(self.x))[:drawn] if drawn else np.arange(len(self.x))
-        statistics, p_values, known = self._test(features, rows, self.y.take(rows, axis=0), self.weights[rows])
+        statistics, p_values, known = self._test(features, rows, self.y.take(rows, axis=0), self.weights.take(rows))
         # As in party, a feature that too few rows have is neither tested nor counted.
         tested = known >= self.settings.min_samples_split
         features, statistics, p_values = features[tested], statistics[tested], p_values[tested]
