@@ -51,6 +51,8 @@ def test_records_are_fitted_with_typed_settings_and_predicted(call, models):
     assert [rule.prediction for rule in call("models.get_rules", "client-json").rules] == ["yes", "no"]
     assert [node.features for node in call("models.get_tree", "client-json").nodes] == [["months"], [], []]
     assert call("models.list_models", name="client-json").models == [version]
+    assert "SELECT" in call("models.export_model", "client-json", format_=models.ExportFormat.SQL)
+    assert "<svg" in call("pictures.get_picture", "client-json", models.PictureName.TREE)
 
 
 def test_a_file_is_fitted_and_predicted(call, models, generated):

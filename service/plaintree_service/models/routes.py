@@ -26,13 +26,15 @@ DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Pl
 
 
 async def _ref(
-    ref: Annotated[str, Path(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.")],
+    ref: Annotated[
+        str, Path(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.", examples=["churn"])
+    ],
 ) -> Ref:
     return Ref.parse(ref)
 
 
 PathRef = Annotated[Ref, Depends(_ref)]
-PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE)]
+PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE, examples=["churn"])]
 
 
 @router.get("/models")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar, TypeVarTuple
+from typing import Annotated, Any, TypeVar, TypeVarTuple
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, Response
@@ -28,6 +28,9 @@ Args = TypeVarTuple("Args")
 
 router = APIRouter(tags=["pictures"], responses=problems(404, 409))
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+# On request, SVG is labelled as text. openapi-python-client drops an answer that is offered only as an image.
+_TEXT = "text/plain"
+_OR_AS_TEXT: dict[int | str, dict[str, Any]] = {200: {"content": {_TEXT: {"schema": {"type": "string"}}}}}
 
 
 class SvgResponse(Response):
@@ -45,8 +48,10 @@ class _Studio:
         fetch = partial(fetch_table, self._service, self._folder)
         return await self._service.pool.run(task, self._subject, *args, listener=fetch)
 
-    async def picture(self, name: PictureName, options: PictureOptions) -> SvgResponse:
-        return SvgResponse(await self.run(tasks.draw, name, options), headers=self.headers)
+    async def picture(self, name: PictureName, options: PictureOptions, request: Request) -> SvgResponse:
+        media_type = _TEXT if request.headers.get("accept") == _TEXT else None
+        svg = await self.run(tasks.draw, name, options)
+        return SvgResponse(svg, headers=self.headers | {"Vary": "Accept"}, media_type=media_type)
 
 
 async def _studio(ref: PathRef, service: Service, folder: Folder) -> _Studio:
@@ -68,18 +73,23 @@ async def list_pictures(studio: Studio) -> PictureListing:
     return await studio.run(tasks.list_pictures)
 
 
-@router.get("/models/{ref}/pictures/{picture}", response_class=SvgResponse)
-async def get_picture(picture: PictureName, options: Annotated[PictureOptions, Query()], studio: Studio) -> SvgResponse:
+@router.get("/models/{ref}/pictures/{picture}", response_class=SvgResponse, responses=_OR_AS_TEXT)
+async def get_picture(
+    picture: PictureName, options: Annotated[PictureOptions, Query()], request: Request, studio: Studio
+) -> SvgResponse:
     """One picture, as SVG."""
-    return await studio.picture(picture, options)
+    return await studio.picture(picture, options, request)
 
 
 @router.post(
-    "/models/{ref}/path", response_class=SvgResponse, responses=problems(400, 413), openapi_extra=json_body(RowOptions)
+    "/models/{ref}/path",
+    response_class=SvgResponse,
+    responses=_OR_AS_TEXT | problems(400, 413),
+    openapi_extra=json_body(RowOptions),
 )
 async def draw_path(request: Request, studio: Studio) -> SvgResponse:
     """The tree as SVG, with one record's path highlighted. It is a POST so that the record stays out of logs."""
-    return await studio.picture(PictureName.TREE, parse(RowOptions, await request.body()))
+    return await studio.picture(PictureName.TREE, parse(RowOptions, await request.body()), request)
 
 
 @router.get("/models/{ref}/card", response_class=HTMLResponse)
