@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -13,7 +14,6 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from filelock import FileLock
-from sqlalchemy.dialects import postgresql, sqlite
 from starlette.concurrency import run_in_threadpool
 
 from plaintree_service.database.tables import clock
@@ -142,7 +142,7 @@ def seconds_now(connection: sa.Connection) -> sa.ColumnElement[float]:
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     """Insert rows, or replace those with the same primary key."""
-    insert = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     if rows:
         connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
