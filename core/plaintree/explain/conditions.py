@@ -13,8 +13,8 @@ from plaintree.model.layout import SPREAD
 from plaintree.model.node import Groups, Linear, Node, Presence, Term, Test, Threshold
 from plaintree.table.features import Feature
 
-IfMissing: TypeAlias = Literal["fails", "surrogates", "shared", "holds"]
-_STRICTEST_FIRST: tuple[IfMissing, ...] = ("fails", "surrogates", "shared", "holds")
+IfMissing: TypeAlias = Literal["fails", "surrogates", "shared", "holds", "counted"]
+_STRICTEST_FIRST: tuple[IfMissing, ...] = ("fails", "surrogates", "shared", "holds", "counted")
 
 
 class Condition(BaseModel):
@@ -27,7 +27,7 @@ class Condition(BaseModel):
     terms: list[FormulaTerm] | None = Field(default=None, description="For a combination: what is summed.")
     if_missing: IfMissing = Field(
         description="For a missing value or unseen label the condition `holds` or `fails`, or `surrogates` decide, or "
-        "the row is `shared` among the branches."
+        "the row is `shared` among the branches. In a combination it may be `counted` as its term's `missing`."
     )
 
 
@@ -80,7 +80,9 @@ def passing(test: Test, branch: int) -> Constraint:
         case Threshold():
             whole, is_upper = Constraint(test.feature), bool(branch) != test.flipped
         case Linear():
-            whole, is_upper = Constraint(tuple(test.terms)), bool(branch)
+            # Without what differs from node to node, two cuts of one sum merge into a range.
+            terms = tuple(replace(term, centre=0.0, gain=0.0) for term in test.terms)
+            whole, is_upper = Constraint(terms), bool(branch)
     return replace(whole, above=test.threshold) if is_upper else replace(whole, at_most=test.threshold)
 
 
@@ -88,8 +90,10 @@ def reaching(features: Sequence[Feature], node: Node, branch: int) -> Constraint
     """What holds of every row that takes this branch, missing values included."""
     split = node.tests[0]
     constraint = replace(passing(split, branch), seen_missing=node.n_missing > 0)
-    if isinstance(split, Presence) or not can_be_undecided(split):
+    if isinstance(split, Presence):
         return constraint
+    if not can_be_undecided(split):
+        return replace(constraint, if_missing="counted")
     if len(node.tests) > 1:
         return replace(constraint, if_missing="surrogates")
     if node.missing != branch:
