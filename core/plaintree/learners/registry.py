@@ -14,6 +14,7 @@ from plaintree.learners.base import Learner, Settings
 from plaintree.learners.boosting import BOOSTING
 from plaintree.learners.forest import FOREST
 from plaintree.learners.model_tree import MODEL_TREE
+from plaintree.learners.oblique.tors_forest import TORS_FOREST
 from plaintree.learners.sassc import SASSC
 from plaintree.learners.single_trees import SINGLE_TREES
 from plaintree.table.dataset import Dataset
@@ -25,6 +26,7 @@ LEARNERS = {
         MODEL_TREE,
         *SINGLE_TREES,
         FOREST,
+        TORS_FOREST,
         BOOSTING,
         SASSC,
     ]

@@ -2,6 +2,11 @@
 
 from plaintree.learners.cart import CART
 from plaintree.learners.ctree.learner import CTREE
+from plaintree.learners.oblique.butia import BUTIA
+from plaintree.learners.oblique.co2 import CO2
+from plaintree.learners.oblique.hhcart import HHCART
+from plaintree.learners.oblique.odt import ODT
+from plaintree.learners.oblique.tors import TORS, WOLTREG
 from plaintree.learners.quinlan.c45 import C45, ID3
 from plaintree.learners.quinlan.c50 import C50
 
@@ -11,4 +16,10 @@ SINGLE_TREES = [
     ID3,
     C45,
     C50,
+    TORS,
+    WOLTREG,
+    ODT,
+    HHCART,
+    BUTIA,
+    CO2,
 ]

@@ -1,0 +1,72 @@
+"""What the oblique learners have in common: their stopping and pruning."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import Field
+
+from plaintree.learners import base, pruning
+from plaintree.learners.cart import cart_goal
+from plaintree.learners.greedy.grower import Goal, Grown
+from plaintree.learners.greedy.state import Rules
+from plaintree.learners.oblique.grower import Method, ObliqueGrower, by_target
+from plaintree.learners.oblique.state import Style
+from plaintree.learners.sizing import PruningFolds, SizeRule, prune_by_validation
+from plaintree.model.model import Model
+from plaintree.progress import silent
+from plaintree.table.dataset import Dataset
+
+Price: TypeAlias = Annotated[
+    float,
+    Field(ge=1e-6, le=1e6, description="The weight of a separator's errors against its coefficients' size."),
+]
+
+
+class ObliqueSettings(base.TreeSettings):
+    max_depth: base.MaxDepth = 30
+    max_leaves: base.MaxLeaves = None
+    min_samples_split: base.MinSamplesSplit = 10
+    min_samples_leaf: base.MinSamplesLeaf = 5
+    min_gain: base.MinGain = 0.0
+    prune: bool = Field(default=True, description="Whether the grown tree is pruned.")
+    size_rule: SizeRule = "minimum"
+    pruning_folds: PruningFolds = 10
+
+    def check(self, dataset: Dataset) -> None:
+        if not self.prune:
+            self.refuse_changed(["size_rule", "pruning_folds"], "the tree is not pruned")
+
+
+def oblique_learner(
+    name: str, summary: str, settings: type[ObliqueSettings], fit: Callable[[Dataset, Any, base.Run], Model]
+) -> base.Learner:
+    in_forest = {"prune": False, "min_samples_split": 5, "min_samples_leaf": 2, "max_depth": 60}
+    return base.Learner(name, summary, settings, fit, ("classes", "numbers"), "described", in_forest=in_forest)
+
+
+def fit_oblique(dataset: Dataset, settings: ObliqueSettings, run: base.Run, style: Style, method: Method) -> Model:
+    run.progress(0, "growing the tree")
+    dataset = by_target(dataset)
+    goal = cart_goal(dataset, None, standardize=False)
+    grow = partial(_grow, ObliqueGrower(dataset, style), settings, replace(run, progress=silent), method)
+    if not settings.prune:
+        return Model(dataset.schema, [grow(goal).tree], costs=dataset.costs)
+    tree, table = prune_by_validation(dataset, goal, grow, settings.size_rule, settings.pruning_folds, run)
+    return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
+
+
+def _grow(grower: ObliqueGrower, settings: ObliqueSettings, run: base.Run, method: Method, goal: Goal) -> Grown:
+    rules = Rules(
+        max_depth=min(settings.max_depth, (settings.max_leaves or base.DEEPEST + 1) - 1),
+        min_samples_split=settings.min_samples_split,
+        min_samples_leaf=settings.min_samples_leaf,
+        min_gain=settings.min_gain,
+        features_per_split=run.features_per_split,
+        seed=run.seed,
+    )
+    grown = grower.grow(goal, rules, method)
+    if settings.max_leaves is None:
+        return grown
+    return grown.pruned(pruning.best_first(grown.tree, grown.summary.errors, settings.max_leaves))
