@@ -122,6 +122,7 @@ def test_cuts_of_one_sum_merge_into_a_range():
 def test_the_listing_says_what_a_missing_value_counts_as_in_a_sum():
     rows = slanted_step(301)
     model, median = fit_rows(rows, algorithm="tors"), np.median([row["slag"] for row in rows])
+    assert f"slag as {median:g}" in list_rules(model).rules[0].missing
     lacking, filled = (answers(model, [row | {"slag": slag} for row in rows]) for slag in (None, median))
     assert [answer["rule"] for answer in lacking] == [answer["rule"] for answer in filled]
     assert "slag is missing" in lacking[0]["reason"]

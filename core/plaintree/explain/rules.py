@@ -16,7 +16,7 @@ from plaintree.explain.scorecard import FormulaPart, RuleFormula, Scorecard
 from plaintree.model.averages import typical_outputs
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
-from plaintree.model.node import Groups, Node, read_nodes
+from plaintree.model.node import Groups, Linear, Node, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.table.features import Feature, label_text
 
@@ -141,6 +141,15 @@ def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]
         subjects = [of.subject for of in constraints if of.if_missing == policy and not of.only_missing]
         if subjects:
             sentences.append(f"{opening} {' or '.join(conditions.subject_text(features, of) for of in subjects)}.")
+    fills = {
+        f"{features[term.feature].name} as {wording.exact(term.missing)}": None
+        for of in constraints
+        if not isinstance(of.subject, int)
+        for term in of.subject
+        if not term.labels and not np.isnan(term.missing)
+    }
+    if fills:
+        sentences.append(f"Its sums count a missing {', '.join(fills)}.")
     return " ".join(sentences) or None
 
 
@@ -154,6 +163,7 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
         notes.append("A row that lacks a value is shared among that split's branches, by their training weights.")
     if any(not node.weight for node in nodes):
         notes.append("A rule with no rows gives the answer of the rows that reached its last split.")
+    notes += _sum_notes(features, nodes)
     if model.costs is not None:
         notes.append("A rule predicts the class of least expected cost, which need not be the likeliest.")
     if model.details.get("calibrated"):
@@ -165,6 +175,16 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
             notes.append(f"{column.name} is the time from {span.start.name} to {span.end.name}, in {span.unit}.")
     by_rule = sorted(range(len(nodes)), key=lambda index: ids[index])
     return notes + [_surrogate_note(features, nodes[i], ids[i]) for i in by_rule if len(nodes[i].tests) > 1]
+
+
+def _sum_notes(features: Sequence[Feature], nodes: Sequence[Node]) -> Iterator[str]:
+    terms = [term for node in nodes for test in node.tests if isinstance(test, Linear) for term in test.terms]
+    if any(term.labels and term.missing == 0 for term in terms):
+        yield "In a condition's sum, a statement in square brackets counts 1 if true, and 0 if false or unknown."
+    for feature in dict.fromkeys(features[term.feature] for term in terms if not term.labels):
+        if feature.levels:
+            places = ", ".join(f"{place} for {wording.quoted(label)}" for place, label in enumerate(feature.levels))
+            yield f"position({feature.name}) is {places}."
 
 
 def _surrogate_note(features: Sequence[Feature], node: Node, first_rule: int) -> str:
