@@ -24,7 +24,6 @@ TAUGHT_ROWS = range(30, 2000)
 TEACHER_TREES = 30
 TEACHER_OF_RULES = Budget(leaves=4, terms=9, depth=3)
 """Short formulas already know more than a page of constants can learn."""
-YARDSTICK_TREES = 100
 CONTEST_SHARE = 0.7
 """Of a fit's work, for its progress."""
 
@@ -125,9 +124,8 @@ class Choice:
             for (terms, leaves), skill in zip(sizes, entry.skills.tolist(), strict=True)
         ]
         by_terms = {point["terms"]: point for point in [*points, points[len(final) - 1]]}
-        forest = 1 - self._contest.losses(teachers.forests(self._contest, YARDSTICK_TREES, self._run.seed)).sum()
         return {
             "points": [by_terms[terms] for terms in sorted(by_terms)],
-            "forest": round(float(forest), 4),
+            "forest": round(teachers.forest_skill(self._contest, self._run.seed), 4),
             "chosen_terms": model.size.terms,
         }

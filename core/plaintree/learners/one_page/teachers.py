@@ -11,6 +11,7 @@ from plaintree.learners.forest import ForestSettings, fit_forest
 from plaintree.learners.one_page.contest import Contest
 from plaintree.learners.one_page.lessons import Predict
 
+YARDSTICK_TREES = 16
 FOREST_CELLS = 100_000
 """Rows times outputs, beyond which a forest's leaves grow so that it stays in memory."""
 
@@ -20,6 +21,14 @@ def forests(contest: Contest, n_trees: int, seed: int) -> list[Predict]:
     cells = max(training.n_rows * training.schema.target.n_outputs for training in contest.trainings)
     settings = ForestSettings.model_validate({"n_trees": n_trees, "min_samples_leaf": 1 + cells // FOREST_CELLS})
     return [fit_forest(training, settings, Run(seed, reporting=False)).outputs for training in contest.trainings]
+
+
+def forest_skill(contest: Contest, seed: int) -> float:
+    """That of a forest of very many trees. Squared error falls as 1 / trees, so two small forests give its limit."""
+    first, second = (forests(contest, YARDSTICK_TREES, 2 * seed + half) for half in (0, 1))
+    both = [averaged(pair) for pair in zip(first, second, strict=True)]
+    together, *apart = (contest.losses(models).sum() for models in (both, first, second))
+    return float(1 - max(2 * together - np.mean(apart), 0))
 
 
 def blended(contest: Contest, first: Sequence[Predict], second: Sequence[Predict]) -> list[Predict]:
