@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from plaintree.learners.base import Run
 from plaintree.learners.one_page import teachers
-from plaintree.learners.one_page.contest import Budget, Contest, Entry, Path, Sketch, winner
+from plaintree.learners.one_page.contest import Budget, Contest, Entry, Path, Sketch
 from plaintree.learners.one_page.formula_trees import formula_path
 from plaintree.learners.one_page.lessons import Lesson, affordable_rows, sampled
 from plaintree.learners.one_page.rule_trees import cart_path
@@ -71,7 +71,7 @@ class Choice:
     def model(self) -> Model:
         if not self._contest.trainings:  # With nothing to hold out there is no evidence for any rule.
             return next(cart_path(self._sample, Budget(1, 0, 0))).finish(self._dataset)
-        entry, at = winner(list(self._final_paths))
+        entry, at = self._contest.winner(list(self._final_paths))
         self._run.progress(CONTEST_SHARE, "fitting the chosen size")
         sketches = list(islice(self._final_paths[entry](), at + 1))
         model = sketches[-1].finish(self._dataset)

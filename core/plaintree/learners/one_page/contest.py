@@ -24,9 +24,11 @@ WORTH_THREADS = 2000
 PATIENCE = 3
 """A method leaves the contest after so many sizes in a row that bring nothing."""
 NEGLIGIBLE = 0.0005
-WORTH_OF_A_TERM = 0.0002
+WORTH_OF_A_TERM = 0.00015
 """The least skill that a term must add to be worth reading."""
-DOUBT = 0.2
+WILD = 9
+"""Times the typical loss: an error of three standard deviations."""
+DOUBT = 0.15
 """A lead of so many standard errors does not make up for a longer model."""
 
 
@@ -74,15 +76,9 @@ class Entry:
         return np.asarray(1 - self.losses.sum(axis=1))
 
     @property
-    def steady_skills(self) -> Floats:
-        """A size that did better than both of its neighbours was partly lucky."""
-        padded = np.pad(self.skills, 1, mode="edge")
-        return np.asarray((self.skills + np.minimum(self.skills, np.maximum(padded[:-2], padded[2:]))) / 2)
-
-    @property
     def best_models(self) -> list[Predict]:
         """Each fold's, at the best size."""
-        return [sketch.predict for sketch in self.sketches[int(np.argmax(self.steady_skills))]]
+        return [sketch.predict for sketch in self.sketches[int(np.argmin(_steadied(self.losses)))]]
 
 
 class Contest:
@@ -93,6 +89,7 @@ class Contest:
         self._tests = [dataset.subset(fold.test) for fold in folds]
         self._scales, self._total = target_scales(dataset) ** 2, 1.0
         self._is_worth_threads = dataset.n_rows >= WORTH_THREADS
+        self._is_numbers = dataset.schema.target.kind == "numbers"
         self._unit = dataset.weights.max()
         self._total = sum(self._losses(fold, average_outputs(of)).sum() for fold, of in enumerate(self.trainings)) or 1
 
@@ -115,32 +112,48 @@ class Contest:
                 break
             sketches.append([sketch or sketches[-1][fold] for fold, sketch in enumerate(found)])
             losses.append(self.losses([sketch.predict for sketch in sketches[-1]]))
-            totals = np.sum(losses, axis=1)
+            totals = self._tempered(np.array(losses), np.mean(losses, axis=1).min()).sum(axis=1)
             if len(totals) > PATIENCE + 1 and totals[-PATIENCE:].min() > totals[:-PATIENCE].min() - NEGLIGIBLE * min(
                 1, 10 * totals.min()
             ):
                 break
         return Entry(name, sketches, np.array(losses))
 
+    def winner(self, entries: Sequence[Entry]) -> tuple[Entry, int]:
+        """The smallest size that cannot be told from the best, and at that size the earliest such entry."""
+        typical = min(entry.losses.mean(axis=1).min() for entry in entries)
+        losses = {entry: self._tempered(entry.losses, typical) for entry in entries}
+        totals = {entry: _steadied(own) for entry, own in losses.items()}
+        leader = min(entries, key=lambda entry: totals[entry].min())
+        at, least = int(np.argmin(totals[leader])), totals[leader].min()
+        # Near a skill of 0, as with a rare class, and near 1, a small difference is much of what there is to gain.
+        worth_of_a_term = WORTH_OF_A_TERM * min(1, 10 * least, 10 * (totals[leader][0] - least))
+
+        def is_as_good(entry: Entry, size: int) -> bool:
+            differences = losses[entry][size] - losses[leader][at]
+            standard_error = differences.std() * math.sqrt(len(differences))
+            # Of many sizes one beats the average by luck, so having any rule at all takes firmer evidence.
+            doubt = DOUBT * standard_error if size else standard_error
+            saved = leader.sketches[at][0].terms - entry.sketches[size][0].terms
+            return bool(totals[entry][size] - least <= max(doubt, saved * worth_of_a_term) + 1e-12)
+
+        contenders = ((entry, size) for size in range(at + 1) for entry in entries if size < len(entry.losses))
+        return next(pair for pair in contenders if is_as_good(*pair))
+
+    def _tempered(self, losses: Floats, typical: float) -> Floats:
+        """A number's loss has no bound, so a few wild rows would choose the size. Theirs count by their logarithm."""
+        if not self._is_numbers:
+            return losses
+        limit = WILD * max(typical, 1e-3 / losses.shape[1])
+        return np.asarray(np.minimum(losses, limit) + limit * np.log(np.maximum(losses / limit, 1)))
+
 
 def _advance(path: Path) -> Sketch | None:
     return next(path, None)
 
 
-def winner(entries: Sequence[Entry]) -> tuple[Entry, int]:
-    """The smallest size that cannot be told from the best, and at that size the earliest such entry."""
-    leader = max(entries, key=lambda entry: entry.steady_skills.max())
-    at, best = int(np.argmax(leader.steady_skills)), leader.steady_skills.max()
-    # Near 0, as with a rare class, and near 1, a small difference is much of what there is to gain.
-    worth_of_a_term = WORTH_OF_A_TERM * min(1, 10 * abs(best), 10 * (1 - best))
-
-    def is_as_good(entry: Entry, size: int) -> bool:
-        differences = entry.losses[size] - leader.losses[at]
-        standard_error = differences.std() * math.sqrt(len(differences))
-        # Of many sizes one beats the average by luck, so having any rule at all takes firmer evidence.
-        doubt = DOUBT * standard_error if size else standard_error
-        saved = leader.sketches[at][0].terms - entry.sketches[size][0].terms
-        return bool(best - entry.steady_skills[size] <= max(doubt, saved * worth_of_a_term) + 1e-12)
-
-    contenders = ((entry, size) for size in range(at + 1) for entry in entries if size < len(entry.losses))
-    return next(pair for pair in contenders if is_as_good(*pair))
+def _steadied(losses: Floats) -> Floats:
+    """Each size's total. One that did better than both of its neighbours was partly lucky."""
+    totals = losses.sum(axis=1)
+    padded = np.pad(totals, 1, mode="edge")
+    return np.asarray((totals + np.maximum(totals, np.minimum(padded[:-2], padded[2:]))) / 2)
