@@ -51,6 +51,18 @@ def test_treated_scores_stay_true_to_the_real_rate(algorithm, treatment):
     assert np.ptp([answer["baseline"] for answer in explained if answer["prediction"] == "honest"]) < 1e-9
 
 
+@pytest.mark.parametrize("algorithm", ["cart", "c50"])
+def test_beside_a_treatment_costs_choose_the_class_and_leave_the_scores_alone(algorithm):
+    plain, costed = (
+        answers(fit_rows(ROWS, algorithm=algorithm, treatment="class_weights", costs=costs), FRESH[:50])
+        for costs in (None, {"fraud": {"honest": 20}})
+    )
+    assert [answer["probabilities"] for answer in costed] == [answer["probabilities"] for answer in plain]
+    alarms = [answer["prediction"] == "fraud" for answer in costed]
+    assert alarms == [answer["probabilities"]["fraud"] > 1 / 21 for answer in costed]
+    assert 0 < sum(alarms) < 50
+
+
 def test_the_rules_of_a_treated_tree_count_real_rows_and_give_the_served_probabilities():
     model = fit_rows(ROWS, treatment="smote", calibrate=True)
     rules = {rule.id: rule for rule in list_rules(model).rules}

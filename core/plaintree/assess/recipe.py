@@ -84,7 +84,9 @@ class Recipe:
         return replace(model, details={**model.details, "treatment": self.treatment, "calibrated": True})
 
     def _uncalibrated(self, dataset: Dataset, run: Run) -> Model:
-        treated = rebalanced(dataset, self.treatment, self.seed) if self.treatment else dataset
+        treated = dataset
+        if self.treatment:  # Costs on top of evened classes would favour the rare one twice, so they only decide.
+            treated = rebalanced(replace(dataset, costs=None), self.treatment, self.seed)
         model = self.learner.train(treated, self.settings, run)
         if len(model.joins) > 1:
             detail = f"{self.learner.name} multiplies the probabilities of several steps, which cannot be corrected."
@@ -92,7 +94,7 @@ class Recipe:
         if not self.treatment:
             return model
         details = {name: value for name, value in model.details.items() if name not in SCORED_ON_TRAINING_ROWS}
-        model = recounted(replace(model, details=details), dataset)
+        model = recounted(replace(model, details=details, costs=dataset.costs), dataset)
         if len(model.trees) > 1:  # It knows its own rows too well for them to say anything of its rates.
             return model
         if model.link == "softmax":
