@@ -6,6 +6,9 @@ from plaintree_service.cli.terminal import aligned, counted
 _SCORES = {
     "accuracy": "accuracy",
     "auc": "AUC",
+    "average_precision": "average precision",
+    "precision_at_k": "precision in top k",
+    "recall_at_k": "recall in top k",
     "brier": "Brier",
     "mean_cost": "mean cost",
     "rmse": "RMSE",
@@ -13,6 +16,7 @@ _SCORES = {
     "r2": "R²",
 }
 _HEADLINES = ("auc", "r2", "accuracy", "skill")
+_WITHOUT_UNIT = (*_HEADLINES, "average_precision", "precision_at_k", "recall_at_k")
 
 
 def report(version: Json) -> list[str]:
@@ -74,6 +78,6 @@ def _price_of_brevity(curve: Json | None) -> list[str]:
 
 def _score(scores: Json, key: str) -> str:
     value = scores[key]
-    if key in _HEADLINES:  # these have no unit
+    if key in _WITHOUT_UNIT:
         return f"{value:z.3f}"
     return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
