@@ -127,6 +127,21 @@ def test_several_numbers_count_once_for_each_id_and_inputs_can_stay_out(service)
     assert (found["rows"], found["targets"]["spend"]["metrics"]["mae"]["value"]) == (40, pytest.approx(error))
 
 
+def test_the_log_keeps_all_that_was_answered_and_all_that_it_was_read_from(service):
+    numbers, classes = fit(service, rows=table(1.5, 9.5), task="regression")["name"], fit(service)["name"]
+    bands = [{"name": "allow"}, {"name": "review", "cost": 5}]
+    ok(service.client.post("/policies", json={"name": classes, "bands": bands, "amount": "sum"}), 201)
+    for name, asked, inputs in (
+        (numbers, {"interval": 0.8, "quantiles": [0.9], "exceeds": [2]}, {"x": 30}),
+        (classes, {"policy": f"{classes}@1"}, {"x": 30, "sum": 80}),
+    ):
+        start_log(service, name)
+        (answer,) = ok(send_predict(service, name, [{"x": 30, "sum": 80, "Order ": "A-1"}], **asked))["predictions"]
+        (row,) = logged(service, name, 1)
+        assert (row["row_id"], row["inputs"]) == ("A-1", inputs)
+        assert {field: row["answer"][field] for field in answer} == answer
+
+
 def test_outcomes_that_cannot_be_used_are_refused_whole(service):
     name = fit(service)["name"]
     assert "off" in problem(post_outcomes(service, name, {1: "a"}), 409)["detail"]

@@ -159,6 +159,7 @@ class Encoder:
         self._places = {column.name: place for place, column in enumerate(ends)}
         moments = [_Input(column, moment_reader(column), [(place, None)]) for place, column in enumerate(ends)]
         self._moments = _Columns(moments, len(ends), names)
+        self.columns = {*inputs, *self._places}
 
     def records(self, rows: Sequence[dict[str, Any]], absent_as_missing: bool = False) -> Encoded:
         encoded = self._features.records(rows, absent_as_missing)

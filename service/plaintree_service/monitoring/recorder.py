@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
-from plaintree.explain.extras import read_for
+from plaintree.explain.extras import Extra, read_for
 from plaintree.explain.traffic import Counts, Traffic
 from plaintree.table.cells import cell_text
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.files import read_file
-from plaintree.table.names import fold
+from plaintree.table.names import Headers, fold
 from plaintree_service.bodies import parse
 from plaintree_service.database.engine import UNAVAILABLE, Database, childs_database
 from plaintree_service.errors import Refusal
@@ -31,13 +31,14 @@ from plaintree_service.monitoring.counts import against
 from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 from plaintree_service.policies import store as policies
-from plaintree_service.predictions.schemas import PredictFileOptions, PredictRequest
+from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.predictions.scoring import Served, load_in_child
 from plaintree_service.processes.child import Parent
 from plaintree_service.settings import Settings
 
 _ROWS_AT_ONCE = 2000
 _LARGEST_DIFFERENCE = 1e100  # so that sums stay finite
+_OPTIONS = set(PredictOptions.model_fields)
 _fold = lru_cache(4096)(fold)
 
 Request = bytes | tuple[Path, PredictFileOptions]
@@ -58,7 +59,8 @@ class _Rows(NamedTuple):
     places: list[Place]
     records: list[dict[str, Any]]
     encode: Callable[[Encoder], Encoded]
-    policy: str | None
+    options: PredictOptions
+    """With the policy's version, where the request may have had only its name."""
 
 
 def warm_up() -> None:
@@ -81,7 +83,9 @@ def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
     if not served:
         return counts
     for rows in _rows(batch.requests, settings):
-        answers = _score_as_served(database, served, rows)
+        policy = rows.options.policy
+        extras = served.extras(rows.options, database.read_now(policies.get, Ref.parse(policy)) if policy else None)
+        answers = _score_as_served(served, rows, extras)
         scored = [(served, answers)]
         if shadow:
             seconds = _score_as_shadow(shadow, rows, counts)
@@ -90,7 +94,8 @@ def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
             scored.append((shadow, [a if "error" in a else b for a, b in zip(answers, seconds, strict=True)]))
         for by, given in scored if its_log else ():
             assert its_log
-            entries = _entries(by, its_log, rows, given, as_shadow=by is shadow)
+            encoders = [by.predictor.encoder, *(extra.encoder for extra in extras if by is served)]
+            entries = _entries(encoders, its_log, rows, given, as_shadow=by is shadow)
             database.write_now(log.add_rows, Ref.parse(by.ref), its_log, entries)
     return counts
 
@@ -103,30 +108,29 @@ def _if_stored(database: Database, version: Ref) -> Served | None:
 
 
 def _rows(requests: list[Answered], settings: Settings) -> Iterator[_Rows]:
-    alike: defaultdict[tuple[bool, str | None], list[tuple[Place, dict[str, Any]]]] = defaultdict(list)
+    alike: defaultdict[str, list[tuple[Place, dict[str, Any]]]] = defaultdict(list)
     for answer_id, at, request, policy in requests:
         if isinstance(request, bytes):
             order = parse(PredictRequest, request)
-            alike[order.absent_as_missing, policy] += [((answer_id, at, i), row) for i, row in enumerate(order.rows)]
+            asked = order.model_copy(update={"policy": policy}).model_dump_json(include=_OPTIONS)
+            alike[asked] += [((answer_id, at, i), row) for i, row in enumerate(order.rows)]
             continue
-        path, options = request
+        path, options = request[0], request[1].model_copy(update={"policy": policy})
         for index, part in enumerate(read_file(path, options.read, settings.limits).slices(_ROWS_AT_ONCE)):
             places = [(answer_id, at, index * _ROWS_AT_ONCE + row) for row in range(part.n_rows)]
-            yield _Rows(places, part.head(part.n_rows), methodcaller("table", part, options.absent_as_missing), policy)
-    for (lenient, policy), placed in alike.items():
-        remaining = iter(placed)
+            yield _Rows(places, part.head(part.n_rows), methodcaller("table", part, options.absent_as_missing), options)
+    for asked, placed in alike.items():
+        shared, remaining = PredictOptions.model_validate_json(asked), iter(placed)
         while some := list(islice(remaining, _ROWS_AT_ONCE)):
             records = [row for _, row in some]
-            yield _Rows([place for place, _ in some], records, methodcaller("records", records, lenient), policy)
+            encode = methodcaller("records", records, shared.absent_as_missing)
+            yield _Rows([place for place, _ in some], records, encode, shared)
 
 
-def _score_as_served(database: Database, served: Served, rows: _Rows) -> list[dict[str, Any]]:
+def _score_as_served(served: Served, rows: _Rows, extras: list[Extra]) -> list[dict[str, Any]]:
     encoded = rows.encode(served.predictor.encoder)
-    if rows.policy is None:
-        return served.predictor.answer_encoded(encoded)
-    decider = served.decider(database.read_now(policies.get, Ref.parse(rows.policy)))
-    answers = served.predictor.answer_encoded(encoded, readings=read_for([decider], rows.encode, encoded))
-    return [answer | {"policy": rows.policy} for answer in answers]
+    answers = served.predictor.answer_encoded(encoded, readings=read_for(extras, rows.encode, encoded))
+    return [answer | {"policy": rows.options.policy} for answer in answers] if rows.options.policy else answers
 
 
 def _score_as_shadow(shadow: Served, rows: _Rows, counts: Counts) -> list[dict[str, Any]]:
@@ -163,9 +167,9 @@ def _numbers(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], fl
 
 
 def _entries(
-    served: Served, its_log: Log, rows: _Rows, answers: list[dict[str, Any]], *, as_shadow: bool
+    encoders: list[Encoder], its_log: Log, rows: _Rows, answers: list[dict[str, Any]], *, as_shadow: bool
 ) -> list[dict[str, Any]]:
-    used = {fold(column) for column in served.predictor.model.used_columns}
+    used = {fold(column) for encoder in encoders for column in encoder.columns}
     entries = []
     for (answer_id, at, position), row, answer in zip(rows.places, rows.records, answers, strict=True):
         if "error" in answer:
@@ -178,7 +182,7 @@ def _entries(
             if "reason_codes" in answer:
                 answer["reason_codes"] = [reason | {"text": ""} for reason in answer["reason_codes"]]
         place = {"at": datetime.fromtimestamp(at, UTC), "prediction_id": answer_id, "position": position}
-        row_id = _row_id(row.get(its_log.id_field)) if its_log.id_field else None
+        row_id = _row_id(row, its_log.id_field) if its_log.id_field else None
         entries.append(place | {"row_id": row_id, "shadow": as_shadow, "inputs": inputs, "answer": answer})
     return entries
 
@@ -187,6 +191,7 @@ def _is_plain(cell: object) -> bool:
     return not isinstance(cell, list | dict)
 
 
-def _row_id(cell: object) -> str | None:
+def _row_id(row: dict[str, Any], field: str) -> str | None:
+    cell = row.get(field if field in row else Headers(row).find(field) or field)
     text = cell_text(cell) if _is_plain(cell) else ""
     return text if 0 < len(text) <= LONGEST_ID and "\0" not in text else None
