@@ -47,6 +47,8 @@ ref = call(
 )["ref"]
 report = call("GET", f"/models/{ref}/report")
 print(f"{ref}, on {report['rows']:,} simulated calls ({report['scheme']}):")
+for part in call("GET", f"/models/{ref}/rules")["parts"]:
+    print(*part["lines"], sep="\n")
 for rule in report["rules"]:
     print(f"  {rule['text']}")
 for coverage in report["coverage"]:

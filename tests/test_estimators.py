@@ -15,7 +15,7 @@ from tests.support import MIXED_COLUMNS, MIXED_FEATURES, answers, fit_mixed, mix
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("estimator", [PlaintreeClassifier, PlaintreeRegressor])
 @pytest.mark.parametrize(
-    "params", [{"algorithm": "auto", "max_terms": 2}, pytest.param({}, marks=pytest.mark.system)], ids=["short", "full"]
+    "params", [{"max_terms": 2}, pytest.param({}, marks=pytest.mark.system)], ids=["short", "full"]
 )
 def test_scikit_learns_checks_pass(estimator, params):
     results = check_estimator(estimator(**params), on_fail=None)

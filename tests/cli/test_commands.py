@@ -23,7 +23,7 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first_report(service, table):
-    command = ["plaintree", "fit", table, "--name", "cli", "--target", "left"]
+    command = ["plaintree", "fit", table, "--name", "cli", "--target", "left", "--algorithm", "cart"]
     return run(command, table.parent, PLAINTREE_URL=service.url).stdout
 
 
@@ -51,7 +51,7 @@ def test_a_fit_reports_size_and_metrics_beside_the_baseline(service, first_repor
 
 
 def test_options_reach_the_service_and_join_the_json(plaintree, table):
-    options = '{"params": {"min_samples_split": 50}}'
+    options = '{"algorithm": "cart", "params": {"min_samples_split": 50}}'
     flags = ["--max-depth", "1", "--ignore", "plan", "--folds", "0", "--seed", "0", "--options", options, "--json"]
     version = json.loads(plaintree("fit", table, "--name", "cli-options", "--target", "left", *flags).stdout)
     assert (version["params"]["max_depth"], version["params"]["min_samples_split"]) == (1, 50)
@@ -60,10 +60,11 @@ def test_options_reach_the_service_and_join_the_json(plaintree, table):
 
 def test_several_targets_from_a_pipe_are_scored_one_by_one(plaintree):
     rows = "x,a,b\n" + "".join(f"{x},{x * 1.5},{-x * 2.5}\n" for x in range(100))
-    fit = ["fit", "/dev/stdin", "--name", "cli-pipe", "--target", "a", "--target", "b"]
+    fit = ["fit", "/dev/stdin", "--name", "cli-pipe", "--target", "a", "--target", "b", "--max-terms", "1"]
     printed = plaintree(*fit, stdin=rows).stdout
     assert all(part in printed for part in ("On 100 held-out rows", "a RMSE", "b RMSE"))
     assert "not live" not in printed
+    assert "Part A, added in every rule:" in plaintree("rules", "cli-pipe").stdout
     assert "not live. Ask for it as cli-pipe@2" in plaintree(*fit, stdin=rows).stdout
 
 
@@ -105,7 +106,7 @@ def test_the_services_detail_is_shown(plaintree, service):
 def test_users_text_stays_text_on_a_terminal(plaintree, service, tmp_path):
     (tmp_path / "odd.csv").write_text(f"x,{HOSTILE}\n" + "".join(f"{x},{HOSTILE}{x // 50}\n" for x in range(100)))
     printed = [
-        plaintree("fit", "odd.csv", "--name", "cli-odd", "--target", HOSTILE).stdout,
+        plaintree("fit", "odd.csv", "--name", "cli-odd", "--target", HOSTILE, "--algorithm", "cart").stdout,
         plaintree("rules", "cli-odd").stdout,
         plaintree("models", "cli-odd").stdout,
     ]

@@ -37,7 +37,8 @@ def call(generated, service):
 
 def test_records_are_fitted_with_typed_settings_and_predicted(call, models):
     rows = [models.FitRequestRowsType0Item.from_dict(row) for row in ROWS]
-    body = models.FitRequest(name="client-json", target="left", rows=rows, params=models.Params(max_depth=1), wait=300)
+    params = models.Params(max_depth=1)
+    body = models.FitRequest(name="client-json", target="left", rows=rows, params=params, wait=300)
     version = call("fits.fit", body=body)
     assert (version.ref, version.status, version.size.leaves) == ("client-json@1", models.Status.READY, 2)
     assert version.metrics.auc > 0.95
@@ -45,8 +46,8 @@ def test_records_are_fitted_with_typed_settings_and_predicted(call, models):
     question = [models.PredictRequestRowsItem.from_dict({"months": months}) for months in (3, 20)]
     answer = call("predictions.predict", body=models.PredictRequest(model="client-json", rows=question, explain=True))
     assert [(row.prediction, row.reason) for row in answer.predictions] == [
-        ("yes", "months <= 11.5"),
-        ("no", "months > 11.5"),
+        ("yes", "months <= 11"),
+        ("no", "months > 11"),
     ]
     assert [rule.prediction for rule in call("models.get_rules", "client-json").rules] == ["yes", "no"]
     assert [node.features for node in call("models.get_tree", "client-json").nodes] == [["months"], [], []]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +50,12 @@ def test_it_finds_the_true_formula(models):
     assert np.abs(predictions(models["hours"], rows) - truth).mean() < 0.1
     assert models["hours"].size.leaves == 2
     assert models["hours"].size.terms <= 6
+
+
+def test_the_manual_shows_a_real_page(models):
+    listing = list_rules(models["hours"])
+    page = [*listing.parts[0].lines, "", *(f"{rule.id}. {rule.text}" for rule in listing.rules)]
+    assert "\n".join(page) in (Path(__file__).parents[2] / "docs" / "auto.md").read_text()
 
 
 def printed_value(subject, fine_print, row):

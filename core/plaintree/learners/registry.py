@@ -31,7 +31,7 @@ LEARNERS = {
         SASSC,
     ]
 }
-DEFAULT_ALGORITHM = "cart"
+DEFAULT_ALGORITHM = "auto"
 
 
 def _flat_field(name: str) -> tuple[Any, Any]:
