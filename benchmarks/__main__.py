@@ -3,7 +3,7 @@
 import runpy
 import sys
 
-SPEED = ["fit_speed", "ctree_speed", "auto_speed"]
+SPEED = ["fit_speed", "ctree_speed", "auto_speed", "oblique_speed"]
 
 for name in sys.argv[1:] or SPEED:
     print(f"\n## {name}\n", flush=True)
