@@ -37,7 +37,7 @@ def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, 
 
     page.get_by_role("link", name="New version").click()
     page.get_by_role("link", name="churn.csv").click()
-    page.get_by_label("Column to predict").select_option("left")
+    expect(page.get_by_label("Column to predict")).to_have_value("left")
     page.get_by_text("Method", exact=True).click()
     page.get_by_label("Algorithm").select_option("cart")
     page.get_by_label("Max depth").fill("2")
@@ -98,9 +98,10 @@ def test_a_wrong_key_and_a_revoked_one_lead_back_to_the_question(start_service, 
         (awkward_rows(), {"target": LONG, "algorithm": "auto"}, 1280),
         (mixed_rows(300, 0), {"target": "grade", "features": MIXED_FEATURES, "algorithm": "model_tree"}, 1280),
         (mixed_rows(300, 0), {"target": "score", "features": MIXED_FEATURES, "params": UNPRUNED}, 360),
+        (mixed_rows(300, 0), {"target": "score", "features": MIXED_FEATURES, "algorithm": "tors"}, 1280),
         (mixed_rows(300, 0), {"target": ["late", "large"], "algorithm": "forest", "params": {"n_trees": 3}}, 1280),
     ],
-    ids=["markup", "formulas", "points", "large", "ensemble"],
+    ids=["markup", "formulas", "points", "large", "oblique", "ensemble"],
 )
 def test_every_tab_fits_the_screen_and_no_text_collides(service, visit, rows, fields, width):
     version = fit(service, rows=rows, validation={"folds": 2}, wait=600, **fields)
@@ -120,7 +121,7 @@ def test_every_tab_fits_the_screen_and_no_text_collides(service, visit, rows, fi
 
 def test_markup_in_a_file_stays_text_from_the_form_to_the_rules(service, visit):
     page = visit(service, "#/new")
-    page.get_by_label("Drop a file here").set_input_files(csv_file(awkward_rows(), f"<i>{new_name()}.csv"))
+    page.get_by_label("Drop a file here").set_input_files(csv_file(awkward_rows(), file_name := f"<i>{new_name()}.csv"))
     expect(page.get_by_role("heading", level=1)).to_contain_text("<i>")
     page.get_by_label("Column to predict").select_option(OUTCOME)
     page.get_by_label(f"Use {LONG}").uncheck()
@@ -128,8 +129,10 @@ def test_markup_in_a_file_stays_text_from_the_form_to_the_rules(service, visit):
     open_tab(page, "Rules")
     for text in (SCRIPT, MATHS, OUTCOME):
         expect(page.get_by_role("main")).to_contain_text(text)
-    expect(page.get_by_role("main")).not_to_contain_text(f"× {LONG}")
     assert page.locator("main img, main script, main i").count() == 0
+    page.get_by_role("link", name="New version").click()
+    page.get_by_role("link", name=file_name).click()
+    expect(page.get_by_label(f"Use {LONG}")).not_to_be_checked()
 
 
 def test_a_folded_branch_opens_by_keyboard(service, visit):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
@@ -10,7 +11,9 @@ from bs4 import BeautifulSoup
 from plaintree.errors import InputError
 from plaintree.estimators import PlaintreeClassifier
 from plaintree.explain.card import model_card
+from plaintree.explain.nodes import list_nodes
 from plaintree.explain.pictures.gallery import Gallery
+from plaintree.explain.pictures.style import MUTED
 from plaintree.explain.pictures.text import shorten, width_of, wrap
 from plaintree.explain.rules import list_rules
 from tests.pictures.support import (
@@ -25,7 +28,7 @@ from tests.pictures.support import (
     mixed_gallery,
     texts,
 )
-from tests.support import mixed_rows
+from tests.support import mixed_rows, records
 
 SHAPES = {f"{SVG}{tag}" for tag in ["svg", "g", "defs", "path", "rect", "use", "text", "title", "clipPath", "image"]}
 
@@ -113,3 +116,34 @@ def test_the_card_holds_every_rule_as_text_and_fetches_nothing(awkward):
     assert all(rule.text in card.text for rule in list_rules(awkward.model).rules)
     assert f"{awkward.model.metrics.auc:.3g}" in card.find(string="AUC").find_parent("tr").text
     assert card.select("svg [data-rule]")
+
+
+def test_an_oblique_split_is_drawn_in_its_plane_with_the_rows_that_reach_it():
+    a, b = np.random.default_rng(0).random((2, 300)).round(3)
+    gallery = gallery_of(
+        records(a=a, b=b, y=(a + b > 1) + 2.5 * (a - b > 0.3)), "y", algorithm="tors", task="regression"
+    )
+    listed = list_nodes(gallery.model).nodes[gallery.listing().oblique_nodes[-1]]
+    picture = drawn(gallery, "split", node=listed.id)
+    assert {"a", "b"} <= set(texts(picture))
+    assert picture.find(f"{SVG}title").text in listed.branches[0].text
+    assert sum(dot.get("stroke") == MUTED for dot in picture.iter(f"{SVG}use")) == listed.support
+
+
+RISING = np.arange(24)
+ODD_TABLES = {
+    "constant and empty features": records(a=RISING, b=np.ones(24), c=[1.5] + [None] * 23, y=RISING // 12 * 1.5),
+    "huge and tiny numbers": records(a=RISING * 1e140, b=1 + RISING * 1e-15, y=RISING // 12 * 1e-30 + 1e-31),
+    "dates": records(a=[f"2024-03-{day + 1:02} {day:02}:00" for day in RISING], y=np.where(RISING > 11, "p", "q")),
+    "a class seen once": records(a=RISING, b=RISING % 2 > 0, y=["p"] * 11 + ["q"] * 12 + ["r"]),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ODD_TABLES)
+def test_odd_tables_are_drawn_without_a_warning(name):
+    rows = ODD_TABLES[name]
+    gallery = gallery_of(rows, "y", features=list(rows[0])[:-1], params={"cp": 0})
+    pictures = [drawn(gallery, picture) for picture in names(gallery)]
+    pictures += [drawn(gallery, of, x=x) for x in gallery.listing().features[1:] for of in ("regions", "dependence")]
+    assert all(texts(picture) and not {"nan", "inf"} & set(texts(picture)) for picture in pictures)

@@ -8,7 +8,6 @@ import pytest
 from plaintree.errors import InputError
 from plaintree.explain.nodes import list_nodes
 from plaintree.explain.rules import list_rules
-from plaintree.learners.registry import LEARNERS
 from tests.pictures.support import SVG, drawn, gallery_of, mixed_gallery, nodes, texts
 from tests.support import UNPRUNED, answers, mixed_rows, records
 
@@ -132,12 +131,9 @@ def test_a_split_with_very_many_branches_says_what_it_leaves_out():
     assert "10 small branches not shown" in texts(picture)
 
 
-@pytest.mark.parametrize(
-    "algorithm", [name for name, of in LEARNERS.items() if "n_trees" not in of.settings.model_fields]
-)
-def test_every_learners_tree_is_drawn_with_the_listings_rule_numbers(algorithm):
-    target = "grade" if "classes" in LEARNERS[algorithm].targets else "score"
-    gallery = mixed_gallery(target, algorithm=algorithm, validation={"folds": 0})
+@pytest.mark.parametrize("algorithm", ["c45", "sassc", "tors"])
+def test_multiway_stepwise_and_oblique_trees_carry_the_listings_rule_numbers(algorithm):
+    gallery = mixed_gallery("grade", algorithm=algorithm, validation={"folds": 0})
     steps = range(1, len(gallery.model.joins) + 1) or [None]
     groups = [group for step in steps for group in nodes(drawn(gallery, depth=100, step=step)).values()]
     numbers = [int(group.get("data-rule")) for group in groups if "data-rule" in group.attrib]

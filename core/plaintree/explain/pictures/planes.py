@@ -1,6 +1,7 @@
 """Training rows in the plane of two features: over the model's decision regions, or cut by one oblique split."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from plaintree.table.features import label_text
 
 _MOST_POINTS = 600
 _GRID = 160
+_WIDE = 200
 _WORK = 2e7
 """Bounds the cells of the grid times the rows averaged over times the trees."""
 
@@ -38,12 +40,10 @@ class _Plane:
         self.scales = [Scale(rows.schema.features[of], rows.x[:, of]) for of in features]
 
     def grid(self, size: int) -> tuple[list[Floats], Floats]:
-        """Positions along each axis, and a row for each cell, with only the two features known."""
+        """Positions along each axis, and the two features' values in each cell."""
         positions = [scale.cells(size) for scale in self.scales]
-        x = np.full((len(positions[0]) * len(positions[1]), self.rows.x.shape[1]), np.nan)
         values = np.meshgrid(*(scale.value_at(at) for scale, at in zip(self.scales, positions, strict=True)))
-        x[:, self.features] = np.column_stack([of.ravel() for of in values])
-        return positions, x
+        return positions, np.column_stack([of.ravel() for of in values])
 
     def norm(self) -> Normalize:
         low, middle, high = np.quantile(self.rows.y[:, self.output], [0.01, 0.5, 0.99])
@@ -88,8 +88,10 @@ class _Plane:
 
 def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: int = 0) -> Picture:
     plane, target = _Plane(model, rows, features, output), model.schema.target
-    size = _GRID if len(model.trees) == 1 else _GRID // 2
-    positions, cells = plane.grid(size)
+    is_light = len(model.trees) == 1 and rows.x.shape[1] + target.n_outputs <= _WIDE
+    positions, values = plane.grid(_GRID if is_light else _GRID // 2)
+    cells = np.full((len(values), rows.x.shape[1]), np.nan)
+    cells[:, features] = values
     others = [of for of in model.used_features if of not in features]
     count = int(np.clip(_WORK / len(cells) / len(model.trees), 4, 60)) if others else 1
     backdrop = rows.x[np.random.default_rng(0).permutation(rows.n_rows)[:count]]
@@ -151,7 +153,8 @@ def draw_split(view: TreeView, index: int, output: int = 0) -> Picture:
     note = f"The shaded side passes the test. Dots are training rows{f' where {where}' if where else ''}."
     figure, axes = style.chart(title, note, 380)
     positions, cells = plane.grid(3 * _GRID)
-    summing = build_tree(Node(np.array([-split.threshold]), 1, 1, terms=split.terms))
+    terms = [replace(term, feature=features.index(term.feature)) for term in split.terms]
+    summing = build_tree(Node(np.array([-split.threshold]), 1, 1, terms=terms))
     excess = summing.outputs(cells).reshape(len(positions[1]), -1)
     if excess.min() < 0 < excess.max():
         axes.contourf(*positions, excess, [excess.min() - 1, 0], colors=[style.INK], alpha=0.08)

@@ -21,7 +21,9 @@ export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.m
 
 /** The answer as a Blob. XMLHttpRequest, since fetch cannot tell how far an upload is. */
 export function request(method, address, { query = {}, body, onProgress } = {}) {
-  const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")));
+  const search = String(
+    new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")),
+  );
   const isJson = body?.constructor === Object;
   const call = new XMLHttpRequest();
   call.open(method, search ? `${address}?${search}` : address);

@@ -6,7 +6,11 @@ import { schemaForm } from "./schema-form.js";
 
 const READING = {
   sheet: { type: "string", description: "The workbook's sheet that holds the table." },
-  header_row: { type: "integer", minimum: 0, description: "The row with the column names, from 1; 0 if there is none." },
+  header_row: {
+    type: "integer",
+    minimum: 0,
+    description: "The row with the column names, from 1; 0 if there is none.",
+  },
   separator: { enum: [",", ";", "\t", "|"], description: "What stands between the fields." },
   decimal: { enum: [".", ","], description: "The decimal mark." },
   date_order: { enum: ["dmy", "mdy"], description: "Whether 01/02/2024 has the day or the month first." },

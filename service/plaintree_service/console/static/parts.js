@@ -25,7 +25,8 @@ export function badges({ status, aliases }) {
 export function failure(error, retry) {
   if (!(error instanceof Problem)) reportError(error);
   const places = (error.errors ?? []).filter(({ row }) => row != null).slice(0, 5);
-  const item = ({ row, field, message }) => h("li", `Data row ${row + 1}${field ? `, ${field}` : ""}: `, prose(message));
+  const item = ({ row, field, message }) =>
+    h("li", `Data row ${row + 1}${field ? `, ${field}` : ""}: `, prose(message));
   const box = notice("bad", "That did not work", prose(error.message), places.length > 0 && h("ul", places.map(item)));
   if (retry) box.append(h("button", { type: "button", onclick: () => retry() }, "Try again"));
   box.setAttribute("role", "alert");
@@ -100,7 +101,11 @@ export function field(label, control, help) {
 /** Each choice is a value, or a value and its text. */
 export function select(choices, chosen, attributes = {}) {
   const options = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  return h("select", attributes, options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h(
+    "select",
+    attributes,
+    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 /** As a table's heading, it makes a column of numbers. */
@@ -110,14 +115,33 @@ export const numeric = (text) => ({ numeric: text });
 export function table(label, headings, rows, { isMatrix = false } = {}) {
   const names = headings.map((heading) => heading.numeric ?? heading);
   const stacks = !isMatrix && headings.length > 3;
-  const cell = (tag, attributes, content, i) => h(headings[i].numeric == null ? tag : `${tag}.numeric`, attributes, [content]);
-  const bodyCell = (content, i) => cell(i ? "td" : "th", i ? { "data-name": stacks && names[i] } : { scope: "row" }, content, i);
-  const head = h("thead", h("tr", names.map((name, i) => cell("th", { scope: "col" }, name, i))));
-  return scrolling(label, h(stacks ? "table.stacks" : "table", head, h("tbody", rows.map((row) => h("tr", row.map(bodyCell))))));
+  const cell = (tag, attributes, content, i) =>
+    h(headings[i].numeric == null ? tag : `${tag}.numeric`, attributes, [content]);
+  const bodyCell = (content, i) =>
+    cell(i ? "td" : "th", i ? { "data-name": stacks && names[i] } : { scope: "row" }, content, i);
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      names.map((name, i) => cell("th", { scope: "col" }, name, i)),
+    ),
+  );
+  return scrolling(
+    label,
+    h(
+      stacks ? "table.stacks" : "table",
+      head,
+      h(
+        "tbody",
+        rows.map((row) => h("tr", row.map(bodyCell))),
+      ),
+    ),
+  );
 }
 
 /** What is wider than the screen scrolls, by keyboard too. */
-export const scrolling = (label, content) => h("div.scrolling", { role: "region", "aria-label": label, tabindex: 0 }, content);
+export const scrolling = (label, content) =>
+  h("div.scrolling", { role: "region", "aria-label": label, tabindex: 0 }, content);
 
 /** A bar that repeats the text beside it. */
 export function bar(share, tone = "low") {

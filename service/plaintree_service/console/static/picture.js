@@ -16,8 +16,16 @@ export async function figureOf(blob, fileName) {
   const title = svg.querySelector("title").textContent;
   const isTree = Boolean(svg.querySelector("[data-node]"));
   if (isTree) svg.style.minWidth = `${SMALLEST_SCALE * svg.getAttribute("width")}px`;
-  const save = h("button.link", { "aria-label": `Save as SVG: ${title}`, onclick: () => saveAs(fileName, blob) }, "Save as SVG");
-  return h("figure", isTree ? scrolling(title, svg) : svg, h("figcaption", isTree && h("small.if-narrow", "Scroll sideways for the leaves."), save));
+  const save = h(
+    "button.link",
+    { "aria-label": `Save as SVG: ${title}`, onclick: () => saveAs(fileName, blob) },
+    "Save as SVG",
+  );
+  return h(
+    "figure",
+    isTree ? scrolling(title, svg) : svg,
+    h("figcaption", isTree && h("small.if-narrow", "Scroll sideways for the leaves."), save),
+  );
 }
 
 /** `options` is called anew on each `reload`. */

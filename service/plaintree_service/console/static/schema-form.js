@@ -6,7 +6,11 @@ import { sentenceCase } from "./format.js";
 import { field, select } from "./parts.js";
 
 const NUMERIC = ["integer", "number"];
-const SPELLINGS = new Map([[true, "yes"], [false, "no"], ["\t", "tab"]]);
+const SPELLINGS = new Map([
+  [true, "yes"],
+  [false, "no"],
+  ["\t", "tab"],
+]);
 
 function alternatives(schema, definitions) {
   if (schema.$ref) return alternatives(definitions[schema.$ref.split("/").at(-1)], definitions);
@@ -22,7 +26,9 @@ function choiceControl(choices, usual) {
 
 function control(name, schema, definitions) {
   const kinds = alternatives(schema, definitions);
-  const choices = kinds.map((kind) => kind.enum ?? (kind.type === "boolean" ? [true, false] : "const" in kind && [kind.const]));
+  const choices = kinds.map(
+    (kind) => kind.enum ?? (kind.type === "boolean" ? [true, false] : "const" in kind && [kind.const]),
+  );
   if (choices.every(Boolean)) return choiceControl(choices.flat(), schema.default);
   const placeholder = schema.default == null ? null : JSON.stringify(schema.default);
   if (kinds.every((kind) => NUMERIC.includes(kind.type))) {
@@ -45,9 +51,19 @@ function control(name, schema, definitions) {
 
 /** `read` gives the fields that were filled in, so the service's own defaults apply to the others. */
 export function schemaForm(properties, definitions = {}) {
-  const controls = Object.entries(properties).map(([name, schema]) => [name, schema, ...control(name, schema, definitions)]);
+  const controls = Object.entries(properties).map(([name, schema]) => [
+    name,
+    schema,
+    ...control(name, schema, definitions),
+  ]);
   return {
-    element: h("div.fields", controls.map(([name, schema, element]) => field(sentenceCase(name), element, schema.description))),
-    read: () => Object.fromEntries(controls.filter(([, , element]) => element.value !== "").map(([name, , , read]) => [name, read()])),
+    element: h(
+      "div.fields",
+      controls.map(([name, schema, element]) => field(sentenceCase(name), element, schema.description)),
+    ),
+    read: () =>
+      Object.fromEntries(
+        controls.filter(([, , element]) => element.value !== "").map(([name, , , read]) => [name, read()]),
+      ),
   };
 }

@@ -12,17 +12,21 @@ const TYPES = [
   ["datetime", "Date or time"],
 ];
 
-function columnRow(column, dataset) {
+function isTicked({ name, left_out: leftOut }, { features, ignore = [] }) {
+  return features ? features.includes(name) : !leftOut && !ignore.includes(name);
+}
+
+function columnRow(column, dataset, earlier) {
   const { name, type } = column;
   const examples = [...new Set(dataset.preview.map((row) => row[name]).filter((cell) => cell != null))].map(String);
-  const use = h("input", { type: "checkbox", checked: !column.left_out, "aria-label": `Use ${name}` });
+  const use = h("input", { type: "checkbox", checked: isTicked(column, earlier), "aria-label": `Use ${name}` });
   const role = h("span", { hidden: true }, badge("Predicted", "accent"));
   const levels = h("textarea", { hidden: true, rows: 3, "aria-label": `Labels of ${name}, lowest first, one a line` });
   const levelsHelp = h("small", { hidden: true }, "Every label, lowest first, one a line.");
   const kind = select(TYPES, type, { "aria-label": `Type of ${name}`, disabled: !type });
   levels.value = examples.join("\n");
   kind.onchange = () => (levels.hidden = levelsHelp.hidden = kind.value !== "ordinal");
-  const remark = column.unreadable ?? column.left_out;
+  const remark = column.unreadable ?? column.left_out?.replace("List it in `features`", "Tick it");
   return {
     column,
     use,
@@ -31,7 +35,11 @@ function columnRow(column, dataset) {
       role.hidden = !isTarget;
     },
     override: () =>
-      type && kind.value !== type && { type: kind.value, ...(!levels.hidden && { levels: levels.value.split("\n").filter(Boolean) }) },
+      type &&
+      kind.value !== type && {
+        type: kind.value,
+        ...(!levels.hidden && { levels: levels.value.split("\n").filter(Boolean) }),
+      },
     cells: [
       [name, remark && h(column.unreadable ? "small.wrong" : "small", prose(remark))],
       [use, role],
@@ -43,12 +51,17 @@ function columnRow(column, dataset) {
   };
 }
 
-export function columnsForm(dataset) {
-  const rows = dataset.columns.map((column) => columnRow(column, dataset));
+/** `earlier` is the request of the version before, so that a column which it left out stays out. */
+export function columnsForm(dataset, earlier) {
+  const rows = dataset.columns.map((column) => columnRow(column, dataset, earlier));
   const headings = ["Column", "Use", "Read as", numeric("Missing"), numeric("Distinct"), "First values"];
   const names = (chosen) => chosen.map((row) => row.column.name);
   return {
-    element: table("Columns", headings, rows.map((row) => row.cells)),
+    element: table(
+      "Columns",
+      headings,
+      rows.map((row) => row.cells),
+    ),
     setTargets: (targets) => rows.forEach((row) => row.setTarget(targets.includes(row.column.name))),
 
     /** The fields of a fit. `taken` are the columns that have another role. */

@@ -3,7 +3,13 @@ import { h } from "../dom.js";
 import { card, field, form, notice, refresh } from "../parts.js";
 
 export function keyPage(wasRefused = false) {
-  const input = h("input", { type: "password", required: true, "data-start": true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    "data-start": true,
+    pattern: "\\s*[!-~]+\\s*",
+    autocomplete: "off",
+  });
   const help = "The value of `PLAINTREE_API_KEY`, or a named key from your administrator. It is kept in this tab only.";
   const open = async () => {
     key.set(input.value.trim());

@@ -37,7 +37,9 @@ export async function modelPage(name, number, tabName = "overview", query) {
   const address = (tab, of = version) => `#/models/${name}/${of.version}/${tab}`;
   const model = { version, versions, live, address, query, pictures: () => get(path`models/${version.ref}/pictures`) };
   if (version.status !== "ready" && tabName !== "versions") return [heading(model, tabName), unfinished(model)];
-  const tabs = [...TABS].map(([id, [text]]) => h("a", { href: address(id), "aria-current": id === tabName && "page" }, text));
+  const tabs = [...TABS].map(([id, [text]]) =>
+    h("a", { href: address(id), "aria-current": id === tabName && "page" }, text),
+  );
   const [, tab] = TABS.get(tabName);
   return [heading(model, tabName), h("nav.tabs", { "aria-label": "Model" }, tabs), later(() => tab(model))];
 }
@@ -52,7 +54,11 @@ function heading(model, tabName) {
   return [
     h(
       "header.title",
-      h("div", h("div.row", h("h1", version.name), badges(version)), h("p.lead", "Predicts ", h("b", listed(version.target)), ` · ${version.algorithm} · ${origin}`)),
+      h(
+        "div",
+        h("div.row", h("h1", version.name), badges(version)),
+        h("p.lead", "Predicts ", h("b", listed(version.target)), ` · ${version.algorithm} · ${origin}`),
+      ),
       h("div.row", picker, promoteButton(model, version, report), link(`#/new?name=${version.name}`, "New version")),
     ),
     report,

@@ -4,7 +4,8 @@ import { fill, h } from "../dom.js";
 import { field, hint, select } from "../parts.js";
 import { schemaForm } from "../schema-form.js";
 
-const SET_ELSEWHERE = "name target task rows dataset features ignore columns algorithm params validation wait promote".split(" ");
+const SET_ELSEWHERE =
+  "name target task rows dataset features ignore columns algorithm params validation wait promote".split(" ");
 const NAME_A_COLUMN = ["weight", "group", "time"];
 
 export function settingsForm(algorithms, schemas, columnNames) {
@@ -12,13 +13,19 @@ export function settingsForm(algorithms, schemas, columnNames) {
     Object.fromEntries(
       Object.entries(properties)
         .filter(([name]) => !SET_ELSEWHERE.includes(name))
-        .map(([name, of]) => [name, NAME_A_COLUMN.includes(name) ? { enum: columnNames, description: of.description } : of]),
+        .map(([name, of]) => [
+          name,
+          NAME_A_COLUMN.includes(name) ? { enum: columnNames, description: of.description } : of,
+        ]),
     );
   const validation = schemaForm(withColumns(schemas.Validation.properties), schemas);
   const others = schemaForm(withColumns(schemas.FitRequest.properties), schemas);
 
   const usual = algorithms.find((of) => of.default).name;
-  const algorithm = select(algorithms.map(({ name }) => [name, name === usual ? `${name} (default)` : name]), usual);
+  const algorithm = select(
+    algorithms.map(({ name }) => [name, name === usual ? `${name} (default)` : name]),
+    usual,
+  );
   const ownSettings = h("div.stack");
   let params;
   algorithm.onchange = () => {
@@ -39,6 +46,11 @@ export function settingsForm(algorithms, schemas, columnNames) {
   element.addEventListener("invalid", (event) => (event.target.closest("details").open = true), true);
   return {
     element,
-    read: () => ({ algorithm: algorithm.value, params: params.read(), validation: validation.read(), ...others.read() }),
+    read: () => ({
+      algorithm: algorithm.value,
+      params: params.read(),
+      validation: validation.read(),
+      ...others.read(),
+    }),
   };
 }

@@ -12,20 +12,30 @@ const TASKS = [
   ["classification", "Codes for classes"],
 ];
 
-/** `onChange` hears which columns the target takes up. */
-export function targetsForm(dataset, onChange) {
+/** `onChange` hears which columns the target takes up. The form starts from the `earlier` request. */
+export function targetsForm(dataset, earlier, onChange) {
   const names = (test) => dataset.columns.filter(test).map(({ name }) => name);
   const dates = names(({ type }) => type === "datetime");
   const pickers = h("div.stack.tight");
   const questions = h("div.stack.tight");
-  const task = select(TASKS, "", { required: true });
-  const [start, end, unit] = [select(dates), select(dates, dates[1]), select(UNITS, "hours")];
+  const task = select(TASKS, earlier.task, { required: true });
+  const before = earlier.durations?.[earlier.target];
+  const [start, end, unit] = [
+    select(dates, before?.start),
+    select(dates, before?.end ?? dates[1]),
+    select(UNITS, before?.unit ?? "hours"),
+  ];
   const taskField = field("Its numbers are", task);
-  const durationFields = [field("From", start, "Known beforehand, such as the announced arrival."), field("To", end), field("In", unit)];
+  const durationFields = [
+    field("From", start, "Known beforehand, such as the announced arrival."),
+    field("To", end),
+    field("In", unit),
+  ];
 
   const picked = () => [...new Set([...pickers.querySelectorAll("select")].map(({ value }) => value).filter(Boolean))];
   const columns = () => picked().map((name) => (name === DURATION ? end.value : name));
-  const isAmbiguous = ({ name, type, distinct }) => picked().includes(name) && type === "number" && distinct > 2 && distinct <= 10;
+  const isAmbiguous = ({ name, type, distinct }) =>
+    picked().includes(name) && type === "number" && distinct > 2 && distinct <= 10;
   pickers.onchange = () => {
     fill(questions, picked().includes(DURATION) && durationFields, dataset.columns.some(isAmbiguous) && taskField);
     onChange(columns());
@@ -34,9 +44,17 @@ export function targetsForm(dataset, onChange) {
 
   const choices = [["", "Choose a column…"], ...names(({ type }) => type && type !== "datetime")];
   if (dates.length > 1) choices.push([DURATION, "The time between two dates…"]);
-  const addPicker = (label, attributes) => pickers.appendChild(field(label, select(choices, "", attributes))).querySelector("select");
-  addPicker("Column to predict", { required: true, "data-start": true });
-  const another = h("button.link", { type: "button", onclick: () => addPicker("And also").focus() }, "Predict another column too");
+  const addPicker = (label, chosen, attributes) =>
+    pickers.appendChild(field(label, select(choices, chosen, attributes))).querySelector("select");
+  const [first, ...others] = before ? [DURATION] : [earlier.target].flat();
+  addPicker("Column to predict", first, { required: true, "data-start": true });
+  for (const name of others) addPicker("And also", name);
+  pickers.onchange();
+  const another = h(
+    "button.link",
+    { type: "button", onclick: () => addPicker("And also").focus() },
+    "Predict another column too",
+  );
 
   const read = () => {
     const duration = `${unit.value} from ${start.value} to ${end.value}`;

@@ -8,7 +8,12 @@ export async function uploadPage(query) {
   const name = query.get("name");
   const fitAddress = (id) => path`#/new/${id}` + (name ? path`?name=${name}` : "");
   const upload = async (file, read, onProgress) => {
-    const dataset = await send("POST", "datasets/file", formOf({ file, options: JSON.stringify({ read }) }), onProgress);
+    const dataset = await send(
+      "POST",
+      "datasets/file",
+      formOf({ file, options: JSON.stringify({ read }) }),
+      onProgress,
+    );
     location.hash = fitAddress(dataset.id);
   };
   return h(
@@ -23,12 +28,14 @@ export async function uploadPage(query) {
 async function storedTables(fitAddress) {
   const { datasets } = await get("datasets", { limit: 20 });
   const report = h("div");
-  const remove = ({ id, name }) => async () => {
-    const consequence = "Its rows are removed for good. Models fitted on it keep working.";
-    if (!(await confirmed(`Delete ${name ?? "this table"}?`, consequence, "Delete"))) return;
-    await send("DELETE", path`datasets/${id}`);
-    refresh();
-  };
+  const remove =
+    ({ id, name }) =>
+    async () => {
+      const consequence = "Its rows are removed for good. Models fitted on it keep working.";
+      if (!(await confirmed(`Delete ${name ?? "this table"}?`, consequence, "Delete"))) return;
+      await send("DELETE", path`datasets/${id}`);
+      refresh();
+    };
   const rows = datasets.map((dataset) => [
     h("a", { href: fitAddress(dataset.id) }, dataset.name ?? "Unnamed table"),
     count(dataset.n_rows),

@@ -15,7 +15,12 @@ export function answerView(version, answer) {
     const [prediction, probabilities] = [own(answer.prediction), own(answer.probabilities)];
     return h(
       "div.answer",
-      h("div.stack.tight", h("h2", name), h("p.prediction", probabilities ? String(prediction) : number(prediction)), probabilities ? shares(probabilities, prediction) : forecast(answer)),
+      h(
+        "div.stack.tight",
+        h("h2", name),
+        h("p.prediction", probabilities ? String(prediction) : number(prediction)),
+        probabilities ? shares(probabilities, prediction) : forecast(answer),
+      ),
       effects(own(answer.baseline), own(answer.contributions), probabilities && String(prediction)),
     );
   });
@@ -25,19 +30,39 @@ export function answerView(version, answer) {
 function forecast({ interval, exceeds }) {
   const chance = ([limit, share]) => h("p", `The chance of more than ${limit} is `, h("b", percent(share)), ".");
   return [
-    interval && h("p", `${10 * INTERVAL} times in 10, it is between `, h("b", number(interval.low)), " and ", h("b", number(interval.high)), "."),
+    interval &&
+      h(
+        "p",
+        `${10 * INTERVAL} times in 10, it is between `,
+        h("b", number(interval.low)),
+        " and ",
+        h("b", number(interval.high)),
+        ".",
+      ),
     Object.entries(exceeds ?? {}).map(chance),
   ];
 }
 
 function decision({ decision: band, score, reason_codes: codes }) {
-  const item = ({ code, text }) => h("li", h("code", code), ` ${text}`);
-  return band && notice("accent", `Decision: ${band}`, `The score is ${percent(score)}.`, codes.length > 0 && h("ol", codes.map(item)));
+  const item = ({ code, text }) => h("li", text, !text.includes(code) && [" ", h("code", code)]);
+  return (
+    band &&
+    notice(
+      "accent",
+      `Decision: ${band}`,
+      `The score is ${percent(score)}.`,
+      codes.length > 0 && h("ol", codes.map(item)),
+    )
+  );
 }
 
 function shares(probabilities, prediction) {
   const ranked = Object.entries(probabilities).sort((one, other) => other[1] - one[1]);
-  const line = ([label, share]) => [h("span", label), bar(share, label === String(prediction) ? "ink" : "faint"), h("span.numeric", percent(share))];
+  const line = ([label, share]) => [
+    h("span", label),
+    bar(share, label === String(prediction) ? "ink" : "faint"),
+    h("span.numeric", percent(share)),
+  ];
   return h("div.bars", ranked.slice(0, MOST_BARS).map(line));
 }
 
@@ -63,7 +88,12 @@ function effects(baseline, contributions, label) {
 }
 
 function reasons({ rule, support, reason, path }) {
-  const steps = path?.length > 0 && h("ol.steps", path.map(({ text }) => h("li", h("span.chip", text))));
+  const steps =
+    path?.length > 0 &&
+    h(
+      "ol.steps",
+      path.map(({ text }) => h("li", h("span.chip", text))),
+    );
   const title = rule == null ? "Why" : `Rule ${rule}, from ${counted(support, "training row")}`;
   return h("div.why.stack.tight", h("h2", title), steps, hint("The service gives this reason: ", h("q", reason)));
 }

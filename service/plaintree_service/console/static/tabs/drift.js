@@ -1,7 +1,7 @@
 import { get, path } from "../api.js";
 import { h } from "../dom.js";
 import { counted, percent, time } from "../format.js";
-import { badge, bar, card, empty, field, hint, later, link, notice, numeric, select, table, warnings } from "../parts.js";
+import { badge, bar, card, empty, field, hint, later, link, notice, numeric, select, table } from "../parts.js";
 
 const PERIODS = [
   [24, "Last day"],
@@ -13,7 +13,9 @@ const MOST_RULES = 100;
 
 export async function driftTab(model) {
   const period = select(PERIODS, 168, { onchange: () => body.reload() });
-  const body = later(async () => driftView(model, await get(path`models/${model.version.ref}/drift`, { hours: period.value })));
+  const body = later(async () =>
+    driftView(model, await get(path`models/${model.version.ref}/drift`, { hours: period.value })),
+  );
   return [h("div.toolbar", field("Period", period)), body];
 }
 
@@ -24,14 +26,29 @@ function driftView({ address }, drift) {
   }
   const extent = `${counted(drift.rows, "row")} since ${time(drift.since)}`;
   const verdict = drift.drifted
-    ? notice("caution", "The rows have changed", `${extent} differ from training. Check their source, or fit a new version on recent rows.`)
+    ? notice(
+        "caution",
+        "The rows have changed",
+        `${extent} differ from training. Check their source, or fit a new version on recent rows.`,
+        h(
+          "ul",
+          drift.warnings.map(({ message }) => h("li", message)),
+        ),
+      )
     : drift.rows < FEWEST_ROWS
       ? notice("plain", "Too early to say", `Only ${extent}. A verdict needs ${FEWEST_ROWS}.`)
       : notice("good", "No drift", `${extent} look like the training table.`);
   const change = (rule) => Math.abs(rule.share - rule.training_share);
-  const rules = drift.rules.toSorted((one, other) => other.drifted - one.drifted || change(other) - change(one)).slice(0, MOST_RULES);
+  const rules = drift.rules
+    .toSorted((one, other) => other.drifted - one.drifted || change(other) - change(one))
+    .slice(0, MOST_RULES);
   const widest = Math.max(...rules.flatMap((rule) => [rule.share, rule.training_share]));
-  const ruleRows = rules.map((rule) => [h("span.rule", rule.id), rule.text, ...compared(rule, widest), rule.drifted && badge("Drifted", "caution")]);
+  const ruleRows = rules.map((rule) => [
+    h("span.rule", rule.id),
+    rule.text,
+    ...compared(rule, widest),
+    rule.drifted && badge("Drifted", "caution"),
+  ]);
   const featureRows = drift.features.map(({ feature, missing, unseen }) => [
     feature,
     ...compared(missing, 1),
@@ -40,10 +57,20 @@ function driftView({ address }, drift) {
   ]);
   return [
     verdict,
-    warnings(drift.warnings),
     rules.length > 0 &&
-      card("Share of the rows that each rule takes", hint("The largest changes come first."), table("Rules", ["Rule", "Text", numeric("In training"), numeric("Now"), ""], ruleRows)),
-    card("Missing values and unseen labels", table("Features", ["Feature", numeric("Missing in training"), numeric("Missing now"), numeric("Unseen now"), ""], featureRows)),
+      card(
+        "Share of the rows that each rule takes",
+        hint("The largest changes come first."),
+        table("Rules", ["Rule", "Text", numeric("In training"), numeric("Now"), ""], ruleRows),
+      ),
+    card(
+      "Missing values and unseen labels",
+      table(
+        "Features",
+        ["Feature", numeric("Missing in training"), numeric("Missing now"), numeric("Unseen now"), ""],
+        featureRows,
+      ),
+    ),
   ];
 }
 

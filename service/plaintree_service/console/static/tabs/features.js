@@ -1,3 +1,4 @@
+import { get, path } from "../api.js";
 import { h } from "../dom.js";
 import { card, empty, field, hint, select } from "../parts.js";
 import { picture } from "../picture.js";
@@ -5,6 +6,7 @@ import { picture } from "../picture.js";
 export async function featuresTab(model) {
   const { version } = model;
   const { pictures, features, oblique_nodes: nodes } = await model.pictures();
+  const tree = nodes.length > 0 && (await get(path`models/${version.ref}/tree`));
   const targets = [version.target].flat();
 
   /** A picture under its choices, each of which is an option, a label, the values and the first one shown. */
@@ -13,22 +15,37 @@ export async function featuresTab(model) {
     if (!info) return null;
     if (targets.length > 1 && info.options.includes("target")) choices.push(["target", "Target", targets]);
     const pickers = new Map(choices.map(([option, , values, first]) => [option, select(values, first)]));
-    const drawing = picture(version, name, () => Object.fromEntries([...pickers].map(([option, { value }]) => [option, value])));
+    const drawing = picture(version, name, () =>
+      Object.fromEntries([...pickers].map(([option, { value }]) => [option, value])),
+    );
     const onchange = ({ target }) => {
       keepApart(pickers.get("x"), pickers.get("y"), target);
       drawing.reload();
     };
-    return card("", choices.length > 0 && h("div.toolbar", { onchange }, choices.map(([option, label]) => field(label, pickers.get(option)))), drawing);
+    return card(
+      "",
+      choices.length > 0 &&
+        h(
+          "div.toolbar",
+          { onchange },
+          choices.map(([option, label]) => field(label, pickers.get(option))),
+        ),
+      drawing,
+    );
   };
 
   const panels = [
     panel("importance"),
     panel("dependence", ["x", "Feature", features]),
     panel("regions", ["x", "Across", features], ["y", "Up", features, features[1]]),
-    panel("split", ["node", "Split", nodes.map((node, i) => [node, i ? `Node ${node}` : `Node ${node} (the first)`])]),
+    panel("split", ["node", "Split", nodes.map((node) => [node, tree.nodes[node].branches[0].text])]),
   ].filter(Boolean);
-  if (!panels.length) return empty("This model uses no feature", "It gives every row the same answer. Try more rows or other columns.");
-  return [h("div.grid", panels), !version.dataset && hint("More pictures need the training table, which this version does not have.")];
+  if (!panels.length)
+    return empty("This model uses no feature", "It gives every row the same answer. Try more rows or other columns.");
+  return [
+    h("div.grid", panels),
+    !version.dataset && hint("More pictures need the training table, which this version does not have."),
+  ];
 }
 
 function keepApart(x, y, changed) {

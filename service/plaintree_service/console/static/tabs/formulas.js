@@ -32,13 +32,26 @@ export class Formulas {
   conclusion({ formula, prediction, probabilities }) {
     const { shown, outputs, isPoints } = this;
     const sum = (k) =>
-      h("div", isPoints ? `Points for ${outputs[k]}` : outputs[k], " = ", h("b", exact(formula.constant[k])), formula.parts.map((name) => [" + ", letter(name)]));
+      h(
+        "div",
+        isPoints ? `Points for ${outputs[k]}` : outputs[k],
+        " = ",
+        h("b", exact(formula.constant[k])),
+        formula.parts.map((name) => [" + ", letter(name)]),
+      );
     const own = (term) => {
       const remarks = [range(term), standIn(term) && `${standIn(term)} if missing`].filter(Boolean).join("; ");
-      return h("div.term", h("b", added(term.coefficients[shown[0]])), ` × ${term.subject} `, remarks && h("span.and", `(${remarks})`));
+      return h(
+        "div.term",
+        h("b", added(term.coefficients[shown[0]])),
+        ` × ${term.subject} `,
+        remarks && h("span.and", `(${remarks})`),
+      );
     };
     const label = shown.length === 1 ? outputs[shown[0]] : String(prediction);
-    const seen = isPoints ? `${percent(probabilities[label])} were ${label}` : typeof prediction === "number" && `Average ${number(prediction)}`;
+    const seen = isPoints
+      ? `${percent(probabilities[label])} were ${label}`
+      : typeof prediction === "number" && `Average ${number(prediction)}`;
     return [shown.map(sum), formula.terms.map(own), seen && h("small", seen)];
   }
 
@@ -47,9 +60,22 @@ export class Formulas {
     const names = shown.length > 1 ? shown.map((k) => outputs[k]) : [isPoints ? "Points" : "Amount"];
     const headings = ["For each unit of", ...names.map(numeric), numeric("Held within"), numeric("If missing")];
     return this.parts.map(({ name, rules, terms }) => {
-      const scope = rules.length === ruleCount ? "every rule" : rules.length > 1 ? `rules ${rules[0]} to ${rules.at(-1)}` : `rule ${rules[0]}`;
-      const rows = terms.map((term) => [term.subject, ...shown.map((k) => h("b", added(term.coefficients[k]))), range(term), standIn(term)]);
-      return card([letter(name), ` Added in ${scope}`], h("div.compact", table(`Part ${name}`, headings, rows, { isMatrix: true })));
+      const scope =
+        rules.length === ruleCount
+          ? "every rule"
+          : rules.length > 1
+            ? `rules ${rules[0]} to ${rules.at(-1)}`
+            : `rule ${rules[0]}`;
+      const rows = terms.map((term) => [
+        term.subject,
+        ...shown.map((k) => h("b", added(term.coefficients[k]))),
+        range(term),
+        standIn(term),
+      ]);
+      return card(
+        [letter(name), ` Added in ${scope}`],
+        h("div.compact", table(`Part ${name}`, headings, rows, { isMatrix: true })),
+      );
     });
   }
 }

@@ -10,9 +10,17 @@ export async function overviewTab(model) {
   const { version, address } = model;
   const { metrics } = version;
   const source = metrics.rows
-    ? [`Measured on ${counted(metrics.rows, "row")} that the model had not seen (${metrics.scheme}). `, h("a", { href: address("report") }, "The full report")]
+    ? [
+        `Measured on ${counted(metrics.rows, "row")} that the model had not seen (${metrics.scheme}). `,
+        h("a", { href: address("report") }, "The full report"),
+      ]
     : "This version was fitted without validation, so nothing says how good it is.";
-  return [h("dl.tiles", tiles(version)), hint(source), warnings(version.warnings), later(() => shape(model), "Drawing…")];
+  return [
+    h("dl.tiles", tiles(version)),
+    hint(source),
+    warnings(version.warnings),
+    later(() => shape(model), "Drawing…"),
+  ];
 }
 
 function tiles({ metrics, size }) {
@@ -20,8 +28,12 @@ function tiles({ metrics, size }) {
   const measured = metricsIn(metrics).filter(([id]) => HEADLINE.includes(id));
   const against = (id) => `Always guessing the usual: ${METRICS[id].format(metrics.baseline[id])}`;
   return [
-    measured.map(([id, of]) => tile(of.name, of.format(metrics[id]), metrics.baseline?.[id] == null ? of.meaning : against(id))),
-    size.trees > 1 ? tile("Trees", count(size.trees), "Too many to read.") : tile("Rules", count(size.leaves), `${counted(size.terms, "term")} to read`),
+    measured.map(([id, of]) =>
+      tile(of.name, of.format(metrics[id]), metrics.baseline?.[id] == null ? of.meaning : against(id)),
+    ),
+    size.trees > 1
+      ? tile("Trees", count(size.trees), "Too many to read.")
+      : tile("Rules", count(size.leaves), `${counted(size.terms, "term")} to read`),
   ];
 }
 
@@ -29,7 +41,8 @@ async function shape(model) {
   const { version } = model;
   const names = (await model.pictures()).pictures.map(({ name }) => name);
   if (names.includes("tree")) return tree(model);
-  const note = "This model combines many trees, so there is no one tree to draw. “What if” explains any single prediction.";
+  const note =
+    "This model combines many trees, so there is no one tree to draw. “What if” explains any single prediction.";
   return card("", hint(note), names.includes("importance") && picture(version, "importance"));
 }
 
@@ -49,7 +62,11 @@ function tree({ version, address, query }) {
     return [figure, folded.length > 0 && hint("Pick a folded branch to open it.")];
   }, "Drawing…");
   const whole = (node || rule) && h("a", { href: address("overview") }, "Show the whole tree");
-  return card("", h("div.toolbar", whole, trees > 1 && field("Step", step), deepest > 1 && field("Levels", depth)), drawing);
+  return card(
+    "",
+    h("div.toolbar", whole, trees > 1 && field("Step", step), deepest > 1 && field("Levels", depth)),
+    drawing,
+  );
 }
 
 function makeLink(group, href) {

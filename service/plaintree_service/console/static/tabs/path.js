@@ -15,7 +15,9 @@ export function pathPicture(version) {
     return true;
   };
   const box = later(async () => {
-    const drawn = latest ? request("POST", path`models/${version.ref}/path`, { body: { row: latest.row } }) : fetchPicture(version.ref, "tree");
+    const drawn = latest
+      ? request("POST", path`models/${version.ref}/path`, { body: { row: latest.row } })
+      : fetchPicture(version.ref, "tree");
     const wasBare = !latest;
     const figure = await figureOf(await drawn, `${version.ref}-tree.svg`);
     if (!light(figure) && wasBare && latest) queueMicrotask(box.reload);

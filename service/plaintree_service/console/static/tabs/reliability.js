@@ -8,11 +8,11 @@ import { picture } from "../picture.js";
 import { progressOf } from "../progress.js";
 
 const VERDICTS = {
-  reliable: ["Reliable", "good"],
-  unreliable: ["Unreliable", "caution"],
+  reliable: ["Its scores are reliable", "good"],
+  unreliable: ["Its scores are unreliable", "caution"],
   no_better_than_constant: ["No better than one constant answer", "caution"],
-  stable: ["Stable", "good"],
-  unstable: ["Unstable", "caution"],
+  stable: ["Its single predictions are stable", "good"],
+  unstable: ["Its single predictions are unstable", "caution"],
   reference: ["This model", "accent"],
   better: ["Better", "good"],
   worse: ["Worse", "caution"],
@@ -37,13 +37,17 @@ export async function reliabilityTab({ version }) {
     verb: "Compare methods",
     view: comparisonView,
   };
-  return [section(version, refits, latest("reliability", "stability")), section(version, comparison, latest("comparison"))];
+  return [
+    section(version, refits, latest("reliability", "stability")),
+    section(version, comparison, latest("comparison")),
+  ];
 }
 
 function section(version, { kind, title, offer, verb, view }, analysis) {
   if (analysis?.status === "ready") return card(title, hint(`Measured ${time(analysis.finished_at)}.`), view(analysis));
   if (analysis && !analysis.finished_at) return card(title, progressOf(analysis, path`analyses/${analysis.id}`));
-  if (!version.dataset) return card(title, hint("This needs the training table, which this version does not have. Fit a new version."));
+  if (!version.dataset)
+    return card(title, hint("This needs the training table, which this version does not have. Fit a new version."));
   const report = fill(h("div"), analysis?.error && failure(new Problem(analysis.error)));
   const start = async () => {
     await send("POST", path`models/${version.ref}/analyses`, { kind, wait: 0 });
@@ -54,17 +58,23 @@ function section(version, { kind, title, offer, verb, view }, analysis) {
 
 function refitsView(version, { reliability, stability }) {
   const verdict = (of) => of && notice(VERDICTS[of.verdict][1], VERDICTS[of.verdict][0], prose(of.message));
-  const features = stability.features.slice(0, MOST_FEATURES).map((of) => [
-    of.feature,
-    of.in_model ? "Yes" : "No",
-    [percent(of.share), bar(of.share)],
-  ]);
+  const features = stability.features
+    .slice(0, MOST_FEATURES)
+    .map((of) => [of.feature, of.in_model ? "Yes" : "No", [percent(of.share), bar(of.share)]]);
   const variation =
     stability.changed_share == null
       ? `A row's prediction typically varies by ${number(stability.prediction_sd)} over the refits.`
       : `Two refits predict different classes for ${percent(stability.changed_share)} of the rows.`;
-  const returning = table("Features that come back", ["Feature", "In this model", numeric(`In ${count(stability.resamples)} refits`)], features);
-  return [verdict(reliability), verdict(stability), h("div.grid", reliability && picture(version, "reliability"), h("div.stack", hint(variation), returning))];
+  const returning = table(
+    "Features that come back",
+    ["Feature", "In this model", numeric(`In ${count(stability.resamples)} refits`)],
+    features,
+  );
+  return [
+    verdict(reliability),
+    verdict(stability),
+    h("div.grid", reliability && picture(version, "reliability"), h("div.stack", hint(variation), returning)),
+  ];
 }
 
 function comparisonView({ comparison }) {
@@ -76,6 +86,13 @@ function comparisonView({ comparison }) {
     of.size && size(of.size),
     `${of.seconds.toFixed(2)} s`,
   ]);
-  const headings = ["Method", "Verdict", numeric("Skill"), numeric("Difference, with its 95% interval"), "Size", numeric("Time for a fold")];
+  const headings = [
+    "Method",
+    "Verdict",
+    numeric("Skill"),
+    numeric("Difference, with its 95% interval"),
+    "Size",
+    numeric("Time for a fold"),
+  ];
   return [table("Methods", headings, rows), hint(`On ${counted(comparison.rows, "row")} (${comparison.scheme}).`)];
 }

@@ -12,17 +12,28 @@ const MOST_RULES = 50;
 export async function reportTab(model) {
   const { version } = model;
   const [report, { pictures }] = await Promise.all([get(path`models/${version.ref}/report`), model.pictures()]);
-  const drawn = (names, options) => pictures.filter(({ name }) => names.includes(name)).map(({ name }) => card("", picture(version, name, options)));
+  const drawn = (names, options) =>
+    pictures.filter(({ name }) => names.includes(name)).map(({ name }) => card("", picture(version, name, options)));
   const ofTheSize = drawn(OF_THE_SIZE);
   if (!report.rows) {
     const text = "This version was fitted without validation. Fit another with the default settings to get a report.";
-    return [warnings(report.warnings), empty("Nothing was measured", text, link(`#/new?name=${version.name}`, "New version")), h("div.grid", ofTheSize)];
+    return [
+      warnings(report.warnings),
+      empty("Nothing was measured", text, link(`#/new?name=${version.name}`, "New version")),
+      h("div.grid", ofTheSize),
+    ];
   }
   const body = h("div.stack");
   const target = report.targets && select(Object.keys(report.targets), null, { onchange: () => show() });
   const show = () => {
     const own = target ? report.targets[target.value] : report;
-    const panels = [confusion(own), topRows(own), coverage(own), drawn(OF_A_TARGET, () => ({ target: target?.value })), ofTheSize];
+    const panels = [
+      confusion(own),
+      topRows(own),
+      coverage(own),
+      drawn(OF_A_TARGET, () => ({ target: target?.value })),
+      ofTheSize,
+    ];
     fill(body, scores(report, own), h("div.grid", panels));
   };
   show();
@@ -54,22 +65,47 @@ function confusion({ confusion: counts }) {
     const cell = (predicted) => {
       const n = Object.hasOwn(counts[actual], predicted) ? counts[actual][predicted] : 0;
       const background = `color-mix(in srgb, var(${actual === predicted ? "--low" : "--high"}) ${(40 * n) / total}%, white)`;
-      return h("span.cell", { style: { background } }, actual === predicted ? h("b", count(n)) : count(n), h("small", percent(n / total)));
+      return h(
+        "span.cell",
+        { style: { background } },
+        actual === predicted ? h("b", count(n)) : count(n),
+        h("small", percent(n / total)),
+      );
     };
     return [actual, ...labels.map(cell)];
   });
   const note = "A row for what happened, and a column for what was predicted. The diagonal is right.";
-  return card("Right and wrong answers", hint(note), table("Confusion matrix", ["Actual", ...labels.map(numeric)], rows, { isMatrix: true }));
+  return card(
+    "Right and wrong answers",
+    hint(note),
+    table("Confusion matrix", ["Actual", ...labels.map(numeric)], rows, { isMatrix: true }),
+  );
 }
 
 function topRows({ top_k: tops }) {
-  const rows = tops.map((top) => [[counted(top.k, "row"), h("small", percent(top.share))], estimated(top.precision, percent), estimated(top.recall, percent)]);
-  return rows.length > 0 && card("If you review the highest scores", table("Review", ["Reviewed", numeric("Are cases"), numeric("Of all cases")], rows));
+  const rows = tops.map((top) => [
+    [counted(top.k, "row"), h("small", percent(top.share))],
+    estimated(top.precision, percent),
+    estimated(top.recall, percent),
+  ]);
+  return (
+    rows.length > 0 &&
+    card(
+      "If you review the highest scores",
+      table("Review", ["Reviewed", numeric("Are cases"), numeric("Of all cases")], rows),
+    )
+  );
 }
 
 function coverage({ coverage: levels }) {
   const rows = levels.map((of) => [percent(of.level), estimated(of.covered, percent), number(of.mean_width)]);
-  return rows.length > 0 && card("Do the prediction intervals hold?", table("Coverage", ["Promised", numeric("Held"), numeric("Mean width")], rows));
+  return (
+    rows.length > 0 &&
+    card(
+      "Do the prediction intervals hold?",
+      table("Coverage", ["Promised", numeric("Held"), numeric("Mean width")], rows),
+    )
+  );
 }
 
 function ruleOutcomes({ rules, task }) {

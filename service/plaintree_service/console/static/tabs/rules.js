@@ -22,16 +22,30 @@ export async function rulesTab(model) {
     const wanted = search.value.trim().toLowerCase();
     const found = listing.rules.filter((rule) => rule.text.toLowerCase().includes(wanted)).sort(ORDERS[order.value]);
     const rows = found.slice(0, limit).map((rule) => row(model, rule, formulas));
-    const more = h("button", { onclick: () => show(limit + AT_ONCE) }, `Show more of the ${counted(found.length, "rule")}`);
+    const more = h(
+      "button",
+      { onclick: () => show(limit + AT_ONCE) },
+      `Show more of the ${counted(found.length, "rule")}`,
+    );
     const list = table("Rules", ["Rule", "If", "Then", numeric("Training rows")], rows);
-    fill(results, rows.length ? list : hint("No rule has that text. Try a column's name."), found.length > limit && h("div", more));
+    fill(
+      results,
+      rows.length ? list : hint("No rule has that text. Try a column's name."),
+      found.length > limit && h("div", more),
+    );
   };
   show(AT_ONCE);
   // With formulas, the first note is about a bracket in the rules' text, which is spelt out here.
   return [
     card("", h("div.toolbar", field("Find", search), field("Order", order)), results),
     formulas && h(formulas.shown.length > 2 ? "div.stack" : "div.grid", formulas.cards(listing.rules.length)),
-    card("How to read them", h("ul", listing.notes.slice(formulas ? 1 : 0).map((note) => h("li", prose(note))))),
+    card(
+      "How to read them",
+      h(
+        "ul",
+        listing.notes.slice(formulas ? 1 : 0).map((note) => h("li", prose(note))),
+      ),
+    ),
   ];
 }
 
@@ -43,7 +57,11 @@ function row({ version, address }, rule, formulas) {
   const chips = conditions.map((text, i) => [i > 0 && h("span.and", " and "), h("span.chip", text)]);
   return [
     h(href ? "a.rule" : "span.rule", { href, title: href && "Show it in the tree" }, rule.id),
-    [opening && h("small", opening), h("div.conditions", chips.length ? chips : "Always"), rule.missing && h("small", rule.missing)],
+    [
+      opening && h("small", opening),
+      h("div.conditions", chips.length ? chips : "Always"),
+      rule.missing && h("small", rule.missing),
+    ],
     formulas ? formulas.conclusion(rule) : h("b", rest.join(premise).replace(/ \[[^[]*\]$/, "")),
     [count(rule.support), bar(rule.share), h("small", percent(rule.share))],
   ];

@@ -8,7 +8,13 @@ import { action, card, hint, notice, numeric, table } from "../parts.js";
 
 const DOWNLOADS = [
   ["Model card", "One printable page for an auditor, with the rules and the report.", "card", {}, "-card.html"],
-  ["SQL for PostgreSQL", "One query that gives the service's answers.", "export", { format: "sql", dialect: "postgresql" }, "-postgresql.sql"],
+  [
+    "SQL for PostgreSQL",
+    "One query that gives the service's answers.",
+    "export",
+    { format: "sql", dialect: "postgresql" },
+    "-postgresql.sql",
+  ],
   ["SQL for SQLite", "The same in SQLite's dialect.", "export", { format: "sql", dialect: "sqlite" }, "-sqlite.sql"],
   ["Python", "A module with no dependencies.", "export", { format: "python" }, ".py"],
   ["Model document", "JSON, which another Plaintree can import.", "export", { format: "json" }, ".json"],
@@ -23,12 +29,18 @@ function scoring(version) {
   const score = async (file, read, onProgress) => {
     const options = JSON.stringify({ read, on_error: skip.checked ? "skip" : "fail" });
     const name = `${file.name.replace(/\.\w+$/, "")}-scored.csv`;
-    saveAs(name, await request("POST", "predict/file", { body: formOf({ file, model: version.ref, options }), onProgress }));
+    saveAs(
+      name,
+      await request("POST", "predict/file", { body: formOf({ file, model: version.ref, options }), onProgress }),
+    );
     return notice("good", "Scored", `${name} is among your downloads.`);
   };
   return card(
     "Score a file",
-    hint("Each row comes back with its prediction and reason.", version.used_columns.length > 0 && ` The file needs ${listed(version.used_columns)}.`),
+    hint(
+      "Each row comes back with its prediction and reason.",
+      version.used_columns.length > 0 && ` The file needs ${listed(version.used_columns)}.`,
+    ),
     h("label.row", skip, "Mark rows that cannot be read, and score the rest"),
     fileTaker("Drop a file to score", "Scoring…", score),
   );
@@ -38,7 +50,9 @@ function downloads(version) {
   const report = h("div");
   const stem = `${version.name}_${version.version}`.replace(/\W/g, "_");
   const rows = DOWNLOADS.map(([name, purpose, route, query, ending]) => {
-    const button = action("Download", report, async () => saveAs(stem + ending, await request("GET", path`models/${version.ref}/${route}`, { query })));
+    const button = action("Download", report, async () =>
+      saveAs(stem + ending, await request("GET", path`models/${version.ref}/${route}`, { query })),
+    );
     button.setAttribute("aria-label", `Download: ${name}`);
     return [[name, h("small", purpose)], button];
   });
@@ -48,7 +62,10 @@ function downloads(version) {
 function calling(version) {
   const quoted = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
   const model = version.aliases.includes("live") ? version.name : version.ref;
-  const body = JSON.stringify({ model, rows: [Object.fromEntries(version.used_columns.map((column) => [column, null]))] });
+  const body = JSON.stringify({
+    model,
+    rows: [Object.fromEntries(version.used_columns.map((column) => [column, null]))],
+  });
   const lines = [
     `curl ${quoted(new URL("predict", document.baseURI).href)}`,
     key.get() && '-H "Authorization: Bearer $PLAINTREE_API_KEY"',

@@ -37,12 +37,25 @@ export async function versionsTab(model) {
   const previous = versions.find((of) => of.version === history[0]?.previous && of !== live);
   const text = previous && `Roll back to version ${previous.version}`;
   const rollback = previous && action(text, report, makeLive(model, previous, `${text}?`, "Roll back"));
-  const moves = history.map((move) => [time(move.changed_at), move.version ?? "None", move.previous ?? "None", CAUSES[move.cause]]);
-  const note = versions.length > 1 ? "★ marks the best score. Scores compare well only if the tables are alike." : "Fit a new version to compare it with this one.";
+  const moves = history.map((move) => [
+    time(move.changed_at),
+    move.version ?? "None",
+    move.previous ?? "None",
+    CAUSES[move.cause],
+  ]);
+  const note =
+    versions.length > 1
+      ? "★ marks the best score. Scores compare well only if the tables are alike."
+      : "Fit a new version to compare it with this one.";
   return [
     report,
     card("Side by side", hint(note), h("div.side-by-side", sideBySide(model, report))),
-    live && card("What was live when", rollback && h("div", rollback), table("History", ["Since", "Live version", "Before", "Why"], moves)),
+    live &&
+      card(
+        "What was live when",
+        rollback && h("div", rollback),
+        table("History", ["Since", "Live version", "Before", "Why"], moves),
+      ),
   ];
 }
 
@@ -55,9 +68,16 @@ function sideBySide(model, report) {
   const { versions, address } = model;
   const row = (name, cell) => [name, ...versions.map(cell)];
   const scoreRow = ([id, { name, format, better }]) => {
-    const scores = versions.map(({ metrics }) => metrics[id]).filter((score) => score != null).map((score) => score * better);
+    const scores = versions
+      .map(({ metrics }) => metrics[id])
+      .filter((score) => score != null)
+      .map((score) => score * better);
     const best = Math.max(...scores) > Math.min(...scores) && Math.max(...scores) * better;
-    return row(name, ({ metrics }) => metrics[id] != null && (metrics[id] === best ? h("b", `${format(best)} ★`) : format(metrics[id])));
+    return row(
+      name,
+      ({ metrics }) =>
+        metrics[id] != null && (metrics[id] === best ? h("b", `${format(best)} ★`) : format(metrics[id])),
+    );
   };
   const remove = (version) => async () => {
     if (!(await confirmed(`Delete version ${version.version}?`, "It is removed for good.", "Delete"))) return;
@@ -65,17 +85,36 @@ function sideBySide(model, report) {
     if (version !== model.version) refresh();
     else location.hash = versions.length > 1 ? `#/models/${version.name}/versions` : "#/";
   };
-  const deleteButton = (of) => (!of.aliases.length || versions.length === 1) && action("Delete", report, remove(of), "button.link");
-  const headings = versions.map((of) => h("span.row", h("a", { href: address("overview", of) }, `Version ${of.version}`), badges(of)));
-  return table("Versions", ["", ...headings], [
-    row("Actions", (of) => h("span.row", promoteButton(model, of, report, "button"), deleteButton(of))),
-    row("Made", (of) => time(of.created_at)),
-    row("Predicts", (of) => listed(of.target)),
-    row("Algorithm", (of) => [of.algorithm, h("small", Object.entries(of.spec?.params ?? {}).map((pair) => pair.join(" ")).join(", "))]),
-    row("Size", (of) => of.size && size(of.size)),
-    ...metricsIn(...versions.map((of) => of.metrics)).map(scoreRow),
-    row("Measured on", ({ metrics }) => metrics.rows > 0 && [`${count(metrics.rows)} rows`, h("small", metrics.scheme)]),
-    row("Columns used", (of) => h("small", listed(of.used_columns))),
-    row("Warnings", (of) => remarks(of).map((text) => h("small", prose(text)))),
-  ], { isMatrix: true });
+  const deleteButton = (of) =>
+    (!of.aliases.length || versions.length === 1) && action("Delete", report, remove(of), "button.link");
+  const headings = versions.map((of) =>
+    h("span.row", h("a", { href: address("overview", of) }, `Version ${of.version}`), badges(of)),
+  );
+  return table(
+    "Versions",
+    ["", ...headings],
+    [
+      row("Actions", (of) => h("span.row", promoteButton(model, of, report, "button"), deleteButton(of))),
+      row("Made", (of) => time(of.created_at)),
+      row("Predicts", (of) => listed(of.target)),
+      row("Algorithm", (of) => [
+        of.algorithm,
+        h(
+          "small",
+          Object.entries(of.spec?.params ?? {})
+            .map((pair) => pair.join(" "))
+            .join(", "),
+        ),
+      ]),
+      row("Size", (of) => of.size && size(of.size)),
+      ...metricsIn(...versions.map((of) => of.metrics)).map(scoreRow),
+      row(
+        "Measured on",
+        ({ metrics }) => metrics.rows > 0 && [`${count(metrics.rows)} rows`, h("small", metrics.scheme)],
+      ),
+      row("Columns used", (of) => h("small", listed(of.used_columns))),
+      row("Warnings", (of) => remarks(of).map((text) => h("small", prose(text)))),
+    ],
+    { isMatrix: true },
+  );
 }

@@ -16,8 +16,12 @@ export async function whatIfTab({ version }) {
     policiesFor(version),
   ]);
   const properties = new Map(Object.entries(schema.properties));
-  const inputs = new Map((version.interval_columns ?? version.used_columns).map((name) => [name, inputFor(properties.get(name))]));
-  const fields = [...inputs].map(([name, input]) => field(name, input, !input.options && properties.get(name).description));
+  const inputs = new Map(
+    (version.interval_columns ?? version.used_columns).map((name) => [name, inputFor(properties.get(name))]),
+  );
+  const fields = [...inputs].map(([name, input]) =>
+    field(name, input, !input.options && properties.get(name).description),
+  );
   const extras = extrasFor(version, policies, inputs);
   const result = h("div.stack", { role: "status" });
   const tree = version.size.trees === 1 && pathPicture(version);
@@ -43,9 +47,17 @@ export async function whatIfTab({ version }) {
     clearTimeout(timer);
     timer = setTimeout(predict, TYPING_MS);
   };
-  const form = h("div.inputs", { oninput }, dataset && examplePicker(version, dataset.preview, inputs), fields, extras.fields);
+  const form = h(
+    "div.inputs",
+    { oninput },
+    dataset && examplePicker(version, dataset.preview, inputs),
+    fields,
+    extras.fields,
+  );
   predict();
-  const note = inputs.size ? "Change a value, and the answer follows. An empty field is a missing value." : "This model uses no column.";
+  const note = inputs.size
+    ? "Change a value, and the answer follows. An empty field is a missing value."
+    : "This model uses no column.";
   return h("div.what-if", card("The case", hint(note), form), card("", result), tree && card("", tree));
 }
 
@@ -80,12 +92,17 @@ function extrasFor(version, policies, inputs) {
 
 function inputFor({ enum: labels, type }) {
   const choices = labels?.filter((label) => label !== null) ?? (type.includes("boolean") && ["true", "false"]);
-  return choices ? select([["", "(missing)"], ...choices]) : h("input", { placeholder: "(missing)", autocomplete: "off" });
+  return choices
+    ? select([["", "(missing)"], ...choices])
+    : h("input", { placeholder: "(missing)", autocomplete: "off" });
 }
 
 function examplePicker(version, rows, inputs) {
   const outcome = (row) => listed([version.target].flat().map((name) => row[name]));
-  const picker = select(rows.map((row, i) => [i, `Row ${i + 1}${outcome(row) && ` (was ${outcome(row)})`}`]), 0);
+  const picker = select(
+    rows.map((row, i) => [i, `Row ${i + 1}${outcome(row) && ` (was ${outcome(row)})`}`]),
+    0,
+  );
   picker.oninput = () => {
     for (const [name, input] of inputs) {
       const cell = String(rows[picker.value][name] ?? "");
