@@ -61,7 +61,7 @@ def _identify(key: str, order: FitOrder, table: object) -> KeyedFit:
 
 def first_version(connection: Connection, fit: KeyedFit) -> ModelVersion | None:
     """The version that was made under this key, if there is one."""
-    made = select(versions.c["name", "version", "fingerprint"]).where(versions.c.idempotency_key == fit.key)
+    made = select(*versions.c["name", "version", "fingerprint"]).where(versions.c.idempotency_key == fit.key)
     if not (row := connection.execute(made).mappings().first()):
         return None
     if row["fingerprint"] != fit.fingerprint:
