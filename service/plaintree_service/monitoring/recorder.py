@@ -147,10 +147,10 @@ def _score_as_shadow(shadow: Served, rows: _Rows, counts: Counts) -> list[dict[s
 def _compare(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> dict[str, Any]:
     counts: defaultdict[str, float] = defaultdict(int)
     for live, shadow in pairs:
-        if "error" in shadow:
+        first, second = (_numbers(answer.get("probabilities") or answer.get("prediction")) for answer in (live, shadow))
+        if "error" in shadow or first.keys().isdisjoint(second):  # or it predicts something else altogether
             counts["failed"] += 1
             continue
-        first, second = (_numbers(answer.get("probabilities") or answer["prediction"]) for answer in (live, shadow))
         difference = max(abs(first.get(key, 0) - second.get(key, 0)) for key in first | second)
         counts["rows"] += 1
         counts["difference"] += min(difference, _LARGEST_DIFFERENCE)

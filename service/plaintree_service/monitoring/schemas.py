@@ -28,7 +28,10 @@ class ShadowReport(BaseModel):
     shadow: str = Field(examples=["churn@4"])
     since: datetime
     rows: int = Field(description="How many rows both scored.")
-    failed_rows: int = Field(description="Rows that only the shadow could not read, as when it needs another field.")
+    failed_rows: int = Field(
+        description="Rows that only the shadow could not read, as when it needs another field, or that it answered "
+        "with none of the live version's classes or numbers."
+    )
     agreement: float | None = Field(description="The share of rows with the same prediction; null for numbers.")
     mean_difference: float | None = Field(
         description="The mean of each row's largest difference between the two: in probability, or in the number."
