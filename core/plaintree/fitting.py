@@ -96,7 +96,8 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         # A tree's scores are a few steps, which no other fold's tree shares. An ensemble flatters its own rows.
         unseen = held if holdout or len(model.trees) > 1 else None
         found["positive"] = target.classes[0][focus.positive]
-        found["scores"] = _score_table(model, training, focus.positive, unseen)
+        if not spec.leaves_positive_open(dataset):  # A policy on the wrong class would block the honest rows.
+            found["scores"] = _score_table(model, training, focus.positive, unseen)
     return replace(model, assessment=model.assessment.model_copy(update=found))
 
 

@@ -1,4 +1,5 @@
 from collections import Counter
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tests.support import answers, fit_mixed, fit_rows, mixed_rows
 
 ROWS = claims(3000, 0)
 ALLOW = {"name": "allow"}
+BY_HAND = {"bands": [ALLOW, {"name": "block", "min_score": 0.5}]}
 BY_COSTS = {
     "amount": "sum",
     "bands": [ALLOW, {"name": "review", "cost": 20, "catches": 0.9}, {"name": "block", "false_alarm_cost": 300}],
@@ -100,6 +102,27 @@ def test_a_policy_that_contradicts_itself_is_refused(bands, cause):
         Policy.model_validate({"bands": [ALLOW, *bands]})
 
 
-def test_a_policy_needs_a_positive_class():
+def test_a_reason_names_only_the_parts_of_a_datetime_that_raised_the_score():
+    moments = [datetime(2024, 1, 1) + timedelta(hours=7 * i) for i in range(600)]
+    rows = [{"at": at.isoformat(), "y": at.hour < 4 or at.weekday() == 6} for at in moments]
+    monday_night, sunday_noon = decide(
+        fit_rows(rows), BY_HAND, [{"at": "2024-02-05T02:00"}, {"at": "2024-02-04T12:00"}]
+    )
+    assert [reason["text"] for reason in monday_night["reason_codes"]] == ["hour of at is 2"]
+    assert [reason["text"] for reason in sunday_noon["reason_codes"]] == ["weekday of at is Sunday"]
+
+
+@pytest.mark.parametrize(("target", "cause"), [("grade", "`positive`"), ("score", "one target of classes")])
+def test_a_policy_needs_a_positive_class(target, cause):
+    with pytest.raises(InputError, match=cause):
+        decide(fit_mixed(mixed_rows(100, 0), target), BY_COSTS, [])
+
+
+def test_a_policy_does_not_guess_between_classes_that_are_about_equally_common():
+    rows = [{"x": i, "y": "fraud" if i < 52 else "honest"} for i in range(100)]
     with pytest.raises(InputError, match="`positive`"):
-        decide(fit_mixed(mixed_rows(100, 0), "grade"), BY_COSTS, [])
+        decide(fit_rows(rows), BY_HAND, rows)
+    assert fit_rows(rows, validation={"folds": 2}).metrics.positive == "honest"
+    flagged = [row | {"y": row["y"] == "fraud"} for row in rows]
+    for model in (fit_rows(rows, positive="fraud"), fit_rows(flagged)):
+        assert [answer["decision"] for answer in decide(model, BY_HAND, rows[::99])] == ["block", "allow"]

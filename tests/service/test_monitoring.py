@@ -112,6 +112,15 @@ def test_a_shadow_needs_no_log_and_its_failures_are_its_own(service):
     assert stored_rows(service, name)[1:] == [0, 0, 0]
 
 
+def test_a_shadow_of_other_classes_is_not_compared(service):
+    name = fit(service)["name"]
+    fit(service, name, rows=table("low", "high"))
+    ok(service.client.put(f"/models/{name}/aliases/shadow", json={"version": 2}))
+    ok(send_predict(service, name))
+    report = eventually(lambda: (found := ok(service.client.get(f"/models/{name}/shadow")))["failed_rows"] and found)
+    assert (report["rows"], report["agreement"], report["mean_difference"]) == (0, None, None)
+
+
 def test_several_numbers_count_once_for_each_id_and_inputs_can_stay_out(service):
     name, rows = new_name(), numbered(mixed_rows(40, seed=1))
     fit_mixed(service, name, ["score", "spend"])
@@ -128,7 +137,7 @@ def test_several_numbers_count_once_for_each_id_and_inputs_can_stay_out(service)
 
 
 def test_the_log_keeps_all_that_was_answered_and_all_that_it_was_read_from(service):
-    numbers, classes = fit(service, rows=table(1.5, 9.5), task="regression")["name"], fit(service)["name"]
+    numbers, classes = fit(service, rows=table(1.5, 9.5), task="regression")["name"], fit(service, positive="b")["name"]
     bands = [{"name": "allow"}, {"name": "review", "cost": 5}]
     ok(service.client.post("/policies", json={"name": classes, "bands": bands, "amount": "sum"}), 201)
     for name, asked, inputs in (

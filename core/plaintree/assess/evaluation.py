@@ -38,10 +38,7 @@ def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Asse
     focus = spec.focus(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
     held, baseline = beside_the_average(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), focus)
-    found: dict[str, Any] = {
-        "positive": None if focus.positive is None else model.schema.target.classes[0][focus.positive],
-        "leaves": leaf_outcomes(model, dataset, focus.positive, in_sample=False),
-    }
+    found: dict[str, Any] = {"leaves": leaf_outcomes(model, dataset, focus.positive, in_sample=False)}
     if model.uncertainty:
         found["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
     warnings = [*dataset.notices, *doubts.about_skill(held, baseline), *doubts.about_classes(dataset)]

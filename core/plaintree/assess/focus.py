@@ -12,6 +12,9 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.features import Label, Target, label_text
 from plaintree.table.labels import LabelReader, read_flag
 
+EVEN_SHARE = 0.4
+"""From this share on, being the rarer of two classes says nothing of which one is sought."""
+
 
 class FocusSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -42,6 +45,11 @@ class FocusSpec(BaseModel):
             raise InputError.about("top_k", "`top_k` needs a target of classes, and the `positive` one among them.")
         return Focus(positive, self.top_k)
 
+    def leaves_positive_open(self, dataset: Dataset) -> bool:
+        """Whether the default may well be the wrong class, as in a sample with as many frauds as honest rows."""
+        unnamed = self.positive is None and _meaning_yes(dataset.schema.target) is None
+        return unnamed and bool(average_outputs(dataset).min() >= EVEN_SHARE)
+
 
 def position_of(positive: Label, target: Target) -> int:
     if target.kind != "classes":
@@ -58,8 +66,14 @@ def _usual_positive(dataset: Dataset) -> int | None:
     target = dataset.schema.target
     if target.kind != "classes" or target.n_outputs != 2:
         return None
+    if (yes := _meaning_yes(target)) is not None:
+        return yes
+    first, second = average_outputs(dataset)
+    return int(second <= first)
+
+
+def _meaning_yes(target: Target) -> int | None:
     with suppress(ValueError):
         if sorted(flags := [read_flag(label) for label in target.classes[0]]) == [0, 1]:
             return flags.index(1)
-    first, second = average_outputs(dataset)
-    return int(second <= first)
+    return None

@@ -48,7 +48,7 @@ def measure_served(model: Model, rows: Sequence[Judged]) -> tuple[Measurements, 
     if model.schema.target.classes and (held.truth.y == held.truth.y[0]).all():
         message = "All outcomes are the same. A row without one counts for nothing, so post the other classes too."
         warnings = [Notice(code="one_outcome", message=message)]
-    return found.model_copy(update={"positive": model.assessment.positive}), warnings
+    return found, warnings
 
 
 def compare_served(

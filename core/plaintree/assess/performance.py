@@ -20,11 +20,12 @@ RESIDUAL_POINTS = 400
 
 def measure(held: HeldOut, baseline: HeldOut, scheme: str) -> Assessment:
     """Score a model beside always predicting the average."""
-    names = held.truth.schema.target.names
+    names, classes = held.truth.schema.target.names, held.truth.schema.target.classes
     scores = [target_scores(held, index, baseline) for index in range(len(names))]
     each = [_performance(held, baseline, index, own) for index, own in enumerate(scores)]
     if len(each) == 1:
-        return Assessment(**dict(each[0]), scheme=scheme, rows=held.truth.n_rows)
+        positive = None if held.focus.positive is None else classes[0][held.focus.positive]
+        return Assessment(**dict(each[0]), positive=positive, scheme=scheme, rows=held.truth.n_rows)
     metrics = {name: score.estimate(held.truth.groups) for name, score in overall(scores).items()}
     targets = dict(zip(names, each, strict=True))
     return Assessment(metrics=metrics, targets=targets, scheme=scheme, rows=held.truth.n_rows)
@@ -39,7 +40,7 @@ def headline(assessment: Assessment, folds: int) -> Metrics:
 
     targets = {name: values(of) for name, of in (assessment.targets or {}).items()} or None
     how = {"scheme": assessment.scheme, "folds": folds, "rows": assessment.rows, "targets": targets}
-    return Metrics.model_validate(values(assessment) | how)
+    return Metrics.model_validate(values(assessment) | how | {"positive": assessment.positive})
 
 
 def _performance(held: HeldOut, baseline: HeldOut, index: int, scores: dict[str, Measured]) -> Performance:

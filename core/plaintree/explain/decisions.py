@@ -27,7 +27,7 @@ class Decider(Extra):
         assert model.assessment.positive is not None
         self._positive = position_of(model.assessment.positive, model.schema.target)
         self._contributions = Contributions(model)
-        self._statements = {feature: Statement(model, feature) for feature in model.used_features}
+        self._statements = [Statement(model, feature) for feature in model.used_features]
         schema, self._amount = _with_amount(model.schema, policy.amount)
         self.encoder = Encoder(schema, [*model.used_features, *([] if self._amount is None else [self._amount])])
         self.columns = {"decision": ["decision"]}
@@ -36,9 +36,7 @@ class Decider(Extra):
         owners = [model.schema.features[feature].column for feature in model.used_features]
         self._names = list(dict.fromkeys(owners))
         self._column_of = np.array([self._names.index(owner) for owner in owners], np.int64)
-        self._features_of = [
-            np.array(model.used_features)[self._column_of == k].tolist() for k in range(len(self._names))
-        ]
+        self._places_of = [np.flatnonzero(self._column_of == k).tolist() for k in range(len(self._names))]
 
     def faults(self, encoded: Encoded) -> list[Fault]:
         if self._amount is None:
@@ -62,14 +60,18 @@ class Decider(Extra):
         effects = np.zeros((len(parts), len(self._names)))
         np.add.at(effects.T, self._column_of, parts.T)
         for row, own in enumerate(effects):
-            fields[row]["reason_codes"] = self._reasons(own, x[row], encoded.unseen.get(row, set()))
+            fields[row]["reason_codes"] = self._reasons(own, parts[row], x[row], encoded.unseen.get(row, set()))
         return fields
 
-    def _reasons(self, effects: Floats, row: Floats, unseen: set[int]) -> list[dict[str, Any]]:
+    def _reasons(self, effects: Floats, parts: Floats, row: Floats, unseen: set[int]) -> list[dict[str, Any]]:
+        """`effects` are by column, and `parts` by used feature."""
+        used = self._model.used_features
         return [
             {
                 "code": self._policy.reason_codes.get(self._names[k], self._names[k]),
-                "text": " and ".join(self._statements[of].of(row.item(of), unseen) for of in self._features_of[k]),
+                "text": " and ".join(
+                    self._statements[at].of(row.item(used[at]), unseen) for at in self._places_of[k] if parts[at] > 0
+                ),
                 "effect": float(effects[k]),
             }
             for k in np.argsort(-effects, kind="stable")[:MOST_REASONS].tolist()

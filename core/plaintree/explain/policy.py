@@ -143,7 +143,12 @@ def preview(policy: Policy, model: Model, amount: float | None = None) -> tuple[
 
 
 def _score_table(model: Model) -> ScoreTable:
+    if model.schema.target.kind != "classes":
+        raise InputError.about("policy", "A policy applies only to a model of one target of classes. Remove it.")
     if model.assessment.scores is None or model.assessment.positive is None:
-        detail = "A policy needs a model of classes with a `positive` one. Fit it with `positive`, or name no policy."
+        detail = (
+            "A policy must know which class is to be found, and this model's labels and their shares do not tell. "
+            "Fit it again with `positive`."
+        )
         raise InputError.about("policy", detail)
     return model.assessment.scores

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from plaintree.table.features import Label
+
 
 class Scores(BaseModel):
     """A score that does not apply to the task is absent. Rows count by their weights."""
@@ -38,6 +40,9 @@ class Metrics(Scores):
     scheme: str | None = Field(default=None, description="How the rows were held out.")
     folds: int | None = None
     rows: int | None = Field(default=None, description="How many rows were scored.")
+    positive: Label | None = Field(
+        default=None, description="The class that precision, recall and the mean score are of."
+    )
     skill: float | None = Field(
         default=None,
         description="1 minus the squared error over that of always predicting the average: 0 is useless, 1 perfect.",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Ints
+from plaintree.table.cells import counted
 from plaintree.table.dataset import Dataset
 
 
@@ -43,7 +44,7 @@ def describe_scheme(dataset: Dataset, count: int, holdout: float | None = None) 
     grouped = f", keeping each {dataset.group_column} together" if dataset.group_column else ""
     if dataset.times is not None:
         gap = f" with a gap of {dataset.gap:g}" if dataset.gap else ""
-        cut = f"a hold-out of the last {100 * holdout:g}%" if holdout else f"{count} folds forward"
+        cut = f"a hold-out of the last {100 * holdout:g}%" if holdout else f"{counted(count, 'fold')} forward"
         return f"{cut} in {dataset.time_column}{gap}{grouped}"
     kind = "stratified" if dataset.schema.target.kind == "classes" else "random"
     return f"a {kind} hold-out of {100 * holdout:g}%{grouped}" if holdout else f"{count} {kind} folds{grouped}"

@@ -1,5 +1,7 @@
 """A model version in words."""
 
+import json
+
 from plaintree_service.cli.client import Json
 from plaintree_service.cli.terminal import aligned, counted
 
@@ -54,7 +56,10 @@ def _score_table(metrics: Json) -> list[str]:
             for key, label in _SCORES.items()
             if key in scores
         ]
-    return [f"On {metrics['rows']:,} held-out rows ({metrics['scheme']}):", *(f"  {line}" for line in aligned(rows))]
+    lines = aligned(rows)
+    if (positive := metrics.get("positive")) is not None:
+        lines.append(f"The positive class is {positive if isinstance(positive, str) else json.dumps(positive)}.")
+    return [f"On {metrics['rows']:,} held-out rows ({metrics['scheme']}):", *(f"  {line}" for line in lines)]
 
 
 def _price_of_brevity(curve: Json | None) -> list[str]:
