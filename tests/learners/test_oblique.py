@@ -130,7 +130,7 @@ def test_the_listing_says_what_a_missing_value_counts_as_in_a_sum():
 
 @pytest.mark.parametrize(
     ("algorithm", "params"),
-    [("tors", {"quantiles": 3}), ("butia", {"n_clusters": 4}), ("odt", {"prune": False, "pruning_folds": 3})],
+    [("tors", {"quantiles": 3}), ("butia", {"max_clusters": 4}), ("odt", {"prune": False, "pruning_folds": 3})],
 )
 def test_a_setting_without_effect_is_refused(algorithm, params):
     with pytest.raises(InputError, match="would have no effect"):

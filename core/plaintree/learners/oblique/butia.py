@@ -26,7 +26,7 @@ PRECISION = 0.01
 
 
 class ButiaSettings(ObliqueSettings):
-    n_clusters: int = Field(
+    max_clusters: int = Field(
         default=16, ge=2, le=200, description="How many clusters of a numeric target become leaves, at most."
     )
     C: Price = 1.0
@@ -34,7 +34,7 @@ class ButiaSettings(ObliqueSettings):
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
         if dataset.schema.target.kind == "classes":
-            self.refuse_changed(["n_clusters"], "each class is a cluster")
+            self.refuse_changed(["max_clusters"], "each class is a cluster")
 
 
 class Plan(NamedTuple):
@@ -101,7 +101,7 @@ def join_nearest(centroids: Floats, masses: Floats) -> Ints:
 def _grow(settings: ButiaSettings, growth: Growth) -> Growth:
     rows, by_class = growth.columns[-1], growth.candidates.classes.shape[1] > 0
     y, weights = growth.problem.y[rows, 0], growth.problem.weights[rows]
-    clusters = np.unique(y, return_inverse=True)[1] if by_class else cluster_sorted(y, weights, settings.n_clusters)
+    clusters = np.unique(y, return_inverse=True)[1] if by_class else cluster_sorted(y, weights, settings.max_clusters)
     children = join_nearest(_centroids(growth, rows, clusters, weights), np.bincount(clusters, weights).astype(float))
     sizes, starts = np.bincount(clusters, minlength=len(children)), np.zeros(len(children), np.int64)
     joins = np.flatnonzero(children[:, 0] >= 0)
