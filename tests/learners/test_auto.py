@@ -133,6 +133,13 @@ def test_a_step_gives_one_plain_rule_with_a_round_threshold():
     assert list_rules(model).rules[0].text == "If x <= 50, then y is a (100%) [40 rows]"
 
 
+def test_no_term_is_repeated_to_fill_a_size():
+    a, b, c, noise = np.random.default_rng(0).integers(10, size=(4, 2000))
+    model = fit_rows(records(a=a, b=b, c=c, y=a + 0.3 * (b + c) + noise / 10), "y", "auto", params={"max_terms": 4})
+    terms = [(term.feature, term.low, term.high) for part in list_rules(model).parts for term in part.terms]
+    assert len(terms) == len(set(terms)) >= 3
+
+
 def test_noise_gives_no_rule():
     x = np.random.default_rng(0).normal(size=(4, 2000))
     assert fit_rows(records(a=x[0], b=x[1], c=x[2], y=x[3]), algorithm="auto").size.terms == 0

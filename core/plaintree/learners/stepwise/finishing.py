@@ -38,7 +38,11 @@ def finished_tree(
     """The dataset gives the ranges and the counts. The coefficients are refitted to `x` and the objective."""
     rows = rows_of_nodes(pieces, dataset.x.T)
     tidied = [_tidied(piece, dataset, rows[piece.node]) for piece in pieces]
-    pieces, start = [piece for piece in tidied if piece], start[[True, *map(bool, tidied)]]
+    # The ridge penalty is lighter on two halves of a coefficient, so a search with room to spare repeats a term.
+    forms = [piece and replace(piece, missing=0.0, centre=0.0, price=0.0) for piece in tidied]
+    kept = [bool(form) and form not in forms[:at] for at, form in enumerate(forms)]
+    pieces = [piece for piece, keep in zip(tidied, kept, strict=True) if piece and keep]
+    start = start[[True, *kept]]
     solution = solve(objective, design(pieces, x, rows_of_nodes(pieces, x)), ridge, start, thorough=True)
     to_outputs, noise = objective.contrasts * scale[:, None], np.ones(len(scale))
     if objective.is_classes:  # One class gets no points: the first of two, or else the commonest.
