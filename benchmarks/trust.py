@@ -71,10 +71,10 @@ def treatments(algorithms):
 
 def shuffles(algorithms):
     tables = {
-        "lending_club": (loans().sample(1000, seed=0), "Class"),
-        "flights": (flights().select(*KNOWN_BEFORE_TAKE_OFF, "arr_delay").sample(1000, seed=0), "arr_delay"),
+        "flights": (flights().select(*KNOWN_BEFORE_TAKE_OFF, "arr_delay").sample(300, seed=0), "arr_delay"),
+        "lending_club": (loans().sample(300, seed=0), "Class"),
     }
-    print_row("algorithm", "1,000 rows of", "shuffles of 100 that escape `no_skill`", header=True)
+    print_row("algorithm", "300 rows of", "shuffles of 100 that escape `no_skill`", header=True)
     for algorithm in algorithms:
         for name, (frame, target) in tables.items():
             shuffled = (frame.with_columns(frame[target].shuffle(seed)) for seed in range(100))
