@@ -56,18 +56,20 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], cells: int = 0
     threads = min(available_threads(), len(items))
     if threads <= 1 or cells > CELLS_IN_PARALLEL:
         return map(work, items)
-    task = joblib.delayed(partial(_within, available_threads() // threads, work))
-    results: Iterator[Result] = joblib.Parallel(threads, prefer="threads", return_as="generator")(map(task, items))
-    return results
+    return _on_threads(threads, partial(_within, available_threads() // threads, work), items)
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For work that writes into shared arrays, or is too short for joblib's polling."""
+    """For work that must stay in this process: it writes into shared arrays, or is too short to send away."""
     threads = min(available_threads(), len(items))
     if threads <= 1:
         return [work(item) for item in items]
+    return list(_on_threads(threads, partial(_within, 1, work), items))
+
+
+def _on_threads(threads: int, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(partial(_within, 1, work), items))
+        yield from pool.map(work, items)
 
 
 def _within(threads: int, work: Callable[[Item], Result], item: Item) -> Result:

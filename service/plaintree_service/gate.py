@@ -30,6 +30,10 @@ _DRAIN_SECONDS = 10
 _CLIENT_LEFT = 499  # as nginx records it
 _JSON = (b"content-type", b"application/json")
 _REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
+_WITH_TABLE = "/fit|/predict|/datasets|/models/[^/]+/evaluate"
+_TAKES_RECORDS = re.compile(f"{_WITH_TABLE}|/v2/models/.+/infer")
+_TAKES_A_FILE = re.compile(f"({_WITH_TABLE})/file")
+_TAKES_A_MODEL = re.compile("/models/[^/]+/import")
 
 
 def guard(app: Starlette, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> ASGIApp:
@@ -96,13 +100,13 @@ class Gate:
     def _limit(self, path: str) -> tuple[int, str]:
         """The most bytes that a body may have, and what to say past them."""
         settings = self._settings
-        if path in ("/fit", "/predict", "/datasets") or path.endswith("/infer"):
+        if _TAKES_RECORDS.fullmatch(path):
             megabytes, slack = settings.max_json_mb, 0
             remedy = "Send fewer rows, send them as a file, or raise PLAINTREE_MAX_JSON_MB."
-        elif path.endswith("/file"):
+        elif _TAKES_A_FILE.fullmatch(path):
             megabytes, slack = settings.max_file_mb, MB  # for the other fields; the reader measures the file itself
             remedy = "Send a smaller file, or raise PLAINTREE_MAX_FILE_MB."
-        elif path.endswith("/import"):
+        elif _TAKES_A_MODEL.fullmatch(path):
             megabytes, slack, remedy = settings.max_model_mb, 0, "Raise PLAINTREE_MAX_MODEL_MB."
         else:
             megabytes, slack, remedy = 1, 0, "This route takes no table."

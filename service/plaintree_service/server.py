@@ -29,6 +29,7 @@ class StartupError(Exception):
 def serve(host: str, port: int, workers: int) -> None:
     """Migrate the database and serve until stopped."""
     settings = _read_settings()
+    logs.configure(settings)
     has_named_keys = _migrate(settings)
     if not (settings.api_key or has_named_keys or is_loopback(host)):
         raise StartupError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
@@ -37,10 +38,10 @@ def serve(host: str, port: int, workers: int) -> None:
         if workers > 1:
             scratch = stack.enter_context(closing(Scratch()))
             os.environ[meter.FOLDER_VARIABLE] = str(stack.enter_context(scratch.folder()))
-        _run(settings, host, port, workers)
+        _run(host, port, workers)
 
 
-def _run(settings: Settings, host: str, port: int, workers: int) -> None:
+def _run(host: str, port: int, workers: int) -> None:
     uvicorn.run(
         f"{__name__}:{_worker_app.__name__}",
         factory=True,
@@ -49,8 +50,8 @@ def _run(settings: Settings, host: str, port: int, workers: int) -> None:
         workers=workers,
         lifespan="on",
         ws="none",
-        log_config=logs.configuration(settings),
-        access_log=False,  # it would quote paths and queries; `Gate` logs the route instead
+        log_config=None,
+        access_log=False,
         proxy_headers=False,  # a header must not be able to claim that its sender is local
         server_header=False,
         timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
@@ -61,11 +62,12 @@ def _run(settings: Settings, host: str, port: int, workers: int) -> None:
 
 def _worker_app() -> ASGIApp:
     exit_with_parent()
+    logs.configure(settings := Settings())
     # What is loaded now lives for ever. Searching it for garbage would slow the start, and later stall predictions.
     gc.disable()
     from plaintree_service.app import create_app  # here, since a supervisor of workers needs none of it
 
-    app = create_app(Settings())
+    app = create_app(settings)
     gc.freeze()
     gc.enable()
     return app

@@ -26,12 +26,18 @@ def small(tmp_path_factory):
         running.stop()
 
 
-@pytest.mark.parametrize("path", ["/fit", "/predict", "/datasets"])
+@pytest.mark.parametrize("path", ["/fit", "/predict", "/datasets", "/models/kept/evaluate"])
 @pytest.mark.parametrize("chunked", [False, True])
 def test_too_much_json_is_refused(small, path, chunked):
     pieces = [b" " * MB] * 3
     response = small.client.post(path, content=iter(pieces) if chunked else b"".join(pieces))
     assert "PLAINTREE_MAX_JSON_MB" in problem(response, 413)["detail"]
+
+
+@pytest.mark.parametrize("alias", ["file", "import", "infer"])
+def test_an_alias_cannot_borrow_the_limit_of_the_route_that_it_is_named_like(small, alias):
+    response = small.client.put(f"/models/kept/aliases/{alias}", content=b" " * 2 * MB)
+    assert "takes no table" in problem(response, 413)["detail"]
 
 
 @pytest.mark.parametrize("size", [2 * MB + 100, 5 * MB])

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from plaintree_service import settings
 from tests.conftest import eventually
-from tests.service.support import fit, ok, problem, send_predict
+from tests.service.support import fit, is_gone, ok, problem, send_predict
 
 
 def metric(service, name, **labels):
@@ -57,6 +57,17 @@ def test_a_request_is_logged_by_its_id_and_route_without_its_values(service):
     expected = {"actor": "(local)", "method": "GET", "route": "/models/{ref}", "status": 404}
     assert lines["trace-1"].items() >= expected.items()
     assert "private-" not in service.log_path.read_text()
+
+
+def test_the_log_stays_json_through_an_undecodable_file_and_a_stop_after_a_fit(start_service):
+    service = start_service()
+    undecodable = b"x,y\n" + bytes(range(128, 256)) * 9 + b",1\n"
+    assert "read.encoding" in problem(service.client.post("/datasets/file", files={"file": undecodable}), 422)["detail"]
+    fit(service)
+    children = service.children()
+    service.stop()
+    eventually(lambda: all(map(is_gone, children)))
+    assert [line for line in service.log_path.read_text().splitlines() if not line.startswith('{"time"')] == []
 
 
 def test_a_stopping_service_is_not_ready_but_alive_and_finishes_its_requests(start_service):

@@ -139,6 +139,11 @@ def test_options_settle_what_the_content_does_not():
     assert read_file("порт\n1\n".encode("cp1251"), ReadOptions(encoding="cp1251")).names == ["порт"]
 
 
+def test_bytes_that_are_no_letters_are_refused_and_never_replaced():
+    with pytest.raises(InputError, match=r"read\.encoding"):
+        read_file(b"x,y\n" + bytes(range(128, 256)) + b",1\n")
+
+
 def test_quotes_and_empty_last_fields_are_kept():
     assert read_file(b'a,b\n"x,\ny",\n5" pipe,1\n').as_text().rows() == [("x,\ny", None), ('5" pipe', "1")]
 

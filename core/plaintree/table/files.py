@@ -126,8 +126,13 @@ def _decode(data: bytes, options: ReadOptions) -> tuple[str, list[Notice]]:
     start = text[:4096]
     if start.startswith("%PDF") or len(re.findall(r"[\0-\x08\x0e-\x1a]", start)) > len(start) / 20:
         raise refusal("read.encoding", f"The file is not text. {_FORMATS} If it is UTF-16, set `read.encoding`.")
-    if stated and codecs.lookup(used).name != codecs.lookup(stated[0]).name:
+    garbled = text and decoded.contains_replacement_characters
+    if stated and (garbled or codecs.lookup(used).name != codecs.lookup(stated[0]).name):
         raise refusal("read.encoding", f"The file is not valid {stated[0]}. Correct `read.encoding`.")
+    if garbled:
+        raise refusal(
+            "read.encoding", "The file is neither UTF-8 nor Windows-1252, or is damaged. Set `read.encoding`."
+        )
     if stated or used.startswith("utf"):
         return text, []
     message = f"The file is not UTF-8, and was read as {used}. If letters look wrong, set `read.encoding`."

@@ -14,6 +14,8 @@ from starlette.exceptions import HTTPException
 from plaintree.errors import InputError
 from plaintree_service.database.engine import UNAVAILABLE
 from plaintree_service.errors import database_unavailable, trace
+from plaintree_service.settings import Settings
+from plaintree_service.telemetry import logs
 
 
 class Signal(Enum):
@@ -68,6 +70,7 @@ def serve_tasks(pipe: Connection, warm_up: Callable[[], None]) -> None:
     # Ctrl-C reaches the whole process group, but the parent decides when its children stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     exit_with_parent()
+    logs.configure(Settings())
     warm_up()
     parent = Parent(pipe)
     try:

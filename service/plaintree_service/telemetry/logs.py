@@ -2,6 +2,7 @@
 
 import json
 import logging
+import logging.config
 import sys
 from datetime import UTC, datetime
 from typing import Any
@@ -25,8 +26,13 @@ class JsonLines(logging.Formatter):
         return json.dumps(line | (asking._asdict() if asking.request_id else {}) | getattr(record, "fields", {}))
 
 
-def configuration(settings: Settings) -> dict[str, Any]:
-    """For `logging.config.dictConfig`."""
+def configure(settings: Settings) -> None:
+    """Every process calls this, children too, so that no library's message or warning breaks the log's format."""
+    logging.config.dictConfig(_configuration(settings))
+    logging.captureWarnings(True)
+
+
+def _configuration(settings: Settings) -> dict[str, Any]:
     style = settings.log_format or ("text" if sys.stderr.isatty() else "json")
     return {
         "version": 1,
@@ -40,6 +46,8 @@ def configuration(settings: Settings) -> dict[str, Any]:
         "loggers": {
             "plaintree": {"level": settings.log_level.upper()},
             "uvicorn": {"level": settings.log_level.upper()},
+            "uvicorn.access": {"propagate": False},  # it quotes paths and queries; `Gate` logs the route instead
+            "bs4": {"level": "ERROR"},  # the sender of an undecodable file is told, and the log need not be
             "python_multipart": {"level": "CRITICAL"},  # it quotes the bytes of a bad form
         },
     }
