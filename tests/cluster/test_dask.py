@@ -6,7 +6,7 @@ import pytest
 
 from tests.cluster.support import dask_cluster
 from tests.conftest import RunningService, eventually
-from tests.service.support import fit, ok, problem, reaches, send_fit
+from tests.service.support import fit, new_name, ok, problem, reaches, send_fit
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows
 
 pytestmark = pytest.mark.system
@@ -33,7 +33,9 @@ def tasks_done(cluster):
 
 
 def document(service, **fields):
-    return ok(service.client.get(f"/models/{fit(service, wait=600, **MIXED | fields)['ref']}/export"))
+    order = {"name": new_name(), "wait": 600} | MIXED | fields
+    ref = ok(service.client.post("/fit", json=order, timeout=620), 201)["ref"]  # a worker may have to compile
+    return ok(service.client.get(f"/models/{ref}/export"))
 
 
 def test_every_algorithm_gives_the_same_model_as_here(service, remote):

@@ -114,7 +114,7 @@ def _spread(
 ) -> Iterator[Any]:
     # A task, where scattered data would be lost for good with the worker that held it.
     shared = client.submit(_load_work, _Opaque(cloudpickle.dumps(work)), pure=False)
-    pieces = [client.submit(_do_piece, shared, _Opaque(item), pure=False) for item in items][::-1]
+    pieces = client.map(_do_piece, [shared] * len(items), list(map(_Opaque, items)), pure=False)[::-1]
     try:
         while pieces:
             parent.check()
