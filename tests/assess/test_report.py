@@ -126,7 +126,7 @@ def test_warnings_name_a_giveaway_thin_rules_and_a_rare_class():
     rows = claims(1000, 0)
     assert codes(fit_rows(rows, **VALIDATED)) == set()
     [warning] = fit_rows([row | {"refund": row["x"] * (row["y"] == "fraud")} for row in rows]).warnings
-    assert (warning.code, "refund" in warning.message) == ("leakage", True)
+    assert (warning.code, "'refund' alone gives 'y' away" in warning.message) == ("leakage", True)
     assert "thin_rules" in codes(fit_rows(rows, params={"cp": 0, "min_samples_leaf": 2}))
     assert "rare_class" in codes(fit_rows([*rows, *[rows[0] | {"y": "other"}] * 3], **VALIDATED))
 

@@ -79,21 +79,21 @@ def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
     gains = np.zeros(len(features))
     for records in (of for tree in model.trees[:20] for of in (tree.parts.tests, tree.parts.terms)):
         gains += np.bincount(records["feature"], records["gain"], len(gains))
+    names = dataset.schema.target.names
     return [
         Notice(
             code="leakage",
-            message=f"{quoted(features[suspect].name)} alone gives the target away. If it is known only after the "
+            message=f"{quoted(features[suspect].name)} alone gives {quoted(name)} away. If it is known only after the "
             "outcome, or is computed from it, list its column in `ignore`: the metrics will not hold in use.",
         )
         for suspect in sorted(model.used_features, key=lambda feature: -gains[feature])[:SUSPECTS]
-        if _skill_alone(dataset.x[rows, suspect], outputs, dataset.schema.target.kind == "classes") >= GIVEAWAY_SKILL
+        for name, own in zip(names, np.hsplit(outputs, len(names)), strict=True)
+        if _skill_alone(dataset.x[rows, suspect], own) >= GIVEAWAY_SKILL
     ]
 
 
-def _skill_alone(feature: Floats, outputs: Floats, together: bool) -> float:
+def _skill_alone(feature: Floats, outputs: Floats) -> float:
     """Neighbours in a feature's order differ by twice the variance that no function of it explains."""
     unexplained = (np.diff(outputs[np.argsort(feature, kind="stable")], axis=0) ** 2).mean(axis=0) / 2
-    variances = (outputs - outputs[0]).var(axis=0)
-    if together:
-        unexplained, variances = unexplained.sum(keepdims=True), variances.sum(keepdims=True)
-    return float(1 - np.min(unexplained[variances > 0] / variances[variances > 0], initial=1))
+    variance = (outputs - outputs[0]).var(axis=0).sum()
+    return float(1 - unexplained.sum() / variance) if variance else 0.0
