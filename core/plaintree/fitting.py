@@ -8,7 +8,7 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.assess import doubts
-from plaintree.assess.calibration import recounted
+from plaintree.assess.calibration import in_points_for, recounted
 from plaintree.assess.focus import FocusSpec
 from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
 from plaintree.assess.leaves import leaf_outcomes
@@ -71,7 +71,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
     share = 1 / (1 + len(refitted))
     model = recipe.train(training, Run(spec.seed, portion(progress, 0, share)))
     model = replace(
-        model,
+        in_points_for(model, focus.positive),
         algorithm=recipe.learner.name,
         params=recipe.settings.model_dump(mode="json", exclude_none=True),
         training=Training.of(training),

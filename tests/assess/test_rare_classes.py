@@ -108,3 +108,11 @@ def test_treated_formulas_stay_short_and_speak_of_the_real_rows(names):
 def test_a_treatment_needs_classes():
     with pytest.raises(InputError, match="only to one target of classes"):
         fit_rows(ROWS[:50], target="x", treatment="smote")
+
+
+def test_a_formula_gives_its_points_to_the_positive_class():
+    models = [fit_rows(ROWS[:600], algorithm="model_tree", positive=label) for label in ("fraud", "honest")]
+    for model, label in zip(models, ("fraud", "honest"), strict=True):
+        assert all(f"points for {label} = " in rule.text for rule in list_rules(model).rules)
+    first, second = (answers(from_json(to_json(model)), FRESH[:50]) for model in models)
+    assert [answer["probabilities"] for answer in first] == [answer["probabilities"] for answer in second]

@@ -103,6 +103,17 @@ def _rescaled(tree: Tree, slope: float, shift: Floats) -> Tree:
     return replace(tree, parts=tree.parts._replace(values=values, coefficients=coefficients))
 
 
+def in_points_for(model: Model, positive: int | None) -> Model:
+    """The same probabilities, from formulas of two classes that give their points to the one that is sought."""
+    if positive is None or model.schema.target.n_outputs != 2 or len(model.trees) > 1 or not model.has_formulas:
+        return model
+    tree = model.only_tree
+    values, coefficients = tree.values.copy(), tree.parts.coefficients.copy()
+    for points in (values, coefficients[: tree.nodes["n_terms"].sum()]):
+        points -= points[:, [1 - positive]]
+    return replace(model, trees=[replace(tree, parts=tree.parts._replace(values=values, coefficients=coefficients))])
+
+
 def recounted(model: Model, dataset: Dataset) -> Model:
     """For a model that was grown on other rows: all that its nodes say of their rows, from these instead."""
     x, classes, weights = for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64), for_kernel(dataset.weights)
