@@ -5,6 +5,9 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+MAX_FAULTS = 100
+"""How many faults an error lists."""
+
 
 class Fault(BaseModel):
     """One place where the input is wrong."""
@@ -31,12 +34,19 @@ class InputError(ValueError):
     def __init__(self, detail: str, faults: Sequence[Fault] = ()) -> None:
         super().__init__(detail)
         self.detail = detail
-        self.faults = list(faults)
+        self.faults = list(faults[:MAX_FAULTS])
 
     @classmethod
     def about(cls, field: str, detail: str) -> Self:
         """An error in one setting or column."""
         return cls(detail, [Fault(field=field, message=detail)])
+
+    @classmethod
+    def in_rows(cls, faults: Sequence[Fault]) -> Self:
+        """An error in some cells, which states the first."""
+        first, others = faults[0], len({fault.row for fault in faults}) - 1
+        rest = f" {others:,} more row{'s are' if others > 1 else ' is'} wrong too." if others else ""
+        return cls(f"Row {first.row}, field {first.field}: {first.message}{rest}", faults)
 
 
 class TooLargeError(InputError):

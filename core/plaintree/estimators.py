@@ -18,7 +18,7 @@ from plaintree.arrays import Floats, for_kernel
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance_shares
 from plaintree.explain.pictures.options import RowOptions
-from plaintree.explain.predictor import Predictor, refusal
+from plaintree.explain.predictor import Predictor
 from plaintree.explain.rules import list_rules
 from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params
@@ -28,6 +28,7 @@ from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.features import Target, label_text
 from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
+from plaintree.table.schema import Schema
 from plaintree.table.table import Table
 
 if TYPE_CHECKING:
@@ -58,6 +59,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
+    @property
+    def _threads(self) -> int | None:
+        return self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
+
     def _fit(self, X: Any, y: Floats, target: Target, sample_weight: Any) -> Self:
         table = self._table(X, reset=True)
         weights = np.ones(len(y))
@@ -68,7 +73,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError("Sample weights must not be negative, and not all zero.")
         spec, kept = self._spec(table), np.flatnonzero(weights)
         dataset = self._dataset(table, spec, y, target, weights)
-        with limit_threads(self.n_jobs if self.n_jobs and self.n_jobs > 0 else None):
+        with limit_threads(self._threads):
             self.model_ = fit_dataset(dataset if len(kept) == len(y) else dataset.subset(kept), spec)
         return self
 
@@ -102,7 +107,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The features are read as the service reads them. The target is scikit-learn's, so a stand-in is prepared."""
         stand_in = {str(spec.target): pl.Series(np.zeros(table.n_rows))}
         dataset = prepare(Table(table.columns | stand_in), spec)
-        schema = type(dataset.schema)(columns=dataset.schema.columns, target=target)
+        schema = Schema(columns=dataset.schema.columns, target=target)
         return replace(dataset, schema=schema, y=for_kernel(y), weights=weights, costs=self._costs(target))
 
     def _costs(self, target: Target) -> Floats | None:
@@ -123,7 +128,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         features = range(len(schema.features)) if every_feature else self.model_.used_features
         encoded = Encoder(schema, features).table(self._table(X, reset=False))
         if encoded.faults:
-            raise refusal(encoded.faults)
+            raise InputError.in_rows(encoded.faults)
         return encoded
 
     def _outputs(self, X: Any) -> Floats:
@@ -131,7 +136,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         columns = self.model_.schema.columns
         as_it_is = len(columns) == self.n_features_in_ and all(column.type == "number" for column in columns)
         x = self._array(X, reset=False) if as_it_is and not hasattr(X, "columns") else self._encode(X).x
-        with limit_threads(self.n_jobs if self.n_jobs and self.n_jobs > 0 else None):
+        with limit_threads(self._threads):
             return self.model_.outputs(x)
 
     def explain(self, X: Any) -> list[dict[str, Any]]:

@@ -5,17 +5,17 @@ import logging
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from http import HTTPStatus
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from plaintree.errors import Fault, InputError, TooLargeError
+from plaintree.errors import MAX_FAULTS, Fault, InputError, TooLargeError
 from plaintree_service.models.refs import PATTERN_RULES
 
 MEDIA_TYPE = "application/problem+json"
-MAX_FAULTS = 100
 
 log = logging.getLogger("plaintree")
 
@@ -47,7 +47,7 @@ def database_unavailable() -> Refusal:
 
 def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
     """Word pydantic's errors, without echoing the values."""
-    faults = [_fault(error) for error, _ in zip(errors, range(MAX_FAULTS), strict=False)]
+    faults = [_fault(error) for error in islice(errors, MAX_FAULTS)]
     causes = "; ".join(f"`{fault.field}`: {fault.message}" if fault.field else fault.message for fault in faults[:3])
     return InputError(f"The request is not valid. {causes.rstrip('.')}.", faults)
 
@@ -71,7 +71,7 @@ def problem_response(error: InputError | HTTPException, path: str) -> Response:
     status = error.status_code
     title = HTTPStatus(status).phrase
     detail = f"{title}. The routes and their methods are listed at /docs." if error.detail == title else error.detail
-    problem = Problem(title=title, status=status, detail=detail, errors=list(faults[:MAX_FAULTS]), ref=ref)
+    problem = Problem(title=title, status=status, detail=detail, errors=list(faults), ref=ref)
     problem.error = detail if f"{path}/".startswith("/v2/") else None
     # `json` escapes a lone surrogate, where the faster encoders raise.
     body = json.dumps(problem.model_dump(exclude={name for name, value in problem if value is None}))

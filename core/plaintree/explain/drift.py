@@ -49,7 +49,7 @@ class Drift(BaseModel):
 
 def measure_drift(model: Model, counts: Counts) -> Drift:
     rules, features = _rules(model, counts), _features(model, counts)
-    findings = {
+    findings: dict[str, list[tuple[str, Shift]]] = {
         "rule_drift": [(f"Rule {rule.id} takes", rule) for rule in rules],
         "missing_drift": [(f"{of.feature} is missing in", of.missing) for of in features],
         "unseen_drift": [(f"{of.feature} has an unseen label in", of.unseen) for of in features],

@@ -24,7 +24,6 @@ from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.features import Target
 from plaintree.table.schema import Schema
 
-LISTED_FAULTS = 100
 
 
 class Predictor:
@@ -57,7 +56,7 @@ class Predictor:
         encoded = self.encoder.records(rows, absent_as_missing)
         readings = read_for(extras, lambda of: of.records(rows, absent_as_missing), encoded) if extras else ()
         if encoded.faults and not skip_errors:
-            raise refusal(encoded.faults)
+            raise InputError.in_rows(encoded.faults)
         return self.answer_encoded(encoded, explain, watch, readings)
 
     def answer_encoded(
@@ -120,12 +119,6 @@ class Predictor:
         answer = outcomes(self.model, self.model.linked(self._tree.values[leaf : leaf + 1]))[0]
         support = wording.count(self._tree.nodes[leaf]["rows"])
         return answer | {"rule": int(self._rule_ids[leaf]), "support": support, "reason": template[0]}, template
-
-
-def refusal(faults: list[Fault]) -> InputError:
-    first, bad_rows = faults[0], len({fault.row for fault in faults})
-    others = f" {bad_rows - 1:,} more row{'s are' if bad_rows > 2 else ' is'} wrong too." if bad_rows > 1 else ""
-    return InputError(f"Row {first.row}, field {first.field}: {first.message}{others}", faults[:LISTED_FAULTS])
 
 
 def warm_up() -> None:

@@ -102,7 +102,5 @@ def _report(model: Model, assessment: Assessment, warnings: Sequence[Notice]) ->
         warnings=list(warnings),
         rules=rules,
         importance=importance(model),
-        interval_columns=[of.name for of in model.schema.inputs(model.interval_features)]
-        if model.uncertainty
-        else None,
+        interval_columns=model.interval_columns,
     )

@@ -183,8 +183,7 @@ def _sum_notes(features: Sequence[Feature], nodes: Sequence[Node]) -> Iterator[s
         yield "In a condition's sum, a statement in square brackets counts 1 if true, and 0 if false or unknown."
     for feature in dict.fromkeys(features[term.feature] for term in terms if not term.labels):
         if feature.levels:
-            places = ", ".join(f"{place} for {wording.quoted(label)}" for place, label in enumerate(feature.levels))
-            yield f"position({feature.name}) is {places}."
+            yield wording.positions_note(feature)
 
 
 def _surrogate_note(features: Sequence[Feature], node: Node, first_rule: int) -> str:

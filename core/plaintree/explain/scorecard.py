@@ -14,6 +14,8 @@ from plaintree.model.model import Model
 from plaintree.model.node import Node, Term
 from plaintree.table.features import Feature, label_text
 
+_DAYS_WITH_A_DATE = 700_000
+
 
 class FormulaPart(BaseModel):
     """Terms that the rules which name this part add up."""
@@ -91,9 +93,7 @@ class Scorecard:
         if len(ramps) < len(self._terms):
             yield "A statement in square brackets counts 1 if it is true, and else 0. A missing value matches no label."
         for index in sorted({term.feature for term in ramps if self._features[term.feature].levels}):
-            feature = self._features[index]
-            positions = ", ".join(f"{at} for {wording.quoted(level)}" for at, level in enumerate(feature.levels))
-            yield f"position({feature.name}) is {positions}."
+            yield wording.positions_note(self._features[index])
         if self._is_points:
             yield self._how_points_count()
 
@@ -159,4 +159,3 @@ def fine_print(feature: Feature, term: Term) -> str:
     return f"{span}; {stand_in}"
 
 
-_DAYS_WITH_A_DATE = 700_000

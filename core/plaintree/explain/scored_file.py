@@ -5,10 +5,10 @@ from typing import Any
 
 import polars as pl
 
-from plaintree.errors import Fault
+from plaintree.errors import MAX_FAULTS, Fault, InputError
 from plaintree.explain.answers import flat_fields
 from plaintree.explain.extras import Extra, Paths, read_for
-from plaintree.explain.predictor import LISTED_FAULTS, Predictor, refusal
+from plaintree.explain.predictor import Predictor
 from plaintree.explain.traffic import Watcher
 from plaintree.table.encode import Encoded
 from plaintree.table.features import label_text
@@ -45,9 +45,9 @@ def scored_csv(
     first_row = 0
     for part in table.slices(step):
         found = read(part)[0].faults
-        faults += [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in found[:LISTED_FAULTS]]
+        faults += [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in found[:MAX_FAULTS]]
         if faults and not skip_errors:
-            raise refusal(faults)
+            raise InputError.in_rows(faults)
         first_row += part.n_rows
     paths: Paths = {**flat_fields(predictor.model.schema.target), "rule": ["rule"], "reason": ["reason"]}
     for extra in extras:

@@ -10,6 +10,7 @@ from plaintree.model.node import Term
 from plaintree.table.features import Feature
 
 _READS_AS_GRAMMAR = re.compile(r'[,{}()\[\]"\x00-\x1f]|\b(and|or|then)\b|^(missing|known|not .*|one of.*|none of.*|)$')
+_NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}
 
 
 def exact(number: float) -> str:
@@ -78,7 +79,11 @@ def term_subject(feature: Feature, term: Term) -> str:
     return feature.name if feature.kind in ("number", "whole") else f"{_NUMBERING[feature.kind]}({feature.name})"
 
 
-_NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}
+
+
+def positions_note(feature: Feature) -> str:
+    places = ", ".join(f"{place} for {quoted(label)}" for place, label in enumerate(feature.levels))
+    return f"position({feature.name}) is {places}."
 
 
 def term_conditions(term: Term) -> list[str]:

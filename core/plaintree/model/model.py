@@ -96,6 +96,10 @@ class Model:
         return [column.name for column in self.schema.inputs(self.used_features)]
 
     @property
+    def interval_columns(self) -> list[str] | None:
+        return [column.name for column in self.schema.inputs(self.interval_features)] if self.uncertainty else None
+
+    @property
     def only_tree(self) -> Tree:
         if len(self.trees) > 1:
             raise InputError(

@@ -13,7 +13,7 @@ from plaintree_service.analyses.schemas import Analysis
 from plaintree_service.database.engine import next_revision, seconds_now
 from plaintree_service.database.tables import jobs, now, versions
 from plaintree_service.datasets import store as datasets
-from plaintree_service.errors import MAX_FAULTS, Refusal
+from plaintree_service.errors import Refusal
 from plaintree_service.fits.retries import KeyedFit, first_version
 from plaintree_service.fits.tasks import Submission
 from plaintree_service.models import lookup
@@ -119,7 +119,7 @@ def finish(connection: Connection, claim: Claim, outcome: Outcome) -> bool:
     if not connection.execute(delete(jobs).where(claim.holds)).rowcount:
         return False
     if isinstance(outcome, InputError):
-        error = Failure(detail=outcome.detail, errors=outcome.faults[:MAX_FAULTS]).model_dump()
+        error = Failure(detail=outcome.detail, errors=outcome.faults).model_dump()
         _set_status(connection, claim, Status.FAILED, error=error, finished_at=now())
     elif isinstance(outcome, Findings):
         _set_status(connection, claim, Status.READY, findings=outcome.model_dump(mode="json"), finished_at=now())

@@ -23,6 +23,7 @@ from plaintree_service.processes.child import Parent
 from plaintree_service.settings import MB
 
 _DEEPEST_DETAILS = 32
+_DESCRIBED = ("algorithm", "used_columns", "interval_columns", "params", "size", "details")
 
 
 class Part(StrEnum):
@@ -69,11 +70,13 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
             unlisted[part.value] = error.detail
     for part, value in values.items():
         (folder / part).write_bytes(gzip.compress(value, compresslevel=3))
-    facts = {name: getattr(model, name) for name in ("algorithm", "used_columns", "params", "size", "details")}
-    if model.uncertainty:
-        facts["interval_columns"] = [column.name for column in model.schema.inputs(model.interval_features)]
+    facts = {name: getattr(model, name) for name in _DESCRIBED}
     description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
     return PackedModel(description | {"unlisted": unlisted}, {part: folder / part for part in values})
+
+
+def unpack(document: bytes) -> Model:
+    return from_json(gzip.decompress(document))
 
 
 def pack_document(_: Parent, document: Path, max_megabytes: int) -> PackedModel:

@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import Connection, func, select
 
 from plaintree.assess import live
-from plaintree.errors import Fault, InputError, Notice
+from plaintree.errors import MAX_FAULTS, Fault, InputError, Notice
 from plaintree.explain.drift import measure_drift
 from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
@@ -50,7 +50,7 @@ def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt
     causes = {fault.row: fault.message for fault in faults}
     if bad := np.flatnonzero(np.isnan(y).any(axis=1)).tolist():
         unread = "It reads as a missing value. Send null to withdraw an outcome."
-        faults = [Fault(row=known[i][0], field="outcome", message=causes.get(i, unread)) for i in bad[:100]]
+        faults = [Fault(row=known[i][0], field="outcome", message=causes.get(i, unread)) for i in bad[:MAX_FAULTS]]
         raise InputError(f"Outcome {faults[0].row}: {faults[0].message} Nothing was stored.", faults)
     return database.write_now(log.put_outcomes, name, {str(posted[row].id): outcome for row, outcome in given})
 

@@ -13,7 +13,9 @@ Args = TypeVarTuple("Args")
 
 def placed(task: Callable[[Parent, *Args], T], scheduler: str | None, folder: Path) -> Callable[[Parent, *Args], T]:
     """The task, for a pool to run. It may tell its parent but not ask it, and its files must be in `folder`."""
-    return cast("Callable[..., T]", partial(_on_cluster, scheduler, folder, task)) if scheduler else task
+    if not scheduler:
+        return task
+    return cast("Callable[..., T]", partial(_on_cluster, scheduler, folder, task))
 
 
 def warm_up() -> None:

@@ -18,7 +18,6 @@ from plaintree.explain.pictures.reliability import draw_reliability
 from plaintree.explain.pictures.svg import Picture
 from plaintree.explain.pictures.tree import draw_tree
 from plaintree.explain.pictures.view import TreeView
-from plaintree.explain.predictor import refusal
 from plaintree.model.assessment import Curves, Residuals
 from plaintree.table.encode import Encoder
 from plaintree.table.features import label_text
@@ -48,7 +47,7 @@ def _tree(
     if row is not None:
         encoded = Encoder(model.schema, model.used_features).records([row])
         if encoded.faults:
-            raise refusal(encoded.faults)
+            raise InputError.in_rows(encoded.faults)
         path |= view.path_of(encoded.x[0])
     return draw_tree(view, node, depth, path)
 

@@ -22,8 +22,9 @@ def cut_labels(codes: Ints, n_labels: int, outputs: Floats, weights: Floats, lea
     Like party, this does not try every grouping: each output orders the labels by their standardised statistic, and
     those orders are cut, never between two equal labels. A label that the node lacks stands in each at zero.
     """
-    totals = np.bincount(codes, weights, n_labels)
-    sums = np.column_stack([np.bincount(codes, column, n_labels) for column in _standardised(outputs, weights).T])
+    totals = np.asarray(np.bincount(codes, weights, n_labels), np.float64)
+    scores = _standardised(outputs, weights)
+    sums = np.column_stack([np.bincount(codes, column, n_labels) for column in scores.T]).astype(np.float64)
     spreads = np.sqrt(totals * (totals.sum() - totals))
     best, second = 0.0, None
     for column in sums.T:

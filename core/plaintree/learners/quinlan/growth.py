@@ -25,7 +25,7 @@ LEAST_FALL_IN_ERRORS = 1e-3
 
 @kernel
 def grow(table: Table, rules: Rules, everyone: Parted, rng: np.random.Generator) -> Draft:
-    draft = []
+    draft: Draft = []
     features = np.arange(len(table.x))
     pending = [(np.zeros(1, np.int64), everyone, int64(0), int64(0))]
     while pending:
