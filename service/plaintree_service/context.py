@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from plaintree_service.database.engine import Database
+from plaintree_service.datasets import store as datasets
 from plaintree_service.fits.dispatcher import Dispatcher
 from plaintree_service.following import Follower
 from plaintree_service.keys.ring import KeyRing
@@ -36,6 +37,11 @@ class Parts:
     follower: Follower
     shutdown: Shutdown
     policies: PolicyBook
+
+    async def fetch_table(self, folder: Path, dataset_id: str) -> Path:
+        """Copy a stored table to a file, for a child to read."""
+        await self.database.read(datasets.copy_to, dataset_id, path := folder / "table")
+        return path
 
 
 async def parts_of(request: Request) -> Parts:

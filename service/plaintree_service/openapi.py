@@ -16,11 +16,11 @@ _MEANINGS = {
     400: "The body is not valid JSON or not a valid form.",
     401: "The API key is missing, wrong or revoked.",
     403: "The key lacks the scope; or the service has no keys, and the request is not local.",
-    404: "There is no such model, version, alias, dataset or key.",
+    404: "There is no such model, version, alias, dataset, analysis, policy or key.",
     409: "The state of the model or dataset does not allow this.",
     413: "The body is larger than the limit.",
     422: "The input cannot be used.",
-    429: "The queue of fits is full.",
+    429: "The queue of fits and analyses is full.",
     503: "The database cannot be reached.",
 }
 _unseen_shapes: list[type[BaseModel]] = [Problem]

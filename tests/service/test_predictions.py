@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from plaintree_service.predictions.schemas import Predictions
-from plaintree_service.predictions.scoring import Shelf
+from plaintree_service.predictions.served import Shelf
 from tests.service.support import as_csv, fit, ok, problem, send_predict, table
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plaintree.arrays import Floats
-from plaintree.errors import Fault, InputError
+from plaintree.errors import InputError
 from plaintree.explain import wording
 from plaintree.explain.answers import outcomes
 from plaintree.explain.attribution import Attribution
@@ -23,7 +23,6 @@ from plaintree.model.node import Node, Threshold, build_tree
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.features import Target
 from plaintree.table.schema import Schema
-
 
 
 class Predictor:

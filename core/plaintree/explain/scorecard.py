@@ -157,5 +157,3 @@ def fine_print(feature: Feature, term: Term) -> str:
     if feature.kind == "date" and max(-term.low, term.high) < _DAYS_WITH_A_DATE:
         span += f", which is {' to '.join(wording.value_text(feature, math.floor(at)) for at in (term.low, term.high))}"
     return f"{span}; {stand_in}"
-
-

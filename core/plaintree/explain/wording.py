@@ -79,8 +79,6 @@ def term_subject(feature: Feature, term: Term) -> str:
     return feature.name if feature.kind in ("number", "whole") else f"{_NUMBERING[feature.kind]}({feature.name})"
 
 
-
-
 def positions_note(feature: Feature) -> str:
     places = ", ".join(f"{place} for {quoted(label)}" for place, label in enumerate(feature.levels))
     return f"position({feature.name}) is {places}."

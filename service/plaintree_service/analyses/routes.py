@@ -19,10 +19,9 @@ from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Service
 from plaintree_service.errors import Refusal
 from plaintree_service.fits import queue
-from plaintree_service.fits.routes import fetch_table
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
-from plaintree_service.models.routes import PathRef
+from plaintree_service.models.paths import PathRef
 from plaintree_service.models.schemas import Status
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.paging import Paged
@@ -52,7 +51,7 @@ class EvaluationForm(FileForm):
 async def evaluate(ref: PathRef, request: Request, service: Service, folder: Folder) -> Response:
     """The model's report, measured on new labelled records or a stored table."""
     version, document = await service.database.read(lookup.read_part, ref, Part.DOCUMENT)
-    body, fetch = await save_body(request, folder), partial(fetch_table, service, folder)
+    body, fetch = await save_body(request, folder), partial(service.fetch_table, folder)
     report = await service.pool.run(tasks.evaluate_request, document, body, service.settings.limits, listener=fetch)
     return Response(report, media_type="application/json", headers={"Plaintree-Model": str(version)})
 
@@ -76,7 +75,7 @@ async def analyse(ref: PathRef, request: Request, response: Response, service: S
     spec = order.model_dump(mode="json", exclude_none=True, exclude={"wait"})
     version = await database.read(store.find_refittable, ref)
     await database.read(queue.require_room, settings.max_queued_fits)
-    table = await fetch_table(service, folder, version["dataset"])
+    table = await service.fetch_table(folder, version["dataset"])
     await service.pool.run(tasks.check, table, version["spec"], spec, settings.limits)
     analysis = await database.write(queue.submit_analysis, lookup.ref_of(version), spec, settings.max_queued_fits)
     service.dispatcher.notify()

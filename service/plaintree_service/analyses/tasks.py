@@ -1,13 +1,11 @@
 """Checking and running analyses and evaluations, in child processes."""
 
-import gzip
 from pathlib import Path
 from typing import Any
 
 from plaintree import analysis
 from plaintree.explain.report import evaluate
 from plaintree.fitting import FitSpec
-from plaintree.model.document import from_json
 from plaintree.table.files import read_file
 from plaintree.table.limits import Limits
 from plaintree.table.records import from_records
@@ -15,6 +13,7 @@ from plaintree.table.table import Table
 from plaintree_service.analyses.schemas import EvaluationFileOptions, EvaluationRequest
 from plaintree_service.bodies import parse
 from plaintree_service.fits.tasks import reporter
+from plaintree_service.models.packing import unpack
 from plaintree_service.processes.child import Parent
 
 
@@ -25,7 +24,7 @@ def check(_: Parent, table: Path, fit: dict[str, Any], spec: dict[str, Any], lim
 def analyse(
     parent: Parent, document: bytes, table: Path, fit: dict[str, Any], spec: dict[str, Any], limits: Limits
 ) -> analysis.Findings:
-    model, request = from_json(gzip.decompress(document)), analysis.AnalysisSpec.model_validate(spec)
+    model, request = unpack(document), analysis.AnalysisSpec.model_validate(spec)
     return analysis.analyse(model, Table.load(table), FitSpec.model_validate(fit), request, limits, reporter(parent))
 
 
@@ -33,9 +32,9 @@ def evaluate_request(parent: Parent, document: bytes, body: Path, limits: Limits
     """Asks its parent for the path of a copy of the stored table, if the request names one."""
     request = parse(EvaluationRequest, body.read_bytes())
     table = Table.load(parent.ask(request.dataset)) if request.rows is None else from_records(request.rows, limits)
-    return evaluate(from_json(gzip.decompress(document)), table, request).model_dump_json()
+    return evaluate(unpack(document), table, request).model_dump_json()
 
 
 def evaluate_file(_: Parent, document: bytes, file: Path, options: EvaluationFileOptions, limits: Limits) -> str:
     table = read_file(file, options.read, limits)
-    return evaluate(from_json(gzip.decompress(document)), table, options).model_dump_json()
+    return evaluate(unpack(document), table, options).model_dump_json()

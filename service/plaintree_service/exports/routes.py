@@ -10,7 +10,8 @@ from plaintree_service.context import Service
 from plaintree_service.exports.schemas import ExportFormat, ExportOptions
 from plaintree_service.exports.tasks import write_code
 from plaintree_service.models.packing import Part
-from plaintree_service.models.routes import DOCUMENT, PathRef, send_part
+from plaintree_service.models.paths import PathRef
+from plaintree_service.models.routes import DOCUMENT, send_part
 from plaintree_service.openapi import problems
 
 router = APIRouter(tags=["models"], responses=problems(404, 409))

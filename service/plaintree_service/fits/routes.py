@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
@@ -11,7 +10,6 @@ from pydantic import Field
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Parts, Service
-from plaintree_service.datasets import store as datasets
 from plaintree_service.errors import Refusal
 from plaintree_service.fits import queue, retries, tasks
 from plaintree_service.fits.retries import IdempotencyKey, KeyedFit
@@ -52,7 +50,7 @@ async def fit(
         tasks.check_request,
         body,
         service.settings.limits,
-        listener=partial(fetch_table, service, folder),
+        listener=partial(service.fetch_table, folder),
     )
     return await _submit(service, check, keyed, response)
 
@@ -91,11 +89,6 @@ async def list_algorithms() -> AlgorithmListing:
         for learner in LEARNERS.values()
     ]
     return AlgorithmListing(algorithms=algorithms)
-
-
-async def fetch_table(service: Parts, folder: Path, dataset_id: str) -> Path:
-    await service.database.read(datasets.copy_to, dataset_id, path := folder / "table")
-    return path
 
 
 async def _submit(

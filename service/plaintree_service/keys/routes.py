@@ -6,7 +6,7 @@ from plaintree_service.bodies import parse
 from plaintree_service.context import Service
 from plaintree_service.keys import store
 from plaintree_service.keys.schemas import KeyPage, KeyRequest, NewKey
-from plaintree_service.models.routes import PathName
+from plaintree_service.models.paths import PathName
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.paging import Paged
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Path, Request
 from plaintree_service.bodies import parse
 from plaintree_service.context import Service
 from plaintree_service.models import aliases
+from plaintree_service.models.paths import PathName
 from plaintree_service.models.refs import ALIAS_PATTERN
-from plaintree_service.models.routes import PathName
 from plaintree_service.models.schemas import Alias, AliasHistory, AliasListing, AliasRequest
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.paging import Paged

@@ -1,6 +1,5 @@
 """Partial dependence, computed in a child process from a stored model and table."""
 
-import gzip
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +7,12 @@ from fastapi import APIRouter, Query
 from fastapi.responses import Response
 
 from plaintree.explain.dependence import POINTS, Dependence, table_dependence
-from plaintree.model.document import from_json
 from plaintree.table.table import Table
 from plaintree_service.context import Folder, Service
-from plaintree_service.datasets import store as datasets
 from plaintree_service.errors import Refusal
 from plaintree_service.models import lookup
-from plaintree_service.models.routes import PathRef
+from plaintree_service.models.packing import unpack
+from plaintree_service.models.paths import PathRef
 from plaintree_service.openapi import problems
 from plaintree_service.processes.child import Parent
 
@@ -37,10 +35,10 @@ async def get_dependence(
     if table_id is None:
         raise Refusal(409, f"The training table of {version} is not stored. Give a stored table's id as `dataset`.")
     weight = row["spec"].get("weight") if table_id == row["dataset"] else None
-    await service.database.read(datasets.copy_to, table_id, table := folder / "table")
+    table = await service.fetch_table(folder, table_id)
     response.headers["Plaintree-Model"] = str(version)
     return await service.pool.run(_compute, await service.cache.document(version), table, feature, weight, points)
 
 
 def _compute(_: Parent, document: bytes, table: Path, feature: str, weight: str | None, points: int) -> Dependence:
-    return table_dependence(from_json(gzip.decompress(document)), feature, Table.load(table), weight, points)
+    return table_dependence(unpack(document), feature, Table.load(table), weight, points)

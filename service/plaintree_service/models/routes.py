@@ -5,7 +5,7 @@ from functools import partial
 from io import BytesIO
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response, StreamingResponse
 
 from plaintree.explain.nodes import NodeListing
@@ -15,7 +15,8 @@ from plaintree_service.context import Folder, Parts, Service
 from plaintree_service.database.chunks import CHUNK_BYTES
 from plaintree_service.models import lookup, store
 from plaintree_service.models.packing import Part, pack_document
-from plaintree_service.models.refs import NAME_PATTERN, NAME_RULE, Ref
+from plaintree_service.models.paths import PathName, PathRef
+from plaintree_service.models.refs import NAME_PATTERN, Ref
 from plaintree_service.models.schemas import ImportanceListing, ModelPage, ModelVersion, Status
 from plaintree_service.openapi import problems
 from plaintree_service.paging import Paged
@@ -23,18 +24,6 @@ from plaintree_service.uploads import save_body
 
 router = APIRouter(tags=["models"])
 DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}
-
-
-async def _ref(
-    ref: Annotated[
-        str, Path(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.", examples=["churn"])
-    ],
-) -> Ref:
-    return Ref.parse(ref)
-
-
-PathRef = Annotated[Ref, Depends(_ref)]
-PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE, examples=["churn"])]
 
 
 @router.get("/models")

@@ -16,7 +16,8 @@ from plaintree_service.models.refs import Ref
 from plaintree_service.monitoring import counts, log, recorder
 from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.recorder import Batch, Request
-from plaintree_service.predictions.scoring import Scored, Served
+from plaintree_service.predictions.served import Served
+from plaintree_service.predictions.tasks import Scored
 from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
 from plaintree_service.processes.scratch import Scratch
 from plaintree_service.settings import MB, Settings

@@ -32,7 +32,8 @@ from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 from plaintree_service.policies import store as policies
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
-from plaintree_service.predictions.scoring import Served, load_in_child
+from plaintree_service.predictions.served import Served
+from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.processes.child import Parent
 from plaintree_service.settings import Settings
 

@@ -27,7 +27,7 @@ from plaintree_service.monitoring.schemas import (
     OutcomesReceipt,
     OutcomesRequest,
 )
-from plaintree_service.predictions.scoring import load_in_child
+from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.processes.child import Parent
 
 MOST_ROWS = 200_000

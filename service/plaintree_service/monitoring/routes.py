@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, Request
 from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Service
 from plaintree_service.database.tables import now
+from plaintree_service.models.paths import PathName, PathRef
 from plaintree_service.models.refs import Ref
-from plaintree_service.models.routes import PathName, PathRef
 from plaintree_service.monitoring import counts, log, reports
 from plaintree_service.monitoring.schemas import (
     LONGEST_ID,

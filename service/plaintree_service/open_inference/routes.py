@@ -10,8 +10,8 @@ from fastapi.responses import Response
 from plaintree.table.features import Target
 from plaintree_service.context import Parts, Service
 from plaintree_service.errors import Refusal
+from plaintree_service.models.paths import PathName
 from plaintree_service.models.refs import Ref
-from plaintree_service.models.routes import PathName
 from plaintree_service.open_inference import translation
 from plaintree_service.open_inference.schemas import (
     InferRequest,

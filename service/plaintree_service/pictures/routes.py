@@ -14,9 +14,8 @@ from plaintree.explain.pictures.options import PictureListing, PictureName, Pict
 from plaintree_service.analyses import store as analyses
 from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Parts, Service
-from plaintree_service.fits.routes import fetch_table
 from plaintree_service.models import lookup
-from plaintree_service.models.routes import PathRef
+from plaintree_service.models.paths import PathRef
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.paging import Window
@@ -45,7 +44,7 @@ class _Studio:
         self.headers = {"Plaintree-Model": version.ref, "Content-Security-Policy": _POLICY}
 
     async def run(self, task: Callable[[Parent, tasks.Subject, *Args], T], *args: *Args) -> T:
-        fetch = partial(fetch_table, self._service, self._folder)
+        fetch = partial(self._service.fetch_table, self._folder)
         return await self._service.pool.run(task, self._subject, *args, listener=fetch)
 
     async def picture(self, name: PictureName, options: PictureOptions, request: Request) -> SvgResponse:

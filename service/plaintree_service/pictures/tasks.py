@@ -1,17 +1,16 @@
 """Drawing, in a child process. The serving process imports this module, so matplotlib is loaded only within a task."""
 
-import gzip
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from plaintree.assess.reliability import Reliability
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions
 from plaintree.fitting import FitSpec
-from plaintree.model.document import from_json
 from plaintree.table.dataset import Dataset
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
 from plaintree.table.table import Table
+from plaintree_service.models.packing import unpack
 from plaintree_service.processes.child import Parent
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ class Subject:
         def load_rows() -> Dataset:
             return prepare(Table.load(parent.ask(self.dataset)), FitSpec.model_validate(self.spec), self.limits)
 
-        return Gallery(from_json(gzip.decompress(self.document)), load_rows if self.dataset else None, self.reliability)
+        return Gallery(unpack(self.document), load_rows if self.dataset else None, self.reliability)
 
 
 def list_pictures(parent: Parent, subject: Subject) -> PictureListing:

@@ -17,7 +17,7 @@ from plaintree_service.following import latest_revision
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.models.refs import LIVE, Ref
-from plaintree_service.predictions.scoring import Served, Shelf
+from plaintree_service.predictions.served import Served, Shelf
 
 _PRELOAD_SECONDS = 0.5
 _LOOKUP_SECONDS = 5

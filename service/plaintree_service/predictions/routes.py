@@ -1,5 +1,6 @@
 """Predict rows or a file."""
 
+import random
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from plaintree_service.models.refs import Ref
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
-from plaintree_service.predictions.scoring import WantedPolicy, new_id, score_batch, score_file
+from plaintree_service.predictions.tasks import WantedPolicy, score_batch, score_file
 from plaintree_service.settings import MB
 from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 
@@ -47,7 +48,7 @@ async def predict(request: Request) -> Response:
 
 async def predict_json(service: Parts, body: bytes) -> bytes:
     """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
-    monitor, answer_id = service.monitor, new_id()
+    monitor, answer_id = service.monitor, _new_id()
     if len(body) <= _INLINE_BYTES:
         order = parse(PredictRequest, body)
         served, n_rows = await service.cache.get(order.model), len(order.rows)
@@ -68,10 +69,14 @@ async def predict_file(form: Annotated[PredictForm, MULTIPART], service: Service
     options = parse(PredictFileOptions, form.options.encode(), "`options`")
     file, lend = await form.save(folder), partial(_lend, service)
     scored, path = await service.pool.run(score_file, form.model, file, options, service.settings.limits, listener=lend)
-    service.monitor.take_over(scored, answer_id := new_id(), (file, options))
+    service.monitor.take_over(scored, answer_id := _new_id(), (file, options))
     headers = {"Plaintree-Model": scored.version, "Plaintree-Prediction-Id": answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
+
+
+def _new_id() -> str:
+    return random.randbytes(16).hex()
 
 
 def _pieces(path: Path) -> Iterator[bytes]:

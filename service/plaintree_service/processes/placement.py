@@ -15,7 +15,7 @@ def placed(task: Callable[[Parent, *Args], T], scheduler: str | None, folder: Pa
     """The task, for a pool to run. It may tell its parent but not ask it, and its files must be in `folder`."""
     if not scheduler:
         return task
-    return cast("Callable[..., T]", partial(_on_cluster, scheduler, folder, task))
+    return cast("Callable[[Parent, *Args], T]", partial(_on_cluster, scheduler, folder, task))
 
 
 def warm_up() -> None:
