@@ -32,7 +32,7 @@ function tiles({ metrics, size }) {
       tile(of.name, of.format(metrics[id]), metrics.baseline?.[id] == null ? of.meaning : against(id)),
     ),
     size.trees > 1
-      ? tile("Trees", count(size.trees), "Too many to read.")
+      ? tile("Trees", count(size.trees), "Combined into one answer")
       : tile("Rules", count(size.leaves), `${counted(size.terms, "term")} to read`),
   ];
 }
@@ -42,7 +42,7 @@ async function shape(model) {
   const names = (await model.pictures()).pictures.map(({ name }) => name);
   if (names.includes("tree")) return tree(model);
   const note =
-    "This model combines many trees, so there is no one tree to draw. “What if” explains any single prediction.";
+    "This model combines several trees, so there is no one tree to draw. “What if” explains any single prediction.";
   return card("", hint(note), names.includes("importance") && picture(version, "importance"));
 }
 
