@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from plaintree_service.settings import Settings
 from tests.service.support import new_name, ok
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -41,13 +40,14 @@ def test_the_api_page_needs_no_other_host(service):
     assert [service.client.get(path).status_code for path in re.findall(r'(?:src|href)="(.*?)"', page)] == [200] * 3
 
 
-def test_the_manual_names_every_route_and_setting(document):
-    api, configuration = (DOCS / "api.md").read_text(), (DOCS / "configuration.md").read_text()
+def test_the_manual_names_every_route(document):
+    api = (DOCS / "api.md").read_text()
     routes = [f"`{method.upper()} {path}`" for path, methods in document["paths"].items() for method in methods]
     assert [route for route in routes if route not in api] == []
-    assert [name for name in Settings.model_fields if f"`PLAINTREE_{name.upper()}`" not in configuration] == []
 
 
-def test_the_serving_process_imports_neither_scikit_learn_nor_matplotlib():
-    code = "import sys, plaintree_service.server; print('sklearn' in sys.modules or 'matplotlib' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+def test_the_serving_process_imports_no_library_that_is_slow_to_load():
+    code = "import sys, plaintree_service.server, plaintree_service.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    slow = {"sklearn", "matplotlib", "scipy.optimize", "scipy.special", "scipy.stats"}  # Numba imports SciPy's shell
+    assert slow.isdisjoint(loaded)

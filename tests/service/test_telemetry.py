@@ -44,7 +44,7 @@ def test_metrics_add_up_over_workers_and_outlive_one(start_service):
     worker = next(child for child in service.children() if child.pid in workers_that_logged())
     eventually(lambda: all(metric(service, "plaintree_predicted_rows_total") == 3 * sent for _ in range(8)))
     worker.kill()
-    eventually(lambda: worker not in service.children())
+    eventually(lambda: is_gone(worker))
     assert metric(service, "plaintree_predicted_rows_total") == 3 * sent
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from plaintree.explain.conditions import Constraint, Constraints
 from plaintree.model import routing
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
-from plaintree.model.node import Linear, read_tests
+from plaintree.model.node import Linear, lineage, read_tests
 
 LISTED_LABELS = 6
 """A reason names the row's own label instead of a longer list."""
@@ -49,12 +50,9 @@ class Reasons:
 
     def of_leaf(self, leaf: int) -> Template:
         """For a complete row that first tests alone took to this leaf."""
-        steps, node = [], leaf
-        while node:
-            parent = int(self._tree.parents[node])
-            steps.append((parent, node - int(self._tree.nodes[parent]["first_child"]), 0))
-            node = parent
-        return self._make_template(tuple(reversed(steps)), frozenset())
+        firsts = self._tree.nodes["first_child"]
+        steps = ((node, child - int(firsts[node]), 0) for node, child in pairwise(lineage(self._tree, leaf)))
+        return self._make_template(tuple(steps), frozenset())
 
     def of_row(self, row: Floats, unseen: Set[int]) -> str:
         return self.fill(self._template(self._trace(row), self._lacking(row)), row, unseen)

@@ -11,7 +11,7 @@ from plaintree.arrays import Floats
 from plaintree.explain import wording
 from plaintree.explain.formulas import FormulaTerm, describe_term
 from plaintree.model.model import Model
-from plaintree.model.node import Node, Term
+from plaintree.model.node import Node, Term, lineage
 from plaintree.table.features import Feature, label_text
 
 _DAYS_WITH_A_DATE = 700_000
@@ -108,10 +108,7 @@ class Scorecard:
         return text + (f" The points for {' and '.join(others)} are always 0." if others else "")
 
     def parts_of(self, leaf: int) -> list[str]:
-        lineage = [leaf]
-        while lineage[-1]:
-            lineage.append(int(self._tree.parents[lineage[-1]]))
-        return [self.names[index] for index in reversed(lineage) if index in self.names]
+        return [self.names[index] for index in lineage(self._tree, leaf) if index in self.names]
 
     def own_terms(self, leaf: int) -> Sequence[Term]:
         return () if leaf in self.names else self._nodes[leaf].terms

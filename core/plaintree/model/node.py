@@ -148,6 +148,14 @@ def read_nodes(tree: Tree) -> list[Node]:
     return nodes
 
 
+def lineage(tree: Tree, node: int) -> list[int]:
+    """The ids from the root down to this node."""
+    nodes = [node]
+    while nodes[-1]:
+        nodes.append(int(tree.parents[nodes[-1]]))
+    return nodes[::-1]
+
+
 def read_tests(tree: Tree, node: int) -> list[Test]:
     return [_read_test(tree, record) for record in tree.parts.tests[_span(tree.nodes[node], "test")]]
 

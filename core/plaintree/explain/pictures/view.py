@@ -13,7 +13,7 @@ from plaintree.model import routing
 from plaintree.model.averages import AVERAGE, typical_outputs
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
-from plaintree.model.node import read_nodes
+from plaintree.model.node import lineage, read_nodes
 from plaintree.table.dataset import Dataset
 
 READABLE_TIPS = 32
@@ -58,11 +58,7 @@ class TreeView:
         return int(np.flatnonzero((self.first_rules == rule) & self.tree.is_leaf)[0])
 
     def lineage(self, node: int) -> list[int]:
-        """From the root down to this node."""
-        nodes = [node]
-        while nodes[-1]:
-            nodes.append(int(self.tree.parents[nodes[-1]]))
-        return nodes[::-1]
+        return lineage(self.tree, node)
 
     def path_of(self, row: Floats) -> set[int]:
         """Every node that a row reaches, whole or in part."""
