@@ -8,7 +8,7 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.assess import doubts
-from plaintree.assess.calibration import in_points_for, recounted
+from plaintree.assess.calibration import in_points_for
 from plaintree.assess.focus import FocusSpec
 from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
 from plaintree.assess.leaves import leaf_outcomes
@@ -28,7 +28,6 @@ from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_h
 from plaintree.table.dataset import Dataset
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
-from plaintree.table.records import from_records
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -99,19 +98,6 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         if not spec.leaves_positive_open(dataset):  # A policy on the wrong class would block the honest rows.
             found["scores"] = _score_table(model, training, focus.positive, unseen)
     return replace(model, assessment=model.assessment.model_copy(update=found))
-
-
-def warm_up() -> None:
-    """Load, or compile, the kernels that a default fit and a treatment need."""
-    rows = [{"x": i % 7 + 0.5, "label": "abc"[i % 3], "y": "ab"[i % 7 + i % 3 > 4]} for i in range(63)]
-    table = from_records(rows)
-    for request in (
-        {"algorithm": "auto", "params": {"max_terms": 2}, "validation": {"folds": 0}},
-        {"algorithm": "cart", "validation": {"folds": 2}},
-        {"algorithm": "cart", "params": {"cp": 0.01}, "validation": {"folds": 0}},
-    ):
-        model = fit(table, spec := FitSpec.model_validate({"target": "y"} | request))
-    recounted(model, check(table, spec))  # A whole treatment would also wait for SciPy's optimisers to be imported.
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:

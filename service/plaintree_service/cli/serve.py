@@ -30,12 +30,10 @@ def serve(
 
 
 def warm_up() -> None:
-    """Compile ahead of the first start and the first fit."""
-    from plaintree import fitting
-    from plaintree.explain import predictor
+    """Compile ahead of the first start and of each algorithm's first fit."""
+    from plaintree.warming import warm_up_everything
 
-    fitting.warm_up()
-    predictor.warm_up()
+    warm_up_everything()
 
 
 def _offer_example(port: int) -> None:

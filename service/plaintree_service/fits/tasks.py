@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from plaintree import fitting, progress
+from plaintree import fitting, progress, warming
 from plaintree.explain import predictor
 from plaintree.table.files import read_file
 from plaintree.table.limits import Limits
@@ -41,7 +41,7 @@ def warm_up_for_requests() -> None:
 
 
 def warm_up_for_fits() -> None:
-    fitting.warm_up()
+    warming.warm_up()
     if hasattr(os, "nice"):
         os.nice(5)  # requests come first
 

@@ -1,0 +1,56 @@
+"""Tiny fits that load the kernels or, the first time, compile them."""
+
+from typing import Any
+
+import joblib
+
+from plaintree.assess.calibration import recounted
+from plaintree.explain import predictor
+from plaintree.fitting import FitSpec, check, fit
+from plaintree.learners.registry import LEARNERS
+from plaintree.model.model import Model
+from plaintree.table.records import from_records
+
+_TABLE = from_records(
+    [
+        {"x": i % 7 + 0.5, "label": "abc"[i % 3], "y": "ab"[i % 7 + i % 3 > 4], "amount": i % 7 * i % 3 + i / 64}
+        for i in range(63)
+    ]
+)
+
+
+def warm_up() -> None:
+    """What a default fit, CART and a treatment need."""
+    _fit("auto", params={"max_terms": 2})
+    _fit("cart", validation={"folds": 2})
+    # A whole treatment would also wait for SciPy's optimisers to be imported.
+    recounted(_fit("cart", params={"cp": 0.01}), check(_TABLE, _spec("cart")))
+
+
+def warm_up_everything() -> None:
+    """The compiler holds the GIL, so the families of learners, which share only CART's kernels, go to processes."""
+    _fit("cart")
+    families: dict[bool, list[str]] = {}
+    for name, learner in LEARNERS.items():
+        families.setdefault(".oblique." in learner.fit.__module__, []).append(name)
+    joblib.Parallel(min(len(families), joblib.cpu_count()))(map(joblib.delayed(_try_each), families.values()))
+    warm_up()
+    predictor.warm_up()
+
+
+def _try_each(algorithms: list[str]) -> None:
+    for name in algorithms:
+        learner = LEARNERS[name]
+        params = {"n_trees": 2} if "n_trees" in learner.settings.model_fields else {}
+        for kind, target in (("classes", "y"), ("numbers", "amount")):
+            if kind in learner.targets:
+                _fit(name, params=params, target=target)
+
+
+def _spec(algorithm: str, **fields: Any) -> FitSpec:
+    request = {"algorithm": algorithm, "target": "y", "features": ["x", "label"], "validation": {"folds": 0}}
+    return FitSpec.model_validate(request | fields)
+
+
+def _fit(algorithm: str, **fields: Any) -> Model:
+    return fit(_TABLE, _spec(algorithm, **fields))
