@@ -130,8 +130,7 @@ class Contest:
         worth_of_a_term = WORTH_OF_A_TERM * min(1, 10 * least, 10 * (totals[leader][0] - least))
 
         def is_as_good(entry: Entry, size: int) -> bool:
-            differences = losses[entry][size] - losses[leader][at]
-            standard_error = differences.std() * math.sqrt(len(differences))
+            standard_error = self._standard_error(losses[entry][size] - losses[leader][at])
             # Of many sizes one beats the average by luck, so having any rule at all takes firmer evidence.
             doubt = DOUBT * standard_error if size else standard_error
             saved = leader.sketches[at][0].terms - entry.sketches[size][0].terms
@@ -139,6 +138,13 @@ class Contest:
 
         contenders = ((entry, size) for size in range(at + 1) for entry in entries if size < len(entry.losses))
         return next(pair for pair in contenders if is_as_good(*pair))
+
+    def _standard_error(self, by_row: Floats) -> float:
+        """Of the total. A group of rows counts as one observation."""
+        deviations = by_row - by_row.mean()
+        if groups := [test.groups for test in self._tests if test.groups is not None]:
+            deviations = np.bincount(np.unique(np.concatenate(groups), return_inverse=True)[1], deviations)
+        return math.sqrt((deviations**2).sum() * len(deviations) / max(len(deviations) - 1, 1))
 
     def _tempered(self, losses: Floats, typical: float) -> Floats:
         """A number's loss has no bound, so a few wild rows would choose the size. Theirs count by their logarithm."""
