@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 from plaintree.fitting import FitSpec, check
-from plaintree.resampling.folds import make_folds
+from plaintree.resampling.folds import describe_scheme, make_folds
 from plaintree.table.records import from_records
 from tests.support import answers, fit_rows, records
 
@@ -80,6 +80,16 @@ def test_grouped_folds_share_out_a_rare_class():
     for train, test in make_folds(dataset, 5, seed=0):
         assert not set(cards[train]) & set(cards[test])
         assert len(set(cards[test][dataset.y[test, 0] == 1])) == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "gap", "words"), [("sent", 7, "7 days"), ("sent", 1, "1 day"), ("week", 2, "2 in that column's units")]
+)
+def test_a_gap_is_stated_with_its_unit(column, gap, words):
+    days = np.arange(60)
+    rows = records(sent=(np.datetime64("2026-01-01") + days).astype(str), week=days // 7, x=days % 5, y=days / 7)
+    dataset = dataset_of(rows, validation={"time": column, "gap": gap})
+    assert describe_scheme(dataset, 5) == f"5 folds forward in {column} with a gap of {words}"
 
 
 def test_folds_in_time_train_only_on_what_came_before_the_gap():

@@ -43,7 +43,8 @@ def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:
 def describe_scheme(dataset: Dataset, count: int, holdout: float | None = None) -> str:
     grouped = f", keeping each {dataset.group_column} together" if dataset.group_column else ""
     if dataset.times is not None:
-        gap = f" with a gap of {dataset.gap:g}" if dataset.gap else ""
+        unit = f"day{'s' * (dataset.gap != 1)}" if dataset.times_are_days else "in that column's units"
+        gap = f" with a gap of {dataset.gap:g} {unit}" if dataset.gap else ""
         cut = f"a hold-out of the last {100 * holdout:g}%" if holdout else f"{counted(count, 'fold')} forward"
         return f"{cut} in {dataset.time_column}{gap}{grouped}"
     kind = "stratified" if dataset.schema.target.kind == "classes" else "random"

@@ -27,6 +27,7 @@ class Dataset:
     times: Floats | None = None
     """A fold trains only on rows more than `gap` before those it is tested on. Datetimes count days."""
     time_column: str | None = None
+    times_are_days: bool = False
     gap: float = 0.0
     notices: tuple[Notice, ...] = ()
 

@@ -121,6 +121,7 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = DEFAULT_LIMITS) -> Da
         group_column=group,
         times=times,
         time_column=roles.time,
+        times_are_days=roles.time is not None and roles.source(roles.time).type == "datetime",
         gap=spec.validation.gap,
         notices=tuple(notices),
     )
