@@ -85,7 +85,8 @@ def draw_predictions(target: str, residuals: Residuals) -> Picture:
 
 def draw_residuals(target: str, residuals: Residuals) -> Picture:
     title, bins = f"Errors in {target}", residuals.histogram
-    figure, axes = style.chart(title, "On held-out rows. Right of the line, the model predicted too little.")
+    note = "On held-out rows, without the most extreme 0.5% at each end. Right of the line, it predicted too little."
+    figure, axes = style.chart(title, note)
     lows, widths = [of.low for of in bins], [of.high - of.low for of in bins]
     axes.bar(
         lows,

@@ -15,7 +15,17 @@ export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 /** The service's messages mark names with backticks. */
 export const prose = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", part) : part));
 export const notice = (tone, title, ...content) => h(`div.notice.${tone}`, h("strong", title), " ", content);
-export const warnings = (notices) => notices.map(({ message }) => notice("caution", "Warning", prose(message)));
+
+const ROUTINE = new Set(["identifier", "free_text", "empty_column", "default_group", "copied_rows"]);
+
+/** Routine precautions share one quiet box, so that a doubt about the model stands out. */
+export function warnings(notices) {
+  const routine = notices.filter(({ code }) => ROUTINE.has(code)).map(({ message }) => h("li", prose(message)));
+  return [
+    notices.filter(({ code }) => !ROUTINE.has(code)).map(({ message }) => notice("caution", "Warning", prose(message))),
+    routine.length > 0 && notice("plain", "How the table was used", h("ul", routine)),
+  ];
+}
 
 export function badges({ status, aliases }) {
   const state = status !== "ready" && badge(sentenceCase(status), status === "failed" ? "bad" : "plain");

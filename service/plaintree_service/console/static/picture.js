@@ -21,11 +21,11 @@ export async function figureOf(blob, fileName) {
     { "aria-label": `Save as SVG: ${title}`, onclick: () => saveAs(fileName, blob) },
     "Save as SVG",
   );
-  return h(
-    "figure",
-    isTree ? scrolling(title, svg) : svg,
-    h("figcaption", isTree && h("small.if-narrow", "Scroll sideways for the leaves."), save),
-  );
+  if (!isTree) return h("figure", svg, h("figcaption", save));
+  const frame = scrolling(title, svg);
+  const advice = h("small.advice", { hidden: true }, "Scroll sideways for the rest of the tree.");
+  new ResizeObserver(() => (advice.hidden = frame.scrollWidth <= frame.clientWidth)).observe(frame);
+  return h("figure", frame, h("figcaption", advice, save));
 }
 
 /** `options` is called anew on each `reload`. */

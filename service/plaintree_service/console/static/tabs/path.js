@@ -12,6 +12,9 @@ export function pathPicture(version) {
     for (const group of figure.querySelectorAll("[data-node], [data-terms]")) {
       group.setAttribute("opacity", lit.includes(group.dataset.node ?? group.dataset.terms) ? 1 : 0.35);
     }
+    // A wide tree would hide the leaf. A new figure is not in the page until the next frame.
+    const frame = figure.querySelector(".scrolling");
+    requestAnimationFrame(() => frame.scrollBy(leaf.getBoundingClientRect().x - frame.getBoundingClientRect().x, 0));
     return true;
   };
   const box = later(async () => {
