@@ -48,7 +48,7 @@ def calculate(listing, rule, row):
     formula, parts = rule["formula"], {part["name"]: part["terms"] for part in listing["parts"]}
     terms = [*(term for name in formula["parts"] for term in parts[name]), *formula["terms"]]
     sums = [
-        constant + sum(term["coefficients"][k] * term_value(term, row) for term in terms)
+        constant + sum(term["coefficients"][k] * (term_value(term, row) - term["origin"]) for term in terms)
         for k, constant in enumerate(formula["constant"])
     ]
     if rule["probabilities"]:

@@ -62,8 +62,10 @@ def printed_value(subject, fine_print, row):
     if statement := re.fullmatch(r"\[(\w+) is (?:one of \{(.*)\}|(\w+))\]", subject):
         cell, labels = row[statement[1]], (statement[2] or statement[3]).split(", ")
         return float(cell is None if labels == ["missing"] else cell in labels)
-    low, high, stand_in = map(float, re.fullmatch(r"(\S+) to (\S+); (\S+) if missing", fine_print).groups())
-    return stand_in if row[subject] is None else min(max(row[subject], low), high)
+    name, *shift = subject.strip("()").split()
+    numbers = re.fullmatch(r"value held within (\S+) to (\S+); (\S+) if missing", fine_print).groups()
+    low, high, stand_in = map(float, numbers)
+    return (stand_in if row[name] is None else min(max(row[name], low), high)) + float("".join(shift) or 0)
 
 
 def with_a_calculator(listing, rule, row):
@@ -72,11 +74,11 @@ def with_a_calculator(listing, rule, row):
         r"(?:then|row,) (?:points for )?\(?(.*?)\)? = (\(.*?\)|\S+)(.*) \[[\d,]+ rows", rule["text"]
     ).groups()
     totals = np.array(constants.strip("()").split(", "), float)
-    for sign, size, subject, fine_print in re.findall(r" ([+-]) (\S+) × (\[.*?\]|\w+)(?: \((.*?)\))?", rest):
+    for sign, size, subject, fine_print in re.findall(r" ([+-]) (\S+) × (\[.*?\]|\(.*?\)|\w+)(?: \((.*?)\))?", rest):
         totals += float(sign + size) * printed_value(subject, fine_print, row)
     for letter in re.findall(r"\+ part (\w+)", rest):
         (lines,) = (part["lines"] for part in listing["parts"] if part["lines"][0].startswith(f"Part {letter},"))
-        for line in filter(None, (re.fullmatch(r"(.*) × (\[.*?\]|\w+) *(.*)", line) for line in lines)):
+        for line in filter(None, (re.fullmatch(r"(.*) × (\[.*?\]|\(.*?\)|\w+) *(.*)", line) for line in lines)):
             totals += np.array(line[1].split(), float) * printed_value(line[2], line[3], row)
     return dict(zip(names.split(", "), totals, strict=True))
 
@@ -95,6 +97,20 @@ def test_the_page_and_a_calculator_give_the_served_answer(models, target):
             assert {label: of / sum(odds.values()) for label, of in odds.items()} == pytest.approx(
                 answer["probabilities"]
             )
+
+
+def test_a_date_is_counted_from_a_day_that_training_saw_so_the_constant_is_like_an_answer():
+    days = np.arange(200)
+    rows = records(sent=(np.datetime64("2026-01-01") + days).astype(str), y=2 + 0.25 * days)
+    model = fit_rows(rows, "y", "model_tree", params={"max_terms": 1})
+    listing = list_rules(model)
+    (rule,), (term,) = listing.rules, listing.parts[0].terms
+    first, last = re.search(r"value held within (\S+) to (\S+);", term.text).groups()
+    assert term.subject == f"(days from {first} to date of sent)"
+    assert rule.formula.constant[0] == pytest.approx(2, abs=3)
+    elapsed = (np.datetime64(last) - np.datetime64(first)).astype(int)
+    expected = [rule.formula.constant[0] + term.coefficients[0] * count for count in (0, elapsed)]
+    assert predictions(model, [{"sent": first}, {"sent": last}]) == pytest.approx(expected)
 
 
 def test_each_term_is_printed_once_with_three_digits_and_a_range_that_training_saw(models):

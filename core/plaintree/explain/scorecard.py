@@ -1,6 +1,5 @@
 """A tree's formulas as a page to calculate from. Terms that several rules share stand once, as a lettered part."""
 
-import math
 from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 
@@ -9,12 +8,10 @@ from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats
 from plaintree.explain import wording
-from plaintree.explain.formulas import FormulaTerm, describe_term
+from plaintree.explain.formulas import RuleTerm, fine_print, rule_constants, rule_term
 from plaintree.model.model import Model
 from plaintree.model.node import Node, Term, lineage
-from plaintree.table.features import Feature, label_text
-
-_DAYS_WITH_A_DATE = 700_000
+from plaintree.table.features import label_text
 
 
 class FormulaPart(BaseModel):
@@ -23,16 +20,16 @@ class FormulaPart(BaseModel):
     name: str = Field(examples=["A"])
     node: int = Field(description="The id of its node in the tree's listing.")
     rules: list[int] = Field(description="The rules that add it.")
-    terms: list[FormulaTerm]
+    terms: list[RuleTerm]
     lines: list[str] = Field(description="The part as a table, for a font of fixed width.")
 
 
 class RuleFormula(BaseModel):
     """A rule's number, or its points for each class: the constant, plus the parts, plus the terms."""
 
-    constant: list[float] = Field(description="One for each of the listing's `outputs`.")
+    constant: list[float] = Field(description="For each of the listing's `outputs`, the sum when every term is 0.")
     parts: list[str]
-    terms: list[FormulaTerm] = Field(description="Those of this rule alone.")
+    terms: list[RuleTerm] = Field(description="Those of this rule alone.")
 
 
 class Scorecard:
@@ -51,26 +48,29 @@ class Scorecard:
         ]
         self.names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(lettered)}
 
+    def constants(self, leaf: int) -> list[float]:
+        terms = [term for index in lineage(self._tree, leaf) for term in self._nodes[index].terms]
+        return rule_constants(self._nodes[leaf].value.tolist(), terms)
+
     def formula(self, leaf: int) -> RuleFormula:
         return RuleFormula(
-            constant=self._nodes[leaf].value.tolist(),
+            constant=self.constants(leaf),
             parts=self.parts_of(leaf),
-            terms=[describe_term(self._features, term) for term in self.own_terms(leaf)],
+            terms=[rule_term(self._features, term) for term in self.own_terms(leaf)],
         )
 
     def conclusion(self, leaf: int) -> str:
-        """Such as `price = 12.3 + part A + 0.5 × age (1 to 14; 7 if missing)`."""
+        """Such as `price = 12.3 + part A + 0.5 × (age - 1) (value held within 1 to 14; 7 if missing)`."""
+        formula = self.formula(leaf)
         subject = _together(
             [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self.shown]
         )
         text = f"points for {subject}" if self._is_points else subject
-        text += " = " + _together([wording.exact(self._nodes[leaf].value[k]) for k in self.shown])
-        text += "".join(f" + part {name}" for name in self.parts_of(leaf))
-        for term in self.own_terms(leaf):
-            feature, coefficient = self._features[term.feature], term.coefficients[self.shown[0]]
-            text += f" {'-' if coefficient < 0 else '+'} {wording.exact(abs(coefficient))}"
-            text += f" × {wording.term_subject(feature, term)}"
-            text += f" ({remark})" if (remark := fine_print(feature, term)) else ""
+        text += " = " + _together([wording.exact(formula.constant[k]) for k in self.shown])
+        text += "".join(f" + part {name}" for name in formula.parts)
+        for term in formula.terms:
+            coefficient = term.coefficients[self.shown[0]]
+            text += f" {'-' if coefficient < 0 else '+'} {wording.exact(abs(coefficient))} × {term.text}"
         return text
 
     def seen(self, averages: Floats, scales: Floats) -> str:
@@ -87,11 +87,14 @@ class Scorecard:
         ramps = [term for term in self._terms if not term.labels and not wording.is_missing_indicator(term)]
         if ramps:
             yield (
-                "A value outside a term's range counts as the nearer end of that range, so no formula is extrapolated "
-                "beyond what training saw."
+                "A value outside a term's range counts as the nearer end of that range, before anything is "
+                "subtracted. So no formula is extrapolated beyond what training saw."
             )
         if len(ramps) < len(self._terms):
-            yield "A statement in square brackets counts 1 if it is true, and else 0. A missing value matches no label."
+            yield (
+                "A statement in square brackets counts 1 if it is true, and else 0. A missing label counts 0, even in "
+                "“is not” and “is none of”, unless the term says otherwise."
+            )
         for index in sorted({term.feature for term in ramps if self._features[term.feature].levels}):
             yield wording.positions_note(self._features[index])
         if self._is_points:
@@ -114,7 +117,7 @@ class Scorecard:
         return () if leaf in self.names else self._nodes[leaf].terms
 
     def _part(self, index: int, name: str) -> FormulaPart:
-        last, terms = index, self._nodes[index].terms
+        last, terms = index, [rule_term(self._features, term) for term in self._nodes[index].terms]
         while count := len(self._nodes[last].children):
             last = int(self._tree.nodes[last]["first_child"]) + count - 1
         rules = list(range(self._first_rules[index], self._first_rules[last] + 1))
@@ -123,16 +126,16 @@ class Scorecard:
             name=name,
             node=index,
             rules=rules,
-            terms=[describe_term(self._features, term) for term in terms],
+            terms=terms,
             lines=[f"Part {name}, added in {scope if index else 'every rule'}:", *self._table(terms)],
         )
 
-    def _table(self, terms: Sequence[Term]) -> list[str]:
+    def _table(self, terms: Sequence[RuleTerm]) -> list[str]:
         rows = [[*(self.outputs[k] for k in self.shown), "", ""]] if len(self.shown) > 1 else []
         for term in terms:
-            feature, numbers = self._features[term.feature], [term.coefficients[k] for k in self.shown]
+            numbers = [term.coefficients[k] for k in self.shown]
             signed = [("+" if number > 0 else "") + wording.exact(number) for number in numbers]
-            rows.append([*signed, f"× {wording.term_subject(feature, term)}", fine_print(feature, term)])
+            rows.append([*signed, f"× {term.subject}", fine_print(term)])
         widths = [max(len(row[k]) for row in rows) for k in range(len(self.shown))]
         subject_width = max((len(row[-2]) for row in rows if row[-1]), default=0)
         return [
@@ -142,15 +145,3 @@ class Scorecard:
 
 def _together(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"({', '.join(items)})"
-
-
-def fine_print(feature: Feature, term: Term) -> str:
-    if wording.is_missing_indicator(term) or (term.labels and not term.missing):
-        return ""
-    stand_in = f"{wording.exact(term.missing)} if missing"
-    if term.labels:
-        return stand_in
-    span = f"{wording.exact(term.low)} to {wording.exact(term.high)}"
-    if feature.kind == "date" and max(-term.low, term.high) < _DAYS_WITH_A_DATE:
-        span += f", which is {' to '.join(wording.value_text(feature, math.floor(at)) for at in (term.low, term.high))}"
-    return f"{span}; {stand_in}"

@@ -49,7 +49,7 @@ class Formulas:
 
     def _constants(self, leaf: int) -> list[tuple[str, str]]:
         """Each with its class or target, if there are several."""
-        card, values = self._card, self._view.tree.values[leaf]
+        card, values = self._card, self._card.constants(leaf)
         names = [shorten(card.outputs[k], NAME_WIDTH, SIZE - 1) if len(card.shown) > 1 else "" for k in card.shown]
         return [(name, wording.exact(values[k]).replace("-", "−")) for name, k in zip(names, card.shown, strict=True)]
 

@@ -8,15 +8,6 @@ const exact = (value) => String(value).replace("-", "−");
 const added = (value) => (value ? `${value < 0 ? "−" : "+"} ${Math.abs(value)}` : "");
 const letter = (name) => h("span.letter", name);
 
-function range({ labels, low, high }) {
-  return labels || low == null || high == null || low === high ? "" : `${exact(low)} to ${exact(high)}`;
-}
-
-/** Empty for a statement that is simply true or false of a missing value. */
-function standIn({ labels, low, high, missing }) {
-  return missing == null || (labels ? !missing : low != null && low === high) ? "" : exact(missing);
-}
-
 export class Formulas {
   constructor(version, { rules, parts, outputs }) {
     const formulas = rules.map((rule) => rule.formula);
@@ -39,15 +30,8 @@ export class Formulas {
         h("b", exact(formula.constant[k])),
         formula.parts.map((name) => [" + ", letter(name)]),
       );
-    const own = (term) => {
-      const remarks = [range(term), standIn(term) && `${standIn(term)} if missing`].filter(Boolean).join("; ");
-      return h(
-        "div.term",
-        h("b", added(term.coefficients[shown[0]])),
-        ` × ${term.subject} `,
-        remarks && h("span.and", `(${remarks})`),
-      );
-    };
+    const own = ({ coefficients, subject, text }) =>
+      h("div.term", h("b", added(coefficients[shown[0]])), ` × ${subject}`, h("span.and", text.slice(subject.length)));
     const label = shown.length === 1 ? outputs[shown[0]] : String(prediction);
     const seen = isPoints
       ? `${percent(probabilities[label])} were ${label}`
@@ -58,7 +42,7 @@ export class Formulas {
   cards(ruleCount) {
     const { shown, outputs, isPoints } = this;
     const names = shown.length > 1 ? shown.map((k) => outputs[k]) : [isPoints ? "Points" : "Amount"];
-    const headings = ["For each unit of", ...names.map(numeric), numeric("Held within"), numeric("If missing")];
+    const headings = ["For each unit of", ...names.map(numeric), numeric("Value held within"), numeric("If missing")];
     return this.parts.map(({ name, rules, terms }) => {
       const scope =
         rules.length === ruleCount
@@ -69,8 +53,8 @@ export class Formulas {
       const rows = terms.map((term) => [
         term.subject,
         ...shown.map((k) => h("b", added(term.coefficients[k]))),
-        range(term),
-        standIn(term),
+        term.span,
+        term.stand_in,
       ]);
       return card(
         [letter(name), ` Added in ${scope}`],
