@@ -9,6 +9,8 @@ import pytest
 
 from tests.cli.support import run
 
+pytestmark = pytest.mark.system
+
 ROWS = [{"months": months, "plan": "basic", "left": "yes" if months < 12 else "no"} for months in range(1, 25)] * 3
 CSV = "months,plan,left\n" + "".join(f"{row['months']},{row['plan']},{row['left']}\n" for row in ROWS)
 

@@ -24,6 +24,8 @@ from tests.service.support import (
     table,
 )
 
+pytestmark = pytest.mark.system
+
 
 def test_fits_survive_kill_9_in_order_and_no_process_or_file_is_left(start_service, database_url):
     first = start_service(database_url, lease_seconds=1)

@@ -10,6 +10,8 @@ import pytest
 from tests.conftest import RunningService, eventually
 from tests.service.support import fit, is_gone, label, ok, pool_processes, problem, reaches, send_fit, stalled_fit
 
+pytestmark = pytest.mark.system
+
 MB = 2**20
 
 

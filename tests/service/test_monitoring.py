@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.metrics import brier_score_loss, mean_absolute_error, roc_auc_score
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
 from plaintree_service.database import tables
 from plaintree_service.database.engine import Database
@@ -183,13 +183,16 @@ def test_deleting_a_model_removes_all_that_was_kept_of_its_traffic(each_service)
 def test_a_stop_saves_what_is_waiting_and_a_start_prunes_what_is_old(start_service, database_url):
     service = start_service(database_url)
     kept, brief = fit(service)["name"], fit(service)["name"]
-    for name, days in ((kept, 1), (brief, 1e-5)):
-        start_log(service, name, keep_days=days)
+    for name in (kept, brief):
+        start_log(service, name, keep_days=1)
         ok(post_outcomes(service, name, {1: "a"}))
     for name in (kept, brief):
         ok(send_predict(service, name, [{"x": 1, "order": 1}]))
     service.stop()
     assert stored_rows(service, kept) == stored_rows(service, brief) == [1, 1, 1, 1]
+    with closing(Database(database_url)) as database:  # Only now, or the first service might prune before it stops.
+        shorten = update(tables.logs).filter_by(name=brief).values(keep_days=1e-9)
+        database.write_now(lambda connection: connection.execute(shorten).rowcount)
     service = start_service(database_url)
     eventually(lambda: stored_rows(service, brief) == [1, 0, 1, 0])
     assert stored_rows(service, kept) == [1, 1, 1, 1]
