@@ -3,7 +3,16 @@
 import runpy
 import sys
 
-SPEED = ["fit_speed", "ctree_speed", "auto_speed", "oblique_speed"]
+SPEED = [
+    "fit_speed",
+    "ctree_speed",
+    "oblique_speed",
+    "predict_speed",
+    "serving_speed",
+    "auto_speed",
+    "growth",
+    "huge_fit",
+]
 
 for name in sys.argv[1:] or SPEED:
     print(f"\n## {name}\n", flush=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar, cast
 
 import numba
@@ -52,6 +53,9 @@ def _compile(function: Function, **options: bool) -> Function:
     if "no_cpython_wrapper" not in options:
         with suppress(RuntimeError):  # No folder is writable, so every process compiles for itself.
             compiled.enable_caching()
+    # Numba would pickle a kernel by value, and a Dask worker would compile it again, past the cache.
+    address = f"{function.__module__}:{function.__name__}"
+    compiled.__reduce_ex__ = lambda protocol: (resolve_name, (address,))
     return cast(Function, compiled)
 
 
