@@ -15,7 +15,7 @@ KEY = "fuzzing"
 
 
 def test_no_request_gets_an_undocumented_answer(database_url, start_service, tmp_path):
-    service = start_service(database_url, api_key=KEY, max_fit_seconds=30)
+    service = start_service(database_url, api_key=KEY, max_fit_seconds=8)
     command = ["schemathesis", "--config-file", CONFIG, "run", f"{service.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {KEY}", "--seed", 1 if database_url.startswith("sqlite") else 2]
     variables = {"DATASET": stock(service), "NO_PROXY": "127.0.0.1"}
