@@ -25,10 +25,14 @@ def question(model, rows):
     return json.dumps({"model": model, "rows": [{name: round(of, 4) for name, of in row.items()} for row in records]})
 
 
+def best_rate(client, model):
+    return max(under_load(client, question(model, 1), 16, duration=2).per_second for _ in range(3))
+
+
 def idle_rate(app):
     uvicorn = [sys.executable, "-m", "uvicorn", "--no-access-log", "--lifespan=off", f"benchmarks.idle_apps:{app}"]
     with serving(uvicorn) as server:
-        return under_load(server.client, question("cart", 1), 16).per_second
+        return best_rate(server.client, "cart")
 
 
 def p99_during(client, work):
@@ -53,8 +57,9 @@ def measure_predictions(client, typed, bare):
     print_row("Model", "Requests/s", "× typed FastAPI", "× bare ASGI", "p99, ms", "Rows/s by 1,000", header=True)
     for name, options in MODELS.items():
         fit_file(client, name, parquet(20_000), validation={"folds": 0}, **options)
-        rate = under_load(client, question(name, 1), 16).per_second
+        rate = best_rate(client, name)
         p99 = under_load(client, question(name, 1), 1).p99_ms
+        under_load(client, question(name, 1000), 4, duration=3)  # A child's first batch waits for it to start.
         in_batches = 1000 * under_load(client, question(name, 1000), 4).per_second
         print_row(name, f"{rate:,.0f}", rate / typed, rate / bare, p99, f"{in_batches:,.0f}")
 

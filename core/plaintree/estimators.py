@@ -22,7 +22,7 @@ from plaintree.explain.predictor import Predictor
 from plaintree.explain.rules import list_rules
 from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params
-from plaintree.parallel import limit_threads
+from plaintree.parallel import in_threads, limit_threads
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.features import Target, label_text
@@ -87,7 +87,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return Table(dict(zip(names, columns, strict=True)))
 
     def _array(self, X: Any, reset: bool) -> Floats:
-        return np.asarray(validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"))
+        x = np.asarray(validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False))
+        # scikit-learn's own search for them takes as long as predicting with a tree.
+        with limit_threads(self._threads):
+            if any(in_threads(lambda piece: np.isinf(piece).any(), np.array_split(x, 1 + x.size // 2**20))):
+                raise InputError("X contains infinity. Use finite numbers, and NaN for a missing value.")
+        return x
 
     def _spec(self, table: Table) -> FitSpec:
         seed = self.random_state

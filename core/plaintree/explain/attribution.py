@@ -77,7 +77,7 @@ class Attribution:
             for slot, size in zip(slots[target], sizes[target], strict=True):
                 if size:
                     feature, state = self._statements[slot]
-                    amount = f"{float(f'{size:.3g}'):+g}" if self._is_numbers else f"{size:+.1%}"
+                    amount = f"{float(f'{size:.3g}'):+g}" if self._is_numbers else f"{100 * size:+.1f}%"
                     clauses.append(f"{state(x.item(row, feature), unseen)} ({amount})")
             if clauses:
                 sentences.append(openings[0 if self._is_numbers else int(decided[target])] + ", ".join(clauses))

@@ -1,5 +1,6 @@
 """The child's side of a pool: run one task after another. The pipe joins two processes of this service only."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -16,6 +17,8 @@ from plaintree_service.database.engine import UNAVAILABLE
 from plaintree_service.errors import database_unavailable, trace
 from plaintree_service.settings import Settings
 from plaintree_service.telemetry import logs
+
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 class Signal(Enum):
@@ -72,6 +75,9 @@ def serve_tasks(pipe: Connection, warm_up: Callable[[], None]) -> None:
     exit_with_parent()
     logs.configure(Settings())
     warm_up()
+    # Rows and answers are many small objects without cycles, and would keep the collector searching in vain.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     parent = Parent(pipe)
     try:
         pipe.send((Signal.READY, None))

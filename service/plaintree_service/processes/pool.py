@@ -7,11 +7,13 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from threading import Thread
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 import psutil
 
 from plaintree.errors import InputError
+from plaintree.parallel import available_threads
 from plaintree_service.errors import log
 from plaintree_service.processes.child import Declined, Parent, Signal, serve_tasks
 from plaintree_service.settings import MB
@@ -80,6 +82,7 @@ class _Child:
 class Pool:
     def __init__(self, size: int, warm_up: Callable[[], None], budget: Budget) -> None:
         self._warm_up, self._budget = warm_up, budget
+        self._cores = min(size, available_threads())
         self._slots = asyncio.Semaphore(size)
         self._threads = ThreadPoolExecutor(size)
         self._idle: asyncio.LifoQueue[_Child] = asyncio.LifoQueue()
@@ -139,7 +142,21 @@ class Pool:
             if signal is Signal.QUESTION:
                 await on_thread(self._threads, child.pipe.send, answer)
 
+    def _add_a_spare(self) -> None:
+        """Short tasks never exhaust the patience for one child, and would leave the other cores idle."""
+        child, loop = self._spawn(), asyncio.get_running_loop()
+
+        def offer_when_warm() -> None:
+            with suppress(EOFError, OSError):  # a dead child is found out when it is taken
+                child.pipe.poll(None)
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._idle.put_nowait, child)
+
+        Thread(target=offer_when_warm, daemon=True).start()
+
     async def _take(self) -> _Child:
+        if self._idle.empty() and 0 < len(self._children) < self._cores:
+            self._add_a_spare()
         while self._children:
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
