@@ -15,7 +15,6 @@ from benchmarks.common import as_frame, print_row, seconds, simulated
 from benchmarks.running import fit_file, serving
 
 CART = {"algorithm": "cart", "params": {"max_depth": 10}}
-FITS = {"cart": CART, "auto": {}}
 
 
 def table(rows=20_000, columns=20, labels=0):
@@ -97,7 +96,7 @@ def stored_models():
 
 def main():
     print_row("Work", "Seconds", "Added memory, MB", header=True)
-    for name, options in FITS.items():
+    for name, options in {"cart": CART, "auto": {}}.items():
         compare(f"{name}, 20,000 → 200,000 rows", table(), table(200_000), options)
         compare(f"{name}, 20 → 200 columns", table(), table(columns=200), options)
         compare(f"{name}, 100 → 1,000 labels", table(labels=100), table(labels=1000), options)

@@ -37,9 +37,7 @@ class Attribution:
         in_full: bool,
     ) -> None:
         """`in_words` gives each answer its outcome too, since that then depends on more than a leaf."""
-        outputs = self._model.outputs(x)
-        decisions = self._model.decide(outputs)
-        baselines, parts = self._contributions.of(x, decisions if self._target.kind == "classes" else None)
+        outputs, decisions, baselines, parts = self._contributions.of_predictions(x)
         if self._target.kind == "flags":
             baselines, parts = np.where(decisions, baselines, 1 - baselines), parts * (2 * decisions[:, :, None] - 1)
         if in_words:

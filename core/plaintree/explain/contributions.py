@@ -1,15 +1,17 @@
 """Dividing a prediction among the features (after Saabas): each split is credited with the change that it makes in
 the expected output, and each term with its distance from the term's mean."""
 
+from typing import Any
+
 import numpy as np
 
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import inner, int64, kernel
 from plaintree.explain.linked_shares import through_normalizing, through_softmax
 from plaintree.model.layout import LINEAR, SPREAD, Parts
-from plaintree.model.links import LINKS, NORMALIZE, SOFTMAX
+from plaintree.model.links import IDENTITY, LINKS, NORMALIZE, SOFTMAX, choose_classes, link_rows
 from plaintree.model.model import Model
-from plaintree.model.routing import choose_branch, member, term_value, visit
+from plaintree.model.routing import add_outputs, choose_branch, member, term_value, visit
 
 NUMBERS_AT_ONCE = 2**20
 
@@ -21,10 +23,23 @@ class Contributions:
         self._expected = _expected_outputs(self._parts, self._bounds)
         self._slots = np.zeros(len(model.schema.features), np.int64)
         self._slots[model.used_features] = np.arange(len(model.used_features))
-        self._tree_weights = model.weight_array[:, None, None]
+        self._tree_weights = model.weight_array.reshape(-1, 1, 1)
         self._sizes = len(model.used_features), int(np.diff(self._bounds[:, 0]).max())
         self._is_simple = not len(self._parts.terms) and SPREAD not in self._parts.nodes["missing"]
         self._step = max(1, NUMBERS_AT_ONCE // ((self._sizes[0] + len(model.trees)) * model.schema.target.n_outputs))
+        self._in_one_call: tuple[Any, ...] = ()
+        if model.combine == "sum" and (kind := model.schema.target.kind) != "flags":
+            arrays = self._bounds, self._expected, self._tree_weights, self._slots, model.cost_array
+            switches = self._is_simple, model.has_formulas, kind == "classes"
+            self._in_one_call = (*arrays, *self._sizes, LINKS[model.link], *switches)
+
+    def of_predictions(self, x: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """The model's outputs and decisions, and `of` for the predicted numbers or class."""
+        if self._in_one_call and len(x) <= self._step:
+            return _predict_and_divide(self._parts, for_kernel(x), *self._in_one_call)
+        outputs = self._model.outputs(x)
+        decisions = self._model.decide(outputs)
+        return outputs, decisions, *self.of(x, decisions if self._model.schema.target.kind == "classes" else None)
 
     def of(self, x: Floats, classes: Floats | None = None) -> tuple[Floats, Floats]:
         """Baselines (rows, targets) and contributions (rows, targets, used features), which add up to the outputs.
@@ -51,6 +66,35 @@ class Contributions:
         if classes is None:
             return baselines, np.ascontiguousarray(parts.transpose(0, 2, 1))
         return _of_one_class(LINKS[model.link], baselines, parts, classes)
+
+
+@kernel
+def _predict_and_divide(
+    trees: Parts,
+    x: Floats,
+    bounds: Ints,
+    expected: Floats,
+    weights: Floats,
+    slots: Ints,
+    costs: Floats,
+    n_used: int,
+    most_nodes: int,
+    link: int,
+    is_simple: bool,
+    has_formulas: bool,
+    has_classes: bool,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """For a single row, each call of a kernel costs more than its work."""
+    outputs = np.zeros((len(x), expected.shape[1]))
+    add_outputs(trees, bounds, weights.reshape(-1), has_formulas, x, outputs)
+    baselines, parts = _score_contributions(trees, bounds, expected, weights, slots, x, n_used, most_nodes, is_simple)
+    if not has_classes:
+        return outputs, outputs, baselines, parts.transpose(0, 2, 1).copy()
+    if link != IDENTITY:
+        link_rows(link, outputs)
+    classes = choose_classes(outputs, costs)
+    baselines, parts = _of_one_class(link, baselines, parts, classes)
+    return outputs, classes, baselines, parts
 
 
 @kernel

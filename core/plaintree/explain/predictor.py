@@ -1,6 +1,7 @@
 """Rows in, answers with reasons out. Every way of asking for a prediction comes through here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -126,5 +127,6 @@ def warm_up() -> None:
     tree = build_tree(Node(np.array([0.5]), 2, 2, [Threshold(0, 0.5)], children=leaves))
     schema = Schema.numeric(["x"], Target(kind="numbers", names=("y",)))
     classes = Schema.numeric(["x"], Target(kind="classes", names=("y",), classes=((0,),)))
-    for model in (Model(schema, [tree]), Model(classes, [tree, tree], [0.5, 0.5], link="softmax")):
+    summed = Model(classes, [tree, tree], [0.5, 0.5], link="softmax")
+    for model in (Model(schema, [tree]), summed, replace(summed, combine="median")):
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)

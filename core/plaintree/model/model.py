@@ -33,7 +33,6 @@ SELECTION_LOSS = "out_of_sample_loss"
 ROWS_PER_TASK = 2**15
 ROWS_PER_ENSEMBLE_TASK = 2**12
 """Few enough to stay in the processor's cache from one tree to the next."""
-_NO_COSTS = np.empty((0, 0))
 
 
 class Size(BaseModel):
@@ -134,6 +133,11 @@ class Model:
     def weight_array(self) -> Floats:
         return np.array(self.tree_weights, np.float64)
 
+    @cached_property
+    def cost_array(self) -> Floats:
+        """Empty if there are no costs."""
+        return np.empty((0, 0)) if self.costs is None else for_kernel(self.costs)
+
     def outputs(self, x: Floats) -> Floats:
         """(rows, outputs): class probabilities, predicted numbers, or each flag's probability of yes."""
         outputs = np.zeros((len(x), self.joined[0].values.shape[1]))
@@ -182,4 +186,4 @@ class Model:
                 return outputs
             case "flags":
                 return (outputs > 0.5).astype(np.float64)
-        return choose_classes(for_kernel(outputs), _NO_COSTS if self.costs is None else for_kernel(self.costs))
+        return choose_classes(for_kernel(outputs), self.cost_array)
