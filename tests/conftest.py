@@ -67,7 +67,7 @@ class RunningService:
     def stop(self):
         self.process.terminate()
         try:
-            self.process.wait(20)
+            self.process.wait(40)
         finally:
             self.kill()
             self.client.close()

@@ -25,7 +25,7 @@ from plaintree_service.telemetry.meter import Measure, Meter
 
 _SAVE_SECONDS = 1
 _PRUNE_SECONDS = 60
-_LAST_SAVE_SECONDS = 10
+_LAST_SAVE_SECONDS = 20
 _REQUESTS_IN_A_BATCH = 1000  # pickling more at once would hold up the requests
 _OVERHEAD_BYTES = 256
 
@@ -56,6 +56,8 @@ class Monitor:
                             await asyncio.sleep(0.05)
                         await self.save_counts()
         finally:
+            if lost := sum(len(batch.requests) for batch in self._queue):
+                errors.log.warning("%d requests could not be logged or shadowed before the stop.", lost)
             self._pool.close()
 
     def watcher(self, served: Served) -> Watcher:

@@ -65,9 +65,9 @@ class _Rows(NamedTuple):
 
 
 def warm_up() -> None:
-    if hasattr(os, "nice"):
-        os.nice(10)
     predictor.warm_up()
+    if hasattr(os, "nice"):  # Only now: on a busy machine it would not be ready to save the log before a stop.
+        os.nice(10)
 
 
 def record(_: Parent, settings: Settings, batch: Batch) -> Counts | None:
