@@ -7,12 +7,14 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from statistics import median
 from threading import Event
 
 from benchmarks.common import as_frame, print_row, seconds, simulated
 from benchmarks.running import fit_file, serving, under_load
 
 MODELS = {"cart": {"algorithm": "cart", "params": {"max_depth": 10, "cp": 0}}, "auto": {}}
+ROUNDS = 9
 
 
 def parquet(rows):
@@ -25,14 +27,10 @@ def question(model, rows):
     return json.dumps({"model": model, "rows": [{name: round(of, 4) for name, of in row.items()} for row in records]})
 
 
-def best_rate(client, model):
-    return max(under_load(client, question(model, 1), 16, duration=2).per_second for _ in range(3))
-
-
-def idle_rate(app):
-    uvicorn = [sys.executable, "-m", "uvicorn", "--no-access-log", "--lifespan=off", f"benchmarks.idle_apps:{app}"]
-    with serving(uvicorn) as server:
-        return best_rate(server.client, "cart")
+def idle(app):
+    return serving(
+        [sys.executable, "-m", "uvicorn", "--no-access-log", "--lifespan=off", f"benchmarks.idle_apps:{app}"]
+    )
 
 
 def p99_during(client, work):
@@ -53,23 +51,30 @@ def p99_during(client, work):
             busy.result()
 
 
-def measure_predictions(client, typed, bare):
-    print_row("Model", "Requests/s", "× typed FastAPI", "× bare ASGI", "p99, ms", "Rows/s by 1,000", header=True)
+def measure_predictions(client):
+    """The machine's speed drifts, so all take short turns, and each figure is the median of the rounds."""
     for name, options in MODELS.items():
         fit_file(client, name, parquet(20_000), validation={"folds": 0}, **options)
-        rate = best_rate(client, name)
-        p99 = under_load(client, question(name, 1), 1).p99_ms
         under_load(client, question(name, 1000), 4, duration=3)  # A child's first batch waits for it to start.
-        in_batches = 1000 * under_load(client, question(name, 1000), 4).per_second
-        print_row(name, f"{rate:,.0f}", rate / typed, rate / bare, p99, f"{in_batches:,.0f}")
+    rounds = {name: [] for name in MODELS}
+    with idle("typed") as typed, idle("bare") as bare:
+        for _ in range(ROUNDS):
+            for name, figures in rounds.items():
+                row = question(name, 1)
+                peer, own, least = (under_load(of, row, 16, 1).per_second for of in (typed.client, client, bare.client))
+                p99, batches = under_load(client, row, 1, 1).p99_ms, under_load(client, question(name, 1000), 4, 2)
+                figures.append((own, own / peer, own / least, p99, 1000 * batches.per_second))
+    print_row("Model", "Requests/s", "× typed FastAPI", "× bare ASGI", "p99, ms", "Rows/s by 1,000", header=True)
+    for name, figures in rounds.items():
+        rate, *middle, in_batches = map(median, zip(*figures, strict=True))
+        print_row(name, f"{rate:,.0f}", *middle, f"{in_batches:,.0f}")
 
 
 def main():
-    typed, bare = idle_rate("typed"), idle_rate("bare")
     with tempfile.TemporaryDirectory() as empty, serving(NUMBA_CACHE_DIR=empty) as first:
         first_start = first.start_seconds
     with serving() as (client, *_):
-        measure_predictions(client, typed, bare)
+        measure_predictions(client)
         large_fit = partial(fit_file, client, "large", parquet(500_000), **MODELS["cart"])
         headers = {"Content-Type": "application/json"}
         large_batch = partial(client.post, "/predict", content=question("auto", 100_000).encode(), headers=headers)

@@ -4,13 +4,14 @@ from codecs import BOM_UTF8
 from typing import Annotated, Any, TypeVar
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 
 from plaintree.errors import InputError
 from plaintree_service.errors import Refusal, invalid_request
 
 Shape = TypeVar("Shape", bound=BaseModel)
-Rows = Annotated[list[dict[str, Any]], Field(fail_fast=True)]
+Rows = Annotated[list[InstanceOf[dict[str, Any]]], Field(fail_fast=True)]
+"""The keys of JSON are text already, so no row is copied to check that."""
 
 
 class Body(BaseModel):

@@ -56,7 +56,7 @@ def _fault(error: Mapping[str, Any]) -> Fault:
     place, message = error["loc"], error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
         message = "There is no such field; check its spelling"
-    elif error["type"] in ("model_type", "dict_type"):
+    elif error["type"] in ("model_type", "dict_type", "is_instance_of"):
         message = "Input should be a JSON object"
     elif error["type"] == "string_pattern_mismatch":
         message = PATTERN_RULES.get(error["ctx"]["pattern"], message)

@@ -26,6 +26,7 @@ Shortcut = Callable[[Parts, bytes], Awaitable[bytes]]
 """From a request's body to the JSON of its answer."""
 
 _SMALL_BODY = 64 * 1024
+_FEW_PIECES = 16
 _DRAIN_SECONDS = 10
 _CLIENT_LEFT = 499  # as nginx records it
 _JSON = (b"content-type", b"application/json")
@@ -118,7 +119,8 @@ async def _read_all(receive: Receive) -> bytes:
     while (message := await receive())["type"] == "http.request":
         pieces.append(message.get("body", b""))
         if not message.get("more_body"):
-            return b"".join(pieces)
+            # Joining many takes milliseconds, but releases the GIL.
+            return b"".join(pieces) if len(pieces) <= _FEW_PIECES else await asyncio.to_thread(b"".join, pieces)
     raise ClientDisconnect
 
 

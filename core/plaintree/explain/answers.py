@@ -1,7 +1,9 @@
 """The shape of a prediction, and a model's outputs in the user's labels."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats
@@ -81,27 +83,27 @@ def flat_fields(target: Target) -> dict[str, list[str]]:
     return paths
 
 
-def outcomes(model: Model, outputs: Floats, decisions: Floats | None = None) -> list[dict[str, Any]]:
+def outcomes(model: Model, outputs: Floats) -> list[dict[str, Any]]:
     """An `Outcome`, as a plain dictionary, for each row of the model's outputs."""
-    target = model.schema.target
-    if target.kind == "numbers":
-        if len(target.names) == 1:
-            return [{"prediction": value} for value in outputs[:, 0].tolist()]
-        return [{"prediction": dict(zip(target.names, row, strict=True))} for row in outputs.tolist()]
-    keys, decisions = model.label_texts, model.decide(outputs) if decisions is None else decisions
-    rows = zip(decisions.astype(int).tolist(), outputs.tolist(), strict=True)
-    if target.kind == "classes":
-        return [
-            {"prediction": target.classes[0][chosen], "probabilities": dict(zip(keys[0], shares, strict=True))}
-            for (chosen,), shares in rows
-        ]
-    return [
-        {
-            "prediction": {name: of[k] for name, of, k in zip(target.names, target.classes, chosen, strict=True)},
-            "probabilities": {
-                name: {no: 1 - share, yes: share}
-                for name, (no, yes), share in zip(target.names, keys, shares, strict=True)
-            },
+    return list(map(outcome_writer(model), np.hstack([outputs, model.decide(outputs)]).tolist()))
+
+
+def outcome_writer(model: Model) -> Callable[[list[float]], dict[str, Any]]:
+    """From a list that starts with one row's outputs and its decisions, to its `Outcome` as a plain dictionary."""
+    target, keys = model.schema.target, model.label_texts
+    names, labels, n_outputs = target.names, target.classes, target.n_outputs
+
+    def of_number(row: list[float]) -> dict[str, Any]:
+        return {"prediction": row[0] if n_outputs == 1 else dict(zip(names, row, strict=False))}
+
+    def of_class(row: list[float]) -> dict[str, Any]:
+        shares = {keys[0][0]: row[0], keys[0][1]: row[1]} if n_outputs == 2 else dict(zip(keys[0], row, strict=False))
+        return {"prediction": labels[0][int(row[n_outputs])], "probabilities": shares}
+
+    def of_flags(row: list[float]) -> dict[str, Any]:
+        return {
+            "prediction": {name: labels[k][int(row[n_outputs + k])] for k, name in enumerate(names)},
+            "probabilities": {name: {keys[k][0]: 1 - row[k], keys[k][1]: row[k]} for k, name in enumerate(names)},
         }
-        for chosen, shares in rows
-    ]
+
+    return {"numbers": of_number, "classes": of_class, "flags": of_flags}[target.kind]

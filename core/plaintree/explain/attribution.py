@@ -1,57 +1,62 @@
 """Contributions as part of an answer: in full, and the main ones in words."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
-from plaintree.compiled import kernel
-from plaintree.explain.answers import outcomes
+from plaintree.arrays import Floats, for_kernel
+from plaintree.explain.answers import outcome_writer
 from plaintree.explain.contributions import Contributions
+from plaintree.explain.digests import EFFECT, PER_TARGET, SIZE, SLOT, VALUE, digest, predict_and_digest
 from plaintree.explain.reasons import NOTHING, Statement
+from plaintree.explain.wording import signed_amount, signed_percent
+from plaintree.model.links import LINKS
 from plaintree.model.model import Model
 from plaintree.table.features import label_text
 
-MAIN_CONTRIBUTIONS = 3
-
 
 class Attribution:
-    def __init__(self, model: Model) -> None:
-        self._model, self._contributions, self._target = model, Contributions(model), model.schema.target
+    def __init__(self, model: Model, in_words: bool) -> None:
+        """`in_words` gives each answer its outcome too, since that then depends on more than a leaf."""
+        self._model, self._in_words, self._target = model, in_words, model.schema.target
+        self._contributions = contributions = Contributions(model)
+        self._used, self._outcome = np.array(model.used_features, np.int64), outcome_writer(model)
         self._names = [model.schema.features[feature].name for feature in model.used_features]
-        self._statements = [(feature, Statement(model, feature).of) for feature in model.used_features]
-        self._is_numbers, names = self._target.kind == "numbers", self._target.names
+        # Keyed, since a digest gives a position as a float.
+        self._statements: dict[float, Callable[[float, Set[int]], str]] = {
+            slot: Statement(model, feature).of for slot, feature in enumerate(model.used_features)
+        }
+        kind, names = self._target.kind, self._target.names
+        self._is_numbers, self._n_outputs = kind == "numbers", self._target.n_outputs
         subjects = [[name] for name in names]
         if not self._is_numbers:
             labelled = zip(names, self._target.classes, strict=True)
             subjects = [[f"the chance that {name} is {label_text(label)}" for label in of] for name, of in labelled]
-        self._openings = [[f"main effects on {subject}: " for subject in of] for of in subjects]
+        first = self._n_outputs + len(names)
+        self._sentences = [
+            (self._n_outputs + index, [f"main effects on {of}: " for of in own], range(at, at + PER_TARGET, EFFECT))
+            for (index, own), at in zip(enumerate(subjects), count(first, PER_TARGET))
+        ]
+        """For each target: where a digest has its decision, how each decision opens, and where its effects start."""
+        self._in_one_call: tuple[Any, ...] = ()
+        if model.combine == "sum" and kind != "flags":
+            arrays = contributions.tree_weights, self._used, model.cost_array
+            self._in_one_call = *contributions.layout, *arrays, LINKS[model.link], model.has_formulas, kind == "classes"
 
-    def complete(
-        self,
-        answers: list[dict[str, Any]],
-        x: Floats,
-        unseen: Mapping[int, Set[int]],
-        in_words: bool,
-        in_full: bool,
-    ) -> None:
-        """`in_words` gives each answer its outcome too, since that then depends on more than a leaf."""
-        outputs, decisions, baselines, parts = self._contributions.of_predictions(x)
+    def complete(self, answers: list[dict[str, Any]], x: Floats, unseen: Mapping[int, Set[int]], in_full: bool) -> None:
+        x = for_kernel(x)
+        if self._in_one_call and not in_full and len(x) <= self._contributions.rows_at_once:
+            self._put_in_words(answers, predict_and_digest(x, *self._in_one_call), unseen)
+            return
+        outputs = self._model.outputs(x)
+        decisions = self._model.decide(outputs)
+        baselines, parts = self._contributions.of(x, decisions if self._target.kind == "classes" else None)
         if self._target.kind == "flags":
             baselines, parts = np.where(decisions, baselines, 1 - baselines), parts * (2 * decisions[:, :, None] - 1)
-        if in_words:
-            slots, sizes = _main_contributions(parts)
-            own_outcomes = outcomes(self._model, outputs, decisions)
-            rows = zip(own_outcomes, decisions.tolist(), slots.tolist(), sizes.tolist(), strict=True)
-            for index, (outcome, decided, own_slots, own_sizes) in enumerate(rows):
-                answer = answers[index]
-                path = answer.get("reason")
-                words = self._words(decided, own_slots, own_sizes, x, index, unseen.get(index, NOTHING))
-                answer |= outcome
-                answer["reason"] = (
-                    f"{path}; {words}" if path and words else path or words or "no feature moves the answer"
-                )
+        if self._in_words:
+            self._put_in_words(answers, digest(x, self._used, outputs, decisions, parts), unseen)
         if in_full:
             for answer, baseline, own in zip(answers, baselines.tolist(), parts.tolist(), strict=True):
                 each = [{name: size for name, size in zip(self._names, of, strict=True) if size} for of in own]
@@ -60,42 +65,20 @@ class Attribution:
     def _by_target(self, values: Sequence[Any]) -> Any:
         return values[0] if len(values) == 1 else dict(zip(self._target.names, values, strict=True))
 
-    def _words(
-        self,
-        decided: list[float],
-        slots: list[list[int]],
-        sizes: list[list[float]],
-        x: Floats,
-        row: int,
-        unseen: Set[int],
-    ) -> str:
-        sentences = []
-        for target, openings in enumerate(self._openings):
-            clauses = []
-            for slot, size in zip(slots[target], sizes[target], strict=True):
-                if size:
-                    feature, state = self._statements[slot]
-                    amount = f"{float(f'{size:.3g}'):+g}" if self._is_numbers else f"{100 * size:+.1f}%"
-                    clauses.append(f"{state(x.item(row, feature), unseen)} ({amount})")
-            if clauses:
-                sentences.append(openings[0 if self._is_numbers else int(decided[target])] + ", ".join(clauses))
-        return "; ".join(sentences)
-
-
-@kernel
-def _main_contributions(parts: Floats) -> tuple[Ints, Floats]:
-    """From (rows, targets, features), the positions and sizes of the largest few. A size of 0 fills an empty place."""
-    shape = (parts.shape[0], parts.shape[1], MAIN_CONTRIBUTIONS)
-    slots, sizes = np.zeros(shape, np.int64), np.zeros(shape)
-    for row in range(shape[0]):
-        for target in range(shape[1]):
-            best_slots, best = slots[row, target], sizes[row, target]
-            for slot, size in enumerate(parts[row, target]):
-                for place in range(MAIN_CONTRIBUTIONS - 1, -1, -1):
-                    if abs(size) > abs(best[place]):
-                        if place + 1 < MAIN_CONTRIBUTIONS:
-                            best_slots[place + 1], best[place + 1] = best_slots[place], best[place]
-                        best_slots[place], best[place] = slot, size
-            for place in range(1, MAIN_CONTRIBUTIONS):
-                best[place] *= abs(best[place]) > 1e-9 * abs(best[0])  # Less is rounding error.
-    return slots, sizes
+    def _put_in_words(self, answers: list[dict[str, Any]], digests: Floats, unseen: Mapping[int, Set[int]]) -> None:
+        is_numbers, statements = self._is_numbers, self._statements
+        amount = signed_amount if is_numbers else signed_percent
+        for index, numbers in enumerate(digests.tolist()):
+            answer, own_unseen = answers[index], unseen.get(index, NOTHING)
+            answer |= self._outcome(numbers)
+            reason = answer.get("reason")
+            for decision, openings, places in self._sentences:
+                clauses = []
+                for at in places:
+                    if size := numbers[at + SIZE]:
+                        statement = statements[numbers[at + SLOT]](numbers[at + VALUE], own_unseen)
+                        clauses.append(f"{statement} ({amount(size)})")
+                if clauses:
+                    sentence = openings[0 if is_numbers else int(numbers[decision])] + ", ".join(clauses)
+                    reason = f"{reason}; {sentence}" if reason else sentence
+            answer["reason"] = reason or "no feature moves the answer"

@@ -1,104 +1,51 @@
 """Dividing a prediction among the features (after Saabas): each split is credited with the change that it makes in
 the expected output, and each term with its distance from the term's mean."""
 
-from typing import Any
-
 import numpy as np
 
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import inner, int64, kernel
 from plaintree.explain.linked_shares import through_normalizing, through_softmax
 from plaintree.model.layout import LINEAR, SPREAD, Parts
-from plaintree.model.links import IDENTITY, LINKS, NORMALIZE, SOFTMAX, choose_classes, link_rows
+from plaintree.model.links import LINKS, NORMALIZE, SOFTMAX
 from plaintree.model.model import Model
-from plaintree.model.routing import add_outputs, choose_branch, member, term_value, visit
+from plaintree.model.routing import choose_branch, member, term_value, visit
 
 NUMBERS_AT_ONCE = 2**20
 
 
 class Contributions:
     def __init__(self, model: Model) -> None:
-        self._model = model
-        self._parts, self._bounds = model.joined
-        self._expected = _expected_outputs(self._parts, self._bounds)
-        self._slots = np.zeros(len(model.schema.features), np.int64)
-        self._slots[model.used_features] = np.arange(len(model.used_features))
-        self._tree_weights = model.weight_array.reshape(-1, 1, 1)
-        self._sizes = len(model.used_features), int(np.diff(self._bounds[:, 0]).max())
-        self._is_simple = not len(self._parts.terms) and SPREAD not in self._parts.nodes["missing"]
-        self._step = max(1, NUMBERS_AT_ONCE // ((self._sizes[0] + len(model.trees)) * model.schema.target.n_outputs))
-        self._in_one_call: tuple[Any, ...] = ()
-        if model.combine == "sum" and (kind := model.schema.target.kind) != "flags":
-            arrays = self._bounds, self._expected, self._tree_weights, self._slots, model.cost_array
-            switches = self._is_simple, model.has_formulas, kind == "classes"
-            self._in_one_call = (*arrays, *self._sizes, LINKS[model.link], *switches)
-
-    def of_predictions(self, x: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """The model's outputs and decisions, and `of` for the predicted numbers or class."""
-        if self._in_one_call and len(x) <= self._step:
-            return _predict_and_divide(self._parts, for_kernel(x), *self._in_one_call)
-        outputs = self._model.outputs(x)
-        decisions = self._model.decide(outputs)
-        return outputs, decisions, *self.of(x, decisions if self._model.schema.target.kind == "classes" else None)
+        self._model, (trees, bounds) = model, model.joined
+        slots = np.zeros(len(model.schema.features), np.int64)
+        slots[model.used_features] = np.arange(len(model.used_features))
+        is_simple = not len(trees.terms) and SPREAD not in trees.nodes["missing"]
+        sizes = len(model.used_features), int(np.diff(bounds[:, 0]).max())
+        self.layout = trees, bounds, _expected_outputs(trees, bounds), slots, *sizes, is_simple
+        """The first arguments of `score_contributions`."""
+        self.tree_weights = model.weight_array.reshape(-1, 1, 1)
+        self.rows_at_once = max(1, NUMBERS_AT_ONCE // ((sizes[0] + len(model.trees)) * model.schema.target.n_outputs))
 
     def of(self, x: Floats, classes: Floats | None = None) -> tuple[Floats, Floats]:
         """Baselines (rows, targets) and contributions (rows, targets, used features), which add up to the outputs.
 
         For a target of classes, `classes` (rows, 1) says whose probability is wanted in each row.
         """
-        model, weights = self._model, self._tree_weights
-        if len(x) > self._step:
-            spans = [slice(start, start + self._step) for start in range(0, len(x), self._step)]
+        model, weights, step = self._model, self.tree_weights, self.rows_at_once
+        if len(x) > step:
+            spans = [slice(start, start + step) for start in range(0, len(x), step)]
             found = [self.of(x[span], None if classes is None else classes[span]) for span in spans]
             return np.concatenate([of[0] for of in found]), np.concatenate([of[1] for of in found])
         if model.combine != "sum":
             weights = model.member_weights(x, np.stack([tree.outputs(x) for tree in model.trees]))
-        baselines, parts = _score_contributions(
-            self._parts,
-            self._bounds,
-            self._expected,
-            weights,
-            self._slots,
-            for_kernel(x),
-            *self._sizes,
-            self._is_simple,
-        )
+        baselines, parts = score_contributions(*self.layout, weights, for_kernel(x))
         if classes is None:
             return baselines, np.ascontiguousarray(parts.transpose(0, 2, 1))
-        return _of_one_class(LINKS[model.link], baselines, parts, classes)
+        return of_one_class(LINKS[model.link], baselines, parts, classes)
 
 
 @kernel
-def _predict_and_divide(
-    trees: Parts,
-    x: Floats,
-    bounds: Ints,
-    expected: Floats,
-    weights: Floats,
-    slots: Ints,
-    costs: Floats,
-    n_used: int,
-    most_nodes: int,
-    link: int,
-    is_simple: bool,
-    has_formulas: bool,
-    has_classes: bool,
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """For a single row, each call of a kernel costs more than its work."""
-    outputs = np.zeros((len(x), expected.shape[1]))
-    add_outputs(trees, bounds, weights.reshape(-1), has_formulas, x, outputs)
-    baselines, parts = _score_contributions(trees, bounds, expected, weights, slots, x, n_used, most_nodes, is_simple)
-    if not has_classes:
-        return outputs, outputs, baselines, parts.transpose(0, 2, 1).copy()
-    if link != IDENTITY:
-        link_rows(link, outputs)
-    classes = choose_classes(outputs, costs)
-    baselines, parts = _of_one_class(link, baselines, parts, classes)
-    return outputs, classes, baselines, parts
-
-
-@kernel
-def _of_one_class(link: int, baselines: Floats, parts: Floats, classes: Floats) -> tuple[Floats, Floats]:
+def of_one_class(link: int, baselines: Floats, parts: Floats, classes: Floats) -> tuple[Floats, Floats]:
     starts, shares = np.empty((len(parts), 1)), np.empty((len(parts), 1, parts.shape[1]))
     room = np.empty((3, baselines.shape[1]))
     for row in range(len(parts)):
@@ -158,16 +105,16 @@ def _credit_test(tree: Parts, index: int, row: Floats, slots: Ints, k: int, amou
 
 
 @kernel
-def _score_contributions(
+def score_contributions(
     trees: Parts,
     bounds: Ints,
     all_expected: Floats,
-    weights: Floats,
     slots: Ints,
-    x: Floats,
     n_used: int,
     most_nodes: int,
     is_simple: bool,
+    weights: Floats,
+    x: Floats,
 ) -> tuple[Floats, Floats]:
     """(rows, outputs) and (rows, used features, outputs). `weights` is (trees, rows, outputs), or (trees, 1, 1)."""
     baselines, parts = np.zeros((len(x), all_expected.shape[1])), np.zeros((len(x), n_used, all_expected.shape[1]))

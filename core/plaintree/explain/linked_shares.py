@@ -7,6 +7,8 @@ from plaintree.compiled import inner, int64
 from plaintree.model.links import NORMALIZE, SOFTMAX, link_in_place
 
 _POINTS, _POINT_WEIGHTS = np.polynomial.legendre.leggauss(32)
+_LEAST_LEAD = 0.01
+"""Dividing by less would magnify rounding errors."""
 
 
 @inner
@@ -33,19 +35,24 @@ def through_softmax(baseline: Floats, parts: Floats, chosen: int, room: Floats, 
     along, change, slopes = room[0], room[1], room[2]
     for k in range(len(baseline)):
         change[k], slopes[k] = _sum(parts[:, k]), 0.0
-    for point in range(len(_POINTS)):
-        weight = _probability_at((_POINTS[point] + 1) / 2, baseline, change, chosen, along) * _POINT_WEIGHTS[point] / 2
-        for k in range(len(baseline)):
-            slopes[k] += weight * ((k == chosen) - along[k])
+    start = _probability_at(0.0, baseline, change, chosen, along)
+    end = _probability_at(1.0, baseline, change, chosen, along)
+    lead = change[chosen] - change[1 - chosen] if len(baseline) == 2 else 0.0
+    if abs(lead) > _LEAST_LEAD:  # For two classes the integral has a closed form.
+        slopes[chosen], slopes[1 - chosen] = (end - start) / lead, (start - end) / lead
+    else:
+        for point in range(len(_POINTS)):
+            weight = _probability_at(_POINTS[point] / 2 + 0.5, baseline, change, chosen, along) * _POINT_WEIGHTS[point]
+            for k in range(len(baseline)):
+                slopes[k] += weight / 2 * ((k == chosen) - along[k])
     size = 0.0
     for feature in range(len(shares)):
         shares[feature] = 0.0
         for k in range(len(baseline)):
             shares[feature] += parts[feature, k] * slopes[k]
         size += _size(shares[feature], parts[feature])
-    start = _probability_at(0.0, baseline, change, chosen, along)
     # What the quadrature missed goes to the features in proportion, so that the sum is exact.
-    missed = _probability_at(1.0, baseline, change, chosen, along) - start - _sum(shares)
+    missed = end - start - _sum(shares)
     for feature in range(len(shares) * (size > 0)):
         shares[feature] += missed * (_size(shares[feature], parts[feature]) / size)
     return start

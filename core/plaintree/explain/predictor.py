@@ -70,7 +70,7 @@ class Predictor:
         answers: list[dict[str, Any]]
         answers = self._from_tree(x, encoded) if self._tree else [self._unanswered.copy() for _ in x]
         if self._by_contributions or explain:
-            self._attribution.complete(answers, x, encoded.unseen, self._by_contributions, explain)
+            self._attribution.complete(answers, x, encoded.unseen, explain)
         if explain and self._tree:
             for index, answer in enumerate(answers):
                 answer["path"] = self._reasons.path(x[index], encoded.unseen.get(index, NOTHING))
@@ -91,7 +91,7 @@ class Predictor:
 
     @cached_property
     def _attribution(self) -> Attribution:
-        return Attribution(self.model)
+        return Attribution(self.model, self._by_contributions)
 
     def _from_tree(self, x: Floats, encoded: Encoded) -> list[dict[str, Any]]:
         assert self._tree
@@ -129,4 +129,5 @@ def warm_up() -> None:
     classes = Schema.numeric(["x"], Target(kind="classes", names=("y",), classes=((0,),)))
     summed = Model(classes, [tree, tree], [0.5, 0.5], link="softmax")
     for model in (Model(schema, [tree]), summed, replace(summed, combine="median")):
-        Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)
+        for explain in (False, True):
+            Predictor(model).answer([{"x": 1}, {"x": None}], explain=explain)

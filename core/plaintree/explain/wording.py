@@ -5,17 +5,40 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
+from functools import lru_cache
+
+import orjson
 
 from plaintree.model.node import Term
 from plaintree.table.features import Feature
 
 _READS_AS_GRAMMAR = re.compile(r'[,{}()\[\]"\x00-\x1f]|\b(and|or|then)\b|^(missing|known|not .*|one of.*|none of.*|)$')
 _NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}
+_STEP = 0.0005
+"""All the changes within one such step have the same sign, and round to the same tenth of a per cent."""
 
 
 def exact(number: float) -> str:
     """The shortest text that reads back as the same number."""
-    return repr(float(number) + 0.0).removesuffix(".0")
+    number = float(number) + 0.0
+    # Where neither writes an exponent, orjson gives the same text several times as fast.
+    return (orjson.dumps(number).decode() if 1e-4 <= abs(number) < 1e16 else repr(number)).removesuffix(".0")
+
+
+def signed_amount(change: float) -> str:
+    """To three significant digits."""
+    text = f"{change:+.3g}"
+    return f"{float(text):+g}" if "e" in text else text
+
+
+def signed_percent(change: float) -> str:
+    """To a tenth of a per cent. There are few such texts, and finding one is quicker than writing it."""
+    return _percent_of_step(change // _STEP)
+
+
+@lru_cache(4096)
+def _percent_of_step(step: float) -> str:
+    return f"{(step + 0.5) * _STEP:+.1%}"
 
 
 def approximate(number: float, scale: float) -> str:

@@ -41,9 +41,9 @@ def warm_up_for_requests() -> None:
 
 
 def warm_up_for_fits() -> None:
-    warming.warm_up()
     if hasattr(os, "nice"):
         os.nice(5)  # requests come first
+    warming.warm_up()
 
 
 def check_request(parent: Parent, body: Path, limits: Limits) -> Submission:

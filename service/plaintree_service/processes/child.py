@@ -1,4 +1,4 @@
-"""The child's side of a pool: run one task after another. The pipe joins two processes of this service only."""
+"""The child's side of a pool: run one task after another."""
 
 import gc
 import multiprocessing
@@ -6,8 +6,9 @@ import os
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
-from multiprocessing.connection import Connection
+from socket import socket
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -15,6 +16,7 @@ from starlette.exceptions import HTTPException
 from plaintree.errors import InputError
 from plaintree_service.database.engine import UNAVAILABLE
 from plaintree_service.errors import database_unavailable, trace
+from plaintree_service.processes.line import BROKEN, Line
 from plaintree_service.settings import Settings
 from plaintree_service.telemetry import logs
 
@@ -34,17 +36,16 @@ class Signal(Enum):
 class Parent:
     """A task's line to the `listener` of the call that started it."""
 
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe, self._lock = pipe, threading.Lock()
+    def __init__(self, line: Line) -> None:
+        self._line, self._lock = line, threading.Lock()
 
     def tell(self, news: object) -> None:
         with self._lock:
-            self._pipe.send((Signal.NEWS, news))
+            self._line.send((Signal.NEWS, news))
 
     def ask(self, question: object) -> Any:
         with self._lock:
-            self._pipe.send((Signal.QUESTION, question))
-            answer = self._pipe.recv()
+            answer = self._line.exchange((Signal.QUESTION, question))
         if isinstance(answer, Declined):
             raise answer
         return answer
@@ -69,7 +70,7 @@ def exit_with_parent() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def serve_tasks(pipe: Connection, warm_up: Callable[[], None]) -> None:
+def serve_tasks(end: socket, warm_up: Callable[[], None]) -> None:
     # Ctrl-C reaches the whole process group, but the parent decides when its children stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     exit_with_parent()
@@ -78,13 +79,11 @@ def serve_tasks(pipe: Connection, warm_up: Callable[[], None]) -> None:
     # Rows and answers are many small objects without cycles, and would keep the collector searching in vain.
     gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    parent = Parent(pipe)
-    try:
-        pipe.send((Signal.READY, None))
+    parent = Parent(line := Line(end))
+    with suppress(*BROKEN):
+        line.send((Signal.READY, None))
         while True:
-            pipe.send(outcome_of(parent, *pipe.recv()))
-    except (EOFError, ConnectionError):
-        return
+            line.send(outcome_of(parent, *line.receive()))
 
 
 def outcome_of(parent: Parent, task: Callable[..., object], args: tuple[object, ...]) -> tuple[Signal, object]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import multiprocessing
+import socket
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from threading import Thread
+from functools import partial
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 import psutil
@@ -16,6 +17,7 @@ from plaintree.errors import InputError
 from plaintree.parallel import available_threads
 from plaintree_service.errors import log
 from plaintree_service.processes.child import Declined, Parent, Signal, serve_tasks
+from plaintree_service.processes.line import BROKEN, Line
 from plaintree_service.settings import MB
 
 T = TypeVar("T")
@@ -56,59 +58,49 @@ class TaskBroke(Exception):
 
 class _Child:
     def __init__(self, warm_up: Callable[[], None]) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=serve_tasks, args=(far_end, warm_up), daemon=True)
-        self.process.start()
-        far_end.close()
-        self.ready = False
-        self._usage = psutil.Process(self.process.pid)
+        near_end, far_end = socket.socketpair()
+        with far_end:
+            context = multiprocessing.get_context("spawn")
+            self.process = context.Process(target=serve_tasks, args=(far_end, warm_up), daemon=True)
+            self.process.start()
+        self.line, self._usage = Line(near_end), psutil.Process(self.process.pid)
+
+    def wait_until_warm(self) -> None:
+        try:
+            self.line.receive()
+        except BROKEN:
+            self.process.join()  # so that it is known for dead when it is taken
+
+    def clear_away(self) -> None:
+        self.process.join()
+        self.line.close()
 
     def memory(self) -> int:
+        """A dead process has none, even before it can be reaped."""
         with suppress(psutil.Error):
             return int(self._usage.memory_info().rss)
         return 0
 
-    def receive(self, budget: Budget, deadline: float) -> tuple[Signal, Any]:
-        while True:
-            if time.monotonic() > deadline:
-                raise budget.out_of_time()
-            if self.memory() > budget.megabytes * MB:
-                raise budget.out_of_memory()
-            if self.pipe.poll(_WATCH_SECONDS):
-                return cast("tuple[Signal, Any]", self.pipe.recv())
-
 
 class Pool:
     def __init__(self, size: int, warm_up: Callable[[], None], budget: Budget) -> None:
-        self._warm_up, self._budget = warm_up, budget
-        self._cores = min(size, available_threads())
-        self._slots = asyncio.Semaphore(size)
+        self._size, self._warm_up, self._budget = size, warm_up, budget
+        self._slots, self._tasks = asyncio.Semaphore(size), 0
         self._threads = ThreadPoolExecutor(size)
         self._idle: asyncio.LifoQueue[_Child] = asyncio.LifoQueue()
         self._children: set[_Child] = set()
 
     def keep_one_warm(self) -> None:
-        if not self._children:
-            self._idle.put_nowait(self._spawn())
+        self._grow_towards(1)
 
     async def run(self, task: Callable[[Parent, *Args], T], *args: *Args, listener: Listener | None = None) -> T:
         """Call `task(parent, *args)` in a child. `listener` hears what it tells its parent and answers what it asks."""
         async with self._slots:
-            child, reusable = await self._take(), False
+            self._tasks += 1
             try:
-                signal, value = await self._converse(child, (task, args), listener)
-                # A process seldom gives memory back, and the next task's limit would count it.
-                lean = child.memory() < min(_BLOATED_BYTES, self._budget.megabytes * MB * 3 // 4)
-                reusable = lean and signal in (Signal.RETURNED, Signal.REFUSED)
-            except (EOFError, ConnectionError):
-                raise ProcessDied from None
+                signal, value = await self._run_on(await self._take(), (task, args), listener)
             finally:
-                if reusable:
-                    self._idle.put_nowait(child)
-                else:
-                    self._kill(child)
-                    self.keep_one_warm()
+                self._tasks -= 1
         if signal is Signal.REFUSED:
             raise value
         if signal is Signal.OUT_OF_MEMORY:
@@ -123,15 +115,28 @@ class Pool:
             self._kill(child)
         self._threads.shutdown()
 
+    async def _run_on(self, child: _Child, call: object, listener: Listener | None) -> tuple[Signal, Any]:
+        reusable = False
+        try:
+            signal, value = await self._converse(child, call, listener)
+            # A process seldom gives memory back, and the next task's limit would count it.
+            lean = child.memory() < min(_BLOATED_BYTES, self._budget.megabytes * MB * 3 // 4)
+            reusable = lean and signal in (Signal.RETURNED, Signal.REFUSED)
+            return signal, value
+        except BROKEN:
+            raise ProcessDied from None
+        finally:
+            if reusable:
+                self._idle.put_nowait(child)
+            else:
+                self._kill(child)
+                self._grow_towards(max(1, self._tasks - 1))
+
     async def _converse(self, child: _Child, call: object, listener: Listener | None) -> tuple[Signal, Any]:
-        on_thread, budget = asyncio.get_running_loop().run_in_executor, self._budget
-        if not child.ready:  # warming up may compile, which is not the task's time
-            await on_thread(self._threads, child.pipe.recv)
-            child.ready = True
-        deadline, declined = time.monotonic() + budget.seconds, None
-        await on_thread(self._threads, child.pipe.send, call)
+        deadline, declined = time.monotonic() + self._budget.seconds, None
+        hear: Callable[[], Any] = partial(child.line.exchange, call)
         while True:
-            signal, value = await on_thread(self._threads, child.receive, budget, deadline)
+            signal, value = await self._within_budget(child, hear, deadline)
             if signal not in (Signal.NEWS, Signal.QUESTION):
                 return signal, declined or value
             assert listener is not None
@@ -139,43 +144,43 @@ class Pool:
                 answer = await listener(value)
             except Exception as error:
                 declined, answer = error, Declined()
-            if signal is Signal.QUESTION:
-                await on_thread(self._threads, child.pipe.send, answer)
+            hear = partial(child.line.exchange, answer) if signal is Signal.QUESTION else child.line.receive
 
-    def _add_a_spare(self) -> None:
-        """Short tasks never exhaust the patience for one child, and would leave the other cores idle."""
-        child, loop = self._spawn(), asyncio.get_running_loop()
-
-        def offer_when_warm() -> None:
-            with suppress(EOFError, OSError):  # a dead child is found out when it is taken
-                child.pipe.poll(None)
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(self._idle.put_nowait, child)
-
-        Thread(target=offer_when_warm, daemon=True).start()
+    async def _within_budget(self, child: _Child, hear: Callable[[], T], deadline: float) -> T:
+        """If this raises, killing the child ends the thread's wait."""
+        heard = asyncio.get_running_loop().run_in_executor(self._threads, hear)
+        try:
+            while not heard.done():
+                if time.monotonic() > deadline:
+                    raise self._budget.out_of_time()
+                if child.memory() > self._budget.megabytes * MB:
+                    raise self._budget.out_of_memory()
+                await asyncio.wait([heard], timeout=_WATCH_SECONDS)
+            return heard.result()
+        finally:
+            heard.cancel()
 
     async def _take(self) -> _Child:
-        if self._idle.empty() and 0 < len(self._children) < self._cores:
-            self._add_a_spare()
-        while self._children:
+        """The first child to be free and warm. Warming up may compile, which is not the task's time."""
+        for _ in range(self._size + 1):
+            patience = _PATIENCE_SECONDS if len(self._children) >= available_threads() else 0
+            growth = asyncio.get_running_loop().call_later(patience, lambda: self._grow_towards(self._tasks))
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    child = await self._idle.get()
-            except TimeoutError:
-                if self._idle.empty():
-                    break
-                continue
-            if child.memory():  # a dead process has none, even before it can be reaped
+                child = await self._idle.get()
+            finally:
+                growth.cancel()
+            if child.memory():
                 return child
             self._kill(child)
-        return self._spawn()
+        raise ProcessDied
 
-    def _spawn(self) -> _Child:
-        child = _Child(self._warm_up)
-        self._children.add(child)
-        return child
+    def _grow_towards(self, count: int) -> None:
+        if len(self._children) < count:
+            self._children.add(child := _Child(self._warm_up))
+            warm = asyncio.get_running_loop().run_in_executor(self._threads, child.wait_until_warm)
+            warm.add_done_callback(lambda _: self._idle.put_nowait(child))
 
     def _kill(self, child: _Child) -> None:
         self._children.discard(child)
         child.process.kill()
-        self._threads.submit(child.process.join)
+        self._threads.submit(child.clear_away)
