@@ -1,5 +1,8 @@
 """What holds of every learner in the registry."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -7,12 +10,14 @@ from plaintree.errors import InputError
 from plaintree.explain.importance import importance
 from plaintree.explain.nodes import list_nodes
 from plaintree.explain.rules import list_rules
+from plaintree.fitting import FitSpec, check
 from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
 from plaintree.parallel import limit_threads
 from plaintree.table.features import label_text
+from plaintree.table.records import from_records
 from tests.reader import calculate, rules_that_hold
-from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
+from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, records
 
 TARGETS = {
     "two classes": ("late", "classes"),
@@ -81,6 +86,21 @@ def test_the_seed_fixes_the_model_at_any_thread_count(case, model):
     for threads in (1, 3):
         with limit_threads(threads):
             assert to_json(fit_case(case)) == to_json(model)
+
+
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_a_folds_copy_of_the_table_is_freed_as_soon_as_its_model_is_made(algorithm):
+    spec = FitSpec(target="late", features=MIXED_FEATURES, algorithm=algorithm, params=quick(algorithm))
+    dataset = check(from_records(TRAIN), spec)
+    recipe, part = spec.recipe(dataset, seed=0), dataset.subset(np.arange(200))
+    cells = weakref.ref(part.x.base)
+    gc.disable()
+    try:
+        model, part = recipe.refit(part), None
+        assert model.trees
+        assert cells() is None
+    finally:
+        gc.enable()
 
 
 def test_the_rules_read_independently_give_the_served_predictions(model):

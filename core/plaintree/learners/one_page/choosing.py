@@ -45,26 +45,27 @@ class Choice:
         self._sample = sampled(dataset, affordable_rows(dataset), run.seed)
         self._contest = Contest(self._sample, run.seed)
         self._is_taught = self._sample.n_rows in TAUGHT_ROWS and bool(self._contest.trainings)
-        self._final_paths: dict[Entry, Callable[[], Path]] = {}
+        self._final_paths: dict[Entry, Callable[[Dataset], Path]] = {}
+        """From the whole sample. None may refer to `self`, or each fold's table would wait for the cycle collector."""
         self._done = 0.0
 
     def try_cart(self) -> None:
         paths = [cart_path(training, self._budget) for training in self._contest.trainings]
-        self._final_paths[self._enter("cart", paths, self._budget, 0.05)] = partial(
-            cart_path, self._sample, self._budget
-        )
+        self._final_paths[self._enter("cart", paths, self._budget, 0.05)] = partial(cart_path, budget=self._budget)
 
     def try_formulas(self) -> None:
         untaught = self._untaught_formulas(self._budget)
         for style, entry in untaught.items():
-            self._final_paths[entry] = partial(self._final_formulas, style)
+            rivals = [style._replace(opening_cost=cost) for cost in OPENING_COSTS if not self._is_taught]
+            method = partial(formula_path, budget=self._budget, style=style, rivals=rivals)
+            self._final_paths[entry] = partial(_untaught, method)
         if self._is_taught:
             self._try_taught("taught model_tree", partial(formula_path, budget=self._budget, style=TAUGHT), untaught)
 
     def try_summed_rules(self, longest: int) -> None:
         method = partial(summed_path, budget=self._budget, longest=longest)
         entry = self._enter("rules", [method(lesson) for lesson in self._lessons], self._budget, 0.2)
-        self._final_paths[entry] = lambda: method(Lesson.of(self._sample))
+        self._final_paths[entry] = partial(_untaught, method)
         if self._is_taught:
             self._try_taught("taught rules", method, self._untaught_formulas(TEACHER_OF_RULES))
 
@@ -73,7 +74,7 @@ class Choice:
             return next(cart_path(self._sample, Budget(1, 0, 0))).finish(self._dataset)
         entry, at = self._contest.winner(list(self._final_paths))
         self._run.progress(CONTEST_SHARE, "fitting the chosen size")
-        sketches = list(islice(self._final_paths[entry](), at + 1))
+        sketches = list(islice(self._final_paths[entry](self._sample), at + 1))
         model = sketches[-1].finish(self._dataset)
         if not self._run.reporting:
             return model
@@ -95,11 +96,7 @@ class Choice:
         paths = [method(lesson.taught_by(teacher, seed)) for lesson, teacher in zip(self._lessons, own, strict=True)]
         entry = self._enter(name, paths, self._budget, 0.4)
         # In the end no row is held out, so the teachers of all the folds may speak.
-        self._final_paths[entry] = lambda: method(Lesson.of(self._sample).taught_by(teachers.averaged(own), seed))
-
-    def _final_formulas(self, style: Style) -> Path:
-        rivals = [style._replace(opening_cost=cost) for cost in OPENING_COSTS if not self._is_taught]
-        return formula_path(Lesson.of(self._sample), self._budget, style, rivals)
+        self._final_paths[entry] = lambda sample: method(Lesson.of(sample).taught_by(teachers.averaged(own), seed))
 
     @cached_property
     def _lessons(self) -> list[Lesson]:
@@ -129,3 +126,7 @@ class Choice:
             "forest": round(teachers.forest_skill(self._contest, self._run.seed), 4),
             "chosen_terms": model.size.terms,
         }
+
+
+def _untaught(method: Method, sample: Dataset) -> Path:
+    return method(Lesson.of(sample))
