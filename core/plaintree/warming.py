@@ -8,9 +8,11 @@ from plaintree.assess.calibration import recounted
 from plaintree.explain import predictor
 from plaintree.fitting import FitSpec, check, fit
 from plaintree.learners.registry import LEARNERS
+from plaintree.learners.single_trees import OBLIQUE_TREES
 from plaintree.model.model import Model
 from plaintree.table.records import from_records
 
+_OBLIQUE = [*(learner.name for learner in OBLIQUE_TREES), "tors_forest"]
 _TABLE = from_records(
     [
         {"x": i % 7 + 0.5, "label": "abc"[i % 3], "y": "ab"[i % 7 + i % 3 > 4], "amount": i % 7 * i % 3 + i / 64}
@@ -28,14 +30,20 @@ def warm_up() -> None:
 
 
 def warm_up_everything() -> None:
-    """The compiler holds the GIL, so the families of learners, which share only CART's kernels, go to processes."""
-    _fit("cart")
-    families: dict[bool, list[str]] = {}
-    for name, learner in LEARNERS.items():
-        families.setdefault(".oblique." in learner.fit.__module__, []).append(name)
-    joblib.Parallel(min(len(families), joblib.cpu_count()))(map(joblib.delayed(_try_each), families.values()))
-    warm_up()
+    """The compiler holds the GIL, so two processes share the work. The oblique learners are about half of it."""
+    halves = _warm_up_oblique, _warm_up_the_rest
+    joblib.Parallel(min(len(halves), joblib.cpu_count()))(joblib.delayed(half)() for half in halves)
+
+
+def _warm_up_oblique() -> None:
+    _try_each(["cart", *_OBLIQUE])
+
+
+def _warm_up_the_rest() -> None:
     predictor.warm_up()
+    # In this order, those that build on CART come once the other process has compiled it.
+    _try_each(["c45", *(name for name in LEARNERS if name not in _OBLIQUE)])
+    warm_up()
 
 
 def _try_each(algorithms: list[str]) -> None:

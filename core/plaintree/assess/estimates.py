@@ -8,6 +8,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.model.assessment import Estimate
+from plaintree.resampling.losses import standard_error
 
 TWO_SIDED_95 = 1.959964
 
@@ -26,13 +27,7 @@ class Measured:
         return Measured(self.value - other.value, self.influence - other.influence)
 
     def standard_error(self, groups: Ints | None) -> float:
-        """A group of rows counts as one observation. Infinite if there is only one."""
-        pulls = self.influence if groups is None else np.bincount(groups, self.influence)
-        count = len(pulls) if groups is None else np.count_nonzero(np.bincount(groups))
-        if count < 2:
-            return math.inf
-        largest = np.abs(pulls).max() or 1.0
-        return float(largest * np.sqrt(((pulls / largest) ** 2).sum() * count / (count - 1)))
+        return standard_error(self.influence, groups)
 
     def estimate(self, groups: Ints | None) -> Estimate:
         value, error = self.value, self.standard_error(groups)

@@ -37,6 +37,11 @@ class _Member(NamedTuple):
     loss: float
 
 
+def rows_per_leaf(dataset: Dataset, n_trees: int, most_leaves: int) -> int:
+    """For all the trees together to have about so many. A bootstrap sample holds 63% of the rows."""
+    return round(0.63 * dataset.n_rows * n_trees / most_leaves)
+
+
 def fit_bagged(dataset: Dataset, grow: GrowMember, n_trees: int, rule: CombiningRule, run: Run) -> Model:
     seeds = np.random.SeedSequence(run.seed).generate_state(n_trees).tolist()
     units = np.arange(dataset.n_rows) if dataset.groups is None else np.unique(dataset.groups, return_inverse=True)[1]

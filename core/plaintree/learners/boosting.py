@@ -4,22 +4,23 @@ One tree a round serves all the classes: it is grown on their residuals together
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats, Ints
-from plaintree.learners import base, pruning
+from plaintree.learners import base
 from plaintree.learners.greedy.grower import Goal, Grower
 from plaintree.learners.greedy.state import Rules
+from plaintree.model.links import SOFTMAX, link_rows
 from plaintree.model.model import Model
 from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree
 from plaintree.parallel import in_threads
 from plaintree.progress import portion, tracked
-from plaintree.resampling.folds import Fold, make_folds
+from plaintree.resampling.folds import enough_folds
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
 
@@ -57,10 +58,10 @@ class _Booster:
         self._scores = np.tile(self.start, (dataset.n_rows, 1))
 
     def _outputs(self) -> Floats:
-        if not self._is_classes:
-            return self._scores
-        odds = np.exp(self._scores - self._scores.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        outputs = self._scores.copy()
+        if self._is_classes:
+            link_rows(SOFTMAX, outputs)
+        return outputs
 
     def rounds(self) -> Iterator[tuple[Tree, Floats]]:
         """Yield each tree, and the outputs that follow it."""
@@ -93,8 +94,7 @@ class _Booster:
         )
         # Two classes' residuals mirror each other, and one column scans faster.
         grown = self._grower.grow(Goal(residuals[:, 1:] if residuals.shape[1] == 2 else residuals, weights), rules)
-        if settings.max_leaves:
-            grown = grown.pruned(pruning.best_first(grown.tree, grown.summary.errors, settings.max_leaves))
+        grown = grown.cut_back(settings.max_leaves)
         gradients, curvatures = grown.sums(residuals * weights[:, None]), grown.summary.weights[:, None]
         rate = settings.learning_rate
         if self._is_classes:
@@ -123,16 +123,11 @@ def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) ->
     )
 
 
-def _stopping_folds(dataset: Dataset, seed: int) -> Sequence[Fold]:
-    """The last ones, which in time have the most to train on."""
-    return make_folds(dataset, 5, seed)[-math.ceil(5 * HELD_OUT_ROWS / dataset.n_rows) :]
-
-
 def _stopping_curve(dataset: Dataset, grower: Grower, settings: BoostingSettings, run: base.Run) -> Floats:
     """The held-out loss after each number of trees, from none until it has stopped falling."""
     curves = [
         _Booster(dataset, grower, settings, fold.train, run.seed).held_out_losses(fold.test)
-        for fold in _stopping_folds(dataset, run.seed)
+        for fold in enough_folds(dataset, 5, run.seed, HELD_OUT_ROWS)
     ]
     losses = np.array([sum(next(curve) for curve in curves)], np.float64)
     while curves and (wanted := min(ROUNDS_PER_LOOK, settings.n_trees + 1 - len(losses))):

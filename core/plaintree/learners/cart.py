@@ -9,28 +9,25 @@ from pydantic import Field
 from plaintree.arrays import Floats
 from plaintree.errors import InputError
 from plaintree.learners import base, pruning
+from plaintree.learners.goals import goal_of, regrets
 from plaintree.learners.greedy.grower import Criterion, Goal, Grower, Grown
-from plaintree.learners.greedy.state import EXHAUSTIVE_LABELS, Rules
-from plaintree.learners.sizing import PruningFolds, SizeRule, prune_by_validation, pruning_table
+from plaintree.learners.greedy.state import EXHAUSTIVE_LABELS
+from plaintree.learners.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation, pruning_table
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
+from plaintree.parallel import CELLS_IN_PARALLEL
 from plaintree.progress import silent
-from plaintree.resampling.losses import average_outputs, target_scales
+from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
 
 RPART_SURROGATES = 5
 RPART_EXHAUSTIVE_LABELS = 20
 
 
-class CartSettings(base.TreeSettings):
+class CartSettings(GrowthSettings):
     criterion: Criterion | None = Field(
         default=None, description="What a split improves. By default gini for classes, else squared_error."
     )
-    max_depth: base.MaxDepth = 30
-    max_leaves: base.MaxLeaves = None
-    min_samples_split: base.MinSamplesSplit = 20
-    min_samples_leaf: base.MinSamplesLeaf = 7
-    min_gain: base.MinGain = 0.0
     cp: float | None = Field(
         default=None,
         ge=0,
@@ -61,50 +58,24 @@ class CartSettings(base.TreeSettings):
 
 def fit_cart(dataset: Dataset, settings: CartSettings, run: base.Run) -> Model:
     fit = _fit_by_validation if settings.cp is None else _fit_as_rpart
-    tree, table = fit(dataset, cart_goal(dataset, settings.criterion, settings.standardize), settings, run)
+    tree, table = fit(dataset, goal_of(dataset, settings.criterion, settings.standardize), settings, run)
     return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
-
-
-def cart_goal(dataset: Dataset, criterion: Criterion | None, standardize: bool) -> Goal:
-    target = dataset.schema.target
-    if target.kind != "classes":
-        return Goal(dataset.y, dataset.weights, scales=target_scales(dataset) if standardize else None)
-    goal = Goal(dataset.y, dataset.weights, criterion or "gini", target.n_outputs)
-    if dataset.costs is None:
-        return goal
-    # Altered priors: a row counts by what it costs to get its class wrong. The floor keeps free classes in the tree.
-    stakes = _regrets(dataset.costs).sum(axis=1)
-    stakes = np.maximum(stakes, 1e-9 * stakes.max() or 1.0)
-    return replace(goal, weights=dataset.weights * stakes[dataset.y[:, 0].astype(int)], case_weights=dataset.weights)
-
-
-def _regrets(costs: Floats) -> Floats:
-    """Costs above the best that each actual class allows, which lead to the same decisions."""
-    return np.asarray(costs - costs.min(axis=1, keepdims=True))
 
 
 def grow_unpruned(grower: Grower, goal: Goal, settings: CartSettings, run: base.Run, price: float = 0.0) -> Grown:
     as_rpart = settings.cp is not None
-    rules = Rules(
-        max_depth=min(settings.max_depth, (settings.max_leaves or base.DEEPEST + 1) - 1),
-        min_samples_split=settings.min_samples_split,
-        min_samples_leaf=settings.min_samples_leaf,
+    rules = settings.rules(run)._replace(
         min_gain=settings.min_gain * grower.impurity(goal) if settings.min_gain else 0.0,
         min_impurity=price,  # No criterion's impurity is below the risk, so a lesser node cannot pay for a split.
         surrogates=(RPART_SURROGATES if as_rpart else -1) if settings.surrogates is None else settings.surrogates,
         exhaustive_labels=RPART_EXHAUSTIVE_LABELS if as_rpart else EXHAUSTIVE_LABELS,
-        features_per_split=run.features_per_split,
-        seed=run.seed,
     )
-    grown = grower.grow(goal, rules)
-    if settings.max_leaves is None:
-        return grown
-    return grown.pruned(pruning.best_first(grown.tree, grown.summary.errors, settings.max_leaves))
+    return grower.grow(goal, rules).cut_back(settings.max_leaves)
 
 
 def _fit_as_rpart(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
     run.progress(0, "growing the tree")
-    grower = Grower(dataset, single_use=True)
+    grower = Grower(dataset, keep_sorted=False)
     if goal.n_classes:
         totals = average_outputs(dataset) * dataset.weights.sum()
         root_risk = float(_class_risks(totals[None], dataset.costs)[0])
@@ -122,12 +93,15 @@ def _fit_as_rpart(dataset: Dataset, goal: Goal, settings: CartSettings, run: bas
 
 def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
     """From (nodes, classes) weights, each node's misclassified weight or least cost."""
-    return np.asarray(totals.sum(axis=1) - totals.max(axis=1) if costs is None else (totals @ _regrets(costs)).min(1))
+    return np.asarray(totals.sum(axis=1) - totals.max(axis=1) if costs is None else (totals @ regrets(costs)).min(1))
 
 
 def _fit_by_validation(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
     run.progress(0, "growing the tree")
-    grow = partial(grow_unpruned, Grower(dataset), settings=settings, run=replace(run, progress=silent))
+    grower = Grower(
+        dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL
+    )  # or else memory counts for more than time
+    grow = partial(grow_unpruned, grower, settings=settings, run=replace(run, progress=silent))
     return prune_by_validation(dataset, goal, grow, settings.size_rule, settings.pruning_folds, run)
 
 

@@ -11,8 +11,9 @@ from pydantic import ConfigDict, Field
 from plaintree.arrays import Floats
 from plaintree.errors import InputError
 from plaintree.learners import base
-from plaintree.learners.bagging import CombiningRule, GrowMember, fit_bagged
-from plaintree.learners.cart import CartSettings, cart_goal, grow_unpruned
+from plaintree.learners.bagging import CombiningRule, GrowMember, fit_bagged, rows_per_leaf
+from plaintree.learners.cart import CartSettings, grow_unpruned
+from plaintree.learners.goals import goal_of
 from plaintree.learners.greedy.grower import Grower
 from plaintree.learners.quinlan.c50 import C50Settings
 from plaintree.learners.shrinkage import shrunk_tree
@@ -43,7 +44,7 @@ class ForestSettings(base.Settings):
         learner = MEMBERS[self.base_learner]
         defaults = dict(learner.in_forest or {})
         if "min_samples_leaf" in defaults:
-            roomy = round(0.63 * dataset.n_rows * self.n_trees / LEAF_BUDGET)
+            roomy = rows_per_leaf(dataset, self.n_trees, LEAF_BUDGET)
             defaults["min_samples_leaf"] = max(defaults["min_samples_leaf"], roomy)
         return learner.read_settings(defaults | (self.model_extra or {}), dataset)
 
@@ -80,7 +81,7 @@ def _grow_cart(
     grower: Grower, dataset: Dataset, settings: CartSettings, run: base.Run, counts: Floats, seed: int
 ) -> Tree:
     """Repeats become weights, so that all the trees share one sort of the table."""
-    goal = replace(cart_goal(dataset, settings.criterion, settings.standardize), weights=dataset.weights * counts)
+    goal = replace(goal_of(dataset, settings.criterion, settings.standardize), weights=dataset.weights * counts)
     tree = grow_unpruned(grower, goal, settings, replace(run, seed=seed)).tree
     return shrunk_tree(tree, settings.shrinkage) if settings.shrinkage else tree
 

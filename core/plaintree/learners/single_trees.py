@@ -10,16 +10,5 @@ from plaintree.learners.oblique.tors import TORS, WOLTREG
 from plaintree.learners.quinlan.c45 import C45, ID3
 from plaintree.learners.quinlan.c50 import C50
 
-SINGLE_TREES = [
-    CART,
-    CTREE,
-    ID3,
-    C45,
-    C50,
-    TORS,
-    WOLTREG,
-    ODT,
-    HHCART,
-    BUTIA,
-    CO2,
-]
+OBLIQUE_TREES = [TORS, WOLTREG, ODT, HHCART, BUTIA, CO2]
+SINGLE_TREES = [CART, CTREE, ID3, C45, C50, *OBLIQUE_TREES]

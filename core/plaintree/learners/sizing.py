@@ -1,4 +1,4 @@
-"""Choosing a tree's size by cross-validating its pruning sequence."""
+"""A tree's size: the limits of its growth, and cross-validating its pruning sequence."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,13 +9,14 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats
-from plaintree.learners.base import Run
+from plaintree.learners import base
 from plaintree.learners.greedy.grower import Goal, Grown
+from plaintree.learners.greedy.state import Rules
 from plaintree.learners.pruning import Losses, Path, Trial, held_out_losses, pruning_path, weakest_link_complexities
 from plaintree.model.tree import Tree
 from plaintree.parallel import spread
 from plaintree.progress import tracked
-from plaintree.resampling.folds import Fold, make_folds
+from plaintree.resampling.folds import Fold, enough_folds
 from plaintree.table.dataset import Dataset
 
 SizeRule: TypeAlias = Annotated[
@@ -25,17 +26,37 @@ SizeRule: TypeAlias = Annotated[
 PruningFolds: TypeAlias = Annotated[int, Field(ge=2, le=100, description="The folds that choose the tree's size.")]
 
 TABLE_ROWS = 100
+HELD_OUT_ROWS = 500_000
+"""Further folds would cost a tree each, and hardly move the choice."""
+
+
+class GrowthSettings(base.TreeSettings):
+    max_depth: base.MaxDepth = 30
+    max_leaves: base.MaxLeaves = None
+    min_samples_split: base.MinSamplesSplit = 20
+    min_samples_leaf: base.MinSamplesLeaf = 7
+    min_gain: base.MinGain = 0.0
+
+    def rules(self, run: base.Run) -> Rules:
+        return Rules(
+            max_depth=min(self.max_depth, (self.max_leaves or base.DEEPEST + 1) - 1),
+            min_samples_split=self.min_samples_split,
+            min_samples_leaf=self.min_samples_leaf,
+            min_gain=self.min_gain,
+            features_per_split=run.features_per_split,
+            seed=run.seed,
+        )
 
 
 def prune_by_validation(
-    dataset: Dataset, goal: Goal, grow: Callable[[Goal], Grown], rule: SizeRule, n_folds: int, run: Run
+    dataset: Dataset, goal: Goal, grow: Callable[[Goal], Grown], rule: SizeRule, n_folds: int, run: base.Run
 ) -> tuple[Tree, list[dict[str, Any]]]:
     """Grow a tree, and prune it as far as trees grown on folds suggest. Return it with its pruning table."""
     grown = grow(goal)
     tree, risks = grown.tree, grown.summary.errors
     complexities = weakest_link_complexities(tree.nodes, risks)
     path = pruning_path(tree, risks, complexities)
-    folds = make_folds(dataset, n_folds, run.seed) if len(path.prices) > 1 else []
+    folds = enough_folds(dataset, n_folds, run.seed, HELD_OUT_ROWS) if len(path.prices) > 1 else []
     results = spread(partial(_trial, grow, dataset.x, goal), folds, dataset.x.size)
     trials = list(tracked(results, len(folds), run.progress, "choosing the size"))
     chosen, losses = choose_size(path, trials, rule, goal.target_scales, goal.n_classes > 0)

@@ -1,6 +1,7 @@
 """Splitting rows into folds that respect groups, time and class shares."""
 
 import heapq
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,11 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
         fold_of = _deal_rows(dataset, count, rng) if dataset.groups is None else _deal_groups(dataset, count, rng)
         folds = [Fold(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(count)]
     return [fold for fold in folds if len(fold.train) and len(fold.test)]
+
+
+def enough_folds(dataset: Dataset, count: int, seed: int, held_out_rows: int) -> list[Fold]:
+    """Only as many as it takes to test about so many rows: the last ones, which in time have the most to train on."""
+    return make_folds(dataset, count, seed)[-math.ceil(count * held_out_rows / dataset.n_rows) :]
 
 
 def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:

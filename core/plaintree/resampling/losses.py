@@ -1,8 +1,10 @@
 """Squared error, which is the Brier score when the outputs are class probabilities."""
 
+import math
+
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
 from plaintree.table.dataset import Dataset
 
 
@@ -27,3 +29,13 @@ def target_scales(dataset: Dataset) -> Floats:
         return np.ones(dataset.y.shape[1])
     variances = np.average((dataset.y - average_outputs(dataset)) ** 2, axis=0, weights=dataset.weights)
     return 1 / np.sqrt(np.where(variances > 0, variances, 1))
+
+
+def standard_error(pulls: Floats, groups: Ints | None) -> float:
+    """Of a total, from each row's centred part in it. A group is one observation; a lone one gives infinity."""
+    count = len(pulls) if groups is None else np.count_nonzero(np.bincount(groups))
+    if count < 2:
+        return math.inf
+    pulls = pulls if groups is None else np.asarray(np.bincount(groups, pulls), np.float64)
+    largest = np.abs(pulls).max() or 1.0
+    return float(largest * np.sqrt(((pulls / largest) ** 2).sum() * count / (count - 1)))

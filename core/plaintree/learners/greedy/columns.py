@@ -11,21 +11,22 @@ WORTH_THREADS = 20_000
 """Rows below which handing work to threads costs more than it saves."""
 
 
-def sort_columns(x: Floats, is_category: Flags) -> Ints:
+def sort_columns(x: Floats, is_category: Flags, rows: Ints | None = None) -> Ints:
     """From (features, rows) values, a sorted column of entries for each feature, and last the rows in their order."""
-    columns = np.empty((len(x) + 1, x.shape[1]), np.int64)
-    columns[-1] = np.arange(x.shape[1])
+    count = x.shape[1] if rows is None else len(rows)
+    columns = np.empty((len(x) + 1, count), np.int64)
+    columns[-1] = np.arange(count) if rows is None else rows
 
     def sort(features: range) -> None:
         for feature in features:
-            values, column = x[feature], columns[feature]
+            values, column = x[feature] if rows is None else x[feature].take(rows), columns[feature]
             missing = np.isnan(values)
             # NumPy's vectorised sort steps aside for NaN, and features are otherwise finite.
             order = np.argsort(np.where(missing, np.inf, values) if missing.any() else values)
-            if _rank(values, order, bool(is_category[feature]), column):
+            if _rank(x[feature], order if rows is None else rows.take(order), bool(is_category[feature]), column):
                 column.sort()  # Tied rows in their own order, which is the same on every processor.
 
-    step = 1 if x.shape[1] > WORTH_THREADS else max(len(x), 1)
+    step = 1 if count > WORTH_THREADS else max(len(x), 1)
     in_threads(sort, [range(start, min(start + step, len(x))) for start in range(0, len(x), step)])
     return columns
 

@@ -1,17 +1,19 @@
 """Growing trees on one table, with any targets, weights and rules."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints, Records, for_kernel
+from plaintree.arrays import Floats, Ints, Records, for_kernel
 from plaintree.compiled import int64, kernel
 from plaintree.learners.greedy import state
 from plaintree.learners.greedy.columns import WORTH_THREADS, select_rows, sort_columns
 from plaintree.learners.greedy.criteria import measure_node
 from plaintree.learners.greedy.state import Problem, Rules, Scratch
 from plaintree.learners.greedy.subtree import DEPTH, END, START, grow_subtree
+from plaintree.learners.pruning import best_first
 from plaintree.learners.thresholds import CATEGORY, feature_kinds
 from plaintree.model.layout import NODE, TERM, TEST
 from plaintree.model.tree import Tree, breadth_first
@@ -68,7 +70,11 @@ class Grown(NamedTuple):
         running = np.vstack([np.zeros(per_row.shape[1]), per_row[self.rows].cumsum(axis=0)])
         return np.asarray(running[self.spans[:, END]] - running[self.spans[:, START]])
 
-    def pruned(self, keep_split: Flags) -> "Grown":
+    def cut_back(self, max_leaves: int | None) -> "Grown":
+        """To the splits that best-first growth would have made."""
+        if max_leaves is None:
+            return self
+        keep_split = best_first(self.tree, self.summary.errors, max_leaves)
         kept = breadth_first(self.tree.nodes, keep_split)
         summary = Summary(*(part[kept] for part in self.summary))
         return Grown(self.tree.pruned(keep_split), self.rows, self.spans[kept], summary)
@@ -82,16 +88,16 @@ class Piece(NamedTuple):
 
 
 class Grower:
-    def __init__(self, dataset: Dataset, single_use: bool = False, presort: bool = True) -> None:
-        """A grower that is used once, on all the rows, grows in its sorted columns instead of a copy.
+    def __init__(self, dataset: Dataset, keep_sorted: bool = True, rows_only: bool = False) -> None:
+        """Without `keep_sorted`, each tree sorts the table for itself, which saves a copy of its size.
 
-        Without `presort` it cannot `grow`, and its only column lists the rows.
+        With `rows_only` it cannot `grow`, and its only column lists the rows.
         """
         self._x = for_kernel(dataset.x.T)
         self._kinds = feature_kinds(dataset.schema)
         self._most_labels = 1 + max((len(feature.levels) for feature in dataset.schema.features), default=0)
-        self._sorted = sort_columns(self._x if presort else self._x[:0], self._kinds == CATEGORY)
-        self._single_use = single_use
+        self._sort = partial(sort_columns, self._x[:0] if rows_only else self._x, self._kinds == CATEGORY)
+        self._sorted = self._sort() if keep_sorted else None
 
     def impurity(self, goal: Goal) -> float:
         """The root's, in the units of `Rules.min_gain` and `Rules.min_impurity`."""
@@ -105,7 +111,10 @@ class Grower:
 
     def columns(self, goal: Goal) -> Ints:
         """The sorted columns of the rows that take part, for growth to rearrange."""
-        return self._sorted if self._single_use else select_rows(self._sorted, goal.weights > 0)
+        chosen = goal.weights > 0
+        if self._sorted is not None:
+            return select_rows(self._sorted, chosen)
+        return self._sort(None if chosen.all() else np.flatnonzero(chosen))
 
     def problem(self, goal: Goal) -> Problem:
         criterion, width, scales = _CRITERIA[goal.criterion], goal.n_classes or goal.y.shape[1], goal.target_scales

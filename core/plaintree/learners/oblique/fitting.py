@@ -7,13 +7,12 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 
-from plaintree.learners import base, pruning
-from plaintree.learners.cart import cart_goal
+from plaintree.learners import base
+from plaintree.learners.goals import goal_of
 from plaintree.learners.greedy.grower import Goal, Grown
-from plaintree.learners.greedy.state import Rules
 from plaintree.learners.oblique.grower import Method, ObliqueGrower, by_target
 from plaintree.learners.oblique.state import Style
-from plaintree.learners.sizing import PruningFolds, SizeRule, prune_by_validation
+from plaintree.learners.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation
 from plaintree.model.model import Model
 from plaintree.progress import silent
 from plaintree.table.dataset import Dataset
@@ -24,12 +23,9 @@ Price: TypeAlias = Annotated[
 ]
 
 
-class ObliqueSettings(base.TreeSettings):
-    max_depth: base.MaxDepth = 30
-    max_leaves: base.MaxLeaves = None
+class ObliqueSettings(GrowthSettings):
     min_samples_split: base.MinSamplesSplit = 10
     min_samples_leaf: base.MinSamplesLeaf = 5
-    min_gain: base.MinGain = 0.0
     prune: bool = Field(default=True, description="Whether the grown tree is pruned.")
     size_rule: SizeRule = "minimum"
     pruning_folds: PruningFolds = 10
@@ -49,7 +45,7 @@ def oblique_learner(
 def fit_oblique(dataset: Dataset, settings: ObliqueSettings, run: base.Run, style: Style, method: Method) -> Model:
     run.progress(0, "growing the tree")
     dataset = by_target(dataset)
-    goal = cart_goal(dataset, None, standardize=False)
+    goal = goal_of(dataset)
     grow = partial(_grow, ObliqueGrower(dataset, style), settings, replace(run, progress=silent), method)
     if not settings.prune:
         return Model(dataset.schema, [grow(goal).tree], costs=dataset.costs)
@@ -58,15 +54,4 @@ def fit_oblique(dataset: Dataset, settings: ObliqueSettings, run: base.Run, styl
 
 
 def _grow(grower: ObliqueGrower, settings: ObliqueSettings, run: base.Run, method: Method, goal: Goal) -> Grown:
-    rules = Rules(
-        max_depth=min(settings.max_depth, (settings.max_leaves or base.DEEPEST + 1) - 1),
-        min_samples_split=settings.min_samples_split,
-        min_samples_leaf=settings.min_samples_leaf,
-        min_gain=settings.min_gain,
-        features_per_split=run.features_per_split,
-        seed=run.seed,
-    )
-    grown = grower.grow(goal, rules, method)
-    if settings.max_leaves is None:
-        return grown
-    return grown.pruned(pruning.best_first(grown.tree, grown.summary.errors, settings.max_leaves))
+    return grower.grow(goal, settings.rules(run), method).cut_back(settings.max_leaves)

@@ -40,7 +40,7 @@ def complete(grow: Callable[..., None], recipe: Any, growth: Growth) -> Growth:
 class ObliqueGrower:
     def __init__(self, dataset: Dataset, style: Style) -> None:
         """The dataset must be `by_target`. The style's `min_deviance` is a share of the root's."""
-        self._greedy, self._style = Grower(dataset, presort=style.single_features), style
+        self._greedy, self._style = Grower(dataset, rows_only=not style.single_features), style
         self._features = _filled(dataset)
 
     def grow(self, goal: Goal, rules: Rules, method: Method) -> Grown:

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.learners import base
-from plaintree.learners.bagging import fit_bagged
-from plaintree.learners.cart import cart_goal
+from plaintree.learners.bagging import fit_bagged, rows_per_leaf
+from plaintree.learners.goals import goal_of
 from plaintree.learners.greedy.grower import Goal
 from plaintree.learners.greedy.state import Rules
 from plaintree.learners.oblique import tors
@@ -47,7 +47,7 @@ class TorsForestSettings(base.Settings):
 def fit_tors_forest(dataset: Dataset, settings: TorsForestSettings, run: base.Run) -> Model:
     dataset, count = by_target(dataset), len(dataset.schema.features)
     drawn = min(count, settings.features_per_split or max(2, math.ceil(count / 2)))
-    leaf = settings.min_samples_leaf or max(2, round(0.63 * dataset.n_rows * settings.n_trees / LEAF_BUDGET))
+    leaf = settings.min_samples_leaf or max(2, rows_per_leaf(dataset, settings.n_trees, LEAF_BUDGET))
     rules = Rules(settings.max_depth, settings.min_samples_split, leaf, features_per_split=drawn)
     recipe = Recipe(
         loss=HINGE,
@@ -62,7 +62,7 @@ def fit_tors_forest(dataset: Dataset, settings: TorsForestSettings, run: base.Ru
         precision=PRECISION,
     )
     # The forest applies any costs itself, to the combined probabilities.
-    goal = cart_goal(replace(dataset, costs=None), None, standardize=False)
+    goal = goal_of(replace(dataset, costs=None))
     grower, method = ObliqueGrower(dataset, Style(settings.single_features)), partial(complete, grow_separating, recipe)
     model = fit_bagged(dataset, partial(_grow, grower, goal, rules, method), settings.n_trees, "mean", run)
     return replace(model, details={"members": {"features_per_split": drawn, "min_samples_leaf": leaf}, **model.details})

@@ -12,8 +12,8 @@ from plaintree.learners.one_page.lessons import Predict
 from plaintree.model.model import Model
 from plaintree.parallel import in_threads
 from plaintree.progress import Progress
-from plaintree.resampling.folds import make_folds
-from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
+from plaintree.resampling.folds import enough_folds
+from plaintree.resampling.losses import average_outputs, squared_errors, standard_error, target_scales
 from plaintree.table.dataset import Dataset
 
 FOLDS = 5
@@ -83,10 +83,11 @@ class Entry:
 
 class Contest:
     def __init__(self, dataset: Dataset, seed: int) -> None:
-        # The last folds, which in time have the most to train on.
-        folds = make_folds(dataset, FOLDS, seed)[-math.ceil(FOLDS * HELD_OUT_ROWS / dataset.n_rows) :]
+        folds = enough_folds(dataset, FOLDS, seed, HELD_OUT_ROWS)
         self.trainings = [dataset.subset(fold.train) for fold in folds]
         self._tests = [dataset.subset(fold.test) for fold in folds]
+        groups = [test.groups for test in self._tests if test.groups is not None]
+        self._groups = np.concatenate(groups) if groups else None
         self._scales, self._total = target_scales(dataset) ** 2, 1.0
         self._is_worth_threads = dataset.n_rows >= WORTH_THREADS
         self._is_numbers = dataset.schema.target.kind == "numbers"
@@ -130,21 +131,16 @@ class Contest:
         worth_of_a_term = WORTH_OF_A_TERM * min(1, 10 * least, 10 * (totals[leader][0] - least))
 
         def is_as_good(entry: Entry, size: int) -> bool:
-            standard_error = self._standard_error(losses[entry][size] - losses[leader][at])
+            excess = losses[entry][size] - losses[leader][at]
+            error = standard_error(excess - excess.mean(), self._groups)
+            error = error if math.isfinite(error) else 0.0
             # Of many sizes one beats the average by luck, so having any rule at all takes firmer evidence.
-            doubt = DOUBT * standard_error if size else standard_error
+            doubt = DOUBT * error if size else error
             saved = leader.sketches[at][0].terms - entry.sketches[size][0].terms
             return bool(totals[entry][size] - least <= max(doubt, saved * worth_of_a_term) + 1e-12)
 
         contenders = ((entry, size) for size in range(at + 1) for entry in entries if size < len(entry.losses))
         return next(pair for pair in contenders if is_as_good(*pair))
-
-    def _standard_error(self, by_row: Floats) -> float:
-        """Of the total. A group of rows counts as one observation."""
-        deviations = by_row - by_row.mean()
-        if groups := [test.groups for test in self._tests if test.groups is not None]:
-            deviations = np.bincount(np.unique(np.concatenate(groups), return_inverse=True)[1], deviations)
-        return math.sqrt((deviations**2).sum() * len(deviations) / max(len(deviations) - 1, 1))
 
     def _tempered(self, losses: Floats, typical: float) -> Floats:
         """A number's loss has no bound, so a few wild rows would choose the size. Theirs count by their logarithm."""

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from plaintree.learners import pruning
 from plaintree.learners.base import Run
-from plaintree.learners.cart import CartSettings, cart_goal, grow_unpruned
+from plaintree.learners.cart import CartSettings, grow_unpruned
+from plaintree.learners.goals import goal_of
 from plaintree.learners.greedy.grower import Grower, Grown
 from plaintree.learners.one_page.contest import Budget, Path, Sketch
 from plaintree.learners.one_page.settling import settled
@@ -39,12 +39,12 @@ def _grow(dataset: Dataset, budget: Budget) -> Grown:
         min_samples_leaf=smallest,
         min_samples_split=2 * smallest,
     )
-    goal = cart_goal(replace(dataset, costs=None), None, standardize=True)
-    return grow_unpruned(Grower(dataset, single_use=True), goal, settings, Run())
+    goal = goal_of(replace(dataset, costs=None))
+    return grow_unpruned(Grower(dataset, keep_sorted=False), goal, settings, Run())
 
 
 def _cut_back(grown: Grown, leaves: int) -> Tree:
-    tree, _, _, summary = grown.pruned(pruning.best_first(grown.tree, grown.summary.errors, leaves))
+    tree, _, _, summary = grown.cut_back(leaves)
     return shrunk_tree(tree, SHRINKAGE * summary.errors[tree.is_leaf].sum() / (summary.errors[0] or 1))
 
 

@@ -14,6 +14,7 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import kernel
 from plaintree.learners import base, pruning
+from plaintree.learners.goals import staked_weights
 from plaintree.learners.quinlan.c45 import C45Settings
 from plaintree.learners.quinlan.induction import Inducer
 from plaintree.learners.quinlan.winnowing import useless_features, without
@@ -28,7 +29,6 @@ FEATURE_PRICE = 0.5
 LATER_TREES = 1.3
 """About the most leaves of a boosted tree, over the first's. Left alone, it would grow a leaf for every hard row."""
 LEAST_STAKE = 1e-3
-"""As a share of the highest. A class that costs nothing to get wrong still has to be seen."""
 
 
 class C50Settings(C45Settings):
@@ -59,7 +59,8 @@ def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
     price = FEATURE_PRICE * math.log2(len(dataset.schema.features) or 1) if settings.prune else 0.0
     recipe = replace(settings.recipe(), group_labels=settings.group_labels, feature_price=price, relative_weights=True)
     inducer, x, classes = Inducer(dataset, recipe, run), for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64)
-    weights = first_weights = _first_weights(dataset, classes)
+    staked = staked_weights(dataset, LEAST_STAKE)  # after Ting (2002)
+    weights = first_weights = staked / staked.mean()
     trees: list[Tree] = []
     for trial in range(settings.trials):
         run.progress(trial / settings.trials, "growing the trees" if settings.trials > 1 else "growing the tree")
@@ -79,15 +80,6 @@ def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
         gained = first_weights * (moved * weights.sum() / first_weights[wrong].sum())
         weights = np.where(wrong, weights + gained, weights * (1 - moved / (1 - error)))
     return Model(dataset.schema, trees, [1 / len(trees)] * len(trees), costs=dataset.costs)
-
-
-def _first_weights(dataset: Dataset, classes: Ints) -> Floats:
-    """Relative case weights, times what it costs to get the row's class wrong (Ting 2002), with a mean of 1."""
-    weights = dataset.weights
-    if dataset.costs is not None:
-        stakes = (dataset.costs - dataset.costs.min(axis=1, keepdims=True)).sum(axis=1)
-        weights = weights * np.maximum(stakes, LEAST_STAKE * stakes.max() or 1.0)[classes]
-    return np.asarray(weights / weights.mean())
 
 
 def _without_weakest(tree: Tree, most_leaves: float) -> Tree:
