@@ -1,10 +1,10 @@
 """A validated fit of 5,000,000 × 20 from a Parquet file, through the service."""
 
 from benchmarks.common import print_row
-from benchmarks.growth import fresh_cost, table
+from benchmarks.growth import CART, fresh_cost, table
 
 ROWS = 5_000_000
-FITS = {"cart": {"algorithm": "cart", "params": {"max_depth": 10, "cp": 0.0001, "surrogates": 0}}, "auto": {}}
+FITS = {"auto": {}, "cart, depth 10": CART}
 
 
 def main():

@@ -17,6 +17,14 @@ SERVE = "import sys; from plaintree_service.server import serve; serve('127.0.0.
 DATABASES = ["sqlite", "postgresql"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A service of its own costs a test several seconds."""
+    for item in items:
+        if "start_service" in item.fixturenames:
+            item.add_marker("system")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

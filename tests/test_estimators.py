@@ -14,11 +14,9 @@ from tests.support import MIXED_COLUMNS, MIXED_FEATURES, answers, fit_mixed, mix
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("estimator", [PlaintreeClassifier, PlaintreeRegressor])
-@pytest.mark.parametrize(
-    "params", [{"max_terms": 2}, pytest.param({}, marks=pytest.mark.system)], ids=["short", "full"]
-)
-def test_scikit_learns_checks_pass(estimator, params):
-    results = check_estimator(estimator(**params), on_fail=None)
+@pytest.mark.parametrize("algorithm", ["cart", pytest.param("auto", marks=pytest.mark.system)])
+def test_scikit_learns_checks_pass(estimator, algorithm):
+    results = check_estimator(estimator(algorithm), on_fail=None)
     assert len(results) > 45
     assert {of["check_name"]: of["exception"] for of in results if of["status"] == "failed"} == {}
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 from plaintree.fitting import FitSpec, check
-from plaintree.resampling.folds import describe_scheme, make_folds
+from plaintree.resampling.folds import describe_scheme, enough_folds, make_folds
 from plaintree.table.records import from_records
 from tests.support import answers, fit_rows, records
 
@@ -90,6 +90,13 @@ def test_a_gap_is_stated_with_its_unit(column, gap, words):
     rows = records(sent=(np.datetime64("2026-01-01") + days).astype(str), week=days // 7, x=days % 5, y=days / 7)
     dataset = dataset_of(rows, validation={"time": column, "gap": gap})
     assert describe_scheme(dataset, 5) == f"5 folds forward in {column} with a gap of {words}"
+
+
+@pytest.mark.parametrize(("wanted", "starts"), [(1, [50]), (20, [40, 50]), (1000, [10, 20, 30, 40, 50])])
+def test_when_fewer_folds_are_enough_they_are_the_latest(wanted, starts):
+    days = np.arange(60.0)
+    dataset = replace(dataset_of(records(x=days % 5, y=days / 7)), times=days)
+    assert [days[fold.test].min() for fold in enough_folds(dataset, 5, 0, wanted)] == starts
 
 
 def test_folds_in_time_train_only_on_what_came_before_the_gap():

@@ -5,6 +5,7 @@ import select
 import socket
 
 import httpx
+import pytest
 
 from tests.cli.support import curl_line, run, serving
 from tests.conftest import free_port
@@ -12,6 +13,7 @@ from tests.conftest import free_port
 KEY = "k3y-'$\"-0f-the-test"
 
 
+@pytest.mark.system
 def test_the_example_is_fitted_once_and_its_curl_line_works(tmp_path):
     port = free_port()
     command, url = ["plaintree", "serve", "--example", "--port", port], f"http://127.0.0.1:{port}"

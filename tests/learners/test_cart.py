@@ -197,3 +197,11 @@ def test_a_tree_grown_in_pieces_by_threads_is_the_same_tree():
 def test_settings_that_make_no_sense_are_refused(params, complaint):
     with pytest.raises(InputError, match=complaint):
         fit_mixed(mixed_rows(50, seed=9), "score", params=params)
+
+
+@pytest.mark.parametrize("target", ["grade", "score"])
+def test_sorting_for_each_tree_as_for_a_huge_table_gives_the_same_model(target, monkeypatch):
+    rows = mixed_rows(600, seed=0)
+    usual = to_json(fit_mixed(rows, target))
+    monkeypatch.setattr("plaintree.learners.cart.CELLS_IN_PARALLEL", 0)
+    assert to_json(fit_mixed(rows, target)) == usual

@@ -98,9 +98,8 @@ def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
 
 def _fit_by_validation(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
     run.progress(0, "growing the tree")
-    grower = Grower(
-        dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL
-    )  # or else memory counts for more than time
+    # For a huge table, memory counts for more than the time to sort it again.
+    grower = Grower(dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL)
     grow = partial(grow_unpruned, grower, settings=settings, run=replace(run, progress=silent))
     return prune_by_validation(dataset, goal, grow, settings.size_rule, settings.pruning_folds, run)
 

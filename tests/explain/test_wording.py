@@ -1,0 +1,23 @@
+import numpy as np
+
+from plaintree.explain.wording import exact, signed_amount, signed_percent
+
+
+def numbers_of_every_size():
+    rng = np.random.default_rng(0)
+    return (rng.normal(size=5000) * 10.0 ** rng.integers(-20, 20, 5000)).tolist()
+
+
+def test_an_exact_number_is_pythons_shortest_text():
+    for number in [*numbers_of_every_size(), 1e-4, 1e16, 9999999999999998.0, 5e-324, 12.0]:
+        assert exact(number) == repr(number).removesuffix(".0")
+    assert exact(-0.0) == "0"
+
+
+def test_an_amount_has_its_sign_and_three_digits():
+    assert [signed_amount(of) for of in (0.012345, -12.345, 12345.6, 2)] == ["+0.0123", "-12.3", "+12300", "+2"]
+
+
+def test_a_change_of_probability_is_rounded_as_python_rounds_it():
+    for change in np.random.default_rng(0).uniform(-1, 1, 5000).tolist():
+        assert signed_percent(change) == f"{change:+.1%}"
