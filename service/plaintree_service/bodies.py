@@ -37,3 +37,8 @@ def parse(shape: type[Shape], raw: bytes, what: str = "The body", **fields: Any)
         return shape.model_validate(value)
     except ValidationError as error:
         raise invalid_request(error.errors(include_input=False)) from None
+
+
+def parse_options(shape: type[Shape], options: str, **fields: Any) -> Shape:
+    """Read the JSON in a form's field `options`."""
+    return parse(shape, options.encode(), "`options`", **fields)

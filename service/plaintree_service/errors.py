@@ -45,6 +45,10 @@ def database_unavailable() -> Refusal:
     return Refusal(503, "The database cannot be reached, or is busy or full. Try again shortly.", retry_after=5)
 
 
+def nested_too_deeply() -> InputError:
+    return InputError("The input is nested too deeply. Send plain values, not lists or objects.")
+
+
 def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
     """Word pydantic's errors, without echoing the values."""
     faults = [_fault(error) for error in islice(errors, MAX_FAULTS)]

@@ -15,13 +15,14 @@ from plaintree_service.analyses.schemas import (
     EvaluationFileOptions,
     EvaluationRequest,
 )
-from plaintree_service.bodies import parse
+from plaintree_service.bodies import parse, parse_options
 from plaintree_service.context import Folder, Service
 from plaintree_service.errors import Refusal
 from plaintree_service.fits import queue
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.models.paths import PathRef
+from plaintree_service.models.refs import MODEL_HEADER
 from plaintree_service.models.schemas import Status
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.paging import Paged
@@ -53,7 +54,7 @@ async def evaluate(ref: PathRef, request: Request, service: Service, folder: Fol
     version, document = await service.database.read(lookup.read_part, ref, Part.DOCUMENT)
     body, fetch = await save_body(request, folder), partial(service.fetch_table, folder)
     report = await service.pool.run(tasks.evaluate_request, document, body, service.settings.limits, listener=fetch)
-    return Response(report, media_type="application/json", headers={"Plaintree-Model": str(version)})
+    return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
 
 @router.post("/models/{ref}/evaluate/file", response_model=Report, responses=_REFUSALS, dependencies=EACH_FIELD_ONCE)
@@ -61,11 +62,11 @@ async def evaluate_file(
     ref: PathRef, form: Annotated[EvaluationForm, MULTIPART], service: Service, folder: Folder
 ) -> Response:
     """The model's report, measured on a new labelled file."""
-    options = parse(EvaluationFileOptions, form.options.encode(), "`options`")
+    options = parse_options(EvaluationFileOptions, form.options)
     version, document = await service.database.read(lookup.read_part, ref, Part.DOCUMENT)
     file = await form.save(folder)
     report = await service.pool.run(tasks.evaluate_file, document, file, options, service.settings.limits)
-    return Response(report, media_type="application/json", headers={"Plaintree-Model": str(version)})
+    return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
 
 @router.post("/models/{ref}/analyses", status_code=201, responses=_ANSWERS, openapi_extra=json_body(AnalysisRequest))

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request
 from pydantic import Field
 
-from plaintree_service.bodies import parse
+from plaintree_service.bodies import parse_options
 from plaintree_service.context import Folder, Service
 from plaintree_service.datasets import store, tasks
 from plaintree_service.datasets.schemas import DatasetDetail, DatasetName, DatasetPage, DatasetRequest, FileOptions
@@ -32,7 +32,7 @@ async def create_dataset(request: Request, service: Service, folder: Folder) -> 
 @router.post("/datasets/file", status_code=201, responses=problems(400, 413), dependencies=EACH_FIELD_ONCE)
 async def upload_dataset(form: Annotated[DatasetForm, MULTIPART], service: Service, folder: Folder) -> DatasetDetail:
     """Store a file as a table, for any number of fits."""
-    read, name = parse(FileOptions, form.options.encode(), "`options`").read, form.name or form.file_name
+    read, name = parse_options(FileOptions, form.options).read, form.name or form.file_name
     table = await service.pool.run(tasks.pack_file, await form.save(folder), name, read, service.settings.limits)
     return await service.database.write(store.add, table, inline=False)
 

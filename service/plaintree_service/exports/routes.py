@@ -11,6 +11,7 @@ from plaintree_service.exports.schemas import ExportFormat, ExportOptions
 from plaintree_service.exports.tasks import write_code
 from plaintree_service.models.packing import Part
 from plaintree_service.models.paths import PathRef
+from plaintree_service.models.refs import MODEL_HEADER
 from plaintree_service.models.routes import DOCUMENT, send_part
 from plaintree_service.openapi import problems
 
@@ -31,7 +32,7 @@ async def export_model(ref: PathRef, options: Annotated[ExportOptions, Query()],
     version = await service.cache.resolve(str(ref))
     code = await service.pool.run(write_code, str(version), await service.cache.document(version), options)
     file_name = f"{version.name}_{version.label}.{_SUFFIXES[options.format]}"
-    headers = {"Plaintree-Model": str(version), "Content-Disposition": f'attachment; filename="{file_name}"'}
+    headers = {MODEL_HEADER: str(version), "Content-Disposition": f'attachment; filename="{file_name}"'}
     return PlainTextResponse(code, headers=headers)
 
 
@@ -39,5 +40,5 @@ async def export_model(ref: PathRef, options: Annotated[ExportOptions, Query()],
 async def get_row_schema(ref: PathRef, response: Response, service: Service) -> dict[str, Any]:
     """The JSON Schema of a row to predict."""
     served = await service.cache.get(str(ref))
-    response.headers["Plaintree-Model"] = served.ref
+    response.headers[MODEL_HEADER] = served.ref
     return row_schema(served.predictor.model, served.ref)

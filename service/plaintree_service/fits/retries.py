@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select
 from plaintree.errors import InputError
 from plaintree_service.bodies import parse
 from plaintree_service.database.tables import versions
+from plaintree_service.errors import nested_too_deeply
 from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
 from plaintree_service.models import lookup
 from plaintree_service.models.refs import RETRY_KEY_PATTERN
@@ -55,7 +56,7 @@ def _identify(key: str, order: FitOrder, table: object) -> KeyedFit:
     try:
         text = orjson.dumps([fields, table], option=orjson.OPT_SORT_KEYS)
     except orjson.JSONEncodeError:
-        raise InputError("The input is nested too deeply. Send plain values, not lists or objects.") from None
+        raise nested_too_deeply() from None
     return KeyedFit(key, hashlib.sha256(text).hexdigest(), order.wait)
 
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
-from plaintree_service.bodies import parse
+from plaintree_service.bodies import parse_options
 from plaintree_service.context import Folder, Parts, Service
 from plaintree_service.errors import Refusal
 from plaintree_service.fits import queue, retries, tasks
@@ -65,7 +65,7 @@ async def fit_file(
 ) -> ModelVersion:
     """Fit a new version of a model to a file."""
     beside = form.model_dump(include={"name", "target"}, exclude_none=True)
-    options = parse(FitFileOptions, form.options.encode(), "`options`", **beside)
+    options = parse_options(FitFileOptions, form.options, **beside)
     file = await form.save(folder)
     keyed = await service.pool.run(retries.identify_file, key, file, options) if key else None
     check = partial(service.pool.run, tasks.check_file, file, form.file_name, options, service.settings.limits)

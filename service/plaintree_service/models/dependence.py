@@ -13,6 +13,7 @@ from plaintree_service.errors import Refusal
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import unpack
 from plaintree_service.models.paths import PathRef
+from plaintree_service.models.refs import MODEL_HEADER
 from plaintree_service.openapi import problems
 from plaintree_service.processes.child import Parent
 
@@ -36,7 +37,7 @@ async def get_dependence(
         raise Refusal(409, f"The training table of {version} is not stored. Give a stored table's id as `dataset`.")
     weight = row["spec"].get("weight") if table_id == row["dataset"] else None
     table = await service.fetch_table(folder, table_id)
-    response.headers["Plaintree-Model"] = str(version)
+    response.headers[MODEL_HEADER] = str(version)
     return await service.pool.run(_compute, await service.cache.document(version), table, feature, weight, points)
 
 

@@ -7,6 +7,8 @@ from plaintree.errors import InputError
 
 LIVE, SHADOW = "live", "shadow"
 MAX_VERSION = 2**31 - 1
+MODEL_HEADER = "Plaintree-Model"
+"""Names the version that answered."""
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 _ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,99}"
 NAME_PATTERN, ALIAS_PATTERN = f"^{_NAME}$", f"^{_ALIAS}$"

@@ -16,7 +16,7 @@ from plaintree_service.database.chunks import CHUNK_BYTES
 from plaintree_service.models import lookup, store
 from plaintree_service.models.packing import Part, pack_document
 from plaintree_service.models.paths import PathName, PathRef
-from plaintree_service.models.refs import NAME_PATTERN, Ref
+from plaintree_service.models.refs import MODEL_HEADER, NAME_PATTERN, Ref
 from plaintree_service.models.schemas import ImportanceListing, ModelPage, ModelVersion, Status
 from plaintree_service.openapi import problems
 from plaintree_service.paging import Paged
@@ -103,4 +103,4 @@ async def import_model(
 async def send_part(service: Parts, ref: Ref, part: Part) -> Response:
     version, packed = await service.database.read(lookup.read_part, ref, part)
     pieces = iter(partial(gzip.GzipFile(fileobj=BytesIO(packed)).read, CHUNK_BYTES), b"")
-    return StreamingResponse(pieces, media_type="application/json", headers={"Plaintree-Model": str(version)})
+    return StreamingResponse(pieces, media_type="application/json", headers={MODEL_HEADER: str(version)})

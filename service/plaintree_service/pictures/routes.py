@@ -16,6 +16,7 @@ from plaintree_service.bodies import parse
 from plaintree_service.context import Folder, Parts, Service
 from plaintree_service.models import lookup
 from plaintree_service.models.paths import PathRef
+from plaintree_service.models.refs import MODEL_HEADER
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.paging import Window
@@ -41,7 +42,7 @@ class _Studio:
 
     def __init__(self, service: Parts, folder: Path, version: ModelVersion, subject: tasks.Subject) -> None:
         self._service, self._folder, self._subject, self.version = service, folder, subject, version
-        self.headers = {"Plaintree-Model": version.ref, "Content-Security-Policy": _POLICY}
+        self.headers = {MODEL_HEADER: version.ref, "Content-Security-Policy": _POLICY}
 
     async def run(self, task: Callable[[Parent, tasks.Subject, *Args], T], *args: *Args) -> T:
         fetch = partial(self._service.fetch_table, self._folder)

@@ -10,9 +10,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 
-from plaintree_service.bodies import parse
+from plaintree_service.bodies import parse, parse_options
 from plaintree_service.context import Folder, Parts, Service, parts_of
-from plaintree_service.models.refs import Ref
+from plaintree_service.models.refs import MODEL_HEADER, Ref
 from plaintree_service.openapi import json_body, problems
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
@@ -66,11 +66,11 @@ async def predict_json(service: Parts, body: bytes) -> bytes:
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)
 async def predict_file(form: Annotated[PredictForm, MULTIPART], service: Service, folder: Folder) -> CsvResponse:
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
-    options = parse(PredictFileOptions, form.options.encode(), "`options`")
+    options = parse_options(PredictFileOptions, form.options)
     file, lend = await form.save(folder), partial(_lend, service)
     scored, path = await service.pool.run(score_file, form.model, file, options, service.settings.limits, listener=lend)
     service.monitor.take_over(scored, answer_id := _new_id(), (file, options))
-    headers = {"Plaintree-Model": scored.version, "Plaintree-Prediction-Id": answer_id}
+    headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
 

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 from plaintree.errors import InputError
 from plaintree_service.database.engine import UNAVAILABLE
-from plaintree_service.errors import database_unavailable, trace
+from plaintree_service.errors import database_unavailable, nested_too_deeply, trace
 from plaintree_service.processes.line import BROKEN, Line
 from plaintree_service.settings import Settings
 from plaintree_service.telemetry import logs
@@ -94,7 +94,7 @@ def outcome_of(parent: Parent, task: Callable[..., object], args: tuple[object, 
     except UNAVAILABLE:
         return Signal.REFUSED, database_unavailable()
     except RecursionError:
-        return Signal.REFUSED, InputError("The input is nested too deeply. Send plain values, not lists or objects.")
+        return Signal.REFUSED, nested_too_deeply()
     except MemoryError:
         return Signal.OUT_OF_MEMORY, None
     except BrokeElsewhere as error:
