@@ -13,9 +13,16 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from plaintree.errors import MAX_FAULTS, Fault, InputError, TooLargeError
-from plaintree_service.models.refs import PATTERN_RULES
+from plaintree.table.options import SEPARATOR_PATTERN
+from plaintree_service.models import refs
 
 MEDIA_TYPE = "application/problem+json"
+_PATTERN_RULES = {
+    refs.NAME_PATTERN: refs.NAME_RULE,
+    refs.ALIAS_PATTERN: refs.ALIAS_RULE,
+    refs.RETRY_KEY_PATTERN: "From 1 to 255 printable ASCII characters.",
+    SEPARATOR_PATTERN: "One character: a tab, a space, or ASCII punctuation other than a double quote.",
+}
 
 log = logging.getLogger("plaintree")
 
@@ -59,11 +66,11 @@ def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
 def _fault(error: Mapping[str, Any]) -> Fault:
     place, message = error["loc"], error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
-        message = "There is no such field; check its spelling"
+        message = "There is no such field here; check its spelling and its place"
     elif error["type"] in ("model_type", "dict_type", "is_instance_of"):
         message = "Input should be a JSON object"
     elif error["type"] == "string_pattern_mismatch":
-        message = PATTERN_RULES.get(error["ctx"]["pattern"], message)
+        message = _PATTERN_RULES.get(error["ctx"]["pattern"], message)
     row = place[1] if len(place) > 1 and place[0] == "rows" and isinstance(place[1], int) else None
     return Fault(row=row, field=".".join(map(str, place))[:200] or None, message=message)
 

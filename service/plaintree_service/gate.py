@@ -22,7 +22,7 @@ from plaintree_service.processes.pool import ProcessDied
 from plaintree_service.settings import MB, Settings
 from plaintree_service.telemetry.requests import note_request
 
-Shortcut = Callable[[Parts, bytes], Awaitable[bytes]]
+Shortcut = Callable[[Parts, bytes, Receive], Awaitable[bytes]]
 """From a request's body to the JSON of its answer."""
 
 _SMALL_BODY = 64 * 1024
@@ -85,7 +85,7 @@ class Gate:
             if body:
                 body.check(length)
             if shortcut:
-                answer = await shortcut(service, await _read_all(receive))
+                answer = await shortcut(service, await _read_all(receive), receive)
                 described = (_JSON, (b"content-length", b"%d" % len(answer)))
                 await send_with_id({"type": "http.response.start", "status": 200, "headers": described})
                 await send({"type": "http.response.body", "body": answer})

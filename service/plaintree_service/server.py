@@ -56,7 +56,7 @@ def _run(host: str, port: int, workers: int) -> None:
         server_header=False,
         timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        timeout_worker_healthcheck=60,
+        timeout_worker_healthcheck=20,  # a worker that dies during a check delays its successor, or a stop, so long
     )
 
 

@@ -78,6 +78,11 @@ def test_predictions_are_the_services_bytes(plaintree, service, table, tmp_path)
     assert plaintree("predict", table, "--model", "cli").stdout == served.text
 
 
+def test_skipped_lines_are_told(plaintree, tmp_path):
+    (tmp_path / "spaced.csv").write_text("months,plan\n3,basic\n,\n40,plus\n")
+    assert "Warning: Skipped blank rows" in plaintree("predict", "spaced.csv", "--model", "cli").stderr
+
+
 def test_a_bad_row_leaves_the_output_alone_unless_skipped(plaintree, tmp_path):
     (tmp_path / "new.csv").write_text("months,plan\n3,basic\nsoon,basic\nlate,basic\n")
     (output := tmp_path / "out.csv").write_text("earlier")

@@ -60,7 +60,9 @@ def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, 
     assert ok(service.client.get("/models/churn/drift"))["rows"] == 2  # trials are not traffic
 
     open_tab(page, "Use it")
-    scored = downloaded(page, lambda: page.get_by_label("Drop a file to score").set_input_files(csv_file(CUSTOMERS)))
+    spaced = csv_file([CUSTOMERS[0], dict.fromkeys(CUSTOMERS[0], ""), *CUSTOMERS[1:]])
+    scored = downloaded(page, lambda: page.get_by_label("Drop a file to score").set_input_files(spaced))
+    expect(page.get_by_text("Skipped blank rows")).to_be_visible()
     assert [row["prediction"] for row in csv.DictReader(io.StringIO(scored))] == [row["left"] for row in CUSTOMERS]
     assert "SELECT" in downloaded(page, lambda: press(page, "Download: SQL for SQLite"))
     assert "<h1>churn@2</h1>" in downloaded(page, lambda: press(page, "Download: Model card"))

@@ -20,4 +20,9 @@ def test_an_amount_has_its_sign_and_three_digits():
 
 def test_a_change_of_probability_is_rounded_as_python_rounds_it():
     for change in np.random.default_rng(0).uniform(-1, 1, 5000).tolist():
-        assert signed_percent(change) == f"{change:+.1%}"
+        assert abs(change) < 0.0005 or signed_percent(change) == f"{change:+.1%}"
+
+
+def test_a_small_change_of_probability_is_not_shown_as_none():
+    texts = [signed_percent(of) for of in (0.00049, -0.000031, 1e-6, -9e-7)]
+    assert texts == ["+0.05%", "-0.003%", "+0.0001%", "under 0.0001%"]

@@ -49,6 +49,7 @@ def test_fits_survive_kill_9_in_order_and_no_process_or_file_is_left(start_servi
 def test_cancelling_stops_the_process_and_a_crash_loop_ends_failed(start_service, database_url):
     service = start_service(database_url, request_processes=1, max_fit_attempts=2)
     dataset = ok(service.client.post("/datasets", json={"rows": table()}), 201)["id"]
+    fit(service)  # A process that is still warming up has no task, and would be spared.
     ref, process = stalled_fit(service, dataset=dataset)
     assert ref in problem(service.client.delete(f"/datasets/{dataset}"), 409)["detail"]
     problem(send_predict(service, ref), 409)

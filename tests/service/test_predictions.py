@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -58,3 +59,20 @@ def test_the_least_recently_used_model_makes_room():
     assert [key for key in "abc" if shelf.get(key)] == ["a", "c"]
     shelf.put("d", SimpleNamespace(nbytes=500))
     assert [key for key in "abcd" if shelf.get(key)] == ["d"]
+
+
+@pytest.mark.parametrize(
+    ("file", "warned"),
+    [
+        ("id,x\na,1\nb,2\nc,3\n,\n", None),
+        ("id,x\na,1\n,\nb,2\nc,3\n", "Skipped blank rows between the rows of data."),
+        ('x\n1\n""\n2\n3\n', "Skipped blank rows between the rows of data."),
+        ("id,x\na,1\nb,2\nc,3\nTotal,6\n", "Skipped a row of totals below the table."),
+        ("id,x\na,1\nb,2\nc,3\nd\n", "Skipped 1 line of comments or notes, from line 5 on."),
+    ],
+)
+def test_a_scored_file_says_what_was_skipped(service, ref, file, warned):
+    scored = service.client.post("/predict/file", data={"model": ref}, files={"file": file.encode()})
+    assert len(scored.text.splitlines()) == 4
+    expected = [{"code": "skipped_rows", "message": warned}] if warned else []
+    assert json.loads(scored.headers.get("plaintree-warnings", "[]")) == expected

@@ -1,8 +1,11 @@
 """Metrics, logs, health and shutdown."""
 
 import json
+import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from urllib.parse import urlsplit
 
 import httpx
@@ -10,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from plaintree_service import settings
 from tests.conftest import eventually
-from tests.service.support import fit, is_gone, ok, problem, send_predict
+from tests.service.support import fit, is_gone, ok, pool_processes, problem, send_predict
 
 
 def metric(service, name, **labels):
@@ -93,3 +96,36 @@ def test_the_memory_limits_follow_a_containers(monkeypatch, tmp_path):
     for text, expected in (("max\n", unlimited), (f"{2**63}\n", unlimited), (f"{400 * 2**20}\n", 300)):
         limit.write_text(text)
         assert settings.Settings().max_fit_memory_mb == expected
+
+
+def send_batch(service, name):
+    """One that needs a child process. Return its open connection."""
+    body, address = json.dumps({"model": name, "rows": [{"x": 1}] * 20_000}).encode(), urlsplit(service.url)
+    connection = socket.create_connection((address.hostname, address.port))
+    connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+    return connection
+
+
+def test_children_outlast_signals_that_are_meant_for_the_service(start_service):
+    service = start_service(request_processes=1)
+    children = pool_processes(service)
+    for _ in ("while they start", "once they are warm"):
+        for child, number in product(children, (signal.SIGINT, signal.SIGTERM)):
+            child.send_signal(number)
+        fit(service)
+    assert pool_processes(service) == children
+    assert "Traceback" not in service.log_path.read_text()
+
+
+def test_a_waiting_batch_is_dropped_when_its_client_leaves(start_service):
+    service = start_service(request_processes=1)
+    name, child = fit(service)["name"], pool_processes(service)[0]
+    child.suspend()
+    for _ in range(4):
+        with send_batch(service, name):
+            time.sleep(0.3)
+    ok(service.client.get("/health"))
+    child.resume()
+    eventually(lambda: metric(service, "plaintree_request_seconds_count", route="/predict") == 4)
+    assert metric(service, "plaintree_request_seconds_count", route="/predict", status="499") == 3
+    assert metric(service, "plaintree_predicted_rows_total") == 20_000

@@ -181,3 +181,12 @@ def test_saving_loses_nothing(tmp_path):
         loaded = Table.load(tmp_path / "saved")
         assert (loaded.head(9), loaded.origin) == (table.head(9), table.origin)
     assert (loaded.origin.decimal, loaded.notices[0].code) == (",", "skipped_rows")
+
+
+@pytest.mark.parametrize(
+    ("last", "is_data"),
+    [("Mean Machine Ltd,30,", True), ("Total Energies,30,", True), ("Total:,30,", False), ("Mean load,413.08,", False)],
+)
+def test_a_last_row_is_not_taken_for_totals_by_its_first_word_alone(last, is_data):
+    table = read_file((CLEAN + last).encode())
+    assert (table.n_rows, len(table.notices)) == ((4, 0) if is_data else (3, 1))

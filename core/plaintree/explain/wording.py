@@ -32,8 +32,13 @@ def signed_amount(change: float) -> str:
 
 
 def signed_percent(change: float) -> str:
-    """To a tenth of a per cent. There are few such texts, and finding one is quicker than writing it."""
-    return _percent_of_step(change // _STEP)
+    """To a tenth of a per cent, of which there are so few that finding the text is quicker than writing it.
+
+    A rare class moves by less, which gets one digit.
+    """
+    if abs(change) >= _STEP:
+        return _percent_of_step(change // _STEP)
+    return f"{100 * change:+.1g}%" if abs(change) >= 1e-6 else "under 0.0001%"
 
 
 @lru_cache(4096)

@@ -186,5 +186,7 @@ def _read_irregular(
         raise ragged(*notes[0])
     flush()
     if skipped := comments + len(notes):
-        notices.append(Notice(code="skipped_rows", message=f"Skipped {counted(skipped, 'line')} of comments or notes."))
+        where = f", from line {rows.line(notes[0][0])} on" if notes and not comments else ""
+        message = f"Skipped {counted(skipped, 'line')} of comments or notes{where}."
+        notices.append(Notice(code="skipped_rows", message=message))
     return columns

@@ -21,7 +21,7 @@ from plaintree.table.table import Origin, Table
 
 HEAD_ROWS = 60
 """The header is looked for among this many rows."""
-_TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|totaal|totale|sum|summe|gesamt|average|mean|合計|合计)\b.{0,12}")
+_TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|totaal|totale|sum|summe|gesamt|average|mean|合計|合计)\b(.{0,12})")
 _UNIT_CELL = re.compile(rf"-|[(\[].{{0,12}}[)\]]|{UNIT}|usd|eur|gbp|years?|days?|hours?|[vw]", re.IGNORECASE)
 
 
@@ -142,11 +142,20 @@ def _rows_where(columns: Sequence[pl.Series], names: Sequence[str] | None = None
 
 
 def _data_rows(named: dict[str, pl.Series], notices: list[Notice], edges: Edges) -> Flags:
-    columns = list(named.values())
-    blank = _rows_where(columns)
+    blank = _rows_where(list(named.values()))
     keep = ~blank
-    if len(columns) < 2:
-        return keep
+    if len(named) > 1:
+        _skip_what_is_no_data(named, blank, keep, notices, edges)
+    rows = np.flatnonzero(keep)
+    if len(rows) and blank[rows[0] if edges.top else 0 : rows[-1] if edges.bottom else None].any():
+        notices.append(Notice(code="skipped_rows", message="Skipped blank rows between the rows of data."))
+    return keep
+
+
+def _skip_what_is_no_data(
+    named: dict[str, pl.Series], blank: Flags, keep: Flags, notices: list[Notice], edges: Edges
+) -> None:
+    columns = list(named.values())
 
     def cells(row: int) -> list[Cell]:
         return [cells_of(series.slice(row, 1))[0] for series in columns]
@@ -169,7 +178,6 @@ def _data_rows(named: dict[str, pl.Series], notices: list[Notice], edges: Edges)
             skip([first], "a row of units below the column names")
         if edges.bottom and _is_total(cells(last), columns, rows[:-1]):
             skip([last], "a row of totals below the table")
-    return keep
 
 
 def _is_note(row: list[Cell]) -> bool:
@@ -184,20 +192,23 @@ def _is_units(row: list[Cell], below: Callable[[], list[Cell]]) -> bool:
 
 
 def _is_total(row: list[Cell], columns: Sequence[pl.Series], above: Ints) -> bool:
-    """A row headed `Total` that adds up a column, or that has nothing but numbers where other rows have text."""
+    """A row headed like `Total 2024` that sums up a column, or headed just `Total` with only numbers, and gaps."""
     filled = [(cell, series) for cell, series in zip(row, columns, strict=True) if not is_blank(cell)]
     label, labels = filled[0]
-    if not (isinstance(label, str) and _TOTAL.fullmatch(fold(label))) or label in sample_cells(labels[:-1], 2000)[:-1]:
+    heading = _TOTAL.fullmatch(fold(label)) if isinstance(label, str) else None
+    if not heading or label in sample_cells(labels[:-1], 2000)[:-1]:
         return False
     if not all(is_number(cell) for cell, _ in filled[1:]):
         return False
     for cell, series in filled[1:]:
         for reader in (NumberReader(".", thousands=True), NumberReader(",", thousands=True)):
-            total = read_numbers(series_of([cell]), reader).values[0]
+            given = read_numbers(series_of([cell]), reader).values[0]
             values = read_numbers(series.gather(above), reader).values
-            if total and math.isclose(total, np.nansum(values), rel_tol=1e-3):
+            total, count = np.nansum(values), np.count_nonzero(~np.isnan(values))
+            is_mean = heading[0].startswith(("average", "mean"))
+            if given and math.isclose(given * count if is_mean else given, total, rel_tol=1e-3):
                 return True
-    return len(filled) < len(row)
+    return len(filled) < len(row) and not heading[1].strip(" :.")
 
 
 def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark | Literal["doubtful"] | None:

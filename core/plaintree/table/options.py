@@ -4,6 +4,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from plaintree.table.spec import DateOrder, DecimalMark
 
+SEPARATOR_PATTERN = r"^[\t !#-/:-@\[-`{-~]$"
+
 
 class ReadOptions(BaseModel):
     """How to read a file. Each setting is found from the content unless given."""
@@ -12,7 +14,7 @@ class ReadOptions(BaseModel):
 
     sheet: str | None = Field(default=None, description="The name of the workbook's sheet that holds the table.")
     separator: str | None = Field(
-        default=None, pattern=r"^[\t !#-/:-@\[-`{-~]$", description="The character between the fields of a text file."
+        default=None, pattern=SEPARATOR_PATTERN, description="The character between the fields of a text file."
     )
     header_row: int | None = Field(
         default=None,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from plaintree.errors import Notice
 from plaintree.table.spellings import Spellings
 from plaintree.table.table import Origin, Table
 
@@ -13,7 +14,9 @@ class SpooledTable:
     def __init__(self, pieces: Iterable[Table], folder: Path) -> None:
         self._pieces: dict[Path, list[str]] = {}
         origins: list[Origin] = []
+        self.notices: list[Notice] = []
         for piece in pieces:
+            self.notices += [notice for notice in piece.notices if notice not in self.notices]
             if piece.n_rows:
                 piece.save(path := folder / f"piece-{len(self._pieces)}")
                 self._pieces[path] = piece.names

@@ -26,7 +26,8 @@ def example() -> None:
 
 def fit_example(client: Client) -> None:
     show(f"Fitting `{NAME}` to a simulated table of customers. The first fit after an install compiles code.")
-    client.call("POST", "/fit", json={"name": NAME, "target": "left", "rows": _simulate(), "wait": 0})
+    # Asking again and again would fill the log that the user is watching.
+    client.call("POST", "/fit", json={"name": NAME, "target": "left", "rows": _simulate(), "wait": 240})
 
 
 def invite(client: Client) -> None:

@@ -33,5 +33,7 @@ def predict(
         Client().stream("POST", "/predict/file", "text/csv", data=form, files=files) as response,
     ):
         copy_body(response, sink)
+    for notice in json.loads(response.headers.get("Plaintree-Warnings", "[]")):
+        tell(f"Warning: {notice['message']}")
     if output:
         tell(f"Wrote the predictions of {response.headers['Plaintree-Model']} to {output}.")

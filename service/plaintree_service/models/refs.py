@@ -14,11 +14,7 @@ _ALIAS = r"[A-Za-z][A-Za-z0-9._-]{0,99}"
 NAME_PATTERN, ALIAS_PATTERN = f"^{_NAME}$", f"^{_ALIAS}$"
 NAME_RULE = "Up to 100 letters, digits, dots, dashes and underscores, starting with a letter or digit."
 RETRY_KEY_PATTERN = r"^[ -~]{1,255}$"
-PATTERN_RULES = {
-    RETRY_KEY_PATTERN: "From 1 to 255 printable ASCII characters.",
-    NAME_PATTERN: NAME_RULE,
-    ALIAS_PATTERN: "Up to 100 letters, digits, dots, dashes and underscores, starting with a letter.",
-}
+ALIAS_RULE = "Up to 100 letters, digits, dots, dashes and underscores, starting with a letter."
 _REF = re.compile(rf"({_NAME})(?:@(?:([0-9]{{1,30}})|({_ALIAS})))?")
 
 

@@ -123,7 +123,7 @@ async def _infer(service: Parts, ref: str, request: Request, json_length: int | 
         order, options = translation.to_predict_request(None, ref, message, limit)
     else:
         order, options = await service.pool.run(translation.to_predict_request, ref, message, limit)
-    body = await predict_json(service, order)
+    body = await predict_json(service, order, request.receive)
     if len(body) <= _INLINE_ANSWER_BYTES:
         answer = orjson.loads(body)
         reply = translation.to_infer_response(answer, await target_of(answer["model"]), options)

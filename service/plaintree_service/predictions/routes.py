@@ -1,14 +1,17 @@
 """Predict rows or a file."""
 
+import asyncio
+import json
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar, TypeVarTuple
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
+from starlette.types import Receive
 
 from plaintree_service.bodies import parse, parse_options
 from plaintree_service.context import Folder, Parts, Service, parts_of
@@ -17,14 +20,19 @@ from plaintree_service.openapi import json_body, problems
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
 from plaintree_service.predictions.tasks import WantedPolicy, score_batch, score_file
+from plaintree_service.processes.child import Parent
 from plaintree_service.settings import MB
 from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 router = APIRouter(tags=["predictions"], responses=problems(400, 404, 409, 413))
 
 # Up to here a request is answered on the event loop, which it holds for a few milliseconds at most.
 _INLINE_BYTES = 128 * 1024
 _INLINE_ROWS_TIMES_TREES = 256
+_MOST_WARNINGS = 10  # proxies limit the size of headers
 
 
 class PredictForm(FileForm):
@@ -43,10 +51,11 @@ class CsvResponse(StreamingResponse):
 @router.post("/predict", response_model=Predictions, openapi_extra=json_body(PredictRequest))
 async def predict(request: Request) -> Response:
     """Predict each row, with the rule that fired and the reason."""
-    return Response(await predict_json(await parts_of(request), await request.body()), media_type="application/json")
+    answer = await predict_json(await parts_of(request), await request.body(), request.receive)
+    return Response(answer, media_type="application/json")
 
 
-async def predict_json(service: Parts, body: bytes) -> bytes:
+async def predict_json(service: Parts, body: bytes, receive: Receive) -> bytes:
     """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
     monitor, answer_id = service.monitor, _new_id()
     if len(body) <= _INLINE_BYTES:
@@ -58,21 +67,37 @@ async def predict_json(service: Parts, body: bytes) -> bytes:
             if order.monitor:
                 monitor.note(served.ref, answer_id, body, policy.ref if policy else None)
             return answer
-    scored, answer = await service.pool.run(score_batch, body, answer_id, listener=partial(_lend, service))
+    scored, answer = await _score_in_child(service, receive, score_batch, body, answer_id)
     monitor.take_over(scored, answer_id, body)
     return answer
 
 
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)
-async def predict_file(form: Annotated[PredictForm, MULTIPART], service: Service, folder: Folder) -> CsvResponse:
+async def predict_file(
+    form: Annotated[PredictForm, MULTIPART], request: Request, service: Service, folder: Folder
+) -> CsvResponse:
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
     options = parse_options(PredictFileOptions, form.options)
-    file, lend = await form.save(folder), partial(_lend, service)
-    scored, path = await service.pool.run(score_file, form.model, file, options, service.settings.limits, listener=lend)
+    file, limits = await form.save(folder), service.settings.limits
+    scored, path, notices = await _score_in_child(
+        service, request.receive, score_file, form.model, file, options, limits
+    )
     service.monitor.take_over(scored, answer_id := _new_id(), (file, options))
     headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
+    if notices:  # `json` writes only ASCII, and no line breaks.
+        headers["Plaintree-Warnings"] = json.dumps(
+            [notice.model_dump(include={"code", "message"}) for notice in notices[:_MOST_WARNINGS]]
+        )
     return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
+
+
+async def _score_in_child(service: Parts, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
+    leaving = asyncio.ensure_future(receive())  # After a whole body, only a disconnection can come.
+    try:
+        return await service.pool.run(task, *args, listener=partial(_lend, service), client_left=leaving.done)
+    finally:
+        leaving.cancel()
 
 
 def _new_id() -> str:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from plaintree.errors import Notice
 from plaintree.explain.scored_file import scored_csv
 from plaintree.explain.traffic import Counts, Traffic
 from plaintree.table.files import read_pieces
@@ -64,11 +65,12 @@ def score_batch(parent: Parent, body: bytes, answer_id: str) -> tuple[Scored, by
 
 def score_file(
     parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits
-) -> tuple[Scored, Path]:
+) -> tuple[Scored, Path, list[Notice]]:
     served, path = _borrow(parent, ref), file.with_name("scored")
     extras = served.extras(options, policy := _policy(parent, options))
     table = SpooledTable(read_pieces(file, options.read, limits), file.parent)
     traffic = Traffic(served.predictor.model)
     with path.open("wb") as scored:
         scored.writelines(scored_csv(served.predictor, table, watch=traffic.count, extras=extras, **options.keywords()))
-    return Scored(served.ref, traffic.counts() if options.monitor else None, policy.ref if policy else None), path
+    counts = traffic.counts() if options.monitor else None
+    return Scored(served.ref, counts, policy.ref if policy else None), path, table.notices

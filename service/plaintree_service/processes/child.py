@@ -5,9 +5,10 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import Enum, auto
+from multiprocessing import resource_tracker
 from socket import socket
 from typing import Any
 
@@ -70,9 +71,24 @@ def exit_with_parent() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+@contextmanager
+def deaf_to_stops() -> Iterator[None]:
+    """A process that is started here hears neither Ctrl-C nor SIGTERM, even while it still imports.
+
+    Terminals and systemd signal all of a service's processes, but the parent decides when its children stop.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def serve_tasks(end: socket, warm_up: Callable[[], None]) -> None:
-    # Ctrl-C reaches the whole process group, but the parent decides when its children stop.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     exit_with_parent()
     logs.configure(Settings())
     warm_up()

@@ -12,11 +12,12 @@ from functools import partial
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 import psutil
+from starlette.requests import ClientDisconnect
 
 from plaintree.errors import InputError
 from plaintree.parallel import available_threads
 from plaintree_service.errors import log
-from plaintree_service.processes.child import Declined, Parent, Signal, serve_tasks
+from plaintree_service.processes.child import Declined, Parent, Signal, deaf_to_stops, serve_tasks
 from plaintree_service.processes.line import BROKEN, Line
 from plaintree_service.settings import MB
 
@@ -59,7 +60,7 @@ class TaskBroke(Exception):
 class _Child:
     def __init__(self, warm_up: Callable[[], None]) -> None:
         near_end, far_end = socket.socketpair()
-        with far_end:
+        with far_end, deaf_to_stops():
             context = multiprocessing.get_context("spawn")
             self.process = context.Process(target=serve_tasks, args=(far_end, warm_up), daemon=True)
             self.process.start()
@@ -93,9 +94,20 @@ class Pool:
     def keep_one_warm(self) -> None:
         self._grow_towards(1)
 
-    async def run(self, task: Callable[[Parent, *Args], T], *args: *Args, listener: Listener | None = None) -> T:
-        """Call `task(parent, *args)` in a child. `listener` hears what it tells its parent and answers what it asks."""
+    async def run(
+        self,
+        task: Callable[[Parent, *Args], T],
+        *args: *Args,
+        listener: Listener | None = None,
+        client_left: Callable[[], bool] = lambda: False,
+    ) -> T:
+        """Call `task(parent, *args)` in a child. `listener` hears what it tells its parent and answers what it asks.
+
+        A task whose client left while it waited is dropped. One that has begun ends, since a new child takes seconds.
+        """
         async with self._slots:
+            if client_left():
+                raise ClientDisconnect
             self._tasks += 1
             try:
                 signal, value = await self._run_on(await self._take(), (task, args), listener)

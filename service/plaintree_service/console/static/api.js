@@ -20,7 +20,7 @@ export class Problem extends Error {
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 
 /** The answer as a Blob. XMLHttpRequest, since fetch cannot tell how far an upload is. */
-export function request(method, address, { query = {}, body, onProgress } = {}) {
+export function request(method, address, { query = {}, body, onProgress, onWarnings } = {}) {
   const search = String(
     new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")),
   );
@@ -33,7 +33,11 @@ export function request(method, address, { query = {}, body, onProgress } = {}) 
   if (onProgress) call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
   return new Promise((resolve, reject) => {
     call.onerror = () => reject(new Problem({ detail: "The service cannot be reached. Check that it is running." }));
-    call.onload = async () => (call.status < 400 ? resolve(call.response) : reject(await problemOf(call)));
+    call.onload = async () => {
+      onWarnings?.(JSON.parse(call.getResponseHeader("Plaintree-Warnings") ?? "[]"));
+      if (call.status < 400) resolve(call.response);
+      else reject(await problemOf(call));
+    };
     call.send(isJson ? JSON.stringify(body) : body);
   });
 }

@@ -4,7 +4,7 @@ import { formOf, key, path, request } from "../api.js";
 import { h, saveAs } from "../dom.js";
 import { fileTaker } from "../files.js";
 import { listed } from "../format.js";
-import { action, card, hint, notice, numeric, table } from "../parts.js";
+import { action, card, hint, notice, numeric, table, warnings } from "../parts.js";
 
 const DOWNLOADS = [
   ["Model card", "One printable page for an auditor, with the rules and the report.", "card", {}, "-card.html"],
@@ -29,11 +29,11 @@ function scoring(version) {
   const score = async (file, read, onProgress) => {
     const options = JSON.stringify({ read, on_error: skip.checked ? "skip" : "fail" });
     const name = `${file.name.replace(/\.\w+$/, "")}-scored.csv`;
-    saveAs(
-      name,
-      await request("POST", "predict/file", { body: formOf({ file, model: version.ref, options }), onProgress }),
-    );
-    return notice("good", "Scored", `${name} is among your downloads.`);
+    const body = formOf({ file, model: version.ref, options });
+    let cautions;
+    const onWarnings = (notices) => (cautions = warnings(notices));
+    saveAs(name, await request("POST", "predict/file", { body, onProgress, onWarnings }));
+    return [notice("good", "Scored", `${name} is among your downloads.`), cautions];
   };
   return card(
     "Score a file",
