@@ -1,6 +1,5 @@
 """Tiny fits that load the kernels or, the first time, compile them."""
 
-from functools import partial
 from typing import Any
 
 import joblib
@@ -31,17 +30,26 @@ def warm_up() -> None:
 
 
 def warm_up_everything() -> None:
-    """The compiler holds the GIL, so two processes share the steps.
+    """The compiler holds the GIL, so two processes share the work. The oblique learners are about half of it.
 
-    In this order a step seldom needs a kernel that the other process is still compiling.
+    Smaller shares would take longer, since each process compiles for itself the inner functions that kernels share.
     """
-    steps = [partial(_try_each, "cart", "tors"), predictor.warm_up, partial(_try_each, "c45")]
-    steps += [partial(_try_each, name) for name in sorted(LEARNERS, key=lambda name: name in _OBLIQUE)]
-    run = joblib.Parallel(min(2, joblib.cpu_count()), batch_size=1)
-    run(joblib.delayed(step)() for step in [*steps, warm_up])
+    halves = _warm_up_oblique, _warm_up_the_rest
+    joblib.Parallel(min(len(halves), joblib.cpu_count()))(joblib.delayed(half)() for half in halves)
 
 
-def _try_each(*algorithms: str) -> None:
+def _warm_up_oblique() -> None:
+    _try_each(["cart", *_OBLIQUE])
+
+
+def _warm_up_the_rest() -> None:
+    predictor.warm_up()
+    # In this order, those that build on CART come once the other process has compiled it.
+    _try_each(["c45", *(name for name in LEARNERS if name not in _OBLIQUE)])
+    warm_up()
+
+
+def _try_each(algorithms: list[str]) -> None:
     for name in algorithms:
         learner = LEARNERS[name]
         params = {"n_trees": 2} if "n_trees" in learner.settings.model_fields else {}

@@ -204,6 +204,7 @@ AWKWARD = {
 }
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("rows", AWKWARD.values(), ids=AWKWARD)
 @pytest.mark.parametrize("task", ["classification", "regression"])
 @pytest.mark.parametrize("algorithm", LEARNERS)

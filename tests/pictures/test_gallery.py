@@ -141,6 +141,7 @@ ODD_TABLES = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ODD_TABLES)
+@pytest.mark.system
 def test_odd_tables_are_drawn_without_a_warning(name):
     rows = ODD_TABLES[name]
     gallery = gallery_of(rows, "y", features=list(rows[0])[:-1], params={"cp": 0})
