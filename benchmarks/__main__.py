@@ -1,6 +1,6 @@
 """Run the named benchmarks, or all those of speed: `python -m benchmarks [NAME ...]`."""
 
-import runpy
+import subprocess
 import sys
 
 SPEED = [
@@ -16,5 +16,4 @@ SPEED = [
 
 for name in sys.argv[1:] or SPEED:
     print(f"\n## {name}\n", flush=True)
-    sys.argv = [name]
-    runpy.run_module(f"benchmarks.{name}", run_name="__main__", alter_sys=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -21,6 +21,12 @@ def seconds(work, repeats=3):
     return min(times)
 
 
+def in_turns(timers, rounds):
+    """Each timer's median seconds, and its median ratio to the first. The machine's speed drifts, so they alternate."""
+    times = np.array([[timer() for timer in timers] for _ in range(rounds)])
+    return np.median(times, axis=0).tolist(), np.median(times / times[:, :1], axis=0).tolist()
+
+
 def simulated(rows, columns, task, seed=0):
     """Normal features, of which five matter, through a product, a wave, a step and a slope."""
     rng = np.random.default_rng(seed)

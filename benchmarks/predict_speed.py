@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks import peers
-from benchmarks.common import print_row, seconds, simulated
+from benchmarks.common import in_turns, print_row, seconds, simulated
 from plaintree.estimators import PlaintreeRegressor
 
 RACES = [
@@ -23,8 +23,9 @@ def main():
             partial(ydf("regression", *training)().predict, peers.as_columns(x)),
             x.max,
         ]
-        ours, *theirs, one_pass = (rows / seconds(call) / 1e6 for call in calls)
-        print_row(title, ours, *theirs, ours / max(theirs), one_pass)
+        times, ratios = in_turns([partial(seconds, call, repeats=1) for call in calls], rounds=9)
+        *rates, one_pass = (rows / of / 1e6 for of in times)
+        print_row(title, *rates, min(ratios[1:3]), one_pass)
 
 
 if __name__ == "__main__":

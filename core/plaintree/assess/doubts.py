@@ -6,6 +6,8 @@ from plaintree.arrays import Floats
 from plaintree.assess.estimates import mean_of, saving
 from plaintree.assess.scores import HeldOut
 from plaintree.errors import Notice
+from plaintree.learners.greedy.columns import sort_columns
+from plaintree.learners.greedy.state import ROW_MASK
 from plaintree.model.model import Model
 from plaintree.resampling.losses import squared_errors, target_scales
 from plaintree.table.cells import counted, listed, quoted
@@ -79,21 +81,23 @@ def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
     gains = np.zeros(len(features))
     for records in (of for tree in model.trees[:20] for of in (tree.parts.tests, tree.parts.terms)):
         gains += np.bincount(records["feature"], records["gain"], len(gains))
-    names = dataset.schema.target.names
+    names, suspects = dataset.schema.target.names, sorted(model.used_features, key=lambda of: -gains[of])[:SUSPECTS]
+    values = np.ascontiguousarray(dataset.x.T[np.array(suspects, np.int64)[:, None], rows])
+    orders = sort_columns(values, np.zeros(len(suspects), np.bool_)) & ROW_MASK
     return [
         Notice(
             code="leakage",
             message=f"{quoted(features[suspect].name)} alone gives {quoted(name)} away. If it is known only after the "
             "outcome, or is computed from it, list its column in `ignore`: the metrics will not hold in use.",
         )
-        for suspect in sorted(model.used_features, key=lambda feature: -gains[feature])[:SUSPECTS]
-        for name, own in zip(names, np.hsplit(outputs, len(names)), strict=True)
-        if _skill_alone(dataset.x[rows, suspect], own) >= GIVEAWAY_SKILL
+        for suspect, order in zip(suspects, orders, strict=False)
+        for name, own in zip(names, np.vsplit(np.ascontiguousarray(outputs.T), len(names)), strict=True)
+        if _skill_alone(own.take(order, axis=1)) >= GIVEAWAY_SKILL
     ]
 
 
-def _skill_alone(feature: Floats, outputs: Floats) -> float:
-    """Neighbours in a feature's order differ by twice the variance that no function of it explains."""
-    unexplained = (np.diff(outputs[np.argsort(feature, kind="stable")], axis=0) ** 2).mean(axis=0) / 2
-    variance = (outputs - outputs[0]).var(axis=0).sum()
+def _skill_alone(outputs: Floats) -> float:
+    """From (outputs, rows) in a feature's order. Neighbours differ by twice the variance that it cannot explain."""
+    unexplained = (np.diff(outputs) ** 2).mean(axis=1) / 2
+    variance = (outputs - outputs[:, :1]).var(axis=1).sum()
     return float(1 - unexplained.sum() / variance) if variance else 0.0

@@ -22,7 +22,8 @@ def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sampl
     tree, pieces = model.only_tree, np.array_split(dataset.x, 1 + dataset.n_rows // ROWS_AT_ONCE)
     leaves = np.concatenate(in_threads(tree.leaves, pieces))
     outputs = model.outputs(dataset.x) if tree.has_formulas else model.linked(tree.values)[leaves]
-    order = np.argsort(leaves, kind="stable")[np.count_nonzero(leaves == SPREAD) :]
+    narrow = leaves.astype(np.min_scalar_type(-len(tree.nodes)))  # which NumPy sorts by counting
+    order = np.argsort(narrow, kind="stable")[np.count_nonzero(leaves == SPREAD) :]
     starts = np.searchsorted(leaves[order], np.arange(len(tree.nodes) + 1))
     ends = np.flatnonzero(tree.is_leaf)
     outcomes = []

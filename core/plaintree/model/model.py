@@ -31,7 +31,7 @@ SELECTION_LOSS = "out_of_sample_loss"
 """The node statistic by which `selection` picks a tree."""
 
 ROWS_PER_TASK = 2**15
-ROWS_PER_ENSEMBLE_TASK = 2**12
+ROWS_PER_ENSEMBLE_TASK = 2**13
 """Few enough to stay in the processor's cache from one tree to the next."""
 
 

@@ -1,4 +1,4 @@
-"""Testing whether the target is independent of each feature, on the rows of one node.
+"""Testing whether the target is independent of each feature, on the rows of a node.
 
 The statistic is the quadratic form of T = Σ w g(x) h(y)', where g is a feature's value or its label indicators and h
 the targets or the class indicators. Under permutation, the covariance of T is (Σ w hh') ⊗ (Σ w gg') / (n − 1), with g
@@ -26,34 +26,40 @@ class _Response(NamedTuple):
 
 @kernel
 def chi_squares(
-    x: Floats, n_labels: Ints, features: Ints, rows: Ints, y: Floats, weights: Floats, n_classes: int
+    x: Floats, n_labels: Ints, features: Ints, rows: Ints, bounds: Ints, y: Floats, weights: Floats, n_classes: int
 ) -> tuple[Floats, Floats, Floats]:
-    """Each feature's statistic, its degrees of freedom, and the weight of the rows that have a value for it.
+    """For (nodes, tested) features: the statistic, its degrees of freedom, and the weight of the rows with a value.
 
-    `x` is (features, all rows), while `y` and `weights` follow `rows`.
+    `x` is (features, all rows). `y` and `weights` follow `rows`, which `bounds` divides among the nodes.
     """
-    statistics, freedoms, totals = np.zeros(len(features)), np.ones(len(features)), np.empty(len(features))
-    values, everyone = np.empty(len(rows)), _response(y, weights, n_classes)
-    for index in range(len(features)):
-        column, complete, low, high = x[features[index]], True, np.inf, -np.inf
-        for i in range(len(rows)):
-            values[i] = value = column[np.uint64(rows[i])]
-            complete &= not np.isnan(value)
-            low, high = value if value < low else low, value if value > high else high
-        known, response = weights, everyone
-        if not complete:  # A row that lacks the value counts for nothing.
-            known = np.empty(len(rows))
-            for i in range(len(rows)):
-                known[i] = 0.0 if np.isnan(values[i]) else weights[i]
-            response = _response(y, known, n_classes)
-        totals[index] = response.total
-        if response.rank and response.total > 1:
-            if n_labels[features[index]]:
-                form, rank = _label_form(values, n_labels[features[index]], y, known, response)
-            else:
-                form, rank = _slope_form(values, low, high, y, known, response)
-            if rank:
-                statistics[index], freedoms[index] = (response.total - 1) * form, rank * response.rank
+    statistics, freedoms, totals = np.zeros(features.shape), np.ones(features.shape), np.empty(features.shape)
+    spans = [(bounds[node], bounds[node + 1]) for node in range(len(features))]
+    everyone, room = (
+        [_response(y[start:end], weights[start:end], n_classes) for start, end in spans],
+        np.empty(len(rows)),
+    )
+    for index in range(features.shape[1]):  # Outermost, so that a column stays in the cache for all the nodes.
+        for node, (start, end) in enumerate(spans):
+            feature, own, values = features[node, index], rows[start:end], room[: end - start]
+            column, complete, low, high = x[feature], True, np.inf, -np.inf
+            for i in range(len(own)):
+                values[i] = value = column[np.uint64(own[i])]
+                complete &= not np.isnan(value)
+                low, high = value if value < low else low, value if value > high else high
+            known, response = weights[start:end], everyone[node]
+            if not complete:  # A row that lacks the value counts for nothing.
+                known = known.copy()
+                for i in range(len(own)):
+                    known[i] = 0.0 if np.isnan(values[i]) else known[i]
+                response = _response(y[start:end], known, n_classes)
+            totals[node, index] = response.total
+            if response.rank and response.total > 1:
+                if n_labels[feature]:
+                    form, rank = _label_form(values, n_labels[feature], y[start:end], known, response)
+                else:
+                    form, rank = _slope_form(values, low, high, y[start:end], known, response)
+                if rank:
+                    statistics[node, index], freedoms[node, index] = (response.total - 1) * form, rank * response.rank
     return statistics, freedoms, totals
 
 

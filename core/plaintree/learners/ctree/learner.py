@@ -1,8 +1,7 @@
 """The settings, and growth: test each feature, stop unless one is significant, then cut that one."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +12,7 @@ from plaintree.learners import base
 from plaintree.learners.classical import ObservedThresholds, fall_in_error, label_counts, light_weight_warnings
 from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
 from plaintree.learners.ctree.independence import chi_squares
+from plaintree.learners.ctree.rows import average, parted, with_a_value
 from plaintree.model.model import Model
 from plaintree.model.node import Groups, Node, Threshold, build_tree
 from plaintree.resampling.losses import target_scales
@@ -24,6 +24,9 @@ FEATURES_TRIED = 2
 PERMUTATIONS_AT_ONCE = 250
 MOST_PERMUTED_CELLS = 10**10
 """Rows × features × permutations. Each level of the tree takes that many steps."""
+
+Choices: TypeAlias = list[tuple[int, dict[str, float]]]
+"""The features to try at a node, the best first, with what the node is to show of each."""
 
 
 class CtreeSettings(base.TreeSettings):
@@ -76,33 +79,28 @@ class _Growth:
         self.thresholds = ObservedThresholds(dataset.x)
 
     def grow(self) -> Node:
-        everyone, settled = np.arange(len(self.y)), 0
-        root = self._leaf(everyone)
-        pending = [(root, everyone, 0)]
-        while pending:
-            self.run.progress(settled / len(everyone), "growing the tree")
-            node, rows, depth = pending.pop()
-            may_split = depth < self.settings.max_depth and node.weight >= self.settings.min_samples_split
-            if may_split and (parts := self._split(node, rows)):
-                pending += [(child, own, depth + 1) for child, own in zip(node.children, parts, strict=True)]
-            else:
-                settled += len(rows)
+        """A level at a time, since testing its nodes together is quicker."""
+        everyone = np.arange(len(self.y))
+        level = [(root := self._leaf(everyone), everyone)]
+        for _ in range(self.settings.max_depth):
+            if not (level := [(node, rows) for node, rows in level if node.weight >= self.settings.min_samples_split]):
+                break
+            self.run.progress(1 - sum(node.rows for node, _ in level) / len(everyone), "growing the tree")
+            chosen = zip(level, self._significant([rows for _, rows in level]), strict=True)
+            level = [child for (node, rows), choices in chosen for child in self._split(node, rows, choices)]
         return root
 
     def _leaf(self, rows: Ints) -> Node:
-        weights, outputs = self.weights.take(rows), self.outputs.take(rows, axis=0)
-        total, origin = float(weights.sum()), 0 if self.n_classes else outputs[0]  # Equal numbers keep their value.
-        value = origin + np.einsum("i,ik->k", weights, outputs - origin) / total
-        return Node(np.array([value[0], 1 - value[0]]).clip(0, 1) if self.two_classes else value, len(rows), total)
+        value, total = average(rows, self.outputs, self.weights, not self.n_classes)
+        if self.two_classes:
+            value = np.array([share := min(max(value.item(), 0.0), 1.0), 1 - share])
+        return Node(value, len(rows), total)
 
-    def _split(self, node: Node, rows: Ints) -> list[Ints]:
-        """Give the node its test and children, and return their rows; none if it stays a leaf."""
-        for feature, statistics in self._significant(rows):
-            values = self.x[feature].take(rows)
-            known = ~np.isnan(values)
-            own, values = (rows, values) if known.all() else (rows[known], values[known])
-            outputs, weights = self.outputs.take(own, axis=0), self.weights.take(own)
-            least = max(self.settings.min_samples_leaf, 0.01 * weights.sum() + 1)  # The hundredth is party's rule.
+    def _split(self, node: Node, rows: Ints, choices: Choices) -> list[tuple[Node, Ints]]:
+        """Give the node its test and children, and return them with their rows; none if it stays a leaf."""
+        for feature, statistics in choices:
+            values, outputs, weights, total = with_a_value(self.x[feature], rows, self.outputs, self.weights)
+            least = max(self.settings.min_samples_leaf, 0.01 * total + 1)  # The hundredth is party's rule.
             test: Groups | Threshold
             if n_labels := int(self.n_labels[feature]):
                 codes = values.astype(np.int64)
@@ -113,59 +111,67 @@ class _Growth:
                 if (highest := cut_in_order(values, outputs, weights, least)) is None:
                     continue
                 test, second = Threshold(feature, self.thresholds.at_or_below(feature, highest)), values > highest
-            # Party has no surrogates by default: rows without the value follow the heavier child.
-            node.missing, node.n_missing = (
-                int(2 * weights.compress(second).sum() >= weights.sum()),
-                len(rows) - len(own),
-            )
-            sides = second
-            if node.n_missing:
-                sides = np.full(len(rows), bool(node.missing))
-                sides[known] = second
-            parts = [rows.compress(~sides), rows.compress(sides)]
+            *parts, node.missing = parted(self.x[feature], rows, second, weights)
+            node.n_missing = len(rows) - len(values)
             node.children = [self._leaf(part) for part in parts]
             node.tests = [replace(test, gain=fall_in_error(node, self.scales))]
             node.statistics = statistics
-            return parts
+            return list(zip(node.children, parts, strict=True))
         return []
 
-    def _significant(self, rows: Ints) -> Iterator[tuple[int, dict[str, float]]]:
-        """The features to try, the best first, with what the node is to show of each."""
-        drawn = self.run.features_per_split
-        features = self.rng.permutation(len(self.x))[:drawn] if drawn else np.arange(len(self.x))
-        statistics, p_values, known = self._test(features, rows, self.y.take(rows, axis=0), self.weights.take(rows))
+    def _significant(self, nodes: list[Ints]) -> list[Choices]:
+        """From each node's rows. The arrays are (nodes, features)."""
+        features = np.tile(np.arange(len(self.x)), (len(nodes), 1))
+        if drawn := self.run.features_per_split:
+            features = self.rng.permuted(features, axis=1)[:, :drawn].copy()
+        rows, bounds = np.concatenate(nodes), np.cumsum([0, *map(len, nodes)])
+        y, weights = self.y.take(rows, axis=0), self.weights.take(rows)
+        statistics, p_values, known = self._test(features, rows, bounds, y, weights)
         # As in party, a feature that too few rows have is neither tested nor counted.
         tested = known >= self.settings.min_samples_split
-        features, statistics, p_values = features[tested], statistics[tested], p_values[tested]
-        if not len(features):
-            return
         if self.settings.p_values == "monte_carlo":
-            adjusted = self._adjusted_by_permutation(features, rows, p_values)
+            adjusted = np.ones(features.shape)
+            for node in np.flatnonzero(tested.any(axis=1)):
+                own = node, tested[node]
+                adjusted[own] = self._adjusted_by_permutation(features[own], nodes[node], p_values[own])
             criteria = 1 - adjusted
         else:
             # What party calls Bonferroni is Šidák's adjustment, and it counts constant features too.
+            counts = tested.sum(axis=1, keepdims=True).clip(1)
             with np.errstate(divide="ignore"):
-                adjusted = -np.expm1(len(features) * np.log1p(-p_values))
+                adjusted = -np.expm1(counts * np.log1p(-p_values))
             # Below p = 1e-16 this rounds to 1. Party then takes the larger statistic, whatever its degrees of freedom.
-            criteria = (1 - p_values) ** len(features)
-        for best in np.lexsort((-statistics, -criteria))[:FEATURES_TRIED]:
-            if criteria[best] > self.settings.mincriterion:
-                yield int(features[best]), {"statistic": statistics[best], "p_value": adjusted[best]}
+            criteria = np.where(tested, (1 - p_values) ** counts, 0)
+        return [
+            [
+                (int(features[node, at]), {"statistic": statistics[node, at], "p_value": adjusted[node, at]})
+                for at in best
+                if criteria[node, at] > self.settings.mincriterion
+            ]
+            for node, best in enumerate(np.lexsort((-statistics, -criteria))[:, :FEATURES_TRIED].tolist())
+        ]
 
-    def _test(self, features: Ints, rows: Ints, y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    def _test(
+        self, features: Ints, rows: Ints, bounds: Ints, y: Floats, weights: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         from scipy.special import chdtrc  # Here, so that serving starts without it.
 
-        statistics, freedoms, known = chi_squares(self.x, self.n_labels, features, rows, y, weights, self.n_classes)
+        statistics, freedoms, known = chi_squares(
+            self.x, self.n_labels, features, rows, bounds, y, weights, self.n_classes
+        )
         return statistics, chdtrc(freedoms, statistics), known
 
     def _adjusted_by_permutation(self, features: Ints, rows: Ints, p_values: Floats) -> Floats:
         """For each p-value, how often the smallest of all is as small once the target is shuffled."""
         rows = rows.repeat(self.weights[rows].astype(np.int64))
         y, weights, count = self.y[rows], np.ones(len(rows)), self.settings.permutations
+        bounds = np.array([0, len(rows)])
         as_small = np.ones(len(features))  # The table itself is one of the permutations, so no p-value is 0.
         for done in range(0, count, PERMUTATIONS_AT_ONCE):
             batch = range(min(PERMUTATIONS_AT_ONCE, count - done))
-            smallest = [self._test(features, self.rng.permutation(rows), y, weights)[1].min() for _ in batch]
+            smallest = [
+                self._test(features[None], self.rng.permutation(rows), bounds, y, weights)[1].min() for _ in batch
+            ]
             as_small += (np.array(smallest)[:, None] <= p_values * (1 + 1e-9)).sum(axis=0)
             if 1 - as_small.min() / (count + 1) <= self.settings.mincriterion:
                 break  # The node is a leaf already, and a leaf shows no p-value.
