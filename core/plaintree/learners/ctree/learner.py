@@ -13,8 +13,10 @@ from plaintree.learners.classical import ObservedThresholds, fall_in_error, labe
 from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
 from plaintree.learners.ctree.independence import chi_squares
 from plaintree.learners.ctree.rows import average, parted, with_a_value
+from plaintree.learners.greedy.columns import WORTH_THREADS
 from plaintree.model.model import Model
 from plaintree.model.node import Groups, Node, Threshold, build_tree
+from plaintree.parallel import available_threads, in_threads
 from plaintree.resampling.losses import target_scales
 from plaintree.table.dataset import Dataset
 
@@ -123,10 +125,12 @@ class _Growth:
         """From each node's rows. The arrays are (nodes, features)."""
         features = np.tile(np.arange(len(self.x)), (len(nodes), 1))
         if drawn := self.run.features_per_split:
-            features = self.rng.permuted(features, axis=1)[:, :drawn].copy()
+            features = self.rng.permuted(features, axis=1)[:, :drawn]
         rows, bounds = np.concatenate(nodes), np.cumsum([0, *map(len, nodes)])
         y, weights = self.y.take(rows, axis=0), self.weights.take(rows)
-        statistics, p_values, known = self._test(features, rows, bounds, y, weights)
+        shares = np.array_split(features, available_threads() if len(rows) > WORTH_THREADS else 1, axis=1)
+        found = in_threads(lambda share: self._test(share.copy(), rows, bounds, y, weights), shares)
+        statistics, p_values, known = map(np.hstack, zip(*found, strict=True))
         # As in party, a feature that too few rows have is neither tested nor counted.
         tested = known >= self.settings.min_samples_split
         if self.settings.p_values == "monte_carlo":
