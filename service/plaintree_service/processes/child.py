@@ -89,6 +89,7 @@ def deaf_to_stops() -> Iterator[None]:
 
 
 def serve_tasks(end: socket, warm_up: Callable[[], None]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # for Windows, where `deaf_to_stops` can do nothing
     exit_with_parent()
     logs.configure(Settings())
     warm_up()
