@@ -84,6 +84,7 @@ def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
     names, suspects = dataset.schema.target.names, sorted(model.used_features, key=lambda of: -gains[of])[:SUSPECTS]
     values = np.ascontiguousarray(dataset.x.T[np.array(suspects, np.int64)[:, None], rows])
     orders = sort_columns(values, np.zeros(len(suspects), np.bool_)) & ROW_MASK
+    by_target = np.vsplit(np.ascontiguousarray(outputs.T), len(names))
     return [
         Notice(
             code="leakage",
@@ -91,7 +92,7 @@ def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
             "outcome, or is computed from it, list its column in `ignore`: the metrics will not hold in use.",
         )
         for suspect, order in zip(suspects, orders, strict=False)
-        for name, own in zip(names, np.vsplit(np.ascontiguousarray(outputs.T), len(names)), strict=True)
+        for name, own in zip(names, by_target, strict=True)
         if _skill_alone(own.take(order, axis=1)) >= GIVEAWAY_SKILL
     ]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plaintree.arrays import Floats, for_kernel
+from plaintree.arrays import Floats
 from plaintree.explain.answers import outcome_writer
 from plaintree.explain.contributions import Contributions
 from plaintree.explain.digests import EFFECT, PER_TARGET, SIZE, SLOT, VALUE, digest, predict_and_digest
@@ -46,7 +46,7 @@ class Attribution:
             self._in_one_call = *contributions.layout, *arrays, LINKS[model.link], model.has_formulas, kind == "classes"
 
     def complete(self, answers: list[dict[str, Any]], x: Floats, unseen: Mapping[int, Set[int]], in_full: bool) -> None:
-        x = for_kernel(x)
+        """`x` has the layout that `for_kernel` gives."""
         if self._in_one_call and not in_full and len(x) <= self._contributions.rows_at_once:
             self._put_in_words(answers, predict_and_digest(x, *self._in_one_call), unseen)
             return

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, for_kernel
 from plaintree.errors import InputError
 from plaintree.explain import wording
 from plaintree.explain.answers import outcomes
@@ -66,7 +66,7 @@ class Predictor:
         watch: Watcher | None = None,
         readings: Sequence[tuple[Extra, Encoded]] = (),
     ) -> list[dict[str, Any]]:
-        x = np.ascontiguousarray(encoded.x)
+        x = for_kernel(encoded.x)
         answers: list[dict[str, Any]]
         answers = self._from_tree(x, encoded) if self._tree else [self._unanswered.copy() for _ in x]
         if self._by_contributions or explain:

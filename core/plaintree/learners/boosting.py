@@ -58,9 +58,9 @@ class _Booster:
         self._scores = np.tile(self.start, (dataset.n_rows, 1))
 
     def _outputs(self) -> Floats:
-        outputs = self._scores.copy()
-        if self._is_classes:
-            link_rows(SOFTMAX, outputs)
+        if not self._is_classes:
+            return self._scores
+        link_rows(SOFTMAX, outputs := self._scores.copy())
         return outputs
 
     def rounds(self) -> Iterator[tuple[Tree, Floats]]:

@@ -13,11 +13,11 @@ from plaintree.errors import InputError, Notice
 from plaintree.table.cells import counted, quoted
 from plaintree.table.layout import HEAD_ROWS, Edges, find_header, is_blank, table_from_grid
 from plaintree.table.limits import Limits
-from plaintree.table.options import ReadOptions
+from plaintree.table.options import A_SEPARATOR, ReadOptions
 from plaintree.table.table import Table, check_bytes, check_width
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_SEPARATOR_LINE = re.compile(r'"?sep=([\t !#-/:-@\[-`{-~])"?[,;\t]*\r?\n', re.IGNORECASE)
+_SEPARATOR_LINE = re.compile(rf'"?sep=({A_SEPARATOR})"?[,;\t]*\r?\n', re.IGNORECASE)
 _BATCH_CELLS = 500_000
 
 

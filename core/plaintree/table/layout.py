@@ -200,12 +200,12 @@ def _is_total(row: list[Cell], columns: Sequence[pl.Series], above: Ints) -> boo
         return False
     if not all(is_number(cell) for cell, _ in filled[1:]):
         return False
+    is_mean = heading[0].startswith(("average", "mean"))
     for cell, series in filled[1:]:
         for reader in (NumberReader(".", thousands=True), NumberReader(",", thousands=True)):
             given = read_numbers(series_of([cell]), reader).values[0]
             values = read_numbers(series.gather(above), reader).values
             total, count = np.nansum(values), np.count_nonzero(~np.isnan(values))
-            is_mean = heading[0].startswith(("average", "mean"))
             if given and math.isclose(given * count if is_mean else given, total, rel_tol=1e-3):
                 return True
     return len(filled) < len(row) and not heading[1].strip(" :.")

@@ -4,7 +4,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from plaintree.table.spec import DateOrder, DecimalMark
 
-SEPARATOR_PATTERN = r"^[\t !#-/:-@\[-`{-~]$"
+A_SEPARATOR = r"[\t !#-/:-@\[-`{-~]"
+SEPARATOR_PATTERN = f"^{A_SEPARATOR}$"
 
 
 class ReadOptions(BaseModel):
