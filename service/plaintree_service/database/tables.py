@@ -193,6 +193,7 @@ traffic = Table(
     Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), primary_key=True),
     Column("hour", Instant, primary_key=True),
     Column("counts", JSON, nullable=False),
+    Column("last_saves", JSON, nullable=False, server_default="{}"),  # by process, the number of its last save
 )
 
 # The models whose prediction log is on.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
@@ -15,6 +16,16 @@ from plaintree_service.monitoring.schemas import ShadowReport
 KEPT_HOURS = 90 * 24
 
 
+class Save(NamedTuple):
+    """What a process adds to an hour's counts. It numbers its saves, and finishes each before the next."""
+
+    process: str
+    number: int
+    version: Ref
+    hour: datetime
+    counts: Counts
+
+
 def hour_ago(hours: int) -> datetime:
     return now().replace(minute=0, second=0, microsecond=0) - timedelta(hours=hours)
 
@@ -26,11 +37,15 @@ def hold(connection: Connection, version: Ref, *, alone: bool = False) -> str | 
     return version_id
 
 
-def add(connection: Connection, version: Ref, hour: datetime, counts: Counts) -> None:
-    if version_id := hold(connection, version, alone=True):
-        key = {"version_id": version_id, "hour": hour}
-        earlier = Counter(connection.scalar(select(traffic.c.counts).filter_by(**key)))
-        upsert(connection, traffic, [key | {"counts": earlier + counts}])
+def add(connection: Connection, save: Save) -> None:
+    """A save that comes twice counts once: when a connection breaks, nobody knows whether its commit took effect."""
+    if version_id := hold(connection, save.version, alone=True):
+        key = {"version_id": version_id, "hour": save.hour}
+        stored = connection.execute(select(traffic.c.counts, traffic.c.last_saves).filter_by(**key)).first()
+        earlier, last_saves = stored or ({}, {})
+        if save.number > last_saves.get(save.process, 0):
+            row = {"counts": Counter(earlier) + save.counts, "last_saves": last_saves | {save.process: save.number}}
+            upsert(connection, traffic, [key | row])
 
 
 def total(connection: Connection, version_id: str, since: datetime) -> Counts:

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
+from itertools import count
+from uuid import uuid4
 
 from plaintree.errors import InputError
 from plaintree.explain.traffic import Counts, Traffic, Watcher
@@ -35,6 +37,8 @@ class Monitor:
         self._settings, self._database, self._meter, self._scratch = settings, database, meter, scratch
         self._traffic: dict[str, Traffic] = {}
         self._unsaved: defaultdict[tuple[str, datetime], Counts] = defaultdict(Counter)
+        self._saves: deque[counts.Save] = deque()
+        self._process, self._numbers = uuid4().hex, count(1)
         self._logged: dict[str, Watch] = {}
         self._shadowed: dict[str, Watch] = {}
         self._queue: deque[Batch] = deque()
@@ -102,13 +106,16 @@ class Monitor:
     async def save_counts(self) -> None:
         self.collect()
         async with self._saving:
-            for version, hour in list(self._unsaved):
-                counted = self._unsaved.pop((version, hour))
-                try:
-                    await self._database.write(counts.add, Ref.parse(version), hour, counted)
-                except UNAVAILABLE:
-                    self._unsaved[version, hour].update(counted)
-                    raise
+            await self._finish_saves()  # First, so that during an outage counts add up and saves do not pile up.
+            for (version, hour), counted in self._unsaved.items():
+                self._saves.append(counts.Save(self._process, next(self._numbers), Ref.parse(version), hour, counted))
+            self._unsaved.clear()
+            await self._finish_saves()
+
+    async def _finish_saves(self) -> None:
+        while self._saves:
+            await self._database.write(counts.add, self._saves[0])
+            self._saves.popleft()
 
     async def _keep_counts(self) -> None:
         await asyncio.sleep(_SAVE_SECONDS)
