@@ -82,7 +82,7 @@ def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
     for records in (of for tree in model.trees[:20] for of in (tree.parts.tests, tree.parts.terms)):
         gains += np.bincount(records["feature"], records["gain"], len(gains))
     names, suspects = dataset.schema.target.names, sorted(model.used_features, key=lambda of: -gains[of])[:SUSPECTS]
-    values = np.ascontiguousarray(dataset.x.T[np.array(suspects, np.int64)[:, None], rows])
+    values = np.array([dataset.x[:, suspect].take(rows) for suspect in suspects]).reshape(-1, len(rows))
     orders = sort_columns(values, np.zeros(len(suspects), np.bool_)) & ROW_MASK
     by_target = np.vsplit(np.ascontiguousarray(outputs.T), len(names))
     return [

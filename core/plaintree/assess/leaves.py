@@ -21,7 +21,7 @@ def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sampl
         return []
     tree, pieces = model.only_tree, np.array_split(dataset.x, 1 + dataset.n_rows // ROWS_AT_ONCE)
     leaves = np.concatenate(in_threads(tree.leaves, pieces))
-    outputs = model.outputs(dataset.x) if tree.has_formulas else model.linked(tree.values)[leaves]
+    outputs = model.outputs(dataset.x) if tree.has_formulas else model.linked(tree.values).take(leaves, axis=0)
     narrow = leaves.astype(np.min_scalar_type(-len(tree.nodes)))  # which NumPy sorts by counting
     order = np.argsort(narrow, kind="stable")[np.count_nonzero(leaves == SPREAD) :]
     starts = np.searchsorted(leaves[order], np.arange(len(tree.nodes) + 1))
@@ -29,7 +29,8 @@ def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sampl
     outcomes = []
     for leaf in np.sort(ends[np.argsort(-tree.nodes["rows"][ends], kind="stable")[:MOST_RULES]]).tolist():
         rows = order[starts[leaf] : starts[leaf + 1]]
-        seen = _observe(dataset.subset(rows, features=False), outputs[rows], positive, in_sample) if len(rows) else []
+        truth = dataset.subset(rows, features=False)
+        seen = _observe(truth, outputs.take(rows, axis=0), positive, in_sample) if len(rows) else []
         outcomes.append(LeafOutcome(node=leaf, in_sample=in_sample, rows=len(rows), outcomes=seen))
     return outcomes
 

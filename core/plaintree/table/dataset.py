@@ -45,7 +45,7 @@ class Dataset:
         return replace(
             self,
             x=self.x.T.take(rows, axis=1).T if features else np.empty((len(rows), 0)),
-            y=self.y[rows],
+            y=self.y.take(rows, axis=0),
             weights=self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
             times=None if self.times is None else self.times[rows],

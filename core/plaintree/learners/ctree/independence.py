@@ -9,11 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import inlined, inner, int64, kernel
 
 COLLINEAR = 1e-10
 """A target adds nothing if the earlier ones leave less than this share of its variance."""
+SAFE_SQUARES = 1e100
+"""A sum of squares beyond this, or below its inverse, is taken again in a unit that neither overflows nor vanishes."""
+
+
+class Columns(NamedTuple):
+    values: Floats
+    """(features, all rows)."""
+    n_labels: Ints
+    has_gaps: Flags
 
 
 class _Response(NamedTuple):
@@ -26,38 +35,30 @@ class _Response(NamedTuple):
 
 @kernel
 def chi_squares(
-    x: Floats, n_labels: Ints, features: Ints, rows: Ints, bounds: Ints, y: Floats, weights: Floats, n_classes: int
+    columns: Columns, features: Ints, rows: Ints, bounds: Ints, y: Floats, weights: Floats, n_classes: int
 ) -> tuple[Floats, Floats, Floats]:
     """For (nodes, tested) features: the statistic, its degrees of freedom, and the weight of the rows with a value.
 
-    `x` is (features, all rows). `y` and `weights` follow `rows`, which `bounds` divides among the nodes.
+    `y` and `weights` follow `rows`, which `bounds` divides among the nodes.
     """
     statistics, freedoms, totals = np.zeros(features.shape), np.ones(features.shape), np.empty(features.shape)
     spans = [(bounds[node], bounds[node + 1]) for node in range(len(features))]
-    everyone, room = (
-        [_response(y[start:end], weights[start:end], n_classes) for start, end in spans],
-        np.empty(len(rows)),
-    )
+    everyone = [_response(y[start:end], weights[start:end], n_classes) for start, end in spans]
     for index in range(features.shape[1]):  # Outermost, so that a column stays in the cache for all the nodes.
         for node, (start, end) in enumerate(spans):
-            feature, own, values = features[node, index], rows[start:end], room[: end - start]
-            column, complete, low, high = x[feature], True, np.inf, -np.inf
-            for i in range(len(own)):
-                values[i] = value = column[np.uint64(own[i])]
-                complete &= not np.isnan(value)
-                low, high = value if value < low else low, value if value > high else high
-            known, response = weights[start:end], everyone[node]
-            if not complete:  # A row that lacks the value counts for nothing.
+            feature, own, known, response = features[node, index], rows[start:end], weights[start:end], everyone[node]
+            column = columns.values[feature]
+            if columns.has_gaps[feature]:  # A row that lacks the value counts for nothing.
                 known = known.copy()
                 for i in range(len(own)):
-                    known[i] = 0.0 if np.isnan(values[i]) else known[i]
+                    known[i] = 0.0 if np.isnan(column[own[i]]) else known[i]
                 response = _response(y[start:end], known, n_classes)
             totals[node, index] = response.total
             if response.rank and response.total > 1:
-                if n_labels[feature]:
-                    form, rank = _label_form(values, n_labels[feature], y[start:end], known, response)
+                if columns.n_labels[feature]:
+                    form, rank = _label_form(column, own, columns.n_labels[feature], y[start:end], known, response)
                 else:
-                    form, rank = _slope_form(values, low, high, y[start:end], known, response)
+                    form, rank = _slope_form(column, own, y[start:end], known, response)
                 if rank:
                     statistics[node, index], freedoms[node, index] = (response.total - 1) * form, rank * response.rank
     return statistics, freedoms, totals
@@ -131,34 +132,53 @@ def _whitened_square(sums: Floats, factors: float, response: _Response) -> float
 
 
 @kernel
-def _slope_form(
-    values: Floats, low: float, high: float, y: Floats, weights: Floats, response: _Response
-) -> tuple[float, int]:
-    scale = 1 / (high / 2 - low / 2)  # To 0..1, so that no unit overflows or vanishes when squared.
-    if not (high > low and scale < np.inf):
-        return 0.0, 0
-    total, squares, first, sums = 0.0, 0.0, 0.0, np.zeros(len(response.mean))
-    one_number = len(response.root) == 1  # Its sum can stay in a register.
-    for i in range(len(values)):
-        value = (values[i] / 2 - low / 2) * scale if weights[i] else 0.0
-        factor = weights[i] * value
-        total, squares = total + factor, squares + factor * value
-        if one_number:
-            first += factor * (y[i, 0] - response.mean[0])
-        else:
-            _add_row(sums, y, i, factor, response)
-    sums[0] += first
+def _slope_form(column: Floats, rows: Ints, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
+    first, sums = 0, np.zeros(len(response.mean))
+    while not weights[first]:
+        first += 1
+    origin = column[rows[first]] / 2  # Halves, whose differences cannot overflow.
+    total, squares = _add_rows(sums, column, rows, origin, 1.0, y, weights, response)
+    if not 1 / SAFE_SQUARES < squares < SAFE_SQUARES:
+        farthest = 0.0
+        for i in range(len(rows)):
+            farthest = max(farthest, abs(column[rows[i]] / 2 - origin) if weights[i] else 0.0)
+        if 1 / farthest == np.inf:
+            return 0.0, 0
+        sums = np.zeros(len(sums))
+        total, squares = _add_rows(sums, column, rows, origin, 1 / farthest, y, weights, response)
     spread = squares - total * total / response.total
     return (_whitened_square(sums, total, response) / spread, 1) if spread > COLLINEAR * squares else (0.0, 0)
 
 
+@inner
+def _add_rows(
+    sums: Floats, column: Floats, rows: Ints, origin: float, scale: float, y: Floats, weights: Floats, of: _Response
+) -> tuple[float, float]:
+    """Each row by its weight times its value. Returns the weighted sums of the values and of their squares."""
+    total, squares, only = 0.0, 0.0, 0.0
+    one_number, mean = len(of.root) == 1, of.mean[0]  # Its sum can stay in a register.
+    for i in range(len(rows)):
+        value = (column[np.uint64(rows[i])] / 2 - origin) * scale if weights[i] else 0.0
+        factor = weights[i] * value
+        total, squares = total + factor, squares + factor * value
+        if one_number:
+            only += factor * (y[i, 0] - mean)
+        else:
+            _add_row(sums, y, i, factor, of)
+    sums[0] += only
+    return total, squares
+
+
 @kernel
-def _label_form(values: Floats, n_labels: int, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
+def _label_form(
+    column: Floats, rows: Ints, n_labels: int, y: Floats, weights: Floats, response: _Response
+) -> tuple[float, int]:
     totals, sums = np.zeros(n_labels), np.zeros((n_labels, len(response.mean)))
-    for i in range(len(values)):
+    for i in range(len(rows)):
         if weights[i]:
-            totals[int64(values[i])] += weights[i]
-            _add_row(sums[int64(values[i])], y, i, weights[i], response)
+            label = int64(column[rows[i]])
+            totals[label] += weights[i]
+            _add_row(sums[label], y, i, weights[i], response)
     form, rank = 0.0, -1
     for label in range(n_labels):
         if totals[label]:

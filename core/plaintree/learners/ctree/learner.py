@@ -11,7 +11,7 @@ from plaintree.errors import InputError
 from plaintree.learners import base
 from plaintree.learners.classical import ObservedThresholds, fall_in_error, label_counts, light_weight_warnings
 from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
-from plaintree.learners.ctree.independence import chi_squares
+from plaintree.learners.ctree.independence import Columns, chi_squares
 from plaintree.learners.ctree.rows import average, parted, with_a_value
 from plaintree.learners.greedy.columns import WORTH_THREADS
 from plaintree.model.model import Model
@@ -77,7 +77,7 @@ class _Growth:
         self.y = for_kernel(self.outputs[:, :1] if self.two_classes else dataset.y)
         if self.two_classes:
             self.outputs = self.y
-        self.n_labels = label_counts(dataset.schema)
+        self.columns = Columns(self.x, label_counts(dataset.schema), np.isnan(self.x).any(axis=1))
         self.thresholds = ObservedThresholds(dataset.x)
 
     def grow(self) -> Node:
@@ -104,7 +104,7 @@ class _Growth:
             values, outputs, weights, total = with_a_value(self.x[feature], rows, self.outputs, self.weights)
             least = max(self.settings.min_samples_leaf, 0.01 * total + 1)  # The hundredth is party's rule.
             test: Groups | Threshold
-            if n_labels := int(self.n_labels[feature]):
+            if n_labels := int(self.columns.n_labels[feature]):
                 codes = values.astype(np.int64)
                 if (labels := cut_labels(codes, n_labels, outputs, weights, least)) is None:
                     continue
@@ -158,12 +158,12 @@ class _Growth:
     def _test(
         self, features: Ints, rows: Ints, bounds: Ints, y: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        from scipy.special import chdtrc  # Here, so that serving starts without it.
+        from scipy.special import chdtrc, erfc  # Here, so that serving starts without it.
 
-        statistics, freedoms, known = chi_squares(
-            self.x, self.n_labels, features, rows, bounds, y, weights, self.n_classes
-        )
-        return statistics, chdtrc(freedoms, statistics), known
+        statistics, freedoms, known = chi_squares(self.columns, features, rows, bounds, y, weights, self.n_classes)
+        p_values, several = erfc(np.sqrt(statistics / 2)), freedoms > 1  # The same for one degree, and far quicker.
+        p_values[several] = chdtrc(freedoms[several], statistics[several])
+        return statistics, p_values, known
 
     def _adjusted_by_permutation(self, features: Ints, rows: Ints, p_values: Floats) -> Floats:
         """For each p-value, how often the smallest of all is as small once the target is shuffled."""
