@@ -1,6 +1,6 @@
 import numpy as np
 
-from plaintree.explain.wording import exact, signed_amount, signed_percent
+from plaintree.explain.wording import exact, exact_each, signed_amounts, signed_percents
 
 
 def numbers_of_every_size():
@@ -14,15 +14,20 @@ def test_an_exact_number_is_pythons_shortest_text():
     assert exact(-0.0) == "0"
 
 
+def test_numbers_that_are_written_together_read_as_each_does_alone():
+    for numbers in ([], [12.0], [*numbers_of_every_size(), -0.0, np.nan, 100.0, 10.01, 1e-4, 1e16]):
+        assert exact_each(numbers) == [exact(number) for number in numbers]
+
+
 def test_an_amount_has_its_sign_and_three_digits():
-    assert [signed_amount(of) for of in (0.012345, -12.345, 12345.6, 2)] == ["+0.0123", "-12.3", "+12300", "+2"]
+    assert signed_amounts([0.012345, -12.345, 12345.6, 2]) == ["+0.0123", "-12.3", "+12300", "+2"]
 
 
 def test_a_change_of_probability_is_rounded_as_python_rounds_it():
     for change in np.random.default_rng(0).uniform(-1, 1, 5000).tolist():
-        assert abs(change) < 0.0005 or signed_percent(change) == f"{change:+.1%}"
+        assert abs(change) < 0.0005 or signed_percents([change]) == [f"{change:+.1%}"]
 
 
 def test_a_small_change_of_probability_is_not_shown_as_none():
-    texts = [signed_percent(of) for of in (0.00049, -0.000031, 1e-6, -9e-7)]
+    texts = signed_percents([0.00049, -0.000031, 1e-6, -9e-7])
     assert texts == ["+0.05%", "-0.003%", "+0.0001%", "under 0.0001%"]

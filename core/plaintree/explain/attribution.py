@@ -1,7 +1,6 @@
 """Contributions as part of an answer: in full, and the main ones in words."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
-from itertools import count
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,9 @@ import numpy as np
 from plaintree.arrays import Floats
 from plaintree.explain.answers import outcome_writer
 from plaintree.explain.contributions import Contributions
-from plaintree.explain.digests import EFFECT, PER_TARGET, SIZE, SLOT, VALUE, digest, predict_and_digest
+from plaintree.explain.digests import EFFECT, MAIN_EFFECTS, digest, predict_and_digest
 from plaintree.explain.reasons import NOTHING, Statement
-from plaintree.explain.wording import signed_amount, signed_percent
+from plaintree.explain.wording import exact_each, signed_amounts, signed_percents
 from plaintree.model.links import LINKS
 from plaintree.model.model import Model
 from plaintree.table.features import label_text
@@ -25,21 +24,16 @@ class Attribution:
         self._used, self._outcome = np.array(model.used_features, np.int64), outcome_writer(model)
         self._names = [model.schema.features[feature].name for feature in model.used_features]
         # Keyed, since a digest gives a position as a float.
-        self._statements: dict[float, Callable[[float, Set[int]], str]] = {
-            slot: Statement(model, feature).of for slot, feature in enumerate(model.used_features)
-        }
+        self._statements: dict[float, Statement] = dict(enumerate(Statement(model, of) for of in model.used_features))
+        self._number_openings = {slot: of.opening for slot, of in self._statements.items() if of.is_number}
         kind, names = self._target.kind, self._target.names
         self._is_numbers, self._n_outputs = kind == "numbers", self._target.n_outputs
         subjects = [[name] for name in names]
         if not self._is_numbers:
             labelled = zip(names, self._target.classes, strict=True)
             subjects = [[f"the chance that {name} is {label_text(label)}" for label in of] for name, of in labelled]
-        first = self._n_outputs + len(names)
-        self._sentences = [
-            (self._n_outputs + index, [f"main effects on {of}: " for of in own], range(at, at + PER_TARGET, EFFECT))
-            for (index, own), at in zip(enumerate(subjects), count(first, PER_TARGET))
-        ]
-        """For each target: where a digest has its decision, how each decision opens, and where its effects start."""
+        self._openings = [[f"main effects on {subject}: " for subject in own] for own in subjects]
+        """For each target and decision."""
         self._in_one_call: tuple[Any, ...] = ()
         if model.combine == "sum" and kind != "flags":
             arrays = contributions.tree_weights, self._used, model.cost_array
@@ -66,19 +60,29 @@ class Attribution:
         return values[0] if len(values) == 1 else dict(zip(self._target.names, values, strict=True))
 
     def _put_in_words(self, answers: list[dict[str, Any]], digests: Floats, unseen: Mapping[int, Set[int]]) -> None:
-        is_numbers, statements = self._is_numbers, self._statements
-        amount = signed_amount if is_numbers else signed_percent
-        for index, numbers in enumerate(digests.tolist()):
-            answer, own_unseen = answers[index], unseen.get(index, NOTHING)
+        first = self._n_outputs + len(self._openings)
+        clauses = iter(self._clauses(digests[:, first:].reshape(-1, EFFECT), unseen))
+        sentences = zip(*[clauses] * MAIN_EFFECTS, strict=True)
+        for answer, numbers in zip(answers, digests[:, :first].tolist(), strict=True):
             answer |= self._outcome(numbers)
             reason = answer.get("reason")
-            for decision, openings, places in self._sentences:
-                clauses = []
-                for at in places:
-                    if size := numbers[at + SIZE]:
-                        statement = statements[numbers[at + SLOT]](numbers[at + VALUE], own_unseen)
-                        clauses.append(f"{statement} ({amount(size)})")
-                if clauses:
-                    sentence = openings[0 if is_numbers else int(numbers[decision])] + ", ".join(clauses)
-                    reason = f"{reason}; {sentence}" if reason else sentence
+            for decision, openings in enumerate(self._openings, self._n_outputs):
+                if effects := ", ".join(filter(None, next(sentences))):
+                    opening = openings[0 if self._is_numbers else int(numbers[decision])]
+                    reason = f"{reason}; {opening}{effects}" if reason else opening + effects
             answer["reason"] = reason or "no feature moves the answer"
+
+    def _clauses(self, effects: Floats, unseen: Mapping[int, Set[int]]) -> list[str]:
+        """For all the rows' effects together, which spares several calls for each. An empty place has no text."""
+        slots, values, sizes = effects.T.tolist()
+        amounts = signed_amounts(sizes) if self._is_numbers else signed_percents(sizes)
+        openings, per_row, clauses = self._number_openings, MAIN_EFFECTS * len(self._openings), list[str]()
+        for slot, value, size, text, amount in zip(slots, values, sizes, exact_each(values), amounts, strict=True):
+            if not size:
+                clauses.append("")
+            elif slot in openings and text != "nan":
+                clauses.append(f"{openings[slot]}{text} ({amount})")
+            else:
+                own_unseen = unseen.get(len(clauses) // per_row, NOTHING)
+                clauses.append(f"{self._statements[slot].of(value, own_unseen)} ({amount})")
+        return clauses

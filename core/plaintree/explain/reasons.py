@@ -31,15 +31,16 @@ class Statement:
 
     def __init__(self, model: Model, feature: int) -> None:
         described = model.schema.features[feature]
-        self._feature, self._opening = feature, f"{described.name} is "
+        self._feature, self.opening = feature, f"{described.name} is "
         self._value_text: Callable[[float], str] = wording.exact
-        if described.levels or described.kind == "date":
+        self.is_number = not described.levels and described.kind != "date"
+        if not self.is_number:
             self._value_text = lru_cache(REMEMBERED)(partial(wording.value_text, described))
 
     def of(self, value: float, unseen: Set[int]) -> str:
         if math.isnan(value):
-            return self._opening + ("an unseen label" if self._feature in unseen else "missing")
-        return self._opening + self._value_text(value)
+            return self.opening + ("an unseen label" if self._feature in unseen else "missing")
+        return self.opening + self._value_text(value)
 
 
 class Reasons:

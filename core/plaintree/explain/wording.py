@@ -25,19 +25,24 @@ def exact(number: float) -> str:
     return (orjson.dumps(number).decode() if 1e-4 <= abs(number) < 1e16 else repr(number)).removesuffix(".0")
 
 
-def signed_amount(change: float) -> str:
+def exact_each(numbers: list[float]) -> list[str]:
+    """As `exact`, with one call of the writer for nearly all."""
+    texts = (orjson.dumps(numbers).decode()[1:-1] + ",").replace(".0,", ",").split(",")
+    return [text if 1e-4 <= abs(of) < 1e16 else exact(of) for of, text in zip(numbers, texts, strict=False)]
+
+
+def signed_amounts(changes: list[float]) -> list[str]:
     """To three significant digits."""
-    text = f"{change:+.3g}"
-    return f"{float(text):+g}" if "e" in text else text
+    return [f"{float(text):+g}" if "e" in (text := f"{change:+.3g}") else text for change in changes]
 
 
-def signed_percent(change: float) -> str:
-    """To a tenth of a per cent, of which there are so few that finding the text is quicker than writing it.
+def signed_percents(changes: list[float]) -> list[str]:
+    """To a tenth of a per cent, of which there are so few that finding the text is quicker than writing it."""
+    return [_percent_of_step(of // _STEP) if abs(of) >= _STEP else _small_percent(of) for of in changes]
 
-    A rare class moves by less, which gets one digit.
-    """
-    if abs(change) >= _STEP:
-        return _percent_of_step(change // _STEP)
+
+def _small_percent(change: float) -> str:
+    """To one digit, since a rare class moves by very little."""
     return f"{100 * change:+.1g}%" if abs(change) >= 1e-6 else "under 0.0001%"
 
 

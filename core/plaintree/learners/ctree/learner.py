@@ -77,7 +77,7 @@ class _Growth:
         self.y = for_kernel(self.outputs[:, :1] if self.two_classes else dataset.y)
         if self.two_classes:
             self.outputs = self.y
-        self.columns = Columns(self.x, label_counts(dataset.schema), np.isnan(self.x).any(axis=1))
+        self.columns = Columns(self.x, label_counts(dataset.schema), np.isnan(self.x.max(axis=1)))
         self.thresholds = ObservedThresholds(dataset.x)
 
     def grow(self) -> Node:
