@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
-
 from plaintree.errors import InputError, Notice
 from plaintree.table.delimited import read_delimited
 from plaintree.table.limits import Limits
@@ -120,6 +118,8 @@ def _open_archive(data: bytes, limits: Limits) -> zipfile.ZipFile:
 
 
 def _decode(data: bytes, options: ReadOptions) -> tuple[str, list[Notice]]:
+    from bs4 import UnicodeDammit  # Here, so that serving starts without it.
+
     stated = [options.encoding] if options.encoding else []
     decoded = UnicodeDammit(data, known_definite_encodings=stated, user_encodings=["utf-8", "cp1252"])
     text, used = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"

@@ -1,4 +1,4 @@
-"""Calls to a running service."""
+"""Calls to a running service. Only they import httpx, which would delay `serve` and each of its children."""
 
 import json
 import os
@@ -8,13 +8,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Annotated, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Annotated, Any, TypeAlias
 from urllib.parse import quote
 
-import httpx
 import typer
 
 from plaintree_service.cli.terminal import Failure
+
+if TYPE_CHECKING:
+    from httpx import URL, Response
 
 Json: TypeAlias = dict[str, Any]
 TableFile = Annotated[Path, typer.Argument(dir_okay=False, help="A CSV, TSV, xlsx or Parquet file.")]
@@ -30,6 +32,8 @@ class Unreachable(Failure):
 
 class Client:
     def __init__(self, url: str | None = None) -> None:
+        import httpx
+
         self.key = os.environ.get("PLAINTREE_API_KEY", "")
         if not re.fullmatch(r"[!-~]*", self.key):  # the HTTP library's own error would quote the key
             raise Failure("PLAINTREE_API_KEY must consist of printable ASCII characters and no spaces.")
@@ -50,8 +54,10 @@ class Client:
             return dict(json.loads(response.read()))
 
     @contextmanager
-    def stream(self, method: str, path: str, media_type: str, **request: Any) -> Iterator[httpx.Response]:
+    def stream(self, method: str, path: str, media_type: str, **request: Any) -> Iterator["Response"]:
         """A successful answer of the given type, still to be read."""
+        import httpx
+
         try:
             with self._http.stream(method, path, **request) as response:
                 if not (response.is_success and response.headers.get("content-type", "").startswith(media_type)):
@@ -64,7 +70,7 @@ class Client:
             remedy = "Check that the service is running, and try again."
             raise Unreachable(f"The connection to {self.url} broke ({error}).", remedy) from None
 
-    def _refusal(self, response: httpx.Response) -> Failure:
+    def _refusal(self, response: "Response") -> Failure:
         kind = Unreachable if response.status_code in (502, 503, 504) else Failure
         if response.status_code == 401:
             return kind(f"The service at {self.url} needs its key. Set PLAINTREE_API_KEY to the right one.")
@@ -112,7 +118,9 @@ def upload(path: Path) -> Iterator[dict[str, tuple[str, IO[bytes]]]]:
             yield {"file": (name, copy)}
 
 
-def _parse_url(text: str) -> httpx.URL:
+def _parse_url(text: str) -> "URL":
+    import httpx
+
     try:
         if (url := httpx.URL(text)).scheme in ("http", "https") and url.host:
             return url

@@ -5,13 +5,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 from uuid import uuid4
 
-import httpx
 from typer import Option
 
 from plaintree_service.cli.terminal import Failure, show
+
+if TYPE_CHECKING:
+    from httpx import Response
 
 OutputFile = Annotated[Path | None, Option("--output", "-o", dir_okay=False, help="Write here, not to stdout.")]
 
@@ -20,7 +22,7 @@ def opened(output: Path | None) -> AbstractContextManager[IO[bytes]]:
     return _replacing(output) if output else nullcontext(sys.stdout.buffer)
 
 
-def copy_body(response: httpx.Response, sink: IO[bytes]) -> None:
+def copy_body(response: "Response", sink: IO[bytes]) -> None:
     if sink.isatty():
         for line in response.iter_lines():
             show(line)

@@ -1,5 +1,6 @@
 """`plaintree serve` and `plaintree warm-up`. Their heavy imports wait until they run."""
 
+import gc
 import threading
 import time
 from contextlib import closing, suppress
@@ -19,8 +20,11 @@ def serve(
     example: Annotated[bool, Option("--example", help="Fit a simulated example once; print a request to try.")] = False,
 ) -> None:
     """Migrate the database and serve."""
+    gc.disable()  # What is imported lives for ever, so searching it for garbage only slows the start.
     from plaintree_service import server
 
+    gc.freeze()
+    gc.enable()
     if example:
         threading.Thread(target=_offer_example, args=[port], daemon=True).start()
     try:
