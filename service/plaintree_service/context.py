@@ -1,6 +1,6 @@
 """The long-lived parts of one serving process, as routes receive them."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -52,8 +52,8 @@ async def parts_of(request: Request) -> Parts:
 Service = Annotated[Parts, Depends(parts_of)]
 
 
-def _folder(service: Service) -> Iterator[Path]:
-    with service.scratch.folder() as folder:
+async def _folder(service: Service) -> AsyncIterator[Path]:
+    async with service.scratch.folder() as folder:
         yield folder
 
 

@@ -37,7 +37,7 @@ def serve(host: str, port: int, workers: int) -> None:
     with ExitStack() as stack:
         if workers > 1:
             scratch = stack.enter_context(closing(Scratch()))
-            os.environ[meter.FOLDER_VARIABLE] = str(stack.enter_context(scratch.folder()))
+            os.environ[meter.FOLDER_VARIABLE] = str(scratch.new_folder())
         _run(host, port, workers)
 
 

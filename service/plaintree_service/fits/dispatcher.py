@@ -78,7 +78,7 @@ class Dispatcher:
             await _until(changed, _POLL_SECONDS)
             return
         try:
-            with self._scratch.folder() as folder:
+            async with self._scratch.folder() as folder:
                 if outcome := await self._attempt(claim, folder):
                     await self._save(claim, outcome)
         except ProcessDied:

@@ -1,9 +1,10 @@
 """A private folder for the files that pass between the serving process and its children."""
 
+import asyncio
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -24,11 +25,18 @@ class Scratch:
         self._lock = _lock(self._root)
         self._root.mkdir(mode=0o700)
 
-    @contextmanager
-    def folder(self) -> Iterator[Path]:
+    def new_folder(self) -> Path:
+        """One that stays until the process ends."""
         self._root.mkdir(mode=0o700, exist_ok=True)  # some systems clear old temporary folders
-        with tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
+        return Path(tempfile.mkdtemp(dir=self._root))
+
+    @asynccontextmanager
+    async def folder(self) -> AsyncIterator[Path]:
+        folder = self.new_folder()
+        try:
+            yield folder
+        finally:  # Removing a large table would hold up predictions. It goes on even if this task is cancelled.
+            await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
 
     def keep(self, file: Path) -> Path:
         """Move a file out of its `folder`, so that it stays until it is removed or the process ends."""
