@@ -14,7 +14,7 @@ from benchmarks.common import as_frame, print_row, seconds, simulated
 from benchmarks.running import fit_file, serving, under_load
 
 MODELS = {"cart": {"algorithm": "cart", "params": {"max_depth": 10, "cp": 0}}, "auto": {}}
-ROUNDS = 9
+ROUNDS, LONG_ROUNDS = 9, 5
 
 
 def parquet(rows):
@@ -70,24 +70,37 @@ def measure_predictions(client):
         print_row(name, f"{rate:,.0f}", *middle, f"{in_batches:,.0f}")
 
 
+def measure_beside_heavy_work(client):
+    """An idle app in a process of its own shows how much of the delay is the machine's."""
+    body, headers = question("auto", 100_000).encode(), {"Content-Type": "application/json"}
+    works = {
+        "a fit of 500,000 rows": partial(fit_file, client, "large", parquet(500_000), **MODELS["cart"]),
+        "batches of 100,000 rows": lambda: client.post("/predict", content=body, headers=headers).raise_for_status(),
+    }
+    print()
+    print_row("p99 during", "Median, ms", "Worst round", "Bare ASGI's median", "Its worst round", header=True)
+    with idle("bare") as bare:
+        for name, work in works.items():
+            rounds = [[p99_during(of, work) for of in (client, bare.client)] for _ in range(LONG_ROUNDS)]
+            print_row(name, *(figure(of) for of in zip(*rounds, strict=True) for figure in (median, max)))
+
+
 def main():
     with tempfile.TemporaryDirectory() as empty, serving(NUMBA_CACHE_DIR=empty) as first:
         first_start = first.start_seconds
     with serving() as (client, *_):
         measure_predictions(client)
-        large_fit = partial(fit_file, client, "large", parquet(500_000), **MODELS["cart"])
-        headers = {"Content-Type": "application/json"}
-        large_batch = partial(client.post, "/predict", content=question("auto", 100_000).encode(), headers=headers)
+        measure_beside_heavy_work(client)
         print()
         print_row("Measure", "Value", header=True)
-        print_row("p99 during a fit of 500,000 rows, ms", p99_during(client, large_fit))
-        print_row(
-            "p99 during batches of 100,000 rows, ms", p99_during(client, lambda: large_batch().raise_for_status())
-        )
         small_fit = partial(fit_file, client, "small", parquet(500), algorithm="cart")
         print_row("A validated cart fit of 500 rows, s", seconds(small_fit))
-    with serving() as warm:
-        print_row("Start to ready, s", warm.start_seconds)
+    starts = []
+    for _ in range(LONG_ROUNDS):
+        with serving() as warm:
+            starts.append(warm.start_seconds)
+    print_row("Start to ready, s", median(starts))
+    print_row("The slowest of those starts, s", max(starts))
     print_row("The same the first time, compiling, s", first_start)
 
 
