@@ -60,14 +60,14 @@ class Attribution:
         return values[0] if len(values) == 1 else dict(zip(self._target.names, values, strict=True))
 
     def _put_in_words(self, answers: list[dict[str, Any]], digests: Floats, unseen: Mapping[int, Set[int]]) -> None:
-        first = self._n_outputs + len(self._openings)
-        clauses = iter(self._clauses(digests[:, first:].reshape(-1, EFFECT), unseen))
-        sentences = zip(*[clauses] * MAIN_EFFECTS, strict=True)
-        for answer, numbers in zip(answers, digests[:, :first].tolist(), strict=True):
+        first, at = self._n_outputs + len(self._openings), 0
+        clauses = self._clauses(digests[:, first:].reshape(-1, EFFECT), unseen)
+        for row, numbers in enumerate(digests[:, :first].tolist()):
+            answer = answers[row]
             answer |= self._outcome(numbers)
             reason = answer.get("reason")
             for decision, openings in enumerate(self._openings, self._n_outputs):
-                if effects := ", ".join(filter(None, next(sentences))):
+                if effects := ", ".join(filter(None, clauses[at : (at := at + MAIN_EFFECTS)])):
                     opening = openings[0 if self._is_numbers else int(numbers[decision])]
                     reason = f"{reason}; {opening}{effects}" if reason else opening + effects
             answer["reason"] = reason or "no feature moves the answer"
@@ -76,13 +76,14 @@ class Attribution:
         """For all the rows' effects together, which spares several calls for each. An empty place has no text."""
         slots, values, sizes = effects.T.tolist()
         amounts = signed_amounts(sizes) if self._is_numbers else signed_percents(sizes)
-        openings, per_row, clauses = self._number_openings, MAIN_EFFECTS * len(self._openings), list[str]()
+        openings = self._number_openings
+        clauses: list[str] = []
         for slot, value, size, text, amount in zip(slots, values, sizes, exact_each(values), amounts, strict=True):
             if not size:
                 clauses.append("")
             elif slot in openings and text != "nan":
                 clauses.append(f"{openings[slot]}{text} ({amount})")
             else:
-                own_unseen = unseen.get(len(clauses) // per_row, NOTHING)
+                own_unseen = unseen.get(len(clauses) // (MAIN_EFFECTS * len(self._openings)), NOTHING)
                 clauses.append(f"{self._statements[slot].of(value, own_unseen)} ({amount})")
         return clauses
