@@ -8,7 +8,7 @@ from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError
 from plaintree.table.cells import quoted
 from plaintree.table.infer import Source
-from plaintree.table.names import Headers, no_such_column, refusal
+from plaintree.table.names import Headers, no_such_column
 from plaintree.table.reading import for_file, moment_reader, read_series
 from plaintree.table.schema import Between, Column
 from plaintree.table.spec import ColumnSpec, DataSpec
@@ -24,10 +24,10 @@ def with_durations(table: Table, spec: DataSpec) -> tuple[Table, dict[str, Betwe
     for name, duration in spec.durations.items():
         field = f"durations.{name}"
         if headers.find(name) is not None or name in spec.columns:
-            raise refusal(field, f"{quoted(name)} is a column already. Give the duration another name.")
+            raise InputError.about(field, f"{quoted(name)} is a column already. Give the duration another name.")
         (start, starts), (end, ends) = (_end(table, field, of, specs) for of in (duration.start, duration.end))
         if start.name == end.name:
-            raise refusal(field, f"{quoted(name)} starts and ends at {quoted(end.name)}. Name two columns.")
+            raise InputError.about(field, f"{quoted(name)} starts and ends at {quoted(end.name)}. Name two columns.")
         found[name] = Between(start=start, end=end, unit=duration.unit)
         columns[name] = pl.Series(found[name].of(starts, ends), nan_to_null=True)
     return Table(columns, table.origin), found
@@ -48,9 +48,9 @@ def read_duration(between: Between, table: Table) -> tuple[Floats, list[Fault]]:
 
 def _end(table: Table, field: str, name: str, specs: Mapping[str | None, ColumnSpec]) -> tuple[Column, Floats]:
     if (header := Headers(table.names).find(name)) is None:
-        raise refusal(field, f"`{field}` cannot be used. {no_such_column(name, table.names)}")
+        raise InputError.about(field, f"`{field}` cannot be used. {no_such_column(name, table.names)}")
     source = Source(table, header, specs.get(header))
     if source.type != "datetime" or "date" not in (column := source.read().column).parts:
         remedy = f"If they are written as numbers, set `columns.{header}.type` to datetime."
-        raise refusal(field, f"A duration needs dates, which {quoted(header)} lacks. {remedy}")
+        raise InputError.about(field, f"A duration needs dates, which {quoted(header)} lacks. {remedy}")
     return column, source.checked(read_series(source.series, moment_reader(column)), "a date")

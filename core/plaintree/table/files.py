@@ -14,11 +14,10 @@ from typing import Any
 from plaintree.errors import InputError, Notice
 from plaintree.table.delimited import read_delimited
 from plaintree.table.limits import Limits
-from plaintree.table.names import refusal
 from plaintree.table.options import ReadOptions
 from plaintree.table.parquet import read_parquet
 from plaintree.table.records import from_records
-from plaintree.table.table import DEFAULT_LIMITS, Table, check_bytes
+from plaintree.table.table import Table, check_bytes
 from plaintree.table.workbook import read_workbook
 
 __all__ = ["ReadOptions", "read_file", "read_pieces"]
@@ -31,7 +30,7 @@ _PARQUET = b"PAR1\x15"
 _NOT_DELIMITED = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{<`]|//|PK\x03|\x1f\x8b)")
 
 
-def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: Limits = DEFAULT_LIMITS) -> Table:
+def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: Limits = Limits()) -> Table:
     check_bytes(len(source) if isinstance(source, bytes) else source.stat().st_size, limits, "The file")
     if not isinstance(source, bytes):
         if _opening(source).startswith(_PARQUET):
@@ -125,12 +124,14 @@ def _decode(data: bytes, options: ReadOptions) -> tuple[str, list[Notice]]:
     text, used = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     start = text[:4096]
     if start.startswith("%PDF") or len(re.findall(r"[\0-\x08\x0e-\x1a]", start)) > len(start) / 20:
-        raise refusal("read.encoding", f"The file is not text. {_FORMATS} If it is UTF-16, set `read.encoding`.")
+        raise InputError.about(
+            "read.encoding", f"The file is not text. {_FORMATS} If it is UTF-16, set `read.encoding`."
+        )
     garbled = text and decoded.contains_replacement_characters
     if stated and (garbled or codecs.lookup(used).name != codecs.lookup(stated[0]).name):
-        raise refusal("read.encoding", f"The file is not valid {stated[0]}. Correct `read.encoding`.")
+        raise InputError.about("read.encoding", f"The file is not valid {stated[0]}. Correct `read.encoding`.")
     if garbled:
-        raise refusal(
+        raise InputError.about(
             "read.encoding", "The file is neither UTF-8 nor Windows-1252, or is damaged. Set `read.encoding`."
         )
     if stated or used.startswith("utf"):

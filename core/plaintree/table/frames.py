@@ -9,13 +9,13 @@ import polars as pl
 from plaintree.errors import InputError
 from plaintree.table.cells import cell_text, listed, series_of
 from plaintree.table.limits import Limits
-from plaintree.table.table import DEFAULT_LIMITS, Table, check_width
+from plaintree.table.table import Table, check_width
 
 _DATES = (-719162, 2932896)
 """The days of the years 1 to 9999, from 1970-01-01."""
 
 
-def from_frame(frame: Any, limits: Limits = DEFAULT_LIMITS) -> Table:
+def from_frame(frame: Any, limits: Limits = Limits()) -> Table:
     """NaN is a missing value, an ordered categorical or an enum is an ordinal, and a duration counts seconds."""
     names = [str(name) for name in frame.columns]
     check_width(len(names), limits)

@@ -15,7 +15,6 @@ from plaintree.table.cells import Cell, counted, distinct_cells, listed, quoted,
 from plaintree.table.dates import DAY, DateReader
 from plaintree.table.guess import guess_type
 from plaintree.table.labels import LabelReader, label_of, read_flag, respellings
-from plaintree.table.names import refusal
 from plaintree.table.numbers import NumberReader, is_number, parse_number
 from plaintree.table.reading import Reading, plain_numbers, read_cells, read_numbers, read_series
 from plaintree.table.schema import Column, DatePart
@@ -131,7 +130,7 @@ class Source:
             return
         known = values[~np.isnan(values)]
         if len(known) and _SERIAL_DAYS[0] <= known.min() and known.max() <= _SERIAL_DAYS[1]:
-            raise refusal(
+            raise InputError.about(
                 f"columns.{self.name}.type",
                 f"The column {quoted(self.name)} has numbers such as {quoted(known[0])}, which may be a spreadsheet's "
                 f"way to store dates. Set `columns.{self.name}.type` to datetime if they are, or else to number.",
@@ -143,7 +142,7 @@ class Source:
         if not dtype.is_temporal():
             orders = self.table.date_orders_of(name)
             if not order and len(orders) > 1:
-                raise refusal(
+                raise InputError.about(
                     name,
                     f"The column {quoted(name)} has dates with the day first and others with the month first. "
                     f"Write them in one way; with `columns.{name}.date_order` set, the others are listed.",
@@ -179,7 +178,7 @@ class Source:
             counts[label] += count
         del counts[""]
         if not counts:
-            raise refusal(name, f"The column {quoted(name)} has no values. Fill it, or leave it out.")
+            raise InputError.about(name, f"The column {quoted(name)} has no values. Fill it, or leave it out.")
         respelt = respellings(counts)
         levels = sorted(counts.keys() - respelt.keys())
         if kind == "ordinal":
@@ -194,7 +193,7 @@ class Source:
         levels = [label_of(level) for level in self.spec.levels or own]
         if "" in levels or len(set(levels)) < len(levels):
             setting = f"columns.{self.name}.levels"
-            raise refusal(setting, f"`{setting}` must list each label once, and no empty one.")
+            raise InputError.about(setting, f"`{setting}` must list each label once, and no empty one.")
         return sorted(levels) if kind == "category" else levels
 
     def _in_numeric_order(self, levels: list[str]) -> list[str]:
@@ -202,7 +201,7 @@ class Source:
             return sorted(levels, key=float)
         except ValueError:
             setting = f"columns.{self.name}.levels"
-            raise refusal(setting, f"List the labels {listed(levels)} in `{setting}`, lowest first.") from None
+            raise InputError.about(setting, f"List the labels {listed(levels)} in `{setting}`, lowest first.") from None
 
     def _spelling(self, labels: list[str], respelt: dict[str, str]) -> list[Notice]:
         notices = []

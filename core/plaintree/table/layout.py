@@ -12,7 +12,7 @@ from plaintree.arrays import Flags, Ints
 from plaintree.errors import InputError, Notice
 from plaintree.table.cells import Cell, cell_text, cells_of, counted, listed, quoted, sample_cells, series_of
 from plaintree.table.dates import parse_date
-from plaintree.table.names import fold, refusal, tidy
+from plaintree.table.names import fold, tidy
 from plaintree.table.numbers import UNIT, NumberReader, is_number, marks_shown
 from plaintree.table.options import ReadOptions
 from plaintree.table.reading import read_numbers
@@ -48,7 +48,7 @@ def find_header(head: Sequence[Sequence[Cell]], options: ReadOptions) -> int:
     if options.header_row is not None:
         position = options.header_row - 1
         if position >= len(head) or (position >= 0 and all(map(is_blank, head[position]))):
-            raise refusal("read.header_row", f"Row {options.header_row} is empty. Correct `read.header_row`.")
+            raise InputError.about("read.header_row", f"Row {options.header_row} is empty. Correct `read.header_row`.")
         return position
     filled = {n: {c for c, cell in enumerate(row) if not is_blank(cell)} for n, row in enumerate(head)}
     filled = {n: columns for n, columns in filled.items() if columns}
@@ -99,7 +99,7 @@ def table_from_grid(
             continue
         name = name or (f"Unnamed {position}" if header >= 0 else f"column {position}")
         if name in columns and not columns[name].equals(series):
-            raise refusal(
+            raise InputError.about(
                 name,
                 f"Several columns are called {quoted(name)}. Give each its own name, or set `read.header_row` "
                 "if the names are in another row.",

@@ -4,7 +4,6 @@ import difflib
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
 
-from plaintree.errors import Fault, InputError
 from plaintree.table.cells import listed, quoted
 
 _INVISIBLE = str.maketrans({"\0": None, "\ufeff": None, "\u200b": None, "\xa0": " ", "\u202f": " "})
@@ -48,8 +47,3 @@ def no_such_column(name: str, headers: Sequence[str]) -> str:
     near = difflib.get_close_matches(fold(name)[:200], folded, n=1)
     hint = f"Did you mean {quoted(folded[near[0]])}?" if near else f"Its columns are {listed(headers, 20)}."
     return f"The table has no column {quoted(name)}. {hint}"
-
-
-def refusal(field: str, message: str) -> InputError:
-    """An error about one column or setting."""
-    return InputError(message, [Fault(field=field, message=message)])

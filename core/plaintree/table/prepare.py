@@ -15,11 +15,11 @@ from plaintree.table.durations import with_durations
 from plaintree.table.identifiers import Verdict, group_codes, judge, names_a_thing
 from plaintree.table.infer import Source, Typed
 from plaintree.table.limits import Limits
-from plaintree.table.names import Headers, no_such_column, refusal
+from plaintree.table.names import Headers, no_such_column
 from plaintree.table.reading import feature_values
 from plaintree.table.schema import Column, Schema
 from plaintree.table.spec import ColumnSpec, DataSpec
-from plaintree.table.table import DEFAULT_LIMITS, Table, check_width
+from plaintree.table.table import Table, check_width
 from plaintree.table.targets import Outcome, cost_matrix, read_amounts, read_outcome
 
 _FEWEST_GROUPS = 10
@@ -43,18 +43,20 @@ class _Roles:
         self.rows: Ints | None = None
         """The rows in use, if not all."""
         if not self.targets:
-            raise refusal("target", "`target` is empty. Name the column to predict.")
+            raise InputError.about("target", "`target` is empty. Name the column to predict.")
         if self.features == []:
-            raise refusal("features", "`features` is empty. List some columns, or leave it out to use them all.")
+            raise InputError.about(
+                "features", "`features` is empty. List some columns, or leave it out to use them all."
+            )
         for setting, names in (
             ("features", self.features or []),
             ("weight", [self.weight]),
             ("validation.group", [self.group]),
         ):
             if both := [name for name in names if name in self.targets]:
-                raise refusal(setting, f"{listed(both)} is the target, so it cannot also be in `{setting}`.")
+                raise InputError.about(setting, f"{listed(both)} is the target, so it cannot also be in `{setting}`.")
         if both := [name for name in self.features or () if name in self.ignored]:
-            raise refusal("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
+            raise InputError.about("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
 
     def _one(self, setting: str, name: str | None) -> str | None:
         return None if name is None else self._all(setting, [name])[0]
@@ -63,10 +65,12 @@ class _Roles:
         headers = []
         for name in names:
             if (header := self._headers.find(name)) is None:
-                raise refusal(setting, f"`{setting}` cannot be used. {no_such_column(name, self.table.names)}")
+                raise InputError.about(setting, f"`{setting}` cannot be used. {no_such_column(name, self.table.names)}")
             headers.append(header)
         if repeated := [header for header, count in Counter(headers).items() if count > 1]:
-            raise refusal(setting, f"`{setting}` names {listed(repeated)} more than once. Name each column once.")
+            raise InputError.about(
+                setting, f"`{setting}` names {listed(repeated)} more than once. Name each column once."
+            )
         return headers
 
     def hindsight(self) -> set[str]:
@@ -90,7 +94,7 @@ class _Roles:
             )
 
 
-def prepare(table: Table, spec: DataSpec, limits: Limits = DEFAULT_LIMITS) -> Dataset:
+def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     check_width(len(table.names) + len(spec.durations), limits)
     roles, notices = _Roles(table, spec), list(table.notices)
     outcome, weights = _outcome_and_weights(roles, spec, limits, notices)
@@ -134,7 +138,9 @@ def _outcome_and_weights(
     outcome = read_outcome([roles.source(name) for name in roles.targets], spec.task, limits)
     rows = np.flatnonzero(~np.isnan(outcome.y).any(axis=1))
     if not len(rows):
-        raise refusal("target", f"No row has a value in {listed(roles.targets)}, so there is nothing to learn.")
+        raise InputError.about(
+            "target", f"No row has a value in {listed(roles.targets)}, so there is nothing to learn."
+        )
     if absent := roles.table.n_rows - len(rows):
         message = f"Left out {counted(absent, 'row')} without a value in {listed(roles.targets)}."
         notices.append(Notice(code="missing_target", message=message))
@@ -144,7 +150,9 @@ def _outcome_and_weights(
         weights = np.array(read_amounts(roles.source(roles.weight)).values)
         roles.refuse_rows(roles.weight, np.flatnonzero(~(weights >= 0)), "a weight of 0 or more")
         if not weights.any():
-            raise refusal("weight", f"Every weight in {quoted(roles.weight)} is 0, so there is nothing to learn.")
+            raise InputError.about(
+                "weight", f"Every weight in {quoted(roles.weight)} is 0, so there is nothing to learn."
+            )
         if zeros := np.count_nonzero(weights == 0):
             notices.append(Notice(code="zero_weight", message=f"Left out {counted(int(zeros), 'row')} of weight 0."))
             roles.rows, outcome.y, weights = rows[weights > 0], outcome.y[weights > 0], weights[weights > 0]
@@ -174,10 +182,12 @@ def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[Typed], d
     left_out = [] if roles.features else [verdict.left_out for verdict in verdicts.values() if verdict.left_out]
     if not columns:
         why = " ".join(notice.message for notice in left_out[:5]) or "Every column is the target or is set aside."
-        raise refusal("features", f"The table has no column to predict from. {why}")
+        raise InputError.about("features", f"The table has no column to predict from. {why}")
     names = Counter(feature.name for typed in columns if typed.column.parts for feature in typed.column.features)
     if clash := [typed.column.name for typed in columns if typed.column.name in names and not typed.column.parts]:
-        raise refusal(clash[0], f"The column {listed(clash)} has the name of a datetime's part. Rename or ignore it.")
+        raise InputError.about(
+            clash[0], f"The column {listed(clash)} has the name of a datetime's part. Rename or ignore it."
+        )
     notices += left_out + [notice for typed in columns for notice in typed.notices]
     return columns, verdicts
 
@@ -201,7 +211,7 @@ def _groups(
         groups = group_codes(roles.source(roles.group))
         if not groups.any():
             message = f"{quoted(roles.group)} has one value, so no group can be held out. Choose another column."
-            raise refusal("validation.group", message)
+            raise InputError.about("validation.group", message)
         return roles.group, groups
     for name in _default_groups(roles, verdicts) if spec.validation.auto_group else ():
         groups = group_codes(roles.source(name))
@@ -243,7 +253,9 @@ def _default_groups(roles: _Roles, verdicts: dict[str, Verdict]) -> Sequence[str
 def _times(roles: _Roles, name: str) -> Floats:
     source = roles.source(name)
     if source.type not in ("number", "datetime", "ordinal"):
-        raise refusal("validation.time", f"`validation.time` needs dates or numbers, which {quoted(name)} lacks.")
+        raise InputError.about(
+            "validation.time", f"`validation.time` needs dates or numbers, which {quoted(name)} lacks."
+        )
     if source.type == "datetime":
         # Local clocks go back in autumn; UTC does not.
         source.spec = source.spec.model_copy(update={"time_zone": "UTC"})

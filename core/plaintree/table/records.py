@@ -8,12 +8,12 @@ from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import listed, series_of
 from plaintree.table.limits import Limits
 from plaintree.table.names import fold
-from plaintree.table.table import DEFAULT_LIMITS, Origin, Table, check_bytes, check_width
+from plaintree.table.table import Origin, Table, check_bytes, check_width
 
 NOT_A_RECORD = "A row must be an object of column names and values."
 
 
-def from_records(rows: Sequence[dict[str, Any]], limits: Limits = DEFAULT_LIMITS) -> Table:
+def from_records(rows: Sequence[dict[str, Any]], limits: Limits = Limits()) -> Table:
     """A field that a row lacks is a missing value."""
     for position, row in enumerate(rows):
         if not isinstance(row, dict):

@@ -15,8 +15,6 @@ from plaintree.table.limits import Limits
 from plaintree.table.spec import DateOrder, DecimalMark
 from plaintree.table.spellings import Spellings
 
-DEFAULT_LIMITS = Limits()
-
 
 class Origin(BaseModel):
     """What the source says about all its cells."""

@@ -15,7 +15,7 @@ from plaintree.table.features import Label, Target, Task, label_text
 from plaintree.table.infer import Source, Typed, has_fractions
 from plaintree.table.labels import LabelReader, label_of, opposite, read_flag
 from plaintree.table.limits import Limits
-from plaintree.table.names import Headers, no_such_column, refusal
+from plaintree.table.names import Headers, no_such_column
 from plaintree.table.reading import for_file, read_cells, read_series, reader_of
 from plaintree.table.schema import Column, Schema
 from plaintree.table.table import Table
@@ -36,9 +36,11 @@ class Outcome:
 def read_outcome(sources: Sequence[Source], task: Task | None, limits: Limits) -> Outcome:
     for source in sources:
         if source.type is None:
-            raise refusal(source.name, f"The target {quoted(source.name)} has no values, so there is nothing to learn.")
+            raise InputError.about(
+                source.name, f"The target {quoted(source.name)} has no values, so there is nothing to learn."
+            )
         if source.type == "datetime" and task != "classification":
-            raise refusal(
+            raise InputError.about(
                 "target",
                 f"The target {quoted(source.name)} holds dates or times. Predict a number instead, such as the hours "
                 "from another column's time, or set `task` to classification.",
@@ -54,7 +56,7 @@ def read_outcome(sources: Sequence[Source], task: Task | None, limits: Limits) -
             return _outcome(Target(kind="flags", names=names, classes=classes), [flag[0] for flag in flags if flag])
         if task or any(source.type != "number" for source in sources):
             others = [name for name, flag in zip(names, flags, strict=True) if not flag]
-            raise refusal(
+            raise InputError.about(
                 "target",
                 f"Several targets must be all numbers or all yes/no, and the values of {listed(others)} are not "
                 "yes/no. Fit one model for each.",
@@ -71,7 +73,9 @@ def read_amounts(source: Source) -> Typed:
     """Numbers that are to be added and squared."""
     typed = source.read("number")
     if (np.abs(typed.values) > _LARGEST).any():
-        raise refusal(source.name, f"{quoted(source.name)} has numbers beyond {_LARGEST:g}. Use a larger unit.")
+        raise InputError.about(
+            source.name, f"{quoted(source.name)} has numbers beyond {_LARGEST:g}. Use a larger unit."
+        )
     return typed
 
 
@@ -93,7 +97,7 @@ def _classes(source: Source, task: Task | None, limits: Limits) -> tuple[Typed, 
         if not task and len(numbers) > 10:
             return None
         if not task and len(numbers) > 2 and not as_text:
-            raise refusal(
+            raise InputError.about(
                 "task",
                 f"The target {quoted(name)} has {len(numbers)} distinct whole numbers, which may be classes or "
                 "amounts. Set `task` to classification or regression.",
@@ -130,7 +134,7 @@ def _renumber(positions: Floats, new: Sequence[float]) -> Floats:
 
 def _check_classes(name: str, count: int, limits: Limits) -> None:
     if count > limits.classes:
-        raise refusal(
+        raise InputError.about(
             "target",
             f"The target {quoted(name)} has {count:,} classes, and the limit is {limits.classes:,}. "
             "Merge the rare ones, or set `task` to regression if they are amounts.",
@@ -161,7 +165,7 @@ def _flag(source: Source) -> tuple[Typed, tuple[Label, ...]] | None:
 
 def cost_matrix(costs: Mapping[str, Mapping[str, float]], target: Target) -> Floats:
     if target.kind != "classes":
-        raise refusal("costs", "`costs` apply only to one target of classes. Remove them.")
+        raise InputError.about("costs", "`costs` apply only to one target of classes. Remove them.")
     labels = [label_text(label) for label in target.classes[0]]
     reader = LabelReader(labels)
 
@@ -169,7 +173,9 @@ def cost_matrix(costs: Mapping[str, Mapping[str, float]], target: Target) -> Flo
         try:
             return int(reader.read(label))
         except ValueError:
-            raise refusal("costs", f"`costs` names {quoted(label)}, but the classes are {listed(labels)}.") from None
+            raise InputError.about(
+                "costs", f"`costs` names {quoted(label)}, but the classes are {listed(labels)}."
+            ) from None
 
     matrix = 1 - np.eye(len(labels))
     for actual, row in costs.items():
@@ -177,9 +183,11 @@ def cost_matrix(costs: Mapping[str, Mapping[str, float]], target: Target) -> Flo
         for predicted, cost in row.items():
             matrix[index, position(predicted)] = cost
     if matrix.max() > _LARGEST:
-        raise refusal("costs", f"`costs` has numbers beyond {_LARGEST:g}. Use a larger unit.")
+        raise InputError.about("costs", f"`costs` has numbers beyond {_LARGEST:g}. Use a larger unit.")
     if len(labels) > 1 and (matrix == matrix[:, :1]).all():
-        raise refusal("costs", "With these `costs` every prediction costs the same. Make some mistake cost more.")
+        raise InputError.about(
+            "costs", "With these `costs` every prediction costs the same. Make some mistake cost more."
+        )
     return matrix
 
 

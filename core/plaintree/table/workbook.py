@@ -13,7 +13,7 @@ from plaintree.errors import InputError
 from plaintree.table.cells import Cell, listed, native, quoted, series_of, simplest
 from plaintree.table.layout import HEAD_ROWS, find_header, table_from_grid
 from plaintree.table.limits import Limits
-from plaintree.table.names import Headers, refusal
+from plaintree.table.names import Headers
 from plaintree.table.options import ReadOptions
 from plaintree.table.table import Table, check_bytes, check_width
 
@@ -56,7 +56,7 @@ def _choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
     if name is not None:
         names = [sheet.name for sheet in sheets]
         if (found := Headers(names).find(name)) is None:
-            raise refusal(
+            raise InputError.about(
                 "read.sheet", f"There is no sheet {quoted(name)}. Set `read.sheet` to one of {listed(names)}."
             )
         return load(found)
@@ -68,7 +68,9 @@ def _choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
     tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled
     if len(tables) > 1:
         names = [sheet.name for sheet in tables]
-        raise refusal("read.sheet", f"Several sheets hold a table. Set `read.sheet` to one of {listed(names)}.")
+        raise InputError.about(
+            "read.sheet", f"Several sheets hold a table. Set `read.sheet` to one of {listed(names)}."
+        )
     return tables[0]
 
 
