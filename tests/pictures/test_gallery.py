@@ -148,3 +148,10 @@ def test_odd_tables_are_drawn_without_a_warning(name):
     pictures = [drawn(gallery, picture) for picture in names(gallery)]
     pictures += [drawn(gallery, of, x=x) for x in gallery.listing().features[1:] for of in ("regions", "dependence")]
     assert all(texts(picture) and not {"nan", "inf"} & set(texts(picture)) for picture in pictures)
+
+
+@pytest.mark.parametrize("name", ["tree", "predictions"])
+def test_a_scale_in_a_tiny_unit_is_not_all_zeros(name):
+    x = np.linspace(-1, 1, 200)
+    shown = texts(drawn(gallery_of(records(x=x, y=x * 2e-15), "y"), name))
+    assert {"0", "2e−15"} <= set(shown)

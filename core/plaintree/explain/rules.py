@@ -55,6 +55,14 @@ def rule_ids(tree: Tree) -> Ints:
     return ids
 
 
+def last_rule_ids(tree: Tree) -> Ints:
+    """For each node, the id of the last rule at or below it."""
+    ids, last_children = rule_ids(tree), tree.nodes["first_child"] + tree.nodes["n_children"] - 1
+    for node in np.flatnonzero(~tree.is_leaf)[::-1]:
+        ids[node] = ids[last_children[node]]
+    return ids
+
+
 def list_rules(model: Model) -> RuleListing:
     return _rules_of_joins(model) if len(model.joins) > 1 else _rules_of_tree(model)
 

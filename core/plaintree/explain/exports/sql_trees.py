@@ -6,7 +6,7 @@ from itertools import zip_longest
 from plaintree.arrays import Floats
 from plaintree.explain.exports.query import AT_ONCE, Query, lookup
 from plaintree.explain.exports.sql_expressions import Expressions
-from plaintree.explain.rules import rule_ids
+from plaintree.explain.rules import last_rule_ids, rule_ids
 from plaintree.model.layout import SPREAD
 from plaintree.model.node import Node, Term, read_nodes
 from plaintree.model.tree import Tree
@@ -24,10 +24,7 @@ class TreeSql:
         self._nodes = read_nodes(tree)
         self._ids = {node: index for index, node in enumerate(self._nodes)}
         self._first_rule = dict(zip(self._nodes, rule_ids(tree).tolist(), strict=True))
-        self._last_rule = dict(self._first_rule)
-        for node in reversed(self._nodes):
-            if node.children:
-                self._last_rule[node] = self._last_rule[node.children[-1]]
+        self._last_rule = dict(zip(self._nodes, last_rule_ids(tree).tolist(), strict=True))
 
     def by_rule(self, values: Sequence[str]) -> str:
         """Of a constant for each node, that of the row's leaf."""

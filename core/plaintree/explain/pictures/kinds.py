@@ -10,7 +10,7 @@ import numpy as np
 from plaintree.errors import InputError
 from plaintree.explain.dependence import partial_dependence
 from plaintree.explain.narrowing import join_models
-from plaintree.explain.pictures import curves, effects, planes, sizes, style
+from plaintree.explain.pictures import curves, importance, planes, sizes, style
 from plaintree.explain.pictures.dependence import draw_dependence
 from plaintree.explain.pictures.material import Material
 from plaintree.explain.pictures.options import PictureName
@@ -142,7 +142,7 @@ KINDS = {
     ),
     PictureName.IMPORTANCE: Kind(
         "How much each feature does for the model.",
-        lambda of: effects.draw_importance(of.model),
+        lambda of: importance.draw_importance(of.model),
         "",
         (_A_FEATURE,),
     ),

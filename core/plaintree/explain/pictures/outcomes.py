@@ -10,7 +10,7 @@ from plaintree.explain import wording
 from plaintree.explain.pictures import style
 from plaintree.explain.pictures.canvas import LINE, Canvas
 from plaintree.explain.pictures.style import BLUE, INK, MUTED, RULE, WHITE
-from plaintree.explain.pictures.text import SIZE, number, printable, shorten, width_of
+from plaintree.explain.pictures.text import SIZE, number, printable, shorten, tick_text, width_of
 from plaintree.explain.pictures.view import TreeView
 from plaintree.table.features import label_text
 
@@ -90,8 +90,9 @@ class Distributions:
             self._low, self._high
         ):
             if self._low <= tick <= self._high:
-                canvas.line((self._at(x, tick), top + LINE), (self._at(x, tick), bottom), "#e9ecf0")
-                canvas.text(self._at(x, tick), top + 8, number(round(tick, 12), 8), MUTED, _SMALL, align="center")
+                canvas.line((self._at(x, tick), top + LINE), (self._at(x, tick), bottom), style.GRID)
+                text = tick_text(tick, self._low, self._high)
+                canvas.text(self._at(x, tick), top + 8, text, MUTED, _SMALL, align="center")
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
         view, typical = self._view, self._view.typical(node)

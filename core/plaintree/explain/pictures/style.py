@@ -12,11 +12,11 @@ from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from plaintree.explain.pictures.text import FAMILY, SIZE, number, wrap
+from plaintree.explain.pictures.text import FAMILY, SIZE, number, tick_text, wrap
 from plaintree.model.model import Model
 
 INK, MUTED, RULE, FAINT, NEUTRAL, WHITE = "#1b2430", "#586373", "#d5dae1", "#f3f5f8", "#b4bcc7", "#ffffff"
-BLUE, ORANGE = "#0072b2", "#d55e00"
+BLUE, ORANGE, GRID = "#0072b2", "#d55e00", "#e9ecf0"
 # Okabe and Ito's colours, which stay apart with every common kind of colour blindness. Their yellow is
 # darkened, so that a thin line of it shows on white.
 PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d6672", "#a3961c")
@@ -45,7 +45,7 @@ _SETTINGS: dict[str, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.labelpad": 7,
-    "grid.color": "#e9ecf0",
+    "grid.color": GRID,
     "legend.frameon": False,
     "legend.fontsize": SIZE - 1,
     "lines.linewidth": 2,
@@ -106,7 +106,7 @@ def titled_figure(title: str, note: str, height: float, width: float = CHART_WID
 
 def with_plain_numbers(axes: Axes) -> Axes:
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: number(round(value, 12), 10)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _, of=axis: tick_text(value, *of.get_view_interval())))
     return axes
 
 

@@ -63,3 +63,8 @@ def number(value: float, digits: int = 4) -> str:
     rounded = float(f"{value:.{digits}g}") + 0.0
     plain = 1e-4 <= abs(rounded) < 1e12
     return (f"{rounded:,}".removesuffix(".0") if plain else f"{rounded:g}").replace("-", "−")
+
+
+def tick_text(value: float, low: float, high: float) -> str:
+    """On a scale with these ends. The tick for 0 may have a rounding error."""
+    return number(value if abs(value) > 1e-9 * abs(high - low) else 0, 10)

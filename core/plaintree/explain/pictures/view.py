@@ -8,7 +8,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
-from plaintree.explain.rules import rule_ids
+from plaintree.explain.rules import last_rule_ids, rule_ids
 from plaintree.model import routing
 from plaintree.model.averages import AVERAGE, typical_outputs
 from plaintree.model.layout import SPREAD
@@ -41,10 +41,7 @@ class TreeView:
     def __init__(self, model: Model, rows: Dataset | None = None, first_rule: int = 1) -> None:
         self.model, self.tree, self.rows = model, model.only_tree, rows
         self.nodes, self.first_rules = read_nodes(self.tree), rule_ids(self.tree) + (first_rule - 1)
-        self.last_rules = self.first_rules.copy()
-        for index in reversed(range(1, len(self.nodes))):
-            parent = self.tree.parents[index]
-            self.last_rules[parent] = max(self.last_rules[parent], self.last_rules[index])
+        self.last_rules = last_rule_ids(self.tree) + (first_rule - 1)
 
     def require(self, node: int) -> int:
         if node >= len(self.nodes):
