@@ -196,3 +196,9 @@ def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     open_tab(page, "What if")
     page.get_by_label("Decide by the policy").select_option(f"{name}@1")
     expect(page.get_by_text("Decision: call them")).to_be_visible()
+
+
+def test_a_model_without_features_starts_from_its_own_prediction(service, visit):
+    name = fit(service, rows=[{"x": x % 2, "y": 0.375} for x in range(40)], task="regression")["name"]
+    page = visit(service, f"#/models/{name}/what-if")
+    expect(page.locator(".bars b.numeric")).to_have_text(["0.375", "0.375"])

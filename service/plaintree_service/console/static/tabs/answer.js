@@ -72,7 +72,7 @@ function effects(baseline, contributions, label) {
   const sum = (entries) => entries.reduce((total, [, size]) => total + size, 0);
   const rest = ranked.length > MOST_BARS ? ranked.splice(MOST_BARS - 1) : [];
   if (rest.length) ranked.push([`${rest.length} others`, sum(rest)]);
-  const largest = Math.max(...ranked.map(([, size]) => Math.abs(size)));
+  const largest = Math.max(0, ...ranked.map(([, size]) => Math.abs(size)));
   const format = label == null ? toScale(largest || baseline) : percent;
   const line = ([name, size]) => [
     h("span", name),
