@@ -177,3 +177,11 @@ def test_pandas_types():
 def test_an_inconsistent_schema_is_refused(column):
     with pytest.raises(ValidationError):
         Schema(columns=[{"name": "x", **column}], target={"kind": "numbers", "names": ["y"]})
+
+
+@pytest.mark.parametrize(("size", "remedy"), [(1e-170, "smaller unit"), (1e170, "larger unit")])
+@pytest.mark.parametrize("column", ["y", "w"])
+def test_amounts_whose_squares_would_vanish_or_overflow_are_refused(column, size, remedy):
+    rows = [{"x": x, "y": x / 7, "w": 1} | {column: x * size} for x in range(30)]
+    with pytest.raises(InputError, match=f"'{column}' has .* {remedy}"):
+        prepare(from_records(rows), DataSpec(target="y", weight="w", task="regression"))

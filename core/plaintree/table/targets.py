@@ -72,10 +72,11 @@ def _outcome(target: Target, columns: Sequence[Typed]) -> Outcome:
 def read_amounts(source: Source) -> Typed:
     """Numbers that are to be added and squared."""
     typed = source.read("number")
-    if (np.abs(typed.values) > _LARGEST).any():
-        raise InputError.about(
-            source.name, f"{quoted(source.name)} has numbers beyond {_LARGEST:g}. Use a larger unit."
-        )
+    name, largest = source.name, np.nanmax(np.abs(typed.values), initial=0)
+    if largest > _LARGEST:
+        raise InputError.about(name, f"{quoted(name)} has numbers beyond {_LARGEST:g}. Use a larger unit.")
+    if 0 < largest < 1 / _LARGEST:
+        raise InputError.about(name, f"{quoted(name)} has only numbers below {1 / _LARGEST:g}. Use a smaller unit.")
     return typed
 
 
