@@ -6,6 +6,7 @@ from scipy import stats
 
 from plaintree.errors import InputError
 from plaintree.explain.nodes import list_nodes
+from plaintree.learners.classical import ObservedThresholds
 from tests.support import fit_mixed, fit_rows, mixed_rows, predictions, records
 
 
@@ -79,3 +80,8 @@ def test_in_a_forest_each_node_draws_its_features(member):
     model, new = fit_mixed(mixed_rows(300, 1), "late", algorithm="forest", params=params), mixed_rows(200, 2)
     assert len({int(tree.named_features[0]) for tree in model.trees if len(tree.nodes) > 1}) >= 4
     assert np.mean(np.equal(predictions(model, new), [row["late"] for row in new])) > 0.72
+
+
+def test_a_threshold_in_a_huge_unit_is_rounded_like_any_other():
+    values = np.array([[9.700000000000001e28], [9.8e28]])
+    assert ObservedThresholds(values).at_or_below(0, 9.75e28) == 9.70001e28

@@ -1,6 +1,5 @@
 """What ctree and Quinlan's learners have in common."""
 
-import math
 from decimal import ROUND_CEILING, Context, Decimal
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
 from plaintree.model.node import Node
+from plaintree.table.cells import EXACT_WHOLE
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Schema
 
@@ -55,7 +55,7 @@ class ObservedThresholds:
 def _rounded_up(value: float, above: float) -> float:
     """To six significant digits, or to as many more as stay within a tenth of the way to the next value."""
     exact = Decimal(repr(value))
-    if value == math.floor(value) or len(exact.as_tuple().digits) <= RECORDED_DIGITS:
+    if (value.is_integer() and abs(value) < EXACT_WHOLE) or len(exact.as_tuple().digits) <= RECORDED_DIGITS:
         return value
     for digits in range(6, 17):
         rounded = float(Context(digits, ROUND_CEILING).plus(exact))
