@@ -102,6 +102,7 @@ def test_rules_and_models_list_what_the_service_holds(plaintree, service):
     header, row = plaintree("models", "cli").stdout.splitlines()
     assert row.split()[:3] == ["cli@1", "live", "ready"]
     assert row[header.index("leaves") :].split()[0] == str(len(rules))
+    assert "no model called absent" in plaintree("models", "absent", status=1).stderr
 
 
 def test_the_services_detail_is_shown(plaintree, service):

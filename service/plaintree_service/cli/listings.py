@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from plaintree_service.cli.client import REF_HELP, Client, Json, model_path
 from plaintree_service.cli.report import headline, target_text
-from plaintree_service.cli.terminal import AsJson, aligned, show, show_json, tell
+from plaintree_service.cli.terminal import AsJson, Failure, aligned, show, show_json, tell
 
 
 def rules(model: Annotated[str, Argument(help=REF_HELP)], as_json: AsJson = False) -> None:
@@ -38,7 +38,9 @@ def models(
         show_json(page)
         return
     if not page["total"]:
-        tell(f"There is no model {f'called {name}' if name else 'yet'}. `plaintree fit` makes one.")
+        if name:
+            raise Failure(f"There is no model called {name}. `plaintree fit` makes one.")
+        tell("There is no model yet. `plaintree fit` makes one.")
         return
     header = ["model", "aliases", "status", "algorithm", "target", "leaves", "score", "created"]
     show(*aligned([header, *map(_row, page["models"])]))
