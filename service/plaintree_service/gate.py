@@ -93,6 +93,12 @@ class Gate:
                 await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:  # The server would log a traceback, and answer 500.
+            if not service.shutdown.begun:
+                raise
+            if status == _CLIENT_LEFT:
+                stopped = Refusal(503, "The service stopped before this request ended. Send it again.", retry_after=5)
+                await problem_response(stopped, path)(scope, receive, send_with_id)
         except Exception as error:
             await problem_response(_as_refusal(error), path)(scope, receive, send_with_id)
         route = path if shortcut else getattr(scope.get("route"), "path", "other")

@@ -90,6 +90,18 @@ def test_a_stopping_service_is_not_ready_but_alive_and_finishes_its_requests(sta
     service.process.wait(20)
 
 
+def test_a_request_that_outlasts_the_stop_gets_a_503_and_no_traceback(start_service):
+    service = start_service()
+    address = urlsplit(service.url)
+    with socket.create_connection((address.hostname, address.port)) as stalled:
+        stalled.sendall(b"POST /fit HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n{")
+        ok(service.client.get("/health"))
+        service.process.terminate()
+        assert stalled.makefile("rb").readline().startswith(b"HTTP/1.1 503")
+        service.process.wait(60)
+    assert "CancelledError" not in service.log_path.read_text()
+
+
 def test_the_memory_limits_follow_a_containers(monkeypatch, tmp_path):
     monkeypatch.setattr(settings, "_CONTAINER_LIMITS", [limit := tmp_path / "memory.max"])
     unlimited = settings.Settings().max_fit_memory_mb
