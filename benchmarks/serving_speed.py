@@ -85,6 +85,21 @@ def measure_beside_heavy_work(client):
             print_row(name, *(figure(of) for of in zip(*rounds, strict=True) for figure in (median, max)))
 
 
+def measure_starts():
+    def start_seconds(**environment):
+        with serving(**environment) as server:
+            return server.start_seconds
+
+    with tempfile.TemporaryDirectory() as folder:
+        stored = {"PLAINTREE_DATABASE_URL": f"sqlite:///{folder}/models.db"}
+        with serving(**stored) as (client, *_):
+            fit_file(client, "auto", parquet(2000), validation={"folds": 0})
+        rounds = [(start_seconds(**stored), start_seconds()) for _ in range(ROUNDS)]
+    print_row("Start to ready", "Median, s", "Slowest", header=True)
+    for name, times in zip(("With a stored model", "On a new database"), zip(*rounds, strict=True), strict=True):
+        print_row(name, median(times), max(times))
+
+
 def main():
     with tempfile.TemporaryDirectory() as empty, serving(NUMBA_CACHE_DIR=empty) as first:
         first_start = first.start_seconds
@@ -95,13 +110,9 @@ def main():
         print_row("Measure", "Value", header=True)
         small_fit = partial(fit_file, client, "small", parquet(500), algorithm="cart")
         print_row("A validated cart fit of 500 rows, s", seconds(small_fit))
-    starts = []
-    for _ in range(LONG_ROUNDS):
-        with serving() as warm:
-            starts.append(warm.start_seconds)
-    print_row("Start to ready, s", median(starts))
-    print_row("The slowest of those starts, s", max(starts))
-    print_row("The same the first time, compiling, s", first_start)
+    print_row("The very first start, compiling, s", first_start)
+    print()
+    measure_starts()
 
 
 if __name__ == "__main__":

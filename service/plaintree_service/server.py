@@ -6,13 +6,13 @@ import socket
 from contextlib import ExitStack, closing
 
 import uvicorn
-from alembic.util import CommandError
 from pydantic import ValidationError
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from starlette.types import ASGIApp
 
 from plaintree_service.access import is_loopback
 from plaintree_service.database.engine import Database
+from plaintree_service.database.upgrades import UnknownRevision
 from plaintree_service.keys import store as keys
 from plaintree_service.processes.child import exit_with_parent
 from plaintree_service.processes.scratch import Scratch
@@ -106,5 +106,5 @@ def _migrate(settings: Settings) -> bool:
     except (DBAPIError, OSError) as error:
         cause = str(error.orig if isinstance(error, DBAPIError) else error).strip()
         raise StartupError(f"The database that PLAINTREE_DATABASE_URL names cannot be used: {cause}") from None
-    except CommandError as error:
+    except UnknownRevision as error:
         raise StartupError(f"The database belongs to a newer Plaintree, or to another program: {error}") from None

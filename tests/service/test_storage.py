@@ -19,6 +19,7 @@ from plaintree.errors import InputError
 from plaintree.table.limits import Limits
 from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import Database
+from plaintree_service.database.upgrades import UnknownRevision, latest_migration, upgrade
 from plaintree_service.fits import queue, tasks
 from plaintree_service.models import aliases, lookup, store
 from plaintree_service.models.refs import Ref
@@ -125,6 +126,16 @@ def test_a_large_value_comes_back_whole(run):
 
 def test_the_migrations_make_the_declared_tables(run):
     assert run(lambda connection: compare_metadata(MigrationContext.configure(connection), tables.metadata)) == []
+
+
+def test_the_file_names_tell_the_latest_migration(run):
+    assert run(lambda connection: MigrationContext.configure(connection).get_current_revision()) == latest_migration()
+
+
+def test_a_database_of_a_later_release_is_refused(run):
+    run(lambda connection: connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(UnknownRevision, match="9999"):
+        run(upgrade)
 
 
 def test_processes_that_migrate_at_the_same_instant_take_turns(database_url):

@@ -11,12 +11,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import orjson
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 from filelock import FileLock
 from starlette.concurrency import run_in_threadpool
 
 from plaintree_service.database.tables import clock
+from plaintree_service.database.upgrades import upgrade
 from plaintree_service.errors import log
 
 P = ParamSpec("P")
@@ -72,7 +71,7 @@ class Database:
         if self._file is None:
             with self._writer.begin() as connection:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                _upgrade(connection)
+                upgrade(connection)
             return
         self._file.parent.mkdir(parents=True, exist_ok=True)
         # Switching to WAL does not wait for SQLite's own lock.
@@ -81,7 +80,7 @@ class Database:
                 self._file.touch(mode=0o600)
             self._pragma("journal_mode = WAL")
             with self._writer.begin() as connection:
-                _upgrade(connection)
+                upgrade(connection)
 
     async def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await run_in_threadpool(lambda: self.read_now(work, *args, **kwargs))
@@ -146,12 +145,6 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     if rows:
         connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
-
-
-def _upgrade(connection: sa.Connection) -> None:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "plaintree_migrations:.")
-    command.upgrade(config, "head")
 
 
 def _configure_postgres(connection: Any, _: object) -> None:
