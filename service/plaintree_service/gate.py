@@ -70,7 +70,7 @@ class Gate:
             body = _LargeBody(receive, send, *self._limit(path))
             receive, send = body.receive, body.send
 
-        def send_with_id(message: Message) -> "Awaitable[None]":
+        def send_with_id(message: Message) -> "Awaitable[None]":  # quoted, or each request would build it
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]

@@ -185,3 +185,10 @@ def test_amounts_whose_squares_would_vanish_or_overflow_are_refused(column, size
     rows = [{"x": x, "y": x / 7, "w": 1} | {column: x * size} for x in range(30)]
     with pytest.raises(InputError, match=f"'{column}' has .* {remedy}"):
         prepare(from_records(rows), DataSpec(target="y", weight="w", task="regression"))
+
+
+def test_a_label_with_a_stray_full_stop_is_kept_apart_with_a_warning():
+    rows = [{"plan": plan, "y": i / 7} for i, plan in enumerate(["basic", "plus"] * 20 + ["basic."])]
+    dataset = prepare(from_records(rows), DataSpec(target="y"))
+    assert dataset.schema.features[0].levels == ("basic", "basic.", "plus")
+    assert "similar_labels" in [notice.code for notice in dataset.notices]
