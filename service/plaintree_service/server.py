@@ -1,6 +1,5 @@
 """Starting the service."""
 
-import gc
 import os
 import socket
 from contextlib import ExitStack, closing
@@ -17,6 +16,7 @@ from plaintree_service.keys import store as keys
 from plaintree_service.processes.child import exit_with_parent
 from plaintree_service.processes.scratch import Scratch
 from plaintree_service.settings import Settings
+from plaintree_service.startup import loading_for_good
 from plaintree_service.telemetry import logs, meter
 
 _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
@@ -63,14 +63,10 @@ def _run(host: str, port: int, workers: int) -> None:
 def _worker_app() -> ASGIApp:
     exit_with_parent()
     logs.configure(settings := Settings())
-    # What is loaded now lives for ever. Searching it for garbage would slow the start, and later stall predictions.
-    gc.disable()
-    from plaintree_service.app import create_app  # here, since a supervisor of workers needs none of it
+    with loading_for_good():
+        from plaintree_service.app import create_app  # here, since a supervisor of workers needs none of it
 
-    app = create_app(settings)
-    gc.freeze()
-    gc.enable()
-    return app
+        return create_app(settings)
 
 
 def _read_settings() -> Settings:

@@ -1,6 +1,5 @@
 """`plaintree serve` and `plaintree warm-up`. Their heavy imports wait until they run."""
 
-import gc
 import threading
 import time
 from contextlib import closing, suppress
@@ -11,6 +10,7 @@ from typer import Option
 from plaintree_service.cli.client import Client, Unreachable
 from plaintree_service.cli.example import NAME, fit_example, invite
 from plaintree_service.cli.terminal import Failure, tell
+from plaintree_service.startup import loading_for_good
 
 
 def serve(
@@ -20,11 +20,9 @@ def serve(
     example: Annotated[bool, Option("--example", help="Fit a simulated example once; print a request to try.")] = False,
 ) -> None:
     """Migrate the database and serve."""
-    gc.disable()  # What is imported lives for ever, so searching it for garbage only slows the start.
-    from plaintree_service import server
+    with loading_for_good():
+        from plaintree_service import server
 
-    gc.freeze()
-    gc.enable()
     if example:
         threading.Thread(target=_offer_example, args=[port], daemon=True).start()
     try:

@@ -1,0 +1,16 @@
+"""Loading what a process keeps for as long as it lives."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """Searching what the block loads for garbage would slow the start, and later stall predictions."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
