@@ -67,9 +67,10 @@ class Attribution:
             answer |= self._outcome(numbers)
             reason = answer.get("reason")
             for decision, openings in enumerate(self._openings, self._n_outputs):
-                if effects := ", ".join(filter(None, clauses[at : (at := at + MAIN_EFFECTS)])):
+                if effects := ", ".join(filter(None, clauses[at : at + MAIN_EFFECTS])):
                     opening = openings[0 if self._is_numbers else int(numbers[decision])]
                     reason = f"{reason}; {opening}{effects}" if reason else opening + effects
+                at += MAIN_EFFECTS
             answer["reason"] = reason or "no feature moves the answer"
 
     def _clauses(self, effects: Floats, unseen: Mapping[int, Set[int]]) -> list[str]:

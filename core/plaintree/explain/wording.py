@@ -14,6 +14,8 @@ from plaintree.table.features import Feature
 
 _READS_AS_GRAMMAR = re.compile(r'[,{}()\[\]"\x00-\x1f]|\b(and|or|then)\b|^(missing|known|not .*|one of.*|none of.*|)$')
 _NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}
+_PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e16
+"""Between these neither `repr` nor orjson writes an exponent, and orjson gives the same text several times as fast."""
 _STEP = 0.0005
 """All the changes within one such step have the same sign, and round to the same tenth of a per cent."""
 
@@ -21,14 +23,16 @@ _STEP = 0.0005
 def exact(number: float) -> str:
     """The shortest text that reads back as the same number."""
     number = float(number) + 0.0
-    # Where neither writes an exponent, orjson gives the same text several times as fast.
-    return (orjson.dumps(number).decode() if 1e-4 <= abs(number) < 1e16 else repr(number)).removesuffix(".0")
+    text = orjson.dumps(number).decode() if _PLAIN_FROM <= abs(number) < _PLAIN_BELOW else repr(number)
+    return text.removesuffix(".0")
 
 
 def exact_each(numbers: list[float]) -> list[str]:
     """As `exact`, with one call of the writer for nearly all."""
     texts = (orjson.dumps(numbers).decode()[1:-1] + ",").replace(".0,", ",").split(",")
-    return [text if 1e-4 <= abs(of) < 1e16 else exact(of) for of, text in zip(numbers, texts, strict=False)]
+    return [
+        text if _PLAIN_FROM <= abs(of) < _PLAIN_BELOW else exact(of) for of, text in zip(numbers, texts, strict=False)
+    ]
 
 
 def signed_amounts(changes: list[float]) -> list[str]:
