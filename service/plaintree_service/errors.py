@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from plaintree.errors import MAX_FAULTS, Fault, InputError, TooLargeError
-from plaintree.table.options import SEPARATOR_PATTERN
+from plaintree.files.options import SEPARATOR_PATTERN
 from plaintree_service.models import refs
 
 MEDIA_TYPE = "application/problem+json"

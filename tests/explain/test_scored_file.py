@@ -6,7 +6,7 @@ import pytest
 from plaintree.errors import InputError
 from plaintree.explain import scored_file
 from plaintree.explain.predictor import Predictor
-from plaintree.table.files import read_file
+from plaintree.files.read import read_file
 from plaintree.table.records import from_records
 from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
 

@@ -11,9 +11,9 @@ from operator import getitem
 import psycopg
 import pytest
 
+from plaintree.exchange.python import to_python
+from plaintree.exchange.sql import to_sql
 from plaintree.explain.answers import flat_fields
-from plaintree.explain.exports.python import to_python
-from plaintree.explain.exports.sql import to_sql
 from plaintree.model.node import Linear, Threshold, read_nodes
 from tests.support import answers
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from plaintree.errors import InputError
-from plaintree.explain.exports.sql import to_sql
+from plaintree.exchange.sql import to_sql
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
 from plaintree.model.node import Groups, Node, Threshold, build_tree

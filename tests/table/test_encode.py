@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 from plaintree.errors import InputError
+from plaintree.files.read import ReadOptions, read_file
 from plaintree.table.encode import Encoder
 from plaintree.table.features import Target
-from plaintree.table.files import ReadOptions, read_file
 from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
 from plaintree.table.records import from_records

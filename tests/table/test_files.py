@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from plaintree.errors import InputError, TooLargeError
-from plaintree.table.files import ReadOptions, read_file
+from plaintree.files.read import ReadOptions, read_file
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
 from plaintree.table.records import from_records

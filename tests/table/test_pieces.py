@@ -6,9 +6,9 @@ import pytest
 from plaintree.errors import InputError
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.scored_file import scored_csv
-from plaintree.table.files import ReadOptions, read_file, read_pieces
+from plaintree.files.read import ReadOptions, read_file, read_pieces
+from plaintree.files.spool import SpooledTable
 from plaintree.table.limits import Limits
-from plaintree.table.spool import SpooledTable
 from tests.support import UNPRUNED, fit_rows
 
 ROWS = [{"load": 100.5 * i, "day": f"2024-{i % 12 + 1:02}-{i % 11 + 1:02}", "y": i % 12 + i / 40} for i in range(300)]

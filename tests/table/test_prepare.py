@@ -7,8 +7,8 @@ import pytest
 from pydantic import ValidationError
 
 from plaintree.errors import InputError
+from plaintree.files.read import read_file
 from plaintree.table.describe import describe
-from plaintree.table.files import read_file
 from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
 from plaintree.table.records import from_records

@@ -10,9 +10,9 @@ from plaintree.explain.answers import flat_fields
 from plaintree.explain.extras import Extra, Paths, read_for
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.traffic import Watcher
+from plaintree.files.spool import SpooledTable
 from plaintree.table.encode import Encoded
 from plaintree.table.features import label_text
-from plaintree.table.spool import SpooledTable
 from plaintree.table.table import Table
 
 CELLS_AT_ONCE = 500_000

@@ -4,8 +4,8 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64, kernel, uint32
+from plaintree.model.block_traversal import descend_together, find_gaps, step_down
 from plaintree.model.layout import GROUPS, LINEAR, PRESENCE, SPREAD, Parts
-from plaintree.model.lockstep import descend_together, find_gaps, step_down
 
 UNDECIDED = -1
 BLOCK = 128

@@ -5,8 +5,8 @@ from typing import Any
 
 from plaintree import analysis
 from plaintree.explain.report import evaluate
+from plaintree.files.read import read_file
 from plaintree.fitting import FitSpec
-from plaintree.table.files import read_file
 from plaintree.table.limits import Limits
 from plaintree.table.records import from_records
 from plaintree.table.table import Table

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from plaintree.files.read import ReadOptions, read_file
 from plaintree.table.describe import describe
-from plaintree.table.files import ReadOptions, read_file
 from plaintree.table.limits import Limits
 from plaintree.table.records import from_records
 from plaintree.table.table import Table

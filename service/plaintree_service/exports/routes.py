@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse, Response
 
-from plaintree.explain.exports.row_schema import row_schema
+from plaintree.exchange.row_schema import row_schema
 from plaintree_service.context import Service
 from plaintree_service.exports.schemas import ExportFormat, ExportOptions
 from plaintree_service.exports.tasks import write_code

@@ -1,7 +1,7 @@
 """Writing a model as code, in a child process."""
 
-from plaintree.explain.exports.python import to_python
-from plaintree.explain.exports.sql import to_sql
+from plaintree.exchange.python import to_python
+from plaintree.exchange.sql import to_sql
 from plaintree_service.exports.schemas import ExportFormat, ExportOptions, SqlDialect
 from plaintree_service.models.packing import unpack
 from plaintree_service.processes.child import Parent

@@ -8,7 +8,7 @@ from typing import Any
 
 from plaintree import fitting, progress, warming
 from plaintree.explain import predictor
-from plaintree.table.files import read_file
+from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
 from plaintree.table.records import from_records
 from plaintree.table.table import Table

@@ -18,9 +18,9 @@ from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree.explain.extras import Extra, read_for
 from plaintree.explain.traffic import Counts, Traffic
+from plaintree.files.read import read_file
 from plaintree.table.cells import cell_text
 from plaintree.table.encode import Encoded, Encoder
-from plaintree.table.files import read_file
 from plaintree.table.names import Headers, fold
 from plaintree_service.bodies import parse
 from plaintree_service.database.engine import UNAVAILABLE, Database, childs_database

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from plaintree.errors import Notice
 from plaintree.explain.scored_file import scored_csv
 from plaintree.explain.traffic import Counts, Traffic
-from plaintree.table.files import read_pieces
+from plaintree.files.read import read_pieces
+from plaintree.files.spool import SpooledTable
 from plaintree.table.limits import Limits
-from plaintree.table.spool import SpooledTable
 from plaintree_service.bodies import parse
 from plaintree_service.database.engine import Database
 from plaintree_service.models import lookup

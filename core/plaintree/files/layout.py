@@ -10,11 +10,11 @@ import polars as pl
 
 from plaintree.arrays import Flags, Ints
 from plaintree.errors import InputError, Notice
+from plaintree.files.options import ReadOptions
 from plaintree.table.cells import Cell, cell_text, cells_of, counted, listed, quoted, sample_cells, series_of
 from plaintree.table.dates import parse_date
 from plaintree.table.names import fold, tidy
 from plaintree.table.numbers import UNIT, NumberReader, is_number, marks_shown
-from plaintree.table.options import ReadOptions
 from plaintree.table.reading import read_numbers
 from plaintree.table.spec import DecimalMark
 from plaintree.table.table import Origin, Table

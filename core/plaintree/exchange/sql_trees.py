@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from plaintree.arrays import Floats
-from plaintree.explain.exports.query import AT_ONCE, Query, lookup
-from plaintree.explain.exports.sql_expressions import Expressions
+from plaintree.exchange.query import AT_ONCE, Query, lookup
+from plaintree.exchange.sql_expressions import Expressions
 from plaintree.explain.rules import last_rule_ids, rule_ids
 from plaintree.model.layout import SPREAD
 from plaintree.model.node import Node, Term, read_nodes

@@ -10,11 +10,11 @@ from xml.parsers import expat
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from plaintree.errors import InputError
+from plaintree.files.layout import HEAD_ROWS, find_header, table_from_grid
+from plaintree.files.options import ReadOptions
 from plaintree.table.cells import Cell, listed, native, quoted, series_of, simplest
-from plaintree.table.layout import HEAD_ROWS, find_header, table_from_grid
 from plaintree.table.limits import Limits
 from plaintree.table.names import Headers
-from plaintree.table.options import ReadOptions
 from plaintree.table.table import Table, check_bytes, check_width
 
 _CELL_BYTES = 16

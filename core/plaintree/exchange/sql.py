@@ -9,11 +9,11 @@ from typing import Any, assert_never
 import numpy as np
 
 from plaintree.errors import InputError
+from plaintree.exchange.dialects import DIALECTS, Dialect, identifier
+from plaintree.exchange.query import Names, Query, batches, call
+from plaintree.exchange.sql_expressions import Expressions
+from plaintree.exchange.sql_trees import TreeSql, descend
 from plaintree.explain.answers import flat_fields, outcomes
-from plaintree.explain.exports.dialects import DIALECTS, Dialect, identifier
-from plaintree.explain.exports.query import Names, Query, batches, call
-from plaintree.explain.exports.sql_expressions import Expressions
-from plaintree.explain.exports.sql_trees import TreeSql, descend
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.table.features import Label, label_text, shared_type

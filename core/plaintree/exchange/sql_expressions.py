@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import assert_never
 
-from plaintree.explain.exports.dialects import Dialect, identifier
-from plaintree.explain.exports.query import Names, call, lookup
+from plaintree.exchange.dialects import Dialect, identifier
+from plaintree.exchange.query import Names, call, lookup
 from plaintree.model.layout import SPREAD
 from plaintree.model.model import Model
 from plaintree.model.node import Groups, Linear, Node, Presence, Term, Test, Threshold

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from plaintree.errors import InputError, Notice
-from plaintree.table.delimited import read_delimited
+from plaintree.files.delimited import read_delimited
+from plaintree.files.options import ReadOptions
+from plaintree.files.parquet import read_parquet
+from plaintree.files.workbook import read_workbook
 from plaintree.table.limits import Limits
-from plaintree.table.options import ReadOptions
-from plaintree.table.parquet import read_parquet
 from plaintree.table.records import from_records
 from plaintree.table.table import Table, check_bytes
-from plaintree.table.workbook import read_workbook
 
 __all__ = ["ReadOptions", "read_file", "read_pieces"]
 

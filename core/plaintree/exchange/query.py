@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from plaintree.explain.exports.dialects import Dialect
+from plaintree.exchange.dialects import Dialect
 
 AT_ONCE = 100
 """The most arguments of a function, addends of a sum, or trees or nodes that one step works on."""

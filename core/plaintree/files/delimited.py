@@ -10,10 +10,10 @@ from itertools import chain, islice
 import polars as pl
 
 from plaintree.errors import InputError, Notice
+from plaintree.files.layout import HEAD_ROWS, Edges, find_header, is_blank, table_from_grid
+from plaintree.files.options import A_SEPARATOR, ReadOptions
 from plaintree.table.cells import counted, quoted
-from plaintree.table.layout import HEAD_ROWS, Edges, find_header, is_blank, table_from_grid
 from plaintree.table.limits import Limits
-from plaintree.table.options import A_SEPARATOR, ReadOptions
 from plaintree.table.table import Table, check_bytes, check_width
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from plaintree.errors import InputError
-from plaintree.explain.exports import zones
+from plaintree.exchange import zones
 from plaintree.table.schema import DatePart
 
 

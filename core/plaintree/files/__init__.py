@@ -1,0 +1,1 @@
+"""Bytes to a `Table`: CSV, xlsx, Parquet and JSON files."""
