@@ -73,7 +73,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         in_points_for(model, focus.positive),
         algorithm=recipe.learner.name,
         params=recipe.settings.model_dump(mode="json", exclude_none=True),
-        training=Training.of(training),
+        training=Training.from_dataset(training),
         warnings=[
             *dataset.notices,
             *model.warnings,

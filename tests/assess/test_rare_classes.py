@@ -98,7 +98,7 @@ def test_treated_formulas_stay_short_and_speak_of_the_real_rows(names):
     rows = [row | {"y": names.get(row["y"], row["y"])} for row in ROWS]
     model = from_json(to_json(fit_rows(rows, algorithm="model_tree", treatment="undersample")))
     tree, rules = model.only_tree, list_rules(model).rules
-    assert np.count_nonzero(tree.values[tree.is_leaf].any(axis=0) | tree.parts.coefficients.any(axis=0)) == 1
+    assert np.count_nonzero(tree.values[tree.is_leaf].any(axis=0) | tree.arrays.coefficients.any(axis=0)) == 1
     assert sum(rule.share * rule.probabilities[names["fraud"]] for rule in rules) == pytest.approx(RATE)
     found = answers(model, FRESH, explain=True)
     assert np.mean([answer["probabilities"][names["fraud"]] for answer in found]) == pytest.approx(RATE, rel=0.1)

@@ -14,7 +14,7 @@ import pytest
 from plaintree.exchange.python import to_python
 from plaintree.exchange.sql import to_sql
 from plaintree.explain.answers import flat_fields
-from plaintree.model.node import Linear, Threshold, read_nodes
+from plaintree.model.node import NumericSplit, ObliqueSplit, read_nodes
 from tests.support import answers
 
 
@@ -87,9 +87,9 @@ def edge_rows(model, count=150, seed=0):
     """Rows made of the model's own thresholds and bounds, their nearest floats, missing values and unseen labels."""
     rng, edges, sums = random.Random(seed), {}, []
     for node in (node for tree in model.trees for node in read_nodes(tree)):
-        sums += [test for test in node.tests if isinstance(test, Linear)]
+        sums += [test for test in node.tests if isinstance(test, ObliqueSplit)]
         for test in node.tests:
-            if isinstance(test, Threshold):
+            if isinstance(test, NumericSplit):
                 edges.setdefault(model.schema.features[test.feature].column, []).append(test.threshold)
         for term in [*node.terms, *(term for test in node.tests for term in getattr(test, "terms", ()))]:
             found = [term.low, term.high, term.centre, rng.uniform(-50, 50)]

@@ -8,9 +8,9 @@ import pytest
 
 from plaintree.errors import InputError
 from plaintree.exchange.sql import to_sql
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
-from plaintree.model.node import Groups, Node, Threshold, build_tree
+from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
 from plaintree.table.features import Target
 from plaintree.table.schema import Column, Schema
 from tests.exports.runners import SQLite, assert_same, edge_rows
@@ -27,11 +27,11 @@ def ladder(thresholds, missing=0):
     """A tree with one level for each threshold."""
     node = leaf(-1)
     for index, threshold in enumerate(sorted(thresholds, reverse=True)):
-        node = replace(leaf(0), tests=[Threshold(0, threshold)], missing=missing, children=[leaf(index), node])
+        node = replace(leaf(0), tests=[NumericSplit(0, threshold)], missing=missing, children=[leaf(index), node])
     return Model(Schema.numeric(["x"], NUMBER), [build_tree(node)])
 
 
-@pytest.mark.parametrize(("depth", "missing"), [(300, 1), (60, SPREAD)])
+@pytest.mark.parametrize(("depth", "missing"), [(300, 1), (60, FRACTIONAL)])
 def test_a_deep_tree(runner, depth, missing):
     assert_same(runner, model := ladder(range(depth), missing), edge_rows(model, 40))
 
@@ -42,10 +42,10 @@ def test_thresholds_of_every_size_are_read_to_the_last_bit(runner):
     assert_same(runner, model, edge_rows(model, 600))
 
 
-@pytest.mark.parametrize("missing", [0, SPREAD])
+@pytest.mark.parametrize("missing", [0, FRACTIONAL])
 def test_a_split_with_a_thousand_branches(runner, missing):
     column = Column(name="port", type="category", levels=tuple(f"p{code:04}" for code in range(1000)))
-    test, leaves = Groups(0, {code: code for code in range(1000)}), list(map(leaf, range(1000)))
+    test, leaves = CategoricalSplit(0, {code: code for code in range(1000)}), list(map(leaf, range(1000)))
     tree = build_tree(replace(leaf(0), tests=[test], missing=missing, children=leaves))
     assert_same(runner, model := Model(Schema(columns=(column,), target=NUMBER), [tree]), edge_rows(model, 20))
 

@@ -9,9 +9,9 @@ import pytest
 
 from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import SELECTION_LOSS, Model
-from plaintree.model.node import Groups, Linear, Node, Presence, Term, Threshold, build_tree
+from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, ObliqueSplit, Term, build_tree
 from plaintree.table.features import Target
 from plaintree.table.schema import Column, Schema
 from tests.exports.runners import assert_same, edge_rows
@@ -75,12 +75,12 @@ class RandomModel:
         if kind == "g":
             index, feature = self.pick("category", "ordinal")
             codes = rng.sample(range(len(feature.levels)), len(feature.levels) - rng.randrange(2))
-            return Groups(index, {code: rng.randrange(branches) for code in codes})
+            return CategoricalSplit(index, {code: rng.randrange(branches) for code in codes})
         if kind == "l":
             plain = [Term(index, [rng.uniform(-2, 2)]) for index in range(3)]
-            return Linear(rng.choice([plain, [self.term(1, whole=False) for _ in range(3)]]), rng.uniform(-3, 3))
+            return ObliqueSplit(rng.choice([plain, [self.term(1, whole=False) for _ in range(3)]]), rng.uniform(-3, 3))
         index, feature = self.pick("number", "whole", "date", "ordinal", *["category"][: kind == "p"])
-        return Presence(index) if kind == "p" else Threshold(index, self.cut(feature), rng.random() < 0.3)
+        return MissingSplit(index) if kind == "p" else NumericSplit(index, self.cut(feature), rng.random() < 0.3)
 
     def node(self, depth, spreads):
         rng = self.rng
@@ -91,7 +91,7 @@ class RandomModel:
             node.children = [self.node(depth - 1, spreads) for _ in range(rng.choice([2, 2, 2, 4]))]
             node.children[-1].weight *= rng.random() < 0.9
             node.tests = [self.test(len(node.children)) for _ in range(rng.choice([1, 1, 3]))]
-            node.missing = SPREAD if spreads and rng.random() < 0.7 else rng.randrange(len(node.children))
+            node.missing = FRACTIONAL if spreads and rng.random() < 0.7 else rng.randrange(len(node.children))
         return node
 
 

@@ -10,7 +10,7 @@ from plaintree.assess.recipe import Recipe
 from plaintree.assess.scores import count_confusion
 from plaintree.errors import InputError
 from plaintree.model.model import Model
-from plaintree.model.node import Linear, read_tests
+from plaintree.model.node import ObliqueSplit, read_splits
 from plaintree.parallel import spread
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold, sampling_units
@@ -49,16 +49,16 @@ def bootstrap(dataset: Dataset, recipe: Recipe, in_time: Fold | None, count: int
 def split_features(model: Model, node: int, tree: int = 0) -> set[int]:
     return {
         of.feature
-        for test in read_tests(model.trees[tree], node)[:1]
-        for of in (test.terms if isinstance(test, Linear) else [test])
+        for test in read_splits(model.trees[tree], node)[:1]
+        for of in (test.terms if isinstance(test, ObliqueSplit) else [test])
     }
 
 
 def deciding_features(model: Model) -> set[int]:
     found: set[int] = set()
     for tree in model.trees:
-        splits = tree.parts.tests[tree.nodes["first_test"][~tree.is_leaf]]
-        found.update(splits["feature"][splits["n_terms"] == 0].tolist(), tree.parts.terms["feature"].tolist())
+        splits = tree.arrays.tests[tree.nodes["first_test"][~tree.is_leaf]]
+        found.update(splits["feature"][splits["n_terms"] == 0].tolist(), tree.arrays.terms["feature"].tolist())
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import kernel
 from plaintree.model.averages import AVERAGE
-from plaintree.model.layout import Parts
+from plaintree.model.layout import TreeArrays
 from plaintree.model.model import Model
 from plaintree.model.routing import term_value, visit
 from plaintree.model.tree import Tree
@@ -55,7 +55,7 @@ def learn_correction(model: Model, outputs: Floats, truth: Dataset, reshape: boo
         found = _likeliest(outputs, truth, rates, (slope, slope), blends)
     # Only differences count, so a class whose points are all 0 keeps them, and a formula stays as short as it was.
     first = model.trees[0]
-    anchor = np.argmin(first.values[first.is_leaf].any(axis=0) | first.parts.coefficients.any(axis=0))
+    anchor = np.argmin(first.values[first.is_leaf].any(axis=0) | first.arrays.coefficients.any(axis=0))
     return replace(found, offsets=(found.offsets - found.offsets[anchor]).round(3))
 
 
@@ -95,12 +95,12 @@ def corrected(model: Model, correction: Correction) -> Model:
 
 
 def _rescaled(tree: Tree, slope: float, shift: Floats) -> Tree:
-    values, coefficients = tree.values * slope + shift, tree.parts.coefficients.copy()
+    values, coefficients = tree.values * slope + shift, tree.arrays.coefficients.copy()
     if tree.has_formulas:  # These numbers are printed, so the product's rounding error must go.
         in_formulas = tree.nodes["n_terms"].sum()
         short = np.vectorize(lambda number: float(f"{number:.12g}"))
         values, coefficients[:in_formulas] = short(values), short(coefficients[:in_formulas] * slope)
-    return replace(tree, parts=tree.parts._replace(values=values, coefficients=coefficients))
+    return replace(tree, arrays=tree.arrays._replace(values=values, coefficients=coefficients))
 
 
 def in_points_for(model: Model, positive: int | None) -> Model:
@@ -108,10 +108,10 @@ def in_points_for(model: Model, positive: int | None) -> Model:
     if positive is None or model.schema.target.n_outputs != 2 or len(model.trees) > 1 or not model.has_formulas:
         return model
     tree = model.only_tree
-    values, coefficients = tree.values.copy(), tree.parts.coefficients.copy()
+    values, coefficients = tree.values.copy(), tree.arrays.coefficients.copy()
     for points in (values, coefficients[: tree.nodes["n_terms"].sum()]):
         points -= points[:, [1 - positive]]
-    return replace(model, trees=[replace(tree, parts=tree.parts._replace(values=values, coefficients=coefficients))])
+    return replace(model, trees=[replace(tree, arrays=tree.arrays._replace(values=values, coefficients=coefficients))])
 
 
 def recounted(model: Model, dataset: Dataset) -> Model:
@@ -122,9 +122,9 @@ def recounted(model: Model, dataset: Dataset) -> Model:
 
 
 def _recounted(tree: Tree, x: Floats, classes: Ints, weights: Floats, has_shares: bool) -> Tree:
-    nodes, terms = tree.nodes.copy(), tree.parts.terms.copy()
+    nodes, terms = tree.nodes.copy(), tree.arrays.terms.copy()
     rows, totals, sums = np.zeros(len(nodes)), np.zeros(tree.values.shape), np.zeros(nodes["n_terms"].sum())
-    _add_to_nodes(tree.parts, x, classes, weights, rows, totals, sums)
+    _add_to_nodes(tree.arrays, x, classes, weights, rows, totals, sums)
     reached = totals.sum(axis=1)
     # A split needs weight below it, even where only made-up rows went.
     nodes["rows"], nodes["weight"] = rows, np.where(reached > 0, reached, 1e-12 * (nodes["weight"] > 0))
@@ -134,13 +134,13 @@ def _recounted(tree: Tree, x: Floats, classes: Ints, weights: Floats, has_shares
         totals[empty] = totals[tree.parents[empty]]
     shares = totals / totals.sum(axis=1, keepdims=True)
     averages = {name: of for k, of in enumerate(shares.T.copy()) if (name := AVERAGE.format(k)) in tree.statistics}
-    parts = tree.parts._replace(nodes=nodes, terms=terms, values=shares if has_shares else tree.values)
+    parts = tree.arrays._replace(nodes=nodes, terms=terms, values=shares if has_shares else tree.values)
     return Tree(parts, {**tree.statistics, **averages})
 
 
 @kernel
 def _add_to_nodes(
-    tree: Parts, x: Floats, classes: Ints, weights: Floats, rows: Floats, totals: Floats, term_sums: Floats
+    tree: TreeArrays, x: Floats, classes: Ints, weights: Floats, rows: Floats, totals: Floats, term_sums: Floats
 ) -> None:
     nodes, shares = np.empty(len(rows), np.int64), np.empty(len(rows))
     for row in range(len(x)):

@@ -79,7 +79,7 @@ def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
     rows = np.random.default_rng(0).choice(dataset.n_rows, min(dataset.n_rows, MOST_ROWS_TO_SUSPECT), replace=False)
     outputs, features = dataset.subset(rows, features=False).outputs(), dataset.schema.features
     gains = np.zeros(len(features))
-    for records in (of for tree in model.trees[:20] for of in (tree.parts.tests, tree.parts.terms)):
+    for records in (of for tree in model.trees[:20] for of in (tree.arrays.tests, tree.arrays.terms)):
         gains += np.bincount(records["feature"], records["gain"], len(gains))
     names, suspects = dataset.schema.target.names, sorted(model.used_features, key=lambda of: -gains[of])[:SUSPECTS]
     values = np.array([dataset.x[:, suspect].take(rows) for suspect in suspects]).reshape(-1, len(rows))

@@ -51,8 +51,8 @@ def learn_uncertainty(dataset: Dataset, rows: Ints, predictions: Floats) -> Unce
         leaves[chunk] = tree.leaves(np.column_stack([dataset.x[rows[chunk]], predictions[chunk]]))
     for leaf in np.flatnonzero(tree.is_leaf):
         values[leaf] = _quantiles(residuals[leaves == leaf], weights[leaves == leaf])
-    parts = tree.parts._replace(values=values, coefficients=np.empty((0, len(LOGITS))))
-    return Uncertainty(replace(tree, parts=parts, statistics={}), bool(dataset.y.min() >= 0))
+    parts = tree.arrays._replace(values=values, coefficients=np.empty((0, len(LOGITS))))
+    return Uncertainty(replace(tree, arrays=parts, statistics={}), bool(dataset.y.min() >= 0))
 
 
 def coverage(uncertainty: Uncertainty, dataset: Dataset, predictions: Floats) -> list[Coverage]:

@@ -5,7 +5,7 @@ import numpy as np
 from plaintree.arrays import Floats
 from plaintree.assess.estimates import mean_of, share_of
 from plaintree.model.assessment import Estimate, LeafOutcome, Observation
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.parallel import in_threads
 from plaintree.table.dataset import Dataset
@@ -23,7 +23,7 @@ def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sampl
     leaves = np.concatenate(in_threads(tree.leaves, pieces))
     outputs = model.outputs(dataset.x) if tree.has_formulas else model.linked(tree.values).take(leaves, axis=0)
     narrow = leaves.astype(np.min_scalar_type(-len(tree.nodes)))  # which NumPy sorts by counting
-    order = np.argsort(narrow, kind="stable")[np.count_nonzero(leaves == SPREAD) :]
+    order = np.argsort(narrow, kind="stable")[np.count_nonzero(leaves == FRACTIONAL) :]
     starts = np.searchsorted(leaves[order], np.arange(len(tree.nodes) + 1))
     ends = np.flatnonzero(tree.is_leaf)
     outcomes = []

@@ -6,10 +6,10 @@ from importlib.resources import files
 from typing import Any
 
 from plaintree.explain.rules import rule_ids
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
-from plaintree.model.node import Linear, Node, Term, Test, read_nodes
+from plaintree.model.node import Node, ObliqueSplit, Split, Term, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.table.features import label_text
 from plaintree.table.labels import FLAG_WORDS
@@ -65,13 +65,13 @@ def _split(model: Model, node: Node, first: int) -> dict[str, Any]:
     tests, weights = [_test(model, test) for test in node.tests], [child.weight for child in node.children]
     fields = {"tests": tests, "children": list(range(first, first + len(weights)))}
     return fields | (
-        {"weights": weights, "weight": sum(weights)} if node.missing == SPREAD else {"missing": node.missing}
+        {"weights": weights, "weight": sum(weights)} if node.missing == FRACTIONAL else {"missing": node.missing}
     )
 
 
-def _test(model: Model, test: Test) -> dict[str, Any]:
+def _test(model: Model, test: Split) -> dict[str, Any]:
     fields = {"kind": type(test).__name__.lower()} | {name: of for name, of in vars(test).items() if name != "gain"}
-    if isinstance(test, Linear):
+    if isinstance(test, ObliqueSplit):
         return fields | {"terms": [_term(model, term) for term in test.terms]}
     return fields | {"feature": model.schema.features[test.feature].name}
 

@@ -6,9 +6,9 @@ from typing import assert_never
 
 from plaintree.exchange.dialects import Dialect, identifier
 from plaintree.exchange.query import Names, call, lookup
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
-from plaintree.model.node import Groups, Linear, Node, Presence, Term, Test, Threshold
+from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, ObliqueSplit, Split, Term
 from plaintree.table.features import Feature
 from plaintree.table.labels import FLAG_WORDS
 from plaintree.table.schema import SECONDS_IN, Between, Column, DatePart
@@ -98,22 +98,22 @@ class Expressions:
     def branch(self, node: Node) -> str:
         """Which child a row goes to; NULL if it is shared among them."""
         values = self.branch_values(node)
-        fallback = [] if node.missing == SPREAD else [values[node.missing]]
+        fallback = [] if node.missing == FRACTIONAL else [values[node.missing]]
         return call("COALESCE", [*(self._test(test, values) for test in node.tests), *fallback])
 
-    def _test(self, test: Test, values: list[str]) -> str:
+    def _test(self, test: Split, values: list[str]) -> str:
         number = self._dialect.number
         match test:
-            case Threshold():
+            case NumericSplit():
                 return f"{self._number(test.feature)} {'>' if test.flipped else '<='} {number(test.threshold)}"
-            case Presence():
+            case MissingSplit():
                 return f"{self._names[test.feature]} IS NOT NULL"
-            case Linear():
+            case ObliqueSplit():
                 if len(test.terms) > MAX_LINEAR_TERMS:
                     raise self._dialect.refusal(f"a split has more than {MAX_LINEAR_TERMS} terms")
                 total = " + ".join(f"{number(term.coefficients[0])} * {self.term(term)}" for term in test.terms)
                 return f"{total} <= {number(test.threshold)}"
-            case Groups():
+            case CategoricalSplit():
                 groups: dict[int, list[int]] = {}
                 for code, branch in test.branches.items():
                     groups.setdefault(branch, []).append(code)

@@ -7,7 +7,7 @@ from plaintree.arrays import Floats
 from plaintree.exchange.query import AT_ONCE, Query, lookup
 from plaintree.exchange.sql_expressions import Expressions
 from plaintree.explain.rules import last_rule_ids, rule_ids
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.node import Node, Term, read_nodes
 from plaintree.model.tree import Tree
 
@@ -19,7 +19,7 @@ class TreeSql:
     def __init__(self, tree: Tree, name: str, query: Query, expressions: Expressions) -> None:
         self.rule = f"_rule{name}"
         """The column that `descend` fills. It is NULL for a row that is shared among branches."""
-        self.spreads = bool((tree.nodes["missing"] == SPREAD).any())
+        self.spreads = bool((tree.nodes["missing"] == FRACTIONAL).any())
         self._query, self._expressions, self._number = query, expressions, query.dialect.number
         self._nodes = read_nodes(tree)
         self._ids = {node: index for index, node in enumerate(self._nodes)}
@@ -48,7 +48,7 @@ class TreeSql:
             return str(-self._ids[node])
         branch = self._expressions.branch(node)
         results = [self._descent(child, levels - 1, below, margin + "  ") for child in node.children]
-        if len(results) == 2 and node.missing != SPREAD:
+        if len(results) == 2 and node.missing != FRACTIONAL:
             return f"CASE WHEN {branch}{margin}THEN {results[0]}{margin}ELSE {results[1]} END"
         cases = zip(self._expressions.branch_values(node), results, strict=True)
         return f"CASE {branch}{''.join(f'{margin}WHEN {value} THEN {result}' for value, result in cases)} END"
@@ -109,7 +109,7 @@ class TreeSql:
             total += child.weight
         for child, value in zip(node.children, self._expressions.branch_values(node), strict=True):
             part = f"{share} * {self._number(child.weight)} / {self._number(total)}"
-            shared = f" WHEN {branch} IS NULL THEN {part}" if node.missing == SPREAD else ""
+            shared = f" WHEN {branch} IS NULL THEN {part}" if node.missing == FRACTIONAL else ""
             yield child, f"CASE WHEN {branch} = {value} THEN {share}{shared} ELSE {self._number(0)} END"
 
 

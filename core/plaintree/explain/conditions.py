@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from plaintree.explain import wording
 from plaintree.explain.formulas import FormulaTerm, describe_term
-from plaintree.model.layout import SPREAD
-from plaintree.model.node import Groups, Linear, Node, Presence, Term, Test, Threshold
+from plaintree.model.layout import FRACTIONAL
+from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, ObliqueSplit, Split, Term
 from plaintree.table.features import Feature
 
 IfMissing: TypeAlias = Literal["fails", "surrogates", "shared", "holds", "counted"]
@@ -66,20 +66,20 @@ def narrowed(constraints: Constraints, new: Constraint) -> Constraints:
     return {**constraints, new.subject: known & new if known else new}
 
 
-def passing(test: Test, branch: int) -> Constraint:
+def passing(test: Split, branch: int) -> Constraint:
     """What holds of a row for which this test chose this branch."""
     match test:
-        case Groups():
+        case CategoricalSplit():
             return Constraint(
                 test.feature, labels=frozenset(code for code, to in test.branches.items() if to == branch)
             )
-        case Presence():
+        case MissingSplit():
             return (
                 Constraint(test.feature, labels=frozenset(), if_missing="holds") if branch else Constraint(test.feature)
             )
-        case Threshold():
+        case NumericSplit():
             whole, is_upper = Constraint(test.feature), bool(branch) != test.flipped
-        case Linear():
+        case ObliqueSplit():
             # Without what differs from node to node, two cuts of one sum merge into a range.
             terms = tuple(replace(term, centre=0.0, gain=0.0) for term in test.terms)
             whole, is_upper = Constraint(terms), bool(branch)
@@ -90,24 +90,24 @@ def reaching(features: Sequence[Feature], node: Node, branch: int) -> Constraint
     """What holds of every row that takes this branch, missing values included."""
     split = node.tests[0]
     constraint = replace(passing(split, branch), seen_missing=node.n_missing > 0)
-    if isinstance(split, Presence):
+    if isinstance(split, MissingSplit):
         return constraint
     if not can_be_undecided(split):
         return replace(constraint, if_missing="counted")
     if len(node.tests) > 1:
         return replace(constraint, if_missing="surrogates")
     if node.missing != branch:
-        return replace(constraint, if_missing="shared" if node.missing == SPREAD else "fails")
-    if isinstance(split, Groups):
+        return replace(constraint, if_missing="shared" if node.missing == FRACTIONAL else "fails")
+    if isinstance(split, CategoricalSplit):
         codes = range(len(features[split.feature].levels))
         constraint = replace(constraint, labels=frozenset(c for c in codes if split.branches.get(c, branch) == branch))
     return replace(constraint, if_missing="holds")
 
 
-def can_be_undecided(test: Test) -> bool:
-    if isinstance(test, Linear):
+def can_be_undecided(test: Split) -> bool:
+    if isinstance(test, ObliqueSplit):
         return any(math.isnan(term.missing) for term in test.terms)
-    return not isinstance(test, Presence)
+    return not isinstance(test, MissingSplit)
 
 
 def subject_text(features: Sequence[Feature], subject: int | Sequence[Term]) -> str:

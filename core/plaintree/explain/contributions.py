@@ -6,7 +6,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import inner, int64, kernel
 from plaintree.explain.linked_shares import through_normalizing, through_softmax
-from plaintree.model.layout import LINEAR, SPREAD, Parts
+from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
 from plaintree.model.links import LINKS, NORMALIZE, SOFTMAX
 from plaintree.model.model import Model
 from plaintree.model.routing import choose_branch, member, term_value, visit
@@ -19,7 +19,7 @@ class Contributions:
         self._model, (trees, bounds) = model, model.joined
         slots = np.zeros(len(model.schema.features), np.int64)
         slots[model.used_features] = np.arange(len(model.used_features))
-        is_simple = not len(trees.terms) and SPREAD not in trees.nodes["missing"]
+        is_simple = not len(trees.terms) and FRACTIONAL not in trees.nodes["missing"]
         sizes = len(model.used_features), int(np.diff(bounds[:, 0]).max())
         self.layout = trees, bounds, _expected_outputs(trees, bounds), slots, *sizes, is_simple
         """The first arguments of `score_contributions`."""
@@ -62,7 +62,7 @@ def of_one_class(link: int, baselines: Floats, parts: Floats, classes: Floats) -
 
 
 @inner
-def _term_means(tree: Parts, node: int, k: int) -> float:
+def _term_means(tree: TreeArrays, node: int, k: int) -> float:
     total, first = 0.0, tree.nodes[node]["first_term"]
     for term in range(first, first + tree.nodes[node]["n_terms"]):
         total += tree.terms[term]["centre"] * tree.coefficients[term, k]
@@ -70,7 +70,7 @@ def _term_means(tree: Parts, node: int, k: int) -> float:
 
 
 @kernel
-def _expected_outputs(trees: Parts, bounds: Ints) -> Floats:
+def _expected_outputs(trees: TreeArrays, bounds: Ints) -> Floats:
     """For each node, the mean of what it and the nodes below it add to a training row's output."""
     result = np.zeros(trees.values.shape)
     for index in range(len(bounds) - 1):
@@ -87,10 +87,10 @@ def _expected_outputs(trees: Parts, bounds: Ints) -> Floats:
 
 
 @inner
-def _credit_test(tree: Parts, index: int, row: Floats, slots: Ints, k: int, amount: float, parts: Floats) -> None:
+def _credit_test(tree: TreeArrays, index: int, row: Floats, slots: Ints, k: int, amount: float, parts: Floats) -> None:
     """A linear test's features share the credit by how far each is from its mean."""
     test = tree.tests[index]
-    if test["kind"] != LINEAR:
+    if test["kind"] != OBLIQUE:
         parts[slots[test["feature"]], k] += amount
         return
     total = 0.0
@@ -106,7 +106,7 @@ def _credit_test(tree: Parts, index: int, row: Floats, slots: Ints, k: int, amou
 
 @kernel
 def score_contributions(
-    trees: Parts,
+    trees: TreeArrays,
     bounds: Ints,
     all_expected: Floats,
     slots: Ints,
@@ -135,7 +135,7 @@ def score_contributions(
 
 
 @inner
-def _credit_path(tree: Parts, expected: Floats, say: Floats, slots: Ints, row: Floats, parts: Floats) -> None:
+def _credit_path(tree: TreeArrays, expected: Floats, say: Floats, slots: Ints, row: Floats, parts: Floats) -> None:
     """The quick way, for a tree without terms in which every row takes one branch."""
     node = int64(0)
     while tree.steps[node]["threshold"] != np.inf:
@@ -153,7 +153,7 @@ def _credit_path(tree: Parts, expected: Floats, say: Floats, slots: Ints, row: F
 
 @inner
 def _credit_nodes(
-    tree: Parts,
+    tree: TreeArrays,
     expected: Floats,
     say: Floats,
     slots: Ints,
@@ -170,7 +170,7 @@ def _credit_nodes(
             for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
                 distance = term_value(tree, term, row) - tree.terms[term]["centre"]
                 parts[slots[tree.terms[term]["feature"]], k] += weight * tree.coefficients[term, k] * distance
-            if node["n_children"] and branch != SPREAD:
+            if node["n_children"] and branch != FRACTIONAL:
                 change = (
                     expected[node["first_child"] + branch, k] - expected[nodes[i], k] + _term_means(tree, nodes[i], k)
                 )

@@ -8,7 +8,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, kernel
 from plaintree.explain.contributions import of_one_class, score_contributions
-from plaintree.model.layout import Parts
+from plaintree.model.layout import TreeArrays
 from plaintree.model.links import IDENTITY, choose_classes, link_rows
 from plaintree.model.routing import add_outputs
 
@@ -48,7 +48,7 @@ def _rank_effects(row: Floats, used: Ints, parts: Floats, effects: Floats) -> No
 @kernel
 def predict_and_digest(
     x: Floats,
-    trees: Parts,
+    trees: TreeArrays,
     bounds: Ints,
     expected: Floats,
     slots: Ints,

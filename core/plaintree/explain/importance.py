@@ -15,7 +15,7 @@ def importance_shares(model: Model) -> np.ndarray:
     """One share for each feature of the schema. A surrogate earns its split's gain, scaled by how well it agrees."""
     gains = np.zeros(len(model.schema.features))
     for tree, weight in zip(model.trees, model.tree_weights, strict=True):
-        for records in (tree.parts.tests, tree.parts.terms):
+        for records in (tree.arrays.tests, tree.arrays.terms):
             gains += weight * np.bincount(records["feature"], records["gain"], len(gains))
     return gains / (gains.sum() or 1)
 

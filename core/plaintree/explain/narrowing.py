@@ -20,7 +20,7 @@ def join_models(model: Model) -> list[Model]:
         names = [" | ".join(label_text(target.classes[0][k]) for k in side) for side in join]
         sides = Target.model_construct(kind="classes", names=target.names, classes=(tuple(names),))
         own = tree.with_values(model.linked(tree.values[:, [side[0] for side in join]]))
-        own = replace(own, parts=own.parts._replace(coefficients=own.parts.coefficients[:, :2].copy()))
+        own = replace(own, arrays=own.arrays._replace(coefficients=own.arrays.coefficients[:, :2].copy()))
         models.append(Model(model.schema.model_copy(update={"target": sides}), [own]))
     return models
 

@@ -11,7 +11,7 @@ from plaintree.explain.formulas import FormulaTerm, describe_term
 from plaintree.explain.rules import rule_ids
 from plaintree.model.averages import average_names, typical_outputs
 from plaintree.model.model import Model
-from plaintree.model.node import Linear, Test, read_nodes
+from plaintree.model.node import ObliqueSplit, Split, read_nodes
 from plaintree.table.features import Feature
 
 
@@ -62,5 +62,5 @@ def list_nodes(model: Model) -> NodeListing:
     return NodeListing(nodes=listed)
 
 
-def _names(features: Sequence[Feature], test: Test) -> list[str]:
-    return [features[of.feature].name for of in (test.terms if isinstance(test, Linear) else [test])]
+def _names(features: Sequence[Feature], test: Split) -> list[str]:
+    return [features[of.feature].name for of in (test.terms if isinstance(test, ObliqueSplit) else [test])]

@@ -18,9 +18,9 @@ from plaintree.explain.reasons import NOTHING, REMEMBERED, Reasons, Template
 from plaintree.explain.rules import rule_ids
 from plaintree.explain.traffic import Watcher
 from plaintree.model import routing
-from plaintree.model.layout import LINEAR, SPREAD
+from plaintree.model.layout import FRACTIONAL, OBLIQUE
 from plaintree.model.model import Model
-from plaintree.model.node import Node, Threshold, build_tree
+from plaintree.model.node import Node, NumericSplit, build_tree
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.features import Target
 from plaintree.table.schema import Schema
@@ -39,7 +39,7 @@ class Predictor:
         self._unanswered = dict.fromkeys(fields)
         if self._tree:
             self._reasons, self._rule_ids = Reasons(model), rule_ids(self._tree)
-            self._has_linear_tests = bool((self._tree.parts.tests["kind"] == LINEAR).any())
+            self._has_linear_tests = bool((self._tree.arrays.tests["kind"] == OBLIQUE).any())
             self._leaf = lru_cache(REMEMBERED)(self._describe_leaf)
 
     def answer(
@@ -95,12 +95,12 @@ class Predictor:
 
     def _from_tree(self, x: Floats, encoded: Encoded) -> list[dict[str, Any]]:
         assert self._tree
-        leaves, plain = routing.find_leaves(self._tree.parts, x)
+        leaves, plain = routing.find_leaves(self._tree.arrays, x)
         if self._has_linear_tests:  # Their term stands in for a missing value without a trace in the path.
             plain &= ~np.isnan(x[:, self.model.used_features]).any(axis=1)
         answers = []
         for index, (leaf, is_plain) in enumerate(zip(leaves.tolist(), plain.tolist(), strict=True)):
-            if leaf == SPREAD:
+            if leaf == FRACTIONAL:
                 answer = outcomes(self.model, self.model.outputs(x[index : index + 1]))[0]
                 answer |= {"rule": None, "support": None}
             else:
@@ -124,7 +124,7 @@ class Predictor:
 def warm_up() -> None:
     """Load, or compile, the kernels that predictions need."""
     leaves = [Node(np.array([value]), 1, 1) for value in (0.0, 1.0)]
-    tree = build_tree(Node(np.array([0.5]), 2, 2, [Threshold(0, 0.5)], children=leaves))
+    tree = build_tree(Node(np.array([0.5]), 2, 2, [NumericSplit(0, 0.5)], children=leaves))
     schema = Schema.numeric(["x"], Target(kind="numbers", names=("y",)))
     classes = Schema.numeric(["x"], Target(kind="classes", names=("y",), classes=((0,),)))
     summed = Model(classes, [tree, tree], [0.5, 0.5], link="softmax")

@@ -12,9 +12,9 @@ from plaintree.arrays import Floats
 from plaintree.explain import conditions, wording
 from plaintree.explain.conditions import Constraint, Constraints
 from plaintree.model import routing
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
-from plaintree.model.node import Linear, lineage, read_tests
+from plaintree.model.node import ObliqueSplit, lineage, read_splits
 
 LISTED_LABELS = 6
 """A reason names the row's own label instead of a longer list."""
@@ -71,7 +71,7 @@ class Reasons:
         )
 
     def _trace(self, row: Floats) -> Trace:
-        return tuple(map(tuple, routing.trace(self._tree.parts, row).tolist()))
+        return tuple(map(tuple, routing.trace(self._tree.arrays, row).tolist()))
 
     @staticmethod
     def _lacking(row: Floats) -> frozenset[int]:
@@ -84,7 +84,7 @@ class Reasons:
         parts: list[str | int] = []
         for fact in facts.values():
             parts += [" and ", *self._say(fact)]
-        if any(branch == SPREAD for _, branch, _ in trace):
+        if any(branch == FRACTIONAL for _, branch, _ in trace):
             parts.append(", so several rules share the row")
         parts = parts[1:] or ["" if self._tree.has_formulas else "every row follows the same rule"]
         return ("".join(map(str, parts)),) if all(isinstance(part, str) for part in parts) else tuple(parts)
@@ -92,10 +92,10 @@ class Reasons:
     def _facts(self, trace: Trace, lacking: Set[int]) -> Iterator[Constraint]:
         """An empty set of labels marks a feature of which only the row's own value can be said."""
         for node, branch, passed_over in trace:
-            for position, test in enumerate(read_tests(self._tree, node)[: passed_over + 1]):
+            for position, test in enumerate(read_splits(self._tree, node)[: passed_over + 1]):
                 if position == passed_over:
                     yield conditions.passing(test, branch)
-                if isinstance(test, Linear):
+                if isinstance(test, ObliqueSplit):
                     yield from (
                         Constraint(of.feature, labels=frozenset()) for of in test.terms if of.feature in lacking
                     )

@@ -14,9 +14,9 @@ from plaintree.explain.conditions import Condition, Constraint, Constraints
 from plaintree.explain.narrowing import join_models
 from plaintree.explain.scorecard import FormulaPart, RuleFormula, Scorecard
 from plaintree.model.averages import typical_outputs
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
-from plaintree.model.node import Groups, Linear, Node, read_nodes
+from plaintree.model.node import CategoricalSplit, Node, ObliqueSplit, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.table.features import Feature, label_text
 
@@ -167,7 +167,7 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
     notes = ["Exactly one rule applies to a complete row. Its rows and outcome are those of the training table."]
     if any(feature.levels for feature in used):
         notes.append("A label that training never saw counts as missing.")
-    if any(node.missing == SPREAD for node in nodes):
+    if any(node.missing == FRACTIONAL for node in nodes):
         notes.append("A row that lacks a value is shared among that split's branches, by their training weights.")
     if any(not node.weight for node in nodes):
         notes.append("A rule with no rows gives the answer of the rows that reached its last split.")
@@ -186,7 +186,7 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
 
 
 def _sum_notes(features: Sequence[Feature], nodes: Sequence[Node]) -> Iterator[str]:
-    terms = [term for node in nodes for test in node.tests if isinstance(test, Linear) for term in test.terms]
+    terms = [term for node in nodes for test in node.tests if isinstance(test, ObliqueSplit) for term in test.terms]
     if any(term.labels and term.missing == 0 for term in terms):
         yield "In a condition's sum, a statement in square brackets counts 1 if true, and 0 if false or unknown."
     for feature in dict.fromkeys(features[term.feature] for term in terms if not term.labels):
@@ -196,7 +196,9 @@ def _sum_notes(features: Sequence[Feature], nodes: Sequence[Node]) -> Iterator[s
 
 def _surrogate_note(features: Sequence[Feature], node: Node, first_rule: int) -> str:
     split, *surrogates = (conditions.phrase(features, conditions.passing(test, 0)) for test in node.tests)
-    when = "its value is missing" + (" or a label that no branch lists" if isinstance(node.tests[0], Groups) else "")
+    when = "its value is missing" + (
+        " or a label that no branch lists" if isinstance(node.tests[0], CategoricalSplit) else ""
+    )
     return (
         f"At the split `{split}` (from rule {first_rule}), if {when}, the first of these that can be judged stands in: "
         f"{'; '.join(surrogates)}. If none can, the split counts as {'false' if node.missing else 'true'}."

@@ -39,7 +39,7 @@ class Scorecard:
         self._is_points = self._target.kind == "classes"
         self.outputs = list(map(label_text, self._target.classes[0]) if self._is_points else self._target.names)
         self._terms = [term for node in nodes for term in node.terms]
-        scoring = np.abs([*self._tree.values[self._tree.is_leaf], *self._tree.parts.coefficients]).sum(axis=0)
+        scoring = np.abs([*self._tree.values[self._tree.is_leaf], *self._tree.arrays.coefficients]).sum(axis=0)
         self.shown = [k for k, scores in enumerate(scoring) if scores or not self._is_points or not scoring.any()]
         lettered = [
             index

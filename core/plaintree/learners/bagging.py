@@ -11,7 +11,7 @@ from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import kernel
 from plaintree.learners.base import Run
 from plaintree.learners.out_of_bag import out_of_bag_scores, permutation_importance
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import SELECTION_LOSS, Combine, Model
 from plaintree.model.tree import Tree
 from plaintree.parallel import spread
@@ -97,7 +97,7 @@ def _grow_member(dataset: Dataset, units: Ints, grow: GrowMember, rule: Combinin
 def _regional_losses(parents: Ints, leaves: Ints, errors: Floats, weights: Floats) -> Floats:
     totals, masses = np.zeros(len(parents)), np.zeros(len(parents))
     for row in range(len(leaves)):
-        node = 0 if leaves[row] == SPREAD else leaves[row]
+        node = 0 if leaves[row] == FRACTIONAL else leaves[row]
         while node >= 0:
             totals[node] += weights[row] * errors[row]
             masses[node] += weights[row]

@@ -6,7 +6,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import inner, kernel
-from plaintree.model.layout import LINEAR, Parts
+from plaintree.model.layout import OBLIQUE, TreeArrays
 from plaintree.model.model import Model
 from plaintree.model.routing import add_row_output, visit
 from plaintree.parallel import in_threads
@@ -63,14 +63,14 @@ def permutation_importance(model: Model, dataset: Dataset, left_out: Sequence[Fl
         rows = np.random.default_rng([seed, index]).permutation(np.flatnonzero(left_out[index]))[:PERMUTED_ROWS]
         held = dataset.subset(rows, features=False)
         x, weights = np.ascontiguousarray(dataset.x[rows]), held.weights / (held.weights.sum() or 1)
-        return _loss_rises(model.trees[index].parts, x, held.outputs(), weights, output_scales)
+        return _loss_rises(model.trees[index].arrays, x, held.outputs(), weights, output_scales)
 
     mean = np.mean(in_threads(rises, range(len(model.trees))), axis=0)
     return {model.schema.features[i].name: float(mean[i]) for i in sorted(model.used_features, key=lambda i: -mean[i])}
 
 
 @kernel
-def _loss_rises(tree: Parts, x: Floats, truth: Floats, weights: Floats, scales: Floats) -> Floats:
+def _loss_rises(tree: TreeArrays, x: Floats, truth: Floats, weights: Floats, scales: Floats) -> Floats:
     """Each row borrows from the next, the rows being in random order. Only features on its path can matter."""
     rises, last_row = np.zeros(x.shape[1]), np.full(x.shape[1], -1)
     path, nodes = np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes), np.int64)
@@ -81,7 +81,7 @@ def _loss_rises(tree: Parts, x: Floats, truth: Floats, weights: Floats, scales: 
             for test in tree.tests[tree.nodes[node]["first_test"] :][: tree.nodes[node]["n_tests"]]:
                 for part in range(max(1, test["n_terms"])):
                     owner = (
-                        tree.terms[test["first_term"] + part]["feature"] if test["kind"] == LINEAR else test["feature"]
+                        tree.terms[test["first_term"] + part]["feature"] if test["kind"] == OBLIQUE else test["feature"]
                     )
                     if last_row[owner] != i:
                         last_row[owner], consulted[count] = i, owner
@@ -96,7 +96,7 @@ def _loss_rises(tree: Parts, x: Floats, truth: Floats, weights: Floats, scales: 
 
 @inner
 def _loss(
-    tree: Parts, row: Floats, truth: Floats, scales: Floats, nodes: Ints, shares: Floats, output: Floats
+    tree: TreeArrays, row: Floats, truth: Floats, scales: Floats, nodes: Ints, shares: Floats, output: Floats
 ) -> float:
     for k in range(len(output)):
         output[k] = -truth[k]

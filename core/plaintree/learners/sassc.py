@@ -100,7 +100,7 @@ def _fit_join(dataset: Dataset, settings: SasscSettings, seed: int, join: Join) 
     values = np.zeros((len(shares), dataset.schema.target.n_outputs))
     for side, classes in enumerate(join):
         values[:, classes] = np.log(shares[:, [side]] / shares.sum(axis=1, keepdims=True))
-    return Tree(tree.parts._replace(values=values, coefficients=values[:0]))
+    return Tree(tree.arrays._replace(values=values, coefficients=values[:0]))
 
 
 SASSC = base.Learner(

@@ -117,10 +117,10 @@ def _stored_fields(dtype: np.dtype[Any]) -> list[str]:
 
 def _write_tree(tree: Tree) -> dict[str, Any]:
     tables = {
-        name: {field: np.ascontiguousarray(getattr(tree.parts, name)[field]) for field in _stored_fields(dtype)}
+        name: {field: np.ascontiguousarray(getattr(tree.arrays, name)[field]) for field in _stored_fields(dtype)}
         for name, dtype in TABLES.items()
     }
-    return tables | {"values": tree.values, "coefficients": tree.parts.coefficients, "statistics": tree.statistics}
+    return tables | {"values": tree.values, "coefficients": tree.arrays.coefficients, "statistics": tree.statistics}
 
 
 def _read_tree(stored: dict[str, Any], schema: Schema) -> Tree:
@@ -132,7 +132,7 @@ def _read_tree(stored: dict[str, Any], schema: Schema) -> Tree:
     )
     statistics = {name: _numbers(column, "statistics") for name, column in stored["statistics"].items()}
     check_records(schema, nodes, tests, terms, labels, values, coefficients, statistics)
-    return Tree.of(nodes, tests, terms, labels, values, coefficients, statistics)
+    return Tree.from_records(nodes, tests, terms, labels, values, coefficients, statistics)
 
 
 def _write_uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
@@ -159,7 +159,7 @@ def _read_table(stored: Any, name: str, dtype: np.dtype[Any]) -> Records:
     records = np.zeros(lengths.pop(), dtype)
     for field, column in columns.items():
         if dtype[field].kind == "i":
-            whole = (column == np.round(column)) & (column >= layout.SPREAD) & (column < 2**31)
+            whole = (column == np.round(column)) & (column >= layout.FRACTIONAL) & (column < 2**31)
             require(whole, f"{name}.{field} must hold counts or positions")
         records[field] = np.nan_to_num(column, nan=NULL_MEANS[field]) if field in NULL_MEANS else column
     return records

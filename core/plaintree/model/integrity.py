@@ -7,7 +7,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Records
 from plaintree.errors import InputError
-from plaintree.model.layout import GROUPS, LINEAR, SPREAD, THRESHOLD
+from plaintree.model.layout import CATEGORICAL, FRACTIONAL, NUMERIC, OBLIQUE
 from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.table.schema import Schema
 
@@ -58,19 +58,19 @@ def _check_shape(nodes: Records) -> None:
     require(nodes["missing"] < np.maximum(children, 1), "missing must name one of the node's branches")
     below = np.bincount(np.repeat(np.arange(len(nodes)), children), nodes["weight"][1:], len(nodes))
     require(np.isfinite(below) & ((below > 0) | (children == 0)), "a split's children must have weight")
-    require((nodes["missing"] != SPREAD) | (children > 0), "a leaf cannot spread rows")
+    require((nodes["missing"] != FRACTIONAL) | (children > 0), "a leaf cannot spread rows")
 
 
 def _check_tests(schema: Schema, nodes: Records, tests: Records) -> None:
     kind = tests["kind"]
     require(nodes["n_tests"].sum() == len(tests), "every test must belong to one node")
-    require(kind <= LINEAR, "a test has an unknown kind")
+    require(kind <= OBLIQUE, "a test has an unknown kind")
     require(tests["feature"] < len(schema.features), "a test names an unknown feature")
-    require((kind == GROUPS) == (tests["n_labels"] > 0), "groups of labels, and only they, list labels")
-    require((kind == LINEAR) == (tests["n_terms"] > 0), "linear tests, and only they, have terms")
-    require(tests["flipped"] <= (kind == THRESHOLD), "only a threshold can be flipped")
-    require((kind == GROUPS) | (nodes["n_children"].repeat(nodes["n_tests"]) == 2), "a threshold has two branches")
-    cut = tests[kind == THRESHOLD]
+    require((kind == CATEGORICAL) == (tests["n_labels"] > 0), "groups of labels, and only they, list labels")
+    require((kind == OBLIQUE) == (tests["n_terms"] > 0), "linear tests, and only they, have terms")
+    require(tests["flipped"] <= (kind == NUMERIC), "only a threshold can be flipped")
+    require((kind == CATEGORICAL) | (nodes["n_children"].repeat(nodes["n_tests"]) == 2), "a threshold has two branches")
+    cut = tests[kind == NUMERIC]
     lowest, highest = _cut_ranges(schema)[cut["feature"]].T
     require((cut["threshold"] >= lowest) & (cut["threshold"] <= highest), "a threshold does not suit its feature")
 

@@ -7,9 +7,9 @@ import numpy as np
 from plaintree.arrays import Floats, Records
 
 # The kinds of test.
-THRESHOLD, GROUPS, PRESENCE, LINEAR = range(4)
+NUMERIC, CATEGORICAL, IS_MISSING, OBLIQUE = range(4)
 
-SPREAD = -1
+FRACTIONAL = -1
 """As a node's `missing`: an undecided row goes down every branch, in proportion to their weights."""
 
 
@@ -26,7 +26,7 @@ STEP = _record("threshold", "feature lower")
 """A node reduced to what a plain threshold needs. Any other points at itself, with NaN, or in a leaf infinity."""
 
 
-class Parts(NamedTuple):
+class TreeArrays(NamedTuple):
     """A tree's arrays, as kernels take them."""
 
     nodes: Records

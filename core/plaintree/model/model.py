@@ -12,7 +12,7 @@ from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError, Notice
 from plaintree.model import routing
 from plaintree.model.assessment import Assessment
-from plaintree.model.layout import Parts
+from plaintree.model.layout import TreeArrays
 from plaintree.model.links import LINKS, choose_classes, link_rows
 from plaintree.model.metrics import Metrics
 from plaintree.model.training import Training
@@ -76,7 +76,7 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for tree in self.trees for part in tree.parts)
+        return sum(part.nbytes for tree in self.trees for part in tree.arrays)
 
     @cached_property
     def used_features(self) -> list[int]:
@@ -112,14 +112,16 @@ class Model:
         return any(tree.has_formulas for tree in self.trees)
 
     @cached_property
-    def joined(self) -> tuple[Parts, Ints]:
+    def joined(self) -> tuple[TreeArrays, Ints]:
         """All the trees' arrays end to end, for `routing.member`, so that one call serves a whole ensemble."""
-        bounds = np.cumsum([[0] * len(Parts._fields), *([len(part) for part in tree.parts] for tree in self.trees)], 0)
+        bounds = np.cumsum(
+            [[0] * len(TreeArrays._fields), *([len(part) for part in tree.arrays] for tree in self.trees)], 0
+        )
         if len(self.trees) == 1:
-            return self.trees[0].parts, bounds
-        parts = Parts(*map(np.concatenate, zip(*(tree.parts for tree in self.trees), strict=True)))
+            return self.trees[0].arrays, bounds
+        parts = TreeArrays(*map(np.concatenate, zip(*(tree.arrays for tree in self.trees), strict=True)))
         views = [
-            replace(tree, parts=Parts(*(part[a:b] for part, a, b in zip(parts, starts, ends, strict=True))))
+            replace(tree, arrays=TreeArrays(*(part[a:b] for part, a, b in zip(parts, starts, ends, strict=True))))
             for tree, starts, ends in zip(self.trees, bounds, bounds[1:], strict=False)
         ]
         object.__setattr__(self, "trees", views)  # The same trees, without holding every array twice.

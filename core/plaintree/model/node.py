@@ -30,7 +30,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Threshold:
+class NumericSplit:
     """`feature <= threshold` takes the first branch or, if flipped, the second."""
 
     feature: int
@@ -40,7 +40,7 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Groups:
+class CategoricalSplit:
     """A branch for each listed label. Any other label is treated as missing."""
 
     feature: int
@@ -49,7 +49,7 @@ class Groups:
 
 
 @dataclass(frozen=True)
-class Presence:
+class MissingSplit:
     """A known value takes the first branch, and a missing one the second."""
 
     feature: int
@@ -57,14 +57,14 @@ class Presence:
 
 
 @dataclass(frozen=True)
-class Linear:
+class ObliqueSplit:
     """`sum of the terms <= threshold` takes the first branch."""
 
     terms: Sequence[Term]
     threshold: float
 
 
-Test: TypeAlias = Threshold | Groups | Presence | Linear
+Split: TypeAlias = NumericSplit | CategoricalSplit | MissingSplit | ObliqueSplit
 
 
 @dataclass(eq=False)
@@ -73,10 +73,10 @@ class Node:
     """Class shares or target means. With formulas, a leaf's value is the constant that the terms are added to."""
     rows: float
     weight: float
-    tests: Sequence[Test] = ()
+    tests: Sequence[Split] = ()
     """The split, then its surrogates. The first that can decide does."""
     missing: int = 0
-    """The branch of a row that no test can decide, or SPREAD."""
+    """The branch of a row that no test can decide, or FRACTIONAL."""
     n_missing: int = 0
     """Training rows that lacked what the split needs."""
     children: Sequence["Node"] = ()
@@ -90,14 +90,14 @@ def build_tree(root: Node) -> Tree:
     for node in nodes:
         nodes.extend(node.children)
     tests = [test for node in nodes for test in node.tests]
-    terms = [term for owner in [*nodes, *tests] if isinstance(owner, Node | Linear) for term in owner.terms]
-    labels = [pair for test in tests if isinstance(test, Groups) for pair in sorted(test.branches.items())]
+    terms = [term for owner in [*nodes, *tests] if isinstance(owner, Node | ObliqueSplit) for term in owner.terms]
+    labels = [pair for test in tests if isinstance(test, CategoricalSplit) for pair in sorted(test.branches.items())]
     labels += [(code, 0) for term in terms for code in sorted(term.labels)]
     coefficients = np.zeros((len(terms), len(root.value)))
     for row, term in zip(coefficients, terms, strict=True):
         row[: len(term.coefficients)] = term.coefficients
     names = dict.fromkeys(name for node in nodes for name in node.statistics)
-    return Tree.of(
+    return Tree.from_records(
         _records(layout.NODE, map(_node_fields, nodes)),
         _records(layout.TEST, map(_test_fields, tests)),
         _records(layout.TERM, (vars(term) | {"n_labels": len(term.labels)} for term in terms)),
@@ -116,16 +116,16 @@ def _node_fields(node: Node) -> dict[str, Any]:
     return vars(node) | {"n_children": len(node.children), "n_tests": len(node.tests), "n_terms": len(node.terms)}
 
 
-def _test_fields(test: Test) -> dict[str, Any]:
+def _test_fields(test: Split) -> dict[str, Any]:
     match test:
-        case Threshold():
-            return vars(test) | {"kind": layout.THRESHOLD}
-        case Groups():
-            return vars(test) | {"kind": layout.GROUPS, "n_labels": len(test.branches)}
-        case Presence():
-            return vars(test) | {"kind": layout.PRESENCE}
-        case Linear():
-            return vars(test) | {"kind": layout.LINEAR, "n_terms": len(test.terms)}
+        case NumericSplit():
+            return vars(test) | {"kind": layout.NUMERIC}
+        case CategoricalSplit():
+            return vars(test) | {"kind": layout.CATEGORICAL, "n_labels": len(test.branches)}
+        case MissingSplit():
+            return vars(test) | {"kind": layout.IS_MISSING}
+        case ObliqueSplit():
+            return vars(test) | {"kind": layout.OBLIQUE, "n_terms": len(test.terms)}
 
 
 def read_nodes(tree: Tree) -> list[Node]:
@@ -135,7 +135,7 @@ def read_nodes(tree: Tree) -> list[Node]:
             value=tree.values[index],
             rows=float(record["rows"]),
             weight=float(record["weight"]),
-            tests=read_tests(tree, index),
+            tests=read_splits(tree, index),
             missing=int(record["missing"]),
             n_missing=int(record["n_missing"]),
             terms=_read_terms(tree, record, tree.values.shape[1]),
@@ -156,24 +156,24 @@ def lineage(tree: Tree, node: int) -> list[int]:
     return nodes[::-1]
 
 
-def read_tests(tree: Tree, node: int) -> list[Test]:
-    return [_read_test(tree, record) for record in tree.parts.tests[_span(tree.nodes[node], "test")]]
+def read_splits(tree: Tree, node: int) -> list[Split]:
+    return [_read_test(tree, record) for record in tree.arrays.tests[_span(tree.nodes[node], "test")]]
 
 
 def _span(owner: Any, kind: str) -> slice:
     return slice(owner[f"first_{kind}"], owner[f"first_{kind}"] + owner[f"n_{kind}s"])
 
 
-def _read_test(tree: Tree, record: Any) -> Test:
+def _read_test(tree: Tree, record: Any) -> Split:
     feature, threshold, gain = int(record["feature"]), float(record["threshold"]), float(record["gain"])
     match record["kind"]:
-        case layout.THRESHOLD:
-            return Threshold(feature, threshold, bool(record["flipped"]), gain)
-        case layout.GROUPS:
-            return Groups(feature, dict(tree.parts.labels[_span(record, "label")].tolist()), gain)
-        case layout.PRESENCE:
-            return Presence(feature, gain)
-    return Linear(_read_terms(tree, record, 1), threshold)
+        case layout.NUMERIC:
+            return NumericSplit(feature, threshold, bool(record["flipped"]), gain)
+        case layout.CATEGORICAL:
+            return CategoricalSplit(feature, dict(tree.arrays.labels[_span(record, "label")].tolist()), gain)
+        case layout.IS_MISSING:
+            return MissingSplit(feature, gain)
+    return ObliqueSplit(_read_terms(tree, record, 1), threshold)
 
 
 def _read_terms(tree: Tree, owner: Any, n_coefficients: int) -> list[Term]:
@@ -182,8 +182,8 @@ def _read_terms(tree: Tree, owner: Any, n_coefficients: int) -> list[Term]:
         Term(
             int(record["feature"]),
             tuple(coefficients[:n_coefficients].tolist()),
-            tuple(tree.parts.labels[_span(record, "label")]["code"].tolist()),
+            tuple(tree.arrays.labels[_span(record, "label")]["code"].tolist()),
             **{name: float(record[name]) for name in ("low", "high", "missing", "centre", "gain")},
         )
-        for record, coefficients in zip(tree.parts.terms[span], tree.parts.coefficients[span], strict=True)
+        for record, coefficients in zip(tree.arrays.terms[span], tree.arrays.coefficients[span], strict=True)
     ]

@@ -5,7 +5,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64, kernel, uint32
 from plaintree.model.block_traversal import descend_together, find_gaps, step_down
-from plaintree.model.layout import GROUPS, LINEAR, PRESENCE, SPREAD, Parts
+from plaintree.model.layout import CATEGORICAL, FRACTIONAL, IS_MISSING, OBLIQUE, TreeArrays
 
 UNDECIDED = -1
 BLOCK = 128
@@ -25,7 +25,7 @@ def label_branch(labels: Records, first: int, count: int, value: float) -> int:
 
 
 @inlined
-def term_value(tree: Parts, index: int, row: Floats) -> float:
+def term_value(tree: TreeArrays, index: int, row: Floats) -> float:
     term = tree.terms[index]
     value: float = row[term["feature"]]
     if np.isnan(value):
@@ -38,26 +38,26 @@ def term_value(tree: Parts, index: int, row: Floats) -> float:
 
 
 @inlined
-def test_branch(tree: Parts, index: int, row: Floats) -> int:
+def test_branch(tree: TreeArrays, index: int, row: Floats) -> int:
     test = tree.tests[index]
-    if test["kind"] == LINEAR:
+    if test["kind"] == OBLIQUE:
         value = 0.0
         for term in range(test["first_term"], test["first_term"] + test["n_terms"]):
             value += tree.coefficients[term, 0] * term_value(tree, term, row)
     else:
         value = row[test["feature"]]
-    if test["kind"] == PRESENCE:
+    if test["kind"] == IS_MISSING:
         return 1 if np.isnan(value) else 0
     if np.isnan(value):
         return UNDECIDED
-    if test["kind"] == GROUPS:
+    if test["kind"] == CATEGORICAL:
         return label_branch(tree.labels, test["first_label"], test["n_labels"], value)
     return 1 if (value > test["threshold"]) != (test["flipped"] != 0) else 0
 
 
 @inner
-def choose_branch(tree: Parts, index: int, row: Floats) -> tuple[int, int]:
-    """Return the branch (or SPREAD), and how many of the node's tests could not decide."""
+def choose_branch(tree: TreeArrays, index: int, row: Floats) -> tuple[int, int]:
+    """Return the branch (or FRACTIONAL), and how many of the node's tests could not decide."""
     node = tree.nodes[index]
     for passed_over in range(node["n_tests"]):
         branch = test_branch(tree, node["first_test"] + passed_over, row)
@@ -67,10 +67,10 @@ def choose_branch(tree: Parts, index: int, row: Floats) -> tuple[int, int]:
 
 
 @kernel
-def member(trees: Parts, bounds: Ints, index: int) -> Parts:
+def member(trees: TreeArrays, bounds: Ints, index: int) -> TreeArrays:
     """One tree out of the joined arrays of several. Row `index` of `bounds` says where each of its arrays starts."""
     at = bounds[index]
-    return Parts(
+    return TreeArrays(
         trees.nodes[at[0] :],
         trees.tests[at[1] :],
         trees.terms[at[2] :],
@@ -82,20 +82,20 @@ def member(trees: Parts, bounds: Ints, index: int) -> Parts:
 
 
 @inner
-def _descend_alone(tree: Parts, x: Floats, row: int, node: int) -> tuple[int, bool]:
+def _descend_alone(tree: TreeArrays, x: Floats, row: int, node: int) -> tuple[int, bool]:
     plain = True
-    while node != SPREAD and tree.steps[node]["threshold"] != np.inf:
+    while node != FRACTIONAL and tree.steps[node]["threshold"] != np.inf:
         if tree.steps[node]["lower"] != node and not np.isnan(x[row, tree.steps[node]["feature"]]):
             node = int64(step_down(tree.steps, x, row, uint32(node)))
         else:
             branch, passed_over = choose_branch(tree, node, x[row])
             plain &= passed_over == 0
-            node = SPREAD if branch == SPREAD else tree.nodes[node]["first_child"] + branch
+            node = FRACTIONAL if branch == FRACTIONAL else tree.nodes[node]["first_child"] + branch
     return node, plain
 
 
 @inner
-def _descend_block(tree: Parts, x: Floats, gaps: Flags, leaves: Ints, plain: Flags) -> bool:
+def _descend_block(tree: TreeArrays, x: Floats, gaps: Flags, leaves: Ints, plain: Flags) -> bool:
     """Say whether every row reached one leaf. Only rows that are not plain are marked."""
     descend_together(tree.steps, x, leaves)
     unsettled, whole = False, True
@@ -103,13 +103,13 @@ def _descend_block(tree: Parts, x: Floats, gaps: Flags, leaves: Ints, plain: Fla
         unsettled |= gaps[i] | (tree.steps[uint32(leaves[i])]["threshold"] != np.inf)
     for i in range(len(x) * unsettled):
         leaves[i], plain[i] = _descend_alone(tree, x, i, 0 if gaps[i] else leaves[i])
-        whole &= leaves[i] != SPREAD
+        whole &= leaves[i] != FRACTIONAL
     return whole
 
 
 @kernel
-def find_leaves(tree: Parts, x: Floats) -> tuple[Ints, Flags]:
-    """Return each row's leaf (or SPREAD), and whether first tests alone took it there."""
+def find_leaves(tree: TreeArrays, x: Floats) -> tuple[Ints, Flags]:
+    """Return each row's leaf (or FRACTIONAL), and whether first tests alone took it there."""
     leaves, plain, gaps = np.empty(len(x), np.int64), np.ones(len(x), np.bool_), np.empty(BLOCK, np.bool_)
     for start in range(0, len(x), BLOCK):
         find_gaps(x[start : start + BLOCK], gaps)
@@ -118,7 +118,7 @@ def find_leaves(tree: Parts, x: Floats) -> tuple[Ints, Flags]:
 
 
 @inner
-def visit(tree: Parts, row: Floats, nodes: Ints, shares: Floats) -> int:
+def visit(tree: TreeArrays, row: Floats, nodes: Ints, shares: Floats) -> int:
     """List every node that the row reaches, parents first, with the share of the row that does. Return the count."""
     nodes[0], shares[0] = 0, 1.0
     done, count = 0, 1
@@ -126,7 +126,7 @@ def visit(tree: Parts, row: Floats, nodes: Ints, shares: Floats) -> int:
         node = tree.nodes[nodes[done]]
         if node["n_children"]:
             branch, _ = choose_branch(tree, nodes[done], row)
-            if branch == SPREAD:
+            if branch == FRACTIONAL:
                 children = range(node["first_child"], node["first_child"] + node["n_children"])
                 total = 0.0
                 for child in children:
@@ -143,7 +143,7 @@ def visit(tree: Parts, row: Floats, nodes: Ints, shares: Floats) -> int:
 
 
 @inner
-def add_row_output(tree: Parts, row: Floats, weight: float, nodes: Ints, shares: Floats, total: Floats) -> None:
+def add_row_output(tree: TreeArrays, row: Floats, weight: float, nodes: Ints, shares: Floats, total: Floats) -> None:
     for i in range(visit(tree, row, nodes, shares)):
         node = tree.nodes[nodes[i]]
         for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
@@ -163,9 +163,9 @@ def _add_leaves(values: Floats, leaves: Ints, weight: float, totals: Floats) -> 
 
 
 @kernel
-def add_outputs(trees: Parts, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
+def add_outputs(trees: TreeArrays, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
     """Add each tree's output for each row, times the tree's weight, to `totals`."""
-    leaves, plain, gaps = np.full(BLOCK, SPREAD, np.int64), np.empty(BLOCK, np.bool_), np.empty(len(x), np.bool_)
+    leaves, plain, gaps = np.full(BLOCK, FRACTIONAL, np.int64), np.empty(BLOCK, np.bool_), np.empty(len(x), np.bool_)
     for index in range(len(weights)):
         tree, size = member(trees, bounds, index), bounds[index + 1, 0] - bounds[index, 0]
         nodes, shares = np.empty(0, np.int64), np.empty(0)
@@ -177,7 +177,7 @@ def add_outputs(trees: Parts, bounds: Ints, weights: Floats, formulas: bool, x: 
                 _add_leaves(tree.values, leaves, weights[index], totals[start : start + BLOCK])
                 continue
             for i in range(len(block)):
-                if leaves[i] != SPREAD:
+                if leaves[i] != FRACTIONAL:
                     for k in range(totals.shape[1]):
                         totals[start + i, k] += weights[index] * tree.values[leaves[i], k]
                 else:
@@ -187,8 +187,8 @@ def add_outputs(trees: Parts, bounds: Ints, weights: Floats, formulas: bool, x: 
 
 
 @kernel
-def trace(tree: Parts, row: Floats) -> Ints:
-    """For each split that the row reaches: the node, the branch (or SPREAD), and the tests that could not decide."""
+def trace(tree: TreeArrays, row: Floats) -> Ints:
+    """For each split that the row reaches: the node, the branch (or FRACTIONAL), and how many tests were undecided."""
     nodes, shares = np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes))
     count = visit(tree, row, nodes, shares)
     path, length = np.empty((count, 3), np.int64), 0

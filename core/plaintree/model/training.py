@@ -17,6 +17,6 @@ class Training(BaseModel):
     missing: dict[str, _Count] = Field(default={}, description="For each feature with gaps, the rows that lacked it.")
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Self:
+    def from_dataset(cls, dataset: Dataset) -> Self:
         gaps = zip(dataset.schema.features, (int(np.isnan(column).sum()) for column in dataset.x.T), strict=True)
         return cls(rows=dataset.n_rows, missing={feature.name: rows for feature, rows in gaps if rows})

@@ -10,19 +10,19 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints, Records, for_kernel
 from plaintree.compiled import kernel
 from plaintree.model import routing
-from plaintree.model.layout import LINEAR, STEP, THRESHOLD, Parts
+from plaintree.model.layout import NUMERIC, OBLIQUE, STEP, TreeArrays
 
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Build one with `Tree.of`, `Tree.gathered` or `plaintree.model.node.build_tree`, and never write to its arrays."""
+    """Build one with `Tree.from_records`, `Tree.gathered` or `node.build_tree`, and never write to its arrays."""
 
-    parts: Parts
+    arrays: TreeArrays
     statistics: Mapping[str, Floats] = field(default_factory=dict)
     """Numbers that a learner reports for nodes, such as `p_value`; NaN where a node has none."""
 
     @classmethod
-    def of(
+    def from_records(
         cls,
         nodes: Records,
         tests: Records,
@@ -37,7 +37,7 @@ class Tree:
         _number_from(0, nodes, "test", "tests")
         _number_from(_number_from(0, nodes, "term", "terms"), tests, "term", "terms")
         _number_from(_number_from(0, tests, "label", "labels"), terms, "label", "labels")
-        return cls(Parts(nodes, tests, terms, labels, values, coefficients, _steps(nodes, tests)), statistics)
+        return cls(TreeArrays(nodes, tests, terms, labels, values, coefficients, _steps(nodes, tests)), statistics)
 
     @classmethod
     def gathered(
@@ -55,15 +55,15 @@ class Tree:
         kept_terms = np.concatenate([_owned(nodes, "term"), _owned(tests, "term")])
         terms = terms.take(kept_terms)
         labels = labels.take(np.concatenate([_owned(tests, "label"), _owned(terms, "label")]))
-        return cls.of(nodes, tests, terms, labels, values, coefficients[kept_terms], statistics)
+        return cls.from_records(nodes, tests, terms, labels, values, coefficients[kept_terms], statistics)
 
     @property
     def nodes(self) -> Records:
-        return self.parts.nodes
+        return self.arrays.nodes
 
     @property
     def values(self) -> Floats:
-        return self.parts.values
+        return self.arrays.values
 
     @cached_property
     def is_leaf(self) -> Flags:
@@ -93,26 +93,26 @@ class Tree:
     @property
     def named_features(self) -> Ints:
         """A feature for everything that a reader must read: each test of one feature, and each term."""
-        tests = self.parts.tests
-        return np.concatenate([tests["feature"][tests["kind"] != LINEAR], self.parts.terms["feature"]])
+        tests = self.arrays.tests
+        return np.concatenate([tests["feature"][tests["kind"] != OBLIQUE], self.arrays.terms["feature"]])
 
     def leaves(self, x: Floats) -> Ints:
-        """Each row's leaf, or SPREAD."""
-        return routing.find_leaves(self.parts, for_kernel(x))[0]
+        """Each row's leaf, or FRACTIONAL."""
+        return routing.find_leaves(self.arrays, for_kernel(x))[0]
 
     def outputs(self, x: Floats) -> Floats:
         totals = np.zeros((len(x), self.values.shape[1]))
-        bounds = np.array([[0] * len(self.parts), [len(part) for part in self.parts]])
-        routing.add_outputs(self.parts, bounds, np.ones(1), self.has_formulas, for_kernel(x), totals)
+        bounds = np.array([[0] * len(self.arrays), [len(array) for array in self.arrays]])
+        routing.add_outputs(self.arrays, bounds, np.ones(1), self.has_formulas, for_kernel(x), totals)
         return totals
 
     def with_values(self, values: Floats) -> Self:
-        return replace(self, parts=self.parts._replace(values=np.ascontiguousarray(values)))
+        return replace(self, arrays=self.arrays._replace(values=np.ascontiguousarray(values)))
 
     def pruned(self, keep_split: Flags) -> Self:
         """Make a leaf of every node that is not flagged."""
         kept = breadth_first(self.nodes, keep_split)
-        nodes, (_, tests, terms, labels, values, coefficients, _) = self.nodes.take(kept), self.parts
+        nodes, (_, tests, terms, labels, values, coefficients, _) = self.nodes.take(kept), self.arrays
         for count in ("n_children", "n_tests", "missing", "n_missing"):
             nodes[count] *= keep_split[kept]
         statistics = {name: column[kept] for name, column in self.statistics.items()}
@@ -155,7 +155,7 @@ def _steps(nodes: Records, tests: Records) -> Records:
         step["threshold"], step["feature"], step["lower"] = np.inf, 0, index
         if nodes[index]["n_children"]:
             test, step["threshold"] = tests[nodes[index]["first_test"]], np.nan
-            if test["kind"] == THRESHOLD and not test["flipped"]:
+            if test["kind"] == NUMERIC and not test["flipped"]:
                 step["threshold"], step["feature"] = test["threshold"], test["feature"]
                 step["lower"] = nodes[index]["first_child"]
     return steps

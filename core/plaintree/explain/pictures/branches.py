@@ -9,7 +9,7 @@ from plaintree.explain.pictures.canvas import LINE, Canvas
 from plaintree.explain.pictures.style import INK, MUTED
 from plaintree.explain.pictures.text import SIZE, number, width_of, wrap
 from plaintree.explain.pictures.view import TreeView
-from plaintree.model.node import Linear
+from plaintree.model.node import ObliqueSplit
 
 _SMALL = SIZE - 1
 
@@ -56,7 +56,7 @@ def branch_caption(view: TreeView, index: int, width: float) -> Caption:
     answer = text.removeprefix(subject).strip()
     for spelt, sign in (("<= ", "≤ "), (">= ", "≥ ")):
         answer = sign + answer.removeprefix(spelt) if answer.startswith(spelt) else answer
-    lines = 6 if isinstance(view.nodes[parent].tests[0], Linear) else 2
+    lines = 6 if isinstance(view.nodes[parent].tests[0], ObliqueSplit) else 2
     return Caption(wrap(subject, width, lines, _SMALL), wrap(answer, width, 3, bold=True), condition.text)
 
 

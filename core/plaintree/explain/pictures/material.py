@@ -11,7 +11,7 @@ from plaintree.explain.importance import importance_shares
 from plaintree.explain.pictures import planes
 from plaintree.explain.report import Report, report
 from plaintree.model.assessment import Performance
-from plaintree.model.layout import LINEAR
+from plaintree.model.layout import OBLIQUE
 from plaintree.model.model import Model
 from plaintree.model.node import read_nodes
 from plaintree.table.dataset import Dataset
@@ -47,7 +47,7 @@ class Material:
     @cached_property
     def oblique_nodes(self) -> list[int]:
         trees = self.model.trees
-        if len(trees) > 1 or LINEAR not in trees[0].parts.tests["kind"]:
+        if len(trees) > 1 or OBLIQUE not in trees[0].arrays.tests["kind"]:
             return []
         return [index for index, node in enumerate(read_nodes(trees[0])) if planes.plane_of(node)]
 

@@ -21,7 +21,7 @@ from plaintree.explain.pictures.svg import Picture, picture_of
 from plaintree.explain.pictures.text import SIZE, number, shorten
 from plaintree.explain.pictures.view import TreeView
 from plaintree.model.model import Model
-from plaintree.model.node import Linear, Node, build_tree
+from plaintree.model.node import Node, ObliqueSplit, build_tree
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import label_text
 
@@ -134,7 +134,7 @@ def _draw_borders(axes: Axes, plane: _Plane, decided: Ints) -> None:
 def plane_of(node: Node) -> list[int]:
     """The two features of an oblique split, or none for any other node."""
     split = node.tests[0] if node.tests else None
-    features = list(dict.fromkeys(term.feature for term in split.terms)) if isinstance(split, Linear) else []
+    features = list(dict.fromkeys(term.feature for term in split.terms)) if isinstance(split, ObliqueSplit) else []
     return features if len(features) == 2 else []
 
 
@@ -146,7 +146,7 @@ def draw_split(view: TreeView, index: int, output: int = 0) -> Picture:
         )
     assert view.rows
     split, reaching = node.tests[0], np.flatnonzero(view.reaching(index))
-    assert isinstance(split, Linear)
+    assert isinstance(split, ObliqueSplit)
     plane = _Plane(view.model, view.rows.subset(reaching) if len(reaching) > 1 else view.rows, features, output)
     title = conditions.phrase(view.model.schema.features, conditions.passing(split, 0))
     where = premise(view, index)

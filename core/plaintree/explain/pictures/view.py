@@ -11,7 +11,7 @@ from plaintree.errors import InputError
 from plaintree.explain.rules import last_rule_ids, rule_ids
 from plaintree.model import routing
 from plaintree.model.averages import AVERAGE, typical_outputs
-from plaintree.model.layout import SPREAD
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.model.node import lineage, read_nodes
 from plaintree.table.dataset import Dataset
@@ -60,9 +60,11 @@ class TreeView:
     def path_of(self, row: Floats) -> set[int]:
         """Every node that a row reaches, whole or in part."""
         path = {0}
-        for node, branch, _ in routing.trace(self.tree.parts, row).tolist():
+        for node, branch, _ in routing.trace(self.tree.arrays, row).tolist():
             children = self.children(node)
-            path.update([of for of in children if self.nodes[of].weight] if branch == SPREAD else [children[branch]])
+            path.update(
+                [of for of in children if self.nodes[of].weight] if branch == FRACTIONAL else [children[branch]]
+            )
         return path
 
     def children(self, node: int) -> range:
@@ -93,7 +95,7 @@ class TreeView:
     def _rules_of_rows(self) -> Ints:
         assert self.rows
         leaves = self.tree.leaves(self.rows.x)
-        return np.where(leaves == SPREAD, 0, self.first_rules[leaves])
+        return np.where(leaves == FRACTIONAL, 0, self.first_rules[leaves])
 
     def fold(self, top: int, depth: int | None, path: Set[int]) -> Shown:
         """`depth` levels below `top`, or as many as stay readable. The nodes of `path` are always unfolded."""

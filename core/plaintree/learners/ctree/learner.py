@@ -15,7 +15,7 @@ from plaintree.learners.ctree.independence import Columns, chi_squares
 from plaintree.learners.ctree.rows import average, parted, with_a_value
 from plaintree.learners.greedy.columns import WORTH_THREADS
 from plaintree.model.model import Model
-from plaintree.model.node import Groups, Node, Threshold, build_tree
+from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
 from plaintree.parallel import available_threads, in_threads
 from plaintree.resampling.losses import target_scales
 from plaintree.table.dataset import Dataset
@@ -103,16 +103,16 @@ class _Growth:
         for feature, statistics in choices:
             values, outputs, weights, total = with_a_value(self.x[feature], rows, self.outputs, self.weights)
             least = max(self.settings.min_samples_leaf, 0.01 * total + 1)  # The hundredth is party's rule.
-            test: Groups | Threshold
+            test: CategoricalSplit | NumericSplit
             if n_labels := int(self.columns.n_labels[feature]):
                 codes = values.astype(np.int64)
                 if (labels := cut_labels(codes, n_labels, outputs, weights, least)) is None:
                     continue
-                test, second = Groups(feature, dict(enumerate(labels.astype(int).tolist()))), labels[codes]
+                test, second = CategoricalSplit(feature, dict(enumerate(labels.astype(int).tolist()))), labels[codes]
             else:
                 if (highest := cut_in_order(values, outputs, weights, least)) is None:
                     continue
-                test, second = Threshold(feature, self.thresholds.at_or_below(feature, highest)), values > highest
+                test, second = NumericSplit(feature, self.thresholds.at_or_below(feature, highest)), values > highest
             *parts, node.missing = parted(self.x[feature], rows, second, weights)
             node.n_missing = len(rows) - len(values)
             node.children = [self._leaf(part) for part in parts]

@@ -21,7 +21,7 @@ from plaintree.learners.greedy.state import (
 )
 from plaintree.learners.greedy.surrogates import best_surrogate
 from plaintree.learners.thresholds import CATEGORY, midpoint
-from plaintree.model.layout import GROUPS, PRESENCE, THRESHOLD
+from plaintree.model.layout import CATEGORICAL, IS_MISSING, NUMERIC
 from plaintree.model.routing import UNDECIDED, label_branch
 
 
@@ -49,7 +49,7 @@ def _record_test(
     test["feature"], test["gain"], test["flipped"], test["threshold"] = feature, gain, flipped, 0.0
     test["first_label"], test["n_labels"], test["first_term"], test["n_terms"] = ledger.used[1], 0, 0, 0
     if problem.kinds[feature] == CATEGORY:
-        test["kind"] = GROUPS
+        test["kind"] = CATEGORICAL
         for i in range(position):
             if scratch.label_codes[i] != MISSING_RANK:
                 label = ledger.labels[ledger.used[1]]
@@ -57,13 +57,13 @@ def _record_test(
                 ledger.used[1] += 1
                 test["n_labels"] += 1
     elif column[position] >> 32 == MISSING_RANK:
-        test["kind"] = PRESENCE
+        test["kind"] = IS_MISSING
     else:
         below, above = (
             problem.x[feature, column[position - 1] & ROW_MASK],
             problem.x[feature, column[position] & ROW_MASK],
         )
-        test["kind"], test["threshold"] = THRESHOLD, midpoint(below, above, problem.kinds[feature])
+        test["kind"], test["threshold"] = NUMERIC, midpoint(below, above, problem.kinds[feature])
 
 
 @inner
@@ -72,7 +72,7 @@ def _assign_sides(ledger: Ledger, column: Ints, position: int, sides: Ints) -> N
     test = ledger.tests[ledger.used[0] - 1]
     side = UNDECIDED
     for i in range(count_known(column)):
-        if test["kind"] != GROUPS:
+        if test["kind"] != CATEGORICAL:
             side = int64(i >= position) ^ test["flipped"]
         elif i == 0 or column[i] >> 32 != column[i - 1] >> 32:
             side = label_branch(ledger.labels, test["first_label"], test["n_labels"], np.float64(column[i] >> 32))
@@ -163,7 +163,7 @@ def _surrogate_side(problem: Problem, ledger: Ledger, first_test: int, row: int)
     for index in range(first_test, ledger.used[0]):
         test = ledger.tests[index]
         value = problem.x[test["feature"], row]
-        if test["kind"] == GROUPS:
+        if test["kind"] == CATEGORICAL:
             side = label_branch(ledger.labels, test["first_label"], test["n_labels"], value)
             if side != UNDECIDED:
                 return side

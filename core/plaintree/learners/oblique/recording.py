@@ -6,7 +6,7 @@ from plaintree.arrays import Ints
 from plaintree.compiled import inner, int64
 from plaintree.learners.oblique.state import Growth
 from plaintree.learners.thresholds import CATEGORY, NUMBER
-from plaintree.model.layout import GROUPS, LINEAR, THRESHOLD
+from plaintree.model.layout import CATEGORICAL, NUMERIC, OBLIQUE
 
 
 @inner
@@ -23,10 +23,10 @@ def record(growth: Growth, n_terms: int, threshold: float, gain: float) -> None:
     if not is_plain:
         return
     test, at["n_labels"] = growth.ledger.tests[growth.ledger.used[0]], 0
-    test["kind"], test["feature"], test["n_terms"], test["gain"] = THRESHOLD, feature, 0, gain
+    test["kind"], test["feature"], test["n_terms"], test["gain"] = NUMERIC, feature, 0, gain
     if growth.features.kinds[feature] == CATEGORY:
         _record_groups(growth, feature, rows)
-        test["kind"], test["threshold"], test["n_labels"] = GROUPS, 0.0, at["n_labels"]
+        test["kind"], test["threshold"], test["n_labels"] = CATEGORICAL, 0.0, at["n_labels"]
         node["missing"] = threshold < 0
     else:
         if growth.features.kinds[feature] != NUMBER:
@@ -39,7 +39,7 @@ def record_sides(growth: Growth, rows: Ints, n_terms: int, threshold: float, gai
     """Write the linear test of the terms ahead, and give each row its side."""
     at, sums = growth.cursor[0], growth.combination.sums
     test, node = growth.ledger.tests[growth.ledger.used[0]], growth.nodes[at["node"]]
-    test["kind"], test["feature"], test["gain"], test["threshold"], test["flipped"] = LINEAR, 0, 0.0, threshold, False
+    test["kind"], test["feature"], test["gain"], test["threshold"], test["flipped"] = OBLIQUE, 0, 0.0, threshold, False
     test["first_label"], test["n_labels"] = growth.ledger.used[1], 0
     test["first_term"], test["n_terms"] = at["n_terms"], n_terms
     at["gain"], at["combined"], node["missing"], node["n_missing"] = gain, True, 0, 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.learners.round_numbers import roundest, roundest_threshold
-from plaintree.model.node import Linear, Node, Term, Threshold, build_tree, read_nodes
+from plaintree.model.node import Node, NumericSplit, ObliqueSplit, Term, build_tree, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
@@ -34,18 +34,18 @@ def _rows_by_node(tree: Tree, x: Floats) -> list[Ints]:
 
 def _settle_split(node: Node, dataset: Dataset, rows: Ints) -> None:
     test = node.tests[0]
-    if isinstance(test, Linear):
+    if isinstance(test, ObliqueSplit):
         addends = [(term, _term_values(term, dataset.x[rows, term.feature])) for term in test.terms]
         values = np.sum([term.coefficients[0] * of for term, of in addends], axis=0)
         test = replace(test, terms=[replace(term, centre=_known_mean(of)) for term, of in addends])
     else:
         values = dataset.x[rows, test.feature]
-    if isinstance(test, Threshold | Linear):
+    if isinstance(test, NumericSplit | ObliqueSplit):
         below, above = values[values <= test.threshold], values[values > test.threshold]
         if len(below) and len(above):
             low, high = below.max(), above.min()
             # A sum that equalled the threshold might fall on either side of it, by how it was added up.
-            margin = (high - low) / 100 if isinstance(test, Linear) else 0
+            margin = (high - low) / 100 if isinstance(test, ObliqueSplit) else 0
             threshold = roundest(low + margin, high - margin) if margin else roundest_threshold(low, high)
             test = replace(test, threshold=threshold)
     node.tests, node.n_missing = [test], int(np.isnan(values).sum())

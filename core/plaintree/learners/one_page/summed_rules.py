@@ -8,7 +8,7 @@ from plaintree.arrays import Ints
 from plaintree.learners.one_page.contest import Budget, Path, Sketch
 from plaintree.learners.one_page.lessons import Lesson
 from plaintree.learners.one_page.settling import settled
-from plaintree.learners.one_page.sums import NodeSplitter, Split
+from plaintree.learners.one_page.sums import NodeSplitter, ScoredSplit
 from plaintree.model.model import Model
 from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree
@@ -40,7 +40,7 @@ class _Growth:
     def __init__(self, lesson: Lesson, budget: Budget, longest: int) -> None:
         self._lesson, self._budget, self._longest = lesson, budget, longest
         self._y = (lesson.truth - average_outputs(lesson.dataset)) * target_scales(lesson.dataset)
-        self._leaves: dict[Node, tuple[Ints, int, list[Split]]] = {}
+        self._leaves: dict[Node, tuple[Ints, int, list[ScoredSplit]]] = {}
         """Each one's rows, depth and possible splits."""
         self.root, self.terms = self._leaf(np.arange(len(self._y)), depth=0), 0
 

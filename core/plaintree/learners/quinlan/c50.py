@@ -18,7 +18,7 @@ from plaintree.learners.goals import staked_weights
 from plaintree.learners.quinlan.c45 import C45Settings
 from plaintree.learners.quinlan.induction import Inducer
 from plaintree.learners.quinlan.winnowing import useless_features, without
-from plaintree.model.layout import Parts
+from plaintree.model.layout import TreeArrays
 from plaintree.model.model import Model
 from plaintree.model.routing import visit
 from plaintree.model.tree import Tree
@@ -97,15 +97,15 @@ def _without_weakest(tree: Tree, most_leaves: float) -> Tree:
 
 def _refilled(tree: Tree, x: Floats, classes: Ints, weights: Floats) -> Tree:
     """With the table's own weights. Those of costs and boosting shape the tree, but would distort its probabilities."""
-    totals, nodes = _class_totals(tree.parts, x, classes, for_kernel(weights)), tree.nodes.copy()
+    totals, nodes = _class_totals(tree.arrays, x, classes, for_kernel(weights)), tree.nodes.copy()
     nodes["weight"] = totals.sum(axis=1)
     sources = np.where(nodes["weight"] > 0, np.arange(len(nodes)), tree.parents)
     values = totals[sources] / nodes["weight"][sources, None]
-    return replace(tree, parts=tree.parts._replace(nodes=nodes, values=values))
+    return replace(tree, arrays=tree.arrays._replace(nodes=nodes, values=values))
 
 
 @kernel
-def _class_totals(tree: Parts, x: Floats, classes: Ints, weights: Floats) -> Floats:
+def _class_totals(tree: TreeArrays, x: Floats, classes: Ints, weights: Floats) -> Floats:
     totals, nodes, shares = np.zeros(tree.values.shape), np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes))
     for row in range(len(x)):
         for i in range(visit(tree, x[row], nodes, shares)):

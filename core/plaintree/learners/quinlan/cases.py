@@ -26,7 +26,7 @@ class Table(NamedTuple):
     branch_of_label: Ints
 
 
-class Split(NamedTuple):
+class BestSplit(NamedTuple):
     feature: int
     limit: float
     """For an ordered feature: values up to this take the first branch."""
@@ -45,7 +45,7 @@ class Bud(NamedTuple):
     """The weight of each class."""
     rows: float
     n_missing: int
-    split: Split
+    split: BestSplit
 
 
 Draft: TypeAlias = list[Bud]
@@ -68,13 +68,13 @@ class Parted(NamedTuple):
 
 
 @kernel
-def new_split(feature: int, limit: float, n_branches: int, n_labels: int, gain: float, gain_ratio: float) -> Split:
+def new_split(feature: int, limit: float, n_branches: int, n_labels: int, gain: float, gain_ratio: float) -> BestSplit:
     codes, branches = np.empty(n_labels, np.int64), np.empty(n_labels, np.int64)
-    return Split(feature, limit, codes, branches, np.full(n_branches, NO_NODE, np.int64), gain, gain_ratio)
+    return BestSplit(feature, limit, codes, branches, np.full(n_branches, NO_NODE, np.int64), gain, gain_ratio)
 
 
 @kernel
-def no_split() -> Split:
+def no_split() -> BestSplit:
     return new_split(int64(0), 0.0, int64(0), int64(0), 0.0, 0.0)
 
 
@@ -102,7 +102,7 @@ def whole(columns: Ints, weights: Floats) -> Parted:
 
 
 @kernel
-def widened(table: Table, split: Split, cases: Cases) -> Split:
+def widened(table: Table, split: BestSplit, cases: Cases) -> BestSplit:
     """With a branch for each label that the cases have and the split does not list, as after a raising."""
     if not len(split.codes):
         return split
@@ -128,7 +128,7 @@ def widened(table: Table, split: Split, cases: Cases) -> Split:
 
 
 @kernel
-def part(table: Table, split: Split, cases: Cases) -> Parted:
+def part(table: Table, split: BestSplit, cases: Cases) -> Parted:
     values, n_branches, rows = table.x[split.feature], len(split.children), cases.columns[-1]
     for i in range(len(split.codes)):
         table.branch_of_label[split.codes[i]] = split.branches[i]
@@ -180,7 +180,7 @@ def branch_cases(parted: Parted, branch: int) -> Cases:
 
 
 @kernel
-def with_split(leaf: Bud, split: Split, parted: Parted) -> Bud:
+def with_split(leaf: Bud, split: BestSplit, parted: Parted) -> Bud:
     return Bud(leaf.totals, leaf.rows, parted.starts[-1] - parted.starts[-2], split)
 
 

@@ -11,12 +11,12 @@ from plaintree.learners.base import Run
 from plaintree.learners.classical import ObservedThresholds, fall_in_error, label_counts
 from plaintree.learners.greedy.columns import sort_columns
 from plaintree.learners.greedy.state import ROW_MASK
-from plaintree.learners.quinlan.cases import Bud, Parted, Split, Table, whole
+from plaintree.learners.quinlan.cases import BestSplit, Bud, Parted, Table, whole
 from plaintree.learners.quinlan.growth import collapse, grow
 from plaintree.learners.quinlan.pessimism import Pruning, prune
 from plaintree.learners.quinlan.search import Rules
-from plaintree.model.layout import SPREAD
-from plaintree.model.node import Groups, Node, Threshold, build_tree
+from plaintree.model.layout import FRACTIONAL
+from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
@@ -82,17 +82,17 @@ class Inducer:
         for index, bud in buds:
             if len(bud.split.children):
                 node = nodes[index]
-                node.missing, node.n_missing = SPREAD, bud.n_missing
+                node.missing, node.n_missing = FRACTIONAL, bud.n_missing
                 node.children = [nodes[child] for child in bud.split.children.tolist()]
                 node.statistics = {"gain": bud.split.gain, "gain_ratio": bud.split.gain_ratio}
                 node.tests = [self._test(node, bud.split)]
         return build_tree(nodes[0])
 
-    def _test(self, node: Node, split: Split) -> Threshold | Groups:
+    def _test(self, node: Node, split: BestSplit) -> NumericSplit | CategoricalSplit:
         gain = fall_in_error(node)
         if not len(split.codes):
             # The midpoint is lowered to a value of the whole table, which need not be one of this node's.
-            return Threshold(split.feature, self._thresholds.at_or_below(split.feature, split.limit), gain=gain)
+            return NumericSplit(split.feature, self._thresholds.at_or_below(split.feature, split.limit), gain=gain)
         children, branches = list(node.children), np.full(self._table.n_labels[split.feature], -1)
         branches[split.codes] = split.branches
         absent = np.flatnonzero(branches < 0)
@@ -104,7 +104,7 @@ class Inducer:
             children += [Node(node.value, 0, 0) for _ in range(n_empty)]
         order = list(dict.fromkeys(branches.tolist()))  # Branches are read in the order of their first labels.
         node.children = [children[branch] for branch in order]
-        return Groups(split.feature, dict(enumerate(np.argsort(order)[branches].tolist())), gain)
+        return CategoricalSplit(split.feature, dict(enumerate(np.argsort(order)[branches].tolist())), gain)
 
 
 def _least_gap(in_order: Floats) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import int64, kernel
 from plaintree.learners.greedy.state import MISSING_RANK, ROW_MASK
-from plaintree.learners.quinlan.cases import TOLERANCE, Cases, Split, Table, new_split, no_split
+from plaintree.learners.quinlan.cases import TOLERANCE, BestSplit, Cases, Table, new_split, no_split
 from plaintree.learners.quinlan.grouping import group_labels
 from plaintree.learners.quinlan.information import gain_ratio, information, judge_branches, n_log_n
 
@@ -33,7 +33,7 @@ class Rules(NamedTuple):
 
 
 @kernel
-def best_split(table: Table, rules: Rules, cases: Cases, totals: Floats, features: Ints) -> Split:
+def best_split(table: Table, rules: Rules, cases: Cases, totals: Floats, features: Ints) -> BestSplit:
     for i in range(len(cases.weights)):
         table.weight_of_row[cases.columns[-1, i]] = cases.weights[i]
     weight, summed, count = information(totals)[1], 0.0, 0
@@ -65,7 +65,7 @@ def best_split(table: Table, rules: Rules, cases: Cases, totals: Floats, feature
 
 
 @kernel
-def _split_labels(table: Table, rules: Rules, feature: int, column: Ints, known: Floats, weight: float) -> Split:
+def _split_labels(table: Table, rules: Rules, feature: int, column: Ints, known: Floats, weight: float) -> BestSplit:
     room = min(len(column), table.n_labels[feature])
     codes, counts, size = np.empty(room, np.int64), np.zeros((room, table.n_classes)), 0
     for entry in column:
@@ -86,7 +86,7 @@ def _split_labels(table: Table, rules: Rules, feature: int, column: Ints, known:
 
 
 @kernel
-def _split_in_order(table: Table, rules: Rules, feature: int, column: Ints, known: Floats, weight: float) -> Split:
+def _split_in_order(table: Table, rules: Rules, feature: int, column: Ints, known: Floats, weight: float) -> BestSplit:
     (before, known_weight), least, values = information(known), rules.least, table.x[feature]
     if not rules.plain_gain:
         least = max(least, min(0.1 * known_weight / table.n_classes, LARGEST_LEAST_SIDE))

@@ -12,7 +12,7 @@ from plaintree.learners.round_numbers import roundest
 from plaintree.learners.stepwise.pieces import GAP, LABELS, RAMP, ROOT, STEP, Piece, design, rows_of_nodes
 from plaintree.learners.stepwise.solver import Objective, Solution, solve
 from plaintree.model.averages import AVERAGE
-from plaintree.model.node import Groups, Node, Presence, Term, Test, Threshold, build_tree
+from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, Split, Term, build_tree
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
@@ -132,13 +132,13 @@ class _Assembly:
                 node.children = [self.node(2 * number + side, constant + side * heights) for side in (0, 1)]
         return node
 
-    def _test(self, piece: Piece, gain: float) -> Test:
+    def _test(self, piece: Piece, gain: float) -> Split:
         if piece.kind == STEP:
-            return Threshold(piece.feature, piece.low, gain=gain)
+            return NumericSplit(piece.feature, piece.low, gain=gain)
         if piece.kind == GAP:
-            return Presence(piece.feature, gain)
+            return MissingSplit(piece.feature, gain)
         codes = range(len(self._dataset.schema.features[piece.feature].levels))
-        return Groups(piece.feature, {code: int(code in piece.labels) for code in codes}, gain)
+        return CategoricalSplit(piece.feature, {code: int(code in piece.labels) for code in codes}, gain)
 
     def _term(self, piece: Piece, heights: Floats, gain: float) -> Term:
         rows, length = self._rows[piece.node], _length(piece)
