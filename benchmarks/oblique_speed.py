@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from benchmarks.common import as_frame, print_row, seconds, simulated
-from plaintree.learners.base import Run
+from plaintree.learners.common.base import Run
 from plaintree.learners.oblique.tors import TORS, TorsSettings
 from plaintree.parallel import limit_threads
 from plaintree.table.frames import from_frame

@@ -18,7 +18,7 @@ from plaintree.assess.recipe import Recipe, RecipeSpec
 from plaintree.assess.scores import Focus, HeldOut
 from plaintree.assess.validation import beside_the_average, out_of_fold, tested_rows
 from plaintree.errors import InputError, Notice
-from plaintree.learners.base import Run
+from plaintree.learners.common.base import Run
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model

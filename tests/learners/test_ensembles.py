@@ -6,7 +6,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 
 from plaintree.errors import InputError
 from plaintree.explain.rules import list_rules
-from plaintree.learners.forest import MEMBERS
+from plaintree.learners.ensemble.forest import MEMBERS
 from plaintree.model.model import SELECTION_LOSS
 from tests.support import UNPRUNED, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
 

@@ -6,8 +6,8 @@ from plaintree.arrays import Floats
 from plaintree.assess.estimates import mean_of, saving
 from plaintree.assess.scores import HeldOut
 from plaintree.errors import Notice
-from plaintree.learners.greedy.columns import sort_columns
-from plaintree.learners.greedy.state import ROW_MASK
+from plaintree.learners.common.greedy.columns import sort_columns
+from plaintree.learners.common.greedy.state import ROW_MASK
 from plaintree.model.model import Model
 from plaintree.resampling.losses import squared_errors, target_scales
 from plaintree.table.cells import counted, listed, quoted

@@ -6,8 +6,8 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.assess.estimates import share_of
-from plaintree.learners.base import Run
 from plaintree.learners.cart import CART, CartSettings
+from plaintree.learners.common.base import Run
 from plaintree.model.assessment import Coverage
 from plaintree.model.uncertainty import LOGITS, Uncertainty, region_schema, with_tails
 from plaintree.parallel import limit_threads

@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from plaintree.assess.calibration import corrected, learn_correction, recounted
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
-from plaintree.learners.base import Learner, Run, Settings, TreeSettings
+from plaintree.learners.common.base import Learner, Run, Settings, TreeSettings
+from plaintree.learners.common.shrinkage import shrunk_tree
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, configure
-from plaintree.learners.shrinkage import shrunk_tree
 from plaintree.model.model import Model
 from plaintree.progress import portion
 from plaintree.resampling.folds import make_folds

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.errors import InputError
-from plaintree.learners import base, pruning
-from plaintree.learners.goals import goal_of, regrets
-from plaintree.learners.greedy.grower import Criterion, Goal, Grower, Grown
-from plaintree.learners.greedy.state import EXHAUSTIVE_LABELS
-from plaintree.learners.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation, pruning_table
+from plaintree.learners.common import base, pruning
+from plaintree.learners.common.goals import goal_of, regrets
+from plaintree.learners.common.greedy.grower import Criterion, Goal, Grower, Grown
+from plaintree.learners.common.greedy.state import EXHAUSTIVE_LABELS
+from plaintree.learners.common.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation, pruning_table
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.parallel import CELLS_IN_PARALLEL

@@ -9,13 +9,13 @@ from typing import Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from plaintree.errors import InputError
-from plaintree.learners.auto import AUTO
-from plaintree.learners.base import Learner, Settings
-from plaintree.learners.boosting import BOOSTING
-from plaintree.learners.forest import FOREST
-from plaintree.learners.model_tree import MODEL_TREE
+from plaintree.learners.auto.learner import AUTO
+from plaintree.learners.auto.model_tree import MODEL_TREE
+from plaintree.learners.common.base import Learner, Settings
+from plaintree.learners.ensemble.boosting import BOOSTING
+from plaintree.learners.ensemble.forest import FOREST
+from plaintree.learners.ensemble.sassc import SASSC
 from plaintree.learners.oblique.tors_forest import TORS_FOREST
-from plaintree.learners.sassc import SASSC
 from plaintree.learners.single_trees import SINGLE_TREES
 from plaintree.table.dataset import Dataset
 

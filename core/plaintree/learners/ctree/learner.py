@@ -8,12 +8,12 @@ from pydantic import Field
 
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError
-from plaintree.learners import base
-from plaintree.learners.classical import ObservedThresholds, fall_in_error, label_counts, light_weight_warnings
+from plaintree.learners.common import base
+from plaintree.learners.common.classical import ObservedThresholds, fall_in_error, label_counts, light_weight_warnings
+from plaintree.learners.common.greedy.columns import WORTH_THREADS
 from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
 from plaintree.learners.ctree.independence import Columns, chi_squares
 from plaintree.learners.ctree.rows import average, parted, with_a_value
-from plaintree.learners.greedy.columns import WORTH_THREADS
 from plaintree.model.model import Model
 from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
 from plaintree.parallel import available_threads, in_threads

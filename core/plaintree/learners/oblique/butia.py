@@ -8,7 +8,8 @@ from pydantic import Field
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners import base
+from plaintree.learners.common import base
+from plaintree.learners.common.thresholds import CATEGORY
 from plaintree.learners.oblique.candidates import describe
 from plaintree.learners.oblique.combining import OWN, offer
 from plaintree.learners.oblique.fitting import ObliqueSettings, Price, fit_oblique, oblique_learner
@@ -17,7 +18,6 @@ from plaintree.learners.oblique.response import set_response
 from plaintree.learners.oblique.solvers import HINGE, fit_hyperplane
 from plaintree.learners.oblique.state import Growth, Style
 from plaintree.learners.oblique.stepping import close_node, open_node
-from plaintree.learners.thresholds import CATEGORY
 from plaintree.model.model import Model
 from plaintree.table.dataset import Dataset
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.greedy.state import ROW_MASK
+from plaintree.learners.common.greedy.state import ROW_MASK
+from plaintree.learners.common.thresholds import CATEGORY
 from plaintree.learners.oblique.solvers import add_multiple, dot
 from plaintree.learners.oblique.sorting import sort_entries, standard_ranks
 from plaintree.learners.oblique.state import Candidates, Features
-from plaintree.learners.thresholds import CATEGORY
 
 PEARSON, SPEARMAN, PARTIAL = range(3)
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64
-from plaintree.learners.greedy.criteria import split_purity, tally_purity
-from plaintree.learners.greedy.ordered import best_cut
-from plaintree.learners.greedy.state import ROW_MASK, SQUARED_ERROR, TIE, WEIGHT, add_row, add_tally, clear
+from plaintree.learners.common.greedy.criteria import split_purity, tally_purity
+from plaintree.learners.common.greedy.ordered import best_cut
+from plaintree.learners.common.greedy.state import ROW_MASK, SQUARED_ERROR, TIE, WEIGHT, add_row, add_tally, clear
+from plaintree.learners.common.thresholds import CATEGORY, rounded
 from plaintree.learners.oblique.recording import record
 from plaintree.learners.oblique.solvers import add_multiple, dot
 from plaintree.learners.oblique.sorting import sort_entries
 from plaintree.learners.oblique.state import Candidates, Combination, Features, Growth
-from plaintree.learners.thresholds import CATEGORY, rounded
 
 OWN, SEARCHED = 1, 2
 """The thresholds that a combination is tried with, as bits: its plane's own, and the best along it."""

@@ -7,12 +7,12 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 
-from plaintree.learners import base
-from plaintree.learners.goals import goal_of
-from plaintree.learners.greedy.grower import Goal, Grown
+from plaintree.learners.common import base
+from plaintree.learners.common.goals import goal_of
+from plaintree.learners.common.greedy.grower import Goal, Grown
+from plaintree.learners.common.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation
 from plaintree.learners.oblique.grower import Method, ObliqueGrower, by_target
 from plaintree.learners.oblique.state import Style
-from plaintree.learners.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation
 from plaintree.model.model import Model
 from plaintree.progress import silent
 from plaintree.table.dataset import Dataset

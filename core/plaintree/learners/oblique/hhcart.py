@@ -6,7 +6,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners import base
+from plaintree.learners.common import base
 from plaintree.learners.oblique.candidates import describe
 from plaintree.learners.oblique.combining import SEARCHED, offer, project, search_cut
 from plaintree.learners.oblique.fitting import ObliqueSettings, fit_oblique, oblique_learner

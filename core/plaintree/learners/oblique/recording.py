@@ -4,8 +4,8 @@ import numpy as np
 
 from plaintree.arrays import Ints
 from plaintree.compiled import inner, int64
+from plaintree.learners.common.thresholds import CATEGORY, NUMBER
 from plaintree.learners.oblique.state import Growth
-from plaintree.learners.thresholds import CATEGORY, NUMBER
 from plaintree.model.layout import CATEGORICAL, NUMERIC, OBLIQUE
 
 

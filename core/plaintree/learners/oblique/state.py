@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.learners.greedy.splitting import Ledger
-from plaintree.learners.greedy.state import Problem, Rules, Scratch
+from plaintree.learners.common.greedy.splitting import Ledger
+from plaintree.learners.common.greedy.state import Problem, Rules, Scratch
 
 
 class Style(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, model_validator
 
-from plaintree.learners import base
+from plaintree.learners.common import base
 from plaintree.learners.oblique import candidates
 from plaintree.learners.oblique.combining import OWN, SEARCHED
 from plaintree.learners.oblique.fitting import ObliqueSettings, Price, fit_oblique, oblique_learner

@@ -7,11 +7,11 @@ from functools import partial
 from pydantic import Field
 
 from plaintree.arrays import Floats
-from plaintree.learners import base
-from plaintree.learners.bagging import fit_bagged, rows_per_leaf
-from plaintree.learners.goals import goal_of
-from plaintree.learners.greedy.grower import Goal
-from plaintree.learners.greedy.state import Rules
+from plaintree.learners.common import base
+from plaintree.learners.common.goals import goal_of
+from plaintree.learners.common.greedy.grower import Goal
+from plaintree.learners.common.greedy.state import Rules
+from plaintree.learners.ensemble.bagging import fit_bagged, rows_per_leaf
 from plaintree.learners.oblique import tors
 from plaintree.learners.oblique.combining import OWN, SEARCHED
 from plaintree.learners.oblique.fitting import Price

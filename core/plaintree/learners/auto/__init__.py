@@ -1,0 +1,1 @@
+"""The default learner `auto`, and `model_tree`."""

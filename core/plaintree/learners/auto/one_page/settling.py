@@ -1,0 +1,60 @@
+"""Making a tree of plain rules speak of the whole table, in the roundest thresholds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.learners.common.round_numbers import roundest, roundest_threshold
+from plaintree.model.node import Node, NumericSplit, ObliqueSplit, Term, build_tree, read_nodes
+from plaintree.model.tree import Tree
+from plaintree.resampling.losses import average_outputs
+from plaintree.table.dataset import Dataset
+
+
+def settled(tree: Tree, dataset: Dataset, new_values: bool = False) -> Tree:
+    """Every row keeps its leaf."""
+    nodes = read_nodes(tree)
+    for node, rows in zip(nodes, _rows_by_node(tree, dataset.x), strict=True):
+        node.rows, node.weight = len(rows), float(dataset.weights[rows].sum())
+        if new_values:
+            node.value = average_outputs(dataset.subset(rows, features=False))
+        if node.tests:
+            _settle_split(node, dataset, rows)
+    return build_tree(nodes[0])
+
+
+def _rows_by_node(tree: Tree, x: Floats) -> list[Ints]:
+    leaves = tree.leaves(x)
+    rows: list[Ints] = [np.flatnonzero(leaves == node) for node in range(len(tree.nodes))]
+    for node in range(len(rows) - 1, 0, -1):
+        rows[tree.parents[node]] = np.concatenate([rows[tree.parents[node]], rows[node]])
+    return rows
+
+
+def _settle_split(node: Node, dataset: Dataset, rows: Ints) -> None:
+    test = node.tests[0]
+    if isinstance(test, ObliqueSplit):
+        addends = [(term, _term_values(term, dataset.x[rows, term.feature])) for term in test.terms]
+        values = np.sum([term.coefficients[0] * of for term, of in addends], axis=0)
+        test = replace(test, terms=[replace(term, centre=_known_mean(of)) for term, of in addends])
+    else:
+        values = dataset.x[rows, test.feature]
+    if isinstance(test, NumericSplit | ObliqueSplit):
+        below, above = values[values <= test.threshold], values[values > test.threshold]
+        if len(below) and len(above):
+            low, high = below.max(), above.min()
+            # A sum that equalled the threshold might fall on either side of it, by how it was added up.
+            margin = (high - low) / 100 if isinstance(test, ObliqueSplit) else 0
+            threshold = roundest(low + margin, high - margin) if margin else roundest_threshold(low, high)
+            test = replace(test, threshold=threshold)
+    node.tests, node.n_missing = [test], int(np.isnan(values).sum())
+
+
+def _term_values(term: Term, values: Floats) -> Floats:
+    return np.isin(values, term.labels).astype(np.float64) if term.labels else values
+
+
+def _known_mean(values: Floats) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else 0.0

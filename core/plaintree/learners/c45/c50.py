@@ -1,0 +1,124 @@
+"""C5.0: C4.5 with grouped labels, costs, a second pruning, winnowing and boosting.
+
+Quinlan published no account of it. These are our own versions of the parts that its manual names, held to the
+accuracy and size of the original and not to its trees.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from plaintree.arrays import Floats, Ints, for_kernel
+from plaintree.compiled import kernel
+from plaintree.learners.c45.c45 import C45Settings
+from plaintree.learners.c45.induction import Inducer
+from plaintree.learners.c45.winnowing import useless_features, without
+from plaintree.learners.common import base, pruning
+from plaintree.learners.common.goals import staked_weights
+from plaintree.model.layout import TreeArrays
+from plaintree.model.model import Model
+from plaintree.model.routing import visit
+from plaintree.model.tree import Tree
+from plaintree.table.dataset import Dataset
+
+FEATURE_PRICE = 0.5
+"""The share of the bits that name its feature which a split must save. A half gives trees of C5.0's size."""
+LATER_TREES = 1.3
+"""About the most leaves of a boosted tree, over the first's. Left alone, it would grow a leaf for every hard row."""
+LEAST_STAKE = 1e-3
+
+
+class C50Settings(C45Settings):
+    trials: int = Field(default=1, ge=1, le=100, description="The most trees to boost. One gives rules to read.")
+    winnow: bool = Field(default=False, description="First leave out the features that do not help on held-out rows.")
+    group_labels: bool = Field(default=True, description="Let labels with like outcomes share a branch.")
+    global_pruning: bool = Field(
+        default=True, description="Also drop the weakest splits, up to one standard error of the training errors."
+    )
+
+    def check(self, dataset: Dataset) -> None:
+        super().check(dataset)
+        if not self.prune:
+            self.refuse_changed(["global_pruning"], "the tree is not pruned")
+
+
+def fit_c50(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
+    if not settings.winnow:
+        return _boost(dataset, settings, run)
+    run.progress(0, "winnowing the features")
+    one_tree = partial(_boost, settings=settings.model_copy(update={"trials": 1}), run=base.Run(run.seed))
+    useless = useless_features(dataset, one_tree, run.seed)
+    model = _boost(without(dataset, useless), settings, run)
+    return replace(model, details={"winnowed": [dataset.schema.features[feature].name for feature in useless]})
+
+
+def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
+    price = FEATURE_PRICE * math.log2(len(dataset.schema.features) or 1) if settings.prune else 0.0
+    recipe = replace(settings.recipe(), group_labels=settings.group_labels, feature_price=price, relative_weights=True)
+    inducer, x, classes = Inducer(dataset, recipe, run), for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64)
+    staked = staked_weights(dataset, LEAST_STAKE)  # after Ting (2002)
+    weights = first_weights = staked / staked.mean()
+    trees: list[Tree] = []
+    for trial in range(settings.trials):
+        run.progress(trial / settings.trials, "growing the trees" if settings.trials > 1 else "growing the tree")
+        # Uneven weights hold less evidence. This takes their sum halfway, in ratio, to Kish's effective sample size.
+        tree = inducer.tree(weights * math.sqrt(weights.sum() / (weights @ weights)))
+        if settings.prune and settings.global_pruning:
+            tree = _without_weakest(tree, LATER_TREES * trees[0].n_leaves + 2 if trees else math.inf)
+        wrong = tree.outputs(x).argmax(axis=1) != classes
+        error = weights[wrong].sum() / weights.sum()
+        if not trees or error < 0.5:
+            trees.append(_refilled(tree, x, classes, dataset.weights))
+        if not 0 < error < 0.5:
+            break
+        # The wrong rows gain half of what would bring them to half the weight, whatever they gained before.
+        # Multiplying their weights, as AdaBoost does, lets a few mislabelled rows take over.
+        moved = (0.5 - error) / 2
+        gained = first_weights * (moved * weights.sum() / first_weights[wrong].sum())
+        weights = np.where(wrong, weights + gained, weights * (1 - moved / (1 - error)))
+    return Model(dataset.schema, trees, [1 / len(trees)] * len(trees), costs=dataset.costs)
+
+
+def _without_weakest(tree: Tree, most_leaves: float) -> Tree:
+    """The smallest subtree whose training errors are within one standard error of the tree's own."""
+    weights = tree.nodes["weight"]
+    errors = weights * (1 - tree.values.max(axis=1))
+    complexities = pruning.weakest_link_complexities(tree.nodes, errors)
+    path, least = pruning.pruning_path(tree, errors, complexities), errors[tree.is_leaf].sum()
+    allowed = least + np.sqrt(least * (1 - least / weights[0])) + pruning.TIE * weights[0]
+    chosen = min(np.count_nonzero(path.risks > allowed), np.count_nonzero(path.leaves <= most_leaves) - 1)
+    keep = complexities > path.prices[chosen]
+    statistics = {name: np.where(keep, of, np.nan) for name, of in tree.statistics.items()}
+    return replace(tree, statistics=statistics).pruned(keep)
+
+
+def _refilled(tree: Tree, x: Floats, classes: Ints, weights: Floats) -> Tree:
+    """With the table's own weights. Those of costs and boosting shape the tree, but would distort its probabilities."""
+    totals, nodes = _class_totals(tree.arrays, x, classes, for_kernel(weights)), tree.nodes.copy()
+    nodes["weight"] = totals.sum(axis=1)
+    sources = np.where(nodes["weight"] > 0, np.arange(len(nodes)), tree.parents)
+    values = totals[sources] / nodes["weight"][sources, None]
+    return replace(tree, arrays=tree.arrays._replace(nodes=nodes, values=values))
+
+
+@kernel
+def _class_totals(tree: TreeArrays, x: Floats, classes: Ints, weights: Floats) -> Floats:
+    totals, nodes, shares = np.zeros(tree.values.shape), np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes))
+    for row in range(len(x)):
+        for i in range(visit(tree, x[row], nodes, shares)):
+            totals[nodes[i], classes[row]] += shares[i] * weights[row]
+    return totals
+
+
+C50 = base.Learner(
+    name="c50",
+    summary="C4.5 with grouped labels, costs and harder pruning; it can winnow features and boost. After C5.0.",
+    settings=C50Settings,
+    fit=fit_c50,
+    targets=("classes",),
+    provenance="checked",
+    in_forest={"prune": False, "min_samples_leaf": 1},
+)

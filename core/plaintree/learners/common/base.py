@@ -1,0 +1,117 @@
+"""What every learner is: typed settings, and a function from a dataset to a model."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from plaintree.errors import InputError
+from plaintree.learners.common.shrinkage import shrunk_tree
+from plaintree.model.model import Model
+from plaintree.progress import Progress, silent
+from plaintree.table.dataset import Dataset
+from plaintree.table.features import TargetKind
+
+DEEPEST = 200
+
+# Settings that several learners have keep one name and one meaning.
+MaxDepth: TypeAlias = Annotated[int, Field(ge=0, le=DEEPEST, description="The most splits between root and leaf.")]
+MaxLeaves: TypeAlias = Annotated[int | None, Field(ge=1, le=10**9, description="The most leaves in a tree.")]
+MinSamplesSplit: TypeAlias = Annotated[
+    int, Field(ge=2, le=10**9, description="The fewest rows that a node needs to be split.")
+]
+MinSamplesLeaf: TypeAlias = Annotated[int, Field(ge=1, le=10**9, description="The fewest rows in a leaf.")]
+NTrees: TypeAlias = Annotated[int, Field(ge=1, le=10_000, description="How many trees; in boosting, the most.")]
+FeaturesPerSplit: TypeAlias = Annotated[
+    int | None, Field(ge=1, le=10**6, description="How many features each node draws at random to choose from.")
+]
+MinGain: TypeAlias = Annotated[
+    float, Field(ge=0, le=1, description="The least fall in impurity for a split, as a share of the root's impurity.")
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def check(self, dataset: Dataset) -> None:
+        """Raise InputError if these settings make no sense for this table."""
+
+    def refuse_changed(self, names: Iterable[str], because: str) -> None:
+        """For settings that others leave without effect: they are refused, never ignored."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise InputError.about(f"params.{name}", f"{name} would have no effect, since {because}. Leave it out.")
+
+
+class TreeSettings(Settings):
+    """The settings of every learner that gives one tree with a constant in each leaf."""
+
+    shrinkage: float = Field(
+        default=0.0,
+        ge=0,
+        description="Pull small nodes towards their parents: each step down is divided by 1 + shrinkage / the "
+        "parent's rows. The rules stay as they are.",
+    )
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one fit is given besides its data and settings."""
+
+    seed: int = 0
+    progress: Progress = silent
+    reporting: bool = True
+    """False where only the predictions are wanted, as in a fold, so that costly `details` can be skipped."""
+    features_per_split: int = 0
+    """In a forest, how many features each node draws at random to choose from; 0 for all."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    name: str
+    summary: str
+    settings: type[Settings]
+    fit: Callable[[Dataset, Any, Run], Model]
+    targets: tuple[TargetKind, ...]
+    provenance: Literal["checked", "described", "ours"]
+    """Checked against the original program, built from its authors' description, or our own design."""
+    several_targets: bool = False
+    weights: bool = True
+    costs: bool = True
+    in_forest: Mapping[str, Any] | None = None
+    """The settings that grow a full tree, for a learner that can be a forest's member."""
+
+    def train(self, dataset: Dataset, settings: Settings, run: Run) -> Model:
+        model = self.fit(dataset, settings, run)
+        # Scores under a softmax are not means of rows, so their learner shrinks its trees before they become scores.
+        if isinstance(settings, TreeSettings) and settings.shrinkage and model.link != "softmax":
+            return replace(model, trees=[shrunk_tree(tree, settings.shrinkage) for tree in model.trees])
+        return model
+
+    def read_settings(self, params: Mapping[str, Any], dataset: Dataset) -> Settings:
+        """The settings, or the reason why this learner cannot fit this table with them."""
+        try:
+            settings = self.settings.model_validate(params)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name, known = ".".join(map(str, problem["loc"][:1])), ", ".join(self.settings.model_fields)
+            detail = f"The setting {name} does not suit {self.name}: {problem['msg']}."
+            if problem["type"] == "extra_forbidden":
+                detail = f"{self.name} has no setting {name}. Its settings are {known}."
+            raise InputError.about(f"params.{name}", detail) from None
+        settings.check(dataset)
+        return settings
+
+    def shortcoming(self, dataset: Dataset) -> tuple[str, str] | None:
+        """The part of the request that this learner cannot honour, and what it cannot do."""
+        target = dataset.schema.target
+        if target.kind not in self.targets:
+            return "target", "predict " + {"flags": "several yes/no targets"}.get(target.kind, target.kind)
+        if len(target.names) > 1 and not self.several_targets:
+            return "target", "predict several targets at once"
+        if not self.weights and (dataset.weights != 1).any():
+            return "weight", "use case weights"
+        if not self.costs and dataset.costs is not None:
+            return "costs", "use costs"
+        return None

@@ -1,0 +1,64 @@
+"""Sorting each feature once, for every tree that is grown on a table."""
+
+import numpy as np
+
+from plaintree.arrays import Flags, Floats, Ints
+from plaintree.compiled import kernel
+from plaintree.learners.common.greedy.state import MISSING_RANK, ROW_MASK
+from plaintree.parallel import in_threads
+
+WORTH_THREADS = 20_000
+"""Rows below which handing work to threads costs more than it saves."""
+
+
+def sort_columns(x: Floats, is_category: Flags, rows: Ints | None = None) -> Ints:
+    """From (features, rows) values, a sorted column of entries for each feature, and last the rows in their order."""
+    count = x.shape[1] if rows is None else len(rows)
+    columns = np.empty((len(x) + 1, count), np.int64)
+    columns[-1] = np.arange(count) if rows is None else rows
+
+    def sort(features: range) -> None:
+        for feature in features:
+            values, column = x[feature] if rows is None else x[feature].take(rows), columns[feature]
+            missing = np.isnan(values)
+            # NumPy's vectorised sort steps aside for NaN, and features are otherwise finite.
+            order = np.argsort(np.where(missing, np.inf, values) if missing.any() else values)
+            if _rank(x[feature], order if rows is None else rows.take(order), bool(is_category[feature]), column):
+                column.sort()  # Tied rows in their own order, which is the same on every processor.
+
+    step = 1 if count > WORTH_THREADS else max(len(x), 1)
+    in_threads(sort, [range(start, min(start + step, len(x))) for start in range(0, len(x), step)])
+    return columns
+
+
+@kernel
+def _rank(values: Floats, order: Ints, is_category: bool, column: Ints) -> bool:
+    """Fill the column, and say whether any values are tied."""
+    rank, previous, tied = 0, np.nan, False
+    for i in range(len(order)):
+        value = values[order[i]]
+        tied |= value == previous or np.isnan(value)
+        if np.isnan(value):
+            rank = MISSING_RANK
+        elif is_category:
+            rank = int(value)
+        else:
+            rank += value != previous
+        column[i], previous = rank << 32 | order[i], value
+    return tied
+
+
+def select_rows(columns: Ints, chosen: Flags) -> Ints:
+    """A copy of sorted columns that holds only the chosen rows."""
+    count = np.count_nonzero(chosen)
+    selected = np.empty(len(columns) * count + 1, np.int64)
+    _select(columns.reshape(-1), chosen, selected)
+    return selected[:-1].reshape(len(columns), count)
+
+
+@kernel
+def _select(entries: Ints, chosen: Flags, selected: Ints) -> None:
+    count = np.uint64(0)
+    for entry in entries:
+        selected[count] = entry
+        count += np.uint64(chosen[entry & ROW_MASK])

@@ -1,0 +1,227 @@
+"""Growing trees on one table, with any targets, weights and rules."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints, Records, for_kernel
+from plaintree.compiled import int64, kernel
+from plaintree.learners.common.greedy import state
+from plaintree.learners.common.greedy.columns import WORTH_THREADS, select_rows, sort_columns
+from plaintree.learners.common.greedy.criteria import measure_node
+from plaintree.learners.common.greedy.state import Problem, Rules, Scratch
+from plaintree.learners.common.greedy.subtree import DEPTH, END, START, grow_subtree
+from plaintree.learners.common.pruning import best_first
+from plaintree.learners.common.thresholds import CATEGORY, feature_kinds
+from plaintree.model.layout import NODE, TERM, TEST
+from plaintree.model.tree import Tree, breadth_first
+from plaintree.parallel import available_threads, in_threads
+from plaintree.table.dataset import Dataset
+
+Criterion: TypeAlias = Literal["gini", "entropy", "misclassification", "squared_error"]
+
+_CRITERIA = {
+    "squared_error": state.SQUARED_ERROR,
+    "gini": state.GINI,
+    "entropy": state.ENTROPY,
+    "misclassification": state.MISCLASSIFICATION,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """What a tree is grown to predict."""
+
+    y: Floats
+    """(rows, targets); for classes, one column of their positions."""
+    weights: Floats
+    """Rows of weight 0 take no part."""
+    criterion: Criterion = "squared_error"
+    n_classes: int = 0
+    scales: Floats | None = None
+    """A factor for each target, under squared error."""
+    case_weights: Floats | None = None
+    """The rows' own weights, if the search is to use others. Node values and weights follow these."""
+
+    @property
+    def target_scales(self) -> Floats:
+        return np.ones(self.y.shape[1]) if self.scales is None else self.scales
+
+
+class Summary(NamedTuple):
+    values: Floats
+    weights: Floats
+    errors: Floats
+    """Each node's weighted squared error, or Brier score, as a leaf."""
+
+
+class Grown(NamedTuple):
+    tree: Tree
+    rows: Ints
+    spans: Ints
+    """Node i holds `rows[spans[i, 0] : spans[i, 1]]`."""
+    summary: Summary
+    """Under the search's weights."""
+
+    def sums(self, per_row: Floats) -> Floats:
+        """From (rows, columns), the sums over each node's rows."""
+        running = np.vstack([np.zeros(per_row.shape[1]), per_row[self.rows].cumsum(axis=0)])
+        return np.asarray(running[self.spans[:, END]] - running[self.spans[:, START]])
+
+    def cut_back(self, max_leaves: int | None) -> "Grown":
+        """To the splits that best-first growth would have made."""
+        if max_leaves is None:
+            return self
+        keep_split = best_first(self.tree, self.summary.errors, max_leaves)
+        kept = breadth_first(self.tree.nodes, keep_split)
+        summary = Summary(*(part[kept] for part in self.summary))
+        return Grown(self.tree.pruned(keep_split), self.rows, self.spans[kept], summary)
+
+
+class Piece(NamedTuple):
+    nodes: Records
+    spans: Ints
+    tests: Records
+    labels: Records
+
+
+class Grower:
+    def __init__(self, dataset: Dataset, keep_sorted: bool = True, rows_only: bool = False) -> None:
+        """Without `keep_sorted`, each tree sorts the table for itself, which saves a copy of its size.
+
+        With `rows_only` it cannot `grow`, and its only column lists the rows.
+        """
+        self._x = for_kernel(dataset.x.T)
+        self._kinds = feature_kinds(dataset.schema)
+        self._most_labels = 1 + max((len(feature.levels) for feature in dataset.schema.features), default=0)
+        self._sort = partial(sort_columns, self._x[:0] if rows_only else self._x, self._kinds == CATEGORY)
+        self._sorted = self._sort() if keep_sorted else None
+
+    def impurity(self, goal: Goal) -> float:
+        """The root's, in the units of `Rules.min_gain` and `Rules.min_impurity`."""
+        problem = self.problem(goal)
+        return measure_node(problem, make_scratch(problem, 0), np.flatnonzero(goal.weights))
+
+    def grow(self, goal: Goal, rules: Rules) -> Grown:
+        problem, columns = self.problem(goal), self.columns(goal)
+        rules = rules._replace(surrogates=min(rules.surrogates, len(self._kinds)))
+        return assemble(problem, goal, _grow_in_pieces(problem, rules, columns), columns[-1].copy())
+
+    def columns(self, goal: Goal) -> Ints:
+        """The sorted columns of the rows that take part, for growth to rearrange."""
+        chosen = goal.weights > 0
+        if self._sorted is not None:
+            return select_rows(self._sorted, chosen)
+        return self._sort(None if chosen.all() else np.flatnonzero(chosen))
+
+    def problem(self, goal: Goal) -> Problem:
+        criterion, width, scales = _CRITERIA[goal.criterion], goal.n_classes or goal.y.shape[1], goal.target_scales
+        if criterion == state.GINI and width == 2:  # Twice the squared error of 0 and 1, which scans faster.
+            criterion, width, scales = state.SQUARED_ERROR, 1, np.sqrt([2.0])
+        y, weights = for_kernel(goal.y), for_kernel(goal.weights)
+        case_weights = weights if goal.case_weights is None else for_kernel(goal.case_weights)
+        unit = goal.case_weights is None and bool(((weights == 1) | (weights == 0)).all())
+        return Problem(
+            self._x, self._kinds, self._most_labels, y, scales, weights, case_weights, unit, criterion, width
+        )
+
+
+def assemble(
+    problem: Problem, goal: Goal, piece: Piece, rows: Ints, terms: tuple[Records, Floats] | None = None
+) -> Grown:
+    """The tree of a finished growth. `terms` are those of its linear tests, with a coefficient for each."""
+    order = breadth_first(piece.nodes, np.ones(len(piece.nodes), np.bool_))
+    nodes, spans = piece.nodes.take(order), piece.spans[order]
+    summary = own = _summarise(rows, spans, problem.y, problem.weights, goal.target_scales, goal.n_classes)
+    if goal.case_weights is not None:
+        own = _summarise(rows, spans, problem.y, problem.case_weights, goal.target_scales, goal.n_classes)
+    nodes["rows"], nodes["weight"] = spans[:, END] - spans[:, START], own.weights
+    records, factors = terms or (np.empty(0, TERM), np.empty(0))
+    coefficients = np.zeros((len(records), own.values.shape[1]))
+    coefficients[:, 0] = factors
+    tree = Tree.gathered(nodes, piece.tests, records, piece.labels, own.values, coefficients, {})
+    return Grown(tree, rows, spans, summary)
+
+
+def make_scratch(problem: Problem, n_rows: int) -> Scratch:
+    size, labels, features = state.SUMS + problem.width, problem.most_labels, len(problem.kinds)
+    return Scratch(
+        centre=np.zeros(problem.width),
+        node=np.empty(size),
+        whole=np.empty(size),
+        lacking=np.empty(size),
+        first=np.empty(size),
+        label_tallies=np.empty((labels, size)),
+        label_codes=np.empty(labels, np.int64),
+        label_sides=np.empty(labels, np.int64),
+        label_scores=np.empty(labels),
+        direction=np.empty(problem.width),
+        features=np.empty(features, np.int64),
+        agreements=np.empty(features),
+        entries=np.empty(n_rows + 1, np.int64),
+    )
+
+
+def _grow_in_pieces(problem: Problem, rules: Rules, columns: Ints) -> Piece:
+    """Split large nodes one at a time, so that their children can go to different threads."""
+    sides, n_rows, threads = np.empty(len(problem.y), np.int8), columns.shape[1], available_threads()
+    largest = n_rows if threads == 1 else max(WORTH_THREADS, n_rows // (4 * threads))
+
+    def grow(span: Ints) -> Piece:
+        rows, levels = int(span[END] - span[START]), min(rules.max_depth - int(span[DEPTH]), 40)
+        splits = 1 if rows > largest else max(0, min(rows // rules.min_samples_leaf, 2**levels) - 1)
+        nodes, spans = np.zeros(2 * splits + 1, NODE), np.empty((2 * splits + 1, 3), np.int64)
+        tests = np.empty(splits * (1 + max(rules.surrogates, 0)), TEST)
+        spans[0] = span
+        n_nodes, n_tests, labels = grow_subtree(
+            problem, rules, make_scratch(problem, rows), columns, sides, nodes, spans, tests
+        )
+        return Piece(nodes[:n_nodes], spans[:n_nodes], tests[:n_tests], labels)
+
+    pieces: list[Piece] = []
+    places, waiting, counts = [], [(0, np.array([0, n_rows, 0]))], np.zeros(3, np.int64)
+    while waiting:
+        wave, waiting = sorted(waiting, key=lambda job: job[1][START] - job[1][END]), []
+        for (place, span), piece in zip(wave, in_threads(grow, [span for _, span in wave]), strict=True):
+            piece.nodes["first_child"] += counts[0]
+            piece.nodes["first_test"] += counts[1]
+            piece.tests["first_label"] += counts[2]
+            if span[END] - span[START] > largest:
+                waiting += [(counts[0] + child, piece.spans[child]) for child in range(1, len(piece.nodes))]
+            places.append((place, counts[0]))
+            counts += len(piece.nodes), len(piece.tests), len(piece.labels)
+            pieces.append(piece)
+    if len(pieces) == 1:
+        return pieces[0]
+    joined = Piece(*(np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*pieces, strict=True)))
+    for place, root in places:
+        joined.nodes[place] = joined.nodes[root]
+    return joined
+
+
+@kernel
+def _summarise(rows: Ints, spans: Ints, y: Floats, weights: Floats, scales: Floats, n_classes: int) -> Summary:
+    values = np.zeros((len(spans), n_classes if n_classes else y.shape[1]))
+    totals, errors = np.zeros(len(spans)), np.zeros(len(spans))
+    for node in range(len(spans)):
+        own, total, error = rows[spans[node, START] : spans[node, END]], 0.0, 0.0
+        for row in own:
+            total += weights[row]
+        if n_classes:
+            for row in own:
+                values[node, int64(y[row, 0])] += weights[row]
+            for k in range(n_classes):
+                values[node, k] /= total
+                error += total * values[node, k] * (1 - values[node, k])
+        else:
+            for k in range(y.shape[1]):
+                origin, excess = y[own[0], k], 0.0  # Measured from one of them, equal values have exactly their mean.
+                for row in own:
+                    excess += weights[row] * (y[row, k] - origin)
+                values[node, k] = mean = origin + excess / total
+                for row in own:
+                    error += weights[row] * ((y[row, k] - mean) * scales[k]) ** 2
+        totals[node], errors[node] = total, error
+    return Summary(values, totals, errors)

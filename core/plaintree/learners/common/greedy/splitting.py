@@ -1,0 +1,188 @@
+"""Carrying out a chosen split: recording its tests and moving the rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plaintree.arrays import Ints, Records
+from plaintree.compiled import inner, int64
+from plaintree.learners.common.greedy.search import search_feature
+from plaintree.learners.common.greedy.state import (
+    FIRST,
+    MISSING_RANK,
+    NO_SIDE,
+    ROW_MASK,
+    SECOND,
+    TIE,
+    Problem,
+    Rules,
+    Scratch,
+    count_known,
+)
+from plaintree.learners.common.greedy.surrogates import best_surrogate
+from plaintree.learners.common.thresholds import CATEGORY, midpoint
+from plaintree.model.layout import CATEGORICAL, IS_MISSING, NUMERIC
+from plaintree.model.routing import UNDECIDED, label_branch
+
+
+class Ledger(NamedTuple):
+    """The tests and labels of a growing tree. `used` counts those written so far."""
+
+    tests: Records
+    labels: Records
+    used: Ints
+
+
+@inner
+def _record_test(
+    problem: Problem,
+    scratch: Scratch,
+    ledger: Ledger,
+    feature: int,
+    column: Ints,
+    position: int,
+    flipped: bool,
+    gain: float,
+) -> None:
+    test = ledger.tests[ledger.used[0]]
+    ledger.used[0] += 1
+    test["feature"], test["gain"], test["flipped"], test["threshold"] = feature, gain, flipped, 0.0
+    test["first_label"], test["n_labels"], test["first_term"], test["n_terms"] = ledger.used[1], 0, 0, 0
+    if problem.kinds[feature] == CATEGORY:
+        test["kind"] = CATEGORICAL
+        for i in range(position):
+            if scratch.label_codes[i] != MISSING_RANK:
+                label = ledger.labels[ledger.used[1]]
+                label["code"], label["branch"] = scratch.label_codes[i], scratch.label_sides[i]
+                ledger.used[1] += 1
+                test["n_labels"] += 1
+    elif column[position] >> 32 == MISSING_RANK:
+        test["kind"] = IS_MISSING
+    else:
+        below, above = (
+            problem.x[feature, column[position - 1] & ROW_MASK],
+            problem.x[feature, column[position] & ROW_MASK],
+        )
+        test["kind"], test["threshold"] = NUMERIC, midpoint(below, above, problem.kinds[feature])
+
+
+@inner
+def _assign_sides(ledger: Ledger, column: Ints, position: int, sides: Ints) -> None:
+    """Give the side of the test last recorded to the rows that have none yet."""
+    test = ledger.tests[ledger.used[0] - 1]
+    side = UNDECIDED
+    for i in range(count_known(column)):
+        if test["kind"] != CATEGORICAL:
+            side = int64(i >= position) ^ test["flipped"]
+        elif i == 0 or column[i] >> 32 != column[i - 1] >> 32:
+            side = label_branch(ledger.labels, test["first_label"], test["n_labels"], np.float64(column[i] >> 32))
+        if side != UNDECIDED and sides[column[i] & ROW_MASK] == NO_SIDE:
+            sides[column[i] & ROW_MASK] = side
+
+
+@inner
+def apply_split(
+    problem: Problem,
+    rules: Rules,
+    scratch: Scratch,
+    ledger: Ledger,
+    columns: Ints,
+    sides: Ints,
+    span: tuple[int, int],
+    split: tuple[int, float, int, int],
+    tie: float,
+) -> tuple[int, int]:
+    """Record the tests and give every row its side. Return the branch for missing values and how many there were."""
+    (start, end), (feature, gain, position, missing_side) = span, split
+    column, rows = columns[feature, start:end], columns[len(columns) - 1, start:end]
+    if problem.kinds[feature] == CATEGORY:  # Later features have overwritten its groups.
+        search_feature(problem, rules, scratch, feature, column, rules.min_gain, tie)
+    _record_test(problem, scratch, ledger, feature, column, position, False, gain)
+    for row in rows:
+        sides[row] = NO_SIDE
+    _assign_sides(ledger, column, position, sides)
+    first = second = 0.0
+    for row in rows:
+        first += problem.case_weights[row] * (sides[row] == FIRST)
+        second += problem.case_weights[row] * (sides[row] == SECOND)
+    if missing_side == NO_SIDE:
+        missing_side = FIRST if first >= second else SECOND
+    if rules.surrogates > 0:
+        _add_surrogates(
+            problem, rules, scratch, ledger, columns, sides, span, split, max(first, second), first + second
+        )
+    lacking = column[count_known(column) :]
+    for entry in lacking:
+        if sides[entry & ROW_MASK] == NO_SIDE:
+            sides[entry & ROW_MASK] = missing_side
+    return missing_side, len(lacking)
+
+
+@inner
+def _add_surrogates(
+    problem: Problem,
+    rules: Rules,
+    scratch: Scratch,
+    ledger: Ledger,
+    columns: Ints,
+    sides: Ints,
+    span: tuple[int, int],
+    split: tuple[int, float, int, int],
+    majority: float,
+    total: float,
+) -> None:
+    (start, end), (primary, gain, _, _) = span, split
+    agreements, positions, tie = scratch.agreements, scratch.features, TIE * total
+    for feature in range(len(agreements)):
+        agreements[feature] = 0.0
+        if feature != primary:
+            agreements[feature], position, flipped = best_surrogate(
+                problem, scratch, feature, columns[feature, start:end], sides, tie
+            )
+            positions[feature] = -position if flipped else position
+    first_test = ledger.used[0]
+    for _ in range(rules.surrogates):
+        best, bar = int64(-1), majority
+        for feature in range(len(agreements)):
+            if agreements[feature] > bar + tie:
+                best, bar = feature, agreements[feature]
+        if best < 0:
+            break
+        agreements[best], column = 0.0, columns[best, start:end]
+        if problem.kinds[best] == CATEGORY:
+            best_surrogate(problem, scratch, best, column, sides, tie)
+        credit = gain * (bar - majority) / (total - majority)
+        _record_test(problem, scratch, ledger, best, column, abs(positions[best]), positions[best] < 0, credit)
+    column = columns[primary, start:end]
+    for entry in column[count_known(column) :]:
+        sides[entry & ROW_MASK] = _surrogate_side(problem, ledger, first_test, entry & ROW_MASK)
+
+
+@inner
+def _surrogate_side(problem: Problem, ledger: Ledger, first_test: int, row: int) -> int:
+    for index in range(first_test, ledger.used[0]):
+        test = ledger.tests[index]
+        value = problem.x[test["feature"], row]
+        if test["kind"] == CATEGORICAL:
+            side = label_branch(ledger.labels, test["first_label"], test["n_labels"], value)
+            if side != UNDECIDED:
+                return side
+        elif not np.isnan(value):
+            return int((value > test["threshold"]) ^ test["flipped"])
+    return NO_SIDE
+
+
+@inner
+def partition(column: Ints, sides: Ints, spare: Ints) -> int:
+    """Move the first side's entries to the front, keeping both sides sorted. Return how many they are."""
+    first = second = np.uint64(0)
+    for i in range(len(column)):
+        entry = column[i]
+        side = np.uint64(sides[entry & ROW_MASK])
+        column[first] = spare[second] = entry
+        first += np.uint64(1) - side
+        second += side
+    rest = column[int64(first) :]
+    for i in range(len(rest)):
+        rest[i] = spare[i]
+    return int(first)

@@ -1,0 +1,1 @@
+"""Learners of several trees: forests, boosting and nested dichotomies."""

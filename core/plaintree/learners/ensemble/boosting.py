@@ -1,0 +1,149 @@
+"""Gradient-boosted trees (Friedman 2001, 2002) with early stopping.
+
+One tree a round serves all the classes: it is grown on their residuals together, and takes a Newton step for each.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+from pydantic import Field
+
+from plaintree.arrays import Floats, Ints
+from plaintree.learners.common import base
+from plaintree.learners.common.greedy.grower import Goal, Grower
+from plaintree.learners.common.greedy.state import Rules
+from plaintree.model.links import SOFTMAX, link_rows
+from plaintree.model.model import Model
+from plaintree.model.node import Node, build_tree
+from plaintree.model.tree import Tree
+from plaintree.parallel import in_threads
+from plaintree.progress import portion, tracked
+from plaintree.resampling.folds import enough_folds
+from plaintree.resampling.losses import average_outputs
+from plaintree.table.dataset import Dataset
+
+ROUNDS_PER_LOOK = 20
+PATIENCE = 40
+NEGLIGIBLE = 1e-4
+"""A fall in held-out loss below this share of the first loss is no reason to go on."""
+HELD_OUT_ROWS = 1500
+"""Folds are added, up to all five, until so many rows decide when to stop."""
+EXHAUSTIVE_LABELS = 8
+
+
+class BoostingSettings(base.Settings):
+    n_trees: base.NTrees = 1000
+    learning_rate: float = Field(default=0.06, gt=0, le=1, description="The share of each tree's step that is taken.")
+    max_depth: base.MaxDepth = 6
+    max_leaves: base.MaxLeaves = None
+    min_samples_leaf: base.MinSamplesLeaf = 5
+    features_per_split: base.FeaturesPerSplit = None
+    subsample: float = Field(default=0.7, gt=0, le=1, description="The share of the rows that each tree draws.")
+    l2: float = Field(default=1.0, gt=0, description="A ridge penalty on each leaf's step, in rows.")
+    early_stopping: bool = Field(default=True, description="Choose the number of trees on held-out rows.")
+
+
+class _Booster:
+    """One sequence of trees on some rows, with its scores for all the rows."""
+
+    def __init__(self, dataset: Dataset, grower: Grower, settings: BoostingSettings, rows: Ints, seed: int) -> None:
+        self._dataset, self._grower, self._settings, self._rows = dataset, grower, settings, rows
+        self._rng, self._truth = np.random.default_rng(seed), dataset.outputs()
+        self._x, self._weights = np.ascontiguousarray(dataset.x), dataset.weights / dataset.weights.mean()
+        self._is_classes = dataset.schema.target.kind == "classes"
+        average = average_outputs(dataset.subset(rows, features=False))
+        self.start = np.log(np.maximum(average, 1e-9)) if self._is_classes else average
+        self._scores = np.tile(self.start, (dataset.n_rows, 1))
+
+    def _outputs(self) -> Floats:
+        if not self._is_classes:
+            return self._scores
+        link_rows(SOFTMAX, outputs := self._scores.copy())
+        return outputs
+
+    def rounds(self) -> Iterator[tuple[Tree, Floats]]:
+        """Yield each tree, and the outputs that follow it."""
+        outputs = self._outputs()
+        while True:
+            tree = self._grow(outputs)
+            self._scores = self._scores + tree.outputs(self._x)
+            outputs = self._outputs()
+            yield tree, outputs
+
+    def held_out_losses(self, rows: Ints) -> Iterator[float]:
+        """The summed squared error or Brier score, first before any tree."""
+        truth, weights, outputs, rounds = self._truth[rows], self._weights[rows], self._outputs(), self.rounds()
+        while True:
+            yield float((((outputs[rows] - truth) ** 2).sum(axis=1) * weights).sum())
+            outputs = next(rounds)[1]
+
+    def _grow(self, outputs: Floats) -> Tree:
+        settings, n_features = self._settings, self._x.shape[1]
+        drawn = self._rng.choice(self._rows, math.ceil(settings.subsample * len(self._rows)), False, shuffle=False)
+        weights, residuals = np.zeros(len(outputs)), self._truth - outputs
+        weights[drawn] = self._weights[drawn]
+        rules = Rules(
+            settings.max_depth,
+            min_samples_split=2,
+            min_samples_leaf=settings.min_samples_leaf,
+            exhaustive_labels=EXHAUSTIVE_LABELS,
+            features_per_split=settings.features_per_split or math.ceil(max(n_features / 4, math.sqrt(n_features))),
+            seed=int(self._rng.integers(2**32)),
+        )
+        # Two classes' residuals mirror each other, and one column scans faster.
+        grown = self._grower.grow(Goal(residuals[:, 1:] if residuals.shape[1] == 2 else residuals, weights), rules)
+        grown = grown.cut_back(settings.max_leaves)
+        gradients, curvatures = grown.sums(residuals * weights[:, None]), grown.summary.weights[:, None]
+        rate = settings.learning_rate
+        if self._is_classes:
+            curvatures = grown.sums(outputs * (1 - outputs) * weights[:, None])
+            rate *= 1 - 1 / outputs.shape[1]  # The classes' steps overlap, since only their differences count.
+        return grown.tree.with_values(rate * gradients / (curvatures + settings.l2))
+
+
+def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) -> Model:
+    grower, count, details, growing = Grower(dataset), settings.n_trees, {}, run.progress
+    if settings.early_stopping:
+        losses = _stopping_curve(dataset, grower, settings, run)
+        count, growing = int(np.argmin(losses)), portion(run.progress, 0.6, 1)
+        details = {"held_out_error": (losses / (losses[0] or 1)).round(5).tolist()}
+    booster = _Booster(dataset, grower, settings, np.arange(dataset.n_rows), run.seed)
+    trees = [tree for tree, _ in tracked(islice(booster.rounds(), count), count, growing, "growing the trees")]
+    trees = trees or [build_tree(Node(0 * booster.start, dataset.n_rows, float(dataset.weights.sum())))]
+    trees[0] = trees[0].with_values(trees[0].values + booster.start)
+    return Model(
+        dataset.schema,
+        trees,
+        [1.0] * len(trees),
+        link="softmax" if dataset.schema.target.kind == "classes" else "identity",
+        costs=dataset.costs,
+        details=details,
+    )
+
+
+def _stopping_curve(dataset: Dataset, grower: Grower, settings: BoostingSettings, run: base.Run) -> Floats:
+    """The held-out loss after each number of trees, from none until it has stopped falling."""
+    curves = [
+        _Booster(dataset, grower, settings, fold.train, run.seed).held_out_losses(fold.test)
+        for fold in enough_folds(dataset, 5, run.seed, HELD_OUT_ROWS)
+    ]
+    losses = np.array([sum(next(curve) for curve in curves)], np.float64)
+    while curves and (wanted := min(ROUNDS_PER_LOOK, settings.n_trees + 1 - len(losses))):
+        run.progress(0.6 * len(losses) / settings.n_trees, "choosing the number of trees")
+        more = in_threads(lambda curve: list(islice(curve, wanted)), curves)
+        losses = np.append(losses, np.sum(more, axis=0))
+        if len(losses) > PATIENCE and losses[-PATIENCE:].min() >= losses[:-PATIENCE].min() - NEGLIGIBLE * losses[0]:
+            break
+    return losses
+
+
+BOOSTING = base.Learner(
+    name="boosting",
+    summary="Small trees that each mend the errors of those before. Often the most accurate; it has no rules to read.",
+    settings=BoostingSettings,
+    fit=fit_boosting,
+    targets=("classes", "numbers"),
+    provenance="described",
+)

@@ -1,0 +1,113 @@
+"""Many classes, narrowed down step by step, after SASSC (Mola and Conversano 2008).
+
+The paper gives the idea. The procedure is ours: join the classes pairwise into a dendrogram, fit a tree at each join,
+and multiply the probabilities down it.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.errors import InputError
+from plaintree.learners.cart import CART, CartSettings
+from plaintree.learners.common import base
+from plaintree.learners.common.sizing import SizeRule
+from plaintree.model.model import Join, Model
+from plaintree.model.node import Node, build_tree
+from plaintree.model.tree import Tree
+from plaintree.parallel import spread
+from plaintree.progress import tracked
+from plaintree.table.dataset import Dataset
+from plaintree.table.features import Target, label_text
+
+UNSEEN_CLASS_SHARE = 1e-9
+
+
+class SasscSettings(CartSettings):
+    """Those of the CART tree at each join."""
+
+    min_samples_split: base.MinSamplesSplit = 6
+    min_samples_leaf: base.MinSamplesLeaf = 2
+    size_rule: SizeRule = "minimum"  # A row passes several trees, so what each gives up for brevity adds up.
+
+    def check(self, dataset: Dataset) -> None:
+        super().check(dataset)
+        if dataset.schema.target.n_outputs < 2:
+            raise InputError.about("target", "sassc chooses among classes, and this target has only one. Use cart.")
+
+
+def fit_sassc(dataset: Dataset, settings: SasscSettings, run: base.Run) -> Model:
+    joins = _dendrogram(dataset)
+    fitted = spread(partial(_fit_join, dataset, settings, run.seed), joins)
+    trees = list(tracked(fitted, len(joins), run.progress, "growing a tree for each join"))
+    labels = [label_text(label) for label in dataset.schema.target.classes[0]]
+    details: dict[str, Any] = {"dendrogram": [[[labels[k] for k in side] for side in join] for join in joins]}
+    return Model(
+        dataset.schema, trees, [1.0] * len(trees), link="softmax", joins=joins, costs=dataset.costs, details=details
+    )
+
+
+def _dendrogram(dataset: Dataset) -> list[Join]:
+    """From the top down. Classes that look alike are joined first, so the early choices are the easy ones."""
+    from scipy.cluster.hierarchy import linkage  # Here, so that serving starts without it.
+
+    sets, joins = [(k,) for k in range(dataset.schema.target.n_outputs)], []
+    for pair in linkage(_class_profiles(dataset), method="average")[:, :2].astype(int).tolist():
+        first, second = sorted(sets[index] for index in pair)
+        joins.append((first, second))
+        sets.append(tuple(sorted(first + second)))
+    return joins[::-1]
+
+
+def _class_profiles(dataset: Dataset) -> Floats:
+    """For each class, the root of its share in each label or quantile range of each feature.
+
+    Distances between these are Hellinger distances, which treat numbers, labels and missing values alike.
+    """
+    classes, n_classes = dataset.y[:, 0].astype(np.int64), dataset.schema.target.n_outputs
+    totals, profiles = np.bincount(classes, dataset.weights, n_classes), []
+    for values, feature in zip(dataset.x.T, dataset.schema.features, strict=True):
+        bins = _bins(values, len(feature.levels))
+        count = int(bins.max()) + 1
+        weights = np.bincount(classes * count + bins, dataset.weights, n_classes * count).reshape(n_classes, count)
+        profiles.append(np.sqrt(weights / np.where(totals > 0, totals, 1)[:, None]))
+    return np.hstack(profiles)
+
+
+def _bins(values: Floats, n_levels: int) -> Ints:
+    """0 for a missing value."""
+    known = ~np.isnan(values)
+    if not n_levels and known.any():
+        values = np.searchsorted(np.quantile(values[known], np.arange(1, 8) / 8, method="lower"), values).astype(float)
+    return np.where(known, values + 1, 0).astype(np.int64)
+
+
+def _fit_join(dataset: Dataset, settings: SasscSettings, seed: int, join: Join) -> Tree:
+    """The tree's values are the logs of each side's probability, which the softmax of their sum multiplies."""
+    own = dataset.subset(np.flatnonzero(np.isin(dataset.y[:, 0], join[0] + join[1])))
+    two_sides = own.schema.model_copy(update={"target": Target(kind="classes", names=("side",), classes=((0, 1),))})
+    own = replace(own, schema=two_sides, y=np.isin(own.y, join[1]).astype(np.float64), costs=None)
+    if own.n_rows:
+        tree = CART.train(own, settings, base.Run(seed, reporting=False)).only_tree
+    else:  # A fold may lack both classes.
+        tree = build_tree(Node(np.full(2, 0.5), 0, 0))
+    # One more row, divided as at the root, keeps a pure leaf from ruling a class out for good.
+    rows = tree.nodes["rows"][:, None]
+    shares = np.maximum((rows * tree.values + tree.values[0]) / (rows + 1), UNSEEN_CLASS_SHARE)
+    values = np.zeros((len(shares), dataset.schema.target.n_outputs))
+    for side, classes in enumerate(join):
+        values[:, classes] = np.log(shares[:, [side]] / shares.sum(axis=1, keepdims=True))
+    return Tree(tree.arrays._replace(values=values, coefficients=values[:0]))
+
+
+SASSC = base.Learner(
+    name="sassc",
+    summary="For many classes: a dendrogram of the classes, with a small tree at each fork to narrow them down.",
+    settings=SasscSettings,
+    fit=fit_sassc,
+    targets=("classes",),
+    provenance="ours",
+)
