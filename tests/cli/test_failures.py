@@ -94,7 +94,7 @@ def test_following_a_fit_outlasts_a_restart(scripted):
     gateway = answer("", "text/html", "502 Bad Gateway")
     url = scripted(b"", gateway, *(answer(json.dumps(of)) for of in (version("running", 0.5), version("ready"))))
     seen = []
-    assert follow(Client(url), version("queued"), lambda now: seen.append(now["fraction"]))["status"] == "ready"
+    assert follow(Client(url), version("queued"), lambda done, _: seen.append(done))["status"] == "ready"
     assert seen == [0, 0, 0, 0.5]
 
 

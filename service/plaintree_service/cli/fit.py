@@ -2,14 +2,12 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from typer import Option
 
+from plaintree.explain import summary
+from plaintree.progress import Progress, silent, terminal_progress
 from plaintree_service.cli.client import (
     Client,
     Json,
@@ -20,8 +18,7 @@ from plaintree_service.cli.client import (
     problem_lines,
     upload,
 )
-from plaintree_service.cli.report import report
-from plaintree_service.cli.terminal import AsJson, Failure, inert, show, show_json, tell
+from plaintree_service.cli.terminal import AsJson, Failure, show_json, tell
 
 _POLL_SECONDS = 0.25
 _RESTART_SECONDS = 120
@@ -68,17 +65,17 @@ def fit(
     }
     form = {"name": name, "options": json.dumps({"wait": 0} | _merged(parse_options(options), flags))}
     client = Client()
-    with _progress_bar() as watch, upload(file) as files:
-        version = follow(client, client.call("POST", "/fit/file", data=form, files=files), watch)
-    show_json(version) if as_json else show(*report(version))
+    with terminal_progress("sending and checking the file") as progress, upload(file) as files:
+        version = follow(client, client.call("POST", "/fit/file", data=form, files=files), progress)
+    show_json(version) if as_json else print(_summary(version), flush=True)
 
 
-def follow(client: Client, version: Json, watch: Callable[[Json], None] = lambda progress: None) -> Json:
+def follow(client: Client, version: Json, progress: Progress = silent) -> Json:
     """Wait until a version is ready. A fit outlives a restart of the service, so this does too."""
     ref, last_answer = version["ref"], time.monotonic()
     try:
         while version["status"] in ("queued", "running"):
-            watch(version["progress"])
+            progress(version["progress"]["fraction"], summary.escape_controls(version["progress"]["stage"]))
             time.sleep(_POLL_SECONDS)
             try:
                 version, last_answer = client.get(model_path(ref)), time.monotonic()
@@ -109,10 +106,14 @@ def _merged(options: Json, flags: Json) -> Json:
     return merged
 
 
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[Json], None]]:
-    console = Console(stderr=True)
-    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
-        task = bar.add_task("sending and checking the file", total=None)
-        yield lambda now: bar.update(task, total=1, completed=now["fraction"], description=inert(now["stage"]))
+def _summary(version: Json) -> str:
+    ref, task = version["ref"], summary.format_task(version["algorithm"], version["task"], version["target"])
+    notes = summary.format_warnings(version["warnings"]).splitlines()
+    if "live" not in version["aliases"]:
+        notes.append(f"This version is not live. Ask for it as {ref}, or fit with --promote.")
+    return summary.join_paragraphs(
+        f"{ref} is ready: {task}.\n{summary.format_size(version['size'])}",
+        summary.format_scores(version["metrics"]),
+        summary.format_skill_by_size(version["details"]),
+        "\n".join(notes),
+    )

@@ -6,8 +6,9 @@ from urllib.parse import quote
 
 from typer import Argument, Option, Typer
 
+from plaintree.explain.summary import align_columns
 from plaintree_service.cli.client import Client
-from plaintree_service.cli.terminal import AsJson, aligned, show, show_json, tell
+from plaintree_service.cli.terminal import AsJson, show, show_json, tell
 
 app = Typer(help="Make, list and revoke named API keys.", no_args_is_help=True, rich_markup_mode=None)
 _Name = Annotated[str, Argument(help="The key's name, as the audit trail shows it.")]
@@ -35,7 +36,7 @@ def list_keys(
         tell("There is no named key yet. `plaintree keys create` makes one.")
     else:
         rows = [[k["name"], ", ".join(k["scopes"]), _day(k["created_at"]), _day(k["revoked_at"])] for k in page["keys"]]
-        show(*aligned([["key", "scopes", "created", "revoked"], *rows]))
+        show(*align_columns([["key", "scopes", "created", "revoked"], *rows]))
 
 
 @app.command()

@@ -5,25 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from plaintree.explain.summary import align_columns, format_main_score, format_rules, format_target
 from plaintree_service.cli.client import REF_HELP, Client, Json, model_path
-from plaintree_service.cli.report import headline, target_text
-from plaintree_service.cli.terminal import AsJson, Failure, aligned, show, show_json, tell
+from plaintree_service.cli.terminal import AsJson, Failure, show, show_json, tell
 
 
 def rules(model: Annotated[str, Argument(help=REF_HELP)], as_json: AsJson = False) -> None:
     """Print a model's rules."""
     listing = Client().get(f"{model_path(model)}/rules")
-    if as_json:
-        show_json(listing)
-        return
-    for part in listing["parts"]:
-        show(*part["lines"], "")
-    width = len(str(len(listing["rules"])))
-    for rule in listing["rules"]:
-        show(f"{rule['id']:>{width}}. {rule['text']}")
-        if rule.get("missing"):
-            show(f"{'':{width}}  {rule['missing']}")
-    show("", *listing["notes"])
+    show_json(listing) if as_json else print(format_rules(listing), flush=True)
 
 
 def models(
@@ -43,7 +33,7 @@ def models(
         tell("There is no model yet. `plaintree fit` makes one.")
         return
     header = ["model", "aliases", "status", "algorithm", "target", "leaves", "score", "created"]
-    show(*aligned([header, *map(_row, page["models"])]))
+    show(*align_columns([header, *map(_row, page["models"])]))
     if (shown := offset + len(page["models"])) < page["total"]:
         tell(f"{page['total'] - shown:,} more follow from --offset {shown}.")
 
@@ -55,8 +45,8 @@ def _row(version: Json) -> list[str]:
         ", ".join(version["aliases"]),
         f"running {version['progress']['fraction']:.0%}" if status == "running" else status,
         version["algorithm"],
-        target_text(version),
+        format_target(version["target"]),
         f"{version['size']['leaves']:,}" if version["size"] else "",
-        headline(version["metrics"]),
+        format_main_score(version["metrics"]),
         f"{datetime.fromisoformat(version['created_at']).astimezone():%Y-%m-%d %H:%M}",
     ]
