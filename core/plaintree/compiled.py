@@ -20,7 +20,7 @@ from numba.extending import is_jitted
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 int64 = cast(Callable[[Any], int], np.int64)
-"""For kernels. It also hides a constant, for which Numba would compile the callee a second time."""
+"""A cast for kernels. Around a literal, it also stops Numba from compiling the callee again for that value."""
 uint32 = cast(Callable[[Any], int], np.uint32)
 
 
@@ -30,7 +30,7 @@ def kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Compile a function that only kernels call. It counts no references, so it must not allocate or return arrays."""
+    """Compile a function that only kernels call. Reference counting is off: it must not allocate or return arrays."""
     return _compile(function, _nrt=False, no_cpython_wrapper=True)
 
 
@@ -40,8 +40,8 @@ def inlined(function: Function) -> Function:
 
 
 def _compile(function: Function, **options: bool) -> Function:
-    # Numba's cache watches only a kernel's own file, but is filed under the kernel's name. Putting the digest of the
-    # imported kernels into that name keeps it from going stale when one of them changes.
+    # Numba invalidates a cached kernel only when its own file changes. The cache key includes the kernel's name, so
+    # a digest of the imported kernels' files in that name invalidates it when one of those changes too.
     imported = [
         value.py_func
         for value in function.__globals__.values()
@@ -53,7 +53,7 @@ def _compile(function: Function, **options: bool) -> Function:
     if "no_cpython_wrapper" not in options:
         with suppress(RuntimeError):  # No folder is writable, so every process compiles for itself.
             compiled.enable_caching()
-    # Numba would pickle a kernel by value, and a Dask worker would compile it again, past the cache.
+    # Numba would pickle a kernel by value, and a Dask worker would compile it again without the cache.
     address = f"{function.__module__}:{function.__name__}"
     compiled.__reduce_ex__ = lambda protocol: (resolve_name, (address,))
     return cast(Function, compiled)

@@ -1,4 +1,4 @@
-"""What the library tells a user about their input."""
+"""The errors and warnings that the library reports about a user's input."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -43,7 +43,7 @@ class InputError(ValueError):
 
     @classmethod
     def in_rows(cls, faults: Sequence[Fault]) -> Self:
-        """An error in some cells, which states the first."""
+        """An error in some cells. Its message quotes the first fault and counts the other rows."""
         first, others = faults[0], len({fault.row for fault in faults}) - 1
         rest = f" {others:,} more row{'s are' if others > 1 else ' is'} wrong too." if others else ""
         return cls(f"Row {first.row}, field {first.field}: {first.message}{rest}", faults)

@@ -19,10 +19,9 @@ from plaintree.assess.scores import Focus, HeldOut
 from plaintree.assess.validation import beside_the_average, out_of_fold, tested_rows
 from plaintree.errors import InputError, Notice
 from plaintree.learners.common.base import Run
-from plaintree.model.assessment import ScoreTable
+from plaintree.model.assessment import ScoreTable, Training
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
-from plaintree.model.training import Training
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
 from plaintree.table.dataset import Dataset

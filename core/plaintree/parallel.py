@@ -1,4 +1,4 @@
-"""Running independent pieces of work side by side. Results never depend on the number of threads."""
+"""Parallel maps over threads or a cluster. Results never depend on the number of threads."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +13,12 @@ from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Spreader = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+Backend = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
 CELLS_IN_PARALLEL = 20_000_000
-"""Beyond this, pieces run one after another, each on all threads, so that one copy of the table is held at a time."""
+"""For a larger table, tasks run one at a time, each on all threads, so that only one copy of it is in memory."""
 
-_spreader: ContextVar[Spreader | None] = ContextVar("spreader", default=None)
+_backend: ContextVar[Backend | None] = ContextVar("backend", default=None)
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _cores: Callable[[], int] = cache(joblib.cpu_count)
 
@@ -37,26 +37,26 @@ def limit_threads(count: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def spreading_through(spreader: Spreader) -> Iterator[None]:
-    """Within the block, `spread` leaves its work to `spreader`, which may send it to other machines."""
-    token = _spreader.set(spreader)
+def parallel_backend(backend: Backend) -> Iterator[None]:
+    """Within the block, `parallel_map` hands its tasks to `backend`, which may run them on other machines."""
+    token = _backend.set(backend)
     try:
         yield
     finally:
-        _spreader.reset(token)
+        _backend.reset(token)
 
 
-def spread(work: Callable[[Item], Result], items: Sequence[Item], cells: int = 0) -> Iterator[Result]:
-    """Yield the results in order. The work shares no state, and can be pickled, so it may run anywhere.
+def parallel_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int = 0) -> Iterator[Result]:
+    """Yield the results in order. `work` must be picklable and share no state, since it may run on a cluster.
 
-    `cells` is the size of the table that each piece of work copies.
+    `cells` is the size of the table that each task copies.
     """
-    if (spreader := _spreader.get()) and len(items) > 1:
-        return spreader(work, items)
+    if (backend := _backend.get()) and len(items) > 1:
+        return backend(work, items)
     threads = min(available_threads(), len(items))
     if threads <= 1 or cells > CELLS_IN_PARALLEL:
         return map(work, items)
-    return _on_threads(threads, partial(_within, available_threads() // threads, work), items)
+    return _map_in_pool(threads, partial(_run_with_limit, available_threads() // threads, work), items)
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -64,20 +64,20 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     threads = min(available_threads(), len(items))
     if threads <= 1:
         return [work(item) for item in items]
-    return list(_on_threads(threads, partial(_within, 1, work), items))
+    return list(_map_in_pool(threads, partial(_run_with_limit, 1, work), items))
 
 
-def _on_threads(threads: int, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def _map_in_pool(threads: int, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(work, items)
 
 
-def _within(threads: int, work: Callable[[Item], Result], item: Item) -> Result:
+def _run_with_limit(threads: int, work: Callable[[Item], Result], item: Item) -> Result:
     with limit_threads(threads):
         return work(item)
 
 
-class _SerialAlgebra:
+class _SingleThreadedBlas:
     """Keeps BLAS to one thread while any caller is inside. Its own threads only slow small products down, and would
     change the order of their sums. The limit belongs to the whole process, so the last to leave lifts it."""
 
@@ -97,4 +97,4 @@ class _SerialAlgebra:
                 self._limit.close()
 
 
-serial_algebra = _SerialAlgebra()
+single_threaded_blas = _SingleThreadedBlas()

@@ -11,7 +11,7 @@ from plaintree.assess.scores import count_confusion
 from plaintree.errors import InputError
 from plaintree.model.model import Model
 from plaintree.model.node import ObliqueSplit, read_splits
-from plaintree.parallel import spread
+from plaintree.parallel import parallel_map
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold, sampling_units
 from plaintree.table.dataset import Dataset
@@ -39,7 +39,7 @@ def bootstrap(dataset: Dataset, recipe: Recipe, in_time: Fold | None, count: int
     probes = np.random.default_rng(recipe.seed).permutation(candidates)
     probes = probes[: max(200, PROBE_CELLS // dataset.schema.target.n_outputs)]
     seeds = np.random.SeedSequence(recipe.seed).generate_state(count).tolist()
-    results = spread(partial(_refit, dataset, recipe, in_time, probes), seeds, dataset.x.size)
+    results = parallel_map(partial(_refit, dataset, recipe, in_time, probes), seeds, dataset.x.size)
     done = [refit for refit in tracked(results, count, progress, "refitting on resamples") if refit.tested]
     if len(done) < count / 2:
         raise InputError("The table has too few rows or groups for a resample to leave some out. Add rows.")

@@ -9,9 +9,8 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import kernel
-from plaintree.model.averages import AVERAGE
 from plaintree.model.layout import TreeArrays
-from plaintree.model.model import Model
+from plaintree.model.model import AVERAGE, Model
 from plaintree.model.routing import term_value, visit
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset

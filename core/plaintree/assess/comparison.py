@@ -14,9 +14,9 @@ from plaintree.assess.estimates import Measured
 from plaintree.assess.recipe import Recipe
 from plaintree.assess.scores import Focus, all_scores
 from plaintree.assess.validation import beside_the_average, tested_rows
-from plaintree.model.assessment import Estimate, Finding
+from plaintree.model.assessment import Estimate, Record
 from plaintree.model.model import Model, Size
-from plaintree.parallel import limit_threads, spread
+from plaintree.parallel import limit_threads, parallel_map
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.rebalancing import Treatment
@@ -26,7 +26,7 @@ Yardstick: TypeAlias = Literal["linear", "naive_bayes", "nearest_neighbours", "p
 Entrant: TypeAlias = Recipe | Yardstick
 
 
-class Contender(Finding):
+class Contender(Record):
     name: str = Field(examples=["cart + smote"])
     algorithm: str
     yardstick: bool = Field(description="A model of scikit-learn's, which cannot be fitted or served here.")
@@ -40,7 +40,7 @@ class Contender(Finding):
     seconds: float = Field(description="Processor time to fit and score one fold, on one thread.")
 
 
-class Comparison(Finding):
+class Comparison(Record):
     scheme: str
     rows: int
     contenders: list[Contender] = Field(description="The model itself comes first.")
@@ -62,7 +62,7 @@ def compare(
 ) -> list[Contender]:
     """The first entrant is the one that gave `model`."""
     pairs = list(product(entrants, folds))
-    results = tracked(spread(partial(_try, dataset), pairs, dataset.x.size), len(pairs), progress, "comparing")
+    results = tracked(parallel_map(partial(_try, dataset), pairs, dataset.x.size), len(pairs), progress, "comparing")
     groups = None if dataset.groups is None else dataset.groups[tested_rows(folds)]
     contenders: list[Contender] = []
     reference: dict[str, Measured] = {}

@@ -7,8 +7,7 @@ import numpy as np
 from plaintree.arrays import Floats
 from plaintree.assess.estimates import Measured, mean_of
 from plaintree.assess.scores import HeldOut, count_confusion, overall, target_scores
-from plaintree.model.assessment import Assessment, Performance, ResidualBin, ResidualPoint, Residuals
-from plaintree.model.metrics import Metrics
+from plaintree.model.assessment import Assessment, Metrics, Performance, ResidualBin, ResidualPoint, Residuals
 from plaintree.table.features import label_text
 
 REVIEWED_SHARES = (0.01, 0.05, 0.1)

@@ -9,19 +9,19 @@ from pydantic import Field
 from plaintree.arrays import Floats
 from plaintree.assess.beta_regression import mean_and_range
 from plaintree.assess.bootstrap import Refit
-from plaintree.model.assessment import Estimate, Finding
+from plaintree.model.assessment import Estimate, Record
 
 TIGHT_RADIUS = 0.15
 
 
-class ReliabilityPoint(Finding):
+class ReliabilityPoint(Record):
     """A classifier in the unit square. (1, 1) is perfect."""
 
     index: float = Field(description="1 minus the cost of its predictions, as a share of the worst possible cost.")
     likeness: float = Field(description="The overlap of the predicted and the observed class distribution.")
 
 
-class Reliability(Finding):
+class Reliability(Record):
     verdict: Literal["reliable", "unreliable", "no_better_than_constant"]
     message: str
     original: ReliabilityPoint = Field(description="The fit itself, on held-out rows.")

@@ -10,27 +10,27 @@ from pydantic import Field
 from plaintree.arrays import Flags, Floats
 from plaintree.assess.bootstrap import Refit, deciding_features, split_features
 from plaintree.errors import InputError
-from plaintree.model.assessment import Finding
+from plaintree.model.assessment import Record
 from plaintree.model.model import Model
 
 STABLE_AGREEMENT = 0.8
 MOST_SPLITS = 200
 
 
-class FeatureStability(Finding):
+class FeatureStability(Record):
     feature: str
     in_model: bool
     share: float = Field(description="The share of refits that have it in a split or a term.")
     first_share: float = Field(description="The share of refits whose first split has it.")
 
 
-class SplitStability(Finding):
+class SplitStability(Record):
     node: int = Field(description="The id of the node in the tree's listing.")
     features: list[str]
     share: float = Field(description="The share of refits that use all these features.")
 
 
-class Stability(Finding):
+class Stability(Record):
     verdict: Literal["stable", "unstable"]
     message: str
     resamples: int

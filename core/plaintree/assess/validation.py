@@ -9,7 +9,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.assess.scores import Focus, HeldOut
 from plaintree.model.model import Model
-from plaintree.parallel import spread
+from plaintree.parallel import parallel_map
 from plaintree.progress import Progress, silent, tracked
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import average_outputs
@@ -24,7 +24,7 @@ def tested_rows(folds: Sequence[Fold]) -> Ints:
 
 def out_of_fold(dataset: Dataset, fit: Fit, folds: Sequence[Fold], progress: Progress = silent) -> Floats:
     """The outputs for `tested_rows`, each from a model that had not seen it."""
-    results = spread(partial(_predict_fold, dataset, fit), folds, dataset.x.size)
+    results = parallel_map(partial(_predict_fold, dataset, fit), folds, dataset.x.size)
     return np.concatenate(list(tracked(results, len(folds), progress, "validating")))
 
 

@@ -13,8 +13,8 @@ from plaintree.explain.pictures.gallery import Gallery
 from plaintree.explain.pictures.options import PictureName
 from plaintree.explain.rules import list_rules
 from plaintree.learners.registry import LEARNERS
+from plaintree.model.assessment import Metrics
 from plaintree.model.document import to_json
-from plaintree.model.metrics import Metrics
 from plaintree.table.features import label_text
 
 MOST_RULES = 1000

@@ -9,8 +9,7 @@ from plaintree.explain.answers import Outcome, outcomes
 from plaintree.explain.conditions import Condition
 from plaintree.explain.formulas import FormulaTerm, describe_term
 from plaintree.explain.rules import rule_ids
-from plaintree.model.averages import average_names, typical_outputs
-from plaintree.model.model import Model
+from plaintree.model.model import Model, average_names, typical_outputs
 from plaintree.model.node import ObliqueSplit, Split, read_nodes
 from plaintree.table.features import Feature
 

@@ -13,9 +13,8 @@ from plaintree.explain.answers import Outcome, outcomes
 from plaintree.explain.conditions import Condition, Constraint, Constraints
 from plaintree.explain.narrowing import join_models
 from plaintree.explain.scorecard import FormulaPart, RuleFormula, Scorecard
-from plaintree.model.averages import typical_outputs
 from plaintree.model.layout import FRACTIONAL
-from plaintree.model.model import Model
+from plaintree.model.model import Model, typical_outputs
 from plaintree.model.node import CategoricalSplit, Node, ObliqueSplit, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.table.features import Feature, label_text

@@ -1,15 +1,23 @@
-"""What was measured of a model beyond its headline scores, as a model keeps it. `docs/trust.md` gives the methods."""
+"""The validation results and training counts that a model stores. `docs/trust.md` gives the methods."""
 
+from typing import Annotated, Self
+
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from plaintree.table.dataset import Dataset
 from plaintree.table.features import Label
 
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
 
-class Finding(BaseModel):
+
+class Record(BaseModel):
+    """The base of results: immutable, with finite numbers and no unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Estimate(Finding):
+class Estimate(Record):
     """A measured value, with its 95% interval where the rows allow one."""
 
     value: float
@@ -17,25 +25,25 @@ class Estimate(Finding):
     high: float | None = None
 
 
-class RocPoint(Finding):
+class RocPoint(Record):
     threshold: float = Field(description="Rows with at least this score count as positive.")
     false_positive_rate: float
     true_positive_rate: float
 
 
-class PrecisionRecallPoint(Finding):
+class PrecisionRecallPoint(Record):
     threshold: float = Field(description="Rows with at least this score count as positive.")
     recall: float
     precision: float
 
 
-class CalibrationPoint(Finding):
+class CalibrationPoint(Record):
     predicted: float = Field(description="The mean score of a stretch of rows.")
     observed: Estimate = Field(description="The share of them that belong to the class.")
     rows: int
 
 
-class Curves(Finding):
+class Curves(Record):
     """One class against the rest."""
 
     label: str
@@ -45,7 +53,7 @@ class Curves(Finding):
     calibration: list[CalibrationPoint]
 
 
-class TopK(Finding):
+class TopK(Record):
     """What a review of the highest scores would find. Rows that tie at the edge count in proportion."""
 
     k: int
@@ -54,18 +62,18 @@ class TopK(Finding):
     recall: Estimate
 
 
-class ResidualPoint(Finding):
+class ResidualPoint(Record):
     predicted: float
     actual: float
 
 
-class ResidualBin(Finding):
+class ResidualBin(Record):
     low: float
     high: float
     rows: int
 
 
-class Residuals(Finding):
+class Residuals(Record):
     """Actual minus predicted."""
 
     mean: Estimate = Field(description="Above 0 if the model predicts too little.")
@@ -74,13 +82,13 @@ class Residuals(Finding):
     points: list[ResidualPoint] = Field(description="A sample of the rows.")
 
 
-class Coverage(Finding):
+class Coverage(Record):
     level: float = Field(description="The share of rows that the prediction interval is meant to hold.")
     covered: Estimate = Field(description="The share of held-out rows that it did hold.")
     mean_width: float
 
 
-class Performance(Finding):
+class Performance(Record):
     """On rows that the model being scored had not seen. What does not apply to the task is empty."""
 
     metrics: dict[str, Estimate] = Field(default={}, description="By the names of a version's `metrics`.")
@@ -99,27 +107,27 @@ class Measurements(Performance):
     targets: dict[str, Performance] | None = Field(default=None, description="With several targets, each one's part.")
 
 
-class Observation(Finding):
+class Observation(Record):
     of: str = Field(description="The numeric target, or the class whose share this is.")
     predicted: float
     observed: Estimate
 
 
-class LeafOutcome(Finding):
+class LeafOutcome(Record):
     node: int = Field(description="The id of the rule's leaf in the tree's listing.")
     in_sample: bool = Field(description="True if measured on the training rows, which flatter it: no interval then.")
     rows: int = Field(description="The rows on which it was measured.")
     outcomes: list[Observation]
 
 
-class ScoreStep(Finding):
+class ScoreStep(Record):
     score: float
     threshold: float = Field(description="Halfway to the next score, so that no rounding moves a rule across it.")
     share: float = Field(ge=0, le=1, description="The share of rows whose score reaches the threshold.")
     recall: float = Field(ge=0, le=1, description="The share of positive rows whose score does.")
 
 
-class ScoreTable(Finding):
+class ScoreTable(Record):
     """How the scores of the positive class are distributed, from the highest down."""
 
     in_sample: bool
@@ -130,3 +138,62 @@ class ScoreTable(Finding):
 class Assessment(Measurements):
     leaves: list[LeafOutcome] = []
     scores: ScoreTable | None = None
+
+
+class Scores(Record):
+    """A score that does not apply to the task is absent. Rows count by their weights."""
+
+    accuracy: float | None = Field(default=None, description="The share of rows whose prediction was right.")
+    auc: float | None = Field(
+        default=None,
+        description="Area under the ROC curve, averaged over the folds; for many classes, the mean of each against "
+        "the rest.",
+    )
+    brier: float | None = Field(
+        default=None,
+        description="Mean squared error of the probabilities: of one class if there are two, else summed over all.",
+    )
+    average_precision: float | None = Field(
+        default=None, description="The area under the precision-recall curve of the positive class."
+    )
+    precision_at_k: float | None = Field(default=None, description="The share of the `top_k` rows that are positive.")
+    recall_at_k: float | None = Field(default=None, description="The share of positive rows that are in the `top_k`.")
+    mean_score: float | None = Field(
+        default=None, description="The mean probability of the positive class, which should be near its real rate."
+    )
+    mean_cost: float | None = Field(default=None, description="The cost of a prediction, where `costs` were given.")
+    rmse: float | None = Field(default=None, description="Root mean squared error, in the target's units.")
+    mae: float | None = Field(default=None, description="Mean absolute error, in the target's units.")
+    r2: float | None = Field(default=None, description="The share of the target's variance that is explained.")
+
+
+class Metrics(Scores):
+    """Scores on rows that the model being scored had not seen."""
+
+    scheme: str | None = Field(default=None, description="How the rows were held out.")
+    folds: int | None = None
+    rows: int | None = Field(default=None, description="How many rows were scored.")
+    positive: Label | None = Field(
+        default=None, description="The class that precision, recall and the mean score are of."
+    )
+    skill: float | None = Field(
+        default=None,
+        description="1 minus the squared error over that of always predicting the average: 0 is useless, 1 perfect.",
+    )
+    confusion: dict[str, dict[str, float]] | None = Field(default=None, description="`confusion[actual][predicted]`.")
+    baseline: Scores | None = Field(default=None, description="The scores of always predicting the training average.")
+    targets: dict[str, "Metrics"] | None = Field(default=None, description="With several targets, each one's scores.")
+
+
+class Training(Record):
+    """Counts of the training rows, which drift is measured against."""
+
+    rows: _Count = Field(default=0, description="0 if unknown.")
+    missing: dict[str, _Count] = Field(
+        default={}, description="For each feature with missing values, the rows that lacked it."
+    )
+
+    @classmethod
+    def from_dataset(cls, dataset: Dataset) -> Self:
+        counts = zip(dataset.schema.features, (int(np.isnan(column).sum()) for column in dataset.x.T), strict=True)
+        return cls(rows=dataset.n_rows, missing={feature.name: rows for feature, rows in counts if rows})

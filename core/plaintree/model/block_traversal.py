@@ -1,7 +1,7 @@
-"""The quick part of routing: sixteen rows at a time through plain thresholds, without a branch to mispredict.
+"""The fast path of routing: branch-free traversal of numeric splits, sixteen rows at a time.
 
-The processor then waits for all their nodes at once. Tuples keep the nodes in registers, and unsigned positions spare
-the test for counting from the end.
+Interleaving the rows overlaps their memory loads. Tuples keep the node ids in registers, and unsigned indices spare
+Numba's check for negative ones. Any other node points at itself (`layout.STEP`), so the loop ends when no id changes.
 """
 
 from typing import TypeAlias
@@ -11,7 +11,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64, uint32
 
-Four: TypeAlias = tuple[int, int, int, int]
+FourNodes: TypeAlias = tuple[int, int, int, int]
 
 
 @inlined
@@ -21,7 +21,7 @@ def step_down(steps: Records, x: Floats, row: int, node: int) -> int:
 
 
 @inlined
-def _step_four(steps: Records, x: Floats, row: int, nodes: Four) -> Four:
+def _step_four(steps: Records, x: Floats, row: int, nodes: FourNodes) -> FourNodes:
     return (
         step_down(steps, x, row, nodes[0]),
         step_down(steps, x, row + 1, nodes[1]),
@@ -31,38 +31,38 @@ def _step_four(steps: Records, x: Floats, row: int, nodes: Four) -> Four:
 
 
 @inlined
-def _total(nodes: Four) -> int:
+def _total(nodes: FourNodes) -> int:
     return int64(nodes[0] + nodes[1] + nodes[2] + nodes[3])
 
 
 @inner
-def descend_together(steps: Records, x: Floats, nodes: Ints) -> None:
-    """Take rows as far as plain thresholds go, but leave the last few at the root. Not right for a row with a gap."""
-    done = len(x) // 16 * 16 if x.shape[1] else 0
-    for start in range(0, done, 16):
-        block, found = x[start:], nodes[start:]
+def descend_numeric(steps: Records, x: Floats, nodes: Ints) -> None:
+    """Descend as far as numeric splits go. The last `len(x) % 16` rows stay at the root. Wrong for rows with NaN."""
+    n_blocked = len(x) // 16 * 16 if x.shape[1] else 0
+    for start in range(0, n_blocked, 16):
+        block, reached = x[start:], nodes[start:]
         a = b = c = d = (uint32(0), uint32(0), uint32(0), uint32(0))
         before, after = -1, 0
         while before != after:
             a, b = _step_four(steps, block, int64(0), a), _step_four(steps, block, int64(4), b)
             c, d = _step_four(steps, block, int64(8), c), _step_four(steps, block, int64(12), d)
             before, after = after, _total(a) + _total(b) + _total(c) + _total(d)
-        found[0], found[1], found[2], found[3] = a
-        found[4], found[5], found[6], found[7] = b
-        found[8], found[9], found[10], found[11] = c
-        found[12], found[13], found[14], found[15] = d
-    for row in range(done, len(x)):
+        reached[0], reached[1], reached[2], reached[3] = a
+        reached[4], reached[5], reached[6], reached[7] = b
+        reached[8], reached[9], reached[10], reached[11] = c
+        reached[12], reached[13], reached[14], reached[15] = d
+    for row in range(n_blocked, len(x)):
         nodes[row] = 0
 
 
 @inner
-def find_gaps(x: Floats, gaps: Flags) -> None:
+def flag_nan_rows(x: Floats, has_nan: Flags) -> None:
     """Flag the rows with a missing value. Reading them in order also brings them into the cache."""
-    found = False
+    any_nan = False
     for index in range(x.size):
-        found |= np.isnan(x.flat[uint32(index)])
+        any_nan |= np.isnan(x.flat[uint32(index)])
     for row in range(len(x)):
-        gaps[row] = False
-    for row in range(len(x) * found):
+        has_nan[row] = False
+    for row in range(len(x) * any_nan):
         for column in range(x.shape[1]):
-            gaps[row] |= np.isnan(x[row, column])
+            has_nan[row] |= np.isnan(x[row, column])

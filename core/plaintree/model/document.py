@@ -9,11 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from plaintree.arrays import Floats, Records
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.model import layout
-from plaintree.model.assessment import Assessment
+from plaintree.model.assessment import Assessment, Metrics, Training
 from plaintree.model.integrity import check_model, check_records, require
-from plaintree.model.metrics import Metrics
 from plaintree.model.model import Combine, Join, Link, Model
-from plaintree.model.training import Training
 from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty, region_schema
 from plaintree.table.schema import Schema
@@ -22,7 +20,7 @@ FORMAT: Final = "plaintree-model"
 VERSION: Final = 1
 
 TABLES = {"nodes": layout.NODE, "tests": layout.TEST, "terms": layout.TERM, "labels": layout.LABEL}
-NULL_MEANS = {"low": -np.inf, "high": np.inf}
+NULL_BOUNDS = {"low": -np.inf, "high": np.inf}
 
 
 class _Uncertainty(BaseModel):
@@ -159,9 +157,9 @@ def _read_table(stored: Any, name: str, dtype: np.dtype[Any]) -> Records:
     records = np.zeros(lengths.pop(), dtype)
     for field, column in columns.items():
         if dtype[field].kind == "i":
-            whole = (column == np.round(column)) & (column >= layout.FRACTIONAL) & (column < 2**31)
-            require(whole, f"{name}.{field} must hold counts or positions")
-        records[field] = np.nan_to_num(column, nan=NULL_MEANS[field]) if field in NULL_MEANS else column
+            is_integer = (column == np.round(column)) & (column >= layout.FRACTIONAL) & (column < 2**31)
+            require(is_integer, f"{name}.{field} must hold counts or positions")
+        records[field] = np.nan_to_num(column, nan=NULL_BOUNDS[field]) if field in NULL_BOUNDS else column
     return records
 
 

@@ -1,4 +1,4 @@
-"""What must hold of an imported model. Compiled code checks no bounds, so all that it follows is checked here."""
+"""Validation of a model read from a document. Kernels check no bounds, so every index they use is checked here."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,8 +17,8 @@ DATE_RANGE = (-719162, 2932896)
 """The years 1 to 9999, in days from 1970."""
 
 
-def require(holds: Any, rule: str) -> None:
-    if not np.all(holds):
+def require(condition: Any, rule: str) -> None:
+    if not np.all(condition):
         raise InputError(f"The model document is damaged: {rule}. Export the model again.")
 
 
@@ -41,8 +41,8 @@ def check_records(
         [np.isfinite(size).all() and (size >= 0).all() for size in sizes], "rows, weight and gain must be at least 0"
     )
     require(np.isfinite(tests["threshold"]), "thresholds must be numbers")
-    require([(np.abs(part) <= LARGEST).all() for part in (values, coefficients)], "values must be moderate numbers")
-    require([len(of) == len(nodes) for of in (values, *statistics.values())], "every node needs a value")
+    require([(np.abs(array) <= LARGEST).all() for array in (values, coefficients)], "values must be moderate numbers")
+    require([len(column) == len(nodes) for column in (values, *statistics.values())], "every node needs a value")
     require(len(coefficients) == len(terms), "every term needs coefficients")
     _check_shape(nodes)
     _check_tests(schema, nodes, tests)
@@ -56,8 +56,8 @@ def _check_shape(nodes: Records) -> None:
     require(children.cumsum()[:-1] > np.arange(len(nodes) - 1), "a child must come after its parent")
     require((children != 1) & ((children > 0) == (nodes["n_tests"] > 0)), "a split needs a test and two children")
     require(nodes["missing"] < np.maximum(children, 1), "missing must name one of the node's branches")
-    below = np.bincount(np.repeat(np.arange(len(nodes)), children), nodes["weight"][1:], len(nodes))
-    require(np.isfinite(below) & ((below > 0) | (children == 0)), "a split's children must have weight")
+    child_weight = np.bincount(np.repeat(np.arange(len(nodes)), children), nodes["weight"][1:], len(nodes))
+    require(np.isfinite(child_weight) & ((child_weight > 0) | (children == 0)), "a split's children must have weight")
     require((nodes["missing"] != FRACTIONAL) | (children > 0), "a leaf cannot spread rows")
 
 
@@ -70,12 +70,14 @@ def _check_tests(schema: Schema, nodes: Records, tests: Records) -> None:
     require((kind == OBLIQUE) == (tests["n_terms"] > 0), "linear tests, and only they, have terms")
     require(tests["flipped"] <= (kind == NUMERIC), "only a threshold can be flipped")
     require((kind == CATEGORICAL) | (nodes["n_children"].repeat(nodes["n_tests"]) == 2), "a threshold has two branches")
-    cut = tests[kind == NUMERIC]
-    lowest, highest = _cut_ranges(schema)[cut["feature"]].T
-    require((cut["threshold"] >= lowest) & (cut["threshold"] <= highest), "a threshold does not suit its feature")
+    numeric = tests[kind == NUMERIC]
+    lowest, highest = _threshold_ranges(schema)[numeric["feature"]].T
+    require(
+        (numeric["threshold"] >= lowest) & (numeric["threshold"] <= highest), "a threshold does not suit its feature"
+    )
 
 
-def _cut_ranges(schema: Schema) -> Floats:
+def _threshold_ranges(schema: Schema) -> Floats:
     return np.array(
         [
             {"date": DATE_RANGE, "ordinal": (0, len(feature.levels) - 1), "category": (np.inf, -np.inf)}.get(

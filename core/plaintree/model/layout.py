@@ -1,4 +1,4 @@
-"""The records that a tree is made of. `docs/model-format.md` says what each field means."""
+"""The record types of a tree's arrays. `docs/model-format.md` says what each field means."""
 
 from typing import Any, NamedTuple
 
@@ -23,7 +23,10 @@ TERM = _record("low high missing centre gain", "feature first_label n_labels")
 LABEL = _record("", "code branch")
 
 STEP = _record("threshold", "feature lower")
-"""A node reduced to what a plain threshold needs. Any other points at itself, with NaN, or in a leaf infinity."""
+"""A compact copy of a node for `block_traversal`: a row goes to node `lower + (x[feature] > threshold)`.
+
+A node that is not an unflipped numeric split has itself as `lower`, and a threshold of NaN, or infinity in a leaf.
+"""
 
 
 class TreeArrays(NamedTuple):
@@ -36,5 +39,5 @@ class TreeArrays(NamedTuple):
     values: Floats
     """(nodes, outputs)"""
     coefficients: Floats
-    """(terms, outputs). A term of a linear test uses the first column only."""
+    """(terms, outputs). A term of an oblique split uses the first column only."""
     steps: Records

@@ -1,4 +1,4 @@
-"""From summed scores to probabilities, and from those to a class. A row's result never depends on the other rows."""
+"""Link functions (scores to probabilities) and the choice of a class. Each row is computed on its own."""
 
 import numpy as np
 
@@ -9,18 +9,18 @@ LINKS = {"identity": 0, "normalize": 1, "softmax": 2}
 IDENTITY, NORMALIZE, SOFTMAX = LINKS.values()
 
 TIE = 1e-12
-"""Classes whose losses differ by no more than this share are equally good."""
+"""The relative tolerance within which two classes' expected losses tie."""
 
 
 @inner
 def link_in_place(link: int, scores: Floats) -> None:
-    """For NORMALIZE or SOFTMAX."""
-    top, total = -np.inf, 0.0
+    """Turn one row's scores into probabilities. `link` is NORMALIZE or SOFTMAX."""
+    largest, total = -np.inf, 0.0
     for score in scores:
-        top = max(top, score)
+        largest = max(largest, score)
     for k in range(len(scores)):
         if link == SOFTMAX:
-            scores[k] = np.exp(scores[k] - top)
+            scores[k] = np.exp(scores[k] - largest)
         total += scores[k]
     for k in range(len(scores)):
         scores[k] = scores[k] / total if total > 0 else 1 / len(scores)

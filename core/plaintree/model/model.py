@@ -1,4 +1,4 @@
-"""A model: a schema, one or more trees, and the way from their outputs to a prediction."""
+"""A fitted model: a schema, one or more trees, and how their outputs combine into a prediction."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +11,9 @@ from pydantic import BaseModel, Field
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError, Notice
 from plaintree.model import routing
-from plaintree.model.assessment import Assessment
+from plaintree.model.assessment import Assessment, Metrics, Training
 from plaintree.model.layout import TreeArrays
 from plaintree.model.links import LINKS, choose_classes, link_rows
-from plaintree.model.metrics import Metrics
-from plaintree.model.training import Training
 from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
@@ -29,6 +27,8 @@ Join: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 
 SELECTION_LOSS = "out_of_sample_loss"
 """The node statistic by which `selection` picks a tree."""
+AVERAGE = "average {}"
+"""The node statistic that holds the training mean of the output at this position, in a tree with formulas."""
 
 ROWS_PER_TASK = 2**15
 ROWS_PER_ENSEMBLE_TASK = 2**13
@@ -53,13 +53,13 @@ class Model:
     combine: Combine = "sum"
     link: Link = "identity"
     joins: Sequence[Join] = ()
-    """If the trees narrow the classes down step by step: for each tree, the two sets that it chooses between."""
+    """For nested dichotomies: the two sets of classes that each tree chooses between."""
     costs: Floats | None = None
     uncertainty: Uncertainty | None = None
     algorithm: str = ""
     params: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
-    """What the learner found on the way, as JSON: a pruning table, an out-of-bag error."""
+    """The learner's own diagnostics as JSON, such as a pruning table or an out-of-bag error."""
     metrics: Metrics | None = None
     assessment: Assessment = field(default_factory=Assessment)
     warnings: Sequence[Notice] = ()
@@ -76,7 +76,7 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for tree in self.trees for part in tree.arrays)
+        return sum(array.nbytes for tree in self.trees for array in tree.arrays)
 
     @cached_property
     def used_features(self) -> list[int]:
@@ -87,7 +87,7 @@ class Model:
 
     @property
     def interval_features(self) -> list[int]:
-        """The size of the error may depend on features that the prediction does not."""
+        """The features that prediction intervals need, which may be more than the prediction needs."""
         return sorted({*self.used_features, *(self.uncertainty.features(self.schema) if self.uncertainty else ())})
 
     @property
@@ -113,19 +113,19 @@ class Model:
 
     @cached_property
     def joined(self) -> tuple[TreeArrays, Ints]:
-        """All the trees' arrays end to end, for `routing.member`, so that one call serves a whole ensemble."""
+        """The trees' arrays concatenated, and each tree's offsets, so that one kernel call runs a whole ensemble."""
         bounds = np.cumsum(
-            [[0] * len(TreeArrays._fields), *([len(part) for part in tree.arrays] for tree in self.trees)], 0
+            [[0] * len(TreeArrays._fields), *([len(array) for array in tree.arrays] for tree in self.trees)], 0
         )
         if len(self.trees) == 1:
             return self.trees[0].arrays, bounds
-        parts = TreeArrays(*map(np.concatenate, zip(*(tree.arrays for tree in self.trees), strict=True)))
+        arrays = TreeArrays(*map(np.concatenate, zip(*(tree.arrays for tree in self.trees), strict=True)))
         views = [
-            replace(tree, arrays=TreeArrays(*(part[a:b] for part, a, b in zip(parts, starts, ends, strict=True))))
+            replace(tree, arrays=TreeArrays(*(array[a:b] for array, a, b in zip(arrays, starts, ends, strict=True))))
             for tree, starts, ends in zip(self.trees, bounds, bounds[1:], strict=False)
         ]
-        object.__setattr__(self, "trees", views)  # The same trees, without holding every array twice.
-        return parts, bounds
+        object.__setattr__(self, "trees", views)  # Views, so that no array is held twice.
+        return arrays, bounds
 
     @cached_property
     def label_texts(self) -> list[list[str]]:
@@ -147,24 +147,27 @@ class Model:
         if self.combine != "sum":
             step = max(1, 2**22 // (len(self.trees) * outputs.shape[1]))
         if len(x) <= step:
-            self._fill(x, outputs)
+            self._compute_outputs(x, outputs)
         else:
-            in_threads(lambda at: self._fill(x[at : at + step], outputs[at : at + step]), range(0, len(x), step))
+            in_threads(
+                lambda start: self._compute_outputs(x[start : start + step], outputs[start : start + step]),
+                range(0, len(x), step),
+            )
         return outputs
 
-    def _fill(self, x: Floats, totals: Floats) -> None:
+    def _compute_outputs(self, x: Floats, totals: Floats) -> None:
         x = for_kernel(x)
         if self.combine == "sum":
             routing.add_outputs(*self.joined, self.weight_array, self.has_formulas, x, totals)
         else:
             members = np.stack([tree.outputs(x) for tree in self.trees])
-            for outputs, say in zip(members, self.member_weights(x, members), strict=True):
-                totals += outputs * say
+            for outputs, weights in zip(members, self.member_weights(x, members), strict=True):
+                totals += outputs * weights
         if self.link != "identity":
             link_rows(LINKS[self.link], totals)
 
     def member_weights(self, x: Floats, members: Floats) -> Floats:
-        """For the rules that pick among `members` (trees, rows, outputs): each one's share in the result."""
+        """Each tree's weight in the result, for a `combine` other than `sum`. Shapes are (trees, rows, outputs)."""
         count = len(self.trees)
         if self.combine == "selection":
             losses = [tree.with_values(tree.statistics[SELECTION_LOSS][:, None]).outputs(x) for tree in self.trees]
@@ -182,10 +185,25 @@ class Model:
         return linked
 
     def decide(self, outputs: Floats) -> Floats:
-        """Predictions in the form of `Dataset.y`. Of two equally good classes, the first wins."""
+        """Predictions in the form of `Dataset.y`. Ties go to the first class."""
         match self.schema.target.kind:
             case "numbers":
                 return outputs
             case "flags":
                 return (outputs > 0.5).astype(np.float64)
         return choose_classes(for_kernel(outputs), self.cost_array)
+
+
+def average_names(model: Model) -> list[str]:
+    return [AVERAGE.format(k) for k in range(model.schema.target.n_outputs)]
+
+
+def typical_outputs(model: Model) -> Floats:
+    """(nodes, outputs): each node's prediction or, with formulas, the mean outcome of its training rows."""
+    tree = model.only_tree
+    if tree.has_formulas:
+        absent = np.full(len(tree.nodes), np.nan)
+        averages = np.column_stack([tree.statistics.get(name, absent) for name in average_names(model)])
+        if np.isfinite(averages).all():
+            return averages
+    return model.linked(tree.values)

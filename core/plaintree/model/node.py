@@ -18,12 +18,12 @@ class Term:
 
     feature: int
     coefficients: Sequence[float]
-    """One for each output in a formula; a single one in a linear test."""
+    """One for each output in a formula; a single one in an oblique split."""
     labels: Sequence[int] = ()
     low: float = -math.inf
     high: float = math.inf
     missing: float = math.nan
-    """What a missing value counts as. In a linear test, NaN leaves the test undecided."""
+    """What a missing value counts as. In an oblique split, NaN leaves the split undecided."""
     centre: float = 0.0
     """The term's mean over the node's training rows, from which its contribution is measured."""
     gain: float = 0.0
@@ -74,11 +74,11 @@ class Node:
     rows: float
     weight: float
     tests: Sequence[Split] = ()
-    """The split, then its surrogates. The first that can decide does."""
+    """The primary split, then its surrogates. The first that can decide does."""
     missing: int = 0
     """The branch of a row that no test can decide, or FRACTIONAL."""
     n_missing: int = 0
-    """Training rows that lacked what the split needs."""
+    """Training rows for which the primary split's value was missing."""
     children: Sequence["Node"] = ()
     terms: Sequence[Term] = ()
     """Added for every row that reaches this node."""
@@ -129,7 +129,7 @@ def _test_fields(test: Split) -> dict[str, Any]:
 
 
 def read_nodes(tree: Tree) -> list[Node]:
-    """Every node, at its id. `build_tree` of the first gives the tree back."""
+    """Every node, indexed by its id. `build_tree` of the first gives the tree back."""
     nodes = [
         Node(
             value=tree.values[index],
@@ -139,7 +139,9 @@ def read_nodes(tree: Tree) -> list[Node]:
             missing=int(record["missing"]),
             n_missing=int(record["n_missing"]),
             terms=_read_terms(tree, record, tree.values.shape[1]),
-            statistics={name: float(of[index]) for name, of in tree.statistics.items() if not np.isnan(of[index])},
+            statistics={
+                name: float(column[index]) for name, column in tree.statistics.items() if not np.isnan(column[index])
+            },
         )
         for index, record in enumerate(tree.nodes)
     ]

@@ -1,10 +1,14 @@
-"""Kernels that send rows down trees."""
+"""Kernels that route rows to their leaves and add up the leaves' outputs.
+
+A node's tests are its primary split, then its surrogates. The first that can decide picks the branch. If none can, the
+row takes the node's `missing` branch or, if that is FRACTIONAL, every branch in proportion to its weight, as in C4.5.
+"""
 
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64, kernel, uint32
-from plaintree.model.block_traversal import descend_together, find_gaps, step_down
+from plaintree.model.block_traversal import descend_numeric, flag_nan_rows, step_down
 from plaintree.model.layout import CATEGORICAL, FRACTIONAL, IS_MISSING, OBLIQUE, TreeArrays
 
 UNDECIDED = -1
@@ -14,6 +18,7 @@ BLOCK = 128
 
 @inlined
 def label_branch(labels: Records, first: int, count: int, value: float) -> int:
+    """Binary search for a category's code among `labels[first : first + count]`."""
     low, high = first + 0, first + count
     while low < high:
         middle = (low + high) >> 1
@@ -59,62 +64,62 @@ def test_branch(tree: TreeArrays, index: int, row: Floats) -> int:
 def choose_branch(tree: TreeArrays, index: int, row: Floats) -> tuple[int, int]:
     """Return the branch (or FRACTIONAL), and how many of the node's tests could not decide."""
     node = tree.nodes[index]
-    for passed_over in range(node["n_tests"]):
-        branch = test_branch(tree, node["first_test"] + passed_over, row)
+    for n_undecided in range(node["n_tests"]):
+        branch = test_branch(tree, node["first_test"] + n_undecided, row)
         if branch != UNDECIDED:
-            return branch, passed_over
+            return branch, n_undecided
     return node["missing"], node["n_tests"]
 
 
 @kernel
 def member(trees: TreeArrays, bounds: Ints, index: int) -> TreeArrays:
-    """One tree out of the joined arrays of several. Row `index` of `bounds` says where each of its arrays starts."""
-    at = bounds[index]
+    """One tree out of the concatenated arrays of an ensemble. `bounds[index]` is where each of its arrays starts."""
+    starts = bounds[index]
     return TreeArrays(
-        trees.nodes[at[0] :],
-        trees.tests[at[1] :],
-        trees.terms[at[2] :],
-        trees.labels[at[3] :],
-        trees.values[at[4] :],
-        trees.coefficients[at[5] :],
-        trees.steps[at[6] :],
+        trees.nodes[starts[0] :],
+        trees.tests[starts[1] :],
+        trees.terms[starts[2] :],
+        trees.labels[starts[3] :],
+        trees.values[starts[4] :],
+        trees.coefficients[starts[5] :],
+        trees.steps[starts[6] :],
     )
 
 
 @inner
-def _descend_alone(tree: TreeArrays, x: Floats, row: int, node: int) -> tuple[int, bool]:
-    plain = True
+def _descend_row(tree: TreeArrays, x: Floats, row: int, node: int) -> tuple[int, bool]:
+    by_primary = True
     while node != FRACTIONAL and tree.steps[node]["threshold"] != np.inf:
         if tree.steps[node]["lower"] != node and not np.isnan(x[row, tree.steps[node]["feature"]]):
             node = int64(step_down(tree.steps, x, row, uint32(node)))
         else:
-            branch, passed_over = choose_branch(tree, node, x[row])
-            plain &= passed_over == 0
+            branch, n_undecided = choose_branch(tree, node, x[row])
+            by_primary &= n_undecided == 0
             node = FRACTIONAL if branch == FRACTIONAL else tree.nodes[node]["first_child"] + branch
-    return node, plain
+    return node, by_primary
 
 
 @inner
-def _descend_block(tree: TreeArrays, x: Floats, gaps: Flags, leaves: Ints, plain: Flags) -> bool:
-    """Say whether every row reached one leaf. Only rows that are not plain are marked."""
-    descend_together(tree.steps, x, leaves)
-    unsettled, whole = False, True
+def _descend_block(tree: TreeArrays, x: Floats, has_nan: Flags, leaves: Ints, by_primary: Flags) -> bool:
+    """Fill `leaves`, clear `by_primary` where a primary split could not decide, and return whether no row is split."""
+    descend_numeric(tree.steps, x, leaves)
+    any_unfinished, none_fractional = False, True
     for i in range(len(x)):
-        unsettled |= gaps[i] | (tree.steps[uint32(leaves[i])]["threshold"] != np.inf)
-    for i in range(len(x) * unsettled):
-        leaves[i], plain[i] = _descend_alone(tree, x, i, 0 if gaps[i] else leaves[i])
-        whole &= leaves[i] != FRACTIONAL
-    return whole
+        any_unfinished |= has_nan[i] | (tree.steps[uint32(leaves[i])]["threshold"] != np.inf)
+    for i in range(len(x) * any_unfinished):
+        leaves[i], by_primary[i] = _descend_row(tree, x, i, 0 if has_nan[i] else leaves[i])
+        none_fractional &= leaves[i] != FRACTIONAL
+    return none_fractional
 
 
 @kernel
 def find_leaves(tree: TreeArrays, x: Floats) -> tuple[Ints, Flags]:
-    """Return each row's leaf (or FRACTIONAL), and whether first tests alone took it there."""
-    leaves, plain, gaps = np.empty(len(x), np.int64), np.ones(len(x), np.bool_), np.empty(BLOCK, np.bool_)
+    """Return each row's leaf (or FRACTIONAL), and whether primary splits decided every step of its path."""
+    leaves, by_primary, has_nan = np.empty(len(x), np.int64), np.ones(len(x), np.bool_), np.empty(BLOCK, np.bool_)
     for start in range(0, len(x), BLOCK):
-        find_gaps(x[start : start + BLOCK], gaps)
-        _descend_block(tree, x[start : start + BLOCK], gaps, leaves[start:], plain[start:])
-    return leaves, plain
+        flag_nan_rows(x[start : start + BLOCK], has_nan)
+        _descend_block(tree, x[start : start + BLOCK], has_nan, leaves[start:], by_primary[start:])
+    return leaves, by_primary
 
 
 @inner
@@ -144,6 +149,7 @@ def visit(tree: TreeArrays, row: Floats, nodes: Ints, shares: Floats) -> int:
 
 @inner
 def add_row_output(tree: TreeArrays, row: Floats, weight: float, nodes: Ints, shares: Floats, total: Floats) -> None:
+    """The general path, for formulas and fractional rows. `nodes` and `shares` are scratch space for `visit`."""
     for i in range(visit(tree, row, nodes, shares)):
         node = tree.nodes[nodes[i]]
         for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
@@ -165,15 +171,16 @@ def _add_leaves(values: Floats, leaves: Ints, weight: float, totals: Floats) -> 
 @kernel
 def add_outputs(trees: TreeArrays, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
     """Add each tree's output for each row, times the tree's weight, to `totals`."""
-    leaves, plain, gaps = np.full(BLOCK, FRACTIONAL, np.int64), np.empty(BLOCK, np.bool_), np.empty(len(x), np.bool_)
+    leaves, by_primary = np.full(BLOCK, FRACTIONAL, np.int64), np.empty(BLOCK, np.bool_)
+    has_nan = np.empty(len(x), np.bool_)
     for index in range(len(weights)):
         tree, size = member(trees, bounds, index), bounds[index + 1, 0] - bounds[index, 0]
         nodes, shares = np.empty(0, np.int64), np.empty(0)
         for start in range(0, len(x), BLOCK):
             block = x[start : start + BLOCK]
             if index == 0:
-                find_gaps(block, gaps[start:])
-            if not formulas and _descend_block(tree, block, gaps[start:], leaves, plain):
+                flag_nan_rows(block, has_nan[start:])
+            if not formulas and _descend_block(tree, block, has_nan[start:], leaves, by_primary):
                 _add_leaves(tree.values, leaves, weights[index], totals[start : start + BLOCK])
                 continue
             for i in range(len(block)):

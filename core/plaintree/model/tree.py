@@ -32,12 +32,14 @@ class Tree:
         coefficients: Floats,
         statistics: Mapping[str, Floats],
     ) -> Self:
-        """From records that are in order already. Their `first_` fields are filled in from the counts."""
-        _number_from(1, nodes, "child", "children")
-        _number_from(0, nodes, "test", "tests")
-        _number_from(_number_from(0, nodes, "term", "terms"), tests, "term", "terms")
-        _number_from(_number_from(0, tests, "label", "labels"), terms, "label", "labels")
-        return cls(TreeArrays(nodes, tests, terms, labels, values, coefficients, _steps(nodes, tests)), statistics)
+        """Build from records in breadth-first order. Their `first_` fields are filled in from the counts."""
+        _set_offsets(1, nodes, "child", "children")
+        _set_offsets(0, nodes, "test", "tests")
+        _set_offsets(_set_offsets(0, nodes, "term", "terms"), tests, "term", "terms")
+        _set_offsets(_set_offsets(0, tests, "label", "labels"), terms, "label", "labels")
+        return cls(
+            TreeArrays(nodes, tests, terms, labels, values, coefficients, _build_steps(nodes, tests)), statistics
+        )
 
     @classmethod
     def gathered(
@@ -50,11 +52,11 @@ class Tree:
         coefficients: Floats,
         statistics: Mapping[str, Floats],
     ) -> Self:
-        """From nodes in order, which point into the other records. What no node points at is dropped."""
-        tests = tests.take(_owned(nodes, "test"))
-        kept_terms = np.concatenate([_owned(nodes, "term"), _owned(tests, "term")])
+        """Build from breadth-first nodes whose offsets point anywhere in the other arrays, dropping unused records."""
+        tests = tests.take(_owned_positions(nodes, "test"))
+        kept_terms = np.concatenate([_owned_positions(nodes, "term"), _owned_positions(tests, "term")])
         terms = terms.take(kept_terms)
-        labels = labels.take(np.concatenate([_owned(tests, "label"), _owned(terms, "label")]))
+        labels = labels.take(np.concatenate([_owned_positions(tests, "label"), _owned_positions(terms, "label")]))
         return cls.from_records(nodes, tests, terms, labels, values, coefficients[kept_terms], statistics)
 
     @property
@@ -92,7 +94,7 @@ class Tree:
 
     @property
     def named_features(self) -> Ints:
-        """A feature for everything that a reader must read: each test of one feature, and each term."""
+        """The feature of each univariate test and of each term, with repeats."""
         tests = self.arrays.tests
         return np.concatenate([tests["feature"][tests["kind"] != OBLIQUE], self.arrays.terms["feature"]])
 
@@ -110,7 +112,7 @@ class Tree:
         return replace(self, arrays=self.arrays._replace(values=np.ascontiguousarray(values)))
 
     def pruned(self, keep_split: Flags) -> Self:
-        """Make a leaf of every node that is not flagged."""
+        """Return a copy in which every node outside `keep_split` is a leaf."""
         kept = breadth_first(self.nodes, keep_split)
         nodes, (_, tests, terms, labels, values, coefficients, _) = self.nodes.take(kept), self.arrays
         for count in ("n_children", "n_tests", "missing", "n_missing"):
@@ -119,14 +121,15 @@ class Tree:
         return self.gathered(nodes, tests, terms, labels, values[kept], coefficients, statistics)
 
 
-def _number_from(start: int, owners: Records, one: str, many: str) -> int:
-    counts = owners[f"n_{many}"]
+def _set_offsets(start: int, owners: Records, singular: str, plural: str) -> int:
+    """Set each owner's `first_` offset from the counts, and return the offset after the last."""
+    counts = owners[f"n_{plural}"]
     ends = counts.cumsum() + start
-    owners[f"first_{one}"] = ends - counts
+    owners[f"first_{singular}"] = ends - counts
     return int(ends[-1]) if len(ends) else start
 
 
-def _owned(owners: Records, kind: str) -> Ints:
+def _owned_positions(owners: Records, kind: str) -> Ints:
     """The positions of all the owners' tests, terms or labels, in the owners' order."""
     counts = owners[f"n_{kind}s"]
     shifts = owners[f"first_{kind}"] - (counts.cumsum() - counts)
@@ -136,7 +139,7 @@ def _owned(owners: Records, kind: str) -> Ints:
 
 @kernel
 def breadth_first(nodes: Records, keep_split: Flags) -> Ints:
-    """The nodes that the root reaches through the flagged splits."""
+    """The ids of the nodes that remain when only the flagged splits are kept, in breadth-first order."""
     order, done, count = np.zeros(len(nodes), np.int64), 0, 1
     while done < count:
         node = nodes[order[done]]
@@ -148,7 +151,7 @@ def breadth_first(nodes: Records, keep_split: Flags) -> Ints:
 
 
 @kernel
-def _steps(nodes: Records, tests: Records) -> Records:
+def _build_steps(nodes: Records, tests: Records) -> Records:
     steps = np.empty(len(nodes), STEP)
     for index in range(len(nodes)):
         step = steps[index]

@@ -1,4 +1,4 @@
-"""How far a predicted number may be off: a small tree whose leaves hold the quantiles of out-of-sample residuals."""
+"""Predictive distributions for regression, from a small tree whose leaves hold quantiles of held-out residuals."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,17 +13,17 @@ from plaintree.table.schema import Column, Schema
 LOGITS = np.linspace(-7, 7, 57)
 """The levels of the stored quantiles, as log-odds. On that scale a straight line is an exponential tail."""
 TAIL, FARTHEST = 2.0, 40.0
-"""A tail goes on at the slope of its last two units, to where no probability is left."""
+"""Tails are extrapolated at the slope of their last TAIL log-odds, out to log-odds of FARTHEST."""
 
 
 def region_schema(schema: Schema, outputs: int = len(LOGITS)) -> Schema:
-    """The tree splits on the model's features and, as one more, on its prediction."""
+    """The schema of the residual tree: the model's features, then its prediction as one more."""
     target = Target(kind="numbers", names=tuple(map(str, range(outputs))))
     return Schema.model_construct(columns=(*schema.columns, Column(name="", type="number")), target=target)
 
 
 def with_tails(logits: Floats, quantiles: Floats) -> tuple[Floats, Floats]:
-    """Rising quantiles at rising levels, with one more far out on each side."""
+    """Extend increasing levels and their quantiles by one extrapolated point at each end."""
     lower, upper = np.interp([logits[0] + TAIL, logits[-1] - TAIL], logits, quantiles)
     lowest = quantiles[0] - (lower - quantiles[0]) / TAIL * (FARTHEST + logits[0])
     highest = quantiles[-1] + (quantiles[-1] - upper) / TAIL * (FARTHEST - logits[-1])
@@ -34,7 +34,7 @@ def with_tails(logits: Floats, quantiles: Floats) -> tuple[Floats, Floats]:
 class Uncertainty:
     tree: Tree
     never_negative: bool
-    """If no training target was, no quantile is."""
+    """Whether to clip quantiles at 0, because no training target was negative."""
 
     def features(self, schema: Schema) -> list[int]:
         return sorted(set(self.tree.named_features.tolist()) - {len(schema.features)})
@@ -53,7 +53,7 @@ _KNOTS = with_tails(LOGITS, LOGITS)[0]
 
 @dataclass(frozen=True, eq=False)
 class Distributions:
-    """The target's distribution for each of some rows."""
+    """One predictive distribution for each row, as a piecewise linear quantile function of the log-odds."""
 
     knots: Floats
     """(rows, levels)"""
@@ -69,10 +69,10 @@ class Distributions:
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     def chance_above(self, value: float) -> Floats:
-        rows, passed = np.arange(len(self.knots)), (self.knots <= value).sum(axis=1)
-        index = (passed - 1).clip(0, len(_KNOTS) - 2)
+        rows, n_below = np.arange(len(self.knots)), (self.knots <= value).sum(axis=1)
+        index = (n_below - 1).clip(0, len(_KNOTS) - 2)
         below, above = self.knots[rows, index], self.knots[rows, index + 1]
-        within = (passed > 0) & (passed < len(_KNOTS))
-        fraction = np.divide(value - below, above - below, out=(passed > 0).astype(np.float64), where=within)
+        within = (n_below > 0) & (n_below < len(_KNOTS))
+        fraction = np.divide(value - below, above - below, out=(n_below > 0).astype(np.float64), where=within)
         logits = _KNOTS[index] + fraction * (_KNOTS[index + 1] - _KNOTS[index])
         return np.ones(len(rows)) if value < self.floor else np.asarray(1 / (1 + np.exp(logits)))

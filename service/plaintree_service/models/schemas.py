@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, field_serializer
 
 from plaintree.errors import Fault, Notice
 from plaintree.explain.importance import Importance
-from plaintree.model.metrics import Metrics
+from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
 from plaintree_service.bodies import Body
 from plaintree_service.models.refs import MAX_VERSION

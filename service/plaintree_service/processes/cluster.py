@@ -22,7 +22,7 @@ import cloudpickle
 import distributed
 
 from plaintree.errors import InputError
-from plaintree.parallel import limit_threads, spreading_through
+from plaintree.parallel import limit_threads, parallel_backend
 from plaintree_service.models.schemas import Progress
 from plaintree_service.processes.child import BrokeElsewhere, Parent, Signal, outcome_of
 
@@ -104,7 +104,7 @@ def _on_worker(key: str, release: str, parcel: _Opaque) -> bytes:
         TemporaryDirectory(dir=worker.local_directory) as folder,
         distributed.worker_client() as client,  # frees this task's slot, which its own pieces may need
         limit_threads(worker.state.nthreads),
-        spreading_through(partial(_spread, client, parent)),
+        parallel_backend(partial(_spread, client, parent)),
     ):
         return _pack(outcome_of(cast("Parent", parent), *_unpack(parcel.value, Path(folder))))
 

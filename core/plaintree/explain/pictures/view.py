@@ -10,9 +10,8 @@ from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain.rules import last_rule_ids, rule_ids
 from plaintree.model import routing
-from plaintree.model.averages import AVERAGE, typical_outputs
 from plaintree.model.layout import FRACTIONAL
-from plaintree.model.model import Model
+from plaintree.model.model import AVERAGE, Model, typical_outputs
 from plaintree.model.node import lineage, read_nodes
 from plaintree.table.dataset import Dataset
 

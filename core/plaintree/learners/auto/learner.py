@@ -6,7 +6,7 @@ from plaintree.learners.auto.model_tree import MODEL_TREE, MOST_OUTPUTS, PageSet
 from plaintree.learners.auto.one_page.choosing import Choice
 from plaintree.learners.common import base
 from plaintree.model.model import Model
-from plaintree.parallel import serial_algebra
+from plaintree.parallel import single_threaded_blas
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import Target
 
@@ -31,7 +31,7 @@ class AutoSettings(PageSettings):
 
 def fit_auto(dataset: Dataset, settings: AutoSettings, run: base.Run) -> Model:
     target, choice = dataset.schema.target, Choice(dataset, settings.budget, run)
-    with serial_algebra:
+    with single_threaded_blas:
         choice.try_cart()
         if settings.has_formulas(target):
             choice.try_formulas()

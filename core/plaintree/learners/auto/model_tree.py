@@ -9,7 +9,7 @@ from plaintree.learners.auto.one_page.choosing import Choice
 from plaintree.learners.auto.one_page.contest import Budget
 from plaintree.learners.common import base
 from plaintree.model.model import Model
-from plaintree.parallel import serial_algebra
+from plaintree.parallel import single_threaded_blas
 from plaintree.table.dataset import Dataset
 
 MOST_OUTPUTS = 30
@@ -43,7 +43,7 @@ class ModelTreeSettings(PageSettings):
 
 def fit_model_tree(dataset: Dataset, settings: ModelTreeSettings, run: base.Run) -> Model:
     choice = Choice(dataset, settings.budget, run)
-    with serial_algebra:
+    with single_threaded_blas:
         choice.try_formulas()
         return choice.model()
 

@@ -21,7 +21,7 @@ from plaintree.learners.common.pruning import (
     weakest_link_complexities,
 )
 from plaintree.model.tree import Tree
-from plaintree.parallel import spread
+from plaintree.parallel import parallel_map
 from plaintree.progress import tracked
 from plaintree.resampling.folds import Fold, enough_folds
 from plaintree.table.dataset import Dataset
@@ -64,7 +64,7 @@ def prune_by_validation(
     complexities = weakest_link_complexities(tree.nodes, risks)
     path = pruning_path(tree, risks, complexities)
     folds = enough_folds(dataset, n_folds, run.seed, HELD_OUT_ROWS) if len(path.prices) > 1 else []
-    results = spread(partial(_trial, grow, dataset.x, goal), folds, dataset.x.size)
+    results = parallel_map(partial(_trial, grow, dataset.x, goal), folds, dataset.x.size)
     trials = list(tracked(results, len(folds), run.progress, "choosing the size"))
     chosen, losses = choose_size(path, trials, rule, goal.target_scales, goal.n_classes > 0)
     return tree.pruned(complexities > path.prices[chosen]), pruning_table(path, chosen, losses)

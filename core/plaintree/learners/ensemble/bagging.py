@@ -14,7 +14,7 @@ from plaintree.learners.ensemble.out_of_bag import out_of_bag_scores, permutatio
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import SELECTION_LOSS, Combine, Model
 from plaintree.model.tree import Tree
-from plaintree.parallel import spread
+from plaintree.parallel import parallel_map
 from plaintree.progress import tracked
 from plaintree.resampling.losses import squared_errors, target_scales
 from plaintree.table.dataset import Dataset
@@ -45,7 +45,7 @@ def rows_per_leaf(dataset: Dataset, n_trees: int, most_leaves: int) -> int:
 def fit_bagged(dataset: Dataset, grow: GrowMember, n_trees: int, rule: CombiningRule, run: Run) -> Model:
     seeds = np.random.SeedSequence(run.seed).generate_state(n_trees).tolist()
     units = np.arange(dataset.n_rows) if dataset.groups is None else np.unique(dataset.groups, return_inverse=True)[1]
-    grown = spread(partial(_grow_member, dataset, units, grow, rule), seeds)
+    grown = parallel_map(partial(_grow_member, dataset, units, grow, rule), seeds)
     trees, left_out, losses = zip(*tracked(grown, n_trees, run.progress, "growing the trees"), strict=True)
     weights = _inverse(np.array(losses)) if "weighted" in rule else np.ones(n_trees)
     combine = _PICKING_RULES.get(rule, "sum") if n_trees > 1 else "sum"

@@ -11,7 +11,7 @@ from plaintree.learners.auto.stepwise.pieces import GAP, LABELS, RAMP, ROOT, STE
 from plaintree.learners.auto.stepwise.solver import Objective, Solution, solve
 from plaintree.learners.common import round_numbers
 from plaintree.learners.common.round_numbers import roundest
-from plaintree.model.averages import AVERAGE
+from plaintree.model.model import AVERAGE
 from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, Split, Term, build_tree
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs
