@@ -4,12 +4,11 @@ from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from plaintree.assess.bootstrap import bootstrap
-from plaintree.assess.comparison import Comparison, Entrant, Yardstick, compare
-from plaintree.assess.recipe import RecipeSpec
+from plaintree.assess.comparison import BaselineName, Candidate, Comparison, compare
+from plaintree.assess.metrics import confusion_matrix
+from plaintree.assess.pipeline import RecipeSpec
 from plaintree.assess.reliability import Reliability, reliability
-from plaintree.assess.scores import count_confusion
-from plaintree.assess.stability import Stability, stability
+from plaintree.assess.stability import Stability, bootstrap, stability
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
 from plaintree.fitting import FitSpec, Plan, make_plan
@@ -40,7 +39,7 @@ class AnalysisSpec(BaseModel):
         max_length=30,
         description="For a comparison, what to try beside the model itself. By default the main algorithms.",
     )
-    yardsticks: list[Yardstick] | None = Field(
+    yardsticks: list[BaselineName] | None = Field(
         default=None, max_length=4, description="For a comparison. By default all that suit the target."
     )
 
@@ -62,7 +61,7 @@ def check(table: Table, fit: FitSpec, spec: AnalysisSpec, limits: Limits = Limit
     """Raise InputError for all that can be known to be wrong without fitting."""
     plan = _plan(table, fit, spec, limits)
     if spec.kind == "comparison":
-        _entrants(plan, spec)
+        _candidates(plan, spec)
 
 
 def analyse(
@@ -70,19 +69,19 @@ def analyse(
 ) -> Findings:
     """`table` and `fit` are what gave `model`."""
     progress(0, "reading the table")
-    dataset, recipe, folds, focus = plan = _plan(table, fit, spec, limits)
+    dataset, pipeline, folds, scoring = plan = _plan(table, fit, spec, limits)
     if spec.kind == "comparison":
-        contenders = compare(model, dataset, _entrants(plan, spec), folds, focus, progress)
+        contenders = compare(model, dataset, _candidates(plan, spec), folds, scoring, progress)
         scheme = describe_scheme(dataset, len(folds), fit.validation.holdout)
         return Findings(comparison=Comparison(scheme=scheme, rows=len(tested_rows(folds)), contenders=contenders))
     in_time = None if dataset.times is None else folds[-1]
     folds, count = [in_time] if in_time else folds, spec.resamples or USUAL_RESAMPLES
     share = count / (count + len(folds)) if spec.kind == "reliability" else 1
-    refits = bootstrap(dataset, recipe, in_time, count, portion(progress, 0, share))
+    refits = bootstrap(dataset, pipeline, in_time, count, portion(progress, 0, share))
     findings = Findings(stability=stability(model, refits))
     if spec.kind == "reliability":
-        decisions = model.decide(out_of_fold(dataset, recipe.refit, folds, portion(progress, share, 1)))
-        original = count_confusion(dataset.subset(tested_rows(folds), features=False), decisions)
+        decisions = model.decide(out_of_fold(dataset, pipeline.refit, folds, portion(progress, share, 1)))
+        original = confusion_matrix(dataset.subset(tested_rows(folds), features=False), decisions)
         findings.reliability = reliability(original, refits, dataset.costs)
     return findings
 
@@ -96,17 +95,17 @@ def _plan(table: Table, fit: FitSpec, spec: AnalysisSpec, limits: Limits) -> Pla
     return plan._replace(folds=folds)
 
 
-def _entrants(plan: Plan, spec: AnalysisSpec) -> list[Entrant]:
-    dataset, own = plan.dataset, plan.recipe
+def _candidates(plan: Plan, spec: AnalysisSpec) -> list[Candidate]:
+    dataset, own = plan.dataset, plan.pipeline
     rivals = [RecipeSpec(algorithm=name) for name in USUAL_RIVALS if not LEARNERS[name].shortcoming(dataset)]
-    entrants: list[Entrant] = [own]
-    for position, candidate in enumerate(rivals if spec.candidates is None else spec.candidates):
+    candidates: list[Candidate] = [own]
+    for position, rival in enumerate(rivals if spec.candidates is None else spec.candidates):
         try:
-            entrants.append(candidate.recipe(dataset, own.seed))
+            candidates.append(rival.pipeline(dataset, own.seed))
         except InputError as error:
             raise InputError.about(f"candidates.{position}", error.detail) from None
-    suitable = [name for name in get_args(Yardstick) if name != "naive_bayes" or dataset.schema.target.classes]
+    suitable = [name for name in get_args(BaselineName) if name != "naive_bayes" or dataset.schema.target.classes]
     if not set(spec.yardsticks or ()) <= set(suitable):
         raise InputError.about("yardsticks", "Naive Bayes cannot predict numbers. Remove it.")
-    entrants += suitable if spec.yardsticks is None else spec.yardsticks
-    return [entrant for position, entrant in enumerate(entrants) if entrant not in entrants[:position]]
+    candidates += suitable if spec.yardsticks is None else spec.yardsticks
+    return [candidate for position, candidate in enumerate(candidates) if candidate not in candidates[:position]]

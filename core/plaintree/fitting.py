@@ -7,16 +7,14 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats
-from plaintree.assess import doubts
-from plaintree.assess.calibration import in_points_for
-from plaintree.assess.focus import FocusSpec
+from plaintree.assess import diagnostics
+from plaintree.assess.calibration import orient_scores
+from plaintree.assess.evaluation import leaf_outcomes
 from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
-from plaintree.assess.leaves import leaf_outcomes
-from plaintree.assess.performance import headline, measure
+from plaintree.assess.metrics import headline_metrics, measure
+from plaintree.assess.pipeline import Pipeline, RecipeSpec
 from plaintree.assess.ranking import rank
-from plaintree.assess.recipe import Recipe, RecipeSpec
-from plaintree.assess.scores import Focus, HeldOut
-from plaintree.assess.validation import beside_the_average, out_of_fold, tested_rows
+from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, out_of_fold, tested_rows, with_baseline
 from plaintree.errors import InputError, Notice
 from plaintree.learners.common.base import Run
 from plaintree.model.assessment import ScoreTable, Training
@@ -33,7 +31,7 @@ from plaintree.table.table import Table
 RESIDUAL_FOLDS = 5
 
 
-class FitSpec(FocusSpec, RecipeSpec, DataSpec):
+class FitSpec(ScoringSpec, RecipeSpec, DataSpec):
     seed: int = Field(default=0, ge=0, lt=2**32, description="The same table, settings and seed give the same model.")
 
 
@@ -41,9 +39,9 @@ class Plan(NamedTuple):
     """A fit that has passed every check."""
 
     dataset: Dataset
-    recipe: Recipe
+    pipeline: Pipeline
     folds: list[Fold]
-    focus: Focus
+    scoring: ScoringOptions
 
 
 def check(table: Table, spec: FitSpec, limits: Limits = Limits()) -> Dataset:
@@ -59,7 +57,7 @@ def fit(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progre
 
 
 def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:
-    _, recipe, folds, focus = plan = make_plan(dataset, spec)
+    _, pipeline, folds, scoring = plan = make_plan(dataset, spec)
     holdout, target = spec.validation.holdout, dataset.schema.target
     training = dataset.subset(folds[0].train) if holdout else dataset
     # A hold-out must stay unseen, so the residuals behind a number's intervals come from folds of the other rows.
@@ -67,20 +65,20 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
     if holdout:
         refitted = make_folds(training, RESIDUAL_FOLDS, spec.seed) if _is_number(dataset) else []
     share = 1 / (1 + len(refitted))
-    model = recipe.train(training, Run(spec.seed, portion(progress, 0, share)))
+    model = pipeline.train(training, Run(spec.seed, portion(progress, 0, share)))
     model = replace(
-        in_points_for(model, focus.positive),
-        algorithm=recipe.learner.name,
-        params=recipe.settings.model_dump(mode="json", exclude_none=True),
+        orient_scores(model, scoring.positive),
+        algorithm=pipeline.learner.name,
+        params=pipeline.settings.model_dump(mode="json", exclude_none=True),
         training=Training.from_dataset(training),
         warnings=[
             *dataset.notices,
             *model.warnings,
-            *doubts.about_size(model),
-            *doubts.about_giveaways(model, training),
+            *diagnostics.check_size(model),
+            *diagnostics.check_leakage(model, training),
         ],
     )
-    outputs = out_of_fold(training, recipe.refit, refitted, portion(progress, share, 1)) if refitted else None
+    outputs = out_of_fold(training, pipeline.refit, refitted, portion(progress, share, 1)) if refitted else None
     if outputs is not None and _is_number(dataset):
         model = replace(model, uncertainty=learn_uncertainty(training, tested_rows(refitted), outputs[:, 0]))
     shown, held = dataset.subset(folds[0].test) if holdout else dataset, None
@@ -89,20 +87,20 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
     elif spec.validation.folds:
         unproven = Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics.")
         model = replace(model, warnings=[*model.warnings, unproven])
-    found: dict[str, Any] = {"leaves": leaf_outcomes(model, shown, focus.positive, in_sample=not holdout)}
-    if focus.positive is not None:
+    found: dict[str, Any] = {"leaves": leaf_outcomes(model, shown, scoring.positive, in_sample=not holdout)}
+    if scoring.positive is not None:
         # A tree's scores are a few steps, which no other fold's tree shares. An ensemble flatters its own rows.
         unseen = held if holdout or len(model.trees) > 1 else None
-        found["positive"] = target.classes[0][focus.positive]
-        if not spec.leaves_positive_open(dataset):  # A policy on the wrong class would block the honest rows.
-            found["scores"] = _score_table(model, training, focus.positive, unseen)
+        found["positive"] = target.classes[0][scoring.positive]
+        if not spec.positive_is_ambiguous(dataset):  # A policy on the wrong class would block the honest rows.
+            found["scores"] = _score_table(model, training, scoring.positive, unseen)
     return replace(model, assessment=model.assessment.model_copy(update=found))
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
     if np.abs(dataset.y).max() * np.sqrt(max(dataset.weights.sum(), 1)) > LARGEST**0.5:
         raise InputError.about("target", "The target's values are too large to compute with. Use a larger unit.")
-    recipe = spec.recipe(dataset, spec.seed)
+    pipeline = spec.pipeline(dataset, spec.seed)
     validation, folds = spec.validation, []
     if validation.holdout:
         folds = make_holdout(dataset, validation.holdout, spec.seed)
@@ -116,7 +114,7 @@ def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
             "No rows can be held out as `validation` asks: it needs enough rows, two groups, and rows before the gap "
             'whose group does not come again later. Change it, or send {"folds": 0}.',
         )
-    return Plan(dataset, recipe, folds, spec.focus(dataset))
+    return Plan(dataset, pipeline, folds, spec.scoring_options(dataset))
 
 
 def _is_number(dataset: Dataset) -> bool:
@@ -124,8 +122,8 @@ def _is_number(dataset: Dataset) -> bool:
 
 
 def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None) -> tuple[Model, HeldOut]:
-    dataset, _, folds, focus = plan
-    held, baseline = beside_the_average(model, dataset, folds, outputs, focus)
+    dataset, _, folds, scoring = plan
+    held, baseline = with_baseline(model, dataset, folds, outputs, scoring)
     assessment = measure(held, baseline, describe_scheme(dataset, len(folds), holdout))
     if model.uncertainty:
         if holdout:
@@ -133,9 +131,11 @@ def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None)
         else:
             covered = coverage_across_folds(dataset, tested_rows(folds), held.folds, outputs[:, 0])
         assessment = assessment.model_copy(update={"coverage": covered})
-    warnings = [*model.warnings, *doubts.about_classes(held.truth)]
-    warnings += doubts.about_skill(held, baseline) if model.used_features else []
-    return replace(model, metrics=headline(assessment, len(folds)), assessment=assessment, warnings=warnings), held
+    warnings = [*model.warnings, *diagnostics.check_rare_classes(held.truth)]
+    warnings += diagnostics.check_skill(held, baseline) if model.used_features else []
+    return replace(
+        model, metrics=headline_metrics(assessment, len(folds)), assessment=assessment, warnings=warnings
+    ), held
 
 
 def _score_table(model: Model, training: Dataset, positive: int, unseen: HeldOut | None) -> ScoreTable | None:

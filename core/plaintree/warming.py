@@ -4,7 +4,7 @@ from typing import Any
 
 import joblib
 
-from plaintree.assess.calibration import recounted
+from plaintree.assess.calibration import recount_nodes
 from plaintree.explain import predictor
 from plaintree.fitting import FitSpec, check, fit
 from plaintree.learners.registry import LEARNERS
@@ -26,7 +26,7 @@ def warm_up() -> None:
     _fit("auto", params={"max_terms": 2})
     _fit("cart", validation={"folds": 2})
     # A whole treatment would also wait for SciPy's optimisers to be imported.
-    recounted(_fit("cart", params={"cp": 0.01}), check(_TABLE, _spec("cart")))
+    recount_nodes(_fit("cart", params={"cp": 0.01}), check(_TABLE, _spec("cart")))
 
 
 def warm_up_everything() -> None:

@@ -9,8 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from plaintree.analysis import AnalysisSpec, analyse
-from plaintree.assess.beta_regression import beta_regression
-from plaintree.assess.reliability import place
+from plaintree.assess.reliability import beta_regression, reliability_point
 from plaintree.errors import InputError
 from plaintree.fitting import FitSpec, check, fit
 from plaintree.resampling.folds import make_folds
@@ -44,7 +43,7 @@ def test_beta_regression_agrees_with_betareg():
 
 
 def test_a_classifier_is_placed_by_its_costs_and_its_class_shares():
-    point = place(np.array([[80.0, 10], [4, 6]]), np.array([[0.0, 1], [5, 0]]))
+    point = reliability_point(np.array([[80.0, 10], [4, 6]]), np.array([[0.0, 1], [5, 0]]))
     assert (point.index, point.likeness) == pytest.approx((1 - 30 / 140, 0.94))
 
 

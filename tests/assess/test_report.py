@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from plaintree.assess.estimates import mean_of, wilson
+from plaintree.assess.estimates import weighted_mean, wilson_interval
 from plaintree.assess.evaluation import EvaluationSpec
 from plaintree.assess.ranking import Ranking
 from plaintree.errors import InputError
@@ -48,12 +48,12 @@ def test_intervals_hold_the_true_value_about_19_times_in_20():
         for seed in range(1, 301)
     ]
     assert np.mean(held, axis=0) == pytest.approx([0.95] * 3, abs=0.035)
-    assert (wilson(0, 10).low, wilson(0, 10).high) == pytest.approx((0, 0.2775), abs=1e-4)
+    assert (wilson_interval(0, 10).low, wilson_interval(0, 10).high) == pytest.approx((0, 0.2775), abs=1e-4)
 
 
 def test_copies_within_a_group_do_not_narrow_an_interval():
     values, groups = np.random.default_rng(0).normal(size=50), np.repeat(np.arange(50), 8)
-    error = mean_of(values[groups], np.ones(400)).standard_error(groups)
+    error = weighted_mean(values[groups], np.ones(400)).standard_error(groups)
     assert error == pytest.approx(values.std(ddof=1) / np.sqrt(50))
 
 

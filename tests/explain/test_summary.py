@@ -1,7 +1,7 @@
 """A model in plain text."""
 
 from plaintree.explain import summary
-from plaintree.model.metrics import Metrics, Scores
+from plaintree.model.assessment import Metrics, Scores
 
 
 def test_scores_read_the_same_with_and_without_their_empty_fields():

@@ -1,1 +1,1 @@
-"""How well a model does on rows that it has not seen."""
+"""Model assessment: validation, metrics, calibration, intervals, stability and comparison."""

@@ -1,4 +1,4 @@
-"""Several ways to fit, scored on the same folds."""
+"""Paired comparison of pipelines and baselines on the same folds."""
 
 import time
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats
-from plaintree.assess.estimates import Measured
-from plaintree.assess.recipe import Recipe
-from plaintree.assess.scores import Focus, all_scores
-from plaintree.assess.validation import beside_the_average, tested_rows
+from plaintree.assess.estimates import Statistic
+from plaintree.assess.metrics import all_scores
+from plaintree.assess.pipeline import Pipeline
+from plaintree.assess.validation import ScoringOptions, tested_rows, with_baseline
 from plaintree.model.assessment import Estimate, Record
 from plaintree.model.model import Model, Size
 from plaintree.parallel import limit_threads, parallel_map
@@ -22,8 +22,8 @@ from plaintree.resampling.folds import Fold
 from plaintree.resampling.rebalancing import Treatment
 from plaintree.table.dataset import Dataset
 
-Yardstick: TypeAlias = Literal["linear", "naive_bayes", "nearest_neighbours", "partial_least_squares"]
-Entrant: TypeAlias = Recipe | Yardstick
+BaselineName: TypeAlias = Literal["linear", "naive_bayes", "nearest_neighbours", "partial_least_squares"]
+Candidate: TypeAlias = Pipeline | BaselineName
 
 
 class Contender(Record):
@@ -46,7 +46,7 @@ class Comparison(Record):
     contenders: list[Contender] = Field(description="The model itself comes first.")
 
 
-class _Trial(NamedTuple):
+class _FoldResult(NamedTuple):
     outputs: Floats
     size: Size | None
     seconds: float
@@ -55,61 +55,63 @@ class _Trial(NamedTuple):
 def compare(
     model: Model,
     dataset: Dataset,
-    entrants: Sequence[Entrant],
+    candidates: Sequence[Candidate],
     folds: Sequence[Fold],
-    focus: Focus,
+    scoring: ScoringOptions,
     progress: Progress,
 ) -> list[Contender]:
-    """The first entrant is the one that gave `model`."""
-    pairs = list(product(entrants, folds))
-    results = tracked(parallel_map(partial(_try, dataset), pairs, dataset.x.size), len(pairs), progress, "comparing")
+    """The first candidate is the one that gave `model`."""
+    pairs = list(product(candidates, folds))
+    results = tracked(
+        parallel_map(partial(_fit_fold, dataset), pairs, dataset.x.size), len(pairs), progress, "comparing"
+    )
     groups = None if dataset.groups is None else dataset.groups[tested_rows(folds)]
     contenders: list[Contender] = []
-    reference: dict[str, Measured] = {}
-    for entrant in entrants:
-        trials = list(islice(results, len(folds)))
-        outputs = np.concatenate([trial.outputs for trial in trials])
-        scores = all_scores(*beside_the_average(model, dataset, folds, outputs, focus))
-        differences = {name: (scores[name] - of).estimate(groups) for name, of in reference.items()}
+    reference: dict[str, Statistic] = {}
+    for candidate in candidates:
+        fold_results = list(islice(results, len(folds)))
+        outputs = np.concatenate([result.outputs for result in fold_results])
+        scores = all_scores(*with_baseline(model, dataset, folds, outputs, scoring))
+        differences = {name: (scores[name] - score).estimate(groups) for name, score in reference.items()}
         contenders.append(
             Contender(
-                **_identity(entrant),
+                **_describe_candidate(candidate),
                 metrics={name: score.estimate(groups) for name, score in scores.items()},
                 differences=differences,
                 verdict=_verdict(differences.get("skill")) if contenders else "reference",
-                size=_mean_size([trial.size for trial in trials if trial.size]),
-                seconds=float(np.mean([trial.seconds for trial in trials])),
+                size=_mean_size([result.size for result in fold_results if result.size]),
+                seconds=float(np.mean([result.seconds for result in fold_results])),
             )
         )
         reference = reference or scores
     return contenders
 
 
-def _try(dataset: Dataset, pair: tuple[Entrant, Fold]) -> _Trial:
-    from plaintree.assess.yardsticks import yardstick_outputs  # Here, so that serving never imports scikit-learn.
+def _fit_fold(dataset: Dataset, pair: tuple[Candidate, Fold]) -> _FoldResult:
+    from plaintree.assess.baselines import baseline_outputs  # Here, so that serving never imports scikit-learn.
 
-    entrant, fold = pair
+    candidate, fold = pair
     train, x, start = dataset.subset(fold.train), dataset.x[fold.test], time.thread_time()
-    if isinstance(entrant, str):
-        return _Trial(yardstick_outputs(entrant, train, x), None, time.thread_time() - start)
+    if isinstance(candidate, str):
+        return _FoldResult(baseline_outputs(candidate, train, x), None, time.thread_time() - start)
     with limit_threads(1):
-        model = entrant.refit(train)
-        return _Trial(model.outputs(x), model.size, time.thread_time() - start)
+        model = candidate.refit(train)
+        return _FoldResult(model.outputs(x), model.size, time.thread_time() - start)
 
 
-def _identity(entrant: Entrant) -> dict[str, Any]:
-    if isinstance(entrant, str):
-        return {"name": entrant.replace("_", " "), "algorithm": entrant, "yardstick": True}
-    params = entrant.settings.model_dump(mode="json", exclude_unset=True)
+def _describe_candidate(candidate: Candidate) -> dict[str, Any]:
+    if isinstance(candidate, str):
+        return {"name": candidate.replace("_", " "), "algorithm": candidate, "yardstick": True}
+    params = candidate.settings.model_dump(mode="json", exclude_unset=True)
     settings = f" ({', '.join(f'{name}={value}' for name, value in params.items())})" if params else ""
-    steps = [entrant.learner.name + settings, entrant.treatment, "calibration" if entrant.calibrate else None]
+    steps = [candidate.learner.name + settings, candidate.treatment, "calibration" if candidate.calibrate else None]
     return {
         "name": " + ".join(filter(None, steps)),
-        "algorithm": entrant.learner.name,
+        "algorithm": candidate.learner.name,
         "yardstick": False,
         "params": params,
-        "treatment": entrant.treatment,
-        "calibrate": entrant.calibrate,
+        "treatment": candidate.treatment,
+        "calibrate": candidate.calibrate,
     }
 
 

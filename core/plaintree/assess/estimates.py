@@ -1,4 +1,4 @@
-"""Values with their sampling error, by the delta method: one pass over the rows, where a bootstrap takes hundreds."""
+"""Confidence intervals from influence functions (the delta method), which take one pass and no bootstrap."""
 
 import math
 from dataclasses import dataclass
@@ -14,17 +14,17 @@ TWO_SIDED_95 = 1.959964
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
+class Statistic:
     value: float
     influence: Floats
-    """Each row's pull on the value. The pulls add up to 0, and their squares to the value's variance."""
+    """Each row's influence on the value. These sum to 0, and their squares to the value's variance."""
     bounds: Literal["none", "positive", "share"] = "none"
     trials: float = 0.0
-    """For a share, the independent rows behind it, which set its interval where it is 0 or 1."""
+    """For a share, the effective sample size, which gives the interval when the share is 0 or 1."""
 
-    def __sub__(self, other: "Measured") -> "Measured":
+    def __sub__(self, other: "Statistic") -> "Statistic":
         """The paired difference of two values that were measured on the same rows."""
-        return Measured(self.value - other.value, self.influence - other.influence)
+        return Statistic(self.value - other.value, self.influence - other.influence)
 
     def standard_error(self, groups: Ints | None) -> float:
         return standard_error(self.influence, groups)
@@ -34,7 +34,7 @@ class Measured:
         if self.bounds == "share":
             value = min(max(value, 0.0), 1.0)
             variance = value * (1 - value)
-            return wilson(value, variance / error**2 if min(variance, error) > 1e-12 else self.trials)
+            return wilson_interval(value, variance / error**2 if min(variance, error) > 1e-12 else self.trials)
         if not math.isfinite(error):
             return Estimate(value=value)
         if self.bounds == "positive" and value > 0:
@@ -43,36 +43,45 @@ class Measured:
         return Estimate(value=value, low=value - TWO_SIDED_95 * error, high=value + TWO_SIDED_95 * error)
 
 
-def wilson(share: float, trials: float) -> Estimate:
+def wilson_interval(share: float, trials: float) -> Estimate:
     if trials <= 0:
         return Estimate(value=share)
-    added = TWO_SIDED_95**2 / trials
-    centre, half = share + added / 2, math.sqrt(added * share * (1 - share) + added**2 / 4)
-    low, high = (centre - half) / (1 + added), (centre + half) / (1 + added)
+    z2_per_trial = TWO_SIDED_95**2 / trials
+    centre, half_width = share + z2_per_trial / 2, math.sqrt(z2_per_trial * share * (1 - share) + z2_per_trial**2 / 4)
+    low, high = (centre - half_width) / (1 + z2_per_trial), (centre + half_width) / (1 + z2_per_trial)
     return Estimate(value=share, low=max(0.0, min(low, share)), high=min(1.0, max(high, share)))
 
 
 def effective_rows(weights: Floats) -> float:
+    """Kish's effective sample size."""
     return float(1 / ((weights / weights.sum()) ** 2).sum())
 
 
-def mean_of(values: Floats, weights: Floats, bounds: Literal["none", "positive"] = "none") -> Measured:
+def weighted_mean(values: Floats, weights: Floats, bounds: Literal["none", "positive"] = "none") -> Statistic:
     shares = weights / weights.sum()
     mean = float((values * shares).sum())
-    return Measured(mean, shares * (values - mean), bounds)
+    return Statistic(mean, shares * (values - mean), bounds)
 
 
-def share_of(hits: Flags | Floats, weights: Floats) -> Measured:
-    mean = mean_of(hits.astype(np.float64), weights)
-    return Measured(mean.value, mean.influence, "share", effective_rows(weights))
+def weighted_share(hits: Flags | Floats, weights: Floats) -> Statistic:
+    mean = weighted_mean(hits.astype(np.float64), weights)
+    return Statistic(mean.value, mean.influence, "share", effective_rows(weights))
 
 
-def saving(loss: Measured, reference: Measured) -> Measured:
-    """1 minus the one over the other."""
+def skill_score(loss: Statistic, reference: Statistic) -> Statistic:
+    """`1 - loss / reference`: 0 for a loss as large as the reference, and 1 for none."""
     ratio = loss.value / reference.value
-    return Measured(1 - ratio, (ratio * reference.influence - loss.influence) / reference.value)
+    return Statistic(1 - ratio, (ratio * reference.influence - loss.influence) / reference.value)
 
 
-def average(parts: list[Measured]) -> Measured:
-    value, influence = np.mean([part.value for part in parts]), sum(part.influence for part in parts)
-    return Measured(float(value), np.asarray(influence) / len(parts), parts[0].bounds, min(of.trials for of in parts))
+def macro_average(statistics: list[Statistic]) -> Statistic:
+    value, influence = (
+        np.mean([statistic.value for statistic in statistics]),
+        sum(statistic.influence for statistic in statistics),
+    )
+    return Statistic(
+        float(value),
+        np.asarray(influence) / len(statistics),
+        statistics[0].bounds,
+        min(statistic.trials for statistic in statistics),
+    )

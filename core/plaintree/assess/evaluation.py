@@ -1,24 +1,27 @@
-"""A stored model on a new labelled table."""
+"""Evaluation of a fitted model on a labelled table, overall and leaf by leaf."""
 
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from plaintree.assess import doubts
-from plaintree.assess.focus import FocusSpec
+from plaintree.arrays import Floats
+from plaintree.assess import diagnostics
+from plaintree.assess.estimates import weighted_mean, weighted_share
 from plaintree.assess.intervals import coverage
-from plaintree.assess.leaves import leaf_outcomes
-from plaintree.assess.performance import measure
-from plaintree.assess.validation import beside_the_average
+from plaintree.assess.metrics import measure
+from plaintree.assess.validation import ScoringSpec, with_baseline
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.model.assessment import Assessment
+from plaintree.model.assessment import Assessment, Estimate, LeafOutcome, Observation
 from plaintree.model.integrity import LARGEST
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
+from plaintree.parallel import in_threads
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import counted, listed
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
+from plaintree.table.features import label_text
 from plaintree.table.identifiers import group_codes
 from plaintree.table.infer import Source
 from plaintree.table.names import Headers, no_such_column
@@ -26,26 +29,26 @@ from plaintree.table.table import Table
 from plaintree.table.targets import encode_target, read_amounts
 
 
-class EvaluationSpec(FocusSpec):
+class EvaluationSpec(ScoringSpec):
     weight: str | None = Field(default=None, description="A column of case weights.")
     group: str | None = Field(default=None, description="A column whose rows count as one observation in intervals.")
     absent_as_missing: bool = Field(default=False, description="Take a column that the table lacks as missing values.")
 
 
 def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Assessment, list[Notice]]:
-    """The baseline is the new table's own average."""
-    dataset = _read(model, table, spec)
-    focus = spec.focus(dataset, model.assessment.positive)
+    """Evaluate on a new labelled table. The baseline predicts that table's mean."""
+    dataset = _labelled_dataset(model, table, spec)
+    scoring = spec.scoring_options(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
-    held, baseline = beside_the_average(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), focus)
-    found: dict[str, Any] = {"leaves": leaf_outcomes(model, dataset, focus.positive, in_sample=False)}
+    held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
+    fields: dict[str, Any] = {"leaves": leaf_outcomes(model, dataset, scoring.positive, in_sample=False)}
     if model.uncertainty:
-        found["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
-    warnings = [*dataset.notices, *doubts.about_skill(held, baseline), *doubts.about_classes(dataset)]
-    return measure(held, baseline, "a new table").model_copy(update=found), warnings
+        fields["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
+    warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(dataset)]
+    return measure(held, baseline, "a new table").model_copy(update=fields), warnings
 
 
-def _read(model: Model, table: Table, spec: EvaluationSpec) -> Dataset:
+def _labelled_dataset(model: Model, table: Table, spec: EvaluationSpec) -> Dataset:
     y, faults = encode_target(model.schema, table)
     encoded = Encoder(model.schema, model.interval_features).table(table, spec.absent_as_missing)
     weights = np.ones(len(y)) if spec.weight is None else read_amounts(_source(table, "weight", spec.weight)).values
@@ -74,3 +77,47 @@ def _source(table: Table, setting: str, name: str) -> Source:
     if (header := Headers(table.names).find(name)) is None:
         raise InputError.about(setting, f"`{setting}` cannot be used. {no_such_column(name, table.names)}")
     return Source(table, header, None, None)
+
+
+MAX_LEAVES = 500
+CHUNK_ROWS = 2**14
+
+
+def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sample: bool) -> list[LeafOutcome]:
+    """Predicted and observed outcomes in the largest leaves of a single tree. Fractional rows are left out."""
+    if len(model.trees) > 1:
+        return []
+    tree, chunks = model.only_tree, np.array_split(dataset.x, 1 + dataset.n_rows // CHUNK_ROWS)
+    leaves = np.concatenate(in_threads(tree.leaves, chunks))
+    outputs = model.outputs(dataset.x) if tree.has_formulas else model.linked(tree.values).take(leaves, axis=0)
+    narrow = leaves.astype(np.min_scalar_type(-len(tree.nodes)))  # NumPy radix-sorts small integers.
+    order = np.argsort(narrow, kind="stable")[np.count_nonzero(leaves == FRACTIONAL) :]
+    starts = np.searchsorted(leaves[order], np.arange(len(tree.nodes) + 1))
+    leaf_ids = np.flatnonzero(tree.is_leaf)
+    outcomes = []
+    for leaf in np.sort(leaf_ids[np.argsort(-tree.nodes["rows"][leaf_ids], kind="stable")[:MAX_LEAVES]]).tolist():
+        rows = order[starts[leaf] : starts[leaf + 1]]
+        truth = dataset.subset(rows, features=False)
+        observed = _observations(truth, outputs.take(rows, axis=0), positive, in_sample) if len(rows) else []
+        outcomes.append(LeafOutcome(node=leaf, in_sample=in_sample, rows=len(rows), outcomes=observed))
+    return outcomes
+
+
+def _observations(truth: Dataset, outputs: Floats, positive: int | None, in_sample: bool) -> list[Observation]:
+    target, predicted = truth.schema.target, truth.weights @ outputs / truth.weights.sum()
+    if target.kind == "classes":
+        label = int(predicted.argmax()) if positive is None else positive
+        subjects = [
+            (label_text(target.classes[0][label]), label, weighted_share(truth.y[:, 0] == label, truth.weights))
+        ]
+    else:
+        mean = weighted_mean if target.kind == "numbers" else weighted_share
+        subjects = [(name, k, mean(truth.y[:, k], truth.weights)) for k, name in enumerate(target.names)]
+    return [
+        Observation(
+            of=name,
+            predicted=predicted[k],
+            observed=Estimate(value=observed.value) if in_sample else observed.estimate(truth.groups),
+        )
+        for name, k, observed in subjects
+    ]

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plaintree.arrays import Floats
-from plaintree.assess import doubts
-from plaintree.assess.performance import measure
-from plaintree.assess.scores import Focus, HeldOut, all_scores
-from plaintree.assess.validation import beside_the_average
+from plaintree.assess import diagnostics
+from plaintree.assess.metrics import all_scores, measure
+from plaintree.assess.validation import HeldOut, ScoringOptions, with_baseline
 from plaintree.errors import Fault, Notice
 from plaintree.model.assessment import Estimate, Measurements
 from plaintree.model.integrity import LARGEST
@@ -44,7 +43,7 @@ def measure_served(model: Model, rows: Sequence[Judged]) -> tuple[Measurements, 
     """The baseline is the outcomes' own average."""
     held, baseline = _held_out(model, rows, model)
     found = measure(held, baseline, "served rows with an outcome")
-    warnings = [*doubts.about_skill(held, baseline), *doubts.about_classes(held.truth)]
+    warnings = [*diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(held.truth)]
     if model.schema.target.classes and (held.truth.y == held.truth.y[0]).all():
         message = "All outcomes are the same. A row without one counts for nothing, so post the other classes too."
         warnings = [Notice(code="one_outcome", message=message)]
@@ -70,8 +69,8 @@ def _held_out(model: Model, rows: Sequence[Judged], standard: Model) -> tuple[He
     y, outputs = np.array([row.actual for row in rows]), np.array([_outputs(target, row.answer) for row in rows])
     truth = Dataset(model.schema, np.empty((count, 0)), y, np.ones(count), standard.costs)
     positive, everything = standard.assessment.positive, np.arange(count)
-    focus = Focus(None if positive is None else target.classes[0].index(positive))
-    return beside_the_average(model, truth, [Fold(everything, everything)], outputs, focus)
+    focus = ScoringOptions(None if positive is None else target.classes[0].index(positive))
+    return with_baseline(model, truth, [Fold(everything, everything)], outputs, focus)
 
 
 def _outputs(target: Target, answer: dict[str, Any]) -> list[float]:

@@ -1,9 +1,9 @@
-"""How well scores put the rows of one class first."""
+"""Ranking metrics of one class against the rest: ROC and precision-recall curves, their areas, and top-k."""
 
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.assess.estimates import Measured, effective_rows, share_of
+from plaintree.assess.estimates import Statistic, effective_rows, weighted_share
 from plaintree.model.assessment import (
     CalibrationPoint,
     Curves,
@@ -17,92 +17,109 @@ from plaintree.model.assessment import (
 CURVE_POINTS = 100
 SCORE_STEPS = 300
 CALIBRATION_EDGES = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
-"""Finer at the top, where the rows of a rare class are."""
-ROWS_PER_STRETCH = 20
+"""Quantiles of the scores. The bins are finer at the top, where the rows of a rare class are."""
+ROWS_PER_BIN = 20
 
 
 class Ranking:
-    """Rows in steps of equal score, the highest first. Some must be positive and some not."""
+    """Rows grouped by tied score, the highest first. There must be both positive and negative rows."""
 
     def __init__(self, actual: Flags, scores: Floats, weights: Floats) -> None:
         self._actual, self._scores, self._weights = actual, scores, weights / weights.sum()
-        negated, self._step = np.unique(-scores, return_inverse=True)
-        self._levels = -negated
-        self._hits = np.bincount(self._step, self._weights * actual)
-        self._misses = np.bincount(self._step, self._weights * ~actual)
-        self._found, self._alarms = self._hits.cumsum(), self._misses.cumsum()
-        self._recall, self._fallout = self._found / self._found[-1], self._alarms / self._alarms[-1]
-        self._reached = self._found + self._alarms
-        self._precision = self._found / self._reached
+        negated, self._tie_group = np.unique(-scores, return_inverse=True)
+        self._distinct_scores = -negated
+        self._positives = np.bincount(self._tie_group, self._weights * actual)
+        self._negatives = np.bincount(self._tie_group, self._weights * ~actual)
+        self._true_positives, self._false_positives = self._positives.cumsum(), self._negatives.cumsum()
+        self._recall, self._fpr = (
+            self._true_positives / self._true_positives[-1],
+            self._false_positives / self._false_positives[-1],
+        )
+        self._flagged = self._true_positives + self._false_positives
+        self._precision = self._true_positives / self._flagged
 
-    def auc(self) -> Measured:
-        """With DeLong's influence of each row."""
-        positives, negatives = self._found[-1], self._alarms[-1]
-        beaten = 1 - self._fallout + self._misses / negatives / 2
-        beaten_by = self._recall - self._hits / positives / 2
-        area = float((self._hits * beaten).sum() / positives)
-        pulls = np.where(
-            self._actual, (beaten[self._step] - area) / positives, (beaten_by[self._step] - area) / negatives
+    def auc(self) -> Statistic:
+        """The area under the ROC curve, with each row's influence after DeLong, DeLong and Clarke-Pearson (1988)."""
+        positives, negatives = self._true_positives[-1], self._false_positives[-1]
+        negatives_below = 1 - self._fpr + self._negatives / negatives / 2
+        positives_above = self._recall - self._positives / positives / 2
+        area = float((self._positives * negatives_below).sum() / positives)
+        influence = np.where(
+            self._actual,
+            (negatives_below[self._tie_group] - area) / positives,
+            (positives_above[self._tie_group] - area) / negatives,
         )
         trials = min(effective_rows(self._weights[side]) for side in (self._actual, ~self._actual))
-        return Measured(area, pulls * self._weights, "share", trials)
+        return Statistic(area, influence * self._weights, "share", trials)
 
-    def average_precision(self) -> Measured:
-        value = float((self._hits * self._precision).sum() / self._found[-1])
+    def average_precision(self) -> Statistic:
+        value = float((self._positives * self._precision).sum() / self._true_positives[-1])
         # A row also moves the precision at every positive row that is ranked with or below it.
-        reach = self._hits / self._reached
-        as_hit, as_row = (of[::-1].cumsum()[::-1] for of in (reach, reach * self._precision))
-        pulls = self._actual * (self._precision - value + as_hit)[self._step] - as_row[self._step]
+        ratio = self._positives / self._flagged
+        via_numerator, via_denominator = (terms[::-1].cumsum()[::-1] for terms in (ratio, ratio * self._precision))
+        influence = (
+            self._actual * (self._precision - value + via_numerator)[self._tie_group] - via_denominator[self._tie_group]
+        )
         trials = effective_rows(self._weights[self._actual])
-        return Measured(value, pulls * self._weights / self._found[-1], "share", trials)
+        return Statistic(value, influence * self._weights / self._true_positives[-1], "share", trials)
 
-    def within_top(self, k: int) -> tuple[Measured, Measured]:
+    def within_top(self, k: int) -> tuple[Statistic, Statistic]:
         """Precision and recall among the `k` rows of highest score."""
-        counts = np.bincount(self._step)
-        taken = np.clip((k - (counts.cumsum() - counts)) / counts, 0, 1)[self._step]
-        precision = share_of(self._actual, self._weights * taken)
-        # Tied rows are many, but a review draws only its share of them.
+        counts = np.bincount(self._tie_group)
+        taken = np.clip((k - (counts.cumsum() - counts)) / counts, 0, 1)[self._tie_group]
+        precision = weighted_share(self._actual, self._weights * taken)
+        # A review samples only some of the rows tied at the cut-off, so their variance is that of the sample.
         drawn = np.divide(precision.influence, np.sqrt(taken), out=np.zeros(len(taken)), where=taken > 0)
-        return Measured(precision.value, drawn, "share", k), share_of(taken, self._weights * self._actual)
+        return Statistic(precision.value, drawn, "share", k), weighted_share(taken, self._weights * self._actual)
 
     def top(self, k: int, groups: Ints | None) -> TopK:
-        precision, recall = (of.estimate(groups) for of in self.within_top(k))
-        return TopK(k=k, share=k / len(self._step), precision=precision, recall=recall)
+        precision, recall = (statistic.estimate(groups) for statistic in self.within_top(k))
+        return TopK(k=k, share=k / len(self._tie_group), precision=precision, recall=recall)
 
     def curves(self, label: str, groups: Ints | None) -> Curves:
-        shown = _thinned((self._recall + self._fallout) / 2, np.linspace(0, 1, CURVE_POINTS))
-        points = np.column_stack([self._levels, self._fallout, self._recall, self._precision])[shown].tolist()
+        shown = _subsample_curve((self._recall + self._fpr) / 2, np.linspace(0, 1, CURVE_POINTS))
+        points = np.column_stack([self._distinct_scores, self._fpr, self._recall, self._precision])[shown].tolist()
         return Curves(
             label=label,
-            rate=self._found[-1],
-            roc=[RocPoint(threshold=at, false_positive_rate=x, true_positive_rate=y) for at, x, y, _ in points],
-            precision_recall=[PrecisionRecallPoint(threshold=at, recall=x, precision=y) for at, _, x, y in points],
+            rate=self._true_positives[-1],
+            roc=[
+                RocPoint(threshold=threshold, false_positive_rate=x, true_positive_rate=y)
+                for threshold, x, y, _ in points
+            ],
+            precision_recall=[
+                PrecisionRecallPoint(threshold=threshold, recall=x, precision=y) for threshold, _, x, y in points
+            ],
             calibration=self._calibration(groups),
         )
 
     def table(self, in_sample: bool) -> ScoreTable:
-        thresholds = np.append((self._levels[:-1] + self._levels[1:]) / 2, 0.0)
-        shown = _thinned(self._reached, np.geomspace(1e-4, 1, SCORE_STEPS))
-        rows = np.column_stack([self._levels, thresholds, self._reached / self._reached[-1], self._recall])[shown]
-        steps = [ScoreStep(score=score, threshold=at, share=share, recall=recall) for score, at, share, recall in rows]
-        return ScoreTable(in_sample=in_sample, rate=self._found[-1] / self._reached[-1], steps=steps)
+        thresholds = np.append((self._distinct_scores[:-1] + self._distinct_scores[1:]) / 2, 0.0)
+        shown = _subsample_curve(self._flagged, np.geomspace(1e-4, 1, SCORE_STEPS))
+        rows = np.column_stack([self._distinct_scores, thresholds, self._flagged / self._flagged[-1], self._recall])[
+            shown
+        ]
+        steps = [
+            ScoreStep(score=score, threshold=threshold, share=share, recall=recall)
+            for score, threshold, share, recall in rows
+        ]
+        return ScoreTable(in_sample=in_sample, rate=self._true_positives[-1] / self._flagged[-1], steps=steps)
 
     def _calibration(self, groups: Ints | None) -> list[CalibrationPoint]:
-        count = len(self._step)
-        edges = CALIBRATION_EDGES[(1 - CALIBRATION_EDGES) * count >= ROWS_PER_STRETCH]
-        if count < 10 * ROWS_PER_STRETCH:
-            edges = np.linspace(0, 1, count // ROWS_PER_STRETCH + 1)[1:-1]
-        stretch = np.searchsorted(np.quantile(self._scores, edges), self._scores)
+        count = len(self._tie_group)
+        edges = CALIBRATION_EDGES[(1 - CALIBRATION_EDGES) * count >= ROWS_PER_BIN]
+        if count < 10 * ROWS_PER_BIN:
+            edges = np.linspace(0, 1, count // ROWS_PER_BIN + 1)[1:-1]
+        bin_index = np.searchsorted(np.quantile(self._scores, edges), self._scores)
         return [
             CalibrationPoint(
                 predicted=np.average(self._scores[rows], weights=self._weights[rows]),
-                observed=share_of(self._actual[rows], self._weights[rows]).estimate(
+                observed=weighted_share(self._actual[rows], self._weights[rows]).estimate(
                     None if groups is None else groups[rows]
                 ),
                 rows=len(rows),
             )
             for index in range(len(edges) + 1)
-            if len(rows := np.flatnonzero(stretch == index))
+            if len(rows := np.flatnonzero(bin_index == index))
         ]
 
 
@@ -110,10 +127,10 @@ def rank(actual: Flags, scores: Floats, weights: Floats) -> Ranking | None:
     return Ranking(actual, scores, weights) if 0 < np.count_nonzero(actual) < len(actual) else None
 
 
-def _thinned(rising: Floats, marks: Floats) -> Ints:
-    """Every position if they are few, or else those on either side of each mark."""
-    if len(rising) <= len(marks):
-        return np.arange(len(rising))
-    after = np.searchsorted(rising, marks)
+def _subsample_curve(increasing: Floats, grid: Floats) -> Ints:
+    """The positions to keep: all if they are few, else the first past each grid value and both ends of a jump."""
+    if len(increasing) <= len(grid):
+        return np.arange(len(increasing))
+    after = np.searchsorted(increasing, grid)
     jumps = after[np.flatnonzero(np.diff(after) == 0)] - 1
-    return np.unique(np.clip([*after, *jumps, len(rising) - 1], 0, len(rising) - 1))
+    return np.unique(np.clip([*after, *jumps, len(increasing) - 1], 0, len(increasing) - 1))

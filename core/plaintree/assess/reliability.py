@@ -1,14 +1,13 @@
 """The reliability of a classifier, after Frigau, Conversano and Mola. The formulas are ours: see `docs/analyses.md`."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats
-from plaintree.assess.beta_regression import mean_and_range
-from plaintree.assess.bootstrap import Refit
+from plaintree.assess.stability import Refit
 from plaintree.model.assessment import Estimate, Record
 
 TIGHT_RADIUS = 0.15
@@ -33,7 +32,7 @@ class Reliability(Record):
     radius: float = Field(description="The distance from the original within which 95% of the refits lie.")
 
 
-def place(confusion: Floats, costs: Floats) -> ReliabilityPoint:
+def reliability_point(confusion: Floats, costs: Floats) -> ReliabilityPoint:
     observed, predicted = confusion.sum(axis=1), confusion.sum(axis=0)
     loss = (costs * confusion).sum() / ((observed * costs.max(axis=1)).sum() or 1)
     return ReliabilityPoint(index=1 - loss, likeness=1 - np.abs(observed - predicted).sum() / (2 * observed.sum()))
@@ -42,15 +41,15 @@ def place(confusion: Floats, costs: Floats) -> ReliabilityPoint:
 def reliability(confusion: Floats, refits: Sequence[Refit], costs: Floats | None) -> Reliability:
     """`confusion` is that of the original fit."""
     costs = 1 - np.eye(len(confusion)) if costs is None else costs
-    observed, always = confusion.sum(axis=1), np.zeros_like(confusion)
-    always[:, (observed @ costs).argmin()] = observed
-    original, constant = place(confusion, costs), place(always, costs)
-    cloud = [place(refit.confusion, costs) for refit in refits if refit.confusion is not None]
+    observed, constant_confusion = confusion.sum(axis=1), np.zeros_like(confusion)
+    constant_confusion[:, (observed @ costs).argmin()] = observed
+    original, constant = reliability_point(confusion, costs), reliability_point(constant_confusion, costs)
+    points = [reliability_point(refit.confusion, costs) for refit in refits if refit.confusion is not None]
     rows = np.mean([refit.tested for refit in refits])
-    # Half a row's worth moves losses of 0 and 1 inside the Beta distribution's range.
-    mean, low, high = mean_and_range(np.array([((1 - point.index) * rows + 0.5) / (rows + 1) for point in cloud]))
+    # Smithson and Verkuilen's squeeze, since the Beta distribution excludes losses of exactly 0 and 1.
+    mean, low, high = mean_and_range(np.array([((1 - point.index) * rows + 0.5) / (rows + 1) for point in points]))
     index = Estimate(value=1 - mean, low=1 - high, high=1 - low)
-    distances = [np.hypot(point.index - original.index, point.likeness - original.likeness) for point in cloud]
+    distances = [np.hypot(point.index - original.index, point.likeness - original.likeness) for point in points]
     radius = float(np.quantile(distances, 0.95))
     verdict: Literal["reliable", "unreliable", "no_better_than_constant"] = "unreliable"
     if original.index <= constant.index + 1e-12:
@@ -67,5 +66,59 @@ def reliability(confusion: Floats, refits: Sequence[Refit], costs: Floats | None
         verdict = "reliable"
         message = "Refits on slightly different rows perform much as it does, and beat always giving the same answer."
     return Reliability(
-        verdict=verdict, message=message, original=original, constant=constant, refits=cloud, index=index, radius=radius
+        verdict=verdict,
+        message=message,
+        original=original,
+        constant=constant,
+        refits=points,
+        index=index,
+        radius=radius,
     )
+
+
+class BetaFit(NamedTuple):
+    coefficients: Floats
+    precision_coefficients: Floats
+    means: Floats
+    precisions: Floats
+    log_likelihood: float
+
+
+def beta_regression(shares: Floats, mean_design: Floats, precision_design: Floats) -> BetaFit:
+    """Beta regression (Ferrari and Cribari-Neto 2004), with a logit link for the mean and a log link for precision.
+
+    `shares` lie strictly between 0 and 1 and are not all equal. Each design matrix starts with a column of ones.
+    """
+    from scipy import optimize, special, stats  # Here, so that serving never imports SciPy.
+
+    logits, n_mean = special.logit(shares), mean_design.shape[1]
+
+    def fitted(point: Floats) -> tuple[Floats, Floats]:
+        return special.expit(mean_design @ point[:n_mean]), np.exp(precision_design @ point[n_mean:])
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        means, precisions = fitted(point)
+        a, b = means * precisions, (1 - means) * precisions
+        residuals = logits - special.digamma(a) + special.digamma(b)
+        mean_gradient = residuals * a * (1 - means)
+        precision_gradient = means * residuals + np.log1p(-shares) - special.digamma(b) + special.digamma(precisions)
+        gradient = np.concatenate([mean_gradient @ mean_design, precision_gradient * precisions @ precision_design])
+        return -stats.beta.logpdf(shares, a, b).sum(), -gradient
+
+    start = np.zeros(n_mean + precision_design.shape[1])
+    start[0] = special.logit(mean := shares.mean())
+    start[n_mean] = np.log(max(mean * (1 - mean) / shares.var() - 1, 0.1))
+    best = optimize.minimize(loss, start, jac=True, method="BFGS", options={"gtol": 1e-7})
+    return BetaFit(best.x[:n_mean], best.x[n_mean:], *fitted(best.x), -best.fun)
+
+
+def mean_and_range(shares: Floats) -> tuple[float, float, float]:
+    """The fitted mean of shares without covariates, and the central 95% of their fitted distribution."""
+    from scipy import stats
+
+    if np.ptp(shares) < 1e-6:
+        return float(shares.mean()), float(shares.min()), float(shares.max())
+    fit = beta_regression(shares, ones := np.ones((len(shares), 1)), ones)
+    mean, precision = fit.means[0], fit.precisions[0]
+    low, high = stats.beta.interval(0.95, mean * precision, (1 - mean) * precision)
+    return float(mean), float(low), float(high)

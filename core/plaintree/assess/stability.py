@@ -1,20 +1,103 @@
-"""How much of a model comes back when it is refitted on slightly different rows."""
+"""Bootstrap refits of a model, and how stable its features, splits and predictions are across them."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from plaintree.arrays import Flags, Floats
-from plaintree.assess.bootstrap import Refit, deciding_features, split_features
+from plaintree.arrays import Flags, Floats, Ints
+from plaintree.assess.metrics import confusion_matrix
+from plaintree.assess.pipeline import Pipeline
 from plaintree.errors import InputError
 from plaintree.model.assessment import Record
 from plaintree.model.model import Model
+from plaintree.model.node import ObliqueSplit, read_splits
+from plaintree.parallel import parallel_map
+from plaintree.progress import Progress, tracked
+from plaintree.resampling.folds import Fold, sampling_units
+from plaintree.table.dataset import Dataset
+
+PROBE_CELLS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """What is kept of one refit."""
+
+    features: set[int]
+    """Those in a split or a term. A surrogate does not count."""
+    first_features: set[int]
+    tested: int
+    confusion: Floats | None
+    outputs: Floats
+    """For the probe rows, which are the same in every refit; NaN for those that it trained on."""
+    decisions: Floats
+
+
+def bootstrap(
+    dataset: Dataset, pipeline: Pipeline, time_fold: Fold | None, count: int, progress: Progress
+) -> list[Refit]:
+    """Refit on stratified resamples of rows or groups, scored out of bag or on the test rows of `time_fold`."""
+    candidates = time_fold.test if time_fold else np.arange(dataset.n_rows)
+    probes = np.random.default_rng(pipeline.seed).permutation(candidates)
+    probes = probes[: max(200, PROBE_CELLS // dataset.schema.target.n_outputs)]
+    seeds = np.random.SeedSequence(pipeline.seed).generate_state(count).tolist()
+    results = parallel_map(partial(_refit, dataset, pipeline, time_fold, probes), seeds, dataset.x.size)
+    refits = [refit for refit in tracked(results, count, progress, "refitting on resamples") if refit.tested]
+    if len(refits) < count / 2:
+        raise InputError("The table has too few rows or groups for a resample to leave some out. Add rows.")
+    return refits
+
+
+def split_features(model: Model, node: int, tree: int = 0) -> set[int]:
+    return {
+        part.feature
+        for test in read_splits(model.trees[tree], node)[:1]
+        for part in (test.terms if isinstance(test, ObliqueSplit) else [test])
+    }
+
+
+def deciding_features(model: Model) -> set[int]:
+    features: set[int] = set()
+    for tree in model.trees:
+        splits = tree.arrays.tests[tree.nodes["first_test"][~tree.is_leaf]]
+        features.update(splits["feature"][splits["n_terms"] == 0].tolist(), tree.arrays.terms["feature"].tolist())
+    return features
+
+
+def _refit(dataset: Dataset, pipeline: Pipeline, time_fold: Fold | None, probes: Ints, seed: int) -> Refit:
+    pool = time_fold.train if time_fold else np.arange(dataset.n_rows)
+    unit_ids, strata = sampling_units(dataset.subset(pool, features=False))
+    copies = _stratified_counts(strata, np.random.default_rng(seed))[unit_ids]
+    # Copies of a row form a group, or the learner's own folds would reward memorising.
+    sample = replace(dataset.subset(pool.repeat(copies)), groups=unit_ids.repeat(copies))
+    model, tested = replace(pipeline, seed=seed).refit(sample), time_fold.test if time_fold else pool[copies == 0]
+    target = dataset.schema.target
+    outputs = np.full((dataset.n_rows, target.n_outputs), np.nan)
+    outputs[tested] = model.outputs(dataset.x[tested])
+    decisions, truth = model.decide(outputs), dataset.subset(tested, features=False)
+    return Refit(
+        features=deciding_features(model),
+        first_features=split_features(model, 0),
+        tested=len(tested),
+        confusion=confusion_matrix(truth, decisions[tested]) if target.kind == "classes" else None,
+        outputs=outputs[probes],
+        decisions=decisions[probes],
+    )
+
+
+def _stratified_counts(strata: Ints, rng: np.random.Generator) -> Ints:
+    """How often each unit is drawn, when every stratum keeps its size."""
+    members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
+    return np.bincount(np.concatenate([rng.choice(units, len(units)) for units in members]), minlength=len(strata))
+
 
 STABLE_AGREEMENT = 0.8
-MOST_SPLITS = 200
+MAX_SPLITS = 200
 
 
 class FeatureStability(Record):
@@ -79,23 +162,23 @@ def _changed_share(refits: Sequence[Refit], left_out: Flags, repeated: Flags) ->
 
 
 def _features(model: Model, refits: Sequence[Refit]) -> list[FeatureStability]:
-    own, count = deciding_features(model), len(refits)
+    in_model, count = deciding_features(model), len(refits)
     anywhere = Counter(feature for refit in refits for feature in refit.features)
     first = Counter(feature for refit in refits for feature in refit.first_features)
     return [
         FeatureStability(
             feature=model.schema.features[feature].name,
-            in_model=feature in own,
+            in_model=feature in in_model,
             share=anywhere[feature] / count,
             first_share=first[feature] / count,
         )
-        for feature in sorted(own | anywhere.keys(), key=lambda of: (-anywhere[of], -first[of], of))
+        for feature in sorted(in_model | anywhere.keys(), key=lambda index: (-anywhere[index], -first[index], index))
     ]
 
 
 def _splits(model: Model, refits: Sequence[Refit]) -> list[SplitStability]:
     splits = []
-    for node in np.flatnonzero(~model.only_tree.is_leaf)[:MOST_SPLITS].tolist():
+    for node in np.flatnonzero(~model.only_tree.is_leaf)[:MAX_SPLITS].tolist():
         used = split_features(model, node)
         names = [model.schema.features[feature].name for feature in sorted(used)]
         share = sum(used <= refit.features for refit in refits) / len(refits)

@@ -1,19 +1,136 @@
-"""Held-out predictions of a whole fitting procedure, its choice of size included."""
+"""Held-out predictions of a whole fitting procedure, and the options with which they are scored."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from plaintree.arrays import Floats, Ints
-from plaintree.assess.scores import Focus, HeldOut
+from plaintree.assess.ranking import Ranking, rank
+from plaintree.errors import InputError
 from plaintree.model.model import Model
 from plaintree.parallel import parallel_map
 from plaintree.progress import Progress, silent, tracked
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import average_outputs
+from plaintree.table.cells import listed, quoted
 from plaintree.table.dataset import Dataset
+from plaintree.table.features import Label, Target, label_text
+from plaintree.table.labels import LabelReader, read_flag
+
+BALANCED_SHARE = 0.4
+"""If the rarer of two classes has at least this share, its rarity does not mark it as the positive one."""
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    """The index of the positive class, and the cut-off for precision and recall at k."""
+
+    positive: int | None = None
+    top_k: float | None = None
+    """A number of rows or, below 1, a share of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Predictions for rows that the model was not trained on."""
+
+    truth: Dataset
+    """Those rows, without their features."""
+    folds: Ints
+    outputs: Floats
+    decisions: Floats
+    scoring: ScoringOptions
+
+    def probabilities(self, index: int) -> Floats:
+        if self.truth.schema.target.kind == "classes":
+            return self.outputs
+        return np.column_stack([1 - self.outputs[:, index], self.outputs[:, index]])
+
+    def ranking(self, index: int, label: int) -> Ranking | None:
+        if (index, label) not in self._rankings:
+            scores = self.probabilities(index)[:, label]
+            self._rankings[index, label] = rank(self.truth.y[:, index] == label, scores, self.truth.weights)
+        return self._rankings[index, label]
+
+    @property
+    def positive(self) -> int | None:
+        return 1 if self.truth.schema.target.kind == "flags" else self.scoring.positive
+
+    def top_k_rows(self, top_k: float) -> int:
+        return min(self.truth.n_rows, max(1, round(top_k * self.truth.n_rows if top_k < 1 else top_k)))
+
+    @cached_property
+    def _rankings(self) -> dict[tuple[int, int], Ranking | None]:
+        return {}
+
+
+class ScoringSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    positive: Label | None = Field(
+        default=None,
+        description="The class to be found, such as fraud. Of two classes, by default the one that means yes, or "
+        "else the rarer.",
+    )
+    top_k: float | None = Field(
+        default=None,
+        gt=0,
+        le=1e12,
+        description="How many of the scored rows can be reviewed or, below 1, what share of them.",
+    )
+
+    @field_validator("top_k")
+    @classmethod
+    def _count_or_share(cls, top_k: float | None) -> float | None:
+        if top_k and top_k > 1 and top_k % 1:
+            raise ValueError("give a whole number of rows, or a share below 1")
+        return top_k
+
+    def scoring_options(self, dataset: Dataset, fallback: Label | None = None) -> ScoringOptions:
+        target, label = dataset.schema.target, fallback if self.positive is None else self.positive
+        positive = _default_positive(dataset) if label is None else positive_index(label, target)
+        if self.top_k and positive is None and target.kind != "flags":
+            raise InputError.about("top_k", "`top_k` needs a target of classes, and the `positive` one among them.")
+        return ScoringOptions(positive, self.top_k)
+
+    def positive_is_ambiguous(self, dataset: Dataset) -> bool:
+        """Whether the default positive class is only a guess: none is named or means yes, and they are balanced."""
+        unnamed = self.positive is None and _yes_index(dataset.schema.target) is None
+        return unnamed and bool(average_outputs(dataset).min() >= BALANCED_SHARE)
+
+
+def positive_index(positive: Label, target: Target) -> int:
+    if target.kind != "classes":
+        raise InputError.about("positive", "`positive` applies only to one target of classes. Remove it.")
+    labels = [label_text(label) for label in target.classes[0]]
+    try:
+        return int(LabelReader(labels).read(positive))
+    except ValueError:
+        detail = f"`positive` is {quoted(label_text(positive))}, but the classes are {listed(labels)}."
+        raise InputError.about("positive", detail) from None
+
+
+def _default_positive(dataset: Dataset) -> int | None:
+    target = dataset.schema.target
+    if target.kind != "classes" or target.n_outputs != 2:
+        return None
+    if (yes := _yes_index(target)) is not None:
+        return yes
+    first, second = average_outputs(dataset)
+    return int(second <= first)
+
+
+def _yes_index(target: Target) -> int | None:
+    with suppress(ValueError):
+        if sorted(flags := [read_flag(label) for label in target.classes[0]]) == [0, 1]:
+            return flags.index(1)
+    return None
+
 
 Fit: TypeAlias = Callable[[Dataset], Model]
 
@@ -28,15 +145,15 @@ def out_of_fold(dataset: Dataset, fit: Fit, folds: Sequence[Fold], progress: Pro
     return np.concatenate(list(tracked(results, len(folds), progress, "validating")))
 
 
-def beside_the_average(
-    model: Model, dataset: Dataset, folds: Sequence[Fold], outputs: Floats, focus: Focus
+def with_baseline(
+    model: Model, dataset: Dataset, folds: Sequence[Fold], outputs: Floats, scoring: ScoringOptions
 ) -> tuple[HeldOut, HeldOut]:
-    """The outputs for `tested_rows`, and those of always predicting a fold's training average."""
+    """Pair the outputs for `tested_rows` with a baseline that always predicts its fold's training mean."""
     truth = dataset.subset(tested_rows(folds), features=False)
-    fold_of = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
-    averages = np.array([average_outputs(dataset.subset(fold.train, features=False)) for fold in folds])[fold_of]
-    own, baseline = (HeldOut(truth, fold_of, of, model.decide(of), focus) for of in (outputs, averages))
-    return own, baseline
+    fold_ids = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
+    averages = np.array([average_outputs(dataset.subset(fold.train, features=False)) for fold in folds])[fold_ids]
+    held = HeldOut(truth, fold_ids, outputs, model.decide(outputs), scoring)
+    return held, HeldOut(truth, fold_ids, averages, model.decide(averages), scoring)
 
 
 def _predict_fold(dataset: Dataset, fit: Fit, fold: Fold) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from plaintree.arrays import Floats
-from plaintree.assess.focus import position_of
+from plaintree.assess.validation import positive_index
 from plaintree.errors import Fault, InputError
 from plaintree.explain.contributions import Contributions
 from plaintree.explain.extras import Extra
@@ -25,7 +25,7 @@ class Decider(Extra):
     def __init__(self, model: Model, policy: Policy) -> None:
         self._model, self._policy, self._banding = model, policy, Banding(policy, model)
         assert model.assessment.positive is not None
-        self._positive = position_of(model.assessment.positive, model.schema.target)
+        self._positive = positive_index(model.assessment.positive, model.schema.target)
         self._contributions = Contributions(model)
         self._statements = [Statement(model, feature) for feature in model.used_features]
         schema, self._amount = _with_amount(model.schema, policy.amount)

@@ -1,10 +1,10 @@
-"""Reasons not to trust a model, in plain words."""
+"""Checks that warn of a model that should not be trusted: its size, its skill, rare classes and leakage."""
 
 import numpy as np
 
 from plaintree.arrays import Floats
-from plaintree.assess.estimates import mean_of, saving
-from plaintree.assess.scores import HeldOut
+from plaintree.assess.estimates import skill_score, weighted_mean
+from plaintree.assess.validation import HeldOut
 from plaintree.errors import Notice
 from plaintree.learners.common.greedy.columns import sort_columns
 from plaintree.learners.common.greedy.state import ROW_MASK
@@ -16,12 +16,12 @@ from plaintree.table.features import label_text
 
 ONE_SIDED_95 = 1.645
 READABLE_LEAVES = 100
-HANDFUL = 10
-GIVEAWAY_SKILL = 0.96
-SUSPECTS, FEWEST_ROWS_TO_SUSPECT, MOST_ROWS_TO_SUSPECT = 3, 50, 50_000
+MIN_ROWS = 10
+LEAKAGE_R2 = 0.96
+LEAKAGE_FEATURES, MIN_LEAKAGE_ROWS, MAX_LEAKAGE_ROWS = 3, 50, 50_000
 
 
-def about_size(model: Model) -> list[Notice]:
+def check_size(model: Model) -> list[Notice]:
     if not model.used_features:
         message = (
             "The model gives every row the same answer: no split helped enough, or there were too few rows for one."
@@ -29,26 +29,28 @@ def about_size(model: Model) -> list[Notice]:
         return [Notice(code="no_skill", message=message)]
     if len(model.trees) > 1:
         return []
-    tree, doubts = model.only_tree, []
+    tree, notices = model.only_tree, []
     if tree.n_leaves > READABLE_LEAVES:
         message = f"The tree has {tree.n_leaves:,} rules, more than a person will read. Limit its size for fewer."
-        doubts.append(Notice(code="large_tree", message=message))
+        notices.append(Notice(code="large_tree", message=message))
     rows = tree.nodes["rows"][tree.is_leaf]
-    if thin := np.count_nonzero((rows > 0) & (rows < HANDFUL)):
+    if thin := np.count_nonzero((rows > 0) & (rows < MIN_ROWS)):
         message = (
-            f"{thin:,} of {counted(tree.n_leaves, 'rule')} {'rests' if thin == 1 else 'rest'} on fewer than {HANDFUL} "
+            f"{thin:,} of {counted(tree.n_leaves, 'rule')} {'rests' if thin == 1 else 'rest'} on fewer than {MIN_ROWS} "
             "training rows, so what is predicted there may be chance. Add rows, or raise `min_samples_leaf`."
         )
-        doubts.append(Notice(code="thin_rules", message=message))
-    return doubts
+        notices.append(Notice(code="thin_rules", message=message))
+    return notices
 
 
-def about_skill(held: HeldOut, baseline: HeldOut) -> list[Notice]:
+def check_skill(held: HeldOut, baseline: HeldOut) -> list[Notice]:
     """A paired test of the squared errors, in which a group of rows counts as one observation."""
     truth, scales = held.truth, target_scales(held.truth) ** 2
-    own, reference = (mean_of(squared_errors(truth, of.outputs) @ scales, truth.weights) for of in (held, baseline))
+    loss, reference = (
+        weighted_mean(squared_errors(truth, side.outputs) @ scales, truth.weights) for side in (held, baseline)
+    )
     if reference.value:
-        skill = saving(own, reference)
+        skill = skill_score(loss, reference)
         if skill.value > ONE_SIDED_95 * skill.standard_error(truth.groups) + 1e-12:
             return []
     message = (
@@ -57,31 +59,32 @@ def about_skill(held: HeldOut, baseline: HeldOut) -> list[Notice]:
     return [Notice(code="no_skill", message=message)]
 
 
-def about_classes(tested: Dataset) -> list[Notice]:
+def check_rare_classes(tested: Dataset) -> list[Notice]:
     target, rare = tested.schema.target, []
     for name, labels, column in zip(target.names, target.classes, tested.y.T, strict=False):
         counts = np.bincount(column.astype(np.int64), minlength=len(labels))
         prefix = f"{name}: " if target.kind == "flags" else ""
-        rare += [prefix + label_text(labels[k]) for k in np.flatnonzero(counts < HANDFUL)]
+        rare += [prefix + label_text(labels[k]) for k in np.flatnonzero(counts < MIN_ROWS)]
     if not rare:
         return []
     message = (
-        f"Fewer than {HANDFUL} held-out rows belong to {'each of ' * (len(rare) > 1)}{listed(rare)}, which is too few "
+        f"Fewer than {MIN_ROWS} held-out rows belong to {'each of ' * (len(rare) > 1)}{listed(rare)}, which is too few "
         "to tell how well the model finds them. Add such rows, or merge rare classes."
     )
     return [Notice(code="rare_class", message=message)]
 
 
-def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
-    """Features that predict the target almost perfectly on their own. Such a feature leads the model's gains."""
-    if dataset.n_rows < FEWEST_ROWS_TO_SUSPECT:
+def check_leakage(model: Model, dataset: Dataset) -> list[Notice]:
+    """Warn of features that alone predict a target almost perfectly. Only those of the highest gain are tested."""
+    if dataset.n_rows < MIN_LEAKAGE_ROWS:
         return []
-    rows = np.random.default_rng(0).choice(dataset.n_rows, min(dataset.n_rows, MOST_ROWS_TO_SUSPECT), replace=False)
+    rows = np.random.default_rng(0).choice(dataset.n_rows, min(dataset.n_rows, MAX_LEAKAGE_ROWS), replace=False)
     outputs, features = dataset.subset(rows, features=False).outputs(), dataset.schema.features
     gains = np.zeros(len(features))
-    for records in (of for tree in model.trees[:20] for of in (tree.arrays.tests, tree.arrays.terms)):
+    for records in (array for tree in model.trees[:20] for array in (tree.arrays.tests, tree.arrays.terms)):
         gains += np.bincount(records["feature"], records["gain"], len(gains))
-    names, suspects = dataset.schema.target.names, sorted(model.used_features, key=lambda of: -gains[of])[:SUSPECTS]
+    names = dataset.schema.target.names
+    suspects = sorted(model.used_features, key=lambda feature: -gains[feature])[:LEAKAGE_FEATURES]
     values = np.array([dataset.x[:, suspect].take(rows) for suspect in suspects]).reshape(-1, len(rows))
     orders = sort_columns(values, np.zeros(len(suspects), np.bool_)) & ROW_MASK
     by_target = np.vsplit(np.ascontiguousarray(outputs.T), len(names))
@@ -92,13 +95,16 @@ def about_giveaways(model: Model, dataset: Dataset) -> list[Notice]:
             "outcome, or is computed from it, list its column in `ignore`: the metrics will not hold in use.",
         )
         for suspect, order in zip(suspects, orders, strict=False)
-        for name, own in zip(names, by_target, strict=True)
-        if _skill_alone(own.take(order, axis=1)) >= GIVEAWAY_SKILL
+        for name, target_outputs in zip(names, by_target, strict=True)
+        if _univariate_r2(target_outputs.take(order, axis=1)) >= LEAKAGE_R2
     ]
 
 
-def _skill_alone(outputs: Floats) -> float:
-    """From (outputs, rows) in a feature's order. Neighbours differ by twice the variance that it cannot explain."""
+def _univariate_r2(outputs: Floats) -> float:
+    """How much variance one feature explains, from (outputs, rows) sorted by that feature.
+
+    The residual variance is half the mean squared difference of neighbours (Rice's difference-based estimator).
+    """
     unexplained = (np.diff(outputs) ** 2).mean(axis=1) / 2
     variance = (outputs - outputs[:, :1]).var(axis=1).sum()
     return float(1 - unexplained.sum() / variance) if variance else 0.0

@@ -1,4 +1,4 @@
-"""All that is learned from training rows, as one procedure that validation can repeat inside each fold."""
+"""Rebalancing, training and calibration as one procedure, which validation repeats inside each fold."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from plaintree.assess.calibration import corrected, learn_correction, recounted
+from plaintree.assess.calibration import calibrated, fit_calibrator, recount_nodes
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
 from plaintree.learners.common.base import Learner, Run, Settings, TreeSettings
@@ -44,8 +44,8 @@ class RecipeSpec(BaseModel):
     def chosen_params(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self.params).items() if value is not None}
 
-    def recipe(self, dataset: Dataset, seed: int) -> "Recipe":
-        """Or the reason why it does not suit this table."""
+    def pipeline(self, dataset: Dataset, seed: int) -> "Pipeline":
+        """Build the pipeline, or raise InputError if it does not suit the table."""
         learner, settings = configure(self.algorithm, self.chosen_params, dataset)
         if field := "treatment" if self.treatment else "calibrate" if self.calibrate else None:
             if dataset.schema.target.kind != "classes":
@@ -55,11 +55,11 @@ class RecipeSpec(BaseModel):
                 raise InputError.about(field, detail)
         if self.treatment == "class_weights" and not learner.weights:
             raise InputError.about("treatment", f"{learner.name} cannot use weights. Choose another treatment.")
-        return Recipe(learner, settings, self.treatment, self.calibrate, seed)
+        return Pipeline(learner, settings, self.treatment, self.calibrate, seed)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Pipeline:
     learner: Learner
     settings: Settings
     treatment: Treatment | None
@@ -67,25 +67,25 @@ class Recipe:
     seed: int
 
     def refit(self, dataset: Dataset) -> Model:
-        """Where only the predictions are wanted."""
+        """Train without the learner's reports, for when only predictions are needed."""
         return self.train(dataset, Run(self.seed, reporting=False))
 
     def train(self, dataset: Dataset, run: Run) -> Model:
         if not (self.treatment or self.calibrate):
             return self.learner.train(dataset, self.settings, run)
         folds = make_folds(dataset, CALIBRATION_FOLDS, self.seed)
-        if not folds:  # Only in a fold of a tiny table, since `RecipeSpec.recipe` has checked the whole.
+        if not folds:  # Only in a fold of a tiny table, since `RecipeSpec.pipeline` has checked the whole.
             return self.learner.train(dataset, self.settings, run)
         share = 1 / (1 + len(folds))
         model = self._uncalibrated(dataset, replace(run, progress=portion(run.progress, 0, share)))
         refit = partial(self._uncalibrated, run=Run(self.seed, reporting=False))
         outputs = out_of_fold(dataset, refit, folds, portion(run.progress, share, 1))
-        model = corrected(model, learn_correction(model, outputs, dataset.subset(tested_rows(folds), features=False)))
+        model = calibrated(model, fit_calibrator(model, outputs, dataset.subset(tested_rows(folds), features=False)))
         return replace(model, details={**model.details, "treatment": self.treatment, "calibrated": True})
 
     def _uncalibrated(self, dataset: Dataset, run: Run) -> Model:
         treated = dataset
-        if self.treatment:  # Costs on top of evened classes would favour the rare one twice, so they only decide.
+        if self.treatment:  # Training with costs as well would favour the rare class twice.
             treated = rebalanced(replace(dataset, costs=None), self.treatment, self.seed)
         model = self.learner.train(treated, self.settings, run)
         if len(model.joins) > 1:
@@ -94,11 +94,11 @@ class Recipe:
         if not self.treatment:
             return model
         details = {name: value for name, value in model.details.items() if name not in SCORED_ON_TRAINING_ROWS}
-        model = recounted(replace(model, details=details, costs=dataset.costs), dataset)
-        if len(model.trees) > 1:  # It knows its own rows too well for them to say anything of its rates.
+        model = recount_nodes(replace(model, details=details, costs=dataset.costs), dataset)
+        if len(model.trees) > 1:  # An ensemble overfits its training rows, so they cannot calibrate it.
             return model
         if model.link == "softmax":
-            return corrected(model, learn_correction(model, model.outputs(dataset.x), dataset, reshape=False))
+            return calibrated(model, fit_calibrator(model, model.outputs(dataset.x), dataset, fit_slope=False))
         if isinstance(self.settings, TreeSettings) and self.settings.shrinkage:
             return replace(model, trees=[shrunk_tree(model.only_tree, self.settings.shrinkage)])
         return model
