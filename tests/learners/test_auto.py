@@ -9,7 +9,7 @@ import pytest
 
 from plaintree.errors import InputError
 from plaintree.explain.rules import list_rules
-from plaintree.learners.common.round_numbers import roundest_threshold
+from plaintree.learners.common.rounding import roundest_threshold
 from plaintree.model.document import from_json, to_json
 from tests.reader import rules_that_hold
 from tests.support import answers, fit_rows, predictions, records

@@ -6,7 +6,7 @@ from scipy import stats
 
 from plaintree.errors import InputError
 from plaintree.explain.nodes import list_nodes
-from plaintree.learners.common.classical import ObservedThresholds
+from plaintree.learners.common.rounding import ObservedThresholds
 from tests.support import fit_mixed, fit_rows, mixed_rows, predictions, records
 
 

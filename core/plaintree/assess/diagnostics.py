@@ -6,8 +6,7 @@ from plaintree.arrays import Floats
 from plaintree.assess.estimates import skill_score, weighted_mean
 from plaintree.assess.validation import HeldOut
 from plaintree.errors import Notice
-from plaintree.learners.common.greedy.columns import sort_columns
-from plaintree.learners.common.greedy.state import ROW_MASK
+from plaintree.learners.common.columns import ROW_MASK, sort_columns
 from plaintree.model.model import Model
 from plaintree.resampling.losses import squared_errors, target_scales
 from plaintree.table.cells import counted, listed, quoted

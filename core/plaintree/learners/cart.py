@@ -9,10 +9,16 @@ from pydantic import Field
 from plaintree.arrays import Floats
 from plaintree.errors import InputError
 from plaintree.learners.common import base, pruning
-from plaintree.learners.common.goals import goal_of, regrets
-from plaintree.learners.common.greedy.grower import Criterion, Goal, Grower, Grown
+from plaintree.learners.common.greedy.grower import Grower, Grown
 from plaintree.learners.common.greedy.state import EXHAUSTIVE_LABELS
-from plaintree.learners.common.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation, pruning_table
+from plaintree.learners.common.objective import Criterion, Goal, goal_of, regrets
+from plaintree.learners.common.pruning_cv import (
+    GrowthSettings,
+    PruningFolds,
+    SizeRule,
+    prune_by_validation,
+    pruning_table,
+)
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.parallel import CELLS_IN_PARALLEL

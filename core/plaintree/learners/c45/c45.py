@@ -4,7 +4,7 @@ from pydantic import Field
 
 from plaintree.learners.c45.induction import Inducer, Recipe
 from plaintree.learners.common import base
-from plaintree.learners.common.classical import light_weight_warnings
+from plaintree.learners.common.base import light_weight_warnings
 from plaintree.model.model import Model
 from plaintree.table.dataset import Dataset
 

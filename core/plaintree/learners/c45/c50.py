@@ -17,7 +17,7 @@ from plaintree.learners.c45.c45 import C45Settings
 from plaintree.learners.c45.induction import Inducer
 from plaintree.learners.c45.winnowing import useless_features, without
 from plaintree.learners.common import base, pruning
-from plaintree.learners.common.goals import staked_weights
+from plaintree.learners.common.objective import staked_weights
 from plaintree.model.layout import TreeArrays
 from plaintree.model.model import Model
 from plaintree.model.routing import visit

@@ -6,7 +6,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.common.greedy.state import ROW_MASK
+from plaintree.learners.common.columns import ROW_MASK
 
 TOLERANCE = 1e-6
 """Weka takes numbers this close to be equal."""

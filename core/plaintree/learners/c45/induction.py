@@ -11,10 +11,9 @@ from plaintree.learners.c45.cases import BestSplit, Bud, Parted, Table, whole
 from plaintree.learners.c45.growth import collapse, grow
 from plaintree.learners.c45.pessimism import Pruning, prune
 from plaintree.learners.c45.search import Rules
-from plaintree.learners.common.base import Run
-from plaintree.learners.common.classical import ObservedThresholds, fall_in_error, label_counts
-from plaintree.learners.common.greedy.columns import sort_columns
-from plaintree.learners.common.greedy.state import ROW_MASK
+from plaintree.learners.common.base import Run, fall_in_error
+from plaintree.learners.common.columns import ROW_MASK, label_counts, sort_columns
+from plaintree.learners.common.rounding import ObservedThresholds
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
 from plaintree.model.tree import Tree

@@ -9,7 +9,7 @@ from plaintree.compiled import int64, kernel
 from plaintree.learners.c45.cases import TOLERANCE, BestSplit, Cases, Table, new_split, no_split
 from plaintree.learners.c45.grouping import group_labels
 from plaintree.learners.c45.information import gain_ratio, information, judge_branches, n_log_n
-from plaintree.learners.common.greedy.state import MISSING_RANK, ROW_MASK
+from plaintree.learners.common.columns import MISSING_RANK, ROW_MASK
 
 NEAR_AVERAGE = 1e-3
 """A gain this far below the average still counts as average."""

@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from plaintree.errors import InputError
+from plaintree.arrays import Floats
+from plaintree.errors import InputError, Notice
 from plaintree.learners.common.shrinkage import shrunk_tree
 from plaintree.model.model import Model
+from plaintree.model.node import Node
 from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import TargetKind
@@ -115,3 +118,19 @@ class Learner:
         if not self.costs and dataset.costs is not None:
             return "costs", "use costs"
         return None
+
+
+def fall_in_error(node: Node, scales: Floats | float = 1.0) -> float:
+    """The squared error that a node's split saves, by which importance is measured."""
+    steps = (np.array([child.value for child in node.children]) - node.value) * scales
+    return float((steps * steps).sum(axis=1) @ [child.weight for child in node.children])
+
+
+def light_weight_warnings(dataset: Dataset) -> list[Notice]:
+    """For learners to which a weight is a number of rows."""
+    total = dataset.weights.sum()
+    message = (
+        f"This method counts a weight as so many rows, so it saw {total:.3g} rows in place of {dataset.n_rows:,} and "
+        "split less. If the weights are only relative, scale them to a mean of 1."
+    )
+    return [Notice(code="light_weights", message=message)] if total < 0.9 * dataset.n_rows else []

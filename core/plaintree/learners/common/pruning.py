@@ -1,11 +1,6 @@
-"""Cost-complexity pruning of any tree.
-
-A node's complexity is the price per split above which it is better off as a leaf. Pruning at a price keeps the
-splits whose complexity exceeds it.
-"""
+"""Cost-complexity pruning of any tree."""
 
 import heapq
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -125,73 +120,3 @@ def pruning_path(tree: Tree, risks: Floats, complexities: Floats, floor: float =
     leaves = np.append(1, 1 + (tree.nodes["n_children"][splits] - 1).cumsum())
     saved = np.append(0, _savings(tree, risks)[splits].cumsum())
     return Path(ordered[kept], leaves[kept], np.maximum(risks[0] - saved[kept], 0))
-
-
-class Trial(NamedTuple):
-    """A tree grown without some rows, and those rows."""
-
-    parents: Ints
-    values: Floats
-    complexities: Floats
-    """Scaled to the whole table's weight."""
-    leaves: Ints
-    y: Floats
-    weights: Floats
-
-
-class Losses(NamedTuple):
-    means: Floats
-    standard_errors: Floats
-    """Of each mean's difference from the lowest. Pairing removes the noise that all the subtrees share."""
-
-
-def held_out_losses(trials: Sequence[Trial], prices: Floats, scales: Floats, by_class: bool) -> Losses:
-    """The held-out squared error, or Brier score, of pruning at each of the falling `prices`."""
-    total = sum(trial.weights.sum() for trial in trials)
-    starts = [np.searchsorted(-prices, -trial.complexities, side="right") for trial in trials]
-
-    def moments(reference: int) -> Floats:
-        changes = np.zeros((len(prices) + 1, 3))
-        for trial, start in zip(trials, starts, strict=True):
-            _add_moments(trial, start, scales, by_class, reference, total, changes)
-        return changes[:-1].cumsum(axis=0).T
-
-    means = moments(-1)[0]
-    excess, crossed, squared = moments(int(np.argmin(means)))
-    concentration = sum(((trial.weights / total) ** 2).sum() for trial in trials)
-    variances = squared - 2 * excess * crossed + excess**2 * concentration
-    return Losses(np.maximum(means, 0), np.sqrt(np.maximum(variances, 0)))
-
-
-@kernel
-def _add_moments(
-    trial: Trial, starts: Ints, scales: Floats, by_class: bool, reference: int, total: float, changes: Floats
-) -> None:
-    """A row stops at a node for the prices from its parent's start up to its own, so only the ends are written."""
-    own_squares = np.zeros(len(starts))
-    if by_class:
-        for node in range(len(starts)):
-            for share in trial.values[node]:
-                own_squares[node] += share * share
-    for row in range(len(trial.leaves)):
-        weight, base = trial.weights[row] / total, 0.0
-        for writing in range(reference < 0, 2):
-            node, end = trial.leaves[row], len(changes) - 1
-            while node >= 0:
-                parent = trial.parents[node]
-                start = starts[parent] if parent >= 0 else 0
-                if start < end:
-                    loss = 0.0
-                    if by_class:
-                        loss = own_squares[node] + 1 - 2 * trial.values[node, int64(trial.y[row, 0])]
-                    else:
-                        for k in range(len(scales)):
-                            loss += ((trial.y[row, k] - trial.values[node, k]) * scales[k]) ** 2
-                    if writing:
-                        part = weight * (loss - base)
-                        for k, moment in enumerate((part, weight * part, part * part)):
-                            changes[start, k] += moment
-                            changes[end, k] -= moment
-                    elif start <= reference < end:
-                        base = loss
-                node, end = parent, start

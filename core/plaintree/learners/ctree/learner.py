@@ -9,8 +9,9 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError
 from plaintree.learners.common import base
-from plaintree.learners.common.classical import ObservedThresholds, fall_in_error, label_counts, light_weight_warnings
-from plaintree.learners.common.greedy.columns import WORTH_THREADS
+from plaintree.learners.common.base import fall_in_error, light_weight_warnings
+from plaintree.learners.common.columns import WORTH_THREADS, label_counts
+from plaintree.learners.common.rounding import ObservedThresholds
 from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
 from plaintree.learners.ctree.independence import Columns, chi_squares
 from plaintree.learners.ctree.rows import average, parted, with_a_value

@@ -12,8 +12,9 @@ from pydantic import Field
 
 from plaintree.arrays import Floats, Ints
 from plaintree.learners.common import base
-from plaintree.learners.common.greedy.grower import Goal, Grower
+from plaintree.learners.common.greedy.grower import Grower
 from plaintree.learners.common.greedy.state import Rules
+from plaintree.learners.common.objective import Goal
 from plaintree.model.links import SOFTMAX, link_rows
 from plaintree.model.model import Model
 from plaintree.model.node import Node, build_tree

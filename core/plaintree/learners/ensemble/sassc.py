@@ -14,7 +14,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.errors import InputError
 from plaintree.learners.cart import CART, CartSettings
 from plaintree.learners.common import base
-from plaintree.learners.common.sizing import SizeRule
+from plaintree.learners.common.pruning_cv import SizeRule
 from plaintree.model.model import Join, Model
 from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree

@@ -9,7 +9,7 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common import base
-from plaintree.learners.common.thresholds import CATEGORY
+from plaintree.learners.common.columns import CATEGORY
 from plaintree.learners.oblique.candidates import describe
 from plaintree.learners.oblique.combining import OWN, offer
 from plaintree.learners.oblique.fitting import ObliqueSettings, Price, fit_oblique, oblique_learner

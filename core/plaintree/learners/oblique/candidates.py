@@ -4,8 +4,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.common.greedy.state import ROW_MASK
-from plaintree.learners.common.thresholds import CATEGORY
+from plaintree.learners.common.columns import CATEGORY, ROW_MASK
 from plaintree.learners.oblique.solvers import add_multiple, dot
 from plaintree.learners.oblique.sorting import sort_entries, standard_ranks
 from plaintree.learners.oblique.state import Candidates, Features

@@ -8,10 +8,11 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64
-from plaintree.learners.common.greedy.criteria import split_purity, tally_purity
-from plaintree.learners.common.greedy.ordered import best_cut
-from plaintree.learners.common.greedy.state import ROW_MASK, SQUARED_ERROR, TIE, WEIGHT, add_row, add_tally, clear
-from plaintree.learners.common.thresholds import CATEGORY, rounded
+from plaintree.learners.common.columns import CATEGORY, ROW_MASK
+from plaintree.learners.common.greedy.criteria import WEIGHT, add_row, add_tally, clear, split_purity, tally_purity
+from plaintree.learners.common.greedy.search import best_cut
+from plaintree.learners.common.greedy.state import SQUARED_ERROR, TIE
+from plaintree.learners.common.rounding import rounded
 from plaintree.learners.oblique.recording import record
 from plaintree.learners.oblique.solvers import add_multiple, dot
 from plaintree.learners.oblique.sorting import sort_entries

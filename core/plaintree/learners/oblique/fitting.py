@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import Field
 
 from plaintree.learners.common import base
-from plaintree.learners.common.goals import goal_of
-from plaintree.learners.common.greedy.grower import Goal, Grown
-from plaintree.learners.common.sizing import GrowthSettings, PruningFolds, SizeRule, prune_by_validation
+from plaintree.learners.common.greedy.grower import Grown
+from plaintree.learners.common.objective import Goal, goal_of
+from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_validation
 from plaintree.learners.oblique.grower import Method, ObliqueGrower, by_target
 from plaintree.learners.oblique.state import Style
 from plaintree.model.model import Model

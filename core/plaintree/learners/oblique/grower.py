@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from plaintree.arrays import Floats, for_kernel
-from plaintree.learners.common.greedy.grower import Goal, Grower, Grown, Piece, assemble, make_scratch
+from plaintree.learners.common.columns import CATEGORY, feature_kinds
+from plaintree.learners.common.greedy.grower import Grower, Grown, Piece, assemble, make_scratch
 from plaintree.learners.common.greedy.splitting import Ledger
 from plaintree.learners.common.greedy.state import Problem, Rules
-from plaintree.learners.common.thresholds import CATEGORY, feature_kinds
+from plaintree.learners.common.objective import Goal
 from plaintree.learners.oblique.state import CURSOR, Candidates, Combination, Features, Growth, Style
 from plaintree.model.layout import LABEL, NODE, TERM, TEST
 from plaintree.table.dataset import Dataset

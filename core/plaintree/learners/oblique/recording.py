@@ -4,7 +4,7 @@ import numpy as np
 
 from plaintree.arrays import Ints
 from plaintree.compiled import inner, int64
-from plaintree.learners.common.thresholds import CATEGORY, NUMBER
+from plaintree.learners.common.columns import CATEGORY, NUMBER
 from plaintree.learners.oblique.state import Growth
 from plaintree.model.layout import CATEGORICAL, NUMERIC, OBLIQUE
 

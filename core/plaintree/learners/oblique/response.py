@@ -4,7 +4,7 @@ import numpy as np
 
 from plaintree.arrays import Ints
 from plaintree.compiled import inner, int64
-from plaintree.learners.common.greedy.state import clear
+from plaintree.learners.common.greedy.criteria import clear
 from plaintree.learners.oblique.state import Growth
 
 GROUPINGS = 5

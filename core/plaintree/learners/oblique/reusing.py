@@ -4,7 +4,7 @@ import numpy as np
 
 from plaintree.arrays import Ints
 from plaintree.compiled import inner
-from plaintree.learners.common.greedy.state import clear
+from plaintree.learners.common.greedy.criteria import clear
 from plaintree.learners.oblique.combining import gain_to_beat, search_cut, threshold_at
 from plaintree.learners.oblique.recording import record_sides
 from plaintree.learners.oblique.state import Growth

@@ -4,7 +4,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.common.greedy.state import ROW_MASK
+from plaintree.learners.common.columns import ROW_MASK
 
 FEW = 48
 STEPS = 2.0**31 - 2

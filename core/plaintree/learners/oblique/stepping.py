@@ -9,10 +9,10 @@ import numpy as np
 from plaintree.arrays import Ints, Records
 from plaintree.compiled import inner, int64
 from plaintree.learners.common.greedy.criteria import measure_node
+from plaintree.learners.common.greedy.grower import DEPTH, END, START, may_split
 from plaintree.learners.common.greedy.search import best_split, next_random
 from plaintree.learners.common.greedy.splitting import apply_split, partition
 from plaintree.learners.common.greedy.state import TIE
-from plaintree.learners.common.greedy.subtree import DEPTH, END, START, may_split
 from plaintree.learners.oblique.state import Growth
 
 

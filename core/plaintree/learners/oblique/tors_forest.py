@@ -8,9 +8,8 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.learners.common import base
-from plaintree.learners.common.goals import goal_of
-from plaintree.learners.common.greedy.grower import Goal
 from plaintree.learners.common.greedy.state import Rules
+from plaintree.learners.common.objective import Goal, goal_of
 from plaintree.learners.ensemble.bagging import fit_bagged, rows_per_leaf
 from plaintree.learners.oblique import tors
 from plaintree.learners.oblique.combining import OWN, SEARCHED

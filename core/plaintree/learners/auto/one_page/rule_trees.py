@@ -9,8 +9,8 @@ from plaintree.learners.auto.one_page.contest import Budget, Path, Sketch
 from plaintree.learners.auto.one_page.settling import settled
 from plaintree.learners.cart import CartSettings, grow_unpruned
 from plaintree.learners.common.base import Run
-from plaintree.learners.common.goals import goal_of
 from plaintree.learners.common.greedy.grower import Grower, Grown
+from plaintree.learners.common.objective import goal_of
 from plaintree.learners.common.shrinkage import shrunk_tree
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.learners.common.round_numbers import roundest, roundest_threshold
+from plaintree.learners.common.rounding import roundest, roundest_threshold
 from plaintree.model.node import Node, NumericSplit, ObliqueSplit, Term, build_tree, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs

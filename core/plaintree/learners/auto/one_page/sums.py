@@ -9,7 +9,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.learners.auto.one_page.lessons import Lesson
 from plaintree.learners.auto.stepwise.grid import LARGEST_VALUE, SMALLEST_RANGE
-from plaintree.learners.common.round_numbers import DIGITS, significant
+from plaintree.learners.common.rounding import DIGITS, significant
 from plaintree.model.node import CategoricalSplit, NumericSplit, ObliqueSplit, Split, Term
 
 MIN_ROWS = 5

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.learners.common.round_numbers import roundest
+from plaintree.learners.common.rounding import roundest
 
 MOST_LABELS = 250
 """Rarer labels than these share the bin of missing values."""

@@ -1,26 +1,43 @@
-"""Impurity and gain.
-
-Every criterion has the form `impurity = constant - purity(sums, weight)`, where the constant is a sum over rows and
-so the same before and after a split.
-"""
+"""Impurity and gain."""
 
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inlined, inner, int64, kernel
+from plaintree.learners.common.columns import ROW_MASK
 from plaintree.learners.common.greedy.state import (
-    COUNT,
     ENTROPY,
     MISCLASSIFICATION,
-    ROW_MASK,
     SQUARED_ERROR,
-    SUMS,
-    WEIGHT,
     Problem,
     Scratch,
-    add_row,
-    clear,
 )
+
+COUNT, WEIGHT, SUMS = range(3)
+
+
+@inlined
+def clear(tally: Floats) -> None:
+    for k in range(len(tally)):
+        tally[k] = 0.0
+
+
+@inlined
+def add_tally(tally: Floats, other: Floats, sign: float) -> None:
+    for k in range(len(tally)):
+        tally[k] += sign * other[k]
+
+
+@inlined
+def add_row(tally: Floats, problem: Problem, centre: Floats, row: int) -> None:
+    weight = problem.weights[row]
+    tally[COUNT] += 1
+    tally[WEIGHT] += weight
+    if problem.criterion == SQUARED_ERROR:
+        for k in range(problem.width):
+            tally[SUMS + k] += weight * (problem.y[row, k] - centre[k]) * problem.scales[k]
+    else:
+        tally[SUMS + int64(problem.y[row, 0])] += weight
 
 
 @inlined

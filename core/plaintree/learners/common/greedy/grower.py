@@ -1,26 +1,24 @@
-"""Growing trees on one table, with any targets, weights and rules."""
+"""Growing trees on one table, with any targets, weights and parameters."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from plaintree.arrays import Floats, Ints, Records, for_kernel
-from plaintree.compiled import int64, kernel
+from plaintree.compiled import inner, int64, kernel
+from plaintree.learners.common.columns import CATEGORY, WORTH_THREADS, feature_kinds, select_rows, sort_columns
 from plaintree.learners.common.greedy import state
-from plaintree.learners.common.greedy.columns import WORTH_THREADS, select_rows, sort_columns
-from plaintree.learners.common.greedy.criteria import measure_node
-from plaintree.learners.common.greedy.state import Problem, Rules, Scratch
-from plaintree.learners.common.greedy.subtree import DEPTH, END, START, grow_subtree
+from plaintree.learners.common.greedy.criteria import SUMS, measure_node
+from plaintree.learners.common.greedy.search import best_split
+from plaintree.learners.common.greedy.splitting import Ledger, apply_split, partition
+from plaintree.learners.common.greedy.state import TIE, Problem, Rules, Scratch
+from plaintree.learners.common.objective import Goal
 from plaintree.learners.common.pruning import best_first
-from plaintree.learners.common.thresholds import CATEGORY, feature_kinds
-from plaintree.model.layout import NODE, TERM, TEST
+from plaintree.model.layout import LABEL, NODE, TERM, TEST
 from plaintree.model.tree import Tree, breadth_first
 from plaintree.parallel import available_threads, in_threads
 from plaintree.table.dataset import Dataset
-
-Criterion: TypeAlias = Literal["gini", "entropy", "misclassification", "squared_error"]
 
 _CRITERIA = {
     "squared_error": state.SQUARED_ERROR,
@@ -29,25 +27,7 @@ _CRITERIA = {
     "misclassification": state.MISCLASSIFICATION,
 }
 
-
-@dataclass(frozen=True, eq=False)
-class Goal:
-    """What a tree is grown to predict."""
-
-    y: Floats
-    """(rows, targets); for classes, one column of their positions."""
-    weights: Floats
-    """Rows of weight 0 take no part."""
-    criterion: Criterion = "squared_error"
-    n_classes: int = 0
-    scales: Floats | None = None
-    """A factor for each target, under squared error."""
-    case_weights: Floats | None = None
-    """The rows' own weights, if the search is to use others. Node values and weights follow these."""
-
-    @property
-    def target_scales(self) -> Floats:
-        return np.ones(self.y.shape[1]) if self.scales is None else self.scales
+START, END, DEPTH = range(3)
 
 
 class Summary(NamedTuple):
@@ -146,7 +126,7 @@ def assemble(
 
 
 def make_scratch(problem: Problem, n_rows: int) -> Scratch:
-    size, labels, features = state.SUMS + problem.width, problem.most_labels, len(problem.kinds)
+    size, labels, features = SUMS + problem.width, problem.most_labels, len(problem.kinds)
     return Scratch(
         centre=np.zeros(problem.width),
         node=np.empty(size),
@@ -225,3 +205,68 @@ def _summarise(rows: Ints, spans: Ints, y: Floats, weights: Floats, scales: Floa
                     error += weights[row] * ((y[row, k] - mean) * scales[k]) ** 2
         totals[node], errors[node] = total, error
     return Summary(values, totals, errors)
+
+
+@kernel
+def grow_subtree(
+    problem: Problem,
+    rules: Rules,
+    scratch: Scratch,
+    columns: Ints,
+    sides: Ints,
+    nodes: Records,
+    spans: Ints,
+    tests: Records,
+) -> tuple[int, int, Records]:
+    """Grow from the span in `spans[0]` until nothing is left to split or `nodes` is full.
+
+    A node owns the same span of every sorted column, and the last column is the rows themselves. Return the number of
+    nodes and tests written, and the labels.
+    """
+    ledger = Ledger(tests, np.empty(64, LABEL), np.zeros(2, np.int64))
+    pending, n_pending, n_nodes = np.empty(rules.max_depth + 2, np.int64), 1, 1
+    pending[0] = 0
+    while n_pending and n_nodes + 2 <= len(nodes):
+        n_pending -= 1
+        index = pending[n_pending]
+        start, end, depth = spans[index, START], spans[index, END], spans[index, DEPTH]
+        if not may_split(rules, end - start, depth):
+            continue
+        impurity = measure_node(problem, scratch, columns[-1, start:end])
+        if not impurity > rules.min_impurity:
+            continue
+        split = best_split(problem, rules, scratch, columns, start, end, TIE * impurity)
+        if split[0] < 0:
+            continue
+        room = ledger.used[1] + problem.most_labels * (1 + max(rules.surrogates, 0))
+        if room > len(ledger.labels):
+            ledger = Ledger(tests, _enlarged(ledger.labels, 2 * room), ledger.used)
+        node = nodes[index]
+        node["first_child"], node["n_children"], node["first_test"] = n_nodes, 2, ledger.used[0]
+        node["missing"], node["n_missing"] = apply_split(
+            problem, rules, scratch, ledger, columns, sides, (start, end), split, TIE * impurity
+        )
+        node["n_tests"] = ledger.used[0] - node["first_test"]
+        middle = start + partition(columns[-1, start:end], sides, scratch.entries)
+        if may_split(rules, max(middle - start, end - middle), depth + 1):
+            for feature in range(len(columns) - 1):
+                partition(columns[feature, start:end], sides, scratch.entries)
+        for child in range(2):
+            span = spans[n_nodes + child]
+            span[START], span[END], span[DEPTH] = middle if child else start, end if child else middle, depth + 1
+            pending[n_pending + 1 - child] = n_nodes + child
+        n_nodes, n_pending = n_nodes + 2, n_pending + 2
+    return n_nodes, ledger.used[0], ledger.labels[: ledger.used[1]]
+
+
+@inner
+def may_split(rules: Rules, rows: int, depth: int) -> bool:
+    return depth < rules.max_depth and rows >= max(rules.min_samples_split, 2 * rules.min_samples_leaf)
+
+
+@kernel
+def _enlarged(labels: Records, size: int) -> Records:
+    larger = np.empty(size, LABEL)
+    for i in range(len(labels)):
+        larger[i] = labels[i]
+    return larger

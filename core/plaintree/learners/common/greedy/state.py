@@ -1,16 +1,10 @@
-"""What the growth kernels share."""
+"""The data, parameters and working arrays that the growth kernels share."""
 
 from typing import NamedTuple
 
 from plaintree.arrays import Floats, Ints
-from plaintree.compiled import inlined, int64
 
 SQUARED_ERROR, GINI, ENTROPY, MISCLASSIFICATION = range(4)
-
-# An entry of a sorted column holds the value's rank in its upper half and the row in its lower half, so that a scan
-# reads one array in order. For a category the rank is the label's code. Missing values come last.
-ROW_MASK = 0xFFFFFFFF
-MISSING_RANK = 0x7FFFFFFF
 
 # A row's side of the split in hand.
 FIRST, SECOND, NO_SIDE = range(3)
@@ -72,38 +66,3 @@ class Scratch(NamedTuple):
     features: Ints
     agreements: Floats
     entries: Ints
-
-
-COUNT, WEIGHT, SUMS = range(3)
-
-
-@inlined
-def clear(tally: Floats) -> None:
-    for k in range(len(tally)):
-        tally[k] = 0.0
-
-
-@inlined
-def add_tally(tally: Floats, other: Floats, sign: float) -> None:
-    for k in range(len(tally)):
-        tally[k] += sign * other[k]
-
-
-@inlined
-def add_row(tally: Floats, problem: Problem, centre: Floats, row: int) -> None:
-    weight = problem.weights[row]
-    tally[COUNT] += 1
-    tally[WEIGHT] += weight
-    if problem.criterion == SQUARED_ERROR:
-        for k in range(problem.width):
-            tally[SUMS + k] += weight * (problem.y[row, k] - centre[k]) * problem.scales[k]
-    else:
-        tally[SUMS + int64(problem.y[row, 0])] += weight
-
-
-@inlined
-def count_known(column: Ints) -> int:
-    known = len(column)
-    while known and column[known - 1] >> 32 == MISSING_RANK:
-        known -= 1
-    return known

@@ -1,13 +1,35 @@
-"""What a table asks a tree to predict, and how its costs weigh the rows."""
+"""What a tree is grown to predict, and how costs weigh its rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from plaintree.arrays import Floats
-from plaintree.learners.common.greedy.grower import Criterion, Goal
 from plaintree.resampling.losses import target_scales
 from plaintree.table.dataset import Dataset
+
+Criterion: TypeAlias = Literal["gini", "entropy", "misclassification", "squared_error"]
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """What a tree is grown to predict."""
+
+    y: Floats
+    """(rows, targets); for classes, one column of their positions."""
+    weights: Floats
+    """Rows of weight 0 take no part."""
+    criterion: Criterion = "squared_error"
+    n_classes: int = 0
+    scales: Floats | None = None
+    """A factor for each target, under squared error."""
+    case_weights: Floats | None = None
+    """The rows' own weights, if the search is to use others. Node values and weights follow these."""
+
+    @property
+    def target_scales(self) -> Floats:
+        return np.ones(self.y.shape[1]) if self.scales is None else self.scales
 
 
 def goal_of(dataset: Dataset, criterion: Criterion | None = None, standardize: bool = True) -> Goal:

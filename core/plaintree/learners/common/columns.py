@@ -1,14 +1,39 @@
-"""Sorting each feature once, for every tree that is grown on a table."""
+"""Features as the compiled growers read them: their kinds, and each column sorted once for all trees."""
 
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.compiled import kernel
-from plaintree.learners.common.greedy.state import MISSING_RANK, ROW_MASK
+from plaintree.compiled import inlined, kernel
 from plaintree.parallel import in_threads
+from plaintree.table.schema import Schema
+
+NUMBER, WHOLE, ORDINAL, CATEGORY = range(4)
+_KINDS = {"number": NUMBER, "whole": WHOLE, "date": WHOLE, "ordinal": ORDINAL, "category": CATEGORY}
+
+# An entry of a sorted column holds the value's rank in its upper half and the row in its lower half, so that a scan
+# reads one array in order. For a category the rank is the label's code. Missing values come last.
+ROW_MASK = 0xFFFFFFFF
+MISSING_RANK = 0x7FFFFFFF
 
 WORTH_THREADS = 20_000
 """Rows below which handing work to threads costs more than it saves."""
+
+
+def feature_kinds(schema: Schema) -> Ints:
+    return np.array([_KINDS[feature.kind] for feature in schema.features], np.int64)
+
+
+def label_counts(schema: Schema) -> Ints:
+    """For each feature, how many unordered labels it has; 0 if its values have an order."""
+    return np.array([len(of.levels) if of.kind == "category" else 0 for of in schema.features], np.int64)
+
+
+@inlined
+def count_known(column: Ints) -> int:
+    known = len(column)
+    while known and column[known - 1] >> 32 == MISSING_RANK:
+        known -= 1
+    return known
 
 
 def sort_columns(x: Floats, is_category: Flags, rows: Ints | None = None) -> Ints:

@@ -1,22 +1,21 @@
-"""A tree's size: the limits of its growth, and cross-validating its pruning sequence."""
+"""Choosing a tree's size by cross-validating its pruning path."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from pydantic import Field
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
+from plaintree.compiled import int64, kernel
 from plaintree.learners.common import base
-from plaintree.learners.common.greedy.grower import Goal, Grown
+from plaintree.learners.common.greedy.grower import Grown
 from plaintree.learners.common.greedy.state import Rules
+from plaintree.learners.common.objective import Goal
 from plaintree.learners.common.pruning import (
-    Losses,
     Path,
-    Trial,
-    held_out_losses,
     pruning_path,
     weakest_link_complexities,
 )
@@ -107,3 +106,73 @@ def pruning_table(path: Path, chosen: int, losses: Losses | None = None) -> list
             row["standard_error"] = float(losses.standard_errors[i] / (losses.means[0] or 1))
         table.append(row | {"chosen": i == chosen})
     return table
+
+
+class Trial(NamedTuple):
+    """A tree grown without some rows, and those rows."""
+
+    parents: Ints
+    values: Floats
+    complexities: Floats
+    """Scaled to the whole table's weight."""
+    leaves: Ints
+    y: Floats
+    weights: Floats
+
+
+class Losses(NamedTuple):
+    means: Floats
+    standard_errors: Floats
+    """Of each mean's difference from the lowest. Pairing removes the noise that all the subtrees share."""
+
+
+def held_out_losses(trials: Sequence[Trial], prices: Floats, scales: Floats, by_class: bool) -> Losses:
+    """The held-out squared error, or Brier score, of pruning at each of the falling `prices`."""
+    total = sum(trial.weights.sum() for trial in trials)
+    starts = [np.searchsorted(-prices, -trial.complexities, side="right") for trial in trials]
+
+    def moments(reference: int) -> Floats:
+        changes = np.zeros((len(prices) + 1, 3))
+        for trial, start in zip(trials, starts, strict=True):
+            _add_moments(trial, start, scales, by_class, reference, total, changes)
+        return changes[:-1].cumsum(axis=0).T
+
+    means = moments(-1)[0]
+    excess, crossed, squared = moments(int(np.argmin(means)))
+    concentration = sum(((trial.weights / total) ** 2).sum() for trial in trials)
+    variances = squared - 2 * excess * crossed + excess**2 * concentration
+    return Losses(np.maximum(means, 0), np.sqrt(np.maximum(variances, 0)))
+
+
+@kernel
+def _add_moments(
+    trial: Trial, starts: Ints, scales: Floats, by_class: bool, reference: int, total: float, changes: Floats
+) -> None:
+    """A row stops at a node for the prices from its parent's start up to its own, so only the ends are written."""
+    own_squares = np.zeros(len(starts))
+    if by_class:
+        for node in range(len(starts)):
+            for share in trial.values[node]:
+                own_squares[node] += share * share
+    for row in range(len(trial.leaves)):
+        weight, base = trial.weights[row] / total, 0.0
+        for writing in range(reference < 0, 2):
+            node, end = trial.leaves[row], len(changes) - 1
+            while node >= 0:
+                parent = trial.parents[node]
+                start = starts[parent] if parent >= 0 else 0
+                if start < end:
+                    loss = 0.0
+                    if by_class:
+                        loss = own_squares[node] + 1 - 2 * trial.values[node, int64(trial.y[row, 0])]
+                    else:
+                        for k in range(len(scales)):
+                            loss += ((trial.y[row, k] - trial.values[node, k]) * scales[k]) ** 2
+                    if writing:
+                        part = weight * (loss - base)
+                        for k, moment in enumerate((part, weight * part, part * part)):
+                            changes[start, k] += moment
+                            changes[end, k] -= moment
+                    elif start <= reference < end:
+                        base = loss
+                node, end = parent, start

@@ -1,0 +1,110 @@
+"""Rounding thresholds and coefficients. The rounded number is the one stored, so it is both printed and computed."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.compiled import inner
+from plaintree.learners.common.columns import ORDINAL, WHOLE
+from plaintree.table.cells import EXACT_WHOLE
+
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+"""The powers that a float holds exactly. Scaling a whole number by one gives the float of that decimal."""
+
+RECORDED_DIGITS = 10
+"""A value with no more digits than this reads as someone recorded it, and is its own best threshold."""
+
+DIGITS = 3
+"""The most significant digits in a coefficient."""
+
+
+@inner
+def rounded(value: float, digits: int) -> float:
+    """The float of the nearest decimal with so many significant digits; NaN if that is too large or small to form."""
+    if value == 0:
+        return 0.0
+    decimals = digits - 1 - np.floor(np.log10(abs(value)))
+    if not abs(decimals) < len(_POWERS_OF_TEN):
+        return np.nan
+    power = _POWERS_OF_TEN[int(abs(decimals))]
+    return float(np.rint(value * power) / power if decimals >= 0 else np.rint(value / power) * power)
+
+
+@inner
+def shortened(threshold: float, below: float, above: float) -> float:
+    """Round to six significant digits, or to as many more as keep `below <= threshold < above`."""
+    for digits in range(6, 16):
+        short = rounded(threshold, digits)
+        if below <= short < above:
+            return short
+    return threshold
+
+
+@inner
+def midpoint(below: float, above: float, kind: int) -> float:
+    """The threshold between two neighbouring values of a feature."""
+    middle = below / 2 + above / 2
+    if kind == WHOLE:
+        return float(np.floor(middle))
+    if kind == ORDINAL:
+        return float(np.ceil(middle) - 1)  # As in rpart, an absent level exactly in the middle goes with the upper.
+    return shortened(middle if below <= middle < above else below, below, above)
+
+
+class ObservedThresholds:
+    """Thresholds that lie on a training value, where party and C4.5 put theirs."""
+
+    def __init__(self, x: Floats) -> None:
+        self._x = x
+        self._sorted: dict[int, Floats] = {}
+
+    def at_or_below(self, feature: int, limit: float) -> float:
+        """A threshold on the feature's largest training value up to `limit`, which no training value crosses."""
+        if feature not in self._sorted:
+            self._sorted[feature] = np.sort(self._x[:, feature])
+        values = self._sorted[feature]
+        position = values.searchsorted(limit, "right")
+        return _rounded_up(float(values[position - 1]), float(values[position]))
+
+
+def _rounded_up(value: float, above: float) -> float:
+    """To six significant digits, or to as many more as stay within a tenth of the way to the next value."""
+    exact = Decimal(repr(value))
+    if (value.is_integer() and abs(value) < EXACT_WHOLE) or len(exact.as_tuple().digits) <= RECORDED_DIGITS:
+        return value
+    for digits in range(6, 17):
+        rounded = float(Context(digits, ROUND_CEILING).plus(exact))
+        if rounded - value < (above - value) / 10:
+            return rounded
+    return value
+
+
+def significant(number: float, digits: int = DIGITS) -> float:
+    return float(f"{number:.{digits}g}")
+
+
+def roundest(low: float, high: float) -> float:
+    """The number from `low` to `high` with the fewest digits, and of those the nearest to the middle."""
+    if low <= 0 <= high:
+        return 0.0
+    first, last = Decimal(repr(float(low))), Decimal(repr(float(high)))
+    power = max(first.adjusted(), last.adjusted())
+    while True:
+        least = first.scaleb(-power).to_integral_value(ROUND_CEILING)
+        most = last.scaleb(-power).to_integral_value(ROUND_FLOOR)
+        if least <= most:
+            fives = [digit for digit in range(int(least), int(most) + 1) if digit % 5 == 0]
+            return float(Decimal(fives[0] if fives else (least + most) // 2).scaleb(power))
+        power -= 1
+
+
+def roundest_threshold(below: float, above: float) -> float:
+    """The roundest number with `below <= threshold < above`."""
+    return roundest(below, math.nextafter(above, -math.inf))
+
+
+def within(number: float, tolerance: float) -> float:
+    """The number to as few decimal places as keep it within the tolerance."""
+    return round(float(number), -math.floor(math.log10(2 * tolerance))) + 0.0 if tolerance > 0 else float(number)
