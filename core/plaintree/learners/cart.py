@@ -9,14 +9,14 @@ from pydantic import Field
 from plaintree.arrays import Floats
 from plaintree.errors import InputError
 from plaintree.learners.common import base, pruning
-from plaintree.learners.common.greedy.grower import Grower, Grown
+from plaintree.learners.common.greedy.grower import Grower, GrownTree
 from plaintree.learners.common.greedy.state import EXHAUSTIVE_LABELS
-from plaintree.learners.common.objective import Criterion, Goal, goal_of, regrets
+from plaintree.learners.common.objective import Criterion, Objective, make_objective, regrets
 from plaintree.learners.common.pruning_cv import (
     GrowthSettings,
     PruningFolds,
     SizeRule,
-    prune_by_validation,
+    prune_by_cv,
     pruning_table,
 )
 from plaintree.model.model import Model
@@ -64,37 +64,39 @@ class CartSettings(GrowthSettings):
 
 def fit_cart(dataset: Dataset, settings: CartSettings, run: base.Run) -> Model:
     fit = _fit_by_validation if settings.cp is None else _fit_as_rpart
-    tree, table = fit(dataset, goal_of(dataset, settings.criterion, settings.standardize), settings, run)
+    tree, table = fit(dataset, make_objective(dataset, settings.criterion, settings.standardize), settings, run)
     return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
 
 
-def grow_unpruned(grower: Grower, goal: Goal, settings: CartSettings, run: base.Run, price: float = 0.0) -> Grown:
+def grow_unpruned(
+    grower: Grower, objective: Objective, settings: CartSettings, run: base.Run, ccp_alpha: float = 0.0
+) -> GrownTree:
     as_rpart = settings.cp is not None
-    rules = settings.rules(run)._replace(
-        min_gain=settings.min_gain * grower.impurity(goal) if settings.min_gain else 0.0,
-        min_impurity=price,  # No criterion's impurity is below the risk, so a lesser node cannot pay for a split.
+    params = settings.growth_params(run)._replace(
+        min_gain=settings.min_gain * grower.impurity(objective) if settings.min_gain else 0.0,
+        min_impurity=ccp_alpha,  # No criterion's impurity is below the risk, so a lesser node cannot pay for a split.
         surrogates=(RPART_SURROGATES if as_rpart else -1) if settings.surrogates is None else settings.surrogates,
         exhaustive_labels=RPART_EXHAUSTIVE_LABELS if as_rpart else EXHAUSTIVE_LABELS,
     )
-    return grower.grow(goal, rules).cut_back(settings.max_leaves)
+    return grower.grow(objective, params).limit_leaves(settings.max_leaves)
 
 
-def _fit_as_rpart(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
+def _fit_as_rpart(dataset: Dataset, objective: Objective, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
     run.progress(0, "growing the tree")
     grower = Grower(dataset, keep_sorted=False)
-    if goal.n_classes:
+    if objective.n_classes:
         totals = average_outputs(dataset) * dataset.weights.sum()
         root_risk = float(_class_risks(totals[None], dataset.costs)[0])
     else:
-        root_risk = grower.impurity(goal)
-    price = (settings.cp or 0.0) * root_risk
-    grown = grow_unpruned(grower, goal, settings, run, price)
-    tree, risks = grown.tree, grown.summary.errors
-    if goal.n_classes:
+        root_risk = grower.impurity(objective)
+    ccp_alpha = (settings.cp or 0.0) * root_risk
+    grown = grow_unpruned(grower, objective, settings, run, ccp_alpha)
+    tree, risks = grown.tree, grown.summary.risks
+    if objective.n_classes:
         risks = _class_risks(tree.values * tree.nodes["weight"][:, None], dataset.costs)
-    complexities = pruning.one_pass_complexities(tree.nodes, risks, price)
-    path = pruning.pruning_path(tree, risks, complexities, price)
-    return tree.pruned(complexities > price), pruning_table(path, len(path.prices) - 1)
+    complexities = pruning.one_pass_complexities(tree.nodes, risks, ccp_alpha)
+    path = pruning.pruning_path(tree, risks, complexities, ccp_alpha)
+    return tree.pruned(complexities > ccp_alpha), pruning_table(path, len(path.ccp_alphas) - 1)
 
 
 def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
@@ -102,12 +104,14 @@ def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
     return np.asarray(totals.sum(axis=1) - totals.max(axis=1) if costs is None else (totals @ regrets(costs)).min(1))
 
 
-def _fit_by_validation(dataset: Dataset, goal: Goal, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
+def _fit_by_validation(
+    dataset: Dataset, objective: Objective, settings: CartSettings, run: base.Run
+) -> tuple[Tree, object]:
     run.progress(0, "growing the tree")
     # For a huge table, memory counts for more than the time to sort it again.
     grower = Grower(dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL)
     grow = partial(grow_unpruned, grower, settings=settings, run=replace(run, progress=silent))
-    return prune_by_validation(dataset, goal, grow, settings.size_rule, settings.pruning_folds, run)
+    return prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
 
 
 CART = base.Learner(
@@ -118,5 +122,5 @@ CART = base.Learner(
     targets=("classes", "numbers", "flags"),
     provenance="checked",
     several_targets=True,
-    in_forest={"min_samples_split": 2, "min_samples_leaf": 1, "max_depth": 60},
+    forest_defaults={"min_samples_split": 2, "min_samples_leaf": 1, "max_depth": 60},
 )

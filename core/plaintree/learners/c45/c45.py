@@ -4,18 +4,18 @@ from pydantic import Field
 
 from plaintree.learners.c45.induction import Inducer, Recipe
 from plaintree.learners.common import base
-from plaintree.learners.common.base import light_weight_warnings
+from plaintree.learners.common.base import low_weight_warnings
 from plaintree.model.model import Model
 from plaintree.table.dataset import Dataset
 
 
 class Id3Settings(base.TreeSettings):
-    max_depth: base.MaxDepth = base.DEEPEST
+    max_depth: base.MaxDepth = base.MAX_DEPTH
     min_samples_leaf: base.MinSamplesLeaf = 1
 
 
 class C45Settings(base.TreeSettings):
-    max_depth: base.MaxDepth = base.DEEPEST
+    max_depth: base.MaxDepth = base.MAX_DEPTH
     min_samples_leaf: base.MinSamplesLeaf = 2
     prune: bool = Field(default=True, description="Prune by the errors to be expected on new rows.")
     confidence: float = Field(
@@ -43,7 +43,7 @@ def fit_c45(dataset: Dataset, settings: C45Settings, run: base.Run) -> Model:
 def _fit(dataset: Dataset, recipe: Recipe, run: base.Run) -> Model:
     run.progress(0, "growing the tree")
     tree = Inducer(dataset, recipe, run).tree(dataset.weights)
-    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=light_weight_warnings(dataset))
+    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=low_weight_warnings(dataset))
 
 
 ID3 = base.Learner(
@@ -53,7 +53,7 @@ ID3 = base.Learner(
     fit=fit_id3,
     targets=("classes",),
     provenance="checked",
-    in_forest={"min_samples_leaf": 1},
+    forest_defaults={"min_samples_leaf": 1},
 )
 C45 = base.Learner(
     name="c45",
@@ -62,5 +62,5 @@ C45 = base.Learner(
     fit=fit_c45,
     targets=("classes",),
     provenance="checked",
-    in_forest={"prune": False, "min_samples_leaf": 1},
+    forest_defaults={"prune": False, "min_samples_leaf": 1},
 )

@@ -17,7 +17,7 @@ from plaintree.learners.c45.c45 import C45Settings
 from plaintree.learners.c45.induction import Inducer
 from plaintree.learners.c45.winnowing import useless_features, without
 from plaintree.learners.common import base, pruning
-from plaintree.learners.common.objective import staked_weights
+from plaintree.learners.common.objective import cost_weights
 from plaintree.model.layout import TreeArrays
 from plaintree.model.model import Model
 from plaintree.model.routing import visit
@@ -59,7 +59,7 @@ def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
     price = FEATURE_PRICE * math.log2(len(dataset.schema.features) or 1) if settings.prune else 0.0
     recipe = replace(settings.recipe(), group_labels=settings.group_labels, feature_price=price, relative_weights=True)
     inducer, x, classes = Inducer(dataset, recipe, run), for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64)
-    staked = staked_weights(dataset, LEAST_STAKE)  # after Ting (2002)
+    staked = cost_weights(dataset, LEAST_STAKE)  # after Ting (2002)
     weights = first_weights = staked / staked.mean()
     trees: list[Tree] = []
     for trial in range(settings.trials):
@@ -90,7 +90,7 @@ def _without_weakest(tree: Tree, most_leaves: float) -> Tree:
     path, least = pruning.pruning_path(tree, errors, complexities), errors[tree.is_leaf].sum()
     allowed = least + np.sqrt(least * (1 - least / weights[0])) + pruning.TIE * weights[0]
     chosen = min(np.count_nonzero(path.risks > allowed), np.count_nonzero(path.leaves <= most_leaves) - 1)
-    keep = complexities > path.prices[chosen]
+    keep = complexities > path.ccp_alphas[chosen]
     statistics = {name: np.where(keep, of, np.nan) for name, of in tree.statistics.items()}
     return replace(tree, statistics=statistics).pruned(keep)
 
@@ -120,5 +120,5 @@ C50 = base.Learner(
     fit=fit_c50,
     targets=("classes",),
     provenance="checked",
-    in_forest={"prune": False, "min_samples_leaf": 1},
+    forest_defaults={"prune": False, "min_samples_leaf": 1},
 )

@@ -11,7 +11,7 @@ from plaintree.learners.c45.cases import BestSplit, Bud, Parted, Table, whole
 from plaintree.learners.c45.growth import collapse, grow
 from plaintree.learners.c45.pessimism import Pruning, prune
 from plaintree.learners.c45.search import Rules
-from plaintree.learners.common.base import Run, fall_in_error
+from plaintree.learners.common.base import Run, squared_error_reduction
 from plaintree.learners.common.columns import ROW_MASK, label_counts, sort_columns
 from plaintree.learners.common.rounding import ObservedThresholds
 from plaintree.model.layout import FRACTIONAL
@@ -88,7 +88,7 @@ class Inducer:
         return build_tree(nodes[0])
 
     def _test(self, node: Node, split: BestSplit) -> NumericSplit | CategoricalSplit:
-        gain = fall_in_error(node)
+        gain = squared_error_reduction(node)
         if not len(split.codes):
             # The midpoint is lowered to a value of the whole table, which need not be one of this node's.
             return NumericSplit(split.feature, self._thresholds.at_or_below(split.feature, split.limit), gain=gain)

@@ -16,10 +16,10 @@ from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import TargetKind
 
-DEEPEST = 200
+MAX_DEPTH = 200
 
 # Settings that several learners have keep one name and one meaning.
-MaxDepth: TypeAlias = Annotated[int, Field(ge=0, le=DEEPEST, description="The most splits between root and leaf.")]
+MaxDepth: TypeAlias = Annotated[int, Field(ge=0, le=MAX_DEPTH, description="The most splits between root and leaf.")]
 MaxLeaves: TypeAlias = Annotated[int | None, Field(ge=1, le=10**9, description="The most leaves in a tree.")]
 MinSamplesSplit: TypeAlias = Annotated[
     int, Field(ge=2, le=10**9, description="The fewest rows that a node needs to be split.")
@@ -82,7 +82,7 @@ class Learner:
     several_targets: bool = False
     weights: bool = True
     costs: bool = True
-    in_forest: Mapping[str, Any] | None = None
+    forest_defaults: Mapping[str, Any] | None = None
     """The settings that grow a full tree, for a learner that can be a forest's member."""
 
     def train(self, dataset: Dataset, settings: Settings, run: Run) -> Model:
@@ -120,13 +120,13 @@ class Learner:
         return None
 
 
-def fall_in_error(node: Node, scales: Floats | float = 1.0) -> float:
+def squared_error_reduction(node: Node, scales: Floats | float = 1.0) -> float:
     """The squared error that a node's split saves, by which importance is measured."""
     steps = (np.array([child.value for child in node.children]) - node.value) * scales
     return float((steps * steps).sum(axis=1) @ [child.weight for child in node.children])
 
 
-def light_weight_warnings(dataset: Dataset) -> list[Notice]:
+def low_weight_warnings(dataset: Dataset) -> list[Notice]:
     """For learners to which a weight is a number of rows."""
     total = dataset.weights.sum()
     message = (

@@ -15,7 +15,7 @@ _KINDS = {"number": NUMBER, "whole": WHOLE, "date": WHOLE, "ordinal": ORDINAL, "
 ROW_MASK = 0xFFFFFFFF
 MISSING_RANK = 0x7FFFFFFF
 
-WORTH_THREADS = 20_000
+MIN_ROWS_FOR_THREADS = 20_000
 """Rows below which handing work to threads costs more than it saves."""
 
 
@@ -51,7 +51,7 @@ def sort_columns(x: Floats, is_category: Flags, rows: Ints | None = None) -> Int
             if _rank(x[feature], order if rows is None else rows.take(order), bool(is_category[feature]), column):
                 column.sort()  # Tied rows in their own order, which is the same on every processor.
 
-    step = 1 if count > WORTH_THREADS else max(len(x), 1)
+    step = 1 if count > MIN_ROWS_FOR_THREADS else max(len(x), 1)
     in_threads(sort, [range(start, min(start + step, len(x))) for start in range(0, len(x), step)])
     return columns
 

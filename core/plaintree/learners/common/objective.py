@@ -13,7 +13,7 @@ Criterion: TypeAlias = Literal["gini", "entropy", "misclassification", "squared_
 
 
 @dataclass(frozen=True, eq=False)
-class Goal:
+class Objective:
     """What a tree is grown to predict."""
 
     y: Floats
@@ -32,17 +32,17 @@ class Goal:
         return np.ones(self.y.shape[1]) if self.scales is None else self.scales
 
 
-def goal_of(dataset: Dataset, criterion: Criterion | None = None, standardize: bool = True) -> Goal:
+def make_objective(dataset: Dataset, criterion: Criterion | None = None, standardize: bool = True) -> Objective:
     target = dataset.schema.target
     if target.kind != "classes":
-        return Goal(dataset.y, dataset.weights, scales=target_scales(dataset) if standardize else None)
-    goal = Goal(dataset.y, dataset.weights, criterion or "gini", target.n_outputs)
+        return Objective(dataset.y, dataset.weights, scales=target_scales(dataset) if standardize else None)
+    objective = Objective(dataset.y, dataset.weights, criterion or "gini", target.n_outputs)
     if dataset.costs is None:
-        return goal
-    return replace(goal, weights=staked_weights(dataset, least=1e-9), case_weights=dataset.weights)
+        return objective
+    return replace(objective, weights=cost_weights(dataset, least=1e-9), case_weights=dataset.weights)
 
 
-def staked_weights(dataset: Dataset, least: float) -> Floats:
+def cost_weights(dataset: Dataset, least: float) -> Floats:
     """Altered priors: a row counts by what it costs to get its class wrong.
 
     No stake is below the share `least` of the highest, since a class that is free to miss still has to be seen.

@@ -62,7 +62,7 @@ def _merge(links: Ints, keys: Floats, one: int, other: int) -> int:
 
 
 @kernel
-def one_pass_complexities(nodes: Records, risks: Floats, price: float) -> Floats:
+def one_pass_complexities(nodes: Records, risks: Floats, ccp_alpha: float) -> Floats:
     """rpart's approximation for binary trees, which looks only at a node's children and sometimes prunes more."""
     tie = TIE * risks[0]
     leaf_risks, splits, complexities = risks.copy(), np.zeros(len(nodes)), np.zeros(len(nodes))
@@ -75,7 +75,7 @@ def one_pass_complexities(nodes: Records, risks: Floats, price: float) -> Floats
                 if (risks[node] - risk) / count <= complexities[child] + tie:
                     break
                 risk, count = risk + risks[child] - leaf_risks[child], count - splits[child]
-            if (risks[node] - risk) / count > price + tie:
+            if (risks[node] - risk) / count > ccp_alpha + tie:
                 complexities[node], leaf_risks[node], splits[node] = (risks[node] - risk) / count, risk, count
     return _cap_by_ancestors(nodes, complexities, tie)
 
@@ -99,19 +99,19 @@ def best_first(tree: Tree, risks: Floats, max_leaves: int) -> Flags:
     return keep
 
 
-class Path(NamedTuple):
+class PruningPath(NamedTuple):
     """The nested subtrees, smallest first. Each is the best from its price up to the one before."""
 
-    prices: Floats
+    ccp_alphas: Floats
     leaves: Ints
     risks: Floats
 
     @property
-    def typical_prices(self) -> Floats:
-        return np.concatenate([[np.inf], np.sqrt(self.prices[:-1]) * np.sqrt(self.prices[1:])])
+    def midpoint_alphas(self) -> Floats:
+        return np.concatenate([[np.inf], np.sqrt(self.ccp_alphas[:-1]) * np.sqrt(self.ccp_alphas[1:])])
 
 
-def pruning_path(tree: Tree, risks: Floats, complexities: Floats, floor: float = 0.0) -> Path:
+def pruning_path(tree: Tree, risks: Floats, complexities: Floats, floor: float = 0.0) -> PruningPath:
     splits = np.flatnonzero(complexities > floor)
     splits = splits[np.argsort(-complexities[splits], kind="stable")]
     ordered = np.append(complexities[splits], floor)
@@ -119,4 +119,4 @@ def pruning_path(tree: Tree, risks: Floats, complexities: Floats, floor: float =
     kept = np.flatnonzero(np.append(True, ordered[:-1] - ordered[1:] > TIE * risks[0]) | (ordered == floor))
     leaves = np.append(1, 1 + (tree.nodes["n_children"][splits] - 1).cumsum())
     saved = np.append(0, _savings(tree, risks)[splits].cumsum())
-    return Path(ordered[kept], leaves[kept], np.maximum(risks[0] - saved[kept], 0))
+    return PruningPath(ordered[kept], leaves[kept], np.maximum(risks[0] - saved[kept], 0))

@@ -16,12 +16,12 @@ _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 RECORDED_DIGITS = 10
 """A value with no more digits than this reads as someone recorded it, and is its own best threshold."""
 
-DIGITS = 3
+COEFFICIENT_DIGITS = 3
 """The most significant digits in a coefficient."""
 
 
 @inner
-def rounded(value: float, digits: int) -> float:
+def nearest_decimal(value: float, digits: int) -> float:
     """The float of the nearest decimal with so many significant digits; NaN if that is too large or small to form."""
     if value == 0:
         return 0.0
@@ -36,14 +36,14 @@ def rounded(value: float, digits: int) -> float:
 def shortened(threshold: float, below: float, above: float) -> float:
     """Round to six significant digits, or to as many more as keep `below <= threshold < above`."""
     for digits in range(6, 16):
-        short = rounded(threshold, digits)
+        short = nearest_decimal(threshold, digits)
         if below <= short < above:
             return short
     return threshold
 
 
 @inner
-def midpoint(below: float, above: float, kind: int) -> float:
+def midpoint_threshold(below: float, above: float, kind: int) -> float:
     """The threshold between two neighbouring values of a feature."""
     middle = below / 2 + above / 2
     if kind == WHOLE:
@@ -81,7 +81,7 @@ def _rounded_up(value: float, above: float) -> float:
     return value
 
 
-def significant(number: float, digits: int = DIGITS) -> float:
+def round_significant(number: float, digits: int = COEFFICIENT_DIGITS) -> float:
     return float(f"{number:.{digits}g}")
 
 
@@ -105,6 +105,6 @@ def roundest_threshold(below: float, above: float) -> float:
     return roundest(below, math.nextafter(above, -math.inf))
 
 
-def within(number: float, tolerance: float) -> float:
+def round_within(number: float, tolerance: float) -> float:
     """The number to as few decimal places as keep it within the tolerance."""
     return round(float(number), -math.floor(math.log10(2 * tolerance))) + 0.0 if tolerance > 0 else float(number)

@@ -9,8 +9,8 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError
 from plaintree.learners.common import base
-from plaintree.learners.common.base import fall_in_error, light_weight_warnings
-from plaintree.learners.common.columns import WORTH_THREADS, label_counts
+from plaintree.learners.common.base import low_weight_warnings, squared_error_reduction
+from plaintree.learners.common.columns import MIN_ROWS_FOR_THREADS, label_counts
 from plaintree.learners.common.rounding import ObservedThresholds
 from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
 from plaintree.learners.ctree.independence import Columns, chi_squares
@@ -36,7 +36,7 @@ class CtreeSettings(base.TreeSettings):
     mincriterion: float = Field(
         default=0.95, ge=0, lt=1, description="A node is split if 1 − the adjusted p-value is above this."
     )
-    max_depth: base.MaxDepth = base.DEEPEST
+    max_depth: base.MaxDepth = base.MAX_DEPTH
     min_samples_split: base.MinSamplesSplit = 20
     min_samples_leaf: base.MinSamplesLeaf = 7
     p_values: Literal["asymptotic", "monte_carlo"] = Field(
@@ -63,7 +63,7 @@ class CtreeSettings(base.TreeSettings):
 
 def fit_ctree(dataset: Dataset, settings: CtreeSettings, run: base.Run) -> Model:
     tree = build_tree(_Growth(dataset, settings, run).grow())
-    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=light_weight_warnings(dataset))
+    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=low_weight_warnings(dataset))
 
 
 class _Growth:
@@ -117,7 +117,7 @@ class _Growth:
             *parts, node.missing = parted(self.x[feature], rows, second, weights)
             node.n_missing = len(rows) - len(values)
             node.children = [self._leaf(part) for part in parts]
-            node.tests = [replace(test, gain=fall_in_error(node, self.scales))]
+            node.tests = [replace(test, gain=squared_error_reduction(node, self.scales))]
             node.statistics = statistics
             return list(zip(node.children, parts, strict=True))
         return []
@@ -129,7 +129,7 @@ class _Growth:
             features = self.rng.permuted(features, axis=1)[:, :drawn]
         rows, bounds = np.concatenate(nodes), np.cumsum([0, *map(len, nodes)])
         y, weights = self.y.take(rows, axis=0), self.weights.take(rows)
-        shares = np.array_split(features, available_threads() if len(rows) > WORTH_THREADS else 1, axis=1)
+        shares = np.array_split(features, available_threads() if len(rows) > MIN_ROWS_FOR_THREADS else 1, axis=1)
         found = in_threads(lambda share: self._test(share.copy(), rows, bounds, y, weights), shares)
         statistics, p_values, known = map(np.hstack, zip(*found, strict=True))
         # As in party, a feature that too few rows have is neither tested nor counted.
@@ -191,5 +191,5 @@ CTREE = base.Learner(
     targets=("classes", "numbers", "flags"),
     provenance="checked",
     several_targets=True,
-    in_forest={"mincriterion": 0, "min_samples_split": 4, "min_samples_leaf": 1, "max_depth": 60},
+    forest_defaults={"mincriterion": 0, "min_samples_split": 4, "min_samples_leaf": 1, "max_depth": 60},
 )

@@ -13,8 +13,8 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints
 from plaintree.learners.common import base
 from plaintree.learners.common.greedy.grower import Grower
-from plaintree.learners.common.greedy.state import Rules
-from plaintree.learners.common.objective import Goal
+from plaintree.learners.common.greedy.state import GrowthParams
+from plaintree.learners.common.objective import Objective
 from plaintree.model.links import SOFTMAX, link_rows
 from plaintree.model.model import Model
 from plaintree.model.node import Node, build_tree
@@ -85,7 +85,7 @@ class _Booster:
         drawn = self._rng.choice(self._rows, math.ceil(settings.subsample * len(self._rows)), False, shuffle=False)
         weights, residuals = np.zeros(len(outputs)), self._truth - outputs
         weights[drawn] = self._weights[drawn]
-        rules = Rules(
+        params = GrowthParams(
             settings.max_depth,
             min_samples_split=2,
             min_samples_leaf=settings.min_samples_leaf,
@@ -94,12 +94,14 @@ class _Booster:
             seed=int(self._rng.integers(2**32)),
         )
         # Two classes' residuals mirror each other, and one column scans faster.
-        grown = self._grower.grow(Goal(residuals[:, 1:] if residuals.shape[1] == 2 else residuals, weights), rules)
-        grown = grown.cut_back(settings.max_leaves)
-        gradients, curvatures = grown.sums(residuals * weights[:, None]), grown.summary.weights[:, None]
+        grown = self._grower.grow(
+            Objective(residuals[:, 1:] if residuals.shape[1] == 2 else residuals, weights), params
+        )
+        grown = grown.limit_leaves(settings.max_leaves)
+        gradients, curvatures = grown.node_sums(residuals * weights[:, None]), grown.summary.weights[:, None]
         rate = settings.learning_rate
         if self._is_classes:
-            curvatures = grown.sums(outputs * (1 - outputs) * weights[:, None])
+            curvatures = grown.node_sums(outputs * (1 - outputs) * weights[:, None])
             rate *= 1 - 1 / outputs.shape[1]  # The classes' steps overlap, since only their differences count.
         return grown.tree.with_values(rate * gradients / (curvatures + settings.l2))
 

@@ -14,7 +14,7 @@ from plaintree.learners.c45.c50 import C50Settings
 from plaintree.learners.cart import CartSettings, grow_unpruned
 from plaintree.learners.common import base
 from plaintree.learners.common.greedy.grower import Grower
-from plaintree.learners.common.objective import goal_of
+from plaintree.learners.common.objective import make_objective
 from plaintree.learners.common.shrinkage import shrunk_tree
 from plaintree.learners.ensemble.bagging import CombiningRule, GrowMember, fit_bagged, rows_per_leaf
 from plaintree.learners.single_trees import SINGLE_TREES
@@ -22,7 +22,7 @@ from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
-MEMBERS = {learner.name: learner for learner in SINGLE_TREES if learner.in_forest is not None}
+MEMBERS = {learner.name: learner for learner in SINGLE_TREES if learner.forest_defaults is not None}
 
 LEAF_BUDGET = 2_000_000
 """About how many leaves a forest may have by default. Fully grown on a large table, it would not fit in memory."""
@@ -42,7 +42,7 @@ class ForestSettings(base.Settings):
 
     def member_settings(self, dataset: Dataset) -> base.Settings:
         learner = MEMBERS[self.base_learner]
-        defaults = dict(learner.in_forest or {})
+        defaults = dict(learner.forest_defaults or {})
         if "min_samples_leaf" in defaults:
             roomy = rows_per_leaf(dataset, self.n_trees, LEAF_BUDGET)
             defaults["min_samples_leaf"] = max(defaults["min_samples_leaf"], roomy)
@@ -81,8 +81,10 @@ def _grow_cart(
     grower: Grower, dataset: Dataset, settings: CartSettings, run: base.Run, counts: Floats, seed: int
 ) -> Tree:
     """Repeats become weights, so that all the trees share one sort of the table."""
-    goal = replace(goal_of(dataset, settings.criterion, settings.standardize), weights=dataset.weights * counts)
-    tree = grow_unpruned(grower, goal, settings, replace(run, seed=seed)).tree
+    objective = replace(
+        make_objective(dataset, settings.criterion, settings.standardize), weights=dataset.weights * counts
+    )
+    tree = grow_unpruned(grower, objective, settings, replace(run, seed=seed)).tree
     return shrunk_tree(tree, settings.shrinkage) if settings.shrinkage else tree
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64
 from plaintree.learners.common.columns import CATEGORY, ROW_MASK
-from plaintree.learners.common.greedy.criteria import WEIGHT, add_row, add_tally, clear, split_purity, tally_purity
+from plaintree.learners.common.greedy.criteria import WEIGHT, add_row, add_stats, clear, node_purity, split_purity
 from plaintree.learners.common.greedy.search import best_cut
 from plaintree.learners.common.greedy.state import SQUARED_ERROR, TIE
-from plaintree.learners.common.rounding import rounded
+from plaintree.learners.common.rounding import nearest_decimal
 from plaintree.learners.oblique.recording import record
 from plaintree.learners.oblique.solvers import add_multiple, dot
 from plaintree.learners.oblique.sorting import sort_entries
@@ -35,7 +35,7 @@ def shortest(value: float, allowance: float) -> float:
     if abs(value) <= allowance:
         return 0.0
     for digits in range(1, 16):
-        short = rounded(value, digits)
+        short = nearest_decimal(value, digits)
         if abs(short - value) <= allowance:
             return short
     return value
@@ -94,9 +94,9 @@ def search_cut(growth: Growth, rows: Ints, to_beat: float) -> tuple[float, int]:
     sort_entries(growth.combination.sums[:n], order, scratch.entries)
     for i in range(n):
         scratch.entries[i] = order[i] & ~ROW_MASK | rows[order[i] & ROW_MASK]
-    clear(scratch.first)
-    clear(scratch.whole)
-    add_tally(scratch.whole, scratch.node, 1.0)
+    clear(scratch.left_stats)
+    clear(scratch.total_stats)
+    add_stats(scratch.total_stats, scratch.node_stats, 1.0)
     tie = TIE * growth.cursor[0]["impurity"]
     if growth.style.wary_of_small_leaves:
         return _wary_cut(growth, scratch.entries[:n], to_beat, tie)
@@ -106,9 +106,9 @@ def search_cut(growth: Growth, rows: Ints, to_beat: float) -> tuple[float, int]:
 @inner
 def _wary_cut(growth: Growth, entries: Ints, best: float, tie: float) -> tuple[float, int]:
     problem, scratch, impurity = growth.problem, growth.scratch, growth.cursor[0]["impurity"]
-    n, first, rest, fewest = len(entries), scratch.first, scratch.whole, growth.rules.min_samples_leaf
+    n, first, rest, fewest = len(entries), scratch.left_stats, scratch.total_stats, growth.rules.min_samples_leaf
     # A side's impurity is a sum over its rows, less its purity.
-    whole_sum, first_sum, position = impurity + tally_purity(problem.criterion, rest), 0.0, 0
+    whole_sum, first_sum, position = impurity + node_purity(problem.criterion, rest), 0.0, 0
     before, is_number = _inflation(n) * impurity, problem.criterion == SQUARED_ERROR
     for i in range(n - fewest):
         row = entries[i] & ROW_MASK
@@ -117,9 +117,9 @@ def _wary_cut(growth: Growth, entries: Ints, best: float, tie: float) -> tuple[f
         first_sum += problem.weights[row] * deviation * deviation
         if i + 1 >= fewest and entries[i] >> 32 != entries[i + 1] >> 32:
             for k in range(len(rest)):
-                rest[k] = scratch.node[k] - first[k]
-            gain = before - _inflation(i + 1) * (first_sum - tally_purity(problem.criterion, first))
-            gain -= _inflation(n - i - 1) * (whole_sum - first_sum - tally_purity(problem.criterion, rest))
+                rest[k] = scratch.node_stats[k] - first[k]
+            gain = before - _inflation(i + 1) * (first_sum - node_purity(problem.criterion, first))
+            gain -= _inflation(n - i - 1) * (whole_sum - first_sum - node_purity(problem.criterion, rest))
             if gain > best + tie and rest[WEIGHT] > 1e-14 * first[WEIGHT]:
                 best, position = gain, i + 1
     return best, position
@@ -159,14 +159,16 @@ def offer(growth: Growth, k: int, n_described: int, thresholds: int, coarseness:
     sum_terms(growth.candidates, growth.features, combination, n_terms, rows)
     price, best = style.term_price * (n_terms - 1), 0.0
     if thresholds & OWN:
-        clear(scratch.first)
+        clear(scratch.left_stats)
         nearest = np.inf
         for i in range(len(rows)):
             nearest = min(nearest, abs(combination.sums[i] - threshold))
             if combination.sums[i] <= threshold:
-                add_row(scratch.first, growth.problem, scratch.centre, int64(rows[i]))
-        gain = split_purity(growth.problem.criterion, scratch.first, scratch.node, growth.rules.min_samples_leaf)
-        gain -= tally_purity(growth.problem.criterion, scratch.node)
+                add_row(scratch.left_stats, growth.problem, scratch.centre, int64(rows[i]))
+        gain = split_purity(
+            growth.problem.criterion, scratch.left_stats, scratch.node_stats, growth.rules.min_samples_leaf
+        )
+        gain -= node_purity(growth.problem.criterion, scratch.node_stats)
         if gain > gain_to_beat(growth, price) + TIE * at["impurity"]:
             best, at["score"] = gain, gain - price * at["noise"]
             threshold = shortest(threshold, nearest * min(rounding, 0.5))

@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import Field
 
 from plaintree.learners.common import base
-from plaintree.learners.common.greedy.grower import Grown
-from plaintree.learners.common.objective import Goal, goal_of
-from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_validation
+from plaintree.learners.common.greedy.grower import GrownTree
+from plaintree.learners.common.objective import Objective, make_objective
+from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_cv
 from plaintree.learners.oblique.grower import Method, ObliqueGrower, by_target
 from plaintree.learners.oblique.state import Style
 from plaintree.model.model import Model
@@ -38,20 +38,24 @@ class ObliqueSettings(GrowthSettings):
 def oblique_learner(
     name: str, summary: str, settings: type[ObliqueSettings], fit: Callable[[Dataset, Any, base.Run], Model]
 ) -> base.Learner:
-    in_forest = {"prune": False, "min_samples_split": 5, "min_samples_leaf": 2, "max_depth": 60}
-    return base.Learner(name, summary, settings, fit, ("classes", "numbers"), "described", in_forest=in_forest)
+    forest_defaults = {"prune": False, "min_samples_split": 5, "min_samples_leaf": 2, "max_depth": 60}
+    return base.Learner(
+        name, summary, settings, fit, ("classes", "numbers"), "described", forest_defaults=forest_defaults
+    )
 
 
 def fit_oblique(dataset: Dataset, settings: ObliqueSettings, run: base.Run, style: Style, method: Method) -> Model:
     run.progress(0, "growing the tree")
     dataset = by_target(dataset)
-    goal = goal_of(dataset)
+    objective = make_objective(dataset)
     grow = partial(_grow, ObliqueGrower(dataset, style), settings, replace(run, progress=silent), method)
     if not settings.prune:
-        return Model(dataset.schema, [grow(goal).tree], costs=dataset.costs)
-    tree, table = prune_by_validation(dataset, goal, grow, settings.size_rule, settings.pruning_folds, run)
+        return Model(dataset.schema, [grow(objective).tree], costs=dataset.costs)
+    tree, table = prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
     return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
 
 
-def _grow(grower: ObliqueGrower, settings: ObliqueSettings, run: base.Run, method: Method, goal: Goal) -> Grown:
-    return grower.grow(goal, settings.rules(run), method).cut_back(settings.max_leaves)
+def _grow(
+    grower: ObliqueGrower, settings: ObliqueSettings, run: base.Run, method: Method, objective: Objective
+) -> GrownTree:
+    return grower.grow(objective, settings.growth_params(run), method).limit_leaves(settings.max_leaves)

@@ -7,10 +7,10 @@ import numpy as np
 
 from plaintree.arrays import Floats, for_kernel
 from plaintree.learners.common.columns import CATEGORY, feature_kinds
-from plaintree.learners.common.greedy.grower import Grower, Grown, Piece, assemble, make_scratch
-from plaintree.learners.common.greedy.splitting import Ledger
-from plaintree.learners.common.greedy.state import Problem, Rules
-from plaintree.learners.common.objective import Goal
+from plaintree.learners.common.greedy.grower import Grower, GrownTree, Subtree, assemble_tree, make_scratch
+from plaintree.learners.common.greedy.splitting import SplitBuffer
+from plaintree.learners.common.greedy.state import GrowthParams, TrainingData
+from plaintree.learners.common.objective import Objective
 from plaintree.learners.oblique.state import CURSOR, Candidates, Combination, Features, Growth, Style
 from plaintree.model.layout import LABEL, NODE, TERM, TEST
 from plaintree.table.dataset import Dataset
@@ -44,33 +44,37 @@ class ObliqueGrower:
         self._greedy, self._style = Grower(dataset, rows_only=not style.single_features), style
         self._features = _filled(dataset)
 
-    def grow(self, goal: Goal, rules: Rules, method: Method) -> Grown:
+    def grow(self, objective: Objective, rules: GrowthParams, method: Method) -> GrownTree:
         """`rules.min_gain` is a share of the root's impurity."""
-        root = self._greedy.impurity(goal)
+        root = self._greedy.impurity(objective)
         rules = rules._replace(min_gain=rules.min_gain * root)
         style = self._style._replace(min_deviance=self._style.min_deviance * root)
-        growth = method(self._start(goal, rules, style))
+        growth = method(self._start(objective, rules, style))
         at, (tests, labels, used) = growth.cursor[0], growth.ledger
-        piece = Piece(growth.nodes[: at["n_nodes"]], growth.spans, tests[: used[0]], labels[: used[1]])
+        piece = Subtree(growth.nodes[: at["n_nodes"]], growth.spans, tests[: used[0]], labels[: used[1]])
         terms = growth.terms[: at["n_terms"]], growth.coefficients[: at["n_terms"]]
-        return assemble(growth.problem, goal, piece, growth.columns[-1].copy(), terms)
+        return assemble_tree(growth.problem, objective, piece, growth.columns[-1].copy(), terms)
 
-    def _start(self, goal: Goal, rules: Rules, style: Style) -> Growth:
-        problem, columns, features = self._greedy.problem(goal), self._greedy.columns(goal), self._features
+    def _start(self, objective: Objective, rules: GrowthParams, style: Style) -> Growth:
+        problem, columns, features = (
+            self._greedy.training_data(objective),
+            self._greedy.columns(objective),
+            self._features,
+        )
         n = columns.shape[1]
         dummies = np.where(features.kinds == CATEGORY, np.minimum(features.n_levels, max(style.dummies, 1)), 1)
         m = max(1, int(dummies.sum()))
         splits = max(0, min(n // rules.min_samples_leaf, 2 ** min(rules.max_depth, 40)) - 1)
         cursor, spans = np.zeros(1, CURSOR), np.empty((2 * splits + 1, 3), np.int64)
         cursor["n_nodes"], cursor["n_pending"], cursor["random"], spans[0] = 1, 1, rules.seed, (0, n, 0)
-        labels = np.empty(1024 + 2 * m * problem.most_labels, LABEL)
+        labels = np.empty(1024 + 2 * m * problem.max_labels, LABEL)
         return Growth(
             problem=problem,
             rules=rules,
             style=style,
             features=features,
             scratch=make_scratch(problem, n),
-            candidates=_candidates(problem, m, n, goal.n_classes),
+            candidates=_candidates(problem, m, n, objective.n_classes),
             combination=Combination(
                 chosen=np.empty(m, np.int64),
                 plane=np.zeros(m + 1),
@@ -86,25 +90,25 @@ class ObliqueGrower:
             nodes=np.zeros(len(spans), NODE),
             spans=spans,
             inherited=np.full(len(spans), -1),
-            ledger=Ledger(np.empty(splits + 1, TEST), labels, np.zeros(2, np.int64)),
+            ledger=SplitBuffer(np.empty(splits + 1, TEST), labels, np.zeros(2, np.int64)),
             terms=np.empty(1024 + 2 * m, TERM),
             coefficients=np.empty(1024 + 2 * m),
         )
 
 
-def _candidates(problem: Problem, count: int, n_rows: int, n_classes: int) -> Candidates:
+def _candidates(problem: TrainingData, count: int, n_rows: int, n_classes: int) -> Candidates:
     return Candidates(
         values=np.empty((count, n_rows)),
         features=np.empty(count, np.int64),
-        labels=np.empty((count, problem.most_labels), np.bool_),
+        labels=np.empty((count, problem.max_labels), np.bool_),
         means=np.empty(count),
         spreads=np.empty(count),
         correlations=np.empty(count),
         response=np.empty(n_rows),
         weights=np.empty(n_rows),
         drawn=np.arange(len(problem.kinds)),
-        tallies=np.empty((3, problem.most_labels)),
-        label_room=np.empty((3, problem.most_labels), np.int64),
+        tallies=np.empty((3, problem.max_labels)),
+        label_room=np.empty((3, problem.max_labels), np.int64),
         classes=np.empty((2, n_classes)),
     )
 

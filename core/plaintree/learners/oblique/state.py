@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.learners.common.greedy.splitting import Ledger
-from plaintree.learners.common.greedy.state import Problem, Rules, Scratch
+from plaintree.learners.common.greedy.splitting import SplitBuffer
+from plaintree.learners.common.greedy.state import GrowthParams, Scratch, TrainingData
 
 
 class Style(NamedTuple):
@@ -92,8 +92,8 @@ CURSOR = np.dtype(
 
 
 class Growth(NamedTuple):
-    problem: Problem
-    rules: Rules
+    problem: TrainingData
+    rules: GrowthParams
     style: Style
     features: Features
     scratch: Scratch
@@ -108,6 +108,6 @@ class Growth(NamedTuple):
     spans: Ints
     inherited: Ints
     """For each node, the nearest linear test above it, or -1."""
-    ledger: Ledger
+    ledger: SplitBuffer
     terms: Records
     coefficients: Floats

@@ -8,7 +8,7 @@ import numpy as np
 
 from plaintree.arrays import Ints, Records
 from plaintree.compiled import inner, int64
-from plaintree.learners.common.greedy.criteria import measure_node
+from plaintree.learners.common.greedy.criteria import node_impurity
 from plaintree.learners.common.greedy.grower import DEPTH, END, START, may_split
 from plaintree.learners.common.greedy.search import best_split, next_random
 from plaintree.learners.common.greedy.splitting import apply_split, partition
@@ -45,7 +45,7 @@ def open_node(growth: Growth) -> bool:
         at["start"], at["end"] = start, end = growth.spans[node, START], growth.spans[node, END]
         if not may_split(rules, end - start, growth.spans[node, DEPTH]):
             continue
-        at["impurity"] = impurity = measure_node(problem, growth.scratch, growth.columns[-1, start:end])
+        at["impurity"] = impurity = node_impurity(problem, growth.scratch, growth.columns[-1, start:end])
         if not impurity > growth.style.min_deviance:
             continue
         at["feature"], at["gain"], at["combined"], at["n_labels"] = -1, 0.0, False, 0

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.learners.common import base
-from plaintree.learners.common.greedy.state import Rules
-from plaintree.learners.common.objective import Goal, goal_of
+from plaintree.learners.common.greedy.state import GrowthParams
+from plaintree.learners.common.objective import Objective, make_objective
 from plaintree.learners.ensemble.bagging import fit_bagged, rows_per_leaf
 from plaintree.learners.oblique import tors
 from plaintree.learners.oblique.combining import OWN, SEARCHED
@@ -47,7 +47,7 @@ def fit_tors_forest(dataset: Dataset, settings: TorsForestSettings, run: base.Ru
     dataset, count = by_target(dataset), len(dataset.schema.features)
     drawn = min(count, settings.features_per_split or max(2, math.ceil(count / 2)))
     leaf = settings.min_samples_leaf or max(2, rows_per_leaf(dataset, settings.n_trees, LEAF_BUDGET))
-    rules = Rules(settings.max_depth, settings.min_samples_split, leaf, features_per_split=drawn)
+    rules = GrowthParams(settings.max_depth, settings.min_samples_split, leaf, features_per_split=drawn)
     recipe = Recipe(
         loss=HINGE,
         terms=settings.terms_per_split,
@@ -61,14 +61,16 @@ def fit_tors_forest(dataset: Dataset, settings: TorsForestSettings, run: base.Ru
         precision=PRECISION,
     )
     # The forest applies any costs itself, to the combined probabilities.
-    goal = goal_of(replace(dataset, costs=None))
+    objective = make_objective(replace(dataset, costs=None))
     grower, method = ObliqueGrower(dataset, Style(settings.single_features)), partial(complete, grow_separating, recipe)
-    model = fit_bagged(dataset, partial(_grow, grower, goal, rules, method), settings.n_trees, "mean", run)
+    model = fit_bagged(dataset, partial(_grow, grower, objective, rules, method), settings.n_trees, "mean", run)
     return replace(model, details={"members": {"features_per_split": drawn, "min_samples_leaf": leaf}, **model.details})
 
 
-def _grow(grower: ObliqueGrower, goal: Goal, rules: Rules, method: Method, counts: Floats, seed: int) -> Tree:
-    return grower.grow(replace(goal, weights=goal.weights * counts), rules._replace(seed=seed), method).tree
+def _grow(
+    grower: ObliqueGrower, objective: Objective, rules: GrowthParams, method: Method, counts: Floats, seed: int
+) -> Tree:
+    return grower.grow(replace(objective, weights=objective.weights * counts), rules._replace(seed=seed), method).tree
 
 
 TORS_FOREST = base.Learner(

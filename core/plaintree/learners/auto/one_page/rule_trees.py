@@ -9,8 +9,8 @@ from plaintree.learners.auto.one_page.contest import Budget, Path, Sketch
 from plaintree.learners.auto.one_page.settling import settled
 from plaintree.learners.cart import CartSettings, grow_unpruned
 from plaintree.learners.common.base import Run
-from plaintree.learners.common.greedy.grower import Grower, Grown
-from plaintree.learners.common.objective import goal_of
+from plaintree.learners.common.greedy.grower import Grower, GrownTree
+from plaintree.learners.common.objective import make_objective
 from plaintree.learners.common.shrinkage import shrunk_tree
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
@@ -31,7 +31,7 @@ def cart_path(dataset: Dataset, budget: Budget) -> Path:
             return
 
 
-def _grow(dataset: Dataset, budget: Budget) -> Grown:
+def _grow(dataset: Dataset, budget: Budget) -> GrownTree:
     smallest = int(np.clip(dataset.n_rows // 15, 1, 7))
     settings = CartSettings(
         max_leaves=min(budget.leaves, budget.terms + 1),
@@ -39,15 +39,15 @@ def _grow(dataset: Dataset, budget: Budget) -> Grown:
         min_samples_leaf=smallest,
         min_samples_split=2 * smallest,
     )
-    goal = goal_of(replace(dataset, costs=None))
-    return grow_unpruned(Grower(dataset, keep_sorted=False), goal, settings, Run())
+    objective = make_objective(replace(dataset, costs=None))
+    return grow_unpruned(Grower(dataset, keep_sorted=False), objective, settings, Run())
 
 
-def _cut_back(grown: Grown, leaves: int) -> Tree:
-    tree, _, _, summary = grown.cut_back(leaves)
-    return shrunk_tree(tree, SHRINKAGE * summary.errors[tree.is_leaf].sum() / (summary.errors[0] or 1))
+def _cut_back(grown: GrownTree, leaves: int) -> Tree:
+    tree, _, _, summary = grown.limit_leaves(leaves)
+    return shrunk_tree(tree, SHRINKAGE * summary.risks[tree.is_leaf].sum() / (summary.risks[0] or 1))
 
 
-def _finish(seen: Dataset, budget: Budget, grown: Grown, leaves: int, dataset: Dataset) -> Model:
+def _finish(seen: Dataset, budget: Budget, grown: GrownTree, leaves: int, dataset: Dataset) -> Model:
     tree = _cut_back(grown if dataset is seen else _grow(dataset, budget._replace(leaves=leaves)), leaves)
     return Model(dataset.schema, [settled(tree, dataset)], costs=dataset.costs)

@@ -9,7 +9,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.learners.auto.one_page.lessons import Lesson
 from plaintree.learners.auto.stepwise.grid import LARGEST_VALUE, SMALLEST_RANGE
-from plaintree.learners.common.rounding import DIGITS, significant
+from plaintree.learners.common.rounding import COEFFICIENT_DIGITS, round_significant
 from plaintree.model.node import CategoricalSplit, NumericSplit, ObliqueSplit, Split, Term
 
 MIN_ROWS = 5
@@ -108,8 +108,8 @@ class NodeSplitter:
     def _cut_sum(self, terms: Sequence[Term], columns: Floats, slopes: Floats) -> ScoredSplit | None:
         """With two digits in each coefficient, unless a third gains much more."""
         best = None
-        for digits in (DIGITS - 1, DIGITS):
-            rounded = [significant(slope / slopes[0], digits) for slope in slopes]
+        for digits in (COEFFICIENT_DIGITS - 1, COEFFICIENT_DIGITS):
+            rounded = [round_significant(slope / slopes[0], digits) for slope in slopes]
             test = ObliqueSplit([replace(term, coefficients=[of]) for term, of in zip(terms, rounded, strict=True)], 0)
             split = self._cut(np.array(rounded) @ columns, test)
             if split and (best is None or split.gain > WORTH_A_DIGIT * best.gain):

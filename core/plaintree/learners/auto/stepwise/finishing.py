@@ -9,9 +9,9 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.learners.auto.stepwise.pieces import GAP, LABELS, RAMP, ROOT, STEP, Piece, design, rows_of_nodes
 from plaintree.learners.auto.stepwise.solver import Objective, Solution, solve
-from plaintree.model.model import AVERAGE
 from plaintree.learners.common import rounding
 from plaintree.learners.common.rounding import roundest
+from plaintree.model.model import AVERAGE
 from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, Split, Term, build_tree
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs
@@ -102,7 +102,7 @@ def _rounded_heights(pieces: Sequence[Piece], solution: Solution, heights: Float
 
 
 def _coefficient(number: float, slack: float) -> float:
-    return rounding.significant(rounding.within(number, slack))
+    return rounding.round_significant(rounding.round_within(number, slack))
 
 
 class _Assembly:
@@ -120,7 +120,7 @@ class _Assembly:
             constant = constant - heights * (piece.centre + (piece.low / _length(piece) if piece.kind == RAMP else 0))
             if not piece.splits:
                 terms.append(self._term(piece, heights, gain))
-        rounded = [rounding.within(*pair) for pair in zip(constant, CONSTANT_SLACK * self._noise, strict=True)]
+        rounded = [rounding.round_within(*pair) for pair in zip(constant, CONSTANT_SLACK * self._noise, strict=True)]
         node = Node(np.array(rounded), len(rows), float(self._dataset.weights[rows].sum()), terms=terms)
         if self._has_formulas:
             averages = average_outputs(self._dataset.subset(rows, features=False))
@@ -143,7 +143,7 @@ class _Assembly:
     def _term(self, piece: Piece, heights: Floats, gain: float) -> Term:
         rows, length = self._rows[piece.node], _length(piece)
         mean = float(np.average(piece.shape(self._dataset.x[rows, piece.feature]), weights=self._dataset.weights[rows]))
-        coefficients = [rounding.significant(height / length) + 0.0 for height in heights]
+        coefficients = [rounding.round_significant(height / length) + 0.0 for height in heights]
         term = Term(piece.feature, coefficients, missing=piece.missing, centre=mean, gain=gain)
         if piece.kind == LABELS:
             return replace(term, labels=[int(code) for code in piece.labels])

@@ -9,39 +9,39 @@ from plaintree.learners.common.greedy.state import (
     ENTROPY,
     MISCLASSIFICATION,
     SQUARED_ERROR,
-    Problem,
     Scratch,
+    TrainingData,
 )
 
 COUNT, WEIGHT, SUMS = range(3)
 
 
 @inlined
-def clear(tally: Floats) -> None:
-    for k in range(len(tally)):
-        tally[k] = 0.0
+def clear(stats: Floats) -> None:
+    for k in range(len(stats)):
+        stats[k] = 0.0
 
 
 @inlined
-def add_tally(tally: Floats, other: Floats, sign: float) -> None:
-    for k in range(len(tally)):
-        tally[k] += sign * other[k]
+def add_stats(stats: Floats, other: Floats, sign: float) -> None:
+    for k in range(len(stats)):
+        stats[k] += sign * other[k]
 
 
 @inlined
-def add_row(tally: Floats, problem: Problem, centre: Floats, row: int) -> None:
-    weight = problem.weights[row]
-    tally[COUNT] += 1
-    tally[WEIGHT] += weight
-    if problem.criterion == SQUARED_ERROR:
-        for k in range(problem.width):
-            tally[SUMS + k] += weight * (problem.y[row, k] - centre[k]) * problem.scales[k]
+def add_row(stats: Floats, data: TrainingData, centre: Floats, row: int) -> None:
+    weight = data.weights[row]
+    stats[COUNT] += 1
+    stats[WEIGHT] += weight
+    if data.criterion == SQUARED_ERROR:
+        for k in range(data.n_sums):
+            stats[SUMS + k] += weight * (data.y[row, k] - centre[k]) * data.scales[k]
     else:
-        tally[SUMS + int64(problem.y[row, 0])] += weight
+        stats[SUMS + int64(data.y[row, 0])] += weight
 
 
 @inlined
-def share_of(criterion: int, total: float) -> float:
+def purity_term(criterion: int, total: float) -> float:
     """One sum's part in what `purity` is given, for the criteria that add their parts."""
     if criterion == ENTROPY:
         return total * np.log(total) if total > 0 else 0.0
@@ -52,20 +52,20 @@ def share_of(criterion: int, total: float) -> float:
 def purity(criterion: int, parts: float, weight: float) -> float:
     if criterion == MISCLASSIFICATION:
         return parts
-    return parts - share_of(criterion, weight) if criterion == ENTROPY else parts / weight
+    return parts - purity_term(criterion, weight) if criterion == ENTROPY else parts / weight
 
 
 @inlined
 def _join(criterion: int, parts: float, total: float) -> float:
-    return max(parts, total) if criterion == MISCLASSIFICATION else parts + share_of(criterion, total)
+    return max(parts, total) if criterion == MISCLASSIFICATION else parts + purity_term(criterion, total)
 
 
 @inner
-def tally_purity(criterion: int, tally: Floats) -> float:
+def node_purity(criterion: int, stats: Floats) -> float:
     parts = 0.0
-    for k in range(SUMS, len(tally)):
-        parts = _join(criterion, parts, tally[k])
-    return purity(criterion, parts, tally[WEIGHT])
+    for k in range(SUMS, len(stats)):
+        parts = _join(criterion, parts, stats[k])
+    return purity(criterion, parts, stats[WEIGHT])
 
 
 @inner
@@ -82,25 +82,25 @@ def split_purity(criterion: int, first: Floats, whole: Floats, min_leaf: int) ->
 
 
 @kernel
-def measure_node(problem: Problem, scratch: Scratch, rows: Ints) -> float:
-    """Fill in `scratch.node` and `scratch.centre`, and return the impurity, which is exactly 0 for a pure node."""
-    tally, impurity = scratch.node, 0.0
-    clear(tally)
-    if problem.criterion == SQUARED_ERROR:
-        for k in range(problem.width):
-            origin, total, weight = problem.y[rows[0] & ROW_MASK, k], 0.0, 0.0
+def node_impurity(data: TrainingData, scratch: Scratch, rows: Ints) -> float:
+    """The impurity of these rows, exactly 0 if they are pure. Also fills `scratch.node_stats` and `scratch.centre`."""
+    stats, impurity = scratch.node_stats, 0.0
+    clear(stats)
+    if data.criterion == SQUARED_ERROR:
+        for k in range(data.n_sums):
+            origin, total, weight = data.y[rows[0] & ROW_MASK, k], 0.0, 0.0
             for entry in rows:
-                total += problem.weights[entry & ROW_MASK] * (problem.y[entry & ROW_MASK, k] - origin)
-                weight += problem.weights[entry & ROW_MASK]
+                total += data.weights[entry & ROW_MASK] * (data.y[entry & ROW_MASK, k] - origin)
+                weight += data.weights[entry & ROW_MASK]
             scratch.centre[k] = centre = origin + total / weight
             for entry in rows:
-                deviation = (problem.y[entry & ROW_MASK, k] - centre) * problem.scales[k]
-                impurity += problem.weights[entry & ROW_MASK] * deviation * deviation
-            tally[COUNT], tally[WEIGHT] = len(rows), weight
+                deviation = (data.y[entry & ROW_MASK, k] - centre) * data.scales[k]
+                impurity += data.weights[entry & ROW_MASK] * deviation * deviation
+            stats[COUNT], stats[WEIGHT] = len(rows), weight
         return impurity
     for entry in rows:
-        add_row(tally, problem, scratch.centre, entry & ROW_MASK)
-    if tally[SUMS + int64(problem.y[rows[0] & ROW_MASK, 0])] == tally[WEIGHT]:
+        add_row(stats, data, scratch.centre, entry & ROW_MASK)
+    if stats[SUMS + int64(data.y[rows[0] & ROW_MASK, 0])] == stats[WEIGHT]:
         return 0.0
-    constant: float = 0.0 if problem.criterion == ENTROPY else tally[WEIGHT]
-    return constant - tally_purity(problem.criterion, tally)
+    constant: float = 0.0 if data.criterion == ENTROPY else stats[WEIGHT]
+    return constant - node_purity(data.criterion, stats)

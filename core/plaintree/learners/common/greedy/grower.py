@@ -7,13 +7,13 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints, Records, for_kernel
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.common.columns import CATEGORY, WORTH_THREADS, feature_kinds, select_rows, sort_columns
+from plaintree.learners.common.columns import CATEGORY, MIN_ROWS_FOR_THREADS, feature_kinds, select_rows, sort_columns
 from plaintree.learners.common.greedy import state
-from plaintree.learners.common.greedy.criteria import SUMS, measure_node
+from plaintree.learners.common.greedy.criteria import SUMS, node_impurity
 from plaintree.learners.common.greedy.search import best_split
-from plaintree.learners.common.greedy.splitting import Ledger, apply_split, partition
-from plaintree.learners.common.greedy.state import TIE, Problem, Rules, Scratch
-from plaintree.learners.common.objective import Goal
+from plaintree.learners.common.greedy.splitting import SplitBuffer, apply_split, partition
+from plaintree.learners.common.greedy.state import TIE, GrowthParams, Scratch, TrainingData
+from plaintree.learners.common.objective import Objective
 from plaintree.learners.common.pruning import best_first
 from plaintree.model.layout import LABEL, NODE, TERM, TEST
 from plaintree.model.tree import Tree, breadth_first
@@ -30,37 +30,37 @@ _CRITERIA = {
 START, END, DEPTH = range(3)
 
 
-class Summary(NamedTuple):
+class NodeSummary(NamedTuple):
     values: Floats
     weights: Floats
-    errors: Floats
+    risks: Floats
     """Each node's weighted squared error, or Brier score, as a leaf."""
 
 
-class Grown(NamedTuple):
+class GrownTree(NamedTuple):
     tree: Tree
     rows: Ints
     spans: Ints
     """Node i holds `rows[spans[i, 0] : spans[i, 1]]`."""
-    summary: Summary
+    summary: NodeSummary
     """Under the search's weights."""
 
-    def sums(self, per_row: Floats) -> Floats:
+    def node_sums(self, per_row: Floats) -> Floats:
         """From (rows, columns), the sums over each node's rows."""
         running = np.vstack([np.zeros(per_row.shape[1]), per_row[self.rows].cumsum(axis=0)])
         return np.asarray(running[self.spans[:, END]] - running[self.spans[:, START]])
 
-    def cut_back(self, max_leaves: int | None) -> "Grown":
+    def limit_leaves(self, max_leaves: int | None) -> "GrownTree":
         """To the splits that best-first growth would have made."""
         if max_leaves is None:
             return self
-        keep_split = best_first(self.tree, self.summary.errors, max_leaves)
+        keep_split = best_first(self.tree, self.summary.risks, max_leaves)
         kept = breadth_first(self.tree.nodes, keep_split)
-        summary = Summary(*(part[kept] for part in self.summary))
-        return Grown(self.tree.pruned(keep_split), self.rows, self.spans[kept], summary)
+        summary = NodeSummary(*(part[kept] for part in self.summary))
+        return GrownTree(self.tree.pruned(keep_split), self.rows, self.spans[kept], summary)
 
 
-class Piece(NamedTuple):
+class Subtree(NamedTuple):
     nodes: Records
     spans: Ints
     tests: Records
@@ -79,110 +79,114 @@ class Grower:
         self._sort = partial(sort_columns, self._x[:0] if rows_only else self._x, self._kinds == CATEGORY)
         self._sorted = self._sort() if keep_sorted else None
 
-    def impurity(self, goal: Goal) -> float:
+    def impurity(self, objective: Objective) -> float:
         """The root's, in the units of `Rules.min_gain` and `Rules.min_impurity`."""
-        problem = self.problem(goal)
-        return measure_node(problem, make_scratch(problem, 0), np.flatnonzero(goal.weights))
+        data = self.training_data(objective)
+        return node_impurity(data, make_scratch(data, 0), np.flatnonzero(objective.weights))
 
-    def grow(self, goal: Goal, rules: Rules) -> Grown:
-        problem, columns = self.problem(goal), self.columns(goal)
-        rules = rules._replace(surrogates=min(rules.surrogates, len(self._kinds)))
-        return assemble(problem, goal, _grow_in_pieces(problem, rules, columns), columns[-1].copy())
+    def grow(self, objective: Objective, params: GrowthParams) -> GrownTree:
+        data, columns = self.training_data(objective), self.columns(objective)
+        params = params._replace(surrogates=min(params.surrogates, len(self._kinds)))
+        return assemble_tree(data, objective, _grow_subtrees(data, params, columns), columns[-1].copy())
 
-    def columns(self, goal: Goal) -> Ints:
+    def columns(self, objective: Objective) -> Ints:
         """The sorted columns of the rows that take part, for growth to rearrange."""
-        chosen = goal.weights > 0
+        chosen = objective.weights > 0
         if self._sorted is not None:
             return select_rows(self._sorted, chosen)
         return self._sort(None if chosen.all() else np.flatnonzero(chosen))
 
-    def problem(self, goal: Goal) -> Problem:
-        criterion, width, scales = _CRITERIA[goal.criterion], goal.n_classes or goal.y.shape[1], goal.target_scales
-        if criterion == state.GINI and width == 2:  # Twice the squared error of 0 and 1, which scans faster.
-            criterion, width, scales = state.SQUARED_ERROR, 1, np.sqrt([2.0])
-        y, weights = for_kernel(goal.y), for_kernel(goal.weights)
-        case_weights = weights if goal.case_weights is None else for_kernel(goal.case_weights)
-        unit = goal.case_weights is None and bool(((weights == 1) | (weights == 0)).all())
-        return Problem(
-            self._x, self._kinds, self._most_labels, y, scales, weights, case_weights, unit, criterion, width
+    def training_data(self, objective: Objective) -> TrainingData:
+        criterion, n_sums, scales = (
+            _CRITERIA[objective.criterion],
+            objective.n_classes or objective.y.shape[1],
+            objective.target_scales,
+        )
+        if criterion == state.GINI and n_sums == 2:  # Twice the squared error of 0 and 1, which scans faster.
+            criterion, n_sums, scales = state.SQUARED_ERROR, 1, np.sqrt([2.0])
+        y, weights = for_kernel(objective.y), for_kernel(objective.weights)
+        case_weights = weights if objective.case_weights is None else for_kernel(objective.case_weights)
+        unit = objective.case_weights is None and bool(((weights == 1) | (weights == 0)).all())
+        return TrainingData(
+            self._x, self._kinds, self._most_labels, y, scales, weights, case_weights, unit, criterion, n_sums
         )
 
 
-def assemble(
-    problem: Problem, goal: Goal, piece: Piece, rows: Ints, terms: tuple[Records, Floats] | None = None
-) -> Grown:
+def assemble_tree(
+    data: TrainingData, objective: Objective, subtree: Subtree, rows: Ints, terms: tuple[Records, Floats] | None = None
+) -> GrownTree:
     """The tree of a finished growth. `terms` are those of its linear tests, with a coefficient for each."""
-    order = breadth_first(piece.nodes, np.ones(len(piece.nodes), np.bool_))
-    nodes, spans = piece.nodes.take(order), piece.spans[order]
-    summary = own = _summarise(rows, spans, problem.y, problem.weights, goal.target_scales, goal.n_classes)
-    if goal.case_weights is not None:
-        own = _summarise(rows, spans, problem.y, problem.case_weights, goal.target_scales, goal.n_classes)
+    order = breadth_first(subtree.nodes, np.ones(len(subtree.nodes), np.bool_))
+    nodes, spans = subtree.nodes.take(order), subtree.spans[order]
+    summary = own = _summarise(rows, spans, data.y, data.weights, objective.target_scales, objective.n_classes)
+    if objective.case_weights is not None:
+        own = _summarise(rows, spans, data.y, data.case_weights, objective.target_scales, objective.n_classes)
     nodes["rows"], nodes["weight"] = spans[:, END] - spans[:, START], own.weights
     records, factors = terms or (np.empty(0, TERM), np.empty(0))
     coefficients = np.zeros((len(records), own.values.shape[1]))
     coefficients[:, 0] = factors
-    tree = Tree.gathered(nodes, piece.tests, records, piece.labels, own.values, coefficients, {})
-    return Grown(tree, rows, spans, summary)
+    tree = Tree.gathered(nodes, subtree.tests, records, subtree.labels, own.values, coefficients, {})
+    return GrownTree(tree, rows, spans, summary)
 
 
-def make_scratch(problem: Problem, n_rows: int) -> Scratch:
-    size, labels, features = SUMS + problem.width, problem.most_labels, len(problem.kinds)
+def make_scratch(data: TrainingData, n_rows: int) -> Scratch:
+    size, labels, features = SUMS + data.n_sums, data.max_labels, len(data.kinds)
     return Scratch(
-        centre=np.zeros(problem.width),
-        node=np.empty(size),
-        whole=np.empty(size),
-        lacking=np.empty(size),
-        first=np.empty(size),
-        label_tallies=np.empty((labels, size)),
+        centre=np.zeros(data.n_sums),
+        node_stats=np.empty(size),
+        total_stats=np.empty(size),
+        missing_stats=np.empty(size),
+        left_stats=np.empty(size),
+        label_stats=np.empty((labels, size)),
         label_codes=np.empty(labels, np.int64),
         label_sides=np.empty(labels, np.int64),
         label_scores=np.empty(labels),
-        direction=np.empty(problem.width),
+        direction=np.empty(data.n_sums),
         features=np.empty(features, np.int64),
         agreements=np.empty(features),
         entries=np.empty(n_rows + 1, np.int64),
     )
 
 
-def _grow_in_pieces(problem: Problem, rules: Rules, columns: Ints) -> Piece:
+def _grow_subtrees(data: TrainingData, params: GrowthParams, columns: Ints) -> Subtree:
     """Split large nodes one at a time, so that their children can go to different threads."""
-    sides, n_rows, threads = np.empty(len(problem.y), np.int8), columns.shape[1], available_threads()
-    largest = n_rows if threads == 1 else max(WORTH_THREADS, n_rows // (4 * threads))
+    sides, n_rows, threads = np.empty(len(data.y), np.int8), columns.shape[1], available_threads()
+    largest = n_rows if threads == 1 else max(MIN_ROWS_FOR_THREADS, n_rows // (4 * threads))
 
-    def grow(span: Ints) -> Piece:
-        rows, levels = int(span[END] - span[START]), min(rules.max_depth - int(span[DEPTH]), 40)
-        splits = 1 if rows > largest else max(0, min(rows // rules.min_samples_leaf, 2**levels) - 1)
+    def grow(span: Ints) -> Subtree:
+        rows, levels = int(span[END] - span[START]), min(params.max_depth - int(span[DEPTH]), 40)
+        splits = 1 if rows > largest else max(0, min(rows // params.min_samples_leaf, 2**levels) - 1)
         nodes, spans = np.zeros(2 * splits + 1, NODE), np.empty((2 * splits + 1, 3), np.int64)
-        tests = np.empty(splits * (1 + max(rules.surrogates, 0)), TEST)
+        tests = np.empty(splits * (1 + max(params.surrogates, 0)), TEST)
         spans[0] = span
         n_nodes, n_tests, labels = grow_subtree(
-            problem, rules, make_scratch(problem, rows), columns, sides, nodes, spans, tests
+            data, params, make_scratch(data, rows), columns, sides, nodes, spans, tests
         )
-        return Piece(nodes[:n_nodes], spans[:n_nodes], tests[:n_tests], labels)
+        return Subtree(nodes[:n_nodes], spans[:n_nodes], tests[:n_tests], labels)
 
-    pieces: list[Piece] = []
+    subtrees: list[Subtree] = []
     places, waiting, counts = [], [(0, np.array([0, n_rows, 0]))], np.zeros(3, np.int64)
     while waiting:
         wave, waiting = sorted(waiting, key=lambda job: job[1][START] - job[1][END]), []
-        for (place, span), piece in zip(wave, in_threads(grow, [span for _, span in wave]), strict=True):
-            piece.nodes["first_child"] += counts[0]
-            piece.nodes["first_test"] += counts[1]
-            piece.tests["first_label"] += counts[2]
+        for (place, span), subtree in zip(wave, in_threads(grow, [span for _, span in wave]), strict=True):
+            subtree.nodes["first_child"] += counts[0]
+            subtree.nodes["first_test"] += counts[1]
+            subtree.tests["first_label"] += counts[2]
             if span[END] - span[START] > largest:
-                waiting += [(counts[0] + child, piece.spans[child]) for child in range(1, len(piece.nodes))]
+                waiting += [(counts[0] + child, subtree.spans[child]) for child in range(1, len(subtree.nodes))]
             places.append((place, counts[0]))
-            counts += len(piece.nodes), len(piece.tests), len(piece.labels)
-            pieces.append(piece)
-    if len(pieces) == 1:
-        return pieces[0]
-    joined = Piece(*(np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*pieces, strict=True)))
+            counts += len(subtree.nodes), len(subtree.tests), len(subtree.labels)
+            subtrees.append(subtree)
+    if len(subtrees) == 1:
+        return subtrees[0]
+    joined = Subtree(*(np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*subtrees, strict=True)))
     for place, root in places:
         joined.nodes[place] = joined.nodes[root]
     return joined
 
 
 @kernel
-def _summarise(rows: Ints, spans: Ints, y: Floats, weights: Floats, scales: Floats, n_classes: int) -> Summary:
+def _summarise(rows: Ints, spans: Ints, y: Floats, weights: Floats, scales: Floats, n_classes: int) -> NodeSummary:
     values = np.zeros((len(spans), n_classes if n_classes else y.shape[1]))
     totals, errors = np.zeros(len(spans)), np.zeros(len(spans))
     for node in range(len(spans)):
@@ -204,13 +208,13 @@ def _summarise(rows: Ints, spans: Ints, y: Floats, weights: Floats, scales: Floa
                 for row in own:
                     error += weights[row] * ((y[row, k] - mean) * scales[k]) ** 2
         totals[node], errors[node] = total, error
-    return Summary(values, totals, errors)
+    return NodeSummary(values, totals, errors)
 
 
 @kernel
 def grow_subtree(
-    problem: Problem,
-    rules: Rules,
+    data: TrainingData,
+    params: GrowthParams,
     scratch: Scratch,
     columns: Ints,
     sides: Ints,
@@ -223,32 +227,32 @@ def grow_subtree(
     A node owns the same span of every sorted column, and the last column is the rows themselves. Return the number of
     nodes and tests written, and the labels.
     """
-    ledger = Ledger(tests, np.empty(64, LABEL), np.zeros(2, np.int64))
-    pending, n_pending, n_nodes = np.empty(rules.max_depth + 2, np.int64), 1, 1
+    buffer = SplitBuffer(tests, np.empty(64, LABEL), np.zeros(2, np.int64))
+    pending, n_pending, n_nodes = np.empty(params.max_depth + 2, np.int64), 1, 1
     pending[0] = 0
     while n_pending and n_nodes + 2 <= len(nodes):
         n_pending -= 1
         index = pending[n_pending]
         start, end, depth = spans[index, START], spans[index, END], spans[index, DEPTH]
-        if not may_split(rules, end - start, depth):
+        if not may_split(params, end - start, depth):
             continue
-        impurity = measure_node(problem, scratch, columns[-1, start:end])
-        if not impurity > rules.min_impurity:
+        impurity = node_impurity(data, scratch, columns[-1, start:end])
+        if not impurity > params.min_impurity:
             continue
-        split = best_split(problem, rules, scratch, columns, start, end, TIE * impurity)
+        split = best_split(data, params, scratch, columns, start, end, TIE * impurity)
         if split[0] < 0:
             continue
-        room = ledger.used[1] + problem.most_labels * (1 + max(rules.surrogates, 0))
-        if room > len(ledger.labels):
-            ledger = Ledger(tests, _enlarged(ledger.labels, 2 * room), ledger.used)
+        room = buffer.used[1] + data.max_labels * (1 + max(params.surrogates, 0))
+        if room > len(buffer.labels):
+            buffer = SplitBuffer(tests, _enlarged(buffer.labels, 2 * room), buffer.used)
         node = nodes[index]
-        node["first_child"], node["n_children"], node["first_test"] = n_nodes, 2, ledger.used[0]
+        node["first_child"], node["n_children"], node["first_test"] = n_nodes, 2, buffer.used[0]
         node["missing"], node["n_missing"] = apply_split(
-            problem, rules, scratch, ledger, columns, sides, (start, end), split, TIE * impurity
+            data, params, scratch, buffer, columns, sides, (start, end), split, TIE * impurity
         )
-        node["n_tests"] = ledger.used[0] - node["first_test"]
+        node["n_tests"] = buffer.used[0] - node["first_test"]
         middle = start + partition(columns[-1, start:end], sides, scratch.entries)
-        if may_split(rules, max(middle - start, end - middle), depth + 1):
+        if may_split(params, max(middle - start, end - middle), depth + 1):
             for feature in range(len(columns) - 1):
                 partition(columns[feature, start:end], sides, scratch.entries)
         for child in range(2):
@@ -256,12 +260,12 @@ def grow_subtree(
             span[START], span[END], span[DEPTH] = middle if child else start, end if child else middle, depth + 1
             pending[n_pending + 1 - child] = n_nodes + child
         n_nodes, n_pending = n_nodes + 2, n_pending + 2
-    return n_nodes, ledger.used[0], ledger.labels[: ledger.used[1]]
+    return n_nodes, buffer.used[0], buffer.labels[: buffer.used[1]]
 
 
 @inner
-def may_split(rules: Rules, rows: int, depth: int) -> bool:
-    return depth < rules.max_depth and rows >= max(rules.min_samples_split, 2 * rules.min_samples_leaf)
+def may_split(params: GrowthParams, rows: int, depth: int) -> bool:
+    return depth < params.max_depth and rows >= max(params.min_samples_split, 2 * params.min_samples_leaf)
 
 
 @kernel

@@ -10,23 +10,23 @@ from plaintree.learners.common.greedy.criteria import (
     SUMS,
     WEIGHT,
     add_row,
-    add_tally,
+    add_stats,
     clear,
+    node_purity,
     purity,
-    share_of,
+    purity_term,
     split_purity,
-    tally_purity,
 )
 from plaintree.learners.common.greedy.state import (
     ENTROPY,
-    FIRST,
     GINI,
+    LEFT,
     NO_SIDE,
-    SECOND,
+    RIGHT,
     SQUARED_ERROR,
-    Problem,
-    Rules,
+    GrowthParams,
     Scratch,
+    TrainingData,
 )
 
 POWER_ITERATIONS = 20
@@ -34,25 +34,25 @@ POWER_ITERATIONS = 20
 
 @inner
 def best_split(
-    problem: Problem, rules: Rules, scratch: Scratch, columns: Ints, start: int, end: int, tie: float
+    data: TrainingData, params: GrowthParams, scratch: Scratch, columns: Ints, start: int, end: int, tie: float
 ) -> tuple[int, float, int, int]:
     """Return the feature (-1 for none), the gain, the entries below the cut, and the side of the missing rows."""
-    n_features = len(problem.kinds)
+    n_features = len(data.kinds)
     for i in range(n_features):
         scratch.features[i] = i
     # The draws depend on the node's rows and not on the order of growth, so threads cannot change them.
-    state = np.uint64(rules.seed) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start << 32 | end)
-    best_feature, best_gain, best_position, best_side = -1, rules.min_gain, 0, NO_SIDE
+    state = np.uint64(params.seed) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start << 32 | end)
+    best_feature, best_gain, best_position, best_side = -1, params.min_gain, 0, NO_SIDE
     for i in range(n_features):
-        if rules.features_per_split:
-            if i >= rules.features_per_split and best_feature >= 0:
+        if params.features_per_split:
+            if i >= params.features_per_split and best_feature >= 0:
                 break
             state = next_random(state)
             drawn = i + int64(state % np.uint64(n_features - i))
             scratch.features[i], scratch.features[drawn] = scratch.features[drawn], scratch.features[i]
         feature = scratch.features[i]
         gain, position, side = search_feature(
-            problem, rules, scratch, feature, columns[feature, start:end], best_gain, tie
+            data, params, scratch, feature, columns[feature, start:end], best_gain, tie
         )
         if position:
             best_feature, best_gain, best_position, best_side = feature, gain, position, side
@@ -70,7 +70,7 @@ def next_random(state: np.uint64) -> np.uint64:
 
 @inner
 def search_feature(
-    problem: Problem, rules: Rules, scratch: Scratch, feature: int, column: Ints, best: float, tie: float
+    data: TrainingData, params: GrowthParams, scratch: Scratch, feature: int, column: Ints, best: float, tie: float
 ) -> tuple[float, int, int]:
     """Return the gain, the entries below the cut (for a category, the labels) and the side of the missing rows.
 
@@ -79,32 +79,34 @@ def search_feature(
     known = count_known(column)
     if known == 0:
         return best, 0, NO_SIDE
-    learn_branch = rules.surrogates < 0 and known < len(column)
-    clear(scratch.lacking)
+    learn_branch = params.surrogates < 0 and known < len(column)
+    clear(scratch.missing_stats)
     for entry in column[known:]:
-        add_row(scratch.lacking, problem, scratch.centre, entry & ROW_MASK)
-    clear(scratch.whole)
-    add_tally(scratch.whole, scratch.node, 1.0)
+        add_row(scratch.missing_stats, data, scratch.centre, entry & ROW_MASK)
+    clear(scratch.total_stats)
+    add_stats(scratch.total_stats, scratch.node_stats, 1.0)
     if not learn_branch:
-        add_tally(scratch.whole, scratch.lacking, -1.0)  # As in rpart, the gain is over the known rows, unscaled.
+        add_stats(
+            scratch.total_stats, scratch.missing_stats, -1.0
+        )  # As in rpart, the gain is over the known rows, unscaled.
 
-    if problem.kinds[feature] == CATEGORY:
-        gain, labels = best_grouping(problem, rules, scratch, column if learn_branch else column[:known], tie)
+    if data.kinds[feature] == CATEGORY:
+        gain, labels = best_grouping(data, params, scratch, column if learn_branch else column[:known], tie)
         if gain > best + tie:
             return gain, labels, scratch.label_sides[labels - 1] if learn_branch else NO_SIDE
         return best, 0, NO_SIDE
 
     best_position, best_side = 0, NO_SIDE
     if learn_branch:
-        gain = split_purity(problem.criterion, scratch.lacking, scratch.whole, rules.min_samples_leaf)
-        gain -= tally_purity(problem.criterion, scratch.whole)
+        gain = split_purity(data.criterion, scratch.missing_stats, scratch.total_stats, params.min_samples_leaf)
+        gain -= node_purity(data.criterion, scratch.total_stats)
         if gain > best + tie:
-            best, best_position, best_side = gain, known, SECOND
-    for side in range(FIRST if learn_branch else SECOND, NO_SIDE):
-        clear(scratch.first)
-        if side == FIRST:
-            add_tally(scratch.first, scratch.lacking, 1.0)
-        best, position = best_cut(problem, scratch, column[:known], rules.min_samples_leaf, best, tie)
+            best, best_position, best_side = gain, known, RIGHT
+    for side in range(LEFT if learn_branch else RIGHT, NO_SIDE):
+        clear(scratch.left_stats)
+        if side == LEFT:
+            add_stats(scratch.left_stats, scratch.missing_stats, 1.0)
+        best, position = best_cut(data, scratch, column[:known], params.min_samples_leaf, best, tie)
         if position:
             best_position, best_side = position, side if learn_branch else NO_SIDE
     return best, best_position, best_side
@@ -112,36 +114,36 @@ def search_feature(
 
 @inner
 def best_cut(
-    problem: Problem, scratch: Scratch, known: Ints, min_leaf: int, to_beat: float, tie: float
+    data: TrainingData, scratch: Scratch, known: Ints, min_leaf: int, to_beat: float, tie: float
 ) -> tuple[float, int]:
-    ahead = int64(scratch.first[COUNT])
+    ahead = int64(scratch.left_stats[COUNT])
     fewest = max(1, min_leaf - ahead)
-    most = min(len(known) - 1, int64(scratch.whole[COUNT]) - ahead - min_leaf)
+    most = min(len(known) - 1, int64(scratch.total_stats[COUNT]) - ahead - min_leaf)
     if most < fewest or known[0] >> 32 == known[len(known) - 1] >> 32:
         return to_beat, 0
-    if problem.criterion == SQUARED_ERROR and problem.width == 1:
-        return _scan_one_target(problem, scratch, known[: most + 1], fewest, to_beat, tie)
-    if problem.criterion in (GINI, ENTROPY):
-        return _scan_classes(problem, scratch, known[: most + 1], fewest, to_beat, tie)
-    return _scan_any(problem, scratch, known[: most + 1], fewest, to_beat, tie)
+    if data.criterion == SQUARED_ERROR and data.n_sums == 1:
+        return _scan_one_target(data, scratch, known[: most + 1], fewest, to_beat, tie)
+    if data.criterion in (GINI, ENTROPY):
+        return _scan_classes(data, scratch, known[: most + 1], fewest, to_beat, tie)
+    return _scan_any(data, scratch, known[: most + 1], fewest, to_beat, tie)
 
 
 @inner
 def _scan_one_target(
-    problem: Problem, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
 ) -> tuple[float, int]:
     """The gain is `excess² × total / (weight × rest)`, compared without dividing."""
-    total, scale = scratch.whole[WEIGHT], problem.scales[0]
-    offset = scratch.whole[SUMS] / total
+    total, scale = scratch.total_stats[WEIGHT], data.scales[0]
+    offset = scratch.total_stats[SUMS] / total
     mean = scratch.centre[0] + offset / scale
-    weight = scratch.first[WEIGHT]
-    excess = (scratch.first[SUMS] - weight * offset) / scale
+    weight = scratch.left_stats[WEIGHT]
+    excess = (scratch.left_stats[SUMS] - weight * offset) / scale
     factor = total * scale * scale
     bar, position = (best + tie) / factor, 0
-    y, weights, least = problem.y.reshape(-1), problem.weights, 1e-14 * total
+    y, weights, least = data.y.reshape(-1), data.weights, 1e-14 * total
     for i in range(len(entries) - 1):
         row = entries[i] & ROW_MASK
-        own = 1.0 if problem.unit_weights else weights[row]
+        own = 1.0 if data.unit_weights else weights[row]
         weight += own
         excess += own * (y[row] - mean)
         balance = weight * (total - weight)
@@ -154,21 +156,21 @@ def _scan_one_target(
 
 @inner
 def _scan_classes(
-    problem: Problem, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
 ) -> tuple[float, int]:
     """A row changes one class's part only, so the cost does not grow with the number of classes."""
-    criterion, first, whole = problem.criterion, scratch.first, scratch.whole
+    criterion, first, whole = data.criterion, scratch.left_stats, scratch.total_stats
     first_parts = second_parts = 0.0
     for k in range(SUMS, len(whole)):
-        first_parts += share_of(criterion, first[k])
-        second_parts += share_of(criterion, whole[k] - first[k])
-    before, weight, total, position = tally_purity(criterion, whole), first[WEIGHT], whole[WEIGHT], 0
+        first_parts += purity_term(criterion, first[k])
+        second_parts += purity_term(criterion, whole[k] - first[k])
+    before, weight, total, position = node_purity(criterion, whole), first[WEIGHT], whole[WEIGHT], 0
     for i in range(len(entries) - 1):
         row = entries[i] & ROW_MASK
-        k, own = SUMS + int64(problem.y[row, 0]), problem.weights[row]
+        k, own = SUMS + int64(data.y[row, 0]), data.weights[row]
         held = first[k]
-        first_parts += share_of(criterion, held + own) - share_of(criterion, held)
-        second_parts += share_of(criterion, whole[k] - held - own) - share_of(criterion, whole[k] - held)
+        first_parts += purity_term(criterion, held + own) - purity_term(criterion, held)
+        second_parts += purity_term(criterion, whole[k] - held - own) - purity_term(criterion, whole[k] - held)
         first[k] = held + own
         weight += own
         if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= fewest:
@@ -180,20 +182,22 @@ def _scan_classes(
 
 @inner
 def _scan_any(
-    problem: Problem, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
 ) -> tuple[float, int]:
-    before, position = tally_purity(problem.criterion, scratch.whole), 0
+    before, position = node_purity(data.criterion, scratch.total_stats), 0
     for i in range(len(entries) - 1):
-        add_row(scratch.first, problem, scratch.centre, entries[i] & ROW_MASK)
+        add_row(scratch.left_stats, data, scratch.centre, entries[i] & ROW_MASK)
         if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= fewest:
-            gain = split_purity(problem.criterion, scratch.first, scratch.whole, int64(1)) - before
+            gain = split_purity(data.criterion, scratch.left_stats, scratch.total_stats, int64(1)) - before
             if gain > best + tie:
                 best, position = gain, i + 1
     return best, position
 
 
 @inner
-def best_grouping(problem: Problem, rules: Rules, scratch: Scratch, column: Ints, tie: float) -> tuple[float, int]:
+def best_grouping(
+    data: TrainingData, params: GrowthParams, scratch: Scratch, column: Ints, tie: float
+) -> tuple[float, int]:
     """Return the gain and the number of labels, whose codes and sides are left in `scratch`.
 
     Missing entries in `column` count as one more label.
@@ -201,39 +205,39 @@ def best_grouping(problem: Problem, rules: Rules, scratch: Scratch, column: Ints
     count = int64(0)
     for i in range(len(column)):
         if i == 0 or column[i] >> 32 != column[i - 1] >> 32:
-            clear(scratch.label_tallies[count])
+            clear(scratch.label_stats[count])
             scratch.label_codes[count] = column[i] >> 32
             count += 1
-        add_row(scratch.label_tallies[count - 1], problem, scratch.centre, column[i] & ROW_MASK)
-    clear(scratch.first)
-    if problem.width == (1 if problem.criterion == SQUARED_ERROR else 2):
+        add_row(scratch.label_stats[count - 1], data, scratch.centre, column[i] & ROW_MASK)
+    clear(scratch.left_stats)
+    if data.n_sums == (1 if data.criterion == SQUARED_ERROR else 2):
         # With one dimension, the best grouping is a cut of the labels ordered by their mean (Fisher 1958).
         for label in range(count):
-            tally = scratch.label_tallies[label]
-            scratch.label_scores[label] = tally[len(tally) - 1] / tally[WEIGHT]
-    elif count <= rules.exhaustive_labels:
-        return _try_every_grouping(problem, rules, scratch, count, tie), count
+            stats = scratch.label_stats[label]
+            scratch.label_scores[label] = stats[len(stats) - 1] / stats[WEIGHT]
+    elif count <= params.exhaustive_labels:
+        return _try_every_grouping(data, params, scratch, count, tie), count
     else:
-        _score_by_principal_component(problem, scratch, count)
-    return _try_cuts_in_order(problem, rules, scratch, count, tie), count
+        _score_by_principal_component(data, scratch, count)
+    return _try_cuts_in_order(data, params, scratch, count, tie), count
 
 
 @kernel
-def _try_cuts_in_order(problem: Problem, rules: Rules, scratch: Scratch, count: int, tie: float) -> float:
+def _try_cuts_in_order(data: TrainingData, params: GrowthParams, scratch: Scratch, count: int, tie: float) -> float:
     order = np.argsort(scratch.label_scores[:count], kind="mergesort")
     best, taken = -np.inf, 0
     for i in range(count - 1):
-        add_tally(scratch.first, scratch.label_tallies[order[i]], 1.0)
-        after = split_purity(problem.criterion, scratch.first, scratch.whole, rules.min_samples_leaf)
+        add_stats(scratch.left_stats, scratch.label_stats[order[i]], 1.0)
+        after = split_purity(data.criterion, scratch.left_stats, scratch.total_stats, params.min_samples_leaf)
         if after > best + tie:
             best, taken = after, i + 1
     for i in range(count):
-        scratch.label_sides[order[i]] = FIRST if i < taken else SECOND
-    return best - tally_purity(problem.criterion, scratch.whole)
+        scratch.label_sides[order[i]] = LEFT if i < taken else RIGHT
+    return best - node_purity(data.criterion, scratch.total_stats)
 
 
 @inner
-def _try_every_grouping(problem: Problem, rules: Rules, scratch: Scratch, count: int, tie: float) -> float:
+def _try_every_grouping(data: TrainingData, params: GrowthParams, scratch: Scratch, count: int, tie: float) -> float:
     """In Gray code order, where each grouping differs from the last by one label."""
     best, best_members, members = -np.inf, 0, 0
     for step in range(1, 1 << (count - 1)):
@@ -241,37 +245,37 @@ def _try_every_grouping(problem: Problem, rules: Rules, scratch: Scratch, count:
         while not step >> label & 1:
             label += 1
         members ^= 1 << label
-        add_tally(scratch.first, scratch.label_tallies[label], 1.0 if members >> label & 1 else -1.0)
-        after = split_purity(problem.criterion, scratch.first, scratch.whole, rules.min_samples_leaf)
+        add_stats(scratch.left_stats, scratch.label_stats[label], 1.0 if members >> label & 1 else -1.0)
+        after = split_purity(data.criterion, scratch.left_stats, scratch.total_stats, params.min_samples_leaf)
         if after > best + tie:
             best, best_members = after, members
     for label in range(count):
-        scratch.label_sides[label] = FIRST if best_members >> label & 1 else SECOND
-    return best - tally_purity(problem.criterion, scratch.whole)
+        scratch.label_sides[label] = LEFT if best_members >> label & 1 else RIGHT
+    return best - node_purity(data.criterion, scratch.total_stats)
 
 
 @inner
 def _deviation(scratch: Scratch, label: int, k: int) -> float:
-    tally, whole = scratch.label_tallies[label], scratch.whole
-    return float(tally[SUMS + k] / tally[WEIGHT] - whole[SUMS + k] / whole[WEIGHT])
+    stats, whole = scratch.label_stats[label], scratch.total_stats
+    return float(stats[SUMS + k] / stats[WEIGHT] - whole[SUMS + k] / whole[WEIGHT])
 
 
 @inner
-def _score_by_principal_component(problem: Problem, scratch: Scratch, count: int) -> None:
+def _score_by_principal_component(data: TrainingData, scratch: Scratch, count: int) -> None:
     """Project each label's mean on the direction in which the means differ most (Coppersmith et al. 1999)."""
     scores, direction = scratch.label_scores, scratch.direction
     for label in range(count):
         scores[label] = np.sin(label + 1.0)  # Any start serves that has no symmetry.
     for _ in range(POWER_ITERATIONS):
         length = 0.0
-        for k in range(problem.width):
+        for k in range(data.n_sums):
             direction[k] = 0.0
             for label in range(count):
-                direction[k] += scratch.label_tallies[label, WEIGHT] * scores[label] * _deviation(scratch, label, k)
+                direction[k] += scratch.label_stats[label, WEIGHT] * scores[label] * _deviation(scratch, label, k)
             length = max(length, abs(direction[k]))
         if length == 0:
             return
         for label in range(count):
             scores[label] = 0.0
-            for k in range(problem.width):
+            for k in range(data.n_sums):
                 scores[label] += _deviation(scratch, label, k) * direction[k] / length

@@ -8,13 +8,13 @@ from plaintree.arrays import Ints, Records
 from plaintree.compiled import inner, int64
 from plaintree.learners.common.columns import CATEGORY, MISSING_RANK, ROW_MASK, count_known
 from plaintree.learners.common.greedy.search import search_feature
-from plaintree.learners.common.greedy.state import FIRST, NO_SIDE, SECOND, TIE, Problem, Rules, Scratch
-from plaintree.learners.common.rounding import midpoint
+from plaintree.learners.common.greedy.state import LEFT, NO_SIDE, RIGHT, TIE, GrowthParams, Scratch, TrainingData
+from plaintree.learners.common.rounding import midpoint_threshold
 from plaintree.model.layout import CATEGORICAL, IS_MISSING, NUMERIC
 from plaintree.model.routing import UNDECIDED, label_branch
 
 
-class Ledger(NamedTuple):
+class SplitBuffer(NamedTuple):
     """The tests and labels of a growing tree. `used` counts those written so far."""
 
     tests: Records
@@ -24,57 +24,57 @@ class Ledger(NamedTuple):
 
 @inner
 def _record_test(
-    problem: Problem,
+    data: TrainingData,
     scratch: Scratch,
-    ledger: Ledger,
+    buffer: SplitBuffer,
     feature: int,
     column: Ints,
     position: int,
     flipped: bool,
     gain: float,
 ) -> None:
-    test = ledger.tests[ledger.used[0]]
-    ledger.used[0] += 1
+    test = buffer.tests[buffer.used[0]]
+    buffer.used[0] += 1
     test["feature"], test["gain"], test["flipped"], test["threshold"] = feature, gain, flipped, 0.0
-    test["first_label"], test["n_labels"], test["first_term"], test["n_terms"] = ledger.used[1], 0, 0, 0
-    if problem.kinds[feature] == CATEGORY:
+    test["first_label"], test["n_labels"], test["first_term"], test["n_terms"] = buffer.used[1], 0, 0, 0
+    if data.kinds[feature] == CATEGORY:
         test["kind"] = CATEGORICAL
         for i in range(position):
             if scratch.label_codes[i] != MISSING_RANK:
-                label = ledger.labels[ledger.used[1]]
+                label = buffer.labels[buffer.used[1]]
                 label["code"], label["branch"] = scratch.label_codes[i], scratch.label_sides[i]
-                ledger.used[1] += 1
+                buffer.used[1] += 1
                 test["n_labels"] += 1
     elif column[position] >> 32 == MISSING_RANK:
         test["kind"] = IS_MISSING
     else:
         below, above = (
-            problem.x[feature, column[position - 1] & ROW_MASK],
-            problem.x[feature, column[position] & ROW_MASK],
+            data.x[feature, column[position - 1] & ROW_MASK],
+            data.x[feature, column[position] & ROW_MASK],
         )
-        test["kind"], test["threshold"] = NUMERIC, midpoint(below, above, problem.kinds[feature])
+        test["kind"], test["threshold"] = NUMERIC, midpoint_threshold(below, above, data.kinds[feature])
 
 
 @inner
-def _assign_sides(ledger: Ledger, column: Ints, position: int, sides: Ints) -> None:
+def _assign_sides(buffer: SplitBuffer, column: Ints, position: int, sides: Ints) -> None:
     """Give the side of the test last recorded to the rows that have none yet."""
-    test = ledger.tests[ledger.used[0] - 1]
+    test = buffer.tests[buffer.used[0] - 1]
     side = UNDECIDED
     for i in range(count_known(column)):
         if test["kind"] != CATEGORICAL:
             side = int64(i >= position) ^ test["flipped"]
         elif i == 0 or column[i] >> 32 != column[i - 1] >> 32:
-            side = label_branch(ledger.labels, test["first_label"], test["n_labels"], np.float64(column[i] >> 32))
+            side = label_branch(buffer.labels, test["first_label"], test["n_labels"], np.float64(column[i] >> 32))
         if side != UNDECIDED and sides[column[i] & ROW_MASK] == NO_SIDE:
             sides[column[i] & ROW_MASK] = side
 
 
 @inner
 def apply_split(
-    problem: Problem,
-    rules: Rules,
+    data: TrainingData,
+    params: GrowthParams,
     scratch: Scratch,
-    ledger: Ledger,
+    buffer: SplitBuffer,
     columns: Ints,
     sides: Ints,
     span: tuple[int, int],
@@ -84,22 +84,20 @@ def apply_split(
     """Record the tests and give every row its side. Return the branch for missing values and how many there were."""
     (start, end), (feature, gain, position, missing_side) = span, split
     column, rows = columns[feature, start:end], columns[len(columns) - 1, start:end]
-    if problem.kinds[feature] == CATEGORY:  # Later features have overwritten its groups.
-        search_feature(problem, rules, scratch, feature, column, rules.min_gain, tie)
-    _record_test(problem, scratch, ledger, feature, column, position, False, gain)
+    if data.kinds[feature] == CATEGORY:  # Later features have overwritten its groups.
+        search_feature(data, params, scratch, feature, column, params.min_gain, tie)
+    _record_test(data, scratch, buffer, feature, column, position, False, gain)
     for row in rows:
         sides[row] = NO_SIDE
-    _assign_sides(ledger, column, position, sides)
+    _assign_sides(buffer, column, position, sides)
     first = second = 0.0
     for row in rows:
-        first += problem.case_weights[row] * (sides[row] == FIRST)
-        second += problem.case_weights[row] * (sides[row] == SECOND)
+        first += data.case_weights[row] * (sides[row] == LEFT)
+        second += data.case_weights[row] * (sides[row] == RIGHT)
     if missing_side == NO_SIDE:
-        missing_side = FIRST if first >= second else SECOND
-    if rules.surrogates > 0:
-        _add_surrogates(
-            problem, rules, scratch, ledger, columns, sides, span, split, max(first, second), first + second
-        )
+        missing_side = LEFT if first >= second else RIGHT
+    if params.surrogates > 0:
+        _add_surrogates(data, params, scratch, buffer, columns, sides, span, split, max(first, second), first + second)
     lacking = column[count_known(column) :]
     for entry in lacking:
         if sides[entry & ROW_MASK] == NO_SIDE:
@@ -109,10 +107,10 @@ def apply_split(
 
 @inner
 def _add_surrogates(
-    problem: Problem,
-    rules: Rules,
+    data: TrainingData,
+    params: GrowthParams,
     scratch: Scratch,
-    ledger: Ledger,
+    buffer: SplitBuffer,
     columns: Ints,
     sides: Ints,
     span: tuple[int, int],
@@ -126,11 +124,11 @@ def _add_surrogates(
         agreements[feature] = 0.0
         if feature != primary:
             agreements[feature], position, flipped = best_surrogate(
-                problem, scratch, feature, columns[feature, start:end], sides, tie
+                data, scratch, feature, columns[feature, start:end], sides, tie
             )
             positions[feature] = -position if flipped else position
-    first_test = ledger.used[0]
-    for _ in range(rules.surrogates):
+    first_test = buffer.used[0]
+    for _ in range(params.surrogates):
         best, bar = int64(-1), majority
         for feature in range(len(agreements)):
             if agreements[feature] > bar + tie:
@@ -138,22 +136,22 @@ def _add_surrogates(
         if best < 0:
             break
         agreements[best], column = 0.0, columns[best, start:end]
-        if problem.kinds[best] == CATEGORY:
-            best_surrogate(problem, scratch, best, column, sides, tie)
+        if data.kinds[best] == CATEGORY:
+            best_surrogate(data, scratch, best, column, sides, tie)
         credit = gain * (bar - majority) / (total - majority)
-        _record_test(problem, scratch, ledger, best, column, abs(positions[best]), positions[best] < 0, credit)
+        _record_test(data, scratch, buffer, best, column, abs(positions[best]), positions[best] < 0, credit)
     column = columns[primary, start:end]
     for entry in column[count_known(column) :]:
-        sides[entry & ROW_MASK] = _surrogate_side(problem, ledger, first_test, entry & ROW_MASK)
+        sides[entry & ROW_MASK] = _surrogate_side(data, buffer, first_test, entry & ROW_MASK)
 
 
 @inner
-def _surrogate_side(problem: Problem, ledger: Ledger, first_test: int, row: int) -> int:
-    for index in range(first_test, ledger.used[0]):
-        test = ledger.tests[index]
-        value = problem.x[test["feature"], row]
+def _surrogate_side(data: TrainingData, buffer: SplitBuffer, first_test: int, row: int) -> int:
+    for index in range(first_test, buffer.used[0]):
+        test = buffer.tests[index]
+        value = data.x[test["feature"], row]
         if test["kind"] == CATEGORICAL:
-            side = label_branch(ledger.labels, test["first_label"], test["n_labels"], value)
+            side = label_branch(buffer.labels, test["first_label"], test["n_labels"], value)
             if side != UNDECIDED:
                 return side
         elif not np.isnan(value):
@@ -179,17 +177,17 @@ def partition(column: Ints, sides: Ints, spare: Ints) -> int:
 
 @inner
 def best_surrogate(
-    problem: Problem, scratch: Scratch, feature: int, column: Ints, sides: Ints, tie: float
+    data: TrainingData, scratch: Scratch, feature: int, column: Ints, sides: Ints, tie: float
 ) -> tuple[float, int, bool]:
     """Return the weight that agrees with `sides`, the entries below the cut, and whether they go second.
 
     For a category the count is of labels, whose codes and sides are left in `scratch`.
     """
     known = column[: count_known(column)]
-    if problem.kinds[feature] == CATEGORY:
-        agreement, labels = _best_grouping(problem, scratch, known, sides)
+    if data.kinds[feature] == CATEGORY:
+        agreement, labels = _best_grouping(data, scratch, known, sides)
         return agreement, labels, False
-    return _best_cut(problem, known, sides, tie)
+    return _best_cut(data, known, sides, tie)
 
 
 @inner
@@ -207,7 +205,7 @@ def _inner_span(known: Ints, sides: Ints) -> tuple[int, int]:
 
 
 @inner
-def _best_cut(problem: Problem, known: Ints, sides: Ints, tie: float) -> tuple[float, int, bool]:
+def _best_cut(data: TrainingData, known: Ints, sides: Ints, tie: float) -> tuple[float, int, bool]:
     """`lead` is the weight below the cut that goes first, less that which goes second; its extremes are the cuts."""
     fewest, most = _inner_span(known, sides)
     lead = total = 0.0
@@ -223,8 +221,8 @@ def _best_cut(problem: Problem, known: Ints, sides: Ints, tie: float) -> tuple[f
             if lead < lowest - tie:
                 lowest, at_lowest = lead, i
         side = sides[known[i] & ROW_MASK]
-        weight = 1.0 if problem.unit_weights else problem.case_weights[known[i] & ROW_MASK]
-        signed = weight * (int64(side == FIRST) - int64(side == SECOND))
+        weight = 1.0 if data.unit_weights else data.case_weights[known[i] & ROW_MASK]
+        signed = weight * (int64(side == LEFT) - int64(side == RIGHT))
         lead += signed
         total += abs(signed)
     direct, reverse = (total - lead) / 2 + highest, (total + lead) / 2 - lowest
@@ -234,22 +232,22 @@ def _best_cut(problem: Problem, known: Ints, sides: Ints, tie: float) -> tuple[f
 
 
 @inner
-def _best_grouping(problem: Problem, scratch: Scratch, known: Ints, sides: Ints) -> tuple[float, int]:
+def _best_grouping(data: TrainingData, scratch: Scratch, known: Ints, sides: Ints) -> tuple[float, int]:
     lead = 0.0
     for entry in known:
         side = sides[entry & ROW_MASK]
-        lead += problem.case_weights[entry & ROW_MASK] * (int64(side == FIRST) - int64(side == SECOND))
+        lead += data.case_weights[entry & ROW_MASK] * (int64(side == LEFT) - int64(side == RIGHT))
     agreement, labels, agreeing, disagreeing = 0.0, 0, 0, 0
     first_weight, second_weight, first_rows, second_rows = 0.0, 0.0, 0, 0
     for i in range(len(known)):
         row = known[i] & ROW_MASK
-        if sides[row] == FIRST:
-            first_weight, first_rows = first_weight + problem.case_weights[row], first_rows + 1
-        elif sides[row] == SECOND:
-            second_weight, second_rows = second_weight + problem.case_weights[row], second_rows + 1
+        if sides[row] == LEFT:
+            first_weight, first_rows = first_weight + data.case_weights[row], first_rows + 1
+        elif sides[row] == RIGHT:
+            second_weight, second_rows = second_weight + data.case_weights[row], second_rows + 1
         if (i + 1 == len(known) or known[i] >> 32 != known[i + 1] >> 32) and first_rows + second_rows:
             goes_first = first_weight > second_weight or (first_weight == second_weight and lead > 0)
-            scratch.label_codes[labels], scratch.label_sides[labels] = known[i] >> 32, FIRST if goes_first else SECOND
+            scratch.label_codes[labels], scratch.label_sides[labels] = known[i] >> 32, LEFT if goes_first else RIGHT
             labels += 1
             agreement += max(first_weight, second_weight)
             agreeing += first_rows if goes_first else second_rows

@@ -7,7 +7,7 @@ from plaintree.arrays import Floats, Ints
 SQUARED_ERROR, GINI, ENTROPY, MISCLASSIFICATION = range(4)
 
 # A row's side of the split in hand.
-FIRST, SECOND, NO_SIDE = range(3)
+LEFT, RIGHT, NO_SIDE = range(3)
 
 EXHAUSTIVE_LABELS = 15
 
@@ -15,11 +15,11 @@ TIE = 1e-11
 """Gains closer than this share of the node's impurity are equal, so that rounding never decides a split."""
 
 
-class Problem(NamedTuple):
+class TrainingData(NamedTuple):
     x: Floats
     """(features, rows)"""
     kinds: Ints
-    most_labels: int
+    max_labels: int
     y: Floats
     scales: Floats
     """A factor for each column of `y`, under squared error."""
@@ -29,11 +29,11 @@ class Problem(NamedTuple):
     """What decides the heavier branch and a surrogate's agreement."""
     unit_weights: bool
     criterion: int
-    width: int
+    n_sums: int
     """The number of sums that describe a set of rows: one for each class, or each target."""
 
 
-class Rules(NamedTuple):
+class GrowthParams(NamedTuple):
     max_depth: int
     min_samples_split: int
     min_samples_leaf: int
@@ -54,11 +54,11 @@ class Scratch(NamedTuple):
 
     centre: Floats
     """The node's mean targets. Sums are of deviations from it, which keeps them accurate."""
-    node: Floats
-    whole: Floats
-    lacking: Floats
-    first: Floats
-    label_tallies: Floats
+    node_stats: Floats
+    total_stats: Floats
+    missing_stats: Floats
+    left_stats: Floats
+    label_stats: Floats
     label_codes: Ints
     label_sides: Ints
     label_scores: Floats
