@@ -5,15 +5,14 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from matplotlib.artist import Artist
-from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon, Rectangle
 from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
-from plaintree.explain.pictures.style import INK, RULE
-from plaintree.explain.pictures.svg import Mark, Picture, picture_of
+from plaintree.explain.pictures.style import DIMMED, INK, RULE
+from plaintree.explain.pictures.svg import Group, Mark, Picture, picture_of
 from plaintree.explain.pictures.text import SIZE
 
 Point = tuple[float, float]
@@ -21,30 +20,20 @@ LINE = 15
 """The height of a line of text."""
 
 
-class _Group(Artist):
-    def __init__(self, gid: str) -> None:
-        super().__init__()
-        self.set_gid(gid)
-        self.members: list[Artist] = []
-
-    def draw(self, renderer: RendererBase) -> None:
-        renderer.open_group("group", self.get_gid())
-        for member in self.members:
-            member.draw(renderer)
-        renderer.close_group("group")
-
-
 class Canvas:
     def __init__(self) -> None:
         self._figure, self._downwards = Figure(), Affine2D()
-        self._open = [_Group("canvas")]
+        # Coordinates are points, whatever the resolution of the output.
+        self._transform = self._downwards + (Affine2D().scale(1 / 72) + self._figure.dpi_scale_trans)
+        self._open = [Group("canvas")]
         self._marks: dict[str, Mark] = {}
         self._figure.add_artist(self._open[0])
 
     @contextmanager
-    def group(self, tooltip: str = "", **attributes: object) -> Iterator[None]:
+    def group(self, tooltip: str = "", dimmed: bool = False, **attributes: object) -> Iterator[None]:
         """What is drawn meanwhile becomes one element. `data_node=3` gives it `data-node="3"`."""
-        group = _Group(gid := f"mark-{len(self._marks)}")
+        group = Group(gid := f"mark-{len(self._marks)}", dimmed)
+        attributes["opacity"] = DIMMED if dimmed else None
         named = {name.replace("_", "-"): str(value) for name, value in attributes.items() if value is not None}
         self._marks[gid] = Mark(tooltip, named)
         self._add(group)
@@ -94,5 +83,5 @@ class Canvas:
 
     def _add(self, artist: Artist) -> None:
         artist.set_figure(self._figure)
-        artist.set_transform(self._downwards)
+        artist.set_transform(self._transform)
         self._open[-1].members.append(artist)

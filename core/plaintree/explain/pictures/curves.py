@@ -24,7 +24,7 @@ class _ClassChart:
         self._figure, self.axes = style.chart(self._title, note)
         self._curves, self._colours, self._lines = curves, colours, list[Any]()
         for axis in (self.axes.xaxis, self.axes.yaxis):
-            axis.set_major_formatter(style.percentages())
+            axis.set_major_formatter(style.ValueFormatter(style.percent_tick))
 
     def plot(self, k: int, points: Sequence[tuple[float, float]], **look: Any) -> None:
         xs, ys = np.reshape(points, (-1, 2)).T

@@ -32,7 +32,7 @@ def draw_dependence(feature: Feature, dependence: Dependence, colours: Mapping[i
     answers = axes.xaxis if feature.levels else axes.yaxis
     answers.set_label_text("Mean probability" if are_chances else f"Mean {shorten(names[0], 220)}")
     if are_chances:
-        answers.set_major_formatter(style.percentages())
+        answers.set_major_formatter(style.ValueFormatter(style.percent_tick))
     if len(colours) > 1:
         labels = [shorten(name, 84, SIZE - 1) for name in names]
         style.legend_below(figure, 4, handles=axes.lines[: len(colours)], labels=labels)

@@ -5,7 +5,7 @@ from collections.abc import Set
 
 from plaintree.explain import wording
 from plaintree.explain.pictures.canvas import LINE, Canvas
-from plaintree.explain.pictures.style import DIMMED, FAINT, INK, MUTED
+from plaintree.explain.pictures.style import FAINT, INK, MUTED
 from plaintree.explain.pictures.terms import NAME_WIDTH, ROW, Terms
 from plaintree.explain.pictures.text import SIZE, shorten, width_of, wrap
 from plaintree.explain.pictures.view import Shown, TreeView
@@ -87,7 +87,7 @@ class Formulas:
             depths = [math.ceil(self._parts[node].count / self._columns(node, width)) for node in shelf]
             left, height = x, 41 + ROW * (max(depths) + (len(self._card.shown) > 1))
             for node, own_width, depth in zip(shelf, natural, depths, strict=True):
-                with canvas.group(data_terms=node, opacity=DIMMED if path and node not in path else None):
+                with canvas.group(data_terms=node, dimmed=bool(path) and node not in path):
                     canvas.box(left, top, own_width + spare, height, FAINT, 8)
                     self._draw_part(canvas, left + _PADDING, top + 18, node, depth)
                 left += own_width + spare + _GAP

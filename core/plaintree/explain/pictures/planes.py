@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, TwoSlopeNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import InputError
@@ -61,7 +60,7 @@ class _Plane:
         look: dict[str, Any] = {"s": 28, "edgecolors": edge, "linewidths": 0.5, "zorder": 3}
         if self.target.kind == "numbers":
             dots = axes.scatter(x, y, c=outcomes, cmap=style.LOW_TO_HIGH, norm=self.norm(), **look)
-            bar = figure.colorbar(dots, format=FuncFormatter(lambda value, _: number(value)), aspect=30, pad=0.02)
+            bar = figure.colorbar(dots, format=style.ValueFormatter(number), aspect=30, pad=0.02)
             bar.set_label(shorten(self.target.names[self.output], 280))
             bar.ax.set_yscale("linear")
             bar.outline.set_visible(False)

@@ -1,11 +1,14 @@
 """A feature along an axis, in the user's units, dates or labels."""
 
+from functools import partial
+
 import numpy as np
 from matplotlib.axis import Axis, XAxis
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from plaintree.arrays import Floats
 from plaintree.explain import wording
+from plaintree.explain.pictures.style import ValueFormatter
 from plaintree.explain.pictures.text import SIZE, shorten, width_of
 from plaintree.table.features import Feature
 
@@ -57,7 +60,7 @@ class Scale:
             axis.set_ticks(range(len(labels)), labels, **slant)  # type: ignore[arg-type]
             name += " (commonest)" * self._is_partial
         elif feature.kind == "date":
-            axis.set_major_formatter(FuncFormatter(lambda day, _: wording.value_text(feature, day)))
+            axis.set_major_formatter(ValueFormatter(partial(wording.value_text, feature)))
             axis.set_major_locator(MaxNLocator(4, integer=True))
         else:
             axis.set_major_locator(MaxNLocator(6, integer=feature.kind == "whole", steps=[1, 2, 5, 10]))

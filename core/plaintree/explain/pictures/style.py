@@ -1,7 +1,7 @@
 """The look that all pictures share."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import Formatter
+from matplotlib.typing import ColorType
 
 from plaintree.explain.pictures.text import FAMILY, SIZE, number, tick_text, wrap
 from plaintree.model.model import Model
@@ -33,6 +34,7 @@ _MARGIN = 14
 _SETTINGS: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "plaintree",
+    "pdf.fonttype": 42,  # TrueType, so that text can be searched and copied
     "text.parse_math": False,
     "font.family": FAMILY,
     "font.size": SIZE,
@@ -57,11 +59,11 @@ _SETTINGS: dict[str, Any] = {
 @contextmanager
 def house_style() -> Iterator[None]:
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The viewer's fonts draw the text, not ours.
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # An SVG is drawn with the viewer's fonts.
         yield
 
 
-def tint(colour: str, strength: float) -> str:
+def tint(colour: ColorType, strength: float) -> str:
     """The colour at 1, and white at 0."""
     return to_hex(tuple(1 - strength * (1 - np.array(to_rgb(colour)))))
 
@@ -106,12 +108,28 @@ def titled_figure(title: str, note: str, height: float, width: float = CHART_WID
 
 def with_plain_numbers(axes: Axes) -> Axes:
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _, of=axis: tick_text(value, *of.get_view_interval())))
+        axis.set_major_formatter(PlainFormatter())
     return axes
 
 
-def percentages() -> FuncFormatter:
-    return FuncFormatter(lambda share, _: f"{number(round(100 * share, 10), 10)}%")
+class PlainFormatter(Formatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        assert self.axis
+        return tick_text(x, *self.axis.get_view_interval())
+
+
+class ValueFormatter(Formatter):
+    """Unlike a `FuncFormatter` with a lambda, it lets a picture be pickled."""
+
+    def __init__(self, text: Callable[[float], str]) -> None:
+        self._text = text
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self._text(x)
+
+
+def percent_tick(share: float) -> str:
+    return f"{number(round(100 * share, 10), 10)}%"
 
 
 def legend_below(figure: Figure, columns: int = 3, **entries: Any) -> None:

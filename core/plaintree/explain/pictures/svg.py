@@ -1,32 +1,101 @@
-"""From a matplotlib figure to SVG that can stand inside any page."""
+"""A finished picture: SVG that is safe to embed in any page, which can also be saved as PNG or PDF."""
 
+import math
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from io import StringIO
+from io import BytesIO, StringIO
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from matplotlib.artist import Artist
+from matplotlib.backend_bases import RendererBase
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.text import Text
 
-from plaintree.explain.pictures.text import printable
+from plaintree.errors import InputError
+from plaintree.explain.pictures.style import DIMMED, house_style, tint
+from plaintree.explain.pictures.text import fonts_for, printable
 
 # Text is measured in DejaVu Sans, which matplotlib carries. None of these is wider, so nothing overflows.
 _FONTS = "Inter, 'Segoe UI', 'Helvetica Neue', Arial, sans-serif"
 _REFERENCE = re.compile(r"(?:url\()?#([\w-]+)\)?")
 _LONG_DECIMAL = re.compile(r"(\.\d\d)\d+")
+_PNG_DPI = 216
+_MAX_PIXELS, _MAX_SIDE = 40_000_000, 32_000
+"""A huge tree gets a lower resolution, to bound memory and stay within what image viewers open."""
+
+
+class Group(Artist):
+    """Artists that become one SVG element."""
+
+    def __init__(self, gid: str, dimmed: bool = False) -> None:
+        super().__init__()
+        self.set_gid(gid)
+        self.members: list[Artist] = []
+        self.dimmed = dimmed
+
+    def get_children(self) -> list[Artist]:
+        return self.members
+
+    def draw(self, renderer: RendererBase) -> None:
+        renderer.open_group("group", self.get_gid())
+        for member in self.members:
+            member.draw(renderer)
+        renderer.close_group("group")
+
+    def apply_dimming(self) -> None:
+        """Blend the members' colours with white, since matplotlib has nothing like SVG's opacity of a group."""
+        for artist in self.findobj() if self.dimmed else ():
+            if isinstance(artist, Text):
+                artist.set_color(tint(artist.get_color(), DIMMED))
+            elif isinstance(artist, Patch):
+                fill, edge = artist.get_facecolor(), artist.get_edgecolor()
+                artist.set_facecolor((tint(fill, DIMMED), to_rgba(fill)[3]))
+                artist.set_edgecolor((tint(edge, DIMMED), to_rgba(edge)[3]))
+        self.dimmed = False
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A notebook shows it as it is."""
+    """A notebook displays it, and `save` writes it to a file."""
 
     title: str
     svg: str = field(repr=False)
+    _figure: Figure = field(repr=False, compare=False)
 
     def save(self, path: str | Path) -> None:
-        Path(path).write_text(self.svg, encoding="utf-8")
+        """Write SVG, PNG or PDF, as the suffix of `path` says."""
+        path = Path(path)
+        suffix = path.suffix.lower()
+        if suffix not in (".svg", ".png", ".pdf"):
+            raise InputError.about("path", f"Cannot save as {path.name!r}. End the name in .svg, .png or .pdf.")
+        path.write_bytes(self.svg.encode() if suffix == ".svg" else self._render(suffix[1:]))
+
+    def _render(self, file_format: str) -> bytes:
+        figure, output = self._figure, BytesIO()
+        width, height = figure.get_size_inches()
+        dpi = min(_PNG_DPI, math.sqrt(_MAX_PIXELS / (width * height)), _MAX_SIDE / max(width, height))
+        # Without a date, the same picture gives the same bytes.
+        metadata = {"Title": printable(self.title)} | ({"CreationDate": None} if file_format == "pdf" else {})
+        with house_style():
+            for group in figure.findobj(Group):
+                group.apply_dimming()
+            texts = figure.findobj(Text)
+            families, lacking = fonts_for("".join(text.get_text() for text in texts))
+            for text in texts:
+                text.set_fontfamily(families)
+            if len(families) == 1:  # The SVG's layout holds, and would drift a little with each new pass.
+                figure.set_layout_engine("none")
+            figure.savefig(output, format=file_format, dpi=dpi, metadata=metadata)
+        if lacking:
+            message = f"No installed font has {lacking[:10]!r}, so boxes are drawn. Install one, or save as .svg."
+            warnings.warn(message, stacklevel=3)
+        return output.getvalue()
 
     def _repr_svg_(self) -> str:
         return self.svg
@@ -65,7 +134,7 @@ def picture_of(figure: Figure, title: str, marks: Mapping[str, Mark] | None = No
         "stroke-linejoin": "round",
     }
     _name(root, title)
-    return Picture(title, ElementTree.tostring(root, encoding="unicode"))
+    return Picture(title, ElementTree.tostring(root, encoding="unicode"), figure)
 
 
 def _simplify(element: Element) -> None:

@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from functools import cache
 
-from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
+from matplotlib.ft2font import FT2Font
 
 FAMILY = "DejaVu Sans"
 SIZE = 12
@@ -15,10 +17,27 @@ def printable(text: str) -> str:
     return _NOT_IN_XML.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
 
 
+def _font(bold: bool = False) -> FT2Font:
+    return get_font(findfont(FontProperties(family=[FAMILY], weight="bold" if bold else "normal")))
+
+
+def fonts_for(text: str) -> tuple[list[str], str]:
+    """The installed font families that together cover the text, and the characters that none of them has."""
+    families, lacking = [FAMILY], {character for character in set(text) if not _font().get_char_index(ord(character))}
+    # Matplotlib's Last Resort font has a box for every character.
+    installed = [entry for entry in fontManager.ttflist if entry.style == "normal" and "Last Resort" not in entry.name]
+    for entry in sorted(installed, key=lambda entry: (entry.weight != 400, "Sans" not in entry.name, entry.name)):
+        with suppress(OSError, RuntimeError):  # A font may be broken, or removed since it was listed.
+            if covered := {character for character in lacking if get_font(entry.fname).get_char_index(ord(character))}:
+                families.append(entry.name)
+                lacking -= covered
+    return families, "".join(sorted(lacking))
+
+
 @cache
 def _advance(character: str, bold: bool) -> float:
     """In ems."""
-    font = get_font(findfont(FontProperties(family=[FAMILY], weight="bold" if bold else "normal")))
+    font = _font(bold)
     if unicodedata.east_asian_width(character) in "WF" or not font.get_char_index(ord(character)):
         return 1.1
     font.set_size(100, 72)

@@ -125,7 +125,7 @@ class _Drawing:
             data_node=index,
             data_rule=None if node.children else self._view.first_rules[index],
             data_folded=None if shown.children or not node.children else "true",
-            opacity=style.DIMMED if self._path and not is_on_path else None,
+            dimmed=bool(self._path) and not is_on_path,
         ):
             end = place.end if shown.children else self._table_x, place.y
             look = self._colour(index), max(place.thickness, 3 if is_on_path else 1.5), not node.weight
