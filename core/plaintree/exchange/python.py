@@ -9,11 +9,22 @@ from plaintree.explain.rules import rule_ids
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
-from plaintree.model.node import Node, ObliqueSplit, Split, Term, read_nodes
+from plaintree.model.node import (
+    CategoricalSplit,
+    MissingSplit,
+    Node,
+    NumericSplit,
+    ObliqueSplit,
+    Split,
+    Term,
+    read_nodes,
+)
 from plaintree.model.tree import Tree
 from plaintree.table.features import label_text
 from plaintree.table.labels import FLAG_WORDS
 from plaintree.table.schema import SECONDS_IN
+
+_KINDS = {NumericSplit: "threshold", CategoricalSplit: "groups", MissingSplit: "presence", ObliqueSplit: "linear"}
 
 
 def to_python(model: Model, title: str) -> str:
@@ -70,7 +81,7 @@ def _split(model: Model, node: Node, first: int) -> dict[str, Any]:
 
 
 def _test(model: Model, test: Split) -> dict[str, Any]:
-    fields = {"kind": type(test).__name__.lower()} | {name: of for name, of in vars(test).items() if name != "gain"}
+    fields = {"kind": _KINDS[type(test)]} | {name: value for name, value in vars(test).items() if name != "gain"}
     if isinstance(test, ObliqueSplit):
         return fields | {"terms": [_term(model, term) for term in test.terms]}
     return fields | {"feature": model.schema.features[test.feature].name}
