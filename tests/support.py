@@ -4,7 +4,7 @@ import numpy as np
 
 from plaintree.explain.predictor import Predictor
 from plaintree.fitting import FitSpec, fit
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 
 UNPRUNED = {"cp": 0, "min_samples_split": 2, "min_samples_leaf": 1}
 

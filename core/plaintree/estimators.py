@@ -26,10 +26,9 @@ from plaintree.parallel import in_threads, limit_threads
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.features import Target, label_text
-from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
 from plaintree.table.schema import Schema
-from plaintree.table.table import Table
+from plaintree.table.table import Table, from_frame
 
 if TYPE_CHECKING:
     from plaintree.explain.pictures.svg import Picture

@@ -70,7 +70,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         orient_scores(model, scoring.positive),
         algorithm=pipeline.learner.name,
         params=pipeline.settings.model_dump(mode="json", exclude_none=True),
-        training=Training.from_dataset(training),
+        training=Training(rows=training.n_rows, missing=training.missing_counts()),
         warnings=[
             *dataset.notices,
             *model.warnings,

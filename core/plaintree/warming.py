@@ -10,7 +10,7 @@ from plaintree.fitting import FitSpec, check, fit
 from plaintree.learners.registry import LEARNERS
 from plaintree.learners.single_trees import OBLIQUE_TREES
 from plaintree.model.model import Model
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 
 _OBLIQUE = [*(learner.name for learner in OBLIQUE_TREES), "tors_forest"]
 _TABLE = from_records(

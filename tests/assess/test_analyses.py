@@ -13,7 +13,7 @@ from plaintree.assess.reliability import beta_regression, reliability_point
 from plaintree.errors import InputError
 from plaintree.fitting import FitSpec, check, fit
 from plaintree.resampling.folds import make_folds
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.assess.support import claims
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, UNPRUNED, mixed_rows, records
 

@@ -10,7 +10,7 @@ from plaintree.explain.rules import list_rules
 from plaintree.fitting import FitSpec, check
 from plaintree.model.document import from_json, to_json
 from plaintree.resampling.rebalancing import Treatment, rebalanced
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.assess.support import claims
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, answers, fit_rows, mixed_rows
 

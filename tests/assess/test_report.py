@@ -8,7 +8,7 @@ from plaintree.assess.ranking import Ranking
 from plaintree.errors import InputError
 from plaintree.explain.report import evaluate, report
 from plaintree.model.document import from_json, to_json
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.assess.support import VALIDATED, claims
 from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
 

@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from plaintree.fitting import FitSpec, check
 from plaintree.resampling.folds import describe_scheme, enough_folds, make_folds
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.support import answers, fit_rows, records
 
 VALIDATED = {"validation": {"folds": 5}}

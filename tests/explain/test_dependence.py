@@ -5,7 +5,7 @@ import pytest
 
 from plaintree.errors import InputError
 from plaintree.explain.dependence import table_dependence
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.support import UNPRUNED, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
 
 ROWS = mixed_rows(200, seed=1)

@@ -12,7 +12,7 @@ from plaintree.explain.predictor import Predictor
 from plaintree.explain.report import evaluate, report
 from plaintree.explain.scored_file import scored_csv
 from plaintree.model.document import from_json, to_json
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.support import answers, fit_rows, records
 
 CALM, STORM = {"far": True, "storm": False}, {"far": True, "storm": True}

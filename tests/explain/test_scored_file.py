@@ -7,7 +7,7 @@ from plaintree.errors import InputError
 from plaintree.explain import scored_file
 from plaintree.explain.predictor import Predictor
 from plaintree.files.read import read_file
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
 
 

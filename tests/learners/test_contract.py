@@ -15,7 +15,7 @@ from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
 from plaintree.parallel import limit_threads
 from plaintree.table.features import label_text
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.reader import calculate, rules_that_hold
 from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, records
 

@@ -8,7 +8,7 @@ from plaintree.explain.pictures.gallery import Gallery
 from plaintree.explain.pictures.options import RowOptions
 from plaintree.fitting import FitSpec, fit
 from plaintree.table.prepare import prepare
-from plaintree.table.records import from_records
+from plaintree.table.table import from_records
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows, records
 
 SVG = "{http://www.w3.org/2000/svg}"

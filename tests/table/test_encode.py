@@ -9,14 +9,14 @@ import polars as pl
 import pytest
 
 from plaintree.errors import InputError
-from plaintree.files.read import ReadOptions, read_file
+from plaintree.files.options import ReadOptions
+from plaintree.files.read import read_file
 from plaintree.table.encode import Encoder
 from plaintree.table.features import Target
-from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
-from plaintree.table.records import from_records
 from plaintree.table.schema import Column, Schema
 from plaintree.table.spec import DataSpec
+from plaintree.table.table import from_frame, from_records
 
 ZONE = "America/New_York"
 SCHEMA = Schema(

@@ -10,12 +10,12 @@ import polars as pl
 import pytest
 
 from plaintree.errors import InputError, TooLargeError
-from plaintree.files.read import ReadOptions, read_file
+from plaintree.files.options import ReadOptions
+from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
-from plaintree.table.records import from_records
 from plaintree.table.spec import DataSpec
-from plaintree.table.table import Table
+from plaintree.table.table import Table, from_records
 
 CLEAN = "port,load,y\nMalmö,1234.5,a\nHull,-2.25,b\nHull,7,a\n"
 HEADER, *LINES = CLEAN.splitlines(keepends=True)

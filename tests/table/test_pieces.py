@@ -6,8 +6,8 @@ import pytest
 from plaintree.errors import InputError
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.scored_file import scored_csv
-from plaintree.files.read import ReadOptions, read_file, read_pieces
-from plaintree.files.spool import SpooledTable
+from plaintree.files.options import ReadOptions
+from plaintree.files.read import SpooledTable, read_file, read_pieces
 from plaintree.table.limits import Limits
 from tests.support import UNPRUNED, fit_rows
 

@@ -8,12 +8,10 @@ from pydantic import ValidationError
 
 from plaintree.errors import InputError
 from plaintree.files.read import read_file
-from plaintree.table.describe import describe
-from plaintree.table.frames import from_frame
-from plaintree.table.prepare import prepare
-from plaintree.table.records import from_records
+from plaintree.table.prepare import describe, prepare
 from plaintree.table.schema import Schema
 from plaintree.table.spec import DataSpec
+from plaintree.table.table import from_frame, from_records
 from plaintree.table.targets import encode_target
 
 NAN = np.nan

@@ -18,13 +18,12 @@ from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.parallel import in_threads
 from plaintree.resampling.folds import Fold
-from plaintree.table.cells import counted, listed
+from plaintree.table.cells import Headers, counted, listed, no_such_column
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
 from plaintree.table.features import label_text
 from plaintree.table.identifiers import group_codes
-from plaintree.table.infer import Source
-from plaintree.table.names import Headers, no_such_column
+from plaintree.table.infer import RawColumn
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target, read_amounts
 
@@ -73,10 +72,10 @@ def _labelled_dataset(model: Model, table: Table, spec: EvaluationSpec) -> Datas
     return Dataset(model.schema, encoded.x, y, weights, model.costs, groups, notices=tuple(notices)).subset(rows)
 
 
-def _source(table: Table, setting: str, name: str) -> Source:
+def _source(table: Table, setting: str, name: str) -> RawColumn:
     if (header := Headers(table.names).find(name)) is None:
         raise InputError.about(setting, f"`{setting}` cannot be used. {no_such_column(name, table.names)}")
-    return Source(table, header, None, None)
+    return RawColumn(table, header, None, None)
 
 
 MAX_LEAVES = 500

@@ -9,11 +9,10 @@ from plaintree.arrays import Floats
 from plaintree.errors import InputError
 from plaintree.explain import wording
 from plaintree.model.model import Model
-from plaintree.table.cells import listed, quoted
+from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.encode import Encoder
 from plaintree.table.features import Feature, label_text
-from plaintree.table.infer import Source
-from plaintree.table.names import Headers
+from plaintree.table.infer import RawColumn
 from plaintree.table.table import Table
 from plaintree.table.targets import read_amounts
 
@@ -46,7 +45,7 @@ def table_dependence(
     encoder = Encoder(model.schema, [*model.used_features, _feature_index(model, feature)])
     weights = np.ones(table.n_rows)
     if weight is not None:
-        weights = read_amounts(Source(table, Headers(table.names).find(weight) or weight)).values
+        weights = read_amounts(RawColumn(table, Headers(table.names).find(weight) or weight)).values
     wanted = np.zeros(table.n_rows, np.bool_)
     wanted[np.random.default_rng(0).permutation(np.flatnonzero(weights > 0))[:GRID_ROWS]] = True
     parts = []

@@ -10,7 +10,7 @@ from plaintree.explain.answers import flat_fields
 from plaintree.explain.extras import Extra, Paths, read_for
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.traffic import Watcher
-from plaintree.files.spool import SpooledTable
+from plaintree.files.read import SpooledTable
 from plaintree.table.encode import Encoded
 from plaintree.table.features import label_text
 from plaintree.table.table import Table

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Every cell is read as text."""
+"""Reads CSV and other delimited text. Every cell is read as text."""
 
 import csv
 import io
@@ -13,8 +13,8 @@ from plaintree.errors import InputError, Notice
 from plaintree.files.layout import HEAD_ROWS, Edges, find_header, is_blank, table_from_grid
 from plaintree.files.options import A_SEPARATOR, ReadOptions
 from plaintree.table.cells import counted, quoted
-from plaintree.table.limits import Limits
-from plaintree.table.table import Table, check_bytes, check_width
+from plaintree.table.limits import Limits, check_bytes, check_width
+from plaintree.table.table import Table
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _SEPARATOR_LINE = re.compile(rf'"?sep=({A_SEPARATOR})"?[,;\t]*\r?\n', re.IGNORECASE)
@@ -22,7 +22,7 @@ _BATCH_CELLS = 500_000
 
 
 class _Rows:
-    """A text's rows, and how far they have been read."""
+    """Iterates over a text's rows. `end` is the offset after the last row read."""
 
     def __init__(self, text: str, separator: str, start: int, lines_before: int, strict: bool = False) -> None:
         self.end = start
@@ -69,10 +69,10 @@ def read_delimited(
     start = ends[header] if header >= 0 else start
     names = head[header] if header >= 0 else ["?"] * max(map(len, head), default=0)
     lines_before = 0
-    for following in chain(pieces, [None]):
+    for next_piece in chain(pieces, [None]):
         # A blank line takes as much memory as a full one.
         check_bytes(len(names) * (lines_before + text.count("\n")), limits)
-        edges = Edges(top=not lines_before, bottom=following is None)
+        edges = Edges(top=not lines_before, bottom=next_piece is None)
         end = (
             len(text)
             if edges.bottom or '"' not in text
@@ -84,7 +84,7 @@ def read_delimited(
             body = _read_irregular(rows, names, separator, notices, edges)
         yield table_from_grid(head, header, body, options, notices, separator, edges)
         lines_before += text.count("\n", 0, end)
-        text, start = text[end:] + (following or ""), 0
+        text, start = text[end:] + (next_piece or ""), 0
 
 
 def _with_line_feeds(text: str) -> str:
@@ -92,7 +92,7 @@ def _with_line_feeds(text: str) -> str:
 
 
 def _last_row_start(rows: _Rows) -> int:
-    """That row may go on in the next piece."""
+    """The offset of the last row, which may continue in the next piece."""
     start = end = rows.end
     for _ in rows:
         start, end = end, rows.end
@@ -100,7 +100,7 @@ def _last_row_start(rows: _Rows) -> int:
 
 
 def _find_separator(text: str) -> str:
-    """The one that gives most lines the same number of fields. A comma loses ties, since it also occurs in values."""
+    """Pick the one that gives most lines the same width. A comma loses ties, since it also occurs in values."""
     lines = [match[0][:500_000] for match in islice(_LINE.finditer(text), HEAD_ROWS)]
     lines = [line for line in lines if line.strip() and not line.startswith("# ")]
     if len(lines) > 1 and "," not in lines[0] and all(re.fullmatch(r"-?\d+(,\d+)?\s*", line) for line in lines[1:]):
@@ -118,7 +118,7 @@ def _find_separator(text: str) -> str:
 
 
 def _read_regular(body: str, separator: str, width: int) -> list[pl.Series] | None:
-    """The quick way, or None unless every line is blank or has exactly `width` well-formed fields."""
+    """Parse with polars. Return None unless every line is blank or has exactly `width` well-formed fields."""
     data = body.encode().rstrip(b"\r\n") + b"\n"
     has_quotes = b'"' in data
     if separator == " " or (has_quotes and (f'{separator} "'.encode() in data or re.search(rb'(?m)^ +"', data))):
@@ -132,11 +132,11 @@ def _read_regular(body: str, separator: str, width: int) -> list[pl.Series] | No
         return None
     columns = frame.get_columns()
     if columns[-1].null_count():
-        # Polars fills up short lines without a word, so count the separators.
-        found = data.count(separator.encode())
+        # Polars pads short lines silently, so count the separators.
+        n_separators = data.count(separator.encode())
         if has_quotes:
-            found -= sum(frame.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0))
-        if found != (width - 1) * frame.height:
+            n_separators -= sum(frame.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0))
+        if n_separators != (width - 1) * frame.height:
             return None
     return columns
 
@@ -144,7 +144,7 @@ def _read_regular(body: str, separator: str, width: int) -> list[pl.Series] | No
 def _read_irregular(
     rows: _Rows, names: list[str], separator: str, notices: list[Notice], edges: Edges
 ) -> list[pl.Series]:
-    """Lets blank lines, comments, notes at the end and spare separators pass. Other ragged lines are errors."""
+    """Parse with `csv`, allowing blank lines, comments, final notes and spare separators, but no other ragged line."""
     width = len(names)
     needed = max(position for position, name in enumerate(names, 1) if name.strip())
     columns = [pl.Series(dtype=pl.String) for _ in names]

@@ -1,4 +1,4 @@
-"""Finds the table in a grid made for people: below titles, above totals and notes, between blank rows."""
+"""Finds the header and the data rows in a grid of cells, skipping titles, units, totals, notes and blank rows."""
 
 import math
 import re
@@ -11,10 +11,20 @@ import polars as pl
 from plaintree.arrays import Flags, Ints
 from plaintree.errors import InputError, Notice
 from plaintree.files.options import ReadOptions
-from plaintree.table.cells import Cell, cell_text, cells_of, counted, listed, quoted, sample_cells, series_of
+from plaintree.table.cells import (
+    Cell,
+    cell_text,
+    cells_of,
+    counted,
+    listed,
+    normalize,
+    normalize_case,
+    quoted,
+    sample_cells,
+    series_of,
+)
 from plaintree.table.dates import parse_date
-from plaintree.table.names import fold, tidy
-from plaintree.table.numbers import UNIT, NumberReader, is_number, marks_shown
+from plaintree.table.numbers import UNIT, NumberReader, infer_decimal_marks, is_number
 from plaintree.table.reading import read_numbers
 from plaintree.table.spec import DecimalMark
 from plaintree.table.table import Origin, Table
@@ -26,7 +36,7 @@ _UNIT_CELL = re.compile(rf"-|[(\[].{{0,12}}[)\]]|{UNIT}|usd|eur|gbp|years?|days?
 
 
 class Edges(NamedTuple):
-    """Which ends of the table a piece of it has. Only there can units, totals and notes be."""
+    """Whether a piece includes the table's top, where units may be, and its bottom, where totals and notes may be."""
 
     top: bool
     bottom: bool
@@ -91,10 +101,10 @@ def table_from_grid(
     if above := sum(not all(map(is_blank, row)) for row in head[: max(header, 0)]):
         message = f"Skipped {counted(above, 'row')} above the column names. If that is wrong, set `read.header_row`."
         notices.append(Notice(code="skipped_rows", message=message))
-    given = [tidy(cell_text(cell)) for cell in head[header]] if header >= 0 else []
-    given = (given + [""] * len(body))[: len(body)]
+    stated = [normalize(cell_text(cell)) for cell in head[header]] if header >= 0 else []
+    stated = (stated + [""] * len(body))[: len(body)]
     columns: dict[str, pl.Series] = {}
-    for position, (name, series) in enumerate(zip(given, body, strict=True), 1):
+    for position, (name, series) in enumerate(zip(stated, body, strict=True), 1):
         if not name and _blank(series).all():
             continue
         name = name or (f"Unnamed {position}" if header >= 0 else f"column {position}")
@@ -109,7 +119,7 @@ def table_from_grid(
     if not keep.any() and not edges.top:
         return Table({})
     if not keep.any():
-        raise InputError(f"The file has no rows of data, only the line {listed(given)}. Add rows below the names.")
+        raise InputError(f"The file has no rows of data, only the line {listed(stated)}. Add rows below the names.")
     if not keep.all():
         mask = pl.Series(keep)
         columns = {name: series.filter(mask) for name, series in columns.items()}
@@ -123,36 +133,36 @@ def _blank(series: pl.Series) -> Flags:
     return blank.to_numpy()
 
 
-def _rows_where(columns: Sequence[pl.Series], names: Sequence[str] | None = None) -> Flags:
-    """Rows that are blank, or that repeat the names. Few rows are still in question after the first column."""
-    found = np.ones(len(columns[0]), dtype=bool)
+def _matching_rows(columns: Sequence[pl.Series], names: Sequence[str] | None = None) -> Flags:
+    """Flag the blank rows or, given `names`, those that repeat them. Each column tests only the rows still flagged."""
+    matches = np.ones(len(columns[0]), dtype=bool)
     for position, series in enumerate(columns):
-        rows = np.flatnonzero(found)
+        rows = np.flatnonzero(matches)
         if not len(rows):
             break
         series = series.gather(rows) if position else series
         if names is None:
-            found[rows] = _blank(series)
+            matches[rows] = _blank(series)
         elif series.dtype in (pl.String, pl.Binary):
             name = names[position] if series.dtype == pl.String else f'"{names[position]}"'.encode()
-            found[rows] = (series == name).fill_null(False).to_numpy()
+            matches[rows] = (series == name).fill_null(False).to_numpy()
         else:
-            found[rows] = False
-    return found
+            matches[rows] = False
+    return matches
 
 
 def _data_rows(named: dict[str, pl.Series], notices: list[Notice], edges: Edges) -> Flags:
-    blank = _rows_where(list(named.values()))
+    blank = _matching_rows(list(named.values()))
     keep = ~blank
     if len(named) > 1:
-        _skip_what_is_no_data(named, blank, keep, notices, edges)
+        _skip_non_data_rows(named, blank, keep, notices, edges)
     rows = np.flatnonzero(keep)
     if len(rows) and blank[rows[0] if edges.top else 0 : rows[-1] if edges.bottom else None].any():
         notices.append(Notice(code="skipped_rows", message="Skipped blank rows between the rows of data."))
     return keep
 
 
-def _skip_what_is_no_data(
+def _skip_non_data_rows(
     named: dict[str, pl.Series], blank: Flags, keep: Flags, notices: list[Notice], edges: Edges
 ) -> None:
     columns = list(named.values())
@@ -165,7 +175,7 @@ def _skip_what_is_no_data(
             keep[list(rows)] = False
             notices.append(Notice(code="skipped_rows", message=f"Skipped {what}."))
 
-    skip(np.flatnonzero(_rows_where(columns, list(named))).tolist(), "the column names where they are repeated")
+    skip(np.flatnonzero(_matching_rows(columns, list(named))).tolist(), "the column names where they are repeated")
     rows = np.flatnonzero(keep)
     if edges.bottom and len(rows) > 2 and (gaps := np.flatnonzero(blank[rows[0] : rows[-1]])).size:
         below = rows[rows > rows[0] + gaps[-1]].tolist()
@@ -195,7 +205,7 @@ def _is_total(row: list[Cell], columns: Sequence[pl.Series], above: Ints) -> boo
     """A row headed like `Total 2024` that sums up a column, or headed just `Total` with only numbers, and gaps."""
     filled = [(cell, series) for cell, series in zip(row, columns, strict=True) if not is_blank(cell)]
     label, labels = filled[0]
-    heading = _TOTAL.fullmatch(fold(label)) if isinstance(label, str) else None
+    heading = _TOTAL.fullmatch(normalize_case(label)) if isinstance(label, str) else None
     if not heading or label in sample_cells(labels[:-1], 2000)[:-1]:
         return False
     if not all(is_number(cell) for cell, _ in filled[1:]):
@@ -203,10 +213,10 @@ def _is_total(row: list[Cell], columns: Sequence[pl.Series], above: Ints) -> boo
     is_mean = heading[0].startswith(("average", "mean"))
     for cell, series in filled[1:]:
         for reader in (NumberReader(".", thousands=True), NumberReader(",", thousands=True)):
-            given = read_numbers(series_of([cell]), reader).values[0]
+            stated = read_numbers(series_of([cell]), reader).values[0]
             values = read_numbers(series.gather(above), reader).values
             total, count = np.nansum(values), np.count_nonzero(~np.isnan(values))
-            if given and math.isclose(given * count if is_mean else given, total, rel_tol=1e-3):
+            if stated and math.isclose(stated * count if is_mean else stated, total, rel_tol=1e-3):
                 return True
     return len(filled) < len(row) and not heading[1].strip(" :.")
 
@@ -219,7 +229,7 @@ def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark
         if series.dtype == pl.String:
             cells = sample_cells(series, size)
             if any(map(is_number, cells[:5])):
-                marks |= marks_shown(cells[:3]) or marks_shown(set(cells))
+                marks |= infer_decimal_marks(cells[:3]) or infer_decimal_marks(set(cells))
     if marks == {"."} or (marks == {","} and separator != ","):
         return marks.pop()
     # Semicolons are what spreadsheets write where the comma is the decimal mark.

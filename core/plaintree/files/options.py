@@ -1,4 +1,4 @@
-"""What settles an ambiguous file."""
+"""The user's settings for reading a file."""
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reads Parquet files, checking their unpacked size first."""
 
 import io
 from collections.abc import Iterator
@@ -7,9 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from plaintree.errors import InputError
-from plaintree.table.frames import from_frame
-from plaintree.table.limits import Limits
-from plaintree.table.table import Table, check_bytes, check_width
+from plaintree.table.limits import Limits, check_bytes, check_width
+from plaintree.table.table import Table, from_frame
 
 _WIDTHS: dict[object, int] = dict.fromkeys((pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16), 2)
 _WIDTHS |= dict.fromkeys((pl.Int32, pl.UInt32, pl.Float32, pl.Date, pl.Categorical, pl.Enum), 4)
@@ -17,19 +16,21 @@ _WIDTHS |= dict.fromkeys((pl.Int32, pl.UInt32, pl.Float32, pl.Date, pl.Categoric
 
 
 def read_parquet(source: Path | bytes, limits: Limits, piece_bytes: int | None = None) -> Iterator[Table]:
-    """The whole table, or pieces of about so many bytes."""
+    """The whole table, or pieces of about `piece_bytes`."""
     try:
         scan = pl.scan_parquet(io.BytesIO(source) if isinstance(source, bytes) else source, glob=False)
         schema = scan.collect_schema()
         check_width(len(schema), limits)
         n_rows = scan.select(pl.len()).collect().item()
-        # Runs of one value take no room in the file, so the size is judged from the row count before any is read.
+        # Run-length encoding hides the size, so it is estimated from the row count before any row is read.
         size = n_rows * sum(_WIDTHS.get(dtype.base_type(), 8) for dtype in schema.dtypes())
         check_bytes(size, limits)
-        loose = [i for i, dtype in enumerate(schema.dtypes()) if dtype in (pl.String, pl.Binary) or dtype.is_nested()]
-        if loose:
-            size -= 8 * n_rows * len(loose)
-            for batch in scan.select(pl.nth(loose)).collect_batches(chunk_size=20_000):
+        variable_width = [
+            i for i, dtype in enumerate(schema.dtypes()) if dtype in (pl.String, pl.Binary) or dtype.is_nested()
+        ]
+        if variable_width:
+            size -= 8 * n_rows * len(variable_width)
+            for batch in scan.select(pl.nth(variable_width)).collect_batches(chunk_size=20_000):
                 size += sum(map(_unpacked_size, batch.get_columns()))
                 check_bytes(size, limits)
         step = max(1, n_rows * piece_bytes // size) if piece_bytes and size > piece_bytes else None
@@ -40,7 +41,7 @@ def read_parquet(source: Path | bytes, limits: Limits, piece_bytes: int | None =
 
 
 def _unpacked_size(series: pl.Series) -> int:
-    """Repeats of a text share their memory at first, but not once they are worked on."""
+    """Counts each repeat of a string, since repeats share memory only until they are processed."""
     if series.dtype.is_nested():
         return int(series.estimated_size())
     return int(series.cast(pl.Binary).bin.size().cast(pl.Int64).sum())

@@ -1,4 +1,4 @@
-"""A table from a file, whose format is told by its content."""
+"""Reads a file into a table, whole or in pieces. The format is detected from the content."""
 
 import codecs
 import gzip
@@ -7,20 +7,19 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from plaintree.errors import InputError, Notice
 from plaintree.files.delimited import read_delimited
 from plaintree.files.options import ReadOptions
 from plaintree.files.parquet import read_parquet
 from plaintree.files.workbook import read_workbook
-from plaintree.table.limits import Limits
-from plaintree.table.records import from_records
-from plaintree.table.table import Table, check_bytes
-
-__all__ = ["ReadOptions", "read_file", "read_pieces"]
+from plaintree.table.limits import Limits, check_bytes
+from plaintree.table.table import ColumnFormats, Origin, Table, from_records
 
 _NO_OPTIONS = ReadOptions()
 _FORMATS = "Send CSV, xlsx, Parquet or JSON records."
@@ -33,7 +32,7 @@ _NOT_DELIMITED = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{<`]|//|PK\x03|\x1f\x8b
 def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: Limits = Limits()) -> Table:
     check_bytes(len(source) if isinstance(source, bytes) else source.stat().st_size, limits, "The file")
     if not isinstance(source, bytes):
-        if _opening(source).startswith(_PARQUET):
+        if _first_bytes(source).startswith(_PARQUET):
             return _with_options(next(read_parquet(source, limits)), options)
         source = source.read_bytes()
     try:
@@ -45,14 +44,14 @@ def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: 
 def read_pieces(path: Path, options: ReadOptions, limits: Limits, piece_bytes: int = 2**22) -> Iterator[Table]:
     """The same rows as `read_file`, a piece at a time. A workbook, an archive, JSON and UTF-16 are one piece."""
     check_bytes(size := path.stat().st_size, limits, "The file")
-    if (opening := _opening(path)).startswith(_PARQUET):
+    if (first_bytes := _first_bytes(path)).startswith(_PARQUET):
         return (_with_options(piece, options) for piece in read_parquet(path, limits, piece_bytes))
-    if size < 2 * piece_bytes or b"\0" in opening or _NOT_DELIMITED.match(opening):
+    if size < 2 * piece_bytes or b"\0" in first_bytes or _NOT_DELIMITED.match(first_bytes):
         return iter([read_file(path, options, limits)])
     return read_delimited((_decode(data, options)[0] for data in _whole_lines(path, piece_bytes)), options, limits, [])
 
 
-def _opening(path: Path) -> bytes:
+def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(4096)
 
@@ -97,8 +96,12 @@ def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, unpack: bool)
 
 
 def _with_options(table: Table, options: ReadOptions, notices: list[Notice] | None = None) -> Table:
-    said = {"decimal": options.decimal, "date_order": options.date_order, "notices": (*(notices or ()), *table.notices)}
-    return Table(table.columns, table.origin.model_copy(update=said))
+    update = {
+        "decimal": options.decimal,
+        "date_order": options.date_order,
+        "notices": (*(notices or ()), *table.notices),
+    }
+    return Table(table.columns, table.origin.model_copy(update=update))
 
 
 def _open_archive(data: bytes, limits: Limits) -> zipfile.ZipFile:
@@ -160,3 +163,35 @@ def _parse_json(text: str) -> list[Any]:
         if len(arrays) == 1 and isinstance(arrays[0][0], dict):
             return arrays[0]
     return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+class SpooledTable:
+    """A table kept on disk in pieces, so that scoring a file takes the same memory whatever its size."""
+
+    def __init__(self, pieces: Iterable[Table], folder: Path) -> None:
+        self._pieces: dict[Path, list[str]] = {}
+        origins: list[Origin] = []
+        self.notices: list[Notice] = []
+        for piece in pieces:
+            self.notices += [notice for notice in piece.notices if notice not in self.notices]
+            if piece.n_rows:
+                piece.save(path := folder / f"piece-{len(self._pieces)}")
+                self._pieces[path] = piece.names
+                origins.append(piece.origin)
+        self.names = list(dict.fromkeys(name for names in self._pieces.values() for name in names))
+        marks = {origin.decimal for origin in origins} - {None}
+        decimal = "doubtful" if len(marks) > 1 else next(iter(marks), None)
+        self._origin, self._formats = origins[0].model_copy(update={"decimal": decimal}), ColumnFormats(self._column)
+
+    def slices(self, n_rows: int) -> Iterator[Table]:
+        for path in self._pieces:
+            piece = Table.load(path)
+            # A piece drops a column that has neither a name nor, in its rows, a value.
+            blank = pl.Series(dtype=pl.String).clear(piece.n_rows)
+            columns = {name: piece.columns.get(name, blank) for name in self.names}
+            yield from Table(columns, self._origin, self._formats).slices(n_rows)
+
+    def _column(self, name: str) -> Iterator[pl.Series]:
+        for path, names in self._pieces.items():
+            if name in names:
+                yield pl.read_parquet(path, columns=[names.index(name)], glob=False).to_series()

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads xlsx workbooks, checking their unpacked size first."""
 
 import io
 import re
@@ -12,10 +12,9 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from plaintree.errors import InputError
 from plaintree.files.layout import HEAD_ROWS, find_header, table_from_grid
 from plaintree.files.options import ReadOptions
-from plaintree.table.cells import Cell, listed, native, quoted, series_of, simplest
-from plaintree.table.limits import Limits
-from plaintree.table.names import Headers
-from plaintree.table.table import Table, check_bytes, check_width
+from plaintree.table.cells import Cell, Headers, int_if_whole, listed, quoted, series_of, to_builtin
+from plaintree.table.limits import Limits, check_bytes, check_width
+from plaintree.table.table import Table
 
 _CELL_BYTES = 16
 
@@ -42,12 +41,12 @@ def read_workbook(archive: zipfile.ZipFile, options: ReadOptions, limits: Limits
 
 def _cell(cell: Cell) -> Cell:
     if type(cell) is float:
-        return simplest(cell)
+        return int_if_whole(cell)
     if isinstance(cell, CellError):
         return cell.value
     if isinstance(cell, timedelta):
         return cell.total_seconds()
-    return None if isinstance(cell, str) and not cell.strip() else native(cell)
+    return None if isinstance(cell, str) and not cell.strip() else to_builtin(cell)
 
 
 def _choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
@@ -55,11 +54,11 @@ def _choose_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
     load = partial(book.get_sheet_by_name, load_merged_cells=True)
     if name is not None:
         names = [sheet.name for sheet in sheets]
-        if (found := Headers(names).find(name)) is None:
+        if (sheet_name := Headers(names).find(name)) is None:
             raise InputError.about(
                 "read.sheet", f"There is no sheet {quoted(name)}. Set `read.sheet` to one of {listed(names)}."
             )
-        return load(found)
+        return load(sheet_name)
     visible = [load(sheet.name) for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     filled = [sheet for sheet in visible if sheet.height]
     if not filled:
@@ -78,12 +77,12 @@ def _checked_copy(archive: zipfile.ZipFile, limits: Limits) -> io.BytesIO:
     """Calamine fills in a sheet's whole rectangle and copies each shared string, so measure both before it does."""
     parts = {name: archive.read(name) for name in archive.namelist()}
     strings = b"".join(data for name, data in parts.items() if name.lower().endswith("sharedstrings.xml"))
-    extent = _Extent([len(item) for item in re.split(rb"<(?:\w+:)?si[\s/>]", strings)[1:]], limits)
+    size_check = _SizeCheck([len(item) for item in re.split(rb"<(?:\w+:)?si[\s/>]", strings)[1:]], limits)
     copy = io.BytesIO()
     with zipfile.ZipFile(copy, "w") as target:
         for name, data in parts.items():
             if re.search(rb"<(?:[\w.-]+:)?sheetData", data):
-                extent.measure(data)
+                size_check.measure(data)
             target.writestr(name, data)
     copy.seek(0)
     return copy
@@ -91,10 +90,10 @@ def _checked_copy(archive: zipfile.ZipFile, limits: Limits) -> io.BytesIO:
 
 @lru_cache(maxsize=2**14)
 def _column_number(letters: str) -> int:
-    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters.upper())))
+    return sum((ord(letter) - 64) * 26**reference for reference, letter in enumerate(reversed(letters.upper())))
 
 
-class _Extent:
+class _SizeCheck:
     """Adds up what the sheets unpack to, and stops as soon as that is too much."""
 
     def __init__(self, string_sizes: list[int], limits: Limits) -> None:
@@ -109,9 +108,9 @@ class _Extent:
             tag = tag.rpartition(":")[2]
             if tag == "c":
                 shared = attributes.get("t") == "s"
-                if place := attributes.get("r"):
-                    letters = place.rstrip("0123456789")
-                    row, column = int(place[len(letters) :]), _column_number(letters[:4])
+                if reference := attributes.get("r"):
+                    letters = reference.rstrip("0123456789")
+                    row, column = int(reference[len(letters) :]), _column_number(letters[:4])
                 else:
                     column += 1
             elif tag == "row":

@@ -1,11 +1,9 @@
 """The validation results and training counts that a model stores. `docs/trust.md` gives the methods."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from plaintree.table.dataset import Dataset
 from plaintree.table.features import Label
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -192,8 +190,3 @@ class Training(Record):
     missing: dict[str, _Count] = Field(
         default={}, description="For each feature with missing values, the rows that lacked it."
     )
-
-    @classmethod
-    def from_dataset(cls, dataset: Dataset) -> Self:
-        counts = zip(dataset.schema.features, (int(np.isnan(column).sum()) for column in dataset.x.T), strict=True)
-        return cls(rows=dataset.n_rows, missing={feature.name: rows for feature, rows in counts if rows})

@@ -1,1 +1,1 @@
-"""Files and records become typed columns; the schema records how."""
+"""From a `Table` of raw cells to a numeric `Dataset`: type inference, the schema, and encoding."""

@@ -1,12 +1,14 @@
-"""Single cells, and how a column of them is held in a polars series.
+"""Single cells and column names: storing them in polars, comparing their spellings, and quoting them in messages.
 
 A column whose cells have one type is a series of that type, where NaN counts as missing. Any other column is a
 binary series that holds each cell as JSON.
 """
 
+import difflib
 import json
 import math
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Container, Iterable, Sequence
 from datetime import date, time
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -31,7 +33,7 @@ class CellError(ValueError):
     """A cell cannot be read. The message is a sentence without its full stop."""
 
 
-def native(cell: Cell) -> Cell:
+def to_builtin(cell: Cell) -> Cell:
     """The plain Python value of a cell from NumPy, a database driver or a spreadsheet."""
     if cell is None or type(cell) in (str, float, int, bool, list, dict):
         return cell
@@ -46,20 +48,20 @@ def native(cell: Cell) -> Cell:
     return cell if cell is None or isinstance(cell, list | dict | tuple) else str(cell)
 
 
-def simplest(number: float) -> int | float:
-    """JSON and spreadsheets do not tell 1.0 from 1."""
+def int_if_whole(number: float) -> int | float:
+    """1.0 becomes 1, since JSON and spreadsheets do not distinguish them."""
     return int(number) if abs(number) < EXACT_WHOLE and number == int(number) else number
 
 
 def cell_text(cell: Cell) -> str:
     if type(cell) is str:
         return cell
-    cell = native(cell)
+    cell = to_builtin(cell)
     if cell is None:
         return ""
     if isinstance(cell, list | dict | tuple):
         return json.dumps(cell, ensure_ascii=False, default=str)
-    return label_text(simplest(cell) if isinstance(cell, float) else cell)
+    return label_text(int_if_whole(cell) if isinstance(cell, float) else cell)
 
 
 def quoted(cell: Cell) -> str:
@@ -71,8 +73,8 @@ def quoted(cell: Cell) -> str:
     return repr(text) if isinstance(cell, str) else text
 
 
-def listed(cells: Sequence[Cell], most: int = 8) -> str:
-    return ", ".join(map(quoted, cells[:most])) + (f" and {len(cells) - most:,} more" if len(cells) > most else "")
+def listed(cells: Sequence[Cell], limit: int = 8) -> str:
+    return ", ".join(map(quoted, cells[:limit])) + (f" and {len(cells) - limit:,} more" if len(cells) > limit else "")
 
 
 def counted(count: int, noun: str) -> str:
@@ -82,7 +84,7 @@ def counted(count: int, noun: str) -> str:
 def series_of(cells: Sequence[Cell]) -> pl.Series:
     types = set(map(type, cells)) - {type(None)}
     if not types <= {str, float, int, bool, list, dict}:
-        cells = [native(cell) for cell in cells]
+        cells = [to_builtin(cell) for cell in cells]
         types = set(map(type, cells)) - {type(None)}
     try:
         if types <= {str}:
@@ -118,7 +120,7 @@ def cells_of(series: pl.Series) -> list[Cell]:
         return [None if cell is None else json.loads(cell) for cell in cells]
     if series.dtype.is_float():
         return [None if cell is None or math.isnan(cell) else cell for cell in cells]
-    return [native(cell) for cell in cells] if series.dtype in (pl.Date, pl.Datetime, pl.Time) else cells
+    return [to_builtin(cell) for cell in cells] if series.dtype in (pl.Date, pl.Datetime, pl.Time) else cells
 
 
 def distinct_cells(series: pl.Series) -> tuple[list[Cell], Ints]:
@@ -134,7 +136,7 @@ def distinct_cells(series: pl.Series) -> tuple[list[Cell], Ints]:
 
 
 def sample_cells(series: pl.Series, size: int) -> list[Cell]:
-    """Up to `size` of the cells that are not null, from all over the column."""
+    """Up to `size` of the cells that are not null, evenly spaced over the column."""
     series = series.drop_nulls() if series.null_count() else series
     return cells_of(series if len(series) <= size else series.gather(np.linspace(0, len(series) - 1, size, dtype=int)))
 
@@ -143,3 +145,46 @@ def text_series(series: pl.Series) -> pl.Series:
     if series.dtype in (pl.String, pl.Boolean, pl.Enum) or series.dtype.is_integer():
         return series.cast(pl.String)
     return pl.Series([None if cell is None else cell_text(cell) for cell in cells_of(series)], dtype=pl.String)
+
+
+_INVISIBLE = str.maketrans({"\0": None, "\ufeff": None, "\u200b": None, "\xa0": " ", "\u202f": " "})
+
+
+def normalize(text: str) -> str:
+    """Strip outer spaces and invisible characters, and convert to Unicode's NFC form."""
+    if text.isascii() and "\0" not in text:
+        return text.strip()
+    return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
+
+
+def normalize_case(text: str) -> str:
+    """`normalize`, and also fold case, compatibility characters, curly apostrophes and en dashes."""
+    text = normalize(text)
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("–", "-")
+
+
+class Headers:
+    """Finds a column by its name, or by the only header that differs from it in case, spaces or Unicode form."""
+
+    def __init__(self, headers: Iterable[str]) -> None:
+        self._by_key: dict[str, list[str]] = {}
+        for header in headers:
+            self._by_key.setdefault(normalize_case(str(header)), []).append(header)
+
+    def find(self, name: str, taken: Container[str] = ()) -> str | None:
+        """`taken` are the names of other columns, which cannot stand in for this one."""
+        matches = self._by_key.get(normalize_case(name), [])
+        if name in matches:
+            return name
+        matches = [header for header in matches if header not in taken]
+        matches = [header for header in matches if normalize(header) == normalize(name)] or matches
+        return matches[0] if len(matches) == 1 else None
+
+
+def no_such_column(name: str, headers: Sequence[str]) -> str:
+    folded = {normalize_case(header): header for header in headers}
+    closest = difflib.get_close_matches(normalize_case(name)[:200], folded, n=1)
+    hint = f"Did you mean {quoted(folded[closest[0]])}?" if closest else f"Its columns are {listed(headers, 20)}."
+    return f"The table has no column {quoted(name)}. {hint}"

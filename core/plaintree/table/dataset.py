@@ -1,4 +1,4 @@
-"""A table as numbers, ready for a learner."""
+"""The numeric matrices that a learner fits, with the groups and times that validation needs."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -22,7 +22,7 @@ class Dataset:
     costs: Floats | None = None
     """(actual class, predicted class)."""
     groups: Ints | None = None
-    """Rows with the same code are never parted by a fold."""
+    """Rows with the same code are always in the same fold."""
     group_column: str | None = None
     times: Floats | None = None
     """A fold trains only on rows more than `gap` before those it is tested on. Datetimes count days."""
@@ -36,9 +36,14 @@ class Dataset:
         return len(self.y)
 
     def outputs(self) -> Floats:
-        """What a perfect model would give, (rows, outputs): the targets, with classes as indicators."""
+        """(rows, outputs): the targets in the form of `Model.outputs`, with classes one-hot encoded."""
         target = self.schema.target
         return (self.y == np.arange(target.n_outputs)).astype(np.float64) if target.kind == "classes" else self.y
+
+    def missing_counts(self) -> dict[str, int]:
+        """By name, for the features that have any missing value."""
+        counts = (int(np.isnan(column).sum()) for column in self.x.T)
+        return {feature.name: count for feature, count in zip(self.schema.features, counts, strict=True) if count}
 
     def subset(self, rows: Ints, features: bool = True) -> Self:
         """Leave out the features where only the targets are needed, since they are the bulk of a copy."""

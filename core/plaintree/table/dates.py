@@ -1,4 +1,4 @@
-"""Dates and times as people write them. A moment is held as seconds from 1970-01-01 on the clocks of one zone."""
+"""Parsing of dates and times in text. A value is held as seconds since 1970-01-01 in one zone's local time."""
 
 import math
 import re
@@ -8,8 +8,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from plaintree.table.cells import Cell, CellError, native, quoted
-from plaintree.table.names import fold
+from plaintree.table.cells import Cell, CellError, normalize_case, quoted, to_builtin
 from plaintree.table.numbers import NumberReader, is_missing
 from plaintree.table.schema import MONTHS, DatePart
 from plaintree.table.spec import DateOrder
@@ -49,15 +48,15 @@ DATE_LIKE = re.compile(
 """Text that a person would take for a date or a time, whether or not it can be read."""
 
 
-class Dated(NamedTuple):
-    """A text's moment under each date order that it allows. The key is None where order plays no part."""
+class ParsedDate(NamedTuple):
+    """A text's datetime under each date order that it allows. The key is None if the order does not matter."""
 
-    moments: dict[DateOrder | None, datetime]
+    by_order: dict[DateOrder | None, datetime]
     dotted: bool = False
     has_day: bool = True
 
 
-def _moment(year: int, month: int, day: int, parts: dict[str, Any]) -> datetime | None:
+def _make_datetime(year: int, month: int, day: int, parts: dict[str, Any]) -> datetime | None:
     hour, zone = int(parts["hour"] or 0), UTC if parts["utc"] else None
     if parts["half"]:
         if not 1 <= hour <= 12:
@@ -73,19 +72,19 @@ def _moment(year: int, month: int, day: int, parts: dict[str, Any]) -> datetime 
         return None
 
 
-def parse_date(text: str) -> Dated | None:
+def parse_date(text: str) -> ParsedDate | None:
     if _ISO.fullmatch(text):
         try:
-            return Dated({None: datetime.fromisoformat(text)})
+            return ParsedDate({None: datetime.fromisoformat(text)})
         except ValueError:
             return None
-    text = fold(text)
+    text = normalize_case(text)
     if not 3 < len(text) < 70:
         return None
     if match := _TIME_OF_DAY.fullmatch(text):
         # Without a day, an offset cannot be carried over to another zone.
-        moment = _moment(1970, 1, 1, match.groupdict())
-        return Dated({None: moment}, has_day=False) if moment and not moment.tzinfo else None
+        moment = _make_datetime(1970, 1, 1, match.groupdict())
+        return ParsedDate({None: moment}, has_day=False) if moment and not moment.tzinfo else None
     match = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
     if not match:
         return None
@@ -100,25 +99,25 @@ def parse_date(text: str) -> Dated | None:
     else:
         month = int(parts["month"]) if parts["month"].isdigit() else _MONTH_NUMBERS.get(parts["month"], 0)
         options = {None: (month, int(parts.get("day", 1)))}
-    moments = {order: moment for order, day in options.items() if (moment := _moment(year, *day, parts))}
-    return Dated(moments, dotted="first" in parts and parts["mark"] == ".") if moments else None
+    by_order = {order: moment for order, day in options.items() if (moment := _make_datetime(year, *day, parts))}
+    return ParsedDate(by_order, dotted="first" in parts and parts["mark"] == ".") if by_order else None
 
 
-def orders_shown(cells: Iterable[Cell]) -> set[DateOrder]:
-    """The date orders that these cells prove: `31/01/2024` proves that the day is first, `01/02/2024` nothing."""
+def infer_date_orders(cells: Iterable[Cell]) -> set[DateOrder]:
+    """The date orders used by unambiguous cells: `31/01/2024` implies day first, and `01/02/2024` nothing."""
     orders: set[DateOrder] = set()
     dotted = False
     for cell in cells:
-        if isinstance(cell, str) and not _ISO.fullmatch(cell) and (dated := parse_date(cell)):
-            dotted |= dated.dotted
-            if len(dated.moments) == 1:
-                orders.update(filter(None, dated.moments))
-    # Those who write dates with dots put the day first.
+        if isinstance(cell, str) and not _ISO.fullmatch(cell) and (parsed := parse_date(cell)):
+            dotted |= parsed.dotted
+            if len(parsed.by_order) == 1:
+                orders.update(filter(None, parsed.by_order))
+    # Locales that write dates with dots put the day first.
     return {"dmy"} if dotted and not orders else orders
 
 
 def date_part(part: DatePart, seconds: Any) -> Any:
-    """One feature of a moment, or of an array of them. NaN stays NaN."""
+    """One part of a time in seconds, or of an array of them. NaN stays NaN."""
     if part == "hour":
         return seconds // 3600 % 24
     days = seconds // DAY
@@ -126,7 +125,7 @@ def date_part(part: DatePart, seconds: Any) -> Any:
         return days
     if part == "weekday":
         return (days + 3) % 7
-    # The calendar repeats every 400 years. Counting from a 1 March puts the leap day at the end of a year.
+    # Hinnant's civil_from_days: a 400-year cycle that starts on 1 March, so that leap days end their years.
     day = (days + 719468) % 146097
     year = (day - day // 1460 + day // 36524 - day // 146096) // 365
     day_of_year = day - (365 * year + year // 4 - year // 100)
@@ -134,12 +133,12 @@ def date_part(part: DatePart, seconds: Any) -> Any:
 
 
 def _from_number(number: float) -> datetime | None:
-    """The ranges do not overlap for any date from 1973 to 2173."""
+    """A spreadsheet serial, yyyymmdd, or Unix seconds or milliseconds. Their ranges are disjoint from 1973 to 2173."""
     if 10_000 <= number < 100_000:
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * DAY))
     if 1e7 <= number < 1e8 and number.is_integer():
-        dated = parse_date(f"{number // 10000:.0f}-{number // 100 % 100:.0f}-{number % 100:.0f}")
-        return dated.moments[None] if dated else None
+        parsed = parse_date(f"{number // 10000:.0f}-{number // 100 % 100:.0f}-{number % 100:.0f}")
+        return parsed.by_order[None] if parsed else None
     if 1e8 <= number < 1e14:
         return _EPOCH.replace(tzinfo=UTC) + timedelta(seconds=number if number < 1e11 else number / 1000)
     return None
@@ -152,21 +151,21 @@ class DateReader:
     from_numbers: bool = False
     needs_day: bool = True
     remedy: str = "write it as year-month-day"
-    universal: bool = False
-    """Count the seconds in UTC, whose clocks are never changed, so that a difference is the time that passed."""
+    in_utc: bool = False
+    """Count the seconds in UTC, so that differences are not distorted by daylight saving time."""
 
     def read(self, cell: Cell) -> float:
-        cell = native(cell)
-        dated = parse_date(cell) if isinstance(cell, str) else None
-        if dated:
-            moment = self._choose(cell, dated)
+        cell = to_builtin(cell)
+        parsed = parse_date(cell) if isinstance(cell, str) else None
+        if parsed:
+            moment = self._resolve_order(cell, parsed)
         elif cell is None or (isinstance(cell, str) and is_missing(cell)):
             return math.nan
         else:
             moment = self._read_number(cell)
-        if self.universal:
+        if self.in_utc:
             zone = moment.tzinfo or ZoneInfo(self.time_zone)
-            # A time that the clocks showed twice is the later one, as in PostgreSQL.
+            # An ambiguous local time is the later instant, as in PostgreSQL.
             return max(moment.replace(tzinfo=zone, microsecond=0, fold=fold).timestamp() for fold in (0, 1))
         if moment.tzinfo:
             try:
@@ -176,20 +175,20 @@ class DateReader:
         elapsed = moment - _EPOCH
         return float(elapsed.days * DAY + elapsed.seconds)
 
-    def _choose(self, text: str, dated: Dated) -> datetime:
-        moments = dated.moments
-        if self.needs_day and not dated.has_day:
+    def _resolve_order(self, text: str, parsed: ParsedDate) -> datetime:
+        by_order = parsed.by_order
+        if self.needs_day and not parsed.has_day:
             raise CellError(f"Expected a date, not only the time {quoted(text)}")
-        if None in moments:
-            return moments[None]
+        if None in by_order:
+            return by_order[None]
         if self.date_order:
-            if self.date_order not in moments:
+            if self.date_order not in by_order:
                 first = "day" if self.date_order == "dmy" else "month"
                 raise CellError(f"Expected a date with the {first} first, not {quoted(text)}")
-            return moments[self.date_order]
-        if len(set(moments.values())) > 1 and not dated.dotted:
+            return by_order[self.date_order]
+        if len(set(by_order.values())) > 1 and not parsed.dotted:
             raise CellError(f"{quoted(text)} may have the day or the month first; {self.remedy}")
-        return next(iter(moments.values()))
+        return next(iter(by_order.values()))
 
     def _read_number(self, cell: Cell) -> datetime:
         try:

@@ -6,10 +6,9 @@ import polars as pl
 
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError
-from plaintree.table.cells import quoted
-from plaintree.table.infer import Source
-from plaintree.table.names import Headers, no_such_column
-from plaintree.table.reading import for_file, moment_reader, read_series
+from plaintree.table.cells import Headers, no_such_column, quoted
+from plaintree.table.infer import RawColumn
+from plaintree.table.reading import adapt_to_file, moment_reader, read_series
 from plaintree.table.schema import Between, Column
 from plaintree.table.spec import ColumnSpec, DataSpec
 from plaintree.table.table import Table
@@ -19,37 +18,41 @@ def with_durations(table: Table, spec: DataSpec) -> tuple[Table, dict[str, Betwe
     """The table with a column of numbers for each of the spec's durations, and how each was read."""
     if not spec.durations:
         return table, {}
-    headers, columns, found = Headers(table.names), dict(table.columns), {}
-    specs = {headers.find(name): own for name, own in spec.columns.items()}
+    headers, columns, durations = Headers(table.names), dict(table.columns), {}
+    specs = {headers.find(name): column_spec for name, column_spec in spec.columns.items()}
     for name, duration in spec.durations.items():
         field = f"durations.{name}"
         if headers.find(name) is not None or name in spec.columns:
             raise InputError.about(field, f"{quoted(name)} is a column already. Give the duration another name.")
-        (start, starts), (end, ends) = (_end(table, field, of, specs) for of in (duration.start, duration.end))
+        (start, starts), (end, ends) = (
+            _read_endpoint(table, field, endpoint, specs) for endpoint in (duration.start, duration.end)
+        )
         if start.name == end.name:
             raise InputError.about(field, f"{quoted(name)} starts and ends at {quoted(end.name)}. Name two columns.")
-        found[name] = Between(start=start, end=end, unit=duration.unit)
-        columns[name] = pl.Series(found[name].of(starts, ends), nan_to_null=True)
-    return Table(columns, table.origin), found
+        durations[name] = Between(start=start, end=end, unit=duration.unit)
+        columns[name] = pl.Series(durations[name].elapsed(starts, ends), nan_to_null=True)
+    return Table(columns, table.origin), durations
 
 
 def read_duration(between: Between, table: Table) -> tuple[Floats, list[Fault]]:
-    """For a table other than the training one."""
+    """Compute a duration for a new table, with the formats that training decided."""
     moments, faults = [], []
     for column in (between.start, between.end):
         if (header := Headers(table.names).find(column.name)) is None:
             absent = Fault(field=column.name, message="A duration needs this column.")
             raise InputError(no_such_column(column.name, table.names), [absent])
-        reading = read_series(table.columns[header], for_file(moment_reader(column), column, table, header))
+        reading = read_series(table.columns[header], adapt_to_file(moment_reader(column), column, table, header))
         moments.append(reading.values)
         faults += [Fault(row=row, field=column.name, message=f"{error}.") for row, error in reading.problems()]
-    return between.of(*moments), faults
+    return between.elapsed(*moments), faults
 
 
-def _end(table: Table, field: str, name: str, specs: Mapping[str | None, ColumnSpec]) -> tuple[Column, Floats]:
+def _read_endpoint(
+    table: Table, field: str, name: str, specs: Mapping[str | None, ColumnSpec]
+) -> tuple[Column, Floats]:
     if (header := Headers(table.names).find(name)) is None:
         raise InputError.about(field, f"`{field}` cannot be used. {no_such_column(name, table.names)}")
-    source = Source(table, header, specs.get(header))
+    source = RawColumn(table, header, specs.get(header))
     if source.type != "datetime" or "date" not in (column := source.read().column).parts:
         remedy = f"If they are written as numbers, set `columns.{header}.type` to datetime."
         raise InputError.about(field, f"A duration needs dates, which {quoted(header)} lacks. {remedy}")

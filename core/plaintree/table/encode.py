@@ -8,14 +8,12 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Cell, CellError, quoted
+from plaintree.table.cells import Cell, CellError, Headers, no_such_column, quoted
 from plaintree.table.dates import date_part
 from plaintree.table.labels import UnseenLabelError
-from plaintree.table.names import Headers, no_such_column
-from plaintree.table.reading import Reader, feature_values, for_file, moment_reader, read_series, reader_of
-from plaintree.table.records import NOT_A_RECORD
+from plaintree.table.reading import Reader, adapt_to_file, feature_values, moment_reader, read_series, reader_of
 from plaintree.table.schema import Between, Column, DatePart, Schema
-from plaintree.table.table import Table
+from plaintree.table.table import NOT_A_RECORD, Table
 
 _ABSENT = "The model uses this field. Send it, as null if it is unknown, or set `absent_as_missing`."
 
@@ -120,7 +118,7 @@ class _Columns:
         for name, header in headers.items():
             if header is not None:
                 column, reader, features = self._inputs[name]
-                reading = read_series(table.columns[header], for_file(reader, column, table, header))
+                reading = read_series(table.columns[header], adapt_to_file(reader, column, table, header))
                 for index, part in features:
                     encoded.x[:, index] = feature_values(part, reading.values)
                 for row, error in reading.problems():
@@ -176,5 +174,5 @@ class Encoder:
     def _add_durations(self, encoded: Encoded, moments: Encoded) -> None:
         for index, between in self._durations:
             starts, ends = (moments.x[:, self._places[column.name]] for column in (between.start, between.end))
-            encoded.x[:, index] = between.of(starts, ends)
+            encoded.x[:, index] = between.elapsed(starts, ends)
         encoded.add_faults(moments.faults)

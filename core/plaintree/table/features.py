@@ -1,4 +1,4 @@
-"""What a learner sees of a table: features to split on, and a target."""
+"""The descriptions of the features that a learner splits on, and of its target."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias

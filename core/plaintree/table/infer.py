@@ -1,7 +1,12 @@
-"""Decides a training column's type and spelling, and reads it."""
+"""Type inference: decides a training column's type and format from a sample of its cells, and reads it.
+
+A column that is mostly numbers or dates gets that type even if some cells cannot be read. Reading it then reports
+those cells, where falling back to a category would hide them.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,32 +16,31 @@ from pydantic import ValidationError
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Cell, counted, distinct_cells, listed, quoted, sample_cells
-from plaintree.table.dates import DAY, DateReader
-from plaintree.table.guess import guess_type
-from plaintree.table.labels import LabelReader, label_of, read_flag, respellings
-from plaintree.table.numbers import NumberReader, is_number, parse_number
+from plaintree.table.cells import Cell, cell_text, counted, distinct_cells, listed, normalize_case, quoted, sample_cells
+from plaintree.table.dates import DATE_LIKE, DAY, DateReader, parse_date
+from plaintree.table.labels import LabelReader, label_of, read_flag, spelling_variants
+from plaintree.table.numbers import UNIT, NumberReader, is_missing, is_number, parse_number
 from plaintree.table.reading import Reading, plain_numbers, read_cells, read_numbers, read_series
 from plaintree.table.schema import Column, DatePart
 from plaintree.table.spec import ColumnSpec, ColumnType, DecimalMark
 from plaintree.table.table import Table
 
-_MOST_FAULTS = 20
+_MAX_FAULTS = 20
 _DATE_NAME = re.compile(r"date|datum|time|stamp|created|updated|(?:^|[_ ])(?:at|on|day|eta|ts)$", re.IGNORECASE)
 _SERIAL_DAYS = (32874, 54789)
 """1990 to 2050, as spreadsheets count days."""
 
 
 @dataclass
-class Typed:
+class TypedColumn:
     column: Column
     values: Floats
     """Numbers, positions in the levels, or a datetime's seconds."""
     notices: list[Notice] = field(default_factory=list)
 
 
-class Source:
-    """One column of a training table, cut down to the rows in use."""
+class RawColumn:
+    """One column of a training table, restricted to the rows in use."""
 
     def __init__(self, table: Table, name: str, spec: ColumnSpec | None = None, rows: Ints | None = None) -> None:
         self.table, self.name, self.rows = table, name, rows
@@ -56,7 +60,7 @@ class Source:
         """None for a column without values."""
         return self.spec.stated_type or guess_type(self.series, lambda: self.plain)
 
-    def read(self, as_type: ColumnType | None = None) -> Typed:
+    def read(self, as_type: ColumnType | None = None) -> TypedColumn:
         match as_type or self.type:
             case "number" | None:
                 return self._numbers()
@@ -64,18 +68,18 @@ class Source:
                 return self._datetimes()
             case "boolean":
                 values = self.checked(read_cells(read_flag, *self.distinct), "true or false")
-                return Typed(Column(name=self.name, type="boolean"), values)
+                return TypedColumn(Column(name=self.name, type="boolean"), values)
             case kind:
                 return self._labels(kind)
 
     def checked(self, reading: Reading, expected: str) -> Floats:
-        """The values, unless any cell was unreadable."""
+        """Return the values, or raise InputError if any cell was unreadable."""
         if not reading.errors:
             return reading.values
         rows = reading.bad_rows if self.rows is None else self.rows[reading.bad_rows]
         faults = [
             Fault(row=row, field=self.name, message=f"{error}.")
-            for row, error in zip(rows[:_MOST_FAULTS].tolist(), reading.errors, strict=False)
+            for row, error in zip(rows[:_MAX_FAULTS].tolist(), reading.errors, strict=False)
         ]
         detail = (
             f"The column {quoted(self.name)} has {counted(len(rows), 'cell')} that cannot be read as {expected}. "
@@ -87,7 +91,7 @@ class Source:
             )
         raise InputError(detail, faults)
 
-    def _numbers(self) -> Typed:
+    def _numbers(self) -> TypedColumn:
         name, stated = self.name, self.spec.decimal
         if self.series.dtype.is_numeric():
             reader = NumberReader(stated)
@@ -95,18 +99,18 @@ class Source:
             fixed = grouped = False
             decimal = stated
         else:
-            odd = sample_cells(self.series.gather(self.plain[1]), 2000) if len(self.plain[1]) else []
-            written = [w for cell in set(_texts(odd)) if (w := parse_number(cell))]
-            simple = not written and not stated and self.table.origin.decimal in (None, ".")
-            shown = "." if simple else self.table.decimal_of(name)
-            decimal = stated or (None if shown == "doubtful" else shown)
-            units = Counter(sorted(w.unit for w in written if w.unit))
+            irregular = sample_cells(self.series.gather(self.plain[1]), 2000) if len(self.plain[1]) else []
+            parsed = [number for cell in set(_texts(irregular)) if (number := parse_number(cell))]
+            simple = not parsed and not stated and self.table.origin.decimal in (None, ".")
+            inferred = "." if simple else self.table.decimal_of(name)
+            decimal = stated or (None if inferred == "doubtful" else inferred)
+            units = Counter(sorted(number.unit for number in parsed if number.unit))
             unit = units.most_common(1)[0][0] if units else None
             remedy = f"set `columns.{name}.decimal` to the decimal mark"
             grouped = bool(decimal and not simple and self._has_thousands(decimal))
-            reader = NumberReader(decimal, grouped, unit, shown == "doubtful", remedy)
+            reader = NumberReader(decimal, grouped, unit, inferred == "doubtful", remedy)
             values = self.checked(read_numbers(self.series, reader, self.plain if simple else None), "a number")
-            fixed = bool(stated and shown not in (None, "doubtful", stated))
+            fixed = bool(stated and inferred not in (None, "doubtful", stated))
         if not self.series.dtype.is_integer() and not (grouped or stated):
             # Whole numbers say nothing about how a fraction would be written.
             decimal = (decimal or ".") if has_fractions(values) else None
@@ -115,9 +119,9 @@ class Source:
             name=name, type="number", decimal=decimal, thousands=grouped, fixed_decimal=fixed, unit=reader.unit
         )
         if not reader.unit:
-            return Typed(column, values)
+            return TypedColumn(column, values)
         message = f"{quoted(name)} is read as numbers in {reader.unit}: 12 {reader.unit} is 12."
-        return Typed(column, values, [Notice(code="unit", message=message)])
+        return TypedColumn(column, values, [Notice(code="unit", message=message)])
 
     def _has_thousands(self, decimal: DecimalMark) -> bool:
         other = "," if decimal == "." else "."
@@ -136,7 +140,7 @@ class Source:
                 f"way to store dates. Set `columns.{self.name}.type` to datetime if they are, or else to number.",
             )
 
-    def _datetimes(self) -> Typed:
+    def _datetimes(self) -> TypedColumn:
         name, dtype = self.name, self.series.dtype
         order, from_numbers = self.spec.date_order, False
         if not dtype.is_temporal():
@@ -149,7 +153,7 @@ class Source:
                 )
             order = order or next(iter(orders), None)
             from_numbers = bool(self.spec.stated_type) and any(map(is_number, sample_cells(self.series, 200)))
-        zone = self.spec.time_zone or _own_zone(dtype)
+        zone = self.spec.time_zone or _dtype_zone(dtype)
         reader = DateReader(zone, order, from_numbers, False, f"set `columns.{name}.date_order` to dmy or mdy")
         values = self.checked(read_series(self.series, reader), "a date")
         seconds = values[~np.isnan(values)].astype(np.int64)
@@ -163,14 +167,14 @@ class Source:
         column = Column(
             name=name, type="datetime", parts=parts, date_order=order, time_zone=zone, from_numbers=from_numbers
         )
-        return Typed(column, values)
+        return TypedColumn(column, values)
 
-    def _labels(self, kind: ColumnType) -> Typed:
+    def _labels(self, kind: ColumnType) -> TypedColumn:
         name, (cells, codes) = self.name, self.distinct
         if levels := self._stated_levels(kind):
             reading = read_cells(LabelReader(levels).read, cells, codes)
             values = self.checked(reading, f"one of `columns.{name}.levels`")
-            return Typed(Column(name=name, type=kind, levels=tuple(levels)), values)
+            return TypedColumn(Column(name=name, type=kind, levels=tuple(levels)), values)
         labels: list[str] = []
         self.checked(read_cells(lambda cell: labels.append(label_of(cell)) or 0.0, cells, codes), "a label")  # type: ignore[func-returns-value]
         counts: Counter[str] = Counter()
@@ -179,18 +183,20 @@ class Source:
         del counts[""]
         if not counts:
             raise InputError.about(name, f"The column {quoted(name)} has no values. Fill it, or leave it out.")
-        respelt = respellings(counts)
-        levels = sorted(counts.keys() - respelt.keys())
+        variants = spelling_variants(counts)
+        levels = sorted(counts.keys() - variants.keys())
         if kind == "ordinal":
             levels = self._in_numeric_order(levels)
         positions = {level: float(position) for position, level in enumerate(levels)}
-        values = np.array([positions.get(respelt.get(label, label), np.nan) for label in labels])[codes]
-        return Typed(Column(name=name, type=kind, levels=tuple(levels)), values, self._spelling(labels, respelt))
+        values = np.array([positions.get(variants.get(label, label), np.nan) for label in labels])[codes]
+        return TypedColumn(
+            Column(name=name, type=kind, levels=tuple(levels)), values, self._spelling_notices(labels, variants)
+        )
 
     def _stated_levels(self, kind: ColumnType) -> list[str]:
         dtype = self.series.dtype
-        own = dtype.categories.to_list() if isinstance(dtype, pl.Enum) and kind == "ordinal" else []
-        levels = [label_of(level) for level in self.spec.levels or own]
+        enum_levels = dtype.categories.to_list() if isinstance(dtype, pl.Enum) and kind == "ordinal" else []
+        levels = [label_of(level) for level in self.spec.levels or enum_levels]
         if "" in levels or len(set(levels)) < len(levels):
             setting = f"columns.{self.name}.levels"
             raise InputError.about(setting, f"`{setting}` must list each label once, and no empty one.")
@@ -203,9 +209,9 @@ class Source:
             setting = f"columns.{self.name}.levels"
             raise InputError.about(setting, f"List the labels {listed(levels)} in `{setting}`, lowest first.") from None
 
-    def _spelling(self, labels: list[str], respelt: dict[str, str]) -> list[Notice]:
+    def _spelling_notices(self, labels: list[str], variants: dict[str, str]) -> list[Notice]:
         notices = []
-        merged = [f"{quoted(old)} as {quoted(new)}" for old, new in sorted(respelt.items())]
+        merged = [f"{quoted(old)} as {quoted(new)}" for old, new in sorted(variants.items())]
         texts = Counter(label for label, cell in zip(labels, self.distinct[0], strict=True) if isinstance(cell, str))
         merged += [
             f"{quoted(label)} whatever its spaces or Unicode form" for label, n in texts.items() if label and n > 1
@@ -228,12 +234,101 @@ def _texts(cells: list[Cell]) -> list[str]:
 
 
 def has_fractions(values: Floats) -> bool:
-    """The first rows usually settle it."""
+    """The first rows are tested first, since they usually decide."""
     return any(bool((np.floor(part) < part).any()) for part in (values[:100], values[100:]))
 
 
-def _own_zone(dtype: pl.DataType) -> str:
+def _dtype_zone(dtype: pl.DataType) -> str:
     try:
         return ColumnSpec(time_zone=getattr(dtype, "time_zone", None)).time_zone or "UTC"
     except ValidationError:
         return "UTC"
+
+
+_SAMPLE = 500
+_CODE = r"^\s*0\d+\s*$"
+_DIGIT = re.compile(r"\d")
+_KNOWN_UNIT = re.compile(UNIT)
+_NUMBER_LIKE = re.compile(
+    r"(?:[<>≤≥~≈±'=]+ ?|[^\W\d_]{1,3}\.? (?=\d+[.,]\d))[-+]?\d[\d.,]*"
+    r"|[-+]?[^\w\s#]?\d[\d.,]*(?: \S{1,10}|[^\w\s]|[kKM]|bn)|[-+]?[^\w\s#]?\d+[.,]\d+\D{1,8}|\d+ \d/\d+"
+)
+"""Quantities in a spelling that is not read, such as `<5`, `1.2k` or `3 1/2`."""
+
+
+def guess_type(series: pl.Series, plain: Callable[[], tuple[Floats, Ints]]) -> ColumnType | None:
+    """None for a column without values. `plain` returns the result of `plain_numbers` for the column."""
+    dtype = series.dtype
+    if series.null_count() == len(series):
+        return None
+    if dtype == pl.Enum:
+        return "ordinal"
+    if dtype == pl.Boolean:
+        return "boolean"
+    if dtype.is_temporal():
+        return "datetime"
+    values, irregular = plain()
+    if dtype.is_numeric():
+        return None if np.isnan(values[0]) and np.isnan(values).all() else "number"
+    if len(irregular):
+        guessed = _guess_from_text(series, values, irregular)
+        if guessed != "number":
+            return guessed
+    return "category" if _has_codes(series, values) else "number"
+
+
+def _has_codes(series: pl.Series, values: Floats) -> bool:
+    """Leading zeros among whole numbers, as in `007`."""
+    if (np.floor(values) < values).any():
+        return False
+    if series.dtype == pl.String and len(series) > _SAMPLE:
+        return bool(series.str.contains(_CODE).any())
+    texts = [cell for cell in sample_cells(series, len(series)) if isinstance(cell, str) and "0" in cell[:2]]
+    return any(re.match(_CODE, text) for text in texts)
+
+
+def _guess_from_text(series: pl.Series, values: Floats, irregular: Ints) -> ColumnType | None:
+    rest = series if len(irregular) == len(series) else series.gather(irregular)
+    counts = Counter(map(cell_text, sample_cells(rest, _SAMPLE)))
+    n_rest = len(rest) - rest.null_count()
+    if n_rest > _SAMPLE and all(map(is_missing, counts)):
+        # Rare values can hide among many missing-value markers.
+        counts = Counter(map(cell_text, sample_cells(rest.unique(maintain_order=True), _SAMPLE)))
+        n_rest = counts.total()
+    scale = n_rest / max(counts.total(), 1)
+    words = {text: count * scale for text, count in counts.items() if not is_missing(text)}
+    plain = values[np.isfinite(values)]
+    if not words:
+        if len(plain):
+            return "number"
+        # A column of nothing but `NA` or `None` may be labels: the country, or the level.
+        return "category" if len({normalize_case(text) for text in counts} - {""}) > 1 else None
+    total = len(plain) + sum(words.values())
+    if not len(plain) and all(normalize_case(text) in ("true", "false") for text in words):
+        return "boolean"
+
+    with_digits = [text for text in words if len(text) < 400 and _DIGIT.search(text)]
+    numbers = {text: parsed for text in with_digits if (parsed := parse_number(text))}
+    dates = [text for text in with_digits if text not in numbers and parse_date(text)]
+    date_like = [text for text in with_digits if text not in numbers and DATE_LIKE.fullmatch(text.strip())]
+    if sum(words[text] for text in dates) >= 0.8 * total or (
+        sum(words[text] for text in {*dates, *date_like}) > total / 2 and len({*dates, *date_like}) > 5
+    ):
+        return "datetime"
+
+    units = {parsed.unit for parsed in numbers.values()} - {None}
+    n_distinct = len(np.unique(plain[:: len(plain) // 5000 + 1])) + len(numbers)
+    if len(units) > 1 or (units and n_distinct <= 10 and not _KNOWN_UNIT.fullmatch(str(*units))):
+        # `1 year` and `2 years` are labels, unless there are too many for that.
+        numbers = {text: parsed for text, parsed in numbers.items() if not parsed.unit}
+    unread = [text for text in words if text not in numbers]
+    bad = sum(words[text] for text in unread)
+    if bad <= 0.05 * total or (bad <= 2 and bad <= total / 4):
+        return "number"
+    quantities = [text for text in unread if text in with_digits and _NUMBER_LIKE.fullmatch(text.strip())]
+    if n_distinct + len(quantities) > 10:
+        bad -= sum(words[text] for text in quantities)
+        fractional = bool((np.floor(plain) < plain).any())
+        if bad <= 0.2 * total or (bad <= total / 2 and fractional) or len(unread) - len(quantities) <= 3:
+            return "number"
+    return "category"

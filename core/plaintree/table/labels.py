@@ -1,13 +1,12 @@
-"""Labels and yes/no values."""
+"""Parsing of category labels and yes/no values, and merging of a label's variant spellings."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 
-from plaintree.table.cells import Cell, CellError, cell_text, native, quoted
+from plaintree.table.cells import Cell, CellError, cell_text, normalize, normalize_case, quoted, to_builtin
 from plaintree.table.features import Label
-from plaintree.table.names import fold, tidy
 from plaintree.table.numbers import is_missing
 
 FLAG_WORDS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("off", "on"))
@@ -21,15 +20,15 @@ class UnseenLabelError(CellError):
 
 def label_of(cell: Cell) -> str:
     """A cell as a label, which is empty for a missing value."""
-    cell = native(cell)
+    cell = to_builtin(cell)
     if isinstance(cell, list | dict | tuple) or (isinstance(cell, float) and not math.isfinite(cell)):
         raise CellError(f"Expected a label, not {quoted(cell)}")
-    return tidy(cell_text(cell))
+    return normalize(cell_text(cell))
 
 
 def label_key(label: str) -> str:
-    """What two spellings of one label share. `1.0` is `1`, but `01` is not."""
-    key = fold(label)
+    """The key by which spellings of a label are matched. `1.0` is `1`, but `01` is not."""
+    key = normalize_case(label)
     return match[1] if key[-1:] == "0" and (match := _WHOLE_WITH_POINT.fullmatch(key)) else key
 
 
@@ -42,7 +41,7 @@ def read_flag(cell: Cell) -> float:
     raise CellError(f"Expected true or false, not {quoted(cell)}")
 
 
-def opposite(label: Label) -> Label:
+def opposite_flag(label: Label) -> Label:
     """The other value of a flag, spelt in the same way."""
     if not isinstance(label, str):
         return type(label)(not label)
@@ -71,23 +70,23 @@ class LabelReader:
         return position
 
 
-def _one_label(spellings: list[str], counts: Counter[str]) -> bool:
-    """Whether spellings, commonest first, are slips of one label (`Yes`, `YES`) rather than codes (`mW`, `MW`)."""
+def _are_variants(spellings: list[str], counts: Counter[str]) -> bool:
+    """Whether spellings, commonest first, are variants of one label (`Yes`, `YES`), not codes (`mW`, `MW`)."""
     main, key = spellings[0], label_key(spellings[0])
     if len({spelling.casefold() for spelling in spellings}) == len(spellings) or key in ("no", "ok"):
         return True
-    slips = sum(counts[spelling] for spelling in spellings[1:])
-    if slips <= counts[main] / 50 or (slips == 1 and counts[main] >= 4):
+    n_variants = sum(counts[spelling] for spelling in spellings[1:])
+    if n_variants <= counts[main] / 50 or (n_variants == 1 and counts[main] >= 4):
         return True
     usual_case = all(s.islower() or s.isupper() or s.istitle() or s == s.capitalize() for s in spellings[1:])
     is_word = re.search(r"[^\W\d_]{3}", key) is not None and len(set(key)) > 2
     return usual_case and is_word
 
 
-def respellings(counts: Counter[str]) -> dict[str, str]:
+def spelling_variants(counts: Counter[str]) -> dict[str, str]:
     """Map each label that is clearly another spelling of a commoner one to that one."""
-    alike: dict[str, list[str]] = {}
+    by_key: dict[str, list[str]] = {}
     for label in counts:
-        alike.setdefault(label_key(label), []).append(label)
-    groups = [sorted(group, key=lambda s: (-counts[s], len(s), s)) for group in alike.values() if len(group) > 1]
-    return {other: group[0] for group in groups if _one_label(group, counts) for other in group[1:]}
+        by_key.setdefault(label_key(label), []).append(label)
+    groups = [sorted(group, key=lambda s: (-counts[s], len(s), s)) for group in by_key.values() if len(group) > 1]
+    return {other: group[0] for group in groups if _are_variants(group, counts) for other in group[1:]}

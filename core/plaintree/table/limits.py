@@ -1,6 +1,8 @@
-"""How much input is accepted."""
+"""Limits on the size of input, and their checks."""
 
 from dataclasses import dataclass
+
+from plaintree.errors import InputError, TooLargeError
 
 
 @dataclass(frozen=True)
@@ -9,3 +11,17 @@ class Limits:
     """Applies to the file as sent and to what it unpacks to."""
     columns: int = 5000
     classes: int = 500
+
+
+def check_width(n_columns: int, limits: Limits) -> None:
+    if n_columns > limits.columns:
+        raise InputError(
+            f"The table has {n_columns:,} columns, and the limit is {limits.columns:,}. Remove those that it can spare."
+        )
+
+
+def check_bytes(size: int, limits: Limits, what: str = "The unpacked table") -> None:
+    if size > limits.file_bytes:
+        raise TooLargeError(
+            f"{what} is larger than the limit of {limits.file_bytes:,} bytes. Send fewer rows or columns."
+        )

@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Parsing of numbers in text, with decimal commas, thousands separators, units and currencies."""
 
 import math
 import re
@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from plaintree.table.cells import Cell, CellError, native, quoted
-from plaintree.table.names import fold, tidy
+from plaintree.table.cells import Cell, CellError, normalize, normalize_case, quoted, to_builtin
 from plaintree.table.spec import DecimalMark
 
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "missing", "\\n"}
@@ -16,7 +15,7 @@ _MISSING |= {"?", "-", "--", "—", "."}
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|(?:USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR|SEK|NOK|DKK|PLN|BRL)(?= ))"
 UNIT = r"(?:[%‰$€£¥₹₩₽₺₪฿]|°[CF]?|[kmμ]?g|[kcm]?m[23]?|m?[sl]|min|h|lbs?|ft|k?Hz|kWh?|[kMGT]B|km/h|m/s|mph|kn)"
-_WRITTEN = re.compile(
+_NUMBER = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>{_CURRENCY})? ?(?P<inner>[-+(])?"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>[eE][-+]?\d+)?"
     rf"(?P<after> ?{UNIT}| [^\W\d_]{{1,12}})?(?P<close>[-)])?",
@@ -34,7 +33,7 @@ def _digits(decimal: str, other: str) -> re.Pattern[str]:
 _DIGITS: dict[DecimalMark, re.Pattern[str]] = {".": _digits(".", ","), ",": _digits(",", ".")}
 
 
-class Written(NamedTuple):
+class ParsedNumber(NamedTuple):
     """A number's value under each decimal mark that its spelling allows."""
 
     values: dict[DecimalMark, float]
@@ -48,17 +47,17 @@ class Written(NamedTuple):
 
 def is_missing(text: str) -> bool:
     """Whether text stands for a missing value in a column that holds no labels."""
-    return fold(text) in _MISSING
+    return normalize_case(text) in _MISSING
 
 
-def parse_number(text: str) -> Written | None:
-    text = tidy(text)
+def parse_number(text: str) -> ParsedNumber | None:
+    text = normalize(text)
     if not text.isascii():
         # Superscripts and fractions would turn into digits of the number.
         if re.search(r"\d[²³¹¼½¾]", text):
             return None
         text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-").replace("’", "'")
-    match = _WRITTEN.fullmatch(text) if len(text) < 400 else None
+    match = _NUMBER.fullmatch(text) if len(text) < 400 else None
     if not match or (match["before"] and match["after"]):
         return None
     signs = "".join(match[part] or "" for part in ("open", "sign", "inner", "close"))
@@ -70,42 +69,42 @@ def parse_number(text: str) -> Written | None:
         for mark, pattern in _DIGITS.items()
         if pattern.fullmatch(digits) and not (exponent and ("," if mark == "." else ".") in digits)
     }
-    return Written(values, digits, (match["before"] or match["after"] or "").strip() or None) if values else None
+    return ParsedNumber(values, digits, (match["before"] or match["after"] or "").strip() or None) if values else None
 
 
 def is_number(cell: Cell) -> bool:
     return parse_number(cell) is not None if isinstance(cell, str) else type(cell) in (int, float)
 
 
-def marks_shown(cells: Iterable[Cell]) -> set[DecimalMark]:
-    """The decimal marks that these cells prove: `4,5` proves a comma, and `4,500` nothing."""
+def infer_decimal_marks(cells: Iterable[Cell]) -> set[DecimalMark]:
+    """The decimal marks used by unambiguous cells: `4,5` implies a comma, and `4,500` implies nothing."""
     marks: set[DecimalMark] = set()
     for cell in cells:
         if isinstance(cell, str) and ("," in cell or ("." in cell and ("." not in marks or cell.count(".") > 1))):
-            written = parse_number(cell)
-            if written and len(written.values) == 1:
-                marks.update(written.values)
+            parsed = parse_number(cell)
+            if parsed and len(parsed.values) == 1:
+                marks.update(parsed.values)
     return marks
 
 
 @dataclass(frozen=True)
 class NumberReader:
-    """A spelling with one meaning is read as it stands. The settings decide only between 1.234 and 1234."""
+    """Reads cells as numbers. The decimal settings matter only for ambiguous text, such as `1.234`."""
 
     decimal: DecimalMark | None = None
     thousands: bool = False
     unit: str | None = None
-    doubt_points: bool = False
-    """The file may well separate thousands by points."""
+    points_ambiguous: bool = False
+    """Whether the file might use points to separate thousands."""
     remedy: str = "send it as a plain number"
 
     @property
     def plain_points(self) -> bool:
         """Whether `1.234` means what it does in JSON."""
-        return self.decimal == "." or not (self.thousands or self.doubt_points)
+        return self.decimal == "." or not (self.thousands or self.points_ambiguous)
 
     def read(self, cell: Cell) -> float:
-        cell = native(cell)
+        cell = to_builtin(cell)
         if cell is None:
             return math.nan
         if type(cell) is str:
@@ -127,16 +126,16 @@ class NumberReader:
         return value
 
     def _read_text(self, text: str) -> float:
-        written = parse_number(text)
-        if written is None:
+        parsed = parse_number(text)
+        if parsed is None:
             raise CellError(f"Expected a number, not {quoted(text)}")
-        if written.unit not in (None, self.unit):
+        if parsed.unit not in (None, self.unit):
             expected = f"a number in {self.unit}" if self.unit else "a number without a unit"
             raise CellError(f"Expected {expected}, not {quoted(text)}")
-        if not written.ambiguous:
-            return next(iter(written.values.values()))
-        if self.decimal and (self.thousands or self.decimal in written.digits):
-            return written.values[self.decimal]
-        if "." in written.digits and self.plain_points:
-            return written.values["."]
+        if not parsed.ambiguous:
+            return next(iter(parsed.values.values()))
+        if self.decimal and (self.thousands or self.decimal in parsed.digits):
+            return parsed.values[self.decimal]
+        if "." in parsed.digits and self.plain_points:
+            return parsed.values["."]
         raise CellError(f"{quoted(text)} may have a decimal mark or a thousands mark; {self.remedy}")

@@ -1,45 +1,44 @@
-"""From a table and the roles of its columns to numbers that a learner can fit."""
+"""Builds the training `Dataset` from a table and its settings, and previews how columns would be read."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import counted, listed, quoted
-from plaintree.table.copies import copy_groups
+from plaintree.table.cells import Headers, counted, listed, no_such_column, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import with_durations
-from plaintree.table.identifiers import Verdict, group_codes, judge, names_a_thing
-from plaintree.table.infer import Source, Typed
-from plaintree.table.limits import Limits
-from plaintree.table.names import Headers, no_such_column
+from plaintree.table.identifiers import Screening, duplicate_groups, group_codes, is_entity_name, screen_column
+from plaintree.table.infer import RawColumn, TypedColumn
+from plaintree.table.limits import Limits, check_width
 from plaintree.table.reading import feature_values
 from plaintree.table.schema import Column, Schema
-from plaintree.table.spec import ColumnSpec, DataSpec
-from plaintree.table.table import Table, check_width
-from plaintree.table.targets import Outcome, cost_matrix, read_amounts, read_outcome
+from plaintree.table.spec import ColumnSpec, ColumnType, DataSpec
+from plaintree.table.table import Table
+from plaintree.table.targets import EncodedTarget, cost_matrix, read_amounts, read_target
 
-_FEWEST_GROUPS = 10
-_MOST_LOST_TO_GROUPS = 0.2
+_MIN_GROUPS = 10
+_MAX_LOST_TO_GROUPS = 0.2
 
 
 class _Roles:
-    """A spec's columns, under the table's own spelling of their names."""
+    """The columns that a spec names, resolved to the table's headers."""
 
     def __init__(self, table: Table, spec: DataSpec) -> None:
         self.table, self._durations = with_durations(table, spec)
         self._headers = Headers(self.table.names)
-        self.targets = self._all("target", [spec.target] if isinstance(spec.target, str) else spec.target)
-        self.features = None if spec.features is None else self._all("features", spec.features)
-        self.ignored = {self._one("ignore", name) for name in spec.ignore}
-        self.specs = dict(zip(self._all("columns", spec.columns), spec.columns.values(), strict=True))
+        self.targets = self._resolve_all("target", [spec.target] if isinstance(spec.target, str) else spec.target)
+        self.features = None if spec.features is None else self._resolve_all("features", spec.features)
+        self.ignored = {self._resolve("ignore", name) for name in spec.ignore}
+        self.specs = dict(zip(self._resolve_all("columns", spec.columns), spec.columns.values(), strict=True))
         self.specs |= dict.fromkeys(self._durations, ColumnSpec(type="number"))
-        self.weight = self._one("weight", spec.weight)
-        self.group = self._one("validation.group", spec.validation.group)
-        self.time = self._one("validation.time", spec.validation.time)
+        self.weight = self._resolve("weight", spec.weight)
+        self.group = self._resolve("validation.group", spec.validation.group)
+        self.time = self._resolve("validation.time", spec.validation.time)
         self.rows: Ints | None = None
         """The rows in use, if not all."""
         if not self.targets:
@@ -58,10 +57,10 @@ class _Roles:
         if both := [name for name in self.features or () if name in self.ignored]:
             raise InputError.about("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
 
-    def _one(self, setting: str, name: str | None) -> str | None:
-        return None if name is None else self._all(setting, [name])[0]
+    def _resolve(self, setting: str, name: str | None) -> str | None:
+        return None if name is None else self._resolve_all(setting, [name])[0]
 
-    def _all(self, setting: str, names: Iterable[str]) -> list[str]:
+    def _resolve_all(self, setting: str, names: Iterable[str]) -> list[str]:
         headers = []
         for name in names:
             if (header := self._headers.find(name)) is None:
@@ -73,16 +72,21 @@ class _Roles:
             )
         return headers
 
-    def hindsight(self) -> set[str]:
-        """What is known only with the target: itself, the end of a duration, and other durations that use those."""
-        known = {*self.targets, *(of.end.name for name, of in self._durations.items() if name in self.targets)}
-        return known | {name for name, of in self._durations.items() if known & {of.start.name, of.end.name}}
+    def leaking_columns(self) -> set[str]:
+        """The columns that reveal the target: itself, the end of a target duration, and durations that use either."""
+        known = {
+            *self.targets,
+            *(between.end.name for name, between in self._durations.items() if name in self.targets),
+        }
+        return known | {
+            name for name, between in self._durations.items() if known & {between.start.name, between.end.name}
+        }
 
-    def described(self, columns: Iterable[Column]) -> tuple[Column, ...]:
+    def with_between(self, columns: Iterable[Column]) -> tuple[Column, ...]:
         return tuple(column.model_copy(update={"between": self._durations.get(column.name)}) for column in columns)
 
-    def source(self, name: str) -> Source:
-        return Source(self.table, name, self.specs.get(name), self.rows)
+    def source(self, name: str) -> RawColumn:
+        return RawColumn(self.table, name, self.specs.get(name), self.rows)
 
     def refuse_rows(self, name: str, bad: Ints, need: str) -> None:
         if len(bad):
@@ -97,17 +101,17 @@ class _Roles:
 def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     check_width(len(table.names) + len(spec.durations), limits)
     roles, notices = _Roles(table, spec), list(table.notices)
-    outcome, weights = _outcome_and_weights(roles, spec, limits, notices)
-    columns, verdicts = _read_features(roles, notices)
+    target, weights = _target_and_weights(roles, spec, limits, notices)
+    columns, screenings = _read_features(roles, notices)
     schema = Schema(
-        columns=roles.described(typed.column for typed in columns),
-        target=outcome.target,
-        target_columns=roles.described(outcome.columns),
+        columns=roles.with_between(typed.column for typed in columns),
+        target=target.target,
+        target_columns=roles.with_between(target.columns),
     )
     times = None if roles.time is None else _times(roles, roles.time)
-    group, groups = _groups(roles, spec, verdicts, times, notices)
+    group, groups = _groups(roles, spec, screenings, times, notices)
     x = _matrix(columns, len(weights), len(schema.features))
-    if groups is None and times is None and spec.validation.auto_group and (groups := copy_groups(x)) is not None:
+    if groups is None and times is None and spec.validation.auto_group and (groups := duplicate_groups(x)) is not None:
         group = "set of identical rows"
         message = (
             f"Found {counted(len(x) - int(groups.max()) - 1, 'row')} with the same features as an earlier row. Such "
@@ -118,9 +122,9 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     return Dataset(
         schema=schema,
         x=x,
-        y=outcome.y,
+        y=target.y,
         weights=weights,
-        costs=None if spec.costs is None else cost_matrix(spec.costs, outcome.target),
+        costs=None if spec.costs is None else cost_matrix(spec.costs, target.target),
         groups=groups,
         group_column=group,
         times=times,
@@ -131,12 +135,12 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     )
 
 
-def _outcome_and_weights(
+def _target_and_weights(
     roles: _Roles, spec: DataSpec, limits: Limits, notices: list[Notice]
-) -> tuple[Outcome, Floats]:
-    """Also settles which rows are in use."""
-    outcome = read_outcome([roles.source(name) for name in roles.targets], spec.task, limits)
-    rows = np.flatnonzero(~np.isnan(outcome.y).any(axis=1))
+) -> tuple[EncodedTarget, Floats]:
+    """Also sets `roles.rows`, leaving out rows without a target or of weight 0."""
+    target = read_target([roles.source(name) for name in roles.targets], spec.task, limits)
+    rows = np.flatnonzero(~np.isnan(target.y).any(axis=1))
     if not len(rows):
         raise InputError.about(
             "target", f"No row has a value in {listed(roles.targets)}, so there is nothing to learn."
@@ -144,7 +148,7 @@ def _outcome_and_weights(
     if absent := roles.table.n_rows - len(rows):
         message = f"Left out {counted(absent, 'row')} without a value in {listed(roles.targets)}."
         notices.append(Notice(code="missing_target", message=message))
-        roles.rows, outcome.y = rows, outcome.y[rows]
+        roles.rows, target.y = rows, target.y[rows]
     weights = np.ones(len(rows))
     if roles.weight is not None:
         weights = np.array(read_amounts(roles.source(roles.weight)).values)
@@ -155,18 +159,18 @@ def _outcome_and_weights(
             )
         if zeros := np.count_nonzero(weights == 0):
             notices.append(Notice(code="zero_weight", message=f"Left out {counted(int(zeros), 'row')} of weight 0."))
-            roles.rows, outcome.y, weights = rows[weights > 0], outcome.y[weights > 0], weights[weights > 0]
-    notices += outcome.notices
-    return outcome, weights
+            roles.rows, target.y, weights = rows[weights > 0], target.y[weights > 0], weights[weights > 0]
+    notices += target.notices
+    return target, weights
 
 
-def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[Typed], dict[str, Verdict]]:
-    aside = {*roles.hindsight(), *roles.ignored, roles.weight, roles.group}
-    columns, errors, verdicts = [], [], {}
-    for name in roles.features or [name for name in roles.table.names if name not in aside]:
+def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[TypedColumn], dict[str, Screening]]:
+    excluded = {*roles.leaking_columns(), *roles.ignored, roles.weight, roles.group}
+    columns, errors, screenings = [], [], {}
+    for name in roles.features or [name for name in roles.table.names if name not in excluded]:
         source = roles.source(name)
-        verdicts[name] = verdict = judge(source)
-        if roles.features or not verdict.left_out:
+        screenings[name] = screening = screen_column(source)
+        if roles.features or not screening.left_out:
             try:
                 columns.append(source.read())
             except InputError as error:
@@ -175,24 +179,24 @@ def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[Typed], d
         others = f" There are also faults in {listed([name for name, _ in errors[1:]])}." if errors[1:] else ""
         raise InputError(errors[0][1].detail + others, [fault for _, error in errors[:20] for fault in error.faults])
     if not columns:
-        # With nothing else to go on, labels that repeat are what the user wants to learn from.
-        for name in [name for name, verdict in verdicts.items() if verdict.repeated]:
+        # If no other feature is left, identifiers that repeat must be the intended features.
+        for name in [name for name, screening in screenings.items() if screening.repeated]:
             columns.append(roles.source(name).read())
-            verdicts[name] = Verdict()
-    left_out = [] if roles.features else [verdict.left_out for verdict in verdicts.values() if verdict.left_out]
+            screenings[name] = Screening()
+    left_out = [] if roles.features else [screening.left_out for screening in screenings.values() if screening.left_out]
     if not columns:
-        why = " ".join(notice.message for notice in left_out[:5]) or "Every column is the target or is set aside."
-        raise InputError.about("features", f"The table has no column to predict from. {why}")
+        reasons = " ".join(notice.message for notice in left_out[:5]) or "Every column is the target or is set aside."
+        raise InputError.about("features", f"The table has no column to predict from. {reasons}")
     names = Counter(feature.name for typed in columns if typed.column.parts for feature in typed.column.features)
     if clash := [typed.column.name for typed in columns if typed.column.name in names and not typed.column.parts]:
         raise InputError.about(
             clash[0], f"The column {listed(clash)} has the name of a datetime's part. Rename or ignore it."
         )
     notices += left_out + [notice for typed in columns for notice in typed.notices]
-    return columns, verdicts
+    return columns, screenings
 
 
-def _matrix(columns: list[Typed], n_rows: int, n_features: int) -> Floats:
+def _matrix(columns: list[TypedColumn], n_rows: int, n_features: int) -> Floats:
     """Empties `columns` as it goes, so that no column is held twice."""
     x, index = np.empty((n_rows, n_features), order="F"), 0
     columns.reverse()
@@ -205,7 +209,7 @@ def _matrix(columns: list[Typed], n_rows: int, n_features: int) -> Floats:
 
 
 def _groups(
-    roles: _Roles, spec: DataSpec, verdicts: dict[str, Verdict], times: Floats | None, notices: list[Notice]
+    roles: _Roles, spec: DataSpec, screenings: dict[str, Screening], times: Floats | None, notices: list[Notice]
 ) -> tuple[str | None, Ints | None]:
     if roles.group is not None:
         groups = group_codes(roles.source(roles.group))
@@ -213,12 +217,12 @@ def _groups(
             message = f"{quoted(roles.group)} has one value, so no group can be held out. Choose another column."
             raise InputError.about("validation.group", message)
         return roles.group, groups
-    for name in _default_groups(roles, verdicts) if spec.validation.auto_group else ():
+    for name in _default_groups(roles, screenings) if spec.validation.auto_group else ():
         groups = group_codes(roles.source(name))
         sizes = np.bincount(groups)
-        if times is not None and _keep_returning(groups, times):
+        if times is not None and _groups_recur(groups, times):
             continue
-        if len(sizes) >= max(_FEWEST_GROUPS, spec.validation.folds) and 1 < sizes.max() <= len(groups) / 2:
+        if len(sizes) >= max(_MIN_GROUPS, spec.validation.folds) and 1 < sizes.max() <= len(groups) / 2:
             message = (
                 f"Rows with the same {quoted(name)} are held out together, so that the model is judged on new ones. "
                 "Set `validation.group` to another column, or `validation.auto_group` to false."
@@ -228,25 +232,25 @@ def _groups(
     return None, None
 
 
-def _keep_returning(groups: Ints, times: Floats) -> bool:
-    """Vessels and cards come back in use too, and holding them out of a split in time would leave little to learn."""
+def _groups_recur(groups: Ints, times: Floats) -> bool:
+    """Whether groups recur over time so often that a time split by group would lose too many training rows."""
     last = np.full(groups.max() + 1, -np.inf)
     np.maximum.at(last, groups, times)
     cuts = np.quantile(times, [0.15, 0.5, 0.8])
     return any(
-        np.count_nonzero(last[groups[times < cut]] >= cut) > _MOST_LOST_TO_GROUPS * np.count_nonzero(times < cut)
+        np.count_nonzero(last[groups[times < cut]] >= cut) > _MAX_LOST_TO_GROUPS * np.count_nonzero(times < cut)
         for cut in cuts
     )
 
 
-def _default_groups(roles: _Roles, verdicts: dict[str, Verdict]) -> Sequence[str]:
-    """Identifiers that repeat, best first. One that is not a feature ties its rows together all the same."""
+def _default_groups(roles: _Roles, screenings: dict[str, Screening]) -> Sequence[str]:
+    """Identifiers that repeat, best first. Those that are not features count too."""
     ranks = {}
     for name in roles.table.names:
-        if name in verdicts:
-            ranks[name] = verdicts[name].group_rank
-        elif name not in (*roles.targets, roles.weight, roles.time) and names_a_thing(name):
-            ranks[name] = judge(roles.source(name)).group_rank
+        if name in screenings:
+            ranks[name] = screenings[name].group_rank
+        elif name not in (*roles.targets, roles.weight, roles.time) and is_entity_name(name):
+            ranks[name] = screen_column(roles.source(name)).group_rank
     return sorted((name for name in ranks if ranks[name]), key=lambda name: -ranks[name])
 
 
@@ -262,3 +266,40 @@ def _times(roles: _Roles, name: str) -> Floats:
     times = source.read().values / (DAY if source.type == "datetime" else 1)
     roles.refuse_rows(name, np.flatnonzero(np.isnan(times)), "a time")
     return times
+
+
+class ColumnSummary(BaseModel):
+    name: str
+    type: ColumnType | None = Field(description="The inferred type; null for a column without values.")
+    missing: int = Field(description="The number of rows without a value.")
+    distinct: int = Field(description="The number of different values.")
+    left_out: str | None = Field(default=None, description="Why a fit would not use the column unless it is listed.")
+    unreadable: str | None = Field(default=None, description="Why a fit would refuse the column, and the remedy.")
+
+
+def describe(table: Table) -> list[ColumnSummary]:
+    """How a fit would read each column, for previews."""
+    return [_summary(RawColumn(table, name)) for name in table.names]
+
+
+def _summary(source: RawColumn) -> ColumnSummary:
+    series, left_out = source.series, screen_column(source).left_out
+    summary = ColumnSummary(
+        name=source.name,
+        type=source.type,
+        missing=len(series) if source.type is None else series.null_count(),
+        distinct=0,
+        left_out=left_out.message if left_out else None,
+    )
+    if not left_out:
+        try:
+            values = source.read().values
+        except InputError as error:
+            summary.unreadable = error.detail
+        else:
+            known = values[~np.isnan(values)]
+            summary.missing, summary.distinct = len(values) - len(known), len(np.unique(known))
+            return summary
+    if source.type:
+        summary.distinct = series.drop_nulls().n_unique()
+    return summary

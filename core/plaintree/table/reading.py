@@ -45,22 +45,22 @@ def reader_of(column: Column) -> Reader:
 
 
 def moment_reader(column: Column) -> DateReader:
-    """For an end of a duration."""
-    return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, universal=True)
+    """The reader for the start or the end of a duration."""
+    return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, in_utc=True)
 
 
-def for_file(reader: Reader, column: Column, table: Table, header: str) -> Reader:
-    """A file may be saved differently from the training file. Where its own cells prove that, they win."""
+def adapt_to_file(reader: Reader, column: Column, table: Table, header: str) -> Reader:
+    """Use the decimal mark or date order of `table` where it differs from the training file's."""
     if table.origin.typed or table.columns[header].dtype not in (pl.String, pl.Binary):
         stated = table.origin.decimal if isinstance(reader, NumberReader) else table.origin.date_order
         if not stated:
             return reader
     if isinstance(reader, NumberReader) and not column.fixed_decimal:
         reader = replace(reader, remedy="set `read.decimal`")
-        shown = table.decimal_of(header)
-        if shown == "doubtful" or (not shown and reader.decimal == ","):
-            return replace(reader, thousands=False, doubt_points=True)
-        return replace(reader, decimal=shown, thousands=True) if shown else reader
+        inferred = table.decimal_of(header)
+        if inferred == "doubtful" or (not inferred and reader.decimal == ","):
+            return replace(reader, thousands=False, points_ambiguous=True)
+        return replace(reader, decimal=inferred, thousands=True) if inferred else reader
     if isinstance(reader, DateReader):
         orders = table.date_orders_of(header)
         order = next(iter(orders)) if len(orders) == 1 else None if orders else reader.date_order
@@ -84,7 +84,7 @@ def read_cells(read: Callable[[Cell], float], cells: list[Cell], codes: Ints) ->
 
 
 def plain_numbers(series: pl.Series, reader: NumberReader) -> tuple[Floats, Ints]:
-    """The cells that need no thought, and the rows that do."""
+    """The fast path: the values that polars can cast, and the rows that are left for `reader`."""
     if series.dtype.is_numeric():
         values = series.cast(pl.Float64).to_numpy()
         return values, np.flatnonzero(np.isinf(values))
@@ -99,26 +99,26 @@ def plain_numbers(series: pl.Series, reader: NumberReader) -> tuple[Floats, Ints
     if numbers.null_count() - series.null_count() > 1000:
         numbers = text.str.strip_chars(" ").cast(pl.Float64, strict=False)
     values = numbers.to_numpy()
-    odd = ~np.isfinite(values)
+    irregular = ~np.isfinite(values)
     if series.null_count():
-        odd &= series.is_not_null().to_numpy()
-    return values, np.flatnonzero(odd)
+        irregular &= series.is_not_null().to_numpy()
+    return values, np.flatnonzero(irregular)
 
 
 def read_numbers(series: pl.Series, reader: NumberReader, plain: tuple[Floats, Ints] | None = None) -> Reading:
-    values, odd = plain or plain_numbers(series, reader)
-    if not len(odd):
+    values, irregular = plain or plain_numbers(series, reader)
+    if not len(irregular):
         return Reading(values)
-    rest = read_cells(reader.read, *distinct_cells(series.gather(odd)))
+    rest = read_cells(reader.read, *distinct_cells(series.gather(irregular)))
     values = values.copy()
-    values[odd] = rest.values
-    return Reading(values, odd[rest.bad_rows], rest.errors)
+    values[irregular] = rest.values
+    return Reading(values, irregular[rest.bad_rows], rest.errors)
 
 
 def read_series(series: pl.Series, reader: Reader) -> Reading:
     if isinstance(reader, NumberReader):
         return read_numbers(series, reader)
-    if isinstance(reader, DateReader) and reader.universal and reader.time_zone != "UTC":
+    if isinstance(reader, DateReader) and reader.in_utc and reader.time_zone != "UTC":
         return read_cells(reader.read, *distinct_cells(series))
     if isinstance(reader, DateReader) and series.dtype == pl.Date:
         return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)

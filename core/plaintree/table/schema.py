@@ -1,4 +1,4 @@
-"""What a model remembers of its training table: every decision on how a cell is read."""
+"""The schema that a model stores: every decision made in training about how a cell is read."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -47,8 +47,8 @@ class Between(BaseModel):
     end: "Column"
     unit: TimeUnit
 
-    def of(self, starts: Floats, ends: Floats) -> Floats:
-        """From moments in seconds."""
+    def elapsed(self, starts: Floats, ends: Floats) -> Floats:
+        """`ends - starts` in this duration's unit. Both are in seconds."""
         return (ends - starts) / SECONDS_IN[self.unit]
 
     @model_validator(mode="after")
@@ -78,7 +78,7 @@ class Column(BaseModel):
 
     @property
     def inputs(self) -> tuple["Column", ...]:
-        """What a row must have for it."""
+        """The input columns that this one is read or computed from."""
         return (self.between.start, self.between.end) if self.between else (self,)
 
     @property
@@ -133,7 +133,7 @@ class Schema(BaseModel):
     def inputs(self, features: Iterable[int] | None = None) -> list[Column]:
         """The columns that a row must have for these features, or for all."""
         columns = self.columns if features is None else [self.origins[feature][0] for feature in features]
-        return list({of.name: of for column in columns for of in column.inputs}.values())
+        return list({source.name: source for column in columns for source in column.inputs}.values())
 
     @classmethod
     def numeric(cls, names: Iterable[str], target: Target) -> Self:

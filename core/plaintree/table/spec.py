@@ -1,4 +1,4 @@
-"""What a user says about a table: what to predict, from what, and how to validate it."""
+"""The user's settings for a table: the target, the features, column types and the validation scheme."""
 
 from typing import Annotated, Literal, Self, TypeAlias
 from zoneinfo import ZoneInfo

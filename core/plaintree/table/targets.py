@@ -1,4 +1,4 @@
-"""Reads what is to be predicted, and decides the task."""
+"""Reads the target columns and the cost matrix, and infers the task."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,13 @@ import polars as pl
 
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import listed, quoted, simplest
+from plaintree.table.cells import Headers, int_if_whole, listed, no_such_column, quoted
 from plaintree.table.durations import read_duration
 from plaintree.table.features import Label, Target, Task, label_text
-from plaintree.table.infer import Source, Typed, has_fractions
-from plaintree.table.labels import LabelReader, label_of, opposite, read_flag
+from plaintree.table.infer import RawColumn, TypedColumn, has_fractions
+from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_flag
 from plaintree.table.limits import Limits
-from plaintree.table.names import Headers, no_such_column
-from plaintree.table.reading import for_file, read_cells, read_series, reader_of
+from plaintree.table.reading import adapt_to_file, read_cells, read_series, reader_of
 from plaintree.table.schema import Column, Schema
 from plaintree.table.table import Table
 
@@ -25,7 +24,7 @@ _LARGEST = 1e100
 
 
 @dataclass
-class Outcome:
+class EncodedTarget:
     target: Target
     columns: tuple[Column, ...]
     y: Floats
@@ -33,7 +32,7 @@ class Outcome:
     notices: list[Notice]
 
 
-def read_outcome(sources: Sequence[Source], task: Task | None, limits: Limits) -> Outcome:
+def read_target(sources: Sequence[RawColumn], task: Task | None, limits: Limits) -> EncodedTarget:
     for source in sources:
         if source.type is None:
             raise InputError.about(
@@ -46,14 +45,16 @@ def read_outcome(sources: Sequence[Source], task: Task | None, limits: Limits) -
                 "from another column's time, or set `task` to classification.",
             )
     names = tuple(source.name for source in sources)
-    if len(sources) == 1 and (found := _classes(sources[0], task, limits)):
-        typed, labels = found
-        return _outcome(Target(kind="classes", names=names, classes=(labels,)), [typed])
+    if len(sources) == 1 and (single := _read_classes(sources[0], task, limits)):
+        typed, labels = single
+        return _stack_targets(Target(kind="classes", names=names, classes=(labels,)), [typed])
     if len(sources) > 1 and task != "regression":
-        flags = [_flag(source) for source in sources]
+        flags = [_read_flags(source) for source in sources]
         if all(flags):
             classes = tuple(flag[1] for flag in flags if flag)
-            return _outcome(Target(kind="flags", names=names, classes=classes), [flag[0] for flag in flags if flag])
+            return _stack_targets(
+                Target(kind="flags", names=names, classes=classes), [flag[0] for flag in flags if flag]
+            )
         if task or any(source.type != "number" for source in sources):
             others = [name for name, flag in zip(names, flags, strict=True) if not flag]
             raise InputError.about(
@@ -61,16 +62,16 @@ def read_outcome(sources: Sequence[Source], task: Task | None, limits: Limits) -
                 f"Several targets must be all numbers or all yes/no, and the values of {listed(others)} are not "
                 "yes/no. Fit one model for each.",
             )
-    return _outcome(Target(kind="numbers", names=names), [read_amounts(source) for source in sources])
+    return _stack_targets(Target(kind="numbers", names=names), [read_amounts(source) for source in sources])
 
 
-def _outcome(target: Target, columns: Sequence[Typed]) -> Outcome:
+def _stack_targets(target: Target, columns: Sequence[TypedColumn]) -> EncodedTarget:
     y = np.column_stack([typed.values for typed in columns])
-    return Outcome(target, tuple(t.column for t in columns), y, [notice for t in columns for notice in t.notices])
+    return EncodedTarget(target, tuple(t.column for t in columns), y, [notice for t in columns for notice in t.notices])
 
 
-def read_amounts(source: Source) -> Typed:
-    """Numbers that are to be added and squared."""
+def read_amounts(source: RawColumn) -> TypedColumn:
+    """Read targets or weights, refusing magnitudes whose squares would overflow or vanish."""
     typed = source.read("number")
     name, largest = source.name, np.nanmax(np.abs(typed.values), initial=0)
     if largest > _LARGEST:
@@ -80,11 +81,11 @@ def read_amounts(source: Source) -> Typed:
     return typed
 
 
-def _sent_as_text(source: Source) -> bool:
+def _sent_as_text(source: RawColumn) -> bool:
     return source.table.origin.typed and source.series.dtype in (pl.String, pl.Enum) and not source.spec.stated_type
 
 
-def _classes(source: Source, task: Task | None, limits: Limits) -> tuple[Typed, tuple[Label, ...]] | None:
+def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple[TypedColumn, tuple[Label, ...]] | None:
     """None if the target is a number."""
     if task == "regression":
         return None
@@ -106,7 +107,7 @@ def _classes(source: Source, task: Task | None, limits: Limits) -> tuple[Typed, 
         if not as_text:
             _check_classes(name, len(numbers), limits)
             typed.values = np.where(np.isnan(typed.values), np.nan, np.searchsorted(numbers, typed.values))
-            return typed, tuple(simplest(number) for number in numbers.tolist())
+            return typed, tuple(int_if_whole(number) for number in numbers.tolist())
     if source.type == "boolean" and not as_text:
         typed = source.read()
         labels = tuple(flag for flag in (False, True) if (typed.values == flag).any())
@@ -125,7 +126,7 @@ def _classes(source: Source, task: Task | None, limits: Limits) -> tuple[Typed, 
 
 
 def _as_sent(label: Label) -> Label:
-    return simplest(label) if isinstance(label, float) else label
+    return int_if_whole(label) if isinstance(label, float) else label
 
 
 def _renumber(positions: Floats, new: Sequence[float]) -> Floats:
@@ -142,7 +143,7 @@ def _check_classes(name: str, count: int, limits: Limits) -> None:
         )
 
 
-def _flag(source: Source) -> tuple[Typed, tuple[Label, ...]] | None:
+def _read_flags(source: RawColumn) -> tuple[TypedColumn, tuple[Label, ...]] | None:
     """None unless every value is a yes or a no."""
     if source.type == "number" and has_fractions(source.plain[0]):
         return None
@@ -160,8 +161,8 @@ def _flag(source: Source) -> tuple[Typed, tuple[Label, ...]] | None:
                 spelt.setdefault(flag, label_of(cell) if isinstance(cell, str) else _as_sent(cell))
     if not spelt:
         return None
-    labels = tuple(spelt[flag] if flag in spelt else opposite(spelt[1 - flag]) for flag in (0.0, 1.0))
-    return Typed(Column(name=source.name, type="boolean"), reading.values), labels
+    labels = tuple(spelt[flag] if flag in spelt else opposite_flag(spelt[1 - flag]) for flag in (0.0, 1.0))
+    return TypedColumn(Column(name=source.name, type="boolean"), reading.values), labels
 
 
 def cost_matrix(costs: Mapping[str, Mapping[str, float]], target: Target) -> Floats:
@@ -199,10 +200,10 @@ def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
     faults: list[Fault] = []
     for index, name in enumerate(target.names):
         header = headers.find(name, {column.name for column in schema.columns})
-        own = table
+        source_table = table
         if header is None and schema.target_columns and (between := schema.target_columns[index].between):
             durations, unread = read_duration(between, table)
-            own, header, faults = Table({name: pl.Series(durations, nan_to_null=True)}), name, faults + unread
+            source_table, header, faults = Table({name: pl.Series(durations, nan_to_null=True)}), name, faults + unread
         if header is None:
             raise InputError(no_such_column(name, table.names), [Fault(field=name, message="The target is absent.")])
         labels = target.classes[index] if target.classes else ()
@@ -210,8 +211,10 @@ def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
         column = schema.target_columns[index] if schema.target_columns else None if labels else plain
         classes = LabelReader([label_text(label) for label in labels])
         by_text = column is None or column.type == "category"
-        reader = classes if column is None or by_text else for_file(reader_of(column), column, own, header)
-        reading = read_series(own.columns[header], reader)
+        reader = (
+            classes if column is None or by_text else adapt_to_file(reader_of(column), column, source_table, header)
+        )
+        reading = read_series(source_table.columns[header], reader)
         problems, values = list(reading.problems()), reading.values
         if target.kind == "classes" and not by_text:
             numbers, codes = np.unique(values, return_inverse=True)

@@ -8,8 +8,7 @@ from plaintree.explain.report import evaluate
 from plaintree.files.read import read_file
 from plaintree.fitting import FitSpec
 from plaintree.table.limits import Limits
-from plaintree.table.records import from_records
-from plaintree.table.table import Table
+from plaintree.table.table import Table, from_records
 from plaintree_service.analyses.schemas import EvaluationFileOptions, EvaluationRequest
 from plaintree_service.bodies import parse
 from plaintree_service.fits.tasks import reporter

@@ -19,9 +19,8 @@ from plaintree.explain import predictor
 from plaintree.explain.extras import Extra, read_for
 from plaintree.explain.traffic import Counts, Traffic
 from plaintree.files.read import read_file
-from plaintree.table.cells import cell_text
+from plaintree.table.cells import Headers, cell_text, normalize_case
 from plaintree.table.encode import Encoded, Encoder
-from plaintree.table.names import Headers, fold
 from plaintree_service.bodies import parse
 from plaintree_service.database.engine import UNAVAILABLE, Database, childs_database
 from plaintree_service.errors import Refusal
@@ -40,7 +39,7 @@ from plaintree_service.settings import Settings
 _ROWS_AT_ONCE = 2000
 _LARGEST_DIFFERENCE = 1e100  # so that sums stay finite
 _OPTIONS = set(PredictOptions.model_fields)
-_fold = lru_cache(4096)(fold)
+_fold = lru_cache(4096)(normalize_case)
 
 Request = bytes | tuple[Path, PredictFileOptions]
 """A JSON body, or a file."""
@@ -170,7 +169,7 @@ def _numbers(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], fl
 def _entries(
     encoders: list[Encoder], its_log: Log, rows: _Rows, answers: list[dict[str, Any]], *, as_shadow: bool
 ) -> list[dict[str, Any]]:
-    used = {fold(column) for encoder in encoders for column in encoder.columns}
+    used = {normalize_case(column) for encoder in encoders for column in encoder.columns}
     entries = []
     for (answer_id, at, position), row, answer in zip(rows.places, rows.records, answers, strict=True):
         if "error" in answer:

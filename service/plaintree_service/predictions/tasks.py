@@ -6,8 +6,7 @@ from typing import NamedTuple
 from plaintree.errors import Notice
 from plaintree.explain.scored_file import scored_csv
 from plaintree.explain.traffic import Counts, Traffic
-from plaintree.files.read import read_pieces
-from plaintree.files.spool import SpooledTable
+from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.table.limits import Limits
 from plaintree_service.bodies import parse
 from plaintree_service.database.engine import Database
