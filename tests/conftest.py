@@ -13,7 +13,9 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
-SERVE = "import sys; from plaintree_service.server import serve; serve('127.0.0.1', int(sys.argv[1]), int(sys.argv[2]))"
+SERVE = (
+    "import sys; from plaintree_service.cli.server import serve; serve('127.0.0.1', int(sys.argv[1]), int(sys.argv[2]))"
+)
 DATABASES = ["sqlite", "postgresql"]
 
 

@@ -14,41 +14,41 @@ from starlette.types import ASGIApp
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
-from plaintree_service.access import STATIC_PATH
 from plaintree_service.analyses import routes as analyses
 from plaintree_service.audit import routes as audit
 from plaintree_service.background import repeating
 from plaintree_service.console import routes as console
-from plaintree_service.context import Parts
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
-from plaintree_service.errors import invalid_request, problem_response
 from plaintree_service.exports import routes as exports
 from plaintree_service.fits import routes as fits
-from plaintree_service.fits.dispatcher import Dispatcher
 from plaintree_service.fits.tasks import warm_up_for_requests
-from plaintree_service.following import Follower
-from plaintree_service.gate import guard
+from plaintree_service.http.access import STATIC_PATH
+from plaintree_service.http.errors import invalid_request, problem_response
+from plaintree_service.http.middleware import guard
+from plaintree_service.http.openapi import complete_openapi, problems
 from plaintree_service.keys import routes as keys
-from plaintree_service.keys.ring import KeyRing
+from plaintree_service.keys.cache import KeyRing
 from plaintree_service.models import alias_routes as aliases
 from plaintree_service.models import dependence
 from plaintree_service.models import routes as models
+from plaintree_service.models.cache import ModelCache
 from plaintree_service.monitoring import routes as monitoring
 from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.open_inference import routes as open_inference
-from plaintree_service.openapi import complete_openapi, problems
 from plaintree_service.pictures import routes as pictures
 from plaintree_service.policies import routes as policies
-from plaintree_service.policies.book import PolicyBook
+from plaintree_service.policies.cache import PolicyBook
 from plaintree_service.predictions import routes as predictions
-from plaintree_service.predictions.cache import ModelCache
-from plaintree_service.processes.pool import Budget, Pool
-from plaintree_service.processes.scratch import Scratch
+from plaintree_service.runtime.metrics import Meter
+from plaintree_service.runtime.polling import Follower
+from plaintree_service.runtime.pool import Budget, Pool
+from plaintree_service.runtime.runner import Dispatcher
+from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.runtime.shutdown import Shutdown
+from plaintree_service.runtime.state import Parts
 from plaintree_service.settings import MB, Settings
-from plaintree_service.shutdown import Shutdown
 from plaintree_service.telemetry import routes as telemetry
-from plaintree_service.telemetry.meter import Meter
 
 _DESCRIPTION = """\
 Turns a table into a tree model that a person can read, and serves it with a reason for every prediction.

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from plaintree_service.database.engine import UNAVAILABLE
-from plaintree_service.errors import log, trace
+from plaintree_service.http.errors import log, trace
 
 _RETRY_SECONDS = 0.5
 

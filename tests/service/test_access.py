@@ -8,9 +8,9 @@ import httpx
 import pytest
 from starlette.exceptions import HTTPException
 
-from plaintree_service.access import admit
-from plaintree_service.keys.ring import KeyRing
-from plaintree_service.server import StartupError, serve
+from plaintree_service.cli.server import StartupError, serve
+from plaintree_service.http.access import admit
+from plaintree_service.keys.cache import KeyRing
 from plaintree_service.settings import Settings
 from tests.conftest import free_port
 from tests.service.support import fit, label, problem, send_predict

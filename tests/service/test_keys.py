@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from plaintree_service.access import OPEN_PATHS
-from plaintree_service.models.refs import NAME_RULE
+from plaintree_service.http.access import OPEN_PATHS
+from plaintree_service.http.refs import NAME_RULE
 from tests.conftest import RunningService, eventually
 from tests.service.support import fit, new_name, ok, problem, send_fit, table
 

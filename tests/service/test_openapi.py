@@ -47,7 +47,7 @@ def test_the_manual_names_every_route(document):
 
 
 def test_the_serving_process_imports_no_library_that_is_slow_to_load():
-    code = "import sys, plaintree_service.cli, plaintree_service.server, plaintree_service.app; print(*sys.modules)"
+    code = "import sys, plaintree_service.cli, plaintree_service.cli.server, plaintree_service.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     slow = {"sklearn", "matplotlib", "scipy.optimize", "scipy.special", "scipy.stats", "httpx", "bs4", "alembic"}
     assert slow.isdisjoint(loaded)

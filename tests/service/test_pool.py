@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from plaintree.errors import InputError
-from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
+from plaintree_service.runtime.pool import Budget, Pool, ProcessDied, TaskBroke
 
 
 def process_id(_):

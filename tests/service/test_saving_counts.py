@@ -14,8 +14,8 @@ from plaintree_service.models import store
 from plaintree_service.monitoring import counts
 from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.predictions.tasks import Scored
+from plaintree_service.runtime.metrics import Meter
 from plaintree_service.settings import Settings
-from plaintree_service.telemetry.meter import Meter
 
 
 class Unreliable(Database):

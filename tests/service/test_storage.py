@@ -20,10 +20,11 @@ from plaintree.table.limits import Limits
 from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import Database
 from plaintree_service.database.upgrades import UnknownRevision, latest_migration, upgrade
-from plaintree_service.fits import queue, tasks
+from plaintree_service.fits import tasks
+from plaintree_service.http.refs import Ref
 from plaintree_service.models import aliases, lookup, store
-from plaintree_service.models.refs import Ref
 from plaintree_service.models.schemas import Progress
+from plaintree_service.runtime import queue
 from tests.service.support import table
 
 LAPSED, HELD = -1, 600

@@ -15,18 +15,18 @@ from plaintree_service.analyses.schemas import (
     EvaluationFileOptions,
     EvaluationRequest,
 )
-from plaintree_service.bodies import parse, parse_options
-from plaintree_service.context import Folder, Service
-from plaintree_service.errors import Refusal
-from plaintree_service.fits import queue
+from plaintree_service.http.bodies import parse, parse_options
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.paging import Paged
+from plaintree_service.http.refs import MODEL_HEADER
+from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.models.paths import PathRef
-from plaintree_service.models.refs import MODEL_HEADER
 from plaintree_service.models.schemas import Status
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.paging import Paged
-from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
+from plaintree_service.runtime import queue
+from plaintree_service.runtime.state import Folder, Service
 
 router = APIRouter(tags=["analyses"], responses=problems(404))
 _REFUSALS = problems(400, 409, 413)

@@ -7,11 +7,11 @@ from sqlalchemy import Connection, RowMapping, delete, insert, select, update
 
 from plaintree_service.analyses.schemas import Analysis, AnalysisPage
 from plaintree_service.database.tables import analyses, jobs, now, versions
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.paging import Window
+from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.refs import Ref
 from plaintree_service.models.schemas import Status
-from plaintree_service.paging import Window
 
 _WITH_PROGRESS = (
     select(analyses, versions.c.name, versions.c.version, jobs.c.fraction, jobs.c.stage)

@@ -10,10 +10,10 @@ from plaintree.fitting import FitSpec
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table, from_records
 from plaintree_service.analyses.schemas import EvaluationFileOptions, EvaluationRequest
-from plaintree_service.bodies import parse
 from plaintree_service.fits.tasks import reporter
+from plaintree_service.http.bodies import parse
 from plaintree_service.models.packing import unpack
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 
 
 def check(_: Parent, table: Path, fit: dict[str, Any], spec: dict[str, Any], limits: Limits) -> None:

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query
 
 from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action, AuditPage
-from plaintree_service.context import Service
-from plaintree_service.paging import Paged
+from plaintree_service.http.paging import Paged
+from plaintree_service.runtime.state import Service
 
 router = APIRouter(tags=["audit"])
 _Filter = Annotated[str | None, Query(pattern=r"^[ -~]*$", max_length=100)]

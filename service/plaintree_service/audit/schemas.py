@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from plaintree_service.paging import Page
+from plaintree_service.http.paging import Page
 
 
 class Action(StrEnum):

@@ -5,7 +5,7 @@ from sqlalchemy import Connection, insert, select
 from plaintree_service.audit.schemas import Action, AuditEvent, AuditPage
 from plaintree_service.caller import caller
 from plaintree_service.database.tables import audit_events, now
-from plaintree_service.paging import Window
+from plaintree_service.http.paging import Window
 
 
 def record(connection: Connection, action: Action, subject: str, **details: object) -> None:

@@ -10,7 +10,7 @@ from typer import Option
 from plaintree_service.cli.client import Client, Unreachable
 from plaintree_service.cli.example import NAME, fit_example, invite
 from plaintree_service.cli.terminal import Failure, tell
-from plaintree_service.startup import loading_for_good
+from plaintree_service.runtime.startup import loading_for_good
 
 
 def serve(
@@ -21,7 +21,7 @@ def serve(
 ) -> None:
     """Migrate the database and serve."""
     with loading_for_good():
-        from plaintree_service import server
+        from plaintree_service.cli import server
 
     if example:
         threading.Thread(target=_offer_example, args=[port], daemon=True).start()

@@ -5,8 +5,8 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
-from plaintree_service.context import Service
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.runtime.state import Service
 
 router = APIRouter(include_in_schema=False)
 

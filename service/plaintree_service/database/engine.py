@@ -16,7 +16,7 @@ from starlette.concurrency import run_in_threadpool
 
 from plaintree_service.database.tables import clock
 from plaintree_service.database.upgrades import upgrade
-from plaintree_service.errors import log
+from plaintree_service.http.errors import log
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request
 from pydantic import Field
 
-from plaintree_service.bodies import parse_options
-from plaintree_service.context import Folder, Service
 from plaintree_service.datasets import store, tasks
 from plaintree_service.datasets.schemas import DatasetDetail, DatasetName, DatasetPage, DatasetRequest, FileOptions
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.paging import Paged
-from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
+from plaintree_service.http.bodies import parse_options
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.paging import Paged
+from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
+from plaintree_service.runtime.state import Folder, Service
 
 router = APIRouter(tags=["datasets"])
 DatasetId = Annotated[str, Path(description="The id that the upload returned.")]

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.errors import Notice
-from plaintree.files.options import ReadOptions
-from plaintree.table.prepare import ColumnSummary
-from plaintree_service.bodies import Body, Rows
-from plaintree_service.paging import Page
+from plaintree.files.read import ReadOptions
+from plaintree.table.describe import ColumnSummary
+from plaintree_service.http.bodies import Body, Rows
+from plaintree_service.http.paging import Page
 
 DatasetName = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 

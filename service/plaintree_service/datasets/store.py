@@ -12,8 +12,8 @@ from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import datasets, jobs, now, versions
 from plaintree_service.datasets.schemas import Dataset, DatasetDetail, DatasetPage
 from plaintree_service.datasets.tasks import PackedTable
-from plaintree_service.errors import Refusal
-from plaintree_service.paging import Window
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.paging import Window
 
 _KIND = "table"
 

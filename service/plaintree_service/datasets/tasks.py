@@ -6,11 +6,11 @@ from pathlib import Path
 from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
-from plaintree.table.prepare import describe
-from plaintree.table.table import Table, from_records
-from plaintree_service.bodies import parse
+from plaintree.table.records import from_records
+from plaintree.table.table import Table
 from plaintree_service.datasets.schemas import Contents, DatasetRequest
-from plaintree_service.processes.child import Parent
+from plaintree_service.http.bodies import parse
+from plaintree_service.runtime.child import Parent
 
 PREVIEW_ROWS = 20
 

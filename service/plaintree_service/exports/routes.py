@@ -6,14 +6,14 @@ from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse, Response
 
 from plaintree.exchange.row_schema import row_schema
-from plaintree_service.context import Service
 from plaintree_service.exports.schemas import ExportFormat, ExportOptions
 from plaintree_service.exports.tasks import write_code
+from plaintree_service.http.openapi import problems
+from plaintree_service.http.refs import MODEL_HEADER
 from plaintree_service.models.packing import Part
 from plaintree_service.models.paths import PathRef
-from plaintree_service.models.refs import MODEL_HEADER
 from plaintree_service.models.routes import DOCUMENT, send_part
-from plaintree_service.openapi import problems
+from plaintree_service.runtime.state import Service
 
 router = APIRouter(tags=["models"], responses=problems(404, 409))
 _SUFFIXES = {ExportFormat.SQL: "sql", ExportFormat.PYTHON: "py"}

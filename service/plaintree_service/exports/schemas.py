@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from plaintree_service.bodies import Body
+from plaintree_service.http.bodies import Body
 
 
 class ExportFormat(StrEnum):

@@ -4,7 +4,7 @@ from plaintree.exchange.python import to_python
 from plaintree.exchange.sql import to_sql
 from plaintree_service.exports.schemas import ExportFormat, ExportOptions, SqlDialect
 from plaintree_service.models.packing import unpack
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 
 
 def write_code(_: Parent, ref: str, packed: bytes, options: ExportOptions) -> bytes:

@@ -10,14 +10,14 @@ from fastapi import Header
 from sqlalchemy import Connection, select
 
 from plaintree.errors import InputError
-from plaintree_service.bodies import parse
 from plaintree_service.database.tables import versions
-from plaintree_service.errors import nested_too_deeply
 from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.errors import nested_too_deeply
+from plaintree_service.http.refs import RETRY_KEY_PATTERN
 from plaintree_service.models import lookup
-from plaintree_service.models.refs import RETRY_KEY_PATTERN
 from plaintree_service.models.schemas import ModelVersion
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 
 HEADER = "Idempotency-Key"
 IdempotencyKey = Annotated[

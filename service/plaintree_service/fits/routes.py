@@ -8,17 +8,18 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
-from plaintree_service.bodies import parse_options
-from plaintree_service.context import Folder, Parts, Service
-from plaintree_service.errors import Refusal
-from plaintree_service.fits import queue, retries, tasks
+from plaintree_service.fits import retries, tasks
 from plaintree_service.fits.retries import IdempotencyKey, KeyedFit
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
+from plaintree_service.http.bodies import parse_options
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.refs import NAME_RULE, Ref
+from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
-from plaintree_service.models.refs import NAME_RULE, Ref
 from plaintree_service.models.schemas import ModelVersion, Status
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
+from plaintree_service.runtime import queue
+from plaintree_service.runtime.state import Folder, Parts, Service
 
 router = APIRouter(tags=["fits"])
 _ANSWERS: dict[int | str, dict[str, Any]] = {

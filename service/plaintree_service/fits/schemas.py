@@ -5,9 +5,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.fitting import FitSpec
-from plaintree_service.bodies import Rows
 from plaintree_service.datasets.schemas import FileOptions
-from plaintree_service.models.refs import NAME_PATTERN, NAME_RULE
+from plaintree_service.http.bodies import Rows
+from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
 _EXAMPLE_ROWS: Any = [
     {"months": months, "plan": plan, "left": "yes" if months < 12 else "no"}

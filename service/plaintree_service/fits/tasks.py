@@ -10,13 +10,14 @@ from plaintree import fitting, progress, warming
 from plaintree.explain import predictor
 from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
-from plaintree.table.table import Table, from_records
-from plaintree_service.bodies import parse
+from plaintree.table.records import from_records
+from plaintree.table.table import Table
 from plaintree_service.datasets import tasks as datasets
 from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
+from plaintree_service.http.bodies import parse
 from plaintree_service.models import packing
 from plaintree_service.models.schemas import Progress
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 
 _REPORT_SECONDS = 0.1
 

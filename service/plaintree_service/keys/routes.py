@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter, Request, Response
 
-from plaintree_service.bodies import parse
-from plaintree_service.context import Service
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.paging import Paged
 from plaintree_service.keys import store
 from plaintree_service.keys.schemas import KeyPage, KeyRequest, NewKey
 from plaintree_service.models.paths import PathName
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.paging import Paged
+from plaintree_service.runtime.state import Service
 
 router = APIRouter(prefix="/keys", tags=["keys"])
 

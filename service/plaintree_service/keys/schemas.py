@@ -5,9 +5,9 @@ from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
-from plaintree_service.bodies import Body
-from plaintree_service.models.refs import NAME_PATTERN, NAME_RULE
-from plaintree_service.paging import Page
+from plaintree_service.http.bodies import Body
+from plaintree_service.http.paging import Page
+from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
 
 class KeyScope(StrEnum):

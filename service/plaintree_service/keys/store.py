@@ -9,9 +9,9 @@ from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import keys, now
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.paging import Window
 from plaintree_service.keys.schemas import Key, KeyPage, KeyRequest, KeyScope, NewKey
-from plaintree_service.paging import Window
 
 PREFIX = "plaintree_"
 

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
 
-from plaintree_service.bodies import parse
-from plaintree_service.context import Service
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.paging import Paged
+from plaintree_service.http.refs import ALIAS_PATTERN
 from plaintree_service.models import aliases
 from plaintree_service.models.paths import PathName
-from plaintree_service.models.refs import ALIAS_PATTERN
 from plaintree_service.models.schemas import Alias, AliasHistory, AliasListing, AliasRequest
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.paging import Paged
+from plaintree_service.runtime.state import Service
 
 router = APIRouter(prefix="/models/{name}/aliases", tags=["aliases"], responses=problems(404))
 PathAlias = Annotated[str, Path(pattern=ALIAS_PATTERN, description="Like a name, but starting with a letter.")]

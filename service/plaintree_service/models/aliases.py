@@ -6,10 +6,10 @@ from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import alias_changes, aliases, models, now, versions
+from plaintree_service.http.paging import Window
+from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.refs import LIVE, Ref
 from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, AliasListing, Cause, Status
-from plaintree_service.paging import Window
 
 
 def listing(connection: Connection, name: str) -> AliasListing:

@@ -8,14 +8,14 @@ from fastapi.responses import Response
 
 from plaintree.explain.dependence import POINTS, Dependence, table_dependence
 from plaintree.table.table import Table
-from plaintree_service.context import Folder, Service
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.openapi import problems
+from plaintree_service.http.refs import MODEL_HEADER
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import unpack
 from plaintree_service.models.paths import PathRef
-from plaintree_service.models.refs import MODEL_HEADER
-from plaintree_service.openapi import problems
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.state import Folder, Service
 
 router = APIRouter(tags=["models"])
 

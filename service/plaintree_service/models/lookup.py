@@ -9,11 +9,11 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, exists, false, sel
 from plaintree.errors import InputError
 from plaintree_service.database import chunks
 from plaintree_service.database.tables import aliases, jobs, versions
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.paging import Window
+from plaintree_service.http.refs import MAX_VERSION, Ref
 from plaintree_service.models.packing import Part
-from plaintree_service.models.refs import MAX_VERSION, Ref
 from plaintree_service.models.schemas import ModelPage, ModelVersion, Progress, Status
-from plaintree_service.paging import Window
 
 _WITH_PROGRESS = select(versions, jobs.c.fraction, jobs.c.stage).outerjoin(
     jobs, (jobs.c.version_id == versions.c.id) & jobs.c.analysis_id.is_(None)

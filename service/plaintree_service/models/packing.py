@@ -19,7 +19,7 @@ from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
 from plaintree.table.schema import Schema
 from plaintree_service.models.schemas import Description, ImportanceListing
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
 _DEEPEST_DETAILS = 32

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Path
 
-from plaintree_service.models.refs import NAME_PATTERN, NAME_RULE, Ref
+from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE, Ref
 
 
 async def _ref(

@@ -11,16 +11,16 @@ from fastapi.responses import Response, StreamingResponse
 from plaintree.explain.nodes import NodeListing
 from plaintree.explain.report import Report
 from plaintree.explain.rules import RuleListing
-from plaintree_service.context import Folder, Parts, Service
 from plaintree_service.database.chunks import CHUNK_BYTES
+from plaintree_service.http.openapi import problems
+from plaintree_service.http.paging import Paged
+from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, Ref
+from plaintree_service.http.uploads import save_body
 from plaintree_service.models import lookup, store
 from plaintree_service.models.packing import Part, pack_document
 from plaintree_service.models.paths import PathName, PathRef
-from plaintree_service.models.refs import MODEL_HEADER, NAME_PATTERN, Ref
 from plaintree_service.models.schemas import ImportanceListing, ModelPage, ModelVersion, Status
-from plaintree_service.openapi import problems
-from plaintree_service.paging import Paged
-from plaintree_service.uploads import save_body
+from plaintree_service.runtime.state import Folder, Parts, Service
 
 router = APIRouter(tags=["models"])
 DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}

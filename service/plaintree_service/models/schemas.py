@@ -10,9 +10,9 @@ from plaintree.errors import Fault, Notice
 from plaintree.explain.importance import Importance
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
-from plaintree_service.bodies import Body
-from plaintree_service.models.refs import MAX_VERSION
-from plaintree_service.paging import Page
+from plaintree_service.http.bodies import Body
+from plaintree_service.http.paging import Page
+from plaintree_service.http.refs import MAX_VERSION
 
 
 class Status(StrEnum):

@@ -12,10 +12,10 @@ from plaintree_service.database import chunks
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import jobs, models, now, versions
 from plaintree_service.datasets import store as datasets
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.refs import Ref
 from plaintree_service.models import aliases, lookup
 from plaintree_service.models.packing import PackedModel
-from plaintree_service.models.refs import Ref
 from plaintree_service.models.schemas import Cause, ModelVersion, Status
 from plaintree_service.monitoring import log
 

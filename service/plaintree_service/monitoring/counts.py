@@ -9,8 +9,8 @@ from sqlalchemy import Connection, delete, select
 from plaintree.explain.traffic import Counts
 from plaintree_service.database.engine import upsert
 from plaintree_service.database.tables import now, traffic, versions
+from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.refs import LIVE, SHADOW, Ref
 from plaintree_service.monitoring.schemas import ShadowReport
 
 KEPT_HOURS = 90 * 24

@@ -9,12 +9,12 @@ from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision, upsert
 from plaintree_service.database.tables import aliases, logged_rows, logs, now, outcomes, versions
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.paging import Window
+from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.refs import LIVE, SHADOW, Ref
 from plaintree_service.monitoring.counts import hold
 from plaintree_service.monitoring.schemas import Log, LoggedPage, LoggedRow, LogSettings, OutcomesReceipt
-from plaintree_service.paging import Window
 
 PRUNED_AT_ONCE = 5000
 

@@ -11,19 +11,19 @@ from uuid import uuid4
 
 from plaintree.errors import InputError
 from plaintree.explain.traffic import Counts, Traffic, Watcher
-from plaintree_service import errors
 from plaintree_service.background import repeating
 from plaintree_service.database.engine import UNAVAILABLE, Database
-from plaintree_service.models.refs import Ref
+from plaintree_service.http import errors
+from plaintree_service.http.refs import Ref
 from plaintree_service.monitoring import counts, log, recorder
 from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.recorder import Batch, Request
 from plaintree_service.predictions.served import Served
 from plaintree_service.predictions.tasks import Scored
-from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
-from plaintree_service.processes.scratch import Scratch
+from plaintree_service.runtime.metrics import Measure, Meter
+from plaintree_service.runtime.pool import Budget, Pool, ProcessDied, TaskBroke
+from plaintree_service.runtime.scratch import Scratch
 from plaintree_service.settings import MB, Settings
-from plaintree_service.telemetry.meter import Measure, Meter
 
 _SAVE_SECONDS = 1
 _PRUNE_SECONDS = 60

@@ -21,10 +21,11 @@ from plaintree.explain.traffic import Counts, Traffic
 from plaintree.files.read import read_file
 from plaintree.table.cells import Headers, cell_text, normalize_case
 from plaintree.table.encode import Encoded, Encoder
-from plaintree_service.bodies import parse
+from plaintree.table.names import Headers, fold
 from plaintree_service.database.engine import UNAVAILABLE, Database, childs_database
-from plaintree_service.errors import Refusal
-from plaintree_service.models.refs import Ref
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.refs import Ref
 from plaintree_service.monitoring import log
 from plaintree_service.monitoring.counts import against
 from plaintree_service.monitoring.log import Watch
@@ -33,7 +34,7 @@ from plaintree_service.policies import store as policies
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.predictions.served import Served
 from plaintree_service.predictions.tasks import load_in_child
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
 
 _ROWS_AT_ONCE = 2000

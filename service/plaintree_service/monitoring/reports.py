@@ -13,12 +13,12 @@ from plaintree.explain.drift import measure_drift
 from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
-from plaintree_service.bodies import parse
 from plaintree_service.database.engine import childs_database
 from plaintree_service.database.tables import aliases, logged_rows, outcomes
-from plaintree_service.errors import Refusal
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.refs import LIVE, SHADOW, Ref
 from plaintree_service.monitoring import counts, log
 from plaintree_service.monitoring.schemas import (
     DriftReport,
@@ -28,7 +28,7 @@ from plaintree_service.monitoring.schemas import (
     OutcomesRequest,
 )
 from plaintree_service.predictions.tasks import load_in_child
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 
 MOST_ROWS = 200_000
 

@@ -5,11 +5,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from plaintree_service.bodies import parse
-from plaintree_service.context import Folder, Service
 from plaintree_service.database.tables import now
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.paging import Paged
+from plaintree_service.http.refs import Ref
+from plaintree_service.http.uploads import save_body
 from plaintree_service.models.paths import PathName, PathRef
-from plaintree_service.models.refs import Ref
 from plaintree_service.monitoring import counts, log, reports
 from plaintree_service.monitoring.schemas import (
     LONGEST_ID,
@@ -23,9 +25,7 @@ from plaintree_service.monitoring.schemas import (
     OutcomesRequest,
     ShadowReport,
 )
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.paging import Paged
-from plaintree_service.uploads import save_body
+from plaintree_service.runtime.state import Folder, Service
 
 router = APIRouter(prefix="/models", tags=["monitoring"], responses=problems(404, 409))
 _Hours = Annotated[int, Query(ge=0, le=counts.KEPT_HOURS, description="Full hours before the current one.")]

@@ -9,8 +9,8 @@ from plaintree.errors import Notice
 from plaintree.explain.answers import Answer
 from plaintree.explain.drift import Drift
 from plaintree.model.assessment import Estimate, Measurements
-from plaintree_service.bodies import Body
-from plaintree_service.paging import Page
+from plaintree_service.http.bodies import Body
+from plaintree_service.http.paging import Page
 
 MAX_OUTCOMES = 10_000
 LONGEST_ID = 200

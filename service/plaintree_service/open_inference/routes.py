@@ -8,10 +8,10 @@ from fastapi import APIRouter, Header, Path, Request
 from fastapi.responses import Response
 
 from plaintree.table.features import Target
-from plaintree_service.context import Parts, Service
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.refs import Ref
 from plaintree_service.models.paths import PathName
-from plaintree_service.models.refs import Ref
 from plaintree_service.open_inference import translation
 from plaintree_service.open_inference.schemas import (
     InferRequest,
@@ -23,8 +23,8 @@ from plaintree_service.open_inference.schemas import (
     ServerReadiness,
 )
 from plaintree_service.open_inference.translation import Message
-from plaintree_service.openapi import json_body, problems
 from plaintree_service.predictions.routes import predict_json
+from plaintree_service.runtime.state import Parts, Service
 from plaintree_service.telemetry.routes import health
 
 router = APIRouter(prefix="/v2", tags=["open inference"])

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from plaintree_service.bodies import Body
+from plaintree_service.http.bodies import Body
 
 Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 

@@ -14,8 +14,8 @@ from plaintree.errors import InputError, TooLargeError
 from plaintree.explain.answers import flat_fields
 from plaintree.model.model import Model
 from plaintree.table.features import Label, Target, label_text, shared_type
-from plaintree_service.errors import invalid_request
-from plaintree_service.models.refs import Ref
+from plaintree_service.http.errors import invalid_request
+from plaintree_service.http.refs import Ref
 from plaintree_service.open_inference.schemas import (
     Datatype,
     InferOptions,
@@ -26,7 +26,7 @@ from plaintree_service.open_inference.schemas import (
     TensorMetadata,
 )
 from plaintree_service.open_inference.tensors import read_cells, to_bytes
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
 NO_RULE = 0

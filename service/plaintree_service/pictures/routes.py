@@ -12,16 +12,16 @@ from fastapi.responses import HTMLResponse, Response
 
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions, RowOptions
 from plaintree_service.analyses import store as analyses
-from plaintree_service.bodies import parse
-from plaintree_service.context import Folder, Parts, Service
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.paging import Window
+from plaintree_service.http.refs import MODEL_HEADER
 from plaintree_service.models import lookup
 from plaintree_service.models.paths import PathRef
-from plaintree_service.models.refs import MODEL_HEADER
 from plaintree_service.models.schemas import ModelVersion
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.paging import Window
 from plaintree_service.pictures import tasks
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.state import Folder, Parts, Service
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -11,7 +11,7 @@ from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
 from plaintree.table.table import Table
 from plaintree_service.models.packing import unpack
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 
 if TYPE_CHECKING:
     from plaintree.explain.pictures.gallery import Gallery

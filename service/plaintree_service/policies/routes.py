@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 
 from plaintree.explain.policy import preview
-from plaintree_service.bodies import parse
-from plaintree_service.context import Service
-from plaintree_service.models.refs import NAME_PATTERN
-from plaintree_service.openapi import json_body, problems
-from plaintree_service.paging import Paged
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.paging import Paged
+from plaintree_service.http.refs import NAME_PATTERN
 from plaintree_service.policies import store
 from plaintree_service.policies.schemas import PolicyPage, PolicyPreview, PolicyRequest, PolicyVersion
+from plaintree_service.runtime.state import Service
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 PolicyRef = Annotated[str, Path(description="`claims@2`, or `claims` for the newest version.")]

@@ -5,8 +5,8 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from plaintree.explain.policy import BandEffect, Policy
-from plaintree_service.models.refs import NAME_PATTERN, NAME_RULE
-from plaintree_service.paging import Page
+from plaintree_service.http.paging import Page
+from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
 _EXAMPLE_BANDS: list[JsonValue] = [
     {"name": "allow"},

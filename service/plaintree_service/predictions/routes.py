@@ -13,16 +13,16 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 from starlette.types import Receive
 
-from plaintree_service.bodies import parse, parse_options
-from plaintree_service.context import Folder, Parts, Service, parts_of
-from plaintree_service.models.refs import MODEL_HEADER, Ref
-from plaintree_service.openapi import json_body, problems
+from plaintree_service.http.bodies import parse, parse_options
+from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.refs import MODEL_HEADER, Ref
+from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
 from plaintree_service.predictions.tasks import WantedPolicy, score_batch, score_file
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.state import Folder, Parts, Service, parts_of
 from plaintree_service.settings import MB
-from plaintree_service.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.explain.answers import Answer
 from plaintree.explain.forecasts import ForecastSpec
-from plaintree_service.bodies import Body, Rows
 from plaintree_service.datasets.schemas import FileOptions
+from plaintree_service.http.bodies import Body, Rows
 
 
 class OnError(StrEnum):

@@ -14,7 +14,7 @@ from plaintree.explain.predictor import Predictor
 from plaintree.explain.traffic import Watcher
 from plaintree.model.document import from_json
 from plaintree.table.encode import Encoder
-from plaintree_service.models.refs import Ref
+from plaintree_service.http.refs import Ref
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictOptions, PredictRequest
 

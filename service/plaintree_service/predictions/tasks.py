@@ -8,15 +8,15 @@ from plaintree.explain.scored_file import scored_csv
 from plaintree.explain.traffic import Counts, Traffic
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.table.limits import Limits
-from plaintree_service.bodies import parse
 from plaintree_service.database.engine import Database
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
-from plaintree_service.models.refs import Ref
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.predictions.served import Served, Shelf
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
 _childs_shelf = Shelf(128 * MB)

@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from plaintree_service.telemetry.meter import BUCKETS, Measure, Series
+from plaintree_service.runtime.metrics import BUCKETS, Measure, Series
 
 _COUNTERS: dict[str, tuple[str, list[str]]] = {
     Measure.PREDICTIONS: ("Rows that a version scored, for a caller or as the shadow.", ["model", "version", "role"]),

@@ -3,8 +3,8 @@
 from functools import cache
 from http import HTTPMethod
 
-from plaintree_service.errors import log
-from plaintree_service.telemetry.meter import Measure, Meter, Series
+from plaintree_service.http.errors import log
+from plaintree_service.runtime.metrics import Measure, Meter, Series
 
 _TOO_MANY_TO_LOG = ("/predict", "/infer", "/health", "/live", "/ready", "/metrics")
 _METHODS = frozenset(HTTPMethod)

@@ -9,12 +9,12 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, select
 
-from plaintree_service.context import Service
 from plaintree_service.database.engine import UNAVAILABLE
 from plaintree_service.database.tables import versions
-from plaintree_service.errors import Refusal
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.openapi import problems
 from plaintree_service.models.schemas import Status
-from plaintree_service.openapi import problems
+from plaintree_service.runtime.state import Service
 
 router = APIRouter(tags=["service"], responses=problems(403))
 _SCRAPE_SECONDS = 2

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
-from plaintree_service.processes.child import Parent
+from plaintree_service.runtime.child import Parent
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -19,12 +19,12 @@ def placed(task: Callable[[Parent, *Args], T], scheduler: str | None, folder: Pa
 
 
 def warm_up() -> None:
-    from plaintree_service.processes import cluster
+    from plaintree_service.runtime import cluster
 
     cluster.warm_up()
 
 
 def _on_cluster(scheduler: str, folder: Path, task: Callable[..., object], parent: Parent, *args: object) -> Any:
-    from plaintree_service.processes import cluster
+    from plaintree_service.runtime import cluster
 
     return cluster.run_there(parent, scheduler, folder, task, *args)

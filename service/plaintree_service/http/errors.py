@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from plaintree.errors import MAX_FAULTS, Fault, InputError, TooLargeError
 from plaintree.files.options import SEPARATOR_PATTERN
-from plaintree_service.models import refs
+from plaintree_service.http import refs
 
 MEDIA_TYPE = "application/problem+json"
 _PATTERN_RULES = {

@@ -3,7 +3,7 @@
 import asyncio
 
 from plaintree_service.database.engine import Database
-from plaintree_service.models.refs import LIVE, Ref
+from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.policies import store
 from plaintree_service.policies.schemas import PolicyVersion
 

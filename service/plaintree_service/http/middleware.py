@@ -13,12 +13,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plaintree.errors import InputError
-from plaintree_service.access import admit
 from plaintree_service.caller import STRANGER, Caller, caller
-from plaintree_service.context import Parts
 from plaintree_service.database.engine import UNAVAILABLE
-from plaintree_service.errors import Refusal, database_unavailable, log, problem_response, trace
-from plaintree_service.processes.pool import ProcessDied
+from plaintree_service.http.access import admit
+from plaintree_service.http.errors import Refusal, database_unavailable, log, problem_response, trace
+from plaintree_service.runtime.pool import ProcessDied
+from plaintree_service.runtime.state import Parts
 from plaintree_service.settings import MB, Settings
 from plaintree_service.telemetry.requests import note_request
 

@@ -9,17 +9,17 @@ from fastapi import Depends, Request
 
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import store as datasets
-from plaintree_service.fits.dispatcher import Dispatcher
-from plaintree_service.following import Follower
-from plaintree_service.keys.ring import KeyRing
+from plaintree_service.keys.cache import KeyRing
+from plaintree_service.models.cache import ModelCache
 from plaintree_service.monitoring.monitor import Monitor
-from plaintree_service.policies.book import PolicyBook
-from plaintree_service.predictions.cache import ModelCache
-from plaintree_service.processes.pool import Pool
-from plaintree_service.processes.scratch import Scratch
+from plaintree_service.policies.cache import PolicyBook
+from plaintree_service.runtime.metrics import Meter
+from plaintree_service.runtime.polling import Follower
+from plaintree_service.runtime.pool import Pool
+from plaintree_service.runtime.runner import Dispatcher
+from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.runtime.shutdown import Shutdown
 from plaintree_service.settings import Settings
-from plaintree_service.shutdown import Shutdown
-from plaintree_service.telemetry.meter import Meter
 
 
 @dataclass(frozen=True)

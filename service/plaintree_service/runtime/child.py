@@ -16,10 +16,10 @@ from starlette.exceptions import HTTPException
 
 from plaintree.errors import InputError
 from plaintree_service.database.engine import UNAVAILABLE
-from plaintree_service.errors import database_unavailable, nested_too_deeply, trace
-from plaintree_service.processes.line import BROKEN, Line
+from plaintree_service.http.errors import database_unavailable, nested_too_deeply, trace
+from plaintree_service.runtime import logs
+from plaintree_service.runtime.line import BROKEN, Line
 from plaintree_service.settings import Settings
-from plaintree_service.telemetry import logs
 
 _OBJECTS_PER_COLLECTION = 50_000
 

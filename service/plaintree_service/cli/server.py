@@ -9,15 +9,16 @@ from pydantic import ValidationError
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from starlette.types import ASGIApp
 
-from plaintree_service.access import is_loopback
 from plaintree_service.database.engine import Database
 from plaintree_service.database.upgrades import UnknownRevision
+from plaintree_service.http.access import is_loopback
 from plaintree_service.keys import store as keys
-from plaintree_service.processes.child import exit_with_parent
-from plaintree_service.processes.scratch import Scratch
+from plaintree_service.runtime import logs
+from plaintree_service.runtime import metrics as meter
+from plaintree_service.runtime.child import exit_with_parent
+from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.runtime.startup import loading_for_good
 from plaintree_service.settings import Settings
-from plaintree_service.startup import loading_for_good
-from plaintree_service.telemetry import logs, meter
 
 _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
 

@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from plaintree_service.access import OPEN_PATHS
-from plaintree_service.errors import MEDIA_TYPE, Problem
+from plaintree_service.http.access import OPEN_PATHS
+from plaintree_service.http.errors import MEDIA_TYPE, Problem
 
 _REF = "#/components/schemas/{model}"
 _MEANINGS = {

@@ -16,9 +16,9 @@ from starlette.requests import ClientDisconnect
 
 from plaintree.errors import InputError
 from plaintree.parallel import available_threads
-from plaintree_service.errors import log
-from plaintree_service.processes.child import Declined, Parent, Signal, deaf_to_stops, serve_tasks
-from plaintree_service.processes.line import BROKEN, Line
+from plaintree_service.http.errors import log
+from plaintree_service.runtime.child import Declined, Parent, Signal, deaf_to_stops, serve_tasks
+from plaintree_service.runtime.line import BROKEN, Line
 from plaintree_service.settings import MB
 
 T = TypeVar("T")

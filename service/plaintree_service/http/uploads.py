@@ -8,7 +8,7 @@ from fastapi import Depends, Form, Request, UploadFile
 from pydantic import Field
 
 from plaintree.errors import InputError
-from plaintree_service.bodies import Body
+from plaintree_service.http.bodies import Body
 
 MULTIPART = Form(media_type="multipart/form-data")
 

@@ -24,7 +24,7 @@ import distributed
 from plaintree.errors import InputError
 from plaintree.parallel import limit_threads, parallel_backend
 from plaintree_service.models.schemas import Progress
-from plaintree_service.processes.child import BrokeElsewhere, Parent, Signal, outcome_of
+from plaintree_service.runtime.child import BrokeElsewhere, Parent, Signal, outcome_of
 
 _TOPIC = "plaintree"
 _CONNECT_SECONDS = 5

@@ -13,13 +13,13 @@ from plaintree_service.analyses.schemas import Analysis
 from plaintree_service.database.engine import next_revision, seconds_now
 from plaintree_service.database.tables import jobs, now, versions
 from plaintree_service.datasets import store as datasets
-from plaintree_service.errors import Refusal
 from plaintree_service.fits.retries import KeyedFit, first_version
 from plaintree_service.fits.tasks import Submission
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.models import store as models
 from plaintree_service.models.packing import PackedModel
-from plaintree_service.models.refs import Ref
 from plaintree_service.models.schemas import Failure, ModelVersion, Progress, Status
 
 Outcome = PackedModel | Findings | InputError

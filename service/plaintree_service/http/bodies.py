@@ -7,7 +7,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 
 from plaintree.errors import InputError
-from plaintree_service.errors import Refusal, invalid_request
+from plaintree_service.http.errors import Refusal, invalid_request
 
 Shape = TypeVar("Shape", bound=BaseModel)
 Rows = Annotated[list[InstanceOf[dict[str, Any]]], Field(fail_fast=True)]

@@ -10,10 +10,10 @@ from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
 from plaintree_service.caller import LOCAL, STRANGER
-from plaintree_service.following import POLL_SECONDS
-from plaintree_service.keys.ring import KeyRing
+from plaintree_service.keys.cache import KeyRing
 from plaintree_service.keys.schemas import KeyScope
 from plaintree_service.keys.store import PREFIX
+from plaintree_service.runtime.polling import POLL_SECONDS
 
 STATIC_PATH = "/docs/static"
 # These need no key to be read, so they must hold nothing of users.

@@ -13,17 +13,17 @@ from plaintree_service.analyses.schemas import Analysis
 from plaintree_service.background import repeating
 from plaintree_service.database.engine import UNAVAILABLE, Database
 from plaintree_service.datasets import store as datasets
-from plaintree_service.errors import Refusal, log
-from plaintree_service.fits import queue, tasks
-from plaintree_service.following import latest_revision
+from plaintree_service.fits import tasks
+from plaintree_service.http.errors import Refusal, log
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.models.schemas import ModelVersion, Progress
-from plaintree_service.processes import placement
-from plaintree_service.processes.pool import Budget, Pool, ProcessDied, TaskBroke
-from plaintree_service.processes.scratch import Scratch
+from plaintree_service.runtime import placement, queue
+from plaintree_service.runtime.polling import latest_revision
+from plaintree_service.runtime.pool import Budget, Pool, ProcessDied, TaskBroke
+from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.runtime.shutdown import Shutdown
 from plaintree_service.settings import Settings
-from plaintree_service.shutdown import Shutdown
 
 _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
 _GRACE_SECONDS = 6  # longer than an attempt to connect

@@ -12,12 +12,12 @@ from sqlalchemy import Connection, select
 from plaintree.errors import InputError
 from plaintree_service.database.engine import Database
 from plaintree_service.database.tables import aliases, models
-from plaintree_service.errors import Refusal
-from plaintree_service.following import latest_revision
+from plaintree_service.http.errors import Refusal
+from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
-from plaintree_service.models.refs import LIVE, Ref
 from plaintree_service.predictions.served import Served, Shelf
+from plaintree_service.runtime.polling import latest_revision
 
 _PRELOAD_SECONDS = 0.5
 _LOOKUP_SECONDS = 5

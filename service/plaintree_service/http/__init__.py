@@ -1,0 +1,1 @@
+"""What every route shares: middleware, access control, request bodies, paging, errors and OpenAPI."""

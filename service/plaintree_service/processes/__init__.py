@@ -1,1 +1,0 @@
-"""Work that is too slow or too risky for the serving process."""
