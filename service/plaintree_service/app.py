@@ -16,7 +16,7 @@ from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree_service.analyses import routes as analyses
 from plaintree_service.audit import routes as audit
-from plaintree_service.background import repeating
+from plaintree_service.background import background_loop
 from plaintree_service.console import routes as console
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
@@ -26,27 +26,27 @@ from plaintree_service.fits.tasks import warm_up_for_requests
 from plaintree_service.http.access import STATIC_PATH
 from plaintree_service.http.errors import invalid_request, problem_response
 from plaintree_service.http.middleware import guard
-from plaintree_service.http.openapi import complete_openapi, problems
+from plaintree_service.http.openapi import complete_openapi, error_responses
 from plaintree_service.keys import routes as keys
-from plaintree_service.keys.cache import KeyRing
+from plaintree_service.keys.cache import KeyCache
 from plaintree_service.models import alias_routes as aliases
 from plaintree_service.models import dependence
 from plaintree_service.models import routes as models
-from plaintree_service.models.cache import ModelCache
+from plaintree_service.models.cache import ModelLoader
 from plaintree_service.monitoring import routes as monitoring
 from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.open_inference import routes as open_inference
 from plaintree_service.pictures import routes as pictures
 from plaintree_service.policies import routes as policies
-from plaintree_service.policies.cache import PolicyBook
+from plaintree_service.policies.cache import PolicyCache
 from plaintree_service.predictions import routes as predictions
-from plaintree_service.runtime.metrics import Meter
-from plaintree_service.runtime.polling import Follower
-from plaintree_service.runtime.pool import Budget, Pool
-from plaintree_service.runtime.runner import Dispatcher
-from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.runtime.metrics import MetricsBuffer
+from plaintree_service.runtime.polling import RevisionPoller
+from plaintree_service.runtime.pool import ProcessPool, TaskLimits
+from plaintree_service.runtime.runner import JobRunner
+from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.shutdown import Shutdown
-from plaintree_service.runtime.state import Parts
+from plaintree_service.runtime.state import AppState
 from plaintree_service.settings import MB, Settings
 from plaintree_service.telemetry import routes as telemetry
 
@@ -90,7 +90,7 @@ def create_app(settings: Settings) -> ASGIApp:
         audit,
         open_inference,
     ):
-        app.include_router(feature.router, responses=problems(401, 403, 422, 503))
+        app.include_router(feature.router, responses=error_responses(401, 403, 422, 503))
     complete_openapi(app)
     return guard(app, settings, shortcuts={"/predict": predictions.predict_json})
 
@@ -101,36 +101,36 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         database = Database(settings.database_url)
         stack.callback(database.close)
         await asyncio.to_thread(database.migrate)
-        scratch = Scratch()
+        scratch = ScratchDirectory()
         stack.callback(scratch.close)
         predictor.warm_up()
-        cache = ModelCache(database, settings.model_cache_mb * MB)
+        cache = ModelLoader(database, settings.model_cache_mb * MB)
         await cache.preload()
-        key_ring, meter, shutdown = KeyRing(settings, database), Meter(), Shutdown(settings.drain_seconds)
+        key_ring, meter, shutdown = KeyCache(settings, database), MetricsBuffer(), Shutdown(settings.drain_seconds)
         stack.enter_context(shutdown.listening())
-        await stack.enter_async_context(repeating(meter.keep_shared))
+        await stack.enter_async_context(background_loop(meter.keep_shared))
         monitor = Monitor(settings, database, meter, scratch)
         await stack.enter_async_context(monitor.running())
-        policy_book = PolicyBook(database)
-        follower = Follower(database, key_ring.catch_up, cache.catch_up, policy_book.catch_up, monitor.catch_up)
-        await stack.enter_async_context(follower.running())
-        budget = Budget("request", settings.max_request_seconds, settings.max_request_memory_mb)
-        pool = Pool(settings.request_processes, warm_up_for_requests, budget)
+        policy_book = PolicyCache(database)
+        poller = RevisionPoller(database, key_ring.refresh, cache.refresh, policy_book.refresh, monitor.refresh)
+        await stack.enter_async_context(poller.running())
+        budget = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
+        pool = ProcessPool(settings.request_processes, warm_up_for_requests, budget)
         stack.callback(pool.close)
         pool.keep_one_warm()
-        dispatcher = Dispatcher(settings, database, scratch, shutdown, follower.refresh)
-        await stack.enter_async_context(dispatcher.running())
-        app.state.parts = Parts(
+        jobs = JobRunner(settings, database, scratch, shutdown, poller.refresh)
+        await stack.enter_async_context(jobs.running())
+        app.state.parts = AppState(
             settings,
             database,
             scratch,
             pool,
             cache,
-            dispatcher,
+            jobs,
             key_ring,
             monitor,
             meter,
-            follower,
+            poller,
             shutdown,
             policy_book,
         )

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 # In brackets, which the name of a key cannot have.
-ADMINISTRATOR, LOCAL, STRANGER, SERVICE = "(administrator)", "(local)", "(stranger)", "(service)"
+ADMINISTRATOR, LOCAL, ANONYMOUS, SERVICE = "(administrator)", "(local)", "(stranger)", "(service)"
 
 
 class Caller(NamedTuple):

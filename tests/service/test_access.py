@@ -9,8 +9,8 @@ import pytest
 from starlette.exceptions import HTTPException
 
 from plaintree_service.cli.server import StartupError, serve
-from plaintree_service.http.access import admit
-from plaintree_service.keys.cache import KeyRing
+from plaintree_service.http.access import authorize
+from plaintree_service.keys.cache import KeyCache
 from plaintree_service.settings import Settings
 from tests.conftest import free_port
 from tests.service.support import fit, label, problem, send_predict
@@ -41,7 +41,9 @@ def test_the_services_own_pages_are_local(service):
 
 def test_another_machine_is_refused_whatever_host_it_names():
     with pytest.raises(HTTPException, match="another machine"):
-        asyncio.run(admit(KeyRing(Settings(api_key=None), None), {"client": ("192.0.2.7", 1)}, {b"host": b"localhost"}))
+        asyncio.run(
+            authorize(KeyCache(Settings(api_key=None), None), {"client": ("192.0.2.7", 1)}, {b"host": b"localhost"})
+        )
 
 
 def test_a_key_guards_everything_but_health_and_the_api_page(start_service):

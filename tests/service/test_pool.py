@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from plaintree.errors import InputError
-from plaintree_service.runtime.pool import Budget, Pool, ProcessDied, TaskBroke
+from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
 
 
 def process_id(_):
@@ -42,7 +42,7 @@ async def only_even(number):
 
 def in_pool(scenario):
     async def main():
-        with closing(Pool(1, os.getpid, Budget("request", 60, 300))) as pool:
+        with closing(ProcessPool(1, os.getpid, TaskLimits("request", 60, 300))) as pool:
             await scenario(pool)
 
     asyncio.run(main())
@@ -65,7 +65,7 @@ def test_a_task_cannot_take_the_pool_down_or_put_values_in_the_log(caplog):
             await pool.run(die)
         with pytest.raises(InputError, match="limit of 300 MB"):
             await pool.run(hoard)
-        with pytest.raises(TaskBroke):
+        with pytest.raises(TaskFailed):
             await pool.run(fail, "private-value")
 
     in_pool(scenario)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from plaintree_service.predictions.schemas import Predictions
-from plaintree_service.predictions.served import Shelf
+from plaintree_service.predictions.served import ModelCache
 from tests.service.support import as_csv, fit, ok, problem, send_predict, table
 
 
@@ -52,7 +52,7 @@ def test_a_bad_file_is_a_problem_and_not_half_an_answer(service, ref):
 
 
 def test_the_least_recently_used_model_makes_room():
-    shelf = Shelf(100)
+    shelf = ModelCache(100)
     for key in "abc":
         shelf.put(key, SimpleNamespace(nbytes=40))
         shelf.get("a")

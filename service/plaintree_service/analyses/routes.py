@@ -16,9 +16,9 @@ from plaintree_service.analyses.schemas import (
     EvaluationRequest,
 )
 from plaintree_service.http.bodies import parse, parse_options
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.openapi import json_body, problems
-from plaintree_service.http.paging import Paged
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.openapi import error_responses, json_body
+from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
@@ -26,15 +26,15 @@ from plaintree_service.models.packing import Part
 from plaintree_service.models.paths import PathRef
 from plaintree_service.models.schemas import Status
 from plaintree_service.runtime import queue
-from plaintree_service.runtime.state import Folder, Service
+from plaintree_service.runtime.state import StateDep, TempFolder
 
-router = APIRouter(tags=["analyses"], responses=problems(404))
-_REFUSALS = problems(400, 409, 413)
+router = APIRouter(tags=["analyses"], responses=error_responses(404))
+_REFUSALS = error_responses(400, 409, 413)
 _ANSWERS: dict[int | str, dict[str, Any]] = {
     201: {"description": "The analysis is ready."},
     202: {"description": "It is queued or running. `Location` says where to ask again.", "model": Analysis},
     **_REFUSALS,
-    **problems(429),
+    **error_responses(429),
 }
 
 
@@ -49,69 +49,69 @@ class EvaluationForm(FileForm):
 @router.post(
     "/models/{ref}/evaluate", response_model=Report, responses=_REFUSALS, openapi_extra=json_body(EvaluationRequest)
 )
-async def evaluate(ref: PathRef, request: Request, service: Service, folder: Folder) -> Response:
+async def evaluate(ref: PathRef, request: Request, state: StateDep, folder: TempFolder) -> Response:
     """The model's report, measured on new labelled records or a stored table."""
-    version, document = await service.database.read(lookup.read_part, ref, Part.DOCUMENT)
-    body, fetch = await save_body(request, folder), partial(service.fetch_table, folder)
-    report = await service.pool.run(tasks.evaluate_request, document, body, service.settings.limits, listener=fetch)
+    version, document = await state.database.read(lookup.read_part, ref, Part.DOCUMENT)
+    body, fetch = await save_body(request, folder), partial(state.fetch_table, folder)
+    report = await state.pool.run(tasks.evaluate_request, document, body, state.settings.limits, listener=fetch)
     return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
 
 @router.post("/models/{ref}/evaluate/file", response_model=Report, responses=_REFUSALS, dependencies=EACH_FIELD_ONCE)
 async def evaluate_file(
-    ref: PathRef, form: Annotated[EvaluationForm, MULTIPART], service: Service, folder: Folder
+    ref: PathRef, form: Annotated[EvaluationForm, MULTIPART], state: StateDep, folder: TempFolder
 ) -> Response:
     """The model's report, measured on a new labelled file."""
     options = parse_options(EvaluationFileOptions, form.options)
-    version, document = await service.database.read(lookup.read_part, ref, Part.DOCUMENT)
+    version, document = await state.database.read(lookup.read_part, ref, Part.DOCUMENT)
     file = await form.save(folder)
-    report = await service.pool.run(tasks.evaluate_file, document, file, options, service.settings.limits)
+    report = await state.pool.run(tasks.evaluate_file, document, file, options, state.settings.limits)
     return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
 
 @router.post("/models/{ref}/analyses", status_code=201, responses=_ANSWERS, openapi_extra=json_body(AnalysisRequest))
-async def analyse(ref: PathRef, request: Request, response: Response, service: Service, folder: Folder) -> Analysis:
+async def analyse(ref: PathRef, request: Request, response: Response, state: StateDep, folder: TempFolder) -> Analysis:
     """Start an analysis of reliability or stability, or a comparison. It is queued and stored as a fit is."""
-    order, database, settings = parse(AnalysisRequest, await request.body()), service.database, service.settings
+    order, database, settings = parse(AnalysisRequest, await request.body()), state.database, state.settings
     spec = order.model_dump(mode="json", exclude_none=True, exclude={"wait"})
     version = await database.read(store.find_refittable, ref)
     await database.read(queue.require_room, settings.max_queued_fits)
-    table = await service.fetch_table(folder, version["dataset"])
-    await service.pool.run(tasks.check, table, version["spec"], spec, settings.limits)
+    table = await state.fetch_table(folder, version["dataset"])
+    await state.pool.run(tasks.check, table, version["spec"], spec, settings.limits)
     analysis = await database.write(queue.submit_analysis, lookup.ref_of(version), spec, settings.max_queued_fits)
-    service.dispatcher.notify()
-    analysis = await service.dispatcher.wait(analysis, order.wait, partial(database.read, store.get, analysis.id))
+    state.jobs.notify()
+    analysis = await state.jobs.wait(analysis, order.wait, partial(database.read, store.get, analysis.id))
     if analysis.error:
-        raise Refusal(422, analysis.error.detail, analysis.error.errors)
+        raise ApiError(422, analysis.error.detail, analysis.error.errors)
     if analysis.status is Status.CANCELLED:
-        raise Refusal(409, "The analysis was cancelled. Send it again for a new one.")
+        raise ApiError(409, "The analysis was cancelled. Send it again for a new one.")
     response.headers["Location"] = f"/analyses/{analysis.id}"
     response.status_code = 202 if analysis.pending else 201
     return analysis
 
 
 @router.get("/models/{ref}/analyses")
-async def list_analyses(ref: PathRef, window: Paged, service: Service) -> AnalysisPage:
+async def list_analyses(ref: PathRef, pagination: PaginationDep, state: StateDep) -> AnalysisPage:
     """A version's analyses, newest first."""
-    return await service.database.read(store.page, ref, window)
+    return await state.database.read(store.page, ref, pagination)
 
 
 @router.get("/analyses/{analysis_id}")
-async def get_analysis(analysis_id: str, service: Service) -> Analysis:
+async def get_analysis(analysis_id: str, state: StateDep) -> Analysis:
     """An analysis with its progress or its findings."""
-    return await service.database.read(store.get, analysis_id)
+    return await state.database.read(store.get, analysis_id)
 
 
-@router.post("/analyses/{analysis_id}/cancel", responses=problems(409))
-async def cancel_analysis(analysis_id: str, service: Service) -> Analysis:
+@router.post("/analyses/{analysis_id}/cancel", responses=error_responses(409))
+async def cancel_analysis(analysis_id: str, state: StateDep) -> Analysis:
     """Stop an analysis that is queued or running."""
-    analysis = await service.database.write(store.cancel, analysis_id)
-    service.dispatcher.notify()
+    analysis = await state.database.write(store.cancel, analysis_id)
+    state.jobs.notify()
     return analysis
 
 
 @router.delete("/analyses/{analysis_id}", status_code=204)
-async def delete_analysis(analysis_id: str, service: Service) -> None:
+async def delete_analysis(analysis_id: str, state: StateDep) -> None:
     """Remove an analysis, and stop it if it is running."""
-    await service.database.write(store.remove, analysis_id)
-    service.dispatcher.notify()
+    await state.database.write(store.remove, analysis_id)
+    state.jobs.notify()

@@ -7,8 +7,8 @@ from sqlalchemy import Connection, RowMapping, delete, insert, select, update
 
 from plaintree_service.analyses.schemas import Analysis, AnalysisPage
 from plaintree_service.database.tables import analyses, jobs, now, versions
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.paging import Window
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.schemas import Status
@@ -24,7 +24,7 @@ def find_refittable(connection: Connection, ref: Ref) -> RowMapping:
     row = lookup.find_ready(connection, ref)
     if row["dataset"] is None:
         cause = "was imported without one" if row["spec"] is None else "has lost its own, which was deleted"
-        raise Refusal(409, f"An analysis refits a model on its table, and {ref} {cause}. Fit a new version.")
+        raise ApiError(409, f"An analysis refits a model on its table, and {ref} {cause}. Fit a new version.")
     return row
 
 
@@ -46,13 +46,13 @@ def get(connection: Connection, analysis_id: str) -> Analysis:
     query = _WITH_PROGRESS.where(analyses.c.id == analysis_id)
     # PostgreSQL raises on a NUL, where it should find nothing.
     if not (analysis_id.isalnum() and (row := connection.execute(query).mappings().first())):
-        raise Refusal(404, f"There is no analysis {analysis_id[:100]!r}. GET /models/{{ref}}/analyses lists them.")
+        raise ApiError(404, f"There is no analysis {analysis_id[:100]!r}. GET /models/{{ref}}/analyses lists them.")
     return _present(row)
 
 
-def page(connection: Connection, ref: Ref, window: Window) -> AnalysisPage:
+def page(connection: Connection, ref: Ref, pagination: Pagination) -> AnalysisPage:
     query = _WITH_PROGRESS.where(analyses.c.version_id == lookup.find(connection, ref)["id"])
-    rows, total = window.read(connection, query.order_by(analyses.c.revision.desc()))
+    rows, total = pagination.read(connection, query.order_by(analyses.c.revision.desc()))
     return AnalysisPage(total=total, analyses=[_present(row) for row in rows])
 
 
@@ -61,7 +61,7 @@ def cancel(connection: Connection, analysis_id: str) -> Analysis:
         set_status(connection, analysis_id, Status.CANCELLED, finished_at=now())
     analysis = get(connection, analysis_id)
     if analysis.status is not Status.CANCELLED:
-        raise Refusal(409, f"The analysis has already ended as `{analysis.status}`. It can be deleted.")
+        raise ApiError(409, f"The analysis has already ended as `{analysis.status}`. It can be deleted.")
     return analysis
 
 

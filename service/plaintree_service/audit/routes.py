@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query
 
 from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action, AuditPage
-from plaintree_service.http.paging import Paged
-from plaintree_service.runtime.state import Service
+from plaintree_service.http.paging import PaginationDep
+from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(tags=["audit"])
 _Filter = Annotated[str | None, Query(pattern=r"^[ -~]*$", max_length=100)]
@@ -15,7 +15,11 @@ _Filter = Annotated[str | None, Query(pattern=r"^[ -~]*$", max_length=100)]
 
 @router.get("/audit")
 async def list_audit_events(
-    window: Paged, service: Service, subject: _Filter = None, actor: _Filter = None, action: Action | None = None
+    pagination: PaginationDep,
+    state: StateDep,
+    subject: _Filter = None,
+    actor: _Filter = None,
+    action: Action | None = None,
 ) -> AuditPage:
     """Fits, promotions, deletions and changes of keys, newest first. No route changes or removes an event."""
-    return await service.database.read(trail.page, window, subject=subject, actor=actor, action=action)
+    return await state.database.read(trail.page, pagination, subject=subject, actor=actor, action=action)

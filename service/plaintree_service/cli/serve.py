@@ -10,7 +10,7 @@ from typer import Option
 from plaintree_service.cli.client import Client, Unreachable
 from plaintree_service.cli.example import NAME, fit_example, invite
 from plaintree_service.cli.terminal import Failure, tell
-from plaintree_service.runtime.startup import loading_for_good
+from plaintree_service.runtime.startup import gc_frozen_after
 
 
 def serve(
@@ -20,7 +20,7 @@ def serve(
     example: Annotated[bool, Option("--example", help="Fit a simulated example once; print a request to try.")] = False,
 ) -> None:
     """Migrate the database and serve."""
-    with loading_for_good():
+    with gc_frozen_after():
         from plaintree_service.cli import server
 
     if example:

@@ -16,8 +16,8 @@ from plaintree_service.keys import store as keys
 from plaintree_service.runtime import logs
 from plaintree_service.runtime import metrics as meter
 from plaintree_service.runtime.child import exit_with_parent
-from plaintree_service.runtime.scratch import Scratch
-from plaintree_service.runtime.startup import loading_for_good
+from plaintree_service.runtime.scratch import ScratchDirectory
+from plaintree_service.runtime.startup import gc_frozen_after
 from plaintree_service.settings import Settings
 
 _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
@@ -37,7 +37,7 @@ def serve(host: str, port: int, workers: int) -> None:
     _check_address(host, port)
     with ExitStack() as stack:
         if workers > 1:
-            scratch = stack.enter_context(closing(Scratch()))
+            scratch = stack.enter_context(closing(ScratchDirectory()))
             os.environ[meter.FOLDER_VARIABLE] = str(scratch.new_folder())
         _run(host, port, workers)
 
@@ -64,7 +64,7 @@ def _run(host: str, port: int, workers: int) -> None:
 def _worker_app() -> ASGIApp:
     exit_with_parent()
     logs.configure(settings := Settings())
-    with loading_for_good():
+    with gc_frozen_after():
         from plaintree_service.app import create_app  # here, since a supervisor of workers needs none of it
 
         return create_app(settings)

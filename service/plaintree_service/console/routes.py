@@ -5,8 +5,8 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
-from plaintree_service.http.errors import Refusal
-from plaintree_service.runtime.state import Service
+from plaintree_service.http.errors import ApiError
+from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(include_in_schema=False)
 
@@ -29,12 +29,12 @@ async def home() -> FileResponse:
 
 
 @router.get("/console/access")
-async def console_access(service: Service) -> dict[str, bool]:
-    return {"key_required": service.keys.required}
+async def console_access(state: StateDep) -> dict[str, bool]:
+    return {"key_required": state.keys.required}
 
 
 @router.get("/console/{name:path}")
 async def console_file(name: str) -> FileResponse:
     if name not in _FILES:
-        raise Refusal(404, "The console has no such file. It starts at /.")
+        raise ApiError(404, "The console has no such file. It starts at /.")
     return FileResponse(_FILES[name], media_type=_TYPES[_FILES[name].suffix], headers=_HEADERS)

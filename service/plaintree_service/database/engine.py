@@ -16,13 +16,13 @@ from starlette.concurrency import run_in_threadpool
 
 from plaintree_service.database.tables import clock
 from plaintree_service.database.upgrades import upgrade
-from plaintree_service.http.errors import log
+from plaintree_service.http.errors import logger
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Work = Callable[Concatenate[sa.Connection, P], T]
 
-UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+CONNECTION_ERRORS = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 _BUSY_SECONDS = 60
 # A server that vanishes without closing its connections is given up after ten seconds, where TCP takes many minutes.
 _POSTGRES_DEFAULTS = {
@@ -108,7 +108,7 @@ class Database:
         deadline = time.monotonic() + _BUSY_SECONDS
         while self._pragma("wal_checkpoint(TRUNCATE)"):  # 1 while another checkpoint runs or an old reader stays
             if time.monotonic() > deadline:
-                log.warning("A long read keeps deleted rows in SQLite's log until the next delete or shutdown.")
+                logger.warning("A long read keeps deleted rows in SQLite's log until the next delete or shutdown.")
                 return
             time.sleep(0.02)
 
@@ -118,7 +118,7 @@ class Database:
             return cursor.fetchall()[0][0]
 
 
-childs_database = cache(Database)
+child_database = cache(Database)
 """The connections of a child process, which last as long as it does."""
 
 

@@ -8,10 +8,10 @@ from pydantic import Field
 from plaintree_service.datasets import store, tasks
 from plaintree_service.datasets.schemas import DatasetDetail, DatasetName, DatasetPage, DatasetRequest, FileOptions
 from plaintree_service.http.bodies import parse_options
-from plaintree_service.http.openapi import json_body, problems
-from plaintree_service.http.paging import Paged
+from plaintree_service.http.openapi import error_responses, json_body
+from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
-from plaintree_service.runtime.state import Folder, Service
+from plaintree_service.runtime.state import StateDep, TempFolder
 
 router = APIRouter(tags=["datasets"])
 DatasetId = Annotated[str, Path(description="The id that the upload returned.")]
@@ -22,35 +22,35 @@ class DatasetForm(FileForm):
     options: str = Field(default="{}", description="A JSON object whose `read` says how to read the file.")
 
 
-@router.post("/datasets", status_code=201, responses=problems(400, 413), openapi_extra=json_body(DatasetRequest))
-async def create_dataset(request: Request, service: Service, folder: Folder) -> DatasetDetail:
+@router.post("/datasets", status_code=201, responses=error_responses(400, 413), openapi_extra=json_body(DatasetRequest))
+async def create_dataset(request: Request, state: StateDep, folder: TempFolder) -> DatasetDetail:
     """Store JSON records as a table, for any number of fits."""
-    table = await service.pool.run(tasks.pack_records, await save_body(request, folder), service.settings.limits)
-    return await service.database.write(store.add, table, inline=False)
+    table = await state.pool.run(tasks.pack_records, await save_body(request, folder), state.settings.limits)
+    return await state.database.write(store.add, table, inline=False)
 
 
-@router.post("/datasets/file", status_code=201, responses=problems(400, 413), dependencies=EACH_FIELD_ONCE)
-async def upload_dataset(form: Annotated[DatasetForm, MULTIPART], service: Service, folder: Folder) -> DatasetDetail:
+@router.post("/datasets/file", status_code=201, responses=error_responses(400, 413), dependencies=EACH_FIELD_ONCE)
+async def upload_dataset(form: Annotated[DatasetForm, MULTIPART], state: StateDep, folder: TempFolder) -> DatasetDetail:
     """Store a file as a table, for any number of fits."""
     read, name = parse_options(FileOptions, form.options).read, form.name or form.file_name
-    table = await service.pool.run(tasks.pack_file, await form.save(folder), name, read, service.settings.limits)
-    return await service.database.write(store.add, table, inline=False)
+    table = await state.pool.run(tasks.pack_file, await form.save(folder), name, read, state.settings.limits)
+    return await state.database.write(store.add, table, inline=False)
 
 
 @router.get("/datasets")
-async def list_datasets(window: Paged, service: Service) -> DatasetPage:
+async def list_datasets(pagination: PaginationDep, state: StateDep) -> DatasetPage:
     """The stored tables, newest first."""
-    return await service.database.read(store.page, window)
+    return await state.database.read(store.page, pagination)
 
 
-@router.get("/datasets/{dataset_id}", responses=problems(404))
-async def get_dataset(dataset_id: DatasetId, service: Service) -> DatasetDetail:
+@router.get("/datasets/{dataset_id}", responses=error_responses(404))
+async def get_dataset(dataset_id: DatasetId, state: StateDep) -> DatasetDetail:
     """A table's first rows, and how its columns would be read."""
-    return await service.database.read(store.get, dataset_id)
+    return await state.database.read(store.get, dataset_id)
 
 
-@router.delete("/datasets/{dataset_id}", status_code=204, responses=problems(404, 409))
-async def delete_dataset(dataset_id: DatasetId, service: Service) -> None:
+@router.delete("/datasets/{dataset_id}", status_code=204, responses=error_responses(404, 409))
+async def delete_dataset(dataset_id: DatasetId, state: StateDep) -> None:
     """Remove a table for good. Models fitted on it stay."""
-    await service.database.write(store.remove, dataset_id)
-    await service.database.erase_deleted()
+    await state.database.write(store.remove, dataset_id)
+    await state.database.erase_deleted()

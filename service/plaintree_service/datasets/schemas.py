@@ -8,13 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from plaintree.errors import Notice
 from plaintree.files.read import ReadOptions
 from plaintree.table.describe import ColumnSummary
-from plaintree_service.http.bodies import Body, Rows
+from plaintree_service.http.bodies import RequestModel, Rows
 from plaintree_service.http.paging import Page
 
 DatasetName = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 
-class DatasetRequest(Body):
+class DatasetRequest(RequestModel):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"name": "customers", "rows": [{"months": 3, "plan": "basic", "left": "yes"}]}]}
     )
@@ -23,7 +23,7 @@ class DatasetRequest(Body):
     rows: Rows
 
 
-class FileOptions(Body):
+class FileOptions(RequestModel):
     read: ReadOptions = Field(default_factory=ReadOptions)
 
 

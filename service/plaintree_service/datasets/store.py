@@ -12,8 +12,8 @@ from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import datasets, jobs, now, versions
 from plaintree_service.datasets.schemas import Dataset, DatasetDetail, DatasetPage
 from plaintree_service.datasets.tasks import PackedTable
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.paging import Window
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.paging import Pagination
 
 _KIND = "table"
 
@@ -40,7 +40,7 @@ def add(connection: Connection, table: PackedTable, *, inline: bool) -> DatasetD
 def require(connection: Connection, dataset_id: str) -> None:
     # PostgreSQL raises on a NUL, where it should find nothing.
     if not (dataset_id.isalnum() and connection.scalar(select(exists().where(datasets.c.id == dataset_id)))):
-        raise Refusal(404, f"There is no dataset {dataset_id[:100]!r}. GET /datasets lists them, with their ids.")
+        raise ApiError(404, f"There is no dataset {dataset_id[:100]!r}. GET /datasets lists them, with their ids.")
 
 
 def get(connection: Connection, dataset_id: str) -> DatasetDetail:
@@ -49,9 +49,9 @@ def get(connection: Connection, dataset_id: str) -> DatasetDetail:
     return DatasetDetail.model_validate({**row, **row["contents"]})
 
 
-def page(connection: Connection, window: Window) -> DatasetPage:
+def page(connection: Connection, pagination: Pagination) -> DatasetPage:
     query = select(*datasets.c[*Dataset.model_fields]).order_by(datasets.c.created_at.desc(), datasets.c.id)
-    rows, total = window.read(connection, query)
+    rows, total = pagination.read(connection, query)
     return DatasetPage(total=total, datasets=[Dataset.model_validate(row) for row in rows])
 
 
@@ -66,7 +66,7 @@ def remove(connection: Connection, dataset_id: str) -> None:
     require(connection, dataset_id)
     pending = select(versions.c.name, versions.c.version).join(jobs).where(versions.c.dataset == dataset_id)
     if refs := [f"{name}@{version}" for name, version in connection.execute(pending.order_by(jobs.c.id).limit(5))]:
-        raise Refusal(
+        raise ApiError(
             409, f"Pending fits or analyses need this dataset ({', '.join(refs)}). Wait for them, or cancel them."
         )
     _erase(connection, dataset_id)

@@ -8,14 +8,14 @@ from fastapi.responses import PlainTextResponse, Response
 from plaintree.exchange.row_schema import row_schema
 from plaintree_service.exports.schemas import ExportFormat, ExportOptions
 from plaintree_service.exports.tasks import write_code
-from plaintree_service.http.openapi import problems
+from plaintree_service.http.openapi import error_responses
 from plaintree_service.http.refs import MODEL_HEADER
 from plaintree_service.models.packing import Part
 from plaintree_service.models.paths import PathRef
 from plaintree_service.models.routes import DOCUMENT, send_part
-from plaintree_service.runtime.state import Service
+from plaintree_service.runtime.state import StateDep
 
-router = APIRouter(tags=["models"], responses=problems(404, 409))
+router = APIRouter(tags=["models"], responses=error_responses(404, 409))
 _SUFFIXES = {ExportFormat.SQL: "sql", ExportFormat.PYTHON: "py"}
 
 
@@ -25,20 +25,20 @@ _SUFFIXES = {ExportFormat.SQL: "sql", ExportFormat.PYTHON: "py"}
     response_class=PlainTextResponse,
     responses={200: {"content": {"application/json": {"schema": DOCUMENT}}}},
 )
-async def export_model(ref: PathRef, options: Annotated[ExportOptions, Query()], service: Service) -> Response:
+async def export_model(ref: PathRef, options: Annotated[ExportOptions, Query()], state: StateDep) -> Response:
     """The model document, which `import` takes back; one SQL query; or a Python module with no dependencies."""
     if options.format is ExportFormat.JSON:
-        return await send_part(service, ref, Part.DOCUMENT)
-    version = await service.cache.resolve(str(ref))
-    code = await service.pool.run(write_code, str(version), await service.cache.document(version), options)
+        return await send_part(state, ref, Part.DOCUMENT)
+    version = await state.cache.resolve(str(ref))
+    code = await state.pool.run(write_code, str(version), await state.cache.document(version), options)
     file_name = f"{version.name}_{version.label}.{_SUFFIXES[options.format]}"
     headers = {MODEL_HEADER: str(version), "Content-Disposition": f'attachment; filename="{file_name}"'}
     return PlainTextResponse(code, headers=headers)
 
 
 @router.get("/models/{ref}/schema")
-async def get_row_schema(ref: PathRef, response: Response, service: Service) -> dict[str, Any]:
+async def get_row_schema(ref: PathRef, response: Response, state: StateDep) -> dict[str, Any]:
     """The JSON Schema of a row to predict."""
-    served = await service.cache.get(str(ref))
-    response.headers[MODEL_HEADER] = served.ref
-    return row_schema(served.predictor.model, served.ref)
+    loaded = await state.cache.get(str(ref))
+    response.headers[MODEL_HEADER] = loaded.ref
+    return row_schema(loaded.predictor.model, loaded.ref)

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from plaintree_service.http.bodies import Body
+from plaintree_service.http.bodies import RequestModel
 
 
 class ExportFormat(StrEnum):
@@ -19,7 +19,7 @@ class SqlDialect(StrEnum):
     POSTGRESQL = "postgresql"
 
 
-class ExportOptions(Body):
+class ExportOptions(RequestModel):
     format: ExportFormat = ExportFormat.JSON
     dialect: SqlDialect | None = Field(default=None, description="For `sql`. The default is `sqlite`.")
     keep: list[str] = Field(

@@ -12,20 +12,20 @@ from plaintree_service.fits import retries, tasks
 from plaintree_service.fits.retries import IdempotencyKey, KeyedFit
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
 from plaintree_service.http.bodies import parse_options
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_RULE, Ref
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
 from plaintree_service.models.schemas import ModelVersion, Status
 from plaintree_service.runtime import queue
-from plaintree_service.runtime.state import Folder, Parts, Service
+from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["fits"])
 _ANSWERS: dict[int | str, dict[str, Any]] = {
     201: {"description": "The version is ready."},
     202: {"description": "The fit is queued or running. `Location` says where to ask again.", "model": ModelVersion},
-    **problems(400, 404, 409, 413, 429),
+    **error_responses(400, 404, 409, 413, 429),
 }
 
 
@@ -41,36 +41,36 @@ class FitForm(FileForm):
 
 @router.post("/fit", status_code=201, responses=_ANSWERS, openapi_extra=json_body(FitRequest))
 async def fit(
-    request: Request, response: Response, service: Service, folder: Folder, key: IdempotencyKey = None
+    request: Request, response: Response, state: StateDep, folder: TempFolder, key: IdempotencyKey = None
 ) -> ModelVersion:
     """Fit a new version of a model to JSON records or a stored table."""
     body = await save_body(request, folder)
-    keyed = await service.pool.run(retries.identify_request, key, body) if key else None
+    keyed = await state.pool.run(retries.identify_request, key, body) if key else None
     check = partial(
-        service.pool.run,
+        state.pool.run,
         tasks.check_request,
         body,
-        service.settings.limits,
-        listener=partial(service.fetch_table, folder),
+        state.settings.limits,
+        listener=partial(state.fetch_table, folder),
     )
-    return await _submit(service, check, keyed, response)
+    return await _submit(state, check, keyed, response)
 
 
 @router.post("/fit/file", status_code=201, responses=_ANSWERS, dependencies=EACH_FIELD_ONCE)
 async def fit_file(
     form: Annotated[FitForm, MULTIPART],
     response: Response,
-    service: Service,
-    folder: Folder,
+    state: StateDep,
+    folder: TempFolder,
     key: IdempotencyKey = None,
 ) -> ModelVersion:
     """Fit a new version of a model to a file."""
     beside = form.model_dump(include={"name", "target"}, exclude_none=True)
     options = parse_options(FitFileOptions, form.options, **beside)
     file = await form.save(folder)
-    keyed = await service.pool.run(retries.identify_file, key, file, options) if key else None
-    check = partial(service.pool.run, tasks.check_file, file, form.file_name, options, service.settings.limits)
-    return await _submit(service, check, keyed, response)
+    keyed = await state.pool.run(retries.identify_file, key, file, options) if key else None
+    check = partial(state.pool.run, tasks.check_file, file, form.file_name, options, state.settings.limits)
+    return await _submit(state, check, keyed, response)
 
 
 @router.get("/algorithms")
@@ -93,29 +93,29 @@ async def list_algorithms() -> AlgorithmListing:
 
 
 async def _submit(
-    service: Parts, check: Callable[[], Awaitable[tasks.Submission]], keyed: KeyedFit | None, response: Response
+    state: AppState, check: Callable[[], Awaitable[tasks.Submission]], keyed: KeyedFit | None, response: Response
 ) -> ModelVersion:
     """A retry skips every check: since the first try, the queue may have filled or the table been deleted."""
-    if keyed and (version := await service.database.read(retries.first_version, keyed)):
-        return await _await_fit(service, version, keyed.wait, response)
-    await service.database.read(queue.require_room, service.settings.max_queued_fits)
+    if keyed and (version := await state.database.read(retries.first_version, keyed)):
+        return await _await_fit(state, version, keyed.wait, response)
+    await state.database.read(queue.require_room, state.settings.max_queued_fits)
     submission = await check()
-    version = await service.database.write(queue.submit, submission, service.settings.max_queued_fits, keyed)
-    service.dispatcher.notify()
-    return await _await_fit(service, version, submission.wait, response)
+    version = await state.database.write(queue.submit, submission, state.settings.max_queued_fits, keyed)
+    state.jobs.notify()
+    return await _await_fit(state, version, submission.wait, response)
 
 
-async def _await_fit(service: Parts, version: ModelVersion, seconds: float, response: Response) -> ModelVersion:
-    look = partial(service.database.read, lookup.get, Ref.parse(version.ref))
-    version = await service.dispatcher.wait(version, seconds, look)
+async def _await_fit(state: AppState, version: ModelVersion, seconds: float, response: Response) -> ModelVersion:
+    look = partial(state.database.read, lookup.get, Ref.parse(version.ref))
+    version = await state.jobs.wait(version, seconds, look)
     if version.error:
-        raise Refusal(422, version.error.detail, version.error.errors, version.ref)
+        raise ApiError(422, version.error.detail, version.error.errors, version.ref)
     if version.status is Status.CANCELLED:
         remedy = f"Send it again for a new version, with a new {retries.HEADER} if it had one."
-        raise Refusal(409, f"The fit of {version.ref} was cancelled. {remedy}", ref=version.ref)
+        raise ApiError(409, f"The fit of {version.ref} was cancelled. {remedy}", ref=version.ref)
     response.headers["Location"] = f"/models/{version.ref}"
     if version.pending:
         response.status_code = 202
     else:
-        await service.follower.refresh()  # another process may have run the fit, and moved `live`
+        await state.poller.refresh()  # another process may have run the fit, and moved `live`
     return version

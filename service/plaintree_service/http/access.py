@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from plaintree_service.caller import LOCAL, STRANGER
-from plaintree_service.keys.cache import KeyRing
+from plaintree_service.caller import ANONYMOUS, LOCAL
+from plaintree_service.keys.cache import KeyCache
 from plaintree_service.keys.schemas import KeyScope
 from plaintree_service.keys.store import PREFIX
 from plaintree_service.runtime.polling import POLL_SECONDS
@@ -59,7 +59,7 @@ def scopes_for(method: str, path: str) -> tuple[KeyScope, ...]:
     return next((scopes for route, scopes in _SCOPES if route.fullmatch(f"{method} {path}")), default)
 
 
-async def admit(keys: KeyRing, scope: Scope, headers: dict[bytes, bytes]) -> str:
+async def authorize(keys: KeyCache, scope: Scope, headers: dict[bytes, bytes]) -> str:
     """Refuse a request, or name its sender."""
     if not keys.required:
         if reason := _why_not_local(scope, headers):
@@ -68,7 +68,7 @@ async def admit(keys: KeyRing, scope: Scope, headers: dict[bytes, bytes]) -> str
         return LOCAL
     method, path = scope["method"], scope["path"]
     if method in ("GET", "HEAD") and (path in OPEN_PATHS or path.startswith(OPEN_FOLDERS)):
-        return STRANGER
+        return ANONYMOUS
     scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
     secret = secret.strip() if scheme.lower() == b"bearer" else b""
     if not (holder := keys.holder(secret)) and secret.startswith(PREFIX.encode()):

@@ -24,7 +24,7 @@ _PATTERN_RULES = {
     SEPARATOR_PATTERN: "One character: a tab, a space, or ASCII punctuation other than a double quote.",
 }
 
-log = logging.getLogger("plaintree")
+logger = logging.getLogger("plaintree")
 
 
 class Problem(BaseModel):
@@ -38,7 +38,7 @@ class Problem(BaseModel):
     error: str | None = Field(default=None, description="Under `/v2`: `detail` again, where that protocol puts it.")
 
 
-class Refusal(HTTPException):
+class ApiError(HTTPException):
     """A request that cannot be met. Faults in the input itself are `InputError`s."""
 
     def __init__(
@@ -48,8 +48,8 @@ class Refusal(HTTPException):
         self.faults, self.ref = faults, ref
 
 
-def database_unavailable() -> Refusal:
-    return Refusal(503, "The database cannot be reached, or is busy or full. Try again shortly.", retry_after=5)
+def database_unavailable() -> ApiError:
+    return ApiError(503, "The database cannot be reached, or is busy or full. Try again shortly.", retry_after=5)
 
 
 def nested_too_deeply() -> InputError:
@@ -77,8 +77,8 @@ def _fault(error: Mapping[str, Any]) -> Fault:
 
 def problem_response(error: InputError | HTTPException, path: str) -> Response:
     if isinstance(error, InputError):
-        error = Refusal(413 if isinstance(error, TooLargeError) else 422, error.detail, error.faults)
-    faults, ref = (error.faults, error.ref) if isinstance(error, Refusal) else ((), None)
+        error = ApiError(413 if isinstance(error, TooLargeError) else 422, error.detail, error.faults)
+    faults, ref = (error.faults, error.ref) if isinstance(error, ApiError) else ((), None)
     status = error.status_code
     title = HTTPStatus(status).phrase
     detail = f"{title}. The routes and their methods are listed at /docs." if error.detail == title else error.detail
@@ -89,6 +89,6 @@ def problem_response(error: InputError | HTTPException, path: str) -> Response:
     return Response(body, status, error.headers, MEDIA_TYPE)
 
 
-def trace(error: BaseException) -> str:
+def format_traceback(error: BaseException) -> str:
     """A traceback for the log. It leaves out the message, which may quote a user's data."""
     return "".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__

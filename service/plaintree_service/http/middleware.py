@@ -13,16 +13,16 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plaintree.errors import InputError
-from plaintree_service.caller import STRANGER, Caller, caller
-from plaintree_service.database.engine import UNAVAILABLE
-from plaintree_service.http.access import admit
-from plaintree_service.http.errors import Refusal, database_unavailable, log, problem_response, trace
+from plaintree_service.caller import ANONYMOUS, Caller, caller
+from plaintree_service.database.engine import CONNECTION_ERRORS
+from plaintree_service.http.access import authorize
+from plaintree_service.http.errors import ApiError, database_unavailable, format_traceback, logger, problem_response
 from plaintree_service.runtime.pool import ProcessDied
-from plaintree_service.runtime.state import Parts
+from plaintree_service.runtime.state import AppState
 from plaintree_service.settings import MB, Settings
 from plaintree_service.telemetry.requests import note_request
 
-Shortcut = Callable[[Parts, bytes, Receive], Awaitable[bytes]]
+Shortcut = Callable[[AppState, bytes, Receive], Awaitable[bytes]]
 """From a request's body to the JSON of its answer."""
 
 _SMALL_BODY = 64 * 1024
@@ -39,8 +39,10 @@ _TAKES_A_MODEL = re.compile("/models/[^/]+/import")
 
 def guard(app: Starlette, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> ASGIApp:
     """Put a gate before every route. A POST to one of `shortcuts` skips the framework, which costs more than a row."""
-    app.add_middleware(Gate, settings, {})  # inside the framework's last handler, which would word errors its own way
-    express = Gate(app, settings, shortcuts)
+    app.add_middleware(
+        RequestMiddleware, settings, {}
+    )  # inside the framework's last handler, which would word errors its own way
+    express = RequestMiddleware(app, settings, shortcuts)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = app
@@ -50,7 +52,7 @@ def guard(app: Starlette, settings: Settings, shortcuts: Mapping[str, Shortcut])
     return dispatch
 
 
-class Gate:
+class RequestMiddleware:
     """Pure ASGI middleware."""
 
     def __init__(self, app: ASGIApp, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> None:
@@ -61,10 +63,10 @@ class Gate:
             await self._app(scope, receive, send)
             return
         started, status, headers = time.perf_counter(), _CLIENT_LEFT, dict(scope["headers"])
-        service: Parts = scope["app"].state.parts
+        state: AppState = scope["app"].state.parts
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
             request_id = b"%032x" % random.getrandbits(128)
-        path, actor, length = scope["path"], STRANGER, int(headers.get(b"content-length", 0))
+        path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", 0))
         shortcut, body = self._shortcuts.get(path), None
         if length > _SMALL_BODY or b"transfer-encoding" in headers:
             body = _LargeBody(receive, send, *self._limit(path))
@@ -79,13 +81,13 @@ class Gate:
 
         try:
             try:
-                actor = await admit(service.keys, scope, headers)
+                actor = await authorize(state.keys, scope, headers)
             finally:
                 caller.set(Caller(actor, request_id.decode()))
             if body:
                 body.check(length)
             if shortcut:
-                answer = await shortcut(service, await _read_all(receive), receive)
+                answer = await shortcut(state, await _read_all(receive), receive)
                 described = (_JSON, (b"content-length", b"%d" % len(answer)))
                 await send_with_id({"type": "http.response.start", "status": 200, "headers": described})
                 await send({"type": "http.response.body", "body": answer})
@@ -94,15 +96,15 @@ class Gate:
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # The server would log a traceback, and answer 500.
-            if not service.shutdown.begun:
+            if not state.shutdown.begun:
                 raise
             if status == _CLIENT_LEFT:
-                stopped = Refusal(503, "The service stopped before this request ended. Send it again.", retry_after=5)
+                stopped = ApiError(503, "The service stopped before this request ended. Send it again.", retry_after=5)
                 await problem_response(stopped, path)(scope, receive, send_with_id)
         except Exception as error:
             await problem_response(_as_refusal(error), path)(scope, receive, send_with_id)
         route = path if shortcut else getattr(scope.get("route"), "path", "other")
-        note_request(service.meter, scope["method"], route, status, time.perf_counter() - started)
+        note_request(state.meter, scope["method"], route, status, time.perf_counter() - started)
 
     def _limit(self, path: str) -> tuple[int, str]:
         """The most bytes that a body may have, and what to say past them."""
@@ -133,14 +135,14 @@ async def _read_all(receive: Receive) -> bytes:
 def _as_refusal(error: Exception) -> InputError | HTTPException:
     if isinstance(error, InputError | HTTPException):
         return error
-    if isinstance(error, UNAVAILABLE):
-        log.warning("The database did not answer a request: %s", type(error).__name__)
+    if isinstance(error, CONNECTION_ERRORS):
+        logger.warning("The database did not answer a request: %s", type(error).__name__)
         return database_unavailable()
     if isinstance(error, ProcessDied):
         causes = "The input may be damaged, or too large for this machine's memory."
         return InputError(f"The process that handled this request ended unexpectedly. {causes}")
-    log.error("A request failed:\n%s", trace(error))
-    return Refusal(500, "The service met a fault of its own. Its log says where.")
+    logger.error("A request failed:\n%s", format_traceback(error))
+    return ApiError(500, "The service met a fault of its own. Its log says where.")
 
 
 class _LargeBody:
@@ -152,7 +154,7 @@ class _LargeBody:
 
     def check(self, length: int) -> None:
         if length > self._limit:
-            raise Refusal(413, self._refusal)
+            raise ApiError(413, self._refusal)
 
     async def receive(self) -> Message:
         message = await self._receive()

@@ -26,7 +26,7 @@ _MEANINGS = {
 _unseen_shapes: list[type[BaseModel]] = [Problem]
 
 
-def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     content = {MEDIA_TYPE: {"schema": {"$ref": _REF.format(model=Problem.__name__)}}}
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
 

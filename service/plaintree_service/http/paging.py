@@ -12,7 +12,7 @@ class Page(BaseModel):
     total: int = Field(description="How many there are on all pages together.")
 
 
-class Window:
+class Pagination:
     def __init__(
         self,
         limit: Annotated[int, Query(ge=1, le=1000, description="The most items to return.")] = 50,
@@ -26,4 +26,4 @@ class Window:
         return connection.execute(query.limit(self._limit).offset(self._offset)).mappings().all(), total
 
 
-Paged = Annotated[Window, Depends()]
+PaginationDep = Annotated[Pagination, Depends()]

@@ -8,12 +8,12 @@ from fastapi import Depends, Form, Request, UploadFile
 from pydantic import Field
 
 from plaintree.errors import InputError
-from plaintree_service.http.bodies import Body
+from plaintree_service.http.bodies import RequestModel
 
 MULTIPART = Form(media_type="multipart/form-data")
 
 
-class FileForm(Body):
+class FileForm(RequestModel):
     file: UploadFile = Field(description="A CSV, TSV, xlsx or Parquet file.", json_schema_extra={"format": "binary"})
 
     async def save(self, folder: Path) -> Path:

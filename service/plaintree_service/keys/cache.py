@@ -12,26 +12,26 @@ from plaintree_service.settings import Settings
 _INCLUDES = {KeyScope.WRITE: {KeyScope.WRITE, KeyScope.READ}, KeyScope.ADMIN: set(KeyScope)}
 
 
-class Holder(NamedTuple):
+class KeyHolder(NamedTuple):
     name: str
     scopes: frozenset[KeyScope]
 
 
-class KeyRing:
+class KeyCache:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database, self._revision, self._reading = database, 0, asyncio.Lock()
-        self._holders: dict[bytes, Holder] = {}
+        self._holders: dict[bytes, KeyHolder] = {}
         if settings.api_key:
             digest = store.digest(settings.api_key.get_secret_value().encode())
-            self._holders[digest] = Holder(ADMINISTRATOR, frozenset(KeyScope))
+            self._holders[digest] = KeyHolder(ADMINISTRATOR, frozenset(KeyScope))
         self.required = bool(self._holders)
         """Whether callers need a key. Once a named key has existed, they always do."""
 
-    def holder(self, secret: bytes) -> Holder | None:
+    def holder(self, secret: bytes) -> KeyHolder | None:
         """The time that this takes can tell of a digest only, which does not lead back to a key."""
         return self._holders.get(store.digest(secret))
 
-    async def catch_up(self) -> None:
+    async def refresh(self) -> None:
         async with self._reading:
             for revision, digest, key in await self._database.read(store.changed, self._revision):
                 self._revision, self.required = revision, True
@@ -39,4 +39,4 @@ class KeyRing:
                     self._holders.pop(digest, None)
                 else:
                     scopes = frozenset(each for scope in key.scopes for each in _INCLUDES.get(scope, {scope}))
-                    self._holders[digest] = Holder(key.name, scopes)
+                    self._holders[digest] = KeyHolder(key.name, scopes)

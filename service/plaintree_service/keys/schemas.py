@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
-from plaintree_service.http.bodies import Body
+from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
@@ -19,7 +19,7 @@ class KeyScope(StrEnum):
     ADMIN = "admin"
 
 
-class KeyRequest(Body):
+class KeyRequest(RequestModel):
     name: str = Field(pattern=NAME_PATTERN, description=NAME_RULE, examples=["checkout"])
     scopes: list[KeyScope] = Field(min_length=1, fail_fast=True, examples=[["predict"]])
 

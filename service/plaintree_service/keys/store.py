@@ -9,8 +9,8 @@ from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import keys, now
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.paging import Window
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.paging import Pagination
 from plaintree_service.keys.schemas import Key, KeyPage, KeyRequest, KeyScope, NewKey
 
 PREFIX = "plaintree_"
@@ -24,10 +24,10 @@ def digest(secret: bytes) -> bytes:
 def add(connection: Connection, request: KeyRequest, *, has_administrator: bool) -> NewKey:
     revision, name = next_revision(connection), request.name
     if connection.scalar(select(exists().where(keys.c.name == name))):
-        raise Refusal(409, f"There is, or was, a key called {name}. Names are not reused, so choose another.")
+        raise ApiError(409, f"There is, or was, a key called {name}. Names are not reused, so choose another.")
     if not (has_administrator or KeyScope.ADMIN in request.scopes or any_made(connection)):
         remedy = "Give it the scope `admin`, so that it can make others, or set PLAINTREE_API_KEY."
-        raise Refusal(409, f"The first key ends the use of this service without one. {remedy}")
+        raise ApiError(409, f"The first key ends the use of this service without one. {remedy}")
     secret, scopes = PREFIX + secrets.token_hex(32), [scope for scope in KeyScope if scope in request.scopes]
     row = {"name": name, "scopes": scopes, "created_at": now(), "revoked_at": None}
     connection.execute(insert(keys), row | {"digest": digest(secret.encode()), "revision": revision})
@@ -38,14 +38,14 @@ def add(connection: Connection, request: KeyRequest, *, has_administrator: bool)
 def revoke(connection: Connection, name: str) -> None:
     revision = next_revision(connection)
     if not (key := connection.execute(select(keys).where(keys.c.name == name)).first()):
-        raise Refusal(404, f"There is no key called {name}. GET /keys lists them.")
+        raise ApiError(404, f"There is no key called {name}. GET /keys lists them.")
     if key.revoked_at is None:
         connection.execute(update(keys).where(keys.c.name == name).values(revoked_at=now(), revision=revision))
         trail.record(connection, Action.KEY_REVOKED, name)
 
 
-def page(connection: Connection, window: Window) -> KeyPage:
-    rows, total = window.read(connection, select(keys).order_by(keys.c.created_at.desc(), keys.c.name))
+def page(connection: Connection, pagination: Pagination) -> KeyPage:
+    rows, total = pagination.read(connection, select(keys).order_by(keys.c.created_at.desc(), keys.c.name))
     return KeyPage(total=total, keys=[Key.model_validate(row) for row in rows])
 
 

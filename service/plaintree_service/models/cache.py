@@ -12,11 +12,11 @@ from sqlalchemy import Connection, select
 from plaintree.errors import InputError
 from plaintree_service.database.engine import Database
 from plaintree_service.database.tables import aliases, models
-from plaintree_service.http.errors import Refusal
+from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
-from plaintree_service.predictions.served import Served, Shelf
+from plaintree_service.predictions.served import LoadedModel, ModelCache
 from plaintree_service.runtime.polling import latest_revision
 
 _PRELOAD_SECONDS = 0.5
@@ -24,11 +24,11 @@ _LOOKUP_SECONDS = 5
 _parse = lru_cache(1024)(Ref.parse)
 
 
-class ModelCache:
+class ModelLoader:
     def __init__(self, database: Database, max_bytes: int) -> None:
-        self._database, self._shelf = database, Shelf(max_bytes)
+        self._database, self._shelf = database, ModelCache(max_bytes)
         self._meanings: defaultdict[str, dict[Ref, Ref]] = defaultdict(dict)  # by name: a ref, and its version
-        self._loading: dict[Ref, asyncio.Task[Served]] = {}
+        self._loading: dict[Ref, asyncio.Task[LoadedModel]] = {}
         self._revision = 0
         # Reads of the database take turns, so that an older meaning is never stored over a newer one.
         self._reading = asyncio.Lock()
@@ -38,14 +38,14 @@ class ModelCache:
         self._revision, names = await self._database.read(_live_names)
         deadline = time.monotonic() + _PRELOAD_SECONDS
         for name in names:
-            with suppress(Refusal, InputError):
+            with suppress(ApiError, InputError):
                 if (await self.get(name)).nbytes > self._shelf.free_bytes or time.monotonic() > deadline:
                     break
 
-    async def get(self, text: str) -> Served:
+    async def get(self, text: str) -> LoadedModel:
         version = await self.resolve(text)
-        if served := self._shelf.get(version):
-            return served
+        if loaded := self._shelf.get(version):
+            return loaded
         if version not in self._loading:
             self._loading[version] = asyncio.create_task(self._load(version))
         return await asyncio.shield(self._loading[version])
@@ -59,11 +59,11 @@ class ModelCache:
             return await asyncio.wait_for(self._look_up(ref), _LOOKUP_SECONDS)
         except TimeoutError:  # or else requests would queue behind a database that never answers
             detail = f"The database did not say in time which version {ref} is. Try again shortly."
-            raise Refusal(503, detail, retry_after=5) from None
+            raise ApiError(503, detail, retry_after=5) from None
 
     async def document(self, version: Ref) -> bytes:
-        if served := self._shelf.get(version):
-            return served.packed
+        if loaded := self._shelf.get(version):
+            return loaded.packed
         return (await self._database.read(lookup.read_part, version, Part.DOCUMENT))[1]
 
     def _known(self, ref: Ref) -> Ref | None:
@@ -76,13 +76,15 @@ class ModelCache:
                 self._meanings[ref.name] |= {ref: version, version: version}
             return version
 
-    async def _load(self, version: Ref) -> Served:
+    async def _load(self, version: Ref) -> LoadedModel:
         try:
-            return self._shelf.put(version, await asyncio.to_thread(Served.load, version, await self.document(version)))
+            return self._shelf.put(
+                version, await asyncio.to_thread(LoadedModel.load, version, await self.document(version))
+            )
         finally:
             del self._loading[version]
 
-    async def catch_up(self) -> None:
+    async def refresh(self) -> None:
         async with self._reading:
             self._revision, changes = await self._database.read(_changes, self._revision, self._meanings)
             for ref, version in changes.items():
@@ -105,6 +107,6 @@ def _changes(
     changed = connection.execute(select(models.c.name, models.c.revision).where(models.c.revision > since)).all()
     meanings: dict[Ref, Ref | None] = {ref: None for name, _ in changed for ref in known.get(name, ())}
     for ref in meanings:
-        with suppress(Refusal):
+        with suppress(ApiError):
             meanings[ref] = lookup.ref_of(lookup.find_ready(connection, ref))
     return max((revision for _, revision in changed), default=since), meanings

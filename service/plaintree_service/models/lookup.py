@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, exists, false, sel
 from plaintree.errors import InputError
 from plaintree_service.database import chunks
 from plaintree_service.database.tables import aliases, jobs, versions
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.paging import Window
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import MAX_VERSION, Ref
 from plaintree_service.models.packing import Part
 from plaintree_service.models.schemas import ModelPage, ModelVersion, Progress, Status
@@ -25,32 +25,32 @@ def find(connection: Connection, ref: Ref) -> RowMapping:
         return row
     require_name(connection, ref.name)
     if isinstance(ref.label, int):
-        raise Refusal(404, f"{ref.name} has no version {ref.label}. GET /models?name={ref.name} lists its versions.")
+        raise ApiError(404, f"{ref.name} has no version {ref.label}. GET /models?name={ref.name} lists its versions.")
     remedy = f"Name a version, as listed by GET /models?name={ref.name}, or point the alias at one that is ready."
-    raise Refusal(404, f"{ref.name} has no alias `{ref.label}`. {remedy}")
+    raise ApiError(404, f"{ref.name} has no alias `{ref.label}`. {remedy}")
 
 
 def find_ready(connection: Connection, ref: Ref) -> RowMapping:
     row = find(connection, ref)
     if row["status"] != Status.READY:
         remedy = "Wait for its fit to end." if row["finished_at"] is None else "Use a version that is ready."
-        raise Refusal(409, f"{ref} has no model: its status is `{row['status']}`. {remedy}")
+        raise ApiError(409, f"{ref} has no model: its status is `{row['status']}`. {remedy}")
     return row
 
 
 def require_name(connection: Connection, name: str) -> None:
     if not connection.scalar(select(exists().where(versions.c.name == name))):
-        raise Refusal(404, f"There is no model called {name}. GET /models lists the models.")
+        raise ApiError(404, f"There is no model called {name}. GET /models lists the models.")
 
 
 def get(connection: Connection, ref: Ref) -> ModelVersion:
     return _present(connection, [find(connection, ref)])[0]
 
 
-def page(connection: Connection, window: Window, name: str | None, status: Status | None) -> ModelPage:
+def page(connection: Connection, pagination: Pagination, name: str | None, status: Status | None) -> ModelPage:
     filters = {versions.c.name: name, versions.c.status: status}
     query = _WITH_PROGRESS.where(*(column == value for column, value in filters.items() if value))
-    rows, total = window.read(connection, query.order_by(versions.c.revision.desc()))
+    rows, total = pagination.read(connection, query.order_by(versions.c.revision.desc()))
     return ModelPage(total=total, models=_present(connection, rows))
 
 

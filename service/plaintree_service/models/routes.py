@@ -12,15 +12,15 @@ from plaintree.explain.nodes import NodeListing
 from plaintree.explain.report import Report
 from plaintree.explain.rules import RuleListing
 from plaintree_service.database.chunks import CHUNK_BYTES
-from plaintree_service.http.openapi import problems
-from plaintree_service.http.paging import Paged
+from plaintree_service.http.openapi import error_responses
+from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, Ref
 from plaintree_service.http.uploads import save_body
 from plaintree_service.models import lookup, store
 from plaintree_service.models.packing import Part, pack_document
 from plaintree_service.models.paths import PathName, PathRef
 from plaintree_service.models.schemas import ImportanceListing, ModelPage, ModelVersion, Status
-from plaintree_service.runtime.state import Folder, Parts, Service
+from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["models"])
 DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}
@@ -28,79 +28,79 @@ DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Pl
 
 @router.get("/models")
 async def list_models(
-    window: Paged,
-    service: Service,
+    pagination: PaginationDep,
+    state: StateDep,
     name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None,
     status: Status | None = None,
 ) -> ModelPage:
     """The versions of all models or of one, newest first."""
-    return await service.database.read(lookup.page, window, name, status)
+    return await state.database.read(lookup.page, pagination, name, status)
 
 
-@router.get("/models/{ref}", responses=problems(404))
-async def get_model(ref: PathRef, service: Service) -> ModelVersion:
+@router.get("/models/{ref}", responses=error_responses(404))
+async def get_model(ref: PathRef, state: StateDep) -> ModelVersion:
     """A version's status, progress, size, metrics and warnings."""
-    return await service.database.read(lookup.get, ref)
+    return await state.database.read(lookup.get, ref)
 
 
-@router.delete("/models/{ref}", status_code=204, responses=problems(404, 409))
-async def delete_model(ref: PathRef, service: Service) -> None:
+@router.delete("/models/{ref}", status_code=204, responses=error_responses(404, 409))
+async def delete_model(ref: PathRef, state: StateDep) -> None:
     """Remove one version for good, with a table that came inline and that no other version uses."""
-    await service.database.write(store.remove, ref)
-    service.dispatcher.notify()
-    await service.follower.refresh()
-    await service.database.erase_deleted()
+    await state.database.write(store.remove, ref)
+    state.jobs.notify()
+    await state.poller.refresh()
+    await state.database.erase_deleted()
 
 
-@router.post("/models/{ref}/cancel", responses=problems(404, 409))
-async def cancel_fit(ref: PathRef, service: Service) -> ModelVersion:
+@router.post("/models/{ref}/cancel", responses=error_responses(404, 409))
+async def cancel_fit(ref: PathRef, state: StateDep) -> ModelVersion:
     """Stop a fit that is queued or running."""
-    version = await service.database.write(store.cancel, ref)
-    service.dispatcher.notify()
+    version = await state.database.write(store.cancel, ref)
+    state.jobs.notify()
     return version
 
 
-@router.get("/models/{ref}/rules", response_model=RuleListing, responses=problems(404, 409))
-async def get_rules(ref: PathRef, service: Service) -> Response:
+@router.get("/models/{ref}/rules", response_model=RuleListing, responses=error_responses(404, 409))
+async def get_rules(ref: PathRef, state: StateDep) -> Response:
     """One rule for each leaf of a single tree."""
-    return await send_part(service, ref, Part.RULES)
+    return await send_part(state, ref, Part.RULES)
 
 
-@router.get("/models/{ref}/tree", response_model=NodeListing, responses=problems(404, 409))
-async def get_tree(ref: PathRef, service: Service) -> Response:
+@router.get("/models/{ref}/tree", response_model=NodeListing, responses=error_responses(404, 409))
+async def get_tree(ref: PathRef, state: StateDep) -> Response:
     """The nodes of a single tree, root first."""
-    return await send_part(service, ref, Part.TREE)
+    return await send_part(state, ref, Part.TREE)
 
 
-@router.get("/models/{ref}/importance", response_model=ImportanceListing, responses=problems(404, 409))
-async def get_importance(ref: PathRef, service: Service) -> Response:
+@router.get("/models/{ref}/importance", response_model=ImportanceListing, responses=error_responses(404, 409))
+async def get_importance(ref: PathRef, state: StateDep) -> Response:
     """How much each feature contributes to the model."""
-    return await send_part(service, ref, Part.IMPORTANCE)
+    return await send_part(state, ref, Part.IMPORTANCE)
 
 
-@router.get("/models/{ref}/report", response_model=Report, responses=problems(404, 409))
-async def get_report(ref: PathRef, service: Service) -> Response:
+@router.get("/models/{ref}/report", response_model=Report, responses=error_responses(404, 409))
+async def get_report(ref: PathRef, state: StateDep) -> Response:
     """How far the model can be trusted: metrics with intervals, curves, residuals and each rule's outcome."""
-    return await send_part(service, ref, Part.REPORT)
+    return await send_part(state, ref, Part.REPORT)
 
 
 @router.post(
     "/models/{name}/import",
     status_code=201,
-    responses=problems(413),
+    responses=error_responses(413),
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": DOCUMENT}}}},
 )
 async def import_model(
-    name: PathName, request: Request, service: Service, folder: Folder, promote: bool = False
+    name: PathName, request: Request, state: StateDep, folder: TempFolder, promote: bool = False
 ) -> ModelVersion:
     """Make a new version from an exported document."""
-    model = await service.pool.run(pack_document, await save_body(request, folder), service.settings.max_model_mb)
-    version = await service.database.write(store.add_imported, name, model, promote=promote)
-    await service.follower.refresh()
+    model = await state.pool.run(pack_document, await save_body(request, folder), state.settings.max_model_mb)
+    version = await state.database.write(store.add_imported, name, model, promote=promote)
+    await state.poller.refresh()
     return version
 
 
-async def send_part(service: Parts, ref: Ref, part: Part) -> Response:
-    version, packed = await service.database.read(lookup.read_part, ref, part)
+async def send_part(state: AppState, ref: Ref, part: Part) -> Response:
+    version, packed = await state.database.read(lookup.read_part, ref, part)
     pieces = iter(partial(gzip.GzipFile(fileobj=BytesIO(packed)).read, CHUNK_BYTES), b"")
     return StreamingResponse(pieces, media_type="application/json", headers={MODEL_HEADER: str(version)})

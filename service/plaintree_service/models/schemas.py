@@ -10,7 +10,7 @@ from plaintree.errors import Fault, Notice
 from plaintree.explain.importance import Importance
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
-from plaintree_service.http.bodies import Body
+from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import MAX_VERSION
 
@@ -100,7 +100,7 @@ class ImportanceListing(BaseModel):
     importance: list[Importance]
 
 
-class AliasRequest(Body):
+class AliasRequest(RequestModel):
     version: int = Field(strict=True, ge=1, le=MAX_VERSION, examples=[3])
 
 

@@ -12,7 +12,7 @@ from plaintree_service.database import chunks
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import jobs, models, now, versions
 from plaintree_service.datasets import store as datasets
-from plaintree_service.http.errors import Refusal
+from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import aliases, lookup
 from plaintree_service.models.packing import PackedModel
@@ -74,7 +74,7 @@ def cancel(connection: Connection, ref: Ref) -> ModelVersion:
         set_status(connection, version_id, Status.CANCELLED, finished_at=now())
     version = lookup.get(connection, ref)
     if version.status is not Status.CANCELLED:
-        raise Refusal(409, f"The fit of {version.ref} has already ended as `{version.status}`. It can be deleted.")
+        raise ApiError(409, f"The fit of {version.ref} has already ended as `{version.status}`. It can be deleted.")
     return version
 
 
@@ -86,7 +86,7 @@ def remove(connection: Connection, ref: Ref) -> None:
     others = exists().where(versions.c.name == ref.name, versions.c.id != row["id"])
     if version.aliases and connection.scalar(select(others)):
         remedy = "Point the alias at another version, or remove it, first."
-        raise Refusal(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
+        raise ApiError(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
     for alias in version.aliases:
         aliases.move(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
     _drop_jobs(connection, row["id"])  # an analysis may have been submitted before the clock was locked

@@ -9,8 +9,8 @@ from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision, upsert
 from plaintree_service.database.tables import aliases, logged_rows, logs, now, outcomes, versions
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.paging import Window
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
 from plaintree_service.monitoring.counts import hold
@@ -42,7 +42,7 @@ def watches(connection: Connection) -> tuple[dict[str, Watch], dict[str, Watch]]
 def get(connection: Connection, name: str, status_if_off: int = 404) -> Log:
     lookup.require_name(connection, name)
     if not (row := connection.execute(select(logs).filter_by(name=name)).mappings().first()):
-        raise Refusal(status_if_off, f"The prediction log of {name} is off. PUT /models/{name}/log turns it on.")
+        raise ApiError(status_if_off, f"The prediction log of {name} is off. PUT /models/{name}/log turns it on.")
     return _as_log(row)
 
 
@@ -96,12 +96,14 @@ def with_outcomes(name: str, version_id: str) -> Select[*tuple[Any, ...]]:
     return query.where(logged_rows.c.version_id == version_id).order_by(*newest_first)
 
 
-def page(connection: Connection, ref: Ref, window: Window, row_id: str | None, prediction_id: str | None) -> LoggedPage:
+def page(
+    connection: Connection, ref: Ref, pagination: Pagination, row_id: str | None, prediction_id: str | None
+) -> LoggedPage:
     version = lookup.find_ready(connection, ref)
     get(connection, ref.name, 409)
     filters = {logged_rows.c.row_id: row_id, logged_rows.c.prediction_id: prediction_id}
     query = with_outcomes(ref.name, version["id"]).where(*(column == of for column, of in filters.items() if of))
-    rows, total = window.read(connection, query)
+    rows, total = pagination.read(connection, query)
     listed = [LoggedRow.model_validate({**row, "outcome": _as_posted(row["outcome"])}) for row in rows]
     return LoggedPage(total=total, model=str(lookup.ref_of(version)), rows=listed)
 

@@ -11,18 +11,18 @@ from uuid import uuid4
 
 from plaintree.errors import InputError
 from plaintree.explain.traffic import Counts, Traffic, Watcher
-from plaintree_service.background import repeating
-from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.background import background_loop
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database
 from plaintree_service.http import errors
 from plaintree_service.http.refs import Ref
 from plaintree_service.monitoring import counts, log, recorder
 from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.recorder import Batch, Request
-from plaintree_service.predictions.served import Served
+from plaintree_service.predictions.served import LoadedModel
 from plaintree_service.predictions.tasks import Scored
-from plaintree_service.runtime.metrics import Measure, Meter
-from plaintree_service.runtime.pool import Budget, Pool, ProcessDied, TaskBroke
-from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.runtime.metrics import Measure, MetricsBuffer
+from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
+from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.settings import MB, Settings
 
 _SAVE_SECONDS = 1
@@ -33,7 +33,7 @@ _OVERHEAD_BYTES = 256
 
 
 class Monitor:
-    def __init__(self, settings: Settings, database: Database, meter: Meter, scratch: Scratch) -> None:
+    def __init__(self, settings: Settings, database: Database, meter: MetricsBuffer, scratch: ScratchDirectory) -> None:
         self._settings, self._database, self._meter, self._scratch = settings, database, meter, scratch
         self._traffic: dict[str, Traffic] = {}
         self._unsaved: defaultdict[tuple[str, datetime], Counts] = defaultdict(Counter)
@@ -44,16 +44,20 @@ class Monitor:
         self._queue: deque[Batch] = deque()
         self._filling: dict[str, Batch] = {}
         self._room = settings.log_buffer_mb * MB
-        budget = Budget("request", settings.max_fit_seconds, settings.max_request_memory_mb)
-        self._pool = Pool(1, recorder.warm_up, budget)
+        budget = TaskLimits("request", settings.max_fit_seconds, settings.max_request_memory_mb)
+        self._pool = ProcessPool(1, recorder.warm_up, budget)
         self._reading, self._saving = asyncio.Lock(), asyncio.Lock()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            async with repeating(self._keep_counts), repeating(self._keep_records), repeating(self._prune):
+            async with (
+                background_loop(self._keep_counts),
+                background_loop(self._keep_records),
+                background_loop(self._prune),
+            ):
                 yield
-                with suppress(TimeoutError, *UNAVAILABLE):
+                with suppress(TimeoutError, *CONNECTION_ERRORS):
                     async with asyncio.timeout(_LAST_SAVE_SECONDS):
                         await self.save_counts()
                         while self._queue:
@@ -61,13 +65,13 @@ class Monitor:
                         await self.save_counts()
         finally:
             if lost := sum(len(batch.requests) for batch in self._queue):
-                errors.log.warning("%d requests could not be logged or shadowed before the stop.", lost)
+                errors.logger.warning("%d requests could not be logged or shadowed before the stop.", lost)
             self._pool.close()
 
-    def watcher(self, served: Served) -> Watcher:
+    def watcher(self, loaded: LoadedModel) -> Watcher:
         """What counts the rows that a version scores in this process. Use it before the next `await`."""
-        if not (traffic := self._traffic.get(served.ref)):
-            traffic = self._traffic[served.ref] = Traffic(served.predictor.model)
+        if not (traffic := self._traffic.get(loaded.ref)):
+            traffic = self._traffic[loaded.ref] = Traffic(loaded.predictor.model)
         return traffic.count
 
     def take_over(self, scored: Scored, answer_id: str, request: Request) -> None:
@@ -92,7 +96,7 @@ class Monitor:
         batch.requests.append((answer_id, time.time(), request, policy))
         self._room -= self._size(request)
 
-    async def catch_up(self) -> None:
+    async def refresh(self) -> None:
         async with self._reading:
             self._logged, self._shadowed = await self._database.read(log.watches)
         if self._logged or self._shadowed:
@@ -138,9 +142,9 @@ class Monitor:
         """Say whether the batch is done with."""
         try:
             counted = await self._pool.run(recorder.record, self._settings, batch)
-        except (InputError, ProcessDied, TaskBroke) as error:
+        except (InputError, ProcessDied, TaskFailed) as error:
             cause, lost = type(error).__name__, len(batch.requests)
-            errors.log.warning("%d requests to %s were not logged or shadowed: %s", lost, batch.version, cause)
+            errors.logger.warning("%d requests to %s were not logged or shadowed: %s", lost, batch.version, cause)
             self._meter.count(Measure.UNRECORDED, batch.version.partition("@")[0], by=lost)
             return True
         if counted:

@@ -22,9 +22,9 @@ from plaintree.files.read import read_file
 from plaintree.table.cells import Headers, cell_text, normalize_case
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.names import Headers, fold
-from plaintree_service.database.engine import UNAVAILABLE, Database, childs_database
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database, child_database
 from plaintree_service.http.bodies import parse
-from plaintree_service.http.errors import Refusal
+from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
 from plaintree_service.monitoring import log
 from plaintree_service.monitoring.counts import against
@@ -32,7 +32,7 @@ from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 from plaintree_service.policies import store as policies
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
-from plaintree_service.predictions.served import Served
+from plaintree_service.predictions.served import LoadedModel
 from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
@@ -73,21 +73,21 @@ def warm_up() -> None:
 def record(_: Parent, settings: Settings, batch: Batch) -> Counts | None:
     """The shadow's counts, or None if the database did not answer. Trying again does no harm."""
     try:
-        return _record(childs_database(settings.database_url), settings, batch)
-    except UNAVAILABLE:
+        return _record(child_database(settings.database_url), settings, batch)
+    except CONNECTION_ERRORS:
         return None
 
 
 def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
     version, (its_log, shadow_version), counts = Ref.parse(batch.version), batch.watch, Counter[str]()
-    served, shadow = _if_stored(database, version), shadow_version and _if_stored(database, shadow_version)
-    if not served:
+    loaded, shadow = _if_stored(database, version), shadow_version and _if_stored(database, shadow_version)
+    if not loaded:
         return counts
     for rows in _rows(batch.requests, settings):
         policy = rows.options.policy
-        extras = served.extras(rows.options, database.read_now(policies.get, Ref.parse(policy)) if policy else None)
-        answers = _score_as_served(served, rows, extras)
-        scored = [(served, answers)]
+        extras = loaded.extras(rows.options, database.read_now(policies.get, Ref.parse(policy)) if policy else None)
+        answers = _score_as_served(loaded, rows, extras)
+        scored = [(loaded, answers)]
         if shadow:
             seconds = _score_as_shadow(shadow, rows, counts)
             pairs = [pair for pair in zip(answers, seconds, strict=True) if "error" not in pair[0]]
@@ -95,16 +95,16 @@ def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
             scored.append((shadow, [a if "error" in a else b for a, b in zip(answers, seconds, strict=True)]))
         for by, given in scored if its_log else ():
             assert its_log
-            encoders = [by.predictor.encoder, *(extra.encoder for extra in extras if by is served)]
+            encoders = [by.predictor.encoder, *(extra.encoder for extra in extras if by is loaded)]
             entries = _entries(encoders, its_log, rows, given, as_shadow=by is shadow)
             database.write_now(log.add_rows, Ref.parse(by.ref), its_log, entries)
     return counts
 
 
-def _if_stored(database: Database, version: Ref) -> Served | None:
+def _if_stored(database: Database, version: Ref) -> LoadedModel | None:
     try:
         return load_in_child(database, version)
-    except Refusal:
+    except ApiError:
         return None
 
 
@@ -128,13 +128,13 @@ def _rows(requests: list[Answered], settings: Settings) -> Iterator[_Rows]:
             yield _Rows([place for place, _ in some], records, encode, shared)
 
 
-def _score_as_served(served: Served, rows: _Rows, extras: list[Extra]) -> list[dict[str, Any]]:
-    encoded = rows.encode(served.predictor.encoder)
-    answers = served.predictor.answer_encoded(encoded, readings=read_for(extras, rows.encode, encoded))
+def _score_as_served(loaded: LoadedModel, rows: _Rows, extras: list[Extra]) -> list[dict[str, Any]]:
+    encoded = rows.encode(loaded.predictor.encoder)
+    answers = loaded.predictor.answer_encoded(encoded, readings=read_for(extras, rows.encode, encoded))
     return [answer | {"policy": rows.options.policy} for answer in answers] if rows.options.policy else answers
 
 
-def _score_as_shadow(shadow: Served, rows: _Rows, counts: Counts) -> list[dict[str, Any]]:
+def _score_as_shadow(shadow: LoadedModel, rows: _Rows, counts: Counts) -> list[dict[str, Any]]:
     try:
         encoded = rows.encode(shadow.predictor.encoder)
     except InputError as error:  # a file lacks a column that only the shadow needs

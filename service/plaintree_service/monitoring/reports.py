@@ -13,10 +13,10 @@ from plaintree.explain.drift import measure_drift
 from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
-from plaintree_service.database.engine import childs_database
+from plaintree_service.database.engine import child_database
 from plaintree_service.database.tables import aliases, logged_rows, outcomes
 from plaintree_service.http.bodies import parse
-from plaintree_service.http.errors import Refusal
+from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
 from plaintree_service.monitoring import counts, log
@@ -35,14 +35,14 @@ MOST_ROWS = 200_000
 
 def drift(_: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
     version_id, version, model = _find(url, ref)
-    traffic = childs_database(url).read_now(counts.total, version_id, since)
+    traffic = child_database(url).read_now(counts.total, version_id, since)
     return DriftReport(model=str(version), since=since, **dict(measure_drift(model, traffic)))
 
 
 def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:
-    posted, database = parse(OutcomesRequest, body.read_bytes()).outcomes, childs_database(url)
+    posted, database = parse(OutcomesRequest, body.read_bytes()).outcomes, child_database(url)
     if not database.read_now(log.get, name, 409).id_field:
-        raise Refusal(409, f"The log of {name} keeps no row ids. Give it an `id_field` with PUT /models/{name}/log.")
+        raise ApiError(409, f"The log of {name} keeps no row ids. Give it an `id_field` with PUT /models/{name}/log.")
     schema = _find(url, Ref(name, LIVE))[2].schema
     given = [(row, _by_target(row, of.outcome, schema.target.names)) for row, of in enumerate(posted)]
     known = [(row, outcome) for row, outcome in given if outcome is not None]
@@ -56,7 +56,7 @@ def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt
 
 
 def live_metrics(_: Parent, url: str, ref: Ref, rival: Ref | None, since: datetime) -> LiveMetrics:
-    database, (version_id, version, model) = childs_database(url), _find(url, ref)
+    database, (version_id, version, model) = child_database(url), _find(url, ref)
     database.read_now(log.get, ref.name, 409)
     rival = rival or database.read_now(_shadow_of, version)
     rows, waiting, warnings = database.read_now(_judged_rows, model, ref.name, version_id, since)
@@ -76,7 +76,7 @@ def live_metrics(_: Parent, url: str, ref: Ref, rival: Ref | None, since: dateti
 
 
 def _find(url: str, ref: Ref) -> tuple[str, Ref, Model]:
-    database = childs_database(url)
+    database = child_database(url)
     row = database.read_now(lookup.find_ready, ref)
     return row["id"], lookup.ref_of(row), load_in_child(database, lookup.ref_of(row)).predictor.model
 

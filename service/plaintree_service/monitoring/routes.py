@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request
 
 from plaintree_service.database.tables import now
 from plaintree_service.http.bodies import parse
-from plaintree_service.http.openapi import json_body, problems
-from plaintree_service.http.paging import Paged
+from plaintree_service.http.openapi import error_responses, json_body
+from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import Ref
 from plaintree_service.http.uploads import save_body
 from plaintree_service.models.paths import PathName, PathRef
@@ -25,71 +25,71 @@ from plaintree_service.monitoring.schemas import (
     OutcomesRequest,
     ShadowReport,
 )
-from plaintree_service.runtime.state import Folder, Service
+from plaintree_service.runtime.state import StateDep, TempFolder
 
-router = APIRouter(prefix="/models", tags=["monitoring"], responses=problems(404, 409))
+router = APIRouter(prefix="/models", tags=["monitoring"], responses=error_responses(404, 409))
 _Hours = Annotated[int, Query(ge=0, le=counts.KEPT_HOURS, description="Full hours before the current one.")]
 _Id = Annotated[str | None, Query(max_length=LONGEST_ID, pattern=NO_NUL)]
 _WEEK, _EVER = 7 * 24, 100_000
 
 
 @router.get("/{ref}/drift")
-async def get_drift(ref: PathRef, service: Service, hours: _Hours = _WEEK) -> DriftReport:
+async def get_drift(ref: PathRef, state: StateDep, hours: _Hours = _WEEK) -> DriftReport:
     """Traffic per rule, and the rates of missing and unseen values, against training. It needs no log."""
-    await service.monitor.save_counts()
-    return await service.pool.run(reports.drift, service.settings.database_url, ref, counts.hour_ago(hours))
+    await state.monitor.save_counts()
+    return await state.pool.run(reports.drift, state.settings.database_url, ref, counts.hour_ago(hours))
 
 
 @router.get("/{name}/shadow")
-async def get_shadow(name: PathName, service: Service, hours: _Hours = _WEEK) -> ShadowReport:
+async def get_shadow(name: PathName, state: StateDep, hours: _Hours = _WEEK) -> ShadowReport:
     """How often the version under the alias `shadow` agrees with the live one. It needs no log."""
-    await service.monitor.save_counts()
-    return await service.database.read(counts.shadow_report, name, counts.hour_ago(hours))
+    await state.monitor.save_counts()
+    return await state.database.read(counts.shadow_report, name, counts.hour_ago(hours))
 
 
-@router.put("/{name}/log", responses=problems(400, 413), openapi_extra=json_body(LogSettings))
-async def set_log(name: PathName, request: Request, service: Service) -> Log:
+@router.put("/{name}/log", responses=error_responses(400, 413), openapi_extra=json_body(LogSettings))
+async def set_log(name: PathName, request: Request, state: StateDep) -> Log:
     """Turn the prediction log on for all versions of a model, or replace its settings."""
-    started = await service.database.write(log.start, name, parse(LogSettings, await request.body()))
-    await service.follower.refresh()
+    started = await state.database.write(log.start, name, parse(LogSettings, await request.body()))
+    await state.poller.refresh()
     return started
 
 
 @router.get("/{name}/log")
-async def get_log(name: PathName, service: Service) -> Log:
+async def get_log(name: PathName, state: StateDep) -> Log:
     """The settings of the prediction log; 404 while it is off."""
-    return await service.database.read(log.get, name)
+    return await state.database.read(log.get, name)
 
 
 @router.delete("/{name}/log", status_code=204)
-async def delete_log(name: PathName, service: Service) -> None:
+async def delete_log(name: PathName, state: StateDep) -> None:
     """Turn the log off, and remove its rows and outcomes for good."""
-    await service.database.write(log.stop, name)
-    await service.database.erase_deleted()
+    await state.database.write(log.stop, name)
+    await state.database.erase_deleted()
 
 
 @router.get("/{ref}/predictions", response_model_exclude_unset=True)
 async def list_predictions(
-    ref: PathRef, window: Paged, service: Service, row_id: _Id = None, prediction_id: _Id = None
+    ref: PathRef, pagination: PaginationDep, state: StateDep, row_id: _Id = None, prediction_id: _Id = None
 ) -> LoggedPage:
     """A version's logged rows, newest first, with their outcomes."""
-    return await service.database.read(log.page, ref, window, row_id, prediction_id)
+    return await state.database.read(log.page, ref, pagination, row_id, prediction_id)
 
 
-@router.post("/{name}/outcomes", responses=problems(400, 413), openapi_extra=json_body(OutcomesRequest))
-async def post_outcomes(name: PathName, request: Request, service: Service, folder: Folder) -> OutcomesReceipt:
+@router.post("/{name}/outcomes", responses=error_responses(400, 413), openapi_extra=json_body(OutcomesRequest))
+async def post_outcomes(name: PathName, request: Request, state: StateDep, folder: TempFolder) -> OutcomesReceipt:
     """Say what happened to rows, by your own ids. Posting an id again corrects its outcome."""
     body = await save_body(request, folder)
-    return await service.pool.run(reports.post_outcomes, service.settings.database_url, name, body)
+    return await state.pool.run(reports.post_outcomes, state.settings.database_url, name, body)
 
 
 @router.get("/{ref}/live-metrics")
 async def get_live_metrics(
     ref: PathRef,
-    service: Service,
+    state: StateDep,
     hours: Annotated[int, Query(ge=1, le=_EVER, description="Only rows scored within this time.")] = _EVER,
     against: Annotated[str | None, Query(description="A ref to compare with. Default: the shadow, if any.")] = None,
 ) -> LiveMetrics:
     """How well a version did on the logged rows that have an outcome, and against another version on the same rows."""
     rival, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
-    return await service.pool.run(reports.live_metrics, service.settings.database_url, ref, rival, since)
+    return await state.pool.run(reports.live_metrics, state.settings.database_url, ref, rival, since)

@@ -9,7 +9,7 @@ from plaintree.errors import Notice
 from plaintree.explain.answers import Answer
 from plaintree.explain.drift import Drift
 from plaintree.model.assessment import Estimate, Measurements
-from plaintree_service.http.bodies import Body
+from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
 
 MAX_OUTCOMES = 10_000
@@ -38,7 +38,7 @@ class ShadowReport(BaseModel):
     )
 
 
-class LogSettings(Body):
+class LogSettings(RequestModel):
     id_field: ShortText | None = Field(
         default=None,
         description="The field of your rows that holds your own id for them. Outcomes need it.",
@@ -73,7 +73,7 @@ class LoggedPage(Page):
     rows: list[LoggedRow]
 
 
-class PostedOutcome(Body):
+class PostedOutcome(RequestModel):
     id: ShortText | StrictInt = Field(description="The row's value in the log's `id_field`.", examples=["A-1041"])
     outcome: Any = Field(
         description="What happened: a label, a number, or an object keyed by target. Null withdraws an outcome.",
@@ -81,7 +81,7 @@ class PostedOutcome(Body):
     )
 
 
-class OutcomesRequest(Body):
+class OutcomesRequest(RequestModel):
     outcomes: list[PostedOutcome] = Field(min_length=1, max_length=MAX_OUTCOMES, fail_fast=True)
 
 

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Header, Path, Request
 from fastapi.responses import Response
 
 from plaintree.table.features import Target
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.paths import PathName
 from plaintree_service.open_inference import translation
@@ -24,7 +24,7 @@ from plaintree_service.open_inference.schemas import (
 )
 from plaintree_service.open_inference.translation import Message
 from plaintree_service.predictions.routes import predict_json
-from plaintree_service.runtime.state import Parts, Service
+from plaintree_service.runtime.state import AppState, StateDep
 from plaintree_service.telemetry.routes import health
 
 router = APIRouter(prefix="/v2", tags=["open inference"])
@@ -33,10 +33,10 @@ _JSON_LENGTH = "Inference-Header-Content-Length"
 _BINARY = "application/octet-stream"
 # Up to here a message is translated on the event loop.
 _INLINE_REQUEST_BYTES, _INLINE_ANSWER_BYTES = 16 * 1024, 128 * 1024
-_OF_A_MODEL = problems(404, 409)
+_OF_A_MODEL = error_responses(404, 409)
 _INFERENCE: dict[str, Any] = {
     "response_model": InferResponse,
-    "responses": {200: {"content": {_BINARY: {}}}, **problems(400, 404, 409, 413)},
+    "responses": {200: {"content": {_BINARY: {}}}, **error_responses(400, 404, 409, 413)},
     "openapi_extra": json_body(InferRequest),
 }
 
@@ -59,76 +59,76 @@ async def is_server_live() -> ServerLiveness:
 
 
 @router.get("/health/ready")
-async def is_server_ready(service: Service) -> ServerReadiness:
+async def is_server_ready(state: StateDep) -> ServerReadiness:
     """Answers when `/health` does. It needs no key."""
-    await health(service)
+    await health(state)
     return ServerReadiness(live=True, ready=True)
 
 
 @router.get("/models/{name}", responses=_OF_A_MODEL)
-async def get_model_metadata(name: PathName, service: Service) -> ModelMetadata:
+async def get_model_metadata(name: PathName, state: StateDep) -> ModelMetadata:
     """The input and output tensors of the live version."""
-    return await _describe(service, name)
+    return await _describe(state, name)
 
 
 @router.get("/models/{name}/versions/{version}", responses=_OF_A_MODEL)
-async def get_version_metadata(name: PathName, version: PathVersion, service: Service) -> ModelMetadata:
+async def get_version_metadata(name: PathName, version: PathVersion, state: StateDep) -> ModelMetadata:
     """The input and output tensors of one version."""
-    return await _describe(service, f"{name}@{version}")
+    return await _describe(state, f"{name}@{version}")
 
 
 @router.get("/models/{name}/ready", responses=_OF_A_MODEL)
-async def is_model_ready(name: PathName, service: Service) -> ModelReadiness:
+async def is_model_ready(name: PathName, state: StateDep) -> ModelReadiness:
     """200 if the model has a live version."""
-    await service.cache.get(name)
+    await state.cache.get(name)
     return ModelReadiness(name=name, ready=True)
 
 
 @router.get("/models/{name}/versions/{version}/ready", responses=_OF_A_MODEL)
-async def is_version_ready(name: PathName, version: PathVersion, service: Service) -> ModelReadiness:
+async def is_version_ready(name: PathName, version: PathVersion, state: StateDep) -> ModelReadiness:
     """200 if this version can predict."""
-    await service.cache.get(f"{name}@{version}")
+    await state.cache.get(f"{name}@{version}")
     return ModelReadiness(name=name, ready=True)
 
 
 @router.post("/models/{name}/infer", **_INFERENCE)
-async def infer(name: PathName, request: Request, service: Service, json_length: JsonLength = None) -> Response:
+async def infer(name: PathName, request: Request, state: StateDep, json_length: JsonLength = None) -> Response:
     """Predict with the live version. Each input tensor is a column."""
-    return await _infer(service, name, request, json_length)
+    return await _infer(state, name, request, json_length)
 
 
 @router.post("/models/{name}/versions/{version}/infer", **_INFERENCE)
 async def infer_with_version(
-    name: PathName, version: PathVersion, request: Request, service: Service, json_length: JsonLength = None
+    name: PathName, version: PathVersion, request: Request, state: StateDep, json_length: JsonLength = None
 ) -> Response:
     """Predict with one version. Each input tensor is a column."""
-    return await _infer(service, f"{name}@{version}", request, json_length)
+    return await _infer(state, f"{name}@{version}", request, json_length)
 
 
-async def _describe(service: Parts, ref: str) -> ModelMetadata:
-    served = await service.cache.get(ref)
-    (name, number), model = Ref.parse(served.ref), served.predictor.model
+async def _describe(state: AppState, ref: str) -> ModelMetadata:
+    loaded = await state.cache.get(ref)
+    (name, number), model = Ref.parse(loaded.ref), loaded.predictor.model
     inputs, outputs = translation.inputs_of(model), translation.outputs_of(model.schema.target)
     return ModelMetadata(name=name, versions=[str(number)], platform="plaintree", inputs=inputs, outputs=outputs)
 
 
-async def _infer(service: Parts, ref: str, request: Request, json_length: int | None) -> Response:
+async def _infer(state: AppState, ref: str, request: Request, json_length: int | None) -> Response:
     async def target_of(version: str) -> Target:
-        return (await service.cache.get(version)).predictor.model.schema.target
+        return (await state.cache.get(version)).predictor.model.schema.target
 
     if request.headers.get("content-encoding", "identity") != "identity":
-        raise Refusal(400, "A compressed body is not accepted. Send it without `Content-Encoding`.")
-    message, limit = Message(await request.body(), json_length), service.settings.max_json_mb
+        raise ApiError(400, "A compressed body is not accepted. Send it without `Content-Encoding`.")
+    message, limit = Message(await request.body(), json_length), state.settings.max_json_mb
     if len(message.body) <= _INLINE_REQUEST_BYTES:
         order, options = translation.to_predict_request(None, ref, message, limit)
     else:
-        order, options = await service.pool.run(translation.to_predict_request, ref, message, limit)
-    body = await predict_json(service, order, request.receive)
+        order, options = await state.pool.run(translation.to_predict_request, ref, message, limit)
+    body = await predict_json(state, order, request.receive)
     if len(body) <= _INLINE_ANSWER_BYTES:
         answer = orjson.loads(body)
         reply = translation.to_infer_response(answer, await target_of(answer["model"]), options)
     else:
-        reply = await service.pool.run(translation.to_large_infer_response, body, options, listener=target_of)
+        reply = await state.pool.run(translation.to_large_infer_response, body, options, listener=target_of)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
     return Response(reply.body, headers={_JSON_LENGTH: str(reply.json_length)}, media_type=_BINARY)

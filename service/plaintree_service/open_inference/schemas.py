@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from plaintree_service.http.bodies import Body
+from plaintree_service.http.bodies import RequestModel
 
 Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 
@@ -26,7 +26,7 @@ class Datatype(StrEnum):
     BYTES = "BYTES"
 
 
-class Hints(Body):
+class Hints(RequestModel):
     content_type: str | None = Field(default=None, description="A hint that some clients send. The schema decides.")
 
 
@@ -43,7 +43,7 @@ class InferParameters(Hints):
     absent_as_missing: bool = Field(default=False, description="Take an absent input as missing values.")
 
 
-class InputTensor(Body):
+class InputTensor(RequestModel):
     name: str = Field(max_length=500, description="A column of the model.")
     shape: list[Count] = Field(min_length=1, max_length=8, description="`[rows]` or `[rows, 1]`.")
     datatype: Datatype
@@ -51,12 +51,12 @@ class InputTensor(Body):
     data: list[Any] | None = Field(default=None, description="null, NaN and empty text are missing values.")
 
 
-class RequestedOutput(Body):
+class RequestedOutput(RequestModel):
     name: str
     parameters: OutputParameters | None = None
 
 
-class InferOptions(Body):
+class InferOptions(RequestModel):
     id: str | None = Field(default=None, description="Returned in the answer.")
     parameters: InferParameters | None = None
     outputs: list[RequestedOutput] | None = Field(default=None, fail_fast=True, description="By default, all.")

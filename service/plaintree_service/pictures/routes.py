@@ -13,20 +13,20 @@ from fastapi.responses import HTMLResponse, Response
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions, RowOptions
 from plaintree_service.analyses import store as analyses
 from plaintree_service.http.bodies import parse
-from plaintree_service.http.openapi import json_body, problems
-from plaintree_service.http.paging import Window
+from plaintree_service.http.openapi import error_responses, json_body
+from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import MODEL_HEADER
 from plaintree_service.models import lookup
 from plaintree_service.models.paths import PathRef
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.pictures import tasks
 from plaintree_service.runtime.child import Parent
-from plaintree_service.runtime.state import Folder, Parts, Service
+from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-router = APIRouter(tags=["pictures"], responses=problems(404, 409))
+router = APIRouter(tags=["pictures"], responses=error_responses(404, 409))
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 # On request, SVG is labelled as text. openapi-python-client drops an answer that is offered only as an image.
 _TEXT = "text/plain"
@@ -40,8 +40,8 @@ class SvgResponse(Response):
 class _Studio:
     """Runs a task on one version, with the training table at hand."""
 
-    def __init__(self, service: Parts, folder: Path, version: ModelVersion, subject: tasks.Subject) -> None:
-        self._service, self._folder, self._subject, self.version = service, folder, subject, version
+    def __init__(self, state: AppState, folder: Path, version: ModelVersion, subject: tasks.Subject) -> None:
+        self._service, self._folder, self._subject, self.version = state, folder, subject, version
         self.headers = {MODEL_HEADER: version.ref, "Content-Security-Policy": _POLICY}
 
     async def run(self, task: Callable[[Parent, tasks.Subject, *Args], T], *args: *Args) -> T:
@@ -54,14 +54,14 @@ class _Studio:
         return SvgResponse(svg, headers=self.headers | {"Vary": "Accept"}, media_type=media_type)
 
 
-async def _studio(ref: PathRef, service: Service, folder: Folder) -> _Studio:
-    fixed = await service.cache.resolve(str(ref))
-    version = await service.database.read(lookup.get, fixed)
-    newest_first = (await service.database.read(analyses.page, fixed, Window())).analyses
+async def _studio(ref: PathRef, state: StateDep, folder: TempFolder) -> _Studio:
+    fixed = await state.cache.resolve(str(ref))
+    version = await state.database.read(lookup.get, fixed)
+    newest_first = (await state.database.read(analyses.page, fixed, Pagination())).analyses
     reliability = next((of.reliability for of in newest_first if of.reliability), None)
-    document = await service.cache.document(fixed)
-    subject = tasks.Subject(document, version.dataset, version.spec, service.settings.limits, reliability)
-    return _Studio(service, folder, version, subject)
+    document = await state.cache.document(fixed)
+    subject = tasks.Subject(document, version.dataset, version.spec, state.settings.limits, reliability)
+    return _Studio(state, folder, version, subject)
 
 
 Studio = Annotated[_Studio, Depends(_studio)]
@@ -84,7 +84,7 @@ async def get_picture(
 @router.post(
     "/models/{ref}/path",
     response_class=SvgResponse,
-    responses=_OR_AS_TEXT | problems(400, 413),
+    responses=_OR_AS_TEXT | error_responses(400, 413),
     openapi_extra=json_body(RowOptions),
 )
 async def draw_path(request: Request, studio: Studio) -> SvgResponse:

@@ -8,7 +8,7 @@ from plaintree_service.policies import store
 from plaintree_service.policies.schemas import PolicyVersion
 
 
-class PolicyBook:
+class PolicyCache:
     def __init__(self, database: Database) -> None:
         self._database, self._revision, self._reading = database, 0, asyncio.Lock()
         self._policies: dict[Ref, PolicyVersion] = {}
@@ -18,7 +18,7 @@ class PolicyBook:
         ref = store.parse_ref(text)
         return self._policies.get(ref) or await self._database.read(store.get, ref)
 
-    async def catch_up(self) -> None:
+    async def refresh(self) -> None:
         async with self._reading:
             for revision, policy in await self._database.read(store.newer_than, self._revision):
                 self._revision = revision

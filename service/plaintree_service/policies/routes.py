@@ -6,49 +6,49 @@ from fastapi import APIRouter, Path, Query, Request
 
 from plaintree.explain.policy import preview
 from plaintree_service.http.bodies import parse
-from plaintree_service.http.openapi import json_body, problems
-from plaintree_service.http.paging import Paged
+from plaintree_service.http.openapi import error_responses, json_body
+from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import NAME_PATTERN
 from plaintree_service.policies import store
 from plaintree_service.policies.schemas import PolicyPage, PolicyPreview, PolicyRequest, PolicyVersion
-from plaintree_service.runtime.state import Service
+from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 PolicyRef = Annotated[str, Path(description="`claims@2`, or `claims` for the newest version.")]
 
 
-@router.post("", status_code=201, responses=problems(400, 413), openapi_extra=json_body(PolicyRequest))
-async def create_policy(request: Request, service: Service) -> PolicyVersion:
+@router.post("", status_code=201, responses=error_responses(400, 413), openapi_extra=json_body(PolicyRequest))
+async def create_policy(request: Request, state: StateDep) -> PolicyVersion:
     """Make the next version of a policy. Predictions that name the policy without a version follow it at once."""
-    policy = await service.database.write(store.add, parse(PolicyRequest, await request.body()))
-    await service.follower.refresh()
+    policy = await state.database.write(store.add, parse(PolicyRequest, await request.body()))
+    await state.poller.refresh()
     return policy
 
 
 @router.get("")
 async def list_policies(
-    window: Paged, service: Service, name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None
+    pagination: PaginationDep, state: StateDep, name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None
 ) -> PolicyPage:
     """The versions of all policies or of one, newest first."""
-    return await service.database.read(store.page, window, name)
+    return await state.database.read(store.page, pagination, name)
 
 
-@router.get("/{policy}", responses=problems(404))
-async def get_policy(policy: PolicyRef, service: Service) -> PolicyVersion:
+@router.get("/{policy}", responses=error_responses(404))
+async def get_policy(policy: PolicyRef, state: StateDep) -> PolicyVersion:
     """One version of a policy."""
-    return await service.database.read(store.get, store.parse_ref(policy))
+    return await state.database.read(store.get, store.parse_ref(policy))
 
 
-@router.get("/{policy}/preview", responses=problems(404, 409))
+@router.get("/{policy}/preview", responses=error_responses(404, 409))
 async def preview_policy(
     policy: PolicyRef,
     model: Annotated[str, Query(description="The ref of a model.")],
-    service: Service,
+    state: StateDep,
     amount: Annotated[
         float | None, Query(ge=0, le=1e100, description="For a policy that reads each row's amount, the one to assume.")
     ] = None,
 ) -> PolicyPreview:
     """Each band's lowest score with this model, its share of the rows and how many positive rows it would hold."""
-    version, served = await service.policies.get(policy), await service.cache.get(model)
-    bands, in_sample = preview(version.policy, served.predictor.model, amount)
-    return PolicyPreview(policy=version.ref, model=served.ref, in_sample=in_sample, bands=bands)
+    version, loaded = await state.policies.get(policy), await state.cache.get(model)
+    bands, in_sample = preview(version.policy, loaded.predictor.model, amount)
+    return PolicyPreview(policy=version.ref, model=loaded.ref, in_sample=in_sample, bands=bands)

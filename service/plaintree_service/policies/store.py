@@ -9,8 +9,8 @@ from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import now, policies
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.paging import Window
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, MAX_VERSION, Ref
 from plaintree_service.policies.schemas import PolicyPage, PolicyRequest, PolicyVersion
 
@@ -37,13 +37,13 @@ def get(connection: Connection, ref: Ref) -> PolicyVersion:
     if isinstance(ref.label, int):
         query = query.where(policies.c.version == ref.label if ref.label <= MAX_VERSION else false())
     if not (row := connection.execute(query).mappings().first()):
-        raise Refusal(404, f"There is no policy {ref.name if ref.label == LIVE else ref}. GET /policies lists them.")
+        raise ApiError(404, f"There is no policy {ref.name if ref.label == LIVE else ref}. GET /policies lists them.")
     return _present(row)
 
 
-def page(connection: Connection, window: Window, name: str | None) -> PolicyPage:
+def page(connection: Connection, pagination: Pagination, name: str | None) -> PolicyPage:
     query = select(policies).where(*([policies.c.name == name] if name else []))
-    rows, total = window.read(connection, query.order_by(policies.c.revision.desc()))
+    rows, total = pagination.read(connection, query.order_by(policies.c.revision.desc()))
     return PolicyPage(total=total, policies=[_present(row) for row in rows])
 
 

@@ -14,20 +14,20 @@ from pydantic import Field
 from starlette.types import Receive
 
 from plaintree_service.http.bodies import parse, parse_options
-from plaintree_service.http.openapi import json_body, problems
+from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, Ref
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
 from plaintree_service.predictions.tasks import WantedPolicy, score_batch, score_file
 from plaintree_service.runtime.child import Parent
-from plaintree_service.runtime.state import Folder, Parts, Service, parts_of
+from plaintree_service.runtime.state import AppState, StateDep, TempFolder, parts_of
 from plaintree_service.settings import MB
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-router = APIRouter(tags=["predictions"], responses=problems(400, 404, 409, 413))
+router = APIRouter(tags=["predictions"], responses=error_responses(400, 404, 409, 413))
 
 # Up to here a request is answered on the event loop, which it holds for a few milliseconds at most.
 _INLINE_BYTES = 128 * 1024
@@ -55,34 +55,32 @@ async def predict(request: Request) -> Response:
     return Response(answer, media_type="application/json")
 
 
-async def predict_json(service: Parts, body: bytes, receive: Receive) -> bytes:
+async def predict_json(state: AppState, body: bytes, receive: Receive) -> bytes:
     """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
-    monitor, answer_id = service.monitor, _new_id()
+    monitor, answer_id = state.monitor, _new_id()
     if len(body) <= _INLINE_BYTES:
         order = parse(PredictRequest, body)
-        served, n_rows = await service.cache.get(order.model), len(order.rows)
-        if n_rows == 1 or n_rows * len(served.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
-            policy = None if order.policy is None else await service.policies.get(order.policy)
-            answer = served.answer(order, policy, answer_id, monitor.watcher(served) if order.monitor else None)
+        loaded, n_rows = await state.cache.get(order.model), len(order.rows)
+        if n_rows == 1 or n_rows * len(loaded.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
+            policy = None if order.policy is None else await state.policies.get(order.policy)
+            answer = loaded.answer(order, policy, answer_id, monitor.watcher(loaded) if order.monitor else None)
             if order.monitor:
-                monitor.note(served.ref, answer_id, body, policy.ref if policy else None)
+                monitor.note(loaded.ref, answer_id, body, policy.ref if policy else None)
             return answer
-    scored, answer = await _score_in_child(service, receive, score_batch, body, answer_id)
+    scored, answer = await _score_in_child(state, receive, score_batch, body, answer_id)
     monitor.take_over(scored, answer_id, body)
     return answer
 
 
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)
 async def predict_file(
-    form: Annotated[PredictForm, MULTIPART], request: Request, service: Service, folder: Folder
+    form: Annotated[PredictForm, MULTIPART], request: Request, state: StateDep, folder: TempFolder
 ) -> CsvResponse:
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
     options = parse_options(PredictFileOptions, form.options)
-    file, limits = await form.save(folder), service.settings.limits
-    scored, path, notices = await _score_in_child(
-        service, request.receive, score_file, form.model, file, options, limits
-    )
-    service.monitor.take_over(scored, answer_id := _new_id(), (file, options))
+    file, limits = await form.save(folder), state.settings.limits
+    scored, path, notices = await _score_in_child(state, request.receive, score_file, form.model, file, options, limits)
+    state.monitor.take_over(scored, answer_id := _new_id(), (file, options))
     headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     if notices:  # `json` writes only ASCII, and no line breaks.
@@ -92,10 +90,10 @@ async def predict_file(
     return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
 
 
-async def _score_in_child(service: Parts, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
+async def _score_in_child(state: AppState, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
     leaving = asyncio.ensure_future(receive())  # After a whole body, only a disconnection can come.
     try:
-        return await service.pool.run(task, *args, listener=partial(_lend, service), client_left=leaving.done)
+        return await state.pool.run(task, *args, listener=partial(_answer_child, state), client_left=leaving.done)
     finally:
         leaving.cancel()
 
@@ -109,7 +107,7 @@ def _pieces(path: Path) -> Iterator[bytes]:
         yield from iter(partial(file.read, MB), b"")
 
 
-async def _lend(service: Parts, wanted: str | Ref | WantedPolicy) -> Ref | bytes | PolicyVersion:
+async def _answer_child(state: AppState, wanted: str | Ref | WantedPolicy) -> Ref | bytes | PolicyVersion:
     if isinstance(wanted, WantedPolicy):
-        return await service.policies.get(wanted.ref)
-    return await (service.cache.resolve(wanted) if isinstance(wanted, str) else service.cache.document(wanted))
+        return await state.policies.get(wanted.ref)
+    return await (state.cache.resolve(wanted) if isinstance(wanted, str) else state.cache.document(wanted))

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from plaintree.explain.answers import Answer
 from plaintree.explain.forecasts import ForecastSpec
 from plaintree_service.datasets.schemas import FileOptions
-from plaintree_service.http.bodies import Body, Rows
+from plaintree_service.http.bodies import RequestModel, Rows
 
 
 class OnError(StrEnum):
@@ -16,7 +16,7 @@ class OnError(StrEnum):
     SKIP = "skip"
 
 
-class PredictOptions(ForecastSpec, Body):
+class PredictOptions(ForecastSpec, RequestModel):
     absent_as_missing: bool = Field(default=False, description="Take a field that a row lacks as a missing value.")
     on_error: OnError = Field(default=OnError.FAIL, description="`skip` gives a bad row an `error` instead of a 422.")
     policy: str | None = Field(

@@ -22,7 +22,7 @@ _KEPT_DECIDERS = 8
 
 
 @dataclass(frozen=True)
-class Served:
+class LoadedModel:
     ref: str
     """The version, as in `churn@3`. It never means another model, so it is the key of every cache."""
     predictor: Predictor
@@ -32,7 +32,7 @@ class Served:
     _deciders: dict[str, Decider] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, version: Ref, packed: bytes) -> "Served":
+    def load(cls, version: Ref, packed: bytes) -> "LoadedModel":
         model = from_json(document := gzip.decompress(packed))
         # A predictor also keeps its answers' texts, which grow with the document.
         return cls(str(version), Predictor(model), packed, model.nbytes + 4 * len(document) + 64 * 1024)
@@ -68,26 +68,26 @@ class Served:
         return forecast_encoder(self.predictor.model)
 
 
-class Shelf:
+class ModelCache:
     """Loaded models within a memory bound. The least recently used go first, but the newest always stays."""
 
     def __init__(self, max_bytes: int) -> None:
         self.free_bytes = max_bytes
-        self._models: OrderedDict[Ref, Served] = OrderedDict()
+        self._models: OrderedDict[Ref, LoadedModel] = OrderedDict()
 
-    def get(self, version: Ref) -> Served | None:
-        if served := self._models.get(version):
+    def get(self, version: Ref) -> LoadedModel | None:
+        if loaded := self._models.get(version):
             self._models.move_to_end(version)
-        return served
+        return loaded
 
-    def put(self, version: Ref, served: Served) -> Served:
+    def put(self, version: Ref, loaded: LoadedModel) -> LoadedModel:
         self.drop(version)
-        self._models[version] = served
-        self.free_bytes -= served.nbytes
+        self._models[version] = loaded
+        self.free_bytes -= loaded.nbytes
         while self.free_bytes < 0 and len(self._models) > 1:
             self.drop(next(iter(self._models)))
-        return served
+        return loaded
 
     def drop(self, version: Ref) -> None:
-        if served := self._models.pop(version, None):
-            self.free_bytes += served.nbytes
+        if loaded := self._models.pop(version, None):
+            self.free_bytes += loaded.nbytes

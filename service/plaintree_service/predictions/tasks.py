@@ -15,11 +15,11 @@ from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
-from plaintree_service.predictions.served import Served, Shelf
+from plaintree_service.predictions.served import LoadedModel, ModelCache
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
-_childs_shelf = Shelf(128 * MB)
+_childs_shelf = ModelCache(128 * MB)
 
 
 class WantedPolicy(NamedTuple):
@@ -37,39 +37,39 @@ class Scored(NamedTuple):
     policy: str | None
 
 
-def _borrow(parent: Parent, ref: str) -> Served:
+def fetch_model(parent: Parent, ref: str) -> LoadedModel:
     """Asks its parent for the version that a text means, then, if need be, for that version's document."""
     version = parent.ask(ref)
-    return _childs_shelf.get(version) or _childs_shelf.put(version, Served.load(version, parent.ask(version)))
+    return _childs_shelf.get(version) or _childs_shelf.put(version, LoadedModel.load(version, parent.ask(version)))
 
 
 def _policy(parent: Parent, options: PredictOptions) -> PolicyVersion | None:
     return None if options.policy is None else parent.ask(WantedPolicy(options.policy))
 
 
-def load_in_child(database: Database, version: Ref) -> Served:
-    if served := _childs_shelf.get(version):
-        return served
+def load_in_child(database: Database, version: Ref) -> LoadedModel:
+    if loaded := _childs_shelf.get(version):
+        return loaded
     _, packed = database.read_now(lookup.read_part, version, Part.DOCUMENT)
-    return _childs_shelf.put(version, Served.load(version, packed))
+    return _childs_shelf.put(version, LoadedModel.load(version, packed))
 
 
 def score_batch(parent: Parent, body: bytes, answer_id: str) -> tuple[Scored, bytes]:
     request = parse(PredictRequest, body)
-    served = _borrow(parent, request.model)
-    traffic, policy = Traffic(served.predictor.model), _policy(parent, request)
-    answer = served.answer(request, policy, answer_id, traffic.count)
-    return Scored(served.ref, traffic.counts() if request.monitor else None, policy.ref if policy else None), answer
+    loaded = fetch_model(parent, request.model)
+    traffic, policy = Traffic(loaded.predictor.model), _policy(parent, request)
+    answer = loaded.answer(request, policy, answer_id, traffic.count)
+    return Scored(loaded.ref, traffic.counts() if request.monitor else None, policy.ref if policy else None), answer
 
 
 def score_file(
     parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits
 ) -> tuple[Scored, Path, list[Notice]]:
-    served, path = _borrow(parent, ref), file.with_name("scored")
-    extras = served.extras(options, policy := _policy(parent, options))
+    loaded, path = fetch_model(parent, ref), file.with_name("scored")
+    extras = loaded.extras(options, policy := _policy(parent, options))
     table = SpooledTable(read_pieces(file, options.read, limits), file.parent)
-    traffic = Traffic(served.predictor.model)
+    traffic = Traffic(loaded.predictor.model)
     with path.open("wb") as scored:
-        scored.writelines(scored_csv(served.predictor, table, watch=traffic.count, extras=extras, **options.keywords()))
+        scored.writelines(scored_csv(loaded.predictor, table, watch=traffic.count, extras=extras, **options.keywords()))
     counts = traffic.counts() if options.monitor else None
-    return Scored(served.ref, counts, policy.ref if policy else None), path, table.notices
+    return Scored(loaded.ref, counts, policy.ref if policy else None), path, table.notices

@@ -15,16 +15,16 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from plaintree.errors import InputError
-from plaintree_service.database.engine import UNAVAILABLE
-from plaintree_service.http.errors import database_unavailable, nested_too_deeply, trace
+from plaintree_service.database.engine import CONNECTION_ERRORS
+from plaintree_service.http.errors import database_unavailable, format_traceback, nested_too_deeply
 from plaintree_service.runtime import logs
-from plaintree_service.runtime.line import BROKEN, Line
+from plaintree_service.runtime.line import BROKEN, Channel
 from plaintree_service.settings import Settings
 
 _OBJECTS_PER_COLLECTION = 50_000
 
 
-class Signal(Enum):
+class MessageKind(Enum):
     READY = auto()
     NEWS = auto()
     QUESTION = auto()
@@ -37,26 +37,26 @@ class Signal(Enum):
 class Parent:
     """A task's line to the `listener` of the call that started it."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Channel) -> None:
         self._line, self._lock = line, threading.Lock()
 
     def tell(self, news: object) -> None:
         with self._lock:
-            self._line.send((Signal.NEWS, news))
+            self._line.send((MessageKind.NEWS, news))
 
     def ask(self, question: object) -> Any:
         with self._lock:
-            answer = self._line.exchange((Signal.QUESTION, question))
-        if isinstance(answer, Declined):
+            answer = self._line.exchange((MessageKind.QUESTION, question))
+        if isinstance(answer, ListenerFailed):
             raise answer
         return answer
 
 
-class Declined(Exception):
+class ListenerFailed(Exception):
     """The listener raised. The task unwinds, and the parent raises the listener's error."""
 
 
-class BrokeElsewhere(Exception):
+class RemoteTaskFailed(Exception):
     """A task that was sent on to another machine broke there. The message is its traceback."""
 
 
@@ -96,25 +96,25 @@ def serve_tasks(end: socket, warm_up: Callable[[], None]) -> None:
     # Rows and answers are many small objects without cycles, and would keep the collector searching in vain.
     gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    parent = Parent(line := Line(end))
+    parent = Parent(line := Channel(end))
     with suppress(*BROKEN):
-        line.send((Signal.READY, None))
+        line.send((MessageKind.READY, None))
         while True:
             line.send(outcome_of(parent, *line.receive()))
 
 
-def outcome_of(parent: Parent, task: Callable[..., object], args: tuple[object, ...]) -> tuple[Signal, object]:
+def outcome_of(parent: Parent, task: Callable[..., object], args: tuple[object, ...]) -> tuple[MessageKind, object]:
     try:
-        return Signal.RETURNED, task(parent, *args)
-    except (InputError, HTTPException, Declined) as error:
-        return Signal.REFUSED, error
-    except UNAVAILABLE:
-        return Signal.REFUSED, database_unavailable()
+        return MessageKind.RETURNED, task(parent, *args)
+    except (InputError, HTTPException, ListenerFailed) as error:
+        return MessageKind.REFUSED, error
+    except CONNECTION_ERRORS:
+        return MessageKind.REFUSED, database_unavailable()
     except RecursionError:
-        return Signal.REFUSED, nested_too_deeply()
+        return MessageKind.REFUSED, nested_too_deeply()
     except MemoryError:
-        return Signal.OUT_OF_MEMORY, None
-    except BrokeElsewhere as error:
-        return Signal.BROKE, str(error)
+        return MessageKind.OUT_OF_MEMORY, None
+    except RemoteTaskFailed as error:
+        return MessageKind.BROKE, str(error)
     except BaseException as error:  # a panic in a Rust library is no `Exception`
-        return Signal.BROKE, trace(error)
+        return MessageKind.BROKE, format_traceback(error)

@@ -24,7 +24,7 @@ import distributed
 from plaintree.errors import InputError
 from plaintree.parallel import limit_threads, parallel_backend
 from plaintree_service.models.schemas import Progress
-from plaintree_service.runtime.child import BrokeElsewhere, Parent, Signal, outcome_of
+from plaintree_service.runtime.child import MessageKind, Parent, RemoteTaskFailed, outcome_of
 
 _TOPIC = "plaintree"
 _CONNECT_SECONDS = 5
@@ -45,13 +45,13 @@ def run_there(parent: Parent, address: str, folder: Path, task: Callable[..., ob
             signal, value = _unpack(_submit(parent, address, parcel), folder)
             break
         except distributed.KilledWorker:
-            signal, value = Signal.REFUSED, _killed_workers()
+            signal, value = MessageKind.REFUSED, _killed_workers()
             break
         except (OSError, CancelledError, distributed.client.ClosedClientError):  # the scheduler is away
             time.sleep(1)
-    if signal is Signal.RETURNED:
+    if signal is MessageKind.RETURNED:
         return value
-    raise {Signal.OUT_OF_MEMORY: _killed_workers(), Signal.BROKE: BrokeElsewhere(value)}.get(signal, value)
+    raise {MessageKind.OUT_OF_MEMORY: _killed_workers(), MessageKind.BROKE: RemoteTaskFailed(value)}.get(signal, value)
 
 
 def _killed_workers() -> InputError:
@@ -98,7 +98,7 @@ class _FarParent:
 def _on_worker(key: str, release: str, parcel: _Opaque) -> bytes:
     if release != version("plaintree"):
         cause = f"The service runs Plaintree {release}, and a Dask worker runs {version('plaintree')}."
-        return _pack((Signal.REFUSED, InputError(f"{cause} Install the same release on both.")))
+        return _pack((MessageKind.REFUSED, InputError(f"{cause} Install the same release on both.")))
     worker, parent = distributed.get_worker(), _FarParent(key)
     with (
         TemporaryDirectory(dir=worker.local_directory) as folder,

@@ -9,7 +9,7 @@ BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 """What a line raises once its other end is gone, which may be in the middle of a message."""
 
 
-class Line:
+class Channel:
     """Pickles to and from the socket itself, so that large bytes are never copied under the GIL.
 
     A `multiprocessing` pipe would copy them, and hold up the event loop for as long.

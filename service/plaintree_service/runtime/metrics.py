@@ -28,7 +28,7 @@ class Measure(StrEnum):
     UNRECORDED = "plaintree_unrecorded_requests"
 
 
-class Meter:
+class MetricsBuffer:
     def __init__(self) -> None:
         self._values: defaultdict[Series, list[float]] = defaultdict(lambda: [0] * (len(BUCKETS) + 2))
         """For each series, the count in each bucket and above the last, then the sum."""

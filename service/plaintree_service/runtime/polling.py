@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager, suppress
 
 from sqlalchemy import Connection, select
 
-from plaintree_service.background import repeating
-from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.background import background_loop
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database
 from plaintree_service.database.tables import clock
 
 POLL_SECONDS = 0.25
 _SILENT_SECONDS = 2
 
 
-class Follower:
+class RevisionPoller:
     """Calls each of `readers` at the start, and again whenever the database's revision has moved."""
 
     def __init__(self, database: Database, *readers: Callable[[], Awaitable[None]]) -> None:
@@ -24,18 +24,18 @@ class Follower:
         self._heard_at = 0.0
 
     @property
-    def in_touch(self) -> bool:
+    def database_is_up(self) -> bool:
         return time.monotonic() - self._heard_at < _SILENT_SECONDS
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self._catch_up()
-        async with repeating(self._follow):
+        async with background_loop(self._follow):
             yield
 
     async def refresh(self) -> None:
         """Catch up now, so that whoever made a change through this process sees it at once."""
-        with suppress(*UNAVAILABLE):  # the change itself is stored, and the next poll will come to it
+        with suppress(*CONNECTION_ERRORS):  # the change itself is stored, and the next poll will come to it
             await self._catch_up()
 
     async def _follow(self) -> None:

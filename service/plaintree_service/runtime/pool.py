@@ -16,9 +16,9 @@ from starlette.requests import ClientDisconnect
 
 from plaintree.errors import InputError
 from plaintree.parallel import available_threads
-from plaintree_service.http.errors import log
-from plaintree_service.runtime.child import Declined, Parent, Signal, deaf_to_stops, serve_tasks
-from plaintree_service.runtime.line import BROKEN, Line
+from plaintree_service.http.errors import logger
+from plaintree_service.runtime.child import ListenerFailed, MessageKind, Parent, deaf_to_stops, serve_tasks
+from plaintree_service.runtime.line import BROKEN, Channel
 from plaintree_service.settings import MB
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ _BLOATED_BYTES = 1024 * MB
 
 
 @dataclass(frozen=True)
-class Budget:
+class TaskLimits:
     """What one task may use."""
 
     subject: Literal["fit", "request"]
@@ -53,7 +53,7 @@ class ProcessDied(Exception):
     """The child ended in the middle of a task: it crashed, or something killed it."""
 
 
-class TaskBroke(Exception):
+class TaskFailed(Exception):
     """The task raised an error that is no fault of its input. The traceback is in the log."""
 
 
@@ -64,7 +64,7 @@ class _Child:
             context = multiprocessing.get_context("spawn")
             self.process = context.Process(target=serve_tasks, args=(far_end, warm_up), daemon=True)
             self.process.start()
-        self.line, self._usage = Line(near_end), psutil.Process(self.process.pid)
+        self.line, self._usage = Channel(near_end), psutil.Process(self.process.pid)
 
     def wait_until_warm(self) -> None:
         try:
@@ -83,8 +83,8 @@ class _Child:
         return 0
 
 
-class Pool:
-    def __init__(self, size: int, warm_up: Callable[[], None], budget: Budget) -> None:
+class ProcessPool:
+    def __init__(self, size: int, warm_up: Callable[[], None], budget: TaskLimits) -> None:
         self._size, self._warm_up, self._budget = size, warm_up, budget
         self._slots, self._tasks = asyncio.Semaphore(size), 0
         self._threads = ThreadPoolExecutor(size)
@@ -113,13 +113,13 @@ class Pool:
                 signal, value = await self._run_on(await self._take(), (task, args), listener)
             finally:
                 self._tasks -= 1
-        if signal is Signal.REFUSED:
+        if signal is MessageKind.REFUSED:
             raise value
-        if signal is Signal.OUT_OF_MEMORY:
+        if signal is MessageKind.OUT_OF_MEMORY:
             raise self._budget.out_of_memory()
-        if signal is Signal.BROKE:
-            log.error("A %s failed:\n%s", self._budget.subject, value)
-            raise TaskBroke
+        if signal is MessageKind.BROKE:
+            logger.error("A %s failed:\n%s", self._budget.subject, value)
+            raise TaskFailed
         return cast("T", value)
 
     def close(self) -> None:
@@ -127,13 +127,13 @@ class Pool:
             self._kill(child)
         self._threads.shutdown()
 
-    async def _run_on(self, child: _Child, call: object, listener: Listener | None) -> tuple[Signal, Any]:
+    async def _run_on(self, child: _Child, call: object, listener: Listener | None) -> tuple[MessageKind, Any]:
         reusable = False
         try:
             signal, value = await self._converse(child, call, listener)
             # A process seldom gives memory back, and the next task's limit would count it.
             lean = child.memory() < min(_BLOATED_BYTES, self._budget.megabytes * MB * 3 // 4)
-            reusable = lean and signal in (Signal.RETURNED, Signal.REFUSED)
+            reusable = lean and signal in (MessageKind.RETURNED, MessageKind.REFUSED)
             return signal, value
         except BROKEN:
             raise ProcessDied from None
@@ -144,19 +144,19 @@ class Pool:
                 self._kill(child)
                 self._grow_towards(max(1, self._tasks - 1))
 
-    async def _converse(self, child: _Child, call: object, listener: Listener | None) -> tuple[Signal, Any]:
+    async def _converse(self, child: _Child, call: object, listener: Listener | None) -> tuple[MessageKind, Any]:
         deadline, declined = time.monotonic() + self._budget.seconds, None
         hear: Callable[[], Any] = partial(child.line.exchange, call)
         while True:
             signal, value = await self._within_budget(child, hear, deadline)
-            if signal not in (Signal.NEWS, Signal.QUESTION):
+            if signal not in (MessageKind.NEWS, MessageKind.QUESTION):
                 return signal, declined or value
             assert listener is not None
             try:
                 answer = await listener(value)
             except Exception as error:
-                declined, answer = error, Declined()
-            hear = partial(child.line.exchange, answer) if signal is Signal.QUESTION else child.line.receive
+                declined, answer = error, ListenerFailed()
+            hear = partial(child.line.exchange, answer) if signal is MessageKind.QUESTION else child.line.receive
 
     async def _within_budget(self, child: _Child, hear: Callable[[], T], deadline: float) -> T:
         """If this raises, killing the child ends the thread's wait."""

@@ -15,7 +15,7 @@ from plaintree_service.database.tables import jobs, now, versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits.retries import KeyedFit, first_version
 from plaintree_service.fits.tasks import Submission
-from plaintree_service.http.errors import Refusal
+from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.models import store as models
@@ -52,7 +52,7 @@ def require_room(connection: Connection, max_queued: int) -> None:
     waiting = select(func.count()).select_from(jobs).where(jobs.c.leased_until < seconds_now(connection))
     if connection.execute(waiting).scalar_one() >= max_queued:
         remedy = "Try again later, cancel some, or raise PLAINTREE_MAX_QUEUED_FITS."
-        raise Refusal(429, f"The queue has reached its limit of {max_queued} waiting fits. {remedy}", retry_after=10)
+        raise ApiError(429, f"The queue has reached its limit of {max_queued} waiting fits. {remedy}", retry_after=10)
 
 
 def submit(connection: Connection, fit: Submission, max_queued: int, keyed: KeyedFit | None = None) -> ModelVersion:

@@ -10,18 +10,18 @@ from typing import TypeVar
 from plaintree.errors import InputError
 from plaintree_service.analyses import tasks as analyses
 from plaintree_service.analyses.schemas import Analysis
-from plaintree_service.background import repeating
-from plaintree_service.database.engine import UNAVAILABLE, Database
+from plaintree_service.background import background_loop
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import tasks
-from plaintree_service.http.errors import Refusal, log
+from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.models.schemas import ModelVersion, Progress
 from plaintree_service.runtime import placement, queue
 from plaintree_service.runtime.polling import latest_revision
-from plaintree_service.runtime.pool import Budget, Pool, ProcessDied, TaskBroke
-from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
+from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.shutdown import Shutdown
 from plaintree_service.settings import Settings
 
@@ -32,19 +32,19 @@ _SAVE_TRIES = 1200  # a result outlasts ten minutes without the database
 Job = TypeVar("Job", ModelVersion, Analysis)
 
 
-class Dispatcher:
+class JobRunner:
     def __init__(
         self,
         settings: Settings,
         database: Database,
-        scratch: Scratch,
+        scratch: ScratchDirectory,
         shutdown: Shutdown,
         on_ready: Callable[[], Awaitable[None]],
     ) -> None:
         self._settings, self._database, self._scratch, self._on_ready = settings, database, scratch, on_ready
-        budget = Budget("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
+        budget = TaskLimits("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
         warm_up = placement.warm_up if settings.dask_scheduler else tasks.warm_up_for_fits
-        self._pool, self._shutdown = Pool(settings.fit_processes, warm_up, budget), shutdown
+        self._pool, self._shutdown = ProcessPool(settings.fit_processes, warm_up, budget), shutdown
         self._changed = asyncio.Event()
         self._was_cut_off = False
 
@@ -54,7 +54,7 @@ class Dispatcher:
             stack.callback(self._pool.close)
             self._pool.keep_one_warm()
             for _ in range(self._settings.fit_processes):
-                await stack.enter_async_context(repeating(self._take_next))
+                await stack.enter_async_context(background_loop(self._take_next))
             yield
 
     def notify(self) -> None:
@@ -68,7 +68,7 @@ class Dispatcher:
         while job.pending and not self._shutdown.begun and (left := deadline - time.monotonic()) > 0:
             await _until(changed, min(left, _POLL_SECONDS))
             changed = self._changed
-            with suppress(*UNAVAILABLE):  # the job is stored, so an error would invite a second one
+            with suppress(*CONNECTION_ERRORS):  # the job is stored, so an error would invite a second one
                 job = await look()
         return job
 
@@ -82,10 +82,10 @@ class Dispatcher:
                 if outcome := await self._attempt(claim, folder):
                     await self._save(claim, outcome)
         except ProcessDied:
-            log.warning("%s lost its process unexpectedly.", claim.subject)
+            logger.warning("%s lost its process unexpectedly.", claim.subject)
             await self._database.write(queue.release, claim, crashed=not self._shutdown.begun)
         except asyncio.CancelledError:
-            with suppress(*UNAVAILABLE):
+            with suppress(*CONNECTION_ERRORS):
                 await self._database.write(queue.release, claim, crashed=False)
             raise
         self.notify()
@@ -98,7 +98,7 @@ class Dispatcher:
             self._was_cut_off = False
         try:
             return None if self._shutdown.begun else await self._database.write(queue.claim, lease)
-        except UNAVAILABLE:
+        except CONNECTION_ERRORS:
             self._was_cut_off = True
             raise
 
@@ -127,15 +127,15 @@ class Dispatcher:
         work = asyncio.create_task(run())
         try:
             while not (await asyncio.wait([work], timeout=min(_POLL_SECONDS, settings.lease_seconds / 4)))[0]:
-                with suppress(*UNAVAILABLE):  # keep working; the attempt number settles who may save
+                with suppress(*CONNECTION_ERRORS):  # keep working; the attempt number settles who may save
                     if not await self._database.write(queue.renew, claim, settings.lease_seconds, progress):
                         return None
             return work.result()
         except InputError as error:
             return error
-        except Refusal:  # the table is gone, which is possible only once the job is
+        except ApiError:  # the table is gone, which is possible only once the job is
             return None
-        except TaskBroke:
+        except TaskFailed:
             return InputError(f"{claim.subject} met a fault in Plaintree itself. The service's log says where.")
         finally:
             work.cancel()
@@ -143,9 +143,9 @@ class Dispatcher:
 
     async def _save(self, claim: queue.Claim, outcome: queue.Outcome) -> None:
         for _ in range(_SAVE_TRIES):
-            with suppress(*UNAVAILABLE):
+            with suppress(*CONNECTION_ERRORS):
                 if await self._database.write(queue.finish, claim, outcome):
-                    log.info("%s %s.", claim.subject, "failed" if isinstance(outcome, InputError) else "is ready")
+                    logger.info("%s %s.", claim.subject, "failed" if isinstance(outcome, InputError) else "is ready")
                 await self._on_ready()
                 return
             await asyncio.sleep(_POLL_SECONDS)

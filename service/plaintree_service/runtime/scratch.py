@@ -13,7 +13,7 @@ from filelock import FileLock
 _PREFIX = "plaintree-scratch-"
 
 
-class Scratch:
+class ScratchDirectory:
     """A process holds its folder's lock while it lives, so the next to start can remove what a killed one left."""
 
     def __init__(self) -> None:

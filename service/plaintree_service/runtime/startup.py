@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def loading_for_good() -> Iterator[None]:
+def gc_frozen_after() -> Iterator[None]:
     """Searching what the block loads for garbage would slow the start, and later stall predictions."""
     gc.disable()
     try:

@@ -9,34 +9,34 @@ from fastapi import Depends, Request
 
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import store as datasets
-from plaintree_service.keys.cache import KeyRing
-from plaintree_service.models.cache import ModelCache
+from plaintree_service.keys.cache import KeyCache
+from plaintree_service.models.cache import ModelLoader
 from plaintree_service.monitoring.monitor import Monitor
-from plaintree_service.policies.cache import PolicyBook
-from plaintree_service.runtime.metrics import Meter
-from plaintree_service.runtime.polling import Follower
-from plaintree_service.runtime.pool import Pool
-from plaintree_service.runtime.runner import Dispatcher
-from plaintree_service.runtime.scratch import Scratch
+from plaintree_service.policies.cache import PolicyCache
+from plaintree_service.runtime.metrics import MetricsBuffer
+from plaintree_service.runtime.polling import RevisionPoller
+from plaintree_service.runtime.pool import ProcessPool
+from plaintree_service.runtime.runner import JobRunner
+from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.shutdown import Shutdown
 from plaintree_service.settings import Settings
 
 
 @dataclass(frozen=True)
-class Parts:
+class AppState:
     settings: Settings
     database: Database
-    scratch: Scratch
-    pool: Pool
+    scratch: ScratchDirectory
+    pool: ProcessPool
     """Does the heavy part of a request: reading a table or a document, scoring many rows."""
-    cache: ModelCache
-    dispatcher: Dispatcher
-    keys: KeyRing
+    cache: ModelLoader
+    jobs: JobRunner
+    keys: KeyCache
     monitor: Monitor
-    meter: Meter
-    follower: Follower
+    meter: MetricsBuffer
+    poller: RevisionPoller
     shutdown: Shutdown
-    policies: PolicyBook
+    policies: PolicyCache
 
     async def fetch_table(self, folder: Path, dataset_id: str) -> Path:
         """Copy a stored table to a file, for a child to read."""
@@ -44,17 +44,17 @@ class Parts:
         return path
 
 
-async def parts_of(request: Request) -> Parts:
-    parts: Parts = request.app.state.parts
+async def parts_of(request: Request) -> AppState:
+    parts: AppState = request.app.state.parts
     return parts
 
 
-Service = Annotated[Parts, Depends(parts_of)]
+StateDep = Annotated[AppState, Depends(parts_of)]
 
 
-async def _folder(service: Service) -> AsyncIterator[Path]:
-    async with service.scratch.folder() as folder:
+async def _folder(state: StateDep) -> AsyncIterator[Path]:
+    async with state.scratch.folder() as folder:
         yield folder
 
 
-Folder = Annotated[Path, Depends(_folder)]
+TempFolder = Annotated[Path, Depends(_folder)]

@@ -3,19 +3,19 @@
 from functools import cache
 from http import HTTPMethod
 
-from plaintree_service.http.errors import log
-from plaintree_service.runtime.metrics import Measure, Meter, Series
+from plaintree_service.http.errors import logger
+from plaintree_service.runtime.metrics import Measure, MetricsBuffer, Series
 
 _TOO_MANY_TO_LOG = ("/predict", "/infer", "/health", "/live", "/ready", "/metrics")
 _METHODS = frozenset(HTTPMethod)
 
 
-def note_request(meter: Meter, method: str, route: str, status: int, seconds: float) -> None:
+def note_request(meter: MetricsBuffer, method: str, route: str, status: int, seconds: float) -> None:
     series, is_logged = _treatment(method if method in _METHODS else "other", route, status)
     meter.observe(series, seconds)
     if is_logged:
         fields = {"method": method, "route": route, "status": status, "seconds": round(seconds, 6)}
-        log.info("%s %s %d", method, route, status, extra={"fields": fields})
+        logger.info("%s %s %d", method, route, status, extra={"fields": fields})
 
 
 @cache

@@ -9,14 +9,14 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, select
 
-from plaintree_service.database.engine import UNAVAILABLE
+from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.database.tables import versions
-from plaintree_service.http.errors import Refusal
-from plaintree_service.http.openapi import problems
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.openapi import error_responses
 from plaintree_service.models.schemas import Status
-from plaintree_service.runtime.state import Service
+from plaintree_service.runtime.state import StateDep
 
-router = APIRouter(tags=["service"], responses=problems(403))
+router = APIRouter(tags=["service"], responses=error_responses(403))
 _SCRAPE_SECONDS = 2
 
 
@@ -28,12 +28,12 @@ class Health(Liveness):
     database: Literal["up", "down"] = Field(description="While it is down, only models that are loaded answer.")
 
 
-@router.get("/health", responses=problems(503))
-async def health(service: Service) -> Health:
+@router.get("/health", responses=error_responses(503))
+async def health(state: StateDep) -> Health:
     """Readiness: 200 while predictions can be served at full speed, 503 once the service stops. It needs no key."""
-    if service.shutdown.begun:
-        raise Refusal(503, "This process is shutting down. Send requests to another.")
-    return Health(status="ok", database="up" if service.follower.in_touch else "down")
+    if state.shutdown.begun:
+        raise ApiError(503, "This process is shutting down. Send requests to another.")
+    return Health(status="ok", database="up" if state.poller.database_is_up else "down")
 
 
 @router.get("/health/live")
@@ -42,17 +42,17 @@ async def liveness() -> Liveness:
     return Liveness(status="ok")
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses=problems(401))
-async def get_metrics(service: Service) -> PlainTextResponse:
+@router.get("/metrics", response_class=PlainTextResponse, responses=error_responses(401))
+async def get_metrics(state: StateDep) -> PlainTextResponse:
     """Prometheus metrics, summed over this service's workers."""
     from plaintree_service.telemetry.exposition import Snapshot  # here, to keep its library out of the start
 
     by_status = None
-    if service.follower.in_touch:
-        with suppress(TimeoutError, *UNAVAILABLE):
-            by_status = await asyncio.wait_for(service.database.read(_count_versions), _SCRAPE_SECONDS)
-    service.monitor.collect()
-    text = Snapshot(service.meter.totals(), by_status).text()
+    if state.poller.database_is_up:
+        with suppress(TimeoutError, *CONNECTION_ERRORS):
+            by_status = await asyncio.wait_for(state.database.read(_count_versions), _SCRAPE_SECONDS)
+    state.monitor.collect()
+    text = Snapshot(state.meter.totals(), by_status).text()
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
