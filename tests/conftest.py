@@ -13,9 +13,7 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
-SERVE = (
-    "import sys; from plaintree_service.cli.server import serve; serve('127.0.0.1', int(sys.argv[1]), int(sys.argv[2]))"
-)
+SERVE = "import sys; from plaintree_service.cli.server import serve; serve('127.0.0.1', *map(int, sys.argv[1:]))"
 DATABASES = ["sqlite", "postgresql"]
 
 

@@ -1,31 +1,33 @@
-"""The application: its parts, their lifetime and its routes."""
+"""Builds the application: creates each long-lived object, starts and stops them, and adds the features' routes."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Lifespan
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree_service.analyses import routes as analyses
+from plaintree_service.analyses.store import AnalysisHandler
 from plaintree_service.audit import routes as audit
-from plaintree_service.background import background_loop
 from plaintree_service.console import routes as console
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
 from plaintree_service.exports import routes as exports
 from plaintree_service.fits import routes as fits
-from plaintree_service.fits.tasks import warm_up_for_requests
+from plaintree_service.fits.store import FitHandler
+from plaintree_service.fits.tasks import warm_up_for_fits, warm_up_for_requests
 from plaintree_service.http.access import STATIC_PATH
 from plaintree_service.http.errors import invalid_request, problem_response
-from plaintree_service.http.middleware import guard
+from plaintree_service.http.middleware import RequestMiddleware, with_fast_routes
 from plaintree_service.http.openapi import complete_openapi, error_responses
 from plaintree_service.keys import routes as keys
 from plaintree_service.keys.cache import KeyCache
@@ -40,13 +42,14 @@ from plaintree_service.pictures import routes as pictures
 from plaintree_service.policies import routes as policies
 from plaintree_service.policies.cache import PolicyCache
 from plaintree_service.predictions import routes as predictions
-from plaintree_service.runtime.metrics import MetricsBuffer
-from plaintree_service.runtime.polling import RevisionPoller
+from plaintree_service.runtime.metrics import ServiceMetrics
+from plaintree_service.runtime.polling import RevisionPoller, background_loop
 from plaintree_service.runtime.pool import ProcessPool, TaskLimits
+from plaintree_service.runtime.queue import JobHandlers
 from plaintree_service.runtime.runner import JobRunner
 from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.shutdown import Shutdown
-from plaintree_service.runtime.state import AppState
+from plaintree_service.runtime.state import AppState, register
 from plaintree_service.settings import MB, Settings
 from plaintree_service.telemetry import routes as telemetry
 
@@ -56,85 +59,86 @@ Turns a table into a tree model that a person can read, and serves it with a rea
 Each fit makes a new, immutable version of a name. A *ref* is `churn@3` (a version), `churn@challenger` (an alias)
 or `churn` (short for `churn@live`)."""
 
-_router = APIRouter(tags=["service"])
+_FEATURES = (
+    fits,
+    predictions,
+    models,
+    analyses,
+    policies,
+    dependence,
+    exports,
+    pictures,
+    aliases,
+    datasets,
+    monitoring,
+    keys,
+    audit,
+    open_inference,
+)
 
 
 def create_app(settings: Settings) -> ASGIApp:
+    database, scratch = Database(settings.database_url), ScratchDirectory()
+    shutdown, metrics = Shutdown(settings.drain_seconds), ServiceMetrics()
+    key_cache, policy_cache = KeyCache(settings, database), PolicyCache(database)
+    loader = ModelLoader(database, settings.model_cache_mb * MB)
+    monitor = Monitor(settings, database, metrics, scratch)
+    poller = RevisionPoller(database, key_cache.refresh, loader.refresh, policy_cache.refresh, monitor.refresh)
+    limits = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
+    pool = ProcessPool(settings.request_processes, warm_up_for_requests, limits)
+    handlers = JobHandlers(fit=FitHandler(), analysis=AnalysisHandler())
+    jobs = JobRunner(settings, database, scratch, shutdown, handlers, warm_up_for_fits, on_saved=poller.refresh)
+    prediction_service = predictions.PredictionService(settings, loader, policy_cache, monitor, pool)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            stack.callback(database.close)
+            await asyncio.to_thread(database.migrate)
+            stack.enter_context(scratch)
+            predictor.warm_up()
+            await loader.preload()
+            stack.enter_context(shutdown.listening())
+            await stack.enter_async_context(background_loop(metrics.flush_soon))
+            await stack.enter_async_context(monitor.running())
+            await stack.enter_async_context(poller.running())
+            stack.callback(pool.close)
+            pool.keep_one_warm()
+            await stack.enter_async_context(jobs.running())
+            yield
+
+    app = _create_api(lifespan)
+    state = AppState(settings, database, scratch, pool, jobs, poller, shutdown)
+    register(app, state, metrics, key_cache, policy_cache, loader, monitor, prediction_service)
+    middleware = partial(
+        RequestMiddleware,
+        settings=settings,
+        keys=key_cache,
+        record_request=metrics.record_request,
+        is_stopping=lambda: shutdown.begun,
+    )
+    app.add_middleware(middleware)  # inside Starlette's outermost error handler, which would answer in plain text
+    return with_fast_routes(app, middleware(app, fast_routes={"/predict": prediction_service.predict_json}))
+
+
+def _create_api(lifespan: Lifespan[FastAPI]) -> FastAPI:
     app = FastAPIOffline(
         title="Plaintree",
         version=version("plaintree"),
         description=_DESCRIPTION,
         redoc_url=None,  # its page names a CDN
         static_url=STATIC_PATH,
-        lifespan=lambda app: _lifespan(app, settings),
+        lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _answer_problem),
     )
-    app.include_router(_router)
     app.include_router(console.router)
     app.include_router(telemetry.router)
-    for feature in (
-        fits,
-        predictions,
-        models,
-        analyses,
-        policies,
-        dependence,
-        exports,
-        pictures,
-        aliases,
-        datasets,
-        monitoring,
-        keys,
-        audit,
-        open_inference,
-    ):
+    for feature in _FEATURES:
         app.include_router(feature.router, responses=error_responses(401, 403, 422, 503))
     complete_openapi(app)
-    return guard(app, settings, shortcuts={"/predict": predictions.predict_json})
-
-
-@asynccontextmanager
-async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
-    async with AsyncExitStack() as stack:
-        database = Database(settings.database_url)
-        stack.callback(database.close)
-        await asyncio.to_thread(database.migrate)
-        scratch = ScratchDirectory()
-        stack.callback(scratch.close)
-        predictor.warm_up()
-        cache = ModelLoader(database, settings.model_cache_mb * MB)
-        await cache.preload()
-        key_ring, meter, shutdown = KeyCache(settings, database), MetricsBuffer(), Shutdown(settings.drain_seconds)
-        stack.enter_context(shutdown.listening())
-        await stack.enter_async_context(background_loop(meter.keep_shared))
-        monitor = Monitor(settings, database, meter, scratch)
-        await stack.enter_async_context(monitor.running())
-        policy_book = PolicyCache(database)
-        poller = RevisionPoller(database, key_ring.refresh, cache.refresh, policy_book.refresh, monitor.refresh)
-        await stack.enter_async_context(poller.running())
-        budget = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
-        pool = ProcessPool(settings.request_processes, warm_up_for_requests, budget)
-        stack.callback(pool.close)
-        pool.keep_one_warm()
-        jobs = JobRunner(settings, database, scratch, shutdown, poller.refresh)
-        await stack.enter_async_context(jobs.running())
-        app.state.parts = AppState(
-            settings,
-            database,
-            scratch,
-            pool,
-            cache,
-            jobs,
-            key_ring,
-            monitor,
-            meter,
-            poller,
-            shutdown,
-            policy_book,
-        )
-        yield
+    return app
 
 
 async def _answer_problem(request: Request, error: HTTPException | InputError | RequestValidationError) -> Response:

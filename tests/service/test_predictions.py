@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from plaintree_service.models.cache import ModelCache
 from plaintree_service.predictions.schemas import Predictions
-from plaintree_service.predictions.served import ModelCache
 from tests.service.support import as_csv, fit, ok, problem, send_predict, table
 
 
@@ -51,14 +51,16 @@ def test_a_bad_file_is_a_problem_and_not_half_an_answer(service, ref):
     assert len(skipped.text.splitlines()) == 3
 
 
-def test_the_least_recently_used_model_makes_room():
-    shelf = ModelCache(100)
+def test_the_least_recently_used_model_is_evicted_and_one_larger_than_the_cache_is_kept():
+    cache = ModelCache(100)
     for key in "abc":
-        shelf.put(key, SimpleNamespace(nbytes=40))
-        shelf.get("a")
-    assert [key for key in "abc" if shelf.get(key)] == ["a", "c"]
-    shelf.put("d", SimpleNamespace(nbytes=500))
-    assert [key for key in "abcd" if shelf.get(key)] == ["d"]
+        cache[key] = SimpleNamespace(nbytes=40)
+        cache.get("a")
+    assert sorted(cache) == ["a", "c"]
+    cache["d"] = SimpleNamespace(nbytes=500)
+    assert list(cache) == ["d"]
+    cache["e"] = SimpleNamespace(nbytes=1)
+    assert list(cache) == ["e"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from plaintree_service.models import store
 from plaintree_service.monitoring import counts
 from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.predictions.tasks import Scored
-from plaintree_service.runtime.metrics import MetricsBuffer
+from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.settings import Settings
 
 
@@ -53,7 +53,7 @@ def saved_rows(database):
 def test_a_save_that_fails_is_neither_lost_nor_doubled(database, error, commits):
     database.migrate()
     database.write_now(add_version)
-    first, second = (Monitor(Settings(), database, MetricsBuffer(), None) for _ in range(2))
+    first, second = (Monitor(Settings(), database, ServiceMetrics(), None) for _ in range(2))
     serve_and_save(first, 1)
     database.error, database.commits = error, commits
     with pytest.raises(error):
@@ -74,5 +74,5 @@ def test_counts_from_the_first_tables_are_kept_and_added_to(database):
 
     database.write_now(store_in_first_tables)
     database.migrate()
-    serve_and_save(Monitor(Settings(), database, MetricsBuffer(), None), 10)
+    serve_and_save(Monitor(Settings(), database, ServiceMetrics(), None), 10)
     assert saved_rows(database) == 11

@@ -17,17 +17,21 @@ from sqlalchemy import func, select
 
 from plaintree.errors import InputError
 from plaintree.table.limits import Limits
+from plaintree_service.analyses.store import AnalysisHandler
 from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import Database
 from plaintree_service.database.upgrades import UnknownRevision, latest_migration, upgrade
 from plaintree_service.fits import tasks
+from plaintree_service.fits.store import FitHandler
+from plaintree_service.fits.store import submit as submit_fit
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import aliases, lookup, store
-from plaintree_service.models.schemas import Progress
 from plaintree_service.runtime import queue
+from plaintree_service.runtime.queue import Progress
 from tests.service.support import table
 
 LAPSED, HELD = -1, 600
+HANDLERS = queue.JobHandlers(FitHandler(), AnalysisHandler())
 HALF = Progress(fraction=0.5, stage="growing")
 
 
@@ -48,13 +52,13 @@ def run(database_url):
 
 
 def submit(run, fitted):
-    return Ref.parse(run(queue.submit, fitted.submission, 100).ref)
+    return Ref.parse(run(submit_fit, fitted.submission, 100).ref)
 
 
 def claims(run, fitted, count):
     for _ in range(count):
         submit(run, fitted)
-    return [run(queue.claim, HELD) for _ in range(count)]
+    return [run(queue.claim, HANDLERS, HELD) for _ in range(count)]
 
 
 def live(run):
@@ -63,8 +67,8 @@ def live(run):
 
 def test_a_stalled_worker_changes_nothing(run, fitted):
     ref = submit(run, fitted)
-    stalled, current = run(queue.claim, LAPSED), run(queue.claim, HELD)
-    assert (stalled.ref, current.ref, current.crashes, run(queue.claim, HELD)) == (ref, ref, 1, None)
+    stalled, current = run(queue.claim, HANDLERS, LAPSED), run(queue.claim, HANDLERS, HELD)
+    assert (stalled.ref, current.ref, current.crashes, run(queue.claim, HANDLERS, HELD)) == (ref, ref, 1, None)
     assert run(queue.renew, current, HELD, HALF)
     assert not run(queue.renew, stalled, HELD, Progress(fraction=0.9, stage="late"))
     assert not run(queue.finish, stalled, fitted.model)
@@ -79,7 +83,7 @@ def test_a_stalled_worker_changes_nothing(run, fitted):
 def test_each_job_is_claimed_once(run, fitted):
     refs = [submit(run, fitted) for _ in range(8)]
     with ThreadPoolExecutor(6) as threads:
-        taken = list(threads.map(lambda _: run(queue.claim, HELD), range(12)))
+        taken = list(threads.map(lambda _: run(queue.claim, HANDLERS, HELD), range(12)))
     assert sorted(claim.ref for claim in taken if claim) == refs
 
 

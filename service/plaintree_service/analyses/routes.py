@@ -15,17 +15,17 @@ from plaintree_service.analyses.schemas import (
     EvaluationFileOptions,
     EvaluationRequest,
 )
+from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import parse, parse_options
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.refs import MODEL_HEADER
+from plaintree_service.http.refs import MODEL_HEADER, PathRef
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
-from plaintree_service.models.paths import PathRef
-from plaintree_service.models.schemas import Status
 from plaintree_service.runtime import queue
+from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import StateDep, TempFolder
 
 router = APIRouter(tags=["analyses"], responses=error_responses(404))
@@ -52,7 +52,7 @@ class EvaluationForm(FileForm):
 async def evaluate(ref: PathRef, request: Request, state: StateDep, folder: TempFolder) -> Response:
     """The model's report, measured on new labelled records or a stored table."""
     version, document = await state.database.read(lookup.read_part, ref, Part.DOCUMENT)
-    body, fetch = await save_body(request, folder), partial(state.fetch_table, folder)
+    body, fetch = await save_body(request, folder), datasets.table_fetcher(state.database, folder)
     report = await state.pool.run(tasks.evaluate_request, document, body, state.settings.limits, listener=fetch)
     return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
@@ -75,10 +75,10 @@ async def analyse(ref: PathRef, request: Request, response: Response, state: Sta
     order, database, settings = parse(AnalysisRequest, await request.body()), state.database, state.settings
     spec = order.model_dump(mode="json", exclude_none=True, exclude={"wait"})
     version = await database.read(store.find_refittable, ref)
-    await database.read(queue.require_room, settings.max_queued_fits)
-    table = await state.fetch_table(folder, version["dataset"])
+    await database.read(queue.require_capacity, settings.max_queued_fits)
+    table = await state.database.read(datasets.copy_table, folder, version["dataset"])
     await state.pool.run(tasks.check, table, version["spec"], spec, settings.limits)
-    analysis = await database.write(queue.submit_analysis, lookup.ref_of(version), spec, settings.max_queued_fits)
+    analysis = await database.write(store.submit, lookup.ref_of(version), spec, settings.max_queued_fits)
     state.jobs.notify()
     analysis = await state.jobs.wait(analysis, order.wait, partial(database.read, store.get, analysis.id))
     if analysis.error:
@@ -91,9 +91,9 @@ async def analyse(ref: PathRef, request: Request, response: Response, state: Sta
 
 
 @router.get("/models/{ref}/analyses")
-async def list_analyses(ref: PathRef, pagination: PaginationDep, state: StateDep) -> AnalysisPage:
+async def list_analyses(ref: PathRef, paging: PaginationDep, state: StateDep) -> AnalysisPage:
     """A version's analyses, newest first."""
-    return await state.database.read(store.page, ref, pagination)
+    return await state.database.read(store.page, ref, paging)
 
 
 @router.get("/analyses/{analysis_id}")

@@ -7,11 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.analysis import AnalysisSpec, Findings
 from plaintree.assess.evaluation import EvaluationSpec
-from plaintree_service.datasets.schemas import FileOptions
-from plaintree_service.fits.schemas import require_one_table
+from plaintree_service.datasets.schemas import FileOptions, require_one_table
 from plaintree_service.http.bodies import Rows
 from plaintree_service.http.paging import Page
-from plaintree_service.models.schemas import Failure, Progress, Status
+from plaintree_service.runtime.queue import Failure, Progress, Status
 
 
 class AnalysisRequest(AnalysisSpec):

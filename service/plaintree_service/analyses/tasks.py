@@ -10,10 +10,10 @@ from plaintree.fitting import FitSpec
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table, from_records
 from plaintree_service.analyses.schemas import EvaluationFileOptions, EvaluationRequest
-from plaintree_service.fits.tasks import reporter
 from plaintree_service.http.bodies import parse
 from plaintree_service.models.packing import unpack
 from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.runner import progress_reporter
 
 
 def check(_: Parent, table: Path, fit: dict[str, Any], spec: dict[str, Any], limits: Limits) -> None:
@@ -24,7 +24,9 @@ def analyse(
     parent: Parent, document: bytes, table: Path, fit: dict[str, Any], spec: dict[str, Any], limits: Limits
 ) -> analysis.Findings:
     model, request = unpack(document), analysis.AnalysisSpec.model_validate(spec)
-    return analysis.analyse(model, Table.load(table), FitSpec.model_validate(fit), request, limits, reporter(parent))
+    return analysis.analyse(
+        model, Table.load(table), FitSpec.model_validate(fit), request, limits, progress_reporter(parent)
+    )
 
 
 def evaluate_request(parent: Parent, document: bytes, body: Path, limits: Limits) -> str:

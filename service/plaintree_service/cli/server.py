@@ -14,13 +14,13 @@ from plaintree_service.database.upgrades import UnknownRevision
 from plaintree_service.http.access import is_loopback
 from plaintree_service.keys import store as keys
 from plaintree_service.runtime import logs
-from plaintree_service.runtime import metrics as meter
 from plaintree_service.runtime.child import exit_with_parent
 from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.startup import gc_frozen_after
 from plaintree_service.settings import Settings
 
 _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
+_METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # prometheus_client reads it when a worker imports it
 
 
 class StartupError(Exception):
@@ -35,10 +35,12 @@ def serve(host: str, port: int, workers: int) -> None:
     if not (settings.api_key or has_named_keys or is_loopback(host)):
         raise StartupError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
     _check_address(host, port)
+    for variable in (_METRICS_FOLDER, _METRICS_FOLDER.lower()):  # another program's files must not be added in
+        os.environ.pop(variable, None)
     with ExitStack() as stack:
         if workers > 1:
-            scratch = stack.enter_context(closing(ScratchDirectory()))
-            os.environ[meter.FOLDER_VARIABLE] = str(scratch.new_folder())
+            scratch = stack.enter_context(ScratchDirectory())
+            os.environ[_METRICS_FOLDER] = str(scratch.new_folder())
         _run(host, port, workers)
 
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from plaintree_service.http.errors import ApiError
-from plaintree_service.runtime.state import StateDep
+from plaintree_service.keys.cache import KeyCacheDep
 
 router = APIRouter(include_in_schema=False)
 
@@ -29,8 +29,8 @@ async def home() -> FileResponse:
 
 
 @router.get("/console/access")
-async def console_access(state: StateDep) -> dict[str, bool]:
-    return {"key_required": state.keys.required}
+async def console_access(keys: KeyCacheDep) -> dict[str, bool]:
+    return {"key_required": keys.required}
 
 
 @router.get("/console/{name:path}")

@@ -1,5 +1,6 @@
 """Connections and transactions, and all that differs between SQLite and PostgreSQL."""
 
+import logging
 import sqlite3
 import time
 from collections.abc import Callable
@@ -16,7 +17,6 @@ from starlette.concurrency import run_in_threadpool
 
 from plaintree_service.database.tables import clock
 from plaintree_service.database.upgrades import upgrade
-from plaintree_service.http.errors import logger
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,6 +33,7 @@ _POSTGRES_DEFAULTS = {
     "tcp_user_timeout": "10000",
 }
 _MIGRATION_LOCK = 0x706C61696E
+_logger = logging.getLogger("plaintree")
 
 
 class Database:
@@ -108,7 +109,7 @@ class Database:
         deadline = time.monotonic() + _BUSY_SECONDS
         while self._pragma("wal_checkpoint(TRUNCATE)"):  # 1 while another checkpoint runs or an old reader stays
             if time.monotonic() > deadline:
-                logger.warning("A long read keeps deleted rows in SQLite's log until the next delete or shutdown.")
+                _logger.warning("A long read keeps deleted rows in SQLite's log until the next delete or shutdown.")
                 return
             time.sleep(0.02)
 
@@ -130,6 +131,10 @@ def next_revision(connection: sa.Connection) -> int:
     """
     advance = sa.update(clock).values(revision=clock.c.revision + 1).returning(clock.c.revision)
     return int(connection.execute(advance).scalar_one())
+
+
+def latest_revision(connection: sa.Connection) -> int:
+    return int(connection.execute(sa.select(clock.c.revision)).scalar_one())
 
 
 def seconds_now(connection: sa.Connection) -> sa.ColumnElement[float]:

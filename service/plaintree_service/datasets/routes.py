@@ -38,9 +38,9 @@ async def upload_dataset(form: Annotated[DatasetForm, MULTIPART], state: StateDe
 
 
 @router.get("/datasets")
-async def list_datasets(pagination: PaginationDep, state: StateDep) -> DatasetPage:
+async def list_datasets(paging: PaginationDep, state: StateDep) -> DatasetPage:
     """The stored tables, newest first."""
-    return await state.database.read(store.page, pagination)
+    return await state.database.read(store.page, paging)
 
 
 @router.get("/datasets/{dataset_id}", responses=error_responses(404))

@@ -14,6 +14,11 @@ from plaintree_service.http.paging import Page
 DatasetName = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 
+def require_one_table(rows: object, dataset: str | None) -> None:
+    if (rows is None) == (dataset is None):
+        raise ValueError("Give either `rows` or `dataset`, and not both")
+
+
 class DatasetRequest(RequestModel):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"name": "customers", "rows": [{"months": 3, "plan": "basic", "left": "yes"}]}]}

@@ -1,5 +1,6 @@
 """Stored tables in the database."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from uuid import uuid4
 
@@ -8,7 +9,7 @@ from sqlalchemy import Connection, delete, exists, insert, select
 from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database import chunks
-from plaintree_service.database.engine import next_revision
+from plaintree_service.database.engine import Database, next_revision
 from plaintree_service.database.tables import datasets, jobs, now, versions
 from plaintree_service.datasets.schemas import Dataset, DatasetDetail, DatasetPage
 from plaintree_service.datasets.tasks import PackedTable
@@ -49,16 +50,23 @@ def get(connection: Connection, dataset_id: str) -> DatasetDetail:
     return DatasetDetail.model_validate({**row, **row["contents"]})
 
 
-def page(connection: Connection, pagination: Pagination) -> DatasetPage:
+def page(connection: Connection, paging: Pagination) -> DatasetPage:
     query = select(*datasets.c[*Dataset.model_fields]).order_by(datasets.c.created_at.desc(), datasets.c.id)
-    rows, total = pagination.read(connection, query)
+    rows, total = paging.read(connection, query)
     return DatasetPage(total=total, datasets=[Dataset.model_validate(row) for row in rows])
 
 
-def copy_to(connection: Connection, dataset_id: str, path: Path) -> None:
+def copy_table(connection: Connection, folder: Path, dataset_id: str) -> Path:
+    """Copy a stored table to a file in `folder`, for a child process to read."""
     require(connection, dataset_id)
-    with path.open("wb") as target:
+    with (path := folder / "table").open("wb") as target:
         chunks.load(connection, dataset_id, _KIND, target)
+    return path
+
+
+def table_fetcher(database: Database, folder: Path) -> Callable[[str], Awaitable[Path]]:
+    """The listener for a task that asks its parent for a stored table by id."""
+    return lambda dataset_id: database.read(copy_table, folder, dataset_id)
 
 
 def remove(connection: Connection, dataset_id: str) -> None:

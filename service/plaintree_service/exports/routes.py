@@ -9,9 +9,9 @@ from plaintree.exchange.row_schema import row_schema
 from plaintree_service.exports.schemas import ExportFormat, ExportOptions
 from plaintree_service.exports.tasks import write_code
 from plaintree_service.http.openapi import error_responses
-from plaintree_service.http.refs import MODEL_HEADER
+from plaintree_service.http.refs import MODEL_HEADER, PathRef
+from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import Part
-from plaintree_service.models.paths import PathRef
 from plaintree_service.models.routes import DOCUMENT, send_part
 from plaintree_service.runtime.state import StateDep
 
@@ -25,20 +25,22 @@ _SUFFIXES = {ExportFormat.SQL: "sql", ExportFormat.PYTHON: "py"}
     response_class=PlainTextResponse,
     responses={200: {"content": {"application/json": {"schema": DOCUMENT}}}},
 )
-async def export_model(ref: PathRef, options: Annotated[ExportOptions, Query()], state: StateDep) -> Response:
+async def export_model(
+    ref: PathRef, options: Annotated[ExportOptions, Query()], state: StateDep, models: ModelLoaderDep
+) -> Response:
     """The model document, which `import` takes back; one SQL query; or a Python module with no dependencies."""
     if options.format is ExportFormat.JSON:
         return await send_part(state, ref, Part.DOCUMENT)
-    version = await state.cache.resolve(str(ref))
-    code = await state.pool.run(write_code, str(version), await state.cache.document(version), options)
+    version = await models.resolve(str(ref))
+    code = await state.pool.run(write_code, str(version), await models.document(version), options)
     file_name = f"{version.name}_{version.label}.{_SUFFIXES[options.format]}"
     headers = {MODEL_HEADER: str(version), "Content-Disposition": f'attachment; filename="{file_name}"'}
     return PlainTextResponse(code, headers=headers)
 
 
 @router.get("/models/{ref}/schema")
-async def get_row_schema(ref: PathRef, response: Response, state: StateDep) -> dict[str, Any]:
+async def get_row_schema(ref: PathRef, response: Response, models: ModelLoaderDep) -> dict[str, Any]:
     """The JSON Schema of a row to predict."""
-    loaded = await state.cache.get(str(ref))
+    loaded = await models.get(str(ref))
     response.headers[MODEL_HEADER] = loaded.ref
     return row_schema(loaded.predictor.model, loaded.ref)

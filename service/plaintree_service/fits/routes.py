@@ -8,7 +8,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
-from plaintree_service.fits import retries, tasks
+from plaintree_service.datasets import store as datasets
+from plaintree_service.fits import retries, store, tasks
 from plaintree_service.fits.retries import IdempotencyKey, KeyedFit
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
 from plaintree_service.http.bodies import parse_options
@@ -17,8 +18,9 @@ from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_RULE, Ref
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
-from plaintree_service.models.schemas import ModelVersion, Status
+from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.runtime import queue
+from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["fits"])
@@ -51,7 +53,7 @@ async def fit(
         tasks.check_request,
         body,
         state.settings.limits,
-        listener=partial(state.fetch_table, folder),
+        listener=datasets.table_fetcher(state.database, folder),
     )
     return await _submit(state, check, keyed, response)
 
@@ -98,9 +100,9 @@ async def _submit(
     """A retry skips every check: since the first try, the queue may have filled or the table been deleted."""
     if keyed and (version := await state.database.read(retries.first_version, keyed)):
         return await _await_fit(state, version, keyed.wait, response)
-    await state.database.read(queue.require_room, state.settings.max_queued_fits)
+    await state.database.read(queue.require_capacity, state.settings.max_queued_fits)
     submission = await check()
-    version = await state.database.write(queue.submit, submission, state.settings.max_queued_fits, keyed)
+    version = await state.database.write(store.submit, submission, state.settings.max_queued_fits, keyed)
     state.jobs.notify()
     return await _await_fit(state, version, submission.wait, response)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.fitting import FitSpec
-from plaintree_service.datasets.schemas import FileOptions
+from plaintree_service.datasets.schemas import FileOptions, require_one_table
 from plaintree_service.http.bodies import Rows
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
@@ -14,11 +14,6 @@ _EXAMPLE_ROWS: Any = [
     for months in range(1, 25, 2)
     for plan in ("basic", "plus")
 ]
-
-
-def require_one_table(rows: object, dataset: str | None) -> None:
-    if (rows is None) == (dataset is None):
-        raise ValueError("Give either `rows` or `dataset`, and not both")
 
 
 class FitOrder(FitSpec):

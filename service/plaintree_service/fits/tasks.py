@@ -1,12 +1,11 @@
 """Checking and running fits, in child processes. They see files only, never the database."""
 
 import os
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from plaintree import fitting, progress, warming
+from plaintree import fitting, warming
 from plaintree.explain import predictor
 from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
@@ -16,10 +15,8 @@ from plaintree_service.datasets import tasks as datasets
 from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
 from plaintree_service.http.bodies import parse
 from plaintree_service.models import packing
-from plaintree_service.models.schemas import Progress
 from plaintree_service.runtime.child import Parent
-
-_REPORT_SECONDS = 0.1
+from plaintree_service.runtime.runner import progress_reporter
 
 
 @dataclass(frozen=True)
@@ -68,18 +65,5 @@ def _check(order: FitOrder, table: Table, limits: Limits, home: str | tuple[str 
 
 
 def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_model_mb: int) -> packing.PackedModel:
-    model = fitting.fit(Table.load(table), fitting.FitSpec.model_validate(spec), limits, reporter(parent))
+    model = fitting.fit(Table.load(table), fitting.FitSpec.model_validate(spec), limits, progress_reporter(parent))
     return packing.pack(model, table.parent, max_model_mb)
-
-
-def reporter(parent: Parent) -> progress.Progress:
-    """Tells the parent of a task's `Progress`."""
-    reported_at, reported_stage = 0.0, ""
-
-    def report(fraction: float, stage: str) -> None:
-        nonlocal reported_at, reported_stage
-        if stage != reported_stage or time.monotonic() > reported_at + _REPORT_SECONDS:
-            reported_at, reported_stage = time.monotonic(), stage
-            parent.tell(Progress(fraction=fraction, stage=stage))
-
-    return report

@@ -1,28 +1,61 @@
-"""Who may do what: the holder of a key within its scopes or, if there are no keys, any program on this machine."""
+"""Access control. A request needs an API key with the right scope or, if there are no keys, must be local."""
 
-import asyncio
 import re
+from contextvars import ContextVar
+from enum import StrEnum
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
+from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from plaintree_service.caller import ANONYMOUS, LOCAL
-from plaintree_service.keys.cache import KeyCache
-from plaintree_service.keys.schemas import KeyScope
-from plaintree_service.keys.store import PREFIX
-from plaintree_service.runtime.polling import POLL_SECONDS
+# The actors that are not named keys. A key's name cannot have brackets.
+ADMINISTRATOR, LOCAL, ANONYMOUS, SERVICE = "(administrator)", "(local)", "(stranger)", "(service)"
+
+
+class KeyScope(StrEnum):
+    """What a key may do. `write` includes `read`; `admin` includes everything, and manages keys."""
+
+    PREDICT = "predict"
+    READ = "read"
+    WRITE = "write"
+    ADMIN = "admin"
+
+
+class KeyHolder(NamedTuple):
+    name: str
+    scopes: frozenset[KeyScope]
+
+
+class KeyLookup(Protocol):
+    """What access control needs to know about API keys."""
+
+    required: bool
+
+    def holder(self, secret: bytes) -> KeyHolder | None: ...
+
+    async def wait_for_holder(self, secret: bytes) -> KeyHolder | None: ...
+
+
+class Caller(NamedTuple):
+    actor: str
+    request_id: str | None
+
+
+_NO_REQUEST = Caller(SERVICE, None)
+caller = ContextVar("caller", default=_NO_REQUEST)
+"""The sender of the current request, for the audit trail and the log. Worker threads inherit it."""
 
 STATIC_PATH = "/docs/static"
-# These need no key to be read, so they must hold nothing of users.
+# These need no key to be read, so they must hold no user data.
 OPEN_PATHS = frozenset(
     {"/", "/health", "/health/live", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
 )
 OPEN_FOLDERS = (f"{STATIC_PATH}/", "/console/")
 
-# A route that no line names needs `read` if its method is GET or HEAD, and `write` otherwise.
+# Any other route needs `read` if its method is GET or HEAD, and `write` otherwise.
 _SCOPES = [
     (re.compile(r"\S+ /keys.*", re.DOTALL), (KeyScope.ADMIN,)),
     (re.compile(r"POST (/predict(/file)?|/models/[^/]+/outcomes|/v2/models/.+/infer)"), (KeyScope.PREDICT,)),
@@ -59,8 +92,8 @@ def scopes_for(method: str, path: str) -> tuple[KeyScope, ...]:
     return next((scopes for route, scopes in _SCOPES if route.fullmatch(f"{method} {path}")), default)
 
 
-async def authorize(keys: KeyCache, scope: Scope, headers: dict[bytes, bytes]) -> str:
-    """Refuse a request, or name its sender."""
+async def authorize(keys: KeyLookup, scope: Scope, headers: dict[bytes, bytes]) -> str:
+    """Return the actor who sent the request, or raise 401 or 403."""
     if not keys.required:
         if reason := _why_not_local(scope, headers):
             remedy = "Set PLAINTREE_API_KEY to serve other callers."
@@ -71,10 +104,7 @@ async def authorize(keys: KeyCache, scope: Scope, headers: dict[bytes, bytes]) -
         return ANONYMOUS
     scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
     secret = secret.strip() if scheme.lower() == b"bearer" else b""
-    if not (holder := keys.holder(secret)) and secret.startswith(PREFIX.encode()):
-        await asyncio.sleep(2 * POLL_SECONDS)  # another process may have made it a moment ago
-        holder = keys.holder(secret)
-    if not holder:
+    if not (holder := keys.holder(secret) or await keys.wait_for_holder(secret)):
         detail = "The API key is missing, wrong or revoked. Send it as `Authorization: Bearer KEY`."
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
     if holder.scopes.isdisjoint(needed := scopes_for(method, path)):

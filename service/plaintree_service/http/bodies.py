@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 from plaintree.errors import InputError
 from plaintree_service.http.errors import ApiError, invalid_request
 
-ModelT = TypeVar("Shape", bound=BaseModel)
+ModelT = TypeVar("ModelT", bound=BaseModel)
 Rows = Annotated[list[InstanceOf[dict[str, Any]]], Field(fail_fast=True)]
 """The keys of JSON are text already, so no row is copied to check that."""
 

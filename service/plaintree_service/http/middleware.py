@@ -1,4 +1,4 @@
-"""What every request passes: the access check, the limit on its body, the wording of errors, and its record."""
+"""The ASGI middleware around every request: access control, the body's size limit, error responses and metrics."""
 
 import asyncio
 import random
@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -13,20 +14,18 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plaintree.errors import InputError
-from plaintree_service.caller import ANONYMOUS, Caller, caller
 from plaintree_service.database.engine import CONNECTION_ERRORS
-from plaintree_service.http.access import authorize
+from plaintree_service.http.access import ANONYMOUS, Caller, KeyLookup, authorize, caller
 from plaintree_service.http.errors import ApiError, database_unavailable, format_traceback, logger, problem_response
-from plaintree_service.runtime.pool import ProcessDied
-from plaintree_service.runtime.state import AppState
 from plaintree_service.settings import MB, Settings
-from plaintree_service.telemetry.requests import note_request
 
-Shortcut = Callable[[AppState, bytes, Receive], Awaitable[bytes]]
-"""From a request's body to the JSON of its answer."""
+FastRoute = Callable[[bytes, Receive], Awaitable[bytes]]
+"""Takes a request's body and returns the JSON of its response."""
+RecordRequest = Callable[[str, str, int, float], None]
+"""Takes a request's method, route, status and duration in seconds."""
 
 _SMALL_BODY = 64 * 1024
-_FEW_PIECES = 16
+_FEW_CHUNKS = 16
 _DRAIN_SECONDS = 10
 _CLIENT_LEFT = 499  # as nginx records it
 _JSON = (b"content-type", b"application/json")
@@ -37,37 +36,36 @@ _TAKES_A_FILE = re.compile(f"({_WITH_TABLE})/file")
 _TAKES_A_MODEL = re.compile("/models/[^/]+/import")
 
 
-def guard(app: Starlette, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> ASGIApp:
-    """Put a gate before every route. A POST to one of `shortcuts` skips the framework, which costs more than a row."""
-    app.add_middleware(
-        RequestMiddleware, settings, {}
-    )  # inside the framework's last handler, which would word errors its own way
-    express = RequestMiddleware(app, settings, shortcuts)
+def with_fast_routes(app: Starlette, middleware: "RequestMiddleware") -> ASGIApp:
+    """Send a POST to a fast route straight to `middleware`, since FastAPI costs more than predicting a row does."""
+    fast_routes = middleware.fast_routes
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = app
-        is_express = scope.get("method") == "POST" and scope["path"] in shortcuts
-        await (express if is_express else app)(scope, receive, send)
+        is_fast = scope.get("method") == "POST" and scope["path"] in fast_routes
+        await (middleware if is_fast else app)(scope, receive, send)
 
     return dispatch
 
 
+@dataclass(frozen=True)
 class RequestMiddleware:
-    """Pure ASGI middleware."""
-
-    def __init__(self, app: ASGIApp, settings: Settings, shortcuts: Mapping[str, Shortcut]) -> None:
-        self._app, self._settings, self._shortcuts = app, settings, shortcuts
+    app: ASGIApp
+    settings: Settings
+    keys: KeyLookup
+    record_request: RecordRequest
+    is_stopping: Callable[[], bool]
+    fast_routes: Mapping[str, FastRoute] = field(default_factory=dict)
+    """By path, the routes that are called here instead of `app`."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self.app(scope, receive, send)
             return
         started, status, headers = time.perf_counter(), _CLIENT_LEFT, dict(scope["headers"])
-        state: AppState = scope["app"].state.parts
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
             request_id = b"%032x" % random.getrandbits(128)
         path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", 0))
-        shortcut, body = self._shortcuts.get(path), None
+        fast_route, body = self.fast_routes.get(path), None
         if length > _SMALL_BODY or b"transfer-encoding" in headers:
             body = _LargeBody(receive, send, *self._limit(path))
             receive, send = body.receive, body.send
@@ -81,34 +79,34 @@ class RequestMiddleware:
 
         try:
             try:
-                actor = await authorize(state.keys, scope, headers)
+                actor = await authorize(self.keys, scope, headers)
             finally:
                 caller.set(Caller(actor, request_id.decode()))
             if body:
                 body.check(length)
-            if shortcut:
-                answer = await shortcut(state, await _read_all(receive), receive)
-                described = (_JSON, (b"content-length", b"%d" % len(answer)))
-                await send_with_id({"type": "http.response.start", "status": 200, "headers": described})
+            if fast_route:
+                answer = await fast_route(await _read_all(receive), receive)
+                json_headers = (_JSON, (b"content-length", b"%d" % len(answer)))
+                await send_with_id({"type": "http.response.start", "status": 200, "headers": json_headers})
                 await send({"type": "http.response.body", "body": answer})
             else:
-                await self._app(scope, receive, send_with_id)
+                await self.app(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # The server would log a traceback, and answer 500.
-            if not state.shutdown.begun:
+            if not self.is_stopping():
                 raise
             if status == _CLIENT_LEFT:
                 stopped = ApiError(503, "The service stopped before this request ended. Send it again.", retry_after=5)
                 await problem_response(stopped, path)(scope, receive, send_with_id)
         except Exception as error:
-            await problem_response(_as_refusal(error), path)(scope, receive, send_with_id)
-        route = path if shortcut else getattr(scope.get("route"), "path", "other")
-        note_request(state.meter, scope["method"], route, status, time.perf_counter() - started)
+            await problem_response(_as_api_error(error), path)(scope, receive, send_with_id)
+        route = path if fast_route else getattr(scope.get("route"), "path", "other")
+        self.record_request(scope["method"], route, status, time.perf_counter() - started)
 
     def _limit(self, path: str) -> tuple[int, str]:
-        """The most bytes that a body may have, and what to say past them."""
-        settings = self._settings
+        """The most bytes that a body may have, and the error message for a larger one."""
+        settings = self.settings
         if _TAKES_RECORDS.fullmatch(path):
             megabytes, slack = settings.max_json_mb, 0
             remedy = "Send fewer rows, send them as a file, or raise PLAINTREE_MAX_JSON_MB."
@@ -123,24 +121,21 @@ class RequestMiddleware:
 
 
 async def _read_all(receive: Receive) -> bytes:
-    pieces = []
+    chunks = []
     while (message := await receive())["type"] == "http.request":
-        pieces.append(message.get("body", b""))
+        chunks.append(message.get("body", b""))
         if not message.get("more_body"):
             # Joining many takes milliseconds, but releases the GIL.
-            return b"".join(pieces) if len(pieces) <= _FEW_PIECES else await asyncio.to_thread(b"".join, pieces)
+            return b"".join(chunks) if len(chunks) <= _FEW_CHUNKS else await asyncio.to_thread(b"".join, chunks)
     raise ClientDisconnect
 
 
-def _as_refusal(error: Exception) -> InputError | HTTPException:
+def _as_api_error(error: Exception) -> InputError | HTTPException:
     if isinstance(error, InputError | HTTPException):
         return error
     if isinstance(error, CONNECTION_ERRORS):
         logger.warning("The database did not answer a request: %s", type(error).__name__)
         return database_unavailable()
-    if isinstance(error, ProcessDied):
-        causes = "The input may be damaged, or too large for this machine's memory."
-        return InputError(f"The process that handled this request ended unexpectedly. {causes}")
     logger.error("A request failed:\n%s", format_traceback(error))
     return ApiError(500, "The service met a fault of its own. Its log says where.")
 
@@ -148,13 +143,13 @@ def _as_refusal(error: Exception) -> InputError | HTTPException:
 class _LargeBody:
     """Counts a body as it arrives, since a chunked one declares no length."""
 
-    def __init__(self, receive: Receive, send: Send, limit: int, refusal: str) -> None:
-        self._receive, self._send, self._limit, self._refusal = receive, send, limit, refusal
+    def __init__(self, receive: Receive, send: Send, limit: int, message: str) -> None:
+        self._receive, self._send, self._limit, self._message = receive, send, limit, message
         self._received, self._more = 0, True
 
     def check(self, length: int) -> None:
         if length > self._limit:
-            raise ApiError(413, self._refusal)
+            raise ApiError(413, self._message)
 
     async def receive(self) -> Message:
         message = await self._receive()

@@ -39,7 +39,7 @@ def json_body(shape: type[BaseModel]) -> dict[str, Any]:
 
 
 def complete_openapi(app: FastAPI) -> None:
-    """Add what FastAPI cannot see: the raw bodies, the problem document and the key that `admit` checks."""
+    """Add what FastAPI cannot see: the raw bodies, the problem document and the key that `authorize` checks."""
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:

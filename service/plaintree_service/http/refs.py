@@ -1,7 +1,9 @@
-"""How a model is named: `churn@3`, `churn@challenger`, or `churn` for `churn@live`."""
+"""Names and refs in requests: `churn@3`, `churn@challenger`, or `churn` for `churn@live`."""
 
 import re
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from fastapi import Depends, Path
 
 from plaintree.errors import InputError
 
@@ -32,3 +34,15 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}@{self.label}"
+
+
+async def _ref(
+    ref: Annotated[
+        str, Path(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.", examples=["churn"])
+    ],
+) -> Ref:
+    return Ref.parse(ref)
+
+
+PathRef = Annotated[Ref, Depends(_ref)]
+PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE, examples=["churn"])]

@@ -5,9 +5,9 @@ from fastapi import APIRouter, Request, Response
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
+from plaintree_service.http.refs import PathName
 from plaintree_service.keys import store
 from plaintree_service.keys.schemas import KeyPage, KeyRequest, NewKey
-from plaintree_service.models.paths import PathName
 from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(prefix="/keys", tags=["keys"])
@@ -24,9 +24,9 @@ async def create_key(request: Request, response: Response, state: StateDep) -> N
 
 
 @router.get("")
-async def list_keys(pagination: PaginationDep, state: StateDep) -> KeyPage:
+async def list_keys(paging: PaginationDep, state: StateDep) -> KeyPage:
     """The named keys, revoked ones too, newest first."""
-    return await state.database.read(store.page, pagination)
+    return await state.database.read(store.page, paging)
 
 
 @router.delete("/{name}", status_code=204, responses=error_responses(404))

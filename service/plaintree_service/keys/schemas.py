@@ -1,22 +1,13 @@
 """Keys as clients see them."""
 
 from datetime import datetime
-from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
+from plaintree_service.http.access import KeyScope
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
-
-
-class KeyScope(StrEnum):
-    """What a key may do. `write` includes `read`; `admin` includes everything, and manages keys."""
-
-    PREDICT = "predict"
-    READ = "read"
-    WRITE = "write"
-    ADMIN = "admin"
 
 
 class KeyRequest(RequestModel):

@@ -9,9 +9,10 @@ from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import keys, now
+from plaintree_service.http.access import KeyScope
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
-from plaintree_service.keys.schemas import Key, KeyPage, KeyRequest, KeyScope, NewKey
+from plaintree_service.keys.schemas import Key, KeyPage, KeyRequest, NewKey
 
 PREFIX = "plaintree_"
 
@@ -44,8 +45,8 @@ def revoke(connection: Connection, name: str) -> None:
         trail.record(connection, Action.KEY_REVOKED, name)
 
 
-def page(connection: Connection, pagination: Pagination) -> KeyPage:
-    rows, total = pagination.read(connection, select(keys).order_by(keys.c.created_at.desc(), keys.c.name))
+def page(connection: Connection, paging: Pagination) -> KeyPage:
+    rows, total = paging.read(connection, select(keys).order_by(keys.c.created_at.desc(), keys.c.name))
     return KeyPage(total=total, keys=[Key.model_validate(row) for row in rows])
 
 

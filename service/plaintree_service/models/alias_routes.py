@@ -7,9 +7,8 @@ from fastapi import APIRouter, Path, Request
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.refs import ALIAS_PATTERN
+from plaintree_service.http.refs import ALIAS_PATTERN, PathName
 from plaintree_service.models import aliases
-from plaintree_service.models.paths import PathName
 from plaintree_service.models.schemas import Alias, AliasHistory, AliasListing, AliasRequest
 from plaintree_service.runtime.state import StateDep
 
@@ -46,8 +45,6 @@ async def delete_alias(name: PathName, alias: PathAlias, state: StateDep) -> Non
 
 
 @router.get("/{alias}/history")
-async def get_alias_history(
-    name: PathName, alias: PathAlias, pagination: PaginationDep, state: StateDep
-) -> AliasHistory:
+async def get_alias_history(name: PathName, alias: PathAlias, paging: PaginationDep, state: StateDep) -> AliasHistory:
     """Every move of an alias, newest first."""
-    return await state.database.read(aliases.history, name, alias, pagination)
+    return await state.database.read(aliases.history, name, alias, paging)

@@ -9,7 +9,8 @@ from plaintree_service.database.tables import alias_changes, aliases, models, no
 from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, AliasListing, Cause, Status
+from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, AliasListing, Cause
+from plaintree_service.runtime.queue import Status
 
 
 def listing(connection: Connection, name: str) -> AliasListing:
@@ -23,9 +24,9 @@ def get(connection: Connection, name: str, alias: str) -> Alias:
     return next(found for found in listing(connection, name).aliases if found.alias == alias)
 
 
-def history(connection: Connection, name: str, alias: str, pagination: Pagination) -> AliasHistory:
+def history(connection: Connection, name: str, alias: str, paging: Pagination) -> AliasHistory:
     query = select(alias_changes).where(alias_changes.c.name == name, alias_changes.c.alias == alias)
-    rows, total = pagination.read(connection, query.order_by(alias_changes.c.revision.desc()))
+    rows, total = paging.read(connection, query.order_by(alias_changes.c.revision.desc()))
     if not total:
         lookup.find(connection, Ref(name, alias))
     return AliasHistory(total=total, history=[AliasChange.model_validate(row) for row in rows])

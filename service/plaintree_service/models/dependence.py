@@ -8,12 +8,13 @@ from fastapi.responses import Response
 
 from plaintree.explain.dependence import POINTS, Dependence, table_dependence
 from plaintree.table.table import Table
+from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses
-from plaintree_service.http.refs import MODEL_HEADER
+from plaintree_service.http.refs import MODEL_HEADER, PathRef
 from plaintree_service.models import lookup
+from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import unpack
-from plaintree_service.models.paths import PathRef
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.state import StateDep, TempFolder
 
@@ -24,6 +25,7 @@ router = APIRouter(tags=["models"])
 async def get_dependence(
     ref: PathRef,
     state: StateDep,
+    models: ModelLoaderDep,
     folder: TempFolder,
     response: Response,
     feature: Annotated[str, Query(description="As the importance names it.")],
@@ -36,9 +38,9 @@ async def get_dependence(
     if table_id is None:
         raise ApiError(409, f"The training table of {version} is not stored. Give a stored table's id as `dataset`.")
     weight = row["spec"].get("weight") if table_id == row["dataset"] else None
-    table = await state.fetch_table(folder, table_id)
+    table = await state.database.read(datasets.copy_table, folder, table_id)
     response.headers[MODEL_HEADER] = str(version)
-    return await state.pool.run(_compute, await state.cache.document(version), table, feature, weight, points)
+    return await state.pool.run(_compute, await models.document(version), table, feature, weight, points)
 
 
 def _compute(_: Parent, document: bytes, table: Path, feature: str, weight: str | None, points: int) -> Dependence:

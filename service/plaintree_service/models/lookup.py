@@ -13,7 +13,8 @@ from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import MAX_VERSION, Ref
 from plaintree_service.models.packing import Part
-from plaintree_service.models.schemas import ModelPage, ModelVersion, Progress, Status
+from plaintree_service.models.schemas import ModelPage, ModelVersion
+from plaintree_service.runtime.queue import Progress, Status
 
 _WITH_PROGRESS = select(versions, jobs.c.fraction, jobs.c.stage).outerjoin(
     jobs, (jobs.c.version_id == versions.c.id) & jobs.c.analysis_id.is_(None)
@@ -47,10 +48,10 @@ def get(connection: Connection, ref: Ref) -> ModelVersion:
     return _present(connection, [find(connection, ref)])[0]
 
 
-def page(connection: Connection, pagination: Pagination, name: str | None, status: Status | None) -> ModelPage:
+def page(connection: Connection, paging: Pagination, name: str | None, status: Status | None) -> ModelPage:
     filters = {versions.c.name: name, versions.c.status: status}
     query = _WITH_PROGRESS.where(*(column == value for column, value in filters.items() if value))
-    rows, total = pagination.read(connection, query.order_by(versions.c.revision.desc()))
+    rows, total = paging.read(connection, query.order_by(versions.c.revision.desc()))
     return ModelPage(total=total, models=_present(connection, rows))
 
 

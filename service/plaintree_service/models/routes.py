@@ -14,12 +14,12 @@ from plaintree.explain.rules import RuleListing
 from plaintree_service.database.chunks import CHUNK_BYTES
 from plaintree_service.http.openapi import error_responses
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, Ref
+from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathName, PathRef, Ref
 from plaintree_service.http.uploads import save_body
 from plaintree_service.models import lookup, store
 from plaintree_service.models.packing import Part, pack_document
-from plaintree_service.models.paths import PathName, PathRef
-from plaintree_service.models.schemas import ImportanceListing, ModelPage, ModelVersion, Status
+from plaintree_service.models.schemas import ImportanceListing, ModelPage, ModelVersion
+from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["models"])
@@ -28,13 +28,13 @@ DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Pl
 
 @router.get("/models")
 async def list_models(
-    pagination: PaginationDep,
+    paging: PaginationDep,
     state: StateDep,
     name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None,
     status: Status | None = None,
 ) -> ModelPage:
     """The versions of all models or of one, newest first."""
-    return await state.database.read(lookup.page, pagination, name, status)
+    return await state.database.read(lookup.page, paging, name, status)
 
 
 @router.get("/models/{ref}", responses=error_responses(404))

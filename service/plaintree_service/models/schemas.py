@@ -6,21 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field, field_serializer
 
-from plaintree.errors import Fault, Notice
+from plaintree.errors import Notice
 from plaintree.explain.importance import Importance
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import MAX_VERSION
-
-
-class Status(StrEnum):
-    QUEUED = "queued"
-    RUNNING = "running"
-    READY = "ready"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
+from plaintree_service.runtime.queue import Failure, Progress, Status
 
 
 class Cause(StrEnum):
@@ -35,16 +28,6 @@ class Cause(StrEnum):
 class InputColumn(BaseModel):
     name: str
     type: str = Field(examples=["number"])
-
-
-class Progress(BaseModel):
-    fraction: float = Field(description="From 0 to 1.")
-    stage: str
-
-
-class Failure(BaseModel):
-    detail: str = Field(description="A sentence that names the cause and the remedy.")
-    errors: list[Fault]
 
 
 class Description(BaseModel):

@@ -3,21 +3,22 @@
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, insert, select, update
+from sqlalchemy import Connection, delete, exists, insert, select, update
 
 from plaintree.errors import Notice
 from plaintree_service.audit import trail
 from plaintree_service.audit.schemas import Action
 from plaintree_service.database import chunks
 from plaintree_service.database.engine import next_revision
-from plaintree_service.database.tables import jobs, models, now, versions
+from plaintree_service.database.tables import jobs, logged_rows, logs, models, now, outcomes, versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import aliases, lookup
 from plaintree_service.models.packing import PackedModel
-from plaintree_service.models.schemas import Cause, ModelVersion, Status
-from plaintree_service.monitoring import log
+from plaintree_service.models.schemas import Cause, ModelVersion
+from plaintree_service.runtime import queue
+from plaintree_service.runtime.queue import Status
 
 _OVERRULED = Notice(
     code="not_promoted",
@@ -70,7 +71,7 @@ def set_status(connection: Connection, version_id: str, status: Status, **column
 
 def cancel(connection: Connection, ref: Ref) -> ModelVersion:
     version_id = lookup.find(connection, ref)["id"]
-    if _drop_jobs(connection, version_id, jobs.c.analysis_id.is_(None)):
+    if queue.dequeue(connection, jobs.c.version_id == version_id, jobs.c.analysis_id.is_(None)):
         set_status(connection, version_id, Status.CANCELLED, finished_at=now())
     version = lookup.get(connection, ref)
     if version.status is not Status.CANCELLED:
@@ -80,7 +81,7 @@ def cancel(connection: Connection, ref: Ref) -> ModelVersion:
 
 def remove(connection: Connection, ref: Ref) -> None:
     row = lookup.find(connection, ref)
-    _drop_jobs(connection, row["id"])
+    queue.dequeue(connection, jobs.c.version_id == row["id"])
     revision = next_revision(connection)
     version = lookup.get(connection, lookup.ref_of(row))
     others = exists().where(versions.c.name == ref.name, versions.c.id != row["id"])
@@ -89,17 +90,21 @@ def remove(connection: Connection, ref: Ref) -> None:
         raise ApiError(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
     for alias in version.aliases:
         aliases.move(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
-    _drop_jobs(connection, row["id"])  # an analysis may have been submitted before the clock was locked
+    queue.dequeue(connection, jobs.c.version_id == row["id"])  # an analysis may have come before the lock
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
     chunks.remove(connection, row["id"])
     if not connection.scalar(select(others)):
-        log.erase(connection, ref.name)
+        erase_log(connection, ref.name)
     if version.dataset:
         datasets.release(connection, version.dataset)
     aliases.announce(connection, ref.name, revision)
     trail.record(connection, Action.MODEL_DELETED, ref.name, version=version.version)
 
 
-def _drop_jobs(connection: Connection, version_id: str, *only: ColumnElement[bool]) -> bool:
-    """Whoever runs such a job finds it gone at the next heartbeat, and stops its process."""
-    return connection.execute(delete(jobs).where(jobs.c.version_id == version_id, *only)).rowcount > 0
+def erase_log(connection: Connection, name: str) -> None:
+    """Turn a model's prediction log off, and remove its rows and outcomes."""
+    if connection.execute(delete(logs).filter_by(name=name)).rowcount:
+        version_ids = select(versions.c.id).filter_by(name=name)
+        connection.execute(delete(logged_rows).where(logged_rows.c.version_id.in_(version_ids)))
+        connection.execute(delete(outcomes).filter_by(name=name))
+        trail.record(connection, Action.LOG_DELETED, name)

@@ -13,6 +13,7 @@ from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
+from plaintree_service.models.store import erase_log
 from plaintree_service.monitoring.counts import hold
 from plaintree_service.monitoring.schemas import Log, LoggedPage, LoggedRow, LogSettings, OutcomesReceipt
 
@@ -58,14 +59,7 @@ def start(connection: Connection, name: str, settings: LogSettings) -> Log:
 def stop(connection: Connection, name: str) -> None:
     next_revision(connection)
     get(connection, name)
-    erase(connection, name)
-
-
-def erase(connection: Connection, name: str) -> None:
-    if connection.execute(delete(logs).filter_by(name=name)).rowcount:
-        connection.execute(delete(logged_rows).where(_of_model(name)))
-        connection.execute(delete(outcomes).filter_by(name=name))
-        trail.record(connection, Action.LOG_DELETED, name)
+    erase_log(connection, name)
 
 
 def add_rows(connection: Connection, version: Ref, log: Log, rows: list[dict[str, Any]]) -> None:
@@ -97,13 +91,13 @@ def with_outcomes(name: str, version_id: str) -> Select[*tuple[Any, ...]]:
 
 
 def page(
-    connection: Connection, ref: Ref, pagination: Pagination, row_id: str | None, prediction_id: str | None
+    connection: Connection, ref: Ref, paging: Pagination, row_id: str | None, prediction_id: str | None
 ) -> LoggedPage:
     version = lookup.find_ready(connection, ref)
     get(connection, ref.name, 409)
     filters = {logged_rows.c.row_id: row_id, logged_rows.c.prediction_id: prediction_id}
     query = with_outcomes(ref.name, version["id"]).where(*(column == of for column, of in filters.items() if of))
-    rows, total = pagination.read(connection, query)
+    rows, total = paging.read(connection, query)
     listed = [LoggedRow.model_validate({**row, "outcome": _as_posted(row["outcome"])}) for row in rows]
     return LoggedPage(total=total, model=str(lookup.ref_of(version)), rows=listed)
 

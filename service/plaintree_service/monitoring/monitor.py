@@ -7,22 +7,24 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from itertools import count
+from typing import Annotated
 from uuid import uuid4
 
 from plaintree.errors import InputError
 from plaintree.explain.traffic import Counts, Traffic, Watcher
-from plaintree_service.background import background_loop
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database
 from plaintree_service.http import errors
 from plaintree_service.http.refs import Ref
+from plaintree_service.models.cache import LoadedModel
 from plaintree_service.monitoring import counts, log, recorder
 from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.recorder import Batch, Request
-from plaintree_service.predictions.served import LoadedModel
 from plaintree_service.predictions.tasks import Scored
-from plaintree_service.runtime.metrics import Measure, MetricsBuffer
+from plaintree_service.runtime.metrics import ServiceMetrics
+from plaintree_service.runtime.polling import background_loop
 from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
 from plaintree_service.runtime.scratch import ScratchDirectory
+from plaintree_service.runtime.state import instance_of
 from plaintree_service.settings import MB, Settings
 
 _SAVE_SECONDS = 1
@@ -33,8 +35,10 @@ _OVERHEAD_BYTES = 256
 
 
 class Monitor:
-    def __init__(self, settings: Settings, database: Database, meter: MetricsBuffer, scratch: ScratchDirectory) -> None:
-        self._settings, self._database, self._meter, self._scratch = settings, database, meter, scratch
+    def __init__(
+        self, settings: Settings, database: Database, metrics: ServiceMetrics, scratch: ScratchDirectory
+    ) -> None:
+        self._settings, self._database, self._metrics, self._scratch = settings, database, metrics, scratch
         self._traffic: dict[str, Traffic] = {}
         self._unsaved: defaultdict[tuple[str, datetime], Counts] = defaultdict(Counter)
         self._saves: deque[counts.Save] = deque()
@@ -85,7 +89,7 @@ class Monitor:
         if not (watch := self._shadowed.get(version) or self._logged.get(version.partition("@")[0])):
             return
         if self._room <= 0:
-            self._meter.count(Measure.UNRECORDED, version.partition("@")[0])
+            self._metrics.unrecorded[version.partition("@")[0]] += 1
             return
         if not isinstance(request, bytes):
             request = (self._scratch.keep(request[0]), request[1])
@@ -145,7 +149,7 @@ class Monitor:
         except (InputError, ProcessDied, TaskFailed) as error:
             cause, lost = type(error).__name__, len(batch.requests)
             errors.logger.warning("%d requests to %s were not logged or shadowed: %s", lost, batch.version, cause)
-            self._meter.count(Measure.UNRECORDED, batch.version.partition("@")[0], by=lost)
+            self._metrics.unrecorded[batch.version.partition("@")[0]] += lost
             return True
         if counted:
             self._add(str(batch.watch.shadow), counted, "shadow")
@@ -160,8 +164,11 @@ class Monitor:
 
     def _add(self, version: str, counted: Counts, role: str) -> None:
         self._unsaved[version, counts.hour_ago(0)].update(counted)
-        self._meter.count(Measure.PREDICTIONS.value, *version.split("@"), role, by=counted["rows"])
+        self._metrics.predicted_rows.labels(*version.split("@"), role).inc(counted["rows"])
 
     def _size(self, request: Request) -> int:
         """A file waits on disk, but still takes a share of the room, so that files cannot pile up."""
         return len(request) + _OVERHEAD_BYTES if isinstance(request, bytes) else self._settings.log_buffer_mb * MB // 16
+
+
+MonitorDep = Annotated[Monitor, instance_of(Monitor)]

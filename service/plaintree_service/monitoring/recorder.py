@@ -26,14 +26,14 @@ from plaintree_service.database.engine import CONNECTION_ERRORS, Database, child
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
+from plaintree_service.models.cache import LoadedModel
 from plaintree_service.monitoring import log
 from plaintree_service.monitoring.counts import against
 from plaintree_service.monitoring.log import Watch
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 from plaintree_service.policies import store as policies
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
-from plaintree_service.predictions.served import LoadedModel
-from plaintree_service.predictions.tasks import load_in_child
+from plaintree_service.predictions.tasks import extras_for, load_in_child
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
 
@@ -85,7 +85,9 @@ def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
         return counts
     for rows in _rows(batch.requests, settings):
         policy = rows.options.policy
-        extras = loaded.extras(rows.options, database.read_now(policies.get, Ref.parse(policy)) if policy else None)
+        extras = extras_for(
+            loaded, rows.options, database.read_now(policies.get, Ref.parse(policy)) if policy else None
+        )
         answers = _score_as_served(loaded, rows, extras)
         scored = [(loaded, answers)]
         if shadow:

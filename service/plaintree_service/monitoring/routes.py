@@ -9,10 +9,10 @@ from plaintree_service.database.tables import now
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.refs import Ref
+from plaintree_service.http.refs import PathName, PathRef, Ref
 from plaintree_service.http.uploads import save_body
-from plaintree_service.models.paths import PathName, PathRef
 from plaintree_service.monitoring import counts, log, reports
+from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.monitoring.schemas import (
     LONGEST_ID,
     NO_NUL,
@@ -34,16 +34,16 @@ _WEEK, _EVER = 7 * 24, 100_000
 
 
 @router.get("/{ref}/drift")
-async def get_drift(ref: PathRef, state: StateDep, hours: _Hours = _WEEK) -> DriftReport:
+async def get_drift(ref: PathRef, state: StateDep, monitor: MonitorDep, hours: _Hours = _WEEK) -> DriftReport:
     """Traffic per rule, and the rates of missing and unseen values, against training. It needs no log."""
-    await state.monitor.save_counts()
+    await monitor.save_counts()
     return await state.pool.run(reports.drift, state.settings.database_url, ref, counts.hour_ago(hours))
 
 
 @router.get("/{name}/shadow")
-async def get_shadow(name: PathName, state: StateDep, hours: _Hours = _WEEK) -> ShadowReport:
+async def get_shadow(name: PathName, state: StateDep, monitor: MonitorDep, hours: _Hours = _WEEK) -> ShadowReport:
     """How often the version under the alias `shadow` agrees with the live one. It needs no log."""
-    await state.monitor.save_counts()
+    await monitor.save_counts()
     return await state.database.read(counts.shadow_report, name, counts.hour_ago(hours))
 
 
@@ -70,10 +70,10 @@ async def delete_log(name: PathName, state: StateDep) -> None:
 
 @router.get("/{ref}/predictions", response_model_exclude_unset=True)
 async def list_predictions(
-    ref: PathRef, pagination: PaginationDep, state: StateDep, row_id: _Id = None, prediction_id: _Id = None
+    ref: PathRef, paging: PaginationDep, state: StateDep, row_id: _Id = None, prediction_id: _Id = None
 ) -> LoggedPage:
     """A version's logged rows, newest first, with their outcomes."""
-    return await state.database.read(log.page, ref, pagination, row_id, prediction_id)
+    return await state.database.read(log.page, ref, paging, row_id, prediction_id)
 
 
 @router.post("/{name}/outcomes", responses=error_responses(400, 413), openapi_extra=json_body(OutcomesRequest))

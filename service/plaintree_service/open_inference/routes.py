@@ -10,8 +10,8 @@ from fastapi.responses import Response
 from plaintree.table.features import Target
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
-from plaintree_service.http.refs import Ref
-from plaintree_service.models.paths import PathName
+from plaintree_service.http.refs import PathName, Ref
+from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.open_inference import translation
 from plaintree_service.open_inference.schemas import (
     InferRequest,
@@ -23,9 +23,8 @@ from plaintree_service.open_inference.schemas import (
     ServerReadiness,
 )
 from plaintree_service.open_inference.translation import Message
-from plaintree_service.predictions.routes import predict_json
-from plaintree_service.runtime.state import AppState, StateDep
-from plaintree_service.telemetry.routes import health
+from plaintree_service.predictions.routes import PredictionService, PredictionServiceDep
+from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(prefix="/v2", tags=["open inference"])
 
@@ -61,74 +60,80 @@ async def is_server_live() -> ServerLiveness:
 @router.get("/health/ready")
 async def is_server_ready(state: StateDep) -> ServerReadiness:
     """Answers when `/health` does. It needs no key."""
-    await health(state)
+    state.shutdown.require_running()
     return ServerReadiness(live=True, ready=True)
 
 
 @router.get("/models/{name}", responses=_OF_A_MODEL)
-async def get_model_metadata(name: PathName, state: StateDep) -> ModelMetadata:
+async def get_model_metadata(name: PathName, models: ModelLoaderDep) -> ModelMetadata:
     """The input and output tensors of the live version."""
-    return await _describe(state, name)
+    return await _describe(models, name)
 
 
 @router.get("/models/{name}/versions/{version}", responses=_OF_A_MODEL)
-async def get_version_metadata(name: PathName, version: PathVersion, state: StateDep) -> ModelMetadata:
+async def get_version_metadata(name: PathName, version: PathVersion, models: ModelLoaderDep) -> ModelMetadata:
     """The input and output tensors of one version."""
-    return await _describe(state, f"{name}@{version}")
+    return await _describe(models, f"{name}@{version}")
 
 
 @router.get("/models/{name}/ready", responses=_OF_A_MODEL)
-async def is_model_ready(name: PathName, state: StateDep) -> ModelReadiness:
+async def is_model_ready(name: PathName, models: ModelLoaderDep) -> ModelReadiness:
     """200 if the model has a live version."""
-    await state.cache.get(name)
+    await models.get(name)
     return ModelReadiness(name=name, ready=True)
 
 
 @router.get("/models/{name}/versions/{version}/ready", responses=_OF_A_MODEL)
-async def is_version_ready(name: PathName, version: PathVersion, state: StateDep) -> ModelReadiness:
+async def is_version_ready(name: PathName, version: PathVersion, models: ModelLoaderDep) -> ModelReadiness:
     """200 if this version can predict."""
-    await state.cache.get(f"{name}@{version}")
+    await models.get(f"{name}@{version}")
     return ModelReadiness(name=name, ready=True)
 
 
 @router.post("/models/{name}/infer", **_INFERENCE)
-async def infer(name: PathName, request: Request, state: StateDep, json_length: JsonLength = None) -> Response:
+async def infer(
+    name: PathName, request: Request, predictions: PredictionServiceDep, json_length: JsonLength = None
+) -> Response:
     """Predict with the live version. Each input tensor is a column."""
-    return await _infer(state, name, request, json_length)
+    return await _infer(predictions, name, request, json_length)
 
 
 @router.post("/models/{name}/versions/{version}/infer", **_INFERENCE)
 async def infer_with_version(
-    name: PathName, version: PathVersion, request: Request, state: StateDep, json_length: JsonLength = None
+    name: PathName,
+    version: PathVersion,
+    request: Request,
+    predictions: PredictionServiceDep,
+    json_length: JsonLength = None,
 ) -> Response:
     """Predict with one version. Each input tensor is a column."""
-    return await _infer(state, f"{name}@{version}", request, json_length)
+    return await _infer(predictions, f"{name}@{version}", request, json_length)
 
 
-async def _describe(state: AppState, ref: str) -> ModelMetadata:
-    loaded = await state.cache.get(ref)
+async def _describe(models: ModelLoader, ref: str) -> ModelMetadata:
+    loaded = await models.get(ref)
     (name, number), model = Ref.parse(loaded.ref), loaded.predictor.model
     inputs, outputs = translation.inputs_of(model), translation.outputs_of(model.schema.target)
     return ModelMetadata(name=name, versions=[str(number)], platform="plaintree", inputs=inputs, outputs=outputs)
 
 
-async def _infer(state: AppState, ref: str, request: Request, json_length: int | None) -> Response:
+async def _infer(predictions: PredictionService, ref: str, request: Request, json_length: int | None) -> Response:
     async def target_of(version: str) -> Target:
-        return (await state.cache.get(version)).predictor.model.schema.target
+        return (await predictions.models.get(version)).predictor.model.schema.target
 
     if request.headers.get("content-encoding", "identity") != "identity":
         raise ApiError(400, "A compressed body is not accepted. Send it without `Content-Encoding`.")
-    message, limit = Message(await request.body(), json_length), state.settings.max_json_mb
+    message, limit = Message(await request.body(), json_length), predictions.settings.max_json_mb
     if len(message.body) <= _INLINE_REQUEST_BYTES:
         order, options = translation.to_predict_request(None, ref, message, limit)
     else:
-        order, options = await state.pool.run(translation.to_predict_request, ref, message, limit)
-    body = await predict_json(state, order, request.receive)
+        order, options = await predictions.pool.run(translation.to_predict_request, ref, message, limit)
+    body = await predictions.predict_json(order, request.receive)
     if len(body) <= _INLINE_ANSWER_BYTES:
         answer = orjson.loads(body)
         reply = translation.to_infer_response(answer, await target_of(answer["model"]), options)
     else:
-        reply = await state.pool.run(translation.to_large_infer_response, body, options, listener=target_of)
+        reply = await predictions.pool.run(translation.to_large_infer_response, body, options, listener=target_of)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
     return Response(reply.body, headers={_JSON_LENGTH: str(reply.json_length)}, media_type=_BINARY)

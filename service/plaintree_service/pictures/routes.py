@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, TypeVarTuple
 
@@ -12,12 +11,13 @@ from fastapi.responses import HTMLResponse, Response
 
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions, RowOptions
 from plaintree_service.analyses import store as analyses
+from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import Pagination
-from plaintree_service.http.refs import MODEL_HEADER
+from plaintree_service.http.refs import MODEL_HEADER, PathRef
 from plaintree_service.models import lookup
-from plaintree_service.models.paths import PathRef
+from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.pictures import tasks
 from plaintree_service.runtime.child import Parent
@@ -45,7 +45,7 @@ class _Studio:
         self.headers = {MODEL_HEADER: version.ref, "Content-Security-Policy": _POLICY}
 
     async def run(self, task: Callable[[Parent, tasks.Subject, *Args], T], *args: *Args) -> T:
-        fetch = partial(self._service.fetch_table, self._folder)
+        fetch = datasets.table_fetcher(self._service.database, self._folder)
         return await self._service.pool.run(task, self._subject, *args, listener=fetch)
 
     async def picture(self, name: PictureName, options: PictureOptions, request: Request) -> SvgResponse:
@@ -54,12 +54,12 @@ class _Studio:
         return SvgResponse(svg, headers=self.headers | {"Vary": "Accept"}, media_type=media_type)
 
 
-async def _studio(ref: PathRef, state: StateDep, folder: TempFolder) -> _Studio:
-    fixed = await state.cache.resolve(str(ref))
+async def _studio(ref: PathRef, state: StateDep, models: ModelLoaderDep, folder: TempFolder) -> _Studio:
+    fixed = await models.resolve(str(ref))
     version = await state.database.read(lookup.get, fixed)
     newest_first = (await state.database.read(analyses.page, fixed, Pagination())).analyses
     reliability = next((of.reliability for of in newest_first if of.reliability), None)
-    document = await state.cache.document(fixed)
+    document = await models.document(fixed)
     subject = tasks.Subject(document, version.dataset, version.spec, state.settings.limits, reliability)
     return _Studio(state, folder, version, subject)
 

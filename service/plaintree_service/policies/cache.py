@@ -1,11 +1,13 @@
 """Every policy, in memory, so that a decision does not wait for the database."""
 
 import asyncio
+from typing import Annotated
 
 from plaintree_service.database.engine import Database
 from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.policies import store
 from plaintree_service.policies.schemas import PolicyVersion
+from plaintree_service.runtime.state import instance_of
 
 
 class PolicyCache:
@@ -23,3 +25,6 @@ class PolicyCache:
             for revision, policy in await self._database.read(store.newer_than, self._revision):
                 self._revision = revision
                 self._policies |= {Ref(policy.name, policy.version): policy, Ref(policy.name, LIVE): policy}
+
+
+PolicyCacheDep = Annotated[PolicyCache, instance_of(PolicyCache)]

@@ -9,7 +9,9 @@ from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import NAME_PATTERN
+from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.policies import store
+from plaintree_service.policies.cache import PolicyCacheDep
 from plaintree_service.policies.schemas import PolicyPage, PolicyPreview, PolicyRequest, PolicyVersion
 from plaintree_service.runtime.state import StateDep
 
@@ -27,10 +29,10 @@ async def create_policy(request: Request, state: StateDep) -> PolicyVersion:
 
 @router.get("")
 async def list_policies(
-    pagination: PaginationDep, state: StateDep, name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None
+    paging: PaginationDep, state: StateDep, name: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None
 ) -> PolicyPage:
     """The versions of all policies or of one, newest first."""
-    return await state.database.read(store.page, pagination, name)
+    return await state.database.read(store.page, paging, name)
 
 
 @router.get("/{policy}", responses=error_responses(404))
@@ -43,12 +45,13 @@ async def get_policy(policy: PolicyRef, state: StateDep) -> PolicyVersion:
 async def preview_policy(
     policy: PolicyRef,
     model: Annotated[str, Query(description="The ref of a model.")],
-    state: StateDep,
+    policies: PolicyCacheDep,
+    models: ModelLoaderDep,
     amount: Annotated[
         float | None, Query(ge=0, le=1e100, description="For a policy that reads each row's amount, the one to assume.")
     ] = None,
 ) -> PolicyPreview:
     """Each band's lowest score with this model, its share of the rows and how many positive rows it would hold."""
-    version, loaded = await state.policies.get(policy), await state.cache.get(model)
+    version, loaded = await policies.get(policy), await models.get(model)
     bands, in_sample = preview(version.policy, loaded.predictor.model, amount)
     return PolicyPreview(policy=version.ref, model=loaded.ref, in_sample=in_sample, bands=bands)

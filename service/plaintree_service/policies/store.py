@@ -41,9 +41,9 @@ def get(connection: Connection, ref: Ref) -> PolicyVersion:
     return _present(row)
 
 
-def page(connection: Connection, pagination: Pagination, name: str | None) -> PolicyPage:
+def page(connection: Connection, paging: Pagination, name: str | None) -> PolicyPage:
     query = select(policies).where(*([policies.c.name == name] if name else []))
-    rows, total = pagination.read(connection, query.order_by(policies.c.revision.desc()))
+    rows, total = paging.read(connection, query.order_by(policies.c.revision.desc()))
     return PolicyPage(total=total, policies=[_present(row) for row in rows])
 
 

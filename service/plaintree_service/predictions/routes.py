@@ -4,25 +4,30 @@ import asyncio
 import json
 import random
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar, TypeVarTuple
+from typing import Annotated, Protocol, TypeVar, TypeVarTuple
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 from starlette.types import Receive
 
+from plaintree.explain.traffic import Watcher
 from plaintree_service.http.bodies import parse, parse_options
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, Ref
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
+from plaintree_service.models.cache import LoadedModel, ModelLoader
+from plaintree_service.policies.cache import PolicyCache
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
-from plaintree_service.predictions.tasks import WantedPolicy, score_batch, score_file
+from plaintree_service.predictions.tasks import Scored, WantedPolicy, answer_request, score_batch, score_file
 from plaintree_service.runtime.child import Parent
-from plaintree_service.runtime.state import AppState, StateDep, TempFolder, parts_of
-from plaintree_service.settings import MB
+from plaintree_service.runtime.pool import ProcessPool
+from plaintree_service.runtime.state import TempFolder, instance_of
+from plaintree_service.settings import MB, Settings
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -33,6 +38,57 @@ router = APIRouter(tags=["predictions"], responses=error_responses(400, 404, 409
 _INLINE_BYTES = 128 * 1024
 _INLINE_ROWS_TIMES_TREES = 256
 _MOST_WARNINGS = 10  # proxies limit the size of headers
+
+
+class PredictionMonitor(Protocol):
+    """Is told of every prediction. `monitoring` implements it."""
+
+    def watcher(self, loaded: LoadedModel) -> Watcher: ...
+
+    def note(self, version: str, answer_id: str, request: bytes, policy: str | None) -> None: ...
+
+    def take_over(self, scored: Scored, answer_id: str, request: bytes | tuple[Path, PredictFileOptions]) -> None: ...
+
+
+@dataclass(frozen=True)
+class PredictionService:
+    settings: Settings
+    models: ModelLoader
+    policies: PolicyCache
+    monitor: PredictionMonitor
+    pool: ProcessPool
+
+    async def predict_json(self, body: bytes, receive: Receive) -> bytes:
+        """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
+        monitor, answer_id = self.monitor, _new_id()
+        if len(body) <= _INLINE_BYTES:
+            order = parse(PredictRequest, body)
+            loaded, n_rows = await self.models.get(order.model), len(order.rows)
+            if n_rows == 1 or n_rows * len(loaded.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
+                policy = None if order.policy is None else await self.policies.get(order.policy)
+                watch = monitor.watcher(loaded) if order.monitor else None
+                answer = answer_request(loaded, order, policy, answer_id, watch)
+                if order.monitor:
+                    monitor.note(loaded.ref, answer_id, body, policy.ref if policy else None)
+                return answer
+        scored, answer = await self.score_in_child(receive, score_batch, body, answer_id)
+        monitor.take_over(scored, answer_id, body)
+        return answer
+
+    async def score_in_child(self, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
+        leaving = asyncio.ensure_future(receive())  # After a whole body, only a disconnection can come.
+        try:
+            return await self.pool.run(task, *args, listener=self._answer_child, client_left=leaving.done)
+        finally:
+            leaving.cancel()
+
+    async def _answer_child(self, wanted: str | Ref | WantedPolicy) -> Ref | bytes | PolicyVersion:
+        if isinstance(wanted, WantedPolicy):
+            return await self.policies.get(wanted.ref)
+        return await (self.models.resolve(wanted) if isinstance(wanted, str) else self.models.document(wanted))
+
+
+PredictionServiceDep = Annotated[PredictionService, instance_of(PredictionService)]
 
 
 class PredictForm(FileForm):
@@ -49,38 +105,23 @@ class CsvResponse(StreamingResponse):
 
 
 @router.post("/predict", response_model=Predictions, openapi_extra=json_body(PredictRequest))
-async def predict(request: Request) -> Response:
+async def predict(request: Request, predictions: PredictionServiceDep) -> Response:
     """Predict each row, with the rule that fired and the reason."""
-    answer = await predict_json(await parts_of(request), await request.body(), request.receive)
+    answer = await predictions.predict_json(await request.body(), request.receive)
     return Response(answer, media_type="application/json")
-
-
-async def predict_json(state: AppState, body: bytes, receive: Receive) -> bytes:
-    """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
-    monitor, answer_id = state.monitor, _new_id()
-    if len(body) <= _INLINE_BYTES:
-        order = parse(PredictRequest, body)
-        loaded, n_rows = await state.cache.get(order.model), len(order.rows)
-        if n_rows == 1 or n_rows * len(loaded.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
-            policy = None if order.policy is None else await state.policies.get(order.policy)
-            answer = loaded.answer(order, policy, answer_id, monitor.watcher(loaded) if order.monitor else None)
-            if order.monitor:
-                monitor.note(loaded.ref, answer_id, body, policy.ref if policy else None)
-            return answer
-    scored, answer = await _score_in_child(state, receive, score_batch, body, answer_id)
-    monitor.take_over(scored, answer_id, body)
-    return answer
 
 
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)
 async def predict_file(
-    form: Annotated[PredictForm, MULTIPART], request: Request, state: StateDep, folder: TempFolder
+    form: Annotated[PredictForm, MULTIPART], request: Request, predictions: PredictionServiceDep, folder: TempFolder
 ) -> CsvResponse:
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
     options = parse_options(PredictFileOptions, form.options)
-    file, limits = await form.save(folder), state.settings.limits
-    scored, path, notices = await _score_in_child(state, request.receive, score_file, form.model, file, options, limits)
-    state.monitor.take_over(scored, answer_id := _new_id(), (file, options))
+    file, limits = await form.save(folder), predictions.settings.limits
+    scored, path, notices = await predictions.score_in_child(
+        request.receive, score_file, form.model, file, options, limits
+    )
+    predictions.monitor.take_over(scored, answer_id := _new_id(), (file, options))
     headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     if notices:  # `json` writes only ASCII, and no line breaks.
@@ -90,14 +131,6 @@ async def predict_file(
     return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
 
 
-async def _score_in_child(state: AppState, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
-    leaving = asyncio.ensure_future(receive())  # After a whole body, only a disconnection can come.
-    try:
-        return await state.pool.run(task, *args, listener=partial(_answer_child, state), client_left=leaving.done)
-    finally:
-        leaving.cancel()
-
-
 def _new_id() -> str:
     return random.randbytes(16).hex()
 
@@ -105,9 +138,3 @@ def _new_id() -> str:
 def _pieces(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from iter(partial(file.read, MB), b"")
-
-
-async def _answer_child(state: AppState, wanted: str | Ref | WantedPolicy) -> Ref | bytes | PolicyVersion:
-    if isinstance(wanted, WantedPolicy):
-        return await state.policies.get(wanted.ref)
-    return await (state.cache.resolve(wanted) if isinstance(wanted, str) else state.cache.document(wanted))

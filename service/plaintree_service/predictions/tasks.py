@@ -1,25 +1,30 @@
-"""Scoring large batches and files, in a child process."""
+"""Scoring rows with a loaded model, and the tasks that do so for large batches and files in a child process."""
 
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from plaintree.errors import Notice
+from plaintree.explain.extras import Extra
+from plaintree.explain.forecasts import Forecaster
 from plaintree.explain.scored_file import scored_csv
-from plaintree.explain.traffic import Counts, Traffic
-from plaintree.files.read import SpooledTable, read_pieces
+from plaintree.explain.traffic import Counts, Traffic, Watcher
+from plaintree.files.read import read_pieces
+from plaintree.files.spool import SpooledTable
 from plaintree.table.limits import Limits
 from plaintree_service.database.engine import Database
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
+from plaintree_service.models.cache import LoadedModel, ModelCache
 from plaintree_service.models.packing import Part
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
-from plaintree_service.predictions.served import LoadedModel, ModelCache
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
-_childs_shelf = ModelCache(128 * MB)
+_child_cache = ModelCache(128 * MB)
 
 
 class WantedPolicy(NamedTuple):
@@ -37,10 +42,33 @@ class Scored(NamedTuple):
     policy: str | None
 
 
+def answer_request(
+    loaded: LoadedModel, request: PredictRequest, policy: PolicyVersion | None, answer_id: str, watch: Watcher | None
+) -> bytes:
+    answers = loaded.predictor.answer(
+        request.rows,
+        explain=request.explain,
+        watch=watch,
+        extras=extras_for(loaded, request, policy),
+        **request.keywords(),
+    )
+    whole = {"id": answer_id, "model": loaded.ref, "predictions": answers}
+    return orjson.dumps(whole | {"policy": policy.ref} if policy else whole)
+
+
+def extras_for(loaded: LoadedModel, options: PredictOptions, policy: PolicyVersion | None) -> list[Extra]:
+    extras: list[Extra] = [loaded.decider(policy.ref, policy.policy)] if policy else []
+    if options.wants_forecast:
+        extras.append(Forecaster(loaded.predictor.model, options, loaded.forecast_encoder))
+    return extras
+
+
 def fetch_model(parent: Parent, ref: str) -> LoadedModel:
-    """Asks its parent for the version that a text means, then, if need be, for that version's document."""
+    """Ask the parent for the version that `ref` resolves to and, unless that is cached here, for its document."""
     version = parent.ask(ref)
-    return _childs_shelf.get(version) or _childs_shelf.put(version, LoadedModel.load(version, parent.ask(version)))
+    if version not in _child_cache:
+        _child_cache[version] = LoadedModel.load(version, parent.ask(version))
+    return _child_cache[version]
 
 
 def _policy(parent: Parent, options: PredictOptions) -> PolicyVersion | None:
@@ -48,17 +76,18 @@ def _policy(parent: Parent, options: PredictOptions) -> PolicyVersion | None:
 
 
 def load_in_child(database: Database, version: Ref) -> LoadedModel:
-    if loaded := _childs_shelf.get(version):
-        return loaded
-    _, packed = database.read_now(lookup.read_part, version, Part.DOCUMENT)
-    return _childs_shelf.put(version, LoadedModel.load(version, packed))
+    if version not in _child_cache:
+        _child_cache[version] = LoadedModel.load(
+            version, database.read_now(lookup.read_part, version, Part.DOCUMENT)[1]
+        )
+    return _child_cache[version]
 
 
 def score_batch(parent: Parent, body: bytes, answer_id: str) -> tuple[Scored, bytes]:
     request = parse(PredictRequest, body)
     loaded = fetch_model(parent, request.model)
     traffic, policy = Traffic(loaded.predictor.model), _policy(parent, request)
-    answer = loaded.answer(request, policy, answer_id, traffic.count)
+    answer = answer_request(loaded, request, policy, answer_id, traffic.count)
     return Scored(loaded.ref, traffic.counts() if request.monitor else None, policy.ref if policy else None), answer
 
 
@@ -66,7 +95,7 @@ def score_file(
     parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits
 ) -> tuple[Scored, Path, list[Notice]]:
     loaded, path = fetch_model(parent, ref), file.with_name("scored")
-    extras = loaded.extras(options, policy := _policy(parent, options))
+    extras = extras_for(loaded, options, policy := _policy(parent, options))
     table = SpooledTable(read_pieces(file, options.read, limits), file.parent)
     traffic = Traffic(loaded.predictor.model)
     with path.open("wb") as scored:

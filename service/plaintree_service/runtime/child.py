@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -18,10 +19,40 @@ from plaintree.errors import InputError
 from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.http.errors import database_unavailable, format_traceback, nested_too_deeply
 from plaintree_service.runtime import logs
-from plaintree_service.runtime.line import BROKEN, Channel
 from plaintree_service.settings import Settings
 
 _OBJECTS_PER_COLLECTION = 50_000
+
+
+BROKEN = (EOFError, OSError, pickle.UnpicklingError)
+"""What a line raises once its other end is gone, which may be in the middle of a message."""
+
+
+class Channel:
+    """Pickles to and from the socket itself, so that large bytes are never copied under the GIL.
+
+    A `multiprocessing` pipe would copy them, and hold up the event loop for as long.
+    """
+
+    def __init__(self, end: socket) -> None:
+        with end:  # The files keep it open.
+            self._incoming, self._outgoing = end.makefile("rb"), end.makefile("wb")
+
+    def send(self, message: object) -> None:
+        pickle.dump(message, self._outgoing, pickle.HIGHEST_PROTOCOL)
+        self._outgoing.flush()
+
+    def receive(self) -> Any:
+        return pickle.load(self._incoming)
+
+    def exchange(self, message: object) -> Any:
+        self.send(message)
+        return self.receive()
+
+    def close(self) -> None:
+        self._incoming.close()
+        with suppress(OSError):  # from what is left of a message that could not be sent
+            self._outgoing.close()
 
 
 class MessageKind(Enum):

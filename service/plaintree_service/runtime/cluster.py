@@ -22,9 +22,9 @@ import cloudpickle
 import distributed
 
 from plaintree.errors import InputError
-from plaintree.parallel import limit_threads, parallel_backend
-from plaintree_service.models.schemas import Progress
+from plaintree.parallel import limit_threads, spreading_through
 from plaintree_service.runtime.child import MessageKind, Parent, RemoteTaskFailed, outcome_of
+from plaintree_service.runtime.queue import Progress
 
 _TOPIC = "plaintree"
 _CONNECT_SECONDS = 5
@@ -36,9 +36,12 @@ def warm_up() -> None:
     warnings.filterwarnings("ignore", "Sending large graph")  # there the table outlives any worker
 
 
-def run_there(parent: Parent, address: str, folder: Path, task: Callable[..., object], *args: object) -> Any:
-    """Call `task` on a worker. Files in `args` go with it, and those in its result come back to `folder`."""
-    parcel = _pack((task, args))
+def run_remotely(parent: Parent, address: str, folder: Path, task: Callable[[Parent], object]) -> Any:
+    """Call `task` on a worker, where it cannot use `Parent.ask`.
+
+    The files that it refers to are sent with it, and those in its result come back to `folder`.
+    """
+    parcel = _pack(task)
     while True:
         parent.tell(Progress(fraction=0, stage="waiting for the Dask cluster"))
         try:
@@ -106,7 +109,7 @@ def _on_worker(key: str, release: str, parcel: _Opaque) -> bytes:
         limit_threads(worker.state.nthreads),
         parallel_backend(partial(_spread, client, parent)),
     ):
-        return _pack(outcome_of(cast("Parent", parent), *_unpack(parcel.value, Path(folder))))
+        return _pack(outcome_of(cast("Parent", parent), _unpack(parcel.value, Path(folder)), ()))
 
 
 def _spread(

@@ -7,7 +7,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from plaintree_service.caller import caller
+from plaintree_service.http.access import caller
 from plaintree_service.settings import Settings
 
 
@@ -46,7 +46,7 @@ def _configuration(settings: Settings) -> dict[str, Any]:
         "loggers": {
             "plaintree": {"level": settings.log_level.upper()},
             "uvicorn": {"level": settings.log_level.upper()},
-            "uvicorn.access": {"propagate": False},  # it quotes paths and queries; `Gate` logs the route instead
+            "uvicorn.access": {"propagate": False},  # it quotes paths and queries; the route is logged instead
             "bs4": {"level": "ERROR"},  # the sender of an undecodable file is told, and the log need not be
             "python_multipart": {"level": "CRITICAL"},  # it quotes the bytes of a bad form
         },

@@ -1,18 +1,42 @@
-"""Keeping what a process holds in memory in step with the changes that others make."""
+"""Background loops, and the poller that keeps a process's caches in step with changes that other processes make."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from sqlalchemy import Connection, select
-
-from plaintree_service.background import background_loop
-from plaintree_service.database.engine import CONNECTION_ERRORS, Database
-from plaintree_service.database.tables import clock
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database, latest_revision
+from plaintree_service.http.errors import format_traceback, logger
 
 POLL_SECONDS = 0.25
 _SILENT_SECONDS = 2
+_RETRY_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def background_loop(step: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Run `step` again and again during the block, whatever it raises. A run of failures is logged once."""
+
+    async def repeat() -> None:
+        failing = False
+        while True:
+            try:
+                await step()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    is_outage = isinstance(error, CONNECTION_ERRORS)
+                    cause = "The database does not answer." if is_outage else format_traceback(error)
+                    logger.warning("%s is being tried again. %s", step.__qualname__, cause)
+                failing = True
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 class RevisionPoller:
@@ -47,7 +71,3 @@ class RevisionPoller:
             for read in self._readers:
                 await read()
         self._revision, self._heard_at = revision, time.monotonic()
-
-
-def latest_revision(connection: Connection) -> int:
-    return int(connection.execute(select(clock.c.revision)).scalar_one())

@@ -16,9 +16,16 @@ from starlette.requests import ClientDisconnect
 
 from plaintree.errors import InputError
 from plaintree.parallel import available_threads
-from plaintree_service.http.errors import logger
-from plaintree_service.runtime.child import ListenerFailed, MessageKind, Parent, deaf_to_stops, serve_tasks
-from plaintree_service.runtime.line import BROKEN, Channel
+from plaintree_service.http.errors import ApiError, logger
+from plaintree_service.runtime.child import (
+    BROKEN,
+    Channel,
+    ListenerFailed,
+    MessageKind,
+    Parent,
+    deaf_to_stops,
+    serve_tasks,
+)
 from plaintree_service.settings import MB
 
 T = TypeVar("T")
@@ -49,8 +56,12 @@ class TaskLimits:
         return InputError(f"The {self.subject} {how}. Use a smaller table or model, or raise {setting}.")
 
 
-class ProcessDied(Exception):
+class ProcessDied(ApiError):
     """The child ended in the middle of a task: it crashed, or something killed it."""
+
+    def __init__(self) -> None:
+        causes = "The input may be damaged, or too large for this machine's memory."
+        super().__init__(422, f"The process that handled this request ended unexpectedly. {causes}")
 
 
 class TaskFailed(Exception):

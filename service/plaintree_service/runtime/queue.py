@@ -1,43 +1,75 @@
-"""The queue of fits and analyses: rows claimed with a lease. What a claimant writes requires its attempt number."""
+"""The queue of fits and analyses, as rows of the table `jobs`.
 
+A process claims a job with a lease, which it must keep renewing. Each claim raises the job's attempt number, and every
+later write requires that number (a fencing token), so a process that stalled and lost its lease changes nothing.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-from uuid import uuid4
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
+from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
-from plaintree.analysis import Findings
-from plaintree.errors import InputError
-from plaintree_service.analyses import store as analyses
-from plaintree_service.analyses.schemas import Analysis
-from plaintree_service.database.engine import next_revision, seconds_now
+from plaintree.errors import Fault, InputError
+from plaintree_service.database.engine import seconds_now
 from plaintree_service.database.tables import jobs, now, versions
-from plaintree_service.datasets import store as datasets
-from plaintree_service.fits.retries import KeyedFit, first_version
-from plaintree_service.fits.tasks import Submission
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
-from plaintree_service.models import lookup
-from plaintree_service.models import store as models
-from plaintree_service.models.packing import PackedModel
-from plaintree_service.models.schemas import Failure, ModelVersion, Progress, Status
+from plaintree_service.runtime.child import Parent
+from plaintree_service.settings import Settings
 
-Outcome = PackedModel | Findings | InputError
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    READY = "ready"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Progress(BaseModel):
+    fraction: float = Field(description="From 0 to 1.")
+    stage: str
+
+
+class Failure(BaseModel):
+    detail: str = Field(description="A sentence that names the cause and the remedy.")
+    errors: list[Fault]
+
+
+class JobHandler(Protocol):
+    """What the queue leaves to a feature, for its kind of job."""
+
+    def load(self, connection: Connection, claim: "Claim", settings: Settings, folder: Path) -> Callable[[Parent], Any]:
+        """Read the job's inputs, copying files into `folder`, and return the task for a child process."""
+
+    def set_status(self, connection: Connection, claim: "Claim", status: Status, **columns: Any) -> None: ...
+
+    def save(self, connection: Connection, claim: "Claim", result: Any) -> None:
+        """Store what the task returned, and mark it ready."""
+
+
+class JobHandlers(NamedTuple):
+    fit: JobHandler
+    analysis: JobHandler
 
 
 @dataclass(frozen=True)
 class Claim:
+    handler: JobHandler
     job_id: int
     attempt: int
     crashes: int
-    """Earlier attempts that ended without a word."""
+    """Earlier attempts whose process died or lost its lease."""
     version_id: str
     ref: Ref
     dataset: str
-    spec: dict[str, Any]
+    fit_spec: dict[str, Any]
     analysis_id: str | None
-    """Set, with `analysis_spec`, if the job is to analyse the version and not to fit it."""
-    analysis_spec: dict[str, Any]
+    """Set if the job is to analyse the version and not to fit it."""
 
     @property
     def subject(self) -> str:
@@ -48,37 +80,24 @@ class Claim:
         return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt)
 
 
-def require_room(connection: Connection, max_queued: int) -> None:
+def require_capacity(connection: Connection, max_queued: int) -> None:
     waiting = select(func.count()).select_from(jobs).where(jobs.c.leased_until < seconds_now(connection))
     if connection.execute(waiting).scalar_one() >= max_queued:
         remedy = "Try again later, cancel some, or raise PLAINTREE_MAX_QUEUED_FITS."
         raise ApiError(429, f"The queue has reached its limit of {max_queued} waiting fits. {remedy}", retry_after=10)
 
 
-def submit(connection: Connection, fit: Submission, max_queued: int, keyed: KeyedFit | None = None) -> ModelVersion:
-    dataset = fit.table if isinstance(fit.table, str) else datasets.add(connection, fit.table, inline=True).id
-    revision, version_id = next_revision(connection), uuid4().hex
-    if keyed and (first := first_version(connection, keyed)):  # A twin got the clock's lock first.
-        datasets.release(connection, dataset)
-        return first
-    require_room(connection, max_queued)
-    datasets.require(connection, dataset)
-    columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
-    ref = models.add(connection, version_id, fit.name, revision, **columns, **(keyed.columns() if keyed else {}))
-    connection.execute(insert(jobs), {"id": revision, "version_id": version_id})
-    return lookup.get(connection, ref)
-
-
-def submit_analysis(connection: Connection, ref: Ref, spec: dict[str, Any], max_queued: int) -> Analysis:
-    revision = next_revision(connection)
-    require_room(connection, max_queued)
-    version_id = analyses.find_refittable(connection, ref)["id"]
-    analysis_id = analyses.add(connection, version_id, revision, spec)
+def enqueue(connection: Connection, revision: int, version_id: str, analysis_id: str | None = None) -> None:
+    """Add the fit of a version or, with `analysis_id`, an analysis of it."""
     connection.execute(insert(jobs), {"id": revision, "version_id": version_id, "analysis_id": analysis_id})
-    return analyses.get(connection, analysis_id)
 
 
-def claim(connection: Connection, lease_seconds: float) -> Claim | None:
+def dequeue(connection: Connection, *conditions: ColumnElement[bool]) -> bool:
+    """Remove jobs, and return whether there were any. A runner that holds one stops it at its next heartbeat."""
+    return connection.execute(delete(jobs).where(*conditions)).rowcount > 0
+
+
+def claim(connection: Connection, handlers: JobHandlers, lease_seconds: float) -> Claim | None:
     """Take the oldest job that nobody holds."""
     clock = seconds_now(connection)
     free = select(jobs.c.id).where(jobs.c.leased_until < clock).order_by(jobs.c.id).limit(1)
@@ -86,13 +105,13 @@ def claim(connection: Connection, lease_seconds: float) -> Claim | None:
     take = take.values(attempt=jobs.c.attempt + 1, leased_until=clock + lease_seconds, fraction=0, stage="starting")
     if not (job := connection.execute(take.returning(jobs)).first()):
         return None
-    row = connection.execute(select(versions).where(versions.c.id == job.version_id)).mappings().one()
-    crashes = job.attempt - job.handed_back - 1
-    analysis = job.analysis_id, analyses.spec_of(connection, job.analysis_id) if job.analysis_id else {}
+    version = connection.execute(select(versions).where(versions.c.id == job.version_id)).one()
+    handler, crashes = handlers.analysis if job.analysis_id else handlers.fit, job.attempt - job.handed_back - 1
+    ref = Ref(version.name, version.version)
     taken = Claim(
-        job.id, job.attempt, crashes, job.version_id, lookup.ref_of(row), row["dataset"], row["spec"], *analysis
+        handler, job.id, job.attempt, crashes, version.id, ref, version.dataset, version.spec, job.analysis_id
     )
-    _set_status(connection, taken, Status.RUNNING)
+    handler.set_status(connection, taken, Status.RUNNING)
     return taken
 
 
@@ -111,26 +130,16 @@ def release(connection: Connection, claim: Claim, *, crashed: bool) -> None:
         "stage": "queued",
     }
     if connection.execute(update(jobs).where(claim.holds).values(changes)).rowcount:
-        _set_status(connection, claim, Status.QUEUED)
+        claim.handler.set_status(connection, claim, Status.QUEUED)
 
 
-def finish(connection: Connection, claim: Claim, outcome: Outcome) -> bool:
-    """Store the model or the findings with the status, or why there are none. False if the claim no longer holds."""
-    if not connection.execute(delete(jobs).where(claim.holds)).rowcount:
+def finish(connection: Connection, claim: Claim, outcome: object) -> bool:
+    """Store the task's result, or the `InputError` that ended it. False if the claim no longer holds."""
+    if not dequeue(connection, claim.holds):
         return False
     if isinstance(outcome, InputError):
         error = Failure(detail=outcome.detail, errors=outcome.faults).model_dump()
-        _set_status(connection, claim, Status.FAILED, error=error, finished_at=now())
-    elif isinstance(outcome, Findings):
-        _set_status(connection, claim, Status.READY, findings=outcome.model_dump(mode="json"), finished_at=now())
+        claim.handler.set_status(connection, claim, Status.FAILED, error=error, finished_at=now())
     else:
-        models.store_parts(connection, claim.version_id, outcome)
-        models.make_ready(connection, claim.ref, outcome, next_revision(connection))
+        claim.handler.save(connection, claim, outcome)
     return True
-
-
-def _set_status(connection: Connection, claim: Claim, status: Status, **columns: Any) -> None:
-    if claim.analysis_id:
-        analyses.set_status(connection, claim.analysis_id, status, **columns)
-    else:
-        models.set_status(connection, claim.version_id, status, **columns)

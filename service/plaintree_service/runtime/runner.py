@@ -4,23 +4,19 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
+from plaintree import progress
 from plaintree.errors import InputError
-from plaintree_service.analyses import tasks as analyses
-from plaintree_service.analyses.schemas import Analysis
-from plaintree_service.background import background_loop
-from plaintree_service.database.engine import CONNECTION_ERRORS, Database
-from plaintree_service.datasets import store as datasets
-from plaintree_service.fits import tasks
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database, latest_revision
 from plaintree_service.http.errors import ApiError, logger
-from plaintree_service.models import lookup
-from plaintree_service.models.packing import Part
-from plaintree_service.models.schemas import ModelVersion, Progress
-from plaintree_service.runtime import placement, queue
-from plaintree_service.runtime.polling import latest_revision
+from plaintree_service.runtime import queue
+from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.polling import background_loop
 from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
+from plaintree_service.runtime.queue import Progress
 from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.shutdown import Shutdown
 from plaintree_service.settings import Settings
@@ -28,23 +24,34 @@ from plaintree_service.settings import Settings
 _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
 _GRACE_SECONDS = 6  # longer than an attempt to connect
 _SAVE_TRIES = 1200  # a result outlasts ten minutes without the database
+_REPORT_SECONDS = 0.1
 
-Job = TypeVar("Job", ModelVersion, Analysis)
+
+class _Job(Protocol):
+    @property
+    def pending(self) -> bool: ...
+
+
+Job = TypeVar("Job", bound=_Job)
 
 
 class JobRunner:
+    """`warm_up` prepares a child that runs jobs itself. `on_saved` is called after each job's outcome is stored."""
+
     def __init__(
         self,
         settings: Settings,
         database: Database,
         scratch: ScratchDirectory,
         shutdown: Shutdown,
-        on_ready: Callable[[], Awaitable[None]],
+        handlers: queue.JobHandlers,
+        warm_up: Callable[[], None],
+        on_saved: Callable[[], Awaitable[None]],
     ) -> None:
-        self._settings, self._database, self._scratch, self._on_ready = settings, database, scratch, on_ready
-        budget = TaskLimits("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
-        warm_up = placement.warm_up if settings.dask_scheduler else tasks.warm_up_for_fits
-        self._pool, self._shutdown = ProcessPool(settings.fit_processes, warm_up, budget), shutdown
+        self._settings, self._database, self._scratch = settings, database, scratch
+        self._shutdown, self._handlers, self._on_saved = shutdown, handlers, on_saved
+        limits = TaskLimits("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
+        self._pool = ProcessPool(settings.fit_processes, _import_dask if settings.dask_scheduler else warm_up, limits)
         self._changed = asyncio.Event()
         self._was_cut_off = False
 
@@ -97,43 +104,40 @@ class JobRunner:
             await asyncio.sleep(min(lease / 2, _GRACE_SECONDS))
             self._was_cut_off = False
         try:
-            return None if self._shutdown.begun else await self._database.write(queue.claim, lease)
+            return None if self._shutdown.begun else await self._database.write(queue.claim, self._handlers, lease)
         except CONNECTION_ERRORS:
             self._was_cut_off = True
             raise
 
-    async def _attempt(self, claim: queue.Claim, folder: Path) -> queue.Outcome | None:
-        """The result, the reason why there is none, or None if the claim was lost."""
-        settings, progress = self._settings, Progress(fraction=0, stage="starting")
+    async def _attempt(self, claim: queue.Claim, folder: Path) -> object:
+        """The task's result, the `InputError` that ended it, or None if the claim was lost."""
+        settings, latest = self._settings, Progress(fraction=0, stage="starting")
         if claim.crashes >= settings.max_fit_attempts:
             remedy = "The usual cause is too little memory: use fewer rows or columns, or a larger machine."
             return InputError(f"{claim.subject} ended because its process died {claim.crashes} times. {remedy}")
 
-        async def hear(news: Progress) -> None:
-            nonlocal progress
-            progress = news
+        async def on_progress(reported: Progress) -> None:
+            nonlocal latest
+            latest = reported
 
-        async def run() -> queue.Outcome:
-            await self._database.read(datasets.copy_to, claim.dataset, table := folder / "table")
-            if claim.analysis_id:
-                _, document = await self._database.read(lookup.read_part, claim.ref, Part.DOCUMENT)
-                analyse = placement.placed(analyses.analyse, settings.dask_scheduler, folder)
-                return await self._pool.run(
-                    analyse, document, table, claim.spec, claim.analysis_spec, settings.limits, listener=hear
-                )
-            task = placement.placed(tasks.fit, settings.dask_scheduler, folder)
-            return await self._pool.run(task, table, claim.spec, settings.limits, settings.max_model_mb, listener=hear)
+        async def run() -> object:
+            task = await self._database.read(claim.handler.load, claim, settings, folder)
+            if settings.dask_scheduler:
+                task = partial(_run_on_cluster, settings.dask_scheduler, folder, task)
+            return await self._pool.run(task, listener=on_progress)
 
         work = asyncio.create_task(run())
         try:
             while not (await asyncio.wait([work], timeout=min(_POLL_SECONDS, settings.lease_seconds / 4)))[0]:
                 with suppress(*CONNECTION_ERRORS):  # keep working; the attempt number settles who may save
-                    if not await self._database.write(queue.renew, claim, settings.lease_seconds, progress):
+                    if not await self._database.write(queue.renew, claim, settings.lease_seconds, latest):
                         return None
             return work.result()
         except InputError as error:
             return error
-        except ApiError:  # the table is gone, which is possible only once the job is
+        except ProcessDied:  # the job may be tried again
+            raise
+        except ApiError:  # an input is gone, which is possible only once the job is
             return None
         except TaskFailed:
             return InputError(f"{claim.subject} met a fault in Plaintree itself. The service's log says where.")
@@ -141,12 +145,12 @@ class JobRunner:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
-    async def _save(self, claim: queue.Claim, outcome: queue.Outcome) -> None:
+    async def _save(self, claim: queue.Claim, outcome: object) -> None:
         for _ in range(_SAVE_TRIES):
             with suppress(*CONNECTION_ERRORS):
                 if await self._database.write(queue.finish, claim, outcome):
                     logger.info("%s %s.", claim.subject, "failed" if isinstance(outcome, InputError) else "is ready")
-                await self._on_ready()
+                await self._on_saved()
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -155,3 +159,28 @@ async def _until(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+def progress_reporter(parent: Parent) -> progress.Progress:
+    """The progress callback for a job's task. It sends `Progress` to the runner, at a limited rate within a stage."""
+    reported_at, reported_stage = 0.0, ""
+
+    def report(fraction: float, stage: str) -> None:
+        nonlocal reported_at, reported_stage
+        if stage != reported_stage or time.monotonic() > reported_at + _REPORT_SECONDS:
+            reported_at, reported_stage = time.monotonic(), stage
+            parent.tell(Progress(fraction=fraction, stage=stage))
+
+    return report
+
+
+def _import_dask() -> None:
+    from plaintree_service.runtime import cluster  # Dask is optional, and only a job's child process needs it
+
+    cluster.warm_up()
+
+
+def _run_on_cluster(scheduler: str, folder: Path, task: Callable[[Parent], object], parent: Parent) -> object:
+    from plaintree_service.runtime import cluster
+
+    return cluster.run_remotely(parent, scheduler, folder, task)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Self
 from uuid import uuid4
 
 from filelock import FileLock
@@ -14,16 +15,21 @@ _PREFIX = "plaintree-scratch-"
 
 
 class ScratchDirectory:
-    """A process holds its folder's lock while it lives, so the next to start can remove what a killed one left."""
+    """A context manager. It holds a lock on the folder, so the next process to start can remove a killed one's."""
 
     def __init__(self) -> None:
-        base = Path(tempfile.gettempdir())
-        for folder in base.glob(f"{_PREFIX}*/"):
+        self._root = Path(tempfile.gettempdir(), f"{_PREFIX}{uuid4().hex}")
+
+    def __enter__(self) -> Self:
+        for folder in self._root.parent.glob(f"{_PREFIX}*/"):
             with suppress(OSError):  # still in use, or another user's
                 _remove(folder, _lock(folder))
-        self._root = base / f"{_PREFIX}{uuid4().hex}"
         self._lock = _lock(self._root)
         self._root.mkdir(mode=0o700)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _remove(self._root, self._lock)
 
     def new_folder(self) -> Path:
         """One that stays until the process ends."""
@@ -41,9 +47,6 @@ class ScratchDirectory:
     def keep(self, file: Path) -> Path:
         """Move a file out of its `folder`, so that it stays until it is removed or the process ends."""
         return file.rename(self._root / uuid4().hex)
-
-    def close(self) -> None:
-        _remove(self._root, self._lock)
 
 
 def _lock(folder: Path) -> FileLock:

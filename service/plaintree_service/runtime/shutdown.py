@@ -7,11 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from plaintree_service.http.errors import ApiError
+
 
 class Shutdown:
     def __init__(self, drain_seconds: float) -> None:
         self._drain_seconds = drain_seconds
         self.begun = False
+
+    def require_running(self) -> None:
+        if self.begun:
+            raise ApiError(503, "This process is shutting down. Send requests to another.")
 
     @contextmanager
     def listening(self) -> Iterator[None]:

@@ -1,19 +1,16 @@
-"""The long-lived parts of one serving process, as routes receive them."""
+"""The long-lived objects of a serving process, as FastAPI dependencies.
+
+`AppState` has those that any feature may use. A feature declares the dependency for its own object with `instance_of`.
+"""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, FastAPI, Request
 
 from plaintree_service.database.engine import Database
-from plaintree_service.datasets import store as datasets
-from plaintree_service.keys.cache import KeyCache
-from plaintree_service.models.cache import ModelLoader
-from plaintree_service.monitoring.monitor import Monitor
-from plaintree_service.policies.cache import PolicyCache
-from plaintree_service.runtime.metrics import MetricsBuffer
 from plaintree_service.runtime.polling import RevisionPoller
 from plaintree_service.runtime.pool import ProcessPool
 from plaintree_service.runtime.runner import JobRunner
@@ -29,32 +26,30 @@ class AppState:
     scratch: ScratchDirectory
     pool: ProcessPool
     """Does the heavy part of a request: reading a table or a document, scoring many rows."""
-    cache: ModelLoader
     jobs: JobRunner
-    keys: KeyCache
-    monitor: Monitor
-    meter: MetricsBuffer
     poller: RevisionPoller
     shutdown: Shutdown
-    policies: PolicyCache
-
-    async def fetch_table(self, folder: Path, dataset_id: str) -> Path:
-        """Copy a stored table to a file, for a child to read."""
-        await self.database.read(datasets.copy_to, dataset_id, path := folder / "table")
-        return path
 
 
-async def parts_of(request: Request) -> AppState:
-    parts: AppState = request.app.state.parts
-    return parts
+def register(app: FastAPI, *instances: object) -> None:
+    app.state.instances = {type(instance): instance for instance in instances}
 
 
-StateDep = Annotated[AppState, Depends(parts_of)]
+def instance_of(kind: type) -> Any:
+    """A dependency on the object of this type that was given to `register`."""
+
+    async def get_instance(request: Request) -> object:
+        return request.app.state.instances[kind]
+
+    return Depends(get_instance)
 
 
-async def _folder(state: StateDep) -> AsyncIterator[Path]:
+StateDep = Annotated[AppState, instance_of(AppState)]
+
+
+async def _temp_folder(state: StateDep) -> AsyncIterator[Path]:
     async with state.scratch.folder() as folder:
         yield folder
 
 
-TempFolder = Annotated[Path, Depends(_folder)]
+TempFolder = Annotated[Path, Depends(_temp_folder)]

@@ -1,1 +1,1 @@
-"""What a service tells its operators: health, Prometheus metrics and logs."""
+"""The routes for operators: health checks and Prometheus metrics."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
@@ -11,13 +11,15 @@ from sqlalchemy import Connection, func, select
 
 from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.database.tables import versions
-from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses
-from plaintree_service.models.schemas import Status
-from plaintree_service.runtime.state import StateDep
+from plaintree_service.monitoring.monitor import MonitorDep
+from plaintree_service.runtime.metrics import ServiceMetrics
+from plaintree_service.runtime.queue import Status
+from plaintree_service.runtime.state import StateDep, instance_of
 
 router = APIRouter(tags=["service"], responses=error_responses(403))
 _SCRAPE_SECONDS = 2
+MetricsDep = Annotated[ServiceMetrics, instance_of(ServiceMetrics)]
 
 
 class Liveness(BaseModel):
@@ -31,8 +33,7 @@ class Health(Liveness):
 @router.get("/health", responses=error_responses(503))
 async def health(state: StateDep) -> Health:
     """Readiness: 200 while predictions can be served at full speed, 503 once the service stops. It needs no key."""
-    if state.shutdown.begun:
-        raise ApiError(503, "This process is shutting down. Send requests to another.")
+    state.shutdown.require_running()
     return Health(status="ok", database="up" if state.poller.database_is_up else "down")
 
 
@@ -43,16 +44,14 @@ async def liveness() -> Liveness:
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=error_responses(401))
-async def get_metrics(state: StateDep) -> PlainTextResponse:
+async def get_metrics(state: StateDep, metrics: MetricsDep, monitor: MonitorDep) -> PlainTextResponse:
     """Prometheus metrics, summed over this service's workers."""
-    from plaintree_service.telemetry.exposition import Snapshot  # here, to keep its library out of the start
-
     by_status = None
     if state.poller.database_is_up:
         with suppress(TimeoutError, *CONNECTION_ERRORS):
             by_status = await asyncio.wait_for(state.database.read(_count_versions), _SCRAPE_SECONDS)
-    state.monitor.collect()
-    text = Snapshot(state.meter.totals(), by_status).text()
+    monitor.collect()
+    text = metrics.exposition(by_status)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 

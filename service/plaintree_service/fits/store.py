@@ -1,0 +1,51 @@
+"""Queueing a fit, and the job handler that loads its inputs and stores its model."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import Connection
+
+from plaintree_service.database.engine import next_revision
+from plaintree_service.datasets import store as datasets
+from plaintree_service.fits import tasks
+from plaintree_service.fits.retries import KeyedFit, first_version
+from plaintree_service.models import lookup
+from plaintree_service.models import store as models
+from plaintree_service.models.packing import PackedModel
+from plaintree_service.models.schemas import ModelVersion
+from plaintree_service.runtime import queue
+from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.queue import Claim, Status
+from plaintree_service.settings import Settings
+
+
+def submit(
+    connection: Connection, fit: tasks.Submission, max_queued: int, keyed: KeyedFit | None = None
+) -> ModelVersion:
+    dataset = fit.table if isinstance(fit.table, str) else datasets.add(connection, fit.table, inline=True).id
+    revision, version_id = next_revision(connection), uuid4().hex
+    if keyed and (first := first_version(connection, keyed)):  # a concurrent retry committed first
+        datasets.release(connection, dataset)
+        return first
+    queue.require_capacity(connection, max_queued)
+    datasets.require(connection, dataset)
+    columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
+    ref = models.add(connection, version_id, fit.name, revision, **columns, **(keyed.columns() if keyed else {}))
+    queue.enqueue(connection, revision, version_id)
+    return lookup.get(connection, ref)
+
+
+class FitHandler:
+    def load(self, connection: Connection, claim: Claim, settings: Settings, folder: Path) -> Callable[[Parent], Any]:
+        table, max_mb = datasets.copy_table(connection, folder, claim.dataset), settings.max_model_mb
+        return partial(tasks.fit, table=table, spec=claim.fit_spec, limits=settings.limits, max_model_mb=max_mb)
+
+    def set_status(self, connection: Connection, claim: Claim, status: Status, **columns: Any) -> None:
+        models.set_status(connection, claim.version_id, status, **columns)
+
+    def save(self, connection: Connection, claim: Claim, result: PackedModel) -> None:
+        models.store_parts(connection, claim.version_id, result)
+        models.make_ready(connection, claim.ref, result, next_revision(connection))
