@@ -6,8 +6,8 @@ from pathlib import Path
 from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
-from plaintree.table.records import from_records
-from plaintree.table.table import Table
+from plaintree.table.prepare import describe
+from plaintree.table.table import Table, from_records
 from plaintree_service.datasets.schemas import Contents, DatasetRequest
 from plaintree_service.http.bodies import parse
 from plaintree_service.runtime.child import Parent

@@ -9,8 +9,7 @@ from plaintree import fitting, warming
 from plaintree.explain import predictor
 from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
-from plaintree.table.records import from_records
-from plaintree.table.table import Table
+from plaintree.table.table import Table, from_records
 from plaintree_service.datasets import tasks as datasets
 from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
 from plaintree_service.http.bodies import parse

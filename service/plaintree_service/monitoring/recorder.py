@@ -21,7 +21,6 @@ from plaintree.explain.traffic import Counts, Traffic
 from plaintree.files.read import read_file
 from plaintree.table.cells import Headers, cell_text, normalize_case
 from plaintree.table.encode import Encoded, Encoder
-from plaintree.table.names import Headers, fold
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, child_database
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError

@@ -10,8 +10,7 @@ from plaintree.explain.extras import Extra
 from plaintree.explain.forecasts import Forecaster
 from plaintree.explain.scored_file import scored_csv
 from plaintree.explain.traffic import Counts, Traffic, Watcher
-from plaintree.files.read import read_pieces
-from plaintree.files.spool import SpooledTable
+from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.table.limits import Limits
 from plaintree_service.database.engine import Database
 from plaintree_service.http.bodies import parse

@@ -22,7 +22,7 @@ import cloudpickle
 import distributed
 
 from plaintree.errors import InputError
-from plaintree.parallel import limit_threads, spreading_through
+from plaintree.parallel import limit_threads, parallel_backend
 from plaintree_service.runtime.child import MessageKind, Parent, RemoteTaskFailed, outcome_of
 from plaintree_service.runtime.queue import Progress
 
