@@ -31,7 +31,7 @@ from plaintree.table.schema import Schema
 from plaintree.table.table import Table, from_frame
 
 if TYPE_CHECKING:
-    from plaintree.explain.pictures.svg import Picture
+    from plaintree.explain.pictures.picture import Picture
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

@@ -8,8 +8,7 @@ import pytest
 
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance
-from plaintree.explain.nodes import list_nodes
-from plaintree.explain.rules import list_rules
+from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.fitting import FitSpec, check
 from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json

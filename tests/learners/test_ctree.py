@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from plaintree.errors import InputError
-from plaintree.explain.nodes import list_nodes
+from plaintree.explain.rules import list_nodes
 from plaintree.learners.common.rounding import ObservedThresholds
 from tests.support import fit_mixed, fit_rows, mixed_rows, predictions, records
 

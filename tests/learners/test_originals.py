@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from plaintree.explain.nodes import list_nodes
+from plaintree.explain.rules import list_nodes
 from tests.support import answers, fit_rows
 
 FOLDER = Path(__file__).parents[1] / "reference"

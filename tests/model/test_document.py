@@ -5,9 +5,8 @@ import pytest
 
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance
-from plaintree.explain.nodes import list_nodes
 from plaintree.explain.predictor import Predictor
-from plaintree.explain.rules import list_rules
+from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
 from tests.model.handmade import handmade_model
 from tests.support import fit_mixed, mixed_rows, records

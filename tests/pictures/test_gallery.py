@@ -11,11 +11,9 @@ from bs4 import BeautifulSoup
 from plaintree.errors import InputError
 from plaintree.estimators import PlaintreeClassifier
 from plaintree.explain.card import model_card
-from plaintree.explain.nodes import list_nodes
 from plaintree.explain.pictures.gallery import Gallery
-from plaintree.explain.pictures.style import MUTED
-from plaintree.explain.pictures.text import shorten, width_of, wrap
-from plaintree.explain.rules import list_rules
+from plaintree.explain.pictures.style import MUTED, shorten, width_of, wrap
+from plaintree.explain.rules import list_nodes, list_rules
 from tests.pictures.support import (
     LONG,
     MATHS,

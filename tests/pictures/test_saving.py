@@ -11,8 +11,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
 from plaintree.errors import InputError
-from plaintree.explain.pictures.canvas import Canvas
 from plaintree.explain.pictures.options import PictureOptions
+from plaintree.explain.pictures.picture import Canvas
 from plaintree.explain.pictures.style import BLUE, DIMMED, INK, house_style
 from tests.pictures.support import MATHS, SVG, gallery_of, mixed_gallery, nodes
 from tests.support import records

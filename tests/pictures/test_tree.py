@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from plaintree.errors import InputError
-from plaintree.explain.nodes import list_nodes
-from plaintree.explain.rules import list_rules
+from plaintree.explain.rules import list_nodes, list_rules
 from tests.pictures.support import SVG, drawn, gallery_of, mixed_gallery, nodes, texts
 from tests.support import UNPRUNED, answers, mixed_rows, records
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 
 from plaintree.explain import wording
-from plaintree.explain.pictures import text
+from plaintree.explain.pictures import style
 from plaintree.explain.pictures.gallery import Gallery
 from plaintree.explain.pictures.options import PictureName
 from plaintree.explain.rules import list_rules
@@ -29,7 +29,7 @@ def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = No
     pictures = {of.name: gallery.draw(of.name).svg for of in gallery.listing().pictures if of.name not in private}
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
-        "number": text.number,
+        "number": style.number,
         "percent": wording.percent,
         "label": label_text,
         "score_name": lambda key: _NAMES.get(key, key.replace("_", " ").capitalize()),

@@ -1,14 +1,21 @@
-"""Linear terms as the listings show them."""
+"""The linear formulas of a model tree, as listings show them.
+
+Terms that several rules share are listed once, as a part with a letter: `price = 12.3 + part A`.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from string import ascii_uppercase
 
+import numpy as np
 from pydantic import BaseModel, Field
 
+from plaintree.arrays import Floats
 from plaintree.explain import wording
-from plaintree.model.node import Term
-from plaintree.table.features import Feature
+from plaintree.model.model import Model
+from plaintree.model.node import Node, Term, lineage
+from plaintree.table.features import Feature, label_text
 
 _DAYS_WITH_A_DATE = 700_000
 
@@ -94,3 +101,136 @@ def _decimal(number: float) -> Decimal:
 
 def _fine_print(span: str, stand_in: str) -> str:
     return "; ".join(filter(None, [span and f"value held within {span}", stand_in and f"{stand_in} if missing"]))
+
+
+class FormulaPart(BaseModel):
+    """Terms that the rules which name this part add up."""
+
+    name: str = Field(examples=["A"])
+    node: int = Field(description="The id of its node in the tree's listing.")
+    rules: list[int] = Field(description="The rules that add it.")
+    terms: list[RuleTerm]
+    lines: list[str] = Field(description="The part as a table, for a font of fixed width.")
+
+
+class RuleFormula(BaseModel):
+    """A rule's number, or its points for each class: the constant, plus the parts, plus the terms."""
+
+    constant: list[float] = Field(description="For each of the listing's `outputs`, the sum when every term is 0.")
+    parts: list[str]
+    terms: list[RuleTerm] = Field(description="Those of this rule alone.")
+
+
+class Scorecard:
+    def __init__(self, model: Model, nodes: Sequence[Node], first_rules: Sequence[int]) -> None:
+        self._model, self._tree, self._nodes, self._first_rules = model, model.only_tree, nodes, first_rules
+        self._features, self._target = model.schema.features, model.schema.target
+        self._is_points = self._target.kind == "classes"
+        self.outputs = list(map(label_text, self._target.classes[0]) if self._is_points else self._target.names)
+        self._terms = [term for node in nodes for term in node.terms]
+        scoring = np.abs([*self._tree.values[self._tree.is_leaf], *self._tree.arrays.coefficients]).sum(axis=0)
+        self.shown = [k for k, scores in enumerate(scoring) if scores or not self._is_points or not scoring.any()]
+        lettered = [
+            index
+            for index in sorted(range(len(nodes)), key=lambda index: first_rules[index])
+            if nodes[index].terms and (nodes[index].children or len(self.shown) > 1 or index == 0)
+        ]
+        self.names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(lettered)}
+
+    def constants(self, leaf: int) -> list[float]:
+        terms = [term for index in lineage(self._tree, leaf) for term in self._nodes[index].terms]
+        return rule_constants(self._nodes[leaf].value.tolist(), terms)
+
+    def formula(self, leaf: int) -> RuleFormula:
+        return RuleFormula(
+            constant=self.constants(leaf),
+            parts=self.parts_of(leaf),
+            terms=[rule_term(self._features, term) for term in self.own_terms(leaf)],
+        )
+
+    def conclusion(self, leaf: int) -> str:
+        """Such as `price = 12.3 + part A + 0.5 × (age - 1) (value held within 1 to 14; 7 if missing)`."""
+        formula = self.formula(leaf)
+        subject = _together(
+            [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self.shown]
+        )
+        text = f"points for {subject}" if self._is_points else subject
+        text += " = " + _together([wording.exact(formula.constant[k]) for k in self.shown])
+        text += "".join(f" + part {name}" for name in formula.parts)
+        for term in formula.terms:
+            coefficient = term.coefficients[self.shown[0]]
+            text += f" {'-' if coefficient < 0 else '+'} {wording.exact(abs(coefficient))} × {term.text}"
+        return text
+
+    def seen(self, averages: Floats, scales: Floats) -> str:
+        """What a rule's training rows were like."""
+        if not self._is_points:
+            return "average " + _together([wording.approximate(*pair) for pair in zip(averages, scales, strict=True)])
+        k = self.shown[0] if len(self.shown) == 1 else int(averages.argmax())
+        return f"{wording.percent(averages[k])} {wording.quoted(self.outputs[k])}"
+
+    def parts(self) -> list[FormulaPart]:
+        return [self._part(index, name) for index, name in self.names.items()]
+
+    def notes(self) -> Iterator[str]:
+        ramps = [term for term in self._terms if not term.labels and not wording.is_missing_indicator(term)]
+        if ramps:
+            yield (
+                "A value outside a term's range counts as the nearer end of that range, before anything is "
+                "subtracted. So no formula is extrapolated beyond what training saw."
+            )
+        if len(ramps) < len(self._terms):
+            yield (
+                "A statement in square brackets counts 1 if it is true, and else 0. A missing label counts 0, even in "
+                "“is not” and “is none of”, unless the term says otherwise."
+            )
+        for index in sorted({term.feature for term in ramps if self._features[term.feature].levels}):
+            yield wording.positions_note(self._features[index])
+        if self._is_points:
+            yield self._how_points_count()
+
+    def _how_points_count(self) -> str:
+        if len(self.outputs) == 2 and len(self.shown) == 1:
+            return (
+                f"The chance that {self._target.names[0]} is {wording.quoted(self.outputs[self.shown[0]])} is "
+                "1 / (1 + exp(-points)): -4 points give 2%, -2 give 12%, 0 give 50%, 2 give 88% and 4 give 98%."
+            )
+        others = [wording.quoted(name) for k, name in enumerate(self.outputs) if k not in self.shown]
+        text = "A class's chance is exp(its points), divided by the sum of these over all classes."
+        return text + (f" The points for {' and '.join(others)} are always 0." if others else "")
+
+    def parts_of(self, leaf: int) -> list[str]:
+        return [self.names[index] for index in lineage(self._tree, leaf) if index in self.names]
+
+    def own_terms(self, leaf: int) -> Sequence[Term]:
+        return () if leaf in self.names else self._nodes[leaf].terms
+
+    def _part(self, index: int, name: str) -> FormulaPart:
+        last, terms = index, [rule_term(self._features, term) for term in self._nodes[index].terms]
+        while count := len(self._nodes[last].children):
+            last = int(self._tree.nodes[last]["first_child"]) + count - 1
+        rules = list(range(self._first_rules[index], self._first_rules[last] + 1))
+        scope = f"rules {rules[0]} to {rules[-1]}" if len(rules) > 1 else f"rule {rules[0]}"
+        return FormulaPart(
+            name=name,
+            node=index,
+            rules=rules,
+            terms=terms,
+            lines=[f"Part {name}, added in {scope if index else 'every rule'}:", *self._table(terms)],
+        )
+
+    def _table(self, terms: Sequence[RuleTerm]) -> list[str]:
+        rows = [[*(self.outputs[k] for k in self.shown), "", ""]] if len(self.shown) > 1 else []
+        for term in terms:
+            numbers = [term.coefficients[k] for k in self.shown]
+            signed = [("+" if number > 0 else "") + wording.exact(number) for number in numbers]
+            rows.append([*signed, f"× {term.subject}", fine_print(term)])
+        widths = [max(len(row[k]) for row in rows) for k in range(len(self.shown))]
+        subject_width = max((len(row[-2]) for row in rows if row[-1]), default=0)
+        return [
+            f"  {'  '.join(map(str.rjust, row, widths))} {row[-2]:{subject_width}}  {row[-1]}".rstrip() for row in rows
+        ]
+
+
+def _together(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"({', '.join(items)})"

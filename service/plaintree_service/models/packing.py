@@ -12,9 +12,8 @@ from pydantic import BaseModel
 
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance
-from plaintree.explain.nodes import list_nodes
 from plaintree.explain.report import report
-from plaintree.explain.rules import list_rules
+from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
 from plaintree.table.schema import Schema

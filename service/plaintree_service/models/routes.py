@@ -8,9 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response, StreamingResponse
 
-from plaintree.explain.nodes import NodeListing
 from plaintree.explain.report import Report
-from plaintree.explain.rules import RuleListing
+from plaintree.explain.rules import NodeListing, RuleListing
 from plaintree_service.database.chunks import CHUNK_BYTES
 from plaintree_service.http.openapi import error_responses
 from plaintree_service.http.paging import PaginationDep

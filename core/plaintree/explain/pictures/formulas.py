@@ -1,19 +1,65 @@
-"""A tree's formulas. Terms that several rules share stand once, as a lettered part under the tree."""
+"""The formulas in a tree's picture: each leaf's sum, and under the tree the lettered parts that rules share."""
 
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Sequence, Set
 
 from plaintree.explain import wording
-from plaintree.explain.pictures.canvas import LINE, Canvas
-from plaintree.explain.pictures.style import FAINT, INK, MUTED
-from plaintree.explain.pictures.terms import NAME_WIDTH, ROW, Terms
-from plaintree.explain.pictures.text import SIZE, shorten, width_of, wrap
-from plaintree.explain.pictures.view import Shown, TreeView
-from plaintree.explain.scorecard import Scorecard
+from plaintree.explain.formulas import Scorecard, fine_print, rule_term
+from plaintree.explain.pictures.picture import LINE, Canvas
+from plaintree.explain.pictures.style import FAINT, INK, MUTED, SMALL, TINY, shorten, width_of, wrap
+from plaintree.explain.pictures.tree_view import Shown, TreeView
+from plaintree.model.node import Term
 
+ROW = 17
+NAME_WIDTH = 90
+_SUBJECT_WIDTH, _NARROW_SUBJECT_WIDTH = 600, 360
 _BADGE, _BADGE_FILL = 20, "#f7e3a8"
 _PADDING, _GAP, _COLUMN_GAP = 12, 8, 20
 _SHORT_COLUMN = 5
+
+
+def _signed(value: float) -> str:
+    return f"{'−' if value < 0 else '+'} {wording.exact(abs(value))}" if value else ""
+
+
+class Terms:
+    """Terms in aligned columns: the coefficients, what they multiply, and the fine print, beside or below."""
+
+    def __init__(self, view: TreeView, card: Scorecard, terms: Sequence[Term], is_narrow: bool = False) -> None:
+        listed = [rule_term(view.model.schema.features, term) for term in terms]
+        self._room = _NARROW_SUBJECT_WIDTH if is_narrow else _SUBJECT_WIDTH
+        self._numbers = [[_signed(term.coefficients[k]) for k in card.shown] for term in terms]
+        self._subjects = [term.subject for term in listed]
+        self._remarks = [fine_print(term) for term in listed]
+        self.headings = [shorten(card.outputs[k], NAME_WIDTH, TINY) for k in card.shown] if len(card.shown) > 1 else []
+        self._number_widths = [
+            6
+            + max(
+                [width_of(self.headings[k], TINY) if self.headings else 0, *(width_of(of, bold=True) for of in cells)]
+            )
+            for k, cells in enumerate(zip(*self._numbers, strict=True))
+        ]
+        # Only subjects that have fine print must leave room for it.
+        remarked = [(subject, remark) for subject, remark in zip(self._subjects, self._remarks, strict=True) if remark]
+        self._remark_at = 14 if is_narrow else self._subject_width(subject for subject, _ in remarked)
+        ends = [self._subject_width(self._subjects), *(self._remark_at + width_of(of, TINY) for _, of in remarked)]
+        self.count, self.width = len(terms), sum(self._number_widths) + max(ends) if terms else 0
+        self._drop = 13 * is_narrow
+        self.heights = [ROW + self._drop * bool(remark) for remark in self._remarks]
+
+    def _subject_width(self, subjects: Iterable[str]) -> float:
+        return 20 + min(self._room, max(map(width_of, subjects), default=0))
+
+    def draw_headings(self, canvas: Canvas, x: float, y: float) -> None:
+        for heading, width in zip(self.headings, self._number_widths, strict=False):
+            canvas.text((x := x + width) - 5, y, heading, MUTED, TINY, align="right")
+
+    def draw(self, canvas: Canvas, x: float, y: float, position: int) -> None:
+        with canvas.group(subject := self._subjects[position]):
+            for text, width in zip(self._numbers[position], self._number_widths, strict=True):
+                canvas.text((x := x + width) - 5, y, text, bold=True, align="right")
+            canvas.text(x, y, f"× {shorten(subject, self._room)}")
+            canvas.text(x + self._remark_at, y + self._drop, self._remarks[position], MUTED, TINY)
 
 
 class Formulas:
@@ -36,7 +82,7 @@ class Formulas:
 
     def _draw_letter(self, canvas: Canvas, x: float, y: float, name: str) -> None:
         canvas.box(x, y - 8, _BADGE, 16, _BADGE_FILL, 4)
-        canvas.text(x + _BADGE / 2, y, name, INK, SIZE - 1, True, "center")
+        canvas.text(x + _BADGE / 2, y, name, INK, SMALL, True, "center")
 
     def badge_width(self, shown: Shown) -> float:
         return _BADGE + 20 if shown.children and shown.index in self._parts else 0
@@ -50,12 +96,12 @@ class Formulas:
     def _constants(self, leaf: int) -> list[tuple[str, str]]:
         """Each with its class or target, if there are several."""
         card, values = self._card, self._card.constants(leaf)
-        names = [shorten(card.outputs[k], NAME_WIDTH, SIZE - 1) if len(card.shown) > 1 else "" for k in card.shown]
+        names = [shorten(card.outputs[k], NAME_WIDTH, SMALL) if len(card.shown) > 1 else "" for k in card.shown]
         return [(name, wording.exact(values[k]).replace("-", "−")) for name, k in zip(names, card.shown, strict=True)]
 
     def _constant_widths(self, leaf: int) -> tuple[float, float]:
         names, values = zip(*self._constants(leaf), strict=True)
-        return max(width_of(of, SIZE - 1) + 6 * bool(of) for of in names), max(width_of(of, bold=True) for of in values)
+        return max(width_of(of, SMALL) + 6 * bool(of) for of in names), max(width_of(of, bold=True) for of in values)
 
     def sum_height(self, leaf: int) -> float:
         return ROW * len(self._card.shown) + sum(self._own[leaf].heights) + 6
@@ -70,7 +116,7 @@ class Formulas:
         top = middle - (ROW * (len(self._card.shown) - 1) + sum(terms.heights)) / 2
         left = x + name_width + value_width
         for line, (name, value) in enumerate(self._constants(leaf)):
-            canvas.text(x, top + ROW * line, name, MUTED, SIZE - 1)
+            canvas.text(x, top + ROW * line, name, MUTED, SMALL)
             canvas.text(left if name else x, top + ROW * line, value, bold=True, align="right" if name else "left")
         for name in self._card.parts_of(leaf):
             canvas.text(left + 8, y := top if terms.count else middle, "+", MUTED, align="center")
@@ -93,8 +139,8 @@ class Formulas:
                 left += own_width + spare + _GAP
             top += height + _GAP
         for note in self._card.notes() if self._view.tree.has_formulas else ():
-            for line in wrap(note, width, 6, SIZE - 1):
-                canvas.text(x, (top := top + LINE) - 6, line, MUTED, SIZE - 1)
+            for line in wrap(note, width, 6, SMALL):
+                canvas.text(x, (top := top + LINE) - 6, line, MUTED, SMALL)
         return top
 
     def _columns(self, node: int, width: float) -> int:

@@ -1,8 +1,14 @@
-"""The look that all pictures share."""
+"""The fonts, colours and chart settings that all pictures share, and fitting text to a width.
 
+Every name or label that a user wrote passes through `shorten` or `wrap` before it is drawn.
+"""
+
+import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import matplotlib.style
@@ -10,12 +16,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
+from matplotlib.ft2font import FT2Font
 from matplotlib.ticker import Formatter
 from matplotlib.typing import ColorType
 
-from plaintree.explain.pictures.text import FAMILY, SIZE, number, tick_text, wrap
 from plaintree.model.model import Model
 
+FAMILY = "DejaVu Sans"
+SIZE, SMALL, TINY = 12, 11, 10
+_NOT_IN_XML = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 INK, MUTED, RULE, FAINT, NEUTRAL, WHITE = "#1b2430", "#586373", "#d5dae1", "#f3f5f8", "#b4bcc7", "#ffffff"
 BLUE, ORANGE, GRID = "#0072b2", "#d55e00", "#e9ecf0"
 # Okabe and Ito's colours, which stay apart with every common kind of colour blindness. Their yellow is
@@ -49,11 +59,87 @@ _SETTINGS: dict[str, Any] = {
     "axes.labelpad": 7,
     "grid.color": GRID,
     "legend.frameon": False,
-    "legend.fontsize": SIZE - 1,
+    "legend.fontsize": SMALL,
     "lines.linewidth": 2,
     **{f"{axis}tick.{name}": value for axis in "xy" for name, value in {"color": RULE, "labelcolor": MUTED}.items()},
-    **{f"{axis}tick.labelsize": SIZE - 1 for axis in "xy"},
+    **{f"{axis}tick.labelsize": SMALL for axis in "xy"},
 }
+
+
+def printable(text: str) -> str:
+    return _NOT_IN_XML.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
+
+
+def _font(bold: bool = False) -> FT2Font:
+    return get_font(findfont(FontProperties(family=[FAMILY], weight="bold" if bold else "normal")))
+
+
+def fonts_for(text: str) -> tuple[list[str], str]:
+    """The installed font families that together cover the text, and the characters that none of them has."""
+    families, lacking = [FAMILY], {character for character in set(text) if not _font().get_char_index(ord(character))}
+    # Matplotlib's Last Resort font has a box for every character.
+    installed = [entry for entry in fontManager.ttflist if entry.style == "normal" and "Last Resort" not in entry.name]
+    for entry in sorted(installed, key=lambda entry: (entry.weight != 400, "Sans" not in entry.name, entry.name)):
+        with suppress(OSError, RuntimeError):  # A font may be broken, or removed since it was listed.
+            if covered := {character for character in lacking if get_font(entry.fname).get_char_index(ord(character))}:
+                families.append(entry.name)
+                lacking -= covered
+    return families, "".join(sorted(lacking))
+
+
+@cache
+def _advance(character: str, bold: bool) -> float:
+    """In ems."""
+    font = _font(bold)
+    if unicodedata.east_asian_width(character) in "WF" or not font.get_char_index(ord(character)):
+        return 1.1
+    font.set_size(100, 72)
+    return font.load_char(ord(character)).linearHoriAdvance / 65536 / 100
+
+
+def width_of(text: str, size: float = SIZE, bold: bool = False) -> float:
+    return size * sum(_advance(character, bold) for character in printable(text))
+
+
+def _fitting(text: str, width: float, size: float, bold: bool) -> int:
+    """How many characters fit."""
+    for count, character in enumerate(text):
+        width -= size * _advance(character, bold)
+        if width < -1e-6:
+            return count
+    return len(text)
+
+
+def shorten(text: str, width: float, size: float = SIZE, bold: bool = False) -> str:
+    """Cut out of the middle, since long names tend to differ at their ends."""
+    text = printable(text)
+    if _fitting(text, width, size, bold) == len(text):
+        return text
+    room = width - size
+    head, tail = _fitting(text, 0.6 * room, size, bold), _fitting(text[::-1], 0.4 * room, size, bold)
+    return f"{text[:head].rstrip()}…{text[len(text) - tail :].lstrip()}"
+
+
+def wrap(text: str, width: float, most_lines: int, size: float = SIZE, bold: bool = False) -> list[str]:
+    text, lines = printable(text).strip(), list[str]()
+    while len(lines) < most_lines - 1 and (count := max(1, _fitting(text, width, size, bold))) < len(text):
+        cut = max(text.rfind(" ", 0, count + 1), *(text.rfind(mark, 0, count) + 1 for mark in "_/"))
+        cut = cut if cut > count // 3 else count
+        lines.append(text[:cut].rstrip())
+        text = text[cut:].lstrip()
+    return [*lines, shorten(text, width, size, bold)] if text else lines
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Rounded, with thousands separated and a true minus sign."""
+    rounded = float(f"{value:.{digits}g}") + 0.0
+    plain = 1e-4 <= abs(rounded) < 1e12
+    return (f"{rounded:,}".removesuffix(".0") if plain else f"{rounded:g}").replace("-", "−")
+
+
+def tick_text(value: float, low: float, high: float) -> str:
+    """On a scale with these ends. The tick for 0 may have a rounding error."""
+    return number(value if abs(value) > 1e-9 * abs(high - low) else 0, 10)
 
 
 @contextmanager
@@ -96,7 +182,7 @@ def chart(title: str, note: str, height: float = 340) -> tuple[Figure, Axes]:
 def titled_figure(title: str, note: str, height: float, width: float = CHART_WIDTH) -> Figure:
     """Room of this height under a title, and a note that says how to read the picture."""
     lines = [(line, SIZE + 2, INK, "bold") for line in wrap(title, width - 2 * _MARGIN, 2, SIZE + 2, bold=True)]
-    lines += [(line, SIZE - 1, MUTED, "normal") for line in wrap(note, width - 2 * _MARGIN, 4, SIZE - 1)]
+    lines += [(line, SMALL, MUTED, "normal") for line in wrap(note, width - 2 * _MARGIN, 4, SMALL)]
     baselines = _MARGIN - 6 + np.cumsum([size + 5 for _, size, _, _ in lines])
     total = height + baselines[-1] + 4
     figure = Figure(figsize=(width / 72, total / 72))

@@ -1,21 +1,19 @@
-"""The tree, growing from the left, so that conditions have room and the leaves form a table."""
+"""Lay out and draw a tree from left to right, so that conditions fit on the branches and the leaves form a table."""
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.colors import to_hex
 
-from plaintree.explain import wording
+from plaintree.explain import conditions, wording
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.branches import Caption, branch_caption, p_value_text, premise, trunk_caption
-from plaintree.explain.pictures.canvas import LINE, Canvas
 from plaintree.explain.pictures.formulas import Formulas
-from plaintree.explain.pictures.leaves import LeafTable
-from plaintree.explain.pictures.style import INK, MUTED
-from plaintree.explain.pictures.svg import Picture
-from plaintree.explain.pictures.text import SIZE, shorten, width_of, wrap
-from plaintree.explain.pictures.view import Shown, TreeView
+from plaintree.explain.pictures.leaf_table import LeafTable
+from plaintree.explain.pictures.picture import LINE, Canvas, Picture
+from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, number, shorten, width_of, wrap
+from plaintree.explain.pictures.tree_view import Shown, TreeView, path_constraints, premise
+from plaintree.model.node import ObliqueSplit
 from plaintree.table.features import label_text
 
 _MARGIN = 16
@@ -23,6 +21,62 @@ _BEND = 34
 _TRUNK = 22
 """The thickness of the branch that holds all the rows."""
 _CAPTION_WIDTH, _LEAF_CAPTION_WIDTH = 140, 170
+
+
+@dataclass(frozen=True)
+class Caption:
+    """What is tested, and under it, in bold, the answer that takes this branch."""
+
+    subject: Sequence[str]
+    answer: Sequence[str]
+    in_full: str
+
+    @property
+    def height(self) -> float:
+        return LINE * (len(self.subject) + len(self.answer))
+
+    @property
+    def width(self) -> float:
+        return max(
+            [*(width_of(line, SMALL) for line in self.subject), *(width_of(line, bold=True) for line in self.answer)],
+            default=0,
+        )
+
+    def draw(self, canvas: Canvas, x: float, bottom: float) -> None:
+        for position, line in enumerate([*self.subject, *self.answer]):
+            middle, is_answer = bottom - self.height + LINE * (position + 0.5), position >= len(self.subject)
+            canvas.text(x, middle, line, INK if is_answer else MUTED, SIZE if is_answer else SMALL, bold=is_answer)
+
+
+def branch_caption(view: TreeView, index: int, width: float) -> Caption:
+    features, parent = view.model.schema.features, int(view.tree.parents[index])
+    constraint = conditions.reaching(features, view.nodes[parent], view.children(parent).index(index))
+    if constraint.labels and (possible := path_constraints(view, index)[constraint.subject].labels):
+        constraint = replace(constraint, labels=possible)  # Labels that an earlier branch ruled out would puzzle.
+    condition, subject = (
+        conditions.describe(features, constraint),
+        conditions.subject_text(features, constraint.subject),
+    )
+    text = (
+        condition.text[1:-1]
+        if condition.text.startswith(f"({subject}") and condition.text[-1] == ")"
+        else condition.text
+    )
+    answer = text.removeprefix(subject).strip()
+    for spelt, sign in (("<= ", "≤ "), (">= ", "≥ ")):
+        answer = sign + answer.removeprefix(spelt) if answer.startswith(spelt) else answer
+    lines = 6 if isinstance(view.nodes[parent].tests[0], ObliqueSplit) else 2
+    return Caption(wrap(subject, width, lines, SMALL), wrap(answer, width, 3, bold=True), condition.text)
+
+
+def trunk_caption(view: TreeView, index: int, width: float) -> Caption:
+    rows = wording.rows_text(view.nodes[index].rows)
+    return Caption(["All" if index == 0 else f"Node {index}"], wrap(rows, width, 2, bold=True), rows)
+
+
+def p_value_text(view: TreeView, index: int) -> str:
+    p = view.nodes[index].statistics.get("p_value")
+    return "" if p is None else "p < 0.001" if p < 0.001 else f"p = {number(p, 2)}"
 
 
 @dataclass
@@ -86,7 +140,7 @@ class _Drawing:
         view = self._view
         thickness = _TRUNK * view.nodes[shown.index].weight / (view.nodes[self._root.index].weight or 1)
         place = self._places[shown] = _Place(caption, thickness, start)
-        footnote = width_of(self._footnote(shown), SIZE - 2) + self._formulas.badge_width(shown)
+        footnote = width_of(self._footnote(shown), TINY) + self._formulas.badge_width(shown)
         place.end = place.caption_x + max(caption.width, footnote, 24) + 8
         for child in shown.children:
             room = _CAPTION_WIDTH if child.children else _LEAF_CAPTION_WIDTH
@@ -138,7 +192,7 @@ class _Drawing:
             if shown.children:
                 self._formulas.draw_badge(canvas, shown, x + 2, under + 1)
                 if footnote := self._footnote(shown):
-                    canvas.text(x + 2 + self._formulas.badge_width(shown), under, footnote, MUTED, SIZE - 2)
+                    canvas.text(x + 2 + self._formulas.badge_width(shown), under, footnote, MUTED, TINY)
             else:
                 self._table.draw_row(canvas, self._table_x, place.y, index)
         edge = place.y - place.thickness / 2
@@ -168,16 +222,16 @@ class _Drawing:
         y += 4
         where = premise(self._view, self._root.index)
         for text, colour in ((where and f"Only the part where {where}.", INK), (self._note(), MUTED)):
-            for line in wrap(text, width, 8, SIZE - 1):
-                canvas.text(_MARGIN, y := y + LINE, line, colour, SIZE - 1)
+            for line in wrap(text, width, 8, SMALL):
+                canvas.text(_MARGIN, y := y + LINE, line, colour, SMALL)
         x = np.inf
         for colour, label in self._table.key:
-            label = shorten(label, 200, SIZE - 1)
-            if x + 16 + width_of(label, SIZE - 1) > width:
+            label = shorten(label, 200, SMALL)
+            if x + 16 + width_of(label, SMALL) > width:
                 x, y = _MARGIN, y + LINE + 4
             canvas.box(x, y - 5, 11, 11, colour, 2)
-            canvas.text(x + 16, y, label, INK, SIZE - 1)
-            x += 28 + width_of(label, SIZE - 1)
+            canvas.text(x + 16, y, label, INK, SMALL)
+            x += 28 + width_of(label, SMALL)
         return y + 14
 
     def _note(self) -> str:

@@ -1,13 +1,15 @@
-"""The part of a tree that a picture shows, and what is known of each node."""
+"""A tree prepared for drawing: its rule numbers, the rows and outputs at each node, and which subtrees are folded."""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
+from plaintree.explain import conditions
 from plaintree.explain.rules import last_rule_ids, rule_ids
 from plaintree.model import routing
 from plaintree.model.layout import FRACTIONAL
@@ -115,3 +117,19 @@ class TreeView:
                 shown.children, shown.left_out = [Shown(of) for of in sorted(kept)], len(branches) - len(kept)
             level, tips, levels = [child for of in level for child in of.children], widened, levels + 1
         return root
+
+
+def premise(view: TreeView, index: int) -> str:
+    """All that holds of the rows at a node."""
+    features = view.model.schema.features
+    return " and ".join(conditions.describe(features, of).text for of in path_constraints(view, index).values())
+
+
+def path_constraints(view: TreeView, index: int) -> conditions.Constraints:
+    merged: conditions.Constraints = {}
+    for parent, child in pairwise(view.lineage(index)):
+        branch = view.children(parent).index(child)
+        merged = conditions.narrowed(
+            merged, conditions.reaching(view.model.schema.features, view.nodes[parent], branch)
+        )
+    return merged

@@ -1,12 +1,17 @@
-"""A finished picture: SVG that is safe to embed in any page, which can also be saved as PNG or PDF."""
+"""Turn a matplotlib figure into a `Picture`: SVG that is safe to embed in a page, and can be saved as PNG or PDF.
+
+`Canvas` builds such a figure from shapes at given positions, for pictures that have no axes.
+"""
 
 import math
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BytesIO, StringIO
 from pathlib import Path
+from typing import Any, Literal
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -14,12 +19,13 @@ from matplotlib.artist import Artist
 from matplotlib.backend_bases import RendererBase
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.patches import FancyBboxPatch, Patch, PathPatch, Polygon, Rectangle
+from matplotlib.path import Path as Outline
 from matplotlib.text import Text
+from matplotlib.transforms import Affine2D
 
 from plaintree.errors import InputError
-from plaintree.explain.pictures.style import DIMMED, house_style, tint
-from plaintree.explain.pictures.text import fonts_for, printable
+from plaintree.explain.pictures.style import DIMMED, INK, RULE, SIZE, fonts_for, house_style, printable, tint
 
 # Text is measured in DejaVu Sans, which matplotlib carries. None of these is wider, so nothing overflows.
 _FONTS = "Inter, 'Segoe UI', 'Helvetica Neue', Arial, sans-serif"
@@ -28,6 +34,9 @@ _LONG_DECIMAL = re.compile(r"(\.\d\d)\d+")
 _PNG_DPI = 216
 _MAX_PIXELS, _MAX_SIDE = 40_000_000, 32_000
 """A huge tree gets a lower resolution, to bound memory and stay within what image viewers open."""
+Point = tuple[float, float]
+LINE = 15
+"""The height of a line of text."""
 
 
 class Group(Artist):
@@ -166,3 +175,70 @@ def _name(element: Element, text: str) -> None:
         title = Element("title")
         title.text = "\n".join(map(printable, text.split("\n")))
         element.insert(0, title)
+
+
+class Canvas:
+    def __init__(self) -> None:
+        self._figure, self._downwards = Figure(), Affine2D()
+        # Coordinates are points, whatever the resolution of the output.
+        self._transform = self._downwards + (Affine2D().scale(1 / 72) + self._figure.dpi_scale_trans)
+        self._open = [Group("canvas")]
+        self._marks: dict[str, Mark] = {}
+        self._figure.add_artist(self._open[0])
+
+    @contextmanager
+    def group(self, tooltip: str = "", dimmed: bool = False, **attributes: object) -> Iterator[None]:
+        """What is drawn meanwhile becomes one element. `data_node=3` gives it `data-node="3"`."""
+        group = Group(gid := f"mark-{len(self._marks)}", dimmed)
+        attributes["opacity"] = DIMMED if dimmed else None
+        named = {name.replace("_", "-"): str(value) for name, value in attributes.items() if value is not None}
+        self._marks[gid] = Mark(tooltip, named)
+        self._add(group)
+        self._open.append(group)
+        yield
+        self._open.pop()
+
+    def text(
+        self,
+        x: float,
+        middle: float,
+        text: str,
+        colour: str = INK,
+        size: float = SIZE,
+        bold: bool = False,
+        align: Literal["left", "center", "right"] = "left",
+    ) -> None:
+        weight = "bold" if bold else "normal"
+        self._add(Text(x, middle + 0.36 * size, text, color=colour, size=size, weight=weight, ha=align))
+
+    def box(
+        self, x: float, y: float, width: float, height: float, fill: str, radius: float = 0, edge: str = "none"
+    ) -> None:
+        look: dict[str, Any] = {"facecolor": fill, "edgecolor": edge, "linewidth": 1}
+        if radius:
+            self._add(FancyBboxPatch((x, y), width, height, f"round,pad=0,rounding_size={radius}", **look))
+        else:
+            self._add(Rectangle((x, y), width, height, **look))
+
+    def area(self, points: Sequence[Point], fill: str) -> None:
+        self._add(Polygon(points, facecolor=fill, edgecolor="none"))
+
+    def line(self, start: Point, end: Point, colour: str = RULE, width: float = 1) -> None:
+        self._add(PathPatch(Outline([start, end]), fill=False, edgecolor=colour, linewidth=width))
+
+    def ribbon(self, start: Point, bend: float, end: Point, colour: str, width: float, dotted: bool = False) -> None:
+        """Leaves `start` to the right, swings to the height of `end` within `bend`, and runs level from there."""
+        (x, y), level = start, end[1]
+        points = [(x - 0.5, y), (x + 0.7 * bend, y), (x + 0.3 * bend, level), (x + bend, level), end]
+        path = Outline(points, [Outline.MOVETO, Outline.CURVE4, Outline.CURVE4, Outline.CURVE4, Outline.LINETO])
+        self._add(PathPatch(path, fill=False, edgecolor=colour, linewidth=width, linestyle=":" if dotted else "-"))
+
+    def picture(self, width: float, height: float, title: str) -> Picture:
+        self._figure.set_size_inches(round(width) / 72, round(height) / 72)
+        self._downwards.scale(1, -1).translate(0, round(height))
+        return picture_of(self._figure, title, self._marks)
+
+    def _add(self, artist: Artist) -> None:
+        artist.set_figure(self._figure)
+        artist.set_transform(self._transform)
+        self._open[-1].members.append(artist)

@@ -1,34 +1,142 @@
-"""Training rows in the plane of two features: over the model's decision regions, or cut by one oblique split."""
+"""Plots with features on their axes: partial dependence, decision regions and oblique splits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import Normalize, TwoSlopeNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain import conditions, wording
+from plaintree.explain.dependence import Dependence, DependencePoint
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.branches import premise
-from plaintree.explain.pictures.scales import Scale
-from plaintree.explain.pictures.svg import Picture, picture_of
-from plaintree.explain.pictures.text import SIZE, number, shorten
-from plaintree.explain.pictures.view import TreeView
+from plaintree.explain.pictures.picture import Picture, picture_of
+from plaintree.explain.pictures.style import SMALL, ValueFormatter, number, shorten, width_of
+from plaintree.explain.pictures.tree_view import TreeView, premise
 from plaintree.model.model import Model
 from plaintree.model.node import Node, ObliqueSplit, build_tree
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import label_text
+from plaintree.table.features import Feature, label_text
 
+MOST_LABELS = 16
 _MOST_POINTS = 600
 _GRID = 160
 _WIDE = 200
 _WORK = 2e7
 """Bounds the cells of the grid times the rows averaged over times the trees."""
+
+
+class Scale:
+    """A number stands at its value. The commonest labels stand at 0, 1, 2 and so on."""
+
+    def __init__(self, feature: Feature, values: Floats) -> None:
+        self.feature, known = feature, values[~np.isnan(values)]
+        known = known if len(known) else np.zeros(1)
+        if feature.levels:
+            codes, counts = np.unique(known, return_counts=True)
+            self._codes = np.sort(codes[np.argsort(-counts, kind="stable")[:MOST_LABELS]])
+            self._is_partial = len(codes) > MOST_LABELS
+            self.limits = -0.5, len(self._codes) - 0.5
+        else:
+            low, inner_low, inner_high, high = np.quantile(known, [0, 0.01, 0.99, 1]).tolist()
+            reach = (inner_high - inner_low) / 2 or high - low  # A few far values must not squeeze the rest.
+            low, high = max(low, inner_low - reach), min(high, inner_high + reach)
+            slack = 0.03 * (high - low) or 0.5 * max(1, abs(low))
+            self.limits = low - slack, high + slack
+
+    def cells(self, count: int) -> Floats:
+        """The middles of about `count` equal parts."""
+        count -= count % len(self._codes) if self.feature.levels else 0
+        return self.limits[0] + (np.arange(count) + 0.5) * (self.limits[1] - self.limits[0]) / count
+
+    def value_at(self, positions: Floats) -> Floats:
+        if self.feature.levels:
+            return np.asarray(self._codes[np.rint(positions).astype(np.int64)])
+        return positions if self.feature.kind == "number" else np.rint(positions)
+
+    def position_of(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """Rows with one label are scattered over its band, so that they do not hide each other."""
+        if not self.feature.levels:
+            return values
+        places = np.where(np.isin(values, self._codes), np.searchsorted(self._codes, values), np.nan)
+        return places + rng.uniform(-0.35, 0.35, len(values))
+
+    def dress(self, axis: Axis) -> None:
+        is_across = isinstance(axis, XAxis)
+        feature, name = self.feature, shorten(self.feature.name, 380 if is_across else 220)
+        if feature.levels:
+            labels = [shorten(feature.levels[int(code)], 110, SMALL) for code in self._codes]
+            is_crowded = is_across and max(width_of(label, SMALL) for label in labels) * len(labels) > 340
+            slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+            axis.set_ticks(range(len(labels)), labels, **slant)  # type: ignore[arg-type]
+            name += " (commonest)" * self._is_partial
+        elif feature.kind == "date":
+            axis.set_major_formatter(ValueFormatter(partial(wording.value_text, feature)))
+            axis.set_major_locator(MaxNLocator(4, integer=True))
+        else:
+            axis.set_major_locator(MaxNLocator(6, integer=feature.kind == "whole", steps=[1, 2, 5, 10]))
+        axis.set_label_text(name)
+
+
+def draw_dependence(feature: Feature, dependence: Dependence, colours: Mapping[int, str], are_chances: bool) -> Picture:
+    """`colours` names the outputs to draw."""
+    names = [dependence.outputs[k] for k in colours]
+    subject = (
+        names[0] if not are_chances else f"the chance of “{names[0]}”" if len(names) == 1 else "each class's chance"
+    )
+    title = f"How {shorten(subject, 230)} follows {shorten(feature.name, 380)}"
+    note = f"The mean answer for {wording.rows_text(dependence.rows)}, if all had this value and kept their other ones."
+    if feature.levels:
+        figure, axes = style.chart(title, note, 130 + 24 * min(len(dependence.points), MOST_LABELS + 1))
+        _draw_labels(axes, dependence.points, colours)
+    else:
+        figure, axes = style.chart(title, note + " The ticks below show where the rows lie.")
+        _draw_curves(axes, feature, dependence.points, colours)
+    answers = axes.xaxis if feature.levels else axes.yaxis
+    answers.set_label_text("Mean probability" if are_chances else f"Mean {shorten(names[0], 220)}")
+    if are_chances:
+        answers.set_major_formatter(style.ValueFormatter(style.percent_tick))
+    if len(colours) > 1:
+        labels = [shorten(name, 84, SMALL) for name in names]
+        style.legend_below(figure, 4, handles=axes.lines[: len(colours)], labels=labels)
+    return picture_of(figure, title)
+
+
+def _draw_labels(axes: Axes, points: Sequence[DependencePoint], colours: Mapping[int, str]) -> None:
+    shown = [point for position, point in enumerate(points) if position < MOST_LABELS or point.value is None]
+    for marker, (k, colour) in zip(style.MARKERS, colours.items(), strict=False):
+        axes.plot([point.means[k] for point in shown], range(len(shown)), marker, color=colour, markersize=8)
+    labels = ["(missing)" if point.value is None else shorten(str(point.value), 150, SMALL) for point in shown]
+    axes.set_yticks(range(len(shown)), labels)
+    axes.set_ylim(len(shown) - 0.5, -0.5)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _draw_curves(axes: Axes, feature: Feature, points: Sequence[DependencePoint], colours: Mapping[int, str]) -> None:
+    known = [point for point in points if point.value is not None]
+    values = np.array([_as_number(point.value) for point in known])
+    for dashes, (k, colour) in zip(style.DASHES, colours.items(), strict=False):
+        dots = "o" if len(known) < 12 else ""
+        axes.plot(values, [point.means[k] for point in known], color=colour, linestyle=dashes, marker=dots, ms=4)
+    axes.plot(values, np.full(len(values), 0.015), "|", color=style.MUTED, transform=axes.get_xaxis_transform())
+    axes.margins(y=0.1)
+    if len(known) < len(points) and len(colours) == 1:
+        axes.axhline(points[-1].means[next(iter(colours))], label="If it is missing", **style.YARDSTICK)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    Scale(feature, values).dress(axes.xaxis)
+
+
+def _as_number(value: float | str | None) -> float | None:
+    return (date.fromisoformat(value) - date(1970, 1, 1)).days if isinstance(value, str) else value
 
 
 class _Plane:
@@ -81,7 +189,7 @@ class _Plane:
             axes.scatter(x[codes == k], y[codes == k], color=colour, marker=marker, **look)
             keys[k] = Line2D([], [], color=colour, marker=marker, linestyle="none")
         listed = sorted(commonest[:12])
-        names = [shorten(label_text(labels[k]), 96 if len(listed) > 2 else 200, SIZE - 1) for k in listed]
+        names = [shorten(label_text(labels[k]), 96 if len(listed) > 2 else 200, SMALL) for k in listed]
         style.legend_below(figure, 4, handles=[keys[k] for k in listed], labels=names)
 
 

@@ -1,4 +1,4 @@
-"""What a tree's picture shows beside each leaf: class shares, the target's distribution, or a bar for each target."""
+"""The table at the right of a tree's picture, with a row for each leaf or folded subtree."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -8,14 +8,29 @@ from matplotlib.ticker import MaxNLocator
 
 from plaintree.explain import wording
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.canvas import LINE, Canvas
-from plaintree.explain.pictures.style import BLUE, INK, MUTED, RULE, WHITE
-from plaintree.explain.pictures.text import SIZE, number, printable, shorten, tick_text, width_of
-from plaintree.explain.pictures.view import TreeView
+from plaintree.explain.pictures.formulas import Formulas
+from plaintree.explain.pictures.picture import LINE, Canvas
+from plaintree.explain.pictures.style import (
+    BLUE,
+    FAINT,
+    INK,
+    MUTED,
+    RULE,
+    SIZE,
+    SMALL,
+    TINY,
+    WHITE,
+    number,
+    printable,
+    shorten,
+    tick_text,
+    width_of,
+)
+from plaintree.explain.pictures.tree_view import TreeView
 from plaintree.table.features import label_text
 
-_SMALL = SIZE - 2
 _NAMED_TARGETS = 8
+_GAP = 14
 
 
 class Outcomes(Protocol):
@@ -59,11 +74,11 @@ class ClassShares:
         for k in np.flatnonzero(shares > 1e-3):
             width, colour, label = self.width * shares[k], self._colours[k], self._labels[k]
             share = ">99%" if 0.995 <= shares[k] < 1 else f"{100 * shares[k]:.0f}%"
-            texts = [printable(f"{label} {share}"), share if self.key else shorten(label, max(width - 6, 40), _SMALL)]
+            texts = [printable(f"{label} {share}"), share if self.key else shorten(label, max(width - 6, 40), TINY)]
             with canvas.group(f"{label}: {wording.percent(shares[k])}"):
                 canvas.box(x, y - 10, max(width - 1, 0.7), 20, colour)
-                if text := next((text for text in texts if width_of(text, _SMALL) < width - 5), ""):
-                    canvas.text(x + width / 2, y, text, style.text_colour_on(colour), _SMALL, align="center")
+                if text := next((text for text in texts if width_of(text, TINY) < width - 5), ""):
+                    canvas.text(x + width / 2, y, text, style.text_colour_on(colour), TINY, align="center")
             x += width
 
 
@@ -85,14 +100,14 @@ class Distributions:
         return float(x + self.width * (value - self._low) / (self._high - self._low))
 
     def draw_scale(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
-        widest = max(width_of(number(end, 3), _SMALL) for end in (self._low, self._high))
+        widest = max(width_of(number(end, 3), TINY) for end in (self._low, self._high))
         for tick in MaxNLocator(int(min(5, self.width // (widest + 16)) or 1), steps=[1, 2, 5, 10]).tick_values(
             self._low, self._high
         ):
             if self._low <= tick <= self._high:
                 canvas.line((self._at(x, tick), top + LINE), (self._at(x, tick), bottom), style.GRID)
                 text = tick_text(tick, self._low, self._high)
-                canvas.text(self._at(x, tick), top + 8, text, MUTED, _SMALL, align="center")
+                canvas.text(self._at(x, tick), top + 8, text, MUTED, TINY, align="center")
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
         view, typical = self._view, self._view.typical(node)
@@ -125,7 +140,7 @@ class TargetBars:
         self._span = np.ones(len(self._names)) if self._are_flags else np.maximum(values.max(axis=0), 0) - self._low
         self._span[self._span == 0] = 1
         self._lying = len(self._names) <= _NAMED_TARGETS
-        self._name_width = min(120, max(width_of(name, _SMALL) for name in self._names)) + 8
+        self._name_width = min(120, max(width_of(name, TINY) for name in self._names)) + 8
         self.width = self._name_width + 160 if self._lying else min(400.0, 12.0 * len(self._names))
         self.height = 13.0 * len(self._names) if self._lying else 34.0
         self.note = "A bar is the share of yes." if self._are_flags else "Each target's bars have their own scale."
@@ -142,14 +157,91 @@ class TargetBars:
             with canvas.group(f"{self._names[k]}: {text}"):
                 if self._lying:
                     left, middle = x + self._name_width, top + 13 * k + 6.5
-                    name = shorten(self._names[k], self._name_width - 8, _SMALL)
-                    canvas.text(left - 8, middle, name, MUTED, _SMALL, align="right")
+                    name = shorten(self._names[k], self._name_width - 8, TINY)
+                    canvas.text(left - 8, middle, name, MUTED, TINY, align="right")
                     canvas.box(left, middle - 5, 100, 10, style.FAINT)
                     canvas.box(left + 100 * start, middle - 5, 100 * (end - start), 10, style.series_colour(k))
-                    canvas.text(left + 106, middle, text, INK, _SMALL)
+                    canvas.text(left + 106, middle, text, INK, TINY)
                 else:
                     step = self.width / len(self._names)
                     canvas.box(x + k * step, top, 0.8 * step, self.height, style.FAINT if k // 5 % 2 else WHITE)
                     canvas.box(
                         x + k * step, top + (1 - end) * self.height, 0.8 * step, (end - start) * self.height, BLUE
                     )
+
+
+class LeafTable:
+    def __init__(self, view: TreeView, tips: Sequence[int], formulas: Formulas) -> None:
+        self._view, self._formulas, self._outcomes = view, formulas, outcomes_of(view, tips)
+        self._rule_width = max(24, *(width_of(self._rules(node), SMALL, True) + 12 for node in tips))
+        widths = [self._prediction_width(node) for node in tips]
+        self._prediction_heading = formulas.heading if view.tree.has_formulas else "Prediction" if any(widths) else ""
+        self._outcomes_at = self._rule_width + _GAP + max(*widths, width_of(self._prediction_heading, SMALL)) + _GAP
+        rows_width = max(32, *(width_of(self._rows(node), SMALL) for node in tips))
+        self.width = self._outcomes_at + (self._outcomes.width + _GAP if self._outcomes else 0) + rows_width
+        self.heading_height = 36 if isinstance(self._outcomes, Distributions) else 24
+        self.key = self._outcomes.key if self._outcomes else ()
+        self.note = self._outcomes.note if self._outcomes else ""
+
+    def height(self, node: int) -> float:
+        return max(
+            2 * LINE,
+            self._outcomes.height if self._outcomes else 0,
+            self._formulas.sum_height(node) if self._formulas.has_sum(node) else 0,
+        )
+
+    def draw_heading(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
+        canvas.text(x, top + 8, "Rule", MUTED, SMALL)
+        canvas.text(x + self._rule_width + _GAP, top + 8, self._prediction_heading, MUTED, SMALL)
+        canvas.text(x + self.width, top + 8, "Rows", MUTED, SMALL, align="right")
+        canvas.line((x, top + 19), (x + self.width, top + 19), RULE)
+        if self._outcomes:
+            canvas.text(x + self._outcomes_at, top + 8, self._outcomes.heading, MUTED, SMALL)
+            self._outcomes.draw_scale(canvas, x + self._outcomes_at, top + 21, bottom)
+
+    def draw_row(self, canvas: Canvas, x: float, y: float, node: int) -> None:
+        is_leaf, left = self._view.tree.is_leaf[node], x + self._rule_width + _GAP
+        canvas.box(x, y - 11, self._rule_width, 22, INK if is_leaf else WHITE, 6, INK)
+        canvas.text(x + self._rule_width / 2, y, self._rules(node), WHITE if is_leaf else INK, SMALL, True, "center")
+        if self._formulas.has_sum(node):
+            self._formulas.draw_sum(canvas, left, y, node)
+            canvas.line((left, end := y + self.height(node) / 2 + 4), (x + self.width, end), FAINT)
+        else:
+            main, detail = self._prediction(node)
+            canvas.text(left, y - LINE / 2 * bool(detail), main, INK if is_leaf else MUTED, SIZE + is_leaf, is_leaf)
+            canvas.text(left, y + LINE / 2, detail, MUTED, SMALL)
+        if self._outcomes:
+            self._outcomes.draw(canvas, x + self._outcomes_at, y, node)
+        canvas.text(x + self.width, y, self._rows(node), INK, SMALL, align="right")
+
+    def _rules(self, node: int) -> str:
+        first, last = self._view.first_rules[node], self._view.last_rules[node]
+        return f"{first}" if first == last else f"{first}–{last}"
+
+    def _rows(self, node: int) -> str:
+        return f"{wording.count(round(self._view.nodes[node].rows, 1)):,}"
+
+    def _mean(self, node: int) -> str:
+        typical = self._view.typical(node)
+        is_one_number = typical is not None and len(typical) == 1 and not self._view.model.schema.target.classes
+        return f"mean {number(typical[0])}" if is_one_number and typical is not None else ""
+
+    def _prediction_width(self, node: int) -> float:
+        if self._formulas.has_sum(node):
+            return self._formulas.sum_width(node)
+        main, detail = self._prediction(node)
+        return max(width_of(main, SIZE + 1, True), width_of(detail, SMALL))
+
+    def _prediction(self, node: int) -> tuple[str, str]:
+        """A line, and perhaps a smaller one."""
+        view, target = self._view, self._view.model.schema.target
+        if not view.tree.is_leaf[node]:
+            return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", self._mean(node) or "folded"
+        outputs = view.model.linked(view.tree.values[node : node + 1])
+        if target.kind == "classes":
+            chosen = int(view.model.decide(outputs)[0, 0])
+            label = shorten(label_text(target.classes[0][chosen]), 160, SIZE + 1, True)
+            return label, wording.percent(outputs[0, chosen])
+        if target.kind == "flags" or len(target.names) > 1:
+            return "", ""
+        return number(float(wording.approximate(outputs[0, 0], view.spread)), 12), ""

@@ -1,0 +1,230 @@
+"""Charts of a model's report: held-out curves and errors, the choice of size, importance and reliability."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, Rectangle
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from plaintree.assess.reliability import Reliability
+from plaintree.explain import wording
+from plaintree.explain.importance import importance
+from plaintree.explain.pictures import style
+from plaintree.explain.pictures.picture import Canvas, Picture, picture_of
+from plaintree.explain.pictures.style import (
+    BLUE,
+    CHART_WIDTH,
+    INK,
+    MUTED,
+    NEUTRAL,
+    ORANGE,
+    SIZE,
+    SMALL,
+    WHITE,
+    YARDSTICK,
+    shorten,
+    width_of,
+)
+from plaintree.explain.report import PruningStep, SkillBySize
+from plaintree.model.assessment import Curves, Residuals
+from plaintree.model.model import Model
+
+_MOST_BARS = 15
+_BAR_STEP = 24
+
+
+class _ClassChart:
+    """A line for each class, told apart by dashes as well as colour, on axes of shares."""
+
+    def __init__(self, title: str, note: str, curves: Sequence[Curves], colours: Sequence[str]) -> None:
+        self._title = (
+            f"{title} for “{curves[0].label}”" if len(curves) == 1 else f"{title}, each class against the rest"
+        )
+        self._figure, self.axes = style.chart(self._title, note)
+        self._curves, self._colours, self._lines = curves, colours, list[Any]()
+        for axis in (self.axes.xaxis, self.axes.yaxis):
+            axis.set_major_formatter(style.ValueFormatter(style.percent_tick))
+
+    def plot(self, k: int, points: Sequence[tuple[float, float]], **look: Any) -> None:
+        xs, ys = np.reshape(points, (-1, 2)).T
+        self._lines += self.axes.plot(xs, ys, color=self._colours[k], linestyle=style.DASHES[k], **look)
+
+    def picture(self, across: str, upwards: str, top: float = 1) -> Picture:
+        limits = -0.02 * top, 1.02 * top
+        self.axes.set(xlabel=across, ylabel=upwards, xlim=limits, ylim=limits)
+        if len(self._curves) > 1:
+            labels = [shorten(of.label, 84, SMALL) for of in self._curves]
+            style.legend_below(self._figure, 4, handles=self._lines, labels=labels)
+        return picture_of(self._figure, self._title)
+
+
+def draw_roc(curves: Sequence[Curves], colours: Sequence[str]) -> Picture:
+    chart = _ClassChart("ROC", "On held-out rows. The top left is perfect; the diagonal is guessing.", curves, colours)
+    chart.axes.plot([0, 1], [0, 1], **YARDSTICK)
+    for k, of in enumerate(curves):
+        chart.plot(k, sorted([(0, 0), *((at.false_positive_rate, at.true_positive_rate) for at in of.roc), (1, 1)]))
+    return chart.picture("Other rows flagged (false positive rate)", "Cases found (true positive rate)")
+
+
+def draw_precision_recall(curves: Sequence[Curves], colours: Sequence[str]) -> Picture:
+    note = "On held-out rows. The top right is perfect" + ("; the level line is guessing." if len(curves) == 1 else ".")
+    chart = _ClassChart("Precision and recall", note, curves, colours)
+    if len(curves) == 1:
+        chart.axes.axhline(curves[0].rate, **YARDSTICK)
+    for k, of in enumerate(curves):
+        points = [(at.recall, at.precision) for at in sorted(of.precision_recall, key=lambda at: -at.threshold)]
+        # Steps, since a straight line between two thresholds would promise more precision than there is.
+        chart.plot(k, [*((0, precision) for _, precision in points[:1]), *points], drawstyle="steps-pre")
+    return chart.picture("Cases found (recall)", "Flags that are right (precision)")
+
+
+def draw_calibration(curves: Sequence[Curves], colours: Sequence[str]) -> Picture:
+    note = "On held-out rows. On the diagonal, a probability means what it says."
+    chart = _ClassChart("Calibration", note + " Bars are 95% intervals." * (len(curves) == 1), curves, colours)
+    chart.axes.plot([0, 1], [0, 1], **YARDSTICK)
+    top = 0.01
+    for k, of in enumerate(curves):
+        points = sorted((at.predicted, at.observed.value) for at in of.calibration)
+        chart.plot(k, points, marker=style.MARKERS[k], markersize=5, linewidth=1.5)
+        for at in of.calibration:
+            top = max(top, at.predicted, at.observed.high or at.observed.value)
+            if len(curves) == 1 and at.observed.low is not None and at.observed.high is not None:
+                chart.axes.plot([at.predicted] * 2, [at.observed.low, at.observed.high], color=colours[k], lw=1)
+    return chart.picture("Predicted probability", "Observed share", min(1, 1.05 * top))
+
+
+def draw_predictions(target: str, residuals: Residuals) -> Picture:
+    title = f"Predicted and actual {target}"
+    figure, axes = style.chart(title, "A sample of held-out rows. On the diagonal, the prediction was right.")
+    predicted, actual = [at.predicted for at in residuals.points], [at.actual for at in residuals.points]
+    axes.scatter(predicted, actual, s=16, color=BLUE, alpha=0.45, linewidths=0)
+    axes.plot(ends := [min(predicted, default=0), max(predicted, default=0)], ends, **YARDSTICK)
+    return _labelled(figure, axes, title, "Predicted", "Actual")
+
+
+def draw_residuals(target: str, residuals: Residuals) -> Picture:
+    title, bins = f"Errors in {target}", residuals.histogram
+    note = "On held-out rows, without the most extreme 0.5% at each end. Right of the line, it predicted too little."
+    figure, axes = style.chart(title, note)
+    lows, widths = [of.low for of in bins], [of.high - of.low for of in bins]
+    axes.bar(
+        lows,
+        [of.rows for of in bins],
+        widths,
+        align="edge",
+        color=style.tint(BLUE, 0.6),
+        edgecolor=style.WHITE,
+        linewidth=0.5,
+    )
+    axes.axvline(0, color=style.INK, linewidth=1.5)
+    return _labelled(figure, axes, title, "Actual minus predicted", "Rows")
+
+
+def _labelled(figure: Figure, axes: Axes, title: str, across: str, upwards: str) -> Picture:
+    axes.set(xlabel=across, ylabel=upwards)
+    return picture_of(figure, title)
+
+
+def draw_pruning(steps: Sequence[PruningStep]) -> Picture:
+    title = "How the tree's size was chosen"
+    figure, axes = style.chart(title, "Error as a share of a single leaf's. Lower is better.")
+    leaves = [step.leaves for step in steps]
+    dots = "o" if len(steps) <= 30 else ""
+    axes.plot(leaves, [step.error for step in steps], "--", color=NEUTRAL, marker=dots, ms=4, label="Training rows")
+    if steps[0].held_out_error is not None:
+        errors, spreads = np.array([(step.held_out_error, step.standard_error or 0) for step in steps], np.float64).T
+        axes.fill_between(leaves, errors - spreads, errors + spreads, color=BLUE, alpha=0.15, linewidth=0)
+        axes.plot(leaves, errors, color=BLUE, marker=dots, ms=4, label="Held out, ± 1 s.e.")
+    for step in steps:
+        if step.chosen:
+            error = step.error if step.held_out_error is None else step.held_out_error
+            _mark_choice(
+                axes, step.leaves, error, f"Chosen: {step.leaves:,} {'leaf' if step.leaves == 1 else 'leaves'}"
+            )
+    _size_axis(axes, leaves)
+    axes.set(xlabel="Leaves", ylabel="Relative error")
+    style.legend_below(figure)
+    return picture_of(figure, title)
+
+
+def draw_skill(table: SkillBySize) -> Picture:
+    title, points = "The price of readability", sorted(table.points, key=lambda point: point.terms)
+    note = "Held-out skill against the terms to be read. 0 is no better than the average; 1 is perfect."
+    figure, axes = style.chart(title, note)
+    terms = [point.terms for point in points]
+    axes.plot(terms, [point.skill for point in points], color=BLUE, marker="o", ms=4, label="Readable models")
+    if table.forest is not None:
+        axes.axhline(table.forest, color=INK, linewidth=1, linestyle="--", label=f"A forest: {table.forest:.2f}")
+    if points:
+        skill = np.interp(table.chosen_terms, terms, [point.skill for point in points])
+        _mark_choice(axes, table.chosen_terms, float(skill), f"Chosen: {table.chosen_terms:,} terms")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    axes.set(xlabel="Terms", ylabel="Skill")
+    style.legend_below(figure)
+    return picture_of(figure, title)
+
+
+def _mark_choice(axes: Axes, size: float, height: float, label: str) -> None:
+    axes.plot(size, height, "D", color=ORANGE, markeredgecolor=INK, ms=8, zorder=4, label=label)
+
+
+def _size_axis(axes: Axes, sizes: Sequence[int]) -> None:
+    if max(sizes) > 50 and min(sizes) > 0:
+        formatter = axes.xaxis.get_major_formatter()
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(sizes) < 2000 else (1,)))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter(formatter)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+
+
+def draw_importance(model: Model) -> Picture:
+    ranked = importance(model)
+    bars = [(of.feature, of.importance, BLUE) for of in ranked]
+    if len(bars) > _MOST_BARS:
+        rest = ranked[_MOST_BARS - 1 :]
+        bars[_MOST_BARS - 1 :] = [(f"{len(rest):,} others", sum(of.importance for of in rest), NEUTRAL)]
+    canvas, title = Canvas(), "What the model relies on"
+    canvas.text(14, 22, title, INK, SIZE + 2, bold=True)
+    canvas.text(14, 39, "Each feature's share of all that the splits and terms gained in training.", MUTED, SMALL)
+    name_width = min(220, max(width_of(name) for name, _, _ in bars))
+    left, longest = 24 + name_width, max(share for _, share, _ in bars) or 1
+    for position, (name, share, colour) in enumerate(bars):
+        y, length = 68 + _BAR_STEP * position, (CHART_WIDTH - left - 64) * max(share, 0) / longest
+        with canvas.group(name):
+            canvas.text(left - 10, y, shorten(name, name_width), align="right")
+            canvas.box(left, y - 8, max(length, 1), 16, colour)
+            canvas.text(left + length + 7, y, wording.percent(share), MUTED, SMALL)
+    return canvas.picture(CHART_WIDTH, 64 + _BAR_STEP * len(bars), title)
+
+
+def draw_reliability(found: Reliability) -> Picture:
+    title = "The reliability square"
+    note = "The top right is perfect. A reliable model has a tight cloud, above the line of the constant answer."
+    figure = style.titled_figure(title, note + " The circle holds 95% of the refits.", 320)
+    cloud = np.array([(point.likeness, point.index) for point in found.refits])
+    original = found.original.likeness, found.original.index
+    extent = np.vstack([cloud, np.add(original, found.radius), np.subtract(original, found.radius)])
+    side = min(1.04, max(0.02, 1.2 * np.ptp(extent, axis=0).max()))
+    left, bottom = np.clip((extent.min(axis=0) + extent.max(axis=0) - side) / 2, -0.02, 1 + 0.04 * side - side)
+    whole, close = (style.with_plain_numbers(figure.add_subplot(1, 2, place)) for place in (1, 2))
+    for axes, size in ((whole, 3), (close, 5)):
+        axes.plot(*cloud.T, "o", color=BLUE, alpha=0.5, ms=size, mew=0, label=f"{len(cloud):,} refits")
+        axes.plot(*original, "D", color=ORANGE, markeredgecolor=INK, ms=size + 3, label="This model")
+        constant = found.constant.likeness, found.constant.index
+        axes.plot(*constant, "s", color=WHITE, markeredgecolor=INK, ms=7, zorder=3, label="One constant answer")
+        axes.axhline(found.constant.index, **style.YARDSTICK)
+        axes.locator_params(nbins=4)
+        axes.set(aspect="equal", xlabel="Likeness of class shares")
+    whole.add_patch(Rectangle((left, bottom), side, side, fill=False, edgecolor=MUTED, linewidth=0.8))
+    whole.set(xlim=(-0.02, 1.04), ylim=(-0.02, 1.04), ylabel="Index (1 − relative cost)")
+    close.add_patch(Circle(original, found.radius, facecolor=style.tint(BLUE, 0.1), edgecolor="none", zorder=0))
+    close.set(xlim=(left, left + side), ylim=(bottom, bottom + side))
+    for axes, heading in ((whole, "The whole square"), (close, "Close up")):
+        axes.set_title(heading, size=11, color=MUTED)
+    style.legend_below(figure, handles=whole.lines[:3])
+    return picture_of(figure, title)
