@@ -1,13 +1,50 @@
-"""What SQLite and PostgreSQL spell differently."""
+"""The SQL that differs between SQLite and PostgreSQL: constants, limits, dates and time zones."""
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable
+from datetime import UTC, datetime
 from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from plaintree.errors import InputError
-from plaintree.exchange import zones
+from plaintree.table.dates import DAY
 from plaintree.table.schema import DatePart
+
+_FIRST_YEAR, _END_YEAR = 1840, 2100
+"""The years whose time zone transitions are listed. None is earlier, but daylight saving time has no last year."""
+_START, _END = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (_FIRST_YEAR, _END_YEAR))
+_YEAR = 366 * DAY
+
+
+class Transition(NamedTuple):
+    at: int
+    """Seconds from 1970 in UTC."""
+    before: int
+    after: int
+    """`before` and `after` are offsets from UTC, in seconds."""
+
+
+def utc_offset(zone: str, moment: int) -> int:
+    return int(datetime.fromtimestamp(moment, ZoneInfo(zone)).replace(tzinfo=UTC).timestamp()) - moment
+
+
+@lru_cache(maxsize=16)
+def transitions(zone: str) -> list[Transition]:
+    """The zone's changes of offset. `zoneinfo` does not list them, so they are searched for day by day."""
+    result, before = [], utc_offset(zone, _START)
+    for day in range(_START, _END, DAY):
+        if (after := utc_offset(zone, day + DAY)) != before:
+            result.append(Transition(_first_second_with(after, zone, day), before, after))
+            before = after
+    return result
+
+
+def _first_second_with(offset: int, zone: str, day: int) -> int:
+    return day + bisect_left(range(day, day + DAY), True, key=lambda moment: utc_offset(zone, moment) == offset)
 
 
 def identifier(name: str) -> str:
@@ -85,21 +122,19 @@ class SQLite(Dialect):
     def read_moment(self, column: str, zone: str) -> str:
         if zone == "UTC":
             return self._seconds(column)
-        # A time that the clocks showed twice, or skipped, is read as the later of the two that it could mean.
+        # An ambiguous or skipped local time is read as the later of the two instants that it could mean.
         converted = self._shifted(column, zone, lambda change: change.at + change.after, "-")
         return f"CASE WHEN {self._has_offset(column)} THEN {self._seconds(column)} ELSE {converted} END"
 
-    def _shifted(self, column: str, zone: str, begins: Callable[[zones.Change], int], sign: str) -> str:
+    def _shifted(self, column: str, zone: str, begins: Callable[[Transition], int], sign: str) -> str:
         """The column's seconds plus or minus the zone's offset. SQLite knows no zones, so its changes are listed."""
-        changes = zones.changes(zone)
-        last = str(zones.offset_at(zone, zones.END))
+        changes = transitions(zone)
+        last = str(utc_offset(zone, _END))
         if not changes:
             return f"{self._seconds(column)} {sign} ({last})"
         cases = " ".join(f"WHEN at < {begins(change)} THEN {change.before}" for change in changes)
-        if changes[-1].at > zones.END - zones.YEAR:  # A bad JSON path is the only error that a query can word.
-            cases += (
-                f" WHEN at >= {zones.END} THEN json_extract('0', 'no clock changes are known from {zones.END_YEAR}')"
-            )
+        if changes[-1].at > _END - _YEAR:  # Only a bad JSON path lets a query raise its own message.
+            cases += f" WHEN at >= {_END} THEN json_extract('0', 'no clock changes are known from {_END_YEAR}')"
         source = f"(SELECT {self._seconds(column)} AS at {self.barrier})"
         return f"(SELECT at {sign} CASE {cases} ELSE {last} END FROM {source})"
 
@@ -112,7 +147,7 @@ class SQLite(Dialect):
 
     @staticmethod
     def _in_whole_seconds(column: str) -> str:
-        """A fraction of a second is cut off, or it might be rounded up to the next day."""
+        """Truncate a fraction of a second, which SQLite might round up to the next day."""
         return f"substr({column}, 1, 19) || ltrim(substr({column}, 20), '.0123456789')"
 
 

@@ -1,4 +1,4 @@
-"""A model as a Python module: the code of `standalone.py`, with the model in the place of its empty one."""
+"""Exports a model as a Python module: the source of `standalone.py`, with the model's JSON filled in."""
 
 import json
 import math
@@ -29,7 +29,7 @@ _KINDS = {NumericSplit: "threshold", CategoricalSplit: "groups", MissingSplit: "
 
 def to_python(model: Model, title: str) -> str:
     target = model.schema.target
-    facts = {
+    fields = {
         "features": {model.schema.features[index].name: _feature(model, index) for index in model.used_features},
         "flags": {word: position for pair in FLAG_WORDS for position, word in enumerate(pair)},
         "target": target.model_dump(),
@@ -42,7 +42,7 @@ def to_python(model: Model, title: str) -> str:
         "tie": TIE,
     }
     trees = ",\n".join("[\n" + ",\n".join(map(json.dumps, _nodes(model, tree))) + "\n]" for tree in model.trees)
-    lines = "".join(f'"{name}": {json.dumps(fact)},\n' for name, fact in facts.items())
+    lines = "".join(f'"{name}": {json.dumps(value)},\n' for name, value in fields.items())
     # JSON escapes every quote and line end within a text, so none can end the string or the comment.
     code = files(__package__).joinpath("standalone.py").read_text("utf-8")
     code = code.replace('"""{}"""', f'"""{{\n{lines}"trees": [{trees}]}}"""')
@@ -52,12 +52,12 @@ def to_python(model: Model, title: str) -> str:
 def _feature(model: Model, index: int) -> dict[str, Any]:
     column, part = model.schema.origins[index]
     if between := column.between:
-        ends = [{"column": of.name, "zone": of.time_zone} for of in column.inputs]
+        ends = [{"column": end.name, "zone": end.time_zone} for end in column.inputs]
         return {"between": ends, "seconds": SECONDS_IN[between.unit]}
-    facts: dict[str, Any] = {"column": column.name, "type": column.type}
+    fields: dict[str, Any] = {"column": column.name, "type": column.type}
     if part:
-        return facts | {"part": part, "zone": column.time_zone}
-    return facts | ({"positions": {label: i for i, label in enumerate(column.levels)}} if column.levels else {})
+        return fields | {"part": part, "zone": column.time_zone}
+    return fields | ({"positions": {label: i for i, label in enumerate(column.levels)}} if column.levels else {})
 
 
 def _nodes(model: Model, tree: Tree) -> list[dict[str, Any]]:
@@ -88,6 +88,6 @@ def _test(model: Model, test: Split) -> dict[str, Any]:
 
 
 def _term(model: Model, term: Term) -> dict[str, Any]:
-    numbers = {name: of for name in ("low", "high", "missing") if math.isfinite(of := getattr(term, name))}
+    numbers = {name: value for name in ("low", "high", "missing") if math.isfinite(value := getattr(term, name))}
     labels = {"labels": term.labels} if term.labels else {}
     return {"feature": model.schema.features[term.feature].name, "coefficients": term.coefficients} | labels | numbers

@@ -1,4 +1,4 @@
-"""A query as a chain of steps, each of which computes columns from the last one's.
+"""Builds a query as a chain of common table expressions, each computing columns from the previous one's.
 
 Databases bound how deep an expression is, how many arguments a function has and how many columns a step has.
 The helpers here stay within those bounds. Working columns start with an underscore; all other names are quoted.
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from plaintree.exchange.dialects import Dialect
 
-AT_ONCE = 100
+BATCH_SIZE = 100
 """The most arguments of a function, addends of a sum, or trees or nodes that one step works on."""
 MAX_STEPS = 400
 
@@ -20,31 +20,31 @@ _TEXT_OR_NAME = re.compile(r"""(?:'[^']*')+|(?:"[^"]*")+|\b_\w+""")
 Item = TypeVar("Item")
 
 
-def batches(items: Sequence[Item], size: int = AT_ONCE) -> Iterator[Sequence[Item]]:
+def batches(items: Sequence[Item], size: int = BATCH_SIZE) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def call(function: str, arguments: Sequence[str]) -> str:
     """For a function such as COALESCE, which may be applied in parts and does nothing to a lone argument."""
-    if len(arguments) > AT_ONCE:
+    if len(arguments) > BATCH_SIZE:
         return call(function, [call(function, part) for part in batches(arguments)])
     return f"{function}({', '.join(arguments)})" if len(arguments) > 1 else arguments[0]
 
 
 def lookup(key: str, values: Mapping[int, str], otherwise: str | None = None) -> str:
-    """CASE tries its branches one by one, so a long one first finds the right stretch of keys."""
+    """CASE tries its branches one by one, so a long one is nested, by ranges of keys."""
     ending = f" ELSE {otherwise} END" if otherwise else " END"
 
-    def among(keys: Sequence[int]) -> str:
+    def case_over(keys: Sequence[int]) -> str:
         return f"CASE {key} " + " ".join(f"WHEN {k} THEN {values[k]}" for k in keys) + ending
 
-    stretches = list(batches(sorted(values), max(32, math.isqrt(len(values)))))
-    if len(stretches) == 1:
-        return among(stretches[0])
-    return "CASE" + "".join(f"\n      WHEN {key} <= {keys[-1]} THEN {among(keys)}" for keys in stretches) + ending
+    key_ranges = list(batches(sorted(values), max(32, math.isqrt(len(values)))))
+    if len(key_ranges) == 1:
+        return case_over(key_ranges[0])
+    return "CASE" + "".join(f"\n      WHEN {key} <= {keys[-1]} THEN {case_over(keys)}" for keys in key_ranges) + ending
 
 
-class Names:
+class UniqueNames:
     """Gives each column a name that the database can hold and can tell from the others."""
 
     def __init__(self, dialect: Dialect, reserved: Iterable[str] = ()) -> None:
@@ -52,10 +52,10 @@ class Names:
         self._taken = {name.encode() for name in reserved}
 
     def claim(self, wanted: str) -> str:
-        whole, most, count = (wanted.replace("\0", "") or "unnamed").encode(), self._dialect.max_name_bytes, 1
+        encoded, max_bytes, count = (wanted.replace("\0", "") or "unnamed").encode(), self._dialect.max_name_bytes, 1
         while True:
             suffix = f"_{count}" if count > 1 else ""
-            name = whole[: most and most - len(suffix)].decode(errors="ignore") + suffix
+            name = encoded[: max_bytes and max_bytes - len(suffix)].decode(errors="ignore") + suffix
             key = name.encode() if self._dialect.names_have_case else name.encode().lower()
             if key not in self._taken:
                 self._taken.add(key)
@@ -77,18 +77,18 @@ class Query:
 
     def sums(self, addends: Mapping[str, Sequence[str]]) -> list[str]:
         """A column for each list, added up from left to right."""
-        for start in range(0, max(map(len, addends.values())), AT_ONCE):
-            parts = {name: [name][:start] + list(of[start : start + AT_ONCE]) for name, of in addends.items()}
+        for start in range(0, max(map(len, addends.values())), BATCH_SIZE):
+            parts = {name: [*[name][:start], *terms[start : start + BATCH_SIZE]] for name, terms in addends.items()}
             self.step({name: "\n      + ".join(part) for name, part in parts.items() if part != [name] or not start})
         return list(addends)
 
     def select(self, columns: Mapping[str, str]) -> str:
         """The whole statement, with these columns as its result."""
-        needed, steps = _read_by(columns), []
+        needed, steps = _referenced_columns(columns), []
         for step in reversed(self._steps):
             computed = {name: expression for name, expression in step.items() if name in needed}
             steps.append((needed - computed.keys(), computed))
-            needed = steps[-1][0] | _read_by(computed)
+            needed = steps[-1][0] | _referenced_columns(computed)
         source, subqueries = "data", []
         available: list[str] = []
         for index, (carried, computed) in enumerate(reversed(steps), 1):
@@ -106,5 +106,5 @@ class Query:
         return ",".join(f"\n{margin}{line}" for line in lines)
 
 
-def _read_by(columns: Mapping[str, str]) -> set[str]:
+def _referenced_columns(columns: Mapping[str, str]) -> set[str]:
     return {word for expression in columns.values() for word in _TEXT_OR_NAME.findall(expression) if word[0] != "'"}

@@ -7,7 +7,7 @@ from plaintree.table.schema import Column
 
 
 def row_schema(model: Model, title: str) -> dict[str, Any]:
-    """It describes a clean row. The service also reads other spellings, such as a number written as text."""
+    """Describes a clean row. The service also reads other spellings, such as a number written as text."""
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": title,

@@ -1,4 +1,4 @@
-"""A model as one SELECT over a table called `data`."""
+"""Exports a model as one SELECT over a table called `data`."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -10,9 +10,8 @@ import numpy as np
 
 from plaintree.errors import InputError
 from plaintree.exchange.dialects import DIALECTS, Dialect, identifier
-from plaintree.exchange.query import Names, Query, batches, call
-from plaintree.exchange.sql_expressions import Expressions
-from plaintree.exchange.sql_trees import TreeSql, descend
+from plaintree.exchange.query import Query, UniqueNames, batches, call
+from plaintree.exchange.sql_trees import Expressions, TreeSql, descend
 from plaintree.explain.answers import flat_fields, outcomes
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
@@ -29,7 +28,7 @@ def to_sql(model: Model, dialect_name: str, title: str, keep: Sequence[str] = ()
     dialect = DIALECTS[dialect_name]
     if sum(tree.values[tree.is_leaf].size + len(tree.named_features) for tree in model.trees) > MAX_CONSTANTS:
         raise dialect.refusal(f"its trees hold more than {MAX_CONSTANTS:,} tests and values")
-    input_names, output_names, query = Names(dialect), Names(dialect), Query(dialect)
+    input_names, output_names, query = UniqueNames(dialect), UniqueNames(dialect), Query(dialect)
     inputs = {name: input_names.claim(name) for name in model.used_columns}
     fields = flat_fields(model.schema.target)
     outputs = {name: output_names.claim(name) for name in [*fields, *["rule"][: len(model.trees) == 1]]}
@@ -39,15 +38,15 @@ def to_sql(model: Model, dialect_name: str, title: str, keep: Sequence[str] = ()
     kept = {identifier(output_names.claim(name)): f"_keep{index}" for index, name in enumerate(keep)}
 
     # Unqualified, the quoted name of an absent column would be text to SQLite.
-    expressions = Expressions(model, dialect, {name: f"data.{identifier(of)}" for name, of in inputs.items()})
+    expressions = Expressions(model, dialect, {name: f"data.{identifier(column)}" for name, column in inputs.items()})
     query.step({f"_keep{i}": f"data.{identifier(name)}" for i, name in enumerate(keep)} | expressions.inputs)
-    answers = _answers(model, query, expressions)
+    answers = _output_columns(model, query, expressions)
     result = kept | {identifier(name): answer for name, answer in zip(outputs.values(), answers, strict=True)}
     return _comment(model, dialect, title, inputs, outputs) + query.select(result)
 
 
 def _comment(model: Model, dialect: Dialect, title: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> str:
-    """Users' text is written as JSON, which cannot end a line."""
+    """The query's header. Names are written as JSON, so that no line break in one can end the comment."""
     lines = [
         f"Plaintree model {json.dumps(title)}, for {dialect.title}. It gives one row for each row of the table data.",
         "The input must be clean and typed: numbers as numbers, labels spelt as in the model's schema, datetimes in",
@@ -60,26 +59,28 @@ def _comment(model: Model, dialect: Dialect, title: str, inputs: Mapping[str, st
             zone = f" in {json.dumps(column.time_zone)}" if column.time_zone else ""
             meant = f", holding {json.dumps(column.name)}" if name != column.name else ""
             lines.append(f"  {json.dumps(name)}: {column.type}{zone}{meant}")
-    lines += [f"The result has {json.dumps(of)} as {json.dumps(name)}." for of, name in outputs.items() if of != name]
+    lines += [
+        f"The result has {json.dumps(field)} as {json.dumps(name)}." for field, name in outputs.items() if field != name
+    ]
     return "".join(f"-- {line}\n" for line in lines)
 
 
-def _answers(model: Model, query: Query, expressions: Expressions) -> list[str]:
+def _output_columns(model: Model, query: Query, expressions: Expressions) -> list[str]:
     """An expression for each of `flat_fields`, then a single tree's rule."""
     names = [""] if len(model.trees) == 1 else [f"_{index}" for index in range(len(model.trees))]
     trees = [TreeSql(tree, name, query, expressions) for tree, name in zip(model.trees, names, strict=True)]
     if len(trees) > 1:
         return _decided(model, query, _linked(model, query, _combined(model, query, trees)))
-    if not trees[0].spreads and not model.has_formulas:
+    if not trees[0].is_fractional and not model.has_formulas:
         descend(query, trees)
-        return [*map(trees[0].by_rule, _constant_answers(model, query.dialect)), trees[0].rule]
+        return [*map(trees[0].by_rule, _constant_outputs(model, query.dialect)), trees[0].rule]
     scores = _combined(model, query, trees)
-    if trees[0].spreads:
+    if trees[0].is_fractional:
         descend(query, trees)
     return [*_decided(model, query, _linked(model, query, scores)), trees[0].rule]
 
 
-def _constant_answers(model: Model, dialect: Dialect) -> list[list[str]]:
+def _constant_outputs(model: Model, dialect: Dialect) -> list[list[str]]:
     """For each field, its value at each node."""
     target, columns = model.schema.target, []
     at_nodes = outcomes(model, model.linked(model.only_tree.values))
@@ -99,32 +100,33 @@ def _combined(model: Model, query: Query, trees: Sequence[TreeSql]) -> list[str]
     if model.combine == "sum":
         addends = {f"_score{k}": [zero] for k in outputs}
         for batch in batches(members):
-            descend(query, [sql for sql, _, _ in batch if not sql.spreads])
+            descend(query, [sql for sql, _, _ in batch if not sql.is_fractional])
             for sql, tree, weight in batch:
                 sql.add_outputs(tree.values, weight, addends)
             addends = {name: [name] for name in query.sums(addends)}
         return list(addends)
 
-    descend(query, [sql for sql in trees if not sql.spreads])
-    selecting, everyones = model.combine == "selection", []
+    descend(query, [sql for sql in trees if not sql.is_fractional])
+    selecting, per_tree = model.combine == "selection", []
     for index, (sql, tree, _) in enumerate(members):
         values = np.column_stack([tree.values, tree.statistics[SELECTION_LOSS]]) if selecting else tree.values
-        everyones.append({f"_tree{index}_{k}": [zero] for k in range(values.shape[1])})
-        sql.add_outputs(values, 1, everyones[-1])
-    query.sums({name: of for addends in everyones for name, of in addends.items()})
-    votes = list(zip(*everyones, strict=True))
+        per_tree.append({f"_tree{index}_{k}": [zero] for k in range(values.shape[1])})
+        sql.add_outputs(values, 1, per_tree[-1])
+    query.sums({name: columns for addends in per_tree for name, columns in addends.items()})
+    votes = list(zip(*per_tree, strict=True))
     match model.combine:
         case "minimum" | "maximum":
-            scores = [call(dialect.least if model.combine == "minimum" else dialect.greatest, of) for of in votes]
+            extreme = dialect.least if model.combine == "minimum" else dialect.greatest
+            scores = [call(extreme, columns) for columns in votes]
         case "median":
             middle = f"ORDER BY 1 LIMIT {2 - len(trees) % 2} OFFSET {(len(trees) - 1) // 2}"
             heading = f"SELECT {zero} AS vote WHERE {dialect.false} UNION ALL"  # SQLite cannot name VALUES' columns.
-            listings = [f"SELECT vote FROM ({heading} VALUES ({'), ('.join(of)})) AS votes" for of in votes]
+            listings = [f"SELECT vote FROM ({heading} VALUES ({'), ('.join(columns)})) AS votes" for columns in votes]
             scores = [f"(SELECT avg(vote) FROM ({listing} {middle}) AS middle)" for listing in listings]
         case "selection":
             losses = votes.pop()
             query.step({"_best": call(dialect.least, losses)})
-            scores = [_first([f"{loss} = _best" for loss in losses], of) for of in votes]
+            scores = [_first([f"{loss} = _best" for loss in losses], columns) for columns in votes]
         case _:
             assert_never(model.combine)
     return query.step({f"_score{k}": score for k, score in enumerate(scores)})
@@ -137,32 +139,29 @@ def _linked(model: Model, query: Query, scores: list[str]) -> list[str]:
             return scores
         case "softmax":
             query.step({"_top": call(dialect.greatest, scores)})
-            query.step(
-                {of: f"CASE WHEN {of} - _top < {LOWEST_EXPONENT} THEN 0 ELSE exp({of} - _top) END" for of in scores}
-            )
+            exponential = "CASE WHEN {0} - _top < {1} THEN 0 ELSE exp({0} - _top) END"
+            query.step({score: exponential.format(score, LOWEST_EXPONENT) for score in scores})
         case "normalize":
             pass
         case _:
             assert_never(model.link)
     query.sums({"_total": scores})
     even = dialect.number(1 / len(scores))
-    return query.step({of: f"CASE WHEN _total > 0 THEN {of} / _total ELSE {even} END" for of in scores})
+    return query.step({score: f"CASE WHEN _total > 0 THEN {score} / _total ELSE {even} END" for score in scores})
 
 
 def _decided(model: Model, query: Query, outputs: list[str]) -> list[str]:
     dialect, target = query.dialect, model.schema.target
-    labels = [_labels(of, dialect) for of in target.classes]
+    labels = [_labels(classes, dialect) for classes in target.classes]
     if target.kind == "numbers":
         return outputs
     if target.kind == "flags":
-        flags = [
-            f"CASE WHEN {of} > 0.5 THEN {yes} ELSE {no} END" for of, (no, yes) in zip(outputs, labels, strict=True)
-        ]
-        return [*flags, *(share for of in outputs for share in (f"1 - {of}", of))]
-    losses = [f"-{of}" for of in outputs]
+        flags = [f"CASE WHEN {p} > 0.5 THEN {yes} ELSE {no} END" for p, (no, yes) in zip(outputs, labels, strict=True)]
+        return [*flags, *(share for p in outputs for share in (f"1 - {p}", p))]
+    losses = [f"-{p}" for p in outputs]
     if model.costs is not None:
-        products = [[f"{p} * {dialect.number(c)}" for p, c in zip(outputs, of, strict=True)] for of in model.costs.T]
-        losses = query.sums({f"_cost{k}": of for k, of in enumerate(products)})
+        products = [[f"{p} * {dialect.number(c)}" for p, c in zip(outputs, row, strict=True)] for row in model.costs.T]
+        losses = query.sums({f"_cost{k}": terms for k, terms in enumerate(products)})
     query.step({"_best": call(dialect.least, losses)})
     # The CASE spares PostgreSQL an underflow.
     query.step({"_best": f"_best + CASE WHEN abs(_best) > 1e-290 THEN {dialect.number(TIE)} * abs(_best) ELSE 0 END"})

@@ -1,15 +1,144 @@
-"""A tree in SQL: the rule that a row comes to, and what the tree adds to each output."""
+"""Translates a tree to SQL: its splits and terms, the rule that a row reaches, and what it adds to each output."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
+from typing import assert_never
 
 from plaintree.arrays import Floats
-from plaintree.exchange.query import AT_ONCE, Query, lookup
-from plaintree.exchange.sql_expressions import Expressions
+from plaintree.exchange.dialects import Dialect, identifier
+from plaintree.exchange.query import BATCH_SIZE, Query, UniqueNames, call, lookup
 from plaintree.explain.rules import last_rule_ids, rule_ids
 from plaintree.model.layout import FRACTIONAL
-from plaintree.model.node import Node, Term, read_nodes
+from plaintree.model.model import Model
+from plaintree.model.node import (
+    CategoricalSplit,
+    MissingSplit,
+    Node,
+    NumericSplit,
+    ObliqueSplit,
+    Split,
+    Term,
+    read_nodes,
+)
 from plaintree.model.tree import Tree
+from plaintree.table.features import Feature
+from plaintree.table.labels import FLAG_WORDS
+from plaintree.table.schema import SECONDS_IN, Between, Column, DatePart
+
+MAX_OBLIQUE_TERMS = 900
+"""SQLite allows an expression to be 1,000 operations deep."""
+
+
+class Expressions:
+    """Features, terms and splits in SQL. NULL stands for a missing value, and for a split that cannot decide."""
+
+    def __init__(self, model: Model, dialect: Dialect, sources: Mapping[str, str]) -> None:
+        """`sources` has the expression for each column that the model uses."""
+        self._dialect, self._features = dialect, model.schema.features
+        self._names: dict[int, str] = {}
+        self.inputs: dict[str, str] = {}
+        """A column for each feature. A category's holds its label, and any other a number."""
+        # SQLite renames a subquery's column that is called true or false.
+        origins, names = model.schema.origins, UniqueNames(dialect, reserved=("true", "false"))
+        for index in model.used_features:
+            feature, (column, part) = self._features[index], origins[index]
+            wanted = f"position of {feature.name}" if feature.kind == "ordinal" else feature.name.lstrip("_")
+            self._names[index] = identifier(names.claim(wanted))
+            self.inputs[self._names[index]] = (
+                self._duration(sources, column.between)
+                if column.between
+                else self._read(sources[column.name], column, part, feature)
+            )
+
+    def _duration(self, sources: Mapping[str, str], between: Between) -> str:
+        start, end = (
+            self._dialect.read_moment(sources[column.name], column.time_zone or "UTC")
+            for column in (between.start, between.end)
+        )
+        return f"({end} - {start}) / {self._dialect.number(SECONDS_IN[between.unit])}"
+
+    def _read(self, source: str, column: Column, part: DatePart | None, feature: Feature) -> str:
+        dialect = self._dialect
+        if part:
+            value = dialect.read_date_part(source, part, column.time_zone or "UTC")
+            return lookup(value, dict(enumerate(map(dialect.text, feature.levels)))) if feature.levels else value
+        if column.type == "number":
+            return dialect.read_number(source)
+        text = f"CAST({source} AS TEXT) COLLATE {dialect.exact_collation}"
+        if column.type == "boolean":
+            no, yes = (f"lower({text}) IN ({self._listed(words)})" for words in zip(*FLAG_WORDS, strict=True))
+            return f"CASE WHEN {no} THEN 'false' WHEN {yes} THEN 'true' END"
+        if column.type == "ordinal":
+            return self._position(text, feature)
+        return f"CASE WHEN {text} IN ({self._listed(feature.levels)}) THEN {text} END"
+
+    def _listed(self, labels: Iterable[str]) -> str:
+        return ", ".join(map(self._dialect.text, labels))
+
+    def _position(self, label: str, feature: Feature) -> str:
+        text, number = self._dialect.text, self._dialect.number
+        cases = (f"WHEN {text(level)} THEN {number(i)}" for i, level in enumerate(feature.levels))
+        return f"CASE {label} {' '.join(cases)} END"
+
+    def _number(self, index: int) -> str:
+        feature = self._features[index]
+        return self._position(self._names[index], feature) if feature.kind == "category" else self._names[index]
+
+    def _in_levels(self, index: int, codes: Iterable[int]) -> str:
+        feature = self._features[index]
+        labels = (self._dialect.text(feature.levels[c]) if feature.kind == "category" else str(c) for c in codes)
+        return f"{self._names[index]} IN ({', '.join(labels)})"
+
+    def term(self, term: Term) -> str:
+        """What the term's coefficient multiplies."""
+        number = self._dialect.number
+        if term.labels:
+            among = self._in_levels(term.feature, term.labels)
+            value = (
+                f"CASE WHEN {among} THEN {number(1)} WHEN {self._names[term.feature]} IS NOT NULL THEN {number(0)} END"
+            )
+        else:
+            value = self._number(term.feature)
+            bounds = [(sign, number(at)) for sign, at in (("<", term.low), (">", term.high)) if math.isfinite(at)]
+            if bounds:  # Not GREATEST and LEAST, which in PostgreSQL ignore a NULL.
+                value = f"CASE {''.join(f'WHEN {value} {sign} {at} THEN {at} ' for sign, at in bounds)}ELSE {value} END"
+        return value if math.isnan(term.missing) else f"COALESCE({value}, {number(term.missing)})"
+
+    def branch_values(self, node: Node) -> list[str]:
+        """What `branch` gives for each child. Of two, the first is true, so that a threshold reads as in the rules."""
+        count = len(node.children)
+        return [self._dialect.true, self._dialect.false] if count == 2 else [str(branch) for branch in range(count)]
+
+    def branch(self, node: Node) -> str:
+        """Which child a row goes to; NULL if it is split among them."""
+        values = self.branch_values(node)
+        fallback = [] if node.missing == FRACTIONAL else [values[node.missing]]
+        return call("COALESCE", [*(self._test(test, values) for test in node.tests), *fallback])
+
+    def _test(self, test: Split, values: list[str]) -> str:
+        number = self._dialect.number
+        match test:
+            case NumericSplit():
+                return f"{self._number(test.feature)} {'>' if test.flipped else '<='} {number(test.threshold)}"
+            case MissingSplit():
+                return f"{self._names[test.feature]} IS NOT NULL"
+            case ObliqueSplit():
+                if len(test.terms) > MAX_OBLIQUE_TERMS:
+                    raise self._dialect.refusal(f"a split has more than {MAX_OBLIQUE_TERMS} terms")
+                total = " + ".join(f"{number(term.coefficients[0])} * {self.term(term)}" for term in test.terms)
+                return f"{total} <= {number(test.threshold)}"
+            case CategoricalSplit():
+                groups: dict[int, list[int]] = {}
+                for code, branch in test.branches.items():
+                    groups.setdefault(branch, []).append(code)
+                every_label = len(test.branches) == len(self._features[test.feature].levels)
+                if every_label and len(values) == len(groups) == 2:
+                    return self._in_levels(test.feature, groups[0])
+                cases = (f"WHEN {self._in_levels(test.feature, codes)} THEN {values[k]}" for k, codes in groups.items())
+                return f"CASE {' '.join(cases)} END"
+        assert_never(test)
+
 
 FIRST_LEVELS, LATER_LEVELS = 8, 5
 """How many levels of a tree one step descends. Before 3.46, SQLite's parser nests only about 16 CASEs."""
@@ -18,8 +147,8 @@ FIRST_LEVELS, LATER_LEVELS = 8, 5
 class TreeSql:
     def __init__(self, tree: Tree, name: str, query: Query, expressions: Expressions) -> None:
         self.rule = f"_rule{name}"
-        """The column that `descend` fills. It is NULL for a row that is shared among branches."""
-        self.spreads = bool((tree.nodes["missing"] == FRACTIONAL).any())
+        """The column that `descend` fills. It is NULL for a row that is split among branches."""
+        self.is_fractional = bool((tree.nodes["missing"] == FRACTIONAL).any())
         self._query, self._expressions, self._number = query, expressions, query.dialect.number
         self._nodes = read_nodes(tree)
         self._ids = {node: index for index, node in enumerate(self._nodes)}
@@ -27,7 +156,7 @@ class TreeSql:
         self._last_rule = dict(zip(self._nodes, last_rule_ids(tree).tolist(), strict=True))
 
     def by_rule(self, values: Sequence[str]) -> str:
-        """Of a constant for each node, that of the row's leaf."""
+        """Given a constant for each node, an expression for the constant of the row's leaf."""
         pairs = zip(self._nodes, values, strict=True)
         return lookup(self.rule, {self._first_rule[node]: value for node, value in pairs if not node.children})
 
@@ -40,31 +169,31 @@ class TreeSql:
             cases = {-self._ids[node]: self._descent(node, LATER_LEVELS, below, "\n        ") for node in starts}
             yield lookup(self.rule, cases, self.rule)
 
-    def _descent(self, node: Node, levels: int, below: list[Node], margin: str) -> str:
+    def _descent(self, node: Node, levels: int, below: list[Node], indent: str) -> str:
         if not node.children:
             return str(self._first_rule[node])
         if not levels:
             below.append(node)
             return str(-self._ids[node])
         branch = self._expressions.branch(node)
-        results = [self._descent(child, levels - 1, below, margin + "  ") for child in node.children]
+        results = [self._descent(child, levels - 1, below, indent + "  ") for child in node.children]
         if len(results) == 2 and node.missing != FRACTIONAL:
-            return f"CASE WHEN {branch}{margin}THEN {results[0]}{margin}ELSE {results[1]} END"
+            return f"CASE WHEN {branch}{indent}THEN {results[0]}{indent}ELSE {results[1]} END"
         cases = zip(self._expressions.branch_values(node), results, strict=True)
-        return f"CASE {branch}{''.join(f'{margin}WHEN {value} THEN {result}' for value, result in cases)} END"
+        return f"CASE {branch}{''.join(f'{indent}WHEN {value} THEN {result}' for value, result in cases)} END"
 
     def add_outputs(self, values: Floats, weight: float, addends: dict[str, list[str]]) -> None:
         """Extend the sum of each output, in the order in which the service adds. `values` has a row for each node."""
-        if self.spreads:
+        if self.is_fractional:
             self._add_by_shares(values, weight, addends)
             return
-        for output, of in enumerate(addends.values()):
+        for output, summands in enumerate(addends.values()):
             for node in self._nodes:
                 reached = f"{self.rule} BETWEEN {self._first_rule[node]} AND {self._last_rule[node]}"
                 for product in self._products(node.terms, output, weight):
-                    of.append(f"CASE WHEN {reached} THEN {product} ELSE 0 END" if self._ids[node] else product)
+                    summands.append(f"CASE WHEN {reached} THEN {product} ELSE 0 END" if self._ids[node] else product)
             if values[:, output].any():
-                of.append(self.by_rule([self._number(weight * value) for value in values[:, output]]))
+                summands.append(self.by_rule([self._number(weight * value) for value in values[:, output]]))
 
     def _products(self, terms: Sequence[Term], output: int, weight: float, share: str = "") -> Iterator[str]:
         factor = ("" if weight == 1 else f"{self._number(weight)} * ") + (share and f"{share} * ")
@@ -76,7 +205,7 @@ class TreeSql:
         """Level by level, a column holds the share of the row at each node. A wide level is taken in parts."""
         pending = [(self._nodes[0], self._number(1))]
         while pending:
-            level, pending = pending[-AT_ONCE:], pending[:-AT_ONCE]
+            level, pending = pending[-BATCH_SIZE:], pending[:-BATCH_SIZE]
             columns = {}
             for node, reaching in level:
                 share, branch = f"_share{self._ids[node]}", f"_branch{self._ids[node]}"
@@ -84,23 +213,25 @@ class TreeSql:
                 if node.children:
                     columns[branch] = self._expressions.branch(node)
                     pending += self._children(node, share, branch)
-            self._query.step(columns | {name: " + ".join(of) for name, of in self._short(addends).items()})
-            for output, (name, of) in enumerate(addends.items()):
-                of[:] = [name]
+            self._query.step(
+                columns | {name: " + ".join(summands) for name, summands in self._bounded(addends).items()}
+            )
+            for output, (name, summands) in enumerate(addends.items()):
+                summands[:] = [name]
                 for node, _ in level:
                     share, value = f"_share{self._ids[node]}", values[self._ids[node], output]
-                    of += self._products(node.terms, output, weight, share)
+                    summands += self._products(node.terms, output, weight, share)
                     if value and not node.children:
                         factor = "" if weight == 1 else f"{self._number(weight)} * "
-                        of.append(f"{factor}{share} * {self._number(value)}")
-        self._settle(addends)
+                        summands.append(f"{factor}{share} * {self._number(value)}")
+        self._flush_sums(addends)
 
-    def _short(self, addends: dict[str, list[str]]) -> dict[str, list[str]]:
-        if max(map(len, addends.values())) > AT_ONCE + 1:
-            self._settle(addends)
+    def _bounded(self, addends: dict[str, list[str]]) -> dict[str, list[str]]:
+        if max(map(len, addends.values())) > BATCH_SIZE + 1:
+            self._flush_sums(addends)
         return addends
 
-    def _settle(self, addends: dict[str, list[str]]) -> None:
+    def _flush_sums(self, addends: dict[str, list[str]]) -> None:
         addends |= {name: [name] for name in self._query.sums(addends)}
 
     def _children(self, node: Node, share: str, branch: str) -> Iterator[tuple[Node, str]]:

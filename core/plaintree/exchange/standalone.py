@@ -27,12 +27,12 @@ def predict(row: Mapping[str, Any]) -> dict[str, Any]:
 def _feature(row: Mapping[str, Any], feature: dict[str, Any]) -> float:
     if "between" not in feature:
         return _read(row[feature["column"]], feature)
-    start, end = (_seconds(row[of["column"]], of["zone"]) for of in feature["between"])
+    start, end = (_seconds(row[column["column"]], column["zone"]) for column in feature["between"])
     return (end - start) / float(feature["seconds"])
 
 
 def _seconds(cell: Any, zone: str) -> float:
-    """From 1970 in UTC. A time that the clocks showed twice is the later one."""
+    """Seconds since 1970 in UTC. An ambiguous local time is the later instant."""
     if cell is None or cell != cell or cell == "":
         return math.nan
     moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
@@ -89,7 +89,7 @@ def _branch(test: dict[str, Any], x: dict[str, float]) -> int | None:
 
 
 def _visit(nodes: list[dict[str, Any]], x: dict[str, float]) -> tuple[list[tuple[dict[str, Any], float]], int | None]:
-    """Every node that the row reaches, with the share of it that does, and the rule unless the row was shared out."""
+    """Every node that the row reaches, with the share of it that does, and the rule unless the row was split up."""
     reached, shared = [(nodes[0], 1.0)], False
     for node, share in reached:
         if "children" in node:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.exports.runners import assert_same
+from tests.exchange.runners import assert_same
 from tests.support import UNPRUNED, fit_rows
 from tests.table.test_durations import DURATIONS, OSLO, calls
 

@@ -9,7 +9,7 @@ from plaintree.errors import InputError
 from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
 from plaintree.resampling.rebalancing import Treatment
-from tests.exports.runners import Python, SQLite, assert_same, edge_rows
+from tests.exchange.runners import Python, SQLite, assert_same, edge_rows
 from tests.learners.test_contract import CASES, TRAIN, quick
 from tests.support import fit_mixed
 

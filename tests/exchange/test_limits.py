@@ -13,7 +13,7 @@ from plaintree.model.model import Model
 from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
 from plaintree.table.features import Target
 from plaintree.table.schema import Column, Schema
-from tests.exports.runners import SQLite, assert_same, edge_rows
+from tests.exchange.runners import SQLite, assert_same, edge_rows
 from tests.support import UNPRUNED, fit_rows, records
 
 NUMBER = Target(kind="numbers", names=("y",))

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.conftest import fresh_database
-from tests.exports.runners import PostgreSQL, Python, SQLite
+from tests.exchange.runners import PostgreSQL, Python, SQLite
 
 
 @pytest.fixture(scope="session")
