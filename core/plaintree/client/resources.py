@@ -1,0 +1,395 @@
+"""The service's answers as objects with typed attributes.
+
+Each class names the fields of one schema in /openapi.json, which describes them, and a test keeps the two equal. The
+service's own pydantic models are not used, because importing them would slow the command's start, and because a client
+must accept fields and statuses that are newer than it is.
+"""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import cache
+from types import UnionType
+from typing import Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+
+from plaintree.explain import summary
+
+Json: TypeAlias = dict[str, Any]
+Label: TypeAlias = bool | int | float | str
+Item = TypeVar("Item")
+
+_LONGEST_IN_REPR = 60
+_field_types: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+
+class Resource:
+    """A JSON object whose fields are attributes, and which `json` holds as it was sent.
+
+    A field that the service left out is None. A field that the class does not declare is an attribute too.
+    """
+
+    def __init__(self, json: Json) -> None:
+        fields = {name: _convert(json.get(name), kind) for name, kind in _field_types(type(self)).items()}
+        vars(self).update(json | fields)
+        self.json = json
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.json == self.json
+
+    def __repr__(self) -> str:
+        texts = {name: repr(value) for name, value in self.json.items() if value is not None}
+        fields = (f"{name}={text if len(text) <= _LONGEST_IN_REPR else '...'}" for name, text in texts.items())
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    """Turn the objects and times in a JSON value into what the annotation `kind` says."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if value is None:
+        return None
+    if origin is UnionType:  # only `X | None` has a member to convert
+        return _convert(value, arguments[0])
+    if origin is list:
+        return [_convert(item, arguments[0]) for item in value]
+    if origin is dict:
+        return {key: _convert(item, arguments[1]) for key, item in value.items()}
+    if kind is datetime:
+        return datetime.fromisoformat(value)
+    return kind(value) if isinstance(kind, type) and issubclass(kind, Resource) else value
+
+
+class Page(list[Item]):
+    """Items of a listing, newest first. `total` also counts those outside `limit` and `offset`."""
+
+    def __init__(self, items: Iterable[Item], json: Json) -> None:
+        super().__init__(items)
+        self.total: int = json["total"]
+        self.json = json
+
+
+class Predictions(list[Json]):
+    """One plain dictionary for each row, with the answer's `id` and the versions of its `model` and `policy`."""
+
+    def __init__(self, json: Json) -> None:
+        super().__init__(json["predictions"])
+        self.id: str = json["id"]
+        self.model: str = json["model"]
+        self.policy: str | None = json.get("policy")
+
+
+class Fault(Resource):
+    row: int | None
+    field: str | None
+    message: str
+
+
+class Notice(Resource):
+    code: str
+    message: str
+
+
+class ScoredFile(Resource):
+    """What the headers of `POST /predict/file` say about the answer."""
+
+    id: str
+    model: str
+    policy: str | None
+    warnings: list[Notice]
+
+
+class Progress(Resource):
+    fraction: float
+    stage: str
+
+
+class Size(Resource):
+    trees: int
+    leaves: int
+    depth: int
+    terms: int
+
+
+class Scores(Resource):
+    accuracy: float | None
+    auc: float | None
+    brier: float | None
+    average_precision: float | None
+    precision_at_k: float | None
+    recall_at_k: float | None
+    mean_score: float | None
+    mean_cost: float | None
+    rmse: float | None
+    mae: float | None
+    r2: float | None
+
+
+class Metrics(Scores):
+    scheme: str | None
+    folds: int | None
+    rows: int | None
+    positive: Label | None
+    skill: float | None
+    confusion: dict[str, dict[str, float]] | None
+    baseline: Scores | None
+    targets: dict[str, "Metrics"] | None
+
+
+class ModelVersion(Resource):
+    """One version of a named model. Printing it gives its size, held-out scores and warnings."""
+
+    ref: str
+    name: str
+    version: int
+    status: str
+    aliases: list[str]
+    algorithm: str
+    task: str
+    target: str | list[str]
+    columns: list[Json]
+    used_columns: list[str]
+    interval_columns: list[str] | None
+    params: Json
+    size: Size | None
+    metrics: Metrics
+    details: Json
+    warnings: list[Notice]
+    dataset: str | None
+    spec: Json | None
+    progress: Progress
+    error: Json | None
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def pending(self) -> bool:
+        return self.status in ("queued", "running")
+
+    def __repr__(self) -> str:
+        return f"<ModelVersion {self.ref}: {', '.join([self.status, *self.aliases])}>"
+
+    def __str__(self) -> str:
+        heading = f"{self.ref} is {self.status}: {summary.format_task(self.algorithm, self.task, self.target)}."
+        if not self.size:
+            return heading
+        return summary.join_paragraphs(
+            f"{heading}\n{summary.format_size(self.size.json)}",
+            summary.format_scores(self.metrics.json),
+            summary.format_skill_by_size(self.details),
+            summary.format_warnings(self.json["warnings"]),
+        )
+
+
+class Alias(Resource):
+    alias: str
+    version: int
+    ref: str
+    updated_at: datetime
+
+
+class AliasChange(Resource):
+    alias: str
+    version: int | None
+    previous: int | None
+    cause: str
+    changed_at: datetime
+
+
+class Rule(Resource):
+    id: int
+    text: str
+    prediction: Label | dict[str, Label] | None
+    probabilities: Json | None
+    conditions: list[Json]
+    missing: str | None
+    support: float
+    share: float
+    node: int
+    formula: Json | None
+
+
+class RuleListing(Resource):
+    """Printing it gives the rules as `plaintree rules` does."""
+
+    rules: list[Rule]
+    notes: list[str]
+    parts: list[Json]
+    outputs: list[str]
+
+    def __str__(self) -> str:
+        return summary.format_rules(self.json)
+
+
+class Importance(Resource):
+    feature: str
+    importance: float
+
+
+class Estimate(Resource):
+    value: float
+    low: float | None
+    high: float | None
+
+
+class Coverage(Resource):
+    level: float
+    covered: Estimate
+    mean_width: float
+
+
+class Performance(Resource):
+    metrics: dict[str, Estimate]
+    baseline: dict[str, float]
+    confusion: dict[str, dict[str, float]] | None
+    curves: list[Json]
+    top_k: list[Json]
+    residuals: Json | None
+    coverage: list[Coverage]
+
+
+class _Measurements(Performance):
+    scheme: str | None
+    rows: int
+    positive: Label | None
+    targets: dict[str, Performance] | None
+    warnings: list[Notice]
+
+
+class Report(_Measurements):
+    task: str
+    rules: list[Json]
+    importance: list[Importance]
+    interval_columns: list[str] | None
+    skill_by_size: Json | None
+    pruning: list[Json] | None
+    out_of_bag: Json | None
+
+
+class PolicyVersion(Resource):
+    ref: str
+    name: str
+    version: int
+    policy: Json
+    created_at: datetime
+
+
+class BandEffect(Resource):
+    name: str
+    min_score: float | None
+    share: float
+    precision: float | None
+    recall: float
+
+
+class PolicyPreview(Resource):
+    policy: str
+    model: str
+    in_sample: bool
+    bands: list[BandEffect]
+
+
+class Dataset(Resource):
+    id: str
+    name: str | None
+    inline: bool
+    n_rows: int
+    n_columns: int
+    n_bytes: int
+    created_at: datetime
+
+
+class DatasetDetail(Dataset):
+    columns: list[Json]
+    preview: list[Json]
+    warnings: list[Notice]
+
+
+class Shift(Resource):
+    rows: int
+    share: float | None
+    training_share: float | None
+    drifted: bool
+
+
+class RuleDrift(Shift):
+    id: int
+    text: str
+
+
+class FeatureDrift(Resource):
+    feature: str
+    column: str
+    missing: Shift
+    unseen: Shift
+
+
+class DriftReport(Resource):
+    model: str
+    since: datetime
+    rows: int
+    drifted: bool
+    rule_shift: float | None
+    rules: list[RuleDrift]
+    features: list[FeatureDrift]
+    warnings: list[Notice]
+
+
+class ShadowReport(Resource):
+    live: str
+    shadow: str
+    since: datetime
+    rows: int
+    failed_rows: int
+    agreement: float | None
+    mean_difference: float | None
+
+
+class Log(Resource):
+    id_field: str | None
+    keep_days: float
+    keep_inputs: bool
+    paused: bool
+    started_at: datetime
+
+
+class LoggedRow(Resource):
+    at: datetime
+    prediction_id: str
+    position: int
+    row_id: str | None
+    shadow: bool
+    inputs: Json | None
+    answer: Json
+    outcome: Any
+
+
+class OutcomesReceipt(Resource):
+    stored: int
+    withdrawn: int
+    unmatched: int
+
+
+class LiveComparison(Resource):
+    model: str
+    rows: int
+    own: dict[str, Estimate]
+    other: dict[str, Estimate]
+    difference: dict[str, Estimate]
+
+
+class LiveMetrics(_Measurements):
+    model: str
+    rows_without_outcome: int
+    against: LiveComparison | None
+
+
+class Key(Resource):
+    name: str
+    scopes: list[str]
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    key: str
+
+    def __repr__(self) -> str:
+        return f"<NewKey {self.name}: {', '.join(self.scopes)}>"  # without the secret
