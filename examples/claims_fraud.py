@@ -5,8 +5,9 @@ Start `plaintree serve`, then run `python examples/claims_fraud.py [URL]`.
 
 import sys
 
-import httpx
 import numpy as np
+
+from plaintree.client import Client
 
 
 def simulated_claims(count, seed):
@@ -21,24 +22,18 @@ def simulated_claims(count, seed):
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-url = sys.argv[1] if len(sys.argv) > 1 else "http://127.0.0.1:8000"
-client = httpx.Client(base_url=url, timeout=600, trust_env=False)
-
-
-def call(method, path, **body):
-    return client.request(method, path, json=body or None).raise_for_status().json()
-
+client = Client(sys.argv[1] if len(sys.argv) > 1 else None)
 
 # Investigators can review 3% of the claims, so the model is judged on its top 3%.
-fit = {"target": "fraud", "positive": True, "top_k": 0.03, "wait": 600}
-ref = call("POST", "/fit", name="claims-example", rows=simulated_claims(4000, seed=0), **fit)["ref"]
-report = call("GET", f"/models/{ref}/report")
-print(f"{ref}, on {report['rows']:,} simulated claims ({report['scheme']}):")
+version = client.fit(simulated_claims(4000, seed=0), name="claims-example", target="fraud", positive=True, top_k=0.03)
+report = client.report(version)
+print(f"{version.ref}, on {report.rows:,} simulated claims ({report.scheme}):")
 for name in ("auc", "average_precision", "precision_at_k", "recall_at_k"):
-    print("  {name}: {value:.2f} ({low:.2f} to {high:.2f})".format(name=name, **report["metrics"][name]))
+    metric = report.metrics[name]
+    print(f"  {name}: {metric.value:.2f} ({metric.low:.2f} to {metric.high:.2f})")
 
-later = call("POST", f"/models/{ref}/evaluate", rows=simulated_claims(3000, seed=1), top_k=0.03)
-print(f"On later claims, {later['metrics']['precision_at_k']['value']:.0%} of the top 3% are fraud.")
+later = client.evaluate(version, simulated_claims(3000, seed=1), top_k=0.03)
+print(f"On later claims, {later.metrics['precision_at_k'].value:.0%} of the top 3% are fraud.")
 
 # A missed fraud costs its amount. A review costs 150 and catches 90%. Refusing an honest claim costs 2,000.
 bands = [
@@ -47,14 +42,14 @@ bands = [
     {"name": "block", "false_alarm_cost": 2000},
 ]
 codes = {"policy_months": "NEW_POLICY", "police_report": "NO_REPORT", "amount": "LARGE_CLAIM"}
-policy = call("POST", "/policies", name="claims-example", amount="amount", bands=bands, reason_codes=codes)["ref"]
+policy = client.create_policy("claims-example", bands, amount="amount", reason_codes=codes)
 
 claims = [
     {"amount": 900, "policy_months": 60, "police_report": True, "earlier_claims": 0},
     {"amount": 2500, "policy_months": 4, "police_report": False, "earlier_claims": 0},
     {"amount": 30000, "policy_months": 2, "police_report": False, "earlier_claims": 2},
 ]
-answers = call("POST", "/predict", model=ref, policy=policy, rows=claims)["predictions"]
+answers = client.predict(version, claims, policy=policy)
 for claim, answer in zip(claims, answers, strict=True):
     reasons = "; ".join(f"{reason['code']}: {reason['text']}" for reason in answer["reason_codes"])
     print(f"A claim of {claim['amount']:,}: {answer['decision']} (score {answer['score']:.1%}). {reasons}")

@@ -6,8 +6,9 @@ Start `plaintree serve`, then run `python examples/late_arrivals.py [URL]`.
 import sys
 from datetime import datetime, timedelta
 
-import httpx
 import numpy as np
+
+from plaintree.client import Client
 
 
 def simulated_calls(count):
@@ -26,37 +27,28 @@ def simulated_calls(count):
         }
 
 
-url = sys.argv[1] if len(sys.argv) > 1 else "http://127.0.0.1:8000"
-client = httpx.Client(base_url=url, timeout=600, trust_env=False)
-
-
-def call(method, path, **body):
-    return client.request(method, path, json=body or None).raise_for_status().json()
-
+client = Client(sys.argv[1] if len(sys.argv) > 1 else None)
 
 # Each fold is tested on calls that come at least two days after those that it learned from.
-ref = call(
-    "POST",
-    "/fit",
+version = client.fit(
+    simulated_calls(2500),
     name="arrivals-example",
-    rows=list(simulated_calls(2500)),
     durations={"delay": {"start": "announced", "end": "actual", "unit": "hours"}},
     target="delay",
     validation={"time": "announced", "gap": 2},
-    wait=600,
-)["ref"]
-report = call("GET", f"/models/{ref}/report")
-print(f"{ref}, on {report['rows']:,} simulated calls ({report['scheme']}):")
-for part in call("GET", f"/models/{ref}/rules")["parts"]:
+)
+report = client.report(version)
+print(f"{version.ref}, on {report.rows:,} simulated calls ({report.scheme}):")
+for part in client.rules(version).parts:
     print(*part["lines"], sep="\n")
-for rule in report["rules"]:
+for rule in report.rules:
     print(f"  {rule['text']}")
-for coverage in report["coverage"]:
-    print(f"  {coverage['level']:.0%} intervals held {coverage['covered']['value']:.0%} of the delays")
+for coverage in report.coverage:
+    print(f"  {coverage.level:.0%} intervals held {coverage.covered.value:.0%} of the delays")
 
 # The berth is booked for four hours after the announced time.
 expected = [{"kind": "container", "wind_knots": wind, "announced": "2024-12-02T06:00"} for wind in (8, 30)]
-answers = call("POST", "/predict", model=ref, rows=expected, interval=0.8, exceeds=[4])["predictions"]
+answers = client.predict(version, expected, interval=0.8, exceeds=[4])
 for row, answer in zip(expected, answers, strict=True):
     print(
         f"In {row['wind_knots']} knots: {answer['prediction']:.1f} hours late, "

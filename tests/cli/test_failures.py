@@ -9,9 +9,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from plaintree_service.cli.client import Client
-from plaintree_service.cli.fit import follow
-from plaintree_service.cli.terminal import Failure
 from tests.cli.support import environment, run
 from tests.conftest import free_port
 
@@ -62,6 +59,8 @@ def version(status, fraction=0.0, error=None):
         (FIT, {"PLAINTREE_API_KEY": "secret\n"}, "PLAINTREE_API_KEY must"),
         ([*FIT, "--options", "{depth: 3}"], {}, "--options is not valid JSON"),
         ([*FIT, "--options", '{"params": {"max_depth": 3}}', "--max-depth", "2"], {}, "`max_depth` has one value"),
+        ([*FIT, "--options", '{"progress": true}'], {}, "--options has no field `progress`"),
+        (["plaintree", "rules", ".."], {}, "'..' is not a name"),
         (["plaintree", "predict", "absent.csv", "--model", "m"], {}, "absent.csv: No such file"),
         ([*PREDICT, "-o", "table.csv"], {}, "would replace the input"),
         ([*PREDICT, "-o", "absent/out.csv"], {}, "Cannot write in"),
@@ -90,19 +89,10 @@ def test_a_broken_or_foreign_answer_does_not_replace_the_output(folder, scripted
     }
 
 
-def test_following_a_fit_outlasts_a_restart(scripted):
-    gateway = answer("", "text/html", "502 Bad Gateway")
-    url = scripted(b"", gateway, *(answer(json.dumps(of)) for of in (version("running", 0.5), version("ready"))))
-    seen = []
-    assert follow(Client(url), version("queued"), lambda done, _: seen.append(done))["status"] == "ready"
-    assert seen == [0, 0, 0, 0.5]
-
-
-def test_a_fit_that_ends_without_a_model_is_a_failure():
-    with pytest.raises(Failure, match="Out of memory"):
-        follow(Client(), version("failed", error={"detail": "Out of memory.", "errors": []}))
-    with pytest.raises(Failure, match="m@1 was cancelled"):
-        follow(Client(), version("cancelled"))
+def test_a_fit_that_fails_is_named_with_its_cause(folder, scripted):
+    failed = version("failed", error={"detail": "Out of memory.", "errors": []})
+    url = scripted(answer(json.dumps(version("queued"))), answer(json.dumps(failed)))
+    assert run(FIT, folder, status=1, PLAINTREE_URL=url).stderr == "The fit of m@1 failed.\nOut of memory.\n"
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_fit_running(folder, scripted):
@@ -124,6 +114,6 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_fit_running(folder, scr
 
 
 def test_a_local_service_is_never_called_through_a_proxy(folder, scripted):
-    url, proxy = scripted(answer('{"total": 0}')), f"http://127.0.0.1:{free_port()}"
+    url, proxy = scripted(answer('{"total": 0, "models": []}')), f"http://127.0.0.1:{free_port()}"
     done = run(["plaintree", "models"], folder, PLAINTREE_URL=url, http_proxy=proxy, no_proxy="", NO_PROXY="")
     assert "There is no model yet" in done.stderr

@@ -30,7 +30,7 @@ def test_claims_are_allowed_reviewed_and_blocked(run):
 
 def test_wind_widens_the_interval_of_an_arrival(run):
     printed = run("late_arrivals.py")
-    calm, windy = ([float(of) for of in found] for found in re.findall(r"likely (\S+) to (\S+); (\d+)%", printed))
+    calm, windy = (list(map(float, numbers)) for numbers in re.findall(r"likely (\S+) to (\S+); (\d+)%", printed))
     assert 2 * (calm[1] - calm[0]) < windy[1] - windy[0]
     assert calm[2] < 5 < 50 < windy[2]
     assert 76 <= int(re.search(r"80% intervals held (\d+)%", printed)[1]) <= 84

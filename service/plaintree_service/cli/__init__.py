@@ -1,12 +1,12 @@
-"""The `plaintree` command. Only `serve` and `warm-up` load the library, so that the others start quickly."""
+"""The `plaintree` command. Only `serve` and `warm-up` load the numeric code, so that the others start quickly."""
 
 import io
 import sys
 
 import typer
 
-from plaintree_service.cli import example, export, fit, keys, listings, predict, serve
-from plaintree_service.cli.terminal import Failure, tell
+from plaintree_service.cli import commands, serve
+from plaintree_service.cli.terminal import CommandError, print_message
 
 app = typer.Typer(
     help="Turn a table into a tree model that a person can read, and serve it.",
@@ -17,10 +17,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_CLIENT_COMMANDS = (fit.fit, predict.predict, listings.rules, export.export, listings.models)
-for command in (serve.serve, *_CLIENT_COMMANDS, example.example, serve.warm_up):
+_CLIENT_COMMANDS = (commands.fit, commands.predict, commands.rules, commands.export, commands.models)
+for command in (serve.serve, *_CLIENT_COMMANDS, serve.example, serve.warm_up):
     app.command()(command)
-app.add_typer(keys.app, name="keys")
+keys = typer.Typer(help="Make, list and revoke named API keys.", no_args_is_help=True, rich_markup_mode=None)
+keys.command("create")(commands.create_key)
+keys.command("list")(commands.list_keys)
+keys.command("revoke")(commands.revoke_key)
+app.add_typer(keys, name="keys")
 
 
 def main() -> None:
@@ -28,9 +32,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside the terminal's encoding
     try:
         app()
-    except Failure as failure:
-        tell(*failure.args)
+    except CommandError as error:
+        print_message(*error.args)
         sys.exit(1)
     except OSError as error:
-        tell(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        print_message(f"{error.filename}: {error.strerror}." if error.filename else str(error))
         sys.exit(1)

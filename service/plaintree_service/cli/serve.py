@@ -1,16 +1,29 @@
-"""`plaintree serve` and `plaintree warm-up`. Their heavy imports wait until they run."""
+"""`plaintree serve`, `warm-up` and `example`. Their heavy imports wait until they run."""
 
+import csv
+import json
+import os
+import random
+import shlex
+import sys
 import threading
 import time
 from contextlib import closing, suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from plaintree_service.cli.client import Client, Unreachable
-from plaintree_service.cli.example import NAME, fit_example, invite
-from plaintree_service.cli.terminal import Failure, tell
+from plaintree.progress import silent
+from plaintree_service.cli.terminal import CommandError, connect, print_message, print_result
 from plaintree_service.runtime.startup import gc_frozen_after
+
+if TYPE_CHECKING:
+    from plaintree.client import Client
+
+# Not `churn`: a user's own first `churn` would be a second version, and the simulated one would go on answering.
+_EXAMPLE_NAME = "example"
+_RISKS = {"basic": (0.75, 0.25), "plus": (0.35, 0.08), "premium": (0.10, 0.05)}  # in the first year, and later
+_EXAMPLE_ROW = {"months": 3, "plan": "basic"}
 
 
 def serve(
@@ -28,7 +41,7 @@ def serve(
     try:
         server.serve(host, port, workers)
     except server.StartupError as error:
-        raise Failure(*str(error).splitlines()) from None
+        raise CommandError(*str(error).splitlines()) from None
 
 
 def warm_up() -> None:
@@ -38,18 +51,27 @@ def warm_up() -> None:
     warm_up_everything()
 
 
+def example() -> None:
+    """Print the example, a simulated table of 1,000 customers, as CSV."""
+    rows = _simulate_customers()
+    writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+
+
 def _offer_example(port: int) -> None:
     try:
-        client = _await_service(port)
-        if not _has_had_example():
-            fit_example(client)
-        invite(client)
-    except Failure as failure:
-        tell("The example is not available.", *failure.args)
+        with connect(_wait_for_port(port)) as client:
+            _wait_for_health(client)
+            if not _has_had_example():
+                _fit_example(client)
+            _print_invitation(client)
+    except CommandError as error:
+        print_message("The example is not available.", *error.args)
 
 
-def _await_service(port: int) -> Client:
-    """Wait for this process to hold the port, so that neither key nor table goes to another program that does."""
+def _wait_for_port(port: int) -> str:
+    """The URL, once this process holds the port: neither key nor table may go to another program that does."""
     import psutil
 
     while True:
@@ -57,10 +79,17 @@ def _await_service(port: int) -> Client:
         for connection in psutil.Process().net_connections("tcp"):
             if connection.status == psutil.CONN_LISTEN and connection.laddr and connection.laddr.port == port:
                 address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(connection.laddr.ip, connection.laddr.ip)
-                client = Client(f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}")
-                with suppress(Unreachable):
-                    client.get("/health")
-                    return client
+                return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def _wait_for_health(client: "Client") -> None:
+    from plaintree.client import UnreachableError
+
+    while True:
+        with suppress(UnreachableError):
+            client.request("GET", "/health")
+            return
+        time.sleep(0.2)
 
 
 def _has_had_example() -> bool:
@@ -73,6 +102,38 @@ def _has_had_example() -> bool:
     from plaintree_service.database.tables import models
     from plaintree_service.settings import Settings
 
-    query = select(exists().where(models.c.name == NAME))
+    query = select(exists().where(models.c.name == _EXAMPLE_NAME))
     with closing(Database(Settings().database_url)) as database:
         return bool(asyncio.run(database.read(lambda connection: connection.scalar(query))))
+
+
+def _fit_example(client: "Client") -> None:
+    print_result(
+        f"Fitting `{_EXAMPLE_NAME}` to a simulated table of customers. The first fit after an install compiles code."
+    )
+    # One long request, since polling would fill the log that the user is watching.
+    client.fit(_simulate_customers(), name=_EXAMPLE_NAME, target="left", wait=240, progress=silent)
+
+
+def _print_invitation(client: "Client") -> None:
+    """Print a request to try, unless the user has deleted the example or put another model in its place."""
+    for version in client.versions(_EXAMPLE_NAME, limit=50):
+        if version.version == 1 and version.pending:
+            version = client.wait(version, progress=silent)
+        if "live" in version.aliases and _EXAMPLE_ROW.keys() >= set(version.used_columns):
+            print_result("", "Ask the example for a prediction:", "", f"  {_curl_line(client.url)}")
+    print_result("", f"The console is at {client.url}/", f"The API is described at {client.url}/docs", "")
+
+
+def _curl_line(url: str) -> str:
+    key = ' -H "Authorization: Bearer $PLAINTREE_API_KEY"' if os.environ.get("PLAINTREE_API_KEY") else ""
+    body = json.dumps({"model": _EXAMPLE_NAME, "rows": [_EXAMPLE_ROW]})
+    return f"curl {shlex.quote(f'{url}/predict')}{key} -H 'Content-Type: application/json' -d '{body}'"
+
+
+def _simulate_customers() -> list[dict[str, Any]]:
+    draw, rows = random.Random(0).random, []  # only `random()` is the same in every version of Python
+    for _ in range(1000):
+        months, plan = 1 + int(48 * draw() ** 1.5), list(_RISKS)[int(3 * draw() ** 1.3)]
+        rows.append({"months": months, "plan": plan, "left": "yes" if draw() < _RISKS[plan][months > 12] else "no"})
+    return rows

@@ -1,0 +1,228 @@
+"""The commands that call a running service: fit, predict, rules, export, models and keys."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from plaintree.explain.summary import align_columns, format_main_score, format_target
+from plaintree.progress import terminal_progress
+from plaintree_service.cli.terminal import CommandError, connect, open_output, print_json, print_message, print_result
+
+if TYPE_CHECKING:
+    from plaintree.client.resources import ModelVersion
+
+_REF_HELP = "churn@3 (a version), churn@challenger (an alias), or churn for churn@live."
+_KEEP_HELP = "For sql: a column, such as a key, to return before the answers. Repeat it for several."
+_CLIENT_KEYWORDS = {"idempotency_key", "output", "progress"}
+
+TableFile = Annotated[Path, Argument(dir_okay=False, help="A CSV, TSV, xlsx or Parquet file.")]
+OutputFile = Annotated[Path | None, Option("--output", "-o", dir_okay=False, help="Write here, not to stdout.")]
+AsJson = Annotated[bool, Option("--json", help="Print the service's answer as JSON.")]
+KeyName = Annotated[str, Argument(help="The key's name, as the audit trail shows it.")]
+
+
+def fit(
+    file: TableFile,
+    name: Annotated[str, Option(help="The model's name. Each fit makes a new version of it.")],
+    target: Annotated[list[str], Option(help="The column to predict. Repeat for several.")],
+    algorithm: Annotated[str | None, Option(help="The learner.")] = None,
+    task: Annotated[str | None, Option(help="classification or regression, where the target leaves it open.")] = None,
+    feature: Annotated[list[str] | None, Option(help="Use only this column. Repeat for several.")] = None,
+    ignore: Annotated[list[str] | None, Option(help="Leave this column out. Repeat for several.")] = None,
+    weight: Annotated[str | None, Option(help="A column of case weights.")] = None,
+    max_depth: Annotated[int | None, Option(help="The most tests on the way to a leaf.")] = None,
+    max_leaves: Annotated[int | None, Option(help="The most rules.")] = None,
+    max_terms: Annotated[int | None, Option(help="The most features in conditions, plus terms in formulas.")] = None,
+    min_samples_leaf: Annotated[int | None, Option(help="The fewest rows in a leaf.")] = None,
+    folds: Annotated[int | None, Option(help="Folds of cross-validation; 0 for none.")] = None,
+    group: Annotated[str | None, Option(help="Validation keeps rows together that agree in this column.")] = None,
+    time_column: Annotated[str | None, Option("--time", help="Validation tests on later rows by this column.")] = None,
+    seed: Annotated[int | None, Option(help="The same table, settings and seed give the same model.")] = None,
+    promote: Annotated[bool, Option("--promote", help="Make this version live once it is ready.")] = False,
+    options: Annotated[str, Option(metavar="JSON", help="Any other fields of a fit, as a JSON object.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Fit a new version of a model to a file."""
+    flags = {
+        "name": name,
+        "target": target if target[1:] else target[0],
+        "algorithm": algorithm,
+        "task": task,
+        "features": feature or None,
+        "ignore": ignore or None,
+        "weight": weight,
+        "params": {
+            "max_depth": max_depth,
+            "max_leaves": max_leaves,
+            "max_terms": max_terms,
+            "min_samples_leaf": min_samples_leaf,
+        },
+        "validation": {"folds": folds, "group": group, "time": time_column},
+        "seed": seed,
+        "promote": promote or None,
+    }
+    fields: dict[str, Any] = {"wait": 0} | _merge_flags(_parse_options(options), flags)
+    with connect() as client, terminal_progress("sending and checking the file") as progress:
+        version = client.fit(file, progress=progress, **fields)
+        try:
+            version = client.wait(version, progress=progress)
+        except KeyboardInterrupt:
+            ref = version.ref
+            print_message(f"The fit of {ref} goes on. `plaintree models` shows it; POST /models/{ref}/cancel stops it.")
+            raise
+    if as_json:
+        print_json(version.json)
+        return
+    lines = str(version).splitlines()
+    if "live" not in version.aliases:
+        lines += [] if version.warnings else [""]
+        lines.append(f"This version is not live. Ask for it as {version.ref}, or fit with --promote.")
+    print_result(*lines)
+
+
+def predict(
+    file: TableFile,
+    model: Annotated[str, Option(help=_REF_HELP)],
+    output: OutputFile = None,
+    skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Give a bad row an error and go on.")] = False,
+    absent_as_missing: Annotated[bool, Option("--absent-as-missing", help="Take an absent column as missing.")] = False,
+    options: Annotated[str, Option(metavar="JSON", help="Any other options, as a JSON object.")] = "{}",
+) -> None:
+    """Predict each row of a file, with its rule and reason."""
+    fields = _parse_options(options)
+    if skip_bad_rows:
+        fields["on_error"] = "skip"
+    if absent_as_missing:
+        fields["absent_as_missing"] = True
+    if output and output.is_file() and output.samefile(file):
+        raise CommandError("The output would replace the input. Choose another --output.")
+    with open_output(output) as sink, connect() as client:
+        scored = client.predict_file(model, file, sink, **fields)
+    for notice in scored.warnings:
+        print_message(f"Warning: {notice.message}")
+    if output:
+        print_message(f"Wrote the predictions of {scored.model} to {output}.")
+
+
+def rules(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = False) -> None:
+    """Print a model's rules."""
+    with connect() as client:
+        listing = client.rules(model)
+    print_json(listing.json) if as_json else print_result(*str(listing).splitlines())
+
+
+def export(
+    model: Annotated[str, Argument(help=_REF_HELP)],
+    format: Annotated[Literal["json", "sql", "python"], Option(help="json can be imported again.")] = "json",
+    dialect: Annotated[Literal["sqlite", "postgresql"] | None, Option(help="For sql.  [default: sqlite]")] = None,
+    keep: Annotated[list[str] | None, Option(metavar="COLUMN", help=_KEEP_HELP)] = None,
+    output: OutputFile = None,
+) -> None:
+    """Write a model as JSON, as an SQL query or as a Python module."""
+    with open_output(output) as sink, connect() as client:
+        ref = client.version(model).ref if output else model
+        sink.write(client.export(ref, format, dialect=dialect, keep=keep).encode())
+    if output:
+        print_message(f"Wrote {ref} to {output}.")
+
+
+def models(
+    name: Annotated[str | None, Argument(help="List only this model's versions.")] = None,
+    limit: Annotated[int, Option(help="The most versions to list.")] = 50,
+    offset: Annotated[int, Option(help="How many versions to skip.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """List model versions, newest first."""
+    with connect() as client:
+        page = client.versions(name or None, limit=limit, offset=offset)
+    if as_json:
+        print_json(page.json)
+    elif page.total:
+        header = ["model", "aliases", "status", "algorithm", "target", "leaves", "score", "created"]
+        print_result(*align_columns([header, *map(_version_row, page)]))
+        if (shown := offset + len(page)) < page.total:
+            print_message(f"{page.total - shown:,} more follow from --offset {shown}.")
+    elif name:
+        raise CommandError(f"There is no model called {name}. `plaintree fit` makes one.")
+    else:
+        print_message("There is no model yet. `plaintree fit` makes one.")
+
+
+def create_key(
+    name: KeyName,
+    scopes: Annotated[list[str], Option("--scope", help="predict, read, write or admin; may be repeated.")],
+) -> None:
+    """Make a key and print it, this once."""
+    with connect() as client:
+        key = client.create_key(name, scopes)
+    print_message(
+        f"The key {name} has the scopes: {', '.join(key.scopes)}. Keep it now, since it cannot be shown again."
+    )
+    print_result(key.key)
+
+
+def list_keys(
+    offset: Annotated[int, Option(help="How many keys to skip; up to 1,000 follow.")] = 0, as_json: AsJson = False
+) -> None:
+    """List the keys, newest first."""
+    with connect() as client:
+        page = client.keys(limit=1000, offset=offset)
+    if as_json:
+        print_json(page.json)
+    elif page.total:
+        rows = [[key.name, ", ".join(key.scopes), _day(key.created_at), _day(key.revoked_at)] for key in page]
+        print_result(*align_columns([["key", "scopes", "created", "revoked"], *rows]))
+    else:
+        print_message("There is no named key yet. `plaintree keys create` makes one.")
+
+
+def revoke_key(name: KeyName) -> None:
+    """Revoke a key for good."""
+    with connect() as client:
+        client.revoke_key(name)
+    print_message(f"The key {name} is revoked.")
+
+
+def _parse_options(text: str) -> dict[str, Any]:
+    try:
+        options = json.loads(text)
+    except ValueError as error:
+        raise CommandError(f"--options is not valid JSON: {error}.") from None
+    if not isinstance(options, dict):
+        raise CommandError('--options must be a JSON object, such as \'{"read": {"separator": ";"}}\'.')
+    if taken := _CLIENT_KEYWORDS & options.keys():  # the client would not pass it on for the service to refuse
+        raise CommandError(f"--options has no field `{min(taken)}`.")
+    return options
+
+
+def _merge_flags(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(options)
+    for field, value in flags.items():
+        given = options.get(field)
+        if isinstance(value, dict):
+            value = (_merge_flags(given or {}, value) or None) if isinstance(given, dict | None) else None
+        elif value is not None and given not in (None, value):
+            raise CommandError(f"`{field}` has one value in --options and another in its own option. Give it once.")
+        if value is not None:
+            merged[field] = value
+    return merged
+
+
+def _version_row(version: "ModelVersion") -> list[str]:
+    return [
+        version.ref,
+        ", ".join(version.aliases),
+        f"running {version.progress.fraction:.0%}" if version.status == "running" else version.status,
+        version.algorithm,
+        format_target(version.target),
+        f"{version.size.leaves:,}" if version.size else "",
+        format_main_score(version.metrics.json),
+        f"{version.created_at.astimezone():%Y-%m-%d %H:%M}",
+    ]
+
+
+def _day(instant: datetime | None) -> str:
+    return f"{instant.astimezone():%Y-%m-%d}" if instant else ""
