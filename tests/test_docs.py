@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from plaintree_service.audit.schemas import Action
+from plaintree_service.audit.trail import Action
 from plaintree_service.settings import Settings
 from tests.cli.support import ROOT
 

@@ -30,8 +30,7 @@ from plaintree_service.http.errors import invalid_request, problem_response
 from plaintree_service.http.middleware import RequestMiddleware, with_fast_routes
 from plaintree_service.http.openapi import complete_openapi, error_responses
 from plaintree_service.keys import routes as keys
-from plaintree_service.keys.cache import KeyCache
-from plaintree_service.models import alias_routes as aliases
+from plaintree_service.keys.store import KeyCache
 from plaintree_service.models import dependence
 from plaintree_service.models import routes as models
 from plaintree_service.models.cache import ModelLoader
@@ -40,7 +39,7 @@ from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.open_inference import routes as open_inference
 from plaintree_service.pictures import routes as pictures
 from plaintree_service.policies import routes as policies
-from plaintree_service.policies.cache import PolicyCache
+from plaintree_service.policies.store import PolicyCache
 from plaintree_service.predictions import routes as predictions
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.runtime.polling import RevisionPoller, background_loop
@@ -59,21 +58,21 @@ Turns a table into a tree model that a person can read, and serves it with a rea
 Each fit makes a new, immutable version of a name. A *ref* is `churn@3` (a version), `churn@challenger` (an alias)
 or `churn` (short for `churn@live`)."""
 
-_FEATURES = (
-    fits,
-    predictions,
-    models,
-    analyses,
-    policies,
-    dependence,
-    exports,
-    pictures,
-    aliases,
-    datasets,
-    monitoring,
-    keys,
-    audit,
-    open_inference,
+_ROUTERS = (
+    fits.router,
+    predictions.router,
+    models.router,
+    analyses.router,
+    policies.router,
+    dependence.router,
+    exports.router,
+    pictures.router,
+    models.alias_router,
+    datasets.router,
+    monitoring.router,
+    keys.router,
+    audit.router,
+    open_inference.router,
 )
 
 
@@ -135,8 +134,8 @@ def _create_api(lifespan: Lifespan[FastAPI]) -> FastAPI:
     )
     app.include_router(console.router)
     app.include_router(telemetry.router)
-    for feature in _FEATURES:
-        app.include_router(feature.router, responses=error_responses(401, 403, 422, 503))
+    for router in _ROUTERS:
+        app.include_router(router, responses=error_responses(401, 403, 422, 503))
     complete_openapi(app)
     return app
 

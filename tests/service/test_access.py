@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from plaintree_service.cli.server import StartupError, serve
 from plaintree_service.http.access import authorize
-from plaintree_service.keys.cache import KeyCache
+from plaintree_service.keys.store import KeyCache
 from plaintree_service.settings import Settings
 from tests.conftest import free_port
 from tests.service.support import fit, label, problem, send_predict

@@ -19,13 +19,12 @@ from plaintree.errors import InputError
 from plaintree.table.limits import Limits
 from plaintree_service.analyses.store import AnalysisHandler
 from plaintree_service.database import chunks, tables
-from plaintree_service.database.engine import Database
-from plaintree_service.database.upgrades import UnknownRevision, latest_migration, upgrade
+from plaintree_service.database.engine import Database, UnknownRevision, latest_migration, upgrade
 from plaintree_service.fits import tasks
 from plaintree_service.fits.store import FitHandler
 from plaintree_service.fits.store import submit as submit_fit
 from plaintree_service.http.refs import Ref
-from plaintree_service.models import aliases, lookup, store
+from plaintree_service.models import lookup, store
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Progress
 from tests.service.support import table
@@ -62,7 +61,7 @@ def claims(run, fitted, count):
 
 
 def live(run):
-    return run(aliases.get, "m", "live").version
+    return run(store.get_alias, "m", "live").version
 
 
 def test_a_stalled_worker_changes_nothing(run, fitted):
@@ -116,7 +115,7 @@ def test_a_slow_promotion_does_not_undo_a_rollback(run, fitted):
     *quick, slow = claims(run, fitted, 3)
     for claim in quick:
         run(queue.finish, claim, fitted.model)
-    run(aliases.point, "m", "live", 1)
+    run(store.set_alias, "m", "live", 1)
     run(queue.finish, slow, fitted.model)
     assert live(run) == 1
     assert run(lookup.get, Ref("m", 3)).warnings[-1].code == "not_promoted"

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from plaintree_service.audit import trail
-from plaintree_service.audit.schemas import Action, AuditPage
+from plaintree_service.audit.trail import Action, AuditPage
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.runtime.state import StateDep
 

@@ -9,8 +9,7 @@ from pydantic import ValidationError
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from starlette.types import ASGIApp
 
-from plaintree_service.database.engine import Database
-from plaintree_service.database.upgrades import UnknownRevision
+from plaintree_service.database.engine import Database, UnknownRevision
 from plaintree_service.http.access import is_loopback
 from plaintree_service.keys import store as keys
 from plaintree_service.runtime import logs

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from plaintree_service.http.errors import ApiError
-from plaintree_service.keys.cache import KeyCacheDep
+from plaintree_service.keys.store import KeyCacheDep
 
 router = APIRouter(include_in_schema=False)
 

@@ -1,4 +1,4 @@
-"""Connections and transactions, and all that differs between SQLite and PostgreSQL."""
+"""Connections, transactions and migrations, and all that differs between SQLite and PostgreSQL."""
 
 import logging
 import sqlite3
@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import orjson
@@ -15,8 +16,8 @@ import sqlalchemy as sa
 from filelock import FileLock
 from starlette.concurrency import run_in_threadpool
 
+import plaintree_migrations
 from plaintree_service.database.tables import clock
-from plaintree_service.database.upgrades import upgrade
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,7 +34,12 @@ _POSTGRES_DEFAULTS = {
     "tcp_user_timeout": "10000",
 }
 _MIGRATION_LOCK = 0x706C61696E
+_VERSIONS = sa.table("alembic_version", sa.column("version_num"))
 _logger = logging.getLogger("plaintree")
+
+
+class UnknownRevision(Exception):
+    """The database has had a migration that this release does not know."""
 
 
 class Database:
@@ -165,3 +171,28 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
 def _begin_sqlite(connection: sa.Connection) -> None:
     # A transaction that reads before it writes fails instead of waiting, unless it takes the lock first.
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+
+def upgrade(connection: sa.Connection) -> None:
+    if _is_current(connection):
+        return
+    # Only now, since importing Alembic would be a tenth of every start.
+    from alembic import command, config, util
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "plaintree_migrations:.")
+    try:
+        command.upgrade(settings, "head")
+    except util.CommandError as error:
+        raise UnknownRevision(error) from None
+
+
+def latest_migration() -> str:
+    """A migration's file name starts with its revision."""
+    files = iter_modules([f"{folder}/versions" for folder in plaintree_migrations.__path__])
+    return max(file.name.partition("_")[0] for file in files)
+
+
+def _is_current(connection: sa.Connection) -> bool:
+    has_versions = sa.inspect(connection).has_table(_VERSIONS.name)
+    return has_versions and connection.scalars(sa.select(_VERSIONS)).all() == [latest_migration()]

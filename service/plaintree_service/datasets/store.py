@@ -6,8 +6,7 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, delete, exists, insert, select
 
-from plaintree_service.audit import trail
-from plaintree_service.audit.schemas import Action
+from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database import chunks
 from plaintree_service.database.engine import Database, next_revision
 from plaintree_service.database.tables import datasets, jobs, now, versions
@@ -34,7 +33,7 @@ def add(connection: Connection, table: PackedTable, *, inline: bool) -> DatasetD
     with table.path.open("rb") as source:
         chunks.store(connection, dataset.id, _KIND, source)
     if not inline:
-        trail.record(connection, Action.DATASET_CREATED, dataset.id, n_rows=table.n_rows)
+        record_event(connection, Action.DATASET_CREATED, dataset.id, n_rows=table.n_rows)
     return dataset
 
 
@@ -90,4 +89,4 @@ def release(connection: Connection, dataset_id: str) -> None:
 def _erase(connection: Connection, dataset_id: str) -> None:
     connection.execute(delete(datasets).where(datasets.c.id == dataset_id))
     chunks.remove(connection, dataset_id)
-    trail.record(connection, Action.DATASET_DELETED, dataset_id)
+    record_event(connection, Action.DATASET_DELETED, dataset_id)

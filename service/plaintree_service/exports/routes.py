@@ -6,8 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse, Response
 
 from plaintree.exchange.row_schema import row_schema
-from plaintree_service.exports.schemas import ExportFormat, ExportOptions
-from plaintree_service.exports.tasks import write_code
+from plaintree_service.exports.tasks import ExportFormat, ExportOptions, write_code
 from plaintree_service.http.openapi import error_responses
 from plaintree_service.http.refs import MODEL_HEADER, PathRef
 from plaintree_service.models.cache import ModelLoaderDep

@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Header, Request, Response
 from pydantic import Field
 
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree_service.datasets import store as datasets
-from plaintree_service.fits import retries, store, tasks
-from plaintree_service.fits.retries import IdempotencyKey, KeyedFit
+from plaintree_service.fits import store, tasks
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
+from plaintree_service.fits.tasks import KeyedFit
 from plaintree_service.http.bodies import parse_options
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
-from plaintree_service.http.refs import NAME_RULE, Ref
+from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, Ref
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
 from plaintree_service.models.schemas import ModelVersion
@@ -29,6 +29,14 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
     202: {"description": "The fit is queued or running. `Location` says where to ask again.", "model": ModelVersion},
     **error_responses(400, 404, 409, 413, 429),
 }
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias=store.IDEMPOTENCY_HEADER,
+        pattern=RETRY_KEY_PATTERN,
+        description="Unique to this fit, such as a UUID. A retry with the same key makes no second version.",
+    ),
+]
 
 
 class FitForm(FileForm):
@@ -47,7 +55,7 @@ async def fit(
 ) -> ModelVersion:
     """Fit a new version of a model to JSON records or a stored table."""
     body = await save_body(request, folder)
-    keyed = await state.pool.run(retries.identify_request, key, body) if key else None
+    keyed = await state.pool.run(tasks.identify_request, key, body) if key else None
     check = partial(
         state.pool.run,
         tasks.check_request,
@@ -70,7 +78,7 @@ async def fit_file(
     beside = form.model_dump(include={"name", "target"}, exclude_none=True)
     options = parse_options(FitFileOptions, form.options, **beside)
     file = await form.save(folder)
-    keyed = await state.pool.run(retries.identify_file, key, file, options) if key else None
+    keyed = await state.pool.run(tasks.identify_file, key, file, options) if key else None
     check = partial(state.pool.run, tasks.check_file, file, form.file_name, options, state.settings.limits)
     return await _submit(state, check, keyed, response)
 
@@ -98,7 +106,7 @@ async def _submit(
     state: AppState, check: Callable[[], Awaitable[tasks.Submission]], keyed: KeyedFit | None, response: Response
 ) -> ModelVersion:
     """A retry skips every check: since the first try, the queue may have filled or the table been deleted."""
-    if keyed and (version := await state.database.read(retries.first_version, keyed)):
+    if keyed and (version := await state.database.read(store.first_version, keyed)):
         return await _await_fit(state, version, keyed.wait, response)
     await state.database.read(queue.require_capacity, state.settings.max_queued_fits)
     submission = await check()
@@ -113,7 +121,7 @@ async def _await_fit(state: AppState, version: ModelVersion, seconds: float, res
     if version.error:
         raise ApiError(422, version.error.detail, version.error.errors, version.ref)
     if version.status is Status.CANCELLED:
-        remedy = f"Send it again for a new version, with a new {retries.HEADER} if it had one."
+        remedy = f"Send it again for a new version, with a new {store.IDEMPOTENCY_HEADER} if it had one."
         raise ApiError(409, f"The fit of {version.ref} was cancelled. {remedy}", ref=version.ref)
     response.headers["Location"] = f"/models/{version.ref}"
     if version.pending:

@@ -1,4 +1,7 @@
-"""Queueing a fit, and the job handler that loads its inputs and stores its model."""
+"""Queueing a fit, and the job handler that loads its inputs and stores its model.
+
+A fit that is sent again with the same `Idempotency-Key` gets the version that it made the first time.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,12 +9,14 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
+from plaintree.errors import InputError
 from plaintree_service.database.engine import next_revision
+from plaintree_service.database.tables import versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import tasks
-from plaintree_service.fits.retries import KeyedFit, first_version
+from plaintree_service.fits.tasks import KeyedFit
 from plaintree_service.models import lookup
 from plaintree_service.models import store as models
 from plaintree_service.models.packing import PackedModel
@@ -20,6 +25,22 @@ from plaintree_service.runtime import queue
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.queue import Claim, Status
 from plaintree_service.settings import Settings
+
+IDEMPOTENCY_HEADER = "Idempotency-Key"
+
+
+def first_version(connection: Connection, fit: KeyedFit) -> ModelVersion | None:
+    """The version that was made under this key, if there is one."""
+    made = select(*versions.c["name", "version", "fingerprint"]).where(versions.c.idempotency_key == fit.key)
+    if not (row := connection.execute(made).mappings().first()):
+        return None
+    if row["fingerprint"] != fit.fingerprint:
+        remedy = "Give each new fit a new key, and send a retry unchanged."
+        raise InputError.about(
+            IDEMPOTENCY_HEADER,
+            f"This {IDEMPOTENCY_HEADER} was used for a different fit, {lookup.ref_of(row)}. {remedy}",
+        )
+    return lookup.get(connection, lookup.ref_of(row))
 
 
 def submit(

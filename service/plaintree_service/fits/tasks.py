@@ -1,9 +1,12 @@
 """Checking and running fits, in child processes. They see files only, never the database."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from plaintree import fitting, warming
 from plaintree.explain import predictor
@@ -13,6 +16,7 @@ from plaintree.table.table import Table, from_records
 from plaintree_service.datasets import tasks as datasets
 from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
 from plaintree_service.http.bodies import parse
+from plaintree_service.http.errors import nested_too_deeply
 from plaintree_service.models import packing
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.runner import progress_reporter
@@ -29,6 +33,17 @@ class Submission:
     description: dict[str, Any]
     table: datasets.PackedTable | str
     """The table that came with it, or the id of a stored one."""
+
+
+@dataclass(frozen=True)
+class KeyedFit:
+    key: str
+    fingerprint: str
+    """Of all that was asked for but `wait`, whatever the order of the fields."""
+    wait: float
+
+    def columns(self) -> dict[str, str]:
+        return {"idempotency_key": self.key, "fingerprint": self.fingerprint}
 
 
 def warm_up_for_requests() -> None:
@@ -66,3 +81,22 @@ def _check(order: FitOrder, table: Table, limits: Limits, home: str | tuple[str 
 def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_model_mb: int) -> packing.PackedModel:
     model = fitting.fit(Table.load(table), fitting.FitSpec.model_validate(spec), limits, progress_reporter(parent))
     return packing.pack(model, table.parent, max_model_mb)
+
+
+def identify_request(_: Parent, key: str, body: Path) -> KeyedFit:
+    request = parse(FitRequest, body.read_bytes())
+    return _identify(key, request, request.rows)
+
+
+def identify_file(_: Parent, key: str, file: Path, options: FitFileOptions) -> KeyedFit:
+    with file.open("rb") as source:
+        return _identify(key, options, hashlib.file_digest(source, "sha256").hexdigest())
+
+
+def _identify(key: str, order: FitOrder, table: object) -> KeyedFit:
+    fields = order.model_dump(mode="json", exclude={"wait", "rows"}, exclude_unset=True)
+    try:
+        text = orjson.dumps([fields, table], option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:
+        raise nested_too_deeply() from None
+    return KeyedFit(key, hashlib.sha256(text).hexdigest(), order.wait)

@@ -1,27 +1,38 @@
-"""List, read, import, cancel and delete model versions."""
+"""List, read, import, cancel and delete model versions, and move their aliases."""
 
 import gzip
 from functools import partial
 from io import BytesIO
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Path, Query, Request
 from fastapi.responses import Response, StreamingResponse
 
 from plaintree.explain.report import Report
 from plaintree.explain.rules import NodeListing, RuleListing
 from plaintree_service.database.chunks import CHUNK_BYTES
-from plaintree_service.http.openapi import error_responses
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathName, PathRef, Ref
+from plaintree_service.http.refs import ALIAS_PATTERN, MODEL_HEADER, NAME_PATTERN, PathName, PathRef, Ref
 from plaintree_service.http.uploads import save_body
 from plaintree_service.models import lookup, store
 from plaintree_service.models.packing import Part, pack_document
-from plaintree_service.models.schemas import ImportanceListing, ModelPage, ModelVersion
+from plaintree_service.models.schemas import (
+    Alias,
+    AliasHistory,
+    AliasListing,
+    AliasRequest,
+    ImportanceListing,
+    ModelPage,
+    ModelVersion,
+)
 from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["models"])
+alias_router = APIRouter(prefix="/models/{name}/aliases", tags=["aliases"], responses=error_responses(404))
+PathAlias = Annotated[str, Path(pattern=ALIAS_PATTERN, description="Like a name, but starting with a letter.")]
 DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}
 
 
@@ -97,6 +108,40 @@ async def import_model(
     version = await state.database.write(store.add_imported, name, model, promote=promote)
     await state.poller.refresh()
     return version
+
+
+@alias_router.get("")
+async def list_aliases(name: PathName, state: StateDep) -> AliasListing:
+    """A model's aliases, and the version that each points at."""
+    return await state.database.read(store.list_aliases, name)
+
+
+@alias_router.get("/{alias}")
+async def get_alias(name: PathName, alias: PathAlias, state: StateDep) -> Alias:
+    """The version that an alias points at."""
+    return await state.database.read(store.get_alias, name, alias)
+
+
+@alias_router.put("/{alias}", responses=error_responses(400, 409, 413), openapi_extra=json_body(AliasRequest))
+async def set_alias(name: PathName, alias: PathAlias, request: Request, state: StateDep) -> Alias:
+    """Point an alias at a version that is ready. Every process follows within a second."""
+    version = parse(AliasRequest, await request.body()).version
+    moved = await state.database.write(store.set_alias, name, alias, version)
+    await state.poller.refresh()
+    return moved
+
+
+@alias_router.delete("/{alias}", status_code=204)
+async def delete_alias(name: PathName, alias: PathAlias, state: StateDep) -> None:
+    """Remove an alias. Its version and its history stay."""
+    await state.database.write(store.remove_alias, name, alias)
+    await state.poller.refresh()
+
+
+@alias_router.get("/{alias}/history")
+async def get_alias_history(name: PathName, alias: PathAlias, paging: PaginationDep, state: StateDep) -> AliasHistory:
+    """Every move of an alias, newest first."""
+    return await state.database.read(store.alias_history, name, alias, paging)
 
 
 async def send_part(state: AppState, ref: Ref, part: Part) -> Response:

@@ -1,22 +1,32 @@
-"""Making, ending and deleting model versions. A transaction locks a job first, and the revision clock after it."""
+"""Changes to model versions and their aliases. To avoid deadlock, a transaction locks a job before the revision."""
 
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, delete, exists, insert, select, update
+from sqlalchemy import Connection, RowMapping, delete, exists, insert, select, update
 
 from plaintree.errors import Notice
-from plaintree_service.audit import trail
-from plaintree_service.audit.schemas import Action
+from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database import chunks
 from plaintree_service.database.engine import next_revision
-from plaintree_service.database.tables import jobs, logged_rows, logs, models, now, outcomes, versions
+from plaintree_service.database.tables import (
+    alias_changes,
+    aliases,
+    jobs,
+    logged_rows,
+    logs,
+    models,
+    now,
+    outcomes,
+    versions,
+)
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
-from plaintree_service.http.refs import Ref
-from plaintree_service.models import aliases, lookup
+from plaintree_service.http.paging import Pagination
+from plaintree_service.http.refs import LIVE, Ref
+from plaintree_service.models import lookup
 from plaintree_service.models.packing import PackedModel
-from plaintree_service.models.schemas import Cause, ModelVersion
+from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, AliasListing, Cause, ModelVersion
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Status
 
@@ -37,7 +47,7 @@ def add(connection: Connection, version_id: str, name: str, revision: int, **col
     connection.execute(insert(versions), row | {"status": Status.QUEUED.value} | columns)
     origin = Action.FIT_SUBMITTED if columns.get("dataset") else Action.MODEL_IMPORTED
     facts = {"algorithm": columns["description"]["algorithm"], "dataset": columns.get("dataset")}
-    trail.record(connection, origin, name, version=number, promote=columns["promote"], **facts)
+    record_event(connection, origin, name, version=number, promote=columns["promote"], **facts)
     return Ref(name, number)
 
 
@@ -57,7 +67,7 @@ def store_parts(connection: Connection, version_id: str, model: PackedModel) -> 
 
 def make_ready(connection: Connection, ref: Ref, model: PackedModel, revision: int) -> None:
     row, description = lookup.find(connection, ref), model.description
-    if aliases.go_live_if_due(connection, row, revision):
+    if _promote_if_due(connection, row, revision):
         description = description | {"warnings": [*description["warnings"], _OVERRULED.model_dump()]}
     set_status(connection, row["id"], Status.READY, description=description, finished_at=now())
 
@@ -66,7 +76,7 @@ def set_status(connection: Connection, version_id: str, status: Status, **column
     change = update(versions).where(versions.c.id == version_id).values(status=status.value, **columns)
     for name, number in connection.execute(change.returning(versions.c.name, versions.c.version)).all():
         if status in _ENDINGS:
-            trail.record(connection, _ENDINGS[status], name, version=number)
+            record_event(connection, _ENDINGS[status], name, version=number)
 
 
 def cancel(connection: Connection, ref: Ref) -> ModelVersion:
@@ -89,7 +99,7 @@ def remove(connection: Connection, ref: Ref) -> None:
         remedy = "Point the alias at another version, or remove it, first."
         raise ApiError(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
     for alias in version.aliases:
-        aliases.move(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
+        _move_alias(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
     queue.dequeue(connection, jobs.c.version_id == row["id"])  # an analysis may have come before the lock
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
     chunks.remove(connection, row["id"])
@@ -97,8 +107,8 @@ def remove(connection: Connection, ref: Ref) -> None:
         erase_log(connection, ref.name)
     if version.dataset:
         datasets.release(connection, version.dataset)
-    aliases.announce(connection, ref.name, revision)
-    trail.record(connection, Action.MODEL_DELETED, ref.name, version=version.version)
+    _invalidate_caches(connection, ref.name, revision)
+    record_event(connection, Action.MODEL_DELETED, ref.name, version=version.version)
 
 
 def erase_log(connection: Connection, name: str) -> None:
@@ -107,4 +117,76 @@ def erase_log(connection: Connection, name: str) -> None:
         version_ids = select(versions.c.id).filter_by(name=name)
         connection.execute(delete(logged_rows).where(logged_rows.c.version_id.in_(version_ids)))
         connection.execute(delete(outcomes).filter_by(name=name))
-        trail.record(connection, Action.LOG_DELETED, name)
+        record_event(connection, Action.LOG_DELETED, name)
+
+
+def list_aliases(connection: Connection, name: str) -> AliasListing:
+    lookup.require_name(connection, name)
+    rows = connection.execute(select(aliases).where(aliases.c.name == name).order_by(aliases.c.alias)).mappings()
+    return AliasListing(aliases=[Alias(**row, ref=str(lookup.ref_of(row))) for row in rows])
+
+
+def get_alias(connection: Connection, name: str, alias: str) -> Alias:
+    lookup.find(connection, Ref(name, alias))
+    return next(entry for entry in list_aliases(connection, name).aliases if entry.alias == alias)
+
+
+def alias_history(connection: Connection, name: str, alias: str, paging: Pagination) -> AliasHistory:
+    query = select(alias_changes).where(alias_changes.c.name == name, alias_changes.c.alias == alias)
+    rows, total = paging.read(connection, query.order_by(alias_changes.c.revision.desc()))
+    if not total:
+        lookup.find(connection, Ref(name, alias))
+    return AliasHistory(total=total, history=[AliasChange.model_validate(row) for row in rows])
+
+
+def set_alias(connection: Connection, name: str, alias: str, version: int) -> Alias:
+    revision = next_revision(connection)
+    lookup.find_ready(connection, Ref(name, version))
+    _move_alias(connection, name, alias, version, Cause.REQUEST, revision, asked=revision)
+    return get_alias(connection, name, alias)
+
+
+def remove_alias(connection: Connection, name: str, alias: str) -> None:
+    revision = next_revision(connection)
+    lookup.find(connection, Ref(name, alias))
+    _move_alias(connection, name, alias, None, Cause.REQUEST, revision, asked=revision)
+
+
+def _promote_if_due(connection: Connection, version: RowMapping, revision: int) -> bool:
+    """Move `live` to a version that has just become ready, if it should. Return whether its `promote` was overruled.
+
+    A promotion dates from the fit's submission. So it gives way to whatever was asked for since, and of two
+    promoting fits the later one wins, whichever ends first.
+    """
+    name, number, submitted = version["name"], version["version"], version["revision"]
+    changes = alias_changes.c
+    asked_since = exists().where(changes.name == name, changes.alias == LIVE, changes.asked_revision > submitted)
+    others_ready = exists().where(
+        versions.c.name == name, versions.c.version != number, versions.c.status == Status.READY
+    )
+    if version["promote"] and not connection.scalar(select(asked_since)):
+        _move_alias(connection, name, LIVE, number, Cause.PROMOTE, revision, asked=submitted)
+    elif not connection.scalar(select(others_ready)):
+        _move_alias(connection, name, LIVE, number, Cause.FIRST_READY, revision)
+    else:
+        return bool(version["promote"])
+    return False
+
+
+def _move_alias(
+    connection: Connection, name: str, alias: str, version: int | None, cause: Cause, revision: int, asked: int = 0
+) -> None:
+    key = {"name": name, "alias": alias}
+    previous = connection.scalar(delete(aliases).filter_by(**key).returning(aliases.c.version))
+    if version is not None:
+        connection.execute(insert(aliases).values(**key, version=version, updated_at=now()))
+    change = {"version": version, "previous": previous, "cause": cause.value}
+    moment = {"changed_at": now(), "revision": revision, "asked_revision": asked}
+    connection.execute(insert(alias_changes).values(**key, **change, **moment))
+    record_event(connection, Action.ALIAS_MOVED if version else Action.ALIAS_REMOVED, name, alias=alias, **change)
+    _invalidate_caches(connection, name, revision)
+
+
+def _invalidate_caches(connection: Connection, name: str, revision: int) -> None:
+    """Tell every process's cache that a ref of this name has changed its meaning."""
+    connection.execute(update(models).where(models.c.name == name).values(revision=revision))

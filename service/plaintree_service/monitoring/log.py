@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, delete, func, select, tuple_
 
-from plaintree_service.audit import trail
-from plaintree_service.audit.schemas import Action
+from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database.engine import next_revision, upsert
 from plaintree_service.database.tables import aliases, logged_rows, logs, now, outcomes, versions
 from plaintree_service.http.errors import ApiError
@@ -52,7 +51,7 @@ def start(connection: Connection, name: str, settings: LogSettings) -> Log:
     lookup.require_name(connection, name)
     started_at = connection.scalar(select(logs.c.started_at).filter_by(name=name)) or now()
     upsert(connection, logs, [{"name": name, "started_at": started_at, **settings.model_dump()}])
-    trail.record(connection, Action.LOG_SET, name, **settings.model_dump())
+    record_event(connection, Action.LOG_SET, name, **settings.model_dump())
     return get(connection, name)
 
 

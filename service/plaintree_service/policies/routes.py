@@ -11,8 +11,8 @@ from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import NAME_PATTERN
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.policies import store
-from plaintree_service.policies.cache import PolicyCacheDep
 from plaintree_service.policies.schemas import PolicyPage, PolicyPreview, PolicyRequest, PolicyVersion
+from plaintree_service.policies.store import PolicyCacheDep
 from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(prefix="/policies", tags=["policies"])

@@ -1,18 +1,20 @@
 """Policies in the database. None is ever changed or deleted, so that every past decision can be traced."""
 
+import asyncio
 from contextlib import suppress
+from typing import Annotated
 
 from sqlalchemy import Connection, RowMapping, false, func, insert, select
 
 from plaintree.errors import InputError
-from plaintree_service.audit import trail
-from plaintree_service.audit.schemas import Action
-from plaintree_service.database.engine import next_revision
+from plaintree_service.audit.trail import Action, record_event
+from plaintree_service.database.engine import Database, next_revision
 from plaintree_service.database.tables import now, policies
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, MAX_VERSION, Ref
 from plaintree_service.policies.schemas import PolicyPage, PolicyRequest, PolicyVersion
+from plaintree_service.runtime.state import instance_of
 
 
 def parse_ref(text: str) -> Ref:
@@ -28,7 +30,7 @@ def add(connection: Connection, request: PolicyRequest) -> PolicyVersion:
     number = 1 + (connection.scalar(select(func.max(policies.c.version)).where(policies.c.name == name)) or 0)
     row = {"name": name, "version": number, "revision": revision, "created_at": now()}
     connection.execute(insert(policies), row | {"policy": request.model_dump(mode="json", exclude={"name"})})
-    trail.record(connection, Action.POLICY_CREATED, name, version=number)
+    record_event(connection, Action.POLICY_CREATED, name, version=number)
     return get(connection, Ref(name, number))
 
 
@@ -47,10 +49,32 @@ def page(connection: Connection, paging: Pagination, name: str | None) -> Policy
     return PolicyPage(total=total, policies=[_present(row) for row in rows])
 
 
-def newer_than(connection: Connection, revision: int) -> list[tuple[int, PolicyVersion]]:
+def _newer_than(connection: Connection, revision: int) -> list[tuple[int, PolicyVersion]]:
     query = select(policies).where(policies.c.revision > revision).order_by(policies.c.revision)
     return [(row["revision"], _present(row)) for row in connection.execute(query).mappings()]
 
 
 def _present(row: RowMapping) -> PolicyVersion:
     return PolicyVersion.model_validate({**row, "ref": f"{row['name']}@{row['version']}"})
+
+
+class PolicyCache:
+    """Every policy, in memory, so that a decision does not wait for the database."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._revision, self._reading = database, 0, asyncio.Lock()
+        self._policies: dict[Ref, PolicyVersion] = {}
+
+    async def get(self, text: str) -> PolicyVersion:
+        """One that another process made a moment ago is found in the database."""
+        ref = parse_ref(text)
+        return self._policies.get(ref) or await self._database.read(get, ref)
+
+    async def refresh(self) -> None:
+        async with self._reading:
+            for revision, policy in await self._database.read(_newer_than, self._revision):
+                self._revision = revision
+                self._policies |= {Ref(policy.name, policy.version): policy, Ref(policy.name, LIVE): policy}
+
+
+PolicyCacheDep = Annotated[PolicyCache, instance_of(PolicyCache)]

@@ -20,8 +20,8 @@ from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, Ref
 from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 from plaintree_service.models.cache import LoadedModel, ModelLoader
-from plaintree_service.policies.cache import PolicyCache
 from plaintree_service.policies.schemas import PolicyVersion
+from plaintree_service.policies.store import PolicyCache
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
 from plaintree_service.predictions.tasks import Scored, WantedPolicy, answer_request, score_batch, score_file
 from plaintree_service.runtime.child import Parent
