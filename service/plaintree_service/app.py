@@ -31,7 +31,6 @@ from plaintree_service.http.middleware import RequestMiddleware, with_fast_route
 from plaintree_service.http.openapi import complete_openapi, error_responses
 from plaintree_service.keys import routes as keys
 from plaintree_service.keys.store import KeyCache
-from plaintree_service.models import dependence
 from plaintree_service.models import routes as models
 from plaintree_service.models.cache import ModelLoader
 from plaintree_service.monitoring import routes as monitoring
@@ -44,7 +43,7 @@ from plaintree_service.predictions import routes as predictions
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.runtime.polling import RevisionPoller, background_loop
 from plaintree_service.runtime.pool import ProcessPool, TaskLimits
-from plaintree_service.runtime.queue import JobHandlers
+from plaintree_service.runtime.queue import JobHandler
 from plaintree_service.runtime.runner import JobRunner
 from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.shutdown import Shutdown
@@ -64,7 +63,6 @@ _ROUTERS = (
     models.router,
     analyses.router,
     policies.router,
-    dependence.router,
     exports.router,
     pictures.router,
     models.alias_router,
@@ -85,7 +83,7 @@ def create_app(settings: Settings) -> ASGIApp:
     poller = RevisionPoller(database, key_cache.refresh, loader.refresh, policy_cache.refresh, monitor.refresh)
     limits = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
     pool = ProcessPool(settings.request_processes, warm_up_for_requests, limits)
-    handlers = JobHandlers(fit=FitHandler(), analysis=AnalysisHandler())
+    handlers: dict[str, JobHandler] = {"fit": FitHandler(), "analysis": AnalysisHandler()}
     jobs = JobRunner(settings, database, scratch, shutdown, handlers, warm_up_for_fits, on_saved=poller.refresh)
     prediction_service = predictions.PredictionService(settings, loader, policy_cache, monitor, pool)
 
@@ -130,7 +128,7 @@ def _create_api(lifespan: Lifespan[FastAPI]) -> FastAPI:
         lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
-        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _answer_problem),
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _handle_error),
     )
     app.include_router(console.router)
     app.include_router(telemetry.router)
@@ -140,7 +138,7 @@ def _create_api(lifespan: Lifespan[FastAPI]) -> FastAPI:
     return app
 
 
-async def _answer_problem(request: Request, error: HTTPException | InputError | RequestValidationError) -> Response:
+async def _handle_error(request: Request, error: HTTPException | InputError | RequestValidationError) -> Response:
     if isinstance(error, RequestValidationError):
         error = invalid_request({**fault, "loc": fault["loc"][1:]} for fault in error.errors())
     return problem_response(error, request.scope["path"])

@@ -16,7 +16,7 @@ MB = 2**20
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
-def _most_of_the_memory() -> int:
+def _default_memory_limit_mb() -> int:
     stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
     return min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, stated))]) * 3 // 4 // MB
 
@@ -35,10 +35,10 @@ class Settings(BaseSettings):
     max_classes: PositiveInt = Limits.classes
     max_queued_fits: PositiveInt = 100
     max_fit_seconds: PositiveFloat = 4 * 3600
-    max_fit_memory_mb: PositiveInt = Field(default_factory=_most_of_the_memory)
+    max_fit_memory_mb: PositiveInt = Field(default_factory=_default_memory_limit_mb)
     max_fit_attempts: PositiveInt = 3
     max_request_seconds: PositiveFloat = 600
-    max_request_memory_mb: PositiveInt = Field(default_factory=_most_of_the_memory)
+    max_request_memory_mb: PositiveInt = Field(default_factory=_default_memory_limit_mb)
 
     fit_processes: PositiveInt = 1
     request_processes: PositiveInt = 4
@@ -52,14 +52,14 @@ class Settings(BaseSettings):
 
     @field_validator("api_key")
     @classmethod
-    def _fits_in_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+    def _check_api_key(cls, key: SecretStr | None) -> SecretStr | None:
         if key is not None and not re.fullmatch(r"[!-~]+", key.get_secret_value()):
             raise ValueError("use printable ASCII characters and no spaces")
         return key
 
     @field_validator("dask_scheduler")
     @classmethod
-    def _can_be_used(cls, address: str | None) -> str | None:
+    def _check_scheduler(cls, address: str | None) -> str | None:
         if address and not re.fullmatch(r"((tcp|tls)://)?[^\s/]+:\d{1,5}", address):
             raise ValueError("write it like tcp://scheduler:8786")
         if address and not find_spec("distributed"):

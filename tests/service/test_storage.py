@@ -17,7 +17,6 @@ from sqlalchemy import func, select
 
 from plaintree.errors import InputError
 from plaintree.table.limits import Limits
-from plaintree_service.analyses.store import AnalysisHandler
 from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import Database, UnknownRevision, latest_migration, upgrade
 from plaintree_service.fits import tasks
@@ -30,7 +29,7 @@ from plaintree_service.runtime.queue import Progress
 from tests.service.support import table
 
 LAPSED, HELD = -1, 600
-HANDLERS = queue.JobHandlers(FitHandler(), AnalysisHandler())
+HANDLERS = {"fit": FitHandler()}
 HALF = Progress(fraction=0.5, stage="growing")
 
 
@@ -39,7 +38,7 @@ def fitted(tmp_path_factory):
     body = tmp_path_factory.mktemp("fit") / "body"
     body.write_text(json.dumps({"name": "m", "target": "y", "rows": table(), "promote": True}))
     submission = tasks.check_request(None, body, Limits())
-    model = tasks.fit(SimpleNamespace(tell=print), submission.table.path, submission.spec, Limits(), 1)
+    model = tasks.fit(SimpleNamespace(notify=print), submission.table.path, submission.spec, Limits(), 1)
     return SimpleNamespace(submission=submission, model=model)
 
 

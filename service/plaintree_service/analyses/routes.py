@@ -29,11 +29,11 @@ from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import StateDep, TempFolder
 
 router = APIRouter(tags=["analyses"], responses=error_responses(404))
-_REFUSALS = error_responses(400, 409, 413)
-_ANSWERS: dict[int | str, dict[str, Any]] = {
+_ERRORS = error_responses(400, 409, 413)
+_RESPONSES: dict[int | str, dict[str, Any]] = {
     201: {"description": "The analysis is ready."},
     202: {"description": "It is queued or running. `Location` says where to ask again.", "model": Analysis},
-    **_REFUSALS,
+    **_ERRORS,
     **error_responses(429),
 }
 
@@ -47,7 +47,7 @@ class EvaluationForm(FileForm):
 
 
 @router.post(
-    "/models/{ref}/evaluate", response_model=Report, responses=_REFUSALS, openapi_extra=json_body(EvaluationRequest)
+    "/models/{ref}/evaluate", response_model=Report, responses=_ERRORS, openapi_extra=json_body(EvaluationRequest)
 )
 async def evaluate(ref: PathRef, request: Request, state: StateDep, folder: TempFolder) -> Response:
     """The model's report, measured on new labelled records or a stored table."""
@@ -57,7 +57,7 @@ async def evaluate(ref: PathRef, request: Request, state: StateDep, folder: Temp
     return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
 
-@router.post("/models/{ref}/evaluate/file", response_model=Report, responses=_REFUSALS, dependencies=EACH_FIELD_ONCE)
+@router.post("/models/{ref}/evaluate/file", response_model=Report, responses=_ERRORS, dependencies=EACH_FIELD_ONCE)
 async def evaluate_file(
     ref: PathRef, form: Annotated[EvaluationForm, MULTIPART], state: StateDep, folder: TempFolder
 ) -> Response:
@@ -69,24 +69,24 @@ async def evaluate_file(
     return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
 
-@router.post("/models/{ref}/analyses", status_code=201, responses=_ANSWERS, openapi_extra=json_body(AnalysisRequest))
+@router.post("/models/{ref}/analyses", status_code=201, responses=_RESPONSES, openapi_extra=json_body(AnalysisRequest))
 async def analyse(ref: PathRef, request: Request, response: Response, state: StateDep, folder: TempFolder) -> Analysis:
     """Start an analysis of reliability or stability, or a comparison. It is queued and stored as a fit is."""
-    order, database, settings = parse(AnalysisRequest, await request.body()), state.database, state.settings
-    spec = order.model_dump(mode="json", exclude_none=True, exclude={"wait"})
+    options, database, settings = parse(AnalysisRequest, await request.body()), state.database, state.settings
+    spec = options.model_dump(mode="json", exclude_none=True, exclude={"wait"})
     version = await database.read(store.find_refittable, ref)
     await database.read(queue.require_capacity, settings.max_queued_fits)
-    table = await state.database.read(datasets.copy_table, folder, version["dataset"])
+    table = await database.read(datasets.copy_table, folder, version["dataset"])
     await state.pool.run(tasks.check, table, version["spec"], spec, settings.limits)
     analysis = await database.write(store.submit, lookup.ref_of(version), spec, settings.max_queued_fits)
     state.jobs.notify()
-    analysis = await state.jobs.wait(analysis, order.wait, partial(database.read, store.get, analysis.id))
+    analysis = await state.jobs.wait(analysis, options.wait, partial(database.read, store.get, analysis.id))
     if analysis.error:
         raise ApiError(422, analysis.error.detail, analysis.error.errors)
     if analysis.status is Status.CANCELLED:
         raise ApiError(409, "The analysis was cancelled. Send it again for a new one.")
     response.headers["Location"] = f"/analyses/{analysis.id}"
-    response.status_code = 202 if analysis.pending else 201
+    response.status_code = 202 if analysis.status.pending else 201
     return analysis
 
 

@@ -1,7 +1,6 @@
 """Analyses and evaluations as clients see them."""
 
 from datetime import datetime
-from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -34,10 +33,6 @@ class Analysis(Findings, _Identity):
     created_at: datetime
     finished_at: datetime | None
 
-    @property
-    def pending(self) -> bool:
-        return self.finished_at is None
-
 
 class AnalysisPage(Page):
     analyses: list[Analysis]
@@ -51,10 +46,7 @@ class EvaluationRequest(EvaluationSpec):
     rows: Rows | None = Field(default=None, description="Records with their targets. Give this or `dataset`.")
     dataset: str | None = Field(default=None, description="The id of a stored table. Give this or `rows`.")
 
-    @model_validator(mode="after")
-    def _has_one_table(self) -> Self:
-        require_one_table(self.rows, self.dataset)
-        return self
+    _has_one_table = model_validator(mode="after")(require_one_table)
 
 
 class EvaluationFileOptions(EvaluationSpec, FileOptions):

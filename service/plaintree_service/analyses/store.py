@@ -1,6 +1,5 @@
 """Analyses in the database, and their job handler. Each belongs to a version, and is deleted with it."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.runtime import queue
-from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.queue import Claim, Status
 from plaintree_service.settings import Settings
 
@@ -50,13 +48,13 @@ def submit(connection: Connection, ref: Ref, spec: dict[str, Any], max_queued: i
 
 
 def get(connection: Connection, analysis_id: str) -> Analysis:
-    return _present(_find(connection, analysis_id))
+    return _to_response(_find(connection, analysis_id))
 
 
 def page(connection: Connection, ref: Ref, paging: Pagination) -> AnalysisPage:
     query = _WITH_PROGRESS.where(analyses.c.version_id == lookup.find(connection, ref)["id"])
     rows, total = paging.read(connection, query.order_by(analyses.c.revision.desc()))
-    return AnalysisPage(total=total, analyses=[_present(row) for row in rows])
+    return AnalysisPage(total=total, analyses=[_to_response(row) for row in rows])
 
 
 def cancel(connection: Connection, analysis_id: str) -> Analysis:
@@ -74,13 +72,12 @@ def remove(connection: Connection, analysis_id: str) -> None:
 
 
 class AnalysisHandler:
-    def load(self, connection: Connection, claim: Claim, settings: Settings, folder: Path) -> Callable[[Parent], Any]:
+    def load(self, connection: Connection, claim: Claim, settings: Settings, folder: Path) -> queue.JobTask:
         spec = _find(connection, str(claim.analysis_id))["spec"]
+        fit_spec, limits = claim.fit_spec, settings.limits
         table = datasets.copy_table(connection, folder, claim.dataset)
         _, document = lookup.read_part(connection, claim.ref, Part.DOCUMENT)
-        return partial(
-            tasks.analyse, document=document, table=table, fit=claim.fit_spec, spec=spec, limits=settings.limits
-        )
+        return partial(tasks.analyse, document=document, table=table, fit_spec=fit_spec, spec=spec, limits=limits)
 
     def set_status(self, connection: Connection, claim: Claim, status: Status, **columns: Any) -> None:
         _set_status(connection, claim.analysis_id, status, **columns)
@@ -105,6 +102,6 @@ def _drop_job(connection: Connection, analysis_id: str) -> bool:
     return queue.dequeue(connection, jobs.c.analysis_id == _find(connection, analysis_id)["id"])
 
 
-def _present(row: RowMapping) -> Analysis:
-    facts = {"model": str(lookup.ref_of(row)), "kind": row["spec"]["kind"], "progress": lookup.progress_of(row)}
-    return Analysis.model_validate({**row, **facts, **(row["findings"] or {})})
+def _to_response(row: RowMapping) -> Analysis:
+    derived = {"model": str(lookup.ref_of(row)), "kind": row["spec"]["kind"], "progress": lookup.progress_of(row)}
+    return Analysis.model_validate({**row, **derived, **(row["findings"] or {})})

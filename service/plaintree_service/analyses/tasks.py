@@ -16,16 +16,18 @@ from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.runner import progress_reporter
 
 
-def check(_: Parent, table: Path, fit: dict[str, Any], spec: dict[str, Any], limits: Limits) -> None:
-    analysis.check(Table.load(table), FitSpec.model_validate(fit), analysis.AnalysisSpec.model_validate(spec), limits)
+def check(_: Parent, table: Path, fit_spec: dict[str, Any], spec: dict[str, Any], limits: Limits) -> None:
+    analysis.check(
+        Table.load(table), FitSpec.model_validate(fit_spec), analysis.AnalysisSpec.model_validate(spec), limits
+    )
 
 
 def analyse(
-    parent: Parent, document: bytes, table: Path, fit: dict[str, Any], spec: dict[str, Any], limits: Limits
+    parent: Parent, document: bytes, table: Path, fit_spec: dict[str, Any], spec: dict[str, Any], limits: Limits
 ) -> analysis.Findings:
     model, request = unpack(document), analysis.AnalysisSpec.model_validate(spec)
     return analysis.analyse(
-        model, Table.load(table), FitSpec.model_validate(fit), request, limits, progress_reporter(parent)
+        model, Table.load(table), FitSpec.model_validate(fit_spec), request, limits, progress_reporter(parent)
     )
 
 

@@ -15,11 +15,7 @@ _Filter = Annotated[str | None, Query(pattern=r"^[ -~]*$", max_length=100)]
 
 @router.get("/audit")
 async def list_audit_events(
-    paging: PaginationDep,
-    state: StateDep,
-    subject: _Filter = None,
-    actor: _Filter = None,
-    action: Action | None = None,
+    paging: PaginationDep, state: StateDep, subject: _Filter = None, actor: _Filter = None, action: Action | None = None
 ) -> AuditPage:
     """Fits, promotions, deletions and changes of keys, newest first. No route changes or removes an event."""
     return await state.database.read(trail.page, paging, subject=subject, actor=actor, action=action)

@@ -1,4 +1,4 @@
-"""Starting the service."""
+"""What `plaintree serve` runs: checks the settings, migrates the database and starts uvicorn's workers."""
 
 import os
 import socket
@@ -58,7 +58,7 @@ def _run(host: str, port: int, workers: int) -> None:
         server_header=False,
         timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        timeout_worker_healthcheck=20,  # a worker that dies during a check delays its successor, or a stop, so long
+        timeout_worker_healthcheck=20,  # if a worker dies during a check, its restart or a stop waits so long
     )
 
 
@@ -94,11 +94,11 @@ def _check_address(host: str, port: int) -> None:
 
 
 def _migrate(settings: Settings) -> bool:
-    """Also say whether the database has had a named key."""
+    """Migrate the database, and return whether it has ever had a named key."""
     try:
         with closing(Database(settings.database_url)) as database:
             database.migrate()
-            return database.read_now(keys.any_made)
+            return database.read_now(keys.any_created)
     except (ArgumentError, ValueError, ImportError) as error:
         raise StartupError(f"PLAINTREE_DATABASE_URL is not valid: {error}") from None
     except (DBAPIError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Large compressed values, stored in pieces so that neither a row nor a process must hold one whole."""
+"""Large compressed values, stored in chunks so that neither a row nor a process must hold one whole."""
 
 from functools import partial
 from typing import BinaryIO
@@ -16,7 +16,7 @@ def store(connection: Connection, owner: str, kind: str, source: BinaryIO) -> No
 
 
 def load(connection: Connection, owner: str, kind: str, target: BinaryIO) -> bool:
-    """Copy the value into `target`, and say whether there is one."""
+    """Copy the value into `target`, and return whether there is one."""
     query = select(chunks.c.data).where(chunks.c.owner == owner, chunks.c.kind == kind).order_by(chunks.c.position)
     with connection.execute(query.execution_options(yield_per=8)) as pieces:
         return sum(target.write(data) for data in pieces.scalars()) > 0

@@ -126,11 +126,11 @@ class Database:
 
 
 child_database = cache(Database)
-"""The connections of a child process, which last as long as it does."""
+"""A child process's `Database` for a URL, opened once."""
 
 
 def next_revision(connection: sa.Connection) -> int:
-    """Number a change to versions, aliases, datasets, keys or logs.
+    """Increment the database's revision, which numbers each change to versions, aliases, datasets, keys or logs.
 
     The row stays locked until the commit, so such changes happen one at a time and commit in the order of their
     numbers. Call this before reading what the change depends on, and after writing anything large.
@@ -176,7 +176,7 @@ def _begin_sqlite(connection: sa.Connection) -> None:
 def upgrade(connection: sa.Connection) -> None:
     if _is_current(connection):
         return
-    # Only now, since importing Alembic would be a tenth of every start.
+    # Imported late, since Alembic would add a tenth to every start.
     from alembic import command, config, util
 
     settings = config.Config(attributes={"connection": connection})

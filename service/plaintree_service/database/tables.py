@@ -81,7 +81,7 @@ models = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("last_version", Integer, nullable=False),
-    Column("revision", BigInteger, nullable=False, index=True),  # when one of its refs last changed its meaning
+    Column("revision", BigInteger, nullable=False, index=True),  # the last change to what its refs resolve to
 )
 
 versions = Table(
@@ -157,7 +157,7 @@ alias_changes = Table(
     Column("name", Text, ForeignKey("models.name"), primary_key=True),
     Column("alias", Text, primary_key=True),
     Column("revision", BigInteger, primary_key=True),
-    Column("asked_revision", BigInteger, nullable=False),  # when someone asked for it; 0 if nobody did
+    Column("asked_revision", BigInteger, nullable=False),  # when it was requested; 0 if automatic
     Column("version", Integer),
     Column("previous", Integer),
     Column("cause", Text, nullable=False),

@@ -14,9 +14,11 @@ from plaintree_service.http.paging import Page
 DatasetName = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 
-def require_one_table(rows: object, dataset: str | None) -> None:
-    if (rows is None) == (dataset is None):
+def require_one_table(request: Any) -> Any:
+    """A model validator for the requests that take either records or a stored table."""
+    if (request.rows is None) == (request.dataset is None):
         raise ValueError("Give either `rows` or `dataset`, and not both")
+    return request
 
 
 class DatasetRequest(RequestModel):

@@ -33,7 +33,7 @@ class ExportOptions(RequestModel):
     )
 
     @model_validator(mode="after")
-    def _suit_the_format(self) -> Self:
+    def _check_sql_options(self) -> Self:
         if self.format is not ExportFormat.SQL and (self.dialect or self.keep):
             raise ValueError("`dialect` and `keep` go with format=sql only")
         return self

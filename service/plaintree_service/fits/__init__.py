@@ -1,1 +1,1 @@
-"""Submitting fits, and running them in order."""
+"""Fitting new model versions."""

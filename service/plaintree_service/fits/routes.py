@@ -1,4 +1,4 @@
-"""Ask for a fit."""
+"""Submit a fit, and list the algorithms."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -11,7 +11,7 @@ from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import store, tasks
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
-from plaintree_service.fits.tasks import KeyedFit
+from plaintree_service.fits.tasks import FitIdentity
 from plaintree_service.http.bodies import parse_options
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
@@ -24,7 +24,7 @@ from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["fits"])
-_ANSWERS: dict[int | str, dict[str, Any]] = {
+_RESPONSES: dict[int | str, dict[str, Any]] = {
     201: {"description": "The version is ready."},
     202: {"description": "The fit is queued or running. `Location` says where to ask again.", "model": ModelVersion},
     **error_responses(400, 404, 409, 413, 429),
@@ -49,24 +49,19 @@ class FitForm(FileForm):
     )
 
 
-@router.post("/fit", status_code=201, responses=_ANSWERS, openapi_extra=json_body(FitRequest))
+@router.post("/fit", status_code=201, responses=_RESPONSES, openapi_extra=json_body(FitRequest))
 async def fit(
     request: Request, response: Response, state: StateDep, folder: TempFolder, key: IdempotencyKey = None
 ) -> ModelVersion:
     """Fit a new version of a model to JSON records or a stored table."""
     body = await save_body(request, folder)
-    keyed = await state.pool.run(tasks.identify_request, key, body) if key else None
-    check = partial(
-        state.pool.run,
-        tasks.check_request,
-        body,
-        state.settings.limits,
-        listener=datasets.table_fetcher(state.database, folder),
-    )
-    return await _submit(state, check, keyed, response)
+    identity = await state.pool.run(tasks.identify_request, key, body) if key else None
+    fetch = datasets.table_fetcher(state.database, folder)
+    check = partial(state.pool.run, tasks.check_request, body, state.settings.limits, listener=fetch)
+    return await _submit(state, check, identity, response)
 
 
-@router.post("/fit/file", status_code=201, responses=_ANSWERS, dependencies=EACH_FIELD_ONCE)
+@router.post("/fit/file", status_code=201, responses=_RESPONSES, dependencies=EACH_FIELD_ONCE)
 async def fit_file(
     form: Annotated[FitForm, MULTIPART],
     response: Response,
@@ -75,12 +70,12 @@ async def fit_file(
     key: IdempotencyKey = None,
 ) -> ModelVersion:
     """Fit a new version of a model to a file."""
-    beside = form.model_dump(include={"name", "target"}, exclude_none=True)
-    options = parse_options(FitFileOptions, form.options, **beside)
+    form_fields = form.model_dump(include={"name", "target"}, exclude_none=True)
+    options = parse_options(FitFileOptions, form.options, **form_fields)
     file = await form.save(folder)
-    keyed = await state.pool.run(tasks.identify_file, key, file, options) if key else None
+    identity = await state.pool.run(tasks.identify_file, key, file, options) if key else None
     check = partial(state.pool.run, tasks.check_file, file, form.file_name, options, state.settings.limits)
-    return await _submit(state, check, keyed, response)
+    return await _submit(state, check, identity, response)
 
 
 @router.get("/algorithms")
@@ -103,28 +98,28 @@ async def list_algorithms() -> AlgorithmListing:
 
 
 async def _submit(
-    state: AppState, check: Callable[[], Awaitable[tasks.Submission]], keyed: KeyedFit | None, response: Response
+    state: AppState, check: Callable[[], Awaitable[tasks.Submission]], identity: FitIdentity | None, response: Response
 ) -> ModelVersion:
     """A retry skips every check: since the first try, the queue may have filled or the table been deleted."""
-    if keyed and (version := await state.database.read(store.first_version, keyed)):
-        return await _await_fit(state, version, keyed.wait, response)
+    if identity and (version := await state.database.read(store.find_earlier_version, identity)):
+        return await _await_fit(state, version, identity.wait, response)
     await state.database.read(queue.require_capacity, state.settings.max_queued_fits)
     submission = await check()
-    version = await state.database.write(store.submit, submission, state.settings.max_queued_fits, keyed)
+    version = await state.database.write(store.submit, submission, state.settings.max_queued_fits, identity)
     state.jobs.notify()
     return await _await_fit(state, version, submission.wait, response)
 
 
 async def _await_fit(state: AppState, version: ModelVersion, seconds: float, response: Response) -> ModelVersion:
-    look = partial(state.database.read, lookup.get, Ref.parse(version.ref))
-    version = await state.jobs.wait(version, seconds, look)
+    reload = partial(state.database.read, lookup.get, Ref.parse(version.ref))
+    version = await state.jobs.wait(version, seconds, reload)
     if version.error:
         raise ApiError(422, version.error.detail, version.error.errors, version.ref)
     if version.status is Status.CANCELLED:
         remedy = f"Send it again for a new version, with a new {store.IDEMPOTENCY_HEADER} if it had one."
         raise ApiError(409, f"The fit of {version.ref} was cancelled. {remedy}", ref=version.ref)
     response.headers["Location"] = f"/models/{version.ref}"
-    if version.pending:
+    if version.status.pending:
         response.status_code = 202
     else:
         await state.poller.refresh()  # another process may have run the fit, and moved `live`

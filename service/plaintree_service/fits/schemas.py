@@ -1,6 +1,6 @@
 """Requests for a fit, and the algorithms on offer."""
 
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -16,7 +16,7 @@ _EXAMPLE_ROWS: Any = [
 ]
 
 
-class FitOrder(FitSpec):
+class FitOptions(FitSpec):
     """What to fit, and what to do with the result."""
 
     name: str = Field(pattern=NAME_PATTERN, description=NAME_RULE)
@@ -27,7 +27,7 @@ class FitOrder(FitSpec):
         return self.model_dump(mode="json", exclude_unset=True, include=set(FitSpec.model_fields))
 
 
-class FitRequest(FitOrder):
+class FitRequest(FitOptions):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"name": "churn", "target": "left", "rows": _EXAMPLE_ROWS}]}
     )
@@ -35,13 +35,10 @@ class FitRequest(FitOrder):
     rows: Rows | None = Field(default=None, description="The table, as records. Give this or `dataset`.")
     dataset: str | None = Field(default=None, description="The id of a stored table. Give this or `rows`.")
 
-    @model_validator(mode="after")
-    def _has_one_table(self) -> Self:
-        require_one_table(self.rows, self.dataset)
-        return self
+    _has_one_table = model_validator(mode="after")(require_one_table)
 
 
-class FitFileOptions(FitOrder, FileOptions):
+class FitFileOptions(FitOptions, FileOptions):
     pass
 
 

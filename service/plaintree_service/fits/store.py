@@ -3,7 +3,6 @@
 A fit that is sent again with the same `Idempotency-Key` gets the version that it made the first time.
 """
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,51 +15,48 @@ from plaintree_service.database.engine import next_revision
 from plaintree_service.database.tables import versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import tasks
-from plaintree_service.fits.tasks import KeyedFit
+from plaintree_service.fits.tasks import FitIdentity
 from plaintree_service.models import lookup
 from plaintree_service.models import store as models
 from plaintree_service.models.packing import PackedModel
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.runtime import queue
-from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.queue import Claim, Status
 from plaintree_service.settings import Settings
 
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 
 
-def first_version(connection: Connection, fit: KeyedFit) -> ModelVersion | None:
-    """The version that was made under this key, if there is one."""
-    made = select(*versions.c["name", "version", "fingerprint"]).where(versions.c.idempotency_key == fit.key)
-    if not (row := connection.execute(made).mappings().first()):
+def find_earlier_version(connection: Connection, identity: FitIdentity) -> ModelVersion | None:
+    """The version that an earlier request with this idempotency key made, if any."""
+    query = select(*versions.c["name", "version", "fingerprint"]).where(versions.c.idempotency_key == identity.key)
+    if not (row := connection.execute(query).mappings().first()):
         return None
-    if row["fingerprint"] != fit.fingerprint:
+    if row["fingerprint"] != identity.fingerprint:
         remedy = "Give each new fit a new key, and send a retry unchanged."
-        raise InputError.about(
-            IDEMPOTENCY_HEADER,
-            f"This {IDEMPOTENCY_HEADER} was used for a different fit, {lookup.ref_of(row)}. {remedy}",
-        )
+        cause = f"This {IDEMPOTENCY_HEADER} was used for a different fit, {lookup.ref_of(row)}."
+        raise InputError.about(IDEMPOTENCY_HEADER, f"{cause} {remedy}")
     return lookup.get(connection, lookup.ref_of(row))
 
 
 def submit(
-    connection: Connection, fit: tasks.Submission, max_queued: int, keyed: KeyedFit | None = None
+    connection: Connection, fit: tasks.Submission, max_queued: int, identity: FitIdentity | None = None
 ) -> ModelVersion:
     dataset = fit.table if isinstance(fit.table, str) else datasets.add(connection, fit.table, inline=True).id
     revision, version_id = next_revision(connection), uuid4().hex
-    if keyed and (first := first_version(connection, keyed)):  # a concurrent retry committed first
+    if identity and (earlier := find_earlier_version(connection, identity)):  # a concurrent retry committed first
         datasets.release(connection, dataset)
-        return first
+        return earlier
     queue.require_capacity(connection, max_queued)
     datasets.require(connection, dataset)
     columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
-    ref = models.add(connection, version_id, fit.name, revision, **columns, **(keyed.columns() if keyed else {}))
+    ref = models.add(connection, version_id, fit.name, revision, **columns, **(identity.columns() if identity else {}))
     queue.enqueue(connection, revision, version_id)
     return lookup.get(connection, ref)
 
 
 class FitHandler:
-    def load(self, connection: Connection, claim: Claim, settings: Settings, folder: Path) -> Callable[[Parent], Any]:
+    def load(self, connection: Connection, claim: Claim, settings: Settings, folder: Path) -> queue.JobTask:
         table, max_mb = datasets.copy_table(connection, folder, claim.dataset), settings.max_model_mb
         return partial(tasks.fit, table=table, spec=claim.fit_spec, limits=settings.limits, max_model_mb=max_mb)
 

@@ -14,7 +14,7 @@ from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table, from_records
 from plaintree_service.datasets import tasks as datasets
-from plaintree_service.fits.schemas import FitFileOptions, FitOrder, FitRequest
+from plaintree_service.fits.schemas import FitFileOptions, FitOptions, FitRequest
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import nested_too_deeply
 from plaintree_service.models import packing
@@ -36,10 +36,12 @@ class Submission:
 
 
 @dataclass(frozen=True)
-class KeyedFit:
+class FitIdentity:
+    """What tells a retry from a different fit that reuses its `Idempotency-Key`."""
+
     key: str
     fingerprint: str
-    """Of all that was asked for but `wait`, whatever the order of the fields."""
+    """A hash of the table and of every field but `wait`, whatever their order."""
     wait: float
 
     def columns(self) -> dict[str, str]:
@@ -47,7 +49,7 @@ class KeyedFit:
 
 
 def warm_up_for_requests() -> None:
-    """Calling this in a child also imports all that checking a fit needs."""
+    """It is defined here so that a child that unpickles it also imports all that checking a fit needs."""
     predictor.warm_up()
 
 
@@ -69,13 +71,13 @@ def check_file(_: Parent, file: Path, file_name: str | None, options: FitFileOpt
     return _check(options, read_file(file, options.read, limits), limits, (file_name, file.parent))
 
 
-def _check(order: FitOrder, table: Table, limits: Limits, home: str | tuple[str | None, Path]) -> Submission:
-    """`home` is the id of the stored table, or the name and folder under which to pack a new one."""
-    spec = order.spec()
+def _check(options: FitOptions, table: Table, limits: Limits, source: str | tuple[str | None, Path]) -> Submission:
+    """`source` is the id of the stored table, or the name and folder under which to pack a new one."""
+    spec = options.spec()
     dataset = fitting.check(table, fitting.FitSpec.model_validate(spec), limits)
-    description = packing.describe(dataset.schema, algorithm=order.algorithm, warnings=dataset.notices)
-    stored = home if isinstance(home, str) else datasets.pack(table, *home)
-    return Submission(order.name, order.wait, order.promote, spec, description, stored)
+    description = packing.describe(dataset.schema, algorithm=options.algorithm, warnings=dataset.notices)
+    stored = source if isinstance(source, str) else datasets.pack(table, *source)
+    return Submission(options.name, options.wait, options.promote, spec, description, stored)
 
 
 def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_model_mb: int) -> packing.PackedModel:
@@ -83,20 +85,20 @@ def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_m
     return packing.pack(model, table.parent, max_model_mb)
 
 
-def identify_request(_: Parent, key: str, body: Path) -> KeyedFit:
+def identify_request(_: Parent, key: str, body: Path) -> FitIdentity:
     request = parse(FitRequest, body.read_bytes())
     return _identify(key, request, request.rows)
 
 
-def identify_file(_: Parent, key: str, file: Path, options: FitFileOptions) -> KeyedFit:
+def identify_file(_: Parent, key: str, file: Path, options: FitFileOptions) -> FitIdentity:
     with file.open("rb") as source:
         return _identify(key, options, hashlib.file_digest(source, "sha256").hexdigest())
 
 
-def _identify(key: str, order: FitOrder, table: object) -> KeyedFit:
-    fields = order.model_dump(mode="json", exclude={"wait", "rows"}, exclude_unset=True)
+def _identify(key: str, options: FitOptions, table: object) -> FitIdentity:
+    fields = options.model_dump(mode="json", exclude={"wait", "rows"}, exclude_unset=True)
     try:
         text = orjson.dumps([fields, table], option=orjson.OPT_SORT_KEYS)
     except orjson.JSONEncodeError:
         raise nested_too_deeply() from None
-    return KeyedFit(key, hashlib.sha256(text).hexdigest(), order.wait)
+    return FitIdentity(key, hashlib.sha256(text).hexdigest(), options.wait)

@@ -39,7 +39,7 @@ class Problem(BaseModel):
 
 
 class ApiError(HTTPException):
-    """A request that cannot be met. Faults in the input itself are `InputError`s."""
+    """An error response with its own status. Invalid input is the library's `InputError`, which becomes a 422."""
 
     def __init__(
         self, status: int, detail: str, faults: Sequence[Fault] = (), ref: str | None = None, retry_after: int = 0
@@ -57,7 +57,7 @@ def nested_too_deeply() -> InputError:
 
 
 def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
-    """Word pydantic's errors, without echoing the values."""
+    """Turn pydantic's errors into one message and a list of faults, without quoting the values."""
     faults = [_fault(error) for error in islice(errors, MAX_FAULTS)]
     causes = "; ".join(f"`{fault.field}`: {fault.message}" if fault.field else fault.message for fault in faults[:3])
     return InputError(f"The request is not valid. {causes.rstrip('.')}.", faults)
@@ -84,7 +84,7 @@ def problem_response(error: InputError | HTTPException, path: str) -> Response:
     detail = f"{title}. The routes and their methods are listed at /docs." if error.detail == title else error.detail
     problem = Problem(title=title, status=status, detail=detail, errors=list(faults), ref=ref)
     problem.error = detail if f"{path}/".startswith("/v2/") else None
-    # `json` escapes a lone surrogate, where the faster encoders raise.
+    # `json` escapes a lone surrogate, on which orjson and pydantic raise.
     body = json.dumps(problem.model_dump(exclude={name for name, value in problem if value is None}))
     return Response(body, status, error.headers, MEDIA_TYPE)
 

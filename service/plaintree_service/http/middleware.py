@@ -70,7 +70,7 @@ class RequestMiddleware:
             body = _LargeBody(receive, send, *self._limit(path))
             receive, send = body.receive, body.send
 
-        def send_with_id(message: Message) -> "Awaitable[None]":  # quoted, or each request would build it
+        def send_with_id(message: Message) -> "Awaitable[None]":  # quoted, or it is evaluated per request
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -93,7 +93,7 @@ class RequestMiddleware:
                 await self.app(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
-        except asyncio.CancelledError:  # The server would log a traceback, and answer 500.
+        except asyncio.CancelledError:  # uvicorn would log a traceback, and answer 500.
             if not self.is_stopping():
                 raise
             if status == _CLIENT_LEFT:
@@ -141,7 +141,7 @@ def _as_api_error(error: Exception) -> InputError | HTTPException:
 
 
 class _LargeBody:
-    """Counts a body as it arrives, since a chunked one declares no length."""
+    """Enforces the size limit as a body arrives, since a chunked one declares no length."""
 
     def __init__(self, receive: Receive, send: Send, limit: int, message: str) -> None:
         self._receive, self._send, self._limit, self._message = receive, send, limit, message

@@ -12,7 +12,7 @@ from plaintree_service.http.access import OPEN_PATHS
 from plaintree_service.http.errors import MEDIA_TYPE, Problem
 
 _REF = "#/components/schemas/{model}"
-_MEANINGS = {
+_STATUS_DESCRIPTIONS = {
     400: "The body is not valid JSON or not a valid form.",
     401: "The API key is missing, wrong or revoked.",
     403: "The key lacks the scope; or the service has no keys, and the request is not local.",
@@ -23,18 +23,18 @@ _MEANINGS = {
     429: "The queue of fits and analyses is full.",
     503: "The database cannot be reached.",
 }
-_unseen_shapes: list[type[BaseModel]] = [Problem]
+_extra_models: list[type[BaseModel]] = [Problem]
 
 
 def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     content = {MEDIA_TYPE: {"schema": {"$ref": _REF.format(model=Problem.__name__)}}}
-    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+    return {status: {"description": _STATUS_DESCRIPTIONS[status], "content": content} for status in statuses}
 
 
-def json_body(shape: type[BaseModel]) -> dict[str, Any]:
+def json_body(model: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads its body itself."""
-    _unseen_shapes.append(shape)
-    schema = {"$ref": _REF.format(model=shape.__name__)}
+    _extra_models.append(model)
+    schema = {"$ref": _REF.format(model=model.__name__)}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
@@ -46,9 +46,9 @@ def complete_openapi(app: FastAPI) -> None:
         document = generate()
         components = document["components"]
         if "securitySchemes" not in components:
-            _, found = models_json_schema([(m, "validation") for m in _unseen_shapes], ref_template=_REF)
-            components["schemas"] = dict(sorted((found["$defs"] | components["schemas"]).items()))
-            _put_request_defaults_in_words(document)
+            _, extra = models_json_schema([(m, "validation") for m in _extra_models], ref_template=_REF)
+            components["schemas"] = dict(sorted((extra["$defs"] | components["schemas"]).items()))
+            _move_defaults_to_descriptions(document)
             components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
             for path in document["paths"].keys() - OPEN_PATHS:
                 for operation in document["paths"][path].values():
@@ -58,7 +58,7 @@ def complete_openapi(app: FastAPI) -> None:
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _put_request_defaults_in_words(document: dict[str, Any]) -> None:
+def _move_defaults_to_descriptions(document: dict[str, Any]) -> None:
     """openapi-typescript makes a field with a `default` required, so its client would have to send every setting."""
     schemas = document["components"]["schemas"]
     pending = [operation.get("requestBody") for path in document["paths"].values() for operation in path.values()]

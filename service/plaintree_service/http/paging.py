@@ -21,7 +21,7 @@ class Pagination:
         self._limit, self._offset = limit, offset
 
     def read(self, connection: Connection, query: Select[*tuple[Any, ...]]) -> tuple[Sequence[RowMapping], int]:
-        """The rows in the window, and the number of all rows."""
+        """The rows of the requested page, and the number of all rows."""
         total = connection.execute(select(func.count()).select_from(query.order_by(None).subquery())).scalar_one()
         return connection.execute(query.limit(self._limit).offset(self._offset)).mappings().all(), total
 

@@ -46,3 +46,4 @@ async def _ref(
 
 PathRef = Annotated[Ref, Depends(_ref)]
 PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE, examples=["churn"])]
+PathAlias = Annotated[str, Path(pattern=ALIAS_PATTERN, description="Like a name, but starting with a letter.")]

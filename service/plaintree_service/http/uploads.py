@@ -41,6 +41,6 @@ async def save_body(request: Request, folder: Path) -> Path:
     """Write a raw body to a file as it arrives, for a child process to read."""
     path = folder / "body"
     with path.open("wb") as file:
-        async for piece in request.stream():
-            file.write(piece)
+        async for chunk in request.stream():
+            file.write(chunk)
     return path

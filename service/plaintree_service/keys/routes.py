@@ -16,8 +16,8 @@ router = APIRouter(prefix="/keys", tags=["keys"])
 @router.post("", status_code=201, responses=error_responses(400, 409, 413), openapi_extra=json_body(KeyRequest))
 async def create_key(request: Request, response: Response, state: StateDep) -> NewKey:
     """Make a named key, and show it this once. From the first key on, every caller needs one."""
-    order = parse(KeyRequest, await request.body())
-    key = await state.database.write(store.add, order, has_administrator=state.settings.api_key is not None)
+    new_key = parse(KeyRequest, await request.body())
+    key = await state.database.write(store.add, new_key, has_administrator=state.settings.api_key is not None)
     await state.poller.refresh()
     response.headers["Cache-Control"] = "no-store"
     return key

@@ -19,11 +19,11 @@ from plaintree_service.runtime.state import instance_of
 from plaintree_service.settings import Settings
 
 _PREFIX = "plaintree_"
-_INCLUDES = {KeyScope.WRITE: {KeyScope.WRITE, KeyScope.READ}, KeyScope.ADMIN: set(KeyScope)}
+_IMPLIED_SCOPES = {KeyScope.WRITE: {KeyScope.WRITE, KeyScope.READ}, KeyScope.ADMIN: set(KeyScope)}
 
 
 def _digest(secret: bytes) -> bytes:
-    """A key is 256 random bits, so a fast hash without salt leaves nothing to guess."""
+    """A key is 256 random bits, so a fast hash without salt is enough."""
     return hashlib.sha256(secret).digest()
 
 
@@ -31,7 +31,7 @@ def add(connection: Connection, request: KeyRequest, *, has_administrator: bool)
     revision, name = next_revision(connection), request.name
     if connection.scalar(select(exists().where(keys.c.name == name))):
         raise ApiError(409, f"There is, or was, a key called {name}. Names are not reused, so choose another.")
-    if not (has_administrator or KeyScope.ADMIN in request.scopes or any_made(connection)):
+    if not (has_administrator or KeyScope.ADMIN in request.scopes or any_created(connection)):
         remedy = "Give it the scope `admin`, so that it can make others, or set PLAINTREE_API_KEY."
         raise ApiError(409, f"The first key ends the use of this service without one. {remedy}")
     secret, scopes = _PREFIX + secrets.token_hex(32), [scope for scope in KeyScope if scope in request.scopes]
@@ -55,7 +55,7 @@ def page(connection: Connection, paging: Pagination) -> KeyPage:
     return KeyPage(total=total, keys=[Key.model_validate(row) for row in rows])
 
 
-def any_made(connection: Connection) -> bool:
+def any_created(connection: Connection) -> bool:
     return bool(connection.scalar(select(exists().select_from(keys))))
 
 
@@ -69,7 +69,7 @@ class KeyCache:
     """The valid keys, in memory, so that checking one never waits for the database."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._database, self._revision, self._reading = database, 0, asyncio.Lock()
+        self._database, self._revision, self._lock = database, 0, asyncio.Lock()
         self._holders: dict[bytes, KeyHolder] = {}
         if settings.api_key:
             digest = _digest(settings.api_key.get_secret_value().encode())
@@ -88,13 +88,15 @@ class KeyCache:
         return self.holder(secret)
 
     async def refresh(self) -> None:
-        async with self._reading:
+        async with self._lock:
             for revision, digest, key in await self._database.read(_changed_since, self._revision):
                 self._revision, self.required = revision, True
                 if key.revoked_at:
                     self._holders.pop(digest, None)
                 else:
-                    scopes = frozenset(each for scope in key.scopes for each in _INCLUDES.get(scope, {scope}))
+                    scopes = frozenset(
+                        implied for scope in key.scopes for implied in _IMPLIED_SCOPES.get(scope, {scope})
+                    )
                     self._holders[digest] = KeyHolder(key.name, scopes)
 
 

@@ -22,7 +22,7 @@ _WITH_PROGRESS = select(versions, jobs.c.fraction, jobs.c.stage).outerjoin(
 
 
 def find(connection: Connection, ref: Ref) -> RowMapping:
-    if row := connection.execute(_WITH_PROGRESS.where(versions.c.name == ref.name, _is(ref))).mappings().first():
+    if row := connection.execute(_WITH_PROGRESS.where(versions.c.name == ref.name, _matches(ref))).mappings().first():
         return row
     require_name(connection, ref.name)
     if isinstance(ref.label, int):
@@ -45,18 +45,18 @@ def require_name(connection: Connection, name: str) -> None:
 
 
 def get(connection: Connection, ref: Ref) -> ModelVersion:
-    return _present(connection, [find(connection, ref)])[0]
+    return _to_response(connection, [find(connection, ref)])[0]
 
 
 def page(connection: Connection, paging: Pagination, name: str | None, status: Status | None) -> ModelPage:
     filters = {versions.c.name: name, versions.c.status: status}
     query = _WITH_PROGRESS.where(*(column == value for column, value in filters.items() if value))
     rows, total = paging.read(connection, query.order_by(versions.c.revision.desc()))
-    return ModelPage(total=total, models=_present(connection, rows))
+    return ModelPage(total=total, models=_to_response(connection, rows))
 
 
 def read_part(connection: Connection, ref: Ref, part: Part) -> tuple[Ref, bytes]:
-    """The version that `ref` means, and one of its stored values, still gzipped."""
+    """The version that `ref` resolves to, and one of its stored values, still gzipped."""
     row = find_ready(connection, ref)
     if not chunks.load(connection, row["id"], part, packed := BytesIO()):
         raise InputError(row["description"]["unlisted"][part])
@@ -74,21 +74,21 @@ def progress_of(row: RowMapping) -> Progress:
     )
 
 
-def _is(ref: Ref) -> ColumnElement[bool]:
+def _matches(ref: Ref) -> ColumnElement[bool]:
     if isinstance(ref.label, int):
         return versions.c.version == ref.label if ref.label <= MAX_VERSION else false()
     aliased = select(aliases.c.version).where(aliases.c.name == ref.name, aliases.c.alias == ref.label)
     return versions.c.version == aliased.scalar_subquery()
 
 
-def _present(connection: Connection, rows: Sequence[RowMapping]) -> list[ModelVersion]:
+def _to_response(connection: Connection, rows: Sequence[RowMapping]) -> list[ModelVersion]:
     labels = defaultdict(list)
     named = select(aliases).where(aliases.c.name.in_({row["name"] for row in rows})).order_by(aliases.c.alias)
     for alias in connection.execute(named).mappings():
         labels[ref_of(alias)].append(alias["alias"])
-    presented = []
+    responses = []
     for row in rows:
         ref, progress = ref_of(row), progress_of(row)
         fields = {**row, **row["description"], "ref": str(ref), "aliases": labels[ref], "progress": progress}
-        presented.append(ModelVersion.model_validate(fields))
-    return presented
+        responses.append(ModelVersion.model_validate(fields))
+    return responses

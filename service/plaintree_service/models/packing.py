@@ -1,4 +1,4 @@
-"""A model as it is stored: its document and listings, made in a child process."""
+"""A model as it is stored: its gzipped document, rules, tree, importance and report, made in a child process."""
 
 import gzip
 from codecs import BOM_UTF8
@@ -46,7 +46,7 @@ _LISTINGS: dict[Part, Callable[[Model], BaseModel]] = {
 @dataclass(frozen=True)
 class PackedModel:
     description: dict[str, Any]
-    """A `Description`, and under `unlisted` the reason for each listing that the model does not have."""
+    """A `Description`, and under `unlisted` the reason for each `Part` that the model does not have."""
     files: dict[Part, Path]
 
 

@@ -3,21 +3,27 @@
 import gzip
 from functools import partial
 from io import BytesIO
+from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response, StreamingResponse
 
+from plaintree.explain.dependence import POINTS, Dependence, table_dependence
 from plaintree.explain.report import Report
 from plaintree.explain.rules import NodeListing, RuleListing
+from plaintree.table.table import Table
 from plaintree_service.database.chunks import CHUNK_BYTES
+from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import parse
+from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.refs import ALIAS_PATTERN, MODEL_HEADER, NAME_PATTERN, PathName, PathRef, Ref
+from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
 from plaintree_service.http.uploads import save_body
 from plaintree_service.models import lookup, store
-from plaintree_service.models.packing import Part, pack_document
+from plaintree_service.models.cache import ModelLoaderDep
+from plaintree_service.models.packing import Part, pack_document, unpack
 from plaintree_service.models.schemas import (
     Alias,
     AliasHistory,
@@ -27,12 +33,12 @@ from plaintree_service.models.schemas import (
     ModelPage,
     ModelVersion,
 )
+from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["models"])
 alias_router = APIRouter(prefix="/models/{name}/aliases", tags=["aliases"], responses=error_responses(404))
-PathAlias = Annotated[str, Path(pattern=ALIAS_PATTERN, description="Like a name, but starting with a letter.")]
 DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}
 
 
@@ -110,6 +116,34 @@ async def import_model(
     return version
 
 
+@router.get("/models/{ref}/dependence", responses=error_responses(404, 409))
+async def get_dependence(
+    ref: PathRef,
+    state: StateDep,
+    models: ModelLoaderDep,
+    folder: TempFolder,
+    response: Response,
+    feature: Annotated[str, Query(description="As the importance names it.")],
+    points: Annotated[int, Query(ge=2, le=200, description="The most values to try.")] = POINTS,
+    dataset: Annotated[str | None, Query(description="A stored table to average over; default: the fit's.")] = None,
+) -> Dependence:
+    """The model's mean answer as one feature is varied and the others are kept."""
+    row = await state.database.read(lookup.find_ready, ref)
+    version, table_id = lookup.ref_of(row), row["dataset"] if dataset is None else dataset
+    if table_id is None:
+        raise ApiError(409, f"The training table of {version} is not stored. Give a stored table's id as `dataset`.")
+    weight = row["spec"].get("weight") if table_id == row["dataset"] else None
+    table = await state.database.read(datasets.copy_table, folder, table_id)
+    response.headers[MODEL_HEADER] = str(version)
+    return await state.pool.run(_partial_dependence, await models.document(version), table, feature, weight, points)
+
+
+def _partial_dependence(
+    _: Parent, document: bytes, table: Path, feature: str, weight: str | None, points: int
+) -> Dependence:
+    return table_dependence(unpack(document), feature, Table.load(table), weight, points)
+
+
 @alias_router.get("")
 async def list_aliases(name: PathName, state: StateDep) -> AliasListing:
     """A model's aliases, and the version that each points at."""
@@ -146,5 +180,5 @@ async def get_alias_history(name: PathName, alias: PathAlias, paging: Pagination
 
 async def send_part(state: AppState, ref: Ref, part: Part) -> Response:
     version, packed = await state.database.read(lookup.read_part, ref, part)
-    pieces = iter(partial(gzip.GzipFile(fileobj=BytesIO(packed)).read, CHUNK_BYTES), b"")
-    return StreamingResponse(pieces, media_type="application/json", headers={MODEL_HEADER: str(version)})
+    chunks = iter(partial(gzip.GzipFile(fileobj=BytesIO(packed)).read, CHUNK_BYTES), b"")
+    return StreamingResponse(chunks, media_type="application/json", headers={MODEL_HEADER: str(version)})

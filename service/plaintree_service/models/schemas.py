@@ -70,10 +70,6 @@ class ModelVersion(Description, _Identity):
     created_at: datetime
     finished_at: datetime | None
 
-    @property
-    def pending(self) -> bool:
-        return self.status in (Status.QUEUED, Status.RUNNING)
-
 
 class ModelPage(Page):
     models: list[ModelVersion]

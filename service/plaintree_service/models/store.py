@@ -30,11 +30,15 @@ from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, A
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Status
 
-_OVERRULED = Notice(
+_NOT_PROMOTED = Notice(
     code="not_promoted",
     message="This version did not go live, because `live` was set after it was submitted. Move the alias to serve it.",
 )
-_ENDINGS = {Status.READY: Action.MODEL_READY, Status.FAILED: Action.FIT_FAILED, Status.CANCELLED: Action.FIT_CANCELLED}
+_FINAL_ACTIONS = {
+    Status.READY: Action.MODEL_READY,
+    Status.FAILED: Action.FIT_FAILED,
+    Status.CANCELLED: Action.FIT_CANCELLED,
+}
 
 
 def add(connection: Connection, version_id: str, name: str, revision: int, **columns: Any) -> Ref:
@@ -68,15 +72,15 @@ def store_parts(connection: Connection, version_id: str, model: PackedModel) -> 
 def make_ready(connection: Connection, ref: Ref, model: PackedModel, revision: int) -> None:
     row, description = lookup.find(connection, ref), model.description
     if _promote_if_due(connection, row, revision):
-        description = description | {"warnings": [*description["warnings"], _OVERRULED.model_dump()]}
+        description = description | {"warnings": [*description["warnings"], _NOT_PROMOTED.model_dump()]}
     set_status(connection, row["id"], Status.READY, description=description, finished_at=now())
 
 
 def set_status(connection: Connection, version_id: str, status: Status, **columns: Any) -> None:
     change = update(versions).where(versions.c.id == version_id).values(status=status.value, **columns)
     for name, number in connection.execute(change.returning(versions.c.name, versions.c.version)).all():
-        if status in _ENDINGS:
-            record_event(connection, _ENDINGS[status], name, version=number)
+        if status in _FINAL_ACTIONS:
+            record_event(connection, _FINAL_ACTIONS[status], name, version=number)
 
 
 def cancel(connection: Connection, ref: Ref) -> ModelVersion:
@@ -142,30 +146,30 @@ def alias_history(connection: Connection, name: str, alias: str, paging: Paginat
 def set_alias(connection: Connection, name: str, alias: str, version: int) -> Alias:
     revision = next_revision(connection)
     lookup.find_ready(connection, Ref(name, version))
-    _move_alias(connection, name, alias, version, Cause.REQUEST, revision, asked=revision)
+    _move_alias(connection, name, alias, version, Cause.REQUEST, revision, requested_at=revision)
     return get_alias(connection, name, alias)
 
 
 def remove_alias(connection: Connection, name: str, alias: str) -> None:
     revision = next_revision(connection)
     lookup.find(connection, Ref(name, alias))
-    _move_alias(connection, name, alias, None, Cause.REQUEST, revision, asked=revision)
+    _move_alias(connection, name, alias, None, Cause.REQUEST, revision, requested_at=revision)
 
 
 def _promote_if_due(connection: Connection, version: RowMapping, revision: int) -> bool:
     """Move `live` to a version that has just become ready, if it should. Return whether its `promote` was overruled.
 
-    A promotion dates from the fit's submission. So it gives way to whatever was asked for since, and of two
+    A promotion dates from the fit's submission. So any later request to move `live` overrules it, and of two
     promoting fits the later one wins, whichever ends first.
     """
     name, number, submitted = version["name"], version["version"], version["revision"]
     changes = alias_changes.c
-    asked_since = exists().where(changes.name == name, changes.alias == LIVE, changes.asked_revision > submitted)
+    requested_since = exists().where(changes.name == name, changes.alias == LIVE, changes.asked_revision > submitted)
     others_ready = exists().where(
         versions.c.name == name, versions.c.version != number, versions.c.status == Status.READY
     )
-    if version["promote"] and not connection.scalar(select(asked_since)):
-        _move_alias(connection, name, LIVE, number, Cause.PROMOTE, revision, asked=submitted)
+    if version["promote"] and not connection.scalar(select(requested_since)):
+        _move_alias(connection, name, LIVE, number, Cause.PROMOTE, revision, requested_at=submitted)
     elif not connection.scalar(select(others_ready)):
         _move_alias(connection, name, LIVE, number, Cause.FIRST_READY, revision)
     else:
@@ -174,19 +178,25 @@ def _promote_if_due(connection: Connection, version: RowMapping, revision: int) 
 
 
 def _move_alias(
-    connection: Connection, name: str, alias: str, version: int | None, cause: Cause, revision: int, asked: int = 0
+    connection: Connection,
+    name: str,
+    alias: str,
+    version: int | None,
+    cause: Cause,
+    revision: int,
+    requested_at: int = 0,
 ) -> None:
     key = {"name": name, "alias": alias}
     previous = connection.scalar(delete(aliases).filter_by(**key).returning(aliases.c.version))
     if version is not None:
         connection.execute(insert(aliases).values(**key, version=version, updated_at=now()))
     change = {"version": version, "previous": previous, "cause": cause.value}
-    moment = {"changed_at": now(), "revision": revision, "asked_revision": asked}
-    connection.execute(insert(alias_changes).values(**key, **change, **moment))
+    timing = {"changed_at": now(), "revision": revision, "asked_revision": requested_at}
+    connection.execute(insert(alias_changes).values(**key, **change, **timing))
     record_event(connection, Action.ALIAS_MOVED if version else Action.ALIAS_REMOVED, name, alias=alias, **change)
     _invalidate_caches(connection, name, revision)
 
 
 def _invalidate_caches(connection: Connection, name: str, revision: int) -> None:
-    """Tell every process's cache that a ref of this name has changed its meaning."""
+    """Tell every process's cache that a ref of this name now resolves to another version."""
     connection.execute(update(models).where(models.c.name == name).values(revision=revision))

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 router = APIRouter(tags=["pictures"], responses=error_responses(404, 409))
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 # On request, SVG is labelled as text. openapi-python-client drops an answer that is offered only as an image.
 _TEXT = "text/plain"
 _OR_AS_TEXT: dict[int | str, dict[str, Any]] = {200: {"content": {_TEXT: {"schema": {"type": "string"}}}}}
@@ -37,16 +37,16 @@ class SvgResponse(Response):
     media_type = "image/svg+xml"
 
 
-class _Studio:
-    """Runs a task on one version, with the training table at hand."""
+class _Renderer:
+    """Runs drawing tasks for one version in a child process, which may ask for the training table."""
 
-    def __init__(self, state: AppState, folder: Path, version: ModelVersion, subject: tasks.Subject) -> None:
-        self._service, self._folder, self._subject, self.version = state, folder, subject, version
-        self.headers = {MODEL_HEADER: version.ref, "Content-Security-Policy": _POLICY}
+    def __init__(self, state: AppState, folder: Path, version: ModelVersion, stored: tasks.StoredVersion) -> None:
+        self._pool, self._fetch_table = state.pool, datasets.table_fetcher(state.database, folder)
+        self._stored, self.version = stored, version
+        self.headers = {MODEL_HEADER: version.ref, "Content-Security-Policy": _SECURITY_POLICY}
 
-    async def run(self, task: Callable[[Parent, tasks.Subject, *Args], T], *args: *Args) -> T:
-        fetch = datasets.table_fetcher(self._service.database, self._folder)
-        return await self._service.pool.run(task, self._subject, *args, listener=fetch)
+    async def run(self, task: Callable[[Parent, tasks.StoredVersion, *Args], T], *args: *Args) -> T:
+        return await self._pool.run(task, self._stored, *args, listener=self._fetch_table)
 
     async def picture(self, name: PictureName, options: PictureOptions, request: Request) -> SvgResponse:
         media_type = _TEXT if request.headers.get("accept") == _TEXT else None
@@ -54,31 +54,31 @@ class _Studio:
         return SvgResponse(svg, headers=self.headers | {"Vary": "Accept"}, media_type=media_type)
 
 
-async def _studio(ref: PathRef, state: StateDep, models: ModelLoaderDep, folder: TempFolder) -> _Studio:
-    fixed = await models.resolve(str(ref))
-    version = await state.database.read(lookup.get, fixed)
-    newest_first = (await state.database.read(analyses.page, fixed, Pagination())).analyses
-    reliability = next((of.reliability for of in newest_first if of.reliability), None)
-    document = await models.document(fixed)
-    subject = tasks.Subject(document, version.dataset, version.spec, state.settings.limits, reliability)
-    return _Studio(state, folder, version, subject)
+async def _renderer(ref: PathRef, state: StateDep, models: ModelLoaderDep, folder: TempFolder) -> _Renderer:
+    resolved = await models.resolve(str(ref))
+    version = await state.database.read(lookup.get, resolved)
+    newest_first = (await state.database.read(analyses.page, resolved, Pagination())).analyses
+    reliability = next((analysis.reliability for analysis in newest_first if analysis.reliability), None)
+    document = await models.document(resolved)
+    stored = tasks.StoredVersion(document, version.dataset, version.spec, state.settings.limits, reliability)
+    return _Renderer(state, folder, version, stored)
 
 
-Studio = Annotated[_Studio, Depends(_studio)]
+RendererDep = Annotated[_Renderer, Depends(_renderer)]
 
 
 @router.get("/models/{ref}/pictures")
-async def list_pictures(studio: Studio) -> PictureListing:
+async def list_pictures(renderer: RendererDep) -> PictureListing:
     """The pictures that a model has, and the values that their options can take."""
-    return await studio.run(tasks.list_pictures)
+    return await renderer.run(tasks.list_pictures)
 
 
 @router.get("/models/{ref}/pictures/{picture}", response_class=SvgResponse, responses=_OR_AS_TEXT)
 async def get_picture(
-    picture: PictureName, options: Annotated[PictureOptions, Query()], request: Request, studio: Studio
+    picture: PictureName, options: Annotated[PictureOptions, Query()], request: Request, renderer: RendererDep
 ) -> SvgResponse:
     """One picture, as SVG."""
-    return await studio.picture(picture, options, request)
+    return await renderer.picture(picture, options, request)
 
 
 @router.post(
@@ -87,19 +87,19 @@ async def get_picture(
     responses=_OR_AS_TEXT | error_responses(400, 413),
     openapi_extra=json_body(RowOptions),
 )
-async def draw_path(request: Request, studio: Studio) -> SvgResponse:
+async def draw_path(request: Request, renderer: RendererDep) -> SvgResponse:
     """The tree as SVG, with one record's path highlighted. It is a POST so that the record stays out of logs."""
-    return await studio.picture(PictureName.TREE, parse(RowOptions, await request.body()), request)
+    return await renderer.picture(PictureName.TREE, parse(RowOptions, await request.body()), request)
 
 
 @router.get("/models/{ref}/card", response_class=HTMLResponse)
-async def get_card(studio: Studio) -> HTMLResponse:
+async def get_card(renderer: RendererDep) -> HTMLResponse:
     """The model card: one self-contained, printable HTML file for an auditor."""
-    version = studio.version
+    version = renderer.version
     facts = {
         "Fitted" if version.spec else "Imported": f"{version.created_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
         "Aliases": f"{', '.join(version.aliases) or 'None'}, as of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }
     if version.spec:
         facts["Request"] = json.dumps(version.spec, ensure_ascii=False)
-    return HTMLResponse(await studio.run(tasks.write_card, version.ref, facts), headers=studio.headers)
+    return HTMLResponse(await renderer.run(tasks.write_card, version.ref, facts), headers=renderer.headers)

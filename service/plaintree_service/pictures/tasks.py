@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A stored version. Its table is asked of the parent, and only by a picture that shows rows."""
+class StoredVersion:
+    """What drawing needs. The training table is fetched from the parent only for a picture that shows rows."""
 
     document: bytes
     dataset: str | None
@@ -36,15 +36,15 @@ class Subject:
         return Gallery(unpack(self.document), load_rows if self.dataset else None, self.reliability)
 
 
-def list_pictures(parent: Parent, subject: Subject) -> PictureListing:
-    return subject.gallery(parent).listing()
+def list_pictures(parent: Parent, stored: StoredVersion) -> PictureListing:
+    return stored.gallery(parent).listing()
 
 
-def draw(parent: Parent, subject: Subject, name: PictureName, options: PictureOptions) -> str:
-    return subject.gallery(parent).draw(name, options).svg
+def draw(parent: Parent, stored: StoredVersion, name: PictureName, options: PictureOptions) -> str:
+    return stored.gallery(parent).draw(name, options).svg
 
 
-def write_card(parent: Parent, subject: Subject, name: str, facts: dict[str, str]) -> str:
+def write_card(parent: Parent, stored: StoredVersion, name: str, facts: dict[str, str]) -> str:
     from plaintree.explain.card import model_card
 
-    return model_card(subject.gallery(parent), name, facts)
+    return model_card(stored.gallery(parent), name, facts)

@@ -40,21 +40,21 @@ def get(connection: Connection, ref: Ref) -> PolicyVersion:
         query = query.where(policies.c.version == ref.label if ref.label <= MAX_VERSION else false())
     if not (row := connection.execute(query).mappings().first()):
         raise ApiError(404, f"There is no policy {ref.name if ref.label == LIVE else ref}. GET /policies lists them.")
-    return _present(row)
+    return _to_response(row)
 
 
 def page(connection: Connection, paging: Pagination, name: str | None) -> PolicyPage:
     query = select(policies).where(*([policies.c.name == name] if name else []))
     rows, total = paging.read(connection, query.order_by(policies.c.revision.desc()))
-    return PolicyPage(total=total, policies=[_present(row) for row in rows])
+    return PolicyPage(total=total, policies=[_to_response(row) for row in rows])
 
 
 def _newer_than(connection: Connection, revision: int) -> list[tuple[int, PolicyVersion]]:
     query = select(policies).where(policies.c.revision > revision).order_by(policies.c.revision)
-    return [(row["revision"], _present(row)) for row in connection.execute(query).mappings()]
+    return [(row["revision"], _to_response(row)) for row in connection.execute(query).mappings()]
 
 
-def _present(row: RowMapping) -> PolicyVersion:
+def _to_response(row: RowMapping) -> PolicyVersion:
     return PolicyVersion.model_validate({**row, "ref": f"{row['name']}@{row['version']}"})
 
 
@@ -62,16 +62,16 @@ class PolicyCache:
     """Every policy, in memory, so that a decision does not wait for the database."""
 
     def __init__(self, database: Database) -> None:
-        self._database, self._revision, self._reading = database, 0, asyncio.Lock()
+        self._database, self._revision, self._lock = database, 0, asyncio.Lock()
         self._policies: dict[Ref, PolicyVersion] = {}
 
     async def get(self, text: str) -> PolicyVersion:
-        """One that another process made a moment ago is found in the database."""
+        """Falls back to the database, since another process may have made the policy a moment ago."""
         ref = parse_ref(text)
         return self._policies.get(ref) or await self._database.read(get, ref)
 
     async def refresh(self) -> None:
-        async with self._reading:
+        async with self._lock:
             for revision, policy in await self._database.read(_newer_than, self._revision):
                 self._revision = revision
                 self._policies |= {Ref(policy.name, policy.version): policy, Ref(policy.name, LIVE): policy}

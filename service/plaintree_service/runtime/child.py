@@ -1,4 +1,4 @@
-"""The child's side of a pool: run one task after another."""
+"""The child's side of a `ProcessPool`: the loop that runs tasks, and the messages that it exchanges with its parent."""
 
 import gc
 import multiprocessing
@@ -6,10 +6,9 @@ import os
 import pickle
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
-from multiprocessing import resource_tracker
 from socket import socket
 from typing import Any
 
@@ -22,21 +21,19 @@ from plaintree_service.runtime import logs
 from plaintree_service.settings import Settings
 
 _OBJECTS_PER_COLLECTION = 50_000
-
-
-BROKEN = (EOFError, OSError, pickle.UnpicklingError)
-"""What a line raises once its other end is gone, which may be in the middle of a message."""
+CHANNEL_ERRORS = (EOFError, OSError, pickle.UnpicklingError)
+"""What a channel raises once its other end is gone, which may happen in the middle of a message."""
 
 
 class Channel:
-    """Pickles to and from the socket itself, so that large bytes are never copied under the GIL.
+    """Pickles messages straight to and from a socket, so that large bytes are never copied under the GIL.
 
     A `multiprocessing` pipe would copy them, and hold up the event loop for as long.
     """
 
-    def __init__(self, end: socket) -> None:
-        with end:  # The files keep it open.
-            self._incoming, self._outgoing = end.makefile("rb"), end.makefile("wb")
+    def __init__(self, connection: socket) -> None:
+        with connection:  # The files keep it open.
+            self._incoming, self._outgoing = connection.makefile("rb"), connection.makefile("wb")
 
     def send(self, message: object) -> None:
         pickle.dump(message, self._outgoing, pickle.HIGHEST_PROTOCOL)
@@ -57,27 +54,27 @@ class Channel:
 
 class MessageKind(Enum):
     READY = auto()
-    NEWS = auto()
+    NOTIFICATION = auto()
     QUESTION = auto()
     RETURNED = auto()
-    REFUSED = auto()
+    RAISED = auto()  # an expected error, which the parent raises again
     OUT_OF_MEMORY = auto()
-    BROKE = auto()
+    FAILED = auto()  # an unexpected one, whose traceback the parent logs
 
 
 class Parent:
-    """A task's line to the `listener` of the call that started it."""
+    """Every task's first argument. It sends messages to the `listener` that was given to `ProcessPool.run`."""
 
-    def __init__(self, line: Channel) -> None:
-        self._line, self._lock = line, threading.Lock()
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self._lock = channel, threading.Lock()
 
-    def tell(self, news: object) -> None:
+    def notify(self, notification: object) -> None:
         with self._lock:
-            self._line.send((MessageKind.NEWS, news))
+            self._channel.send((MessageKind.NOTIFICATION, notification))
 
     def ask(self, question: object) -> Any:
         with self._lock:
-            answer = self._line.exchange((MessageKind.QUESTION, question))
+            answer = self._channel.exchange((MessageKind.QUESTION, question))
         if isinstance(answer, ListenerFailed):
             raise answer
         return answer
@@ -88,7 +85,7 @@ class ListenerFailed(Exception):
 
 
 class RemoteTaskFailed(Exception):
-    """A task that was sent on to another machine broke there. The message is its traceback."""
+    """A task raised an unexpected error on a Dask worker. The message is its traceback."""
 
 
 def exit_with_parent() -> None:
@@ -102,50 +99,33 @@ def exit_with_parent() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-@contextmanager
-def deaf_to_stops() -> Iterator[None]:
-    """A process that is started here hears neither Ctrl-C nor SIGTERM, even while it still imports.
-
-    Terminals and systemd signal all of a service's processes, but the parent decides when its children stop.
-    """
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    resource_tracker.ensure_running()  # Starting it would lift the mask.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def serve_tasks(end: socket, warm_up: Callable[[], None]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # for Windows, where `deaf_to_stops` can do nothing
+def serve_tasks(connection: socket, warm_up: Callable[[], None]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # for Windows, where the parent cannot block it
     exit_with_parent()
     logs.configure(Settings())
     warm_up()
-    # Rows and answers are many small objects without cycles, and would keep the collector searching in vain.
+    # Rows and answers are many small objects without cycles, so frequent collections would only waste time.
     gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    parent = Parent(line := Channel(end))
-    with suppress(*BROKEN):
-        line.send((MessageKind.READY, None))
+    parent = Parent(channel := Channel(connection))
+    with suppress(*CHANNEL_ERRORS):
+        channel.send((MessageKind.READY, None))
         while True:
-            line.send(outcome_of(parent, *line.receive()))
+            channel.send(run_task(parent, *channel.receive()))
 
 
-def outcome_of(parent: Parent, task: Callable[..., object], args: tuple[object, ...]) -> tuple[MessageKind, object]:
+def run_task(parent: Parent, task: Callable[..., object], *args: object) -> tuple[MessageKind, object]:
     try:
         return MessageKind.RETURNED, task(parent, *args)
     except (InputError, HTTPException, ListenerFailed) as error:
-        return MessageKind.REFUSED, error
+        return MessageKind.RAISED, error
     except CONNECTION_ERRORS:
-        return MessageKind.REFUSED, database_unavailable()
+        return MessageKind.RAISED, database_unavailable()
     except RecursionError:
-        return MessageKind.REFUSED, nested_too_deeply()
+        return MessageKind.RAISED, nested_too_deeply()
     except MemoryError:
         return MessageKind.OUT_OF_MEMORY, None
     except RemoteTaskFailed as error:
-        return MessageKind.BROKE, str(error)
+        return MessageKind.FAILED, str(error)
     except BaseException as error:  # a panic in a Rust library is no `Exception`
-        return MessageKind.BROKE, format_traceback(error)
+        return MessageKind.FAILED, format_traceback(error)

@@ -9,7 +9,7 @@ from plaintree_service.database.engine import CONNECTION_ERRORS, Database, lates
 from plaintree_service.http.errors import format_traceback, logger
 
 POLL_SECONDS = 0.25
-_SILENT_SECONDS = 2
+_OUTAGE_SECONDS = 2
 _RETRY_SECONDS = 0.5
 
 
@@ -40,34 +40,34 @@ async def background_loop(step: Callable[[], Awaitable[None]]) -> AsyncIterator[
 
 
 class RevisionPoller:
-    """Calls each of `readers` at the start, and again whenever the database's revision has moved."""
+    """Calls each of `callbacks` at the start, and again whenever `next_revision` has numbered a change."""
 
-    def __init__(self, database: Database, *readers: Callable[[], Awaitable[None]]) -> None:
-        self._database, self._readers = database, readers
+    def __init__(self, database: Database, *callbacks: Callable[[], Awaitable[None]]) -> None:
+        self._database, self._callbacks = database, callbacks
         self._revision: int | None = None
-        self._heard_at = 0.0
+        self._polled_at = 0.0
 
     @property
     def database_is_up(self) -> bool:
-        return time.monotonic() - self._heard_at < _SILENT_SECONDS
+        return time.monotonic() - self._polled_at < _OUTAGE_SECONDS
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self._catch_up()
-        async with background_loop(self._follow):
+        await self._poll()
+        async with background_loop(self._poll_soon):
             yield
 
     async def refresh(self) -> None:
-        """Catch up now, so that whoever made a change through this process sees it at once."""
-        with suppress(*CONNECTION_ERRORS):  # the change itself is stored, and the next poll will come to it
-            await self._catch_up()
+        """Poll now, so that a client who made a change through this process sees it at once."""
+        with suppress(*CONNECTION_ERRORS):  # the change itself is stored, and the next poll will see it
+            await self._poll()
 
-    async def _follow(self) -> None:
+    async def _poll_soon(self) -> None:
         await asyncio.sleep(POLL_SECONDS)
-        await self._catch_up()
+        await self._poll()
 
-    async def _catch_up(self) -> None:
+    async def _poll(self) -> None:
         if (revision := await self._database.read(latest_revision)) != self._revision:
-            for read in self._readers:
-                await read()
-        self._revision, self._heard_at = revision, time.monotonic()
+            for callback in self._callbacks:
+                await callback()
+        self._revision, self._polled_at = revision, time.monotonic()

@@ -2,13 +2,15 @@
 
 import asyncio
 import multiprocessing
+import signal
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing import resource_tracker
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 import psutil
@@ -17,24 +19,16 @@ from starlette.requests import ClientDisconnect
 from plaintree.errors import InputError
 from plaintree.parallel import available_threads
 from plaintree_service.http.errors import ApiError, logger
-from plaintree_service.runtime.child import (
-    BROKEN,
-    Channel,
-    ListenerFailed,
-    MessageKind,
-    Parent,
-    deaf_to_stops,
-    serve_tasks,
-)
+from plaintree_service.runtime.child import CHANNEL_ERRORS, Channel, ListenerFailed, MessageKind, Parent, serve_tasks
 from plaintree_service.settings import MB
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Listener = Callable[[Any], Awaitable[object]]
 
-_WATCH_SECONDS = 0.05
-_PATIENCE_SECONDS = 0.5  # a busy child is usually free sooner than a new one is warm
-_BLOATED_BYTES = 1024 * MB
+_CHECK_SECONDS = 0.05
+_SPAWN_DELAY_SECONDS = 0.5  # a busy child is usually free sooner than a new one is warm
+_MAX_REUSED_BYTES = 1024 * MB
 
 
 @dataclass(frozen=True)
@@ -68,42 +62,59 @@ class TaskFailed(Exception):
     """The task raised an error that is no fault of its input. The traceback is in the log."""
 
 
+@contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """A process that is started in this block never receives SIGINT or SIGTERM, even while it still imports.
+
+    Terminals and systemd signal all of a service's processes, but the parent decides when its children stop.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class _Child:
     def __init__(self, warm_up: Callable[[], None]) -> None:
-        near_end, far_end = socket.socketpair()
-        with far_end, deaf_to_stops():
+        parent_socket, child_socket = socket.socketpair()
+        with child_socket, _stop_signals_blocked():
             context = multiprocessing.get_context("spawn")
-            self.process = context.Process(target=serve_tasks, args=(far_end, warm_up), daemon=True)
+            self.process = context.Process(target=serve_tasks, args=(child_socket, warm_up), daemon=True)
             self.process.start()
-        self.line, self._usage = Channel(near_end), psutil.Process(self.process.pid)
+        self.channel, self._usage = Channel(parent_socket), psutil.Process(self.process.pid)
 
     def wait_until_warm(self) -> None:
         try:
-            self.line.receive()
-        except BROKEN:
-            self.process.join()  # so that it is known for dead when it is taken
+            self.channel.receive()
+        except CHANNEL_ERRORS:
+            self.process.join()  # so that `_acquire` sees that it is dead
 
-    def clear_away(self) -> None:
+    def reap(self) -> None:
         self.process.join()
-        self.line.close()
+        self.channel.close()
 
-    def memory(self) -> int:
-        """A dead process has none, even before it can be reaped."""
+    def resident_bytes(self) -> int:
+        """0 for a dead process, even before it can be reaped."""
         with suppress(psutil.Error):
             return int(self._usage.memory_info().rss)
         return 0
 
 
 class ProcessPool:
-    def __init__(self, size: int, warm_up: Callable[[], None], budget: TaskLimits) -> None:
-        self._size, self._warm_up, self._budget = size, warm_up, budget
-        self._slots, self._tasks = asyncio.Semaphore(size), 0
+    def __init__(self, size: int, warm_up: Callable[[], None], limits: TaskLimits) -> None:
+        self._size, self._warm_up, self._limits = size, warm_up, limits
+        self._slots, self._n_tasks = asyncio.Semaphore(size), 0
         self._threads = ThreadPoolExecutor(size)
         self._idle: asyncio.LifoQueue[_Child] = asyncio.LifoQueue()
         self._children: set[_Child] = set()
 
     def keep_one_warm(self) -> None:
-        self._grow_towards(1)
+        self._spawn_if_fewer_than(1)
 
     async def run(
         self,
@@ -112,24 +123,24 @@ class ProcessPool:
         listener: Listener | None = None,
         client_left: Callable[[], bool] = lambda: False,
     ) -> T:
-        """Call `task(parent, *args)` in a child. `listener` hears what it tells its parent and answers what it asks.
+        """Call `task(parent, *args)` in a child. `listener` receives its notifications and answers its questions.
 
-        A task whose client left while it waited is dropped. One that has begun ends, since a new child takes seconds.
+        A waiting task is dropped if its client has left. A running one is not, since replacing a child takes seconds.
         """
         async with self._slots:
             if client_left():
                 raise ClientDisconnect
-            self._tasks += 1
+            self._n_tasks += 1
             try:
-                signal, value = await self._run_on(await self._take(), (task, args), listener)
+                kind, value = await self._run_on(await self._acquire(), (task, *args), listener)
             finally:
-                self._tasks -= 1
-        if signal is MessageKind.REFUSED:
+                self._n_tasks -= 1
+        if kind is MessageKind.RAISED:
             raise value
-        if signal is MessageKind.OUT_OF_MEMORY:
-            raise self._budget.out_of_memory()
-        if signal is MessageKind.BROKE:
-            logger.error("A %s failed:\n%s", self._budget.subject, value)
+        if kind is MessageKind.OUT_OF_MEMORY:
+            raise self._limits.out_of_memory()
+        if kind is MessageKind.FAILED:
+            logger.error("A %s failed:\n%s", self._limits.subject, value)
             raise TaskFailed
         return cast("T", value)
 
@@ -141,63 +152,65 @@ class ProcessPool:
     async def _run_on(self, child: _Child, call: object, listener: Listener | None) -> tuple[MessageKind, Any]:
         reusable = False
         try:
-            signal, value = await self._converse(child, call, listener)
+            kind, value = await self._exchange_messages(child, call, listener)
             # A process seldom gives memory back, and the next task's limit would count it.
-            lean = child.memory() < min(_BLOATED_BYTES, self._budget.megabytes * MB * 3 // 4)
-            reusable = lean and signal in (MessageKind.RETURNED, MessageKind.REFUSED)
-            return signal, value
-        except BROKEN:
+            is_small = child.resident_bytes() < min(_MAX_REUSED_BYTES, self._limits.megabytes * MB * 3 // 4)
+            reusable = is_small and kind in (MessageKind.RETURNED, MessageKind.RAISED)
+            return kind, value
+        except CHANNEL_ERRORS:
             raise ProcessDied from None
         finally:
             if reusable:
                 self._idle.put_nowait(child)
             else:
                 self._kill(child)
-                self._grow_towards(max(1, self._tasks - 1))
+                self._spawn_if_fewer_than(max(1, self._n_tasks - 1))
 
-    async def _converse(self, child: _Child, call: object, listener: Listener | None) -> tuple[MessageKind, Any]:
-        deadline, declined = time.monotonic() + self._budget.seconds, None
-        hear: Callable[[], Any] = partial(child.line.exchange, call)
+    async def _exchange_messages(
+        self, child: _Child, call: object, listener: Listener | None
+    ) -> tuple[MessageKind, Any]:
+        deadline, listener_error = time.monotonic() + self._limits.seconds, None
+        receive: Callable[[], Any] = partial(child.channel.exchange, call)
         while True:
-            signal, value = await self._within_budget(child, hear, deadline)
-            if signal not in (MessageKind.NEWS, MessageKind.QUESTION):
-                return signal, declined or value
+            kind, value = await self._wait_within_limits(child, receive, deadline)
+            if kind not in (MessageKind.NOTIFICATION, MessageKind.QUESTION):
+                return kind, listener_error or value
             assert listener is not None
             try:
                 answer = await listener(value)
             except Exception as error:
-                declined, answer = error, ListenerFailed()
-            hear = partial(child.line.exchange, answer) if signal is MessageKind.QUESTION else child.line.receive
+                listener_error, answer = error, ListenerFailed()
+            receive = partial(child.channel.exchange, answer) if kind is MessageKind.QUESTION else child.channel.receive
 
-    async def _within_budget(self, child: _Child, hear: Callable[[], T], deadline: float) -> T:
-        """If this raises, killing the child ends the thread's wait."""
-        heard = asyncio.get_running_loop().run_in_executor(self._threads, hear)
+    async def _wait_within_limits(self, child: _Child, receive: Callable[[], T], deadline: float) -> T:
+        """Call `receive` on a thread. If a limit is exceeded, the caller kills the child, which frees that thread."""
+        future = asyncio.get_running_loop().run_in_executor(self._threads, receive)
         try:
-            while not heard.done():
+            while not future.done():
                 if time.monotonic() > deadline:
-                    raise self._budget.out_of_time()
-                if child.memory() > self._budget.megabytes * MB:
-                    raise self._budget.out_of_memory()
-                await asyncio.wait([heard], timeout=_WATCH_SECONDS)
-            return heard.result()
+                    raise self._limits.out_of_time()
+                if child.resident_bytes() > self._limits.megabytes * MB:
+                    raise self._limits.out_of_memory()
+                await asyncio.wait([future], timeout=_CHECK_SECONDS)
+            return future.result()
         finally:
-            heard.cancel()
+            future.cancel()
 
-    async def _take(self) -> _Child:
-        """The first child to be free and warm. Warming up may compile, which is not the task's time."""
+    async def _acquire(self) -> _Child:
+        """The first child to be free and warm. Warming up may compile, and does not count for the time limit."""
         for _ in range(self._size + 1):
-            patience = _PATIENCE_SECONDS if len(self._children) >= available_threads() else 0
-            growth = asyncio.get_running_loop().call_later(patience, lambda: self._grow_towards(self._tasks))
+            delay = _SPAWN_DELAY_SECONDS if len(self._children) >= available_threads() else 0
+            growth = asyncio.get_running_loop().call_later(delay, lambda: self._spawn_if_fewer_than(self._n_tasks))
             try:
                 child = await self._idle.get()
             finally:
                 growth.cancel()
-            if child.memory():
+            if child.resident_bytes():
                 return child
             self._kill(child)
         raise ProcessDied
 
-    def _grow_towards(self, count: int) -> None:
+    def _spawn_if_fewer_than(self, count: int) -> None:
         if len(self._children) < count:
             self._children.add(child := _Child(self._warm_up))
             warm = asyncio.get_running_loop().run_in_executor(self._threads, child.wait_until_warm)
@@ -206,4 +219,4 @@ class ProcessPool:
     def _kill(self, child: _Child) -> None:
         self._children.discard(child)
         child.process.kill()
-        self._threads.submit(child.clear_away)
+        self._threads.submit(child.reap)

@@ -4,11 +4,11 @@ A process claims a job with a lease, which it must keep renewing. Each claim rai
 later write requires that number (a fencing token), so a process that stalled and lost its lease changes nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
@@ -21,6 +21,8 @@ from plaintree_service.http.refs import Ref
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
 
+JobTask = Callable[[Parent], Any]
+
 
 class Status(StrEnum):
     QUEUED = "queued"
@@ -28,6 +30,10 @@ class Status(StrEnum):
     READY = "ready"
     FAILED = "failed"
     CANCELLED = "cancelled"
+
+    @property
+    def pending(self) -> bool:
+        return self in (Status.QUEUED, Status.RUNNING)
 
 
 class Progress(BaseModel):
@@ -43,18 +49,13 @@ class Failure(BaseModel):
 class JobHandler(Protocol):
     """What the queue leaves to a feature, for its kind of job."""
 
-    def load(self, connection: Connection, claim: "Claim", settings: Settings, folder: Path) -> Callable[[Parent], Any]:
+    def load(self, connection: Connection, claim: "Claim", settings: Settings, folder: Path) -> JobTask:
         """Read the job's inputs, copying files into `folder`, and return the task for a child process."""
 
     def set_status(self, connection: Connection, claim: "Claim", status: Status, **columns: Any) -> None: ...
 
     def save(self, connection: Connection, claim: "Claim", result: Any) -> None:
         """Store what the task returned, and mark it ready."""
-
-
-class JobHandlers(NamedTuple):
-    fit: JobHandler
-    analysis: JobHandler
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Claim:
         return f"The {'analysis' if self.analysis_id else 'fit'} of {self.ref}"
 
     @property
-    def holds(self) -> ColumnElement[bool]:
+    def still_held(self) -> ColumnElement[bool]:
         return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt)
 
 
@@ -97,8 +98,8 @@ def dequeue(connection: Connection, *conditions: ColumnElement[bool]) -> bool:
     return connection.execute(delete(jobs).where(*conditions)).rowcount > 0
 
 
-def claim(connection: Connection, handlers: JobHandlers, lease_seconds: float) -> Claim | None:
-    """Take the oldest job that nobody holds."""
+def claim(connection: Connection, handlers: Mapping[str, JobHandler], lease_seconds: float) -> Claim | None:
+    """Take the oldest job without a valid lease. `handlers` has the keys `fit` and `analysis`."""
     clock = seconds_now(connection)
     free = select(jobs.c.id).where(jobs.c.leased_until < clock).order_by(jobs.c.id).limit(1)
     take = update(jobs).where(jobs.c.id == free.with_for_update(skip_locked=True).correlate(None).scalar_subquery())
@@ -106,36 +107,30 @@ def claim(connection: Connection, handlers: JobHandlers, lease_seconds: float) -
     if not (job := connection.execute(take.returning(jobs)).first()):
         return None
     version = connection.execute(select(versions).where(versions.c.id == job.version_id)).one()
-    handler, crashes = handlers.analysis if job.analysis_id else handlers.fit, job.attempt - job.handed_back - 1
-    ref = Ref(version.name, version.version)
-    taken = Claim(
-        handler, job.id, job.attempt, crashes, version.id, ref, version.dataset, version.spec, job.analysis_id
-    )
-    handler.set_status(connection, taken, Status.RUNNING)
-    return taken
+    handler = handlers["analysis" if job.analysis_id else "fit"]
+    ref, crashes = Ref(version.name, version.version), job.attempt - job.handed_back - 1
+    held = Claim(handler, job.id, job.attempt, crashes, version.id, ref, version.dataset, version.spec, job.analysis_id)
+    handler.set_status(connection, held, Status.RUNNING)
+    return held
 
 
 def renew(connection: Connection, claim: Claim, lease_seconds: float, progress: Progress) -> bool:
     """Extend the lease. False means that the job was cancelled, deleted or given to someone else."""
     changes = {"leased_until": seconds_now(connection) + lease_seconds, **progress.model_dump()}
-    return connection.execute(update(jobs).where(claim.holds).values(changes)).rowcount > 0
+    return connection.execute(update(jobs).where(claim.still_held).values(changes)).rowcount > 0
 
 
 def release(connection: Connection, claim: Claim, *, crashed: bool) -> None:
     """Put the job back in its place in the queue."""
-    changes = {
-        "leased_until": 0,
-        "handed_back": jobs.c.handed_back + int(not crashed),
-        "fraction": 0,
-        "stage": "queued",
-    }
-    if connection.execute(update(jobs).where(claim.holds).values(changes)).rowcount:
+    handed_back = jobs.c.handed_back + int(not crashed)
+    changes = {"leased_until": 0, "handed_back": handed_back, "fraction": 0, "stage": "queued"}
+    if connection.execute(update(jobs).where(claim.still_held).values(changes)).rowcount:
         claim.handler.set_status(connection, claim, Status.QUEUED)
 
 
 def finish(connection: Connection, claim: Claim, outcome: object) -> bool:
     """Store the task's result, or the `InputError` that ended it. False if the claim no longer holds."""
-    if not dequeue(connection, claim.holds):
+    if not dequeue(connection, claim.still_held):
         return False
     if isinstance(outcome, InputError):
         error = Failure(detail=outcome.detail, errors=outcome.faults).model_dump()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -23,13 +23,12 @@ from plaintree_service.settings import Settings
 
 _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
 _GRACE_SECONDS = 6  # longer than an attempt to connect
-_SAVE_TRIES = 1200  # a result outlasts ten minutes without the database
+_SAVE_TRIES = 1200  # so a result survives an outage of ten minutes
 _REPORT_SECONDS = 0.1
 
 
 class _Job(Protocol):
-    @property
-    def pending(self) -> bool: ...
+    status: queue.Status
 
 
 Job = TypeVar("Job", bound=_Job)
@@ -44,7 +43,7 @@ class JobRunner:
         database: Database,
         scratch: ScratchDirectory,
         shutdown: Shutdown,
-        handlers: queue.JobHandlers,
+        handlers: Mapping[str, queue.JobHandler],
         warm_up: Callable[[], None],
         on_saved: Callable[[], Awaitable[None]],
     ) -> None:
@@ -53,7 +52,7 @@ class JobRunner:
         limits = TaskLimits("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
         self._pool = ProcessPool(settings.fit_processes, _import_dask if settings.dask_scheduler else warm_up, limits)
         self._changed = asyncio.Event()
-        self._was_cut_off = False
+        self._had_outage = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -61,28 +60,28 @@ class JobRunner:
             stack.callback(self._pool.close)
             self._pool.keep_one_warm()
             for _ in range(self._settings.fit_processes):
-                await stack.enter_async_context(background_loop(self._take_next))
+                await stack.enter_async_context(background_loop(self._run_next_job))
             yield
 
     def notify(self) -> None:
-        """Say that this process changed the queue, so that nobody here waits for the next poll."""
+        """Call this after changing the queue, to wake this process's waiters before their next poll."""
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def wait(self, job: Job, seconds: float, look: Callable[[], Awaitable[Job]]) -> Job:
-        """What `look` gives once the job has ended, or when time is up or the service stops."""
+    async def wait(self, job: Job, seconds: float, reload: Callable[[], Awaitable[Job]]) -> Job:
+        """Poll with `reload` until the job ends, `seconds` pass or the service stops, and return its latest state."""
         deadline, changed = time.monotonic() + seconds, self._changed
-        while job.pending and not self._shutdown.begun and (left := deadline - time.monotonic()) > 0:
-            await _until(changed, min(left, _POLL_SECONDS))
+        while job.status.pending and not self._shutdown.begun and (left := deadline - time.monotonic()) > 0:
+            await _wait_for_event(changed, min(left, _POLL_SECONDS))
             changed = self._changed
-            with suppress(*CONNECTION_ERRORS):  # the job is stored, so an error would invite a second one
-                job = await look()
+            with suppress(*CONNECTION_ERRORS):  # an error would make the client submit the job again
+                job = await reload()
         return job
 
-    async def _take_next(self) -> None:
+    async def _run_next_job(self) -> None:
         changed = self._changed
         if (claim := await self._claim()) is None:
-            await _until(changed, _POLL_SECONDS)
+            await _wait_for_event(changed, _POLL_SECONDS)
             return
         try:
             async with self._scratch.folder() as folder:
@@ -99,14 +98,14 @@ class JobRunner:
 
     async def _claim(self) -> queue.Claim | None:
         lease = self._settings.lease_seconds
-        if self._was_cut_off:  # leases ran out through no fault of their holders, who get time to renew them
+        if self._had_outage:  # leases expired during the outage, so give their holders time to renew them
             await self._database.read(latest_revision)
             await asyncio.sleep(min(lease / 2, _GRACE_SECONDS))
-            self._was_cut_off = False
+            self._had_outage = False
         try:
             return None if self._shutdown.begun else await self._database.write(queue.claim, self._handlers, lease)
         except CONNECTION_ERRORS:
-            self._was_cut_off = True
+            self._had_outage = True
             raise
 
     async def _attempt(self, claim: queue.Claim, folder: Path) -> object:
@@ -137,7 +136,7 @@ class JobRunner:
             return error
         except ProcessDied:  # the job may be tried again
             raise
-        except ApiError:  # an input is gone, which is possible only once the job is
+        except ApiError:  # an input was deleted, so the job was too
             return None
         except TaskFailed:
             return InputError(f"{claim.subject} met a fault in Plaintree itself. The service's log says where.")
@@ -155,7 +154,7 @@ class JobRunner:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _until(event: asyncio.Event, seconds: float) -> None:
+async def _wait_for_event(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -169,7 +168,7 @@ def progress_reporter(parent: Parent) -> progress.Progress:
         nonlocal reported_at, reported_stage
         if stage != reported_stage or time.monotonic() > reported_at + _REPORT_SECONDS:
             reported_at, reported_stage = time.monotonic(), stage
-            parent.tell(Progress(fraction=fraction, stage=stage))
+            parent.notify(Progress(fraction=fraction, stage=stage))
 
     return report
 
@@ -180,7 +179,7 @@ def _import_dask() -> None:
     cluster.warm_up()
 
 
-def _run_on_cluster(scheduler: str, folder: Path, task: Callable[[Parent], object], parent: Parent) -> object:
+def _run_on_cluster(scheduler: str, folder: Path, task: queue.JobTask, parent: Parent) -> object:
     from plaintree_service.runtime import cluster
 
     return cluster.run_remotely(parent, scheduler, folder, task)

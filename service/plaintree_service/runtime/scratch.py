@@ -32,7 +32,7 @@ class ScratchDirectory:
         _remove(self._root, self._lock)
 
     def new_folder(self) -> Path:
-        """One that stays until the process ends."""
+        """A subfolder that stays until the process ends."""
         self._root.mkdir(mode=0o700, exist_ok=True)  # some systems clear old temporary folders
         return Path(tempfile.mkdtemp(dir=self._root))
 

@@ -1,4 +1,4 @@
-"""Noticing SIGTERM and Ctrl-C at once. The server tells the app only after the last request has ended."""
+"""Graceful shutdown. The app handles SIGTERM and SIGINT itself, since uvicorn tells it only after the last request."""
 
 import asyncio
 import signal
@@ -21,7 +21,7 @@ class Shutdown:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Pass the first signal on to the server only when load balancers have had time to see it."""
+        """Set `begun` at the first signal, and pass it to uvicorn once load balancers have had time to notice."""
         stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         handlers = {int(number): handler for number in stops if callable(handler := signal.getsignal(number))}
         loop = asyncio.get_running_loop()

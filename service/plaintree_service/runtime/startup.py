@@ -1,4 +1,4 @@
-"""Loading what a process keeps for as long as it lives."""
+"""Pausing the garbage collector while a process imports and builds what it keeps for its lifetime."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_frozen_after() -> Iterator[None]:
-    """Searching what the block loads for garbage would slow the start, and later stall predictions."""
+    """Scanning the block's objects for garbage would slow the start, and later stall predictions."""
     gc.disable()
     try:
         yield
