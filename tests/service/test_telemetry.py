@@ -9,9 +9,11 @@ from itertools import product
 from urllib.parse import urlsplit
 
 import httpx
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from plaintree_service import settings
+from plaintree_service.runtime.metrics import ServiceMetrics
 from tests.conftest import eventually
 from tests.service.support import fit, is_gone, ok, pool_processes, problem, send_predict
 
@@ -20,6 +22,31 @@ def metric(service, name, **labels):
     text = httpx.get(f"{service.url}/metrics", trust_env=False).text
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def test_buffered_request_times_give_the_histogram_that_observing_each_would():
+    def samples(text):
+        families = text_string_to_metric_families(text.decode())
+        return next(family.samples for family in families if family.name == "plaintree_request_seconds")
+
+    metrics, registry, times = ServiceMetrics(), CollectorRegistry(), [0, 2**-12, 0.25, 0.25, 0.5, 60, 64]
+    for index, seconds in enumerate(times):
+        metrics.record_request("POST", "/predict", 200, seconds)
+        if index == 2:
+            metrics.flush()
+    buffered = samples(metrics.exposition(None))
+    bounds = [sample.labels["le"] for sample in buffered if "le" in sample.labels]
+    plain = Histogram("plaintree_request_seconds", "", ["method", "route", "status"], registry=registry, buckets=bounds)
+    for seconds in times:
+        plain.labels("POST", "/predict", "200").observe(seconds)
+    assert buffered == samples(generate_latest(registry))
+
+
+def test_the_metrics_folder_of_another_program_is_left_alone(start_service, monkeypatch, tmp_path):
+    (folder := tmp_path / "other").mkdir()
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(folder))
+    assert metric(start_service(), "plaintree_request_seconds_count", route="/health") >= 1
+    assert list(folder.iterdir()) == []
 
 
 def test_metrics_add_up_over_workers_and_outlive_one(start_service):
@@ -42,7 +69,9 @@ def test_metrics_add_up_over_workers_and_outlive_one(start_service):
             assert sent < 5000
     eventually(lambda: metric(service, "plaintree_predicted_rows_total", model=name, version="1") == 3 * sent)
     for labels in ({"route": "/predict", "status": "200"}, {"route": "/models/{ref}", "status": "404"}):
-        eventually(lambda of=labels: metric(service, "plaintree_request_seconds_bucket", le="60.0", **of) == sent)
+        eventually(
+            lambda wanted=labels: metric(service, "plaintree_request_seconds_bucket", le="60.0", **wanted) == sent
+        )
     assert metric(service, "plaintree_versions", status="ready") == metric(service, "plaintree_database_up") == 1
     worker = next(child for child in service.children() if child.pid in workers_that_logged())
     eventually(lambda: all(metric(service, "plaintree_predicted_rows_total") == 3 * sent for _ in range(8)))

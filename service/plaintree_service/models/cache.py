@@ -99,7 +99,7 @@ class ModelLoader:
         return await asyncio.shield(self._loading[version])
 
     async def resolve(self, text: str) -> Ref:
-        """The ready version that a ref means."""
+        """The ready version that a ref resolves to."""
         ref = _parse(text)
         if version := self._known(ref):
             return version

@@ -21,18 +21,10 @@ from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
 from plaintree_service.http.uploads import save_body
-from plaintree_service.models import lookup, store
+from plaintree_service.models import lookup, schemas, store
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import Part, pack_document, unpack
-from plaintree_service.models.schemas import (
-    Alias,
-    AliasHistory,
-    AliasListing,
-    AliasRequest,
-    ImportanceListing,
-    ModelPage,
-    ModelVersion,
-)
+from plaintree_service.models.schemas import Alias, AliasHistory, AliasListing, AliasRequest, ModelPage, ModelVersion
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
@@ -88,7 +80,7 @@ async def get_tree(ref: PathRef, state: StateDep) -> Response:
     return await send_part(state, ref, Part.TREE)
 
 
-@router.get("/models/{ref}/importance", response_model=ImportanceListing, responses=error_responses(404, 409))
+@router.get("/models/{ref}/importance", response_model=schemas.ImportanceListing, responses=error_responses(404, 409))
 async def get_importance(ref: PathRef, state: StateDep) -> Response:
     """How much each feature contributes to the model."""
     return await send_part(state, ref, Part.IMPORTANCE)

@@ -7,19 +7,9 @@ from sqlalchemy import Connection, RowMapping, delete, exists, insert, select, u
 
 from plaintree.errors import Notice
 from plaintree_service.audit.trail import Action, record_event
-from plaintree_service.database import chunks
+from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import next_revision
-from plaintree_service.database.tables import (
-    alias_changes,
-    aliases,
-    jobs,
-    logged_rows,
-    logs,
-    models,
-    now,
-    outcomes,
-    versions,
-)
+from plaintree_service.database.tables import alias_changes, aliases, jobs, models, now, versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
@@ -117,10 +107,10 @@ def remove(connection: Connection, ref: Ref) -> None:
 
 def erase_log(connection: Connection, name: str) -> None:
     """Turn a model's prediction log off, and remove its rows and outcomes."""
-    if connection.execute(delete(logs).filter_by(name=name)).rowcount:
+    if connection.execute(delete(tables.logs).filter_by(name=name)).rowcount:
         version_ids = select(versions.c.id).filter_by(name=name)
-        connection.execute(delete(logged_rows).where(logged_rows.c.version_id.in_(version_ids)))
-        connection.execute(delete(outcomes).filter_by(name=name))
+        connection.execute(delete(tables.logged_rows).where(tables.logged_rows.c.version_id.in_(version_ids)))
+        connection.execute(delete(tables.outcomes).filter_by(name=name))
         record_event(connection, Action.LOG_DELETED, name)
 
 
@@ -146,14 +136,14 @@ def alias_history(connection: Connection, name: str, alias: str, paging: Paginat
 def set_alias(connection: Connection, name: str, alias: str, version: int) -> Alias:
     revision = next_revision(connection)
     lookup.find_ready(connection, Ref(name, version))
-    _move_alias(connection, name, alias, version, Cause.REQUEST, revision, requested_at=revision)
+    _move_alias(connection, name, alias, version, Cause.REQUEST, revision, requested=revision)
     return get_alias(connection, name, alias)
 
 
 def remove_alias(connection: Connection, name: str, alias: str) -> None:
     revision = next_revision(connection)
     lookup.find(connection, Ref(name, alias))
-    _move_alias(connection, name, alias, None, Cause.REQUEST, revision, requested_at=revision)
+    _move_alias(connection, name, alias, None, Cause.REQUEST, revision, requested=revision)
 
 
 def _promote_if_due(connection: Connection, version: RowMapping, revision: int) -> bool:
@@ -169,7 +159,7 @@ def _promote_if_due(connection: Connection, version: RowMapping, revision: int) 
         versions.c.name == name, versions.c.version != number, versions.c.status == Status.READY
     )
     if version["promote"] and not connection.scalar(select(requested_since)):
-        _move_alias(connection, name, LIVE, number, Cause.PROMOTE, revision, requested_at=submitted)
+        _move_alias(connection, name, LIVE, number, Cause.PROMOTE, revision, requested=submitted)
     elif not connection.scalar(select(others_ready)):
         _move_alias(connection, name, LIVE, number, Cause.FIRST_READY, revision)
     else:
@@ -178,20 +168,14 @@ def _promote_if_due(connection: Connection, version: RowMapping, revision: int) 
 
 
 def _move_alias(
-    connection: Connection,
-    name: str,
-    alias: str,
-    version: int | None,
-    cause: Cause,
-    revision: int,
-    requested_at: int = 0,
+    connection: Connection, name: str, alias: str, version: int | None, cause: Cause, revision: int, requested: int = 0
 ) -> None:
     key = {"name": name, "alias": alias}
     previous = connection.scalar(delete(aliases).filter_by(**key).returning(aliases.c.version))
     if version is not None:
         connection.execute(insert(aliases).values(**key, version=version, updated_at=now()))
     change = {"version": version, "previous": previous, "cause": cause.value}
-    timing = {"changed_at": now(), "revision": revision, "asked_revision": requested_at}
+    timing = {"changed_at": now(), "revision": revision, "asked_revision": requested}
     connection.execute(insert(alias_changes).values(**key, **change, **timing))
     record_event(connection, Action.ALIAS_MOVED if version else Action.ALIAS_REMOVED, name, alias=alias, **change)
     _invalidate_caches(connection, name, revision)
