@@ -6,8 +6,11 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from plaintree.errors import InputError
 from plaintree.explain.rules import list_rules
+from plaintree.fitting import FitSpec, check
 from plaintree.model.document import to_json
 from plaintree.parallel import limit_threads
+from plaintree.resampling.folds import make_folds
+from plaintree.table.table import from_records
 from tests.support import UNPRUNED, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
 
 
@@ -27,7 +30,7 @@ def test_weighted_targets_give_scikit_learns_tree(limit):
     peer = DecisionTreeRegressor(
         max_depth=limit.get("max_depth"), max_leaf_nodes=limit.get("max_leaves"), min_samples_leaf=5
     )
-    np.testing.assert_allclose([list(of.values()) for of in ours], peer.fit(x, y, weights).predict(x))
+    np.testing.assert_allclose([list(targets.values()) for targets in ours], peer.fit(x, y, weights).predict(x))
 
 
 def test_standardized_targets_do_not_depend_on_units():
@@ -175,13 +178,48 @@ def test_the_table_marks_the_smallest_tree_within_one_standard_error():
     assert (first["chosen"], first["leaves"]) == (True, model.size.leaves)
 
 
+def held_out_errors(x, y, weights, folds, alphas, max_depth):
+    """The held-out rows, and their (alphas, rows) squared errors under scikit-learn's pruned trees."""
+    errors, limits = [], {"max_depth": max_depth, "min_samples_split": 20, "min_samples_leaf": 7}
+    for train, test in folds:
+        peers = [DecisionTreeRegressor(ccp_alpha=a, **limits).fit(x[train], y[train], weights[train]) for a in alphas]
+        errors.append([(peer.predict(x[test]) - y[test]) ** 2 for peer in peers])
+    return np.concatenate([fold.test for fold in folds]), np.hstack(errors)
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+@pytest.mark.parametrize("validation", [{}, {"group": "g"}, {"group": "g", "time": "t"}], ids=str)
+def test_the_standard_error_counts_a_group_as_one_observation(validation, task):
+    x, y, weights, columns = numeric_table(400, seed=4)
+    groups, rng = np.arange(400) // 12, np.random.default_rng(4)
+    y = 2 * x[:, 0] + y[:, 0] + rng.normal(size=34)[groups]
+    y = y if task == "regression" else (y > 0).astype(float)
+    rows = records(**columns, y=y, w=weights, g=groups, t=np.arange(400))
+    request = {"task": task, "features": list(columns), "weight": "w", "validation": {"folds": 0} | validation}
+    params = {"pruning_folds": 4, "max_depth": 3 if task == "regression" else 2}
+    table = fit_rows(rows, params=params, **request).details["pruning"]
+
+    folds = make_folds(check(from_records(rows), FitSpec(target="y", **request)), 4, seed=0)
+    cps = np.array([row["cp"] for row in table]) * np.cov(y, aweights=weights, ddof=0)
+    tested, errors = held_out_errors(x, y, weights, folds, [1e9, *np.sqrt(cps[:-1] * cps[1:])], params["max_depth"])
+    shares, units = weights[tested] / weights[tested].sum(), groups[tested] if validation else tested
+    means = errors @ shares
+    influence = (errors - errors[means.argmin()] - (means - means.min())[:, None]) * shares
+    totals = np.array([influence[:, units == unit].sum(axis=1) for unit in np.unique(units)])
+    expected = np.sqrt(len(totals) * totals.var(axis=0, ddof=1 if validation else 0))
+    assert len(table) >= 4
+    assert [row["held_out_error"] for row in table] == pytest.approx(means / means[0])
+    assert [row["standard_error"] for row in table] == pytest.approx(expected / means[0], abs=1e-7)
+    assert [row["chosen"] for row in table].index(True) == np.flatnonzero(means <= means.min() + expected)[0]
+
+
 def test_min_gain_is_a_share_of_the_roots_impurity():
     rows = records(x=list(range(4)) * 20, y=[0.5, 1.5, 10.5, 13.5] * 20)
     shares = {0.003: 4, 0.01: 3, 0.05: 2, 0.99: 1}  # The three splits gain 96%, 3.6% and 0.4%.
     assert {gain: fit_rows(rows, params={"min_gain": gain}).size.leaves for gain in shares} == shares
 
 
-def test_a_tree_grown_in_pieces_by_threads_is_the_same_tree():
+def test_a_tree_grown_by_several_threads_is_the_same_tree():
     rows = mixed_rows(2500, seed=8) * 20
     documents = set()
     for threads in (1, 3):

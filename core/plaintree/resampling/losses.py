@@ -1,4 +1,7 @@
-"""Squared error, which is the Brier score when the outputs are class probabilities."""
+"""Held-out losses, their standard error by group, and choosing a model's size by the two.
+
+The loss is squared error, which is the Brier score when the outputs are class probabilities.
+"""
 
 import math
 
@@ -31,11 +34,31 @@ def target_scales(dataset: Dataset) -> Floats:
     return 1 / np.sqrt(np.where(variances > 0, variances, 1))
 
 
-def standard_error(pulls: Floats, groups: Ints | None) -> float:
-    """Of a total, from each row's centred part in it. A group is one observation; a lone one gives infinity."""
-    count = len(pulls) if groups is None else np.count_nonzero(np.bincount(groups))
-    if count < 2:
+def count_groups(groups: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(groups)))
+
+
+def standard_error(influence: Floats, groups: Ints | None) -> float:
+    """The cluster-robust standard error of a total, from each row's centred contribution to it.
+
+    A group counts as one observation. With fewer than two observations the result is infinite.
+    """
+    n_units = len(influence) if groups is None else count_groups(groups)
+    if n_units < 2:
         return math.inf
-    pulls = pulls if groups is None else np.asarray(np.bincount(groups, pulls), np.float64)
-    largest = np.abs(pulls).max() or 1.0
-    return float(largest * np.sqrt(((pulls / largest) ** 2).sum() * count / (count - 1)))
+    totals = influence if groups is None else np.asarray(np.bincount(groups, influence), np.float64)
+    largest = np.abs(totals).max() or 1.0  # Keeps the squares from overflowing.
+    return float(largest * standard_error_from_squares(((totals / largest) ** 2).sum(), n_units))
+
+
+def standard_error_from_squares(squares: Floats, n_units: int, corrected: bool = True) -> Floats:
+    """`standard_error` from the observations' summed squared contributions, with or without Bessel's correction."""
+    return np.sqrt(squares * n_units / (n_units - 1) if corrected else squares)
+
+
+def select_size(losses: Floats, tolerances: Floats | float) -> int:
+    """The position of the first model whose loss is within its tolerance of the lowest. Smaller models come first.
+
+    With standard errors as tolerances this is the one-standard-error rule: the losses (9, 5.4, 5) and 0.5 select 1.
+    """
+    return int(np.argmax(losses <= losses.min() + tolerances))

@@ -1,4 +1,4 @@
-"""Choosing a tree's size by cross-validating its pruning path."""
+"""Choosing a tree's size: the limits of its growth, and cross-validation of its pruning path."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,20 +9,17 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats, Ints
-from plaintree.compiled import int64, kernel
+from plaintree.compiled import inlined, int64, kernel
 from plaintree.learners.common import base
 from plaintree.learners.common.greedy.grower import GrownTree
 from plaintree.learners.common.greedy.state import GrowthParams
 from plaintree.learners.common.objective import Objective
-from plaintree.learners.common.pruning import (
-    PruningPath,
-    pruning_path,
-    weakest_link_complexities,
-)
+from plaintree.learners.common.pruning import PruningPath, pruning_path, weakest_link_complexities
 from plaintree.model.tree import Tree
 from plaintree.parallel import parallel_map
 from plaintree.progress import tracked
 from plaintree.resampling.folds import Fold, enough_folds
+from plaintree.resampling.losses import count_groups, select_size, standard_error_from_squares
 from plaintree.table.dataset import Dataset
 
 SizeRule: TypeAlias = Annotated[
@@ -30,6 +27,7 @@ SizeRule: TypeAlias = Annotated[
     Field(description="The smallest tree within one standard error of the lowest held-out error, or that lowest."),
 ]
 PruningFolds: TypeAlias = Annotated[int, Field(ge=2, le=100, description="The folds that choose the tree's size.")]
+GrowTree: TypeAlias = Callable[[Objective], GrownTree]
 
 TABLE_ROWS = 100
 HELD_OUT_ROWS = 500_000
@@ -55,7 +53,7 @@ class GrowthSettings(base.TreeSettings):
 
 
 class FoldTree(NamedTuple):
-    """A tree grown without some rows, and those rows."""
+    """A tree grown on a fold's training rows (first three fields), and the fold's held-out rows (the others)."""
 
     parents: Ints
     values: Floats
@@ -66,33 +64,50 @@ class FoldTree(NamedTuple):
     weights: Floats
 
 
-class Losses(NamedTuple):
+class PathLosses(NamedTuple):
     means: Floats
     standard_errors: Floats
     """Of each mean's difference from the lowest. Pairing removes the noise that all the subtrees share."""
 
 
 def prune_by_cv(
-    dataset: Dataset,
-    objective: Objective,
-    grow: Callable[[Objective], GrownTree],
-    rule: SizeRule,
-    n_folds: int,
-    run: base.Run,
+    dataset: Dataset, objective: Objective, grow: GrowTree, rule: SizeRule, n_folds: int, run: base.Run
 ) -> tuple[Tree, list[dict[str, Any]]]:
-    """Grow a tree, and prune it as far as trees grown on folds suggest. Return it with its pruning table."""
+    """Grow a tree and prune it at the cross-validated alpha. Return it with its pruning table."""
     grown = grow(objective)
     tree, risks = grown.tree, grown.summary.risks
     complexities = weakest_link_complexities(tree.nodes, risks)
     path = pruning_path(tree, risks, complexities)
-    folds = enough_folds(dataset, n_folds, run.seed, HELD_OUT_ROWS) if len(path.ccp_alphas) > 1 else []
-    results = parallel_map(partial(_trial, grow, dataset.x, objective), folds, dataset.x.size)
-    trials = list(tracked(results, len(folds), run.progress, "choosing the size"))
-    chosen, losses = choose_size(path, trials, rule, objective.target_scales, objective.n_classes > 0)
+    chosen, losses = 0, None  # With nothing to hold out there is no evidence for any split.
+    if len(path.ccp_alphas) > 1 and (folds := enough_folds(dataset, n_folds, run.seed, HELD_OUT_ROWS)):
+        growing = parallel_map(partial(_grow_fold, grow, dataset.x, objective), folds, dataset.x.size)
+        trees = list(tracked(growing, len(folds), run.progress, "choosing the size"))
+        groups = None if dataset.groups is None else dataset.groups[np.concatenate([fold.test for fold in folds])]
+        losses = _path_losses(trees, groups, path.midpoint_alphas, objective)
+        tolerances = losses.standard_errors if rule == "one_standard_error" else 0.0
+        chosen = select_size(losses.means, tolerances + 1e-12 * losses.means[0])
     return tree.pruned(complexities > path.ccp_alphas[chosen]), pruning_table(path, chosen, losses)
 
 
-def _trial(grow: Callable[[Objective], GrownTree], x: Floats, objective: Objective, fold: Fold) -> FoldTree:
+def pruning_table(path: PruningPath, chosen: int, losses: PathLosses | None = None) -> list[dict[str, Any]]:
+    """rpart's `cptable`, with errors as shares of the root's. A long path is thinned, mostly among large trees."""
+    shown = set(range(len(path.ccp_alphas)))
+    if len(shown) > TABLE_ROWS:
+        shown = {chosen, *(np.geomspace(1, len(shown), TABLE_ROWS).round().astype(int) - 1).tolist()}
+        shown |= {int(np.argmin(losses.means))} if losses else set()
+    root = path.risks[0] or 1.0
+    table = []
+    for i in sorted(shown):
+        cp, error = float(path.ccp_alphas[i] / root), float(path.risks[i] / root)
+        row = {"cp": cp, "leaves": int(path.leaves[i]), "error": error}
+        if losses:
+            row["held_out_error"] = float(losses.means[i] / (losses.means[0] or 1))
+            row["standard_error"] = float(losses.standard_errors[i] / (losses.means[0] or 1))
+        table.append(row | {"chosen": i == chosen})
+    return table
+
+
+def _grow_fold(grow: GrowTree, x: Floats, objective: Objective, fold: Fold) -> FoldTree:
     weights = np.zeros(len(x))
     weights[fold.train] = objective.weights[fold.train]
     grown = grow(replace(objective, weights=weights))
@@ -103,85 +118,95 @@ def _trial(grow: Callable[[Objective], GrownTree], x: Floats, objective: Objecti
     return FoldTree(tree.parents, values, complexities, leaves, objective.y[fold.test], objective.weights[fold.test])
 
 
-def choose_size(
-    path: PruningPath, trials: Sequence[FoldTree], rule: SizeRule, scales: Floats, by_class: bool
-) -> tuple[int, Losses | None]:
-    """A position in the path. With nothing to hold out there is no evidence for any split."""
-    if not trials or len(path.ccp_alphas) == 1:
-        return 0, None
-    losses = held_out_losses(trials, path.midpoint_alphas, scales, by_class)
-    allowance = losses.standard_errors if rule == "one_standard_error" else 0
-    return int(np.argmax(losses.means <= losses.means.min() + allowance + 1e-12 * losses.means[0])), losses
+def _concatenate(trees: Sequence[FoldTree]) -> FoldTree:
+    """Join the folds' trees, since with a time column a group can be held out by several folds."""
+    renumbered, offset = [], 0
+    for tree in trees:
+        parents = np.where(tree.parents < 0, -1, tree.parents + offset)
+        renumbered.append(tree._replace(parents=parents, leaves=tree.leaves + offset))
+        offset += len(parents)
+    return FoldTree(*map(np.concatenate, zip(*renumbered, strict=True)))
 
 
-def pruning_table(path: PruningPath, chosen: int, losses: Losses | None = None) -> list[dict[str, Any]]:
-    """Errors are shares of the single leaf's. A long path is thinned, most of all among the large trees."""
-    shown = set(range(len(path.ccp_alphas)))
-    if len(shown) > TABLE_ROWS:
-        shown = {chosen, *(np.geomspace(1, len(shown), TABLE_ROWS).round().astype(int) - 1).tolist()}
-        shown |= {int(np.argmin(losses.means))} if losses else set()
-    root = path.risks[0] or 1.0
-    table = []
-    for i in sorted(shown):
-        row = {
-            "cp": float(path.ccp_alphas[i] / root),
-            "leaves": int(path.leaves[i]),
-            "error": float(path.risks[i] / root),
-        }
-        if losses:
-            row["held_out_error"] = float(losses.means[i] / (losses.means[0] or 1))
-            row["standard_error"] = float(losses.standard_errors[i] / (losses.means[0] or 1))
-        table.append(row | {"chosen": i == chosen})
-    return table
+def _path_losses(trees: Sequence[FoldTree], groups: Ints | None, alphas: Floats, objective: Objective) -> PathLosses:
+    """The held-out squared error, or Brier score, at each of the falling `alphas`.
 
-
-def held_out_losses(trials: Sequence[FoldTree], ccp_alphas: Floats, scales: Floats, by_class: bool) -> Losses:
-    """The held-out squared error, or Brier score, of pruning at each of the falling `prices`."""
-    total = sum(trial.weights.sum() for trial in trials)
-    starts = [np.searchsorted(-ccp_alphas, -trial.complexities, side="right") for trial in trials]
-
-    def moments(reference: int) -> Floats:
-        changes = np.zeros((len(ccp_alphas) + 1, 3))
-        for trial, start in zip(trials, starts, strict=True):
-            _add_moments(trial, start, scales, by_class, reference, total, changes)
-        return changes[:-1].cumsum(axis=0).T
-
-    means = moments(-1)[0]
-    excess, crossed, squared = moments(int(np.argmin(means)))
-    concentration = sum(((trial.weights / total) ** 2).sum() for trial in trials)
-    variances = squared - 2 * excess * crossed + excess**2 * concentration
-    return Losses(np.maximum(means, 0), np.sqrt(np.maximum(variances, 0)))
+    A sampling unit is a group, or else a row. With `d` its weighted loss less that at the best alpha, `w` its share of
+    the weight and `D = Σd`, the standard error needs `Σ(d - wD)² = Σd² - 2D Σwd + D² Σw²`. Summing those moments takes
+    no (alphas, units) matrix, which would be quadratic in the rows.
+    """
+    total, joined = sum(tree.weights.sum() for tree in trees), _concatenate(trees)
+    joined = joined._replace(weights=joined.weights / total)
+    units = np.arange(len(joined.y)) if groups is None else groups
+    order, n_units = np.argsort(units, kind="stable"), count_groups(units)
+    starts = np.searchsorted(-alphas, -joined.complexities, side="right")
+    moments = partial(_moment_steps, joined, starts, units, order, objective.target_scales, objective.n_classes > 0)
+    means = moments(len(alphas), -1)[:, 0].cumsum()
+    excess, crossed, squared = moments(len(alphas), int(np.argmin(means))).cumsum(axis=0).T
+    unit_weights = [tree.weights for tree in trees] if groups is None else [np.bincount(groups, joined.weights) * total]
+    squared_shares = sum(((weights / total) ** 2).sum() for weights in unit_weights)
+    squares = np.maximum(squared - 2 * excess * crossed + excess**2 * squared_shares, 0)
+    # Like rpart, make no small-sample correction for rows. Groups can be few enough for it to matter.
+    errors = standard_error_from_squares(squares, n_units, corrected=groups is not None and n_units > 1)
+    return PathLosses(np.maximum(means, 0), errors)
 
 
 @kernel
-def _add_moments(
-    trial: FoldTree, starts: Ints, scales: Floats, by_class: bool, reference: int, total: float, changes: Floats
-) -> None:
-    """A row stops at a node for the prices from its parent's start up to its own, so only the ends are written."""
-    own_squares = np.zeros(len(starts))
+def _moment_steps(
+    trees: FoldTree, starts: Ints, units: Ints, order: Ints, scales: Floats, by_class: bool, n_alphas: int, best: int
+) -> Floats:
+    """How `Σd`, `Σwd` and `Σd²` change from one alpha to the next. With `best` -1, `d` is the weighted loss itself.
+
+    A node is split from the alpha at position `starts[node]` on. A row therefore stops at a node from its parent's
+    start up to the node's, and its loss is a step function with one step for each node on its path.
+    """
+    steps, norms = np.zeros((n_alphas + 1, 3)), np.zeros(len(starts))
     if by_class:
         for node in range(len(starts)):
-            for share in trial.values[node]:
-                own_squares[node] += share * share
-    for row in range(len(trial.leaves)):
-        weight, base = trial.weights[row] / total, 0.0
-        for writing in range(reference < 0, 2):
-            node, end = trial.leaves[row], len(changes) - 1
+            for share in trees.values[node]:
+                norms[node] += share * share
+    # The current unit's step function: the losses of the intervals that start, and that end, at each position.
+    starting, ending, is_break = np.zeros(n_alphas + 1), np.zeros(n_alphas + 1), np.zeros(n_alphas, np.bool_)
+    breaks, n_breaks, unit_weight = np.empty(n_alphas, np.int64), 0, 0.0
+    for i, row in enumerate(order):
+        unit_weight += trees.weights[row]
+        best_loss = 0.0
+        for recording in range(best < 0, 2):  # The first pass up the path only finds `best_loss`.
+            node, end = trees.leaves[row], n_alphas
             while node >= 0:
-                parent = trial.parents[node]
+                parent = trees.parents[node]
                 start = starts[parent] if parent >= 0 else 0
-                if start < end:
-                    loss = 0.0
-                    if by_class:
-                        loss = own_squares[node] + 1 - 2 * trial.values[node, int64(trial.y[row, 0])]
-                    else:
-                        for k in range(len(scales)):
-                            loss += ((trial.y[row, k] - trial.values[node, k]) * scales[k]) ** 2
-                    if writing:
-                        part = weight * (loss - base)
-                        for k, moment in enumerate((part, weight * part, part * part)):
-                            changes[start, k] += moment
-                            changes[end, k] -= moment
-                    elif start <= reference < end:
-                        base = loss
+                if recording and start < end:
+                    difference = trees.weights[row] * (_loss(trees, norms, scales, by_class, row, node) - best_loss)
+                    starting[start] += difference
+                    ending[end] += difference
+                    if not is_break[start]:
+                        is_break[start], breaks[n_breaks], n_breaks = True, start, n_breaks + 1
+                elif start <= best < end:
+                    best_loss = _loss(trees, norms, scales, by_class, row, node)
                 node, end = parent, start
+        if i + 1 < len(order) and units[order[i + 1]] == units[row]:
+            continue
+        if i and units[order[i - 1]] == units[row]:  # A single row's breaks are in falling order already.
+            breaks[:n_breaks][::-1].sort()
+        difference, end = 0.0, n_alphas
+        for start in breaks[:n_breaks]:
+            difference += ending[end]
+            for k, moment in enumerate((difference, unit_weight * difference, difference * difference)):
+                steps[start, k] += moment
+                steps[end, k] -= moment
+            difference -= starting[start]
+            starting[start], ending[end], is_break[start] = 0.0, 0.0, False
+            end = start
+        n_breaks, unit_weight = 0, 0.0
+    return steps[:-1]
+
+
+@inlined
+def _loss(trees: FoldTree, norms: Floats, scales: Floats, by_class: bool, row: int, node: int) -> float:
+    if by_class:
+        return float(norms[node] + 1 - 2 * trees.values[node, int64(trees.y[row, 0])])
+    loss = 0.0
+    for k in range(len(scales)):
+        loss += ((trees.y[row, k] - trees.values[node, k]) * scales[k]) ** 2
+    return loss

@@ -13,7 +13,7 @@ from plaintree.model.model import Model
 from plaintree.parallel import in_threads
 from plaintree.progress import Progress
 from plaintree.resampling.folds import enough_folds
-from plaintree.resampling.losses import average_outputs, squared_errors, standard_error, target_scales
+from plaintree.resampling.losses import average_outputs, select_size, squared_errors, standard_error, target_scales
 from plaintree.table.dataset import Dataset
 
 FOLDS = 5
@@ -130,17 +130,18 @@ class Contest:
         # Near a skill of 0, as with a rare class, and near 1, a small difference is much of what there is to gain.
         worth_of_a_term = WORTH_OF_A_TERM * min(1, 10 * least, 10 * (totals[leader][0] - least))
 
-        def is_as_good(entry: Entry, size: int) -> bool:
+        def tolerance(entry: Entry, size: int) -> float:
             excess = losses[entry][size] - losses[leader][at]
             error = standard_error(excess - excess.mean(), self._groups)
             error = error if math.isfinite(error) else 0.0
             # Of many sizes one beats the average by luck, so having any rule at all takes firmer evidence.
             doubt = DOUBT * error if size else error
             saved = leader.sketches[at][0].terms - entry.sketches[size][0].terms
-            return bool(totals[entry][size] - least <= max(doubt, saved * worth_of_a_term) + 1e-12)
+            return float(max(doubt, saved * worth_of_a_term) + 1e-12)
 
-        contenders = ((entry, size) for size in range(at + 1) for entry in entries if size < len(entry.losses))
-        return next(pair for pair in contenders if is_as_good(*pair))
+        contenders = [(entry, size) for size in range(at + 1) for entry in entries if size < len(entry.losses)]
+        tolerances = np.array([tolerance(*pair) for pair in contenders])
+        return contenders[select_size(np.array([totals[entry][size] for entry, size in contenders]), tolerances)]
 
     def _tempered(self, losses: Floats, typical: float) -> Floats:
         """A number's loss has no bound, so a few wild rows would choose the size. Theirs count by their logarithm."""
