@@ -16,7 +16,7 @@ from plaintree.parallel import limit_threads
 from plaintree.table.features import label_text
 from plaintree.table.table import from_records
 from tests.reader import calculate, rules_that_hold
-from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, records
+from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
 
 TARGETS = {
     "two classes": ("late", "classes"),
@@ -37,16 +37,17 @@ def quick(algorithm):
     return {name: limit for name, limit in limits.items() if name in LEARNERS[algorithm].settings.model_fields}
 
 
+SETUPS = {name: (name, quick(name)) for name in LEARNERS} | {"auto at its defaults": ("auto", {})}
 CASES = {
-    f"{name}, {title}": (name, target, can_fit(learner, target, kind))
-    for name, learner in LEARNERS.items()
+    f"{setup}, {title}": (name, params, target, can_fit(LEARNERS[name], target, kind))
+    for setup, (name, params) in SETUPS.items()
     for title, (target, kind) in TARGETS.items()
 }
 
 
-def fit_case(case, **fields):
-    algorithm, target, _ = CASES[case]
-    return fit_mixed(TRAIN, target, algorithm=algorithm, params=quick(algorithm), seed=3, **fields)
+def fit_case(case):
+    algorithm, params, target, _ = CASES[case]
+    return fit_mixed(TRAIN, target, algorithm=algorithm, params=params, seed=3)
 
 
 @pytest.fixture(scope="module", params=[case for case, (*_, able) in CASES.items() if able])
@@ -62,13 +63,13 @@ def model(case):
 def test_it_learns_something(model):
     name = model.schema.target.names[0]
     predicted = [answer["prediction"] for answer in answers(model, NEW)]
-    predicted = [of[name] if isinstance(of, dict) else of for of in predicted]
+    predicted = [value[name] if isinstance(value, dict) else value for value in predicted]
     actual = [row[name] for row in NEW]
     if model.schema.target.kind == "numbers":
         assert np.mean(np.subtract(predicted, actual) ** 2) < 0.95 * np.var(actual)
     else:
         assert np.mean(np.equal(predicted, actual)) > max(map(actual.count, set(actual))) / len(actual)
-    assert sum(of.importance for of in importance(model)) == pytest.approx(1)
+    assert sum(feature.importance for feature in importance(model)) == pytest.approx(1)
 
 
 def test_storing_and_loading_changes_nothing(model):
@@ -112,9 +113,9 @@ def test_the_rules_read_independently_give_the_served_predictions(model):
         return
     listing, read = list_rules(model).model_dump(), 0
     for row, answer in zip(NEW, answers(model, NEW), strict=True):
-        found = rules_that_hold(listing, row)
-        assert len(found) <= 1
-        for rule in found:  # None is found where the listing says that surrogates decide or the row is shared.
+        holding = rules_that_hold(listing, row)
+        assert len(holding) <= 1
+        for rule in holding:  # No rule holds where the listing says that surrogates decide or the row is shared.
             read += 1
             assert (rule["id"], rule["support"]) == (answer["rule"], answer["support"])
             served = answer["prediction"], answer.get("probabilities")
@@ -139,13 +140,13 @@ def test_contributions_add_up_to_the_prediction(model):
     target = model.schema.target
     for answer in answers(model, NEW, explain=True):
         for name in target.names:
-            own = {
+            part = {
                 key: answer[key][name] if len(target.names) > 1 else answer[key]
                 for key in ("prediction", "probabilities", "baseline", "contributions")
                 if key in answer
             }
-            served = own["probabilities"][label_text(own["prediction"])] if target.classes else own["prediction"]
-            assert own["baseline"] + sum(own["contributions"].values()) == pytest.approx(served, abs=1e-9)
+            served = part["probabilities"][label_text(part["prediction"])] if target.classes else part["prediction"]
+            assert part["baseline"] + sum(part["contributions"].values()) == pytest.approx(served, abs=1e-9)
         assert answer["reason"]
 
 
@@ -155,38 +156,35 @@ def test_a_task_that_a_learner_cannot_do_is_refused(refused):
         fit_case(refused)
 
 
-def first_task(algorithm):
-    return "classification" if "classes" in LEARNERS[algorithm].targets else "regression"
+def tasks(algorithm):
+    names = {"classes": "classification", "numbers": "regression"}
+    return [task for kind, task in names.items() if kind in LEARNERS[algorithm].targets]
 
 
-@pytest.mark.parametrize("algorithm", LEARNERS)
-def test_weights_are_used_or_refused(algorithm):
+TASKS = [(algorithm, task) for algorithm in LEARNERS for task in tasks(algorithm)]
+
+
+@pytest.mark.parametrize(("algorithm", "task"), TASKS)
+def test_weights_are_used(algorithm, task):
     rows = records(x=["a", "b"] * 60, y=[0, 0, 1, 1] * 30, w=[1, 1, 9, 9] * 30)
-    request = {"algorithm": algorithm, "task": first_task(algorithm), "weight": "w", "params": quick(algorithm)}
-    if not LEARNERS[algorithm].weights:
-        with pytest.raises(InputError, match="cannot use case weights"):
-            fit_rows(rows, **request)
-        return
-    assert answers(fit_rows(rows, **request), rows[:1])[0]["prediction"] == pytest.approx(0.95, abs=0.15)
+    model = fit_rows(rows, algorithm=algorithm, task=task, weight="w", params=quick(algorithm))
+    (answer,) = answers(model, rows[:1])
+    mean = answer["probabilities"]["1"] if task == "classification" else answer["prediction"]
+    assert mean == pytest.approx(0.9, abs=0.05)
 
 
-@pytest.mark.parametrize("algorithm", [name for name in LEARNERS if first_task(name) == "classification"])
-def test_costs_are_used_or_refused(algorithm):
+@pytest.mark.parametrize("algorithm", [algorithm for algorithm, task in TASKS if task == "classification"])
+def test_costs_are_used(algorithm):
     rows = records(x=["a", "b"] * 60, y=(["ok"] * 8 + ["fraud"] * 2) * 12)
-    request = {"algorithm": algorithm, "costs": {"fraud": {"ok": 50}}, "params": quick(algorithm)}
-    if not LEARNERS[algorithm].costs:
-        with pytest.raises(InputError, match="cannot use costs"):
-            fit_rows(rows, **request)
-        return
-    assert answers(fit_rows(rows, **request), rows[:1])[0]["prediction"] == "fraud"
+    model = fit_rows(rows, algorithm=algorithm, costs={"fraud": {"ok": 50}}, params=quick(algorithm))
+    assert predictions(model, rows[:1]) == ["fraud"]
 
 
 @pytest.mark.parametrize("algorithm", LEARNERS)
 def test_another_learners_setting_is_refused(algorithm):
     name = "learning_rate" if algorithm != "boosting" else "cp"
-    target = "late" if first_task(algorithm) == "classification" else "score"
     with pytest.raises(InputError, match=f"no setting {name}"):
-        fit_mixed(TRAIN, target, algorithm=algorithm, params={name: 0.1})
+        fit_mixed(TRAIN, "late", algorithm=algorithm, params={name: 0.1})
 
 
 SIGNAL = np.arange(60) % 6
@@ -201,18 +199,25 @@ AWKWARD = {
     "two rows": records(x=[1.5, 2.5], y=[0, 1]),
     "huge and tiny numbers": records(x=(SIGNAL - 2.5) * 1e300, z=SIGNAL * 1e-300, y=SIGNAL // 3),
 }
+REFUSED = {("sassc", "a constant target"): "this target has only one"}
+"""Every other pair of a learner and an awkward table must give a model."""
+UNLEARNABLE = {"only constant columns", "two rows"}
+UNLEARNED = {("odt", "huge and tiny numbers"), ("butia", "huge and tiny numbers")}
+"""These search only among standardised features, and the variance of such numbers overflows or vanishes."""
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("rows", AWKWARD.values(), ids=AWKWARD)
-@pytest.mark.parametrize("task", ["classification", "regression"])
-@pytest.mark.parametrize("algorithm", LEARNERS)
-def test_awkward_tables_give_a_model_or_a_clear_error(algorithm, task, rows):
-    try:
-        model = fit_rows(rows, algorithm=algorithm, task=task, params=quick(algorithm), validation={"folds": 2})
-    except InputError as error:
-        outcome = error.detail.endswith(".") and len(error.detail.split()) > 5
-    else:
-        served = answers(from_json(to_json(model)), rows, explain=True)
-        outcome = all(np.isfinite([answer["prediction"], answer["baseline"]]).all() for answer in served)
-    assert outcome
+@pytest.mark.parametrize("table", AWKWARD)
+@pytest.mark.parametrize(("algorithm", "task"), TASKS)
+def test_an_awkward_table_is_fitted_unless_listed_as_refused(algorithm, task, table):
+    rows = AWKWARD[table]
+    request = {"algorithm": algorithm, "task": task, "params": quick(algorithm), "validation": {"folds": 2}}
+    if (algorithm, table) in REFUSED:
+        with pytest.raises(InputError, match=REFUSED[algorithm, table]):
+            fit_rows(rows, **request)
+        return
+    served = answers(from_json(to_json(fit_rows(rows, **request))), rows, explain=True)
+    assert np.isfinite([[answer["prediction"], answer["baseline"]] for answer in served]).all()
+    if table not in UNLEARNABLE and (algorithm, table) not in UNLEARNED:
+        misses = sum(abs(answer["prediction"] - row["y"]) >= 0.4 for answer, row in zip(served, rows, strict=True))
+        assert misses <= 1  # The row whose label or class is seen once.

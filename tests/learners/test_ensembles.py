@@ -37,8 +37,10 @@ def test_out_of_bag_error_foretells_the_error_on_new_rows():
 
 
 def test_permutation_importance_is_twice_the_share_of_variance_explained():
-    found = forest(n_trees=80, features_per_split=3).details["permutation_importance"]
-    assert found == pytest.approx({"strong": 2 * 0.75 / Y.var(), "weak": 2 * 0.25 / Y.var(), "noise": 0}, abs=0.12)
+    importances = forest(n_trees=80, features_per_split=3).details["permutation_importance"]
+    assert importances == pytest.approx(
+        {"strong": 2 * 0.75 / Y.var(), "weak": 2 * 0.25 / Y.var(), "noise": 0}, abs=0.12
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from plaintree.explain.rules import list_nodes
-from tests.support import answers, fit_rows
+from tests.support import answers, fit_rows, predictions
 
 FOLDER = Path(__file__).parents[1] / "reference"
 CASES = {path.stem: json.loads(path.read_text()) for path in sorted((FOLDER / "cases").glob("*.json"))}
@@ -56,8 +56,9 @@ def test_rows_fall_into_the_same_leaves(case):
 @pytest.mark.parametrize("name", [name for name in CASES if "splits" in CASES[name]])
 def test_statistics_and_p_values_are_partys(name):
     nodes = list_nodes(fit_case(CASES[name])[0]).nodes
-    ours = sorted((of.weight, of.statistics["statistic"], of.statistics["p_value"]) for of in nodes if of.children)
-    theirs = sorted((of["n"], of["statistic"], of["p_value"]) for of in CASES[name]["splits"])
+    splits = [node for node in nodes if node.children]
+    ours = sorted((node.weight, node.statistics["statistic"], node.statistics["p_value"]) for node in splits)
+    theirs = sorted((split["n"], split["statistic"], split["p_value"]) for split in CASES[name]["splits"])
     assert ours == [pytest.approx(split, rel=1e-9, abs=1e-9) for split in theirs]
 
 
@@ -69,7 +70,7 @@ def test_c50_has_the_accuracy_and_size_of_the_original():
         train = [row for row, fold in zip(rows, folds, strict=True) if fold != held]
         test = [row for row, fold in zip(rows, folds, strict=True) if fold == held]
         model = fit_rows(train, "class", algorithm="c50", params={"winnow": True})
-        right += sum(row["class"] == of["prediction"] for row, of in zip(test, answers(model, test), strict=True))
+        right += sum(row["class"] == label for row, label in zip(test, predictions(model, test), strict=True))
         leaves += model.size.leaves
     two_standard_errors = 2 * (0.906 * 0.094 / len(rows)) ** 0.5
     assert right / len(rows) >= 0.906 - two_standard_errors

@@ -61,7 +61,7 @@ def test_costs_shape_the_tree_but_not_its_probabilities():
 
 def slanted(count, seed):
     x = np.random.default_rng(seed).normal(size=(6, count))
-    return records(**{f"x{i}": of for i, of in enumerate(x)}, y=np.where(x[:3].sum(axis=0) > 0, "up", "down"))
+    return records(**{f"x{i}": column for i, column in enumerate(x)}, y=np.where(x[:3].sum(axis=0) > 0, "up", "down"))
 
 
 def test_c50_weights_are_relative():
@@ -74,7 +74,8 @@ def test_c50_weights_are_relative():
 def test_boosting_beats_one_tree():
     new = slanted(1000, 1)
     models = [fit_rows(slanted(600, 0), algorithm="c50", params={"trials": trials}) for trials in (1, 10)]
-    one, ten = (np.mean(np.not_equal(predictions(from_json(to_json(of)), new), [r["y"] for r in new])) for of in models)
+    actual = [row["y"] for row in new]
+    one, ten = (np.mean(np.not_equal(predictions(from_json(to_json(model)), new), actual)) for model in models)
     assert models[1].size.trees == 10
     assert ten < 0.8 * one
 
