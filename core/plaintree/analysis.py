@@ -97,7 +97,7 @@ def _plan(table: Table, fit: FitSpec, spec: AnalysisSpec, limits: Limits) -> Pla
 
 def _candidates(plan: Plan, spec: AnalysisSpec) -> list[Candidate]:
     dataset, own = plan.dataset, plan.pipeline
-    rivals = [RecipeSpec(algorithm=name) for name in USUAL_RIVALS if not LEARNERS[name].shortcoming(dataset)]
+    rivals = [RecipeSpec(algorithm=name) for name in USUAL_RIVALS if not LEARNERS[name].unsupported_target(dataset)]
     candidates: list[Candidate] = [own]
     for position, rival in enumerate(rivals if spec.candidates is None else spec.candidates):
         try:

@@ -53,8 +53,6 @@ class RecipeSpec(BaseModel):
             if not make_folds(dataset, CALIBRATION_FOLDS, seed):
                 detail = f"`{field}` corrects probabilities on held-out rows, and none can be. Add rows, or remove it."
                 raise InputError.about(field, detail)
-        if self.treatment == "class_weights" and not learner.weights:
-            raise InputError.about("treatment", f"{learner.name} cannot use weights. Choose another treatment.")
         return Pipeline(learner, settings, self.treatment, self.calibrate, seed)
 
 

@@ -1,1 +1,1 @@
-"""One module for each method, and the registry that lists them."""
+"""The learning algorithms, a module or package for each family, and the registry that lists them."""

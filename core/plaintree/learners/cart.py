@@ -12,13 +12,7 @@ from plaintree.learners.common import base, pruning
 from plaintree.learners.common.greedy.grower import Grower, GrownTree
 from plaintree.learners.common.greedy.state import EXHAUSTIVE_LABELS
 from plaintree.learners.common.objective import Criterion, Objective, make_objective, regrets
-from plaintree.learners.common.pruning_cv import (
-    GrowthSettings,
-    PruningFolds,
-    SizeRule,
-    prune_by_cv,
-    pruning_table,
-)
+from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_cv, pruning_table
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.parallel import CELLS_IN_PARALLEL
@@ -63,7 +57,7 @@ class CartSettings(GrowthSettings):
 
 
 def fit_cart(dataset: Dataset, settings: CartSettings, run: base.Run) -> Model:
-    fit = _fit_by_validation if settings.cp is None else _fit_as_rpart
+    fit = _fit_by_cv if settings.cp is None else _fit_as_rpart
     tree, table = fit(dataset, make_objective(dataset, settings.criterion, settings.standardize), settings, run)
     return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
 
@@ -74,7 +68,7 @@ def grow_unpruned(
     as_rpart = settings.cp is not None
     params = settings.growth_params(run)._replace(
         min_gain=settings.min_gain * grower.impurity(objective) if settings.min_gain else 0.0,
-        min_impurity=ccp_alpha,  # No criterion's impurity is below the risk, so a lesser node cannot pay for a split.
+        min_impurity=ccp_alpha,  # Impurity is never below risk, so any split of a purer node would be pruned.
         surrogates=(RPART_SURROGATES if as_rpart else -1) if settings.surrogates is None else settings.surrogates,
         exhaustive_labels=RPART_EXHAUSTIVE_LABELS if as_rpart else EXHAUSTIVE_LABELS,
     )
@@ -100,13 +94,11 @@ def _fit_as_rpart(dataset: Dataset, objective: Objective, settings: CartSettings
 
 
 def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
-    """From (nodes, classes) weights, each node's misclassified weight or least cost."""
+    """Each node's misclassified weight or least cost, from its (nodes, classes) weights."""
     return np.asarray(totals.sum(axis=1) - totals.max(axis=1) if costs is None else (totals @ regrets(costs)).min(1))
 
 
-def _fit_by_validation(
-    dataset: Dataset, objective: Objective, settings: CartSettings, run: base.Run
-) -> tuple[Tree, object]:
+def _fit_by_cv(dataset: Dataset, objective: Objective, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
     run.progress(0, "growing the tree")
     # For a huge table, memory counts for more than the time to sort it again.
     grower = Grower(dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL)

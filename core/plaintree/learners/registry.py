@@ -20,23 +20,14 @@ from plaintree.learners.single_trees import SINGLE_TREES
 from plaintree.table.dataset import Dataset
 
 LEARNERS = {
-    learner.name: learner
-    for learner in [
-        AUTO,
-        MODEL_TREE,
-        *SINGLE_TREES,
-        FOREST,
-        TORS_FOREST,
-        BOOSTING,
-        SASSC,
-    ]
+    learner.name: learner for learner in [AUTO, MODEL_TREE, *SINGLE_TREES, FOREST, TORS_FOREST, BOOSTING, SASSC]
 }
 DEFAULT_ALGORITHM = "auto"
 
 
 def _flat_field(name: str) -> tuple[Any, Any]:
     """One optional field for all the learners that have this setting. Each checks its own bounds."""
-    owners = {key: of.settings.model_fields[name] for key, of in LEARNERS.items() if name in of.settings.model_fields}
+    owners = {key: field for key, learner in LEARNERS.items() if (field := learner.settings.model_fields.get(name))}
     types: dict[Any, None] = {}
     choices: dict[Any, None] = {}
     for field in owners.values():
@@ -64,11 +55,11 @@ Params: type[BaseModel] = create_model(
 
 
 def configure(algorithm: str, params: Mapping[str, Any], dataset: Dataset) -> tuple[Learner, Settings]:
-    """The learner and its settings, or the reason why it cannot fit this table with them."""
+    """Look up the learner and validate its settings. Raise InputError if it cannot fit this table with them."""
     if algorithm not in LEARNERS:
         raise InputError.about("algorithm", f"There is no algorithm {algorithm}. Choose one of {', '.join(LEARNERS)}.")
     learner = LEARNERS[algorithm]
-    if shortcoming := learner.shortcoming(dataset):
-        able = ", ".join(name for name, other in LEARNERS.items() if not other.shortcoming(dataset))
-        raise InputError.about(shortcoming[0], f"{algorithm} cannot {shortcoming[1]}. These can: {able}.")
+    if target := learner.unsupported_target(dataset):
+        able = ", ".join(name for name, other in LEARNERS.items() if not other.unsupported_target(dataset))
+        raise InputError.about("target", f"{algorithm} cannot predict {target}. These can: {able}.")
     return learner, learner.read_settings(params, dataset)

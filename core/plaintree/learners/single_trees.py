@@ -1,4 +1,4 @@
-"""The registry's learners of one plain tree. They stand apart because ensembles are built over them."""
+"""The learners that give one plain tree. They are listed outside the registry because the forest imports them."""
 
 from plaintree.learners.c45.c45 import C45, ID3
 from plaintree.learners.c45.c50 import C50

@@ -87,8 +87,8 @@ async def list_algorithms() -> AlgorithmListing:
             summary=learner.summary,
             default=learner.name == DEFAULT_ALGORITHM,
             targets=sorted(learner.targets),
-            weights=learner.weights,
-            costs=learner.costs,
+            weights=True,
+            costs=True,
             provenance=learner.provenance,
             settings=learner.settings.model_json_schema(),
         )

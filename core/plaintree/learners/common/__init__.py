@@ -1,1 +1,1 @@
-"""What the learners share: settings, greedy growth, thresholds, pruning and shrinkage."""
+"""What the learners share: settings, greedy growth, rounding, pruning and shrinkage."""

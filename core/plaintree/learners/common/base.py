@@ -1,4 +1,4 @@
-"""What every learner is: typed settings, and a function from a dataset to a model."""
+"""The interface of a learner: typed settings, and a function from a dataset to a model."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -41,7 +41,7 @@ class Settings(BaseModel):
         """Raise InputError if these settings make no sense for this table."""
 
     def refuse_changed(self, names: Iterable[str], because: str) -> None:
-        """For settings that others leave without effect: they are refused, never ignored."""
+        """Raise InputError if one of these settings, which other settings have switched off, is not at its default."""
         for name in names:
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise InputError.about(f"params.{name}", f"{name} would have no effect, since {because}. Leave it out.")
@@ -60,7 +60,7 @@ class TreeSettings(Settings):
 
 @dataclass(frozen=True)
 class Run:
-    """What one fit is given besides its data and settings."""
+    """The context of one fit: everything besides its data and settings."""
 
     seed: int = 0
     progress: Progress = silent
@@ -80,8 +80,6 @@ class Learner:
     provenance: Literal["checked", "described", "ours"]
     """Checked against the original program, built from its authors' description, or our own design."""
     several_targets: bool = False
-    weights: bool = True
-    costs: bool = True
     forest_defaults: Mapping[str, Any] | None = None
     """The settings that grow a full tree, for a learner that can be a forest's member."""
 
@@ -93,7 +91,7 @@ class Learner:
         return model
 
     def read_settings(self, params: Mapping[str, Any], dataset: Dataset) -> Settings:
-        """The settings, or the reason why this learner cannot fit this table with them."""
+        """Validate the settings against this table, raising InputError for a bad one."""
         try:
             settings = self.settings.model_validate(params)
         except ValidationError as error:
@@ -106,28 +104,24 @@ class Learner:
         settings.check(dataset)
         return settings
 
-    def shortcoming(self, dataset: Dataset) -> tuple[str, str] | None:
-        """The part of the request that this learner cannot honour, and what it cannot do."""
+    def unsupported_target(self, dataset: Dataset) -> str | None:
+        """What this learner cannot predict, in words that follow "cannot predict". None if it supports the target."""
         target = dataset.schema.target
         if target.kind not in self.targets:
-            return "target", "predict " + {"flags": "several yes/no targets"}.get(target.kind, target.kind)
+            return {"flags": "several yes/no targets"}.get(target.kind, target.kind)
         if len(target.names) > 1 and not self.several_targets:
-            return "target", "predict several targets at once"
-        if not self.weights and (dataset.weights != 1).any():
-            return "weight", "use case weights"
-        if not self.costs and dataset.costs is not None:
-            return "costs", "use costs"
+            return "several targets at once"
         return None
 
 
 def squared_error_reduction(node: Node, scales: Floats | float = 1.0) -> float:
-    """The squared error that a node's split saves, by which importance is measured."""
+    """The gain of a node's split for feature importance, for learners that choose splits by another measure."""
     steps = (np.array([child.value for child in node.children]) - node.value) * scales
     return float((steps * steps).sum(axis=1) @ [child.weight for child in node.children])
 
 
 def low_weight_warnings(dataset: Dataset) -> list[Notice]:
-    """For learners to which a weight is a number of rows."""
+    """Warn if the weights add up to well below the row count, for learners that read them as frequencies."""
     total = dataset.weights.sum()
     message = (
         f"This method counts a weight as so many rows, so it saw {total:.3g} rows in place of {dataset.n_rows:,} and "

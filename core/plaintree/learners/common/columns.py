@@ -10,8 +10,8 @@ from plaintree.table.schema import Schema
 NUMBER, WHOLE, ORDINAL, CATEGORY = range(4)
 _KINDS = {"number": NUMBER, "whole": WHOLE, "date": WHOLE, "ordinal": ORDINAL, "category": CATEGORY}
 
-# An entry of a sorted column holds the value's rank in its upper half and the row in its lower half, so that a scan
-# reads one array in order. For a category the rank is the label's code. Missing values come last.
+# An entry of a sorted column is `rank << 32 | row`, so that a scan reads one array in order. The values [7.5, NaN, 2.0]
+# give the (rank, row) pairs (1, 2), (2, 0), (MISSING_RANK, 1). For a category the rank is the label's code.
 ROW_MASK = 0xFFFFFFFF
 MISSING_RANK = 0x7FFFFFFF
 
@@ -25,7 +25,7 @@ def feature_kinds(schema: Schema) -> Ints:
 
 def label_counts(schema: Schema) -> Ints:
     """For each feature, how many unordered labels it has; 0 if its values have an order."""
-    return np.array([len(of.levels) if of.kind == "category" else 0 for of in schema.features], np.int64)
+    return np.array([len(feature.levels) * (feature.kind == "category") for feature in schema.features], np.int64)
 
 
 @inlined
@@ -37,7 +37,7 @@ def count_known(column: Ints) -> int:
 
 
 def sort_columns(x: Floats, is_category: Flags, rows: Ints | None = None) -> Ints:
-    """From (features, rows) values, a sorted column of entries for each feature, and last the rows in their order."""
+    """Turn (features, rows) values into a sorted column for each feature, plus a last column that lists the rows."""
     count = x.shape[1] if rows is None else len(rows)
     columns = np.empty((len(x) + 1, count), np.int64)
     columns[-1] = np.arange(count) if rows is None else rows
@@ -46,10 +46,10 @@ def sort_columns(x: Floats, is_category: Flags, rows: Ints | None = None) -> Int
         for feature in features:
             values, column = x[feature] if rows is None else x[feature].take(rows), columns[feature]
             missing = np.isnan(values)
-            # NumPy's vectorised sort steps aside for NaN, and features are otherwise finite.
+            # NumPy's fast vectorised sort is not used if there is a NaN. Known values are always finite.
             order = np.argsort(np.where(missing, np.inf, values) if missing.any() else values)
             if _rank(x[feature], order if rows is None else rows.take(order), bool(is_category[feature]), column):
-                column.sort()  # Tied rows in their own order, which is the same on every processor.
+                column.sort()  # Order ties by row, since argsort's order of ties depends on the processor.
 
     step = 1 if count > MIN_ROWS_FOR_THREADS else max(len(x), 1)
     in_threads(sort, [range(start, min(start + step, len(x))) for start in range(0, len(x), step)])
@@ -58,7 +58,7 @@ def sort_columns(x: Floats, is_category: Flags, rows: Ints | None = None) -> Int
 
 @kernel
 def _rank(values: Floats, order: Ints, is_category: bool, column: Ints) -> bool:
-    """Fill the column, and say whether any values are tied."""
+    """Fill the column. Return whether any values are tied."""
     rank, previous, tied = 0, np.nan, False
     for i in range(len(order)):
         value = values[order[i]]

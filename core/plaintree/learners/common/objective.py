@@ -14,7 +14,7 @@ Criterion: TypeAlias = Literal["gini", "entropy", "misclassification", "squared_
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """What a tree is grown to predict."""
+    """The targets, row weights and impurity criterion of one tree."""
 
     y: Floats
     """(rows, targets); for classes, one column of their positions."""
@@ -25,7 +25,7 @@ class Objective:
     scales: Floats | None = None
     """A factor for each target, under squared error."""
     case_weights: Floats | None = None
-    """The rows' own weights, if the search is to use others. Node values and weights follow these."""
+    """The table's weights, if costs have altered `weights`. Node values and node weights use these."""
 
     @property
     def target_scales(self) -> Floats:
@@ -39,20 +39,21 @@ def make_objective(dataset: Dataset, criterion: Criterion | None = None, standar
     objective = Objective(dataset.y, dataset.weights, criterion or "gini", target.n_outputs)
     if dataset.costs is None:
         return objective
-    return replace(objective, weights=cost_weights(dataset, least=1e-9), case_weights=dataset.weights)
+    return replace(objective, weights=cost_weights(dataset, min_share=1e-9), case_weights=dataset.weights)
 
 
-def cost_weights(dataset: Dataset, least: float) -> Floats:
-    """Altered priors: a row counts by what it costs to get its class wrong.
+def cost_weights(dataset: Dataset, min_share: float) -> Floats:
+    """Breiman's altered priors: multiply each row's weight by the total cost of misclassifying its class.
 
-    No stake is below the share `least` of the highest, since a class that is free to miss still has to be seen.
+    No class's cost is below `min_share` of the highest, since rows of weight 0 would drop out of the tree.
     """
     if dataset.costs is None:
         return dataset.weights
-    stakes = regrets(dataset.costs).sum(axis=1)
-    return np.asarray(dataset.weights * np.maximum(stakes, least * stakes.max() or 1.0)[dataset.y[:, 0].astype(int)])
+    class_costs = regrets(dataset.costs).sum(axis=1)
+    class_costs = np.maximum(class_costs, min_share * class_costs.max() or 1.0)
+    return np.asarray(dataset.weights * class_costs[dataset.y[:, 0].astype(int)])
 
 
 def regrets(costs: Floats) -> Floats:
-    """Costs above the best that each actual class allows, which lead to the same decisions."""
+    """The costs less each actual class's lowest cost, which changes no decision."""
     return np.asarray(costs - costs.min(axis=1, keepdims=True))

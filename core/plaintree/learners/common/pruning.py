@@ -1,4 +1,9 @@
-"""Cost-complexity pruning of any tree."""
+"""Minimal cost-complexity pruning (Breiman et al. 1984) of any tree.
+
+A node's risk is its training error as a leaf, and `ccp_alpha` is the penalty for each leaf. A node's complexity is the
+alpha from which it is better as a leaf: with risk 10 and two leaves of risks 3 and 4, that is 3. Pruning at an alpha
+keeps the splits whose complexity exceeds it.
+"""
 
 import heapq
 from typing import NamedTuple
@@ -26,10 +31,10 @@ def _cap_by_ancestors(nodes: Records, complexities: Floats, tie: float) -> Float
 
 @kernel
 def weakest_link_complexities(nodes: Records, risks: Floats) -> Floats:
-    """Breiman's exact sequence.
+    """Each node's complexity in the exact weakest-link sequence.
 
-    From the leaves up, each split absorbs the block of splits below it that saves most per split, for as long as that
-    raises its own saving per split. The blocks that remain below a node wait in a skew heap.
+    From the leaves up, each split merges with the block of splits below it that saves most risk per split, for as long
+    as that raises its own saving per split. The unmerged blocks below a node are kept in a skew heap.
     """
     size = len(nodes)
     savings, splits, complexities = np.zeros(size), np.ones(size), np.zeros(size)
@@ -100,7 +105,7 @@ def best_first(tree: Tree, risks: Floats, max_leaves: int) -> Flags:
 
 
 class PruningPath(NamedTuple):
-    """The nested subtrees, smallest first. Each is the best from its price up to the one before."""
+    """The nested subtrees, smallest first. Each is optimal from its alpha up to that of the one before."""
 
     ccp_alphas: Floats
     leaves: Ints
@@ -108,15 +113,16 @@ class PruningPath(NamedTuple):
 
     @property
     def midpoint_alphas(self) -> Floats:
+        """The geometric middle of each subtree's range, at which cross-validation prunes the folds' trees."""
         return np.concatenate([[np.inf], np.sqrt(self.ccp_alphas[:-1]) * np.sqrt(self.ccp_alphas[1:])])
 
 
-def pruning_path(tree: Tree, risks: Floats, complexities: Floats, floor: float = 0.0) -> PruningPath:
-    splits = np.flatnonzero(complexities > floor)
+def pruning_path(tree: Tree, risks: Floats, complexities: Floats, min_alpha: float = 0.0) -> PruningPath:
+    splits = np.flatnonzero(complexities > min_alpha)
     splits = splits[np.argsort(-complexities[splits], kind="stable")]
-    ordered = np.append(complexities[splits], floor)
-    # A subtree ends where the next split is cheaper by more than rounding.
-    kept = np.flatnonzero(np.append(True, ordered[:-1] - ordered[1:] > TIE * risks[0]) | (ordered == floor))
+    ordered = np.append(complexities[splits], min_alpha)
+    # A subtree ends where the next split's complexity is lower by more than rounding.
+    kept = np.flatnonzero(np.append(True, ordered[:-1] - ordered[1:] > TIE * risks[0]) | (ordered == min_alpha))
     leaves = np.append(1, 1 + (tree.nodes["n_children"][splits] - 1).cumsum())
     saved = np.append(0, _savings(tree, risks)[splits].cumsum())
     return PruningPath(ordered[kept], leaves[kept], np.maximum(risks[0] - saved[kept], 0))

@@ -1,4 +1,8 @@
-"""Rounding thresholds and coefficients. The rounded number is the one stored, so it is both printed and computed."""
+"""Rounding thresholds and coefficients. The model stores the rounded number, so what is printed is what is computed.
+
+Each family places a threshold as its original does. Between the training values 1/3 and 1, `midpoint_threshold` gives
+0.666667 (CART), `ObservedThresholds` 0.333334 (ctree and C4.5), and `roundest_threshold` 0.5 (auto).
+"""
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
@@ -14,7 +18,7 @@ _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 """The powers that a float holds exactly. Scaling a whole number by one gives the float of that decimal."""
 
 RECORDED_DIGITS = 10
-"""A value with no more digits than this reads as someone recorded it, and is its own best threshold."""
+"""A training value with at most this many digits was probably typed that way, so it is used unrounded."""
 
 COEFFICIENT_DIGITS = 3
 """The most significant digits in a coefficient."""
@@ -22,7 +26,7 @@ COEFFICIENT_DIGITS = 3
 
 @inner
 def nearest_decimal(value: float, digits: int) -> float:
-    """The float of the nearest decimal with so many significant digits; NaN if that is too large or small to form."""
+    """`round_significant` for kernels. NaN if the value is too large or too small to scale exactly."""
     if value == 0:
         return 0.0
     decimals = digits - 1 - np.floor(np.log10(abs(value)))
@@ -33,24 +37,19 @@ def nearest_decimal(value: float, digits: int) -> float:
 
 
 @inner
-def shortened(threshold: float, below: float, above: float) -> float:
-    """Round to six significant digits, or to as many more as keep `below <= threshold < above`."""
-    for digits in range(6, 16):
-        short = nearest_decimal(threshold, digits)
-        if below <= short < above:
-            return short
-    return threshold
-
-
-@inner
 def midpoint_threshold(below: float, above: float, kind: int) -> float:
-    """The threshold between two neighbouring values of a feature."""
+    """The midpoint of two neighbouring values, to six digits or as many more as keep `below <= threshold < above`."""
     middle = below / 2 + above / 2
     if kind == WHOLE:
         return float(np.floor(middle))
     if kind == ORDINAL:
         return float(np.ceil(middle) - 1)  # As in rpart, an absent level exactly in the middle goes with the upper.
-    return shortened(middle if below <= middle < above else below, below, above)
+    middle = middle if below <= middle < above else below
+    for digits in range(6, 16):
+        threshold = nearest_decimal(middle, digits)
+        if below <= threshold < above:
+            return threshold
+    return middle
 
 
 class ObservedThresholds:
@@ -70,7 +69,7 @@ class ObservedThresholds:
 
 
 def _rounded_up(value: float, above: float) -> float:
-    """To six significant digits, or to as many more as stay within a tenth of the way to the next value."""
+    """Round up to six significant digits, or to as many more as stay within a tenth of the way to the next value."""
     exact = Decimal(repr(value))
     if (value.is_integer() and abs(value) < EXACT_WHOLE) or len(exact.as_tuple().digits) <= RECORDED_DIGITS:
         return value
@@ -106,5 +105,5 @@ def roundest_threshold(below: float, above: float) -> float:
 
 
 def round_within(number: float, tolerance: float) -> float:
-    """The number to as few decimal places as keep it within the tolerance."""
+    """Round to as few decimal places as keep the number within the tolerance."""
     return round(float(number), -math.floor(math.log10(2 * tolerance))) + 0.0 if tolerance > 0 else float(number)

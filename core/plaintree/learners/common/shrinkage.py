@@ -1,4 +1,7 @@
-"""Hierarchical shrinkage (Agarwal, Tan, Ronen, Singh and Yu 2022)."""
+"""Hierarchical shrinkage (Agarwal, Tan, Ronen, Singh and Yu 2022).
+
+Each step in value from parent to child is multiplied by `rows / (rows + strength)`, counting the parent's rows.
+"""
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import kernel
@@ -12,7 +15,7 @@ def shrunk_tree(tree: Tree, strength: float) -> Tree:
 
 @kernel
 def _damp_steps(parents: Ints, factors: Floats, values: Floats) -> Floats:
-    """Rows only fall on the way down, so each result is a weighted mean of its path's values: shares stay shares."""
+    """Each result is a weighted mean of the values on its path, so class probabilities stay probabilities."""
     damped = values.copy()
     for node in range(1, len(values)):
         parent = parents[node]

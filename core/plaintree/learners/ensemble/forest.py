@@ -50,9 +50,8 @@ class ForestSettings(base.Settings):
 
     def check(self, dataset: Dataset) -> None:
         learner = MEMBERS[self.base_learner]
-        # The forest applies the costs itself, to the combined probabilities.
-        if shortcoming := learner.shortcoming(replace(dataset, costs=None)):
-            detail = f"A forest of {learner.name} trees cannot {shortcoming[1]}. Choose another base_learner."
+        if target := learner.unsupported_target(dataset):
+            detail = f"A forest of {learner.name} trees cannot predict {target}. Choose another base_learner."
             raise InputError.about("params.base_learner", detail)
         if "vote" in self.combine and dataset.schema.target.kind == "numbers":
             raise InputError.about("params.combine", "Trees cannot vote on a number. Use mean or weighted_mean.")
@@ -65,6 +64,7 @@ class ForestSettings(base.Settings):
 def fit_forest(dataset: Dataset, settings: ForestSettings, run: base.Run) -> Model:
     count, is_regression = len(dataset.schema.features), dataset.schema.target.kind == "numbers"
     drawn = min(count, settings.features_per_split or math.ceil(count / 3 if is_regression else math.sqrt(count)))
+    # Members get no costs: the forest applies them to the combined probabilities.
     member_settings, plain = settings.member_settings(dataset), replace(dataset, costs=None)
     member_run = base.Run(reporting=False, features_per_split=drawn if drawn < count else 0)
     grow: GrowMember

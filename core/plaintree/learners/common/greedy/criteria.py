@@ -1,17 +1,15 @@
-"""Impurity and gain."""
+"""Impurity criteria, computed from the sufficient statistics of a set of rows.
+
+Each is `impurity = constant - purity`. The constant is a sum over rows and so cancels: a split's gain is the children's
+purity less the parent's. For Gini and class weights (3, 1), the purity is (3² + 1²) / 4 and the impurity 4 - 2.5.
+"""
 
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inlined, inner, int64, kernel
 from plaintree.learners.common.columns import ROW_MASK
-from plaintree.learners.common.greedy.state import (
-    ENTROPY,
-    MISCLASSIFICATION,
-    SQUARED_ERROR,
-    Scratch,
-    TrainingData,
-)
+from plaintree.learners.common.greedy.state import ENTROPY, MISCLASSIFICATION, SQUARED_ERROR, Scratch, TrainingData
 
 COUNT, WEIGHT, SUMS = range(3)
 
@@ -42,43 +40,43 @@ def add_row(stats: Floats, data: TrainingData, centre: Floats, row: int) -> None
 
 @inlined
 def purity_term(criterion: int, total: float) -> float:
-    """One sum's part in what `purity` is given, for the criteria that add their parts."""
+    """One class's or target's term. `purity` takes their sum or, for misclassification, the largest class weight."""
     if criterion == ENTROPY:
         return total * np.log(total) if total > 0 else 0.0
     return total * total
 
 
 @inlined
-def purity(criterion: int, parts: float, weight: float) -> float:
+def purity(criterion: int, terms: float, weight: float) -> float:
     if criterion == MISCLASSIFICATION:
-        return parts
-    return parts - purity_term(criterion, weight) if criterion == ENTROPY else parts / weight
+        return terms
+    return terms - purity_term(criterion, weight) if criterion == ENTROPY else terms / weight
 
 
 @inlined
-def _join(criterion: int, parts: float, total: float) -> float:
-    return max(parts, total) if criterion == MISCLASSIFICATION else parts + purity_term(criterion, total)
+def _add_term(criterion: int, terms: float, total: float) -> float:
+    return max(terms, total) if criterion == MISCLASSIFICATION else terms + purity_term(criterion, total)
 
 
 @inner
 def node_purity(criterion: int, stats: Floats) -> float:
-    parts = 0.0
+    terms = 0.0
     for k in range(SUMS, len(stats)):
-        parts = _join(criterion, parts, stats[k])
-    return purity(criterion, parts, stats[WEIGHT])
+        terms = _add_term(criterion, terms, stats[k])
+    return purity(criterion, terms, stats[WEIGHT])
 
 
 @inner
-def split_purity(criterion: int, first: Floats, whole: Floats, min_leaf: int) -> float:
-    """The purity of `first` plus that of the rest of `whole`; minus infinity if a side is too small."""
-    rest = whole[WEIGHT] - first[WEIGHT]
-    if min(first[COUNT], whole[COUNT] - first[COUNT]) < min_leaf or min(first[WEIGHT], rest) <= 1e-14 * whole[WEIGHT]:
+def split_purity(criterion: int, left: Floats, parent: Floats, min_leaf: int) -> float:
+    """The purity of `left` plus that of the rest of `parent`; minus infinity if a side is too small."""
+    rest = parent[WEIGHT] - left[WEIGHT]
+    if min(left[COUNT], parent[COUNT] - left[COUNT]) < min_leaf or min(left[WEIGHT], rest) <= 1e-14 * parent[WEIGHT]:
         return -np.inf
-    first_parts = second_parts = 0.0
-    for k in range(SUMS, len(whole)):
-        first_parts = _join(criterion, first_parts, first[k])
-        second_parts = _join(criterion, second_parts, whole[k] - first[k])
-    return purity(criterion, first_parts, first[WEIGHT]) + purity(criterion, second_parts, rest)
+    left_terms = right_terms = 0.0
+    for k in range(SUMS, len(parent)):
+        left_terms = _add_term(criterion, left_terms, left[k])
+        right_terms = _add_term(criterion, right_terms, parent[k] - left[k])
+    return purity(criterion, left_terms, left[WEIGHT]) + purity(criterion, right_terms, rest)
 
 
 @kernel

@@ -43,15 +43,15 @@ class GrownTree(NamedTuple):
     spans: Ints
     """Node i holds `rows[spans[i, 0] : spans[i, 1]]`."""
     summary: NodeSummary
-    """Under the search's weights."""
+    """Weighted as in the split search."""
 
     def node_sums(self, per_row: Floats) -> Floats:
-        """From (rows, columns), the sums over each node's rows."""
+        """Sum a (rows, columns) array over each node's rows."""
         running = np.vstack([np.zeros(per_row.shape[1]), per_row[self.rows].cumsum(axis=0)])
         return np.asarray(running[self.spans[:, END]] - running[self.spans[:, START]])
 
     def limit_leaves(self, max_leaves: int | None) -> "GrownTree":
-        """To the splits that best-first growth would have made."""
+        """Keep the splits that best-first growth to `max_leaves` would have made."""
         if max_leaves is None:
             return self
         keep_split = best_first(self.tree, self.summary.risks, max_leaves)
@@ -75,12 +75,12 @@ class Grower:
         """
         self._x = for_kernel(dataset.x.T)
         self._kinds = feature_kinds(dataset.schema)
-        self._most_labels = 1 + max((len(feature.levels) for feature in dataset.schema.features), default=0)
+        self._max_labels = 1 + max((len(feature.levels) for feature in dataset.schema.features), default=0)
         self._sort = partial(sort_columns, self._x[:0] if rows_only else self._x, self._kinds == CATEGORY)
         self._sorted = self._sort() if keep_sorted else None
 
     def impurity(self, objective: Objective) -> float:
-        """The root's, in the units of `Rules.min_gain` and `Rules.min_impurity`."""
+        """The root's impurity, in the units of `GrowthParams.min_gain` and `min_impurity`."""
         data = self.training_data(objective)
         return node_impurity(data, make_scratch(data, 0), np.flatnonzero(objective.weights))
 
@@ -97,35 +97,32 @@ class Grower:
         return self._sort(None if chosen.all() else np.flatnonzero(chosen))
 
     def training_data(self, objective: Objective) -> TrainingData:
-        criterion, n_sums, scales = (
-            _CRITERIA[objective.criterion],
-            objective.n_classes or objective.y.shape[1],
-            objective.target_scales,
-        )
+        criterion, scales = _CRITERIA[objective.criterion], objective.target_scales
+        n_sums = objective.n_classes or objective.y.shape[1]
         if criterion == state.GINI and n_sums == 2:  # Twice the squared error of 0 and 1, which scans faster.
             criterion, n_sums, scales = state.SQUARED_ERROR, 1, np.sqrt([2.0])
         y, weights = for_kernel(objective.y), for_kernel(objective.weights)
         case_weights = weights if objective.case_weights is None else for_kernel(objective.case_weights)
         unit = objective.case_weights is None and bool(((weights == 1) | (weights == 0)).all())
         return TrainingData(
-            self._x, self._kinds, self._most_labels, y, scales, weights, case_weights, unit, criterion, n_sums
+            self._x, self._kinds, self._max_labels, y, scales, weights, case_weights, unit, criterion, n_sums
         )
 
 
 def assemble_tree(
     data: TrainingData, objective: Objective, subtree: Subtree, rows: Ints, terms: tuple[Records, Floats] | None = None
 ) -> GrownTree:
-    """The tree of a finished growth. `terms` are those of its linear tests, with a coefficient for each."""
+    """Build the `Tree` from the kernel's records. `terms` are those of oblique splits, with their coefficients."""
     order = breadth_first(subtree.nodes, np.ones(len(subtree.nodes), np.bool_))
     nodes, spans = subtree.nodes.take(order), subtree.spans[order]
-    summary = own = _summarise(rows, spans, data.y, data.weights, objective.target_scales, objective.n_classes)
+    summary = stored = _summarise(rows, spans, data.y, data.weights, objective.target_scales, objective.n_classes)
     if objective.case_weights is not None:
-        own = _summarise(rows, spans, data.y, data.case_weights, objective.target_scales, objective.n_classes)
-    nodes["rows"], nodes["weight"] = spans[:, END] - spans[:, START], own.weights
+        stored = _summarise(rows, spans, data.y, data.case_weights, objective.target_scales, objective.n_classes)
+    nodes["rows"], nodes["weight"] = spans[:, END] - spans[:, START], stored.weights
     records, factors = terms or (np.empty(0, TERM), np.empty(0))
-    coefficients = np.zeros((len(records), own.values.shape[1]))
+    coefficients = np.zeros((len(records), stored.values.shape[1]))
     coefficients[:, 0] = factors
-    tree = Tree.gathered(nodes, subtree.tests, records, subtree.labels, own.values, coefficients, {})
+    tree = Tree.gathered(nodes, subtree.tests, records, subtree.labels, stored.values, coefficients, {})
     return GrownTree(tree, rows, spans, summary)
 
 
@@ -151,15 +148,15 @@ def make_scratch(data: TrainingData, n_rows: int) -> Scratch:
 def _grow_subtrees(data: TrainingData, params: GrowthParams, columns: Ints) -> Subtree:
     """Split large nodes one at a time, so that their children can go to different threads."""
     sides, n_rows, threads = np.empty(len(data.y), np.int8), columns.shape[1], available_threads()
-    largest = n_rows if threads == 1 else max(MIN_ROWS_FOR_THREADS, n_rows // (4 * threads))
+    max_task_rows = n_rows if threads == 1 else max(MIN_ROWS_FOR_THREADS, n_rows // (4 * threads))
 
     def grow(span: Ints) -> Subtree:
         rows, levels = int(span[END] - span[START]), min(params.max_depth - int(span[DEPTH]), 40)
-        splits = 1 if rows > largest else max(0, min(rows // params.min_samples_leaf, 2**levels) - 1)
+        splits = 1 if rows > max_task_rows else max(0, min(rows // params.min_samples_leaf, 2**levels) - 1)
         nodes, spans = np.zeros(2 * splits + 1, NODE), np.empty((2 * splits + 1, 3), np.int64)
         tests = np.empty(splits * (1 + max(params.surrogates, 0)), TEST)
         spans[0] = span
-        n_nodes, n_tests, labels = grow_subtree(
+        n_nodes, n_tests, labels = _grow_depth_first(
             data, params, make_scratch(data, rows), columns, sides, nodes, spans, tests
         )
         return Subtree(nodes[:n_nodes], spans[:n_nodes], tests[:n_tests], labels)
@@ -167,12 +164,12 @@ def _grow_subtrees(data: TrainingData, params: GrowthParams, columns: Ints) -> S
     subtrees: list[Subtree] = []
     places, waiting, counts = [], [(0, np.array([0, n_rows, 0]))], np.zeros(3, np.int64)
     while waiting:
-        wave, waiting = sorted(waiting, key=lambda job: job[1][START] - job[1][END]), []
-        for (place, span), subtree in zip(wave, in_threads(grow, [span for _, span in wave]), strict=True):
+        batch, waiting = sorted(waiting, key=lambda job: job[1][START] - job[1][END]), []
+        for (place, span), subtree in zip(batch, in_threads(grow, [span for _, span in batch]), strict=True):
             subtree.nodes["first_child"] += counts[0]
             subtree.nodes["first_test"] += counts[1]
             subtree.tests["first_label"] += counts[2]
-            if span[END] - span[START] > largest:
+            if span[END] - span[START] > max_task_rows:
                 waiting += [(counts[0] + child, subtree.spans[child]) for child in range(1, len(subtree.nodes))]
             places.append((place, counts[0]))
             counts += len(subtree.nodes), len(subtree.tests), len(subtree.labels)
@@ -188,31 +185,31 @@ def _grow_subtrees(data: TrainingData, params: GrowthParams, columns: Ints) -> S
 @kernel
 def _summarise(rows: Ints, spans: Ints, y: Floats, weights: Floats, scales: Floats, n_classes: int) -> NodeSummary:
     values = np.zeros((len(spans), n_classes if n_classes else y.shape[1]))
-    totals, errors = np.zeros(len(spans)), np.zeros(len(spans))
+    totals, risks = np.zeros(len(spans)), np.zeros(len(spans))
     for node in range(len(spans)):
-        own, total, error = rows[spans[node, START] : spans[node, END]], 0.0, 0.0
-        for row in own:
+        node_rows, total, risk = rows[spans[node, START] : spans[node, END]], 0.0, 0.0
+        for row in node_rows:
             total += weights[row]
         if n_classes:
-            for row in own:
+            for row in node_rows:
                 values[node, int64(y[row, 0])] += weights[row]
             for k in range(n_classes):
                 values[node, k] /= total
-                error += total * values[node, k] * (1 - values[node, k])
+                risk += total * values[node, k] * (1 - values[node, k])
         else:
             for k in range(y.shape[1]):
-                origin, excess = y[own[0], k], 0.0  # Measured from one of them, equal values have exactly their mean.
-                for row in own:
+                origin, excess = y[node_rows[0], k], 0.0  # Shifting by one value makes a constant's mean exact.
+                for row in node_rows:
                     excess += weights[row] * (y[row, k] - origin)
                 values[node, k] = mean = origin + excess / total
-                for row in own:
-                    error += weights[row] * ((y[row, k] - mean) * scales[k]) ** 2
-        totals[node], errors[node] = total, error
-    return NodeSummary(values, totals, errors)
+                for row in node_rows:
+                    risk += weights[row] * ((y[row, k] - mean) * scales[k]) ** 2
+        totals[node], risks[node] = total, risk
+    return NodeSummary(values, totals, risks)
 
 
 @kernel
-def grow_subtree(
+def _grow_depth_first(
     data: TrainingData,
     params: GrowthParams,
     scratch: Scratch,
@@ -242,9 +239,9 @@ def grow_subtree(
         split = best_split(data, params, scratch, columns, start, end, TIE * impurity)
         if split[0] < 0:
             continue
-        room = buffer.used[1] + data.max_labels * (1 + max(params.surrogates, 0))
-        if room > len(buffer.labels):
-            buffer = SplitBuffer(tests, _enlarged(buffer.labels, 2 * room), buffer.used)
+        needed = buffer.used[1] + data.max_labels * (1 + max(params.surrogates, 0))
+        if needed > len(buffer.labels):
+            buffer = SplitBuffer(tests, _enlarged(buffer.labels, 2 * needed), buffer.used)
         node = nodes[index]
         node["first_child"], node["n_children"], node["first_test"] = n_nodes, 2, buffer.used[0]
         node["missing"], node["n_missing"] = apply_split(

@@ -1,4 +1,4 @@
-"""The search for a node's best split."""
+"""The search for a node's best split: cuts of ordered features, and groupings of a category's labels."""
 
 import numpy as np
 
@@ -51,9 +51,8 @@ def best_split(
             drawn = i + int64(state % np.uint64(n_features - i))
             scratch.features[i], scratch.features[drawn] = scratch.features[drawn], scratch.features[i]
         feature = scratch.features[i]
-        gain, position, side = search_feature(
-            data, params, scratch, feature, columns[feature, start:end], best_gain, tie
-        )
+        column = columns[feature, start:end]
+        gain, position, side = search_feature(data, params, scratch, feature, column, best_gain, tie)
         if position:
             best_feature, best_gain, best_position, best_side = feature, gain, position, side
     return best_feature, best_gain, best_position, best_side
@@ -85,10 +84,8 @@ def search_feature(
         add_row(scratch.missing_stats, data, scratch.centre, entry & ROW_MASK)
     clear(scratch.total_stats)
     add_stats(scratch.total_stats, scratch.node_stats, 1.0)
-    if not learn_branch:
-        add_stats(
-            scratch.total_stats, scratch.missing_stats, -1.0
-        )  # As in rpart, the gain is over the known rows, unscaled.
+    if not learn_branch:  # As in rpart, the gain is over the known rows, unscaled.
+        add_stats(scratch.total_stats, scratch.missing_stats, -1.0)
 
     if data.kinds[feature] == CATEGORY:
         gain, labels = best_grouping(data, params, scratch, column if learn_branch else column[:known], tie)
@@ -116,65 +113,69 @@ def search_feature(
 def best_cut(
     data: TrainingData, scratch: Scratch, known: Ints, min_leaf: int, to_beat: float, tie: float
 ) -> tuple[float, int]:
-    ahead = int64(scratch.left_stats[COUNT])
-    fewest = max(1, min_leaf - ahead)
-    most = min(len(known) - 1, int64(scratch.total_stats[COUNT]) - ahead - min_leaf)
-    if most < fewest or known[0] >> 32 == known[len(known) - 1] >> 32:
+    """Scan a sorted column. Return the best gain above `to_beat` and the entries below that cut, 0 if there is none.
+
+    `scratch.left_stats` starts empty, or with the missing rows if they are to go with the low values.
+    """
+    n_left = int64(scratch.left_stats[COUNT])
+    min_position = max(1, min_leaf - n_left)
+    max_position = min(len(known) - 1, int64(scratch.total_stats[COUNT]) - n_left - min_leaf)
+    if max_position < min_position or known[0] >> 32 == known[len(known) - 1] >> 32:
         return to_beat, 0
     if data.criterion == SQUARED_ERROR and data.n_sums == 1:
-        return _scan_one_target(data, scratch, known[: most + 1], fewest, to_beat, tie)
+        return _scan_one_target(data, scratch, known[: max_position + 1], min_position, to_beat, tie)
     if data.criterion in (GINI, ENTROPY):
-        return _scan_classes(data, scratch, known[: most + 1], fewest, to_beat, tie)
-    return _scan_any(data, scratch, known[: most + 1], fewest, to_beat, tie)
+        return _scan_classes(data, scratch, known[: max_position + 1], min_position, to_beat, tie)
+    return _scan_any(data, scratch, known[: max_position + 1], min_position, to_beat, tie)
 
 
 @inner
 def _scan_one_target(
-    data: TrainingData, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, min_position: int, best: float, tie: float
 ) -> tuple[float, int]:
-    """The gain is `excess² × total / (weight × rest)`, compared without dividing."""
+    """The gain is `left_sum² × total / (left weight × right weight)`, compared without dividing."""
     total, scale = scratch.total_stats[WEIGHT], data.scales[0]
     offset = scratch.total_stats[SUMS] / total
     mean = scratch.centre[0] + offset / scale
     weight = scratch.left_stats[WEIGHT]
-    excess = (scratch.left_stats[SUMS] - weight * offset) / scale
+    left_sum = (scratch.left_stats[SUMS] - weight * offset) / scale
     factor = total * scale * scale
-    bar, position = (best + tie) / factor, 0
-    y, weights, least = data.y.reshape(-1), data.weights, 1e-14 * total
+    bound, position = (best + tie) / factor, 0
+    y, weights, min_weight = data.y.reshape(-1), data.weights, 1e-14 * total
     for i in range(len(entries) - 1):
         row = entries[i] & ROW_MASK
-        own = 1.0 if data.unit_weights else weights[row]
-        weight += own
-        excess += own * (y[row] - mean)
-        balance = weight * (total - weight)
-        is_better = (excess * excess > bar * balance) & (entries[i] >> 32 != entries[i + 1] >> 32)
-        if is_better and i + 1 >= fewest and least < weight < total - least:
-            best, position = excess * excess * factor / balance, i + 1
-            bar = (best + tie) / factor
+        row_weight = 1.0 if data.unit_weights else weights[row]
+        weight += row_weight
+        left_sum += row_weight * (y[row] - mean)
+        product = weight * (total - weight)
+        is_better = (left_sum * left_sum > bound * product) & (entries[i] >> 32 != entries[i + 1] >> 32)
+        if is_better and i + 1 >= min_position and min_weight < weight < total - min_weight:
+            best, position = left_sum * left_sum * factor / product, i + 1
+            bound = (best + tie) / factor
     return best, position
 
 
 @inner
 def _scan_classes(
-    data: TrainingData, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, min_position: int, best: float, tie: float
 ) -> tuple[float, int]:
-    """A row changes one class's part only, so the cost does not grow with the number of classes."""
-    criterion, first, whole = data.criterion, scratch.left_stats, scratch.total_stats
-    first_parts = second_parts = 0.0
-    for k in range(SUMS, len(whole)):
-        first_parts += purity_term(criterion, first[k])
-        second_parts += purity_term(criterion, whole[k] - first[k])
-    before, weight, total, position = node_purity(criterion, whole), first[WEIGHT], whole[WEIGHT], 0
+    """A row changes one class's term only, so the cost does not grow with the number of classes."""
+    criterion, left, parent = data.criterion, scratch.left_stats, scratch.total_stats
+    left_terms = right_terms = 0.0
+    for k in range(SUMS, len(parent)):
+        left_terms += purity_term(criterion, left[k])
+        right_terms += purity_term(criterion, parent[k] - left[k])
+    before, weight, total, position = node_purity(criterion, parent), left[WEIGHT], parent[WEIGHT], 0
     for i in range(len(entries) - 1):
         row = entries[i] & ROW_MASK
-        k, own = SUMS + int64(data.y[row, 0]), data.weights[row]
-        held = first[k]
-        first_parts += purity_term(criterion, held + own) - purity_term(criterion, held)
-        second_parts += purity_term(criterion, whole[k] - held - own) - purity_term(criterion, whole[k] - held)
-        first[k] = held + own
-        weight += own
-        if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= fewest:
-            gain = purity(criterion, first_parts, weight) + purity(criterion, second_parts, total - weight) - before
+        k, row_weight = SUMS + int64(data.y[row, 0]), data.weights[row]
+        in_left, in_right = left[k], parent[k] - left[k]
+        left_terms += purity_term(criterion, in_left + row_weight) - purity_term(criterion, in_left)
+        right_terms += purity_term(criterion, in_right - row_weight) - purity_term(criterion, in_right)
+        left[k] = in_left + row_weight
+        weight += row_weight
+        if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= min_position:
+            gain = purity(criterion, left_terms, weight) + purity(criterion, right_terms, total - weight) - before
             if gain > best + tie and min(weight, total - weight) > 1e-14 * total:
                 best, position = gain, i + 1
     return best, position
@@ -182,12 +183,12 @@ def _scan_classes(
 
 @inner
 def _scan_any(
-    data: TrainingData, scratch: Scratch, entries: Ints, fewest: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, min_position: int, best: float, tie: float
 ) -> tuple[float, int]:
     before, position = node_purity(data.criterion, scratch.total_stats), 0
     for i in range(len(entries) - 1):
         add_row(scratch.left_stats, data, scratch.centre, entries[i] & ROW_MASK)
-        if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= fewest:
+        if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= min_position:
             gain = split_purity(data.criterion, scratch.left_stats, scratch.total_stats, int64(1)) - before
             if gain > best + tie:
                 best, position = gain, i + 1
@@ -225,14 +226,14 @@ def best_grouping(
 @kernel
 def _try_cuts_in_order(data: TrainingData, params: GrowthParams, scratch: Scratch, count: int, tie: float) -> float:
     order = np.argsort(scratch.label_scores[:count], kind="mergesort")
-    best, taken = -np.inf, 0
+    best, n_left = -np.inf, 0
     for i in range(count - 1):
         add_stats(scratch.left_stats, scratch.label_stats[order[i]], 1.0)
         after = split_purity(data.criterion, scratch.left_stats, scratch.total_stats, params.min_samples_leaf)
         if after > best + tie:
-            best, taken = after, i + 1
+            best, n_left = after, i + 1
     for i in range(count):
-        scratch.label_sides[order[i]] = LEFT if i < taken else RIGHT
+        scratch.label_sides[order[i]] = LEFT if i < n_left else RIGHT
     return best - node_purity(data.criterion, scratch.total_stats)
 
 
@@ -256,8 +257,8 @@ def _try_every_grouping(data: TrainingData, params: GrowthParams, scratch: Scrat
 
 @inner
 def _deviation(scratch: Scratch, label: int, k: int) -> float:
-    stats, whole = scratch.label_stats[label], scratch.total_stats
-    return float(stats[SUMS + k] / stats[WEIGHT] - whole[SUMS + k] / whole[WEIGHT])
+    stats, parent = scratch.label_stats[label], scratch.total_stats
+    return float(stats[SUMS + k] / stats[WEIGHT] - parent[SUMS + k] / parent[WEIGHT])
 
 
 @inner
@@ -265,7 +266,7 @@ def _score_by_principal_component(data: TrainingData, scratch: Scratch, count: i
     """Project each label's mean on the direction in which the means differ most (Coppersmith et al. 1999)."""
     scores, direction = scratch.label_scores, scratch.direction
     for label in range(count):
-        scores[label] = np.sin(label + 1.0)  # Any start serves that has no symmetry.
+        scores[label] = np.sin(label + 1.0)  # Power iteration can start from any asymmetric vector.
     for _ in range(POWER_ITERATIONS):
         length = 0.0
         for k in range(data.n_sums):

@@ -1,4 +1,7 @@
-"""Applying a chosen split: recording it, finding its surrogates and partitioning the rows."""
+"""Applying a chosen split: recording it, finding its surrogates and partitioning the rows.
+
+A surrogate is a split on another feature that places the rows missing the primary one. They follow rpart's rules.
+"""
 
 from typing import NamedTuple
 
@@ -15,7 +18,7 @@ from plaintree.model.routing import UNDECIDED, label_branch
 
 
 class SplitBuffer(NamedTuple):
-    """The tests and labels of a growing tree. `used` counts those written so far."""
+    """The split and label records of a growing tree. `used` counts those of each kind written so far."""
 
     tests: Records
     labels: Records
@@ -48,10 +51,8 @@ def _record_test(
     elif column[position] >> 32 == MISSING_RANK:
         test["kind"] = IS_MISSING
     else:
-        below, above = (
-            data.x[feature, column[position - 1] & ROW_MASK],
-            data.x[feature, column[position] & ROW_MASK],
-        )
+        below = data.x[feature, column[position - 1] & ROW_MASK]
+        above = data.x[feature, column[position] & ROW_MASK]
         test["kind"], test["threshold"] = NUMERIC, midpoint_threshold(below, above, data.kinds[feature])
 
 
@@ -84,25 +85,25 @@ def apply_split(
     """Record the tests and give every row its side. Return the branch for missing values and how many there were."""
     (start, end), (feature, gain, position, missing_side) = span, split
     column, rows = columns[feature, start:end], columns[len(columns) - 1, start:end]
-    if data.kinds[feature] == CATEGORY:  # Later features have overwritten its groups.
+    if data.kinds[feature] == CATEGORY:  # Searching later features overwrote its grouping in `scratch`.
         search_feature(data, params, scratch, feature, column, params.min_gain, tie)
     _record_test(data, scratch, buffer, feature, column, position, False, gain)
     for row in rows:
         sides[row] = NO_SIDE
     _assign_sides(buffer, column, position, sides)
-    first = second = 0.0
+    left = right = 0.0
     for row in rows:
-        first += data.case_weights[row] * (sides[row] == LEFT)
-        second += data.case_weights[row] * (sides[row] == RIGHT)
+        left += data.case_weights[row] * (sides[row] == LEFT)
+        right += data.case_weights[row] * (sides[row] == RIGHT)
     if missing_side == NO_SIDE:
-        missing_side = LEFT if first >= second else RIGHT
+        missing_side = LEFT if left >= right else RIGHT
     if params.surrogates > 0:
-        _add_surrogates(data, params, scratch, buffer, columns, sides, span, split, max(first, second), first + second)
-    lacking = column[count_known(column) :]
-    for entry in lacking:
+        _add_surrogates(data, params, scratch, buffer, columns, sides, span, split, max(left, right), left + right)
+    missing = column[count_known(column) :]
+    for entry in missing:
         if sides[entry & ROW_MASK] == NO_SIDE:
             sides[entry & ROW_MASK] = missing_side
-    return missing_side, len(lacking)
+    return missing_side, len(missing)
 
 
 @inner
@@ -123,23 +124,23 @@ def _add_surrogates(
     for feature in range(len(agreements)):
         agreements[feature] = 0.0
         if feature != primary:
-            agreements[feature], position, flipped = best_surrogate(
+            agreements[feature], position, flipped = _best_surrogate(
                 data, scratch, feature, columns[feature, start:end], sides, tie
             )
             positions[feature] = -position if flipped else position
     first_test = buffer.used[0]
     for _ in range(params.surrogates):
-        best, bar = int64(-1), majority
+        best, agreement = int64(-1), majority
         for feature in range(len(agreements)):
-            if agreements[feature] > bar + tie:
-                best, bar = feature, agreements[feature]
+            if agreements[feature] > agreement + tie:
+                best, agreement = feature, agreements[feature]
         if best < 0:
             break
         agreements[best], column = 0.0, columns[best, start:end]
         if data.kinds[best] == CATEGORY:
-            best_surrogate(data, scratch, best, column, sides, tie)
-        credit = gain * (bar - majority) / (total - majority)
-        _record_test(data, scratch, buffer, best, column, abs(positions[best]), positions[best] < 0, credit)
+            _best_surrogate(data, scratch, best, column, sides, tie)
+        surrogate_gain = gain * (agreement - majority) / (total - majority)
+        _record_test(data, scratch, buffer, best, column, abs(positions[best]), positions[best] < 0, surrogate_gain)
     column = columns[primary, start:end]
     for entry in column[count_known(column) :]:
         sides[entry & ROW_MASK] = _surrogate_side(data, buffer, first_test, entry & ROW_MASK)
@@ -161,61 +162,57 @@ def _surrogate_side(data: TrainingData, buffer: SplitBuffer, first_test: int, ro
 
 @inner
 def partition(column: Ints, sides: Ints, spare: Ints) -> int:
-    """Move the first side's entries to the front, keeping both sides sorted. Return how many they are."""
-    first = second = np.uint64(0)
+    """Move the left side's entries to the front, keeping both sides sorted. Return how many they are."""
+    left = right = np.uint64(0)
     for i in range(len(column)):
         entry = column[i]
         side = np.uint64(sides[entry & ROW_MASK])
-        column[first] = spare[second] = entry
-        first += np.uint64(1) - side
-        second += side
-    rest = column[int64(first) :]
+        column[left] = spare[right] = entry
+        left += np.uint64(1) - side
+        right += side
+    rest = column[int64(left) :]
     for i in range(len(rest)):
         rest[i] = spare[i]
-    return int(first)
+    return int(left)
 
 
 @inner
-def best_surrogate(
+def _best_surrogate(
     data: TrainingData, scratch: Scratch, feature: int, column: Ints, sides: Ints, tie: float
 ) -> tuple[float, int, bool]:
-    """Return the weight that agrees with `sides`, the entries below the cut, and whether they go second.
+    """Return the weight that agrees with `sides`, the entries below the cut, and whether they go right.
 
     For a category the count is of labels, whose codes and sides are left in `scratch`.
     """
     known = column[: count_known(column)]
     if data.kinds[feature] == CATEGORY:
-        agreement, labels = _best_grouping(data, scratch, known, sides)
+        agreement, labels = _surrogate_grouping(data, scratch, known, sides)
         return agreement, labels, False
-    return _best_cut(data, known, sides, tie)
+    return _surrogate_cut(data, known, sides, tie)
 
 
 @inner
-def _inner_span(known: Ints, sides: Ints) -> tuple[int, int]:
-    """The least and most entries below a cut that leaves two rows with a side on either hand."""
-    fewest, seen = 0, 0
-    while fewest < len(known) and seen < 2:
-        seen += sides[known[fewest] & ROW_MASK] != NO_SIDE
-        fewest += 1
-    most, seen = len(known), 0
-    while most > 0 and seen < 2:
-        most -= 1
-        seen += sides[known[most] & ROW_MASK] != NO_SIDE
-    return fewest, most
+def _cut_range(known: Ints, sides: Ints) -> tuple[int, int]:
+    """The lowest and highest cut positions that leave two already placed rows on each side, as rpart requires."""
+    low, seen = 0, 0
+    while low < len(known) and seen < 2:
+        seen += sides[known[low] & ROW_MASK] != NO_SIDE
+        low += 1
+    high, seen = len(known), 0
+    while high > 0 and seen < 2:
+        high -= 1
+        seen += sides[known[high] & ROW_MASK] != NO_SIDE
+    return low, high
 
 
 @inner
-def _best_cut(data: TrainingData, known: Ints, sides: Ints, tie: float) -> tuple[float, int, bool]:
-    """`lead` is the weight below the cut that goes first, less that which goes second; its extremes are the cuts."""
-    fewest, most = _inner_span(known, sides)
+def _surrogate_cut(data: TrainingData, known: Ints, sides: Ints, tie: float) -> tuple[float, int, bool]:
+    """`lead` is the left weight less the right weight below a cut. The best cuts are at its maximum and minimum."""
+    low, high = _cut_range(known, sides)
     lead = total = 0.0
     highest, lowest, at_highest, at_lowest = -np.inf, np.inf, 0, 0
     for i in range(len(known)):
-        if (
-            ((lead > highest) | (lead < lowest))
-            and max(fewest, 1) <= i <= most
-            and known[i] >> 32 != known[i - 1] >> 32
-        ):
+        if ((lead > highest) | (lead < lowest)) and max(low, 1) <= i <= high and known[i] >> 32 != known[i - 1] >> 32:
             if lead > highest + tie:
                 highest, at_highest = lead, i
             if lead < lowest - tie:
@@ -232,26 +229,26 @@ def _best_cut(data: TrainingData, known: Ints, sides: Ints, tie: float) -> tuple
 
 
 @inner
-def _best_grouping(data: TrainingData, scratch: Scratch, known: Ints, sides: Ints) -> tuple[float, int]:
+def _surrogate_grouping(data: TrainingData, scratch: Scratch, known: Ints, sides: Ints) -> tuple[float, int]:
     lead = 0.0
     for entry in known:
         side = sides[entry & ROW_MASK]
         lead += data.case_weights[entry & ROW_MASK] * (int64(side == LEFT) - int64(side == RIGHT))
     agreement, labels, agreeing, disagreeing = 0.0, 0, 0, 0
-    first_weight, second_weight, first_rows, second_rows = 0.0, 0.0, 0, 0
+    left_weight, right_weight, left_rows, right_rows = 0.0, 0.0, 0, 0
     for i in range(len(known)):
         row = known[i] & ROW_MASK
         if sides[row] == LEFT:
-            first_weight, first_rows = first_weight + data.case_weights[row], first_rows + 1
+            left_weight, left_rows = left_weight + data.case_weights[row], left_rows + 1
         elif sides[row] == RIGHT:
-            second_weight, second_rows = second_weight + data.case_weights[row], second_rows + 1
-        if (i + 1 == len(known) or known[i] >> 32 != known[i + 1] >> 32) and first_rows + second_rows:
-            goes_first = first_weight > second_weight or (first_weight == second_weight and lead > 0)
-            scratch.label_codes[labels], scratch.label_sides[labels] = known[i] >> 32, LEFT if goes_first else RIGHT
+            right_weight, right_rows = right_weight + data.case_weights[row], right_rows + 1
+        if (i + 1 == len(known) or known[i] >> 32 != known[i + 1] >> 32) and left_rows + right_rows:
+            goes_left = left_weight > right_weight or (left_weight == right_weight and lead > 0)
+            scratch.label_codes[labels], scratch.label_sides[labels] = known[i] >> 32, LEFT if goes_left else RIGHT
             labels += 1
-            agreement += max(first_weight, second_weight)
-            agreeing += first_rows if goes_first else second_rows
-            disagreeing += second_rows if goes_first else first_rows
-            first_weight, second_weight, first_rows, second_rows = 0.0, 0.0, 0, 0
+            agreement += max(left_weight, right_weight)
+            agreeing += left_rows if goes_left else right_rows
+            disagreeing += right_rows if goes_left else left_rows
+            left_weight, right_weight, left_rows, right_rows = 0.0, 0.0, 0, 0
     # A quirk of rpart: it wants two rows that disagree as well, so it discards a perfect surrogate.
     return agreement if min(agreeing, disagreeing) >= 2 else 0.0, labels

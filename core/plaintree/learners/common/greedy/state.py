@@ -6,7 +6,7 @@ from plaintree.arrays import Floats, Ints
 
 SQUARED_ERROR, GINI, ENTROPY, MISCLASSIFICATION = range(4)
 
-# A row's side of the split in hand.
+# A row's side of the current split. Left is the first branch.
 LEFT, RIGHT, NO_SIDE = range(3)
 
 EXHAUSTIVE_LABELS = 15
@@ -24,13 +24,13 @@ class TrainingData(NamedTuple):
     scales: Floats
     """A factor for each column of `y`, under squared error."""
     weights: Floats
-    """What the search weighs a row by."""
+    """The row weights of the split search, which costs may have altered."""
     case_weights: Floats
-    """What decides the heavier branch and a surrogate's agreement."""
+    """The table's row weights, which decide the heavier branch and a surrogate's agreement."""
     unit_weights: bool
     criterion: int
     n_sums: int
-    """The number of sums that describe a set of rows: one for each class, or each target."""
+    """One for each class, or for each numeric target."""
 
 
 class GrowthParams(NamedTuple):
@@ -43,19 +43,20 @@ class GrowthParams(NamedTuple):
     surrogates: int = -1
     """How many to keep. With -1, the search itself learns the branch of missing values."""
     exhaustive_labels: int = EXHAUSTIVE_LABELS
-    """Up to this many labels, missing counted as one, every grouping is tried where no ordering is known to do."""
+    """With several classes or targets, every grouping of up to this many labels (missing is one) is tried."""
     features_per_split: int = 0
     """How many features a node draws at random; 0 for all."""
     seed: int = 0
 
 
 class Scratch(NamedTuple):
-    """One thread's working arrays. A tally is the row count, the weight, and then `width` sums."""
+    """One thread's working arrays. Each `*_stats` is a row count, a weight, and then `n_sums` weighted sums."""
 
     centre: Floats
     """The node's mean targets. Sums are of deviations from it, which keeps them accurate."""
     node_stats: Floats
     total_stats: Floats
+    """The rows being split: the node's, less the missing ones if surrogates place them."""
     missing_stats: Floats
     left_stats: Floats
     label_stats: Floats
