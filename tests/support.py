@@ -3,6 +3,7 @@
 import numpy as np
 
 from plaintree.explain.predictor import Predictor
+from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.fitting import FitSpec, fit
 from plaintree.table.table import from_records
 
@@ -25,6 +26,15 @@ def fit_rows(rows, target="y", algorithm="cart", **fields):
 
 def answers(model, rows, **options):
     return Predictor(model).answer(rows, **options)
+
+
+def scored_file(model, table, skip_errors=False, **options):
+    predictor = Predictor(model)
+    parts = enumerate(predict_slices(predictor, table, skip_errors=skip_errors, **options))
+    return b"".join(
+        scored_csv(part, predictor.columns(result), header=index == 0, with_errors=skip_errors)
+        for index, (part, result) in parts
+    )
 
 
 def predictions(model, rows):

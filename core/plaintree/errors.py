@@ -1,7 +1,8 @@
 """The errors and warnings that the library reports about a user's input."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -48,6 +49,33 @@ class InputError(ValueError):
         rest = f" {others:,} more row{'s are' if others > 1 else ' is'} wrong too." if others else ""
         return cls(f"Row {first.row}, field {first.field}: {first.message}{rest}", faults)
 
+    @classmethod
+    def from_validation(cls, errors: Iterable[Mapping[str, Any]], pattern_rules: Mapping[str, str] = {}) -> Self:
+        """Word pydantic's errors, without echoing the values. `pattern_rules` say in words what a pattern allows."""
+        faults = [_validation_fault(error, pattern_rules) for error in islice(errors, MAX_FAULTS)]
+        causes = "; ".join(f"`{f.field}`: {f.message}" if f.field else f.message for f in faults[:3])
+        return cls(f"The request is not valid. {causes.rstrip('.')}.", faults)
+
+
+def _validation_fault(error: Mapping[str, Any], pattern_rules: Mapping[str, str]) -> Fault:
+    place, message = error["loc"], error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        message = "There is no such field here; check its spelling and its place"
+    elif error["type"] in ("model_type", "dict_type", "is_instance_of"):
+        message = "Input should be a JSON object"
+    elif error["type"] == "string_pattern_mismatch":
+        message = pattern_rules.get(error["ctx"]["pattern"], message)
+    row = place[1] if len(place) > 1 and place[0] == "rows" and isinstance(place[1], int) else None
+    return Fault(row=row, field=".".join(map(str, place))[:200] or None, message=message)
+
 
 class TooLargeError(InputError):
     """The input has more bytes than the limit allows."""
+
+
+class PlaintreeWarning(UserWarning):
+    """A `Notice`, as the library issues it. `code` is the same as in the service's answers."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code

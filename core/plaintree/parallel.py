@@ -29,7 +29,7 @@ def available_threads() -> int:
 
 @contextmanager
 def limit_threads(count: int | None) -> Iterator[None]:
-    token = _thread_limit.set(count)
+    token = _thread_limit.set(count if count and count > 0 else None)
     try:
         yield
     finally:

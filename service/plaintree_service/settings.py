@@ -44,7 +44,7 @@ class Settings(BaseSettings):
     request_processes: PositiveInt = 4
     lease_seconds: PositiveFloat = 20
     model_cache_mb: PositiveInt = 1024
-    log_buffer_mb: PositiveInt = 64
+    log_buffer_mb: PositiveInt = 128
     drain_seconds: NonNegativeFloat = 0
 
     log_format: Literal["json", "text"] | None = None

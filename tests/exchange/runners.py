@@ -5,21 +5,22 @@ import random
 import sqlite3
 from copy import copy
 from datetime import datetime, timedelta
-from functools import reduce
-from operator import getitem
 
 import psycopg
 import pytest
 
 from plaintree.exchange.python import to_python
 from plaintree.exchange.sql import to_sql
-from plaintree.explain.answers import flat_fields
 from plaintree.model.node import NumericSplit, ObliqueSplit, read_nodes
 from tests.support import answers
 
 
+def _leaves(value):
+    return [leaf for inner in value.values() for leaf in _leaves(inner)] if isinstance(value, dict) else [value]
+
+
 def flat(model, answer):
-    values = [reduce(getitem, keys, answer) for keys in flat_fields(model.schema.target).values()]
+    values = [*_leaves(answer["prediction"]), *_leaves(answer.get("probabilities", {}))]
     return [*values, *[answer["rule"]][: len(model.trees) == 1]]
 
 

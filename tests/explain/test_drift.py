@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency
 
+from plaintree.assess.drift import Traffic
 from plaintree.explain.drift import measure_drift
 from plaintree.explain.predictor import Predictor
-from plaintree.explain.traffic import Traffic
 from plaintree.model.document import from_json, to_json
 from tests.support import fit_mixed, fit_rows, mixed_rows, records
 
@@ -21,7 +21,8 @@ def model():
 def drift_of(model, rows, step=1):
     traffic, predictor, answers = Traffic(model), Predictor(model), []
     for start in range(0, len(rows), step):
-        answers += predictor.answer(rows[start : start + step], skip_errors=True, watch=traffic.count)
+        traffic.count(predictions := predictor.predict(rows[start : start + step], skip_errors=True))
+        answers += predictor.answers(predictions)
     return measure_drift(model, traffic.counts()), answers
 
 

@@ -4,15 +4,13 @@ import io
 import pytest
 
 from plaintree.errors import InputError
-from plaintree.explain import scored_file
-from plaintree.explain.predictor import Predictor
 from plaintree.files.read import read_file
 from plaintree.table.table import from_records
-from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records
+from tests.support import answers, fit_mixed, fit_rows, mixed_rows, records, scored_file
 
 
 def scored(model, table, **options):
-    text = b"".join(scored_file.scored_csv(Predictor(model), table, **options)).decode()
+    text = scored_file(model, table, **options).decode()
     return list(csv.DictReader(io.StringIO(text, newline="")))
 
 
@@ -22,7 +20,7 @@ def model():
 
 
 def test_a_file_gets_the_answers_of_its_records(monkeypatch):
-    monkeypatch.setattr(scored_file, "CELLS_AT_ONCE", 500)
+    monkeypatch.setattr("plaintree.explain.scored_file.CELLS_AT_ONCE", 500)
     rows = mixed_rows(200, seed=0)
     model = fit_mixed(rows, "late")
     lines = scored(model, from_records(rows))

@@ -4,15 +4,13 @@ import polars as pl
 import pytest
 
 from plaintree.errors import InputError
-from plaintree.explain.predictor import Predictor
-from plaintree.explain.scored_file import scored_csv
 from plaintree.files.options import ReadOptions
 from plaintree.files.read import SpooledTable, read_file, read_pieces
 from plaintree.table.limits import Limits
-from tests.support import UNPRUNED, fit_rows
+from tests.support import UNPRUNED, fit_rows, scored_file
 
 ROWS = [{"load": 100.5 * i, "day": f"2024-{i % 12 + 1:02}-{i % 11 + 1:02}", "y": i % 12 + i / 40} for i in range(300)]
-PREDICTOR = Predictor(fit_rows(ROWS, params=UNPRUNED))
+MODEL = fit_rows(ROWS, params=UNPRUNED)
 LINES = [f"{row['load']},{row['day']}" for row in ROWS]
 FILES = {
     "a title, totals and notes": "Report\n\nport,load,day\n"
@@ -27,7 +25,7 @@ FILES = {
 
 
 def scored(table):
-    return b"".join(scored_csv(PREDICTOR, table))
+    return scored_file(MODEL, table)
 
 
 def spooled(path):

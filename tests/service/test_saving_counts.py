@@ -13,7 +13,6 @@ from plaintree_service.database.engine import Database
 from plaintree_service.models import store
 from plaintree_service.monitoring import counts
 from plaintree_service.monitoring.monitor import Monitor
-from plaintree_service.predictions.tasks import Scored
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.settings import Settings
 
@@ -40,12 +39,12 @@ def add_version(connection):
 
 
 def serve_and_save(monitor, rows):
-    monitor.take_over(Scored("m@1", Counter(rows=rows), None), "answer", b"")
+    monitor.add_counts("m@1", Counter(rows=rows))
     asyncio.run(monitor.save_counts())
 
 
 def saved_rows(database):
-    return database.read_now(counts.total, "id", counts.hour_ago(2))["rows"]
+    return database.read_now(counts.total_counts, "id", counts.hour_ago(2))["rows"]
 
 
 @pytest.mark.parametrize("error", [sa.exc.OperationalError, sa.exc.InternalError])

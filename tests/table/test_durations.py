@@ -52,7 +52,7 @@ def test_a_duration_is_the_time_that_passed_when_the_clocks_change():
     spec = FitSpec(target="delay", durations=DURATIONS, columns=OSLO, features=["notice"])
     encoder = Encoder(check(from_records(calls()), spec).schema, [0])
     frame = pl.DataFrame(rows).select(pl.all().str.to_datetime())
-    for encoded in (encoder.records(rows), encoder.table(from_records(rows)), encoder.table(from_frame(frame))):
+    for encoded in (encoder.encode(rows), encoder.encode(from_records(rows)), encoder.encode(from_frame(frame))):
         assert encoded.x[:, 0].tolist() == [23 / 24, 25 / 24]
 
 

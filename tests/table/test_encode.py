@@ -55,13 +55,13 @@ def test_a_row_gets_the_same_numbers_alone_in_a_batch_and_in_a_file(count):
     ]
     text = io.StringIO()
     csv.writer(text).writerows([rows[0], *(row.values() for row in rows)])
-    batch = ENCODER.records(rows)
+    batch = ENCODER.encode(rows)
     assert batch.faults
     assert batch.unseen
-    np.testing.assert_array_equal(np.vstack([ENCODER.records([row]).x for row in rows]), batch.x)
+    np.testing.assert_array_equal(np.vstack([ENCODER.encode([row]).x for row in rows]), batch.x)
     for table in (from_records(rows), read_file(text.getvalue().encode())):
-        assert outcome(ENCODER.table(table)) == outcome(batch)
-        np.testing.assert_array_equal(np.vstack([ENCODER.table(part).x for part in table.slices(50)]), batch.x)
+        assert outcome(ENCODER.encode(table)) == outcome(batch)
+        np.testing.assert_array_equal(np.vstack([ENCODER.encode(part).x for part in table.slices(50)]), batch.x)
 
 
 @pytest.mark.parametrize("decimal", [".", ","])
@@ -70,7 +70,7 @@ def test_the_shortcut_for_plain_numbers_agrees_with_the_reader(decimal):
     rows = [{"n": "".join(rng.choices("0112345..,,e-+ ", k=rng.randint(1, 7)))} for _ in range(5000)]
     column = Column(name="n", type="number", decimal=decimal, thousands=True)
     encoder = Encoder(Schema(columns=(column,), target=SCHEMA.target), [0])
-    assert outcome(encoder.table(from_records(rows))) == outcome(encoder.records(rows))
+    assert outcome(encoder.encode(from_records(rows))) == outcome(encoder.encode(rows))
 
 
 def test_date_parts_agree_with_the_calendar():
@@ -78,29 +78,29 @@ def test_date_parts_agree_with_the_calendar():
     local = [moment.astimezone(ZoneInfo(ZONE)) for moment in moments]
     expected = [[t.hour, t.weekday(), t.month - 1, (t.date() - date(1970, 1, 1)).days] for t in local]
     encoder = Encoder(SCHEMA, range(3, 7))
-    assert encoder.records([{"t": moment.isoformat()} for moment in moments]).x[:, 3:].tolist() == expected
-    assert encoder.table(from_frame(pl.DataFrame({"t": moments}))).x[:, 3:].tolist() == expected
+    assert encoder.encode([{"t": moment.isoformat()} for moment in moments]).x[:, 3:].tolist() == expected
+    assert encoder.encode(from_frame(pl.DataFrame({"t": moments}))).x[:, 3:].tolist() == expected
 
 
 def test_faults_and_unseen_labels_name_their_row():
     encoder = Encoder(SCHEMA, [0, 1])
     bad = [{"n": cell, "port": "7"} for cell in (float("nan"), float("inf"), True, [1], "1,234")]
-    encoded = encoder.records([{" N ": 2, "Port": "ZZ"}, {"port": "7"}, *bad])
+    encoded = encoder.encode([{" N ": 2, "Port": "ZZ"}, {"port": "7"}, *bad])
     assert encoded.x[0, 0] == 2
     assert "'ZZ'" in encoded.notices[0][0].message
     assert outcome(encoded)[1:] == ({0: {1}}, [(row, "n") for row in range(1, 7)])
-    assert not encoder.records([{}], absent_as_missing=True).faults
+    assert not encoder.encode([{}], absent_as_missing=True).faults
     with pytest.raises(InputError, match="no column 'port'"):
-        encoder.table(read_file(b"n\n1\n"))
+        encoder.encode(read_file(b"n\n1\n"))
 
 
 def test_a_file_saved_differently_gets_the_same_numbers_or_a_fault():
     data = prepare(read_file(b"n,d,y\n1.5,31/01/2024,a\n1234,01/02/2024,b\n"), DataSpec(target="y"))
     encoder = Encoder(data.schema, range(4))
     other = read_file(b"N ;D\n1,5;1/31/2024\n1.234;2/1/2024\n")
-    assert [encoder.table(part).x[0].tolist() for part in other.slices(1)] == data.x.tolist()
+    assert [encoder.encode(part).x[0].tolist() for part in other.slices(1)] == data.x.tolist()
     doubtful = b"n;d\n1,234;2024-01-31\n"
-    assert "read.decimal" in encoder.table(read_file(doubtful)).faults[0].message
-    assert encoder.table(read_file(doubtful, ReadOptions(decimal=","))).x[0, 0] == 1.234
+    assert "read.decimal" in encoder.encode(read_file(doubtful)).faults[0].message
+    assert encoder.encode(read_file(doubtful, ReadOptions(decimal=","))).x[0, 0] == 1.234
     german = prepare(read_file(b"n;y\n1.234,5;a\n2;b\n"), DataSpec(target="y"))
-    assert "read.decimal" in Encoder(german.schema, [0]).table(read_file(b"n,m\n1.234,1\n")).faults[0].message
+    assert "read.decimal" in Encoder(german.schema, [0]).encode(read_file(b"n,m\n1.234,1\n")).faults[0].message

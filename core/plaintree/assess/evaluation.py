@@ -1,5 +1,6 @@
 """Evaluation of a fitted model on a labelled table, overall and leaf by leaf."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class EvaluationSpec(ScoringSpec):
 
 def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Assessment, list[Notice]]:
     """Evaluate on a new labelled table. The baseline predicts that table's mean."""
-    dataset = _labelled_dataset(model, table, spec)
+    dataset = labelled_dataset(model, table, spec, model.interval_features)
     scoring = spec.scoring_options(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
     held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
@@ -47,9 +48,9 @@ def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Asse
     return measure(held, baseline, "a new table").model_copy(update=fields), warnings
 
 
-def _labelled_dataset(model: Model, table: Table, spec: EvaluationSpec) -> Dataset:
+def labelled_dataset(model: Model, table: Table, spec: EvaluationSpec, features: Collection[int]) -> Dataset:
     y, faults = encode_target(model.schema, table)
-    encoded = Encoder(model.schema, model.interval_features).table(table, spec.absent_as_missing)
+    encoded = Encoder(model.schema, features).encode(table, spec.absent_as_missing)
     weights = np.ones(len(y)) if spec.weight is None else read_amounts(_source(table, "weight", spec.weight)).values
     for field, bad, message in (
         (spec.weight, ~(weights >= 0), "Expected a weight of 0 or more."),

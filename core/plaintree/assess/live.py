@@ -1,11 +1,11 @@
-"""Answers that were served, against what happened afterwards."""
+"""Measure served predictions against their later outcomes, and against a shadow model's."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
 from plaintree.assess import diagnostics
 from plaintree.assess.metrics import all_scores, measure
 from plaintree.assess.validation import HeldOut, ScoringOptions, with_baseline
@@ -13,6 +13,7 @@ from plaintree.errors import Fault, Notice
 from plaintree.model.assessment import Estimate, Measurements
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
+from plaintree.predict.engine import label_probabilities
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import series_of
 from plaintree.table.dataset import Dataset
@@ -21,11 +22,19 @@ from plaintree.table.schema import Schema
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target
 
+_MAX_DIFFERENCE = 1e100  # so that sums stay finite
 
-class Judged(NamedTuple):
-    answer: dict[str, Any]
-    actual: Floats
-    """A row of `Dataset.y`."""
+
+class Served(NamedTuple):
+    """What a model answered for some rows, and what then happened."""
+
+    model: Model
+    outputs: Floats
+    y: Floats
+    """As in `Dataset`."""
+
+    def subset(self, rows: Ints) -> "Served":
+        return Served(self.model, self.outputs[rows], self.y[rows])
 
 
 def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> tuple[Floats, list[Fault]]:
@@ -39,45 +48,72 @@ def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> tuple[F
     return y, faults + [Fault(row=row, message="The number is too large.") for row in too_large.tolist()]
 
 
-def measure_served(model: Model, rows: Sequence[Judged]) -> tuple[Measurements, list[Notice]]:
+def measure_served(served: Served) -> tuple[Measurements, list[Notice]]:
     """The baseline is the outcomes' own average."""
-    held, baseline = _held_out(model, rows, model)
-    found = measure(held, baseline, "served rows with an outcome")
+    if not len(served.y):
+        return Measurements(), []
+    held, baseline = _held_out(served, served.model)
     warnings = [*diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(held.truth)]
-    if model.schema.target.classes and (held.truth.y == held.truth.y[0]).all():
+    if served.model.schema.target.classes and (served.y == served.y[0]).all():
         message = "All outcomes are the same. A row without one counts for nothing, so post the other classes too."
         warnings = [Notice(code="one_outcome", message=message)]
-    return found, warnings
+    return measure(held, baseline, "served rows with an outcome"), warnings
 
 
-def compare_served(
-    model: Model, other: Model, pairs: Sequence[tuple[Judged, Judged]]
-) -> dict[str, dict[str, Estimate]]:
+def compare_served(first: Served, second: Served) -> dict[str, dict[str, Estimate]]:
     """The metrics of each on the same rows, as `own` and `other`, and their paired `difference`."""
-    own, others = {}, {}
-    if pairs and model.schema.target.kind == other.schema.target.kind:
-        firsts, seconds = zip(*pairs, strict=True)
-        own, others = all_scores(*_held_out(model, firsts, model)), all_scores(*_held_out(other, seconds, model))
-    sides = {"own": own, "other": others, "difference": {k: others[k] - own[k] for k in own if k in others}}
+    own, other = {}, {}
+    if len(first.y) and first.model.schema.target.kind == second.model.schema.target.kind:
+        own, other = (all_scores(*_held_out(served, first.model)) for served in (first, second))
+    sides = {"own": own, "other": other, "difference": {k: other[k] - own[k] for k in own if k in other}}
     return {side: {name: score.estimate(None) for name, score in scores.items()} for side, scores in sides.items()}
 
 
-def _held_out(model: Model, rows: Sequence[Judged], standard: Model) -> tuple[HeldOut, HeldOut]:
-    """`standard` says which class is positive and what mistakes cost, so that two models are judged alike."""
-    target, count = model.schema.target, len(rows)
-    standard = standard if standard.schema.target == target else model
-    y, outputs = np.array([row.actual for row in rows]), np.array([_outputs(target, row.answer) for row in rows])
-    truth = Dataset(model.schema, np.empty((count, 0)), y, np.ones(count), standard.costs)
-    positive, everything = standard.assessment.positive, np.arange(count)
-    focus = ScoringOptions(None if positive is None else target.classes[0].index(positive))
-    return with_baseline(model, truth, [Fold(everything, everything)], outputs, focus)
+def _held_out(served: Served, reference: Model) -> tuple[HeldOut, HeldOut]:
+    """`reference` says which class is positive and what mistakes cost, so that two models are judged alike."""
+    model, outputs, y = served
+    target, rows = model.schema.target, np.arange(len(y))
+    reference = reference if reference.schema.target == target else model
+    truth = Dataset(model.schema, np.empty((len(y), 0)), y, np.ones(len(y)), reference.costs)
+    positive = reference.assessment.positive
+    scoring = ScoringOptions(None if positive is None else target.classes[0].index(positive))
+    return with_baseline(model, truth, [Fold(rows, rows)], outputs, scoring)
 
 
-def _outputs(target: Target, answer: dict[str, Any]) -> list[float]:
-    """The model's outputs, back from an answer."""
-    value = answer["prediction" if target.kind == "numbers" else "probabilities"]
-    if target.kind == "classes":
-        return [value[label_text(label)] for label in target.classes[0]]
-    if target.kind == "flags":
-        return [value[name][label_text(yes)] for name, (_, yes) in zip(target.names, target.classes, strict=True)]
-    return [value[name] for name in target.names] if isinstance(value, dict) else [value]
+def compare_with_shadow(live: Model, outputs: Floats, shadow: Model, shadow_outputs: Floats) -> dict[str, float]:
+    """Totals over the rows that both scored: `rows`, the largest `difference`, and `labels`, of which some `agreed`.
+
+    If the two have no class or number in common, all the rows count as `failed`.
+    """
+    first, second = _numbers_by_key(live.schema.target, outputs), _numbers_by_key(shadow.schema.target, shadow_outputs)
+    if first.keys().isdisjoint(second):
+        return {"failed": len(outputs)}
+    differences = np.max([abs(np.subtract(first.get(key, 0), second.get(key, 0))) for key in first | second], axis=0)
+    totals = {"rows": len(outputs), "difference": float(np.minimum(differences, _MAX_DIFFERENCE).sum())}
+    if live.schema.target.classes:
+        labels, shadow_labels = _labels_by_key(live, outputs), _labels_by_key(shadow, shadow_outputs)
+        agreed = np.full(len(outputs), labels.keys() == shadow_labels.keys())
+        for key in labels.keys() & shadow_labels.keys():
+            agreed &= labels[key] == shadow_labels[key]
+        totals |= {"labels": len(outputs), "agreed": int(agreed.sum())}
+    return totals
+
+
+def _target_keys(target: Target) -> Sequence[str]:
+    """A single target matches another model's under any name."""
+    return target.names if len(target.names) > 1 else [""]
+
+
+def _numbers_by_key(target: Target, outputs: Floats) -> dict[tuple[str, str | None], Floats]:
+    keys: list[tuple[str, str | None]] = [(key, None) for key in _target_keys(target)]
+    if target.classes:
+        keys = [
+            (key, label_text(label)) for (key, _), labels in zip(keys, target.classes, strict=True) for label in labels
+        ]
+    return dict(zip(keys, label_probabilities(target, outputs).T, strict=True))
+
+
+def _labels_by_key(model: Model, outputs: Floats) -> dict[str, Any]:
+    target, codes = model.schema.target, model.decide(outputs).astype(np.int64).T
+    keyed = zip(_target_keys(target), target.classes, codes, strict=True)
+    return {key: np.array(labels, object)[column] for key, labels, column in keyed}

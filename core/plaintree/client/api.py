@@ -46,7 +46,7 @@ from plaintree.explain.summary import escape_controls
 from plaintree.progress import Progress, terminal_progress
 
 if TYPE_CHECKING:
-    from plaintree import FittedModel  # type: ignore[attr-defined]
+    from plaintree import FittedModel
 
 
 class Serializable(Protocol):
@@ -181,7 +181,7 @@ class Client:
 
     def pull(self, model: ModelRef) -> "FittedModel":
         """Download a version as a model that predicts in this process."""
-        from plaintree import load  # type: ignore[attr-defined]
+        from plaintree import load
 
         return load(self.export(model).encode())
 

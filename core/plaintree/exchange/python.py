@@ -5,7 +5,6 @@ import math
 from importlib.resources import files
 from typing import Any
 
-from plaintree.explain.rules import rule_ids
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
@@ -18,6 +17,7 @@ from plaintree.model.node import (
     Split,
     Term,
     read_nodes,
+    rule_ids,
 )
 from plaintree.model.tree import Tree
 from plaintree.table.features import label_text

@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
-from operator import getitem
 from typing import Any, assert_never
 
 import numpy as np
@@ -12,7 +10,7 @@ from plaintree.errors import InputError
 from plaintree.exchange.dialects import DIALECTS, Dialect, identifier
 from plaintree.exchange.query import Query, UniqueNames, batches, call
 from plaintree.exchange.sql_trees import Expressions, TreeSql, descend
-from plaintree.explain.answers import flat_fields, outcomes
+from plaintree.explain.answers import outcome_columns, outcome_names
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.table.features import Label, label_text, shared_type
@@ -30,7 +28,7 @@ def to_sql(model: Model, dialect_name: str, title: str, keep: Sequence[str] = ()
         raise dialect.refusal(f"its trees hold more than {MAX_CONSTANTS:,} tests and values")
     input_names, output_names, query = UniqueNames(dialect), UniqueNames(dialect), Query(dialect)
     inputs = {name: input_names.claim(name) for name in model.used_columns}
-    fields = flat_fields(model.schema.target)
+    fields = outcome_names(model.schema.target)
     outputs = {name: output_names.claim(name) for name in [*fields, *["rule"][: len(model.trees) == 1]]}
     for name in keep:
         if not name or "\0" in name:
@@ -66,7 +64,7 @@ def _comment(model: Model, dialect: Dialect, title: str, inputs: Mapping[str, st
 
 
 def _output_columns(model: Model, query: Query, expressions: Expressions) -> list[str]:
-    """An expression for each of `flat_fields`, then a single tree's rule."""
+    """An expression for each of `outcome_names`, then a single tree's rule."""
     names = [""] if len(model.trees) == 1 else [f"_{index}" for index in range(len(model.trees))]
     trees = [TreeSql(tree, name, query, expressions) for tree, name in zip(model.trees, names, strict=True)]
     if len(trees) > 1:
@@ -83,9 +81,8 @@ def _output_columns(model: Model, query: Query, expressions: Expressions) -> lis
 def _constant_outputs(model: Model, dialect: Dialect) -> list[list[str]]:
     """For each field, its value at each node."""
     target, columns = model.schema.target, []
-    at_nodes = outcomes(model, model.linked(model.only_tree.values))
-    for index, keys in enumerate(flat_fields(target).values()):
-        values: list[Any] = [reduce(getitem, keys, outcome) for outcome in at_nodes]
+    outputs = model.linked(model.only_tree.values)
+    for index, values in enumerate(outcome_columns(target, outputs, model.decide(outputs)).values()):
         if index < len(target.classes):
             spelling = dict(zip(target.classes[index], _labels(target.classes[index], dialect), strict=True))
             columns.append([spelling[value] for value in values])

@@ -8,7 +8,7 @@ from typing import assert_never
 from plaintree.arrays import Floats
 from plaintree.exchange.dialects import Dialect, identifier
 from plaintree.exchange.query import BATCH_SIZE, Query, UniqueNames, call, lookup
-from plaintree.explain.rules import last_rule_ids, rule_ids
+from plaintree.explain.rules import last_rule_ids
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.model.node import (
@@ -20,6 +20,7 @@ from plaintree.model.node import (
     Split,
     Term,
     read_nodes,
+    rule_ids,
 )
 from plaintree.model.tree import Tree
 from plaintree.table.features import Feature

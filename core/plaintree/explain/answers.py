@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, Notice
 from plaintree.model.model import Model
+from plaintree.predict.engine import label_probabilities
 from plaintree.table.features import Label, Target, label_text
 
 Numbers: TypeAlias = dict[str, float] | dict[str, dict[str, float]]
@@ -70,40 +70,56 @@ class Answer(Outcome):
     error: Fault | None = None
 
 
-def flat_fields(target: Target) -> dict[str, list[str]]:
-    """An `Outcome` as columns: each one's name, and the keys that lead to its value. Predictions come first."""
-    several = len(target.names) > 1
-    paths = {
-        f"prediction_{name}" if several else "prediction": ["prediction", name][: 1 + several] for name in target.names
-    }
-    for name, labels in zip(target.names, target.classes, strict=False):
-        for label in map(label_text, labels):
-            keys = [name, label] if several else [label]
-            paths["_".join(["probability", *keys])] = ["probabilities", *keys]
-    return paths
+Columns: TypeAlias = dict[str, list[Any]]
+
+
+def outcome_names(target: Target) -> list[str]:
+    """The columns that hold an `Outcome` in a table: each target's prediction, then each label's probability."""
+    suffixes = [f"_{name}" for name in target.names] if len(target.names) > 1 else [""]
+    names = [f"prediction{suffix}" for suffix in suffixes]
+    for suffix, labels in zip(suffixes, target.classes, strict=False):
+        names += [f"probability{suffix}_{label_text(label)}" for label in labels]
+    return names
+
+
+def outcome_columns(target: Target, outputs: Floats, predicted: Floats) -> Columns:
+    columns = predicted.T.tolist()
+    for k, labels in enumerate(target.classes):
+        columns[k] = [labels[int(code)] for code in columns[k]]
+    if target.classes:
+        columns += label_probabilities(target, outputs).T.tolist()
+    return dict(zip(outcome_names(target), columns, strict=True))
 
 
 def outcomes(model: Model, outputs: Floats) -> list[dict[str, Any]]:
     """An `Outcome`, as a plain dictionary, for each row of the model's outputs."""
-    return list(map(outcome_writer(model), np.hstack([outputs, model.decide(outputs)]).tolist()))
+    return list(map(outcome_writer(model), outputs.tolist(), model.decide(outputs).tolist()))
 
 
-def outcome_writer(model: Model) -> Callable[[list[float]], dict[str, Any]]:
-    """From a list that starts with one row's outputs and its decisions, to its `Outcome` as a plain dictionary."""
+def outcome_writer(model: Model) -> Callable[[list[float], list[float]], dict[str, Any]]:
+    """A function from one row's outputs and predicted codes to its `Outcome`, as a plain dictionary."""
     target, keys = model.schema.target, model.label_texts
-    names, labels, n_outputs = target.names, target.classes, target.n_outputs
+    names, labels = target.names, target.classes
 
-    def of_number(row: list[float]) -> dict[str, Any]:
-        return {"prediction": row[0] if n_outputs == 1 else dict(zip(names, row, strict=False))}
+    def one_number(outputs: list[float], _: list[float]) -> dict[str, Any]:
+        return {"prediction": outputs[0]}
 
-    def of_class(row: list[float]) -> dict[str, Any]:
-        shares = {keys[0][0]: row[0], keys[0][1]: row[1]} if n_outputs == 2 else dict(zip(keys[0], row, strict=False))
-        return {"prediction": labels[0][int(row[n_outputs])], "probabilities": shares}
+    def numbers(outputs: list[float], _: list[float]) -> dict[str, Any]:
+        return {"prediction": dict(zip(names, outputs, strict=True))}
 
-    def of_flags(row: list[float]) -> dict[str, Any]:
+    def classes(outputs: list[float], codes: list[float]) -> dict[str, Any]:
+        texts = keys[0]
+        shares = (
+            {texts[0]: outputs[0], texts[1]: outputs[1]} if len(texts) == 2 else dict(zip(texts, outputs, strict=True))
+        )
+        return {"prediction": labels[0][int(codes[0])], "probabilities": shares}
+
+    def flags(outputs: list[float], codes: list[float]) -> dict[str, Any]:
         return {
-            "prediction": {name: labels[k][int(row[n_outputs + k])] for k, name in enumerate(names)},
-            "probabilities": {name: {keys[k][0]: 1 - row[k], keys[k][1]: row[k]} for k, name in enumerate(names)},
+            "prediction": {name: labels[k][int(codes[k])] for k, name in enumerate(names)},
+            "probabilities": {
+                name: {keys[k][0]: 1 - outputs[k], keys[k][1]: outputs[k]} for k, name in enumerate(names)
+            },
         }
 
-    return {"numbers": of_number, "classes": of_class, "flags": of_flags}[target.kind]
+    return {"numbers": numbers if len(names) > 1 else one_number, "classes": classes, "flags": flags}[target.kind]

@@ -50,7 +50,7 @@ def table_dependence(
     wanted[np.random.default_rng(0).permutation(np.flatnonzero(weights > 0))[:GRID_ROWS]] = True
     parts = []
     for start, part in zip(range(0, table.n_rows, GRID_ROWS), table.slices(GRID_ROWS), strict=True):
-        encoded, kept = encoder.table(part), wanted[start : start + GRID_ROWS]
+        encoded, kept = encoder.encode(part), wanted[start : start + GRID_ROWS]
         kept[[fault.row for fault in encoded.faults if fault.row is not None]] = False
         parts.append(encoded.x[kept])
     if not wanted.any():

@@ -1,124 +1,190 @@
-"""Rows in, answers with reasons out. Every way of asking for a prediction comes through here."""
+"""Rows in, answers with reasons out: write `Predictions` as records for JSON, or as columns for tables and tensors."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Floats, for_kernel
-from plaintree.errors import InputError
 from plaintree.explain import wording
-from plaintree.explain.answers import outcomes
-from plaintree.explain.attribution import Attribution
-from plaintree.explain.extras import Extra, read_for
-from plaintree.explain.narrowing import Narrowing
-from plaintree.explain.reasons import NOTHING, REMEMBERED, Reasons, Template
-from plaintree.explain.rules import rule_ids
-from plaintree.explain.traffic import Watcher
-from plaintree.model import routing
-from plaintree.model.layout import FRACTIONAL, OBLIQUE
+from plaintree.explain.answers import Columns, outcome_columns, outcome_writer
+from plaintree.explain.nested_dichotomies import DichotomyReasons
+from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PathReasons, ValuePhrase
 from plaintree.model.model import Model
-from plaintree.model.node import Node, NumericSplit, build_tree
-from plaintree.table.encode import Encoded, Encoder
+from plaintree.model.node import Node, NumericSplit, build_tree, rule_ids
+from plaintree.predict.engine import Engine, Predictions
+from plaintree.predict.forecasts import Forecast, ForecastSpec
+from plaintree.predict.policy import MAX_REASON_CODES, Decider
+from plaintree.table.encode import Rows
 from plaintree.table.features import Target
 from plaintree.table.schema import Schema
 
+Answers: TypeAlias = list[dict[str, Any]]
+"""An `Answer`, as a plain dictionary, for each row."""
+
 
 class Predictor:
-    """Make one for a model and keep it: it remembers what it has put into words. Treat answers as read-only."""
+    """Make one for a model and keep it, since it caches the texts of the rules."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
-        self.encoder = Encoder(model.schema, model.used_features)
-        self._tree = model.trees[0] if len(model.trees) == 1 else None
-        self._by_contributions = self._tree is None or model.has_formulas
-        self._narrowing = Narrowing(model) if len(model.joins) > 1 else None
-        fields = ["prediction", *["probabilities"] * bool(model.schema.target.classes), "rule", "support"]
-        self._unanswered = dict.fromkeys(fields)
-        if self._tree:
-            self._reasons, self._rule_ids = Reasons(model), rule_ids(self._tree)
-            self._has_linear_tests = bool((self._tree.arrays.tests["kind"] == OBLIQUE).any())
-            self._leaf = lru_cache(REMEMBERED)(self._describe_leaf)
+        self.model, self.engine, self._outcome = model, Engine(model), outcome_writer(model)
+        is_tree = len(model.trees) == 1
+        self._paths = PathReasons(model) if is_tree else None
+        self._effects = EffectReasons(model) if model.has_formulas or not is_tree else None
+        self._dichotomies = DichotomyReasons(model) if len(model.joins) > 1 else None
+        # By node. The last entry is for FRACTIONAL, which is -1, and for an ensemble's rows.
+        self._rules = [*(rule_ids(model.only_tree).tolist() if is_tree else ()), None]
+        self._supports = [*map(wording.count, model.only_tree.nodes["rows"].tolist() if is_tree else ()), None]
 
-    def answer(
+    def answer(self, rows: Rows, *, explain: bool = False, **options: Any) -> Answers:
+        """What `/predict` answers for these records. The options are those of `predict`."""
+        return self.answers(self.predict(rows, explain=explain, **options), explain)
+
+    def predict(
         self,
-        rows: list[dict[str, Any]],
-        *,
-        explain: bool = False,
+        rows: Rows,
         absent_as_missing: bool = False,
         skip_errors: bool = False,
-        watch: Watcher | None = None,
-        extras: Sequence[Extra] = (),
-    ) -> list[dict[str, Any]]:
-        """An `Answer`, as a plain dictionary, for each record."""
-        encoded = self.encoder.records(rows, absent_as_missing)
-        readings = read_for(extras, lambda of: of.records(rows, absent_as_missing), encoded) if extras else ()
-        if encoded.faults and not skip_errors:
-            raise InputError.in_rows(encoded.faults)
-        return self.answer_encoded(encoded, explain, watch, readings)
-
-    def answer_encoded(
-        self,
-        encoded: Encoded,
         explain: bool = False,
-        watch: Watcher | None = None,
-        readings: Sequence[tuple[Extra, Encoded]] = (),
-    ) -> list[dict[str, Any]]:
-        x = for_kernel(encoded.x)
-        answers: list[dict[str, Any]]
-        answers = self._from_tree(x, encoded) if self._tree else [self._unanswered.copy() for _ in x]
-        if self._by_contributions or explain:
-            self._attribution.complete(answers, x, encoded.unseen, explain)
-        if explain and self._tree:
-            for index, answer in enumerate(answers):
-                answer["path"] = self._reasons.path(x[index], encoded.unseen.get(index, NOTHING))
-        if self._narrowing:
-            self._narrowing.complete(answers, x, encoded.unseen, explain)
-        for extra, own in readings:
-            for answer, fields in zip(answers, extra.fields(own), strict=True):
-                answer |= fields
-        for answer in answers:
-            answer["warnings"] = []
-        for index, notices in encoded.notices.items():
-            answers[index]["warnings"] = [notice.model_dump() for notice in notices]
-        for fault in reversed(encoded.faults):
-            answers[fault.row or 0] = {"prediction": None, "warnings": [], "error": fault.model_dump()}
-        if watch:
-            watch(encoded, answers)
+        decider: Decider | None = None,
+        forecast: ForecastSpec | None = None,
+    ) -> Predictions:
+        """With all that this model's reasons need."""
+        contributions = explain or self._effects is not None
+        return self.engine.predict(rows, absent_as_missing, skip_errors, contributions, decider, forecast)
+
+    def reasons(self, predictions: Predictions) -> list[str]:
+        reasons = self._paths.reasons(predictions) if self._paths else [""] * len(predictions.outputs)
+        if self._effects:
+            self._effects.append_to(reasons, predictions)
+        if self._dichotomies:
+            for row, reason in enumerate(reasons):
+                reasons[row] = "; ".join([*(step["text"] for step in self._path(predictions, row)), reason])
+        return reasons
+
+    def answers(self, predictions: Predictions, explain: bool = False) -> Answers:
+        reasons, predicted, answers = self.reasons(predictions), predictions.predicted.tolist(), []
+        leaves = [-1] * len(reasons) if predictions.leaves is None else predictions.leaves.tolist()
+        for row, outputs in enumerate(predictions.outputs.tolist()):
+            answer, leaf = self._outcome(outputs, predicted[row]), leaves[row]
+            answer["rule"], answer["support"] = self._rules[leaf], self._supports[leaf]
+            answer["reason"], answer["warnings"] = reasons[row], []
+            answers.append(answer)
+        if explain:
+            self._add_explanations(answers, predictions)
+        if predictions.decisions:
+            self._add_decisions(answers, predictions)
+        if predictions.forecast:
+            _add_forecast(answers, predictions.forecast)
+        if (encoded := predictions.encoded).notices or encoded.faults:
+            for row, notices in encoded.notices.items():
+                answers[row]["warnings"] = [notice.model_dump() for notice in notices]
+            for row, fault in encoded.first_faults().items():
+                answers[row] = {"prediction": None, "warnings": [], "error": fault.model_dump()}
         return answers
+
+    def columns(self, predictions: Predictions, *, reasons: bool = True, explain: bool = False) -> Columns:
+        """The answers as the columns of a scored table. A row with a fault has only an `error`."""
+        encoded, n_rows = predictions.encoded, len(predictions.outputs)
+        columns = outcome_columns(self.model.schema.target, predictions.outputs, predictions.predicted)
+        leaves = [-1] * n_rows if predictions.leaves is None else predictions.leaves.tolist()
+        columns["rule"] = [self._rules[leaf] for leaf in leaves]
+        if reasons:
+            columns["reason"] = self.reasons(predictions)
+        if explain:
+            columns |= self._contribution_columns(predictions)
+        if decisions := predictions.decisions:
+            columns["decision"] = [decisions.names.bands[band] for band in decisions.bands.tolist()]
+            codes = np.full((n_rows, MAX_REASON_CODES), None)
+            rows, ranks = decisions.reason_effects.nonzero()
+            codes[rows, ranks] = np.array(decisions.names.codes, object)[decisions.reason_columns[rows, ranks]]
+            columns |= {f"reason_code_{rank}": cells for rank, cells in enumerate(codes.T.tolist(), 1)}
+        for field, by_key in _forecast_fields(predictions.forecast).items() if predictions.forecast else ():
+            prefix = "quantile" if field == "quantiles" else field
+            columns |= {f"{prefix}_{key}": cells for key, cells in by_key.items()}
+        columns["warnings"], errors = [None] * n_rows, list[str | None]([None] * n_rows)
+        for row, notices in encoded.notices.items():
+            columns["warnings"][row] = " ".join(notice.message for notice in notices)
+        for row, fault in encoded.first_faults().items():
+            errors[row] = fault.message
+            for cells in columns.values():
+                cells[row] = None
+        return columns | {"error": errors}
 
     @cached_property
-    def _attribution(self) -> Attribution:
-        return Attribution(self.model, self._by_contributions)
+    def _phrases(self) -> list[ValuePhrase]:
+        return [ValuePhrase(self.model, index) for index in self.model.used_features]
 
-    def _from_tree(self, x: Floats, encoded: Encoded) -> list[dict[str, Any]]:
-        assert self._tree
-        leaves, plain = routing.find_leaves(self._tree.arrays, x)
-        if self._has_linear_tests:  # Their term stands in for a missing value without a trace in the path.
-            plain &= ~np.isnan(x[:, self.model.used_features]).any(axis=1)
-        answers = []
-        for index, (leaf, is_plain) in enumerate(zip(leaves.tolist(), plain.tolist(), strict=True)):
-            if leaf == FRACTIONAL:
-                answer = outcomes(self.model, self.model.outputs(x[index : index + 1]))[0]
-                answer |= {"rule": None, "support": None}
-            else:
-                shared, template = self._leaf(leaf)
-                answer = shared.copy()
-            if not is_plain:
-                answer["reason"] = self._reasons.of_row(x[index], encoded.unseen.get(index, NOTHING))
-            elif len(template) > 1 or not isinstance(template[0], str):
-                answer["reason"] = self._reasons.fill(template, x[index], NOTHING)
-            answers.append(answer)
-        return answers
+    @cached_property
+    def _feature_names(self) -> list[str]:
+        return [self.model.schema.features[index].name for index in self.model.used_features]
 
-    def _describe_leaf(self, leaf: int) -> tuple[dict[str, Any], Template]:
-        assert self._tree
-        template = self._reasons.of_leaf(leaf)
-        answer = outcomes(self.model, self.model.linked(self._tree.values[leaf : leaf + 1]))[0]
-        support = wording.count(self._tree.nodes[leaf]["rows"])
-        return answer | {"rule": int(self._rule_ids[leaf]), "support": support, "reason": template[0]}, template
+    def _path(self, predictions: Predictions, row: int) -> list[dict[str, Any]]:
+        x, unseen = predictions.encoded.x[row], predictions.encoded.unseen.get(row, NONE_UNSEEN)
+        if self._dichotomies:
+            return self._dichotomies.path(x, unseen, int(predictions.predicted[row, 0]))
+        assert self._paths
+        return self._paths.path(x, unseen)
+
+    def _add_explanations(self, answers: Answers, predictions: Predictions) -> None:
+        assert predictions.contributions
+        names, targets = self._feature_names, self.model.schema.target.names
+        baselines, values = predictions.contributions.baselines.tolist(), predictions.contributions.values.tolist()
+
+        def by_target(items: Sequence[Any]) -> Any:
+            return items[0] if len(targets) == 1 else dict(zip(targets, items, strict=True))
+
+        for row, answer in enumerate(answers):
+            named = [{name: size for name, size in zip(names, sizes, strict=True) if size} for sizes in values[row]]
+            answer["baseline"], answer["contributions"] = by_target(baselines[row]), by_target(named)
+            if self._paths or self._dichotomies:
+                answer["path"] = self._path(predictions, row)
+
+    def _contribution_columns(self, predictions: Predictions) -> Columns:
+        assert predictions.contributions
+        columns, targets = {}, self.model.schema.target.names
+        for k, target in enumerate(targets):
+            suffix, values = f"_{target}" if len(targets) > 1 else "", predictions.contributions.values[:, k].T.tolist()
+            columns[f"baseline{suffix}"] = predictions.contributions.baselines[:, k].tolist()
+            columns |= {f"contribution{suffix}_{name}": values[slot] for slot, name in enumerate(self._feature_names)}
+        return columns
+
+    def _add_decisions(self, answers: Answers, predictions: Predictions) -> None:
+        assert predictions.decisions
+        assert predictions.contributions
+        names, encoded, phrases = predictions.decisions.names, predictions.encoded, self._phrases
+        bands, scores, columns, effects = (array.tolist() for array in predictions.decisions[:-1])
+        raises_score = (predictions.contributions.to_positive > 0).tolist()
+
+        def text(row: int, column: int) -> str:
+            unseen = encoded.unseen.get(row, NONE_UNSEEN)
+            cited = (phrases[slot] for slot in names.slots[column] if raises_score[row][slot])
+            return " and ".join(phrase.text(encoded.x.item(row, phrase.index), unseen) for phrase in cited)
+
+        for row, answer in enumerate(answers):
+            answer["decision"], answer["score"] = names.bands[bands[row]], scores[row]
+            answer["reason_codes"] = [
+                {"code": names.codes[column], "text": text(row, column), "effect": effect}
+                for column, effect in zip(columns[row], effects[row], strict=True)
+                if effect
+            ]
+
+
+def _forecast_fields(forecast: Forecast) -> dict[str, Columns]:
+    """For each field of an answer that was asked for, all rows' numbers under each of its keys."""
+    fields = {
+        "quantiles": {wording.exact(level): values for level, values in forecast.quantiles.items()},
+        "interval": dict(zip(("low", "high"), forecast.interval, strict=False)),
+        "exceeds": {wording.exact(value): chances for value, chances in forecast.exceeds.items()},
+    }
+    return {name: {key: array.tolist() for key, array in keyed.items()} for name, keyed in fields.items() if keyed}
+
+
+def _add_forecast(answers: Answers, forecast: Forecast) -> None:
+    for field, by_key in _forecast_fields(forecast).items():
+        for row, answer in enumerate(answers):
+            answer[field] = {key: cells[row] for key, cells in by_key.items()}
 
 
 def warm_up() -> None:
@@ -129,5 +195,4 @@ def warm_up() -> None:
     classes = Schema.numeric(["x"], Target(kind="classes", names=("y",), classes=((0,),)))
     summed = Model(classes, [tree, tree], [0.5, 0.5], link="softmax")
     for model in (Model(schema, [tree]), summed, replace(summed, combine="median")):
-        for explain in (False, True):
-            Predictor(model).answer([{"x": 1}, {"x": None}], explain=explain)
+        Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)

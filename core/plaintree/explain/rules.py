@@ -12,10 +12,10 @@ from plaintree.explain import conditions, wording
 from plaintree.explain.answers import Outcome, outcomes
 from plaintree.explain.conditions import Condition, Constraint, Constraints
 from plaintree.explain.formulas import FormulaPart, FormulaTerm, RuleFormula, Scorecard, describe_term
-from plaintree.explain.narrowing import join_models
+from plaintree.explain.nested_dichotomies import join_models
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model, average_names, typical_outputs
-from plaintree.model.node import CategoricalSplit, Node, ObliqueSplit, Split, read_nodes
+from plaintree.model.node import CategoricalSplit, Node, ObliqueSplit, Split, read_nodes, rule_ids
 from plaintree.model.tree import Tree
 from plaintree.table.features import Feature, label_text
 
@@ -40,18 +40,6 @@ class RuleListing(BaseModel):
     notes: list[str] = Field(description="What else a reader needs in order to get the served answer.")
     parts: list[FormulaPart] = Field(default=[], description="The terms that the rules' formulas name by a letter.")
     outputs: list[str] = Field(default=[], description="The classes or targets, in the order of formulas' numbers.")
-
-
-def rule_ids(tree: Tree) -> Ints:
-    """For each node, the id of the first rule at or below it."""
-    firsts, counts = tree.nodes["first_child"].tolist(), tree.nodes["n_children"].tolist()
-    ids, pending, next_id = np.zeros(len(firsts), np.int64), [0], 1
-    while pending:
-        node = pending.pop()
-        ids[node] = next_id
-        next_id += not counts[node]
-        pending.extend(reversed(range(firsts[node], firsts[node] + counts[node])))
-    return ids
 
 
 def last_rule_ids(tree: Tree) -> Ints:

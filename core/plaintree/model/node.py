@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Floats, Records
+from plaintree.arrays import Floats, Ints, Records
 from plaintree.model import layout
 from plaintree.model.tree import Tree
 
@@ -156,6 +156,18 @@ def lineage(tree: Tree, node: int) -> list[int]:
     while nodes[-1]:
         nodes.append(int(tree.parents[nodes[-1]]))
     return nodes[::-1]
+
+
+def rule_ids(tree: Tree) -> Ints:
+    """For each node, the id of the first rule at or below it."""
+    firsts, counts = tree.nodes["first_child"].tolist(), tree.nodes["n_children"].tolist()
+    ids, pending, next_id = np.zeros(len(firsts), np.int64), [0], 1
+    while pending:
+        node = pending.pop()
+        ids[node] = next_id
+        next_id += not counts[node]
+        pending.extend(reversed(range(firsts[node], firsts[node] + counts[node])))
+    return ids
 
 
 def read_splits(tree: Tree, node: int) -> list[Split]:

@@ -45,6 +45,12 @@ class Dataset:
         counts = (int(np.isnan(column).sum()) for column in self.x.T)
         return {feature.name: count for feature, count in zip(self.schema.features, counts, strict=True) if count}
 
+    def sample(self, max_rows: int = 50_000) -> Self:
+        """The same random rows each time, in their order. The default is enough for any picture."""
+        if self.n_rows <= max_rows:
+            return self
+        return self.subset(np.sort(np.random.default_rng(0).choice(self.n_rows, max_rows, replace=False)))
+
     def subset(self, rows: Ints, features: bool = True) -> Self:
         """Leave out the features where only the targets are needed, since they are the bulk of a copy."""
         return replace(

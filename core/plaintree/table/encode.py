@@ -1,8 +1,8 @@
-"""Reads rows to predict, exactly as the training table was read."""
+"""Encode rows to predict as a feature matrix, exactly as the training table was."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from plaintree.table.labels import UnseenLabelError
 from plaintree.table.reading import Reader, adapt_to_file, feature_values, moment_reader, read_series, reader_of
 from plaintree.table.schema import Between, Column, DatePart, Schema
 from plaintree.table.table import NOT_A_RECORD, Table
+
+Rows: TypeAlias = Sequence[dict[str, Any]] | Table
 
 _ABSENT = "The model uses this field. Send it, as null if it is unknown, or set `absent_as_missing`."
 
@@ -27,9 +29,15 @@ class Encoded:
     """For a row, the features that are NaN because their label was not seen in training."""
     faults: list[Fault]
     """In row order. A cell at fault is NaN."""
+    columns: Set[str] = frozenset()
+    """The names of those that were read."""
 
     def add_faults(self, faults: Sequence[Fault]) -> None:
         self.faults = sorted(dict.fromkeys([*self.faults, *faults]), key=lambda fault: fault.row or 0)
+
+    def first_faults(self) -> dict[int, Fault]:
+        """For each row that has a fault."""
+        return {fault.row or 0: fault for fault in reversed(self.faults)}
 
 
 class _Input(NamedTuple):
@@ -38,11 +46,11 @@ class _Input(NamedTuple):
     features: list[tuple[int, DatePart | None]]
 
 
-class _Columns:
+class _ColumnEncoder:
     """Reads some columns into their places in rows of `width` numbers."""
 
     def __init__(self, inputs: Sequence[_Input], width: int, names: set[str]) -> None:
-        self._inputs, self._width, self._names = {of.column.name: of for of in inputs}, width, names
+        self._inputs, self._width, self._names = {entry.column.name: entry for entry in inputs}, width, names
         # Flat tuples, since `records` unpacks one for every cell.
         self._numbers: list[tuple[str, int]] = []
         self._others: list[tuple[str, Callable[[Cell], float], list[tuple[int, DatePart | None]]]] = []
@@ -73,13 +81,13 @@ class _Columns:
                     for index, part in features:
                         out[start + index] = date_part(part, value) if part else value
             except (LookupError, TypeError, ValueError):
-                self._read_with_care(encoded, position, row, spellings, absent_as_missing)
+                self._read_irregular_row(encoded, position, row, spellings, absent_as_missing)
             else:
                 if not isinstance(row, dict):
                     encoded.faults.append(Fault(row=position, message=NOT_A_RECORD))
         return encoded
 
-    def _read_with_care(
+    def _read_irregular_row(
         self,
         encoded: Encoded,
         position: int,
@@ -153,26 +161,20 @@ class Encoder:
             else:
                 inputs.setdefault(column.name, _Input(column, reader_of(column), [])).features.append((index, part))
         names, ends = {column.name for column in schema.inputs()}, schema.inputs(index for index, _ in self._durations)
-        self._features = _Columns(list(inputs.values()), len(schema.origins), names)
+        self._features = _ColumnEncoder(list(inputs.values()), len(schema.origins), names)
         self._places = {column.name: place for place, column in enumerate(ends)}
         moments = [_Input(column, moment_reader(column), [(place, None)]) for place, column in enumerate(ends)]
-        self._moments = _Columns(moments, len(ends), names)
-        self.columns = {*inputs, *self._places}
+        self._moments = _ColumnEncoder(moments, len(ends), names)
+        self._columns = frozenset({*inputs, *self._places})
 
-    def records(self, rows: Sequence[dict[str, Any]], absent_as_missing: bool = False) -> Encoded:
-        encoded = self._features.records(rows, absent_as_missing)
+    def encode(self, rows: Rows, absent_as_missing: bool = False) -> Encoded:
+        read: Any = _ColumnEncoder.table if isinstance(rows, Table) else _ColumnEncoder.records
+        encoded: Encoded = read(self._features, rows, absent_as_missing)
+        encoded.columns = self._columns
         if self._durations:
-            self._add_durations(encoded, self._moments.records(rows, absent_as_missing))
+            moments = read(self._moments, rows, absent_as_missing)
+            for index, between in self._durations:
+                starts, ends = (moments.x[:, self._places[column.name]] for column in (between.start, between.end))
+                encoded.x[:, index] = between.elapsed(starts, ends)
+            encoded.add_faults(moments.faults)
         return encoded
-
-    def table(self, table: Table, absent_as_missing: bool = False) -> Encoded:
-        encoded = self._features.table(table, absent_as_missing)
-        if self._durations:
-            self._add_durations(encoded, self._moments.table(table, absent_as_missing))
-        return encoded
-
-    def _add_durations(self, encoded: Encoded, moments: Encoded) -> None:
-        for index, between in self._durations:
-            starts, ends = (moments.x[:, self._places[column.name]] for column in (between.start, between.end))
-            encoded.x[:, index] = between.elapsed(starts, ends)
-        encoded.add_faults(moments.faults)

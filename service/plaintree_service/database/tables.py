@@ -219,6 +219,7 @@ logged_rows = Table(
     Column("shadow", Boolean, nullable=False),
     Column("inputs", JSON(none_as_null=True)),
     Column("answer", JSON, nullable=False),
+    Column("outputs", JSON, nullable=False, server_default="[]"),  # the answer's row of `Predictions.outputs`
     Index("ix_logged_rows_row_id", "row_id", "version_id"),
 )
 

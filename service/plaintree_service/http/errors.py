@@ -5,14 +5,13 @@ import logging
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from http import HTTPStatus
-from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from plaintree.errors import MAX_FAULTS, Fault, InputError, TooLargeError
+from plaintree.errors import Fault, InputError, TooLargeError
 from plaintree.files.options import SEPARATOR_PATTERN
 from plaintree_service.http import refs
 
@@ -57,22 +56,7 @@ def nested_too_deeply() -> InputError:
 
 
 def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
-    """Turn pydantic's errors into one message and a list of faults, without quoting the values."""
-    faults = [_fault(error) for error in islice(errors, MAX_FAULTS)]
-    causes = "; ".join(f"`{fault.field}`: {fault.message}" if fault.field else fault.message for fault in faults[:3])
-    return InputError(f"The request is not valid. {causes.rstrip('.')}.", faults)
-
-
-def _fault(error: Mapping[str, Any]) -> Fault:
-    place, message = error["loc"], error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
-        message = "There is no such field here; check its spelling and its place"
-    elif error["type"] in ("model_type", "dict_type", "is_instance_of"):
-        message = "Input should be a JSON object"
-    elif error["type"] == "string_pattern_mismatch":
-        message = _PATTERN_RULES.get(error["ctx"]["pattern"], message)
-    row = place[1] if len(place) > 1 and place[0] == "rows" and isinstance(place[1], int) else None
-    return Fault(row=row, field=".".join(map(str, place))[:200] or None, message=message)
+    return InputError.from_validation(errors, _PATTERN_RULES)
 
 
 def problem_response(error: InputError | HTTPException, path: str) -> Response:

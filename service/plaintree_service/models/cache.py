@@ -7,19 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Annotated
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, select
 
 from plaintree.errors import InputError
-from plaintree.explain.decisions import Decider
-from plaintree.explain.forecasts import forecast_encoder
-from plaintree.explain.policy import Policy
 from plaintree.explain.predictor import Predictor
 from plaintree.model.document import from_json
-from plaintree.table.encode import Encoder
+from plaintree.predict.policy import Decider, Policy
 from plaintree_service.database.engine import Database, latest_revision
 from plaintree_service.database.tables import aliases, models
 from plaintree_service.http.errors import ApiError
@@ -55,10 +52,6 @@ class LoadedModel:
             return self._deciders[policy_ref]
         except KeyError:
             return self._deciders.setdefault(policy_ref, Decider(self.predictor.model, policy))
-
-    @cached_property
-    def forecast_encoder(self) -> Encoder:
-        return forecast_encoder(self.predictor.model)
 
 
 class ModelCache(LRUCache[Ref, LoadedModel]):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
-from plaintree.explain.traffic import Counts
+from plaintree.assess.drift import Counts
 from plaintree_service.database.engine import upsert
 from plaintree_service.database.tables import now, traffic, versions
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
@@ -30,16 +30,16 @@ def hour_ago(hours: int) -> datetime:
     return now().replace(minute=0, second=0, microsecond=0) - timedelta(hours=hours)
 
 
-def hold(connection: Connection, version: Ref, *, alone: bool = False) -> str | None:
+def lock_version(connection: Connection, version: Ref, *, alone: bool = False) -> str | None:
     """The id of a version, which then cannot be deleted before the transaction ends; or None if it is gone."""
     query = select(versions.c.id).filter_by(name=version.name, version=version.label)
     version_id: str | None = connection.scalar(query.with_for_update(read=not alone, key_share=True))
     return version_id
 
 
-def add(connection: Connection, save: Save) -> None:
+def add_counts(connection: Connection, save: Save) -> None:
     """A save that comes twice counts once: when a connection breaks, nobody knows whether its commit took effect."""
-    if version_id := hold(connection, save.version, alone=True):
+    if version_id := lock_version(connection, save.version, alone=True):
         key = {"version_id": version_id, "hour": save.hour}
         stored = connection.execute(select(traffic.c.counts, traffic.c.last_saves).filter_by(**key)).first()
         earlier, last_saves = stored or ({}, {})
@@ -48,7 +48,7 @@ def add(connection: Connection, save: Save) -> None:
             upsert(connection, traffic, [key | row])
 
 
-def total(connection: Connection, version_id: str, since: datetime) -> Counts:
+def total_counts(connection: Connection, version_id: str, since: datetime) -> Counts:
     counts: Counts = Counter()
     query = select(traffic.c.counts).where(traffic.c.version_id == version_id, traffic.c.hour >= since)
     for hour in connection.scalars(query):
@@ -56,16 +56,16 @@ def total(connection: Connection, version_id: str, since: datetime) -> Counts:
     return counts
 
 
-def against(live: Ref, what: str) -> str:
+def shadow_key(live: Ref, what: str) -> str:
     """The key under which a shadow counts its `rows`, `failed`, `labels`, `agreed` and `difference`."""
     return f"against:{live.label}:{what}"
 
 
 def shadow_report(connection: Connection, name: str, since: datetime) -> ShadowReport:
     shadow, live = lookup.find(connection, Ref(name, SHADOW)), lookup.ref_of(lookup.find(connection, Ref(name, LIVE)))
-    counts = total(connection, shadow["id"], since)
+    counts = total_counts(connection, shadow["id"], since)
     rows, failed, labels, agreed, difference = (
-        counts[against(live, what)] for what in ("rows", "failed", "labels", "agreed", "difference")
+        counts[shadow_key(live, what)] for what in ("rows", "failed", "labels", "agreed", "difference")
     )
     return ShadowReport(
         live=str(live),
@@ -78,5 +78,5 @@ def shadow_report(connection: Connection, name: str, since: datetime) -> ShadowR
     )
 
 
-def prune(connection: Connection) -> None:
+def prune_counts(connection: Connection) -> None:
     connection.execute(delete(traffic).where(traffic.c.hour < hour_ago(KEPT_HOURS)))

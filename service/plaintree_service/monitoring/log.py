@@ -13,28 +13,28 @@ from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.store import erase_log
-from plaintree_service.monitoring.counts import hold
+from plaintree_service.monitoring.counts import lock_version
 from plaintree_service.monitoring.schemas import Log, LoggedPage, LoggedRow, LogSettings, OutcomesReceipt
 
 PRUNED_AT_ONCE = 5000
 
 
-class Watch(NamedTuple):
+class Recording(NamedTuple):
     """What is done with the rows that a version has answered."""
 
     log: Log | None
     shadow: Ref | None
 
 
-def watches(connection: Connection) -> tuple[dict[str, Watch], dict[str, Watch]]:
+def recordings(connection: Connection) -> tuple[dict[str, Recording], dict[str, Recording]]:
     """By name for the models whose log runs, and by ref for the live versions that have a shadow."""
     running = connection.execute(select(logs).where(~logs.c.paused)).mappings()
     by_name = {row["name"]: _as_log(row) for row in running}
     live = aliases.alias()
     pairs = select(aliases.c.name, live.c.version, aliases.c.version).join(live, live.c.name == aliases.c.name)
     pairs = pairs.where(aliases.c.alias == SHADOW, live.c.alias == LIVE, live.c.version != aliases.c.version)
-    return {name: Watch(log, None) for name, log in by_name.items()}, {
-        str(Ref(name, number)): Watch(by_name.get(name), Ref(name, shadow))
+    return {name: Recording(log, None) for name, log in by_name.items()}, {
+        str(Ref(name, number)): Recording(by_name.get(name), Ref(name, shadow))
         for name, number, shadow in connection.execute(pairs)
     }
 
@@ -63,17 +63,17 @@ def stop(connection: Connection, name: str) -> None:
 
 def add_rows(connection: Connection, version: Ref, log: Log, rows: list[dict[str, Any]]) -> None:
     """Rows that come twice are stored once. Those of a version or a log that was deleted meanwhile are not stored."""
-    if (version_id := hold(connection, version)) and _hold_log(connection, version.name, log):
+    if (version_id := lock_version(connection, version)) and _lock_log(connection, version.name, log):
         upsert(connection, logged_rows, [row | {"version_id": version_id} for row in rows])
 
 
 def put_outcomes(connection: Connection, name: str, posted: dict[str, dict[str, Any] | None]) -> OutcomesReceipt:
-    _hold_log(connection, name, get(connection, name, 409), alone=True)  # two posts could lock rows crosswise
+    _lock_log(connection, name, get(connection, name, 409), alone=True)  # two posts could lock rows crosswise
     known = {row_id: outcome for row_id, outcome in posted.items() if outcome is not None}
     withdrawal = delete(outcomes).where(outcomes.c.name == name, outcomes.c.row_id.in_(posted.keys() - known.keys()))
     withdrawn, shared = connection.execute(withdrawal).rowcount, {"name": name, "posted_at": now()}
     get(connection, name, 409)  # it may have been deleted during the wait for its lock
-    upsert(connection, outcomes, [shared | {"row_id": row_id, "outcome": of} for row_id, of in known.items()])
+    upsert(connection, outcomes, [shared | {"row_id": row_id, "outcome": outcome} for row_id, outcome in known.items()])
     matches = select(func.count(logged_rows.c.row_id.distinct())).where(
         _of_model(name), logged_rows.c.row_id.in_(known)
     )
@@ -83,8 +83,8 @@ def put_outcomes(connection: Connection, name: str, posted: dict[str, dict[str, 
 
 def with_outcomes(name: str, version_id: str) -> Select[*tuple[Any, ...]]:
     """A version's logged rows, newest first, each with its outcome or null."""
-    its_outcome = (outcomes.c.name == name) & (outcomes.c.row_id == logged_rows.c.row_id)
-    query = select(logged_rows, outcomes.c.outcome).outerjoin(outcomes, its_outcome)
+    same_row = (outcomes.c.name == name) & (outcomes.c.row_id == logged_rows.c.row_id)
+    query = select(logged_rows, outcomes.c.outcome).outerjoin(outcomes, same_row)
     newest_first = (logged_rows.c[column].desc() for column in ("at", "prediction_id", "position"))
     return query.where(logged_rows.c.version_id == version_id).order_by(*newest_first)
 
@@ -95,7 +95,7 @@ def page(
     version = lookup.find_ready(connection, ref)
     get(connection, ref.name, 409)
     filters = {logged_rows.c.row_id: row_id, logged_rows.c.prediction_id: prediction_id}
-    query = with_outcomes(ref.name, version["id"]).where(*(column == of for column, of in filters.items() if of))
+    query = with_outcomes(ref.name, version["id"]).where(*(column == text for column, text in filters.items() if text))
     rows, total = paging.read(connection, query)
     listed = [LoggedRow.model_validate({**row, "outcome": _as_posted(row["outcome"])}) for row in rows]
     return LoggedPage(total=total, model=str(lookup.ref_of(version)), rows=listed)
@@ -115,7 +115,7 @@ def prune(connection: Connection) -> bool:
     return removed > 0
 
 
-def _hold_log(connection: Connection, name: str, log: Log, *, alone: bool = False) -> bool:
+def _lock_log(connection: Connection, name: str, log: Log, *, alone: bool = False) -> bool:
     query = select(logs.c.name).filter_by(name=name, started_at=log.started_at)
     return connection.scalar(query.with_for_update(read=not alone, key_share=True)) is not None
 

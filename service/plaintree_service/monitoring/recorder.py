@@ -1,66 +1,68 @@
-"""Logs answered requests and has the shadow score them, in a child process that yields to all others.
-
-The serving process hands over only the request as it came. Scoring it again here gives the same answers, since a
-version never changes and a row gets the same answer alone and in a batch.
-"""
+"""Write served answers to the log, and have the shadow score their rows, in a child process of low priority."""
 
 import os
+import pickle
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Set
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import islice
-from operator import methodcaller
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+import orjson
+
+from plaintree.arrays import Floats
+from plaintree.assess.drift import Counts, Traffic
+from plaintree.assess.live import compare_with_shadow
 from plaintree.errors import InputError
 from plaintree.explain import predictor
-from plaintree.explain.extras import Extra, read_for
-from plaintree.explain.traffic import Counts, Traffic
-from plaintree.files.read import read_file
+from plaintree.explain.predictor import Answers, Predictor
+from plaintree.explain.scored_file import slices
+from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.table.cells import Headers, cell_text, normalize_case
-from plaintree.table.encode import Encoded, Encoder
+from plaintree.table.encode import Rows
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, child_database
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
-from plaintree_service.models.cache import LoadedModel
 from plaintree_service.monitoring import log
-from plaintree_service.monitoring.counts import against
-from plaintree_service.monitoring.log import Watch
+from plaintree_service.monitoring.counts import shadow_key
+from plaintree_service.monitoring.log import Recording
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
-from plaintree_service.policies import store as policies
-from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
-from plaintree_service.predictions.tasks import extras_for, load_in_child
+from plaintree_service.predictions.schemas import PredictRequest
+from plaintree_service.predictions.tasks import Served, ServedFile, ServedRecords, load_in_child
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
 
-_ROWS_AT_ONCE = 2000
-_LARGEST_DIFFERENCE = 1e100  # so that sums stay finite
-_OPTIONS = set(PredictOptions.model_fields)
-_fold = lru_cache(4096)(normalize_case)
+_ROWS_PER_TRANSACTION = 2000
+_NOT_LOGGED = ("path", "baseline", "contributions")
+_normalize_case = lru_cache(4096)(normalize_case)
 
-Request = bytes | tuple[Path, PredictFileOptions]
-"""A JSON body, or a file."""
-Answered = tuple[str, float, Request, str | None]
-"""An answer's id, its time in seconds since 1970, its request, and the version of the policy that decided."""
-Place = tuple[str, float, int]
-"""An answer's id and time, and a row's position in it."""
+Queued: TypeAlias = tuple[str, float, Served]
+"""An answer's id, its time in seconds since 1970, and what was served."""
 
 
 class Batch(NamedTuple):
     version: str
-    watch: Watch
-    requests: list[Answered]
+    recording: Recording
+    requests: list[Queued]
 
 
-class _Rows(NamedTuple):
-    places: list[Place]
+class _ScoredRows(NamedTuple):
+    """Rows that were read in the same way, with one version's result for each."""
+
+    places: list[tuple[str, float, int]]
+    """The answer's id and time, and the row's position in its request."""
     records: list[dict[str, Any]]
-    encode: Callable[[Encoder], Encoded]
-    options: PredictOptions
-    """With the policy's version, where the request may have had only its name."""
+    source: Rows
+    """The same rows as they were read: a file's cells follow its own conventions."""
+    absent_as_missing: bool
+    columns: Set[str]
+    answers: Answers
+    outputs: Floats
 
 
 def warm_up() -> None:
@@ -78,114 +80,112 @@ def record(_: Parent, settings: Settings, batch: Batch) -> Counts | None:
 
 
 def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
-    version, (its_log, shadow_version), counts = Ref.parse(batch.version), batch.watch, Counter[str]()
-    loaded, shadow = _if_stored(database, version), shadow_version and _if_stored(database, shadow_version)
-    if not loaded:
+    version, (log_settings, shadow_version), counts = Ref.parse(batch.version), batch.recording, Counter[str]()
+    live, shadow = _predictor_of(database, version), shadow_version and _predictor_of(database, shadow_version)
+    if not live:
         return counts
-    for rows in _rows(batch.requests, settings):
-        policy = rows.options.policy
-        extras = extras_for(
-            loaded, rows.options, database.read_now(policies.get, Ref.parse(policy)) if policy else None
-        )
-        answers = _score_as_served(loaded, rows, extras)
-        scored = [(loaded, answers)]
-        if shadow:
-            seconds = _score_as_shadow(shadow, rows, counts)
-            pairs = [pair for pair in zip(answers, seconds, strict=True) if "error" not in pair[0]]
-            counts.update({against(version, what): count for what, count in _compare(pairs).items()})
-            scored.append((shadow, [a if "error" in a else b for a, b in zip(answers, seconds, strict=True)]))
-        for by, given in scored if its_log else ():
-            assert its_log
-            encoders = [by.predictor.encoder, *(extra.encoder for extra in extras if by is loaded)]
-            entries = _entries(encoders, its_log, rows, given, as_shadow=by is shadow)
-            database.write_now(log.add_rows, Ref.parse(by.ref), its_log, entries)
+    for rows in chain(_record_rows(batch.requests), _file_rows(batch.requests, live, settings)):
+        results = [(version, rows)]
+        if shadow and shadow_version and (shadowed := _run_shadow(version, live, shadow, rows, counts)):
+            results.append((shadow_version, shadowed))
+        for scorer, result in results if log_settings else ():
+            assert log_settings
+            entries = _entries(result, log_settings, as_shadow=scorer is not version)
+            for start in range(0, len(entries), _ROWS_PER_TRANSACTION):
+                database.write_now(log.add_rows, scorer, log_settings, entries[start : start + _ROWS_PER_TRANSACTION])
     return counts
 
 
-def _if_stored(database: Database, version: Ref) -> LoadedModel | None:
+def _predictor_of(database: Database, version: Ref) -> Predictor | None:
+    """None if the version has been deleted."""
     try:
-        return load_in_child(database, version)
+        return load_in_child(database, version).predictor
     except ApiError:
         return None
 
 
-def _rows(requests: list[Answered], settings: Settings) -> Iterator[_Rows]:
-    alike: defaultdict[str, list[tuple[Place, dict[str, Any]]]] = defaultdict(list)
-    for answer_id, at, request, policy in requests:
-        if isinstance(request, bytes):
-            order = parse(PredictRequest, request)
-            asked = order.model_copy(update={"policy": policy}).model_dump_json(include=_OPTIONS)
-            alike[asked] += [((answer_id, at, i), row) for i, row in enumerate(order.rows)]
+def _record_rows(requests: list[Queued]) -> Iterator[_ScoredRows]:
+    """Many small requests are joined, so that the shadow scores them together."""
+    groups: defaultdict[tuple[bool, Set[str]], tuple[list[Any], ...]] = defaultdict(lambda: ([], [], [], []))
+    for answer_id, at, served in requests:
+        if isinstance(served, ServedRecords):
+            request, response = parse(PredictRequest, served.request), orjson.loads(served.response)
+            places, records, answers, outputs = groups[request.absent_as_missing, served.columns]
+            places += [(answer_id, at, position) for position in range(len(request.rows))]
+            records += request.rows
+            answers += _with_policy(response["predictions"], response.get("policy"))
+            outputs.append(served.outputs)
+    for (absent_as_missing, columns), (places, records, answers, outputs) in groups.items():
+        if records:
+            matrix = np.frombuffer(b"".join(outputs)).reshape(len(records), -1)
+            yield _ScoredRows(places, records, records, absent_as_missing, columns, answers, matrix)
+
+
+def _file_rows(requests: list[Queued], live: Predictor, settings: Settings) -> Iterator[_ScoredRows]:
+    for answer_id, at, served in requests:
+        if not isinstance(served, ServedFile):
             continue
-        path, options = request[0], request[1].model_copy(update={"policy": policy})
-        for index, part in enumerate(read_file(path, options.read, settings.limits).slices(_ROWS_AT_ONCE)):
-            places = [(answer_id, at, index * _ROWS_AT_ONCE + row) for row in range(part.n_rows)]
-            yield _Rows(places, part.head(part.n_rows), methodcaller("table", part, options.absent_as_missing), options)
-    for asked, placed in alike.items():
-        shared, remaining = PredictOptions.model_validate_json(asked), iter(placed)
-        while some := list(islice(remaining, _ROWS_AT_ONCE)):
-            records = [row for _, row in some]
-            encode = methodcaller("records", records, shared.absent_as_missing)
-            yield _Rows([place for place, _ in some], records, encode, shared)
+        with TemporaryDirectory(dir=served.file.parent) as folder, served.predictions.open("rb") as pickles:
+            table, start = SpooledTable(read_pieces(served.file, served.options.read, settings.limits), Path(folder)), 0
+            for part in slices(table, live.model):
+                predictions = pickle.load(pickles)
+                yield _ScoredRows(
+                    [(answer_id, at, start + row) for row in range(part.n_rows)],
+                    part.head(part.n_rows),
+                    part,
+                    served.options.absent_as_missing,
+                    predictions.encoded.columns,
+                    _with_policy(live.answers(predictions), served.policy),
+                    predictions.outputs,
+                )
+                start += part.n_rows
 
 
-def _score_as_served(loaded: LoadedModel, rows: _Rows, extras: list[Extra]) -> list[dict[str, Any]]:
-    encoded = rows.encode(loaded.predictor.encoder)
-    answers = loaded.predictor.answer_encoded(encoded, readings=read_for(extras, rows.encode, encoded))
-    return [answer | {"policy": rows.options.policy} for answer in answers] if rows.options.policy else answers
+def _with_policy(answers: Answers, policy: str | None) -> Answers:
+    return [answer | {"policy": policy} for answer in answers] if policy else answers
 
 
-def _score_as_shadow(shadow: LoadedModel, rows: _Rows, counts: Counts) -> list[dict[str, Any]]:
+def _run_shadow(
+    version: Ref, live: Predictor, shadow: Predictor, rows: _ScoredRows, counts: Counts
+) -> _ScoredRows | None:
+    """Add the shadow's traffic, and its comparison with the live version, to `counts`."""
+    answered = np.array(["error" not in answer for answer in rows.answers])
     try:
-        encoded = rows.encode(shadow.predictor.encoder)
-    except InputError as error:  # a file lacks a column that only the shadow needs
-        return [{"error": error.detail}] * len(rows.places)
-    traffic = Traffic(shadow.predictor.model)
-    answers = shadow.predictor.answer_encoded(encoded, watch=traffic.count)
+        predictions = shadow.predict(rows.source, rows.absent_as_missing, skip_errors=True)
+    except InputError:  # a file lacks a column that only the shadow needs
+        counts[shadow_key(version, "failed")] += int(answered.sum())
+        return None
+    traffic, both = Traffic(shadow.model), answered.copy()
+    traffic.count(predictions)
+    both[list(predictions.encoded.first_faults())] = False
+    totals: Any = compare_with_shadow(live.model, rows.outputs[both], shadow.model, predictions.outputs[both])
+    totals["failed"] = totals.get("failed", 0) + int(answered.sum() - both.sum())
     counts.update(traffic.counts())
-    return answers
+    counts.update({shadow_key(version, name): total for name, total in totals.items()})
+    pairs = zip(rows.answers, shadow.answers(predictions), strict=True)
+    answers = [served if "error" in served else answer for served, answer in pairs]
+    return rows._replace(columns=predictions.encoded.columns, answers=answers, outputs=predictions.outputs)
 
 
-def _compare(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> dict[str, Any]:
-    counts: defaultdict[str, float] = defaultdict(int)
-    for live, shadow in pairs:
-        first, second = (_numbers(answer.get("probabilities") or answer.get("prediction")) for answer in (live, shadow))
-        if "error" in shadow or first.keys().isdisjoint(second):  # or it predicts something else altogether
-            counts["failed"] += 1
-            continue
-        difference = max(abs(first.get(key, 0) - second.get(key, 0)) for key in first | second)
-        counts["rows"] += 1
-        counts["difference"] += min(difference, _LARGEST_DIFFERENCE)
-        if "probabilities" in live:
-            counts["labels"] += 1
-            counts["agreed"] += live["prediction"] == shadow["prediction"]
-    return counts
-
-
-def _numbers(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], float]:
-    if not isinstance(value, dict):
-        return {path: value}
-    return {place: number for key, inner in value.items() for place, number in _numbers(inner, (*path, key)).items()}
-
-
-def _entries(
-    encoders: list[Encoder], its_log: Log, rows: _Rows, answers: list[dict[str, Any]], *, as_shadow: bool
-) -> list[dict[str, Any]]:
-    used = {normalize_case(column) for encoder in encoders for column in encoder.columns}
-    entries = []
-    for (answer_id, at, position), row, answer in zip(rows.places, rows.records, answers, strict=True):
+def _entries(rows: _ScoredRows, settings: Log, *, as_shadow: bool) -> list[dict[str, Any]]:
+    used, entries = set(map(normalize_case, rows.columns)), []
+    for (answer_id, at, position), row, answer, outputs in zip(
+        rows.places, rows.records, rows.answers, rows.outputs.tolist(), strict=True
+    ):
         if "error" in answer:
             continue
-        inputs = None
-        if its_log.keep_inputs:
-            inputs = {name: cell for name, cell in row.items() if _fold(name) in used and _is_plain(cell)}
+        inputs, answer = None, {field: value for field, value in answer.items() if field not in _NOT_LOGGED}
+        if settings.keep_inputs:
+            inputs = {name: cell for name, cell in row.items() if _normalize_case(name) in used and _is_plain(cell)}
         else:  # these may quote the row
-            answer = answer | {"reason": None, "warnings": []}
+            answer |= {"reason": None, "warnings": []}
             if "reason_codes" in answer:
                 answer["reason_codes"] = [reason | {"text": ""} for reason in answer["reason_codes"]]
         place = {"at": datetime.fromtimestamp(at, UTC), "prediction_id": answer_id, "position": position}
-        row_id = _row_id(row, its_log.id_field) if its_log.id_field else None
-        entries.append(place | {"row_id": row_id, "shadow": as_shadow, "inputs": inputs, "answer": answer})
+        row_id = _row_id(row, settings.id_field) if settings.id_field else None
+        entries.append(
+            place | {"row_id": row_id, "shadow": as_shadow, "inputs": inputs, "answer": answer, "outputs": outputs}
+        )
     return entries
 
 

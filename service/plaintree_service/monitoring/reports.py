@@ -30,12 +30,12 @@ from plaintree_service.monitoring.schemas import (
 from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.runtime.child import Parent
 
-MOST_ROWS = 200_000
+MAX_ROWS = 200_000
 
 
 def drift(_: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
     version_id, version, model = _find(url, ref)
-    traffic = child_database(url).read_now(counts.total, version_id, since)
+    traffic = child_database(url).read_now(counts.total_counts, version_id, since)
     return DriftReport(model=str(version), since=since, **dict(measure_drift(model, traffic)))
 
 
@@ -44,7 +44,7 @@ def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt
     if not database.read_now(log.get, name, 409).id_field:
         raise ApiError(409, f"The log of {name} keeps no row ids. Give it an `id_field` with PUT /models/{name}/log.")
     schema = _find(url, Ref(name, LIVE))[2].schema
-    given = [(row, _by_target(row, of.outcome, schema.target.names)) for row, of in enumerate(posted)]
+    given = [(row, _by_target(row, entry.outcome, schema.target.names)) for row, entry in enumerate(posted)]
     known = [(row, outcome) for row, outcome in given if outcome is not None]
     y, faults = live.read_outcomes(schema, [outcome for _, outcome in known])
     causes = {fault.row: fault.message for fault in faults}
@@ -59,19 +59,19 @@ def live_metrics(_: Parent, url: str, ref: Ref, rival: Ref | None, since: dateti
     database, (version_id, version, model) = child_database(url), _find(url, ref)
     database.read_now(log.get, ref.name, 409)
     rival = rival or database.read_now(_shadow_of, version)
-    rows, waiting, warnings = database.read_now(_judged_rows, model, ref.name, version_id, since)
-    found, doubts = live.measure_served(model, list(rows.values())) if rows else (Measurements(), [])
+    ids, served, waiting, warnings = database.read_now(_served_rows, model, ref.name, version_id, since)
+    measurements, more_warnings = live.measure_served(served)
     comparison = None
     if rival:
         other_id, other_version, other = _find(url, rival)
-        others = database.read_now(_judged_rows, other, rival.name, other_id, since)[0]
-        pairs = [(row, others[row_id]) for row_id, row in rows.items() if row_id in others]
-        comparison = LiveComparison(
-            model=str(other_version), rows=len(pairs), **live.compare_served(model, other, pairs)
-        )
-    facts = {name: getattr(found, name) for name in Measurements.model_fields}
+        other_ids, other_served, *_rest = database.read_now(_served_rows, other, rival.name, other_id, since)
+        pairs = np.array([(ids[row_id], other_ids[row_id]) for row_id in ids if row_id in other_ids], np.int64)
+        first, second = pairs.reshape(-1, 2).T
+        sides = live.compare_served(served.subset(first), other_served.subset(second))
+        comparison = LiveComparison(model=str(other_version), rows=len(pairs), **sides)
+    facts = {name: getattr(measurements, name) for name in Measurements.model_fields}
     return LiveMetrics(
-        model=str(version), rows_without_outcome=waiting, against=comparison, warnings=warnings + doubts, **facts
+        model=str(version), rows_without_outcome=waiting, against=comparison, warnings=warnings + more_warnings, **facts
     )
 
 
@@ -96,24 +96,25 @@ def _by_target(row: int, outcome: Any, names: tuple[str, ...]) -> dict[str, Any]
     return keyed
 
 
-def _judged_rows(
+def _served_rows(
     connection: Connection, model: Model, name: str, version_id: str, since: datetime
-) -> tuple[dict[str, live.Judged], int, list[Notice]]:
-    """By row id, the latest answer with its outcome; and the number of logged rows that have no outcome."""
+) -> tuple[dict[str, int], live.Served, int, list[Notice]]:
+    """Each row id's position, its latest outputs with its outcome, how many rows have no outcome, and warnings."""
     query = log.with_outcomes(name, version_id).where(logged_rows.c.at >= since)
     unknown = query.where(outcomes.c.row_id.is_(None)).order_by(None)
     waiting = connection.execute(unknown.with_only_columns(func.count(), maintain_column_froms=True)).scalar_one()
-    known = query.where(outcomes.c.row_id.is_not(None)).limit(MOST_ROWS)
-    columns = (logged_rows.c.row_id, logged_rows.c.answer, outcomes.c.outcome)
+    known = query.where(outcomes.c.row_id.is_not(None)).limit(MAX_ROWS)
+    columns = (logged_rows.c.row_id, logged_rows.c.outputs, outcomes.c.outcome)
     newest = connection.execute(known.with_only_columns(*columns)).all()
     latest = {row.row_id: row for row in reversed(newest)}
     y, _ = live.read_outcomes(model.schema, [row.outcome for row in latest.values()])
-    found, readable = list(latest.values()), np.flatnonzero(~np.isnan(y).any(axis=1))
-    rows = {found[index].row_id: live.Judged(found[index].answer, y[index]) for index in readable}
+    outputs = np.array([row.outputs for row in latest.values()]).reshape(-1, model.schema.target.n_outputs)
+    row_ids, readable = list(latest), np.flatnonzero(~np.isnan(y).any(axis=1))
+    ids = {row_ids[index]: position for position, index in enumerate(readable)}
     warnings = []
-    if len(newest) == MOST_ROWS:
-        warnings.append(Notice(code="newest_rows", message=f"Only the newest {MOST_ROWS:,} outcomes' rows count."))
-    if unreadable := len(latest) - len(rows):
+    if len(newest) == MAX_ROWS:
+        warnings.append(Notice(code="newest_rows", message=f"Only the newest {MAX_ROWS:,} outcomes' rows count."))
+    if unreadable := len(latest) - len(ids):
         message = f"Left out {counted(unreadable, 'outcome')} that this version's target cannot have."
         warnings.append(Notice(code="unreadable_outcomes", message=message))
-    return rows, waiting, warnings
+    return ids, live.Served(model, outputs, y).subset(readable), waiting, warnings

@@ -1,13 +1,12 @@
 """The protocol's routes. Each route of a model comes with and without a version."""
 
+from functools import partial
 from importlib.metadata import version as version_of
 from typing import Annotated, Any
 
-import orjson
 from fastapi import APIRouter, Header, Path, Request
 from fastapi.responses import Response
 
-from plaintree.table.features import Target
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import PathName, Ref
@@ -30,9 +29,9 @@ router = APIRouter(prefix="/v2", tags=["open inference"])
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _BINARY = "application/octet-stream"
-# Up to here a message is translated on the event loop.
-_INLINE_REQUEST_BYTES, _INLINE_ANSWER_BYTES = 16 * 1024, 128 * 1024
-_OF_A_MODEL = error_responses(404, 409)
+# Up to here a request is translated on the event loop.
+_INLINE_REQUEST_BYTES = 16 * 1024
+_MODEL_ERRORS = error_responses(404, 409)
 _INFERENCE: dict[str, Any] = {
     "response_model": InferResponse,
     "responses": {200: {"content": {_BINARY: {}}}, **error_responses(400, 404, 409, 413)},
@@ -64,26 +63,26 @@ async def is_server_ready(state: StateDep) -> ServerReadiness:
     return ServerReadiness(live=True, ready=True)
 
 
-@router.get("/models/{name}", responses=_OF_A_MODEL)
+@router.get("/models/{name}", responses=_MODEL_ERRORS)
 async def get_model_metadata(name: PathName, models: ModelLoaderDep) -> ModelMetadata:
     """The input and output tensors of the live version."""
     return await _describe(models, name)
 
 
-@router.get("/models/{name}/versions/{version}", responses=_OF_A_MODEL)
+@router.get("/models/{name}/versions/{version}", responses=_MODEL_ERRORS)
 async def get_version_metadata(name: PathName, version: PathVersion, models: ModelLoaderDep) -> ModelMetadata:
     """The input and output tensors of one version."""
     return await _describe(models, f"{name}@{version}")
 
 
-@router.get("/models/{name}/ready", responses=_OF_A_MODEL)
+@router.get("/models/{name}/ready", responses=_MODEL_ERRORS)
 async def is_model_ready(name: PathName, models: ModelLoaderDep) -> ModelReadiness:
     """200 if the model has a live version."""
     await models.get(name)
     return ModelReadiness(name=name, ready=True)
 
 
-@router.get("/models/{name}/versions/{version}/ready", responses=_OF_A_MODEL)
+@router.get("/models/{name}/versions/{version}/ready", responses=_MODEL_ERRORS)
 async def is_version_ready(name: PathName, version: PathVersion, models: ModelLoaderDep) -> ModelReadiness:
     """200 if this version can predict."""
     await models.get(f"{name}@{version}")
@@ -118,9 +117,6 @@ async def _describe(models: ModelLoader, ref: str) -> ModelMetadata:
 
 
 async def _infer(predictions: PredictionService, ref: str, request: Request, json_length: int | None) -> Response:
-    async def target_of(version: str) -> Target:
-        return (await predictions.models.get(version)).predictor.model.schema.target
-
     if request.headers.get("content-encoding", "identity") != "identity":
         raise ApiError(400, "A compressed body is not accepted. Send it without `Content-Encoding`.")
     message, limit = Message(await request.body(), json_length), predictions.settings.max_json_mb
@@ -128,12 +124,7 @@ async def _infer(predictions: PredictionService, ref: str, request: Request, jso
         order, options = translation.to_predict_request(None, ref, message, limit)
     else:
         order, options = await predictions.pool.run(translation.to_predict_request, ref, message, limit)
-    body = await predictions.predict_json(order, request.receive)
-    if len(body) <= _INLINE_ANSWER_BYTES:
-        answer = orjson.loads(body)
-        reply = translation.to_infer_response(answer, await target_of(answer["model"]), options)
-    else:
-        reply = await predictions.pool.run(translation.to_large_infer_response, body, options, listener=target_of)
+    reply = await predictions.predict(partial(translation.to_infer_response, options), order, request.receive)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
     return Response(reply.body, headers={_JSON_LENGTH: str(reply.json_length)}, media_type=_BINARY)

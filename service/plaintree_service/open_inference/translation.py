@@ -1,9 +1,7 @@
-"""An inference request as a request to `/predict`, and the answer as tensors: one for each column."""
+"""Translate an inference request into a `PredictRequest`, and its predictions into tensors, one for each column."""
 
 from collections.abc import Sequence
-from functools import reduce
 from io import BytesIO
-from operator import getitem
 from typing import Any, NamedTuple
 
 import orjson
@@ -11,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from plaintree.errors import InputError, TooLargeError
-from plaintree.explain.answers import flat_fields
+from plaintree.explain.answers import outcome_names
 from plaintree.model.model import Model
 from plaintree.table.features import Label, Target, label_text, shared_type
 from plaintree_service.http.errors import invalid_request
@@ -26,10 +24,11 @@ from plaintree_service.open_inference.schemas import (
     TensorMetadata,
 )
 from plaintree_service.open_inference.tensors import read_cells, to_bytes
+from plaintree_service.predictions.tasks import Answered
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
-NO_RULE = 0
+_IN_PLACE_OF_NULL: dict[str, Label] = {"rule": 0, "warnings": ""}
 _INPUT_TYPES = {"number": Datatype.FP64, "boolean": Datatype.BOOL}
 _LABEL_TYPES = {bool: Datatype.BOOL, int: Datatype.INT64, float: Datatype.FP64, str: Datatype.BYTES}
 
@@ -46,7 +45,7 @@ def inputs_of(model: Model) -> list[TensorMetadata]:
 
 
 def outputs_of(target: Target) -> list[TensorMetadata]:
-    types = dict.fromkeys(flat_fields(target), Datatype.FP64)
+    types = dict.fromkeys(outcome_names(target), Datatype.FP64)
     types |= {name: _LABEL_TYPES[shared_type(labels)] for name, labels in zip(types, target.classes, strict=False)}
     types |= {"rule": Datatype.INT64, "reason": Datatype.BYTES, "warnings": Datatype.BYTES}
     return [TensorMetadata(name=name, datatype=datatype, shape=[-1]) for name, datatype in types.items()]
@@ -82,14 +81,18 @@ def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
         raise TooLargeError(f"As JSON records, these rows are larger than the limit of {max_megabytes} MB. {remedy}")
 
 
-def to_infer_response(answer: dict[str, Any], target: Target, options: InferOptions) -> Message:
-    offered, outputs, binary = {tensor.name: tensor.datatype for tensor in outputs_of(target)}, [], []
+def to_infer_response(options: InferOptions, answered: Answered) -> Message:
+    loaded, predictions = answered.loaded, answered.predictions
+    offered = {tensor.name: tensor.datatype for tensor in outputs_of(loaded.predictor.model.schema.target)}
     wanted = {output.name: output for output in options.outputs or [RequestedOutput(name=name) for name in offered]}
+    columns, outputs, binary = loaded.predictor.columns(predictions, reasons="reason" in wanted), [], []
     for name, output in wanted.items():
         if name not in offered:
             remedy = "Its metadata lists those that it has."
-            raise InputError.about("outputs", f"{answer['model']} has no output {name[:100]!r}. {remedy}")
-        cells = _column(answer["predictions"], name, target)
+            raise InputError.about("outputs", f"{loaded.ref} has no output {name[:100]!r}. {remedy}")
+        cells = columns[name]
+        if name in _IN_PLACE_OF_NULL:
+            cells = [cell or _IN_PLACE_OF_NULL[name] for cell in cells]
         if offered[name] is Datatype.BYTES:
             cells = list(map(label_text, cells))
         tensor: dict[str, Any] = {"name": name, "datatype": offered[name], "shape": [len(cells)]}
@@ -98,24 +101,9 @@ def to_infer_response(answer: dict[str, Any], target: Target, options: InferOpti
             outputs.append(tensor | {"parameters": {"binary_data_size": len(binary[-1])}})
         else:
             outputs.append(tensor | {"data": cells})
-    ref, request_id = Ref.parse(answer["model"]), answer["id"] if options.id is None else options.id
+    ref, request_id = Ref.parse(loaded.ref), answered.id if options.id is None else options.id
     head = orjson.dumps({"model_name": ref.name, "model_version": str(ref.label), "id": request_id, "outputs": outputs})
     return Message(b"".join([head, *binary]), len(head) if binary else None)
-
-
-def to_large_infer_response(parent: Parent, body: bytes, options: InferOptions) -> Message:
-    """Asks its parent for the target of the version that answered."""
-    answer = orjson.loads(body)
-    return to_infer_response(answer, parent.ask(answer["model"]), options)
-
-
-def _column(answers: list[dict[str, Any]], name: str, target: Target) -> list[Label]:
-    if name == "rule":
-        return [answer["rule"] or NO_RULE for answer in answers]
-    if name == "warnings":
-        return [" ".join(warning["message"] for warning in answer["warnings"]) for answer in answers]
-    keys = flat_fields(target).get(name, [name])
-    return [reduce(getitem, keys, answer) for answer in answers]  # type: ignore[misc]
 
 
 def _is_binary(output: RequestedOutput, options: InferOptions) -> bool:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 
-from plaintree.explain.policy import preview
+from plaintree.predict.policy import preview
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep

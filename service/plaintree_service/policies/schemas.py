@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from plaintree.explain.policy import BandEffect, Policy
+from plaintree.predict.policy import BandEffect, Policy
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 from starlette.types import Receive
 
-from plaintree.explain.traffic import Watcher
+from plaintree.assess.drift import Counts, Traffic
 from plaintree_service.http.bodies import parse, parse_options
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, Ref
@@ -23,7 +23,17 @@ from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.policies.store import PolicyCache
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
-from plaintree_service.predictions.tasks import Scored, WantedPolicy, answer_request, score_batch, score_file
+from plaintree_service.predictions.tasks import (
+    Answered,
+    Lookup,
+    Scored,
+    Served,
+    ServedRecords,
+    Writer,
+    answer_request,
+    score_batch,
+    score_file,
+)
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.pool import ProcessPool
 from plaintree_service.runtime.state import TempFolder, instance_of
@@ -43,11 +53,13 @@ _MOST_WARNINGS = 10  # proxies limit the size of headers
 class PredictionMonitor(Protocol):
     """Is told of every prediction. `monitoring` implements it."""
 
-    def watcher(self, loaded: LoadedModel) -> Watcher: ...
+    def traffic(self, loaded: LoadedModel) -> Traffic: ...
 
-    def note(self, version: str, answer_id: str, request: bytes, policy: str | None) -> None: ...
+    def is_recorded(self, version: str) -> bool: ...
 
-    def take_over(self, scored: Scored, answer_id: str, request: bytes | tuple[Path, PredictFileOptions]) -> None: ...
+    def record(self, version: str, answer_id: str, served: Served) -> None: ...
+
+    def add_counts(self, version: str, counts: Counts) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -58,22 +70,29 @@ class PredictionService:
     monitor: PredictionMonitor
     pool: ProcessPool
 
-    async def predict_json(self, body: bytes, receive: Receive) -> bytes:
-        """From a `PredictRequest` to its `Predictions`. The Open Inference Protocol comes through here too."""
+    async def predict(self, write: Writer[T], body: bytes, receive: Receive) -> T:
+        """Answer the JSON of a `PredictRequest`, on the event loop if it is small, and else in a child."""
         monitor, answer_id = self.monitor, _new_id()
         if len(body) <= _INLINE_BYTES:
-            order = parse(PredictRequest, body)
-            loaded, n_rows = await self.models.get(order.model), len(order.rows)
+            request = parse(PredictRequest, body)
+            loaded, n_rows = await self.models.get(request.model), len(request.rows)
             if n_rows == 1 or n_rows * len(loaded.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
-                policy = None if order.policy is None else await self.policies.get(order.policy)
-                watch = monitor.watcher(loaded) if order.monitor else None
-                answer = answer_request(loaded, order, policy, answer_id, watch)
-                if order.monitor:
-                    monitor.note(loaded.ref, answer_id, body, policy.ref if policy else None)
-                return answer
-        scored, answer = await self.score_in_child(receive, score_batch, body, answer_id)
-        monitor.take_over(scored, answer_id, body)
-        return answer
+                policy = None if request.policy is None else await self.policies.get(request.policy)
+                answered = answer_request(answer_id, loaded, request, policy)
+                response = write(answered)
+                if request.monitor:
+                    monitor.traffic(loaded).count(answered.predictions)
+                    if monitor.is_recorded(loaded.ref):
+                        monitor.record(loaded.ref, answer_id, answered.served(body, response))
+                return response
+        scored, response = await self.score_in_child(receive, score_batch, body, answer_id, write)
+        if isinstance(scored.served, ServedRecords):
+            scored = scored._replace(served=scored.served._replace(request=body))
+        self.report(scored, answer_id)
+        return response
+
+    def predict_json(self, body: bytes, receive: Receive) -> Awaitable[bytes]:
+        return self.predict(Answered.to_json, body, receive)
 
     async def score_in_child(self, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
         leaving = asyncio.ensure_future(receive())  # After a whole body, only a disconnection can come.
@@ -82,10 +101,19 @@ class PredictionService:
         finally:
             leaving.cancel()
 
-    async def _answer_child(self, wanted: str | Ref | WantedPolicy) -> Ref | bytes | PolicyVersion:
-        if isinstance(wanted, WantedPolicy):
-            return await self.policies.get(wanted.ref)
-        return await (self.models.resolve(wanted) if isinstance(wanted, str) else self.models.document(wanted))
+    def report(self, scored: Scored, answer_id: str) -> None:
+        """Tell the monitor of rows that a child has answered."""
+        if scored.counts:
+            self.monitor.add_counts(scored.version, scored.counts)
+            if scored.served:
+                self.monitor.record(scored.version, answer_id, scored.served)
+
+    async def _answer_child(self, question: Lookup | Ref) -> tuple[Ref, PolicyVersion | None, bool] | bytes:
+        if not isinstance(question, Lookup):
+            return await self.models.document(question)
+        version = await self.models.resolve(question.model)
+        policy = None if question.policy is None else await self.policies.get(question.policy)
+        return version, policy, self.monitor.is_recorded(str(version))
 
 
 PredictionServiceDep = Annotated[PredictionService, instance_of(PredictionService)]
@@ -121,7 +149,7 @@ async def predict_file(
     scored, path, notices = await predictions.score_in_child(
         request.receive, score_file, form.model, file, options, limits
     )
-    predictions.monitor.take_over(scored, answer_id := _new_id(), (file, options))
+    predictions.report(scored, answer_id := _new_id())
     headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     if notices:  # `json` writes only ASCII, and no line breaks.

@@ -1,12 +1,11 @@
 """Requests for predictions, and their answers."""
 
 from enum import StrEnum
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.explain.answers import Answer
-from plaintree.explain.forecasts import ForecastSpec
+from plaintree.predict.forecasts import ForecastSpec
 from plaintree_service.datasets.schemas import FileOptions
 from plaintree_service.http.bodies import RequestModel, Rows
 
@@ -23,9 +22,6 @@ class PredictOptions(ForecastSpec, RequestModel):
         default=None, description="`triage@2`, or `triage` for its newest version: add each row's decision and reasons."
     )
     monitor: bool = Field(default=True, description="False keeps trial rows out of drift, the log and the shadow.")
-
-    def keywords(self) -> dict[str, Any]:
-        return {"absent_as_missing": self.absent_as_missing, "skip_errors": self.on_error is OnError.SKIP}
 
 
 class PredictRequest(PredictOptions):

@@ -1,16 +1,18 @@
-"""Scoring rows with a loaded model, and the tasks that do so for large batches and files in a child process."""
+"""Score rows with a loaded model, and the tasks that do so for large batches and files in a child process."""
 
+import pickle
+from collections.abc import Callable, Set
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import orjson
 
+from plaintree.assess.drift import Counts, Traffic
 from plaintree.errors import Notice
-from plaintree.explain.extras import Extra
-from plaintree.explain.forecasts import Forecaster
-from plaintree.explain.scored_file import scored_csv
-from plaintree.explain.traffic import Counts, Traffic, Watcher
+from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.files.read import SpooledTable, read_pieces
+from plaintree.predict.engine import Predictions
 from plaintree.table.limits import Limits
 from plaintree_service.database.engine import Database
 from plaintree_service.http.bodies import parse
@@ -19,85 +21,144 @@ from plaintree_service.models import lookup
 from plaintree_service.models.cache import LoadedModel, ModelCache
 from plaintree_service.models.packing import Part
 from plaintree_service.policies.schemas import PolicyVersion
-from plaintree_service.predictions.schemas import PredictFileOptions, PredictOptions, PredictRequest
+from plaintree_service.predictions.schemas import OnError, PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
+T = TypeVar("T")
+
+_SKIP = OnError.SKIP
+_ORJSON_BUFFER = 4096
+"""Each of its results holds this much memory, so a shorter one is copied before it waits in a queue."""
 _child_cache = ModelCache(128 * MB)
 
 
-class WantedPolicy(NamedTuple):
-    """How a child asks its parent for a policy."""
+class ServedRecords(NamedTuple):
+    """What the log and a shadow need of a request. It holds bytes, which are small and quick to send to a child."""
 
-    ref: str
+    request: bytes
+    response: bytes
+    """As `/predict` writes it."""
+    outputs: bytes
+    """The floats of `Predictions.outputs`."""
+    columns: Set[str]
+
+
+class ServedFile(NamedTuple):
+    """The same for a file."""
+
+    file: Path
+    predictions: Path
+    """A pickle of `Predictions` for each of the file's `slices`."""
+    options: PredictFileOptions
+    policy: str | None
+
+
+Served: TypeAlias = ServedRecords | ServedFile
 
 
 class Scored(NamedTuple):
     """What a child says of the rows that it answered."""
 
     version: str
+    policy: str | None
     counts: Counts | None
     """None if the request asked not to be monitored."""
+    served: Served | None
+    """None unless the log or a shadow wants the rows."""
+
+
+class Lookup(NamedTuple):
+    """A child's question. The parent answers with the version, the policy's version, and whether rows are recorded."""
+
+    model: str
     policy: str | None
 
 
+@dataclass(slots=True)
+class Answered:
+    """A request for records, with its predictions."""
+
+    id: str
+    loaded: LoadedModel
+    request: PredictRequest
+    policy: str | None
+    predictions: Predictions
+
+    def to_json(self) -> bytes:
+        """The response of `/predict`."""
+        answers = self.loaded.predictor.answers(self.predictions, self.request.explain)
+        whole = {"id": self.id, "model": self.loaded.ref, "predictions": answers}
+        return orjson.dumps(whole | {"policy": self.policy} if self.policy else whole)
+
+    def served(self, body: bytes, response: object) -> ServedRecords:
+        """`response` is what the caller got, which is reused if it came from `to_json`."""
+        answer = response if isinstance(response, bytes) else self.to_json()
+        if len(answer) < _ORJSON_BUFFER:
+            answer = bytes(memoryview(answer))
+        return ServedRecords(body, answer, self.predictions.outputs.tobytes(), self.predictions.encoded.columns)
+
+
+Writer: TypeAlias = Callable[[Answered], T]
+
+
 def answer_request(
-    loaded: LoadedModel, request: PredictRequest, policy: PolicyVersion | None, answer_id: str, watch: Watcher | None
-) -> bytes:
-    answers = loaded.predictor.answer(
-        request.rows,
-        explain=request.explain,
-        watch=watch,
-        extras=extras_for(loaded, request, policy),
-        **request.keywords(),
+    answer_id: str, loaded: LoadedModel, request: PredictRequest, policy: PolicyVersion | None
+) -> Answered:
+    decider = loaded.decider(policy.ref, policy.policy) if policy else None
+    predictions = loaded.predictor.predict(
+        request.rows, request.absent_as_missing, request.on_error is _SKIP, request.explain, decider, request.forecast
     )
-    whole = {"id": answer_id, "model": loaded.ref, "predictions": answers}
-    return orjson.dumps(whole | {"policy": policy.ref} if policy else whole)
-
-
-def extras_for(loaded: LoadedModel, options: PredictOptions, policy: PolicyVersion | None) -> list[Extra]:
-    extras: list[Extra] = [loaded.decider(policy.ref, policy.policy)] if policy else []
-    if options.wants_forecast:
-        extras.append(Forecaster(loaded.predictor.model, options, loaded.forecast_encoder))
-    return extras
-
-
-def fetch_model(parent: Parent, ref: str) -> LoadedModel:
-    """Ask the parent for the version that `ref` resolves to and, unless that is cached here, for its document."""
-    version = parent.ask(ref)
-    if version not in _child_cache:
-        _child_cache[version] = LoadedModel.load(version, parent.ask(version))
-    return _child_cache[version]
-
-
-def _policy(parent: Parent, options: PredictOptions) -> PolicyVersion | None:
-    return None if options.policy is None else parent.ask(WantedPolicy(options.policy))
+    return Answered(answer_id, loaded, request, policy.ref if policy else None, predictions)
 
 
 def load_in_child(database: Database, version: Ref) -> LoadedModel:
+    return _cached(version, lambda: database.read_now(lookup.read_part, version, Part.DOCUMENT)[1])
+
+
+def _cached(version: Ref, fetch_document: Callable[[], bytes]) -> LoadedModel:
     if version not in _child_cache:
-        _child_cache[version] = LoadedModel.load(
-            version, database.read_now(lookup.read_part, version, Part.DOCUMENT)[1]
-        )
+        _child_cache[version] = LoadedModel.load(version, fetch_document())
     return _child_cache[version]
 
 
-def score_batch(parent: Parent, body: bytes, answer_id: str) -> tuple[Scored, bytes]:
+def _fetch_model(parent: Parent, ref: str, options: PredictOptions) -> tuple[LoadedModel, PolicyVersion | None, bool]:
+    version, policy, is_recorded = parent.ask(Lookup(ref, options.policy))
+    return _cached(version, lambda: parent.ask(version)), policy, is_recorded and options.monitor
+
+
+def score_batch(parent: Parent, body: bytes, answer_id: str, write: Writer[T]) -> tuple[Scored, T]:
     request = parse(PredictRequest, body)
-    loaded = fetch_model(parent, request.model)
-    traffic, policy = Traffic(loaded.predictor.model), _policy(parent, request)
-    answer = answer_request(loaded, request, policy, answer_id, traffic.count)
-    return Scored(loaded.ref, traffic.counts() if request.monitor else None, policy.ref if policy else None), answer
+    loaded, policy, is_recorded = _fetch_model(parent, request.model, request)
+    answered, traffic = answer_request(answer_id, loaded, request, policy), Traffic(loaded.predictor.model)
+    response = write(answered)
+    traffic.count(answered.predictions)
+    served = answered.served(b"", response) if is_recorded else None  # The parent still has the body.
+    return Scored(loaded.ref, answered.policy, traffic.counts() if request.monitor else None, served), response
 
 
 def score_file(
     parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits
 ) -> tuple[Scored, Path, list[Notice]]:
-    loaded, path = fetch_model(parent, ref), file.with_name("scored")
-    extras = extras_for(loaded, options, policy := _policy(parent, options))
+    loaded, policy, is_recorded = _fetch_model(parent, ref, options)
+    predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
+    decider, policy_ref = (loaded.decider(policy.ref, policy.policy), policy.ref) if policy else (None, None)
+    traffic = Traffic(predictor.model)
     table = SpooledTable(read_pieces(file, options.read, limits), file.parent)
-    traffic = Traffic(loaded.predictor.model)
-    with path.open("wb") as scored:
-        scored.writelines(scored_csv(loaded.predictor, table, watch=traffic.count, extras=extras, **options.keywords()))
+    parts = predict_slices(
+        predictor,
+        table,
+        absent_as_missing=options.absent_as_missing,
+        skip_errors=skip_errors,
+        decider=decider,
+        forecast=options.forecast,
+    )
+    path, served = file.with_name("scored"), ServedFile(file, file.with_name("served"), options, policy_ref)
+    with path.open("wb") as scored, served.predictions.open("wb") as pickles:
+        for index, (part, predictions) in enumerate(parts):
+            scored.write(scored_csv(part, predictor.columns(predictions), header=index == 0, with_errors=skip_errors))
+            traffic.count(predictions)
+            if is_recorded:
+                pickle.dump(predictions, pickles)
     counts = traffic.counts() if options.monitor else None
-    return Scored(loaded.ref, counts, policy.ref if policy else None), path, table.notices
+    return Scored(loaded.ref, policy_ref, counts, served if is_recorded else None), path, table.notices

@@ -11,7 +11,7 @@ from plaintree.assess.reliability import Reliability
 from plaintree.errors import InputError
 from plaintree.explain.dependence import partial_dependence
 from plaintree.explain.importance import importance_shares
-from plaintree.explain.narrowing import join_models
+from plaintree.explain.nested_dichotomies import join_models
 from plaintree.explain.pictures import charts, feature_plots, style
 from plaintree.explain.pictures.options import PictureInfo, PictureListing, PictureName, PictureOptions
 from plaintree.explain.pictures.picture import Picture
@@ -26,8 +26,6 @@ from plaintree.model.node import read_nodes
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
 from plaintree.table.features import label_text
-
-MOST_ROWS = 50_000
 
 
 class Material:
@@ -45,10 +43,7 @@ class Material:
     @cached_property
     def rows(self) -> Dataset:
         assert self.load_rows
-        rows = self.load_rows()
-        if rows.n_rows <= MOST_ROWS:
-            return rows
-        return rows.subset(np.sort(np.random.default_rng(0).choice(rows.n_rows, MOST_ROWS, replace=False)))
+        return self.load_rows().sample()
 
     @cached_property
     def ranked_features(self) -> list[int]:
@@ -135,7 +130,7 @@ def _tree(
         view = TreeView(model, material.rows if shows_rows else None)
     path = set(view.lineage(view.leaf_of(rule)) if rule else ())
     if row is not None:
-        encoded = Encoder(model.schema, model.used_features).records([row])
+        encoded = Encoder(model.schema, model.used_features).encode([row])
         if encoded.faults:
             raise InputError.in_rows(encoded.faults)
         path |= view.path_of(encoded.x[0])

@@ -10,11 +10,11 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain import conditions
-from plaintree.explain.rules import last_rule_ids, rule_ids
+from plaintree.explain.rules import last_rule_ids
 from plaintree.model import routing
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import AVERAGE, Model, typical_outputs
-from plaintree.model.node import lineage, read_nodes
+from plaintree.model.node import lineage, read_nodes, rule_ids
 from plaintree.table.dataset import Dataset
 
 READABLE_TIPS = 32

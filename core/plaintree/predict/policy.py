@@ -1,17 +1,21 @@
 """A decision policy: named bands of the positive class's score, set by hand, by capacity or by costs."""
 
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.arrays import Floats, Ints
-from plaintree.errors import InputError
+from plaintree.errors import Fault, InputError
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.model import Model
+from plaintree.table.cells import quoted
+from plaintree.table.encode import Encoded, Encoder
+from plaintree.table.schema import Column, Schema
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 LARGEST_COST = 1e100
+MAX_REASON_CODES = 4
 
 
 class Band(BaseModel):
@@ -92,7 +96,7 @@ class BandEffect(BaseModel):
 
 
 class Banding:
-    """A policy, worked out for one model."""
+    """The scores at which a policy's bands start, for one model."""
 
     def __init__(self, policy: Policy, model: Model) -> None:
         self.table, self._policy = _score_table(model), policy
@@ -106,8 +110,8 @@ class Banding:
             band, ceiling = policy.bands[index], self._floors[index + 1 :].min(initial=np.inf)
             floor = band.min_score or 0.0
             if band.capacity:  # Rows that share a score are never parted, so a band may stay below its capacity.
-                room = self._shares[self._scores >= ceiling].max() + band.capacity + 1e-12
-                floor = self._thresholds[self._shares <= room].min()
+                max_share = self._shares[self._scores >= ceiling].max() + band.capacity + 1e-12
+                floor = self._thresholds[self._shares <= max_share].min()
             self._floors[index] = min(floor, ceiling)
 
     def bands(self, scores: Floats, amounts: Floats | float) -> Ints:
@@ -120,17 +124,88 @@ class Banding:
 
     def effects(self, amount: float) -> list[BandEffect]:
         chosen, grid = self.bands(self._scores[1:], amount), np.linspace(0, 1, 10_001)
-        along = self.bands(grid, amount)
+        grid_bands = self.bands(grid, amount)
         effects = []
         for index, band in enumerate(self._policy.bands):
-            share, recall = (np.diff(of)[chosen == index].sum() for of in (self._shares, self._recalls))
-            taken = grid[along == index]
+            share, recall = (np.diff(totals)[chosen == index].sum() for totals in (self._shares, self._recalls))
+            taken = grid[grid_bands == index]
             lowest = (taken[0].round(4) if self._policy.by_costs else self._floors[index]) if len(taken) else None
             precision = recall * self.table.rate / share if share else None
             effects.append(
                 BandEffect(name=band.name, min_score=lowest, share=share, precision=precision, recall=recall)
             )
         return effects
+
+
+class DecisionNames(NamedTuple):
+    bands: list[str]
+    codes: list[str]
+    """The reason code of each column that the model uses."""
+    slots: list[list[int]]
+    """For each such column, the positions of its features among those that the model uses."""
+
+
+class Decisions(NamedTuple):
+    """A policy's result for some rows."""
+
+    bands: Ints
+    """Each row's position in `names.bands`."""
+    scores: Floats
+    reason_columns: Ints
+    """(rows, reasons): positions in `names.codes`, from the column that raised the score most."""
+    reason_effects: Floats
+    """(rows, reasons): how much each did. Where it is 0, the column is no reason."""
+    names: DecisionNames
+
+
+class Decider:
+    """Applies a policy to one model's outputs. Make one for the pair and keep it."""
+
+    def __init__(self, model: Model, policy: Policy) -> None:
+        self._policy, self._banding = policy, Banding(policy, model)
+        assert model.assessment.positive is not None
+        self.positive = model.schema.target.classes[0].index(model.assessment.positive)
+        schema, self._amount = _with_amount(model.schema, policy.amount)
+        self.encoder = Encoder(schema, [*model.used_features, *([] if self._amount is None else [self._amount])])
+        # The parts of a datetime are several features of one column, and make one reason.
+        owners = [model.schema.features[feature].column for feature in model.used_features]
+        columns = list(dict.fromkeys(owners))
+        self._column_of_slot = np.array([columns.index(name) for name in owners], np.int64)
+        self._names = DecisionNames(
+            [band.name for band in policy.bands],
+            [policy.reason_codes.get(name, name) for name in columns],
+            [np.flatnonzero(self._column_of_slot == k).tolist() for k in range(len(columns))],
+        )
+
+    def require_amounts(self, encoded: Encoded) -> None:
+        """Add a fault for each row that lacks the policy's amount, unless it has a fault already."""
+        if self._amount is not None and (gaps := np.isnan(encoded.x[:, self._amount]).nonzero()[0].tolist()):
+            rows = set(gaps) - {fault.row for fault in encoded.faults}
+            message = "The policy weighs this amount, so it cannot be missing."
+            encoded.add_faults([Fault(row=row, field=self._policy.amount, message=message) for row in rows])
+
+    def decide(self, x: Floats, outputs: Floats, contributions: Floats) -> Decisions:
+        """`contributions` (rows, used features) are to the probability of the positive class."""
+        scores = outputs[:, self.positive]
+        bands = self._banding.bands(scores, 0.0 if self._amount is None else x[:, self._amount])
+        effects = np.zeros((len(x), len(self._names.codes)))
+        np.add.at(effects.T, self._column_of_slot, contributions.T)
+        columns = (-effects).argsort(axis=1, kind="stable")[:, :MAX_REASON_CODES]
+        effects = effects[np.arange(len(x))[:, None], columns]
+        return Decisions(bands, scores, columns, effects * (effects > 1e-12), self._names)
+
+
+def _with_amount(schema: Schema, name: str | None) -> tuple[Schema, int | None]:
+    """The schema that reads the amount too, and the amount's position among its features."""
+    if name is None:
+        return schema, None
+    for index, feature in enumerate(schema.features):
+        if name in (feature.column, feature.name):
+            if feature.kind != "number":
+                raise InputError.about("policy", f"The policy's amount {quoted(name)} is no number in this model.")
+            return schema, index
+    columns = (*schema.columns, Column(name=name, type="number"))
+    return Schema(columns=columns, target=schema.target), len(schema.features)
 
 
 def preview(policy: Policy, model: Model, amount: float | None = None) -> tuple[list[BandEffect], bool]:

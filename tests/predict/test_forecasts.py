@@ -7,13 +7,11 @@ import pytest
 from scipy import stats
 
 from plaintree.errors import InputError
-from plaintree.explain.forecasts import Forecaster, ForecastSpec
-from plaintree.explain.predictor import Predictor
 from plaintree.explain.report import evaluate, report
-from plaintree.explain.scored_file import scored_csv
 from plaintree.model.document import from_json, to_json
+from plaintree.predict.forecasts import ForecastSpec
 from plaintree.table.table import from_records
-from tests.support import answers, fit_rows, records
+from tests.support import answers, fit_rows, records, scored_file
 
 CALM, STORM = {"far": True, "storm": False}, {"far": True, "storm": True}
 
@@ -26,7 +24,7 @@ def voyages(count, seed):
 
 
 def forecast(model, rows, **asked):
-    return answers(model, rows, extras=[Forecaster(model, ForecastSpec(**asked))])
+    return answers(model, rows, forecast=ForecastSpec(**asked))
 
 
 @pytest.fixture(scope="module")
@@ -81,11 +79,11 @@ def test_a_target_that_is_never_negative_has_no_negative_quantile():
 
 
 def test_a_file_gets_the_same_forecasts(model):
-    extras = [Forecaster(model, ForecastSpec(quantiles=[0.9], interval=0.5, exceeds=[11.5]))]
-    scored = b"".join(scored_csv(Predictor(model), from_records([CALM, STORM]), extras=extras))
+    spec = ForecastSpec(quantiles=[0.9], interval=0.5, exceeds=[11.5])
+    scored = scored_file(model, from_records([CALM, STORM]), forecast=spec)
     expected = [
         (of["quantiles"]["0.9"], *of["interval"].values(), of["exceeds"]["11.5"])
-        for of in answers(model, [CALM, STORM], extras=extras)
+        for of in answers(model, [CALM, STORM], forecast=spec)
     ]
     columns = ["quantile_0.9", "interval_low", "interval_high", "exceeds_11.5"]
     assert pl.read_csv(io.BytesIO(scored))[columns].rows() == expected

@@ -6,8 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from plaintree.errors import InputError
-from plaintree.explain.decisions import Decider
-from plaintree.explain.policy import Policy, preview
+from plaintree.predict.policy import Decider, Policy, preview
 from tests.assess.support import claims
 from tests.support import answers, fit_mixed, fit_rows, mixed_rows
 
@@ -26,7 +25,7 @@ def model():
 
 
 def decide(model, policy, rows, **options):
-    return answers(model, rows, extras=[Decider(model, Policy.model_validate(policy))], **options)
+    return answers(model, rows, decider=Decider(model, Policy.model_validate(policy)), **options)
 
 
 def test_bands_by_hand_cut_the_served_probability(model):

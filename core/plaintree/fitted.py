@@ -1,0 +1,345 @@
+"""The library's interface: `fit`, `load` and the `FittedModel` that they return. `docs/library.md` is its tutorial."""
+
+import html
+import os
+import warnings
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
+
+import numpy as np
+import orjson
+import polars as pl
+from pydantic import BaseModel, ValidationError
+
+from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
+from plaintree.errors import InputError, Notice, PlaintreeWarning
+from plaintree.exchange.python import to_python
+from plaintree.exchange.row_schema import row_schema
+from plaintree.exchange.sql import to_sql
+from plaintree.explain import summary
+from plaintree.explain.answers import Columns
+from plaintree.explain.importance import Importance, importance
+from plaintree.explain.pictures.options import RowOptions
+from plaintree.explain.predictor import Answers, Predictor
+from plaintree.explain.report import Report, evaluate, report
+from plaintree.explain.rules import RuleListing, list_rules
+from plaintree.files.options import ReadOptions
+from plaintree.files.read import read_file
+from plaintree.fitting import FitSpec, fit_dataset
+from plaintree.learners.registry import Params
+from plaintree.model.assessment import Metrics
+from plaintree.model.document import from_json, to_json
+from plaintree.model.model import Model
+from plaintree.parallel import limit_threads
+from plaintree.predict.forecasts import ForecastSpec
+from plaintree.predict.policy import BandEffect, Decider, Policy, preview
+from plaintree.progress import Progress, silent, terminal_progress
+from plaintree.table.cells import counted
+from plaintree.table.dataset import Dataset
+from plaintree.table.prepare import prepare
+from plaintree.table.table import Table, from_frame, from_records
+
+if TYPE_CHECKING:
+    from plaintree.explain.pictures.gallery import Gallery
+    from plaintree.explain.pictures.picture import Picture
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Records: TypeAlias = Sequence[Mapping[str, Any]]
+Data: TypeAlias = Any
+"""A file's path, a pandas or polars frame, or `Records`."""
+Settings: TypeAlias = Mapping[str, Any] | BaseModel
+Spec = TypeVar("Spec", bound=BaseModel)
+
+_SERVICE_FIELDS = {"wait", "promote", "dataset"}
+_OTHER_FORMATS = {".sql": "to_sql()", ".py": "to_python()", ".html": "card()"}
+_OTHER_FORMATS |= dict.fromkeys([".svg", ".png", ".pdf"], "picture().save(path)")
+
+
+def fit(
+    data: Data,
+    target: str | Sequence[str],
+    *,
+    name: str = "model",
+    read: Settings | None = None,
+    progress: bool | Progress = True,
+    n_jobs: int | None = None,
+    **fields: Any,
+) -> "FittedModel":
+    """Fit and validate a model, as `POST /fit` does.
+
+    `data` is the path of a CSV, xlsx, Parquet or JSON file, a pandas or polars frame, or a list of records. `fields`
+    are those of the request: `algorithm`, `params`, `positive`, `features`, `ignore`, `columns`, `durations`, `weight`,
+    `costs`, `validation`, `treatment`, `calibrate`, `top_k`, `task` and `seed`. `read` settles an ambiguous file.
+    `name` titles the card and the exports. `progress` is a bar on a terminal or in a notebook, nothing, or a function
+    of the fraction done and the stage. `n_jobs` limits the threads, and never changes the model.
+    """
+    if misplaced := sorted(fields.keys() & Params.model_fields.keys() - FitSpec.model_fields.keys()):
+        setting = misplaced[0]
+        raise InputError.about(setting, f"`{setting}` is a setting of the algorithm. Give it in `params`.")
+    if misplaced := sorted(fields.keys() & _SERVICE_FIELDS):
+        raise InputError.about(misplaced[0], f"`{misplaced[0]}` concerns a service. Use `plaintree.Client.fit`.")
+    spec = read_spec(FitSpec, fields | {"target": target})
+    reporting = terminal_progress("reading the table") if progress is True else nullcontext(progress or silent)
+    with reporting as report_progress, limit_threads(n_jobs):
+        dataset = prepare(_table(data, read), spec)
+        model = fit_dataset(dataset, spec, report_progress)
+    warn(model.warnings)
+    return FittedModel(model, name, dataset.sample())
+
+
+def load(source: FilePath | bytes, name: str | None = None) -> "FittedModel":
+    """Open a model document, as `FittedModel.save` and `GET /models/{ref}/export` write it."""
+    document, stem = (source, "model") if isinstance(source, bytes) else (Path(source).read_bytes(), Path(source).stem)
+    return FittedModel(from_json(document.removeprefix(BOM_UTF8)), name or stem)
+
+
+class FittedModel:
+    """A model that predicts, explains and describes itself as the service would. Get one from `fit` or `load`."""
+
+    def __init__(self, model: Model, name: str = "model", training_sample: Dataset | None = None) -> None:
+        self.model, self.name = model, name
+        self._training_sample = training_sample
+        self._decider = lru_cache(8)(lambda policy: Decider(model, read_spec(Policy, orjson.loads(policy))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle, like a saved document, leaves out the training rows."""
+        return type(self), (self.model, self.name)
+
+    @property
+    def metrics(self) -> Metrics | None:
+        """The scores on held-out rows; None without validation."""
+        return self.model.metrics
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return list(self.model.warnings)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a row to predict must have."""
+        return self.model.used_columns
+
+    @overload
+    def predict(self, data: list[dict[str, Any]], **options: Any) -> Answers: ...
+    @overload
+    def predict(self, data: FilePath | pl.DataFrame, **options: Any) -> pl.DataFrame: ...
+    @overload
+    def predict(self, data: Data, **options: Any) -> Any: ...
+
+    def predict(  # type: ignore[misc]
+        self,
+        data: Data,
+        *,
+        explain: bool = False,
+        policy: Settings | None = None,
+        interval: float | None = None,
+        quantiles: Sequence[float] | None = None,
+        exceeds: Sequence[float] | None = None,
+        absent_as_missing: bool = False,
+        on_error: Literal["fail", "skip"] = "fail",
+        reasons: bool = True,
+        read: Settings | None = None,
+    ) -> Any:
+        """Predict each row. The options are those of `POST /predict`, but `policy` is the policy itself.
+
+        Records give the list of answers that `/predict` gives. A frame gives a frame of the same library, with one
+        row for each of its own, and a file gives a polars frame. For those two, `reasons=False` is much quicker.
+        """
+        if on_error not in ("fail", "skip"):
+            raise InputError.about("on_error", "`on_error` must be 'fail' or 'skip'.")
+        predictor, forecast = self._predictor, None
+        if not (interval is None and quantiles is None and exceeds is None):
+            forecast = read_spec(
+                ForecastSpec, {"interval": interval, "quantiles": quantiles, "exceeds": exceeds}
+            ).forecast
+        decider = None if policy is None else self._decider(_to_json(policy))
+        gives_records = isinstance(data, list | tuple)
+        rows = _records(data) if gives_records else [] if _is_frame(data) and not len(data) else _table(data, read)
+        predict = predictor.predict if reasons or gives_records else predictor.engine.predict
+        predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast)
+        warn([*getattr(rows, "notices", ()), *_summarise(predictions.encoded.notices)])
+        if gives_records:
+            return predictor.answers(predictions, explain)
+        columns = predictor.columns(predictions, reasons=reasons, explain=explain)
+        return _frame({name: columns[name] for name in columns if name != "error" or on_error == "skip"}, like=data)
+
+    def evaluate(self, data: Data, *, read: Settings | None = None, **fields: Any) -> Report:
+        """Measure it on a new table that has the target. `fields` are those of `POST /models/{ref}/evaluate`."""
+        result = evaluate(self.model, _table(data, read), read_spec(EvaluationSpec, fields))
+        warn(result.warnings)
+        return result
+
+    def report(self) -> Report:
+        """All that its validation measured."""
+        return report(self.model)
+
+    def rules(self) -> RuleListing:
+        return list_rules(self.model)
+
+    def importance(self) -> list[Importance]:
+        return importance(self.model)
+
+    def preview(self, policy: Settings, amount: float | None = None) -> list[BandEffect]:
+        """Each band's lowest score, its share of the rows, and how many positive rows it would hold."""
+        bands, in_sample = preview(read_spec(Policy, policy), self.model, amount)
+        if in_sample:
+            warn([Notice(code="in_sample", message="This is measured on the training rows, which flatter the model.")])
+        return bands
+
+    def picture(self, name: str = "tree", data: Data = None, **options: Any) -> "Picture":
+        """One of the pictures in `docs/pictures.md`. Those that show rows take `data`, or else the training rows."""
+        return self._gallery(data).draw(name, read_spec(RowOptions, options))
+
+    def pictures(self) -> list[str]:
+        """The names of the pictures that this model has."""
+        return [picture.name.value for picture in self._gallery().listing().pictures]
+
+    def card(self) -> str:
+        """The model card, as one printable HTML file."""
+        from plaintree.explain.card import model_card
+
+        return model_card(self._gallery(), self.name)
+
+    def to_sql(self, dialect: Literal["sqlite", "postgresql"] = "sqlite", keep: Sequence[str] = ()) -> str:
+        """One SELECT over a table called `data`. `keep` names columns of it, such as its key, to return too."""
+        if dialect not in ("sqlite", "postgresql"):
+            raise InputError.about("dialect", "`dialect` must be 'sqlite' or 'postgresql'.")
+        return to_sql(self.model, dialect, self.name, [keep] if isinstance(keep, str) else keep)
+
+    def to_python(self) -> str:
+        """A module with no dependencies, whose `predict(row)` gives the same answers."""
+        return to_python(self.model, self.name)
+
+    def row_schema(self) -> dict[str, Any]:
+        """The JSON Schema of a row to predict."""
+        return row_schema(self.model, self.name)
+
+    def to_json(self) -> bytes:
+        return to_json(self.model)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model document, which is JSON. `load` and the service's import take it."""
+        if method := _OTHER_FORMATS.get(suffix := Path(path).suffix.lower()):
+            raise InputError(f"`save` writes the model as JSON. For a {suffix} file, use `{method}`.")
+        Path(path).write_bytes(self.to_json())
+
+    def __str__(self) -> str:
+        model = self.model
+        if len(model.trees) == 1 or model.joins:
+            body = summary.format_rules(self.rules().model_dump())
+        else:
+            body = summary.format_importance([entry.model_dump() for entry in self.importance()])
+        return summary.join_paragraphs(
+            f"{self._title}.\n{summary.format_size(model.size.model_dump())}",
+            body,
+            summary.format_scores(model.metrics.model_dump() if model.metrics else None),
+            summary.format_warnings(warning.model_dump() for warning in model.warnings),
+        )
+
+    def __repr__(self) -> str:
+        return f"<FittedModel {self._title}>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """A notebook shows a tree's picture above the text."""
+        text, picture = str(self), self.picture().svg if len(self.model.trees) == 1 else ""
+        page = f'<div style="overflow-x: auto">{picture}</div><pre style="white-space: pre-wrap">'
+        return {"text/plain": text, "text/html": f"{page}{html.escape(text)}</pre>"}
+
+    @property
+    def _title(self) -> str:
+        target = self.model.schema.target
+        task = summary.format_task(self.model.algorithm, target.task, target.names)
+        return f"{summary.escape_controls(self.name)}: {task}"
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.model)
+
+    def _gallery(self, data: Data = None) -> "Gallery":
+        from plaintree.explain.pictures.gallery import Gallery  # Here, so that fitting does not load matplotlib.
+
+        rows = self._training_sample
+        if data is not None:
+            every_feature = range(len(self.model.schema.features))
+            rows = labelled_dataset(self.model, _table(data), EvaluationSpec(), every_feature)
+        return Gallery(self.model, None if rows is None else lambda: rows)
+
+
+def warn(notices: Iterable[Notice], stacklevel: int = 3) -> None:
+    """By default each warning points at the line that called this function's caller."""
+    for notice in notices:
+        warnings.warn(PlaintreeWarning(summary.escape_controls(notice.message), notice.code), stacklevel=stacklevel)
+
+
+def read_spec(spec: type[Spec], fields: Settings) -> Spec:
+    """By way of JSON, so that tuples, NumPy values and keys that are labels mean what they do in a request."""
+    try:
+        return spec.model_validate(orjson.loads(_to_json(fields)))
+    except ValidationError as error:
+        raise InputError.from_validation(error.errors(include_input=False)) from None
+
+
+def _to_json(fields: Settings) -> bytes:
+    def plain(value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            return value.model_dump(exclude_unset=True)
+        return (
+            dict(value) if isinstance(value, Mapping) else value.tolist() if hasattr(value, "tolist") else list(value)
+        )
+
+    return orjson.dumps(fields, plain, orjson.OPT_NON_STR_KEYS)
+
+
+def _is_frame(data: Data) -> bool:
+    return isinstance(data, pl.DataFrame) or (hasattr(data, "columns") and hasattr(data, "iloc"))
+
+
+def _table(data: Data, read: Settings | None = None) -> Table:
+    if isinstance(data, str | os.PathLike):
+        return read_file(Path(data), read_spec(ReadOptions, read or {}))
+    if read:
+        raise InputError.about("read", "`read` applies only to a file. Use `columns` to say how a column is read.")
+    if isinstance(data, list | tuple):
+        return from_records(_records(data))
+    if _is_frame(data):
+        return from_frame(data)
+    raise InputError(
+        f"Expected a file's path, a pandas or polars frame, or a list of records, not {type(data).__name__}. "
+        "Put a single record in a list."
+    )
+
+
+def _records(rows: Sequence[Any]) -> list[dict[str, Any]]:
+    """In Python, unlike JSON, NaN is the usual way to write a missing value."""
+    return [
+        {name: None if isinstance(cell, float | np.floating) and cell != cell else cell for name, cell in row.items()}
+        if isinstance(row, Mapping)
+        else row
+        for row in rows
+    ]
+
+
+def _summarise(by_row: Mapping[int, Sequence[Notice]]) -> list[Notice]:
+    """One warning of each kind, however many rows have it."""
+    rows_by_code: dict[str, dict[int, str]] = {}
+    for row in sorted(by_row):
+        for notice in by_row[row]:
+            rows_by_code.setdefault(notice.code, {}).setdefault(row, notice.message)
+    return [
+        Notice(code=code, message=f"{rows[min(rows)]} See the `warnings` of {counted(len(rows), 'row')}.")
+        for code, rows in rows_by_code.items()
+    ]
+
+
+def _frame(columns: Columns, like: Data) -> Any:
+    """A column that holds only None would have no type, so the types that can be known are stated."""
+    texts = [name for name in columns if name.startswith(("reason", "decision", "warnings", "error"))]
+    if hasattr(like, "iloc"):
+        import pandas as pd
+
+        return pd.DataFrame(columns, index=like.index).astype({"rule": "Int64"} | dict.fromkeys(texts, "string"))
+    return pl.DataFrame(columns, schema_overrides={"rule": pl.Int64} | dict.fromkeys(texts, pl.String), strict=False)

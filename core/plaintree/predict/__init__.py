@@ -1,0 +1,1 @@
+"""Encoded rows to `Predictions`, as arrays: outputs, leaves, contributions, decisions and quantiles."""

@@ -1,0 +1,220 @@
+"""Divide a prediction among the features by Saabas's method.
+
+Each split on a row's path is credited with the change that it makes in the expected output, and each term of a formula
+with its distance from its training mean. If the training rows average 10, those with `age > 40` average 14, and those
+that also have `plan is basic` average 11, then such a row has the baseline 10, +4 from `age` and -3 from `plan`.
+
+A *slot* is a feature's position among those that the model uses.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.compiled import inner, int64, kernel
+from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
+from plaintree.model.links import LINKS, NORMALIZE, SOFTMAX
+from plaintree.model.model import Model
+from plaintree.model.routing import choose_branch, member, term_value, visit
+from plaintree.predict.link_attribution import through_normalizing, through_softmax
+
+N_TOP = 3
+"""How many of a target's contributions its reason names."""
+NUMBERS_AT_ONCE = 2**20
+_NUMBERS, _CLASSES, _FLAGS = range(3)
+_NO_CLASS = -1
+
+
+class Contributions(NamedTuple):
+    """They are to the predicted number, or to the probability of the predicted label."""
+
+    baselines: Floats
+    """(rows, targets)"""
+    values: Floats
+    """(rows, targets, slots). If a positive class was given, both have one more "target": that class."""
+    top: Floats
+    """(rows, targets, N_TOP, 3): the largest first, each as its slot, the row's value there and its size, or as 0s."""
+
+    @property
+    def to_positive(self) -> Floats:
+        return self.values[:, -1]
+
+
+class Attributor:
+    def __init__(self, model: Model) -> None:
+        self._model, (trees, bounds) = model, model.joined
+        used, slots = np.array(model.used_features, np.int64), np.zeros(len(model.schema.features), np.int64)
+        slots[used] = np.arange(len(used))
+        is_simple = not len(trees.terms) and FRACTIONAL not in trees.nodes["missing"]
+        max_nodes = 0 if is_simple else int(np.diff(bounds[:, 0]).max())
+        kind = {"numbers": _NUMBERS, "classes": _CLASSES, "flags": _FLAGS}[model.schema.target.kind]
+        expected = _expected_outputs(trees, bounds)
+        self._arguments = trees, bounds, expected, slots, used, max_nodes, kind, LINKS[model.link]
+        self._tree_weights = model.weight_array.reshape(-1, 1, 1)
+        self._step = max(1, NUMBERS_AT_ONCE // ((len(used) + len(model.trees)) * model.schema.target.n_outputs))
+
+    def attribute(self, x: Floats, predicted: Floats, positive: int = _NO_CLASS) -> Contributions:
+        model, weights, step = self._model, self._tree_weights, self._step
+        if len(x) > step:
+            starts = range(0, len(x), step)
+            chunks = [self.attribute(x[at : at + step], predicted[at : at + step], positive) for at in starts]
+            return Contributions(*map(np.concatenate, zip(*chunks, strict=True)))
+        if model.combine != "sum":
+            weights = model.member_weights(x, np.stack([tree.outputs(x) for tree in model.trees]))
+        return Contributions._make(_attribute(x, predicted, positive, weights, *self._arguments))
+
+
+@kernel
+def _attribute(
+    x: Floats,
+    predicted: Floats,
+    positive: int,
+    weights: Floats,
+    trees: TreeArrays,
+    bounds: Ints,
+    expected: Floats,
+    slots: Ints,
+    used: Ints,
+    max_nodes: int,
+    kind: int,
+    link: int,
+) -> tuple[Floats, Floats, Floats]:
+    """`weights` is (trees, rows, outputs), or (trees, 1, 1). `max_nodes` is 0 if every row follows one plain path."""
+    n_targets, n_outputs = predicted.shape[1], expected.shape[1]
+    starts, by_output = np.zeros((len(x), n_outputs)), np.zeros((len(x), len(used), n_outputs))
+    nodes, shares = np.empty(max_nodes, np.int64), np.empty(max_nodes)
+    for index in range(len(weights)):
+        tree, means = member(trees, bounds, index), expected[bounds[index, 0] :]
+        for i in range(len(x)):
+            weight = weights[index, min(i, weights.shape[1] - 1)]
+            for k in range(n_outputs):
+                starts[i, k] += weight[min(k, len(weight) - 1)] * means[0, k]
+            if max_nodes:
+                visited = nodes[: visit(tree, x[i], nodes, shares)]
+                _credit_nodes(tree, means, weight, slots, x[i], visited, shares, by_output[i])
+            else:
+                _credit_path(tree, means, weight, slots, x[i], by_output[i])
+
+    width = n_targets + (positive != _NO_CLASS)
+    baselines, values = np.empty((len(x), width)), np.empty((len(x), width, len(used)))
+    top, scratch = np.zeros((len(x), n_targets, N_TOP, 3)), np.empty((3, n_outputs))
+    for i in range(len(x)):
+        for j in range(width):
+            k = j if kind != _CLASSES else positive if j else int64(predicted[i, 0])
+            if link == SOFTMAX:
+                baselines[i, j] = through_softmax(starts[i], by_output[i], k, scratch, values[i, j])
+            elif link == NORMALIZE:
+                baselines[i, j] = through_normalizing(starts[i], by_output[i], k, scratch, values[i, j])
+            else:
+                says_no = kind == _FLAGS and not predicted[i, j]
+                baselines[i, j] = 1 - starts[i, k] if says_no else starts[i, k]
+                for slot in range(len(used)):
+                    values[i, j, slot] = -by_output[i, slot, k] if says_no else by_output[i, slot, k]
+        for j in range(n_targets):
+            _keep_largest(x[i], used, values[i, j], top[i, j])
+    return baselines, values, top
+
+
+@inner
+def _keep_largest(row: Floats, used: Ints, contributions: Floats, top: Floats) -> None:
+    """An insertion sort that keeps only `N_TOP` entries."""
+    for slot, size in enumerate(contributions):
+        for rank in range(N_TOP - 1, -1, -1):
+            if abs(size) > abs(top[rank, 2]):
+                for field in range(3 * (rank + 1 < N_TOP)):
+                    top[rank + 1, field] = top[rank, field]
+                top[rank, 0], top[rank, 1], top[rank, 2] = slot, row[used[slot]], size
+    for rank in range(1, N_TOP):
+        top[rank, 2] *= abs(top[rank, 2]) > 1e-9 * abs(top[0, 2])  # Less is rounding error.
+
+
+@inner
+def _term_means(tree: TreeArrays, node: int, k: int) -> float:
+    total, first = 0.0, tree.nodes[node]["first_term"]
+    for term in range(first, first + tree.nodes[node]["n_terms"]):
+        total += tree.terms[term]["centre"] * tree.coefficients[term, k]
+    return total
+
+
+@kernel
+def _expected_outputs(trees: TreeArrays, bounds: Ints) -> Floats:
+    """For each node, the mean of what it and the nodes below it add to a training row's output."""
+    result = np.zeros(trees.values.shape)
+    for index in range(len(bounds) - 1):
+        tree, expected = member(trees, bounds, index), result[bounds[index, 0] : bounds[index + 1, 0]]
+        for node in range(len(expected) - 1, -1, -1):
+            first, count = tree.nodes[node]["first_child"], tree.nodes[node]["n_children"]
+            for k in range(expected.shape[1]):
+                total = weight = 0.0
+                for child in range(first, first + count):
+                    total += tree.nodes[child]["weight"] * expected[child, k]
+                    weight += tree.nodes[child]["weight"]
+                expected[node, k] = (total / weight if count else tree.values[node, k]) + _term_means(tree, node, k)
+    return result
+
+
+@inner
+def _credit_split(
+    tree: TreeArrays, index: int, row: Floats, slots: Ints, k: int, amount: float, credits: Floats
+) -> None:
+    """An oblique split's features share the credit by how far each is from its mean."""
+    split = tree.tests[index]
+    if split["kind"] != OBLIQUE:
+        credits[slots[split["feature"]], k] += amount
+        return
+    total = 0.0
+    for crediting in range(2):
+        for term in range(split["first_term"], split["first_term"] + split["n_terms"]):
+            influence = abs(tree.coefficients[term, 0] * (term_value(tree, term, row) - tree.terms[term]["centre"]))
+            influence = (
+                min(influence, 1e100) + 1e-100 if influence >= 0 else 1e100
+            )  # A missing value that left it undecided.
+            if crediting:
+                credits[slots[tree.terms[term]["feature"]], k] += amount * (influence / total)
+            else:
+                total += influence
+
+
+@inner
+def _credit_path(tree: TreeArrays, expected: Floats, weight: Floats, slots: Ints, row: Floats, credits: Floats) -> None:
+    """For a tree without terms, in which every row takes one branch."""
+    node = int64(0)
+    while tree.steps[node]["threshold"] != np.inf:
+        step = tree.steps[node]
+        feature, child = step["feature"], step["lower"] + (row[step["feature"]] > step["threshold"])
+        if child == node or np.isnan(row[feature]):
+            branch, n_undecided = choose_branch(tree, node, row)
+            split = tree.nodes[node]
+            child = split["first_child"] + branch
+            feature = tree.tests[split["first_test"] + n_undecided % split["n_tests"]]["feature"]
+        for k in range(credits.shape[1]):
+            credits[slots[feature], k] += weight[min(k, len(weight) - 1)] * (expected[child, k] - expected[node, k])
+        node = child
+
+
+@inner
+def _credit_nodes(
+    tree: TreeArrays,
+    expected: Floats,
+    weight: Floats,
+    slots: Ints,
+    row: Floats,
+    nodes: Ints,
+    shares: Floats,
+    credits: Floats,
+) -> None:
+    for i in range(len(nodes)):
+        node = tree.nodes[nodes[i]]
+        branch, n_undecided = choose_branch(tree, nodes[i], row)
+        for k in range(credits.shape[1]):
+            share = shares[i] * weight[min(k, len(weight) - 1)]
+            for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
+                distance = term_value(tree, term, row) - tree.terms[term]["centre"]
+                credits[slots[tree.terms[term]["feature"]], k] += share * tree.coefficients[term, k] * distance
+            if node["n_children"] and branch != FRACTIONAL:
+                change = (
+                    expected[node["first_child"] + branch, k] - expected[nodes[i], k] + _term_means(tree, nodes[i], k)
+                )
+                deciding = node["first_test"] + (n_undecided if n_undecided < node["n_tests"] else 0)
+                _credit_split(tree, deciding, row, slots, k, share * change, credits)

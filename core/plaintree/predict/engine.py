@@ -1,0 +1,123 @@
+"""Encode rows once, run the model once, and hold the result as arrays that every writer and counter reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from plaintree.arrays import Flags, Floats, Ints
+from plaintree.compiled import kernel
+from plaintree.errors import InputError
+from plaintree.model.layout import OBLIQUE, TreeArrays
+from plaintree.model.links import IDENTITY, LINKS, choose_classes, link_rows
+from plaintree.model.model import Model
+from plaintree.model.routing import add_outputs, find_leaves
+from plaintree.predict.contributions import Attributor, Contributions
+from plaintree.predict.forecasts import Forecast, ForecastSpec, forecast_encoder, make_forecast
+from plaintree.predict.policy import Decider, Decisions
+from plaintree.table.encode import Encoded, Encoder, Rows
+from plaintree.table.features import Target
+
+
+@dataclass(slots=True)
+class Predictions:
+    """A model's result for some rows. The numbers of a row in `encoded.faults` mean nothing."""
+
+    encoded: Encoded
+    outputs: Floats
+    """(rows, outputs): class probabilities, predicted numbers, or each flag's probability of yes."""
+    predicted: Floats
+    """(rows, targets), coded as `Dataset.y` is."""
+    leaves: Ints | None = None
+    """For a single tree: each row's leaf, or FRACTIONAL."""
+    direct: Flags | None = None
+    """For a single tree: whether the row reached its leaf without a surrogate or a missing value's default."""
+    contributions: Contributions | None = None
+    decisions: Decisions | None = None
+    forecast: Forecast | None = None
+
+
+def label_probabilities(target: Target, outputs: Floats) -> Floats:
+    """One column for each label of each target. A flag's output is only the probability of its second label."""
+    return (
+        np.stack([1 - outputs, outputs], axis=2).reshape(-1, 2 * target.n_outputs)
+        if target.kind == "flags"
+        else outputs
+    )
+
+
+class Engine:
+    """Make one for a model and keep it."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self._encoder = model, Encoder(model.schema, model.used_features)
+        self._has_classes = model.schema.target.kind == "classes"
+        self._tree_arguments: tuple[Any, ...] = ()
+        if len(model.trees) == 1:
+            link, costs = LINKS[model.link], model.cost_array
+            self._tree_arguments = *model.joined, model.weight_array, model.has_formulas, link, costs, self._has_classes
+            self._is_oblique = OBLIQUE in model.only_tree.arrays.tests["kind"]
+
+    def predict(
+        self,
+        rows: Rows,
+        absent_as_missing: bool = False,
+        skip_errors: bool = False,
+        contributions: bool = False,
+        decider: Decider | None = None,
+        forecast: ForecastSpec | None = None,
+    ) -> Predictions:
+        # A forecast may read further features, and a policy an amount. No model can have both.
+        encoder = self._forecast_encoder if forecast else decider.encoder if decider else self._encoder
+        encoded = encoder.encode(rows, absent_as_missing)
+        if decider:
+            decider.require_amounts(encoded)
+        if encoded.faults and not skip_errors:
+            raise InputError.in_rows(encoded.faults)
+        x = encoded.x
+        if self._tree_arguments:
+            outputs, classes, leaves, direct = _predict_with_tree(x, *self._tree_arguments)
+            if self._is_oblique:  # A weighted sum fills in a missing value, which routing does not report.
+                direct &= ~np.isnan(x[:, self.model.used_features]).any(axis=1)
+            result = Predictions(
+                encoded, outputs, classes if self._has_classes else self.model.decide(outputs), leaves, direct
+            )
+        else:
+            result = Predictions(encoded, outputs := self.model.outputs(x), self.model.decide(outputs))
+        if decider:
+            result.contributions = self._attributor.attribute(x, result.predicted, decider.positive)
+            result.decisions = decider.decide(x, outputs, result.contributions.to_positive)
+        elif contributions:
+            result.contributions = self._attributor.attribute(x, result.predicted)
+        if forecast:
+            result.forecast = make_forecast(self.model, forecast, x, outputs)
+        return result
+
+    @cached_property
+    def _attributor(self) -> Attributor:
+        return Attributor(self.model)
+
+    @cached_property
+    def _forecast_encoder(self) -> Encoder:
+        return forecast_encoder(self.model)
+
+
+@kernel
+def _predict_with_tree(
+    x: Floats,
+    tree: TreeArrays,
+    bounds: Ints,
+    weights: Floats,
+    has_formulas: bool,
+    link: int,
+    costs: Floats,
+    has_classes: bool,
+) -> tuple[Floats, Floats, Ints, Flags]:
+    """The steps of `Model.outputs`, `Model.decide` and `Tree.leaves` in one call, which halves the time for one row."""
+    outputs = np.zeros((len(x), tree.values.shape[1]))
+    add_outputs(tree, bounds, weights, has_formulas, x, outputs)
+    if link != IDENTITY:
+        link_rows(link, outputs)
+    leaves, direct = find_leaves(tree, x)
+    return outputs, choose_classes(outputs, costs) if has_classes else outputs, leaves, direct
