@@ -9,11 +9,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.svm import SVC
 
 from plaintree.learners.oblique.butia import cluster_sorted, join_nearest
-from plaintree.learners.oblique.candidates import PARTIAL, PEARSON, SPEARMAN, choose
 from plaintree.learners.oblique.co2 import descend
+from plaintree.learners.oblique.design_matrix import PARTIAL, PEARSON, SPEARMAN, choose
 from plaintree.learners.oblique.odt import pursue
-from plaintree.learners.oblique.solvers import HINGE, LOGISTIC, fit_hyperplane
-from plaintree.learners.oblique.sorting import sort_entries
+from plaintree.learners.oblique.solvers import HINGE, LOGISTIC, fit_hyperplane, sort_entries
 
 
 def standardised(values):

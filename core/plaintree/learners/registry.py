@@ -15,7 +15,7 @@ from plaintree.learners.common.base import Learner, Settings
 from plaintree.learners.ensemble.boosting import BOOSTING
 from plaintree.learners.ensemble.forest import FOREST
 from plaintree.learners.ensemble.sassc import SASSC
-from plaintree.learners.oblique.tors_forest import TORS_FOREST
+from plaintree.learners.oblique.tors import TORS_FOREST
 from plaintree.learners.single_trees import SINGLE_TREES
 from plaintree.table.dataset import Dataset
 

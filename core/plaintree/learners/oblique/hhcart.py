@@ -7,14 +7,18 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common import base
-from plaintree.learners.oblique.candidates import describe
-from plaintree.learners.oblique.combining import SEARCHED, offer, project, search_cut
-from plaintree.learners.oblique.fitting import ObliqueSettings, fit_oblique, oblique_learner
-from plaintree.learners.oblique.grower import complete
-from plaintree.learners.oblique.response import set_response
+from plaintree.learners.oblique.design_matrix import describe, set_response
+from plaintree.learners.oblique.grower import (
+    ObliqueSettings,
+    close_node,
+    complete,
+    fit_oblique,
+    oblique_learner,
+    open_node,
+)
 from plaintree.learners.oblique.solvers import dot
+from plaintree.learners.oblique.splitting import SEARCHED, offer, project, search_cut
 from plaintree.learners.oblique.state import Growth, Style
-from plaintree.learners.oblique.stepping import close_node, open_node
 from plaintree.model.model import Model
 from plaintree.table.dataset import Dataset
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64
-from plaintree.learners.common.columns import CATEGORY, ROW_MASK
+from plaintree.learners.common.columns import CATEGORY, NUMBER, ROW_MASK
 from plaintree.learners.common.greedy.criteria import WEIGHT, add_row, add_stats, clear, node_purity, split_purity
 from plaintree.learners.common.greedy.search import best_cut
 from plaintree.learners.common.greedy.state import SQUARED_ERROR, TIE
 from plaintree.learners.common.rounding import nearest_decimal
-from plaintree.learners.oblique.recording import record
-from plaintree.learners.oblique.solvers import add_multiple, dot
-from plaintree.learners.oblique.sorting import sort_entries
+from plaintree.learners.oblique.solvers import add_multiple, dot, sort_entries
 from plaintree.learners.oblique.state import Candidates, Combination, Features, Growth
+from plaintree.model.layout import CATEGORICAL, NUMERIC, OBLIQUE
+from plaintree.model.routing import UNDECIDED, label_branch
 
 OWN, SEARCHED = 1, 2
 """The thresholds that a combination is tried with, as bits: its plane's own, and the best along it."""
@@ -180,3 +180,116 @@ def offer(growth: Growth, k: int, n_described: int, thresholds: int, coarseness:
             threshold = threshold_at(combination, len(rows), position)
     if best:
         record(growth, n_terms, threshold, best)
+
+
+@inner
+def offer_inherited(growth: Growth, rows: Ints) -> None:
+    """Its terms were paid for above, so only the search has a price."""
+    at, ledger, sums = growth.cursor[0], growth.ledger, growth.combination.sums[: len(rows)]
+    above = growth.inherited[at["node"]]
+    if above < 0:
+        return
+    first, n_terms, total_gain = ledger.tests[above]["first_term"], ledger.tests[above]["n_terms"], 0.0
+    clear(sums)
+    for j in range(n_terms):
+        growth.terms[at["n_terms"] + j] = growth.terms[first + j]
+        growth.coefficients[at["n_terms"] + j] = coefficient = growth.coefficients[first + j]
+        term, total, weight = growth.terms[at["n_terms"] + j], 0.0, 0.0
+        x = growth.features.x[term["feature"]]
+        for i in range(len(rows)):
+            row = np.uint64(rows[i])
+            value = x[row]
+            if term["n_labels"]:
+                value = 1.0 * (label_branch(ledger.labels, term["first_label"], term["n_labels"], value) != UNDECIDED)
+            sums[i] += coefficient * value
+            total, weight = total + growth.problem.weights[row] * value, weight + growth.problem.weights[row]
+        term["centre"] = total / weight
+        total_gain += term["gain"]
+    gain, position = search_cut(growth, rows, gain_to_beat(growth, growth.style.search_price))
+    if position:
+        at["score"] = gain - growth.style.search_price * at["noise"]
+        for term in growth.terms[at["n_terms"] : at["n_terms"] + n_terms]:
+            term["gain"] *= gain / total_gain
+        record_sides(growth, rows, n_terms, threshold_at(growth.combination, len(rows), position), gain)
+
+
+@inner
+def record(growth: Growth, n_terms: int, threshold: float, gain: float) -> None:
+    """Terms that all come from one feature make a plain test."""
+    at, candidates, combination = growth.cursor[0], growth.candidates, growth.combination
+    rows, node = growth.columns[-1, at["start"] : at["end"]], growth.nodes[at["node"]]
+    feature, is_plain = candidates.features[combination.chosen[combination.terms[0]]], True
+    for j in combination.terms[:n_terms]:
+        is_plain &= candidates.features[combination.chosen[j]] == feature
+    at["n_labels"] = 0
+    _record_terms(growth, n_terms, gain)
+    record_sides(growth, rows, n_terms, threshold, gain)
+    if not is_plain:
+        return
+    test, at["n_labels"] = growth.ledger.tests[growth.ledger.used[0]], 0
+    test["kind"], test["feature"], test["n_terms"], test["gain"] = NUMERIC, feature, 0, gain
+    if growth.features.kinds[feature] == CATEGORY:
+        _record_groups(growth, feature, rows)
+        test["kind"], test["threshold"], test["n_labels"] = CATEGORICAL, 0.0, at["n_labels"]
+        node["missing"] = threshold < 0
+    else:
+        if growth.features.kinds[feature] != NUMBER:
+            test["threshold"] = np.floor(threshold)
+        node["missing"] = growth.features.fills[feature] > threshold
+
+
+@inner
+def record_sides(growth: Growth, rows: Ints, n_terms: int, threshold: float, gain: float) -> None:
+    """Write the linear test of the terms ahead, and give each row its side."""
+    at, sums = growth.cursor[0], growth.combination.sums
+    test, node = growth.ledger.tests[growth.ledger.used[0]], growth.nodes[at["node"]]
+    test["kind"], test["feature"], test["gain"], test["threshold"], test["flipped"] = OBLIQUE, 0, 0.0, threshold, False
+    test["first_label"], test["n_labels"] = growth.ledger.used[1], 0
+    test["first_term"], test["n_terms"] = at["n_terms"], n_terms
+    at["gain"], at["combined"], node["missing"], node["n_missing"] = gain, True, 0, 0
+    terms = growth.terms[at["n_terms"] : at["n_terms"] + n_terms]
+    for i in range(len(rows)):
+        growth.sides[np.uint64(rows[i])] = sums[i] > threshold
+        if growth.features.has_gaps:
+            lacks = False
+            for term in terms:
+                lacks |= np.isnan(growth.problem.x[term["feature"], rows[i]])
+            node["n_missing"] += lacks
+
+
+@inner
+def _record_terms(growth: Growth, n_terms: int, gain: float) -> None:
+    """The terms share the gain by the size of their standardised coefficients."""
+    at, candidates, combination, total = growth.cursor[0], growth.candidates, growth.combination, 0.0
+    for j in combination.terms[:n_terms]:
+        total += abs(combination.plane[j])
+    for position in range(n_terms):
+        j, term = combination.terms[position], growth.terms[at["n_terms"] + position]
+        candidate = combination.chosen[j]
+        feature, first_label = candidates.features[candidate], growth.ledger.used[1] + at["n_labels"]
+        growth.coefficients[at["n_terms"] + position] = combination.coefficients[position]
+        term["feature"], term["low"], term["high"] = feature, -np.inf, np.inf
+        term["centre"], term["gain"] = candidates.means[candidate], gain * abs(combination.plane[j]) / total
+        term["missing"], term["first_label"], term["n_labels"] = growth.features.fills[feature], first_label, 0
+        if growth.features.kinds[feature] == CATEGORY:
+            term["missing"] = 0.0
+            for code in range(growth.features.n_levels[feature]):
+                if candidates.labels[candidate, code]:
+                    label = growth.ledger.labels[first_label + term["n_labels"]]
+                    label["code"], label["branch"] = code, 0
+                    term["n_labels"] += 1
+            at["n_labels"] += term["n_labels"]
+
+
+@inner
+def _record_groups(growth: Growth, feature: int, rows: Ints) -> None:
+    at, sides = growth.cursor[0], growth.candidates.label_room[0, : growth.features.n_levels[feature] + 1]
+    for code in range(len(sides)):
+        sides[code] = -1
+    for row in rows:
+        sides[int64(growth.features.x[feature, row])] = growth.sides[row]
+    for code in range(len(sides) - 1):
+        if sides[code] >= 0:
+            label = growth.ledger.labels[growth.ledger.used[1] + at["n_labels"]]
+            label["code"], label["branch"] = code, sides[code]
+            at["n_labels"] += 1
