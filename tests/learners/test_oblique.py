@@ -45,7 +45,7 @@ def test_a_clean_slanted_step_gives_two_leaves_and_reads_as_it_was_made(algorith
 def test_a_slanted_step_takes_fewer_errors_than_cart_with_as_many_leaves(algorithm):
     rows, new = slanted_step(600), slanted_step(600, seed=1)
     if algorithm == "hhcart":  # It sees the features' shape only, so they have to lie along the step.
-        rows, new = ([row for row in of if abs(row["cement"] + 1.8 * row["slag"] - 412) < 90] for of in (rows, new))
+        rows, new = ([row for row in part if abs(row["cement"] + 1.8 * row["slag"] - 412) < 90] for part in (rows, new))
 
     def error(name):
         model = fit_rows(rows, algorithm=name, features=["cement", "slag"], params={"max_leaves": 2})
@@ -67,13 +67,15 @@ def test_the_stored_splits_send_training_rows_where_growth_did(algorithm, params
 
 def published_tree(x, y, rows, root_deviance):
     """The authors' procedure, written plainly over libsvm: each leaf's rows."""
-    own = y[rows]
+    targets = y[rows]
     if len(rows) < 5:
         return [rows]
-    best = np.argsort([-abs(np.corrcoef(column, own)[0, 1]) for column in x[rows].T])[:2]
+    best = np.argsort([-abs(np.corrcoef(column, targets)[0, 1]) for column in x[rows].T])[:2]
     features = x[np.ix_(rows, best)]
     features = (features - features.mean(axis=0)) / features.std(axis=0, ddof=1)
-    svm = SVC(kernel="linear", tol=1e-9).fit(features, own > np.median(own), abs(own - own.mean()) / own.std(ddof=1))
+    svm = SVC(kernel="linear", tol=1e-9).fit(
+        features, targets > np.median(targets), abs(targets - targets.mean()) / targets.std(ddof=1)
+    )
     sides = [rows[svm.predict(features) == side] for side in (False, True)]
     if min(map(len, sides)) < 2 or sum(len(side) * y[side].var() for side in sides) < 0.01 * root_deviance:
         return [rows]

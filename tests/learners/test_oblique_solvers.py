@@ -8,10 +8,10 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.svm import SVC
 
-from plaintree.learners.oblique.butia import cluster_sorted, join_nearest
-from plaintree.learners.oblique.co2 import descend
-from plaintree.learners.oblique.design_matrix import PARTIAL, PEARSON, SPEARMAN, choose
-from plaintree.learners.oblique.odt import pursue
+from plaintree.learners.oblique.butia import centroid_linkage, kmeans_1d
+from plaintree.learners.oblique.co2 import optimise_plane
+from plaintree.learners.oblique.design_matrix import PARTIAL, PEARSON, SPEARMAN, select_variables
+from plaintree.learners.oblique.odt import projection_pursuit
 from plaintree.learners.oblique.solvers import HINGE, LOGISTIC, fit_hyperplane, sort_entries
 
 
@@ -52,9 +52,9 @@ def test_the_logistic_regression_is_scikit_learns(n, k, noise, cost):
 
 
 def chosen(x, y, measure):
-    found = np.empty(3, np.int64)
-    assert choose(x, y, np.ones(len(y)), x @ y / (len(y) - 1), measure, found) == 3
-    return found.tolist()
+    variables = np.empty(3, np.int64)
+    assert select_variables(x, y, np.ones(len(y)), x @ y / (len(y) - 1), measure, variables) == 3
+    return variables.tolist()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -62,7 +62,7 @@ def test_features_are_chosen_by_the_named_correlation(seed):
     x, y = problem(80, 9, 1.0, seed)
     x = standardised(np.exp(x).round(1))
     assert chosen(x, y, PEARSON) == np.argsort(-np.abs(np.corrcoef(x, y)[-1, :-1]))[:3].tolist()
-    assert chosen(x, y, SPEARMAN) == np.argsort([-abs(spearmanr(of, y).statistic) for of in x])[:3].tolist()
+    assert chosen(x, y, SPEARMAN) == np.argsort([-abs(spearmanr(values, y).statistic) for values in x])[:3].tolist()
     forward = []
     for _ in range(3):
         fits = [LinearRegression().fit(x[[*forward, j]].T, y).score(x[[*forward, j]].T, y) for j in range(9)]
@@ -85,13 +85,13 @@ def cosine(one, other):
 def test_projection_pursuit_finds_a_curved_ridge_that_least_squares_misses():
     x, truth, plane = np.random.default_rng(0).normal(size=(4, 300)), np.array([0.6, -0.8, 0, 0]), np.zeros(5)
     y = (truth @ x) ** 2 + 0.3 * truth @ x
-    pursue(x, np.arange(4), np.ones(300), standardised(y), plane)
+    projection_pursuit(x, np.arange(4), np.ones(300), standardised(y), plane)
     assert cosine(plane[:4], truth) > 0.999 > 0.98 > cosine(LinearRegression().fit(x.T, y).coef_, truth)
 
 
 def test_co2_turns_an_axis_towards_the_step_within_its_bound():
     x, plane = np.random.default_rng(0).normal(size=(3, 1000)), np.array([1.0, 0, 0, 0])
-    descend(x, np.arange(3), np.ones(1000), np.sign(x[0] + x[1]), 4.0, 10, plane)
+    optimise_plane(x, np.arange(3), np.ones(1000), np.sign(x[0] + x[1]), 4.0, 10, plane)
     assert cosine(plane[:3], np.array([1, 1, 0])) > 0.99
     assert plane @ plane <= 4 + 1e-9
 
@@ -99,12 +99,12 @@ def test_co2_turns_an_axis_towards_the_step_within_its_bound():
 def test_butias_clusters_are_a_fixed_point_of_k_means():
     rng = np.random.default_rng(0)
     y, weights = np.sort(rng.lognormal(size=300)), rng.uniform(1, 3, 300)
-    clusters = cluster_sorted(y, weights, 6)
+    clusters = kmeans_1d(y, weights, 6)
     centres = np.bincount(clusters, weights * y) / np.bincount(clusters, weights)
     assert (KMeans(6, init=centres[:, None]).fit_predict(y[:, None], sample_weight=weights) == clusters).all()
 
 
 def test_butia_joins_as_centroid_linkage_does():
     points = np.random.default_rng(0).normal(size=(12, 3))
-    joins = join_nearest(points, np.ones(12))[12:]
+    joins = centroid_linkage(points, np.ones(12))[12:]
     assert np.sort(joins).tolist() == linkage(points, "centroid")[:, :2].tolist()

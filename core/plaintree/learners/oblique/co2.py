@@ -1,4 +1,4 @@
-"""CO2 (Norouzi and others 2015): the best axis split, turned by descending a bound on its squared error."""
+"""CO2 (Norouzi and others 2015): from the best axis-parallel split, descend an upper bound on the squared error."""
 
 from functools import partial
 
@@ -8,18 +8,12 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common import base
-from plaintree.learners.oblique.design_matrix import describe, set_response
-from plaintree.learners.oblique.grower import (
-    ObliqueSettings,
-    close_node,
-    complete,
-    fit_oblique,
-    oblique_learner,
-    open_node,
-)
+from plaintree.learners.oblique.design_matrix import build_design_matrix, set_response
+from plaintree.learners.oblique.fitting import ObliqueSettings, fit_oblique, oblique_learner
+from plaintree.learners.oblique.grower import close_node, open_node, run_kernel
 from plaintree.learners.oblique.solvers import add_multiple, dot
-from plaintree.learners.oblique.splitting import OWN, offer, project, search_cut, threshold_at
-from plaintree.learners.oblique.state import Growth, Style
+from plaintree.learners.oblique.splitting import INTERCEPT_CUT, project, search_cut, threshold_at, try_projection
+from plaintree.learners.oblique.state import ObliqueParams, ObliqueState
 from plaintree.model.model import Model
 from plaintree.table.dataset import Dataset
 
@@ -34,19 +28,20 @@ class Co2Settings(ObliqueSettings):
 
 
 @kernel
-def descend(
-    values: Floats, chosen: Ints, weights: Floats, response: Floats, nu: float, rounds: int, plane: Floats
+def optimise_plane(
+    values: Floats, variables: Ints, weights: Floats, response: Floats, nu: float, rounds: int, plane: Floats
 ) -> None:
     """Minimise `Σ max(-w·x + (left - y)², w·x + (right - y)²) - |w·x|` from `plane`, within `|w|² <= nu`.
 
-    A round holds the sign of w·x fixed, which makes the sum convex in w, and takes projected subgradient steps.
+    This is the convex-concave procedure: a round holds the sign of w·x fixed, which makes the sum convex in w, and
+    takes projected subgradient steps.
     """
-    n, k = len(response), len(chosen)
-    by_row, gradient, sides = np.empty((3, n)), np.empty(k + 1), np.zeros((2, 2))
-    margins, signs, pulls = by_row[0], by_row[1], by_row[2]
-    _shrink(plane, nu, np.inf)
+    n, k = len(response), len(variables)
+    row_work, gradient, sides = np.empty((3, n)), np.empty(k + 1), np.zeros((2, 2))
+    margins, signs, slopes = row_work[0], row_work[1], row_work[2]
+    _rescale(plane, nu, np.inf)
     for step in range(rounds * STEPS_PER_ROUND):
-        project(values, chosen, plane, margins)
+        project(values, variables, plane, margins)
         sides[0, 0] = sides[0, 1] = sides[1, 0] = sides[1, 1] = 0.0
         for i in range(n):
             margins[i] += plane[k]
@@ -60,51 +55,51 @@ def descend(
         left, right, gradient[k] = sides[0, 1] / sides[0, 0], sides[1, 1] / sides[1, 0], 0.0
         for i in range(n):
             worse_right = 2 * margins[i] + (right - response[i]) ** 2 > (left - response[i]) ** 2
-            pulls[i] = weights[i] * ((1.0 if worse_right else -1.0) - signs[i])
-            gradient[k] += pulls[i]
+            slopes[i] = weights[i] * ((1.0 if worse_right else -1.0) - signs[i])
+            gradient[k] += slopes[i]
         for j in range(k):
-            gradient[j] = dot(pulls, values[chosen[j]])
+            gradient[j] = dot(slopes, values[variables[j]])
         length = np.sqrt(dot(gradient, gradient))
         if not length:
             return
         add_multiple(plane, -FIRST_STEP * np.sqrt(nu / (1 + step)) / length, gradient)
-        _shrink(plane, nu, 1.0)
+        _rescale(plane, nu, 1.0)
 
 
 @inner
-def _shrink(plane: Floats, nu: float, largest_factor: float) -> None:
+def _rescale(plane: Floats, nu: float, largest_factor: float) -> None:
     factor = min(np.sqrt(nu / dot(plane, plane)), largest_factor)
     for j in range(len(plane)):
         plane[j] *= factor
 
 
 @kernel
-def grow_co2(growth: Growth, settings: tuple[float, int]) -> None:
-    while open_node(growth):
-        _offer_turned(growth, settings[0], settings[1])
-        close_node(growth)
+def grow_co2(state: ObliqueState, settings: tuple[float, int]) -> None:
+    while open_node(state):
+        _try_optimised_plane(state, settings[0], settings[1])
+        close_node(state)
 
 
 @inner
-def _offer_turned(growth: Growth, nu: float, rounds: int) -> None:
-    at, candidates, combination = growth.cursor[0], growth.candidates, growth.combination
-    rows = growth.columns[-1, at["start"] : at["end"]]
-    set_response(growth, rows, int64(0))
-    n, count = len(rows), describe(candidates, growth.features, at["n_drawn"], growth.style.dummies, rows)
-    chosen, plane = combination.chosen[:count], combination.plane[: count + 1]
+def _try_optimised_plane(state: ObliqueState, nu: float, rounds: int) -> None:
+    cursor, design, projection = state.cursor[0], state.design, state.projection
+    rows = state.columns[-1, cursor["start"] : cursor["end"]]
+    set_response(state, rows, int64(0))
+    n, count = len(rows), build_design_matrix(state, rows)
+    variables, plane = projection.variables[:count], projection.plane[: count + 1]
     for j in range(count):
-        chosen[j], plane[j] = j, candidates.features[j] == at["feature"]
-    project(candidates.values, chosen, plane, combination.sums[:n])
-    position = search_cut(growth, rows, 0.0)[1]
+        variables[j], plane[j] = j, design.features[j] == cursor["feature"]
+    project(design.values, variables, plane, projection.sums[:n])
+    position = search_cut(state, rows, 0.0)[1]
     if position and count > 1:
-        plane[count] = -threshold_at(combination, n, position)
-        descend(candidates.values, chosen, candidates.weights, candidates.response[:n], nu, rounds, plane)
-        offer(growth, count, n, int64(OWN), 1.0)
+        plane[count] = -threshold_at(projection, n, position)
+        optimise_plane(design.values, variables, design.weights, design.response[:n], nu, rounds, plane)
+        try_projection(state, count, n, int64(INTERCEPT_CUT), 1.0)
 
 
 def fit_co2(dataset: Dataset, settings: Co2Settings, run: base.Run) -> Model:
-    method = partial(complete, grow_co2, (settings.nu, settings.rounds))
-    return fit_oblique(dataset, settings, run, Style(single_features=True), method)
+    method = partial(run_kernel, grow_co2, (settings.nu, settings.rounds))
+    return fit_oblique(dataset, settings, run, ObliqueParams(single_features=True), method)
 
 
 CO2 = oblique_learner(

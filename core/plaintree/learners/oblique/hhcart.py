@@ -7,18 +7,12 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common import base
-from plaintree.learners.oblique.design_matrix import describe, set_response
-from plaintree.learners.oblique.grower import (
-    ObliqueSettings,
-    close_node,
-    complete,
-    fit_oblique,
-    oblique_learner,
-    open_node,
-)
+from plaintree.learners.oblique.design_matrix import build_design_matrix, set_response
+from plaintree.learners.oblique.fitting import ObliqueSettings, fit_oblique, oblique_learner
+from plaintree.learners.oblique.grower import close_node, open_node, run_kernel
 from plaintree.learners.oblique.solvers import dot
-from plaintree.learners.oblique.splitting import SEARCHED, offer, project, search_cut
-from plaintree.learners.oblique.state import Growth, Style
+from plaintree.learners.oblique.splitting import BEST_CUT, project, search_cut, try_projection
+from plaintree.learners.oblique.state import ObliqueParams, ObliqueState
 from plaintree.model.model import Model
 from plaintree.table.dataset import Dataset
 
@@ -34,66 +28,67 @@ def _normalise(vector: Floats) -> bool:
 
 
 @inner
-def _first_component(values: Floats, chosen: Ints, weights: Floats, scores: Floats, room: Floats) -> None:
-    """By power iteration, into `room[0]`."""
-    component, following = room[0, : len(chosen)], room[1, : len(chosen)]
-    for j in range(len(chosen)):
-        component[j] = 1 + np.sqrt(j)  # Uneven, since a symmetric start can be exactly across the component.
+def _first_component(values: Floats, variables: Ints, weights: Floats, scores: Floats, work: Floats) -> None:
+    """By power iteration, into `work[0]`."""
+    component, updated = work[0, : len(variables)], work[1, : len(variables)]
+    for j in range(len(variables)):
+        component[j] = 1 + np.sqrt(j)  # Uneven, since a symmetric start can be orthogonal to the component.
     _normalise(component)
     for _ in range(POWER_STEPS):
-        project(values, chosen, component, scores)
+        project(values, variables, component, scores)
         for i in range(len(scores)):
             scores[i] *= weights[i]
-        for j in range(len(chosen)):
-            following[j] = dot(scores, values[j])
-        if not _normalise(following):
+        for j in range(len(variables)):
+            updated[j] = dot(scores, values[j])
+        if not _normalise(updated):
             return
-        agreement = dot(component, following)
-        for j in range(len(chosen)):
-            component[j] = following[j]
+        agreement = dot(component, updated)
+        for j in range(len(variables)):
+            component[j] = updated[j]
         if agreement > 1 - 1e-6:
             return
 
 
 @kernel
-def grow_hhcart(growth: Growth, _: None) -> None:
-    along, room = np.empty(growth.columns.shape[1]), np.empty((2, len(growth.candidates.features)))
-    while open_node(growth):
-        _offer_reflected(growth, along, room)
-        close_node(growth)
+def grow_hhcart(state: ObliqueState, _: None) -> None:
+    normal_sums, work = np.empty(state.columns.shape[1]), np.empty((2, len(state.design.features)))
+    while open_node(state):
+        _try_reflected_axes(state, normal_sums, work)
+        close_node(state)
 
 
 @inner
-def _offer_reflected(growth: Growth, along: Floats, room: Floats) -> None:
-    """With the mirror's unit normal u, the reflected axis j is `x[j] - 2 × u[j] × (u · x)`."""
-    at, candidates, combination = growth.cursor[0], growth.candidates, growth.combination
-    rows = growth.columns[-1, at["start"] : at["end"]]
-    set_response(growth, rows, int64(0))
-    n, count = len(rows), describe(candidates, growth.features, at["n_drawn"], growth.style.dummies, rows)
+def _try_reflected_axes(state: ObliqueState, normal_sums: Floats, work: Floats) -> None:
+    """The Householder reflection with the unit normal u turns axis j into `x[j] - 2 × u[j] × (u · x)`."""
+    cursor, design, projection = state.cursor[0], state.design, state.projection
+    rows = state.columns[-1, cursor["start"] : cursor["end"]]
+    set_response(state, rows, int64(0))
+    n, count = len(rows), build_design_matrix(state, rows)
     if count < 2:
         return
-    chosen, normal, sums = combination.chosen[:count], room[0, :count], combination.sums[:n]
+    variables, normal, sums = projection.variables[:count], work[0, :count], projection.sums[:n]
     for j in range(count):
-        chosen[j] = j
-    _first_component(candidates.values, chosen, candidates.weights, along[:n], room)
+        variables[j] = j
+    _first_component(design.values, variables, design.weights, normal_sums[:n], work)
     normal[0] -= 1.0
     if not _normalise(normal):
         return
-    project(candidates.values, chosen, normal, along[:n])
-    best, best_gain = -1, at["gain"]
+    project(design.values, variables, normal, normal_sums[:n])
+    best, best_gain = -1, cursor["gain"]
     for j in range(count):
         for i in range(n):
-            sums[i] = candidates.values[j, i] - 2 * normal[j] * along[i]
-        best_gain, position = search_cut(growth, rows, best_gain)
+            sums[i] = design.values[j, i] - 2 * normal[j] * normal_sums[i]
+        best_gain, position = search_cut(state, rows, best_gain)
         best = j if position else best
     if best >= 0:
         for j in range(count + 1):
-            combination.plane[j] = (j == best) - 2 * normal[best] * normal[j] if j < count else 0.0
-        offer(growth, count, n, int64(SEARCHED), 1.0)
+            projection.plane[j] = (j == best) - 2 * normal[best] * normal[j] if j < count else 0.0
+        try_projection(state, count, n, int64(BEST_CUT), 1.0)
 
 
 def fit_hhcart(dataset: Dataset, settings: ObliqueSettings, run: base.Run) -> Model:
-    return fit_oblique(dataset, settings, run, Style(single_features=True), partial(complete, grow_hhcart, None))
+    method = partial(run_kernel, grow_hhcart, None)
+    return fit_oblique(dataset, settings, run, ObliqueParams(single_features=True), method)
 
 
 HHCART = oblique_learner(

@@ -1,4 +1,4 @@
-"""The small linear models that give a node its direction. Matrices hold one variable in each row."""
+"""Linear algebra, linear classifiers and sorting for use inside kernels. Matrices hold one variable in each row."""
 
 import numpy as np
 
@@ -8,20 +8,19 @@ from plaintree.learners.common.columns import ROW_MASK
 
 HINGE, LOGISTIC = range(2)
 
-WIDEST, NARROWEST = 2.5, 1e-7
-"""The range of margins over which the hinge's corner is rounded. The first step, from 0, is then least squares."""
+MAX_SMOOTHING, MIN_SMOOTHING = 2.5, 1e-7
+"""The width of margins over which the hinge is smoothed. At the widest, the first step from 0 is least squares."""
 NEWTON_STEPS = 60
 INTERCEPT_DAMPING = 1e-3
-"""Keeps a step finite when no row lies on the corner. It is not in the gradient, so the optimum does not move."""
+"""Keeps a step finite when no row is in the smoothed part. It is not in the gradient, so the optimum stays."""
 
-
-FEW = 48
-STEPS = 2.0**31 - 2
+INSERTION_SORT_ROWS = 48
+MAX_KEY = 2.0**31 - 2
 
 
 @inner
 def dot(one: Floats, other: Floats) -> float:
-    """Four running sums do not wait for each other, and unlike BLAS round alike on every processor."""
+    """Four independent sums run in parallel and, unlike BLAS, round alike on every processor."""
     a = b = c = d = 0.0
     for block in range(len(one) // 4):
         i = np.uint64(4 * block)
@@ -54,41 +53,41 @@ def solve_in_place(matrix: Floats, vector: Floats) -> None:
 
 
 @inner
-def least_squares(variables: Floats, weights: Floats, response: Floats, room: Floats, solution: Floats) -> None:
-    """With a trace of ridge, for collinear variables. `room` needs a row for each variable, and one more."""
+def least_squares(variables: Floats, weights: Floats, response: Floats, work: Floats, solution: Floats) -> None:
+    """With a tiny ridge penalty, for collinear variables. `work` needs a row for each variable, and one more."""
     n, k = len(response), len(solution)
-    weighted = room[k, :n]
+    weighted = work[k, :n]
     for j in range(k):
         for i in range(n):
             weighted[i] = weights[i] * variables[j, i]
         for other in range(j + 1):
-            room[j, other] = dot(weighted, variables[other])
-        room[j, j] = room[j, j] * (1 + 1e-7) + 1e-12
+            work[j, other] = dot(weighted, variables[other])
+        work[j, j] = work[j, j] * (1 + 1e-7) + 1e-12
         solution[j] = dot(weighted, response)
-    solve_in_place(room, solution)
+    solve_in_place(work, solution)
 
 
 @inlined
-def _pull(margin: float, sharpness: float) -> float:
-    """Minus the slope of the hinge, rounded over a width of `1 / sharpness`; with sharpness 0, of the logistic loss."""
+def _negative_slope(margin: float, sharpness: float) -> float:
+    """Of the hinge loss, smoothed over a width of `1 / sharpness`; with sharpness 0, of the logistic loss."""
     if sharpness:
         return min(max(0.5 + (1 - margin) * sharpness, 0.0), 1.0)
     return float(1 / (1 + np.exp(margin)))
 
 
 @inner
-def _step_length(
-    margins: Floats, moves: Floats, costs: Floats, pulls: Floats, sharpness: float, start: float, ridge: Floats
+def _line_search(
+    margins: Floats, margin_steps: Floats, costs: Floats, alphas: Floats, sharpness: float, start: float, ridge: Floats
 ) -> float:
-    """A length at which the slope along the step has nearly vanished. Leaves the pulls there in `pulls`."""
+    """A step length at which the objective's slope has nearly vanished, by regula falsi. Leaves `alphas` at it."""
     low, low_slope, high, high_slope, length = 0.0, start, np.inf, 0.0, 1.0
     for attempt in range(40):
         if attempt:
             share = min(max(low_slope / (low_slope - high_slope), 0.1), 0.9)
             length = 3 * low if high == np.inf else low + share * (high - low)
         for i in range(len(margins)):
-            pulls[i] = costs[i] * _pull(margins[i] + length * moves[i], sharpness)
-        slope = ridge[0] + length * ridge[1] - dot(pulls, moves)
+            alphas[i] = costs[i] * _negative_slope(margins[i] + length * margin_steps[i], sharpness)
+        slope = ridge[0] + length * ridge[1] - dot(alphas, margin_steps)
         if abs(slope) <= -0.2 * start:
             break
         if slope < 0:
@@ -100,95 +99,97 @@ def _step_length(
 
 @inner
 def _fill_hessian(
-    signed: Floats, costs: Floats, pulls: Floats, sharpness: float, curved: Ints, room: Floats, out: Floats
+    signed: Floats, costs: Floats, alphas: Floats, sharpness: float, active: Ints, work: Floats, out: Floats
 ) -> None:
-    """Only the rows on the hinge's rounded corner count, and they are few once it is narrow."""
+    """Only the rows in the smoothed part of the hinge have curvature, and they are few once it is narrow."""
     count, last = 0, len(signed) - 1
     for i in range(len(costs)):
-        curved[count] = i
-        count += (pulls[i] > 0) & (pulls[i] < costs[i])
-    scales = room[last + 1, :count]
-    for at in range(count):
-        cost, pull = costs[np.uint64(curved[at])], pulls[np.uint64(curved[at])]
-        scales[at] = cost * sharpness if sharpness else pull * (1 - pull / cost)
+        active[count] = i
+        count += (alphas[i] > 0) & (alphas[i] < costs[i])
+    scales = work[last + 1, :count]
+    for i in range(count):
+        cost, alpha = costs[np.uint64(active[i])], alphas[np.uint64(active[i])]
+        scales[i] = cost * sharpness if sharpness else alpha * (1 - alpha / cost)
     for j in range(last + 1):
-        variable, own, weighted = signed[j], room[j, :count], room[last + 2, :count]
-        for at in range(count):
-            own[at] = variable[np.uint64(curved[at])]
-            weighted[at] = own[at] * scales[at]
+        variable, gathered, weighted = signed[j], work[j, :count], work[last + 2, :count]
+        for i in range(count):
+            gathered[i] = variable[np.uint64(active[i])]
+            weighted[i] = gathered[i] * scales[i]
         for k in range(j + 1):
-            out[j, k] = dot(weighted, room[k, :count])
+            out[j, k] = dot(weighted, work[k, :count])
         out[j, j] += 1.0 if j < last else INTERCEPT_DAMPING
 
 
 @kernel
 def fit_hyperplane(
-    values: Floats, chosen: Ints, signs: Floats, costs: Floats, loss: int, precision: float, plane: Floats
+    values: Floats, variables: Ints, signs: Floats, costs: Floats, loss: int, tolerance: float, plane: Floats
 ) -> None:
-    """Minimise `|w|² / 2 + Σ cost × loss(sign × (w·x + b))` over the chosen variables, and put w and b in `plane`.
+    """Minimise `|w|² / 2 + Σ cost × loss(sign × (w·x + b))` over the variables, and put w and b in `plane`.
 
-    Both losses take Newton's method. The hinge's corner is rounded, ever more narrowly, until that moves the margins
-    by less than `precision`.
+    Both losses take Newton's method in the primal. The SVM's hinge is Huber-smoothed, ever more narrowly, until that
+    moves the margins by less than `tolerance`. A row's alpha, or dual coefficient, is its cost times the loss's
+    negative slope: with a smoothing of 0.2, the whole cost up to a margin of 0.9, half of it at 1, and 0 from 1.1.
     """
-    k, n = len(chosen), len(signs)
-    signed, room, by_row = np.empty((k + 1, n)), np.empty((k + 3, n)), np.zeros((3, n))
-    small, curved = np.empty((k + 4, k + 1)), np.empty(n + 1, np.int64)
-    margins, moves, pulls = by_row[0], by_row[1], by_row[2]
-    gradient, step, ridge = small[k + 1], small[k + 2], small[k + 3]
+    k, n = len(variables), len(signs)
+    signed, work, row_work = np.empty((k + 1, n)), np.empty((k + 3, n)), np.zeros((3, n))
+    vectors, hessian, active = np.empty((3, k + 1)), np.empty((k + 1, k + 1)), np.empty(n + 1, np.int64)
+    margins, margin_steps, alphas = row_work[0], row_work[1], row_work[2]
+    gradient, step, ridge = vectors[0], vectors[1], vectors[2]
     for j in range(k + 1):
-        plane[j], variable, own = 0.0, values[chosen[min(j, k - 1)]], signed[j]
+        plane[j], variable, signed_row = 0.0, values[variables[min(j, k - 1)]], signed[j]
         for i in range(n):
-            own[i] = signs[i] * variable[i] if j < k else signs[i]
-    sharpness = 0.0 if loss == LOGISTIC else 1 / WIDEST
-    while sharpness < 1 / NARROWEST:
+            signed_row[i] = signs[i] * variable[i] if j < k else signs[i]
+    sharpness = 0.0 if loss == LOGISTIC else 1 / MAX_SMOOTHING
+    while sharpness < 1 / MIN_SMOOTHING:
         for i in range(n):
-            pulls[i] = costs[i] * _pull(margins[i], sharpness)
+            alphas[i] = costs[i] * _negative_slope(margins[i], sharpness)
         travelled = 0.0
         for _ in range(NEWTON_STEPS):
             for j in range(k + 1):
-                gradient[j] = (plane[j] if j < k else 0.0) - dot(pulls, signed[j])
+                gradient[j] = (plane[j] if j < k else 0.0) - dot(alphas, signed[j])
                 step[j] = -gradient[j]
-            _fill_hessian(signed, costs, pulls, sharpness, curved, room, small)
-            solve_in_place(small, step)
+            _fill_hessian(signed, costs, alphas, sharpness, active, work, hessian)
+            solve_in_place(hessian, step)
             slope = dot(gradient, step)
             if not slope < -1e-20:
                 break
             for i in range(n):
-                moves[i] = 0.0
+                margin_steps[i] = 0.0
             for j in range(k + 1):
-                add_multiple(moves, step[j], signed[j])
+                add_multiple(margin_steps, step[j], signed[j])
             ridge[0], ridge[1] = dot(plane[:k], step), dot(step[:k], step)
-            length = _step_length(margins, moves, costs, pulls, sharpness, slope, ridge)
+            length = _line_search(margins, margin_steps, costs, alphas, sharpness, slope, ridge)
             add_multiple(plane[: k + 1], length, step)
-            add_multiple(margins, length, moves)
-            distance = np.sqrt(dot(moves, moves) / n)
+            add_multiple(margins, length, margin_steps)
+            distance = np.sqrt(dot(margin_steps, margin_steps) / n)
             travelled += length * distance
-            if max(length, 1.0) * distance < precision:
+            if max(length, 1.0) * distance < tolerance:
                 break
-        if loss == LOGISTIC or travelled < precision:
+        if loss == LOGISTIC or travelled < tolerance:
             break
         sharpness *= 4
 
 
 @kernel
 def sort_entries(values: Floats, entries: Ints, spare: Ints) -> None:
-    """Fill `entries` with a key in the upper half and a position in the lower, in rising order of the values.
+    """Fill `entries` with a key in the upper 32 bits and a position in the lower, in rising order of the values.
 
-    The key is the value's place in their range, so values that differ only by rounding error nearly always tie.
+    The key is the value scaled to the range of the values, so those that differ only by rounding error nearly always
+    tie. The sort is a stable radix sort, or for few values an insertion sort.
     """
     n, low, high = len(values), values[0], values[0]
     for i in range(n):
         low, high = min(low, values[i]), max(high, values[i])
-    scale = STEPS / (high - low) if 1e-290 < high - low < np.inf else 0.0
+    scale = MAX_KEY / (high - low) if 1e-290 < high - low < np.inf else 0.0
     for i in range(n):
         entries[i] = (int64((values[i] - low) * scale + 0.5) if scale else 0) << 32 | i
-    if n <= FEW:
+    if n <= INSERTION_SORT_ROWS:
         for i in range(1, n):
-            entry, at = entries[i], i
-            while at and entries[at - 1] > entry:
-                entries[at] = entries[at - 1]
-                at -= 1
-            entries[at] = entry
+            entry, k = entries[i], i
+            while k and entries[k - 1] > entry:
+                entries[k] = entries[k - 1]
+                k -= 1
+            entries[k] = entry
         return
     starts = np.empty(257, np.int64)
     for shift in range(32, 64, 16):
@@ -211,7 +212,7 @@ def _radix_pass(source: Ints, target: Ints, shift: int, starts: Ints) -> None:
 
 
 @inner
-def standard_ranks(values: Floats, weights: Floats, entries: Ints, spare: Ints, ranks: Floats) -> None:
+def standardised_ranks(values: Floats, weights: Floats, entries: Ints, spare: Ints, ranks: Floats) -> None:
     """Centred ranks whose weighted squares sum to 1. Tied values share the middle of their weight."""
     n, start, below, squares = len(values), 0, 0.0, 0.0
     sort_entries(values, entries, spare)
@@ -221,8 +222,8 @@ def standard_ranks(values: Floats, weights: Floats, entries: Ints, spare: Ints, 
             weight += weights[entries[end] & ROW_MASK]
             end += 1
         rank = below + (weight - n) / 2
-        for at in range(start, end):
-            ranks[entries[at] & ROW_MASK] = rank
+        for k in range(start, end):
+            ranks[entries[k] & ROW_MASK] = rank
         start, below, squares = end, below + weight, squares + weight * rank * rank
     for i in range(n):
         ranks[i] /= np.sqrt(squares)

@@ -1,4 +1,4 @@
-"""What the kernels of oblique growth share."""
+"""The parameters and working arrays that the kernels of oblique growth share."""
 
 from typing import NamedTuple
 
@@ -9,105 +9,107 @@ from plaintree.learners.common.greedy.splitting import SplitBuffer
 from plaintree.learners.common.greedy.state import GrowthParams, Scratch, TrainingData
 
 
-class Style(NamedTuple):
-    """What holds for all of a tree's splits, whichever method finds their directions."""
+class ObliqueParams(NamedTuple):
+    """How splits are scored and rounded, whichever method finds their directions."""
 
     single_features: bool
-    """Whether a combination has to beat the best split on one feature."""
-    term_price: float = 0.0
-    """What each term after the first takes from a split's score, in units of the node's noise."""
-    search_price: float = 0.0
-    """What a searched threshold does, since the best of many cuts gains something by chance."""
+    """Whether an oblique split has to beat the best axis-parallel one."""
+    term_penalty: float = 0.0
+    """Taken from a split's gain for each term after the first, in the cursor's `penalty_unit`."""
+    search_penalty: float = 0.0
+    """Likewise for a searched threshold, since the best of many cuts gains something by chance."""
     min_deviance: float = 0.0
     """A split that leaves less impurity than this is refused."""
-    dummies: int = 0
-    """How many of a category's labels are offered one by one; with 0, it offers its best group of labels."""
-    wary_of_small_leaves: bool = False
-    """Whether the impurity of n rows counts `(n / (n - ln n))²` times."""
+    max_dummies: int = 0
+    """The most one-label indicators that a category gives. With 0 it gives one, for its best group of labels."""
+    penalise_small_leaves: bool = False
+    """Whether the impurity of n rows counts `(n / (n - ln n))²` times, as in ODT."""
     rounding: float = 0.2
-    """Rounding may move a combination by this many of its standard deviations, over the root of the node's rows."""
+    """Rounding may move a projection by this many of its standard deviations, over the root of the node's rows."""
 
 
-class Features(NamedTuple):
+class ImputedFeatures(NamedTuple):
     x: Floats
-    """(features, rows), where a missing number is its fill and a missing label has the code `n_levels`."""
-    fills: Floats
+    """(features, rows). A missing number is its fill value, and a missing label has the code `n_levels`."""
+    fill_values: Floats
     kinds: Ints
     n_levels: Ints
-    has_gaps: bool
+    has_missing: bool
 
 
-class Candidates(NamedTuple):
-    """The variables that a node can combine. The node's rows come first in each array that has rows."""
+class DesignMatrix(NamedTuple):
+    """A node's variables (numbers, and indicators of labels) and response. Only the node's count of rows is in use."""
 
     values: Floats
-    """(candidates, rows), standardised."""
+    """(variables, rows), standardised."""
     features: Ints
     labels: Flags
-    """(candidates, codes): for a category, the labels that count 1."""
+    """(variables, codes): for an indicator, the labels that count 1."""
     means: Floats
-    spreads: Floats
+    stds: Floats
     correlations: Floats
     response: Floats
     """Standardised."""
     weights: Floats
     """With a mean of 1."""
-    drawn: Ints
-    """The features, those that the node may use first."""
-    tallies: Floats
-    """(3, codes): each label's weight, sum and score."""
-    label_room: Ints
-    """(3, codes), for sorting them."""
-    classes: Floats
+    feature_order: Ints
+    """The node may use the first `n_drawn` of these features."""
+    label_stats: Floats
+    """(3, codes): each label's weight, and the sum and the mean of its response."""
+    label_work: Ints
+    """(3, codes), for sorting the labels."""
+    class_stats: Floats
     """(2, classes): each one's weight and score. A numeric target has none."""
 
 
-class Combination(NamedTuple):
-    """The one in hand."""
+class Projection(NamedTuple):
+    """The linear combination of variables that is being tried as a split."""
 
-    chosen: Ints
-    """Candidates."""
+    variables: Ints
     plane: Floats
     """Their standardised coefficients, then any intercept."""
     terms: Ints
-    """The positions in `chosen` that survive rounding, the leading one first."""
+    """The positions in `variables` that survive rounding, the leading one first."""
     coefficients: Floats
     """For each term, in the user's units."""
     sums: Floats
-    """Its value for each of the node's rows."""
+    """The combination's value for each of the node's rows."""
     order: Ints
-    """Sorted entries, as in `greedy`, whose lower halves are positions among the node's rows."""
+    """The sums sorted by `sort_entries`."""
 
 
 CURSOR = np.dtype(
-    [(name, "f8") for name in ("impurity", "noise", "gain", "score")]
+    [(name, "f8") for name in ("impurity", "penalty_unit", "gain", "score")]
     + [(name, "i8") for name in ("node", "start", "end", "n_nodes", "n_pending", "n_terms", "n_drawn")]
-    + [(name, "i8") for name in ("feature", "position", "missing_side", "combined", "n_labels")]
-    + [("random", "u8")]
+    + [(name, "i8") for name in ("feature", "position", "missing_side", "is_projection", "n_labels")]
+    + [("random_state", "u8")]
 )
-"""The node in hand and its best split so far: the greedy search's or, if `combined`, one ahead in the ledger.
+"""The scalars that kernels change: the counts of records in use, the current node, and its best split so far.
 
-`noise` is the impurity per row that the best single feature leaves. A split's `score` is its gain less its prices.
+That split is on `feature` or, if `is_projection`, in the buffer's next free record. Its `score` is its gain less its
+penalties. `open_node` sets `penalty_unit` to the impurity per row that the best single feature leaves.
 """
 
 
-class Growth(NamedTuple):
-    problem: TrainingData
-    rules: GrowthParams
-    style: Style
-    features: Features
+class ObliqueState(NamedTuple):
+    data: TrainingData
+    params: GrowthParams
+    oblique: ObliqueParams
+    features: ImputedFeatures
     scratch: Scratch
-    candidates: Candidates
-    combination: Combination
+    design: DesignMatrix
+    projection: Projection
     cursor: Records
+    """One record of `CURSOR`."""
     columns: Ints
-    """As in `greedy`. The last lists the rows, and every node's are in order of their targets."""
+    """The sorted columns. The last lists each node's rows, in the table's order."""
     sides: Ints
     pending: Ints
+    """A stack of the nodes that wait to be split."""
     nodes: Records
     spans: Ints
-    inherited: Ints
-    """For each node, the nearest linear test above it, or -1."""
-    ledger: SplitBuffer
+    oblique_ancestor: Ints
+    """For each node, the buffer's position of the nearest oblique split above it, or -1."""
+    buffer: SplitBuffer
     terms: Records
     coefficients: Floats

@@ -1,4 +1,8 @@
-"""The TORS procedure at a node: call its rows low or high, and separate them on the most correlated features."""
+"""TORS and WOLTReg (Carta and Frigau 2025), and a forest of TORS trees.
+
+A node labels its rows low or high, and separates them on the most correlated features, by a weighted linear SVM (TORS)
+or logistic regression (WOLTReg).
+"""
 
 import math
 from dataclasses import replace
@@ -15,47 +19,42 @@ from plaintree.learners.common.greedy.state import GrowthParams
 from plaintree.learners.common.objective import Objective, make_objective
 from plaintree.learners.ensemble.bagging import fit_bagged, rows_per_leaf
 from plaintree.learners.oblique.design_matrix import (
-    GROUPINGS,
+    N_GROUPINGS,
     PARTIAL,
     PEARSON,
     SPEARMAN,
-    choose,
-    describe,
+    build_design_matrix,
+    select_variables,
     set_response,
 )
+from plaintree.learners.oblique.fitting import ObliqueSettings, SvmCost, fit_oblique, oblique_learner
 from plaintree.learners.oblique.grower import (
-    Method,
     ObliqueGrower,
-    ObliqueSettings,
-    Price,
-    by_target,
     close_node,
-    complete,
-    draw,
-    fit_oblique,
-    oblique_learner,
     open_node,
+    random_below,
+    run_kernel,
+    sort_by_target,
 )
 from plaintree.learners.oblique.solvers import HINGE, LOGISTIC, fit_hyperplane
-from plaintree.learners.oblique.splitting import OWN, SEARCHED, offer, offer_inherited
-from plaintree.learners.oblique.state import Candidates, Growth, Style
+from plaintree.learners.oblique.splitting import BEST_CUT, INTERCEPT_CUT, try_ancestor_projection, try_projection
+from plaintree.learners.oblique.state import DesignMatrix, ObliqueParams, ObliqueState
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
 STEP_GAIN, STEP_ROWS = 0.8, 40
-"""A split of so many rows that removes this share of their impurity has met a step. On a slope it removes up to 3/4."""
+"""Removing this share of the impurity of so many rows shows a step in the target. On a slope the most is 3/4."""
 HARD_MARGIN = 1e4
-SHARPENINGS = 4
-"""Each keeps more digits than the one before."""
-
+STEP_REFITS = 4
+"""How often the hard-margin fit of a step is tried, each time with more digits."""
 
 CORRELATIONS = {"pearson": PEARSON, "spearman": SPEARMAN, "partial": PARTIAL}
 
-TERM_PRICE, SEARCH_PRICE = 2.0, 6.0
-"""See `Style`. A term costs what it does in Akaike's criterion, and a searched cut as much as three."""
-PRECISION = 0.01
-"""Of the separator's margins. Rounding the coefficients moves them about as much."""
+TERM_PENALTY, SEARCH_PENALTY = 2.0, 6.0
+"""A term's penalty is that of Akaike's criterion, and a searched cut counts as three terms."""
+TOLERANCE = 0.01
+"""Of the hyperplane's margins. Rounding the coefficients moves them about as much."""
 
 TermsPerSplit: TypeAlias = Annotated[int, Field(ge=1, le=200, description="The most features that one split combines.")]
 Correlation: TypeAlias = Annotated[
@@ -87,14 +86,13 @@ PUBLISHED = {
     "prune": False,
 }
 
-
-LEAF_BUDGET = 500_000
+FOREST_LEAVES = 500_000
 """About how many leaves the forest may have by default. Each split stores several terms."""
 FOREST_TOLERANCE = 0.05
-"""Of the separators' margins. The trees' errors average out."""
+"""Looser, since the trees' errors average out."""
 
 
-class Recipe(NamedTuple):
+class TorsParams(NamedTuple):
     loss: int
     terms: int
     draw_terms: bool
@@ -102,61 +100,61 @@ class Recipe(NamedTuple):
     correlation: int
     quantiles: int
     cost: float
-    thresholds: int
+    cuts: int
     reuse_sums: bool
-    sharpen: bool
-    """Whether a separator that has nearly found a step is fitted again, to find it exactly."""
-    precision: float
+    refit_steps: bool
+    """Whether a split that nearly matches a step in the target is fitted again with a hard margin."""
+    tolerance: float
 
 
 @kernel
-def grow_separating(growth: Growth, recipe: Recipe) -> None:
-    """A node tries a separator for each quantile of a number, or each grouping of classes."""
-    room = np.empty((2, growth.columns.shape[1]))
-    at, candidates, by_class = growth.cursor[0], growth.candidates, growth.candidates.classes.shape[1] > 0
-    while open_node(growth):
-        rows = growth.columns[-1, at["start"] : at["end"]]
-        if recipe.reuse_sums:
-            offer_inherited(growth, rows)
+def grow_tors(state: ObliqueState, tors: TorsParams) -> None:
+    """A node tries a hyperplane for each quantile of a number, or each grouping of classes. Needs `sort_by_target`."""
+    work = np.empty((2, state.columns.shape[1]))
+    cursor, design, by_class = state.cursor[0], state.design, state.design.class_stats.shape[1] > 0
+    while open_node(state):
+        rows = state.columns[-1, cursor["start"] : cursor["end"]]
+        if tors.reuse_sums:
+            try_ancestor_projection(state, rows)
         n, k, previous = len(rows), int64(0), -1
-        signs, costs, response = room[0, :n], room[1, :n], candidates.response[:n]
-        for turn in range(GROUPINGS if by_class else recipe.quantiles):
-            if by_class or not turn:
-                if not set_response(growth, rows, turn):
+        signs, costs, response = work[0, :n], work[1, :n], design.response[:n]
+        for labelling in range(N_GROUPINGS if by_class else tors.quantiles):
+            if by_class or not labelling:
+                if not set_response(state, rows, labelling):
                     continue
-                k = _choose_terms(growth, recipe, rows)
+                k = _choose_terms(state, tors, rows)
             if not k:
                 continue
             if by_class:
                 for i in range(n):
                     signs[i] = 1.0 if response[i] > 0 else -1.0
             else:
-                n_low = _count_low(growth.problem.y, rows, candidates.weights, (turn + 1) / (recipe.quantiles + 1))
+                n_low = _count_low(state.data.y, rows, design.weights, (labelling + 1) / (tors.quantiles + 1))
                 if n_low == previous:
                     continue
                 previous = n_low
                 for i in range(n):
                     signs[i] = -1.0 if i < n_low else 1.0
             for i in range(n):
-                costs[i] = recipe.cost * candidates.weights[i] * abs(response[i])
-            chosen, plane = growth.combination.chosen[:k], growth.combination.plane
-            for attempt in range(1 + SHARPENINGS * (recipe.sharpen and n >= STEP_ROWS)):
+                costs[i] = tors.cost * design.weights[i] * abs(response[i])
+            variables, plane = state.projection.variables[:k], state.projection.plane
+            for attempt in range(1 + STEP_REFITS * (tors.refit_steps and n >= STEP_ROWS)):
                 if attempt == 1:
-                    _label_step(candidates, growth.sides, rows, signs, costs)
+                    _label_by_step(design, state.sides, rows, signs, costs)
                 if attempt <= 1:
-                    fit_hyperplane(candidates.values, chosen, signs, costs, recipe.loss, recipe.precision, plane)
-                score = at["score"]
-                offer(growth, k, n, recipe.thresholds, 4.0 ** (2 - attempt) if attempt else 1.0)
-                share = at["gain"] / at["impurity"]
-                if share < STEP_GAIN or share > 1 - 1e-9 or (not attempt and at["score"] == score):
+                    fit_hyperplane(design.values, variables, signs, costs, tors.loss, tors.tolerance, plane)
+                score = cursor["score"]
+                try_projection(state, k, n, tors.cuts, 4.0 ** (2 - attempt) if attempt else 1.0)
+                share = cursor["gain"] / cursor["impurity"]
+                if share < STEP_GAIN or share > 1 - 1e-9 or (not attempt and cursor["score"] == score):
                     break
-        close_node(growth)
+        close_node(state)
 
 
 @inner
-def _label_step(candidates: Candidates, sides: Ints, rows: Ints, signs: Floats, costs: Floats) -> None:
-    """Call a row high if it lies above the middle between the means of the split's two sides."""
-    response, weights, weight, total = candidates.response, candidates.weights, 0.0, 0.0
+def _label_by_step(design: DesignMatrix, sides: Ints, rows: Ints, signs: Floats, costs: Floats) -> None:
+    """Label a row high if its response is above the middle between the means of the split's two sides."""
+    response, weights, weight, total = design.response, design.weights, 0.0, 0.0
     for i in range(len(rows)):
         weight += sides[rows[i]] * weights[i]
         total += sides[rows[i]] * weights[i] * response[i]
@@ -167,18 +165,16 @@ def _label_step(candidates: Candidates, sides: Ints, rows: Ints, signs: Floats, 
 
 
 @inner
-def _choose_terms(growth: Growth, recipe: Recipe, rows: Ints) -> int:
-    candidates, n = growth.candidates, len(rows)
-    count = describe(candidates, growth.features, growth.cursor[0]["n_drawn"], growth.style.dummies, rows)
-    k = min(recipe.terms, count)
-    if recipe.draw_terms and k > 2:
-        k = 2 + draw(growth.cursor, max(min(k, n - 1) - 1, 1))
-    if k < 1 + growth.style.single_features:
+def _choose_terms(state: ObliqueState, tors: TorsParams, rows: Ints) -> int:
+    design, n = state.design, len(rows)
+    count = build_design_matrix(state, rows)
+    k = min(tors.terms, count)
+    if tors.draw_terms and k > 2:
+        k = 2 + random_below(state.cursor, max(min(k, n - 1) - 1, 1))
+    if k < 1 + state.oblique.single_features:
         return 0
-    response, chosen = candidates.response[:n], growth.combination.chosen[:k]
-    return choose(
-        candidates.values, response, candidates.weights, candidates.correlations[:count], recipe.correlation, chosen
-    )
+    response, correlations, variables = design.response[:n], design.correlations[:count], state.projection.variables[:k]
+    return select_variables(design.values, response, design.weights, correlations, tors.correlation, variables)
 
 
 @inner
@@ -204,7 +200,7 @@ class TorsSettings(ObliqueSettings):
     terms_per_split: TermsPerSplit = 2
     correlation: Correlation = "partial"
     quantiles: Quantiles = 1
-    C: Price = 1.0
+    C: SvmCost = 1.0
     search_threshold: SearchThreshold = True
     single_features: SingleFeatures = True
     reuse_sums: bool = Field(
@@ -226,31 +222,31 @@ class TorsSettings(ObliqueSettings):
 
 
 class WoltregSettings(TorsSettings):
-    C: Price = 100.0
+    C: SvmCost = 100.0
 
 
 def fit_tors(dataset: Dataset, settings: TorsSettings, run: base.Run, loss: int) -> Model:
-    style = Style(settings.single_features, TERM_PRICE, SEARCH_PRICE, settings.min_deviance)
+    oblique = ObliqueParams(settings.single_features, TERM_PENALTY, SEARCH_PENALTY, settings.min_deviance)
     if settings.as_published:
-        style = Style(
+        oblique = ObliqueParams(
             settings.single_features,
             min_deviance=settings.min_deviance,
-            dummies=settings.terms_per_split,
+            max_dummies=settings.terms_per_split,
             rounding=1e-4,
         )
-    recipe = Recipe(
+    tors = TorsParams(
         loss=loss,
         terms=settings.terms_per_split,
         draw_terms=False,
         correlation=CORRELATIONS[settings.correlation],
         quantiles=settings.quantiles,
         cost=settings.C,
-        thresholds=OWN | SEARCHED if settings.search_threshold else OWN,
+        cuts=INTERCEPT_CUT | BEST_CUT if settings.search_threshold else INTERCEPT_CUT,
         reuse_sums=settings.reuse_sums,
-        sharpen=settings.search_threshold,
-        precision=1e-5 if settings.as_published else PRECISION,
+        refit_steps=settings.search_threshold,
+        tolerance=1e-5 if settings.as_published else TOLERANCE,
     )
-    return fit_oblique(dataset, settings, run, style, partial(complete, grow_separating, recipe))
+    return fit_oblique(dataset, settings, run, oblique, partial(run_kernel, grow_tors, tors))
 
 
 TORS = oblique_learner(
@@ -272,7 +268,7 @@ class TorsForestSettings(base.Settings):
     features_per_split: base.FeaturesPerSplit = None
     terms_per_split: TermsPerSplit = 6
     correlation: Correlation = "partial"
-    C: Price = 1.0
+    C: SvmCost = 1.0
     search_threshold: SearchThreshold = True
     single_features: SingleFeatures = True
     max_depth: base.MaxDepth = 60
@@ -283,33 +279,35 @@ class TorsForestSettings(base.Settings):
 
 
 def fit_tors_forest(dataset: Dataset, settings: TorsForestSettings, run: base.Run) -> Model:
-    dataset, count = by_target(dataset), len(dataset.schema.features)
-    drawn = min(count, settings.features_per_split or max(2, math.ceil(count / 2)))
-    leaf = settings.min_samples_leaf or max(2, rows_per_leaf(dataset, settings.n_trees, LEAF_BUDGET))
-    rules = GrowthParams(settings.max_depth, settings.min_samples_split, leaf, features_per_split=drawn)
-    recipe = Recipe(
+    dataset, n_features = sort_by_target(dataset), len(dataset.schema.features)
+    n_drawn = min(n_features, settings.features_per_split or max(2, math.ceil(n_features / 2)))
+    min_leaf = settings.min_samples_leaf or max(2, rows_per_leaf(dataset, settings.n_trees, FOREST_LEAVES))
+    params = GrowthParams(settings.max_depth, settings.min_samples_split, min_leaf, features_per_split=n_drawn)
+    tors = TorsParams(
         loss=HINGE,
         terms=settings.terms_per_split,
         draw_terms=True,
         correlation=CORRELATIONS[settings.correlation],
         quantiles=1,
         cost=settings.C,
-        thresholds=SEARCHED if settings.search_threshold else OWN,
+        cuts=BEST_CUT if settings.search_threshold else INTERCEPT_CUT,
         reuse_sums=False,
-        sharpen=False,
-        precision=FOREST_TOLERANCE,
+        refit_steps=False,
+        tolerance=FOREST_TOLERANCE,
     )
     # The forest applies any costs itself, to the combined probabilities.
     objective = make_objective(replace(dataset, costs=None))
-    grower, method = ObliqueGrower(dataset, Style(settings.single_features)), partial(complete, grow_separating, recipe)
-    model = fit_bagged(dataset, partial(_grow_member, grower, objective, rules, method), settings.n_trees, "mean", run)
-    return replace(model, details={"members": {"features_per_split": drawn, "min_samples_leaf": leaf}, **model.details})
+    grower = ObliqueGrower(dataset, ObliqueParams(settings.single_features))
+    model = fit_bagged(dataset, partial(_grow_member, grower, objective, params, tors), settings.n_trees, "mean", run)
+    members = {"features_per_split": n_drawn, "min_samples_leaf": min_leaf}
+    return replace(model, details={"members": members, **model.details})
 
 
 def _grow_member(
-    grower: ObliqueGrower, objective: Objective, rules: GrowthParams, method: Method, counts: Floats, seed: int
+    grower: ObliqueGrower, objective: Objective, params: GrowthParams, tors: TorsParams, counts: Floats, seed: int
 ) -> Tree:
-    return grower.grow(replace(objective, weights=objective.weights * counts), rules._replace(seed=seed), method).tree
+    bootstrap = replace(objective, weights=objective.weights * counts)
+    return grower.grow(bootstrap, params._replace(seed=seed), partial(run_kernel, grow_tors, tors)).tree
 
 
 TORS_FOREST = base.Learner(
