@@ -52,6 +52,25 @@ def midpoint_threshold(below: float, above: float, kind: int) -> float:
     return middle
 
 
+@inner
+def shortest_decimal(value: float, tolerance: float) -> float:
+    """The decimal with the fewest significant digits that is within the tolerance of the value."""
+    if abs(value) <= tolerance:
+        return 0.0
+    for digits in range(1, 16):
+        short = nearest_decimal(value, digits)
+        if abs(short - value) <= tolerance:
+            return short
+    return value
+
+
+@inner
+def central_threshold(below: float, above: float) -> float:
+    """An oblique split's threshold: the shortest decimal in the middle half of the gap between two sums."""
+    threshold = shortest_decimal(below / 2 + above / 2, (above - below) / 4)
+    return threshold if below <= threshold < above else below
+
+
 class ObservedThresholds:
     """Thresholds that lie on a training value, where party and C4.5 put theirs."""
 

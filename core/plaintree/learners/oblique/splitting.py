@@ -12,7 +12,7 @@ from plaintree.learners.common.columns import CATEGORY, NUMBER, ROW_MASK
 from plaintree.learners.common.greedy.criteria import WEIGHT, add_row, add_stats, clear, node_purity, split_purity
 from plaintree.learners.common.greedy.search import best_cut
 from plaintree.learners.common.greedy.state import SQUARED_ERROR, TIE
-from plaintree.learners.common.rounding import nearest_decimal
+from plaintree.learners.common.rounding import central_threshold, shortest_decimal
 from plaintree.learners.oblique.solvers import add_multiple, dot, sort_entries
 from plaintree.learners.oblique.state import ObliqueState, Projection
 from plaintree.model.layout import CATEGORICAL, NUMERIC, OBLIQUE
@@ -27,18 +27,6 @@ def project(values: Floats, variables: Ints, plane: Floats, sums: Floats) -> Non
     clear(sums)
     for j in range(len(variables)):
         add_multiple(sums, plane[j], values[variables[j]])
-
-
-@inner
-def shortest(value: float, allowance: float) -> float:
-    """The decimal of fewest digits within `allowance` of the value."""
-    if abs(value) <= allowance:
-        return 0.0
-    for digits in range(1, 16):
-        short = nearest_decimal(value, digits)
-        if abs(short - value) <= allowance:
-            return short
-    return value
 
 
 @inner
@@ -65,7 +53,7 @@ def _round_coefficients(state: ObliqueState, k: int, n: int, rounding: float) ->
     for i in range(k):
         j = leader if i == 0 else i - (i <= leader)
         scale = unit * design.stds[variables[j]]
-        coefficient = shortest(plane[j] / scale, tolerance / abs(scale)) if i else 1.0
+        coefficient = shortest_decimal(plane[j] / scale, tolerance / abs(scale)) if i else 1.0
         if coefficient:
             projection.terms[count], projection.coefficients[count] = j, coefficient
             threshold += coefficient * design.means[variables[j]]
@@ -140,8 +128,7 @@ def threshold_at(projection: Projection, n: int, position: int) -> float:
     for i in range(n):
         value = projection.sums[projection.order[i] & ROW_MASK]
         below, above = (max(below, value), above) if i < position else (below, min(above, value))
-    threshold = shortest(below / 2 + above / 2, (above - below) / 4)
-    return threshold if below <= threshold < above else below
+    return central_threshold(below, above)
 
 
 @inner
@@ -172,7 +159,7 @@ def try_projection(state: ObliqueState, k: int, n_fitted: int, cuts: int, roundi
         gain -= node_purity(state.data.criterion, scratch.node_stats)
         if gain > _gain_to_beat(state, penalty) + TIE * cursor["impurity"]:
             best, cursor["score"] = gain, gain - penalty * cursor["penalty_unit"]
-            threshold = shortest(threshold, nearest * min(rounding, 0.5))
+            threshold = shortest_decimal(threshold, nearest * min(rounding, 0.5))
     if cuts & BEST_CUT:
         penalty += oblique.search_penalty
         gain, position = search_cut(state, rows, _gain_to_beat(state, penalty))
