@@ -19,7 +19,7 @@ from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.parallel import in_threads
 from plaintree.resampling.folds import Fold
-from plaintree.table.cells import Headers, counted, listed, no_such_column
+from plaintree.table.cells import Headers, counted, listed
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
 from plaintree.table.features import label_text
@@ -27,6 +27,9 @@ from plaintree.table.identifiers import group_codes
 from plaintree.table.infer import RawColumn
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target, read_amounts
+
+MAX_LEAVES = 500
+CHUNK_ROWS = 2**14
 
 
 class EvaluationSpec(ScoringSpec):
@@ -51,7 +54,7 @@ def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Asse
 def labelled_dataset(model: Model, table: Table, spec: EvaluationSpec, features: Collection[int]) -> Dataset:
     y, faults = encode_target(model.schema, table)
     encoded = Encoder(model.schema, features).encode(table, spec.absent_as_missing)
-    weights = np.ones(len(y)) if spec.weight is None else read_amounts(_source(table, "weight", spec.weight)).values
+    weights = np.ones(len(y)) if spec.weight is None else read_amounts(_raw_column(table, "weight", spec.weight)).values
     for field, bad, message in (
         (spec.weight, ~(weights >= 0), "Expected a weight of 0 or more."),
         (model.schema.target.names[0], (np.abs(y) > LARGEST**0.5).any(axis=1), "The number is too large."),
@@ -69,18 +72,12 @@ def labelled_dataset(model: Model, table: Table, spec: EvaluationSpec, features:
     if encoded.unseen:
         message = f"Labels that training never saw count as missing, in {counted(len(encoded.unseen), 'row')}."
         notices.append(Notice(code="unseen_label", message=message))
-    groups = None if spec.group is None else group_codes(_source(table, "group", spec.group))
+    groups = None if spec.group is None else group_codes(_raw_column(table, "group", spec.group))
     return Dataset(model.schema, encoded.x, y, weights, model.costs, groups, notices=tuple(notices)).subset(rows)
 
 
-def _source(table: Table, setting: str, name: str) -> RawColumn:
-    if (header := Headers(table.names).find(name)) is None:
-        raise InputError.about(setting, f"`{setting}` cannot be used. {no_such_column(name, table.names)}")
-    return RawColumn(table, header, None, None)
-
-
-MAX_LEAVES = 500
-CHUNK_ROWS = 2**14
+def _raw_column(table: Table, setting: str, name: str) -> RawColumn:
+    return RawColumn(table, Headers(table.names).require(name, setting))
 
 
 def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sample: bool) -> list[LeafOutcome]:

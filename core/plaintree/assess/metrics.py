@@ -16,6 +16,11 @@ from plaintree.table.features import label_text
 
 UNITLESS = ("accuracy", "auc", "average_precision", "brier", "r2", "skill")
 """The metrics that are averaged over several targets."""
+TOP_K_SHARES = (0.01, 0.05, 0.1)
+CLASSES_WITH_CURVES = 10
+RESIDUAL_LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
+RESIDUAL_BINS = 30
+RESIDUAL_POINTS = 400
 
 
 def target_scores(held: HeldOut, index: int, baseline: HeldOut | None = None) -> dict[str, Statistic]:
@@ -99,13 +104,6 @@ def _auc(held: HeldOut, actual: Flags, scores: Floats) -> Statistic | None:
         return pooled.auc() if (pooled := rank(actual, scores, weights)) else None
     value, trials = float(np.mean([area.value for area in areas])), sum(area.trials for area in areas)
     return replace(areas[0], value=value, influence=influence / len(areas), trials=trials)
-
-
-TOP_K_SHARES = (0.01, 0.05, 0.1)
-CLASSES_WITH_CURVES = 10
-RESIDUAL_LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
-RESIDUAL_BINS = 30
-RESIDUAL_POINTS = 400
 
 
 def measure(held: HeldOut, baseline: HeldOut, scheme: str) -> Assessment:

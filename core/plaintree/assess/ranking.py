@@ -22,51 +22,49 @@ ROWS_PER_BIN = 20
 
 
 class Ranking:
-    """Rows grouped by tied score, the highest first. There must be both positive and negative rows."""
+    """Rows grouped by tied score, the highest first. There must be both positive and negative rows.
+
+    `_tie` is each row's group. `_tp` and `_fp` are the weights of true and false positives down to each group.
+    """
 
     def __init__(self, actual: Flags, scores: Floats, weights: Floats) -> None:
         self._actual, self._scores, self._weights = actual, scores, weights / weights.sum()
-        negated, self._tie_group = np.unique(-scores, return_inverse=True)
+        negated, self._tie = np.unique(-scores, return_inverse=True)
         self._distinct_scores = -negated
-        self._positives = np.bincount(self._tie_group, self._weights * actual)
-        self._negatives = np.bincount(self._tie_group, self._weights * ~actual)
-        self._true_positives, self._false_positives = self._positives.cumsum(), self._negatives.cumsum()
-        self._recall, self._fpr = (
-            self._true_positives / self._true_positives[-1],
-            self._false_positives / self._false_positives[-1],
-        )
-        self._flagged = self._true_positives + self._false_positives
-        self._precision = self._true_positives / self._flagged
+        self._positives = np.bincount(self._tie, self._weights * actual)
+        self._negatives = np.bincount(self._tie, self._weights * ~actual)
+        self._tp, self._fp = self._positives.cumsum(), self._negatives.cumsum()
+        self._recall, self._fpr = self._tp / self._tp[-1], self._fp / self._fp[-1]
+        self._flagged = self._tp + self._fp
+        self._precision = self._tp / self._flagged
 
     def auc(self) -> Statistic:
         """The area under the ROC curve, with each row's influence after DeLong, DeLong and Clarke-Pearson (1988)."""
-        positives, negatives = self._true_positives[-1], self._false_positives[-1]
+        positives, negatives = self._tp[-1], self._fp[-1]
         negatives_below = 1 - self._fpr + self._negatives / negatives / 2
         positives_above = self._recall - self._positives / positives / 2
         area = float((self._positives * negatives_below).sum() / positives)
         influence = np.where(
             self._actual,
-            (negatives_below[self._tie_group] - area) / positives,
-            (positives_above[self._tie_group] - area) / negatives,
+            (negatives_below[self._tie] - area) / positives,
+            (positives_above[self._tie] - area) / negatives,
         )
         trials = min(effective_rows(self._weights[side]) for side in (self._actual, ~self._actual))
         return Statistic(area, influence * self._weights, "share", trials)
 
     def average_precision(self) -> Statistic:
-        value = float((self._positives * self._precision).sum() / self._true_positives[-1])
+        value = float((self._positives * self._precision).sum() / self._tp[-1])
         # A row also moves the precision at every positive row that is ranked with or below it.
         ratio = self._positives / self._flagged
         via_numerator, via_denominator = (terms[::-1].cumsum()[::-1] for terms in (ratio, ratio * self._precision))
-        influence = (
-            self._actual * (self._precision - value + via_numerator)[self._tie_group] - via_denominator[self._tie_group]
-        )
+        influence = self._actual * (self._precision - value + via_numerator)[self._tie] - via_denominator[self._tie]
         trials = effective_rows(self._weights[self._actual])
-        return Statistic(value, influence * self._weights / self._true_positives[-1], "share", trials)
+        return Statistic(value, influence * self._weights / self._tp[-1], "share", trials)
 
     def within_top(self, k: int) -> tuple[Statistic, Statistic]:
         """Precision and recall among the `k` rows of highest score."""
-        counts = np.bincount(self._tie_group)
-        taken = np.clip((k - (counts.cumsum() - counts)) / counts, 0, 1)[self._tie_group]
+        counts = np.bincount(self._tie)
+        taken = np.clip((k - (counts.cumsum() - counts)) / counts, 0, 1)[self._tie]
         precision = weighted_share(self._actual, self._weights * taken)
         # A review samples only some of the rows tied at the cut-off, so their variance is that of the sample.
         drawn = np.divide(precision.influence, np.sqrt(taken), out=np.zeros(len(taken)), where=taken > 0)
@@ -74,14 +72,14 @@ class Ranking:
 
     def top(self, k: int, groups: Ints | None) -> TopK:
         precision, recall = (statistic.estimate(groups) for statistic in self.within_top(k))
-        return TopK(k=k, share=k / len(self._tie_group), precision=precision, recall=recall)
+        return TopK(k=k, share=k / len(self._tie), precision=precision, recall=recall)
 
     def curves(self, label: str, groups: Ints | None) -> Curves:
         shown = _subsample_curve((self._recall + self._fpr) / 2, np.linspace(0, 1, CURVE_POINTS))
         points = np.column_stack([self._distinct_scores, self._fpr, self._recall, self._precision])[shown].tolist()
         return Curves(
             label=label,
-            rate=self._true_positives[-1],
+            rate=self._tp[-1],
             roc=[
                 RocPoint(threshold=threshold, false_positive_rate=x, true_positive_rate=y)
                 for threshold, x, y, _ in points
@@ -102,10 +100,10 @@ class Ranking:
             ScoreStep(score=score, threshold=threshold, share=share, recall=recall)
             for score, threshold, share, recall in rows
         ]
-        return ScoreTable(in_sample=in_sample, rate=self._true_positives[-1] / self._flagged[-1], steps=steps)
+        return ScoreTable(in_sample=in_sample, rate=self._tp[-1] / self._flagged[-1], steps=steps)
 
     def _calibration(self, groups: Ints | None) -> list[CalibrationPoint]:
-        count = len(self._tie_group)
+        count = len(self._tie)
         edges = CALIBRATION_EDGES[(1 - CALIBRATION_EDGES) * count >= ROWS_PER_BIN]
         if count < 10 * ROWS_PER_BIN:
             edges = np.linspace(0, 1, count // ROWS_PER_BIN + 1)[1:-1]

@@ -22,6 +22,8 @@ from plaintree.resampling.folds import Fold, sampling_units
 from plaintree.table.dataset import Dataset
 
 PROBE_CELLS = 5000
+STABLE_AGREEMENT = 0.8
+MAX_SPLITS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,10 +96,6 @@ def _stratified_counts(strata: Ints, rng: np.random.Generator) -> Ints:
     """How often each unit is drawn, when every stratum keeps its size."""
     members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
     return np.bincount(np.concatenate([rng.choice(units, len(units)) for units in members]), minlength=len(strata))
-
-
-STABLE_AGREEMENT = 0.8
-MAX_SPLITS = 200
 
 
 class FeatureStability(Record):

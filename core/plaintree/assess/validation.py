@@ -24,6 +24,7 @@ from plaintree.table.labels import LabelReader, read_flag
 
 BALANCED_SHARE = 0.4
 """If the rarer of two classes has at least this share, its rarity does not mark it as the positive one."""
+Fit: TypeAlias = Callable[[Dataset], Model]
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,6 @@ def _yes_index(target: Target) -> int | None:
         if sorted(flags := [read_flag(label) for label in target.classes[0]]) == [0, 1]:
             return flags.index(1)
     return None
-
-
-Fit: TypeAlias = Callable[[Dataset], Model]
 
 
 def tested_rows(folds: Sequence[Fold]) -> Ints:

@@ -29,6 +29,8 @@ from plaintree.table.schema import SECONDS_IN, Between, Column, DatePart
 
 MAX_OBLIQUE_TERMS = 900
 """SQLite allows an expression to be 1,000 operations deep."""
+FIRST_LEVELS, LATER_LEVELS = 8, 5
+"""How many levels of a tree one step descends. Before 3.46, SQLite's parser nests only about 16 CASEs."""
 
 
 class Expressions:
@@ -139,10 +141,6 @@ class Expressions:
                 cases = (f"WHEN {self._in_levels(test.feature, codes)} THEN {values[k]}" for k, codes in groups.items())
                 return f"CASE {' '.join(cases)} END"
         assert_never(test)
-
-
-FIRST_LEVELS, LATER_LEVELS = 8, 5
-"""How many levels of a tree one step descends. Before 3.46, SQLite's parser nests only about 16 CASEs."""
 
 
 class TreeSql:

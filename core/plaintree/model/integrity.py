@@ -9,12 +9,10 @@ from plaintree.arrays import Floats, Records
 from plaintree.errors import InputError
 from plaintree.model.layout import CATEGORICAL, FRACTIONAL, NUMERIC, OBLIQUE
 from plaintree.model.model import SELECTION_LOSS, Model
-from plaintree.table.schema import Schema
+from plaintree.table.schema import DATE_RANGE, Schema
 
 LARGEST = 1e150
 """Sums and products of two such numbers stay finite."""
-DATE_RANGE = (-719162, 2932896)
-"""The years 1 to 9999, in days from 1970."""
 
 
 def require(condition: Any, rule: str) -> None:

@@ -27,6 +27,7 @@ EXACT_WHOLE = 2**53
 """Floats hold every whole number below this."""
 _FEW_ROWS = 2000
 """Up to here plain Python is quicker than starting a polars query."""
+_INVISIBLE = str.maketrans({"\0": None, "\ufeff": None, "\u200b": None, "\xa0": " ", "\u202f": " "})
 
 
 class CellError(ValueError):
@@ -147,9 +148,6 @@ def text_series(series: pl.Series) -> pl.Series:
     return pl.Series([None if cell is None else cell_text(cell) for cell in cells_of(series)], dtype=pl.String)
 
 
-_INVISIBLE = str.maketrans({"\0": None, "\ufeff": None, "\u200b": None, "\xa0": " ", "\u202f": " "})
-
-
 def normalize(text: str) -> str:
     """Strip outer spaces and invisible characters, and convert to Unicode's NFC form."""
     if text.isascii() and "\0" not in text:
@@ -169,8 +167,9 @@ class Headers:
     """Finds a column by its name, or by the only header that differs from it in case, spaces or Unicode form."""
 
     def __init__(self, headers: Iterable[str]) -> None:
+        self._headers = list(headers)
         self._by_key: dict[str, list[str]] = {}
-        for header in headers:
+        for header in self._headers:
             self._by_key.setdefault(normalize_case(str(header)), []).append(header)
 
     def find(self, name: str, taken: Container[str] = ()) -> str | None:
@@ -181,6 +180,12 @@ class Headers:
         matches = [header for header in matches if header not in taken]
         matches = [header for header in matches if normalize(header) == normalize(name)] or matches
         return matches[0] if len(matches) == 1 else None
+
+    def require(self, name: str, setting: str) -> str:
+        """Like `find`, but raise InputError about the `setting` that names an absent column."""
+        if (header := self.find(name)) is None:
+            raise InputError.about(setting, f"`{setting}` cannot be used. {no_such_column(name, self._headers)}")
+        return header
 
 
 def no_such_column(name: str, headers: Sequence[str]) -> str:

@@ -50,8 +50,7 @@ def read_duration(between: Between, table: Table) -> tuple[Floats, list[Fault]]:
 def _read_endpoint(
     table: Table, field: str, name: str, specs: Mapping[str | None, ColumnSpec]
 ) -> tuple[Column, Floats]:
-    if (header := Headers(table.names).find(name)) is None:
-        raise InputError.about(field, f"`{field}` cannot be used. {no_such_column(name, table.names)}")
+    header = Headers(table.names).require(name, field)
     source = RawColumn(table, header, specs.get(header))
     if source.type != "datetime" or "date" not in (column := source.read().column).parts:
         remedy = f"If they are written as numbers, set `columns.{header}.type` to datetime."

@@ -29,6 +29,16 @@ _MAX_FAULTS = 20
 _DATE_NAME = re.compile(r"date|datum|time|stamp|created|updated|(?:^|[_ ])(?:at|on|day|eta|ts)$", re.IGNORECASE)
 _SERIAL_DAYS = (32874, 54789)
 """1990 to 2050, as spreadsheets count days."""
+_NO_SPEC = ColumnSpec()
+_SAMPLE = 500
+_CODE = r"^\s*0\d+\s*$"
+_DIGIT = re.compile(r"\d")
+_KNOWN_UNIT = re.compile(UNIT)
+_NUMBER_LIKE = re.compile(
+    r"(?:[<>≤≥~≈±'=]+ ?|[^\W\d_]{1,3}\.? (?=\d+[.,]\d))[-+]?\d[\d.,]*"
+    r"|[-+]?[^\w\s#]?\d[\d.,]*(?: \S{1,10}|[^\w\s]|[kKM]|bn)|[-+]?[^\w\s#]?\d+[.,]\d+\D{1,8}|\d+ \d/\d+"
+)
+"""Quantities in a spelling that is not read, such as `<5`, `1.2k` or `3 1/2`."""
 
 
 @dataclass
@@ -226,9 +236,6 @@ class RawColumn:
         return notices
 
 
-_NO_SPEC = ColumnSpec()
-
-
 def _texts(cells: list[Cell]) -> list[str]:
     return [cell for cell in cells if isinstance(cell, str)]
 
@@ -243,17 +250,6 @@ def _dtype_zone(dtype: pl.DataType) -> str:
         return ColumnSpec(time_zone=getattr(dtype, "time_zone", None)).time_zone or "UTC"
     except ValidationError:
         return "UTC"
-
-
-_SAMPLE = 500
-_CODE = r"^\s*0\d+\s*$"
-_DIGIT = re.compile(r"\d")
-_KNOWN_UNIT = re.compile(UNIT)
-_NUMBER_LIKE = re.compile(
-    r"(?:[<>≤≥~≈±'=]+ ?|[^\W\d_]{1,3}\.? (?=\d+[.,]\d))[-+]?\d[\d.,]*"
-    r"|[-+]?[^\w\s#]?\d[\d.,]*(?: \S{1,10}|[^\w\s]|[kKM]|bn)|[-+]?[^\w\s#]?\d+[.,]\d+\D{1,8}|\d+ \d/\d+"
-)
-"""Quantities in a spelling that is not read, such as `<5`, `1.2k` or `3 1/2`."""
 
 
 def guess_type(series: pl.Series, plain: Callable[[], tuple[Floats, Ints]]) -> ColumnType | None:

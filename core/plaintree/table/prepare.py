@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Headers, counted, listed, no_such_column, quoted
+from plaintree.table.cells import Headers, counted, listed, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import with_durations
@@ -58,14 +58,10 @@ class _Roles:
             raise InputError.about("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
 
     def _resolve(self, setting: str, name: str | None) -> str | None:
-        return None if name is None else self._resolve_all(setting, [name])[0]
+        return None if name is None else self._headers.require(name, setting)
 
     def _resolve_all(self, setting: str, names: Iterable[str]) -> list[str]:
-        headers = []
-        for name in names:
-            if (header := self._headers.find(name)) is None:
-                raise InputError.about(setting, f"`{setting}` cannot be used. {no_such_column(name, self.table.names)}")
-            headers.append(header)
+        headers = [self._headers.require(name, setting) for name in names]
         if repeated := [header for header, count in Counter(headers).items() if count > 1]:
             raise InputError.about(
                 setting, f"`{setting}` names {listed(repeated)} more than once. Name each column once."

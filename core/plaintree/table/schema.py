@@ -18,6 +18,8 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
+DATE_RANGE = (-719162, 2932896)
+"""The years 1 to 9999, in days from 1970-01-01."""
 SECONDS_IN: dict[TimeUnit, int] = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 _PARTS: dict[DatePart, tuple[Literal["whole", "category", "date"], tuple[str, ...]]] = {
     "hour": ("whole", ()),

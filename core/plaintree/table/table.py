@@ -27,7 +27,10 @@ from plaintree.table.cells import (
 from plaintree.table.dates import infer_date_orders
 from plaintree.table.limits import Limits, check_bytes, check_width
 from plaintree.table.numbers import infer_decimal_marks
+from plaintree.table.schema import DATE_RANGE
 from plaintree.table.spec import DateOrder, DecimalMark
+
+NOT_A_RECORD = "A row must be an object of column names and values."
 
 
 class ColumnFormats:
@@ -141,9 +144,6 @@ class Table:
             return cls(dict(zip(stored.names, pl.read_parquet(file).get_columns(), strict=True)), stored.origin)
 
 
-NOT_A_RECORD = "A row must be an object of column names and values."
-
-
 def from_records(rows: Sequence[dict[str, Any]], limits: Limits = Limits()) -> Table:
     """A field that a row lacks is a missing value."""
     for position, row in enumerate(rows):
@@ -177,10 +177,6 @@ def from_records(rows: Sequence[dict[str, Any]], limits: Limits = Limits()) -> T
     return Table(columns, Origin(notices=tuple(notices)))
 
 
-_DATES = (-719162, 2932896)
-"""The days of the years 1 to 9999, from 1970-01-01."""
-
-
 def from_frame(frame: Any, limits: Limits = Limits()) -> Table:
     """NaN is a missing value, an ordered categorical or an enum is an ordinal, and a duration counts seconds."""
     names = [str(name) for name in frame.columns]
@@ -208,7 +204,7 @@ def _from_polars(series: pl.Series) -> pl.Series:
         return series_of([None if cell is None else cell.decode(errors="backslashreplace") for cell in series])
     if dtype in (pl.Date, pl.Datetime):
         # Python has no dates for such years, so they are kept as text and refused where they are read.
-        in_range = series.cast(pl.Date).to_physical().is_between(*_DATES).all()
+        in_range = series.cast(pl.Date).to_physical().is_between(*DATE_RANGE).all()
         return series if in_range else series.to_physical().cast(pl.String) + " (a date out of range)"
     if dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Enum, pl.Time):
         return series
