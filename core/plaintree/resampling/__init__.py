@@ -1,1 +1,1 @@
-"""Folds and losses, for learners and assessment alike."""
+"""Folds, held-out losses and class rebalancing, for learners and assessment alike."""

@@ -17,7 +17,7 @@ class Fold(NamedTuple):
 
 
 def make_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
-    """Up to `count` folds, fewer (or none) if the table has too few rows, groups or moments.
+    """Up to `count` folds, fewer (or none) if the table has too few rows, groups or distinct times.
 
     scikit-learn's splitters refuse such tables and rare classes, and cannot honour time and groups together.
     """
@@ -25,13 +25,13 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
         folds = _forward_in_time(dataset, count)
     else:
         rng = np.random.default_rng(seed)
-        fold_of = _deal_rows(dataset, count, rng) if dataset.groups is None else _deal_groups(dataset, count, rng)
-        folds = [Fold(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(count)]
+        row_folds = _assign_rows(dataset, count, rng) if dataset.groups is None else _assign_groups(dataset, count, rng)
+        folds = [Fold(np.flatnonzero(row_folds != fold), np.flatnonzero(row_folds == fold)) for fold in range(count)]
     return [fold for fold in folds if len(fold.train) and len(fold.test)]
 
 
 def enough_folds(dataset: Dataset, count: int, seed: int, held_out_rows: int) -> list[Fold]:
-    """Only as many as it takes to test about so many rows: the last ones, which in time have the most to train on."""
+    """Only enough of the `count` folds to test about `held_out_rows`: the last, which in time train on the most."""
     return make_folds(dataset, count, seed)[-math.ceil(count * held_out_rows / dataset.n_rows) :]
 
 
@@ -39,9 +39,9 @@ def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:
     """One fold that tests about this share of the rows, or none if the table does not allow it."""
     if dataset.times is not None:
         start = np.sort(dataset.times)[-max(1, round(share * dataset.n_rows))]
-        fold = _stretch(dataset, start, np.inf)
+        fold = _time_fold(dataset, start, np.inf)
     else:
-        tested = _draw_share(dataset, share, np.random.default_rng(seed))
+        tested = _systematic_sample(dataset, share, np.random.default_rng(seed))
         fold = Fold(np.flatnonzero(~tested), np.flatnonzero(tested))
     return [fold] if len(fold.train) and len(fold.test) else []
 
@@ -58,22 +58,22 @@ def describe_scheme(dataset: Dataset, count: int, holdout: float | None = None) 
 
 
 def sampling_units(dataset: Dataset) -> tuple[Ints, Ints]:
-    """Each row's unit, which is its group or else the row itself, and each unit's rarest class as a stratum."""
+    """Each row's sampling unit (its group, or else the row itself), and each unit's stratum (its rarest class)."""
     if dataset.groups is None:
         return np.arange(dataset.n_rows), _strata(dataset)
-    unit_of, strata = np.unique(dataset.groups, return_inverse=True)[1], _strata(dataset)
-    rarest = np.full(unit_of.max() + 1, strata.max())
-    np.minimum.at(rarest, unit_of, strata)
-    return unit_of, rarest
+    row_units, strata = np.unique(dataset.groups, return_inverse=True)[1], _strata(dataset)
+    rarest = np.full(row_units.max() + 1, strata.max())
+    np.minimum.at(rarest, row_units, strata)
+    return row_units, rarest
 
 
-def _draw_share(dataset: Dataset, share: float, rng: np.random.Generator) -> Flags:
+def _systematic_sample(dataset: Dataset, share: float, rng: np.random.Generator) -> Flags:
     """Evenly spaced picks from units that are shuffled within their strata."""
-    unit_of, strata = sampling_units(dataset)
+    row_units, strata = sampling_units(dataset)
     order = np.lexsort((rng.random(len(strata)), strata))
     picked = np.empty(len(order), np.bool_)
     picked[order] = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
-    return picked[unit_of]
+    return picked[row_units]
 
 
 def _strata(dataset: Dataset) -> Ints:
@@ -84,40 +84,40 @@ def _strata(dataset: Dataset) -> Ints:
     return np.argsort(np.argsort(np.bincount(classes), kind="stable"))[classes]
 
 
-def _deal_rows(dataset: Dataset, count: int, rng: np.random.Generator) -> Ints:
+def _assign_rows(dataset: Dataset, count: int, rng: np.random.Generator) -> Ints:
     order = rng.permutation(dataset.n_rows)
     order = order[np.argsort(_strata(dataset)[order], kind="stable")]
-    fold_of = np.empty(dataset.n_rows, np.int64)
-    fold_of[order] = np.arange(dataset.n_rows) % count
-    return fold_of
+    row_folds = np.empty(dataset.n_rows, np.int64)
+    row_folds[order] = np.arange(dataset.n_rows) % count
+    return row_folds
 
 
-def _deal_groups(dataset: Dataset, count: int, rng: np.random.Generator) -> Ints:
+def _assign_groups(dataset: Dataset, count: int, rng: np.random.Generator) -> Ints:
     """Give each group, largest first, to the fold that so far has least of the group's rarest class."""
-    (group_of, rarest), strata = sampling_units(dataset), _strata(dataset)
-    sizes = np.bincount(group_of)
-    shares = np.bincount(group_of, strata == rarest[group_of])
+    (row_groups, rarest), strata = sampling_units(dataset), _strata(dataset)
+    sizes = np.bincount(row_groups)
+    shares = np.bincount(row_groups, strata == rarest[row_groups])
     order = np.lexsort((rng.random(len(sizes)), -shares, rarest))
-    fold_of_group = np.empty(len(sizes), np.int64)
+    group_folds = np.empty(len(sizes), np.int64)
     loads, stratum = [(0.0, 0, fold) for fold in range(count)], 0
-    for group, own_stratum, share, size in zip(
-        *(of.tolist() for of in (order, rarest[order], shares[order], sizes[order])), strict=True
+    for group, group_stratum, share, size in zip(
+        *(array.tolist() for array in (order, rarest[order], shares[order], sizes[order])), strict=True
     ):
-        if own_stratum != stratum:
-            loads, stratum = sorted((0.0, rows, fold) for _, rows, fold in loads), own_stratum
-        load, rows, fold_of_group[group] = lightest = loads[0]
+        if group_stratum != stratum:
+            loads, stratum = sorted((0.0, rows, fold) for _, rows, fold in loads), group_stratum
+        load, rows, group_folds[group] = lightest = loads[0]
         heapq.heapreplace(loads, (load + share, rows + size, lightest[2]))
-    return fold_of_group[group_of]
+    return group_folds[row_groups]
 
 
 def _forward_in_time(dataset: Dataset, count: int) -> list[Fold]:
-    """Cut time into one stretch more than there are folds, and test each on what came before it."""
+    """Cut time into `count + 1` periods. Each but the first is tested after training on the earlier ones."""
     assert dataset.times is not None
     starts = np.unique(np.sort(dataset.times)[np.arange(1, count + 1) * dataset.n_rows // (count + 1)])
-    return [_stretch(dataset, start, end) for start, end in zip(starts, [*starts[1:], np.inf], strict=True)]
+    return [_time_fold(dataset, start, end) for start, end in zip(starts, [*starts[1:], np.inf], strict=True)]
 
 
-def _stretch(dataset: Dataset, start: float, end: float) -> Fold:
+def _time_fold(dataset: Dataset, start: float, end: float) -> Fold:
     times, groups = dataset.times, dataset.groups
     assert times is not None
     train, test = times < start - dataset.gap, (times >= start) & (times < end)

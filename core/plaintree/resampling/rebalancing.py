@@ -23,41 +23,41 @@ def rebalanced(dataset: Dataset, treatment: Treatment, seed: int) -> Dataset:
         fewest = min(map(len, members))
         return dataset.subset(np.sort(np.concatenate([rng.choice(rows, fewest, replace=False) for rows in members])))
     most = max(map(len, members))
-    made = [_new_rows(dataset, rows, most - len(rows), treatment, rng) for rows in members if len(rows) < most]
-    # A new row stays with the one that it came from, or a learner's own folds would reward memorising.
-    tied = dataset if dataset.groups is not None else replace(dataset, groups=np.arange(dataset.n_rows))
-    enlarged = tied.subset(np.concatenate([np.arange(dataset.n_rows), *(sources for sources, _ in made)]))
-    enlarged.x[dataset.n_rows :] = np.concatenate([dataset.x[:0], *(x for _, x in made)])
+    synthetic = [_synthesize(dataset, rows, most - len(rows), treatment, rng) for rows in members if len(rows) < most]
+    # A synthetic row shares its source's group. Otherwise a learner's inner folds would reward memorising.
+    grouped = dataset if dataset.groups is not None else replace(dataset, groups=np.arange(dataset.n_rows))
+    enlarged = grouped.subset(np.concatenate([np.arange(dataset.n_rows), *(sources for sources, _ in synthetic)]))
+    enlarged.x[dataset.n_rows :] = np.concatenate([dataset.x[:0], *(x for _, x in synthetic)])
     return enlarged
 
 
-def _new_rows(
+def _synthesize(
     dataset: Dataset, rows: Ints, count: int, treatment: Treatment, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
-    """The real row behind each new one, and the new one's features. Labels and gaps are always the real row's."""
-    own = dataset.x[rows]
+    """Each synthetic row's source row, and its features. Labels and missing values are copied from the source."""
+    real = dataset.x[rows]
     is_number = np.array([feature.kind in ("number", "whole", "date") for feature in dataset.schema.features])
-    varied = np.flatnonzero(is_number & (np.fmax.reduce(own) > np.fmin.reduce(own)))
+    varied = np.flatnonzero(is_number & (np.fmax.reduce(real) > np.fmin.reduce(real)))
     sources = np.resize(rng.permutation(len(rows)), count)
     if treatment == "oversample" or not len(varied):
-        return rows[sources], own[sources]
-    numbers = own[:, varied]
+        return rows[sources], real[sources]
+    numbers = real[:, varied]
     unit = np.nanmax(np.abs(numbers), axis=0)  # Keeps the squares from overflowing.
     centre, scale = np.nanmean(numbers / unit, axis=0) * unit, np.nanstd(numbers / unit, axis=0) * unit
     standard = np.nan_to_num((numbers - centre) / scale)
     if treatment == "smote":
-        sources, moved = _between_neighbours(standard, count, int(rng.integers(2**31)))
+        sources, moved = _smote(standard, count, int(rng.integers(2**31)))
     else:
         moved = standard[sources] + rng.standard_normal((count, len(varied))) / np.sqrt(len(rows))
     moved = np.clip(moved * scale + centre, np.nanmin(numbers, axis=0), np.nanmax(numbers, axis=0))
-    # A fraction in a column of counts would tell a tree which rows are made up.
+    # A fraction in a column of counts would tell a tree which rows are synthetic.
     moved = np.where((np.nan_to_num(dataset.x[:, varied]) % 1 == 0).all(axis=0), moved.round(), moved)
-    x = own[sources]
+    x = real[sources]
     x[:, varied] = np.where(np.isnan(numbers[sources]), np.nan, moved)
     return rows[sources], x
 
 
-def _between_neighbours(points: Floats, count: int, seed: int) -> tuple[Ints, Floats]:
+def _smote(points: Floats, count: int, seed: int) -> tuple[Ints, Floats]:
     """SMOTE's new points, each with the nearest of the real ones."""
     from imblearn.over_sampling import SMOTE  # Here, so that serving never imports scikit-learn.
     from sklearn.metrics import pairwise_distances_argmin

@@ -1,1 +1,1 @@
-"""Quinlan's family: ID3 (1986), C4.5 (1993) and C5.0, which share one growth and one pruning."""
+"""Quinlan's family: ID3 (1986), C4.5 (1993) and C5.0, which share their growing and pruning code."""

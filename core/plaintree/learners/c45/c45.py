@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from plaintree.learners.c45.induction import Inducer, Recipe
+from plaintree.learners.c45.induction import Inducer, InductionParams
 from plaintree.learners.common import base
 from plaintree.learners.common.base import low_weight_warnings
 from plaintree.model.model import Model
@@ -27,22 +27,23 @@ class C45Settings(base.TreeSettings):
         if not self.prune:
             self.refuse_changed(["confidence", "subtree_raising"], "the tree is not pruned")
 
-    def recipe(self) -> Recipe:
+    def induction_params(self) -> InductionParams:
         confidence = self.confidence if self.prune else 0.0
-        return Recipe(self.min_samples_leaf, self.max_depth, confidence=confidence, raising=self.subtree_raising)
+        limits = self.min_samples_leaf, self.max_depth
+        return InductionParams(*limits, confidence=confidence, subtree_raising=self.subtree_raising)
 
 
 def fit_id3(dataset: Dataset, settings: Id3Settings, run: base.Run) -> Model:
-    return _fit(dataset, Recipe(settings.min_samples_leaf, settings.max_depth, plain_gain=True), run)
+    return _fit(dataset, InductionParams(settings.min_samples_leaf, settings.max_depth, plain_gain=True), run)
 
 
 def fit_c45(dataset: Dataset, settings: C45Settings, run: base.Run) -> Model:
-    return _fit(dataset, settings.recipe(), run)
+    return _fit(dataset, settings.induction_params(), run)
 
 
-def _fit(dataset: Dataset, recipe: Recipe, run: base.Run) -> Model:
+def _fit(dataset: Dataset, params: InductionParams, run: base.Run) -> Model:
     run.progress(0, "growing the tree")
-    tree = Inducer(dataset, recipe, run).tree(dataset.weights)
+    tree = Inducer(dataset, params, run).tree(dataset.weights)
     return Model(dataset.schema, [tree], costs=dataset.costs, warnings=low_weight_warnings(dataset))
 
 

@@ -5,6 +5,7 @@ accuracy and size of the original and not to its trees.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,20 +16,21 @@ from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.compiled import kernel
 from plaintree.learners.c45.c45 import C45Settings
 from plaintree.learners.c45.induction import Inducer
-from plaintree.learners.c45.winnowing import useless_features, without
 from plaintree.learners.common import base, pruning
 from plaintree.learners.common.objective import cost_weights
 from plaintree.model.layout import TreeArrays
 from plaintree.model.model import Model
 from plaintree.model.routing import visit
 from plaintree.model.tree import Tree
+from plaintree.resampling.folds import make_folds
+from plaintree.resampling.losses import select_size
 from plaintree.table.dataset import Dataset
 
-FEATURE_PRICE = 0.5
-"""The share of the bits that name its feature which a split must save. A half gives trees of C5.0's size."""
-LATER_TREES = 1.3
-"""About the most leaves of a boosted tree, over the first's. Left alone, it would grow a leaf for every hard row."""
-LEAST_STAKE = 1e-3
+FEATURE_PENALTY = 0.5
+"""A split must save this multiple of log2(features) bits. A half gives trees of C5.0's size."""
+BOOSTED_LEAF_RATIO = 1.3
+"""Limits a boosted tree's leaves relative to the first tree's. Otherwise it would grow a leaf for every hard row."""
+MIN_COST_SHARE = 1e-3
 
 
 class C50Settings(C45Settings):
@@ -50,28 +52,29 @@ def fit_c50(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
         return _boost(dataset, settings, run)
     run.progress(0, "winnowing the features")
     one_tree = partial(_boost, settings=settings.model_copy(update={"trials": 1}), run=base.Run(run.seed))
-    useless = useless_features(dataset, one_tree, run.seed)
-    model = _boost(without(dataset, useless), settings, run)
+    useless = _useless_features(dataset, one_tree, run.seed)
+    model = _boost(_mask_features(dataset, useless), settings, run)
     return replace(model, details={"winnowed": [dataset.schema.features[feature].name for feature in useless]})
 
 
 def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
-    price = FEATURE_PRICE * math.log2(len(dataset.schema.features) or 1) if settings.prune else 0.0
-    recipe = replace(settings.recipe(), group_labels=settings.group_labels, feature_price=price, relative_weights=True)
-    inducer, x, classes = Inducer(dataset, recipe, run), for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64)
-    staked = cost_weights(dataset, LEAST_STAKE)  # after Ting (2002)
-    weights = first_weights = staked / staked.mean()
+    penalty = FEATURE_PENALTY * math.log2(len(dataset.schema.features) or 1) if settings.prune else 0.0
+    params = settings.induction_params()
+    params = replace(params, group_labels=settings.group_labels, feature_penalty=penalty, relative_weights=True)
+    inducer, x, classes = Inducer(dataset, params, run), for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64)
+    weights = cost_weights(dataset, MIN_COST_SHARE)  # after Ting (2002)
+    weights = first_weights = weights / weights.mean()
     trees: list[Tree] = []
     for trial in range(settings.trials):
         run.progress(trial / settings.trials, "growing the trees" if settings.trials > 1 else "growing the tree")
-        # Uneven weights hold less evidence. This takes their sum halfway, in ratio, to Kish's effective sample size.
+        # Uneven weights hold less evidence. Scale their sum to the geometric mean of it and Kish's effective size.
         tree = inducer.tree(weights * math.sqrt(weights.sum() / (weights @ weights)))
         if settings.prune and settings.global_pruning:
-            tree = _without_weakest(tree, LATER_TREES * trees[0].n_leaves + 2 if trees else math.inf)
+            tree = _prune_globally(tree, BOOSTED_LEAF_RATIO * trees[0].n_leaves + 2 if trees else math.inf)
         wrong = tree.outputs(x).argmax(axis=1) != classes
         error = weights[wrong].sum() / weights.sum()
         if not trees or error < 0.5:
-            trees.append(_refilled(tree, x, classes, dataset.weights))
+            trees.append(_refit_values(tree, x, classes, dataset.weights))
         if not 0 < error < 0.5:
             break
         # The wrong rows gain half of what would bring them to half the weight, whatever they gained before.
@@ -82,21 +85,21 @@ def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
     return Model(dataset.schema, trees, [1 / len(trees)] * len(trees), costs=dataset.costs)
 
 
-def _without_weakest(tree: Tree, most_leaves: float) -> Tree:
-    """The smallest subtree whose training errors are within one standard error of the tree's own."""
+def _prune_globally(tree: Tree, max_leaves: float) -> Tree:
+    """The smallest subtree whose training errors are within one binomial standard error of the full tree's."""
     weights = tree.nodes["weight"]
     errors = weights * (1 - tree.values.max(axis=1))
     complexities = pruning.weakest_link_complexities(tree.nodes, errors)
-    path, least = pruning.pruning_path(tree, errors, complexities), errors[tree.is_leaf].sum()
-    allowed = least + np.sqrt(least * (1 - least / weights[0])) + pruning.TIE * weights[0]
-    chosen = min(np.count_nonzero(path.risks > allowed), np.count_nonzero(path.leaves <= most_leaves) - 1)
+    path, lowest = pruning.pruning_path(tree, errors, complexities), errors[tree.is_leaf].sum()
+    tolerance = np.sqrt(lowest * (1 - lowest / weights[0])) + pruning.TIE * weights[0]
+    chosen = min(select_size(path.risks, tolerance), int(np.count_nonzero(path.leaves <= max_leaves)) - 1)
     keep = complexities > path.ccp_alphas[chosen]
-    statistics = {name: np.where(keep, of, np.nan) for name, of in tree.statistics.items()}
+    statistics = {name: np.where(keep, values, np.nan) for name, values in tree.statistics.items()}
     return replace(tree, statistics=statistics).pruned(keep)
 
 
-def _refilled(tree: Tree, x: Floats, classes: Ints, weights: Floats) -> Tree:
-    """With the table's own weights. Those of costs and boosting shape the tree, but would distort its probabilities."""
+def _refit_values(tree: Tree, x: Floats, classes: Ints, weights: Floats) -> Tree:
+    """Recompute node values with the table's weights, since those of costs and boosting distort probabilities."""
     totals, nodes = _class_totals(tree.arrays, x, classes, for_kernel(weights)), tree.nodes.copy()
     nodes["weight"] = totals.sum(axis=1)
     sources = np.where(nodes["weight"] > 0, np.arange(len(nodes)), tree.parents)
@@ -111,6 +114,38 @@ def _class_totals(tree: TreeArrays, x: Floats, classes: Ints, weights: Floats) -
         for i in range(visit(tree, x[row], nodes, shares)):
             totals[nodes[i], classes[row]] += shares[i] * weights[row]
     return totals
+
+
+def _mask_features(dataset: Dataset, features: Sequence[int]) -> Dataset:
+    """Make these features missing. Growth then ignores them, and a fitted tree takes all branches of their splits."""
+    x = dataset.x.copy(order="F")
+    x[:, features] = np.nan
+    return replace(dataset, x=x)
+
+
+def _useless_features(dataset: Dataset, fit: Callable[[Dataset], Model], seed: int) -> list[int]:
+    """Winnowing: the features that a tree of half the rows does not use, or does better without on the other half.
+
+    Both halves are used in turn. If trees without these features then do worse, all are kept.
+    """
+    halves = [(dataset.subset(fold.train), dataset.subset(fold.test)) for fold in make_folds(dataset, 2, seed)]
+    count = len(dataset.schema.features)
+    loss, increases, used = 0.0, np.zeros(count), np.zeros(count, np.bool_)
+    for train, test in halves:
+        model = fit(train)
+        fold_loss = _loss(model, test)
+        loss, used[model.used_features] = loss + fold_loss, True
+        for feature in model.used_features:
+            increases[feature] += _loss(model, _mask_features(test, [feature])) - fold_loss
+    useless: list[int] = np.flatnonzero(~used | (increases < 0)).tolist()
+    if len(useless) == count or sum(_loss(fit(_mask_features(train, useless)), test) for train, test in halves) > loss:
+        return []
+    return useless
+
+
+def _loss(model: Model, test: Dataset) -> float:
+    actual, predicted = (y[:, 0].astype(np.int64) for y in (test.y, model.decide(model.outputs(test.x))))
+    return float(test.weights @ (actual != predicted if test.costs is None else test.costs[actual, predicted]))
 
 
 C50 = base.Learner(

@@ -1,4 +1,7 @@
-"""The tree while it is being made, and the rows at its nodes. A row that lacks a value is in every branch, in part."""
+"""The growing tree, and the weighted rows (Quinlan's "cases") at its nodes.
+
+A case that is missing the split's feature goes down every branch, with its weight divided as the known weight is.
+"""
 
 from typing import NamedTuple, TypeAlias
 
@@ -9,21 +12,21 @@ from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common.columns import ROW_MASK
 
 TOLERANCE = 1e-6
-"""Weka takes numbers this close to be equal."""
+"""Weka treats numbers this close as equal."""
 NO_NODE = -1
 
 
-class Table(NamedTuple):
+class CaseData(NamedTuple):
     x: Floats
     """(features, rows)"""
     classes: Ints
     n_classes: int
     weights: Floats
     n_labels: Ints
-    # Room to work in, so that no node pays for the size of the table.
-    weight_of_row: Floats
-    branch_of_row: Ints
-    branch_of_label: Ints
+    # Working arrays, allocated once so that a node's cost does not depend on the size of the table.
+    row_weights: Floats
+    row_branches: Ints
+    label_branches: Ints
 
 
 class BestSplit(NamedTuple):
@@ -35,12 +38,12 @@ class BestSplit(NamedTuple):
     branches: Ints
     """The branch of each of them."""
     children: Ints
-    """Each branch's place in the draft. A leaf has none."""
+    """Each child's index in the `GrowingTree`. A leaf has none."""
     gain: float
     gain_ratio: float
 
 
-class Bud(NamedTuple):
+class GrowingNode(NamedTuple):
     totals: Floats
     """The weight of each class."""
     rows: float
@@ -48,8 +51,8 @@ class Bud(NamedTuple):
     split: BestSplit
 
 
-Draft: TypeAlias = list[Bud]
-"""The root comes first, and a child after its parent. Pruning leaves buds in it that the root no longer reaches."""
+GrowingTree: TypeAlias = list[GrowingNode]
+"""The root comes first, and a child after its parent. Nodes that are pruned away stay in the list, unreachable."""
 
 
 class Cases(NamedTuple):
@@ -59,7 +62,7 @@ class Cases(NamedTuple):
     """In the order of the last column."""
 
 
-class Parted(NamedTuple):
+class Partition(NamedTuple):
     """Cases in the order of their branches, and last those without a value, which are copied only when needed."""
 
     cases: Cases
@@ -79,13 +82,13 @@ def no_split() -> BestSplit:
 
 
 @kernel
-def leaf_of(table: Table, cases: Cases) -> Bud:
-    totals, count = np.zeros(table.n_classes), 0.0
+def make_leaf(data: CaseData, cases: Cases) -> GrowingNode:
+    totals, count = np.zeros(data.n_classes), 0.0
     for i in range(len(cases.weights)):
         row = cases.columns[-1, i]
-        totals[table.classes[row]] += cases.weights[i]
-        count += cases.weights[i] / table.weights[row]
-    return Bud(totals, count, int64(0), no_split())
+        totals[data.classes[row]] += cases.weights[i]
+        count += cases.weights[i] / data.weights[row]
+    return GrowingNode(totals, count, int64(0), no_split())
 
 
 @inner
@@ -96,31 +99,31 @@ def weight_and_errors(totals: Floats) -> tuple[float, float]:
     return weight, weight - most
 
 
-def whole(columns: Ints, weights: Floats) -> Parted:
+def root_partition(columns: Ints, weights: Floats) -> Partition:
     """All the rows, as the one branch that leads to the root."""
-    return Parted(Cases(columns, weights), np.array([0, len(weights), len(weights)]), np.ones(1))
+    return Partition(Cases(columns, weights), np.array([0, len(weights), len(weights)]), np.ones(1))
 
 
 @kernel
-def widened(table: Table, split: BestSplit, cases: Cases) -> BestSplit:
-    """With a branch for each label that the cases have and the split does not list, as after a raising."""
+def with_new_labels(data: CaseData, split: BestSplit, cases: Cases) -> BestSplit:
+    """Add a branch for each label that the cases have and the split lacks, as happens after subtree raising."""
     if not len(split.codes):
         return split
-    values, listed = table.x[split.feature], table.branch_of_label
+    values, listed = data.x[split.feature], data.label_branches
     for row in cases.columns[-1]:
         if not np.isnan(values[row]):
             listed[int64(values[row])] = 0
     for code in split.codes:
         listed[code] = 1
-    fresh, count = np.empty(len(cases.weights), np.int64), 0
+    new_codes, count = np.empty(len(cases.weights), np.int64), 0
     for row in cases.columns[-1]:
         if not np.isnan(values[row]) and not listed[int64(values[row])]:
-            listed[int64(values[row])], fresh[count] = 1, values[row]
+            listed[int64(values[row])], new_codes[count] = 1, values[row]
             count += 1
     n_labels, n_branches = len(split.codes), len(split.children)
     wider = new_split(split.feature, 0.0, n_branches + count, n_labels + count, split.gain, split.gain_ratio)
     for i in range(n_labels + count):
-        wider.codes[i] = split.codes[i] if i < n_labels else fresh[i - n_labels]
+        wider.codes[i] = split.codes[i] if i < n_labels else new_codes[i - n_labels]
         wider.branches[i] = split.branches[i] if i < n_labels else n_branches + i - n_labels
     for branch in range(n_branches):
         wider.children[branch] = split.children[branch]
@@ -128,18 +131,18 @@ def widened(table: Table, split: BestSplit, cases: Cases) -> BestSplit:
 
 
 @kernel
-def part(table: Table, split: BestSplit, cases: Cases) -> Parted:
-    values, n_branches, rows = table.x[split.feature], len(split.children), cases.columns[-1]
+def partition_cases(data: CaseData, split: BestSplit, cases: Cases) -> Partition:
+    values, n_branches, rows = data.x[split.feature], len(split.children), cases.columns[-1]
     for i in range(len(split.codes)):
-        table.branch_of_label[split.codes[i]] = split.branches[i]
+        data.label_branches[split.codes[i]] = split.branches[i]
     starts, shares, known = np.zeros(n_branches + 2, np.int64), np.zeros(n_branches), 0.0
     for i in range(len(rows)):
         value, branch = values[rows[i]], n_branches
         if not np.isnan(value):
-            branch = table.branch_of_label[int64(value)] if len(split.codes) else int64(value > split.limit)
+            branch = data.label_branches[int64(value)] if len(split.codes) else int64(value > split.limit)
             shares[branch] += cases.weights[i]
             known += cases.weights[i]
-        table.branch_of_row[rows[i]], table.weight_of_row[rows[i]] = branch, cases.weights[i]
+        data.row_branches[rows[i]], data.row_weights[rows[i]] = branch, cases.weights[i]
         starts[branch + 1] += 1
     for branch in range(n_branches):
         starts[branch + 2] += starts[branch + 1]
@@ -148,40 +151,36 @@ def part(table: Table, split: BestSplit, cases: Cases) -> Parted:
     for index in range(len(columns)):
         ends, column = starts.copy(), columns[index]
         for entry in cases.columns[index]:
-            branch = table.branch_of_row[entry & ROW_MASK]
+            branch = data.row_branches[entry & ROW_MASK]
             column[ends[branch]] = entry
             ends[branch] += 1
     for i in range(len(rows)):
-        weights[i] = table.weight_of_row[columns[-1, i]]
-    return Parted(Cases(columns, weights), starts, shares)
+        weights[i] = data.row_weights[columns[-1, i]]
+    return Partition(Cases(columns, weights), starts, shares)
 
 
 @kernel
-def branch_cases(parted: Parted, branch: int) -> Cases:
-    """Merge the branch's own cases with its share of those that lack the value."""
-    start, end, first_missing, size = (
-        parted.starts[branch],
-        parted.starts[branch + 1],
-        parted.starts[-2],
-        parted.starts[-1],
-    )
+def branch_cases(partition: Partition, branch: int) -> Cases:
+    """Merge the branch's cases with its share of those that are missing the value, keeping the columns sorted."""
+    start, end = partition.starts[branch], partition.starts[branch + 1]
+    first_missing, size = partition.starts[-2], partition.starts[-1]
     count = end - start + size - first_missing
-    columns, weights = np.empty((len(parted.cases.columns), count), np.int64), np.empty(count)
+    columns, weights = np.empty((len(partition.cases.columns), count), np.int64), np.empty(count)
     for index in range(len(columns)):
-        source, column, own, shared = parted.cases.columns[index], columns[index], start, first_missing
+        source, column, known, missing = partition.cases.columns[index], columns[index], start, first_missing
         for i in range(count):
-            is_own = shared == size or (own < end and source[own] < source[shared])
-            position = own if is_own else shared
+            is_known = missing == size or (known < end and source[known] < source[missing])
+            position = known if is_known else missing
             column[i] = source[position]
             if index == len(columns) - 1:
-                weights[i] = parted.cases.weights[position] * (1.0 if is_own else parted.shares[branch])
-            own, shared = own + is_own, shared + (not is_own)
+                weights[i] = partition.cases.weights[position] * (1.0 if is_known else partition.shares[branch])
+            known, missing = known + is_known, missing + (not is_known)
     return Cases(columns, weights)
 
 
 @kernel
-def with_split(leaf: Bud, split: BestSplit, parted: Parted) -> Bud:
-    return Bud(leaf.totals, leaf.rows, parted.starts[-1] - parted.starts[-2], split)
+def with_split(leaf: GrowingNode, split: BestSplit, partition: Partition) -> GrowingNode:
+    return GrowingNode(leaf.totals, leaf.rows, partition.starts[-1] - partition.starts[-2], split)
 
 
 @inner

@@ -15,7 +15,7 @@ from plaintree.compiled import inlined, inner, int64, kernel
 COLLINEAR = 1e-10
 """A target adds nothing if the earlier ones leave less than this share of its variance."""
 SAFE_SQUARES = 1e100
-"""A sum of squares beyond this, or below its inverse, is taken again in a unit that neither overflows nor vanishes."""
+"""A sum of squares beyond this, or below its inverse, may have overflowed or underflowed, so it is rescaled."""
 
 
 class Columns(NamedTuple):
@@ -28,7 +28,7 @@ class Columns(NamedTuple):
 class _Response(NamedTuple):
     total: float
     mean: Floats
-    root: Floats
+    cholesky: Floats
     """For numbers, the Cholesky factor of Σ w hh', with zeros for collinear targets. Classes need none."""
     rank: int
 
@@ -39,36 +39,37 @@ def chi_squares(
 ) -> tuple[Floats, Floats, Floats]:
     """For (nodes, tested) features: the statistic, its degrees of freedom, and the weight of the rows with a value.
 
-    `y` and `weights` follow `rows`, which `bounds` divides among the nodes.
+    `y` and `weights` are aligned with `rows`, which `bounds` divides among the nodes.
     """
-    statistics, freedoms, totals = np.zeros(features.shape), np.ones(features.shape), np.empty(features.shape)
+    statistics, dofs, totals = np.zeros(features.shape), np.ones(features.shape), np.empty(features.shape)
     spans = [(bounds[node], bounds[node + 1]) for node in range(len(features))]
-    everyone = [_response(y[start:end], weights[start:end], n_classes) for start, end in spans]
+    responses = [_response(y[start:end], weights[start:end], n_classes) for start, end in spans]
     for index in range(features.shape[1]):  # Outermost, so that a column stays in the cache for all the nodes.
         for node, (start, end) in enumerate(spans):
-            feature, own, known, response = features[node, index], rows[start:end], weights[start:end], everyone[node]
-            column = columns.values[feature]
-            if columns.has_gaps[feature]:  # A row that lacks the value counts for nothing.
+            feature, response = features[node, index], responses[node]
+            column, n_labels = columns.values[feature], columns.n_labels[feature]
+            node_rows, known = rows[start:end], weights[start:end]
+            if columns.has_gaps[feature]:  # A row that is missing the value gets weight 0.
                 known = known.copy()
-                for i in range(len(own)):
-                    known[i] = 0.0 if np.isnan(column[own[i]]) else known[i]
+                for i in range(len(node_rows)):
+                    known[i] = 0.0 if np.isnan(column[node_rows[i]]) else known[i]
                 response = _response(y[start:end], known, n_classes)
             totals[node, index] = response.total
             if response.rank and response.total > 1:
-                if columns.n_labels[feature]:
-                    form, rank = _label_form(column, own, columns.n_labels[feature], y[start:end], known, response)
+                if n_labels:
+                    form, rank = _label_form(column, node_rows, n_labels, y[start:end], known, response)
                 else:
-                    form, rank = _slope_form(column, own, y[start:end], known, response)
+                    form, rank = _numeric_form(column, node_rows, y[start:end], known, response)
                 if rank:
-                    statistics[node, index], freedoms[node, index] = (response.total - 1) * form, rank * response.rank
-    return statistics, freedoms, totals
+                    statistics[node, index], dofs[node, index] = (response.total - 1) * form, rank * response.rank
+    return statistics, dofs, totals
 
 
 @kernel
 def _response(y: Floats, weights: Floats, n_classes: int) -> _Response:
     width = 0 if n_classes else y.shape[1]
-    total, mean, root, rank = 0.0, np.zeros(n_classes + width), np.zeros((width, width)), 0
-    origin = 0  # Measured from one of them, equal values have exactly their mean.
+    total, mean, cholesky, rank = 0.0, np.zeros(n_classes + width), np.zeros((width, width)), 0
+    origin = 0  # Shifting by one value makes a constant's mean exact.
     while origin < len(y) - 1 and not weights[origin]:
         origin += 1
     for i in range(len(y)):
@@ -81,16 +82,16 @@ def _response(y: Floats, weights: Floats, n_classes: int) -> _Response:
         rank += mean[k] > 0
         mean[k] = mean[k] / total + (y[origin, k] if width else 0.0)
     if n_classes:
-        return _Response(total, mean, root, max(rank - 1, 0))
+        return _Response(total, mean, cholesky, max(rank - 1, 0))
     for i in range(len(y)):
         for k in range(width):
             for j in range(k + 1):
-                root[k, j] += weights[i] * (y[i, k] - mean[k]) * (y[i, j] - mean[j])
-    return _Response(total, mean, root, _factorise(root))
+                cholesky[k, j] += weights[i] * (y[i, k] - mean[k]) * (y[i, j] - mean[j])
+    return _Response(total, mean, cholesky, _cholesky(cholesky))
 
 
 @inner
-def _factorise(matrix: Floats) -> int:
+def _cholesky(matrix: Floats) -> int:
     """Replace the lower triangle by its Cholesky factor, and return the rank."""
     rank = 0
     for k in range(len(matrix)):
@@ -108,7 +109,7 @@ def _factorise(matrix: Floats) -> int:
 
 @inlined
 def _add_row(sums: Floats, y: Floats, row: int, factor: float, response: _Response) -> None:
-    if len(response.root):
+    if len(response.cholesky):
         for k in range(len(sums)):
             sums[k] += factor * (y[row, k] - response.mean[k])
     else:
@@ -117,13 +118,13 @@ def _add_row(sums: Floats, y: Floats, row: int, factor: float, response: _Respon
 
 @inner
 def _whitened_square(sums: Floats, factors: float, response: _Response) -> float:
-    """s' (Σ w hh')⁻ s, for sums that `_add_row` made with so much factor in all. It uses them up."""
+    """s' (Σ w hh')⁻ s, for sums that `_add_row` made with a total factor of `factors`. Overwrites `sums`."""
     square = 0.0
     for k in range(len(sums)):
-        if len(response.root):
+        if len(response.cholesky):
             for j in range(k):
-                sums[k] -= response.root[k, j] * sums[j]
-            sums[k] = sums[k] / response.root[k, k] if response.root[k, k] else 0.0
+                sums[k] -= response.cholesky[k, j] * sums[j]
+            sums[k] = sums[k] / response.cholesky[k, k] if response.cholesky[k, k] else 0.0
             square += sums[k] * sums[k]
         elif response.mean[k]:
             excess = sums[k] - factors * response.mean[k]
@@ -132,7 +133,7 @@ def _whitened_square(sums: Floats, factors: float, response: _Response) -> float
 
 
 @kernel
-def _slope_form(column: Floats, rows: Ints, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
+def _numeric_form(column: Floats, rows: Ints, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
     first, sums = 0, np.zeros(len(response.mean))
     while not weights[first]:
         first += 1
@@ -152,20 +153,27 @@ def _slope_form(column: Floats, rows: Ints, y: Floats, weights: Floats, response
 
 @inner
 def _add_rows(
-    sums: Floats, column: Floats, rows: Ints, origin: float, scale: float, y: Floats, weights: Floats, of: _Response
+    sums: Floats,
+    column: Floats,
+    rows: Ints,
+    origin: float,
+    scale: float,
+    y: Floats,
+    weights: Floats,
+    response: _Response,
 ) -> tuple[float, float]:
-    """Each row by its weight times its value. Returns the weighted sums of the values and of their squares."""
-    total, squares, only = 0.0, 0.0, 0.0
-    one_number, mean = len(of.root) == 1, of.mean[0]  # Its sum can stay in a register.
+    """Add each row to `sums` with the factor weight × value. Return the weighted sums of values and of squares."""
+    total, squares, single_sum = 0.0, 0.0, 0.0
+    one_number, mean = len(response.cholesky) == 1, response.mean[0]  # Its sum can stay in a register.
     for i in range(len(rows)):
         value = (column[np.uint64(rows[i])] / 2 - origin) * scale if weights[i] else 0.0
         factor = weights[i] * value
         total, squares = total + factor, squares + factor * value
         if one_number:
-            only += factor * (y[i, 0] - mean)
+            single_sum += factor * (y[i, 0] - mean)
         else:
-            _add_row(sums, y, i, factor, of)
-    sums[0] += only
+            _add_row(sums, y, i, factor, response)
+    sums[0] += single_sum
     return total, squares
 
 

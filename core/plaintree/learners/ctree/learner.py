@@ -1,4 +1,4 @@
-"""The settings, and growth: test each feature, stop unless one is significant, then cut that one."""
+"""The ctree learner: test each feature, stop unless one is significant, then cut the most significant."""
 
 from dataclasses import replace
 from typing import Literal, TypeAlias
@@ -12,9 +12,8 @@ from plaintree.learners.common import base
 from plaintree.learners.common.base import low_weight_warnings, squared_error_reduction
 from plaintree.learners.common.columns import MIN_ROWS_FOR_THREADS, label_counts
 from plaintree.learners.common.rounding import ObservedThresholds
-from plaintree.learners.ctree.cuts import cut_in_order, cut_labels
+from plaintree.learners.ctree import splitting
 from plaintree.learners.ctree.independence import Columns, chi_squares
-from plaintree.learners.ctree.rows import average, parted, with_a_value
 from plaintree.model.model import Model
 from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
 from plaintree.parallel import available_threads, in_threads
@@ -25,11 +24,11 @@ FEATURES_TRIED = 2
 """If the best feature has no admissible cut, party tries the second best, and never a third."""
 
 PERMUTATIONS_AT_ONCE = 250
-MOST_PERMUTED_CELLS = 10**10
+MAX_PERMUTED_CELLS = 10**10
 """Rows × features × permutations. Each level of the tree takes that many steps."""
 
-Choices: TypeAlias = list[tuple[int, dict[str, float]]]
-"""The features to try at a node, the best first, with what the node is to show of each."""
+RankedFeatures: TypeAlias = list[tuple[int, dict[str, float]]]
+"""The features to try at a node, the best first, each with its statistic and p-value."""
 
 
 class CtreeSettings(base.TreeSettings):
@@ -53,20 +52,20 @@ class CtreeSettings(base.TreeSettings):
         elif self.permutations / (self.permutations + 1) <= self.mincriterion:
             detail = f"No p-value from {self.permutations} permutations can pass mincriterion. Draw more."
             raise InputError.about("params.permutations", detail)
-        elif dataset.weights.sum() * len(dataset.schema.features) * max(self.permutations, 1000) > MOST_PERMUTED_CELLS:
+        elif dataset.weights.sum() * len(dataset.schema.features) * max(self.permutations, 1000) > MAX_PERMUTED_CELLS:
             detail = (
-                f"Rows (by weight) × features × permutations, counted as at least 1,000, may be {MOST_PERMUTED_CELLS:,}"
+                f"Rows (by weight) × features × permutations, counted as at least 1,000, may be {MAX_PERMUTED_CELLS:,}"
                 " at most. Draw fewer, or use asymptotic p-values, which are accurate on a table of this size."
             )
             raise InputError.about("params.permutations", detail)
 
 
 def fit_ctree(dataset: Dataset, settings: CtreeSettings, run: base.Run) -> Model:
-    tree = build_tree(_Growth(dataset, settings, run).grow())
+    tree = build_tree(_ConditionalGrower(dataset, settings, run).grow())
     return Model(dataset.schema, [tree], costs=dataset.costs, warnings=low_weight_warnings(dataset))
 
 
-class _Growth:
+class _ConditionalGrower:
     def __init__(self, dataset: Dataset, settings: CtreeSettings, run: base.Run) -> None:
         target = dataset.schema.target
         self.settings, self.run, self.rng = settings, run, np.random.default_rng(run.seed)
@@ -82,39 +81,39 @@ class _Growth:
         self.thresholds = ObservedThresholds(dataset.x)
 
     def grow(self) -> Node:
-        """A level at a time, since testing its nodes together is quicker."""
-        everyone = np.arange(len(self.y))
-        level = [(root := self._leaf(everyone), everyone)]
+        """Grow a level at a time, since testing its nodes together is quicker."""
+        all_rows = np.arange(len(self.y))
+        level = [(root := self._leaf(all_rows), all_rows)]
         for _ in range(self.settings.max_depth):
             if not (level := [(node, rows) for node, rows in level if node.weight >= self.settings.min_samples_split]):
                 break
-            self.run.progress(1 - sum(node.rows for node, _ in level) / len(everyone), "growing the tree")
-            chosen = zip(level, self._significant([rows for _, rows in level]), strict=True)
+            self.run.progress(1 - sum(node.rows for node, _ in level) / len(all_rows), "growing the tree")
+            chosen = zip(level, self._select_features([rows for _, rows in level]), strict=True)
             level = [child for (node, rows), choices in chosen for child in self._split(node, rows, choices)]
         return root
 
     def _leaf(self, rows: Ints) -> Node:
-        value, total = average(rows, self.outputs, self.weights, not self.n_classes)
+        value, total = splitting.node_mean(rows, self.outputs, self.weights, not self.n_classes)
         if self.two_classes:
             value = np.array([share := min(max(value.item(), 0.0), 1.0), 1 - share])
         return Node(value, len(rows), total)
 
-    def _split(self, node: Node, rows: Ints, choices: Choices) -> list[tuple[Node, Ints]]:
+    def _split(self, node: Node, rows: Ints, choices: RankedFeatures) -> list[tuple[Node, Ints]]:
         """Give the node its test and children, and return them with their rows; none if it stays a leaf."""
         for feature, statistics in choices:
-            values, outputs, weights, total = with_a_value(self.x[feature], rows, self.outputs, self.weights)
-            least = max(self.settings.min_samples_leaf, 0.01 * total + 1)  # The hundredth is party's rule.
+            values, outputs, weights, total = splitting.gather_known(self.x[feature], rows, self.outputs, self.weights)
+            min_weight = max(self.settings.min_samples_leaf, 0.01 * total + 1)  # The hundredth is party's rule.
             test: CategoricalSplit | NumericSplit
             if n_labels := int(self.columns.n_labels[feature]):
                 codes = values.astype(np.int64)
-                if (labels := cut_labels(codes, n_labels, outputs, weights, least)) is None:
+                if (labels := splitting.best_label_grouping(codes, n_labels, outputs, weights, min_weight)) is None:
                     continue
                 test, second = CategoricalSplit(feature, dict(enumerate(labels.astype(int).tolist()))), labels[codes]
             else:
-                if (highest := cut_in_order(values, outputs, weights, least)) is None:
+                if (highest := splitting.best_ordered_cut(values, outputs, weights, min_weight)) is None:
                     continue
                 test, second = NumericSplit(feature, self.thresholds.at_or_below(feature, highest)), values > highest
-            *parts, node.missing = parted(self.x[feature], rows, second, weights)
+            *parts, node.missing = splitting.partition_rows(self.x[feature], rows, second, weights)
             node.n_missing = len(rows) - len(values)
             node.children = [self._leaf(part) for part in parts]
             node.tests = [replace(test, gain=squared_error_reduction(node, self.scales))]
@@ -122,23 +121,23 @@ class _Growth:
             return list(zip(node.children, parts, strict=True))
         return []
 
-    def _significant(self, nodes: list[Ints]) -> list[Choices]:
-        """From each node's rows. The arrays are (nodes, features)."""
+    def _select_features(self, nodes: list[Ints]) -> list[RankedFeatures]:
+        """Rank the significant features of each node, given by its rows. The arrays are (nodes, features)."""
         features = np.tile(np.arange(len(self.x)), (len(nodes), 1))
         if drawn := self.run.features_per_split:
             features = self.rng.permuted(features, axis=1)[:, :drawn]
         rows, bounds = np.concatenate(nodes), np.cumsum([0, *map(len, nodes)])
         y, weights = self.y.take(rows, axis=0), self.weights.take(rows)
-        shares = np.array_split(features, available_threads() if len(rows) > MIN_ROWS_FOR_THREADS else 1, axis=1)
-        found = in_threads(lambda share: self._test(share.copy(), rows, bounds, y, weights), shares)
-        statistics, p_values, known = map(np.hstack, zip(*found, strict=True))
+        chunks = np.array_split(features, available_threads() if len(rows) > MIN_ROWS_FOR_THREADS else 1, axis=1)
+        results = in_threads(lambda chunk: self._test(chunk.copy(), rows, bounds, y, weights), chunks)
+        statistics, p_values, known = map(np.hstack, zip(*results, strict=True))
         # As in party, a feature that too few rows have is neither tested nor counted.
         tested = known >= self.settings.min_samples_split
         if self.settings.p_values == "monte_carlo":
             adjusted = np.ones(features.shape)
             for node in np.flatnonzero(tested.any(axis=1)):
-                own = node, tested[node]
-                adjusted[own] = self._adjusted_by_permutation(features[own], nodes[node], p_values[own])
+                cells = node, tested[node]
+                adjusted[cells] = self._adjusted_by_permutation(features[cells], nodes[node], p_values[cells])
             criteria = 1 - adjusted
         else:
             # What party calls Bonferroni is Šidák's adjustment, and it counts constant features too.
@@ -161,13 +160,13 @@ class _Growth:
     ) -> tuple[Floats, Floats, Floats]:
         from scipy.special import chdtrc, erfc  # Here, so that serving starts without it.
 
-        statistics, freedoms, known = chi_squares(self.columns, features, rows, bounds, y, weights, self.n_classes)
-        p_values, several = erfc(np.sqrt(statistics / 2)), freedoms > 1  # The same for one degree, and far quicker.
-        p_values[several] = chdtrc(freedoms[several], statistics[several])
+        statistics, dofs, known = chi_squares(self.columns, features, rows, bounds, y, weights, self.n_classes)
+        p_values, several = erfc(np.sqrt(statistics / 2)), dofs > 1  # The same for one degree, and far quicker.
+        p_values[several] = chdtrc(dofs[several], statistics[several])
         return statistics, p_values, known
 
     def _adjusted_by_permutation(self, features: Ints, rows: Ints, p_values: Floats) -> Floats:
-        """For each p-value, how often the smallest of all is as small once the target is shuffled."""
+        """Westfall and Young's min-p adjustment: how often the smallest p-value is as small with a shuffled target."""
         rows = rows.repeat(self.weights[rows].astype(np.int64))
         y, weights, count = self.y[rows], np.ones(len(rows)), self.settings.permutations
         bounds = np.array([0, len(rows)])

@@ -25,10 +25,10 @@ from plaintree.resampling.folds import enough_folds
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
 
-ROUNDS_PER_LOOK = 20
+ROUNDS_PER_CHECK = 20
 PATIENCE = 40
-NEGLIGIBLE = 1e-4
-"""A fall in held-out loss below this share of the first loss is no reason to go on."""
+TOLERANCE = 1e-4
+"""Boosting stops after `PATIENCE` rounds that lower the held-out loss by less than this share of the first loss."""
 HELD_OUT_ROWS = 1500
 """Folds are added, up to all five, until so many rows decide when to stop."""
 EXHAUSTIVE_LABELS = 8
@@ -65,7 +65,7 @@ class _Booster:
         return outputs
 
     def rounds(self) -> Iterator[tuple[Tree, Floats]]:
-        """Yield each tree, and the outputs that follow it."""
+        """Yield each tree, and the outputs after adding it."""
         outputs = self._outputs()
         while True:
             tree = self._grow(outputs)
@@ -74,7 +74,7 @@ class _Booster:
             yield tree, outputs
 
     def held_out_losses(self, rows: Ints) -> Iterator[float]:
-        """The summed squared error or Brier score, first before any tree."""
+        """Yield the summed squared error or Brier score before any tree, and then after each."""
         truth, weights, outputs, rounds = self._truth[rows], self._weights[rows], self._outputs(), self.rounds()
         while True:
             yield float((((outputs[rows] - truth) ** 2).sum(axis=1) * weights).sum())
@@ -94,16 +94,14 @@ class _Booster:
             seed=int(self._rng.integers(2**32)),
         )
         # Two classes' residuals mirror each other, and one column scans faster.
-        grown = self._grower.grow(
-            Objective(residuals[:, 1:] if residuals.shape[1] == 2 else residuals, weights), params
-        )
-        grown = grown.limit_leaves(settings.max_leaves)
-        gradients, curvatures = grown.node_sums(residuals * weights[:, None]), grown.summary.weights[:, None]
+        objective = Objective(residuals[:, 1:] if residuals.shape[1] == 2 else residuals, weights)
+        grown = self._grower.grow(objective, params).limit_leaves(settings.max_leaves)
+        gradients, hessians = grown.node_sums(residuals * weights[:, None]), grown.summary.weights[:, None]
         rate = settings.learning_rate
         if self._is_classes:
-            curvatures = grown.node_sums(outputs * (1 - outputs) * weights[:, None])
-            rate *= 1 - 1 / outputs.shape[1]  # The classes' steps overlap, since only their differences count.
-        return grown.tree.with_values(rate * gradients / (curvatures + settings.l2))
+            hessians = grown.node_sums(outputs * (1 - outputs) * weights[:, None])
+            rate *= 1 - 1 / outputs.shape[1]  # Friedman's (K - 1) / K, since only differences of scores count.
+        return grown.tree.with_values(rate * gradients / (hessians + settings.l2))
 
 
 def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) -> Model:
@@ -133,11 +131,11 @@ def _stopping_curve(dataset: Dataset, grower: Grower, settings: BoostingSettings
         for fold in enough_folds(dataset, 5, run.seed, HELD_OUT_ROWS)
     ]
     losses = np.array([sum(next(curve) for curve in curves)], np.float64)
-    while curves and (wanted := min(ROUNDS_PER_LOOK, settings.n_trees + 1 - len(losses))):
+    while curves and (wanted := min(ROUNDS_PER_CHECK, settings.n_trees + 1 - len(losses))):
         run.progress(0.6 * len(losses) / settings.n_trees, "choosing the number of trees")
         more = in_threads(lambda curve: list(islice(curve, wanted)), curves)
         losses = np.append(losses, np.sum(more, axis=0))
-        if len(losses) > PATIENCE and losses[-PATIENCE:].min() >= losses[:-PATIENCE].min() - NEGLIGIBLE * losses[0]:
+        if len(losses) > PATIENCE and losses[-PATIENCE:].min() >= losses[:-PATIENCE].min() - TOLERANCE * losses[0]:
             break
     return losses
 

@@ -44,8 +44,8 @@ class ForestSettings(base.Settings):
         learner = MEMBERS[self.base_learner]
         defaults = dict(learner.forest_defaults or {})
         if "min_samples_leaf" in defaults:
-            roomy = rows_per_leaf(dataset, self.n_trees, LEAF_BUDGET)
-            defaults["min_samples_leaf"] = max(defaults["min_samples_leaf"], roomy)
+            budgeted = rows_per_leaf(dataset, self.n_trees, LEAF_BUDGET)
+            defaults["min_samples_leaf"] = max(defaults["min_samples_leaf"], budgeted)
         return learner.read_settings(defaults | (self.model_extra or {}), dataset)
 
     def check(self, dataset: Dataset) -> None:
@@ -63,27 +63,26 @@ class ForestSettings(base.Settings):
 
 def fit_forest(dataset: Dataset, settings: ForestSettings, run: base.Run) -> Model:
     count, is_regression = len(dataset.schema.features), dataset.schema.target.kind == "numbers"
-    drawn = min(count, settings.features_per_split or math.ceil(count / 3 if is_regression else math.sqrt(count)))
+    n_drawn = min(count, settings.features_per_split or math.ceil(count / 3 if is_regression else math.sqrt(count)))
     # Members get no costs: the forest applies them to the combined probabilities.
     member_settings, plain = settings.member_settings(dataset), replace(dataset, costs=None)
-    member_run = base.Run(reporting=False, features_per_split=drawn if drawn < count else 0)
+    member_run = base.Run(reporting=False, features_per_split=n_drawn if n_drawn < count else 0)
     grow: GrowMember
     if isinstance(member_settings, CartSettings):
         grow = partial(_grow_cart, Grower(plain), plain, member_settings, member_run)
     else:
         grow = partial(_grow_any, MEMBERS[settings.base_learner], plain, member_settings, member_run)
     model = fit_bagged(dataset, grow, settings.n_trees, settings.combine, run)
-    members = {"features_per_split": drawn, **member_settings.model_dump(mode="json", exclude_none=True)}
+    members = {"features_per_split": n_drawn, **member_settings.model_dump(mode="json", exclude_none=True)}
     return replace(model, details={"members": members, **model.details})
 
 
 def _grow_cart(
     grower: Grower, dataset: Dataset, settings: CartSettings, run: base.Run, counts: Floats, seed: int
 ) -> Tree:
-    """Repeats become weights, so that all the trees share one sort of the table."""
-    objective = replace(
-        make_objective(dataset, settings.criterion, settings.standardize), weights=dataset.weights * counts
-    )
+    """Bootstrap counts become weights, so that all the trees share one sort of the table."""
+    objective = make_objective(dataset, settings.criterion, settings.standardize)
+    objective = replace(objective, weights=dataset.weights * counts)
     tree = grow_unpruned(grower, objective, settings, replace(run, seed=seed)).tree
     return shrunk_tree(tree, settings.shrinkage) if settings.shrinkage else tree
 

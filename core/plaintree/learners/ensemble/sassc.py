@@ -1,4 +1,4 @@
-"""Many classes, narrowed down step by step, after SASSC (Mola and Conversano 2008).
+"""Nested dichotomies for many classes, after SASSC (Mola and Conversano 2008).
 
 The paper gives the idea. The procedure is ours: join the classes pairwise into a dendrogram, fit a tree at each join,
 and multiply the probabilities down it.
@@ -31,7 +31,7 @@ class SasscSettings(CartSettings):
 
     min_samples_split: base.MinSamplesSplit = 6
     min_samples_leaf: base.MinSamplesLeaf = 2
-    size_rule: SizeRule = "minimum"  # A row passes several trees, so what each gives up for brevity adds up.
+    size_rule: SizeRule = "minimum"  # A row passes several trees, so the errors of extra pruning add up.
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
@@ -51,7 +51,7 @@ def fit_sassc(dataset: Dataset, settings: SasscSettings, run: base.Run) -> Model
 
 
 def _dendrogram(dataset: Dataset) -> list[Join]:
-    """From the top down. Classes that look alike are joined first, so the early choices are the easy ones."""
+    """The joins, from the top down. Similar classes are joined first, so the top choices are the easy ones."""
     from scipy.cluster.hierarchy import linkage  # Here, so that serving starts without it.
 
     sets, joins = [(k,) for k in range(dataset.schema.target.n_outputs)], []
@@ -63,7 +63,7 @@ def _dendrogram(dataset: Dataset) -> list[Join]:
 
 
 def _class_profiles(dataset: Dataset) -> Floats:
-    """For each class, the root of its share in each label or quantile range of each feature.
+    """For each class, the square root of its share in each label or quantile range of each feature.
 
     Distances between these are Hellinger distances, which treat numbers, labels and missing values alike.
     """
@@ -78,7 +78,7 @@ def _class_profiles(dataset: Dataset) -> Floats:
 
 
 def _bins(values: Floats, n_levels: int) -> Ints:
-    """0 for a missing value."""
+    """Number each value's label or octile from 1, with 0 for a missing value."""
     known = ~np.isnan(values)
     if not n_levels and known.any():
         values = np.searchsorted(np.quantile(values[known], np.arange(1, 8) / 8, method="lower"), values).astype(float)
@@ -86,15 +86,15 @@ def _bins(values: Floats, n_levels: int) -> Ints:
 
 
 def _fit_join(dataset: Dataset, settings: SasscSettings, seed: int, join: Join) -> Tree:
-    """The tree's values are the logs of each side's probability, which the softmax of their sum multiplies."""
-    own = dataset.subset(np.flatnonzero(np.isin(dataset.y[:, 0], join[0] + join[1])))
-    two_sides = own.schema.model_copy(update={"target": Target(kind="classes", names=("side",), classes=((0, 1),))})
-    own = replace(own, schema=two_sides, y=np.isin(own.y, join[1]).astype(np.float64), costs=None)
-    if own.n_rows:
-        tree = CART.train(own, settings, base.Run(seed, reporting=False)).only_tree
+    """Fit one dichotomy. Its values are log probabilities, so the softmax of the trees' sum is their product."""
+    binary = dataset.subset(np.flatnonzero(np.isin(dataset.y[:, 0], join[0] + join[1])))
+    two_sides = binary.schema.model_copy(update={"target": Target(kind="classes", names=("side",), classes=((0, 1),))})
+    binary = replace(binary, schema=two_sides, y=np.isin(binary.y, join[1]).astype(np.float64), costs=None)
+    if binary.n_rows:
+        tree = CART.train(binary, settings, base.Run(seed, reporting=False)).only_tree
     else:  # A fold may lack both classes.
         tree = build_tree(Node(np.full(2, 0.5), 0, 0))
-    # One more row, divided as at the root, keeps a pure leaf from ruling a class out for good.
+    # Smooth with one pseudo-row of the root's shares, so that a pure leaf gives no class probability 0.
     rows = tree.nodes["rows"][:, None]
     shares = np.maximum((rows * tree.values + tree.values[0]) / (rows + 1), UNSEEN_CLASS_SHARE)
     values = np.zeros((len(shares), dataset.schema.target.n_outputs))
