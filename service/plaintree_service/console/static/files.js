@@ -1,7 +1,7 @@
 // Taking a file from the user.
 
+import { attempt, waiting } from "./components.js";
 import { fill, h } from "./dom.js";
-import { attempt, waiting } from "./parts.js";
 import { schemaForm } from "./schema-form.js";
 
 const READING = {

@@ -1,13 +1,13 @@
 // Shows the page that the address names, once there is a key if the service wants one.
 
 import { get, key } from "./api.js";
+import { empty, failure, link, waiting } from "./components.js";
 import { fill } from "./dom.js";
 import { fitPage } from "./pages/fit.js";
 import { keyPage } from "./pages/key.js";
 import { modelPage } from "./pages/model.js";
 import { modelsPage } from "./pages/models.js";
 import { uploadPage } from "./pages/upload.js";
-import { empty, failure, link, waiting } from "./parts.js";
 
 const ROUTES = [
   [/^\/?$/, modelsPage],

@@ -1,8 +1,8 @@
 // The service's SVG pictures, placed in the page so that their text can be searched and their nodes picked.
 
 import { path, request } from "./api.js";
+import { later, scrolling } from "./components.js";
 import { h, saveAs } from "./dom.js";
-import { later, scrolling } from "./parts.js";
 
 const SMALLEST_SCALE = 0.8;
 // The one place where text is parsed as markup. The service escapes what users wrote, and the page's policy runs no script in it.

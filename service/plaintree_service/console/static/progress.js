@@ -1,9 +1,9 @@
 // A fit or an analysis that is under way.
 
 import { get, send } from "./api.js";
+import { action, failure, hint, refresh } from "./components.js";
 import { fill, h } from "./dom.js";
 import { sentenceCase } from "./format.js";
-import { action, failure, hint, refresh } from "./parts.js";
 
 const POLL_MS = 400;
 

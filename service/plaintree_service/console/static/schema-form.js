@@ -1,9 +1,9 @@
 // Form fields from a JSON Schema, so that the console offers whatever the service takes.
 
 import { Problem } from "./api.js";
+import { field, select } from "./components.js";
 import { h } from "./dom.js";
 import { sentenceCase } from "./format.js";
-import { field, select } from "./parts.js";
 
 const NUMERIC = ["integer", "number"];
 const SPELLINGS = new Map([

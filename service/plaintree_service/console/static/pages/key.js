@@ -1,6 +1,6 @@
 import { get, key } from "../api.js";
+import { card, field, form, notice, refresh } from "../components.js";
 import { h } from "../dom.js";
-import { card, field, form, notice, refresh } from "../parts.js";
 
 export function keyPage(wasRefused = false) {
   const input = h("input", {

@@ -1,9 +1,9 @@
 // One version of a model: its heading, and its progress or its tabs.
 
 import { Problem, get, getAll, path } from "../api.js";
+import { badges, card, empty, failure, later, link, select } from "../components.js";
 import { h } from "../dom.js";
 import { listed, time } from "../format.js";
-import { badges, card, empty, failure, later, link, select } from "../parts.js";
 import { progressOf } from "../progress.js";
 import { driftTab } from "../tabs/drift.js";
 import { featuresTab } from "../tabs/features.js";

@@ -1,7 +1,7 @@
 import { getAll } from "../api.js";
+import { badges, card, numeric, table } from "../components.js";
 import { h } from "../dom.js";
 import { count, fixed, listed, size, time } from "../format.js";
-import { badges, card, numeric, table } from "../parts.js";
 import { uploadPage } from "./upload.js";
 
 export async function modelsPage() {

@@ -1,8 +1,8 @@
 import { formOf, get, path, send } from "../api.js";
+import { action, card, confirmed, later, numeric, refresh, table } from "../components.js";
 import { h } from "../dom.js";
 import { fileTaker } from "../files.js";
 import { count, time } from "../format.js";
-import { action, card, confirmed, later, numeric, refresh, table } from "../parts.js";
 
 export async function uploadPage(query) {
   const name = query.get("name");

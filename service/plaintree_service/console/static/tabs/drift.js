@@ -1,7 +1,7 @@
 import { get, path } from "../api.js";
+import { badge, bar, card, empty, field, hint, later, link, notice, numeric, select, table } from "../components.js";
 import { h } from "../dom.js";
 import { counted, percent, time } from "../format.js";
-import { badge, bar, card, empty, field, hint, later, link, notice, numeric, select, table } from "../parts.js";
 
 const PERIODS = [
   [24, "Last day"],

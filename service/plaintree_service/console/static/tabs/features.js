@@ -1,6 +1,6 @@
 import { get, path } from "../api.js";
+import { card, empty, field, hint, select } from "../components.js";
 import { h } from "../dom.js";
-import { card, empty, field, hint, select } from "../parts.js";
 import { picture } from "../picture.js";
 
 export async function featuresTab(model) {

@@ -1,6 +1,6 @@
+import { card, field, hint, later, select, warnings } from "../components.js";
 import { h } from "../dom.js";
 import { METRICS, count, counted, metricsIn } from "../format.js";
-import { card, field, hint, later, select, warnings } from "../parts.js";
 import { fetchPicture, figureOf, picture } from "../picture.js";
 
 const HEADLINE = ["skill", "accuracy", "auc", "mae"];

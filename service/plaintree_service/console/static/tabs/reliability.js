@@ -1,9 +1,9 @@
 // The long analyses, which refit the model many times: whether it is stable, and whether another method does better.
 
 import { Problem, getAll, path, send } from "../api.js";
+import { action, badge, bar, card, failure, hint, notice, numeric, prose, refresh, table } from "../components.js";
 import { fill, h } from "../dom.js";
 import { count, counted, fixed, interval, number, percent, signed, size, time } from "../format.js";
-import { action, badge, bar, card, failure, hint, notice, numeric, prose, refresh, table } from "../parts.js";
 import { picture } from "../picture.js";
 import { progressOf } from "../progress.js";
 

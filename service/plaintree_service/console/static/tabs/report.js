@@ -1,7 +1,7 @@
 import { get, path } from "../api.js";
+import { card, empty, field, hint, link, numeric, select, table, warnings } from "../components.js";
 import { fill, h } from "../dom.js";
 import { count, counted, interval, metricsIn, number, percent } from "../format.js";
-import { card, empty, field, hint, link, numeric, select, table, warnings } from "../parts.js";
 import { picture } from "../picture.js";
 
 const OF_A_TARGET = ["roc", "precision_recall", "calibration", "predictions", "residuals"];

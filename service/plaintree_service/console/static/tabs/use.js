@@ -1,10 +1,10 @@
 // A scored file, the exports, and how a program asks.
 
 import { formOf, key, path, request } from "../api.js";
+import { action, card, hint, notice, numeric, table, warnings } from "../components.js";
 import { h, saveAs } from "../dom.js";
 import { fileTaker } from "../files.js";
 import { listed } from "../format.js";
-import { action, card, hint, notice, numeric, table, warnings } from "../parts.js";
 
 const DOWNLOADS = [
   ["Model card", "One printable page for an auditor, with the rules and the report.", "card", {}, "-card.html"],

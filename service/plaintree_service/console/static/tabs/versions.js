@@ -1,9 +1,9 @@
 // Versions side by side, and which of them answers.
 
 import { get, path, send } from "../api.js";
+import { action, badges, card, confirmed, hint, prose, refresh, table } from "../components.js";
 import { h } from "../dom.js";
 import { count, listed, metricsIn, size, time } from "../format.js";
-import { action, badges, card, confirmed, hint, prose, refresh, table } from "../parts.js";
 
 const CAUSES = {
   first_ready: "It was the first to be ready",

@@ -1,13 +1,15 @@
-// A row to edit, and the model's answer to it, which follows as it is typed.
+// A row to edit, with its prediction, reasons and path through the tree, updated as it is typed.
 
-import { get, getAll, path, send } from "../api.js";
+import { get, getAll, path, request, send } from "../api.js";
+import { bar, card, failure, field, hint, later, notice, prose, select, warnings } from "../components.js";
 import { fill, h } from "../dom.js";
-import { listed } from "../format.js";
-import { card, failure, field, hint, select } from "../parts.js";
-import { INTERVAL, answerView } from "./answer.js";
-import { pathPicture } from "./path.js";
+import { counted, listed, number, percent, signed, toScale } from "../format.js";
+import { fetchPicture, figureOf } from "../picture.js";
 
 const TYPING_MS = 120;
+
+const INTERVAL = 0.8;
+const MOST_BARS = 7;
 
 export async function whatIfTab({ version }) {
   const [schema, dataset, policies] = await Promise.all([
@@ -113,4 +115,126 @@ function examplePicker(version, rows, inputs) {
   };
   picker.oninput();
   return field("Start from a training row", picker);
+}
+
+function answerView(version, answer) {
+  if (answer.error) return notice("bad", `Check ${answer.error.field}`, prose(answer.error.message));
+  const targets = [version.target].flat();
+  const parts = targets.map((name) => {
+    const own = (value) => (targets.length > 1 ? value?.[name] : value);
+    const [prediction, probabilities] = [own(answer.prediction), own(answer.probabilities)];
+    return h(
+      "div.answer",
+      h(
+        "div.stack.tight",
+        h("h2", name),
+        h("p.prediction", probabilities ? String(prediction) : number(prediction)),
+        probabilities ? shares(probabilities, prediction) : forecast(answer),
+      ),
+      effects(own(answer.baseline), own(answer.contributions), probabilities && String(prediction)),
+    );
+  });
+  return [warnings(answer.warnings), decision(answer), parts, reasons(answer)];
+}
+
+function forecast({ interval, exceeds }) {
+  const chance = ([limit, share]) => h("p", `The chance of more than ${limit} is `, h("b", percent(share)), ".");
+  return [
+    interval &&
+      h(
+        "p",
+        `${10 * INTERVAL} times in 10, it is between `,
+        h("b", number(interval.low)),
+        " and ",
+        h("b", number(interval.high)),
+        ".",
+      ),
+    Object.entries(exceeds ?? {}).map(chance),
+  ];
+}
+
+function decision({ decision: band, score, reason_codes: codes }) {
+  const item = ({ code, text }) => h("li", text, !text.includes(code) && [" ", h("code", code)]);
+  return (
+    band &&
+    notice(
+      "accent",
+      `Decision: ${band}`,
+      `The score is ${percent(score)}.`,
+      codes.length > 0 && h("ol", codes.map(item)),
+    )
+  );
+}
+
+function shares(probabilities, prediction) {
+  const ranked = Object.entries(probabilities).sort((one, other) => other[1] - one[1]);
+  const line = ([label, share]) => [
+    h("span", label),
+    bar(share, label === String(prediction) ? "ink" : "faint"),
+    h("span.numeric", percent(share)),
+  ];
+  return h("div.bars", ranked.slice(0, MOST_BARS).map(line));
+}
+
+/** From the answer before anything is known, through what each feature adds, to this row's. */
+function effects(baseline, contributions, label) {
+  const ranked = Object.entries(contributions).sort((one, other) => Math.abs(other[1]) - Math.abs(one[1]));
+  const sum = (entries) => entries.reduce((total, [, size]) => total + size, 0);
+  const rest = ranked.length > MOST_BARS ? ranked.splice(MOST_BARS - 1) : [];
+  if (rest.length) ranked.push([`${rest.length} others`, sum(rest)]);
+  const largest = Math.max(0, ...ranked.map(([, size]) => Math.abs(size)));
+  const format = label == null ? toScale(largest || baseline) : percent;
+  const line = ([name, size]) => [
+    h("span", name),
+    h("span.either-way", bar(Math.max(-size, 0) / largest, "faint"), bar(Math.max(size, 0) / largest, "ink")),
+    h("span.numeric", signed(size, format)),
+  ];
+  const total = (name, value) => [h("b", name), h("span"), h("b.numeric", format(value))];
+  return h(
+    "div.stack.tight",
+    h("h2", label == null ? "What moves it" : `What moves the chance of “${label}”`),
+    h("div.bars", total("Starting point", baseline), ranked.map(line), total("This case", baseline + sum(ranked))),
+  );
+}
+
+function reasons({ rule, support, reason, path }) {
+  const steps =
+    path?.length > 0 &&
+    h(
+      "ol.steps",
+      path.map(({ text }) => h("li", h("span.chip", text))),
+    );
+  const title = rule == null ? "Why" : `Rule ${rule}, from ${counted(support, "training row")}`;
+  return h("div.why.stack.tight", h("h2", title), steps, hint("The service gives this reason: ", h("q", reason)));
+}
+
+/** The tree. A path that ends in a drawn leaf is lit at once; for any other, the service draws the tree anew. */
+function pathPicture(version) {
+  let latest;
+  const light = (figure) => {
+    const leaf = figure.querySelector(`[data-rule="${latest?.answer.rule}"]`);
+    if (!leaf) return false;
+    const lit = [leaf.dataset.node, ...latest.answer.path.map(({ node }) => String(node))];
+    for (const group of figure.querySelectorAll("[data-node], [data-terms]")) {
+      group.setAttribute("opacity", lit.includes(group.dataset.node ?? group.dataset.terms) ? 1 : 0.35);
+    }
+    // A wide tree would hide the leaf. A new figure is not in the page until the next frame.
+    const frame = figure.querySelector(".scrolling");
+    requestAnimationFrame(() => frame.scrollBy(leaf.getBoundingClientRect().x - frame.getBoundingClientRect().x, 0));
+    return true;
+  };
+  const box = later(async () => {
+    const drawn = latest
+      ? request("POST", path`models/${version.ref}/path`, { body: { row: latest.row } })
+      : fetchPicture(version.ref, "tree");
+    const wasBare = !latest;
+    const figure = await figureOf(await drawn, `${version.ref}-tree.svg`);
+    if (!light(figure) && wasBare && latest) queueMicrotask(box.reload);
+    return figure;
+  }, "Drawing…");
+  box.follow = (answer, row) => {
+    latest = { answer, row };
+    if (box.querySelector("figure") && (!light(box) || box.hasAttribute("aria-busy"))) box.reload();
+  };
+  return box;
 }
