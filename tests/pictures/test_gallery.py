@@ -144,7 +144,9 @@ def test_odd_tables_are_drawn_without_a_warning(name):
     rows = ODD_TABLES[name]
     gallery = gallery_of(rows, "y", features=list(rows[0])[:-1], params={"cp": 0})
     pictures = [drawn(gallery, picture) for picture in names(gallery)]
-    pictures += [drawn(gallery, of, x=x) for x in gallery.listing().features[1:] for of in ("regions", "dependence")]
+    pictures += [
+        drawn(gallery, kind, x=x) for x in gallery.listing().features[1:] for kind in ("regions", "dependence")
+    ]
     assert all(texts(picture) and not {"nan", "inf"} & set(texts(picture)) for picture in pictures)
 
 

@@ -13,7 +13,7 @@ from matplotlib.image import imread
 from plaintree.errors import InputError
 from plaintree.explain.pictures.options import PictureOptions
 from plaintree.explain.pictures.picture import Canvas
-from plaintree.explain.pictures.style import BLUE, DIMMED, INK, house_style
+from plaintree.explain.pictures.style import BLUE, DIMMED, INK, shared_style
 from tests.pictures.support import MATHS, SVG, gallery_of, mixed_gallery, nodes
 from tests.support import records
 
@@ -95,7 +95,7 @@ def test_users_text_is_not_read_as_mathematics(tmp_path):
 
 
 def test_a_character_that_no_font_has_gives_one_warning(tmp_path):
-    with house_style():
+    with shared_style():
         (canvas := Canvas()).text(10, 10, "a \U000dfff0\U000dfff1")
         picture = canvas.picture(100, 20, "Unassigned characters")
     with pytest.warns(UserWarning, match="No installed font") as caught:
@@ -104,7 +104,7 @@ def test_a_character_that_no_font_has_gives_one_warning(tmp_path):
 
 
 def test_a_huge_picture_gets_a_lower_resolution(tmp_path):
-    with house_style():
+    with shared_style():
         (canvas := Canvas()).box(0, 49_000, 100, 1000, BLUE)
         picture = canvas.picture(100, 50_000, "A tall tree")
     pixels = imread(saved(picture, tmp_path / "a.png"))

@@ -53,7 +53,7 @@ def test_a_row_and_its_rule_light_up_the_served_path(late):
 
 def test_a_large_tree_folds_but_accounts_for_every_rule(large):
     for options, most in (({}, 32), ({"depth": 2}, 4)):
-        tips = [of for of in nodes(drawn(large, **options)).values() if of.get("data-folded")]
+        tips = [group for group in nodes(drawn(large, **options)).values() if group.get("data-folded")]
         assert 0 < len(tips) <= most
     spans = [next(text for text in texts(tip) if "–" in text).split("–") for tip in tips]
     assert [int(first) for first, _ in spans] == [1, *(int(last) + 1 for _, last in spans[:-1])]

@@ -151,8 +151,9 @@ class TreeSql:
         self._query, self._expressions, self._number = query, expressions, query.dialect.number
         self._nodes = read_nodes(tree)
         self._ids = {node: index for index, node in enumerate(self._nodes)}
-        self._first_rule = dict(zip(self._nodes, rule_ids(tree).tolist(), strict=True))
-        self._last_rule = dict(zip(self._nodes, last_rule_ids(tree).tolist(), strict=True))
+        first_rules = rule_ids(tree)
+        self._first_rule = dict(zip(self._nodes, first_rules.tolist(), strict=True))
+        self._last_rule = dict(zip(self._nodes, last_rule_ids(tree, first_rules).tolist(), strict=True))
 
     def by_rule(self, values: Sequence[str]) -> str:
         """Given a constant for each node, an expression for the constant of the row's leaf."""

@@ -17,22 +17,23 @@ from plaintree.model.assessment import Metrics
 from plaintree.model.document import to_json
 from plaintree.table.features import label_text
 
-MOST_RULES = 1000
-_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+MAX_RULES = 1000
+_METRIC_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
 def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = None) -> str:
-    """`facts` are what the model does not know of itself, such as when it was made."""
+    """`facts` are extra rows for the summary table, such as when the version was created."""
     model, report = gallery.model, gallery.report
-    # An auditor's copy travels, so it leaves out the pictures that show single rows.
+    # A card is passed around, so it leaves out the pictures that reveal individual rows.
     private = {PictureName.REGIONS, PictureName.SPLIT, PictureName.PREDICTIONS}
-    pictures = {of.name: gallery.draw(of.name).svg for of in gallery.listing().pictures if of.name not in private}
+    shown = [info.name for info in gallery.listing().pictures if info.name not in private]
+    pictures = {kind: gallery.draw(kind).svg for kind in shown}
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "number": style.number,
         "percent": wording.percent,
         "label": label_text,
-        "score_name": lambda key: _NAMES.get(key, key.replace("_", " ").capitalize()),
+        "score_name": lambda key: _METRIC_NAMES.get(key, key.replace("_", " ").capitalize()),
         "json": lambda value: json.dumps(value, ensure_ascii=False),
     }
     template = environment.from_string(files(__package__).joinpath("card.html").read_text(encoding="utf-8"))
@@ -47,7 +48,7 @@ def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = No
         performances=report.targets or {None: report},
         meanings={key: field.description for key, field in Metrics.model_fields.items()},
         listing=list_rules(model) if len(model.trees) == 1 or model.joins else None,
-        most_rules=MOST_RULES,
+        max_rules=MAX_RULES,
         tree=pictures.pop(PictureName.TREE, None) if len(model.trees) == 1 else None,
-        charts=[svg for of, svg in pictures.items() if of != PictureName.TREE],
+        charts=[svg for kind, svg in pictures.items() if kind != PictureName.TREE],
     )

@@ -1,4 +1,8 @@
-"""What the tests along a path ask of a row, merged into one condition for each feature."""
+"""Turn the splits along a path into conditions in words, one for each feature or linear combination.
+
+Each branch gives a `Constraint`. Those on the same subject are intersected: `age > 20` and `age <= 35` become
+`20 < age <= 35`. `describe` makes the `Condition` that listings show.
+"""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -34,13 +38,14 @@ class Condition(BaseModel):
 @dataclass(frozen=True)
 class Constraint:
     subject: int | tuple[Term, ...]
-    """A feature, or the terms of a linear test."""
+    """A feature's index, or the terms of an oblique split."""
     above: float = -math.inf
     at_most: float = math.inf
     labels: frozenset[int] | None = None
-    """An empty set, for a feature of any kind, means that no known value will do."""
+    """The allowed label codes. An empty set, for a feature of any kind, allows only missing values."""
     if_missing: IfMissing = "fails"
     seen_missing: bool = False
+    """Whether any training row at the split lacked the value."""
 
     def __and__(self, other: "Constraint") -> "Constraint":
         sets = [labels for labels in (self.labels, other.labels) if labels is not None]
@@ -67,27 +72,25 @@ def narrowed(constraints: Constraints, new: Constraint) -> Constraints:
 
 
 def passing(test: Split, branch: int) -> Constraint:
-    """What holds of a row for which this test chose this branch."""
+    """The constraint on the values that this split sends to this branch."""
     match test:
         case CategoricalSplit():
-            return Constraint(
-                test.feature, labels=frozenset(code for code, to in test.branches.items() if to == branch)
-            )
+            codes = frozenset(code for code, child in test.branches.items() if child == branch)
+            return Constraint(test.feature, labels=codes)
         case MissingSplit():
-            return (
-                Constraint(test.feature, labels=frozenset(), if_missing="holds") if branch else Constraint(test.feature)
-            )
+            is_missing = Constraint(test.feature, labels=frozenset(), if_missing="holds")
+            return is_missing if branch else Constraint(test.feature)
         case NumericSplit():
-            whole, is_upper = Constraint(test.feature), bool(branch) != test.flipped
+            unbounded, is_upper = Constraint(test.feature), bool(branch) != test.flipped
         case ObliqueSplit():
-            # Without what differs from node to node, two cuts of one sum merge into a range.
+            # Without their per-node statistics, two splits on the same sum have equal subjects, and merge.
             terms = tuple(replace(term, centre=0.0, gain=0.0) for term in test.terms)
-            whole, is_upper = Constraint(terms), bool(branch)
-    return replace(whole, above=test.threshold) if is_upper else replace(whole, at_most=test.threshold)
+            unbounded, is_upper = Constraint(terms), bool(branch)
+    return replace(unbounded, above=test.threshold) if is_upper else replace(unbounded, at_most=test.threshold)
 
 
 def reaching(features: Sequence[Feature], node: Node, branch: int) -> Constraint:
-    """What holds of every row that takes this branch, missing values included."""
+    """As `passing` for the node's primary split, and with what happens to missing and unlisted values."""
     split = node.tests[0]
     constraint = replace(passing(split, branch), seen_missing=node.n_missing > 0)
     if isinstance(split, MissingSplit):
@@ -113,7 +116,8 @@ def can_be_undecided(test: Split) -> bool:
 def subject_text(features: Sequence[Feature], subject: int | Sequence[Term]) -> str:
     if isinstance(subject, int):
         return features[subject].name
-    return wording.sum_text([(of.coefficients[0], wording.term_subject(features[of.feature], of)) for of in subject])
+    products = [(term.coefficients[0], wording.term_subject(features[term.feature], term)) for term in subject]
+    return wording.sum_text(products)
 
 
 def phrase(features: Sequence[Feature], constraint: Constraint) -> str:
@@ -145,7 +149,7 @@ def _codes(feature: Feature, constraint: Constraint) -> list[int]:
 
 
 def describe(features: Sequence[Feature], constraint: Constraint) -> Condition:
-    """Missing values enter the text where training had some. `if_missing` speaks for them in every case."""
+    """The text says "or missing" only if training had missing values there. `if_missing` is always set."""
     text, subject, if_missing = phrase(features, constraint), constraint.subject, constraint.if_missing
     feature = features[subject] if isinstance(subject, int) else None
     if feature and constraint.only_missing:
@@ -156,8 +160,8 @@ def describe(features: Sequence[Feature], constraint: Constraint) -> Condition:
         labels = [feature.levels[code] for code in _codes(feature, constraint)]
         return Condition(text=text, kind="labels", feature=feature.name, labels=labels, if_missing=if_missing)
     above, at_most = (
-        None if math.isinf(at) else wording.value_text(feature, at) if feature and feature.kind == "date" else at
-        for at in (constraint.above, constraint.at_most)
+        None if math.isinf(end) else wording.value_text(feature, end) if feature and feature.kind == "date" else end
+        for end in (constraint.above, constraint.at_most)
     )
     return Condition(
         text=text,

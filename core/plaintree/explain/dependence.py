@@ -18,7 +18,7 @@ from plaintree.table.targets import read_amounts
 
 POINTS = 40
 GRID_ROWS = 50_000
-"""The rows that give the values tried and their shares."""
+"""At most this many rows are sampled to choose the grid of values and their shares."""
 AVERAGED_ROWS = (100, 1000)
 ROWS_TIMES_TREES = 200_000
 """Within `AVERAGED_ROWS`, a larger ensemble is averaged over fewer rows."""
@@ -41,25 +41,25 @@ class Dependence(BaseModel):
 def table_dependence(
     model: Model, feature: str, table: Table, weight: str | None = None, points: int = POINTS
 ) -> Dependence:
-    """Over the rows of a table that the model can read. `weight` names a column of case weights."""
+    """Partial dependence over a table, skipping rows that cannot be read. `weight` names a column of weights."""
     encoder = Encoder(model.schema, [*model.used_features, _feature_index(model, feature)])
     weights = np.ones(table.n_rows)
     if weight is not None:
         weights = read_amounts(RawColumn(table, Headers(table.names).find(weight) or weight)).values
-    wanted = np.zeros(table.n_rows, np.bool_)
-    wanted[np.random.default_rng(0).permutation(np.flatnonzero(weights > 0))[:GRID_ROWS]] = True
+    sampled = np.zeros(table.n_rows, np.bool_)
+    sampled[np.random.default_rng(0).permutation(np.flatnonzero(weights > 0))[:GRID_ROWS]] = True
     parts = []
     for start, part in zip(range(0, table.n_rows, GRID_ROWS), table.slices(GRID_ROWS), strict=True):
-        encoded, kept = encoder.encode(part), wanted[start : start + GRID_ROWS]
+        encoded, kept = encoder.encode(part), sampled[start : start + GRID_ROWS]
         kept[[fault.row for fault in encoded.faults if fault.row is not None]] = False
         parts.append(encoded.x[kept])
-    if not wanted.any():
+    if not sampled.any():
         raise InputError("The table has no row that the model can read. Use one like its training table.")
-    return partial_dependence(model, feature, np.concatenate(parts), weights[wanted], points)
+    return partial_dependence(model, feature, np.concatenate(parts), weights[sampled], points)
 
 
 def partial_dependence(model: Model, feature: str, x: Floats, weights: Floats, points: int = POINTS) -> Dependence:
-    """Over the encoded rows `x`."""
+    """Partial dependence over a sample of the encoded rows `x`."""
     index, target = _feature_index(model, feature), model.schema.target
     described = model.schema.features[index]
     count = int(np.clip(ROWS_TIMES_TREES // len(model.trees), *AVERAGED_ROWS))
@@ -68,21 +68,21 @@ def partial_dependence(model: Model, feature: str, x: Floats, weights: Floats, p
     for value, share in _grid(described, x[:, index], weights / weights.sum(), points):
         sample[:, index] = value
         means = np.average(model.outputs(sample), axis=0, weights=weights[rows])
-        curve.append(DependencePoint(value=_shown(described, value), share=share, means=means.tolist()))
+        curve.append(DependencePoint(value=_display_value(described, value), share=share, means=means.tolist()))
     outputs = list(map(label_text, target.classes[0])) if target.kind == "classes" else list(target.names)
     return Dependence(feature=described.name, kind=described.kind, outputs=outputs, points=curve, rows=len(rows))
 
 
 def _feature_index(model: Model, name: str) -> int:
     names = [feature.name for feature in model.schema.features]
-    if (found := Headers(names).find(name)) is None:
+    if (matched := Headers(names).find(name)) is None:
         detail = f"The model has no feature {quoted(name)}. Its features are {listed(names, 20)}."
         raise InputError.about("feature", detail)
-    return names.index(found)
+    return names.index(matched)
 
 
 def _grid(feature: Feature, column: Floats, shares: Floats, points: int) -> list[tuple[float, float]]:
-    """Values that the table really has, each with its share. Of many numbers, evenly spaced quantiles."""
+    """Up to `points` observed values with their shares: the commonest labels, or evenly spaced quantiles."""
     known = ~np.isnan(column)
     values, positions = np.unique(column[known], return_inverse=True)
     masses = np.bincount(positions, shares[known])
@@ -91,13 +91,16 @@ def _grid(feature: Feature, column: Floats, shares: Floats, points: int) -> list
         values, masses = values[commonest], masses[commonest]
     elif len(values) > points:
         levels = (np.arange(points) + 0.5) / points
-        tried = np.unique(np.quantile(values, levels, weights=masses, method="inverted_cdf"))
-        values, masses = tried, np.bincount(np.searchsorted(tried[:-1] / 2 + tried[1:] / 2, values), masses, len(tried))
+        quantiles = np.unique(np.quantile(values, levels, weights=masses, method="inverted_cdf"))
+        values, masses = (
+            quantiles,
+            np.bincount(np.searchsorted(quantiles[:-1] / 2 + quantiles[1:] / 2, values), masses, len(quantiles)),
+        )
     grid = list(zip(values.tolist(), masses.tolist(), strict=True))
     return grid if known.all() else [*grid, (np.nan, float(shares[~known].sum()))]
 
 
-def _shown(feature: Feature, value: float) -> float | str | None:
+def _display_value(feature: Feature, value: float) -> float | str | None:
     if np.isnan(value):
         return None
     if feature.levels:

@@ -11,13 +11,13 @@ from string import ascii_uppercase
 import numpy as np
 from pydantic import BaseModel, Field
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
 from plaintree.explain import wording
 from plaintree.model.model import Model
 from plaintree.model.node import Node, Term, lineage
 from plaintree.table.features import Feature, label_text
 
-_DAYS_WITH_A_DATE = 700_000
+_MAX_DATE_DAYS = 700_000
 
 
 class FormulaTerm(BaseModel):
@@ -41,12 +41,16 @@ class RuleTerm(FormulaTerm):
     span: str = Field(description="The range in words, if there is one.", examples=["10 to 510"])
     stand_in: str = Field(description="What a missing value counts as, unless that goes without saying.")
 
+    @property
+    def remark(self) -> str:
+        return _remark(self.span, self.stand_in)
+
 
 def describe_term(features: Sequence[Feature], term: Term) -> FormulaTerm:
-    feature, fine_print = features[term.feature], wording.term_conditions(term)
+    feature, remarks = features[term.feature], wording.term_conditions(term)
     low, high, missing = (value if math.isfinite(value) else None for value in (term.low, term.high, term.missing))
     return FormulaTerm(
-        text=wording.term_subject(feature, term) + (f" ({'; '.join(fine_print)})" if fine_print else ""),
+        text=wording.term_subject(feature, term) + (f" ({'; '.join(remarks)})" if remarks else ""),
         subject=wording.term_subject(feature, term),
         feature=feature.name,
         coefficients=list(term.coefficients),
@@ -59,35 +63,36 @@ def describe_term(features: Sequence[Feature], term: Term) -> FormulaTerm:
 
 
 def rule_term(features: Sequence[Feature], term: Term) -> RuleTerm:
-    feature, origin, listed = features[term.feature], _origin(term), describe_term(features, term)
-    subject, span, stand_in = listed.subject, "", ""
+    feature, origin, described = features[term.feature], _origin(term), describe_term(features, term)
+    subject, span, stand_in = described.subject, "", ""
     if term.labels:
         stand_in = wording.exact(term.missing) if term.missing else ""
     elif not wording.is_missing_indicator(term):
         values = term.low, term.high, term.missing
-        are_dates = feature.kind == "date" and all(at % 1 == 0 and abs(at) < _DAYS_WITH_A_DATE for at in values)
-        low, high, stand_in = (wording.value_text(feature, at) if are_dates else wording.exact(at) for at in values)
+        are_dates = feature.kind == "date" and all(value % 1 == 0 and abs(value) < _MAX_DATE_DAYS for value in values)
+        low, high, stand_in = (
+            wording.value_text(feature, value) if are_dates else wording.exact(value) for value in values
+        )
         span = f"{low} to {high}"
         if are_dates:
             subject = f"(days from {low} to {feature.name})"
         elif origin:
             subject = f"({wording.sum_text([(1, subject), (-origin, '')])})"
-    remark = _fine_print(span, stand_in)
+    remark = _remark(span, stand_in)
     text = f"{subject} ({remark})" if remark else subject
-    fields = listed.model_dump() | {"text": text, "subject": subject}
+    fields = described.model_dump() | {"text": text, "subject": subject}
     return RuleTerm(**fields, origin=origin, span=span, stand_in=stand_in)
 
 
-def fine_print(term: RuleTerm) -> str:
-    return _fine_print(term.span, term.stand_in)
-
-
 def rule_constants(stored: Sequence[float], terms: Sequence[Term]) -> list[float]:
-    """The stored constants, plus what the terms give at their origins. Decimals keep the sums short and exact."""
+    """Move each term's origin into the constants: `3 + 0.5 × age` becomes `12 + 0.5 × (age - 18)`.
+
+    Decimal arithmetic keeps rounding errors out of the printed numbers.
+    """
     totals = [_decimal(value) for value in stored]
     for term in terms:
         origin = _decimal(_origin(term))
-        totals = [total + origin * _decimal(of) for total, of in zip(totals, term.coefficients, strict=True)]
+        totals = [total + origin * _decimal(slope) for total, slope in zip(totals, term.coefficients, strict=True)]
     return [float(total) for total in totals]
 
 
@@ -99,7 +104,7 @@ def _decimal(number: float) -> Decimal:
     return Decimal(wording.exact(number))
 
 
-def _fine_print(span: str, stand_in: str) -> str:
+def _remark(span: str, stand_in: str) -> str:
     return "; ".join(filter(None, [span and f"value held within {span}", stand_in and f"{stand_in} if missing"]))
 
 
@@ -121,21 +126,24 @@ class RuleFormula(BaseModel):
     terms: list[RuleTerm] = Field(description="Those of this rule alone.")
 
 
-class Scorecard:
-    def __init__(self, model: Model, nodes: Sequence[Node], first_rules: Sequence[int]) -> None:
-        self._model, self._tree, self._nodes, self._first_rules = model, model.only_tree, nodes, first_rules
+class TreeFormulas:
+    """The formulas of one tree. For classes they give points (logits), and otherwise the targets' values."""
+
+    def __init__(self, model: Model, nodes: Sequence[Node], first_rules: Ints, last_rules: Ints) -> None:
+        self._tree, self._nodes, self._first_rules, self._last_rules = model.only_tree, nodes, first_rules, last_rules
         self._features, self._target = model.schema.features, model.schema.target
         self._is_points = self._target.kind == "classes"
         self.outputs = list(map(label_text, self._target.classes[0]) if self._is_points else self._target.names)
         self._terms = [term for node in nodes for term in node.terms]
-        scoring = np.abs([*self._tree.values[self._tree.is_leaf], *self._tree.arrays.coefficients]).sum(axis=0)
-        self.shown = [k for k, scores in enumerate(scoring) if scores or not self._is_points or not scoring.any()]
-        lettered = [
+        # A reference class, whose points are always 0, is not shown.
+        sizes = np.abs([*self._tree.values[self._tree.is_leaf], *self._tree.arrays.coefficients]).sum(axis=0)
+        self.shown_outputs = [k for k, size in enumerate(sizes) if size or not self._is_points or not sizes.any()]
+        part_nodes = [
             index
-            for index in sorted(range(len(nodes)), key=lambda index: first_rules[index])
-            if nodes[index].terms and (nodes[index].children or len(self.shown) > 1 or index == 0)
+            for index in np.argsort(first_rules, kind="stable").tolist()
+            if nodes[index].terms and (nodes[index].children or len(self.shown_outputs) > 1 or index == 0)
         ]
-        self.names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(lettered)}
+        self.part_names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(part_nodes)}
 
     def constants(self, leaf: int) -> list[float]:
         terms = [term for index in lineage(self._tree, leaf) for term in self._nodes[index].terms]
@@ -145,92 +153,90 @@ class Scorecard:
         return RuleFormula(
             constant=self.constants(leaf),
             parts=self.parts_of(leaf),
-            terms=[rule_term(self._features, term) for term in self.own_terms(leaf)],
+            terms=[rule_term(self._features, term) for term in self.leaf_terms(leaf)],
         )
 
     def conclusion(self, leaf: int) -> str:
         """Such as `price = 12.3 + part A + 0.5 × (age - 1) (value held within 1 to 14; 7 if missing)`."""
         formula = self.formula(leaf)
-        subject = _together(
-            [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self.shown]
+        subject = _tuple_text(
+            [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self.shown_outputs]
         )
         text = f"points for {subject}" if self._is_points else subject
-        text += " = " + _together([wording.exact(formula.constant[k]) for k in self.shown])
+        text += " = " + _tuple_text([wording.exact(formula.constant[k]) for k in self.shown_outputs])
         text += "".join(f" + part {name}" for name in formula.parts)
         for term in formula.terms:
-            coefficient = term.coefficients[self.shown[0]]
+            coefficient = term.coefficients[self.shown_outputs[0]]
             text += f" {'-' if coefficient < 0 else '+'} {wording.exact(abs(coefficient))} × {term.text}"
         return text
 
-    def seen(self, averages: Floats, scales: Floats) -> str:
-        """What a rule's training rows were like."""
+    def average_text(self, averages: Floats, scales: Floats) -> str:
+        """The mean outcome of a rule's training rows, such as `average 5.2` or `71% yes`."""
         if not self._is_points:
-            return "average " + _together([wording.approximate(*pair) for pair in zip(averages, scales, strict=True)])
-        k = self.shown[0] if len(self.shown) == 1 else int(averages.argmax())
+            return "average " + _tuple_text([wording.approximate(*pair) for pair in zip(averages, scales, strict=True)])
+        k = self.shown_outputs[0] if len(self.shown_outputs) == 1 else int(averages.argmax())
         return f"{wording.percent(averages[k])} {wording.quoted(self.outputs[k])}"
 
     def parts(self) -> list[FormulaPart]:
-        return [self._part(index, name) for index, name in self.names.items()]
+        return [self._part(index, name) for index, name in self.part_names.items()]
 
     def notes(self) -> Iterator[str]:
-        ramps = [term for term in self._terms if not term.labels and not wording.is_missing_indicator(term)]
-        if ramps:
+        numeric_terms = [term for term in self._terms if not term.labels and not wording.is_missing_indicator(term)]
+        if numeric_terms:
             yield (
                 "A value outside a term's range counts as the nearer end of that range, before anything is "
                 "subtracted. So no formula is extrapolated beyond what training saw."
             )
-        if len(ramps) < len(self._terms):
+        if len(numeric_terms) < len(self._terms):
             yield (
                 "A statement in square brackets counts 1 if it is true, and else 0. A missing label counts 0, even in "
                 "“is not” and “is none of”, unless the term says otherwise."
             )
-        for index in sorted({term.feature for term in ramps if self._features[term.feature].levels}):
+        for index in sorted({term.feature for term in numeric_terms if self._features[term.feature].levels}):
             yield wording.positions_note(self._features[index])
         if self._is_points:
-            yield self._how_points_count()
+            yield self._link_note()
 
-    def _how_points_count(self) -> str:
-        if len(self.outputs) == 2 and len(self.shown) == 1:
+    def _link_note(self) -> str:
+        if len(self.outputs) == 2 and len(self.shown_outputs) == 1:
             return (
-                f"The chance that {self._target.names[0]} is {wording.quoted(self.outputs[self.shown[0]])} is "
+                f"The chance that {self._target.names[0]} is {wording.quoted(self.outputs[self.shown_outputs[0]])} is "
                 "1 / (1 + exp(-points)): -4 points give 2%, -2 give 12%, 0 give 50%, 2 give 88% and 4 give 98%."
             )
-        others = [wording.quoted(name) for k, name in enumerate(self.outputs) if k not in self.shown]
+        others = [wording.quoted(name) for k, name in enumerate(self.outputs) if k not in self.shown_outputs]
         text = "A class's chance is exp(its points), divided by the sum of these over all classes."
         return text + (f" The points for {' and '.join(others)} are always 0." if others else "")
 
     def parts_of(self, leaf: int) -> list[str]:
-        return [self.names[index] for index in lineage(self._tree, leaf) if index in self.names]
+        return [self.part_names[index] for index in lineage(self._tree, leaf) if index in self.part_names]
 
-    def own_terms(self, leaf: int) -> Sequence[Term]:
-        return () if leaf in self.names else self._nodes[leaf].terms
+    def leaf_terms(self, leaf: int) -> Sequence[Term]:
+        """The terms that are written out in the leaf's rule, and not in a part."""
+        return () if leaf in self.part_names else self._nodes[leaf].terms
 
-    def _part(self, index: int, name: str) -> FormulaPart:
-        last, terms = index, [rule_term(self._features, term) for term in self._nodes[index].terms]
-        while count := len(self._nodes[last].children):
-            last = int(self._tree.nodes[last]["first_child"]) + count - 1
-        rules = list(range(self._first_rules[index], self._first_rules[last] + 1))
-        scope = f"rules {rules[0]} to {rules[-1]}" if len(rules) > 1 else f"rule {rules[0]}"
-        return FormulaPart(
-            name=name,
-            node=index,
-            rules=rules,
-            terms=terms,
-            lines=[f"Part {name}, added in {scope if index else 'every rule'}:", *self._table(terms)],
-        )
+    def scope(self, node: int) -> str:
+        """The rules that add this node's part, in words."""
+        first, last = self._first_rules[node], self._last_rules[node]
+        return "every rule" if node == 0 else f"rule {first}" if first == last else f"rules {first} to {last}"
+
+    def _part(self, node: int, name: str) -> FormulaPart:
+        terms = [rule_term(self._features, term) for term in self._nodes[node].terms]
+        rules = list(range(self._first_rules[node], self._last_rules[node] + 1))
+        lines = [f"Part {name}, added in {self.scope(node)}:", *self._table(terms)]
+        return FormulaPart(name=name, node=node, rules=rules, terms=terms, lines=lines)
 
     def _table(self, terms: Sequence[RuleTerm]) -> list[str]:
-        rows = [[*(self.outputs[k] for k in self.shown), "", ""]] if len(self.shown) > 1 else []
+        rows = [[*(self.outputs[k] for k in self.shown_outputs), "", ""]] if len(self.shown_outputs) > 1 else []
         for term in terms:
-            numbers = [term.coefficients[k] for k in self.shown]
+            numbers = [term.coefficients[k] for k in self.shown_outputs]
             signed = [("+" if number > 0 else "") + wording.exact(number) for number in numbers]
-            rows.append([*signed, f"× {term.subject}", fine_print(term)])
-        widths = [max(len(row[k]) for row in rows) for k in range(len(self.shown))]
+            rows.append([*signed, f"× {term.subject}", term.remark])
+        widths = [max(len(row[k]) for row in rows) for k in range(len(self.shown_outputs))]
         subject_width = max((len(row[-2]) for row in rows if row[-1]), default=0)
         return [
             f"  {'  '.join(map(str.rjust, row, widths))} {row[-2]:{subject_width}}  {row[-1]}".rstrip() for row in rows
         ]
 
 
-def _together(items: Sequence[str]) -> str:
+def _tuple_text(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"({', '.join(items)})"

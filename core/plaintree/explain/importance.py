@@ -1,4 +1,4 @@
-"""How much each feature does for a model."""
+"""Gain importance (mean decrease in impurity): each feature's share of the gain of all splits and terms."""
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -12,7 +12,7 @@ class Importance(BaseModel):
 
 
 def importance_shares(model: Model) -> np.ndarray:
-    """One share for each feature of the schema. A surrogate earns its split's gain, scaled by how well it agrees."""
+    """One share for each feature of the schema. A surrogate counts its split's gain times its agreement."""
     gains = np.zeros(len(model.schema.features))
     for tree, weight in zip(model.trees, model.tree_weights, strict=True):
         for records in (tree.arrays.tests, tree.arrays.terms):

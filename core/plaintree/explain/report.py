@@ -1,4 +1,4 @@
-"""How far a model can be trusted: what was measured, beside its rules and what its learner found."""
+"""A model's report: held-out metrics and curves, each rule's outcome, importance and the learner's diagnostics."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -76,12 +76,12 @@ class Report(_Details, Measurements):
 
 
 def report(model: Model) -> Report:
-    """From the validation of its fit."""
+    """The report from the validation that was done during the fit."""
     return _report(model, model.assessment, model.warnings)
 
 
 def evaluate(model: Model, table: Table, spec: EvaluationSpec | None = None) -> Report:
-    """From a new labelled table."""
+    """The report from scoring the model on a new labelled table."""
     return _report(model, *assess_table(model, table, spec or EvaluationSpec()))
 
 

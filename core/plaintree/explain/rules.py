@@ -11,7 +11,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.explain import conditions, wording
 from plaintree.explain.answers import Outcome, outcomes
 from plaintree.explain.conditions import Condition, Constraint, Constraints
-from plaintree.explain.formulas import FormulaPart, FormulaTerm, RuleFormula, Scorecard, describe_term
+from plaintree.explain.formulas import FormulaPart, FormulaTerm, RuleFormula, TreeFormulas, describe_term
 from plaintree.explain.nested_dichotomies import join_models
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model, average_names, typical_outputs
@@ -24,6 +24,14 @@ class Rule(Outcome):
     id: int
     text: str
     conditions: list[Condition] = Field(description="All must hold.")
+    conclusion: str | None = Field(
+        default=None, description="What follows `then` in `text`. Absent if an earlier release stored the version."
+    )
+    step: int | None = Field(
+        default=None,
+        description="If the model narrows the classes down, the step whose tree has this rule. The keys of "
+        "`probabilities` then name the two sets of classes. Absent if an earlier release stored the version.",
+    )
     missing: str | None = Field(default=None, description="Which missing values this rule takes, in words.")
     support: float = Field(description="The training rows that it covers.")
     share: float = Field(description="Their share of the training weight.")
@@ -37,14 +45,17 @@ class Rule(Outcome):
 
 class RuleListing(BaseModel):
     rules: list[Rule]
-    notes: list[str] = Field(description="What else a reader needs in order to get the served answer.")
+    notes: list[str] = Field(
+        description="What else a reader needs in order to get the served answer. If the rules have formulas, the "
+        "first note is about the square brackets at the end of their `text`."
+    )
     parts: list[FormulaPart] = Field(default=[], description="The terms that the rules' formulas name by a letter.")
     outputs: list[str] = Field(default=[], description="The classes or targets, in the order of formulas' numbers.")
 
 
-def last_rule_ids(tree: Tree) -> Ints:
-    """For each node, the id of the last rule at or below it."""
-    ids, last_children = rule_ids(tree), tree.nodes["first_child"] + tree.nodes["n_children"] - 1
+def last_rule_ids(tree: Tree, first_ids: Ints) -> Ints:
+    """For each node, the id of the last rule at or below it, given that of the first."""
+    ids, last_children = first_ids.copy(), tree.nodes["first_child"] + tree.nodes["n_children"] - 1
     for node in np.flatnonzero(~tree.is_leaf)[::-1]:
         ids[node] = ids[last_children[node]]
     return ids
@@ -55,49 +66,58 @@ def list_rules(model: Model) -> RuleListing:
 
 
 def _rules_of_joins(model: Model) -> RuleListing:
+    """Nested dichotomies have a two-class tree for each step. Their rules are numbered straight through."""
     rules: list[Rule] = []
     notes = ["One rule applies at each step. A class's probability is the product of those of the steps that hold it."]
-    for step, part in enumerate(join_models(model), 1):
-        listing, (first, second) = _rules_of_tree(part, len(rules) + 1), part.schema.target.classes[0]
+    for step, join in enumerate(join_models(model), 1):
+        listing, (first, second) = _rules_of_tree(join, len(rules) + 1), join.schema.target.classes[0]
         opening = f"Step {step}, {first} against {second}. "
-        rules += [rule.model_copy(update={"text": opening + rule.text}) for rule in listing.rules]
+        rules += [rule.model_copy(update={"text": opening + rule.text, "step": step}) for rule in listing.rules]
         notes += listing.notes[1:]
     return RuleListing(rules=rules, notes=list(dict.fromkeys(notes)))
 
 
 def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
     tree, features = model.only_tree, model.schema.features
-    nodes, ids = read_nodes(tree), (rule_ids(tree) + first_id - 1).tolist()
-    outputs, card = typical_outputs(model), Scorecard(model, nodes, ids) if tree.has_formulas else None
+    nodes, first_ids, outputs = read_nodes(tree), rule_ids(tree) + first_id - 1, typical_outputs(model)
+    formulas = TreeFormulas(model, nodes, first_ids, last_rule_ids(tree, first_ids)) if tree.has_formulas else None
+    ids = first_ids.tolist()
     results, scales = outcomes(model, outputs), np.ptp(outputs[tree.is_leaf], axis=0)
     describe = cache(partial(conditions.describe, features))
     rules = []
     for leaf, constraints in _paths(features, tree, nodes):
         described = [describe(constraint) for constraint in constraints.values()]
-        premise = f"If {' and '.join(of.text for of in described)}, then" if described else "For every row,"
-        outcome = card.conclusion(leaf) if card else _outcome_text(model, results[leaf], scales)
-        seen = wording.rows_text(nodes[leaf].rows) + (f", {card.seen(outputs[leaf], scales)}" if card else "")
+        premise = (
+            f"If {' and '.join(condition.text for condition in described)}, then" if described else "For every row,"
+        )
+        conclusion = formulas.conclusion(leaf) if formulas else _outcome_text(model, results[leaf], scales)
+        average = f", {formulas.average_text(outputs[leaf], scales)}" if formulas else ""
         rules.append(
             Rule(
                 id=ids[leaf],
-                text=f"{premise} {outcome} [{seen}]",
+                text=f"{premise} {conclusion} [{wording.rows_text(nodes[leaf].rows)}{average}]",
+                conclusion=conclusion,
                 conditions=described,
                 missing=_missing_text(features, list(constraints.values())),
                 support=nodes[leaf].rows,
                 share=nodes[leaf].weight / (nodes[0].weight or 1),
                 node=leaf,
-                formula=card.formula(leaf) if card else None,
+                formula=formulas.formula(leaf) if formulas else None,
                 **results[leaf],
             )
         )
     notes = _notes(model, nodes, ids)
-    if card:
-        notes[:1] = ["The figures in square brackets at the end of a rule describe its training rows.", *card.notes()]
-        return RuleListing(rules=rules, notes=notes, parts=card.parts(), outputs=card.outputs)
+    if formulas:
+        notes[:1] = [
+            "The figures in square brackets at the end of a rule describe its training rows.",
+            *formulas.notes(),
+        ]
+        return RuleListing(rules=rules, notes=notes, parts=formulas.parts(), outputs=formulas.outputs)
     return RuleListing(rules=rules, notes=notes)
 
 
 def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> Iterator[tuple[int, Constraints]]:
+    """Each leaf in depth-first order, with the merged constraints on the way to it."""
     pending: list[tuple[int, Constraints]] = [(0, {})]
     while pending:
         index, constraints = pending.pop()
@@ -105,9 +125,8 @@ def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> It
         if not node.children:
             yield index, constraints
         for branch in reversed(range(len(node.children))):
-            pending.append(
-                (first + branch, conditions.narrowed(constraints, conditions.reaching(features, node, branch)))
-            )
+            constraint = conditions.reaching(features, node, branch)
+            pending.append((first + branch, conditions.narrowed(constraints, constraint)))
 
 
 def _outcome_text(model: Model, outcome: dict[str, Any], scales: Floats) -> str:
@@ -133,18 +152,22 @@ def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]
     }
     sentences = []
     for policy, opening in openings.items():
-        subjects = [of.subject for of in constraints if of.if_missing == policy and not of.only_missing]
+        subjects = [
+            conditions.subject_text(features, constraint.subject)
+            for constraint in constraints
+            if constraint.if_missing == policy and not constraint.only_missing
+        ]
         if subjects:
-            sentences.append(f"{opening} {' or '.join(conditions.subject_text(features, of) for of in subjects)}.")
-    fills = {
+            sentences.append(f"{opening} {' or '.join(subjects)}.")
+    imputations = {
         f"{features[term.feature].name} as {wording.exact(term.missing)}": None
-        for of in constraints
-        if not isinstance(of.subject, int)
-        for term in of.subject
+        for constraint in constraints
+        if not isinstance(constraint.subject, int)
+        for term in constraint.subject
         if not term.labels and not np.isnan(term.missing)
     }
-    if fills:
-        sentences.append(f"Its sums count a missing {', '.join(fills)}.")
+    if imputations:
+        sentences.append(f"Its sums count a missing {', '.join(imputations)}.")
     return " ".join(sentences) or None
 
 
@@ -158,7 +181,7 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
         notes.append("A row that lacks a value is shared among that split's branches, by their training weights.")
     if any(not node.weight for node in nodes):
         notes.append("A rule with no rows gives the answer of the rows that reached its last split.")
-    notes += _sum_notes(features, nodes)
+    notes += _oblique_notes(features, nodes)
     if model.costs is not None:
         notes.append("A rule predicts the class of least expected cost, which need not be the likeliest.")
     if model.details.get("calibrated"):
@@ -172,7 +195,7 @@ def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]
     return notes + [_surrogate_note(features, nodes[i], ids[i]) for i in by_rule if len(nodes[i].tests) > 1]
 
 
-def _sum_notes(features: Sequence[Feature], nodes: Sequence[Node]) -> Iterator[str]:
+def _oblique_notes(features: Sequence[Feature], nodes: Sequence[Node]) -> Iterator[str]:
     terms = [term for node in nodes for test in node.tests if isinstance(test, ObliqueSplit) for term in test.terms]
     if any(term.labels and term.missing == 0 for term in terms):
         yield "In a condition's sum, a statement in square brackets counts 1 if true, and 0 if false or unknown."
@@ -224,8 +247,10 @@ def list_nodes(model: Model) -> NodeListing:
             ListedNode(
                 id=index,
                 children=[first + branch for branch in branches],
-                features=[name for test in node.tests for name in _names(features, test)],
-                branches=[conditions.describe(features, conditions.reaching(features, node, to)) for to in branches],
+                features=[name for test in node.tests for name in _tested_features(features, test)],
+                branches=[
+                    conditions.describe(features, conditions.reaching(features, node, branch)) for branch in branches
+                ],
                 surrogates=[conditions.describe(features, conditions.passing(test, 0)) for test in node.tests[1:]],
                 formula=[describe_term(features, term) for term in node.terms],
                 constant=node.value.tolist() if tree.has_formulas and not node.children else None,
@@ -239,5 +264,5 @@ def list_nodes(model: Model) -> NodeListing:
     return NodeListing(nodes=listed)
 
 
-def _names(features: Sequence[Feature], test: Split) -> list[str]:
-    return [features[of.feature].name for of in (test.terms if isinstance(test, ObliqueSplit) else [test])]
+def _tested_features(features: Sequence[Feature], test: Split) -> list[str]:
+    return [features[tested.feature].name for tested in (test.terms if isinstance(test, ObliqueSplit) else [test])]

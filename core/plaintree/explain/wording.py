@@ -1,4 +1,4 @@
-"""Numbers, labels and terms as a reader sees them."""
+"""Format numbers, labels and linear terms as text."""
 
 import json
 import math
@@ -28,10 +28,11 @@ def exact(number: float) -> str:
 
 
 def exact_each(numbers: list[float]) -> list[str]:
-    """As `exact`, with one call of the writer for nearly all."""
+    """As `exact` for each number, but faster, since one call of orjson writes nearly all."""
     texts = (orjson.dumps(numbers).decode()[1:-1] + ",").replace(".0,", ",").split(",")
     return [
-        text if _PLAIN_FROM <= abs(of) < _PLAIN_BELOW else exact(of) for of, text in zip(numbers, texts, strict=False)
+        text if _PLAIN_FROM <= abs(number) < _PLAIN_BELOW else exact(number)
+        for number, text in zip(numbers, texts, strict=False)
     ]
 
 
@@ -41,12 +42,12 @@ def signed_amounts(changes: list[float]) -> list[str]:
 
 
 def signed_percents(changes: list[float]) -> list[str]:
-    """To a tenth of a per cent, of which there are so few that finding the text is quicker than writing it."""
-    return [_percent_of_step(of // _STEP) if abs(of) >= _STEP else _small_percent(of) for of in changes]
+    """Rounded to a tenth of a per cent. There are few such texts, so they are cached."""
+    return [_percent_of_step(change // _STEP) if abs(change) >= _STEP else _small_percent(change) for change in changes]
 
 
 def _small_percent(change: float) -> str:
-    """To one digit, since a rare class moves by very little."""
+    """To one significant digit, since a rare class's probability changes by very little."""
     return f"{100 * change:+.1g}%" if abs(change) >= 1e-6 else "under 0.0001%"
 
 
@@ -56,7 +57,7 @@ def _percent_of_step(step: float) -> str:
 
 
 def approximate(number: float, scale: float) -> str:
-    """To about a thousandth of `scale`."""
+    """Rounded to about a thousandth of `scale`."""
     if not scale:
         return f"{number:.6g}"
     return exact(round(number, 3 - math.floor(math.log10(abs(scale)))))
@@ -91,7 +92,7 @@ def value_text(feature: Feature, value: float) -> str:
 
 
 def label_set(feature: Feature, codes: Iterable[int]) -> str:
-    """What follows the feature's name: the labels or, if they are many, the fewer others."""
+    """Such as `is one of {a, b}`, or `is none of {c, d}` where the complement is shorter."""
     chosen = sorted(codes)
     others = sorted(set(range(len(feature.levels))).difference(chosen))
     if not others:
@@ -122,10 +123,11 @@ def positions_note(feature: Feature) -> str:
 
 
 def term_conditions(term: Term) -> list[str]:
-    """The fine print of a term: its range, and what a missing value counts as."""
+    """Remarks on a term: the range that its value is clipped to, and what a missing value counts as."""
     if is_missing_indicator(term):
         return []
-    bounds = [f"at {side} {exact(at)}" for side, at in (("least", term.low), ("most", term.high)) if math.isfinite(at)]
+    ends = {"least": term.low, "most": term.high}
+    bounds = [f"at {side} {exact(end)}" for side, end in ends.items() if math.isfinite(end)]
     clauses = [f"counted as {' and '.join(bounds)}"] if bounds and not term.labels else []
     return clauses + ([] if math.isnan(term.missing) else [f"{exact(term.missing)} if missing"])
 

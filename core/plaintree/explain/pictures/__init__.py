@@ -1,1 +1,1 @@
-"""A model as SVG pictures. `gallery.draw` makes them; only `options` can be imported without loading matplotlib."""
+"""Pictures of a model. Start at `gallery.Gallery`. Only `options` can be imported without loading matplotlib."""

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
@@ -13,7 +12,7 @@ from plaintree.assess.reliability import Reliability
 from plaintree.explain import wording
 from plaintree.explain.importance import importance
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.picture import Canvas, Picture, picture_of
+from plaintree.explain.pictures.picture import Canvas, Picture, to_picture
 from plaintree.explain.pictures.style import (
     BLUE,
     CHART_WIDTH,
@@ -21,10 +20,10 @@ from plaintree.explain.pictures.style import (
     MUTED,
     NEUTRAL,
     ORANGE,
+    REFERENCE_LINE,
     SIZE,
     SMALL,
     WHITE,
-    YARDSTICK,
     shorten,
     width_of,
 )
@@ -32,40 +31,40 @@ from plaintree.explain.report import PruningStep, SkillBySize
 from plaintree.model.assessment import Curves, Residuals
 from plaintree.model.model import Model
 
-_MOST_BARS = 15
+_MAX_BARS = 15
 _BAR_STEP = 24
 
 
 class _ClassChart:
-    """A line for each class, told apart by dashes as well as colour, on axes of shares."""
+    """A chart with percentage axes and a line for each class. Lines differ by dashes too, for colour-blind readers."""
 
     def __init__(self, title: str, note: str, curves: Sequence[Curves], colours: Sequence[str]) -> None:
-        self._title = (
-            f"{title} for “{curves[0].label}”" if len(curves) == 1 else f"{title}, each class against the rest"
-        )
+        self._title = title + (f" for “{curves[0].label}”" if len(curves) == 1 else ", each class against the rest")
         self._figure, self.axes = style.chart(self._title, note)
         self._curves, self._colours, self._lines = curves, colours, list[Any]()
         for axis in (self.axes.xaxis, self.axes.yaxis):
             axis.set_major_formatter(style.ValueFormatter(style.percent_tick))
 
-    def plot(self, k: int, points: Sequence[tuple[float, float]], **look: Any) -> None:
+    def plot(self, k: int, points: Sequence[tuple[float, float]], **properties: Any) -> None:
         xs, ys = np.reshape(points, (-1, 2)).T
-        self._lines += self.axes.plot(xs, ys, color=self._colours[k], linestyle=style.DASHES[k], **look)
+        self._lines += self.axes.plot(xs, ys, color=self._colours[k], linestyle=style.DASHES[k], **properties)
 
-    def picture(self, across: str, upwards: str, top: float = 1) -> Picture:
+    def picture(self, x_label: str, y_label: str, top: float = 1) -> Picture:
         limits = -0.02 * top, 1.02 * top
-        self.axes.set(xlabel=across, ylabel=upwards, xlim=limits, ylim=limits)
+        self.axes.set(xlabel=x_label, ylabel=y_label, xlim=limits, ylim=limits)
         if len(self._curves) > 1:
-            labels = [shorten(of.label, 84, SMALL) for of in self._curves]
+            labels = [shorten(curve.label, 84, SMALL) for curve in self._curves]
             style.legend_below(self._figure, 4, handles=self._lines, labels=labels)
-        return picture_of(self._figure, self._title)
+        return to_picture(self._figure, self._title)
 
 
 def draw_roc(curves: Sequence[Curves], colours: Sequence[str]) -> Picture:
     chart = _ClassChart("ROC", "On held-out rows. The top left is perfect; the diagonal is guessing.", curves, colours)
-    chart.axes.plot([0, 1], [0, 1], **YARDSTICK)
-    for k, of in enumerate(curves):
-        chart.plot(k, sorted([(0, 0), *((at.false_positive_rate, at.true_positive_rate) for at in of.roc), (1, 1)]))
+    chart.axes.plot([0, 1], [0, 1], **REFERENCE_LINE)
+    for k, curve in enumerate(curves):
+        chart.plot(
+            k, sorted([(0, 0), *((point.false_positive_rate, point.true_positive_rate) for point in curve.roc), (1, 1)])
+        )
     return chart.picture("Other rows flagged (false positive rate)", "Cases found (true positive rate)")
 
 
@@ -73,9 +72,12 @@ def draw_precision_recall(curves: Sequence[Curves], colours: Sequence[str]) -> P
     note = "On held-out rows. The top right is perfect" + ("; the level line is guessing." if len(curves) == 1 else ".")
     chart = _ClassChart("Precision and recall", note, curves, colours)
     if len(curves) == 1:
-        chart.axes.axhline(curves[0].rate, **YARDSTICK)
-    for k, of in enumerate(curves):
-        points = [(at.recall, at.precision) for at in sorted(of.precision_recall, key=lambda at: -at.threshold)]
+        chart.axes.axhline(curves[0].rate, **REFERENCE_LINE)
+    for k, curve in enumerate(curves):
+        points = [
+            (point.recall, point.precision)
+            for point in sorted(curve.precision_recall, key=lambda point: -point.threshold)
+        ]
         # Steps, since a straight line between two thresholds would promise more precision than there is.
         chart.plot(k, [*((0, precision) for _, precision in points[:1]), *points], drawstyle="steps-pre")
     return chart.picture("Cases found (recall)", "Flags that are right (precision)")
@@ -84,48 +86,40 @@ def draw_precision_recall(curves: Sequence[Curves], colours: Sequence[str]) -> P
 def draw_calibration(curves: Sequence[Curves], colours: Sequence[str]) -> Picture:
     note = "On held-out rows. On the diagonal, a probability means what it says."
     chart = _ClassChart("Calibration", note + " Bars are 95% intervals." * (len(curves) == 1), curves, colours)
-    chart.axes.plot([0, 1], [0, 1], **YARDSTICK)
+    chart.axes.plot([0, 1], [0, 1], **REFERENCE_LINE)
     top = 0.01
-    for k, of in enumerate(curves):
-        points = sorted((at.predicted, at.observed.value) for at in of.calibration)
+    for k, curve in enumerate(curves):
+        points = sorted((point.predicted, point.observed.value) for point in curve.calibration)
         chart.plot(k, points, marker=style.MARKERS[k], markersize=5, linewidth=1.5)
-        for at in of.calibration:
-            top = max(top, at.predicted, at.observed.high or at.observed.value)
-            if len(curves) == 1 and at.observed.low is not None and at.observed.high is not None:
-                chart.axes.plot([at.predicted] * 2, [at.observed.low, at.observed.high], color=colours[k], lw=1)
+        for point in curve.calibration:
+            top = max(top, point.predicted, point.observed.high or point.observed.value)
+            if len(curves) == 1 and point.observed.low is not None and point.observed.high is not None:
+                chart.axes.plot(
+                    [point.predicted] * 2, [point.observed.low, point.observed.high], color=colours[k], lw=1
+                )
     return chart.picture("Predicted probability", "Observed share", min(1, 1.05 * top))
 
 
 def draw_predictions(target: str, residuals: Residuals) -> Picture:
     title = f"Predicted and actual {target}"
     figure, axes = style.chart(title, "A sample of held-out rows. On the diagonal, the prediction was right.")
-    predicted, actual = [at.predicted for at in residuals.points], [at.actual for at in residuals.points]
+    predicted, actual = [point.predicted for point in residuals.points], [point.actual for point in residuals.points]
     axes.scatter(predicted, actual, s=16, color=BLUE, alpha=0.45, linewidths=0)
-    axes.plot(ends := [min(predicted, default=0), max(predicted, default=0)], ends, **YARDSTICK)
-    return _labelled(figure, axes, title, "Predicted", "Actual")
+    axes.plot(ends := [min(predicted, default=0), max(predicted, default=0)], ends, **REFERENCE_LINE)
+    axes.set(xlabel="Predicted", ylabel="Actual")
+    return to_picture(figure, title)
 
 
 def draw_residuals(target: str, residuals: Residuals) -> Picture:
     title, bins = f"Errors in {target}", residuals.histogram
     note = "On held-out rows, without the most extreme 0.5% at each end. Right of the line, it predicted too little."
     figure, axes = style.chart(title, note)
-    lows, widths = [of.low for of in bins], [of.high - of.low for of in bins]
-    axes.bar(
-        lows,
-        [of.rows for of in bins],
-        widths,
-        align="edge",
-        color=style.tint(BLUE, 0.6),
-        edgecolor=style.WHITE,
-        linewidth=0.5,
-    )
+    lows, widths = [interval.low for interval in bins], [interval.high - interval.low for interval in bins]
+    counts = [interval.rows for interval in bins]
+    axes.bar(lows, counts, widths, align="edge", color=style.tint(BLUE, 0.6), edgecolor=style.WHITE, linewidth=0.5)
     axes.axvline(0, color=style.INK, linewidth=1.5)
-    return _labelled(figure, axes, title, "Actual minus predicted", "Rows")
-
-
-def _labelled(figure: Figure, axes: Axes, title: str, across: str, upwards: str) -> Picture:
-    axes.set(xlabel=across, ylabel=upwards)
-    return picture_of(figure, title)
+    axes.set(xlabel="Actual minus predicted", ylabel="Rows")
+    return to_picture(figure, title)
 
 
 def draw_pruning(steps: Sequence[PruningStep]) -> Picture:
@@ -135,19 +129,22 @@ def draw_pruning(steps: Sequence[PruningStep]) -> Picture:
     dots = "o" if len(steps) <= 30 else ""
     axes.plot(leaves, [step.error for step in steps], "--", color=NEUTRAL, marker=dots, ms=4, label="Training rows")
     if steps[0].held_out_error is not None:
-        errors, spreads = np.array([(step.held_out_error, step.standard_error or 0) for step in steps], np.float64).T
-        axes.fill_between(leaves, errors - spreads, errors + spreads, color=BLUE, alpha=0.15, linewidth=0)
+        errors, standard_errors = np.array(
+            [(step.held_out_error, step.standard_error or 0) for step in steps], np.float64
+        ).T
+        axes.fill_between(
+            leaves, errors - standard_errors, errors + standard_errors, color=BLUE, alpha=0.15, linewidth=0
+        )
         axes.plot(leaves, errors, color=BLUE, marker=dots, ms=4, label="Held out, ± 1 s.e.")
     for step in steps:
         if step.chosen:
             error = step.error if step.held_out_error is None else step.held_out_error
-            _mark_choice(
-                axes, step.leaves, error, f"Chosen: {step.leaves:,} {'leaf' if step.leaves == 1 else 'leaves'}"
-            )
+            noun = "leaf" if step.leaves == 1 else "leaves"
+            _mark_choice(axes, step.leaves, error, f"Chosen: {step.leaves:,} {noun}")
     _size_axis(axes, leaves)
     axes.set(xlabel="Leaves", ylabel="Relative error")
     style.legend_below(figure)
-    return picture_of(figure, title)
+    return to_picture(figure, title)
 
 
 def draw_skill(table: SkillBySize) -> Picture:
@@ -164,7 +161,7 @@ def draw_skill(table: SkillBySize) -> Picture:
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     axes.set(xlabel="Terms", ylabel="Skill")
     style.legend_below(figure)
-    return picture_of(figure, title)
+    return to_picture(figure, title)
 
 
 def _mark_choice(axes: Axes, size: float, height: float, label: str) -> None:
@@ -184,10 +181,10 @@ def _size_axis(axes: Axes, sizes: Sequence[int]) -> None:
 
 def draw_importance(model: Model) -> Picture:
     ranked = importance(model)
-    bars = [(of.feature, of.importance, BLUE) for of in ranked]
-    if len(bars) > _MOST_BARS:
-        rest = ranked[_MOST_BARS - 1 :]
-        bars[_MOST_BARS - 1 :] = [(f"{len(rest):,} others", sum(of.importance for of in rest), NEUTRAL)]
+    bars = [(entry.feature, entry.importance, BLUE) for entry in ranked]
+    if len(bars) > _MAX_BARS:
+        rest = ranked[_MAX_BARS - 1 :]
+        bars[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(entry.importance for entry in rest), NEUTRAL)]
     canvas, title = Canvas(), "What the model relies on"
     canvas.text(14, 22, title, INK, SIZE + 2, bold=True)
     canvas.text(14, 39, "Each feature's share of all that the splits and terms gained in training.", MUTED, SMALL)
@@ -202,29 +199,29 @@ def draw_importance(model: Model) -> Picture:
     return canvas.picture(CHART_WIDTH, 64 + _BAR_STEP * len(bars), title)
 
 
-def draw_reliability(found: Reliability) -> Picture:
+def draw_reliability(reliability: Reliability) -> Picture:
     title = "The reliability square"
     note = "The top right is perfect. A reliable model has a tight cloud, above the line of the constant answer."
     figure = style.titled_figure(title, note + " The circle holds 95% of the refits.", 320)
-    cloud = np.array([(point.likeness, point.index) for point in found.refits])
-    original = found.original.likeness, found.original.index
-    extent = np.vstack([cloud, np.add(original, found.radius), np.subtract(original, found.radius)])
+    cloud = np.array([(point.likeness, point.index) for point in reliability.refits])
+    original = reliability.original.likeness, reliability.original.index
+    extent = np.vstack([cloud, np.add(original, reliability.radius), np.subtract(original, reliability.radius)])
     side = min(1.04, max(0.02, 1.2 * np.ptp(extent, axis=0).max()))
     left, bottom = np.clip((extent.min(axis=0) + extent.max(axis=0) - side) / 2, -0.02, 1 + 0.04 * side - side)
-    whole, close = (style.with_plain_numbers(figure.add_subplot(1, 2, place)) for place in (1, 2))
-    for axes, size in ((whole, 3), (close, 5)):
+    whole, zoomed = (style.with_plain_numbers(figure.add_subplot(1, 2, place)) for place in (1, 2))
+    for axes, size in ((whole, 3), (zoomed, 5)):
         axes.plot(*cloud.T, "o", color=BLUE, alpha=0.5, ms=size, mew=0, label=f"{len(cloud):,} refits")
         axes.plot(*original, "D", color=ORANGE, markeredgecolor=INK, ms=size + 3, label="This model")
-        constant = found.constant.likeness, found.constant.index
+        constant = reliability.constant.likeness, reliability.constant.index
         axes.plot(*constant, "s", color=WHITE, markeredgecolor=INK, ms=7, zorder=3, label="One constant answer")
-        axes.axhline(found.constant.index, **style.YARDSTICK)
+        axes.axhline(reliability.constant.index, **style.REFERENCE_LINE)
         axes.locator_params(nbins=4)
         axes.set(aspect="equal", xlabel="Likeness of class shares")
     whole.add_patch(Rectangle((left, bottom), side, side, fill=False, edgecolor=MUTED, linewidth=0.8))
     whole.set(xlim=(-0.02, 1.04), ylim=(-0.02, 1.04), ylabel="Index (1 − relative cost)")
-    close.add_patch(Circle(original, found.radius, facecolor=style.tint(BLUE, 0.1), edgecolor="none", zorder=0))
-    close.set(xlim=(left, left + side), ylim=(bottom, bottom + side))
-    for axes, heading in ((whole, "The whole square"), (close, "Close up")):
+    zoomed.add_patch(Circle(original, reliability.radius, facecolor=style.tint(BLUE, 0.1), edgecolor="none", zorder=0))
+    zoomed.set(xlim=(left, left + side), ylim=(bottom, bottom + side))
+    for axes, heading in ((whole, "The whole square"), (zoomed, "Close up")):
         axes.set_title(heading, size=11, color=MUTED)
     style.legend_below(figure, handles=whole.lines[:3])
-    return picture_of(figure, title)
+    return to_picture(figure, title)

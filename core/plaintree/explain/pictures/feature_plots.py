@@ -19,42 +19,42 @@ from plaintree.errors import InputError
 from plaintree.explain import conditions, wording
 from plaintree.explain.dependence import Dependence, DependencePoint
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.picture import Picture, picture_of
+from plaintree.explain.pictures.picture import Picture, to_picture
 from plaintree.explain.pictures.style import SMALL, ValueFormatter, number, shorten, width_of
-from plaintree.explain.pictures.tree_view import TreeView, premise
+from plaintree.explain.pictures.tree_view import TreeView
 from plaintree.model.model import Model
 from plaintree.model.node import Node, ObliqueSplit, build_tree
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import Feature, label_text
 
-MOST_LABELS = 16
-_MOST_POINTS = 600
+_MAX_LABELS = 16
+_MAX_POINTS = 600
 _GRID = 160
-_WIDE = 200
-_WORK = 2e7
-"""Bounds the cells of the grid times the rows averaged over times the trees."""
+_MAX_COLUMNS_FOR_FINE_GRID = 200
+_MAX_WORK = 2e7
+"""The limit on grid cells × background rows × trees."""
 
 
-class Scale:
-    """A number stands at its value. The commonest labels stand at 0, 1, 2 and so on."""
+class FeatureAxis:
+    """Maps a feature's values to an axis: a number to itself, and the commonest labels to 0, 1, 2 and so on."""
 
     def __init__(self, feature: Feature, values: Floats) -> None:
         self.feature, known = feature, values[~np.isnan(values)]
         known = known if len(known) else np.zeros(1)
         if feature.levels:
             codes, counts = np.unique(known, return_counts=True)
-            self._codes = np.sort(codes[np.argsort(-counts, kind="stable")[:MOST_LABELS]])
-            self._is_partial = len(codes) > MOST_LABELS
+            self._codes = np.sort(codes[np.argsort(-counts, kind="stable")[:_MAX_LABELS]])
+            self._is_partial = len(codes) > _MAX_LABELS
             self.limits = -0.5, len(self._codes) - 0.5
         else:
             low, inner_low, inner_high, high = np.quantile(known, [0, 0.01, 0.99, 1]).tolist()
-            reach = (inner_high - inner_low) / 2 or high - low  # A few far values must not squeeze the rest.
-            low, high = max(low, inner_low - reach), min(high, inner_high + reach)
-            slack = 0.03 * (high - low) or 0.5 * max(1, abs(low))
-            self.limits = low - slack, high + slack
+            whisker = (inner_high - inner_low) / 2 or high - low  # Outliers must not squeeze the rest.
+            low, high = max(low, inner_low - whisker), min(high, inner_high + whisker)
+            padding = 0.03 * (high - low) or 0.5 * max(1, abs(low))
+            self.limits = low - padding, high + padding
 
     def cells(self, count: int) -> Floats:
-        """The middles of about `count` equal parts."""
+        """The centres of about `count` equal cells along the axis."""
         count -= count % len(self._codes) if self.feature.levels else 0
         return self.limits[0] + (np.arange(count) + 0.5) * (self.limits[1] - self.limits[0]) / count
 
@@ -64,18 +64,18 @@ class Scale:
         return positions if self.feature.kind == "number" else np.rint(positions)
 
     def position_of(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """Rows with one label are scattered over its band, so that they do not hide each other."""
+        """Labels are jittered, so that rows with the same one do not hide each other."""
         if not self.feature.levels:
             return values
         places = np.where(np.isin(values, self._codes), np.searchsorted(self._codes, values), np.nan)
         return places + rng.uniform(-0.35, 0.35, len(values))
 
-    def dress(self, axis: Axis) -> None:
-        is_across = isinstance(axis, XAxis)
-        feature, name = self.feature, shorten(self.feature.name, 380 if is_across else 220)
+    def configure(self, axis: Axis) -> None:
+        is_horizontal = isinstance(axis, XAxis)
+        feature, name = self.feature, shorten(self.feature.name, 380 if is_horizontal else 220)
         if feature.levels:
             labels = [shorten(feature.levels[int(code)], 110, SMALL) for code in self._codes]
-            is_crowded = is_across and max(width_of(label, SMALL) for label in labels) * len(labels) > 340
+            is_crowded = is_horizontal and max(width_of(label, SMALL) for label in labels) * len(labels) > 340
             slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
             axis.set_ticks(range(len(labels)), labels, **slant)  # type: ignore[arg-type]
             name += " (commonest)" * self._is_partial
@@ -87,32 +87,38 @@ class Scale:
         axis.set_label_text(name)
 
 
-def draw_dependence(feature: Feature, dependence: Dependence, colours: Mapping[int, str], are_chances: bool) -> Picture:
-    """`colours` names the outputs to draw."""
+def draw_dependence(
+    feature: Feature, dependence: Dependence, colours: Mapping[int, str], are_probabilities: bool
+) -> Picture:
+    """Plot the outputs whose indices are the keys of `colours`."""
     names = [dependence.outputs[k] for k in colours]
     subject = (
-        names[0] if not are_chances else f"the chance of “{names[0]}”" if len(names) == 1 else "each class's chance"
+        names[0]
+        if not are_probabilities
+        else f"the chance of “{names[0]}”"
+        if len(names) == 1
+        else "each class's chance"
     )
     title = f"How {shorten(subject, 230)} follows {shorten(feature.name, 380)}"
     note = f"The mean answer for {wording.rows_text(dependence.rows)}, if all had this value and kept their other ones."
     if feature.levels:
-        figure, axes = style.chart(title, note, 130 + 24 * min(len(dependence.points), MOST_LABELS + 1))
+        figure, axes = style.chart(title, note, 130 + 24 * min(len(dependence.points), _MAX_LABELS + 1))
         _draw_labels(axes, dependence.points, colours)
     else:
         figure, axes = style.chart(title, note + " The ticks below show where the rows lie.")
         _draw_curves(axes, feature, dependence.points, colours)
-    answers = axes.xaxis if feature.levels else axes.yaxis
-    answers.set_label_text("Mean probability" if are_chances else f"Mean {shorten(names[0], 220)}")
-    if are_chances:
-        answers.set_major_formatter(style.ValueFormatter(style.percent_tick))
+    value_axis = axes.xaxis if feature.levels else axes.yaxis
+    value_axis.set_label_text("Mean probability" if are_probabilities else f"Mean {shorten(names[0], 220)}")
+    if are_probabilities:
+        value_axis.set_major_formatter(style.ValueFormatter(style.percent_tick))
     if len(colours) > 1:
         labels = [shorten(name, 84, SMALL) for name in names]
         style.legend_below(figure, 4, handles=axes.lines[: len(colours)], labels=labels)
-    return picture_of(figure, title)
+    return to_picture(figure, title)
 
 
 def _draw_labels(axes: Axes, points: Sequence[DependencePoint], colours: Mapping[int, str]) -> None:
-    shown = [point for position, point in enumerate(points) if position < MOST_LABELS or point.value is None]
+    shown = [point for position, point in enumerate(points) if position < _MAX_LABELS or point.value is None]
     for marker, (k, colour) in zip(style.MARKERS, colours.items(), strict=False):
         axes.plot([point.means[k] for point in shown], range(len(shown)), marker, color=colour, markersize=8)
     labels = ["(missing)" if point.value is None else shorten(str(point.value), 150, SMALL) for point in shown]
@@ -130,9 +136,9 @@ def _draw_curves(axes: Axes, feature: Feature, points: Sequence[DependencePoint]
     axes.plot(values, np.full(len(values), 0.015), "|", color=style.MUTED, transform=axes.get_xaxis_transform())
     axes.margins(y=0.1)
     if len(known) < len(points) and len(colours) == 1:
-        axes.axhline(points[-1].means[next(iter(colours))], label="If it is missing", **style.YARDSTICK)
+        axes.axhline(points[-1].means[next(iter(colours))], label="If it is missing", **style.REFERENCE_LINE)
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    Scale(feature, values).dress(axes.xaxis)
+    FeatureAxis(feature, values).configure(axes.xaxis)
 
 
 def _as_number(value: float | str | None) -> float | None:
@@ -140,17 +146,24 @@ def _as_number(value: float | str | None) -> float | None:
 
 
 class _Plane:
+    """The plane of two features, with a scatter plot of the training rows."""
+
     def __init__(self, model: Model, rows: Dataset, features: Sequence[int], output: int) -> None:
         self.rows, self.features, self.output = rows, list(features), output
         self.target = rows.schema.target
         self.colours = style.class_colours(model) if self.target.classes else []
-        self.scales = [Scale(rows.schema.features[of], rows.x[:, of]) for of in features]
+        self.feature_axes = [FeatureAxis(rows.schema.features[index], rows.x[:, index]) for index in features]
 
     def grid(self, size: int) -> tuple[list[Floats], Floats]:
         """Positions along each axis, and the two features' values in each cell."""
-        positions = [scale.cells(size) for scale in self.scales]
-        values = np.meshgrid(*(scale.value_at(at) for scale, at in zip(self.scales, positions, strict=True)))
-        return positions, np.column_stack([of.ravel() for of in values])
+        positions = [feature_axis.cells(size) for feature_axis in self.feature_axes]
+        values = np.meshgrid(
+            *(
+                feature_axis.value_at(centres)
+                for feature_axis, centres in zip(self.feature_axes, positions, strict=True)
+            )
+        )
+        return positions, np.column_stack([mesh.ravel() for mesh in values])
 
     def norm(self) -> Normalize:
         low, middle, high = np.quantile(self.rows.y[:, self.output], [0.01, 0.5, 0.99])
@@ -158,57 +171,59 @@ class _Plane:
 
     def draw_rows(self, figure: Figure, axes: Axes) -> None:
         rng = np.random.default_rng(0)
-        chosen = rng.permutation(self.rows.n_rows)[:_MOST_POINTS]
+        chosen = rng.permutation(self.rows.n_rows)[:_MAX_POINTS]
         x, y = (
-            scale.position_of(self.rows.x[chosen, of], rng)
-            for scale, of in zip(self.scales, self.features, strict=True)
+            feature_axis.position_of(self.rows.x[chosen, index], rng)
+            for feature_axis, index in zip(self.feature_axes, self.features, strict=True)
         )
         outcomes = self.rows.y[chosen, self.output]
         edge = style.WHITE if self.target.classes else style.MUTED
-        look: dict[str, Any] = {"s": 28, "edgecolors": edge, "linewidths": 0.5, "zorder": 3}
+        properties: dict[str, Any] = {"s": 28, "edgecolors": edge, "linewidths": 0.5, "zorder": 3}
         if self.target.kind == "numbers":
-            dots = axes.scatter(x, y, c=outcomes, cmap=style.LOW_TO_HIGH, norm=self.norm(), **look)
+            dots = axes.scatter(x, y, c=outcomes, cmap=style.LOW_TO_HIGH, norm=self.norm(), **properties)
             bar = figure.colorbar(dots, format=style.ValueFormatter(number), aspect=30, pad=0.02)
             bar.set_label(shorten(self.target.names[self.output], 280))
             bar.ax.set_yscale("linear")
             bar.outline.set_visible(False)
         else:
-            self._draw_classes(figure, axes, x, y, outcomes, look)
-        self.scales[0].dress(axes.xaxis)
-        self.scales[1].dress(axes.yaxis)
-        axes.set(xlim=self.scales[0].limits, ylim=self.scales[1].limits)
+            self._draw_classes(figure, axes, x, y, outcomes, properties)
+        self.feature_axes[0].configure(axes.xaxis)
+        self.feature_axes[1].configure(axes.yaxis)
+        axes.set(xlim=self.feature_axes[0].limits, ylim=self.feature_axes[1].limits)
 
     def _draw_classes(
-        self, figure: Figure, axes: Axes, x: Floats, y: Floats, codes: Floats, look: dict[str, Any]
+        self, figure: Figure, axes: Axes, x: Floats, y: Floats, codes: Floats, properties: dict[str, Any]
     ) -> None:
         labels, counts = self.target.classes[self.output], np.bincount(codes.astype(np.int64))
         commonest = [int(k) for k in np.argsort(-counts, kind="stable") if counts[k]]
-        keys = {}
+        handles = {}
         for k in commonest:  # The rare classes come on top.
             marker, colour = style.MARKERS[k % len(style.MARKERS)], self.colours[k]
-            axes.scatter(x[codes == k], y[codes == k], color=colour, marker=marker, **look)
-            keys[k] = Line2D([], [], color=colour, marker=marker, linestyle="none")
+            axes.scatter(x[codes == k], y[codes == k], color=colour, marker=marker, **properties)
+            handles[k] = Line2D([], [], color=colour, marker=marker, linestyle="none")
         listed = sorted(commonest[:12])
         names = [shorten(label_text(labels[k]), 96 if len(listed) > 2 else 200, SMALL) for k in listed]
-        style.legend_below(figure, 4, handles=[keys[k] for k in listed], labels=names)
+        style.legend_below(figure, 4, handles=[handles[k] for k in listed], labels=names)
 
 
 def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: int = 0) -> Picture:
     plane, target = _Plane(model, rows, features, output), model.schema.target
-    is_light = len(model.trees) == 1 and rows.x.shape[1] + target.n_outputs <= _WIDE
-    positions, values = plane.grid(_GRID if is_light else _GRID // 2)
+    is_cheap = len(model.trees) == 1 and rows.x.shape[1] + target.n_outputs <= _MAX_COLUMNS_FOR_FINE_GRID
+    positions, values = plane.grid(_GRID if is_cheap else _GRID // 2)
     cells = np.full((len(values), rows.x.shape[1]), np.nan)
     cells[:, features] = values
-    others = [of for of in model.used_features if of not in features]
-    count = int(np.clip(_WORK / len(cells) / len(model.trees), 4, 60)) if others else 1
-    backdrop = rows.x[np.random.default_rng(0).permutation(rows.n_rows)[:count]]
+    others = [index for index in model.used_features if index not in features]
+    count = int(np.clip(_MAX_WORK / len(cells) / len(model.trees), 4, 60)) if others else 1
+    background = rows.x[np.random.default_rng(0).permutation(rows.n_rows)[:count]]
     outputs = np.zeros((len(cells), target.n_outputs))
-    for row in backdrop:
+    for row in background:
         cells[:, others] = row[others]
-        outputs += model.outputs(cells) / len(backdrop)
+        outputs += model.outputs(cells) / len(background)
     note = "The background is the model's answer; dots are training rows."
-    note += f" Its other features are averaged over {wording.rows_text(len(backdrop))}." if others else ""
-    title = f"{target.names[output]} by {' and '.join(scale.feature.name for scale in plane.scales)}"
+    note += f" Its other features are averaged over {wording.rows_text(len(background))}." if others else ""
+    title = (
+        f"{target.names[output]} by {' and '.join(feature_axis.feature.name for feature_axis in plane.feature_axes)}"
+    )
     figure, axes = style.chart(title, note, 400)
     shape = len(positions[1]), len(positions[0])
     if target.kind == "numbers":
@@ -221,25 +236,28 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
             colours = 0.55 + 0.45 * style.LOW_TO_HIGH(shares[:, plane.colours.index(style.ORANGE)])[:, :3]
         else:
             colours = 1 - (0.08 + 0.32 * np.take_along_axis(shares, decided[:, None], 1)) * (1 - palette[decided])
-        _draw_borders(axes, plane, decided.reshape(shape))
-    extent = (*plane.scales[0].limits, *plane.scales[1].limits)
+        _draw_boundary(axes, plane, decided.reshape(shape))
+    extent = (*plane.feature_axes[0].limits, *plane.feature_axes[1].limits)
     axes.imshow(colours.reshape(*shape, 3), extent=extent, origin="lower", aspect="auto", interpolation="nearest")
     axes.grid(False)
     plane.draw_rows(figure, axes)
-    return picture_of(figure, title)
+    return to_picture(figure, title)
 
 
-def _draw_borders(axes: Axes, plane: _Plane, decided: Ints) -> None:
-    """Along the sides of the cells whose neighbours get another class."""
-    xs, ys = (np.linspace(*scale.limits, n + 1) for scale, n in zip(plane.scales, decided.shape[::-1], strict=True))
+def _draw_boundary(axes: Axes, plane: _Plane, decided: Ints) -> None:
+    """Draw the decision boundary: the edges between grid cells of different classes."""
+    xs, ys = (
+        np.linspace(*feature_axis.limits, n + 1)
+        for feature_axis, n in zip(plane.feature_axes, decided.shape[::-1], strict=True)
+    )
     (i, j), (k, m) = np.nonzero(np.diff(decided, axis=1)), np.nonzero(np.diff(decided, axis=0))
     starts = np.concatenate([[xs[j + 1], ys[i]], [xs[m], ys[k + 1]]], axis=1)
     ends = np.concatenate([[xs[j + 1], ys[i + 1]], [xs[m + 1], ys[k + 1]]], axis=1)
     axes.plot(*np.stack([starts, ends, np.full_like(ends, np.nan)], 2).reshape(2, -1), color=style.INK, linewidth=1)
 
 
-def plane_of(node: Node) -> list[int]:
-    """The two features of an oblique split, or none for any other node."""
+def split_plane(node: Node) -> list[int]:
+    """The features of an oblique split on exactly two; empty for any other node."""
     split = node.tests[0] if node.tests else None
     features = list(dict.fromkeys(term.feature for term in split.terms)) if isinstance(split, ObliqueSplit) else []
     return features if len(features) == 2 else []
@@ -247,7 +265,7 @@ def plane_of(node: Node) -> list[int]:
 
 def draw_split(view: TreeView, index: int, output: int = 0) -> Picture:
     node = view.nodes[view.require(index)]
-    if not (features := plane_of(node)):
+    if not (features := split_plane(node)):
         raise InputError.about(
             "node", f"Node {index} does not split on two features. The list of pictures names those that do."
         )
@@ -255,16 +273,16 @@ def draw_split(view: TreeView, index: int, output: int = 0) -> Picture:
     split, reaching = node.tests[0], np.flatnonzero(view.reaching(index))
     assert isinstance(split, ObliqueSplit)
     plane = _Plane(view.model, view.rows.subset(reaching) if len(reaching) > 1 else view.rows, features, output)
-    title = conditions.phrase(view.model.schema.features, conditions.passing(split, 0))
-    where = premise(view, index)
+    title = conditions.phrase(view.features, conditions.passing(split, 0))
+    where = view.path_text(index)
     note = f"The shaded side passes the test. Dots are training rows{f' where {where}' if where else ''}."
     figure, axes = style.chart(title, note, 380)
     positions, cells = plane.grid(3 * _GRID)
     terms = [replace(term, feature=features.index(term.feature)) for term in split.terms]
-    summing = build_tree(Node(np.array([-split.threshold]), 1, 1, terms=terms))
-    excess = summing.outputs(cells).reshape(len(positions[1]), -1)
-    if excess.min() < 0 < excess.max():
-        axes.contourf(*positions, excess, [excess.min() - 1, 0], colors=[style.INK], alpha=0.08)
-        axes.contour(*positions, excess, [0], colors=[style.INK], linewidths=1.5)
+    sum_tree = build_tree(Node(np.array([-split.threshold]), 1, 1, terms=terms))
+    margin = sum_tree.outputs(cells).reshape(len(positions[1]), -1)
+    if margin.min() < 0 < margin.max():
+        axes.contourf(*positions, margin, [margin.min() - 1, 0], colors=[style.INK], alpha=0.08)
+        axes.contour(*positions, margin, [0], colors=[style.INK], linewidths=1.5)
     plane.draw_rows(figure, axes)
-    return picture_of(figure, title)
+    return to_picture(figure, title)

@@ -4,51 +4,55 @@ import math
 from collections.abc import Iterable, Sequence, Set
 
 from plaintree.explain import wording
-from plaintree.explain.formulas import Scorecard, fine_print, rule_term
-from plaintree.explain.pictures.picture import LINE, Canvas
+from plaintree.explain.formulas import TreeFormulas, rule_term
+from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas
 from plaintree.explain.pictures.style import FAINT, INK, MUTED, SMALL, TINY, shorten, width_of, wrap
-from plaintree.explain.pictures.tree_view import Shown, TreeView
-from plaintree.model.node import Term
+from plaintree.explain.pictures.tree_view import DrawnNode, TreeView
+from plaintree.model.node import Term, lineage
 
-ROW = 17
+TERM_HEIGHT = 17
 NAME_WIDTH = 90
 _SUBJECT_WIDTH, _NARROW_SUBJECT_WIDTH = 600, 360
 _BADGE, _BADGE_FILL = 20, "#f7e3a8"
 _PADDING, _GAP, _COLUMN_GAP = 12, 8, 20
-_SHORT_COLUMN = 5
+_MIN_COLUMN_LENGTH = 5
 
 
 def _signed(value: float) -> str:
     return f"{'−' if value < 0 else '+'} {wording.exact(abs(value))}" if value else ""
 
 
-class Terms:
-    """Terms in aligned columns: the coefficients, what they multiply, and the fine print, beside or below."""
+def _output_labels(formulas: TreeFormulas, size: float) -> list[str]:
+    """The names of the shown classes or targets. A single one needs no label."""
+    names = [formulas.outputs[k] for k in formulas.shown_outputs]
+    return [shorten(name, NAME_WIDTH, size) for name in names] if len(names) > 1 else [""]
 
-    def __init__(self, view: TreeView, card: Scorecard, terms: Sequence[Term], is_narrow: bool = False) -> None:
-        listed = [rule_term(view.model.schema.features, term) for term in terms]
-        self._room = _NARROW_SUBJECT_WIDTH if is_narrow else _SUBJECT_WIDTH
-        self._numbers = [[_signed(term.coefficients[k]) for k in card.shown] for term in terms]
-        self._subjects = [term.subject for term in listed]
-        self._remarks = [fine_print(term) for term in listed]
-        self.headings = [shorten(card.outputs[k], NAME_WIDTH, TINY) for k in card.shown] if len(card.shown) > 1 else []
+
+class TermTable:
+    """Terms in aligned columns: coefficients, subjects and remarks. If `is_narrow`, a remark goes under its term."""
+
+    def __init__(self, view: TreeView, formulas: TreeFormulas, terms: Sequence[Term], is_narrow: bool = False) -> None:
+        described = [rule_term(view.features, term) for term in terms]
+        self._max_subject_width = _NARROW_SUBJECT_WIDTH if is_narrow else _SUBJECT_WIDTH
+        self._numbers = [[_signed(term.coefficients[k]) for k in formulas.shown_outputs] for term in terms]
+        self._subjects = [term.subject for term in described]
+        self._remarks = [term.remark for term in described]
+        self.headings = _output_labels(formulas, TINY)
         self._number_widths = [
-            6
-            + max(
-                [width_of(self.headings[k], TINY) if self.headings else 0, *(width_of(of, bold=True) for of in cells)]
-            )
-            for k, cells in enumerate(zip(*self._numbers, strict=True))
+            6 + max(width_of(heading, TINY), *(width_of(cell, bold=True) for cell in cells))
+            for heading, cells in zip(self.headings, zip(*self._numbers, strict=True), strict=False)
         ]
-        # Only subjects that have fine print must leave room for it.
+        # The column of remarks need only clear the subjects that have one.
         remarked = [(subject, remark) for subject, remark in zip(self._subjects, self._remarks, strict=True) if remark]
-        self._remark_at = 14 if is_narrow else self._subject_width(subject for subject, _ in remarked)
-        ends = [self._subject_width(self._subjects), *(self._remark_at + width_of(of, TINY) for _, of in remarked)]
-        self.count, self.width = len(terms), sum(self._number_widths) + max(ends) if terms else 0
-        self._drop = 13 * is_narrow
-        self.heights = [ROW + self._drop * bool(remark) for remark in self._remarks]
+        self._remark_x = 14 if is_narrow else self._subject_width(subject for subject, _ in remarked)
+        ends = [self._remark_x + width_of(remark, TINY) for _, remark in remarked]
+        text_width = max([self._subject_width(self._subjects), *ends])
+        self.count, self.width = len(terms), sum(self._number_widths) + text_width if terms else 0
+        self._remark_y = 13 * is_narrow
+        self.heights = [TERM_HEIGHT + self._remark_y * bool(remark) for remark in self._remarks]
 
     def _subject_width(self, subjects: Iterable[str]) -> float:
-        return 20 + min(self._room, max(map(width_of, subjects), default=0))
+        return 20 + min(self._max_subject_width, max(map(width_of, subjects), default=0))
 
     def draw_headings(self, canvas: Canvas, x: float, y: float) -> None:
         for heading, width in zip(self.headings, self._number_widths, strict=False):
@@ -58,24 +62,28 @@ class Terms:
         with canvas.group(subject := self._subjects[position]):
             for text, width in zip(self._numbers[position], self._number_widths, strict=True):
                 canvas.text((x := x + width) - 5, y, text, bold=True, align="right")
-            canvas.text(x, y, f"× {shorten(subject, self._room)}")
-            canvas.text(x + self._remark_at, y + self._drop, self._remarks[position], MUTED, TINY)
+            canvas.text(x, y, f"× {shorten(subject, self._max_subject_width)}")
+            canvas.text(x + self._remark_x, y + self._remark_y, self._remarks[position], MUTED, TINY)
 
 
-class Formulas:
-    def __init__(self, view: TreeView, root: Shown) -> None:
-        self._view, self._card = view, Scorecard(view.model, view.nodes, view.first_rules.tolist())
-        card, drawn = self._card, {*view.lineage(root.index), *(shown.index for shown in root.walk())}
-        self._parts = {node: Terms(view, card, view.nodes[node].terms) for node in card.names if node in drawn}
-        self._own = {
-            node: Terms(view, card, card.own_terms(node), is_narrow=True) for node in drawn if self.has_sum(node)
+class FormulaDrawing:
+    def __init__(self, view: TreeView, root: DrawnNode) -> None:
+        self._view, self._formulas = view, TreeFormulas(view.model, view.nodes, view.first_rules, view.last_rules)
+        formulas, visible = self._formulas, {*lineage(view.tree, root.index), *(drawn.index for drawn in root.walk())}
+        self._shown = formulas.shown_outputs
+        self._parts = {
+            node: TermTable(view, formulas, view.nodes[node].terms) for node in formulas.part_names if node in visible
         }
-        self.least_width = max((part.width + 2 * _PADDING for part in self._parts.values()), default=0)
+        self._leaf_terms = {
+            node: TermTable(view, formulas, formulas.leaf_terms(node), is_narrow=True)
+            for node in visible
+            if self.has_sum(node)
+        }
+        self.min_width = max((part.width + 2 * _PADDING for part in self._parts.values()), default=0)
         self.heading = "Formula"
-        if view.model.schema.target.kind == "classes":
-            self.heading = (
-                "Points" if len(card.shown) > 1 else f"Points for “{shorten(card.outputs[card.shown[0]], 120)}”"
-            )
+        if view.target.kind == "classes":
+            label = shorten(formulas.outputs[self._shown[0]], 120)
+            self.heading = "Points" if len(self._shown) > 1 else f"Points for “{label}”"
 
     def has_sum(self, node: int) -> bool:
         return bool(self._view.tree.has_formulas and self._view.tree.is_leaf[node])
@@ -84,97 +92,97 @@ class Formulas:
         canvas.box(x, y - 8, _BADGE, 16, _BADGE_FILL, 4)
         canvas.text(x + _BADGE / 2, y, name, INK, SMALL, True, "center")
 
-    def badge_width(self, shown: Shown) -> float:
-        return _BADGE + 20 if shown.children and shown.index in self._parts else 0
+    def badge_width(self, drawn: DrawnNode) -> float:
+        return _BADGE + 20 if drawn.children and drawn.index in self._parts else 0
 
-    def draw_badge(self, canvas: Canvas, shown: Shown, x: float, y: float) -> None:
-        """Under the branch from which a part is added."""
-        if self.badge_width(shown):
+    def draw_badge(self, canvas: Canvas, drawn: DrawnNode, x: float, y: float) -> None:
+        """Mark the branch at which a part is added with its letter."""
+        if self.badge_width(drawn):
             canvas.text(x, y, "+", MUTED)
-            self._draw_letter(canvas, x + 12, y, self._card.names[shown.index])
+            self._draw_letter(canvas, x + 12, y, self._formulas.part_names[drawn.index])
 
     def _constants(self, leaf: int) -> list[tuple[str, str]]:
-        """Each with its class or target, if there are several."""
-        card, values = self._card, self._card.constants(leaf)
-        names = [shorten(card.outputs[k], NAME_WIDTH, SMALL) if len(card.shown) > 1 else "" for k in card.shown]
-        return [(name, wording.exact(values[k]).replace("-", "−")) for name, k in zip(names, card.shown, strict=True)]
+        """Pairs of an output's label and its constant."""
+        constants = self._formulas.constants(leaf)
+        values = [wording.exact(constants[k]).replace("-", "−") for k in self._shown]
+        return list(zip(_output_labels(self._formulas, SMALL), values, strict=True))
 
     def _constant_widths(self, leaf: int) -> tuple[float, float]:
         names, values = zip(*self._constants(leaf), strict=True)
-        return max(width_of(of, SMALL) + 6 * bool(of) for of in names), max(width_of(of, bold=True) for of in values)
+        name_width = max(width_of(name, SMALL) + 6 * bool(name) for name in names)
+        return name_width, max(width_of(value, bold=True) for value in values)
 
     def sum_height(self, leaf: int) -> float:
-        return ROW * len(self._card.shown) + sum(self._own[leaf].heights) + 6
+        return TERM_HEIGHT * len(self._shown) + sum(self._leaf_terms[leaf].heights) + 6
 
     def sum_width(self, leaf: int) -> float:
-        letters = (_BADGE + 16) * len(self._card.parts_of(leaf))
-        return max(sum(self._constant_widths(leaf)) + letters, self._own[leaf].width)
+        letters = (_BADGE + 16) * len(self._formulas.parts_of(leaf))
+        return max(sum(self._constant_widths(leaf)) + letters, self._leaf_terms[leaf].width)
 
     def draw_sum(self, canvas: Canvas, x: float, middle: float, leaf: int) -> None:
-        """The leaf's constant, the parts that are added to it, and the terms that are its alone."""
-        terms, (name_width, value_width) = self._own[leaf], self._constant_widths(leaf)
-        top = middle - (ROW * (len(self._card.shown) - 1) + sum(terms.heights)) / 2
+        """Draw a leaf's constant, the letters of the parts that it adds, and its other terms."""
+        terms, (name_width, value_width) = self._leaf_terms[leaf], self._constant_widths(leaf)
+        top = middle - (TERM_HEIGHT * (len(self._shown) - 1) + sum(terms.heights)) / 2
         left = x + name_width + value_width
         for line, (name, value) in enumerate(self._constants(leaf)):
-            canvas.text(x, top + ROW * line, name, MUTED, SMALL)
-            canvas.text(left if name else x, top + ROW * line, value, bold=True, align="right" if name else "left")
-        for name in self._card.parts_of(leaf):
+            y = top + TERM_HEIGHT * line
+            canvas.text(x, y, name, MUTED, SMALL)
+            canvas.text(left if name else x, y, value, bold=True, align="right" if name else "left")
+        for name in self._formulas.parts_of(leaf):
             canvas.text(left + 8, y := top if terms.count else middle, "+", MUTED, align="center")
             self._draw_letter(canvas, left + 16, y, name)
             left += _BADGE + 16
         for position in range(terms.count):
-            terms.draw(canvas, x, top + ROW + sum(terms.heights[:position]), position)
+            terms.draw(canvas, x, top + TERM_HEIGHT + sum(terms.heights[:position]), position)
 
     def draw_parts(self, canvas: Canvas, x: float, top: float, width: float, path: Set[int]) -> float:
-        """The parts, the short ones side by side, and how to calculate with them. Return where they end."""
-        for shelf in self._shelves(width):
-            natural = [self._part_width(node, width) for node in shelf]
-            spare = (width + _GAP - sum(natural) - _GAP * len(shelf)) / len(shelf)
-            depths = [math.ceil(self._parts[node].count / self._columns(node, width)) for node in shelf]
-            left, height = x, 41 + ROW * (max(depths) + (len(self._card.shown) > 1))
-            for node, own_width, depth in zip(shelf, natural, depths, strict=True):
+        """Draw the parts, side by side where they fit, and the notes on formulas. Return the bottom."""
+        for row in self._part_rows(width):
+            widths = [self._part_width(node, width) for node in row]
+            spare = (width + _GAP - sum(widths) - _GAP * len(row)) / len(row)
+            n_lines = [math.ceil(self._parts[node].count / self._columns(node, width)) for node in row]
+            left, height = x, 41 + TERM_HEIGHT * (max(n_lines) + (len(self._shown) > 1))
+            for node, part_width, column_length in zip(row, widths, n_lines, strict=True):
                 with canvas.group(data_terms=node, dimmed=bool(path) and node not in path):
-                    canvas.box(left, top, own_width + spare, height, FAINT, 8)
-                    self._draw_part(canvas, left + _PADDING, top + 18, node, depth)
-                left += own_width + spare + _GAP
+                    canvas.box(left, top, part_width + spare, height, FAINT, 8)
+                    self._draw_part(canvas, left + _PADDING, top + 18, node, column_length)
+                left += part_width + spare + _GAP
             top += height + _GAP
-        for note in self._card.notes() if self._view.tree.has_formulas else ():
+        for note in self._formulas.notes() if self._view.tree.has_formulas else ():
             for line in wrap(note, width, 6, SMALL):
-                canvas.text(x, (top := top + LINE) - 6, line, MUTED, SMALL)
+                canvas.text(x, (top := top + LINE_HEIGHT) - 6, line, MUTED, SMALL)
         return top
 
     def _columns(self, node: int, width: float) -> int:
         terms = self._parts[node]
-        fitting = (width - 2 * _PADDING + _COLUMN_GAP) // (terms.width + _COLUMN_GAP)
-        return max(1, min(int(fitting), math.ceil(terms.count / _SHORT_COLUMN)))
+        n_fitting = (width - 2 * _PADDING + _COLUMN_GAP) // (terms.width + _COLUMN_GAP)
+        return max(1, min(int(n_fitting), math.ceil(terms.count / _MIN_COLUMN_LENGTH)))
 
     def _part_width(self, node: int, width: float) -> float:
         columns = self._columns(node, width) * (self._parts[node].width + _COLUMN_GAP) - _COLUMN_GAP
-        return 2 * _PADDING + max(columns, _BADGE + 8 + width_of(self._scope(node), bold=True))
+        return 2 * _PADDING + max(columns, _BADGE + 8 + width_of(self._heading(node), bold=True))
 
-    def _shelves(self, width: float) -> list[list[int]]:
-        shelves, room = list[list[int]](), 0.0
+    def _part_rows(self, width: float) -> list[list[int]]:
+        rows, remaining = list[list[int]](), 0.0
         for node in self._parts:
-            if (needed := self._part_width(node, width)) > room:
-                shelves.append([])
-                room = width
-            shelves[-1].append(node)
-            room -= needed + _GAP
-        return shelves
+            if (needed := self._part_width(node, width)) > remaining:
+                rows.append([])
+                remaining = width
+            rows[-1].append(node)
+            remaining -= needed + _GAP
+        return rows
 
-    def _scope(self, node: int) -> str:
-        first, last = self._view.first_rules[node], self._view.last_rules[node]
-        rules = f"rule {first}" if first == last else f"rules {first} to {last}"
-        return f"Added in {rules if node else 'every rule'}"
+    def _heading(self, node: int) -> str:
+        return f"Added in {self._formulas.scope(node)}"
 
-    def _draw_part(self, canvas: Canvas, x: float, y: float, node: int, depth: int) -> None:
+    def _draw_part(self, canvas: Canvas, x: float, y: float, node: int, column_length: int) -> None:
         terms = self._parts[node]
-        self._draw_letter(canvas, x, y, self._card.names[node])
-        canvas.text(x + _BADGE + 8, y, self._scope(node), bold=True)
-        first_line = y + 22 + ROW * bool(terms.headings)
+        self._draw_letter(canvas, x, y, self._formulas.part_names[node])
+        canvas.text(x + _BADGE + 8, y, self._heading(node), bold=True)
+        first_line = y + 22 + TERM_HEIGHT * (len(self._shown) > 1)
         for position in range(terms.count):
-            column, line = divmod(position, depth)
+            column, line = divmod(position, column_length)
             left = x + column * (terms.width + _COLUMN_GAP)
-            if not line:
-                terms.draw_headings(canvas, left, first_line - ROW)
-            terms.draw(canvas, left, first_line + ROW * line, position)
+            if not line and len(self._shown) > 1:
+                terms.draw_headings(canvas, left, first_line - TERM_HEIGHT)
+            terms.draw(canvas, left, first_line + TERM_HEIGHT * line, position)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -15,26 +16,52 @@ from plaintree.explain.nested_dichotomies import join_models
 from plaintree.explain.pictures import charts, feature_plots, style
 from plaintree.explain.pictures.options import PictureInfo, PictureListing, PictureName, PictureOptions
 from plaintree.explain.pictures.picture import Picture
-from plaintree.explain.pictures.style import house_style
-from plaintree.explain.pictures.tree import draw_tree
+from plaintree.explain.pictures.style import shared_style
+from plaintree.explain.pictures.tree import TreeDrawing
 from plaintree.explain.pictures.tree_view import TreeView
 from plaintree.explain.report import Report, report
 from plaintree.model.assessment import Curves, Performance, Residuals
 from plaintree.model.layout import OBLIQUE
 from plaintree.model.model import Model
-from plaintree.model.node import read_nodes
+from plaintree.model.node import lineage, read_nodes
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
 from plaintree.table.features import label_text
 
 
-class Material:
-    """`load_rows` gives the training rows. It is called only for a picture that shows them."""
+class Gallery:
+    """The pictures of one model. `load_rows` returns its training rows, and is called only if a picture shows them."""
 
     def __init__(
         self, model: Model, load_rows: Callable[[], Dataset] | None = None, reliability: Reliability | None = None
     ) -> None:
         self.model, self.load_rows, self.reliability = model, load_rows, reliability
+
+    def listing(self) -> PictureListing:
+        return PictureListing(
+            pictures=[
+                PictureInfo(name=name, summary=kind.summary, options=kind.options)
+                for name, kind in KINDS.items()
+                if not self._unmet_requirement(kind)
+            ],
+            features=[self.model.schema.features[feature].name for feature in self.ranked_features],
+            oblique_nodes=self.oblique_nodes,
+        )
+
+    def draw(self, name: str, options: PictureOptions | None = None) -> Picture:
+        if name not in KINDS:
+            raise InputError.about("picture", f"There is no picture {name}. Choose one of {', '.join(KINDS)}.")
+        kind, chosen = KINDS[PictureName(name)], (options or PictureOptions()).model_dump(exclude_none=True)
+        if unknown := chosen.keys() - kind.options:
+            others = f"Its options are {', '.join(kind.options)}." if kind.options else "It takes none."
+            raise InputError.about(min(unknown), f"The picture {name} has no option {min(unknown)}. {others}")
+        if requirement := self._unmet_requirement(kind):
+            raise InputError(f"The picture {name} needs {requirement}.")
+        with shared_style():
+            return kind.draw(self, **chosen)
+
+    def _unmet_requirement(self, kind: "PictureKind") -> str | None:
+        return next((needed.description for needed in kind.requirements if not needed.is_met(self)), None)
 
     @cached_property
     def report(self) -> Report:
@@ -55,9 +82,10 @@ class Material:
         trees = self.model.trees
         if len(trees) > 1 or OBLIQUE not in trees[0].arrays.tests["kind"]:
             return []
-        return [index for index, node in enumerate(read_nodes(trees[0])) if feature_plots.plane_of(node)]
+        return [index for index, node in enumerate(read_nodes(trees[0])) if feature_plots.split_plane(node)]
 
-    def feature(self, option: str, name: str | None, besides: int | None = None) -> int:
+    def feature_index(self, option: str, name: str | None, besides: int | None = None) -> int:
+        """The feature that the option `x` or `y` names, or else the most important one other than `besides`."""
         names = [feature.name for feature in self.model.schema.features]
         if name is None:
             return next(feature for feature in self.ranked_features if feature != besides)
@@ -69,206 +97,174 @@ class Material:
             raise InputError.about(option, "`x` and `y` are the same feature. Name two.")
         return names.index(name)
 
-    def output(self, target: str | None) -> int:
+    def target_index(self, target: str | None) -> int:
         names = self.model.schema.target.names
         if target is not None and target not in names:
             raise InputError.about("target", f"The model has no target {target!r}. It predicts {', '.join(names)}.")
         return 0 if target is None else names.index(target)
 
     def performance(self, target: str | None = None) -> Performance:
-        name = self.model.schema.target.names[self.output(target)]
+        name = self.model.schema.target.names[self.target_index(target)]
         return (self.model.assessment.targets or {}).get(name, self.model.assessment)
 
 
-class Gallery(Material):
-    def listing(self) -> PictureListing:
-        return PictureListing(
-            pictures=[
-                PictureInfo(name=name, summary=kind.summary, options=kind.options.split())
-                for name, kind in KINDS.items()
-                if not self._lack(kind)
-            ],
-            features=[self.model.schema.features[feature].name for feature in self.ranked_features],
-            oblique_nodes=self.oblique_nodes,
-        )
-
-    def draw(self, name: str, options: PictureOptions | None = None) -> Picture:
-        if name not in KINDS:
-            raise InputError.about("picture", f"There is no picture {name}. Choose one of {', '.join(KINDS)}.")
-        kind, chosen = KINDS[PictureName(name)], (options or PictureOptions()).model_dump(exclude_none=True)
-        if stray := chosen.keys() - kind.options.split():
-            others = f"Its options are {', '.join(kind.options.split())}." if kind.options else "It takes none."
-            raise InputError.about(min(stray), f"The picture {name} has no option {min(stray)}. {others}")
-        if lack := self._lack(kind):
-            raise InputError(f"The picture {name} needs {lack}.")
-        with house_style():
-            return kind.draw(self, **chosen)
-
-    def _lack(self, kind: "Kind") -> str | None:
-        return next((need.what for need in kind.needs if not need.is_met(self)), None)
-
-
 def _tree(
-    material: Material,
+    gallery: Gallery,
     depth: int | None = None,
     node: int = 0,
     rule: int | None = None,
     row: dict[str, Any] | None = None,
     step: int | None = None,
 ) -> Picture:
-    model = material.model
+    model = gallery.model
     if (step or 0) > len(model.joins):
         raise InputError.about(
             "step", f"The model has {len(model.joins) or 'no'} steps. Leave `step` out, or lower it."
         )
     if model.joins:
-        *earlier, own = join_models(model)[: step or 1]
-        view = TreeView(own, first_rule=1 + sum(int(of.only_tree.is_leaf.sum()) for of in earlier))
+        *earlier, step_model = join_models(model)[: step or 1]
+        view = TreeView(step_model, first_rule=1 + sum(int(join.only_tree.is_leaf.sum()) for join in earlier))
     else:
         target = model.schema.target
-        shows_rows = material.load_rows and target.kind == "numbers" and target.n_outputs == 1
-        view = TreeView(model, material.rows if shows_rows else None)
-    path = set(view.lineage(view.leaf_of(rule)) if rule else ())
+        shows_rows = gallery.load_rows and target.kind == "numbers" and target.n_outputs == 1
+        view = TreeView(model, gallery.rows if shows_rows else None)
+    path = set(lineage(view.tree, view.leaf_of(rule)) if rule else ())
     if row is not None:
         encoded = Encoder(model.schema, model.used_features).encode([row])
         if encoded.faults:
             raise InputError.in_rows(encoded.faults)
         path |= view.path_of(encoded.x[0])
-    return draw_tree(view, node, depth, path)
+    return TreeDrawing(view, view.fold(view.require(node), depth, path), path).picture()
 
 
-def _regions(material: Material, x: str | None = None, y: str | None = None, target: str | None = None) -> Picture:
-    across = material.feature("x", x, besides=None if y is None else material.feature("y", y))
-    return feature_plots.draw_regions(
-        material.model, material.rows, [across, material.feature("y", y, across)], material.output(target)
+def _regions(gallery: Gallery, x: str | None = None, y: str | None = None, target: str | None = None) -> Picture:
+    first = gallery.feature_index("x", x, besides=None if y is None else gallery.feature_index("y", y))
+    features = [first, gallery.feature_index("y", y, besides=first)]
+    return feature_plots.draw_regions(gallery.model, gallery.rows, features, gallery.target_index(target))
+
+
+def _split(gallery: Gallery, node: int | None = None, target: str | None = None) -> Picture:
+    view = TreeView(gallery.model, gallery.rows)
+    return feature_plots.draw_split(
+        view, gallery.oblique_nodes[0] if node is None else node, gallery.target_index(target)
     )
 
 
-def _split(material: Material, node: int | None = None, target: str | None = None) -> Picture:
-    view = TreeView(material.model, material.rows)
-    return feature_plots.draw_split(view, material.oblique_nodes[0] if node is None else node, material.output(target))
-
-
-def _dependence(material: Material, x: str | None = None, target: str | None = None) -> Picture:
-    model, rows, output = material.model, material.rows, material.output(target)
-    feature, kind = model.schema.features[material.feature("x", x)], model.schema.target.kind
+def _dependence(gallery: Gallery, x: str | None = None, target: str | None = None) -> Picture:
+    model, rows, output = gallery.model, gallery.rows, gallery.target_index(target)
+    feature, kind = model.schema.features[gallery.feature_index("x", x)], model.schema.target.kind
     dependence = partial_dependence(model, feature.name, rows.x, rows.weights)
     colours = {output: style.BLUE if kind == "numbers" else style.ORANGE}
     if kind == "classes":
         palette, commonest = style.class_colours(model), np.argsort(-rows.outputs().sum(axis=0), kind="stable")
-        shown = sorted(commonest[: len(style.PALETTE)].tolist()) if len(palette) != 2 else [style.watched_class(model)]
+        shown = sorted(commonest[: len(style.PALETTE)].tolist()) if len(palette) != 2 else [style.positive_class(model)]
         colours = {k: palette[k] for k in shown}
-    return feature_plots.draw_dependence(feature, dependence, colours, are_chances=kind != "numbers")
+    return feature_plots.draw_dependence(feature, dependence, colours, are_probabilities=kind != "numbers")
 
 
 def _curves(
-    draw: Callable[[Sequence[Curves], Sequence[str]], Picture], material: Material, target: str | None = None
+    draw: Callable[[Sequence[Curves], Sequence[str]], Picture], gallery: Gallery, target: str | None = None
 ) -> Picture:
-    shown = material.performance(target).curves[: len(style.PALETTE)]
-    labels = map(label_text, material.model.schema.target.classes[0])
-    colours = dict(zip(labels, style.class_colours(material.model), strict=True))
-    return draw(shown, [colours.get(of.label, style.ORANGE) for of in shown])
+    shown = gallery.performance(target).curves[: len(style.PALETTE)]
+    labels = map(label_text, gallery.model.schema.target.classes[0])
+    colours = dict(zip(labels, style.class_colours(gallery.model), strict=True))
+    return draw(shown, [colours.get(curve.label, style.ORANGE) for curve in shown])
 
 
-def _residuals(draw: Callable[[str, Residuals], Picture], material: Material, target: str | None = None) -> Picture:
-    name = material.model.schema.target.names[material.output(target)]
-    if not (residuals := material.performance(target).residuals):
+def _residuals(draw: Callable[[str, Residuals], Picture], gallery: Gallery, target: str | None = None) -> Picture:
+    name = gallery.model.schema.target.names[gallery.target_index(target)]
+    if not (residuals := gallery.performance(target).residuals):
         raise InputError.about("target", f"No errors were measured for {name}. Choose another target.")
     return draw(name, residuals)
 
 
-def _skill(material: Material) -> Picture:
-    assert material.report.skill_by_size
-    return charts.draw_skill(material.report.skill_by_size)
+def _skill(gallery: Gallery) -> Picture:
+    assert gallery.report.skill_by_size
+    return charts.draw_skill(gallery.report.skill_by_size)
+
+
+def _importance(gallery: Gallery) -> Picture:
+    return charts.draw_importance(gallery.model)
+
+
+def _pruning(gallery: Gallery) -> Picture:
+    assert gallery.report.pruning
+    return charts.draw_pruning(gallery.report.pruning)
+
+
+def _reliability(gallery: Gallery) -> Picture:
+    assert gallery.reliability
+    return charts.draw_reliability(gallery.reliability)
 
 
 @dataclass(frozen=True)
-class Need:
-    what: str
-    is_met: Callable[[Material], object]
+class Requirement:
+    description: str
+    """Completes the sentence "The picture needs ..."."""
+    is_met: Callable[[Gallery], object]
 
 
 @dataclass(frozen=True)
-class Kind:
+class PictureKind:
     summary: str
     draw: Callable[..., Picture]
-    options: str
-    needs: tuple[Need, ...]
+    requirements: Sequence[Requirement]
+
+    @property
+    def options(self) -> list[str]:
+        """The parameters of `draw` after the gallery."""
+        return list(signature(self.draw).parameters)[1:]
 
 
-_ROWS = Need("the training rows, which an imported model or one whose table was deleted lacks", lambda of: of.load_rows)
-_CURVES = Need(
-    "classes, and a fit with validation", lambda of: of.model.schema.target.classes and of.performance().curves
+_ONE_TREE = Requirement(
+    "a single tree, and this model combines several",
+    lambda gallery: len(gallery.model.trees) == 1 or gallery.model.joins,
 )
-_RESIDUALS = Need("a numeric target, and a fit with validation", lambda of: of.performance().residuals)
-_A_FEATURE = Need("a model that uses a feature", lambda of: of.model.used_features)
+_ROWS = Requirement(
+    "the training rows, which an imported model or one whose table was deleted lacks", lambda gallery: gallery.load_rows
+)
+_CURVES = Requirement(
+    "classes, and a fit with validation",
+    lambda gallery: gallery.model.schema.target.classes and gallery.performance().curves,
+)
+_RESIDUALS = Requirement("a numeric target, and a fit with validation", lambda gallery: gallery.performance().residuals)
+_A_FEATURE = Requirement("a model that uses a feature", lambda gallery: gallery.model.used_features)
+_TWO_FEATURES = Requirement("two features", lambda gallery: len(gallery.ranked_features) > 1)
+_OBLIQUE = Requirement("a tree that splits on a combination of two features", lambda gallery: gallery.oblique_nodes)
+_PRUNED = Requirement(
+    "a tree that was pruned by cost and complexity", lambda gallery: len(gallery.report.pruning or ()) > 1
+)
+_SIZED = Requirement("a model whose length was chosen by validation", lambda gallery: gallery.report.skill_by_size)
+_REFITS = Requirement("a finished analysis of the kind `reliability`", lambda gallery: gallery.reliability)
+
 KINDS = {
-    PictureName.TREE: Kind(
-        "The tree, with its conditions and what each leaf predicts.",
-        _tree,
-        "depth node rule row step",
-        (
-            Need(
-                "a single tree, and this model combines several", lambda of: len(of.model.trees) == 1 or of.model.joins
-            ),
-        ),
+    PictureName.TREE: PictureKind("The tree, with its conditions and what each leaf predicts.", _tree, [_ONE_TREE]),
+    PictureName.REGIONS: PictureKind(
+        "The model's answer over two features, with the training rows.", _regions, [_ROWS, _TWO_FEATURES]
     ),
-    PictureName.REGIONS: Kind(
-        "The model's answer over two features, with the training rows.",
-        _regions,
-        "x y target",
-        (_ROWS, Need("two features", lambda of: len(of.ranked_features) > 1)),
+    PictureName.SPLIT: PictureKind(
+        "An oblique split in its plane, with the training rows that reach it.", _split, [_OBLIQUE, _ROWS]
     ),
-    PictureName.SPLIT: Kind(
-        "An oblique split in its plane, with the training rows that reach it.",
-        _split,
-        "node target",
-        (Need("a tree that splits on a combination of two features", lambda of: of.oblique_nodes), _ROWS),
+    PictureName.IMPORTANCE: PictureKind("How much each feature does for the model.", _importance, [_A_FEATURE]),
+    PictureName.DEPENDENCE: PictureKind(
+        "The model's mean answer as one feature is varied.", _dependence, [_ROWS, _A_FEATURE]
     ),
-    PictureName.IMPORTANCE: Kind(
-        "How much each feature does for the model.",
-        lambda of: charts.draw_importance(of.model),
-        "",
-        (_A_FEATURE,),
+    PictureName.PRUNING: PictureKind(
+        "Error against the number of leaves, and the size that was chosen.", _pruning, [_PRUNED]
     ),
-    PictureName.DEPENDENCE: Kind(
-        "The model's mean answer as one feature is varied.", _dependence, "x target", (_ROWS, _A_FEATURE)
+    PictureName.SKILL: PictureKind("Skill against the model's length, beside a forest's.", _skill, [_SIZED]),
+    PictureName.ROC: PictureKind("Cases found against false alarms.", partial(_curves, charts.draw_roc), [_CURVES]),
+    PictureName.PRECISION_RECALL: PictureKind(
+        "How many flags are right, against cases found.", partial(_curves, charts.draw_precision_recall), [_CURVES]
     ),
-    PictureName.PRUNING: Kind(
-        "Error against the number of leaves, and the size that was chosen.",
-        lambda of: charts.draw_pruning(of.report.pruning),
-        "",
-        (Need("a tree that was pruned by cost and complexity", lambda of: len(of.report.pruning or ()) > 1),),
+    PictureName.CALIBRATION: PictureKind(
+        "Predicted probabilities against observed shares.", partial(_curves, charts.draw_calibration), [_CURVES]
     ),
-    PictureName.SKILL: Kind(
-        "Skill against the model's length, beside a forest's.",
-        _skill,
-        "",
-        (Need("a model whose length was chosen by validation", lambda of: of.report.skill_by_size),),
+    PictureName.PREDICTIONS: PictureKind(
+        "Predicted against actual values.", partial(_residuals, charts.draw_predictions), [_RESIDUALS]
     ),
-    PictureName.ROC: Kind("Cases found against false alarms.", partial(_curves, charts.draw_roc), "target", (_CURVES,)),
-    PictureName.PRECISION_RECALL: Kind(
-        "How many flags are right, against cases found.",
-        partial(_curves, charts.draw_precision_recall),
-        "target",
-        (_CURVES,),
+    PictureName.RESIDUALS: PictureKind(
+        "How the errors are distributed.", partial(_residuals, charts.draw_residuals), [_RESIDUALS]
     ),
-    PictureName.CALIBRATION: Kind(
-        "Predicted probabilities against observed shares.",
-        partial(_curves, charts.draw_calibration),
-        "target",
-        (_CURVES,),
-    ),
-    PictureName.PREDICTIONS: Kind(
-        "Predicted against actual values.", partial(_residuals, charts.draw_predictions), "target", (_RESIDUALS,)
-    ),
-    PictureName.RESIDUALS: Kind(
-        "How the errors are distributed.", partial(_residuals, charts.draw_residuals), "target", (_RESIDUALS,)
-    ),
-    PictureName.RELIABILITY: Kind(
-        "The reliability square, with its cloud of refits.",
-        lambda of: charts.draw_reliability(of.reliability),
-        "",
-        (Need("a finished analysis of the kind `reliability`", lambda of: of.reliability),),
-    ),
+    PictureName.RELIABILITY: PictureKind("The reliability square, with its cloud of refits.", _reliability, [_REFITS]),
 }

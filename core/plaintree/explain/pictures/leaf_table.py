@@ -1,21 +1,21 @@
 """The table at the right of a tree's picture, with a row for each leaf or folded subtree."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from plaintree.explain import wording
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.formulas import Formulas
-from plaintree.explain.pictures.picture import LINE, Canvas
+from plaintree.explain.pictures.formulas import FormulaDrawing
+from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas
 from plaintree.explain.pictures.style import (
     BLUE,
+    BORDER,
     FAINT,
     INK,
     MUTED,
-    RULE,
     SIZE,
     SMALL,
     TINY,
@@ -29,25 +29,26 @@ from plaintree.explain.pictures.style import (
 from plaintree.explain.pictures.tree_view import TreeView
 from plaintree.table.features import label_text
 
-_NAMED_TARGETS = 8
+_MAX_LABELLED_TARGETS = 8
 _GAP = 14
 
 
-class Outcomes(Protocol):
+class OutcomeColumn(ABC):
+    """The column that plots the training outcomes of each leaf."""
+
     heading: str
     width: float
     height: float
-    key: Sequence[tuple[str, str]]
-    """Colours and what they stand for."""
-    note: str
+    legend: Sequence[tuple[str, str]] = ()
+    """Pairs of a colour and its label."""
+    note = ""
 
-    def draw_scale(self, canvas: Canvas, x: float, top: float, bottom: float) -> None: ...
-
+    @abstractmethod
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None: ...
 
 
-def outcomes_of(view: TreeView, tips: Sequence[int]) -> Outcomes | None:
-    target = view.model.schema.target
+def _outcome_column(view: TreeView, tips: Sequence[int]) -> OutcomeColumn | None:
+    target = view.target
     if view.typical(0) is None:
         return None
     if target.kind == "classes":
@@ -55,18 +56,17 @@ def outcomes_of(view: TreeView, tips: Sequence[int]) -> Outcomes | None:
     return Distributions(view, tips) if target.kind == "numbers" and len(target.names) == 1 else TargetBars(view, tips)
 
 
-class ClassShares:
-    heading, height, note = "Class shares", 20.0, ""
+class ClassShares(OutcomeColumn):
+    """A stacked bar."""
+
+    heading, height = "Class shares", 20.0
 
     def __init__(self, view: TreeView) -> None:
-        self._view, self._labels = view, [label_text(label) for label in view.model.schema.target.classes[0]]
+        self._view, self._labels = view, [label_text(label) for label in view.target.classes[0]]
         self.width = 140.0 if view.tree.has_formulas else 170.0
         self._colours = style.class_colours(view.model)
-        is_listable = len(self._labels) <= len(style.PALETTE)
-        self.key: Sequence[tuple[str, str]] = list(zip(self._colours, self._labels, strict=True)) if is_listable else ()
-
-    def draw_scale(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
-        """Shares need none."""
+        has_legend = len(self._labels) <= len(style.PALETTE)
+        self.legend = list(zip(self._colours, self._labels, strict=True)) if has_legend else ()
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
         if (shares := self._view.typical(node)) is None:
@@ -74,7 +74,7 @@ class ClassShares:
         for k in np.flatnonzero(shares > 1e-3):
             width, colour, label = self.width * shares[k], self._colours[k], self._labels[k]
             share = ">99%" if 0.995 <= shares[k] < 1 else f"{100 * shares[k]:.0f}%"
-            texts = [printable(f"{label} {share}"), share if self.key else shorten(label, max(width - 6, 40), TINY)]
+            texts = [printable(f"{label} {share}"), share if self.legend else shorten(label, max(width - 6, 40), TINY)]
             with canvas.group(f"{label}: {wording.percent(shares[k])}"):
                 canvas.box(x, y - 10, max(width - 1, 0.7), 20, colour)
                 if text := next((text for text in texts if width_of(text, TINY) < width - 5), ""):
@@ -82,80 +82,80 @@ class ClassShares:
             x += width
 
 
-class Distributions:
+class Distributions(OutcomeColumn):
+    """A histogram of a numeric target or, without the training rows, a bar from the overall mean to the leaf's."""
+
     height = 30.0
-    key: Sequence[tuple[str, str]] = ()
 
     def __init__(self, view: TreeView, tips: Sequence[int]) -> None:
         self._view, rows = view, view.rows
         self.width = 160.0 if view.tree.has_formulas else 210.0
         means = [typical[0] for node in [0, *tips] if (typical := view.typical(node)) is not None]
-        reach = [*means, *(np.quantile(rows.y, [0.005, 0.995]) if rows else [])]
-        slack = (0.02 if rows else 0.08) * (np.ptp(reach) or abs(reach[0]) or 1)
-        self._low, self._high, self._average = min(reach) - slack, max(reach) + slack, means[0]
+        extent = [*means, *(np.quantile(rows.y, [0.005, 0.995]) if rows else [])]
+        padding = (0.02 if rows else 0.08) * (np.ptp(extent) or abs(extent[0]) or 1)
+        self._low, self._high, self._average = min(extent) - padding, max(extent) + padding, means[0]
         self.heading = "Distribution" if rows else "Against the average"
         self.note = "The black tick is a leaf's mean." if rows else ""
 
-    def _at(self, x: float, value: float) -> float:
+    def _x_position(self, x: float, value: float) -> float:
         return float(x + self.width * (value - self._low) / (self._high - self._low))
 
-    def draw_scale(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
+    def draw_axis(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
         widest = max(width_of(number(end, 3), TINY) for end in (self._low, self._high))
-        for tick in MaxNLocator(int(min(5, self.width // (widest + 16)) or 1), steps=[1, 2, 5, 10]).tick_values(
-            self._low, self._high
-        ):
+        locator = MaxNLocator(int(min(5, self.width // (widest + 16)) or 1), steps=[1, 2, 5, 10])
+        for tick in locator.tick_values(self._low, self._high):
             if self._low <= tick <= self._high:
-                canvas.line((self._at(x, tick), top + LINE), (self._at(x, tick), bottom), style.GRID)
+                canvas.line(
+                    (self._x_position(x, tick), top + LINE_HEIGHT), (self._x_position(x, tick), bottom), style.GRID
+                )
                 text = tick_text(tick, self._low, self._high)
-                canvas.text(self._at(x, tick), top + 8, text, MUTED, TINY, align="center")
+                canvas.text(self._x_position(x, tick), top + 8, text, MUTED, TINY, align="center")
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
         view, typical = self._view, self._view.typical(node)
         if typical is None:
             return
-        mean, colour = self._at(x, typical[0]), style.ORANGE if typical[0] > self._average else BLUE
+        mean, colour = self._x_position(x, typical[0]), style.ORANGE if typical[0] > self._average else BLUE
         if view.rows is None:
-            canvas.line((self._at(x, self._average), y), (mean, y), style.tint(colour, 0.7), 10)
+            canvas.line((self._x_position(x, self._average), y), (mean, y), style.tint(colour, 0.7), 10)
         elif (reaching := view.reaching(node)).any():
             values = view.rows.y[reaching, 0]
             counts, edges = np.histogram(values, 30, (self._low, self._high), weights=view.rows.weights[reaching])
             tops = y + 13 - np.where(counts, np.maximum(26 * counts / (counts.max() or 1), 1), 0)
-            outline = zip([self._at(x, at) for at in edges.repeat(2)], [y + 13, *tops.repeat(2), y + 13], strict=True)
-            canvas.line((x, y + 13), (x + self.width, y + 13), RULE)
+            outline = zip(
+                [self._x_position(x, edge) for edge in edges.repeat(2)], [y + 13, *tops.repeat(2), y + 13], strict=True
+            )
+            canvas.line((x, y + 13), (x + self.width, y + 13), BORDER)
             canvas.area(list(outline), style.tint(colour, 0.55))
         canvas.line((mean, y - (14 if view.rows else 8)), (mean, y + (15 if view.rows else 8)), INK, 2)
 
 
-class TargetBars:
-    """Lying, with names and values, or standing if the targets are many."""
+class TargetBars(OutcomeColumn):
+    """A bar for each target: horizontal and labelled, or vertical if the targets are many."""
 
     heading = "Each target"
-    key: Sequence[tuple[str, str]] = ()
 
     def __init__(self, view: TreeView, tips: Sequence[int]) -> None:
-        self._view, target = view, view.model.schema.target
+        self._view, target = view, view.target
         self._names, self._are_flags = target.names, target.kind == "flags"
         values = np.array([typical for node in [0, *tips] if (typical := view.typical(node)) is not None])
         self._low = np.minimum(values.min(axis=0), 0)
         self._span = np.ones(len(self._names)) if self._are_flags else np.maximum(values.max(axis=0), 0) - self._low
         self._span[self._span == 0] = 1
-        self._lying = len(self._names) <= _NAMED_TARGETS
+        self._is_horizontal = len(self._names) <= _MAX_LABELLED_TARGETS
         self._name_width = min(120, max(width_of(name, TINY) for name in self._names)) + 8
-        self.width = self._name_width + 160 if self._lying else min(400.0, 12.0 * len(self._names))
-        self.height = 13.0 * len(self._names) if self._lying else 34.0
+        self.width = self._name_width + 160 if self._is_horizontal else min(400.0, 12.0 * len(self._names))
+        self.height = 13.0 * len(self._names) if self._is_horizontal else 34.0
         self.note = "A bar is the share of yes." if self._are_flags else "Each target's bars have their own scale."
-        self.note += "" if self._lying else f" From left to right: {', '.join(self._names)}."
-
-    def draw_scale(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
-        """Each bar states its value."""
+        self.note += "" if self._is_horizontal else f" From left to right: {', '.join(self._names)}."
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
         typical = self._view.typical(node)
         for k, value in enumerate([] if typical is None else typical):
-            start, end = sorted((at - self._low[k]) / self._span[k] for at in (0, value))
+            start, end = sorted((edge - self._low[k]) / self._span[k] for edge in (0, value))
             text, top = wording.percent(value) if self._are_flags else number(value, 3), y - self.height / 2
             with canvas.group(f"{self._names[k]}: {text}"):
-                if self._lying:
+                if self._is_horizontal:
                     left, middle = x + self._name_width, top + 13 * k + 6.5
                     name = shorten(self._names[k], self._name_width - 8, TINY)
                     canvas.text(left - 8, middle, name, MUTED, TINY, align="right")
@@ -165,27 +165,26 @@ class TargetBars:
                 else:
                     step = self.width / len(self._names)
                     canvas.box(x + k * step, top, 0.8 * step, self.height, style.FAINT if k // 5 % 2 else WHITE)
-                    canvas.box(
-                        x + k * step, top + (1 - end) * self.height, 0.8 * step, (end - start) * self.height, BLUE
-                    )
+                    bar_top, bar_height = top + (1 - end) * self.height, (end - start) * self.height
+                    canvas.box(x + k * step, bar_top, 0.8 * step, bar_height, BLUE)
 
 
 class LeafTable:
-    def __init__(self, view: TreeView, tips: Sequence[int], formulas: Formulas) -> None:
-        self._view, self._formulas, self._outcomes = view, formulas, outcomes_of(view, tips)
+    def __init__(self, view: TreeView, tips: Sequence[int], formulas: FormulaDrawing) -> None:
+        self._view, self._formulas, self._outcomes = view, formulas, _outcome_column(view, tips)
         self._rule_width = max(24, *(width_of(self._rules(node), SMALL, True) + 12 for node in tips))
         widths = [self._prediction_width(node) for node in tips]
         self._prediction_heading = formulas.heading if view.tree.has_formulas else "Prediction" if any(widths) else ""
-        self._outcomes_at = self._rule_width + _GAP + max(*widths, width_of(self._prediction_heading, SMALL)) + _GAP
+        self._outcomes_x = self._rule_width + _GAP + max(*widths, width_of(self._prediction_heading, SMALL)) + _GAP
         rows_width = max(32, *(width_of(self._rows(node), SMALL) for node in tips))
-        self.width = self._outcomes_at + (self._outcomes.width + _GAP if self._outcomes else 0) + rows_width
+        self.width = self._outcomes_x + (self._outcomes.width + _GAP if self._outcomes else 0) + rows_width
         self.heading_height = 36 if isinstance(self._outcomes, Distributions) else 24
-        self.key = self._outcomes.key if self._outcomes else ()
+        self.legend = self._outcomes.legend if self._outcomes else ()
         self.note = self._outcomes.note if self._outcomes else ""
 
     def height(self, node: int) -> float:
         return max(
-            2 * LINE,
+            2 * LINE_HEIGHT,
             self._outcomes.height if self._outcomes else 0,
             self._formulas.sum_height(node) if self._formulas.has_sum(node) else 0,
         )
@@ -194,10 +193,11 @@ class LeafTable:
         canvas.text(x, top + 8, "Rule", MUTED, SMALL)
         canvas.text(x + self._rule_width + _GAP, top + 8, self._prediction_heading, MUTED, SMALL)
         canvas.text(x + self.width, top + 8, "Rows", MUTED, SMALL, align="right")
-        canvas.line((x, top + 19), (x + self.width, top + 19), RULE)
+        canvas.line((x, top + 19), (x + self.width, top + 19), BORDER)
         if self._outcomes:
-            canvas.text(x + self._outcomes_at, top + 8, self._outcomes.heading, MUTED, SMALL)
-            self._outcomes.draw_scale(canvas, x + self._outcomes_at, top + 21, bottom)
+            canvas.text(x + self._outcomes_x, top + 8, self._outcomes.heading, MUTED, SMALL)
+        if isinstance(self._outcomes, Distributions):
+            self._outcomes.draw_axis(canvas, x + self._outcomes_x, top + 21, bottom)
 
     def draw_row(self, canvas: Canvas, x: float, y: float, node: int) -> None:
         is_leaf, left = self._view.tree.is_leaf[node], x + self._rule_width + _GAP
@@ -208,10 +208,12 @@ class LeafTable:
             canvas.line((left, end := y + self.height(node) / 2 + 4), (x + self.width, end), FAINT)
         else:
             main, detail = self._prediction(node)
-            canvas.text(left, y - LINE / 2 * bool(detail), main, INK if is_leaf else MUTED, SIZE + is_leaf, is_leaf)
-            canvas.text(left, y + LINE / 2, detail, MUTED, SMALL)
+            canvas.text(
+                left, y - LINE_HEIGHT / 2 * bool(detail), main, INK if is_leaf else MUTED, SIZE + is_leaf, is_leaf
+            )
+            canvas.text(left, y + LINE_HEIGHT / 2, detail, MUTED, SMALL)
         if self._outcomes:
-            self._outcomes.draw(canvas, x + self._outcomes_at, y, node)
+            self._outcomes.draw(canvas, x + self._outcomes_x, y, node)
         canvas.text(x + self.width, y, self._rows(node), INK, SMALL, align="right")
 
     def _rules(self, node: int) -> str:
@@ -223,7 +225,7 @@ class LeafTable:
 
     def _mean(self, node: int) -> str:
         typical = self._view.typical(node)
-        is_one_number = typical is not None and len(typical) == 1 and not self._view.model.schema.target.classes
+        is_one_number = typical is not None and len(typical) == 1 and not self._view.target.classes
         return f"mean {number(typical[0])}" if is_one_number and typical is not None else ""
 
     def _prediction_width(self, node: int) -> float:
@@ -233,8 +235,8 @@ class LeafTable:
         return max(width_of(main, SIZE + 1, True), width_of(detail, SMALL))
 
     def _prediction(self, node: int) -> tuple[str, str]:
-        """A line, and perhaps a smaller one."""
-        view, target = self._view, self._view.model.schema.target
+        """The main line of text, and a smaller one under it, which may be empty."""
+        view, target = self._view, self._view.target
         if not view.tree.is_leaf[node]:
             return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", self._mean(node) or "folded"
         outputs = view.model.linked(view.tree.values[node : node + 1])

@@ -1,4 +1,4 @@
-"""The pictures that there are, and what can be asked of each."""
+"""The names and options of pictures. The serving process imports this, so it must not import matplotlib."""
 
 from enum import StrEnum
 from typing import Any

@@ -6,7 +6,7 @@
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BytesIO, StringIO
@@ -25,28 +25,30 @@ from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
 from plaintree.errors import InputError
-from plaintree.explain.pictures.style import DIMMED, INK, RULE, SIZE, fonts_for, house_style, printable, tint
+from plaintree.explain.pictures.style import BORDER, DIMMED, INK, SIZE, fonts_for, printable, shared_style, tint
 
 # Text is measured in DejaVu Sans, which matplotlib carries. None of these is wider, so nothing overflows.
-_FONTS = "Inter, 'Segoe UI', 'Helvetica Neue', Arial, sans-serif"
+_SVG_FONTS = "Inter, 'Segoe UI', 'Helvetica Neue', Arial, sans-serif"
 _REFERENCE = re.compile(r"(?:url\()?#([\w-]+)\)?")
 _LONG_DECIMAL = re.compile(r"(\.\d\d)\d+")
 _PNG_DPI = 216
 _MAX_PIXELS, _MAX_SIDE = 40_000_000, 32_000
 """A huge tree gets a lower resolution, to bound memory and stay within what image viewers open."""
+
 Point = tuple[float, float]
-LINE = 15
+LINE_HEIGHT = 15
 """The height of a line of text."""
 
 
 class Group(Artist):
-    """Artists that become one SVG element."""
+    """Artists that become one SVG element, with a tooltip and with attributes by which a page can find it."""
 
-    def __init__(self, gid: str, dimmed: bool = False) -> None:
+    def __init__(self, gid: str, tooltip: str = "", dimmed: bool = False) -> None:
         super().__init__()
         self.set_gid(gid)
         self.members: list[Artist] = []
-        self.dimmed = dimmed
+        self.attributes: dict[str, str] = {}
+        self.tooltip, self.dimmed = tooltip, dimmed
 
     def get_children(self) -> list[Artist]:
         return self.members
@@ -91,7 +93,7 @@ class Picture:
         dpi = min(_PNG_DPI, math.sqrt(_MAX_PIXELS / (width * height)), _MAX_SIDE / max(width, height))
         # Without a date, the same picture gives the same bytes.
         metadata = {"Title": printable(self.title)} | ({"CreationDate": None} if file_format == "pdf" else {})
-        with house_style():
+        with shared_style():
             for group in figure.findobj(Group):
                 group.apply_dimming()
             texts = figure.findobj(Text)
@@ -110,28 +112,20 @@ class Picture:
         return self.svg
 
 
-@dataclass(frozen=True)
-class Mark:
-    """What an artist's element gets besides its shape: a tooltip, and attributes by which a page can find it."""
-
-    tooltip: str = ""
-    attributes: Mapping[str, str] = field(default_factory=dict)
-
-
-def picture_of(figure: Figure, title: str, marks: Mapping[str, Mark] | None = None) -> Picture:
-    """`marks` go by the artists' `gid`. The result has no style sheet or attribute, which a strict page would block."""
+def to_picture(figure: Figure, title: str, groups: Sequence[Group] = ()) -> Picture:
+    """Render the figure as SVG without style sheets or `style` attributes, which a Content-Security-Policy blocks."""
     figure.savefig(written := StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     root = ElementTree.fromstring(written.getvalue())
-    elements = list(root.iter())
-    linked = {found[1] for of in elements for value in of.attrib.values() for found in _REFERENCE.finditer(value)}
+    elements, group_by_id = list(root.iter()), {group.get_gid(): group for group in groups}
+    linked = {name for element in elements for value in element.attrib.values() for name in _REFERENCE.findall(value)}
     for element in elements:
         _simplify(element)
         name = element.get("id", "")
         if name not in linked:  # Every figure has an `axes_1`, and a page may hold several.
             element.attrib.pop("id", None)
-        if mark := (marks or {}).get(name):
-            element.attrib.update(mark.attributes)
-            _name(element, mark.tooltip)
+        if group := group_by_id.get(name):
+            element.attrib.update(group.attributes)
+            _add_title(element, group.tooltip)
     width, height = (round(float(size)) for size in root.attrib["viewBox"].split()[2:])
     root.attrib = {
         "xmlns": "http://www.w3.org/2000/svg",
@@ -139,19 +133,20 @@ def picture_of(figure: Figure, title: str, marks: Mapping[str, Mark] | None = No
         "height": str(height),
         "viewBox": f"0 0 {width} {height}",
         "role": "img",
-        "font-family": _FONTS,
+        "font-family": _SVG_FONTS,
         "stroke-linejoin": "round",
     }
-    _name(root, title)
+    _add_title(root, title)
     return Picture(title, ElementTree.tostring(root, encoding="unicode"), figure)
 
 
 def _simplify(element: Element) -> None:
-    element[:] = [child for child in element if _local(child.tag) not in ("style", "metadata")]
-    element.tag, element.tail = _local(element.tag), None
+    """Drop namespaces and metadata, turn `style` into presentation attributes, and shorten coordinates."""
+    element[:] = [child for child in element if _local_name(child.tag) not in ("style", "metadata")]
+    element.tag, element.tail = _local_name(element.tag), None
     if element.tag != "text":
         element.text = None
-    attributes = {_local(name): value for name, value in element.attrib.items()}
+    attributes = {_local_name(name): value for name, value in element.attrib.items()}
     for declaration in filter(None, attributes.pop("style", "").split(";")):
         name, _, value = declaration.partition(":")
         attributes[name.strip()] = value.strip()
@@ -166,11 +161,11 @@ def _simplify(element: Element) -> None:
     element.attrib = attributes
 
 
-def _local(name: str) -> str:
+def _local_name(name: str) -> str:
     return name.rpartition("}")[2]
 
 
-def _name(element: Element, text: str) -> None:
+def _add_title(element: Element, text: str) -> None:
     if text:
         title = Element("title")
         title.text = "\n".join(map(printable, text.split("\n")))
@@ -178,25 +173,27 @@ def _name(element: Element, text: str) -> None:
 
 
 class Canvas:
+    """Draws at coordinates in points from the top left. The figure's size is given last, once the layout is known."""
+
     def __init__(self) -> None:
-        self._figure, self._downwards = Figure(), Affine2D()
-        # Coordinates are points, whatever the resolution of the output.
-        self._transform = self._downwards + (Affine2D().scale(1 / 72) + self._figure.dpi_scale_trans)
-        self._open = [Group("canvas")]
-        self._marks: dict[str, Mark] = {}
-        self._figure.add_artist(self._open[0])
+        self._figure, self._flip_y = Figure(), Affine2D()
+        self._transform = self._flip_y + (Affine2D().scale(1 / 72) + self._figure.dpi_scale_trans)
+        self._groups, self._open_groups = list[Group](), [Group("canvas")]
+        self._figure.add_artist(self._open_groups[0])
 
     @contextmanager
     def group(self, tooltip: str = "", dimmed: bool = False, **attributes: object) -> Iterator[None]:
-        """What is drawn meanwhile becomes one element. `data_node=3` gives it `data-node="3"`."""
-        group = Group(gid := f"mark-{len(self._marks)}", dimmed)
+        """What is drawn inside the block becomes one SVG element. `data_node=3` gives it `data-node="3"`."""
         attributes["opacity"] = DIMMED if dimmed else None
-        named = {name.replace("_", "-"): str(value) for name, value in attributes.items() if value is not None}
-        self._marks[gid] = Mark(tooltip, named)
+        group = Group(f"group-{len(self._groups)}", tooltip, dimmed)
+        group.attributes = {
+            name.replace("_", "-"): str(value) for name, value in attributes.items() if value is not None
+        }
         self._add(group)
-        self._open.append(group)
+        self._groups.append(group)
+        self._open_groups.append(group)
         yield
-        self._open.pop()
+        self._open_groups.pop()
 
     def text(
         self,
@@ -214,31 +211,31 @@ class Canvas:
     def box(
         self, x: float, y: float, width: float, height: float, fill: str, radius: float = 0, edge: str = "none"
     ) -> None:
-        look: dict[str, Any] = {"facecolor": fill, "edgecolor": edge, "linewidth": 1}
+        properties: dict[str, Any] = {"facecolor": fill, "edgecolor": edge, "linewidth": 1}
         if radius:
-            self._add(FancyBboxPatch((x, y), width, height, f"round,pad=0,rounding_size={radius}", **look))
+            self._add(FancyBboxPatch((x, y), width, height, f"round,pad=0,rounding_size={radius}", **properties))
         else:
-            self._add(Rectangle((x, y), width, height, **look))
+            self._add(Rectangle((x, y), width, height, **properties))
 
     def area(self, points: Sequence[Point], fill: str) -> None:
         self._add(Polygon(points, facecolor=fill, edgecolor="none"))
 
-    def line(self, start: Point, end: Point, colour: str = RULE, width: float = 1) -> None:
+    def line(self, start: Point, end: Point, colour: str = BORDER, width: float = 1) -> None:
         self._add(PathPatch(Outline([start, end]), fill=False, edgecolor=colour, linewidth=width))
 
     def ribbon(self, start: Point, bend: float, end: Point, colour: str, width: float, dotted: bool = False) -> None:
-        """Leaves `start` to the right, swings to the height of `end` within `bend`, and runs level from there."""
-        (x, y), level = start, end[1]
-        points = [(x - 0.5, y), (x + 0.7 * bend, y), (x + 0.3 * bend, level), (x + bend, level), end]
+        """An S-curve `bend` wide from `start` to the height of `end`, and then a horizontal line to `end`."""
+        (x, y), end_y = start, end[1]
+        points = [(x - 0.5, y), (x + 0.7 * bend, y), (x + 0.3 * bend, end_y), (x + bend, end_y), end]
         path = Outline(points, [Outline.MOVETO, Outline.CURVE4, Outline.CURVE4, Outline.CURVE4, Outline.LINETO])
         self._add(PathPatch(path, fill=False, edgecolor=colour, linewidth=width, linestyle=":" if dotted else "-"))
 
     def picture(self, width: float, height: float, title: str) -> Picture:
         self._figure.set_size_inches(round(width) / 72, round(height) / 72)
-        self._downwards.scale(1, -1).translate(0, round(height))
-        return picture_of(self._figure, title, self._marks)
+        self._flip_y.scale(1, -1).translate(0, round(height))
+        return to_picture(self._figure, title, self._groups)
 
     def _add(self, artist: Artist) -> None:
         artist.set_figure(self._figure)
         artist.set_transform(self._transform)
-        self._open[-1].members.append(artist)
+        self._open_groups[-1].members.append(artist)

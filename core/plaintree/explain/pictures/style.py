@@ -25,8 +25,10 @@ from plaintree.model.model import Model
 
 FAMILY = "DejaVu Sans"
 SIZE, SMALL, TINY = 12, 11, 10
+"""Font sizes, in points."""
 _NOT_IN_XML = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-INK, MUTED, RULE, FAINT, NEUTRAL, WHITE = "#1b2430", "#586373", "#d5dae1", "#f3f5f8", "#b4bcc7", "#ffffff"
+
+INK, MUTED, BORDER, FAINT, NEUTRAL, WHITE = "#1b2430", "#586373", "#d5dae1", "#f3f5f8", "#b4bcc7", "#ffffff"
 BLUE, ORANGE, GRID = "#0072b2", "#d55e00", "#e9ecf0"
 # Okabe and Ito's colours, which stay apart with every common kind of colour blindness. Their yellow is
 # darkened, so that a thin line of it shows on white.
@@ -34,7 +36,7 @@ PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d6672", 
 MARKERS = "o^sDvPX*"
 LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#c9ced6", ORANGE])
 
-YARDSTICK: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": "--"}
+REFERENCE_LINE: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": "--"}
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5))) * 2
 
 DIMMED = 0.35
@@ -51,7 +53,7 @@ _SETTINGS: dict[str, Any] = {
     "figure.dpi": 72,
     "text.color": INK,
     "axes.labelcolor": MUTED,
-    "axes.edgecolor": RULE,
+    "axes.edgecolor": BORDER,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -61,13 +63,14 @@ _SETTINGS: dict[str, Any] = {
     "legend.frameon": False,
     "legend.fontsize": SMALL,
     "lines.linewidth": 2,
-    **{f"{axis}tick.{name}": value for axis in "xy" for name, value in {"color": RULE, "labelcolor": MUTED}.items()},
+    **{f"{axis}tick.{name}": value for axis in "xy" for name, value in {"color": BORDER, "labelcolor": MUTED}.items()},
     **{f"{axis}tick.labelsize": SMALL for axis in "xy"},
 }
 
 
 def printable(text: str) -> str:
-    return _NOT_IN_XML.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
+    """Replace the characters that XML cannot hold."""
+    return _NOT_IN_XML.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
 
 
 def _font(bold: bool = False) -> FT2Font:
@@ -89,7 +92,7 @@ def fonts_for(text: str) -> tuple[list[str], str]:
 
 @cache
 def _advance(character: str, bold: bool) -> float:
-    """In ems."""
+    """The character's width in ems. One that the font lacks is assumed to be as wide as a Chinese one."""
     font = _font(bold)
     if unicodedata.east_asian_width(character) in "WF" or not font.get_char_index(ord(character)):
         return 1.1
@@ -101,8 +104,8 @@ def width_of(text: str, size: float = SIZE, bold: bool = False) -> float:
     return size * sum(_advance(character, bold) for character in printable(text))
 
 
-def _fitting(text: str, width: float, size: float, bold: bool) -> int:
-    """How many characters fit."""
+def _n_fitting(text: str, width: float, size: float, bold: bool) -> int:
+    """How many leading characters fit within `width`."""
     for count, character in enumerate(text):
         width -= size * _advance(character, bold)
         if width < -1e-6:
@@ -111,18 +114,18 @@ def _fitting(text: str, width: float, size: float, bold: bool) -> int:
 
 
 def shorten(text: str, width: float, size: float = SIZE, bold: bool = False) -> str:
-    """Cut out of the middle, since long names tend to differ at their ends."""
+    """Fit to `width` with an ellipsis in the middle, since long names tend to differ at their ends."""
     text = printable(text)
-    if _fitting(text, width, size, bold) == len(text):
+    if _n_fitting(text, width, size, bold) == len(text):
         return text
-    room = width - size
-    head, tail = _fitting(text, 0.6 * room, size, bold), _fitting(text[::-1], 0.4 * room, size, bold)
+    available = width - size
+    head, tail = _n_fitting(text, 0.6 * available, size, bold), _n_fitting(text[::-1], 0.4 * available, size, bold)
     return f"{text[:head].rstrip()}…{text[len(text) - tail :].lstrip()}"
 
 
-def wrap(text: str, width: float, most_lines: int, size: float = SIZE, bold: bool = False) -> list[str]:
+def wrap(text: str, width: float, max_lines: int, size: float = SIZE, bold: bool = False) -> list[str]:
     text, lines = printable(text).strip(), list[str]()
-    while len(lines) < most_lines - 1 and (count := max(1, _fitting(text, width, size, bold))) < len(text):
+    while len(lines) < max_lines - 1 and (count := max(1, _n_fitting(text, width, size, bold))) < len(text):
         cut = max(text.rfind(" ", 0, count + 1), *(text.rfind(mark, 0, count) + 1 for mark in "_/"))
         cut = cut if cut > count // 3 else count
         lines.append(text[:cut].rstrip())
@@ -138,36 +141,36 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def tick_text(value: float, low: float, high: float) -> str:
-    """On a scale with these ends. The tick for 0 may have a rounding error."""
+    """The label of a tick on an axis from `low` to `high`. A tick within rounding error of 0 is labelled 0."""
     return number(value if abs(value) > 1e-9 * abs(high - low) else 0, 10)
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
+def shared_style() -> Iterator[None]:
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # An SVG is drawn with the viewer's fonts.
         yield
 
 
 def tint(colour: ColorType, strength: float) -> str:
-    """The colour at 1, and white at 0."""
+    """Blend with white: `strength` 1 gives the colour, and 0 gives white."""
     return to_hex(tuple(1 - strength * (1 - np.array(to_rgb(colour)))))
 
 
 def series_colour(index: int) -> str:
-    lap, position = divmod(index, len(PALETTE))
-    return tint(PALETTE[position], (1, 0.5, 0.75)[lap % 3])
+    cycle, position = divmod(index, len(PALETTE))
+    return tint(PALETTE[position], (1, 0.5, 0.75)[cycle % 3])
 
 
-def watched_class(model: Model) -> int:
-    """Of two classes, the one that people look for. It is orange in every picture."""
+def positive_class(model: Model) -> int:
+    """The index of the positive one of two classes. It is orange in every picture."""
     target = model.schema.target
     return int(target.kind != "classes" or model.assessment.positive != target.classes[0][0])
 
 
 def class_colours(model: Model) -> list[str]:
     count = len(model.schema.target.classes[0])
-    return [ORANGE, BLUE] if count == 2 and not watched_class(model) else [series_colour(k) for k in range(count)]
+    return [ORANGE, BLUE] if count == 2 and not positive_class(model) else [series_colour(k) for k in range(count)]
 
 
 def text_colour_on(colour: str) -> str:
@@ -179,16 +182,17 @@ def chart(title: str, note: str, height: float = 340) -> tuple[Figure, Axes]:
     return figure, with_plain_numbers(figure.add_subplot())
 
 
-def titled_figure(title: str, note: str, height: float, width: float = CHART_WIDTH) -> Figure:
-    """Room of this height under a title, and a note that says how to read the picture."""
-    lines = [(line, SIZE + 2, INK, "bold") for line in wrap(title, width - 2 * _MARGIN, 2, SIZE + 2, bold=True)]
-    lines += [(line, SMALL, MUTED, "normal") for line in wrap(note, width - 2 * _MARGIN, 4, SMALL)]
+def titled_figure(title: str, note: str, height: float) -> Figure:
+    """A figure with a title and a note on how to read it, and `height` points below them for the axes."""
+    lines = [(line, SIZE + 2, INK, "bold") for line in wrap(title, CHART_WIDTH - 2 * _MARGIN, 2, SIZE + 2, bold=True)]
+    lines += [(line, SMALL, MUTED, "normal") for line in wrap(note, CHART_WIDTH - 2 * _MARGIN, 4, SMALL)]
     baselines = _MARGIN - 6 + np.cumsum([size + 5 for _, size, _, _ in lines])
     total = height + baselines[-1] + 4
-    figure = Figure(figsize=(width / 72, total / 72))
+    figure = Figure(figsize=(CHART_WIDTH / 72, total / 72))
     figure.set_layout_engine("constrained", rect=(0, 0, 1, height / total), w_pad=_MARGIN / 72, h_pad=10 / 72)
     for (line, size, colour, weight), y in zip(lines, baselines, strict=True):
-        figure.text(_MARGIN / width, 1 - y / total, line, size=size, color=colour, weight=weight, in_layout=False)
+        position = _MARGIN / CHART_WIDTH, 1 - y / total
+        figure.text(*position, line, size=size, color=colour, weight=weight, in_layout=False)
     return figure
 
 

@@ -18,21 +18,21 @@ from plaintree.model.node import lineage, read_nodes, rule_ids
 from plaintree.table.dataset import Dataset
 
 READABLE_TIPS = 32
-MOST_TIPS = 300
-MOST_BRANCHES = 60
-DEEPEST_DRAWN = 100
+MAX_TIPS = 300
+MAX_BRANCHES = 60
+MAX_DEPTH = 100
 
 
 @dataclass(eq=False)
-class Shown:
+class DrawnNode:
     """A node in the picture. One without `children` is a tip: a leaf, or a folded subtree."""
 
     index: int
-    children: list["Shown"] = field(default_factory=list)
-    left_out: int = 0
+    children: list["DrawnNode"] = field(default_factory=list)
+    n_omitted: int = 0
     """How many of its smallest branches are not drawn."""
 
-    def walk(self) -> Iterator["Shown"]:
+    def walk(self) -> Iterator["DrawnNode"]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -41,8 +41,9 @@ class Shown:
 class TreeView:
     def __init__(self, model: Model, rows: Dataset | None = None, first_rule: int = 1) -> None:
         self.model, self.tree, self.rows = model, model.only_tree, rows
+        self.features, self.target = model.schema.features, model.schema.target
         self.nodes, self.first_rules = read_nodes(self.tree), rule_ids(self.tree) + (first_rule - 1)
-        self.last_rules = last_rule_ids(self.tree) + (first_rule - 1)
+        self.last_rules = last_rule_ids(self.tree, self.first_rules)
 
     def require(self, node: int) -> int:
         if node >= len(self.nodes):
@@ -55,17 +56,15 @@ class TreeView:
             raise InputError.about("rule", f"This tree has no rule {rule}. Its ids run from {first} to {last}.")
         return int(np.flatnonzero((self.first_rules == rule) & self.tree.is_leaf)[0])
 
-    def lineage(self, node: int) -> list[int]:
-        return lineage(self.tree, node)
-
     def path_of(self, row: Floats) -> set[int]:
         """Every node that a row reaches, whole or in part."""
         path = {0}
         for node, branch, _ in routing.trace(self.tree.arrays, row).tolist():
             children = self.children(node)
-            path.update(
-                [of for of in children if self.nodes[of].weight] if branch == FRACTIONAL else [children[branch]]
-            )
+            if branch == FRACTIONAL:
+                path.update(child for child in children if self.nodes[child].weight)
+            else:
+                path.add(children[branch])
         return path
 
     def children(self, node: int) -> range:
@@ -73,13 +72,11 @@ class TreeView:
         return range(first, first + len(self.nodes[node].children))
 
     def reaching(self, node: int) -> Flags:
-        """Which of the rows reach a node whole."""
-        return np.asarray(
-            (self.first_rules[node] <= self._rules_of_rows) & (self._rules_of_rows <= self.last_rules[node])
-        )
+        """A mask of the rows that reach a node, without those that are shared among branches."""
+        return np.asarray((self.first_rules[node] <= self._row_rules) & (self._row_rules <= self.last_rules[node]))
 
     def typical(self, node: int) -> Floats | None:
-        """The model's output at a node. A formula gives each row its own, so there it is the rows' mean outcome."""
+        """The model's output at a node or, in a tree with formulas, the mean outcome of its training rows."""
         return None if self._typical is None else self._typical[node]
 
     @cached_property
@@ -89,47 +86,45 @@ class TreeView:
 
     @cached_property
     def spread(self) -> float:
-        """How far the leaves' values lie apart, which says how many digits are worth showing."""
+        """The range of the leaves' values, which decides how many digits are shown."""
         return float(np.ptp(self.tree.values[self.tree.is_leaf]))
 
     @cached_property
-    def _rules_of_rows(self) -> Ints:
+    def _row_rules(self) -> Ints:
         assert self.rows
         leaves = self.tree.leaves(self.rows.x)
         return np.where(leaves == FRACTIONAL, 0, self.first_rules[leaves])
 
-    def fold(self, top: int, depth: int | None, path: Set[int]) -> Shown:
-        """`depth` levels below `top`, or as many as stay readable. The nodes of `path` are always unfolded."""
-        root, tips, levels = Shown(top), 1, 0
-        level, on_path = [root], {of for of in path if self.nodes[of].children}
-        while level := [of for of in level if self.nodes[of.index].children]:
-            widened = tips + sum(min(len(self.children(of.index)), MOST_BRANCHES) - 1 for of in level)
-            if levels >= (DEEPEST_DRAWN if depth is None else depth) or (
-                depth is None and levels and widened > READABLE_TIPS
-            ):
-                level, depth = [of for of in level if of.index in on_path], 0
-            elif widened > MOST_TIPS:
-                detail = f"That depth shows over {MOST_TIPS} leaves. Use {levels} or less, or start at a lower `node`."
+    def fold(self, top: int, depth: int | None, path: Set[int]) -> DrawnNode:
+        """The subtree to draw: `depth` levels below `top`, or as many as stay readable. `path` is never folded."""
+        root, n_tips, n_levels = DrawnNode(top), 1, 0
+        level = [root]
+        while level := [drawn for drawn in level if self.nodes[drawn.index].children]:
+            n_tips += sum(min(len(self.children(drawn.index)), MAX_BRANCHES) - 1 for drawn in level)
+            is_unreadable = depth is None and n_levels and n_tips > READABLE_TIPS
+            if is_unreadable or n_levels >= (MAX_DEPTH if depth is None else depth):
+                level, depth = [drawn for drawn in level if drawn.index in path], 0
+            elif n_tips > MAX_TIPS:
+                detail = f"That depth shows over {MAX_TIPS} leaves. Use {n_levels} or less, or start at a lower `node`."
                 raise InputError.about("depth", detail)
-            for shown in level:
-                branches = self.children(shown.index)
-                kept = sorted(branches, key=lambda of: (of not in path, -self.nodes[of].weight))[:MOST_BRANCHES]
-                shown.children, shown.left_out = [Shown(of) for of in sorted(kept)], len(branches) - len(kept)
-            level, tips, levels = [child for of in level for child in of.children], widened, levels + 1
+            for drawn in level:
+                children = self.children(drawn.index)
+                kept = sorted(children, key=lambda child: (child not in path, -self.nodes[child].weight))[:MAX_BRANCHES]
+                drawn.children, drawn.n_omitted = (
+                    [DrawnNode(child) for child in sorted(kept)],
+                    len(children) - len(kept),
+                )
+            level, n_levels = [child for drawn in level for child in drawn.children], n_levels + 1
         return root
 
+    def path_constraints(self, node: int) -> conditions.Constraints:
+        merged: conditions.Constraints = {}
+        for parent, child in pairwise(lineage(self.tree, node)):
+            branch = self.children(parent).index(child)
+            merged = conditions.narrowed(merged, conditions.reaching(self.features, self.nodes[parent], branch))
+        return merged
 
-def premise(view: TreeView, index: int) -> str:
-    """All that holds of the rows at a node."""
-    features = view.model.schema.features
-    return " and ".join(conditions.describe(features, of).text for of in path_constraints(view, index).values())
-
-
-def path_constraints(view: TreeView, index: int) -> conditions.Constraints:
-    merged: conditions.Constraints = {}
-    for parent, child in pairwise(view.lineage(index)):
-        branch = view.children(parent).index(child)
-        merged = conditions.narrowed(
-            merged, conditions.reaching(view.model.schema.features, view.nodes[parent], branch)
-        )
-    return merged
+    def path_text(self, node: int) -> str:
+        """The conditions from the root to this node, joined by "and"."""
+        constraints = self.path_constraints(node).values()
+        return " and ".join(conditions.describe(self.features, constraint).text for constraint in constraints)
