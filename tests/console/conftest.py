@@ -31,8 +31,8 @@ def visit(browser):
         page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("dialog", lambda dialog: (faults.append(f"a script opened {dialog.message}"), dialog.dismiss()))
-        own = f"{service.url}/", f"blob:{service.url}/", "data:"
-        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        allowed = f"{service.url}/", f"blob:{service.url}/", "data:"
+        page.on("request", lambda request: request.url.startswith(allowed) or faults.append(request.url))
         page.goto(f"{service.url}/{address}")
         pages.append(page)
         return page

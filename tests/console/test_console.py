@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.support import COLLISIONS, csv_file, downloaded, open_tab, press, settle, take_refusal
+from tests.formats.test_formats import expected_in, restore
+from tests.formats.write import FOLDER
 from tests.pictures.support import LONG, MATHS, OUTCOME, SCRIPT, awkward_rows
 from tests.service.support import fit, label, new_name, ok, send_predict, stalled_fit
 from tests.support import MIXED_FEATURES, UNPRUNED, mixed_rows
@@ -15,6 +17,7 @@ from tests.support import MIXED_FEATURES, UNPRUNED, mixed_rows
 pytestmark = pytest.mark.system
 
 KEY = "a-key-for-this-test"
+NUMBER = re.compile(r"\d[\d.]*")
 CUSTOMERS = [
     {"months": months, "plan": plan, "left": "yes" if months < 12 and plan == "basic" else "no"}
     for months in range(1, 31)
@@ -137,6 +140,52 @@ def test_markup_in_a_file_stays_text_from_the_form_to_the_rules(service, visit):
     expect(page.get_by_label(f"Use {LONG}")).not_to_be_checked()
 
 
+def rule_cells(page, column):
+    expect(page.locator(".rule").first).to_be_visible()
+    return page.get_by_role("region", name="Rules").locator(f"tbody tr > :nth-child({column})").all_text_contents()
+
+
+def test_rules_show_their_steps_conclusions_and_terms(service, visit):
+    fields = {"rows": mixed_rows(300, 0), "features": MIXED_FEATURES, "validation": {"folds": 0}, "wait": 600}
+    name = fit(service, target="grade", algorithm="sassc", **fields)["name"]
+    rules = ok(service.client.get(f"/models/{name}/rules"))["rules"]
+    page = visit(service, f"#/models/{name}/rules")
+    assert rule_cells(page, 3) == [rule["conclusion"] for rule in rules]
+    assert [cell.split(".")[0] for cell in rule_cells(page, 2)] == [rule["text"].split(".")[0] for rule in rules]
+
+    slopes = [{"x": x, "kind": kind, "y": x * slope} for x in range(1, 100) for kind, slope in (("a", 2), ("b", -3))]
+    name = fit(service, rows=slopes, algorithm="model_tree", wait=600)["name"]
+    rules = ok(service.client.get(f"/models/{name}/rules"))["rules"]
+    terms = [term["text"] for rule in rules for term in rule["formula"]["terms"]]
+    assert terms
+    expect(visit(service, f"#/models/{name}/rules").locator(".term")).to_contain_text(terms)
+
+
+def test_rules_that_the_first_release_stored_show_their_conclusions(start_service, visit, tmp_path):
+    restore(FOLDER / "1", url := f"sqlite:///{tmp_path / 'plaintree.db'}", tmp_path)
+    service, key = start_service(url), expected_in(FOLDER / "1")["key"]
+    service.client.headers["Authorization"] = f"Bearer {key}"
+    for name in ("costs", "sassc", "several-flags", "several-numbers"):
+        page = visit(service, f"#/models/{name}/rules")
+        page.get_by_label("API key").fill(key)
+        page.keyboard.press("Enter")
+        rules = ok(service.client.get(f"/models/{name}/rules"))["rules"]
+        for cell, rule in zip(rule_cells(page, 3), rules, strict=True):
+            stored = rule["text"].partition(", then ")[2].rpartition(" [")[0]
+            assert "conclusion" not in rule
+            assert NUMBER.sub("", cell) == NUMBER.sub("", stored)
+            numbers = [list(map(float, NUMBER.findall(text))) for text in (cell, stored)]
+            assert numbers[0] == pytest.approx(numbers[1], abs=0.11)
+
+
+def test_a_column_that_is_left_out_says_why_and_can_be_ticked(service, visit):
+    page = visit(service, "#/new")
+    rows = [row | {"customer id": f"c{i}"} for i, row in enumerate(CUSTOMERS)]
+    page.get_by_label("Drop a file here").set_input_files(csv_file(rows))
+    expect(page.get_by_role("row", name="customer id")).to_contain_text("looks like an identifier. Tick it")
+    expect(page.get_by_label("Use customer id")).not_to_be_checked()
+
+
 def test_a_folded_branch_opens_by_keyboard(service, visit):
     name = fit(service, rows=mixed_rows(300, 0), target="score", features=MIXED_FEATURES, params=UNPRUNED)["name"]
     page = visit(service, f"#/models/{name}")
@@ -188,7 +237,7 @@ def test_the_time_between_two_dates_can_be_predicted(service, visit):
 def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     name = fit(service, rows=CUSTOMERS, target="left")["name"]
     bands = [{"name": "leave alone"}, {"name": "call them", "min_score": 0.5}]
-    ok(service.client.post("/policies", json={"name": name, "bands": bands}), 201)
+    ok(service.client.post("/policies", json={"name": name, "bands": bands, "reason_codes": {"months": "NEW"}}), 201)
     page = visit(service, f"#/models/{name}/reliability")
     press(page, "Check its reliability")
     expect(page.get_by_role("img", name="The reliability square")).to_contain_text("50 refits")
@@ -196,6 +245,8 @@ def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     open_tab(page, "What if")
     page.get_by_label("Decide by the policy").select_option(f"{name}@1")
     expect(page.get_by_text("Decision: call them")).to_be_visible()
+    expect(page.locator(".notice li")).to_have_count(2)
+    expect(page.locator(".notice li code")).to_have_text(["NEW"])
 
 
 def test_a_model_without_features_starts_from_its_own_prediction(service, visit):

@@ -6,14 +6,23 @@ from tests.support import answers, fit_rows, records
 
 
 def premises(model):
-    return [" and ".join(of.text for of in rule.conditions) for rule in list_rules(model).rules]
+    return [" and ".join(condition.text for condition in rule.conditions) for rule in list_rules(model).rules]
 
 
 def test_a_rule_merges_its_conditions_and_gives_outcome_and_support():
     rows = records(age=[10, 30, 40, 50] * 20, y=["no", "yes", "no", "no"] * 20)
     rule = list_rules(fit_rows(rows)).rules[1]
     assert rule.text == "If 20 < age <= 35, then y is yes (100%) [20 rows]"
+    assert (rule.conclusion, rule.step) == ("y is yes (100%)", None)
     assert (rule.id, rule.support, rule.share, rule.probabilities) == (2, 20, 0.25, {"no": 0, "yes": 1})
+
+
+def test_a_rule_of_nested_dichotomies_names_its_step():
+    rules = list_rules(fit_rows(records(x=[1, 2, 3] * 30, y=list("abc") * 30), algorithm="sassc")).rules
+    assert {rule.step for rule in rules} == {1, 2}
+    for rule in rules:
+        assert rule.text.startswith(f"Step {rule.step}, {' against '.join(rule.probabilities)}. ")
+        assert f", then {rule.conclusion} [" in rule.text
 
 
 def test_the_listing_says_where_missing_values_go_even_if_training_had_none():
@@ -51,7 +60,9 @@ def test_datetimes_read_as_hours_and_dates_in_a_stated_zone():
 
 def test_importance_is_each_features_share_of_the_gain():
     rows = records(a=[0, 0, 1, 1] * 20, b=[0, 1, 0, 1] * 20, y=[0.5, 1.5, 3.5, 4.5] * 20)
-    assert {of.feature: of.importance for of in importance(fit_rows(rows))} == pytest.approx({"a": 0.9, "b": 0.1})
+    assert {entry.feature: entry.importance for entry in importance(fit_rows(rows))} == pytest.approx(
+        {"a": 0.9, "b": 0.1}
+    )
 
 
 def test_an_explained_answer_has_its_path_and_contributions():

@@ -270,6 +270,7 @@ class ColumnSummary(BaseModel):
     missing: int = Field(description="The number of rows without a value.")
     distinct: int = Field(description="The number of different values.")
     left_out: str | None = Field(default=None, description="Why a fit would not use the column unless it is listed.")
+    left_out_code: str | None = Field(default=None, description="The same as a warning's code, such as `identifier`.")
     unreadable: str | None = Field(default=None, description="Why a fit would refuse the column, and the remedy.")
 
 
@@ -286,6 +287,7 @@ def _summary(source: RawColumn) -> ColumnSummary:
         missing=len(series) if source.type is None else series.null_count(),
         distinct=0,
         left_out=left_out.message if left_out else None,
+        left_out_code=left_out.code if left_out else None,
     )
     if not left_out:
         try:

@@ -9,7 +9,7 @@ export const key = {
   forget: () => sessionStorage.removeItem(KEY),
 };
 
-export class Problem extends Error {
+export class ApiError extends Error {
   constructor({ status, detail, errors = [] }) {
     super(detail);
     Object.assign(this, { status, errors });
@@ -32,20 +32,20 @@ export function request(method, address, { query = {}, body, onProgress, onWarni
   if (isJson) call.setRequestHeader("Content-Type", "application/json");
   if (onProgress) call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
   return new Promise((resolve, reject) => {
-    call.onerror = () => reject(new Problem({ detail: "The service cannot be reached. Check that it is running." }));
+    call.onerror = () => reject(new ApiError({ detail: "The service cannot be reached. Check that it is running." }));
     call.onload = async () => {
       onWarnings?.(JSON.parse(call.getResponseHeader("Plaintree-Warnings") ?? "[]"));
       if (call.status < 400) resolve(call.response);
-      else reject(await problemOf(call));
+      else reject(await apiError(call));
     };
     call.send(isJson ? JSON.stringify(body) : body);
   });
 }
 
-async function problemOf({ status, response }) {
+async function apiError({ status, response }) {
   if (status === 401) dispatchEvent(new Event("keyrefused"));
-  if (response?.type.includes("problem+json")) return new Problem(JSON.parse(await response.text()));
-  return new Problem({ status, detail: `The service, or a proxy before it, answered ${status}. Try again shortly.` });
+  if (response?.type.includes("problem+json")) return new ApiError(JSON.parse(await response.text()));
+  return new ApiError({ status, detail: `The service, or a proxy before it, answered ${status}. Try again shortly.` });
 }
 
 async function json(...call) {

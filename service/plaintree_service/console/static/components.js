@@ -1,6 +1,6 @@
-// The pieces that pages are made of.
+// The components that pages share: cards, notices, buttons, forms and tables.
 
-import { Problem } from "./api.js";
+import { ApiError } from "./api.js";
 import { fill, h, newId } from "./dom.js";
 import { sentenceCase } from "./format.js";
 
@@ -13,16 +13,18 @@ export const empty = (title, text, ...actions) => h("section.empty", h("h2", tit
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 
 /** The service's messages mark names with backticks. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", part) : part));
+export const withCodeSpans = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", part) : part));
 export const notice = (tone, title, ...content) => h(`div.notice.${tone}`, h("strong", title), " ", content);
 
 const ROUTINE = new Set(["identifier", "free_text", "empty_column", "default_group", "copied_rows"]);
 
-/** Routine precautions share one quiet box, so that a doubt about the model stands out. */
+/** Routine notices share one plain box, so that real warnings about the model stand out. */
 export function warnings(notices) {
-  const routine = notices.filter(({ code }) => ROUTINE.has(code)).map(({ message }) => h("li", prose(message)));
+  const routine = notices.filter(({ code }) => ROUTINE.has(code)).map(({ message }) => h("li", withCodeSpans(message)));
   return [
-    notices.filter(({ code }) => !ROUTINE.has(code)).map(({ message }) => notice("caution", "Warning", prose(message))),
+    notices
+      .filter(({ code }) => !ROUTINE.has(code))
+      .map(({ message }) => notice("caution", "Warning", withCodeSpans(message))),
     routine.length > 0 && notice("plain", "How the table was used", h("ul", routine)),
   ];
 }
@@ -33,18 +35,23 @@ export function badges({ status, aliases }) {
 }
 
 export function failure(error, retry) {
-  if (!(error instanceof Problem)) reportError(error);
+  if (!(error instanceof ApiError)) reportError(error);
   const places = (error.errors ?? []).filter(({ row }) => row != null).slice(0, 5);
   const item = ({ row, field, message }) =>
-    h("li", `Data row ${row + 1}${field ? `, ${field}` : ""}: `, prose(message));
-  const box = notice("bad", "That did not work", prose(error.message), places.length > 0 && h("ul", places.map(item)));
+    h("li", `Data row ${row + 1}${field ? `, ${field}` : ""}: `, withCodeSpans(message));
+  const box = notice(
+    "bad",
+    "That did not work",
+    withCodeSpans(error.message),
+    places.length > 0 && h("ul", places.map(item)),
+  );
   if (retry) box.append(h("button", { type: "button", onclick: () => retry() }, "Try again"));
   box.setAttribute("role", "alert");
   return box;
 }
 
 /** An element that shows what `make` resolves to. `reload` calls it again, and the latest call wins. */
-export function later(make, text = "Loading…") {
+export function asyncView(make, text = "Loading…") {
   const box = h("div.later", waiting(text));
   let calls = 0;
   box.reload = async () => {
@@ -103,7 +110,7 @@ export function confirmed(question, consequence, verb) {
 
 export function field(label, control, help) {
   control.id = newId();
-  const note = help && h("small", { id: newId() }, prose(help));
+  const note = help && h("small", { id: newId() }, withCodeSpans(help));
   if (note) control.setAttribute("aria-describedby", note.id);
   return h("div.field", h("label", { for: control.id }, label), control, note);
 }
@@ -149,11 +156,11 @@ export function table(label, headings, rows, { isMatrix = false } = {}) {
   );
 }
 
-/** What is wider than the screen scrolls, by keyboard too. */
+/** A container that scrolls sideways, by keyboard too. */
 export const scrolling = (label, content) =>
   h("div.scrolling", { role: "region", "aria-label": label, tabindex: 0 }, content);
 
-/** A bar that repeats the text beside it. */
+/** Hidden from screen readers, since the number stands beside it. */
 export function bar(share, tone = "low") {
   return h("span.track", { "aria-hidden": "true" }, h(`span.${tone}`, { style: { width: `${100 * share}%` } }));
 }

@@ -1,10 +1,10 @@
-// Taking a file from the user.
+// The file upload control.
 
 import { attempt, waiting } from "./components.js";
 import { fill, h } from "./dom.js";
 import { schemaForm } from "./schema-form.js";
 
-const READING = {
+const READ_OPTIONS = {
   sheet: { type: "string", description: "The workbook's sheet that holds the table." },
   header_row: {
     type: "integer",
@@ -18,9 +18,9 @@ const READING = {
 };
 
 /** A drop zone with the settings that settle an ambiguous file. `use(file, read, onProgress)` sends it. */
-export function fileTaker(text, working, use) {
+export function fileUpload(text, working, use) {
   const report = h("div.stack");
-  const reading = schemaForm(READING);
+  const reading = schemaForm(READ_OPTIONS);
   const zone = dropZone(text, (file) =>
     attempt(zone, report, async () => {
       const result = await use(file, reading.read(), uploadProgress(report, file.name, working));

@@ -48,5 +48,6 @@ export const METRICS = {
   r2: metric("R²", fixed, 1, "The share of the target's variance that is explained."),
 };
 
-export const metricsIn = (...scores) => Object.entries(METRICS).filter(([id]) => scores.some((of) => of[id] != null));
+export const metricsIn = (...scores) =>
+  Object.entries(METRICS).filter(([id]) => scores.some((score) => score[id] != null));
 export const interval = ({ low, high }, format) => (low == null ? "" : `${format(low)} to ${format(high)}`);

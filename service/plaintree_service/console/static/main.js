@@ -15,7 +15,7 @@ const ROUTES = [
   [/^\/new\/(\w+)$/, fitPage],
   [/^\/models\/([\w.-]+)(?:\/(\d+))?(?:\/([\w-]+))?$/, modelPage],
 ];
-const PATIENCE_MS = 200;
+const SPINNER_DELAY_MS = 200;
 
 const main = document.querySelector("main");
 const forgetKey = document.querySelector("#forget-key");
@@ -32,7 +32,7 @@ async function currentPage() {
 async function show(page = currentPage) {
   const visit = ++visits;
   const cameByTab = document.activeElement.closest(".tabs");
-  const slow = setTimeout(() => visit === visits && fill(main, waiting("Loading…")), PATIENCE_MS);
+  const slow = setTimeout(() => visit === visits && fill(main, waiting("Loading…")), SPINNER_DELAY_MS);
   const content = await page().catch((error) => [failure(error, show), link("#/", "See the models")]);
   clearTimeout(slow);
   if (visit !== visits) return;

@@ -1,7 +1,7 @@
 // The service's SVG pictures, placed in the page so that their text can be searched and their nodes picked.
 
 import { path, request } from "./api.js";
-import { later, scrolling } from "./components.js";
+import { asyncView, scrolling } from "./components.js";
 import { h, saveAs } from "./dom.js";
 
 const SMALLEST_SCALE = 0.8;
@@ -31,5 +31,5 @@ export async function figureOf(blob, fileName) {
 /** `options` is called anew on each `reload`. */
 export function picture(version, name, options = () => ({})) {
   const draw = async () => figureOf(await fetchPicture(version.ref, name, options()), `${version.ref}-${name}.svg`);
-  return later(draw, "Drawing…");
+  return asyncView(draw, "Drawing…");
 }

@@ -1,6 +1,6 @@
 // Form fields from a JSON Schema, so that the console offers whatever the service takes.
 
-import { Problem } from "./api.js";
+import { ApiError } from "./api.js";
 import { field, select } from "./components.js";
 import { h } from "./dom.js";
 import { sentenceCase } from "./format.js";
@@ -14,13 +14,15 @@ const SPELLINGS = new Map([
 
 function alternatives(schema, definitions) {
   if (schema.$ref) return alternatives(definitions[schema.$ref.split("/").at(-1)], definitions);
-  return schema.anyOf?.flatMap((of) => alternatives(of, definitions)) ?? (schema.type === "null" ? [] : [schema]);
+  return (
+    schema.anyOf?.flatMap((option) => alternatives(option, definitions)) ?? (schema.type === "null" ? [] : [schema])
+  );
 }
 
-function choiceControl(choices, usual) {
+function choiceControl(choices, fallback) {
   const text = (choice) => SPELLINGS.get(choice) ?? String(choice);
   const options = choices.map((choice, position) => [position, text(choice)]);
-  const element = select([["", usual == null ? "Default" : `Default (${text(usual)})`], ...options], "");
+  const element = select([["", fallback == null ? "Default" : `Default (${text(fallback)})`], ...options], "");
   return [element, () => choices[element.value]];
 }
 
@@ -43,7 +45,7 @@ function control(name, schema, definitions) {
     try {
       return JSON.parse(element.value);
     } catch {
-      throw new Problem({ detail: `The setting \`${name}\` is not valid JSON. Correct it, or leave it empty.` });
+      throw new ApiError({ detail: `The setting \`${name}\` is not valid JSON. Correct it, or leave it empty.` });
     }
   };
   return [element, read];

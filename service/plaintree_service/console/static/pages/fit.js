@@ -1,7 +1,7 @@
 // The form that starts a fit: what to predict, which columns to use, and the optional settings.
 
 import { get, path, send } from "../api.js";
-import { badge, card, field, form, hint, numeric, prose, select, table, warnings } from "../components.js";
+import { badge, card, field, form, hint, numeric, select, table, warnings, withCodeSpans } from "../components.js";
 import { fill, h } from "../dom.js";
 import { count, counted, percent } from "../format.js";
 import { schemaForm } from "../schema-form.js";
@@ -26,6 +26,11 @@ const TASKS = [
   ["classification", "Codes for classes"],
 ];
 
+// The service's own message tells a program to list the column in `features`.
+const LEFT_OUT = {
+  identifier: "Left out, since it looks like an identifier. Tick it to use it.",
+  free_text: "Left out, since it looks like free text. Tick it to use it.",
+};
 const TYPES = [
   ["number", "Number"],
   ["category", "Category"],
@@ -36,7 +41,7 @@ const TYPES = [
 
 const SET_ELSEWHERE =
   "name target task rows dataset features ignore columns algorithm params validation wait promote".split(" ");
-const NAME_A_COLUMN = ["weight", "group", "time"];
+const COLUMN_SETTINGS = ["weight", "group", "time"];
 
 export async function fitPage(id, query) {
   const [dataset, { algorithms }, { components }] = await Promise.all([
@@ -58,17 +63,17 @@ export async function fitPage(id, query) {
     "Letters, digits, dots and dashes. An existing name gets a new version, which goes live only when you say so.";
 
   const fit = async () => {
-    const [aim, chosen] = [targets.read(), settings.read()];
-    const order = {
+    const [target, chosen] = [targets.read(), settings.read()];
+    const body = {
       dataset: id,
       name: name.value,
       wait: 0,
-      ...aim,
+      ...target,
       ...chosen,
-      durations: { ...chosen.durations, ...aim.durations },
+      durations: { ...chosen.durations, ...target.durations },
     };
-    const taken = [...targets.columns(), order.weight, order.validation.group];
-    const version = await send("POST", "fit", { ...order, ...columns.read(taken) });
+    const taken = [...targets.columns(), body.weight, body.validation.group];
+    const version = await send("POST", "fit", { ...body, ...columns.read(taken) });
     location.hash = `#/models/${version.name}/${version.version}`;
   };
   const content = [
@@ -95,7 +100,7 @@ export async function fitPage(id, query) {
   ];
 }
 
-/** `onChange` hears which columns the target takes up. The form starts from the `earlier` request. */
+/** `onChange` is called with the target's columns. The form starts from the `earlier` request. */
 function targetsForm(dataset, earlier, onChange) {
   const names = (test) => dataset.columns.filter(test).map(({ name }) => name);
   const dates = names(({ type }) => type === "datetime");
@@ -165,7 +170,7 @@ function columnRow(column, dataset, earlier) {
   const kind = select(TYPES, type, { "aria-label": `Type of ${name}`, disabled: !type });
   levels.value = examples.join("\n");
   kind.onchange = () => (levels.hidden = levelsHelp.hidden = kind.value !== "ordinal");
-  const remark = column.unreadable ?? column.left_out?.replace("List it in `features`", "Tick it");
+  const remark = column.unreadable ?? LEFT_OUT[column.left_out_code] ?? column.left_out;
   return {
     column,
     use,
@@ -180,7 +185,7 @@ function columnRow(column, dataset, earlier) {
         ...(!levels.hidden && { levels: levels.value.split("\n").filter(Boolean) }),
       },
     cells: [
-      [name, remark && h(column.unreadable ? "small.wrong" : "small", prose(remark))],
+      [name, remark && h(column.unreadable ? "small.wrong" : "small", withCodeSpans(remark))],
       [use, role],
       [kind, levels, levelsHelp],
       column.missing ? percent(column.missing / dataset.n_rows) : "",
@@ -224,32 +229,32 @@ function settingsForm(algorithms, schemas, columnNames) {
     Object.fromEntries(
       Object.entries(properties)
         .filter(([name]) => !SET_ELSEWHERE.includes(name))
-        .map(([name, of]) => [
+        .map(([name, schema]) => [
           name,
-          NAME_A_COLUMN.includes(name) ? { enum: columnNames, description: of.description } : of,
+          COLUMN_SETTINGS.includes(name) ? { enum: columnNames, description: schema.description } : schema,
         ]),
     );
   const validation = schemaForm(withColumns(schemas.Validation.properties), schemas);
   const others = schemaForm(withColumns(schemas.FitRequest.properties), schemas);
 
-  const usual = algorithms.find((of) => of.default).name;
+  const defaultName = algorithms.find((entry) => entry.default).name;
   const algorithm = select(
-    algorithms.map(({ name }) => [name, name === usual ? `${name} (default)` : name]),
-    usual,
+    algorithms.map(({ name }) => [name, name === defaultName ? `${name} (default)` : name]),
+    defaultName,
   );
-  const ownSettings = h("div.stack");
+  const algorithmSettings = h("div.stack");
   let params;
   algorithm.onchange = () => {
     const { summary, settings } = algorithms.find(({ name }) => name === algorithm.value);
     params = schemaForm(settings.properties, settings.$defs);
-    fill(ownSettings, hint(summary), params.element);
+    fill(algorithmSettings, hint(summary), params.element);
   };
   algorithm.onchange();
 
   const section = (title, ...content) => h("details", h("summary", title), h("div.stack", content));
   const element = h(
     "div",
-    section("Method", h("div.fields", field("Algorithm", algorithm)), ownSettings),
+    section("Method", h("div.fields", field("Algorithm", algorithm)), algorithmSettings),
     section("Validation", validation.element),
     section("Weights, costs and more", others.element),
   );

@@ -1,7 +1,7 @@
 // One version of a model: its heading, and its progress or its tabs.
 
-import { Problem, get, getAll, path } from "../api.js";
-import { badges, card, empty, failure, later, link, select } from "../components.js";
+import { ApiError, get, getAll, path } from "../api.js";
+import { asyncView, badges, card, empty, failure, link, select } from "../components.js";
 import { h } from "../dom.js";
 import { listed, time } from "../format.js";
 import { progressOf } from "../progress.js";
@@ -29,25 +29,28 @@ const TABS = new Map([
 
 export async function modelPage(name, number, tabName = "overview", query) {
   const versions = await getAll("models", "models", { name });
-  const live = versions.find((of) => of.aliases.includes("live"));
-  const version = number ? versions.find((of) => of.version === Number(number)) : (live ?? versions[0]);
+  const live = versions.find((entry) => entry.aliases.includes("live"));
+  const version = number ? versions.find((entry) => entry.version === Number(number)) : (live ?? versions[0]);
   if (!version || !TABS.has(tabName)) {
     return empty("There is no such model or version", "It may have been deleted.", link("#/", "See the models"));
   }
-  const address = (tab, of = version) => `#/models/${name}/${of.version}/${tab}`;
+  const address = (tab, entry = version) => `#/models/${name}/${entry.version}/${tab}`;
   const model = { version, versions, live, address, query, pictures: () => get(path`models/${version.ref}/pictures`) };
   if (version.status !== "ready" && tabName !== "versions") return [heading(model, tabName), unfinished(model)];
   const tabs = [...TABS].map(([id, [text]]) =>
     h("a", { href: address(id), "aria-current": id === tabName && "page" }, text),
   );
   const [, tab] = TABS.get(tabName);
-  return [heading(model, tabName), h("nav.tabs", { "aria-label": "Model" }, tabs), later(() => tab(model))];
+  return [heading(model, tabName), h("nav.tabs", { "aria-label": "Model" }, tabs), asyncView(() => tab(model))];
 }
 
 function heading(model, tabName) {
   const { version, versions, address } = model;
   const report = h("div");
-  const choices = versions.map((of) => [of.version, `Version ${of.version}${of === model.live ? " (live)" : ""}`]);
+  const choices = versions.map((entry) => [
+    entry.version,
+    `Version ${entry.version}${entry === model.live ? " (live)" : ""}`,
+  ]);
   const picker = select(choices, version.version, { "aria-label": "Version" });
   picker.onchange = () => (location.hash = address(tabName, { version: picker.value }));
   const origin = `${version.spec ? "Fitted" : "Imported"} ${time(version.created_at)}`;
@@ -68,7 +71,7 @@ function heading(model, tabName) {
 function unfinished({ version, address }) {
   const again = link(version.dataset ? `#/new/${version.dataset}?name=${version.name}` : "#/new", "Fit again");
   const next = h("div.row", again, link(address("versions"), "See the versions"));
-  if (version.status === "failed") return card("The fit failed", failure(new Problem(version.error)), next);
+  if (version.status === "failed") return card("The fit failed", failure(new ApiError(version.error)), next);
   if (version.status === "cancelled") return card("The fit was cancelled", next);
   return card("Fitting the model", progressOf(version, path`models/${version.ref}`));
 }

@@ -1,7 +1,7 @@
 import { formOf, get, path, send } from "../api.js";
-import { action, card, confirmed, later, numeric, refresh, table } from "../components.js";
+import { action, asyncView, card, confirmed, numeric, refresh, table } from "../components.js";
 import { h } from "../dom.js";
-import { fileTaker } from "../files.js";
+import { fileUpload } from "../files.js";
 import { count, time } from "../format.js";
 
 export async function uploadPage(query) {
@@ -20,8 +20,8 @@ export async function uploadPage(query) {
     "div.medium",
     h("h1", name ? `A new version of ${name}` : "Turn a table into rules that you can read"),
     h("p.lead", "Bring a table with a row for each past case, and a column that says how it turned out."),
-    card("", fileTaker("Drop a file here", "Reading the columns…", upload)),
-    later(() => storedTables(fitAddress)),
+    card("", fileUpload("Drop a file here", "Reading the columns…", upload)),
+    asyncView(() => storedTables(fitAddress)),
   );
 }
 

@@ -1,5 +1,18 @@
 import { get, path } from "../api.js";
-import { badge, bar, card, empty, field, hint, later, link, notice, numeric, select, table } from "../components.js";
+import {
+  asyncView,
+  badge,
+  bar,
+  card,
+  empty,
+  field,
+  hint,
+  link,
+  notice,
+  numeric,
+  select,
+  table,
+} from "../components.js";
 import { h } from "../dom.js";
 import { counted, percent, time } from "../format.js";
 
@@ -8,12 +21,12 @@ const PERIODS = [
   [168, "Last week"],
   [720, "Last 30 days"],
 ];
-const FEWEST_ROWS = 100;
-const MOST_RULES = 100;
+const MIN_ROWS = 100;
+const MAX_RULES = 100;
 
 export async function driftTab(model) {
   const period = select(PERIODS, 168, { onchange: () => body.reload() });
-  const body = later(async () =>
+  const body = asyncView(async () =>
     driftView(model, await get(path`models/${model.version.ref}/drift`, { hours: period.value })),
   );
   return [h("div.toolbar", field("Period", period)), body];
@@ -35,13 +48,13 @@ function driftView({ address }, drift) {
           drift.warnings.map(({ message }) => h("li", message)),
         ),
       )
-    : drift.rows < FEWEST_ROWS
-      ? notice("plain", "Too early to say", `Only ${extent}. A verdict needs ${FEWEST_ROWS}.`)
+    : drift.rows < MIN_ROWS
+      ? notice("plain", "Too early to say", `Only ${extent}. A verdict needs ${MIN_ROWS}.`)
       : notice("good", "No drift", `${extent} look like the training table.`);
   const change = (rule) => Math.abs(rule.share - rule.training_share);
   const rules = drift.rules
     .toSorted((one, other) => other.drifted - one.drifted || change(other) - change(one))
-    .slice(0, MOST_RULES);
+    .slice(0, MAX_RULES);
   const widest = Math.max(...rules.flatMap((rule) => [rule.share, rule.training_share]));
   const ruleRows = rules.map((rule) => [
     h("span.rule", rule.id),

@@ -9,9 +9,9 @@ export async function featuresTab(model) {
   const tree = nodes.length > 0 && (await get(path`models/${version.ref}/tree`));
   const targets = [version.target].flat();
 
-  /** A picture under its choices, each of which is an option, a label, the values and the first one shown. */
+  /** A picture under its pickers. Each choice is `[option, label, values, initial value]`. */
   const panel = (name, ...choices) => {
-    const info = pictures.find((of) => of.name === name);
+    const info = pictures.find((entry) => entry.name === name);
     if (!info) return null;
     if (targets.length > 1 && info.options.includes("target")) choices.push(["target", "Target", targets]);
     const pickers = new Map(choices.map(([option, , values, first]) => [option, select(values, first)]));

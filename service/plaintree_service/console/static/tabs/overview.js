@@ -1,10 +1,10 @@
-import { card, field, hint, later, select, warnings } from "../components.js";
+import { asyncView, card, field, hint, select, warnings } from "../components.js";
 import { h } from "../dom.js";
 import { METRICS, count, counted, metricsIn } from "../format.js";
 import { fetchPicture, figureOf, picture } from "../picture.js";
 
 const HEADLINE = ["skill", "accuracy", "auc", "mae"];
-const DEEPEST_OFFERED = 8;
+const MAX_DEPTH = 8;
 
 export async function overviewTab(model) {
   const { version, address } = model;
@@ -19,7 +19,7 @@ export async function overviewTab(model) {
     h("dl.tiles", tiles(version)),
     hint(source),
     warnings(version.warnings),
-    later(() => shape(model), "Drawing…"),
+    asyncView(() => shape(model), "Drawing…"),
   ];
 }
 
@@ -28,8 +28,8 @@ function tiles({ metrics, size }) {
   const measured = metricsIn(metrics).filter(([id]) => HEADLINE.includes(id));
   const against = (id) => `Always guessing the usual: ${METRICS[id].format(metrics.baseline[id])}`;
   return [
-    measured.map(([id, of]) =>
-      tile(of.name, of.format(metrics[id]), metrics.baseline?.[id] == null ? of.meaning : against(id)),
+    measured.map(([id, { name, format, meaning }]) =>
+      tile(name, format(metrics[id]), metrics.baseline?.[id] == null ? meaning : against(id)),
     ),
     size.trees > 1
       ? tile("Trees", count(size.trees), "Combined into one answer")
@@ -50,10 +50,10 @@ function tree({ version, address, query }) {
   const { trees, depth: deepest } = version.size;
   const upTo = (last) => Array.from({ length: last }, (_, i) => i + 1);
   const onchange = () => drawing.reload();
-  const depth = select([["", "Automatic"], ...upTo(Math.min(deepest, DEEPEST_OFFERED))], "", { onchange });
+  const depth = select([["", "Automatic"], ...upTo(Math.min(deepest, MAX_DEPTH))], "", { onchange });
   const step = select(upTo(trees), 1, { onchange });
   const [node, rule] = [query.get("node"), query.get("rule")];
-  const drawing = later(async () => {
+  const drawing = asyncView(async () => {
     const options = { depth: depth.value, node, rule, step: trees > 1 ? step.value : null };
     const figure = await figureOf(await fetchPicture(version.ref, "tree", options), `${version.ref}-tree.svg`);
     const folded = trees > 1 ? [] : [...figure.querySelectorAll("[data-folded]")];

@@ -1,7 +1,19 @@
 // The long analyses, which refit the model many times: whether it is stable, and whether another method does better.
 
-import { Problem, getAll, path, send } from "../api.js";
-import { action, badge, bar, card, failure, hint, notice, numeric, prose, refresh, table } from "../components.js";
+import { ApiError, getAll, path, send } from "../api.js";
+import {
+  action,
+  badge,
+  bar,
+  card,
+  failure,
+  hint,
+  notice,
+  numeric,
+  refresh,
+  table,
+  withCodeSpans,
+} from "../components.js";
 import { fill, h } from "../dom.js";
 import { count, counted, fixed, interval, number, percent, signed, size, time } from "../format.js";
 import { picture } from "../picture.js";
@@ -18,7 +30,7 @@ const VERDICTS = {
   worse: ["Worse", "caution"],
   no_clear_difference: ["No clear difference", "plain"],
 };
-const MOST_FEATURES = 15;
+const MAX_FEATURES = 15;
 
 export async function reliabilityTab({ version }) {
   const analyses = await getAll(path`models/${version.ref}/analyses`, "analyses");
@@ -48,7 +60,7 @@ function section(version, { kind, title, offer, verb, view }, analysis) {
   if (analysis && !analysis.finished_at) return card(title, progressOf(analysis, path`analyses/${analysis.id}`));
   if (!version.dataset)
     return card(title, hint("This needs the training table, which this version does not have. Fit a new version."));
-  const report = fill(h("div"), analysis?.error && failure(new Problem(analysis.error)));
+  const report = fill(h("div"), analysis?.error && failure(new ApiError(analysis.error)));
   const start = async () => {
     await send("POST", path`models/${version.ref}/analyses`, { kind, wait: 0 });
     refresh();
@@ -57,10 +69,11 @@ function section(version, { kind, title, offer, verb, view }, analysis) {
 }
 
 function refitsView(version, { reliability, stability }) {
-  const verdict = (of) => of && notice(VERDICTS[of.verdict][1], VERDICTS[of.verdict][0], prose(of.message));
+  const verdict = (result) =>
+    result && notice(VERDICTS[result.verdict][1], VERDICTS[result.verdict][0], withCodeSpans(result.message));
   const features = stability.features
-    .slice(0, MOST_FEATURES)
-    .map((of) => [of.feature, of.in_model ? "Yes" : "No", [percent(of.share), bar(of.share)]]);
+    .slice(0, MAX_FEATURES)
+    .map((row) => [row.feature, row.in_model ? "Yes" : "No", [percent(row.share), bar(row.share)]]);
   const variation =
     stability.changed_share == null
       ? `A row's prediction typically varies by ${number(stability.prediction_sd)} over the refits.`
@@ -78,13 +91,13 @@ function refitsView(version, { reliability, stability }) {
 }
 
 function comparisonView({ comparison }) {
-  const rows = comparison.contenders.map(({ name, yardstick, metrics, differences, verdict, ...of }) => [
+  const rows = comparison.contenders.map(({ name, yardstick, metrics, differences, verdict, ...rest }) => [
     [name, yardstick && h("small", "A yardstick; it cannot be served here.")],
     badge(...VERDICTS[verdict]),
     metrics.skill && fixed(metrics.skill.value),
     differences.skill && [signed(differences.skill.value, fixed), h("small", interval(differences.skill, fixed))],
-    of.size && size(of.size),
-    `${of.seconds.toFixed(2)} s`,
+    rest.size && size(rest.size),
+    `${rest.seconds.toFixed(2)} s`,
   ]);
   const headings = [
     "Method",

@@ -4,37 +4,37 @@ import { fill, h } from "../dom.js";
 import { count, counted, interval, metricsIn, number, percent } from "../format.js";
 import { picture } from "../picture.js";
 
-const OF_A_TARGET = ["roc", "precision_recall", "calibration", "predictions", "residuals"];
-const OF_THE_SIZE = ["skill", "pruning"];
-const MOST_CLASSES = 30;
-const MOST_RULES = 50;
+const TARGET_PICTURES = ["roc", "precision_recall", "calibration", "predictions", "residuals"];
+const SIZE_PICTURES = ["skill", "pruning"];
+const MAX_CLASSES = 30;
+const MAX_RULES = 50;
 
 export async function reportTab(model) {
   const { version } = model;
   const [report, { pictures }] = await Promise.all([get(path`models/${version.ref}/report`), model.pictures()]);
   const drawn = (names, options) =>
     pictures.filter(({ name }) => names.includes(name)).map(({ name }) => card("", picture(version, name, options)));
-  const ofTheSize = drawn(OF_THE_SIZE);
+  const sizeCards = drawn(SIZE_PICTURES);
   if (!report.rows) {
     const text = "This version was fitted without validation. Fit another with the default settings to get a report.";
     return [
       warnings(report.warnings),
       empty("Nothing was measured", text, link(`#/new?name=${version.name}`, "New version")),
-      h("div.grid", ofTheSize),
+      h("div.grid", sizeCards),
     ];
   }
   const body = h("div.stack");
   const target = report.targets && select(Object.keys(report.targets), null, { onchange: () => show() });
   const show = () => {
-    const own = target ? report.targets[target.value] : report;
+    const performance = target ? report.targets[target.value] : report;
     const panels = [
-      confusion(own),
-      topRows(own),
-      coverage(own),
-      drawn(OF_A_TARGET, () => ({ target: target?.value })),
-      ofTheSize,
+      confusion(performance),
+      topRows(performance),
+      coverage(performance),
+      drawn(TARGET_PICTURES, () => ({ target: target?.value })),
+      sizeCards,
     ];
-    fill(body, scores(report, own), h("div.grid", panels));
+    fill(body, scores(report, performance), h("div.grid", panels));
   };
   show();
   return [warnings(report.warnings), target && h("div.toolbar", field("Target", target)), body, ruleOutcomes(report)];
@@ -59,7 +59,7 @@ const estimated = (estimate, format) => [format(estimate.value), h("small", inte
 
 function confusion({ confusion: counts }) {
   const labels = Object.keys(counts ?? {});
-  if (!labels.length || labels.length > MOST_CLASSES) return null;
+  if (!labels.length || labels.length > MAX_CLASSES) return null;
   const rows = labels.map((actual) => {
     const total = Object.values(counts[actual]).reduce((sum, n) => sum + n, 0) || 1;
     const cell = (predicted) => {
@@ -98,7 +98,7 @@ function topRows({ top_k: tops }) {
 }
 
 function coverage({ coverage: levels }) {
-  const rows = levels.map((of) => [percent(of.level), estimated(of.covered, percent), number(of.mean_width)]);
+  const rows = levels.map((row) => [percent(row.level), estimated(row.covered, percent), number(row.mean_width)]);
   return (
     rows.length > 0 &&
     card(
@@ -112,12 +112,12 @@ function ruleOutcomes({ rules, task }) {
   if (!rules.length) return null;
   const format = task === "regression" ? number : percent;
   const each = (rule, show) => rule.outcomes.map((outcome) => h("div", show(outcome)));
-  const shown = rules.toSorted((one, other) => other.support - one.support).slice(0, MOST_RULES);
+  const shown = rules.toSorted((one, other) => other.support - one.support).slice(0, MAX_RULES);
   const rows = shown.map((rule) => [
     h("span.rule", rule.id),
     rule.text,
     count(rule.rows),
-    each(rule, ({ of }) => of),
+    each(rule, (outcome) => outcome.of),
     each(rule, ({ predicted }) => format(predicted)),
     each(rule, ({ observed }) => estimated(observed, format)),
   ]);

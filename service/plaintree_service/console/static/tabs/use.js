@@ -3,7 +3,7 @@
 import { formOf, key, path, request } from "../api.js";
 import { action, card, hint, notice, numeric, table, warnings } from "../components.js";
 import { h, saveAs } from "../dom.js";
-import { fileTaker } from "../files.js";
+import { fileUpload } from "../files.js";
 import { listed } from "../format.js";
 
 const DOWNLOADS = [
@@ -42,7 +42,7 @@ function scoring(version) {
       version.used_columns.length > 0 && ` The file needs ${listed(version.used_columns)}.`,
     ),
     h("label.row", skip, "Mark rows that cannot be read, and score the rest"),
-    fileTaker("Drop a file to score", "Scoring…", score),
+    fileUpload("Drop a file to score", "Scoring…", score),
   );
 }
 

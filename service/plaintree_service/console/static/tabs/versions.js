@@ -1,7 +1,7 @@
 // Versions side by side, and which of them answers.
 
 import { get, path, send } from "../api.js";
-import { action, badges, card, confirmed, hint, prose, refresh, table } from "../components.js";
+import { action, badges, card, confirmed, hint, refresh, table, withCodeSpans } from "../components.js";
 import { h } from "../dom.js";
 import { count, listed, metricsIn, size, time } from "../format.js";
 
@@ -34,7 +34,7 @@ export async function versionsTab(model) {
   const { version, versions, live } = model;
   const report = h("div");
   const { history } = live ? await get(path`models/${version.name}/aliases/live/history`) : { history: [] };
-  const previous = versions.find((of) => of.version === history[0]?.previous && of !== live);
+  const previous = versions.find((entry) => entry.version === history[0]?.previous && entry !== live);
   const text = previous && `Roll back to version ${previous.version}`;
   const rollback = previous && action(text, report, makeLive(model, previous, `${text}?`, "Roll back"));
   const moves = history.map((move) => [
@@ -85,35 +85,35 @@ function sideBySide(model, report) {
     if (version !== model.version) refresh();
     else location.hash = versions.length > 1 ? `#/models/${version.name}/versions` : "#/";
   };
-  const deleteButton = (of) =>
-    (!of.aliases.length || versions.length === 1) && action("Delete", report, remove(of), "button.link");
-  const headings = versions.map((of) =>
-    h("span.row", h("a", { href: address("overview", of) }, `Version ${of.version}`), badges(of)),
+  const deleteButton = (entry) =>
+    (!entry.aliases.length || versions.length === 1) && action("Delete", report, remove(entry), "button.link");
+  const headings = versions.map((entry) =>
+    h("span.row", h("a", { href: address("overview", entry) }, `Version ${entry.version}`), badges(entry)),
   );
   return table(
     "Versions",
     ["", ...headings],
     [
-      row("Actions", (of) => h("span.row", promoteButton(model, of, report, "button"), deleteButton(of))),
-      row("Made", (of) => time(of.created_at)),
-      row("Predicts", (of) => listed(of.target)),
-      row("Algorithm", (of) => [
-        of.algorithm,
+      row("Actions", (entry) => h("span.row", promoteButton(model, entry, report, "button"), deleteButton(entry))),
+      row("Made", (entry) => time(entry.created_at)),
+      row("Predicts", (entry) => listed(entry.target)),
+      row("Algorithm", (entry) => [
+        entry.algorithm,
         h(
           "small",
-          Object.entries(of.spec?.params ?? {})
+          Object.entries(entry.spec?.params ?? {})
             .map((pair) => pair.join(" "))
             .join(", "),
         ),
       ]),
-      row("Size", (of) => of.size && size(of.size)),
-      ...metricsIn(...versions.map((of) => of.metrics)).map(scoreRow),
+      row("Size", (entry) => entry.size && size(entry.size)),
+      ...metricsIn(...versions.map((entry) => entry.metrics)).map(scoreRow),
       row(
         "Measured on",
         ({ metrics }) => metrics.rows > 0 && [`${count(metrics.rows)} rows`, h("small", metrics.scheme)],
       ),
-      row("Columns used", (of) => h("small", listed(of.used_columns))),
-      row("Warnings", (of) => remarks(of).map((text) => h("small", prose(text)))),
+      row("Columns used", (entry) => h("small", listed(entry.used_columns))),
+      row("Warnings", (entry) => remarks(entry).map((text) => h("small", withCodeSpans(text)))),
     ],
     { isMatrix: true },
   );

@@ -1,7 +1,7 @@
 // A row to edit, with its prediction, reasons and path through the tree, updated as it is typed.
 
 import { get, getAll, path, request, send } from "../api.js";
-import { bar, card, failure, field, hint, later, notice, prose, select, warnings } from "../components.js";
+import { asyncView, bar, card, failure, field, hint, notice, select, warnings, withCodeSpans } from "../components.js";
 import { fill, h } from "../dom.js";
 import { counted, listed, number, percent, signed, toScale } from "../format.js";
 import { fetchPicture, figureOf } from "../picture.js";
@@ -9,7 +9,7 @@ import { fetchPicture, figureOf } from "../picture.js";
 const TYPING_MS = 120;
 
 const INTERVAL = 0.8;
-const MOST_BARS = 7;
+const MAX_BARS = 7;
 
 export async function whatIfTab({ version }) {
   const [schema, dataset, policies] = await Promise.all([
@@ -32,12 +32,12 @@ export async function whatIfTab({ version }) {
   const predict = async () => {
     const call = ++calls;
     const row = Object.fromEntries([...inputs].map(([name, { value }]) => [name, value === "" ? null : value]));
-    const order = { model: version.ref, explain: true, on_error: "skip", monitor: false, ...extras.read(row) };
+    const body = { model: version.ref, explain: true, on_error: "skip", monitor: false, ...extras.read(row) };
     try {
-      const [answer] = (await send("POST", "predict", order)).predictions;
+      const [answer] = (await send("POST", "predict", body)).predictions;
       if (call !== calls) return;
       for (const [name, input] of inputs) input.setAttribute("aria-invalid", name === answer.error?.field);
-      fill(result, answerView(version, answer));
+      fill(result, answerView(version, answer, extras.policy()));
       if (tree && !answer.error) tree.follow(answer, row);
     } catch (error) {
       if (call === calls) fill(result, failure(error, predict));
@@ -70,15 +70,17 @@ async function policiesFor(version) {
   return [...byName.values()].map(([newest]) => newest);
 }
 
-/** What can be asked besides the prediction. `read` gives the fields of the request, with the row. */
+/** The inputs for a limit and a policy. `read` gives their fields of the request, with the row. */
 function extrasFor(version, policies, inputs) {
   const limit = h("input", { type: "number", step: "any" });
   const picker = select([["", "None"], ...policies.map(({ ref }) => ref)], "");
   const amount = h("input", { type: "number", step: "any", min: 0, value: 0 });
   const amountField = h("div");
-  const amountName = () => policies.find(({ ref }) => ref === picker.value)?.policy.amount;
+  const policy = () => policies.find(({ ref }) => ref === picker.value)?.policy;
+  const amountName = () => policy()?.amount;
   picker.oninput = () => fill(amountField, amountName() && !inputs.has(amountName()) && field(amountName(), amount));
   return {
+    policy,
     fields: [
       version.interval_columns && field(`Chance that ${version.target} is above`, limit, "Optional."),
       policies.length > 0 && [field("Decide by the policy", picker), amountField],
@@ -109,7 +111,7 @@ function examplePicker(version, rows, inputs) {
     for (const [name, input] of inputs) {
       const cell = String(rows[picker.value][name] ?? "");
       input.value = cell;
-      // The table may spell a label in a way of its own, such as `Y` for true, which the service reads all the same.
+      // The table may spell a label differently, such as `Y` for true. The service reads either.
       if (input.options && input.value !== cell) input.add(new Option(cell, cell, false, true));
     }
   };
@@ -117,12 +119,12 @@ function examplePicker(version, rows, inputs) {
   return field("Start from a training row", picker);
 }
 
-function answerView(version, answer) {
-  if (answer.error) return notice("bad", `Check ${answer.error.field}`, prose(answer.error.message));
+function answerView(version, answer, policy) {
+  if (answer.error) return notice("bad", `Check ${answer.error.field}`, withCodeSpans(answer.error.message));
   const targets = [version.target].flat();
   const parts = targets.map((name) => {
-    const own = (value) => (targets.length > 1 ? value?.[name] : value);
-    const [prediction, probabilities] = [own(answer.prediction), own(answer.probabilities)];
+    const forTarget = (value) => (targets.length > 1 ? value?.[name] : value);
+    const [prediction, probabilities] = [forTarget(answer.prediction), forTarget(answer.probabilities)];
     return h(
       "div.answer",
       h(
@@ -131,10 +133,10 @@ function answerView(version, answer) {
         h("p.prediction", probabilities ? String(prediction) : number(prediction)),
         probabilities ? shares(probabilities, prediction) : forecast(answer),
       ),
-      effects(own(answer.baseline), own(answer.contributions), probabilities && String(prediction)),
+      effects(forTarget(answer.baseline), forTarget(answer.contributions), probabilities && String(prediction)),
     );
   });
-  return [warnings(answer.warnings), decision(answer), parts, reasons(answer)];
+  return [warnings(answer.warnings), decision(answer, policy), parts, reasons(answer)];
 }
 
 function forecast({ interval, exceeds }) {
@@ -153,8 +155,10 @@ function forecast({ interval, exceeds }) {
   ];
 }
 
-function decision({ decision: band, score, reason_codes: codes }) {
-  const item = ({ code, text }) => h("li", text, !text.includes(code) && [" ", h("code", code)]);
+function decision({ decision: band, score, reason_codes: codes }, policy) {
+  // Any other code is a column's name, which the text already has.
+  const policyCodes = Object.values(policy?.reason_codes ?? {});
+  const item = ({ code, text }) => h("li", text, policyCodes.includes(code) && [" ", h("code", code)]);
   return (
     band &&
     notice(
@@ -173,14 +177,14 @@ function shares(probabilities, prediction) {
     bar(share, label === String(prediction) ? "ink" : "faint"),
     h("span.numeric", percent(share)),
   ];
-  return h("div.bars", ranked.slice(0, MOST_BARS).map(line));
+  return h("div.bars", ranked.slice(0, MAX_BARS).map(line));
 }
 
-/** From the answer before anything is known, through what each feature adds, to this row's. */
+/** The baseline, a bar for each feature's contribution, and their sum. */
 function effects(baseline, contributions, label) {
   const ranked = Object.entries(contributions).sort((one, other) => Math.abs(other[1]) - Math.abs(one[1]));
   const sum = (entries) => entries.reduce((total, [, size]) => total + size, 0);
-  const rest = ranked.length > MOST_BARS ? ranked.splice(MOST_BARS - 1) : [];
+  const rest = ranked.length > MAX_BARS ? ranked.splice(MAX_BARS - 1) : [];
   if (rest.length) ranked.push([`${rest.length} others`, sum(rest)]);
   const largest = Math.max(0, ...ranked.map(([, size]) => Math.abs(size)));
   const format = label == null ? toScale(largest || baseline) : percent;
@@ -208,33 +212,33 @@ function reasons({ rule, support, reason, path }) {
   return h("div.why.stack.tight", h("h2", title), steps, hint("The service gives this reason: ", h("q", reason)));
 }
 
-/** The tree. A path that ends in a drawn leaf is lit at once; for any other, the service draws the tree anew. */
+/** The tree with a row's path highlighted. If its leaf is folded away, the service draws the tree again. */
 function pathPicture(version) {
   let latest;
-  const light = (figure) => {
+  const highlight = (figure) => {
     const leaf = figure.querySelector(`[data-rule="${latest?.answer.rule}"]`);
     if (!leaf) return false;
-    const lit = [leaf.dataset.node, ...latest.answer.path.map(({ node }) => String(node))];
+    const onPath = [leaf.dataset.node, ...latest.answer.path.map(({ node }) => String(node))];
     for (const group of figure.querySelectorAll("[data-node], [data-terms]")) {
-      group.setAttribute("opacity", lit.includes(group.dataset.node ?? group.dataset.terms) ? 1 : 0.35);
+      group.setAttribute("opacity", onPath.includes(group.dataset.node ?? group.dataset.terms) ? 1 : 0.35);
     }
     // A wide tree would hide the leaf. A new figure is not in the page until the next frame.
     const frame = figure.querySelector(".scrolling");
     requestAnimationFrame(() => frame.scrollBy(leaf.getBoundingClientRect().x - frame.getBoundingClientRect().x, 0));
     return true;
   };
-  const box = later(async () => {
+  const box = asyncView(async () => {
     const drawn = latest
       ? request("POST", path`models/${version.ref}/path`, { body: { row: latest.row } })
       : fetchPicture(version.ref, "tree");
-    const wasBare = !latest;
+    const hadNoRow = !latest;
     const figure = await figureOf(await drawn, `${version.ref}-tree.svg`);
-    if (!light(figure) && wasBare && latest) queueMicrotask(box.reload);
+    if (!highlight(figure) && hadNoRow && latest) queueMicrotask(box.reload);
     return figure;
   }, "Drawing…");
   box.follow = (answer, row) => {
     latest = { answer, row };
-    if (box.querySelector("figure") && (!light(box) || box.hasAttribute("aria-busy"))) box.reload();
+    if (box.querySelector("figure") && (!highlight(box) || box.hasAttribute("aria-busy"))) box.reload();
   };
   return box;
 }
