@@ -92,11 +92,11 @@ def test_the_seed_fixes_the_model_at_any_thread_count(case, model):
 def test_a_folds_copy_of_the_table_is_freed_as_soon_as_its_model_is_made(algorithm):
     spec = FitSpec(target="late", features=MIXED_FEATURES, algorithm=algorithm, params=quick(algorithm))
     dataset = check(from_records(TRAIN), spec)
-    recipe, part = spec.recipe(dataset, seed=0), dataset.subset(np.arange(200))
+    pipeline, part = spec.pipeline(dataset, seed=0), dataset.subset(np.arange(200))
     cells = weakref.ref(part.x.base)
     gc.disable()
     try:
-        model, part = recipe.refit(part), None
+        model, part = pipeline.refit(part), None
         assert model.trees
         assert cells() is None
     finally:
@@ -203,7 +203,7 @@ REFUSED = {("sassc", "a constant target"): "this target has only one"}
 """Every other pair of a learner and an awkward table must give a model."""
 UNLEARNABLE = {"only constant columns", "two rows"}
 UNLEARNED = {("odt", "huge and tiny numbers"), ("butia", "huge and tiny numbers")}
-"""These search only among standardised features, and the variance of such numbers overflows or vanishes."""
+"""A known limit: these fit such numbers, but find no split in them."""
 
 
 @pytest.mark.system
