@@ -146,7 +146,7 @@ class Client:
 
         A fit outlives a restart of the service, so this waits two minutes for a service that has gone away.
         """
-        version = self.version(model) if isinstance(model, str) else model
+        version = model if isinstance(model, ModelVersion) else self.version(model)
         ref, started = version.ref, time.monotonic()
         stage, last_answer = version.progress.stage, started
         with _progress_or_bar(progress) as report:
@@ -246,7 +246,7 @@ class Client:
 
     def promote(self, model: ModelRef, alias: str = "live") -> Alias:
         """Point an alias at a version: `promote("churn@3")`, or `promote("churn@4", "shadow")`."""
-        version = self.version(model) if isinstance(model, str) else model
+        version = model if isinstance(model, ModelVersion) else self.version(model)
         return self._move_alias(version.name, alias, version.version)
 
     def rollback(self, name: str, alias: str = "live") -> Alias:
@@ -382,7 +382,7 @@ class Client:
         """Make a named key. Its secret, `key`, cannot be read again."""
         return NewKey(self._change("POST", "/keys", {"name": name, "scopes": scopes}))
 
-    def keys(self, *, limit: int | None = None, offset: int = 0) -> Page[Key]:
+    def api_keys(self, *, limit: int | None = None, offset: int = 0) -> Page[Key]:
         return self._list("/keys", "keys", Key, limit, offset)
 
     def revoke_key(self, name: str) -> None:
@@ -426,11 +426,17 @@ class Client:
         return Page(map(kind, page[field]), page)
 
 
-def _ref(named: str | ModelVersion | PolicyVersion | Dataset) -> str:
-    return named if isinstance(named, str) else named.id if isinstance(named, Dataset) else named.ref
+def _ref(named: object) -> str:
+    if isinstance(named, ModelVersion | PolicyVersion):
+        return named.ref
+    if isinstance(named, Dataset):
+        return named.id
+    if isinstance(named, str):
+        return named
+    raise ArgumentError(f"Expected a name such as 'churn' or 'churn@3', not {type(named).__name__}.")
 
 
-def _path(*parts: str | ModelVersion | PolicyVersion | Dataset) -> str:
+def _path(*parts: object) -> str:
     segments = [_ref(part) for part in parts]
     for segment in segments:
         # Escaping does not help with these: servers resolve dots and decode a slash before they choose the route.

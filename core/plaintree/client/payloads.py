@@ -92,14 +92,16 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int) else str(value)
 
 
-def to_records(data: Records | Frame) -> list[Any]:
+def to_records(data: Any) -> list[Any]:
+    """A record may also be a named tuple, a database row or a row of a pandas frame."""
     if is_frame(data):
-        table = _read_frame(data)
-        return table.head(table.n_rows)
+        return _read_frame(data).head(len(data)) if len(data) else []
     if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
         example = '[{"amount": 2500}]'
         raise ArgumentError(f"A {type(data).__name__} is not a table. Give a frame, or records such as {example}.")
-    return list(data)
+    return [
+        row._asdict() if hasattr(row, "_asdict") else row.to_dict() if hasattr(row, "to_dict") else row for row in data
+    ]
 
 
 def _read_frame(frame: Any) -> "Table":

@@ -169,7 +169,7 @@ def list_keys(
 ) -> None:
     """List the keys, newest first."""
     with connect() as client:
-        page = client.keys(limit=1000, offset=offset)
+        page = client.api_keys(limit=1000, offset=offset)
     if as_json:
         print_json(page.json)
     elif page.total:
