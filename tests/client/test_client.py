@@ -18,6 +18,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import plaintree
 from plaintree.client import ArgumentError, Client, FitFailedError, ServiceError, api, payloads, resources
 from tests.conftest import eventually
 from tests.service.support import as_csv, new_name, ok, send_predict, table
@@ -165,6 +166,18 @@ def test_a_frame_gives_a_frame_with_the_columns_of_a_scored_file(client, name):
     assert (answers.attrs["model"], answers.attrs["policy"]) == (scored.model, scored.policy) == (f"{name}@1",) * 2
     assert client.predict(name, pl.from_pandas(frame), **options)["prediction"].to_list() == [None, "b", "a"]
     assert client.predict(name, frame.head(0)).empty
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_pushed_model_answers_as_it_did_and_comes_back_the_same(client, library):
+    rows = [{"x": x, "at": datetime(2024, 1, 1 + x % 28), "y": x % 7 + 10.5 * (x > 100)} for x in range(200)]
+    frame, options = library.DataFrame(rows), {"interval": 0.8, "quantiles": [0.5], "explain": True}
+    model = plaintree.fit(frame, **CART)
+    version = client.push(model, name=new_name())
+    assert client.predict(version, rows, **options) == model.predict(rows, **options)
+    assert client.predict(version, frame, **options).equals(model.predict(frame, **options))
+    assert client.pull(version).to_json() == model.to_json()
+    assert client.pull(client.fit(frame, name=new_name(), **CART)).predict(rows) == model.predict(rows)
 
 
 def test_a_refusal_carries_its_problem_document_and_pickles(client, service, name):

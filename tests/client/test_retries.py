@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from plaintree.client import Client, ServiceError, UnreachableError, api, connection
+from plaintree.client import Client, FitFailedError, ServiceError, UnreachableError, api, connection
 from tests.conftest import free_port
 from tests.service.support import as_csv, fit, new_name, table
 
@@ -180,6 +180,14 @@ def test_a_foreign_answer_is_an_error_and_is_not_followed(proxy, answer):
     with pytest.raises(ServiceError, match="is not Plaintree's") as caught:
         proxy.client.versions()
     assert (len(proxy.requests), caught.value.status) == (1, answer[0])
+
+
+def test_a_fit_that_fails_within_the_services_wait_names_its_version(proxy):
+    problem = {"detail": "Out of memory.", "errors": [], "ref": "m@1"}
+    proxy.faults.append(lambda forward: (422, PROBLEM, json.dumps(problem).encode()))
+    with pytest.raises(FitFailedError, match="Out of memory") as caught:
+        proxy.client.fit(table(), name="m", target="y", wait=30)
+    assert (caught.value.ref, caught.value.status, proxy.pauses) == ("m@1", 422, [])
 
 
 def running(fraction, **fields):

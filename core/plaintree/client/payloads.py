@@ -169,13 +169,10 @@ def replace_file(path: Path) -> Iterator[IO[bytes]]:
 
 def to_frame(predictions: Predictions, like: Any, with_errors: bool) -> Any:
     """A frame of the same library as `like`, with the columns that `FittedModel.predict` gives."""
-    rows = [dict(_answer_cells(answer)) for answer in predictions]
-    last = ["warnings", "error"] if with_errors else ["warnings"]
-    names = [*dict.fromkeys(name for row in rows for name in row if name not in last), *last]
-    columns = {name: [row.get(name) for row in rows] for name in names}
+    columns = _answer_columns(predictions, with_errors)
     # A column that holds only None would have no type.
-    integers = ["rule"] if "rule" in names else []
-    texts = [name for name in names if name.startswith(("reason", "decision", "warnings", "error"))]
+    integers = ["rule"] if "rule" in columns else []
+    texts = [name for name in columns if name.startswith(("reason", "decision", "warnings", "error"))]
     if hasattr(like, "iloc"):
         import pandas as pd
 
@@ -189,17 +186,27 @@ def to_frame(predictions: Predictions, like: Any, with_errors: bool) -> Any:
     return pl.DataFrame(columns, schema_overrides=types, strict=False)
 
 
-def _answer_cells(answer: Json) -> Iterator[tuple[str, Any]]:
-    for field, value in answer.items():
-        if field == "reason_codes":
-            codes = dict(enumerate(reason["code"] for reason in value))
-            yield from ((f"reason_code_{rank + 1}", codes.get(rank)) for rank in range(_REASON_CODES))
-        elif field == "warnings":
-            yield field, " ".join(notice["message"] for notice in value) or None
-        elif field == "error":
-            yield field, value["message"]
-        elif field not in ("support", "score", "path"):
-            yield from _flatten(_COLUMN_PREFIXES.get(field, field), value)
+def _answer_columns(answers: Predictions, with_errors: bool) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for field in dict.fromkeys(field for answer in answers for field in answer):
+        if field in ("support", "score", "path", "warnings", "error"):
+            continue
+        rows = [dict(_cells(field, answer[field])) if field in answer else None for answer in answers]
+        absent = 0.0 if field == "contributions" else None  # an answer leaves out the features that add nothing
+        for name in dict.fromkeys(name for row in rows for name in row or ()):
+            columns[name] = [None if row is None else row.get(name, absent) for row in rows]
+    notices = (answer.get("warnings", ()) for answer in answers)
+    columns["warnings"] = [" ".join(notice["message"] for notice in row) or None for row in notices]
+    if with_errors:
+        columns["error"] = [answer["error"]["message"] if "error" in answer else None for answer in answers]
+    return columns
+
+
+def _cells(field: str, value: Any) -> Iterable[tuple[str, Any]]:
+    if field == "reason_codes":
+        codes = dict(enumerate(reason["code"] for reason in value))
+        return [(f"reason_code_{rank + 1}", codes.get(rank)) for rank in range(_REASON_CODES)]
+    return _flatten(_COLUMN_PREFIXES.get(field, field), value)
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
