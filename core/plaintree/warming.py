@@ -40,6 +40,7 @@ def warm_up_everything() -> None:
 
 def _warm_up_oblique() -> None:
     _try_each(["cart", *_OBLIQUE])
+    _fit("auto", params={"formulas": False, "max_terms": 2})
 
 
 def _warm_up_the_rest() -> None:

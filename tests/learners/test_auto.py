@@ -11,8 +11,9 @@ from plaintree.errors import InputError
 from plaintree.explain.rules import list_rules
 from plaintree.learners.common.rounding import roundest_threshold
 from plaintree.model.document import from_json, to_json
+from plaintree.model.node import ObliqueSplit, read_nodes
 from tests.reader import rules_that_hold
-from tests.support import answers, fit_rows, predictions, records
+from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
 
 PORTS = np.array(["Bari", "Cork", "Oslo", "Riga", "Vigo"])
 
@@ -94,7 +95,7 @@ def test_the_page_and_a_calculator_give_the_served_answer(models, target):
             assert worked_out == pytest.approx({"hours": answer["prediction"]})
         else:
             odds = {label: math.exp(worked_out.get(label, 0)) for label in answer["probabilities"]}
-            assert {label: of / sum(odds.values()) for label, of in odds.items()} == pytest.approx(
+            assert {label: odd / sum(odds.values()) for label, odd in odds.items()} == pytest.approx(
                 answer["probabilities"]
             )
 
@@ -121,7 +122,7 @@ def test_each_term_is_printed_once_with_three_digits_and_a_range_that_training_s
         assert "".join(page).count("×") == len(terms) == model.size.terms - (model.size.leaves - 1)
         assert any("extrapolated" in note for note in listing.notes)
         for term in terms:
-            assert [float(f"{of:.3g}") for of in term.coefficients] == term.coefficients
+            assert [float(f"{value:.3g}") for value in term.coefficients] == term.coefficients
             if term.low != term.high:
                 seen = [row[term.feature] for row in ROWS if row[term.feature] is not None]
                 assert min(seen) <= term.low < term.high <= max(seen)
@@ -185,6 +186,40 @@ def test_without_formulas_a_condition_may_hold_a_short_sum():
         fit_rows(rows, algorithm="auto", params={"features_per_condition": 1})
 
 
+def sums_in(model):
+    return [split for node in read_nodes(model.only_tree) for split in node.tests if isinstance(split, ObliqueSplit)]
+
+
+@pytest.mark.parametrize("count", [400, 2000], ids=["with synthetic rows", "without"])
+@pytest.mark.parametrize("target", ["score", "grade", ["score", "spend"], ["late", "large"]], ids=str)
+def test_sums_are_short_and_round_and_their_rules_count_the_real_rows(target, count):
+    rows = mixed_rows(count, seed=5)
+    model = fit_mixed(rows, target, algorithm="auto", params={"formulas": False, "features_per_condition": 2})
+    assert {len(split.terms) for split in sums_in(model)} == {2}
+    for term in (term for split in sums_in(model) for term in split.terms):
+        assert float(f"{term.coefficients[0]:.3g}") == term.coefficients[0]
+        assert MIXED_FEATURES[term.feature] != "size"  # It is an ordinal.
+    fired = np.bincount([answer["rule"] for answer in answers(model, rows)])[1:]
+    assert fired.tolist() == [rule.support for rule in list_rules(model).rules]
+    assert fired.min() >= 5
+
+
+def test_a_sum_in_a_wide_table_names_the_right_columns():
+    x = np.random.default_rng(0).normal(size=(210, 2000)).round(2)
+    rows = records(**{f"x{i}": column for i, column in enumerate(x)}, y=x[205] + x[209] > 0)
+    model = fit_rows(rows, algorithm="auto", params={"formulas": False, "max_terms": 2})
+    assert sorted(model.used_columns) == ["x205", "x209"]
+
+
+def test_many_labels_that_say_nothing_do_not_displace_a_sum():
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.normal(size=(3, 2000)).round(2)
+    rows = records(a=a, b=b, shop=[f"s{code}" for code in rng.integers(300, size=2000)], y=a + b + 4 * noise)
+    model = fit_rows(rows, algorithm="auto", columns={"shop": {"type": "category"}}, params={"formulas": False})
+    assert sums_in(model)
+    assert sorted(model.used_columns) == ["a", "b"]
+
+
 def test_the_curve_holds_the_model_and_a_forest(models):
     curve = models["hours"].details["skill_by_size"]
     skills = {point["terms"]: point["skill"] for point in curve["points"]}
@@ -196,7 +231,7 @@ def test_the_curve_holds_the_model_and_a_forest(models):
 def test_the_size_is_chosen_on_groups_that_were_not_seen():
     rng = np.random.default_rng(0)
     card = np.arange(2000) % 40
-    rows = records(card=[f"c{of}" for of in card], limit=rng.random(40)[card], y=rng.normal(size=40)[card])
+    rows = records(card=[f"c{code}" for code in card], limit=rng.random(40)[card], y=rng.normal(size=40)[card])
     assert fit_rows(rows, algorithm="auto", validation={"folds": 0, "group": "card"}).size.terms == 0
 
 

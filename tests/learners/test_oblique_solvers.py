@@ -53,7 +53,7 @@ def test_the_logistic_regression_is_scikit_learns(n, k, noise, cost):
 
 def chosen(x, y, measure):
     variables = np.empty(3, np.int64)
-    assert select_variables(x, y, np.ones(len(y)), x @ y / (len(y) - 1), measure, variables) == 3
+    assert select_variables(x, y, np.ones(len(y)), x @ y / (len(y) - 1), measure, variables, 0) == 3
     return variables.tolist()
 
 

@@ -186,9 +186,9 @@ def _best_group(label_stats: Floats, n: int, labels: Flags, work: Ints) -> None:
 
 @kernel
 def select_variables(
-    values: Floats, response: Floats, weights: Floats, correlations: Floats, measure: int, variables: Ints
+    values: Floats, response: Floats, weights: Floats, correlations: Floats, measure: int, variables: Ints, n_fixed: int
 ) -> int:
-    """Fill `variables` with those that correlate most with the response, as far as there are any. Return how many.
+    """After its first `n_fixed`, fill `variables` with those that correlate most. Return how many it then holds.
 
     With `PARTIAL` this is forward stepwise selection, by a Cholesky factor that gains a row with each choice. If a and
     b correlate with the response at 0.8 and 0.7 and with each other at 0.9, then once a is selected b's correlation
@@ -207,22 +207,23 @@ def select_variables(
             correlations[j] = dot(row_work[0], row_work[1])
     for j in range(count):
         variances[j] = 1.0
-    for turn in range(wanted):
+    for step in range(wanted):
         best, best_score = int64(-1), -1.0
         for j in range(count):
             score = correlations[j] ** 2 / variances[j]
             if variances[j] > COLLINEAR and score > best_score + 1e-12:
                 best, best_score = j, score
+        best = variables[step] if step < n_fixed else best
         if best < 0:
-            return turn
-        variables[turn] = best
-        if measure == PARTIAL and turn + 1 < wanted:
-            factor_row, root, weighted, picked = factor[turn], np.sqrt(variances[best]), row_work[0], values[best]
+            return step
+        variables[step] = best
+        if measure == PARTIAL and step + 1 < wanted:
+            factor_row, root, weighted, picked = factor[step], np.sqrt(variances[best]), row_work[0], values[best]
             for i in range(n):
                 weighted[i] = weights[i] * picked[i]
             for j in range(count):
                 factor_row[j] = dot(weighted, values[j]) / (n - 1)
-            for earlier in range(turn):
+            for earlier in range(step):
                 add_multiple(factor_row, -factor[earlier, best], factor[earlier])
             explained = correlations[best] / root
             for j in range(count):

@@ -61,7 +61,7 @@ def partial_shuffle(cursor: Records, items: Ints, count: int) -> None:
 
 
 @inner
-def open_node(state: ObliqueState) -> bool:
+def next_node(state: ObliqueState) -> bool:
     """Move to the next node that may be split. False if there is none, or the buffers might not hold its split."""
     cursor, data, params, buffer = state.cursor[0], state.data, state.params, state.buffer
     max_terms = len(state.design.features)
@@ -76,21 +76,30 @@ def open_node(state: ObliqueState) -> bool:
         if not may_split(params, end - start, state.spans[node, DEPTH]):
             continue
         cursor["impurity"] = impurity = node_impurity(data, state.scratch, state.columns[-1, start:end])
-        if not impurity > state.oblique.min_deviance:
-            continue
-        cursor["feature"], cursor["gain"], cursor["is_projection"], cursor["n_labels"] = -1, 0.0, False, 0
-        if state.oblique.single_features:
-            split = best_split(data, params, state.scratch, state.columns, start, end, TIE * impurity)
-            if split[0] >= 0:
-                cursor["feature"], cursor["gain"], cursor["position"], cursor["missing_side"] = split
-        cursor["penalty_unit"], cursor["n_drawn"] = max(impurity - cursor["gain"], 0.0) / (end - start), len(data.kinds)
-        penalty = state.oblique.search_penalty * cursor["penalty_unit"]
-        cursor["score"] = cursor["gain"] - penalty if cursor["feature"] >= 0 else -np.inf
-        if 0 < params.features_per_split < len(data.kinds):
-            cursor["n_drawn"] = params.features_per_split
-            partial_shuffle(state.cursor, state.design.feature_order, params.features_per_split)
-        return True
+        if impurity > state.oblique.min_deviance:
+            cursor["feature"], cursor["gain"], cursor["is_projection"], cursor["n_labels"] = -1, 0.0, False, 0
+            return True
     return False
+
+
+@inner
+def open_node(state: ObliqueState) -> bool:
+    """`next_node`, and then find the axis-parallel split to beat and draw the features that projections may use."""
+    if not next_node(state):
+        return False
+    cursor, data, params = state.cursor[0], state.data, state.params
+    start, end, impurity = cursor["start"], cursor["end"], cursor["impurity"]
+    if state.oblique.single_features:
+        split = best_split(data, params, state.scratch, state.columns, start, end, TIE * impurity)
+        if split[0] >= 0:
+            cursor["feature"], cursor["gain"], cursor["position"], cursor["missing_side"] = split
+    cursor["penalty_unit"], cursor["n_drawn"] = max(impurity - cursor["gain"], 0.0) / (end - start), len(data.kinds)
+    penalty = state.oblique.search_penalty * cursor["penalty_unit"]
+    cursor["score"] = cursor["gain"] - penalty if cursor["feature"] >= 0 else -np.inf
+    if 0 < params.features_per_split < len(data.kinds):
+        cursor["n_drawn"] = params.features_per_split
+        partial_shuffle(state.cursor, state.design.feature_order, params.features_per_split)
+    return True
 
 
 @inner
@@ -145,24 +154,26 @@ def run_kernel(kernel: Callable[..., None], method_params: Any, state: ObliqueSt
         state = state._replace(buffer=state.buffer._replace(labels=labels), terms=terms, coefficients=coefficients)
 
 
+def grown_tree(state: ObliqueState, objective: Objective) -> GrownTree:
+    cursor, (tests, labels, used) = state.cursor[0], state.buffer
+    subtree = Subtree(state.nodes[: cursor["n_nodes"]], state.spans, tests[: used[0]], labels[: used[1]])
+    terms = state.terms[: cursor["n_terms"]], state.coefficients[: cursor["n_terms"]]
+    return assemble_tree(state.data, objective, subtree, state.columns[-1].copy(), terms)
+
+
 class ObliqueGrower:
     def __init__(self, dataset: Dataset, oblique: ObliqueParams) -> None:
-        """Here `oblique.min_deviance` is a share of the root's impurity."""
         self._greedy, self._oblique = Grower(dataset, rows_only=not oblique.single_features), oblique
         self._features = _impute(dataset)
 
     def grow(self, objective: Objective, params: GrowthParams, method: GrowMethod) -> GrownTree:
-        """`params.min_gain` is a share of the root's impurity."""
+        return grown_tree(method(self.start(objective, params)), objective)
+
+    def start(self, objective: Objective, params: GrowthParams) -> ObliqueState:
+        """The state of a lone root. `min_gain` and `min_deviance` are given as shares of its impurity."""
         root = self._greedy.impurity(objective)
         params = params._replace(min_gain=params.min_gain * root)
         oblique = self._oblique._replace(min_deviance=self._oblique.min_deviance * root)
-        state = method(self._start(objective, params, oblique))
-        cursor, (tests, labels, used) = state.cursor[0], state.buffer
-        subtree = Subtree(state.nodes[: cursor["n_nodes"]], state.spans, tests[: used[0]], labels[: used[1]])
-        terms = state.terms[: cursor["n_terms"]], state.coefficients[: cursor["n_terms"]]
-        return assemble_tree(state.data, objective, subtree, state.columns[-1].copy(), terms)
-
-    def _start(self, objective: Objective, params: GrowthParams, oblique: ObliqueParams) -> ObliqueState:
         data, columns = self._greedy.training_data(objective), self._greedy.columns(objective)
         features, n = self._features, columns.shape[1]
         widths = np.where(features.kinds == CATEGORY, np.minimum(features.n_levels, max(oblique.max_dummies, 1)), 1)

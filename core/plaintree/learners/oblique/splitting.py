@@ -12,7 +12,7 @@ from plaintree.learners.common.columns import CATEGORY, NUMBER, ROW_MASK
 from plaintree.learners.common.greedy.criteria import WEIGHT, add_row, add_stats, clear, node_purity, split_purity
 from plaintree.learners.common.greedy.search import best_cut
 from plaintree.learners.common.greedy.state import SQUARED_ERROR, TIE
-from plaintree.learners.common.rounding import central_threshold, shortest_decimal
+from plaintree.learners.common.rounding import central_threshold, nearest_decimal, shortest_decimal
 from plaintree.learners.oblique.solvers import add_multiple, dot, sort_entries
 from plaintree.learners.oblique.state import ObliqueState, Projection
 from plaintree.model.layout import CATEGORICAL, NUMERIC, OBLIQUE
@@ -54,6 +54,8 @@ def _round_coefficients(state: ObliqueState, k: int, n: int, rounding: float) ->
         j = leader if i == 0 else i - (i <= leader)
         scale = unit * design.stds[variables[j]]
         coefficient = shortest_decimal(plane[j] / scale, tolerance / abs(scale)) if i else 1.0
+        if state.oblique.max_digits:  # One that is too extreme to round becomes NaN, and then no cut is found.
+            coefficient = nearest_decimal(coefficient, state.oblique.max_digits)
         if coefficient:
             projection.terms[count], projection.coefficients[count] = j, coefficient
             threshold += coefficient * design.means[variables[j]]

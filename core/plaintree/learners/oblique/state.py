@@ -26,6 +26,8 @@ class ObliqueParams(NamedTuple):
     """Whether the impurity of n rows counts `(n / (n - ln n))²` times, as in ODT."""
     rounding: float = 0.2
     """Rounding may move a projection by this many of its standard deviations, over the root of the node's rows."""
+    max_digits: int = 0
+    """The most significant digits in a coefficient; 0 for as many as `rounding` needs."""
 
 
 class ImputedFeatures(NamedTuple):

@@ -174,7 +174,9 @@ def _choose_terms(state: ObliqueState, tors: TorsParams, rows: Ints) -> int:
     if k < 1 + state.oblique.single_features:
         return 0
     response, correlations, variables = design.response[:n], design.correlations[:count], state.projection.variables[:k]
-    return select_variables(design.values, response, design.weights, correlations, tors.correlation, variables)
+    return select_variables(
+        design.values, response, design.weights, correlations, tors.correlation, variables, int64(0)
+    )
 
 
 @inner

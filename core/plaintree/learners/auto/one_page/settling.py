@@ -35,11 +35,14 @@ def _rows_by_node(tree: Tree, x: Floats) -> list[Ints]:
 def _settle_split(node: Node, dataset: Dataset, rows: Ints) -> None:
     test = node.tests[0]
     if isinstance(test, ObliqueSplit):
-        addends = [(term, _term_values(term, dataset.x[rows, term.feature])) for term in test.terms]
-        values = np.sum([term.coefficients[0] * of for term, of in addends], axis=0)
-        test = replace(test, terms=[replace(term, centre=_known_mean(of)) for term, of in addends])
+        cells = np.array([dataset.x[rows, term.feature] for term in test.terms])
+        addends = [(term, _term_values(term, column)) for term, column in zip(test.terms, cells, strict=True)]
+        values = np.sum([term.coefficients[0] * column for term, column in addends], axis=0)
+        test = replace(test, terms=[replace(term, centre=float(column.mean())) for term, column in addends])
+        is_missing = np.isnan(cells).any(axis=0)
     else:
         values = dataset.x[rows, test.feature]
+        is_missing = np.isnan(values)
     if isinstance(test, NumericSplit | ObliqueSplit):
         below, above = values[values <= test.threshold], values[values > test.threshold]
         if len(below) and len(above):
@@ -48,13 +51,8 @@ def _settle_split(node: Node, dataset: Dataset, rows: Ints) -> None:
             margin = (high - low) / 100 if isinstance(test, ObliqueSplit) else 0
             threshold = roundest(low + margin, high - margin) if margin else roundest_threshold(low, high)
             test = replace(test, threshold=threshold)
-    node.tests, node.n_missing = [test], int(np.isnan(values).sum())
+    node.tests, node.n_missing = [test], int(is_missing.sum())
 
 
 def _term_values(term: Term, values: Floats) -> Floats:
-    return np.isin(values, term.labels).astype(np.float64) if term.labels else values
-
-
-def _known_mean(values: Floats) -> float:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else 0.0
+    return np.where(np.isnan(values), term.missing, np.isin(values, term.labels) if term.labels else values)

@@ -1,6 +1,8 @@
 """If-then rules whose conditions may compare a short weighted sum with a threshold, at each size."""
 
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,25 +10,28 @@ from plaintree.arrays import Ints
 from plaintree.learners.auto.one_page.contest import Budget, Path, Sketch
 from plaintree.learners.auto.one_page.lessons import Lesson
 from plaintree.learners.auto.one_page.settling import settled
-from plaintree.learners.auto.one_page.sums import NodeSplitter, ScoredSplit
+from plaintree.learners.common.greedy.state import GrowthParams
+from plaintree.learners.common.objective import Objective
+from plaintree.learners.oblique.grower import ObliqueGrower, grown_tree
+from plaintree.learners.oblique.regression import REGRESSION_PARAMS, split_node
 from plaintree.model.model import Model
-from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree
-from plaintree.resampling.losses import average_outputs, target_scales
+from plaintree.resampling.losses import target_scales
 from plaintree.table.dataset import Dataset
+from plaintree.table.schema import Schema
 
-TERM_SHARE = 0.05
-"""Each term of a condition must earn this share of the best gain on offer."""
+MIN_REAL_ROWS = 5
+"""In a leaf, not counting synthetic rows."""
 
 
 def summed_path(lesson: Lesson, budget: Budget, longest: int) -> Path:
     """`longest` is the most features in one condition."""
-    growth = _Growth(lesson, budget, longest)
+    grower = _BestFirstGrower(lesson, budget, longest)
     for size in budget.sizes:
-        goes_on = growth.grow(size)
-        tree = build_tree(growth.root)
-        yield Sketch(growth.terms, tree.n_leaves, tree.outputs, partial(_finish, lesson, tree))
-        if not goes_on:
+        can_grow = grower.grow(size)
+        tree = grown_tree(grower.state, grower.objective).tree
+        yield Sketch(grower.n_terms, tree.n_leaves, tree.outputs, partial(_finish, lesson, tree))
+        if not can_grow:
             return
 
 
@@ -34,40 +39,64 @@ def _finish(lesson: Lesson, tree: Tree, dataset: Dataset) -> Model:
     return Model(dataset.schema, [settled(tree, dataset, dataset is not lesson.dataset)], costs=dataset.costs)
 
 
-class _Growth:
-    """Always splits the leaf that gains most."""
+def _narrowed(lesson: Lesson) -> tuple[Dataset, Ints]:
+    """The lesson's rows with only the columns of its features, and the table's index of each feature that is left."""
+    schema = lesson.dataset.schema
+    columns = {schema.origins[j][0].name: schema.origins[j][0] for j in lesson.features}
+    features = np.flatnonzero([column.name in columns for column, _ in schema.origins])
+    narrow = Schema.model_construct(columns=tuple(columns.values()), target=schema.target)
+    return replace(lesson.dataset, schema=narrow, x=lesson.x.T[features].T), features
+
+
+class _LeafSplit(NamedTuple):
+    score: float
+    n_terms: int
+    node: int
+    record: np.void
+    """The node's record once it is split."""
+
+
+class _BestFirstGrower:
+    """Finds each new leaf's split at once, but puts it into the tree only when it is the best that remains."""
 
     def __init__(self, lesson: Lesson, budget: Budget, longest: int) -> None:
-        self._lesson, self._budget, self._longest = lesson, budget, longest
-        self._y = (lesson.truth - average_outputs(lesson.dataset)) * target_scales(lesson.dataset)
-        self._leaves: dict[Node, tuple[Ints, int, list[ScoredSplit]]] = {}
-        """Each one's rows, depth and possible splits."""
-        self.root, self.terms = self._leaf(np.arange(len(self._y)), depth=0), 0
+        self._n_real, self._budget, self._longest = lesson.dataset.n_rows, budget, longest
+        dataset, self._features = _narrowed(lesson)
+        # A date's days since 1970 and an ordinal's position would be hard to read in a sum.
+        self._may_sum = np.array([feature.kind not in ("date", "ordinal") for feature in dataset.schema.features], bool)
+        scales, min_leaf = target_scales(dataset), round(MIN_REAL_ROWS * len(lesson.x) / dataset.n_rows)
+        self.objective = Objective(lesson.truth, lesson.weights, scales=np.resize(scales, lesson.truth.shape[1]))
+        params = GrowthParams(budget.depth, 2 * min_leaf, min_leaf, exhaustive_labels=0)
+        self.state = ObliqueGrower(dataset, REGRESSION_PARAMS).start(self.objective, params)
+        self.n_terms, self._n_leaves = 0, 1
+        self._splits = self._find_split(0)
 
-    def _leaf(self, rows: Ints, depth: int) -> Node:
-        weights = self._lesson.weights[rows]
-        node = Node(np.average(self._lesson.truth[rows], axis=0, weights=weights), len(rows), float(weights.sum()))
-        splits = NodeSplitter(self._lesson, self._y, rows).splits(self._longest) if depth < self._budget.depth else []
-        self._leaves[node] = rows, depth, splits
-        return node
+    def _find_split(self, node: int) -> list[_LeafSplit]:
+        """One split, or none."""
+        max_terms = min(self._longest, self._budget.terms - self.n_terms)
+        self.state = state = split_node(self.state, node, self._may_sum, max_terms)
+        record, state.nodes[node] = state.nodes[node].copy(), 0
+        if not record["n_children"]:
+            return []
+        for start, end, _ in state.spans[record["first_child"] :][:2]:
+            if np.count_nonzero(state.columns[-1, start:end] < self._n_real) < MIN_REAL_ROWS:
+                return []
+        test = state.buffer.tests[record["first_test"]]
+        terms = state.terms[test["first_term"] :][: test["n_terms"]]
+        for records in (test, terms):
+            records["feature"] = self._features[records["feature"]]
+        return [_LeafSplit(state.cursor[0]["score"], max(len(terms), 1), node, record)]
 
     def grow(self, size: int) -> bool:
-        """Until the next split would pass this many terms. Say whether there is such a split."""
-        while len(self._leaves) < self._budget.leaves:
-            options = [
-                (split, node)
-                for node, (*_, splits) in self._leaves.items()
-                for split in splits
-                if split.gain > 0 and self.terms + split.terms <= self._budget.terms
-            ]
-            if not options:
+        """Until the next split would pass this many terms. Return whether there is such a split."""
+        while self._n_leaves < self._budget.leaves:
+            self._splits = [split for split in self._splits if self.n_terms + split.n_terms <= self._budget.terms]
+            if not self._splits:
                 break
-            price = TERM_SHARE * max(split.gain for split, _ in options)
-            split, node = options[np.argmax([split.gain - price * split.terms for split, _ in options])]
-            if self.terms + split.terms > size:
+            self._splits.sort(key=lambda split: split.score)
+            if self.n_terms + self._splits[-1].n_terms > size:
                 return True
-            rows, depth, _ = self._leaves.pop(node)
-            node.tests, node.missing = [split.test], split.missing
-            node.children = [self._leaf(rows[side], depth + 1) for side in (~split.upper, split.upper)]
-            self.terms += split.terms
+            _, n_terms, node, record = self._splits.pop()
+            self.state.nodes[node], self.n_terms, self._n_leaves = record, self.n_terms + n_terms, self._n_leaves + 1
+            self._splits += self._find_split(record["first_child"]) + self._find_split(record["first_child"] + 1)
         return False
