@@ -9,8 +9,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from plaintree.errors import InputError
-from plaintree.learners.auto.learner import AUTO
-from plaintree.learners.auto.model_tree import MODEL_TREE
+from plaintree.learners.auto.learner import AUTO, MODEL_TREE
 from plaintree.learners.common.base import Learner, Settings
 from plaintree.learners.ensemble.boosting import BOOSTING
 from plaintree.learners.ensemble.forest import FOREST

@@ -1,14 +1,62 @@
-"""The most accurate model that stays within a reading budget."""
+"""The learners `model_tree` and `auto`, whose models stay within a budget of leaves, terms and depth.
+
+In a model tree any node may add clipped linear terms, which hold for all the rows below it. `auto` chooses between
+model trees and plain rules by inner cross-validation.
+"""
 
 from pydantic import Field
 
-from plaintree.learners.auto.model_tree import MODEL_TREE, MOST_OUTPUTS, PageSettings
+from plaintree.errors import InputError
 from plaintree.learners.auto.one_page.choosing import Choice
+from plaintree.learners.auto.one_page.contest import Budget
 from plaintree.learners.common import base
 from plaintree.model.model import Model
 from plaintree.parallel import single_threaded_blas
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import Target
+
+MAX_FORMULA_OUTPUTS = 30
+"""Every term has a coefficient for each class or target, and more than these do not fit on a page."""
+
+
+class PageSettings(base.Settings):
+    max_leaves: int = Field(default=16, ge=1, le=200, description="The most leaves in a tree.")
+    max_terms: int = Field(
+        default=40, ge=0, le=200, description="The most that a reader must read: features named in splits, and terms."
+    )
+    max_depth: base.MaxDepth = 30
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.max_leaves, self.max_terms, self.max_depth)
+
+
+class ModelTreeSettings(PageSettings):
+    def check(self, dataset: Dataset) -> None:
+        if (count := dataset.schema.target.n_outputs) > MAX_FORMULA_OUTPUTS:
+            raise InputError.about(
+                "target",
+                f"model_tree writes formulas for at most {MAX_FORMULA_OUTPUTS} classes or targets, and there are "
+                f"{count}. Use auto, or merge the rare ones.",
+            )
+
+
+def fit_model_tree(dataset: Dataset, settings: ModelTreeSettings, run: base.Run) -> Model:
+    choice = Choice(dataset, settings.budget, run)
+    with single_threaded_blas:
+        choice.try_formulas()
+        return choice.model()
+
+
+MODEL_TREE = base.Learner(
+    name="model_tree",
+    summary="A small tree with short formulas, which for classes are points on a scorecard.",
+    settings=ModelTreeSettings,
+    fit=fit_model_tree,
+    targets=("classes", "numbers"),
+    provenance="ours",
+    several_targets=True,
+)
 
 
 class AutoSettings(PageSettings):
@@ -22,7 +70,7 @@ class AutoSettings(PageSettings):
     )
 
     def has_formulas(self, target: Target) -> bool:
-        return self.formulas and target.kind in MODEL_TREE.targets and target.n_outputs <= MOST_OUTPUTS
+        return self.formulas and target.kind in MODEL_TREE.targets and target.n_outputs <= MAX_FORMULA_OUTPUTS
 
     def check(self, dataset: Dataset) -> None:
         if self.has_formulas(dataset.schema.target):
@@ -35,7 +83,7 @@ def fit_auto(dataset: Dataset, settings: AutoSettings, run: base.Run) -> Model:
         choice.try_cart()
         if settings.has_formulas(target):
             choice.try_formulas()
-        elif target.n_outputs <= MOST_OUTPUTS:
+        elif target.n_outputs <= MAX_FORMULA_OUTPUTS:
             choice.try_summed_rules(settings.features_per_condition)
         return choice.model()
 
