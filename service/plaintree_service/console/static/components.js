@@ -118,11 +118,8 @@ export function field(label, control, help) {
 /** Each choice is a value, or a value and its text. */
 export function select(choices, chosen, attributes = {}) {
   const options = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  return h(
-    "select",
-    attributes,
-    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
-  );
+  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
+  return h("select", attributes, options.map(option));
 }
 
 /** As a table's heading, it makes a column of numbers. */
@@ -136,24 +133,9 @@ export function table(label, headings, rows, { isMatrix = false } = {}) {
     h(headings[i].numeric == null ? tag : `${tag}.numeric`, attributes, [content]);
   const bodyCell = (content, i) =>
     cell(i ? "td" : "th", i ? { "data-name": stacks && names[i] } : { scope: "row" }, content, i);
-  const head = h(
-    "thead",
-    h(
-      "tr",
-      names.map((name, i) => cell("th", { scope: "col" }, name, i)),
-    ),
-  );
-  return scrolling(
-    label,
-    h(
-      stacks ? "table.stacks" : "table",
-      head,
-      h(
-        "tbody",
-        rows.map((row) => h("tr", row.map(bodyCell))),
-      ),
-    ),
-  );
+  const head = names.map((name, i) => cell("th", { scope: "col" }, name, i));
+  const body = rows.map((row) => h("tr", row.map(bodyCell)));
+  return scrolling(label, h(stacks ? "table.stacks" : "table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
 /** A container that scrolls sideways, by keyboard too. */

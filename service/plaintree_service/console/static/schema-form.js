@@ -58,11 +58,9 @@ export function schemaForm(properties, definitions = {}) {
     schema,
     ...control(name, schema, definitions),
   ]);
+  const fields = controls.map(([name, schema, element]) => field(sentenceCase(name), element, schema.description));
   return {
-    element: h(
-      "div.fields",
-      controls.map(([name, schema, element]) => field(sentenceCase(name), element, schema.description)),
-    ),
+    element: h("div.fields", fields),
     read: () =>
       Object.fromEntries(
         controls.filter(([, , element]) => element.value !== "").map(([name, , , read]) => [name, read()]),

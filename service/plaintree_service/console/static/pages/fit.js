@@ -200,12 +200,9 @@ function columnsForm(dataset, earlier) {
   const rows = dataset.columns.map((column) => columnRow(column, dataset, earlier));
   const headings = ["Column", "Use", "Read as", numeric("Missing"), numeric("Distinct"), "First values"];
   const names = (chosen) => chosen.map((row) => row.column.name);
+  const cells = rows.map((row) => row.cells);
   return {
-    element: table(
-      "Columns",
-      headings,
-      rows.map((row) => row.cells),
-    ),
+    element: table("Columns", headings, cells),
     setTargets: (targets) => rows.forEach((row) => row.setTarget(targets.includes(row.column.name))),
 
     /** The fields of a fit. `taken` are the columns that have another role. */

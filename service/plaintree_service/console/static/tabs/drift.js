@@ -38,16 +38,10 @@ function driftView({ address }, drift) {
     return empty("No predictions in this period", text, link(address("use"), "Use the model"));
   }
   const extent = `${counted(drift.rows, "row")} since ${time(drift.since)}`;
+  const changes = drift.warnings.map(({ message }) => h("li", message));
+  const advice = "Check their source, or fit a new version on recent rows.";
   const verdict = drift.drifted
-    ? notice(
-        "caution",
-        "The rows have changed",
-        `${extent} differ from training. Check their source, or fit a new version on recent rows.`,
-        h(
-          "ul",
-          drift.warnings.map(({ message }) => h("li", message)),
-        ),
-      )
+    ? notice("caution", "The rows have changed", `${extent} differ from training. ${advice}`, h("ul", changes))
     : drift.rows < MIN_ROWS
       ? notice("plain", "Too early to say", `Only ${extent}. A verdict needs ${MIN_ROWS}.`)
       : notice("good", "No drift", `${extent} look like the training table.`);

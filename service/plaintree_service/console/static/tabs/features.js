@@ -22,16 +22,8 @@ export async function featuresTab(model) {
       keepApart(pickers.get("x"), pickers.get("y"), target);
       drawing.reload();
     };
-    return card(
-      "",
-      choices.length > 0 &&
-        h(
-          "div.toolbar",
-          { onchange },
-          choices.map(([option, label]) => field(label, pickers.get(option))),
-        ),
-      drawing,
-    );
+    const fields = choices.map(([option, label]) => field(label, pickers.get(option)));
+    return card("", fields.length > 0 && h("div.toolbar", { onchange }, fields), drawing);
   };
 
   const panels = [

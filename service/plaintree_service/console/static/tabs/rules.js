@@ -41,16 +41,11 @@ export async function rulesTab(model) {
   };
   show(PAGE_SIZE);
   // With formulas, the first note explains the brackets in a rule's `text`, which this page does not show.
+  const notes = listing.notes.slice(formulas ? 1 : 0).map((note) => h("li", withCodeSpans(note)));
   return [
     card("", h("div.toolbar", field("Find", search), field("Order", order)), results),
     formulas && h(formulas.shown.length > 2 ? "div.stack" : "div.grid", formulas.cards(listing.rules.length)),
-    card(
-      "How to read them",
-      h(
-        "ul",
-        listing.notes.slice(formulas ? 1 : 0).map((note) => h("li", withCodeSpans(note))),
-      ),
-    ),
+    card("How to read them", h("ul", notes)),
   ];
 }
 

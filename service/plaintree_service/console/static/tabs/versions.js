@@ -87,6 +87,7 @@ function sideBySide(model, report) {
   };
   const deleteButton = (entry) =>
     (!entry.aliases.length || versions.length === 1) && action("Delete", report, remove(entry), "button.link");
+  const settings = ({ spec }) => Object.entries(spec?.params ?? {}).map((pair) => pair.join(" "));
   const headings = versions.map((entry) =>
     h("span.row", h("a", { href: address("overview", entry) }, `Version ${entry.version}`), badges(entry)),
   );
@@ -97,15 +98,7 @@ function sideBySide(model, report) {
       row("Actions", (entry) => h("span.row", promoteButton(model, entry, report, "button"), deleteButton(entry))),
       row("Made", (entry) => time(entry.created_at)),
       row("Predicts", (entry) => listed(entry.target)),
-      row("Algorithm", (entry) => [
-        entry.algorithm,
-        h(
-          "small",
-          Object.entries(entry.spec?.params ?? {})
-            .map((pair) => pair.join(" "))
-            .join(", "),
-        ),
-      ]),
+      row("Algorithm", (entry) => [entry.algorithm, h("small", listed(settings(entry)))]),
       row("Size", (entry) => entry.size && size(entry.size)),
       ...metricsIn(...versions.map((entry) => entry.metrics)).map(scoreRow),
       row(

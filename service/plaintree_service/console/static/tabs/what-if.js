@@ -141,33 +141,19 @@ function answerView(version, answer, policy) {
 
 function forecast({ interval, exceeds }) {
   const chance = ([limit, share]) => h("p", `The chance of more than ${limit} is `, h("b", percent(share)), ".");
+  const [low, high] = interval ? [h("b", number(interval.low)), h("b", number(interval.high))] : [];
   return [
-    interval &&
-      h(
-        "p",
-        `${10 * INTERVAL} times in 10, it is between `,
-        h("b", number(interval.low)),
-        " and ",
-        h("b", number(interval.high)),
-        ".",
-      ),
+    interval && h("p", `${10 * INTERVAL} times in 10, it is between `, low, " and ", high, "."),
     Object.entries(exceeds ?? {}).map(chance),
   ];
 }
 
 function decision({ decision: band, score, reason_codes: codes }, policy) {
+  if (!band) return null;
   // Any other code is a column's name, which the text already has.
   const policyCodes = Object.values(policy?.reason_codes ?? {});
-  const item = ({ code, text }) => h("li", text, policyCodes.includes(code) && [" ", h("code", code)]);
-  return (
-    band &&
-    notice(
-      "accent",
-      `Decision: ${band}`,
-      `The score is ${percent(score)}.`,
-      codes.length > 0 && h("ol", codes.map(item)),
-    )
-  );
+  const items = codes.map(({ code, text }) => h("li", text, policyCodes.includes(code) && [" ", h("code", code)]));
+  return notice("accent", `Decision: ${band}`, `The score is ${percent(score)}.`, items.length > 0 && h("ol", items));
 }
 
 function shares(probabilities, prediction) {
@@ -202,12 +188,8 @@ function effects(baseline, contributions, label) {
 }
 
 function reasons({ rule, support, reason, path }) {
-  const steps =
-    path?.length > 0 &&
-    h(
-      "ol.steps",
-      path.map(({ text }) => h("li", h("span.chip", text))),
-    );
+  const step = ({ text }) => h("li", h("span.chip", text));
+  const steps = path?.length > 0 && h("ol.steps", path.map(step));
   const title = rule == null ? "Why" : `Rule ${rule}, from ${counted(support, "training row")}`;
   return h("div.why.stack.tight", h("h2", title), steps, hint("The service gives this reason: ", h("q", reason)));
 }
