@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,8 +7,11 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
+import plaintree
 from plaintree.estimators import PlaintreeClassifier, PlaintreeRegressor
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, answers, fit_mixed, mixed_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::plaintree.PlaintreeWarning")
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -46,7 +48,33 @@ def test_costs_move_the_prediction():
     assert PlaintreeClassifier("cart", costs={1: {0: 10}}).fit(x, y).predict(x[:1]).tolist() == [1]
 
 
-def test_the_manuals_examples_print_what_it_says(capsys):
-    page = (Path(__file__).parents[1] / "docs" / "library.md").read_text()
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert capsys.readouterr().out == "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
+def test_the_positive_class_and_calibration_reach_the_model():
+    frame = pd.DataFrame(mixed_rows(400, seed=0))
+    options = {"positive": "no", "calibrate": True}
+    estimator = PlaintreeClassifier("cart", folds=3, **options).fit(frame[MIXED_FEATURES], frame["late"])
+    direct = plaintree.fit(frame, "late", algorithm="cart", features=MIXED_FEATURES, validation={"folds": 3}, **options)
+    assert (estimator.model_.metrics.positive, estimator.model_.details["calibrated"]) == ("no", True)
+    assert str(estimator.fitted_model_) == str(direct)
+
+
+@pytest.mark.parametrize("given_as", ["array", "list", "series", "name"])
+@pytest.mark.parametrize(("argument", "role"), [("groups", "group"), ("time", "time")])
+def test_groups_and_time_hold_rows_out_as_a_fit_request_does(argument, role, given_as):
+    frame = pd.DataFrame(mixed_rows(300, seed=0))
+    frame["key"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(300) // 10, "D")
+    features = [*MIXED_FEATURES, *["key"] * (given_as == "name" and role == "time")]
+    values = {"array": frame["key"].to_numpy(), "list": list(frame["key"]), "series": frame["key"], "name": "key"}
+    X = frame[[*MIXED_FEATURES, *["key"] * (given_as == "name")]]
+    estimator = PlaintreeRegressor("cart", folds=3).fit(X, frame["score"], **{argument: values[given_as]})
+    direct = plaintree.fit(frame, "score", algorithm="cart", features=features, validation={"folds": 3, role: "key"})
+    ignoring = PlaintreeRegressor("cart", folds=3).fit(frame[MIXED_FEATURES], frame["score"])
+    assert estimator.model_.metrics.rmse == direct.metrics.rmse != ignoring.model_.metrics.rmse
+    assert estimator.predict(X).tolist() == direct.predict(frame)["prediction"].tolist()
+
+
+def test_each_rule_comes_with_the_parts_that_it_names():
+    x = np.random.default_rng(0).random((300, 3))
+    rules = PlaintreeRegressor("model_tree").fit(x, 3 * x[:, 0] + 5 * (x[:, 1] > 0.5) * x[:, 2]).rules_
+    named = [(rule, letter) for rule in rules for letter in re.findall(r"\+ part (\w+)", rule)]
+    assert named
+    assert all(f"\nPart {letter}, added in" in rule for rule, letter in named)

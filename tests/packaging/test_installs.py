@@ -11,11 +11,26 @@ from tests.conftest import free_port
 
 pytestmark = pytest.mark.system
 PINS = ["--constraint", ROOT / "constraints.txt"]
+USES_THE_LIBRARY = """
+import sys
+import plaintree
+
+with open("claims.csv", "w") as file:
+    file.write("amount,fraud\\n" + "".join(f"{10 * i + 0.5},{'yes' if i > 200 else 'no'}\\n" for i in range(300)))
+print(model := plaintree.fit("claims.csv", target="fraud", positive="yes"))
+answers = model.predict([{"amount": 2500}])
+model.save("claims.json")
+client = plaintree.Client(sys.argv[1])
+version = client.push(plaintree.load("claims.json"), name="claims")
+assert client.predict("claims", [{"amount": 2500}]) == answers
+print(version.ref, answers[0]["prediction"])
+"""
 
 
-def assert_serves_the_example(command, folder):
+def assert_serves_the_example(command, folder, then=lambda: None):
     with serving(command, folder) as printed:
         answer = json.loads(run(curl_line(printed), folder).stdout)
+        then()
     assert (answer["model"], answer["predictions"][0]["prediction"]) == ("example@1", "yes")
 
 
@@ -23,7 +38,14 @@ def assert_installs(source, clone, folder):
     run(["uv", "venv", "--python", sys.executable, "venv"], folder)
     run(["uv", "pip", "install", "--python", "venv", *PINS, source], folder)
     shutil.rmtree(clone)
-    assert_serves_the_example(["venv/bin/plaintree", "serve", "--example", "--port", free_port()], folder)
+    port = free_port()
+
+    def use_the_library():
+        printed = run(["venv/bin/python", "-c", USES_THE_LIBRARY, f"http://127.0.0.1:{port}"], folder).stdout
+        assert " then fraud is yes " in printed
+        assert printed.endswith("claims@1 yes\n")
+
+    assert_serves_the_example(["venv/bin/plaintree", "serve", "--example", "--port", port], folder, use_the_library)
 
 
 def test_the_wheel_built_from_the_sdist_works_outside_the_checkout(clone, tmp_path):

@@ -1,5 +1,6 @@
 """Drift, the prediction log, outcomes, live metrics and the shadow, through a running service."""
 
+import json
 import time
 from contextlib import closing
 from pathlib import Path
@@ -198,3 +199,40 @@ def test_a_stop_saves_what_is_waiting_and_a_start_prunes_what_is_old(start_servi
     assert stored_rows(service, kept) == [1, 1, 1, 1]
     ok(service.client.delete(f"/models/{kept}/log"), 204)
     assert stored_rows(service, kept) == [1, 0, 0, 0]
+
+
+def test_the_log_and_the_shadow_get_what_tensors_files_and_large_batches_were_answered(service):
+    name, rows = new_name(), numbered(mixed_rows(300, seed=1, gaps=0))
+    fit_mixed(service, name)
+    fit_mixed(service, name, params={"max_depth": 1})
+    ok(service.client.put(f"/models/{name}/aliases/shadow", json={"version": 2}))
+    ok(
+        service.client.post(
+            "/policies", json={"name": name, "bands": [{"name": "a"}, {"name": "b", "min_score": 0.5}]}
+        ),
+        201,
+    )
+    start_log(service, name)
+    plain, shadow = (ok(send_predict(service, ref, rows, monitor=False))["predictions"] for ref in (name, f"{name}@2"))
+    decided = ok(send_predict(service, name, rows, policy=name, monitor=False))["predictions"]
+
+    def tensors(count):
+        types = {"amount": "FP64", "age": "INT64", "port": "BYTES", "size": "BYTES", "member": "BOOL"}
+        inputs = [
+            {"name": column, "datatype": kind, "shape": [count], "data": [row[column] for row in rows[:count]]}
+            for column, kind in types.items()
+        ]
+        return ok(service.client.post(f"/v2/models/{name}/infer", json={"inputs": inputs}))["id"]
+
+    form = {"model": name, "options": f'{{"policy": "{name}"}}'}
+    file = service.client.post("/predict/file", data=form, files={"file": json.dumps(rows).encode()})
+    with_policy = [answer | {"policy": f"{name}@1"} for answer in decided]
+    expected = {
+        tensors(2): plain[:2],
+        tensors(300): plain,
+        ok(send_predict(service, name, rows, policy=name, explain=True))["id"]: with_policy,
+        file.headers["Plaintree-Prediction-Id"]: with_policy,
+    }
+    for version, answers_of in ((1, expected.get), (2, lambda answer_id: shadow)):
+        for row in logged(service, f"{name}@{version}", 902):
+            assert row["answer"] == answers_of(row["prediction_id"])[row["position"]]
