@@ -193,8 +193,8 @@ def test_settings_may_be_written_in_pythons_own_types():
         (ROWS, {"promote": True}, "Client"),
         (ROWS, {"validation": {"folds": 1}}, "`validation.folds`: one fold"),
         (ROWS, {"read": {"sheet": "a"}}, "only to a file"),
-        (ROWS[0], {}, "list of records, not dict"),
-        (np.zeros((3, 3)), {}, "not ndarray"),
+        (ROWS[0], {}, "A dict is not a table"),
+        (np.zeros((3, 3)), {}, "ndarray is not a table"),
         ([1, 2], {}, "Row 0 is no record"),
     ],
 )

@@ -1,6 +1,7 @@
 """The library's interface: `fit`, `load` and the `FittedModel` that they return. `docs/library.md` is its tutorial."""
 
 import html
+import json
 import os
 import warnings
 from codecs import BOM_UTF8
@@ -11,17 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 
 import numpy as np
-import orjson
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
+from plaintree import interop
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.errors import InputError, Notice, PlaintreeWarning
 from plaintree.exchange.python import to_python
 from plaintree.exchange.row_schema import row_schema
 from plaintree.exchange.sql import to_sql
 from plaintree.explain import summary
-from plaintree.explain.answers import Columns
 from plaintree.explain.importance import Importance, importance
 from plaintree.explain.pictures.options import RowOptions
 from plaintree.explain.predictor import Answers, Predictor
@@ -30,6 +30,7 @@ from plaintree.explain.rules import RuleListing, list_rules
 from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.fitting import FitSpec, fit_dataset
+from plaintree.interop import NOT_A_TABLE, answer_frame, as_dict, is_frame, is_records
 from plaintree.learners.registry import Params
 from plaintree.model.assessment import Metrics
 from plaintree.model.document import from_json, to_json
@@ -48,9 +49,8 @@ if TYPE_CHECKING:
     from plaintree.explain.pictures.picture import Picture
 
 FilePath: TypeAlias = str | os.PathLike[str]
-Records: TypeAlias = Sequence[Mapping[str, Any]]
 Data: TypeAlias = Any
-"""A file's path, a pandas or polars frame, or `Records`."""
+"""A file's path, a pandas or polars frame, or records."""
 Settings: TypeAlias = Mapping[str, Any] | BaseModel
 Spec = TypeVar("Spec", bound=BaseModel)
 
@@ -103,7 +103,7 @@ class FittedModel:
     def __init__(self, model: Model, name: str = "model", training_sample: Dataset | None = None) -> None:
         self.model, self.name = model, name
         self._training_sample = training_sample
-        self._decider = lru_cache(8)(lambda policy: Decider(model, read_spec(Policy, orjson.loads(policy))))
+        self._decider = lru_cache(8)(lambda policy: Decider(model, read_spec(Policy, json.loads(policy))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle, like a saved document, leaves out the training rows."""
@@ -156,16 +156,18 @@ class FittedModel:
             forecast = read_spec(
                 ForecastSpec, {"interval": interval, "quantiles": quantiles, "exceeds": exceeds}
             ).forecast
-        decider = None if policy is None else self._decider(_to_json(policy))
-        gives_records = isinstance(data, list | tuple)
-        rows = _records(data) if gives_records else [] if _is_frame(data) and not len(data) else _table(data, read)
+        decider = None if policy is None else self._decider(interop.to_json(policy))
+        gives_records = is_records(data)
+        rows = _records(data) if gives_records else [] if is_frame(data) and not len(data) else _table(data, read)
         predict = predictor.predict if reasons or gives_records else predictor.engine.predict
         predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast)
         warn([*getattr(rows, "notices", ()), *_summarise(predictions.encoded.notices)])
         if gives_records:
             return predictor.answers(predictions, explain)
         columns = predictor.columns(predictions, reasons=reasons, explain=explain)
-        return _frame({name: columns[name] for name in columns if name != "error" or on_error == "skip"}, like=data)
+        return answer_frame(
+            {name: columns[name] for name in columns if name != "error" or on_error == "skip"}, like=data
+        )
 
     def evaluate(self, data: Data, *, read: Settings | None = None, **fields: Any) -> Report:
         """Measure it on a new table that has the target. `fields` are those of `POST /models/{ref}/evaluate`."""
@@ -230,7 +232,7 @@ class FittedModel:
     def __str__(self) -> str:
         model = self.model
         if len(model.trees) == 1 or model.joins:
-            body = summary.format_rules(self.rules().model_dump())
+            body = str(self.rules())
         else:
             body = summary.format_importance([entry.model_dump() for entry in self.importance()])
         return summary.join_paragraphs(
@@ -278,24 +280,9 @@ def warn(notices: Iterable[Notice], stacklevel: int = 3) -> None:
 def read_spec(spec: type[Spec], fields: Settings) -> Spec:
     """By way of JSON, so that tuples, NumPy values and keys that are labels mean what they do in a request."""
     try:
-        return spec.model_validate(orjson.loads(_to_json(fields)))
+        return spec.model_validate(json.loads(interop.to_json(fields)))
     except ValidationError as error:
         raise InputError.from_validation(error.errors(include_input=False)) from None
-
-
-def _to_json(fields: Settings) -> bytes:
-    def plain(value: Any) -> Any:
-        if isinstance(value, BaseModel):
-            return value.model_dump(exclude_unset=True)
-        return (
-            dict(value) if isinstance(value, Mapping) else value.tolist() if hasattr(value, "tolist") else list(value)
-        )
-
-    return orjson.dumps(fields, plain, orjson.OPT_NON_STR_KEYS)
-
-
-def _is_frame(data: Data) -> bool:
-    return isinstance(data, pl.DataFrame) or (hasattr(data, "columns") and hasattr(data, "iloc"))
 
 
 def _table(data: Data, read: Settings | None = None) -> Table:
@@ -303,23 +290,20 @@ def _table(data: Data, read: Settings | None = None) -> Table:
         return read_file(Path(data), read_spec(ReadOptions, read or {}))
     if read:
         raise InputError.about("read", "`read` applies only to a file. Use `columns` to say how a column is read.")
-    if isinstance(data, list | tuple):
-        return from_records(_records(data))
-    if _is_frame(data):
+    if is_frame(data):
         return from_frame(data)
-    raise InputError(
-        f"Expected a file's path, a pandas or polars frame, or a list of records, not {type(data).__name__}. "
-        "Put a single record in a list."
-    )
+    if not is_records(data):
+        raise InputError(f"A {type(data).__name__} is not a table. {NOT_A_TABLE}")
+    return from_records(_records(data))
 
 
-def _records(rows: Sequence[Any]) -> list[dict[str, Any]]:
+def _records(rows: Iterable[Any]) -> list[dict[str, Any]]:
     """In Python, unlike JSON, NaN is the usual way to write a missing value."""
     return [
         {name: None if isinstance(cell, float | np.floating) and cell != cell else cell for name, cell in row.items()}
         if isinstance(row, Mapping)
         else row
-        for row in rows
+        for row in map(as_dict, rows)
     ]
 
 
@@ -333,13 +317,3 @@ def _summarise(by_row: Mapping[int, Sequence[Notice]]) -> list[Notice]:
         Notice(code=code, message=f"{rows[min(rows)]} See the `warnings` of {counted(len(rows), 'row')}.")
         for code, rows in rows_by_code.items()
     ]
-
-
-def _frame(columns: Columns, like: Data) -> Any:
-    """A column that holds only None would have no type, so the types that can be known are stated."""
-    texts = [name for name in columns if name.startswith(("reason", "decision", "warnings", "error"))]
-    if hasattr(like, "iloc"):
-        import pandas as pd
-
-        return pd.DataFrame(columns, index=like.index).astype({"rule": "Int64"} | dict.fromkeys(texts, "string"))
-    return pl.DataFrame(columns, schema_overrides={"rule": pl.Int64} | dict.fromkeys(texts, pl.String), strict=False)

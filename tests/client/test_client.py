@@ -19,7 +19,8 @@ import polars as pl
 import pytest
 
 import plaintree
-from plaintree.client import ArgumentError, Client, FitFailedError, ServiceError, api, payloads, resources
+from plaintree.client import ArgumentError, Client, FitFailedError, ServiceError, api, resources
+from plaintree.interop import to_json
 from tests.conftest import eventually
 from tests.service.support import as_csv, new_name, ok, send_predict, table
 
@@ -139,7 +140,7 @@ def test_a_frame_keeps_its_ordered_levels_and_time_zone(client):
 )
 @pytest.mark.parametrize("neighbour", [1.0, np.nan])
 def test_a_value_is_sent_as_json_holds_it(value, sent, neighbour):
-    received = json.loads(payloads.to_json({"neighbour": neighbour, "value": value}), parse_constant=pytest.fail)
+    received = json.loads(to_json({"neighbour": neighbour, "value": value}), parse_constant=pytest.fail)
     assert (received["value"], type(received["value"])) == (sent, type(sent))
 
 

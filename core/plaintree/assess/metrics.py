@@ -10,7 +10,15 @@ from plaintree.arrays import Flags, Floats
 from plaintree.assess.estimates import Statistic, macro_average, skill_score, weighted_mean, weighted_share
 from plaintree.assess.ranking import rank
 from plaintree.assess.validation import HeldOut
-from plaintree.model.assessment import Assessment, Metrics, Performance, ResidualBin, ResidualPoint, Residuals
+from plaintree.model.assessment import (
+    Assessment,
+    Measurements,
+    Metrics,
+    Performance,
+    ResidualBin,
+    ResidualPoint,
+    Residuals,
+)
 from plaintree.table.dataset import Dataset
 from plaintree.table.features import label_text
 
@@ -119,7 +127,7 @@ def measure(held: HeldOut, baseline: HeldOut, scheme: str) -> Assessment:
     return Assessment(metrics=metrics, targets=targets, scheme=scheme, rows=held.truth.n_rows)
 
 
-def headline_metrics(assessment: Assessment, folds: int) -> Metrics:
+def headline_metrics(assessment: Measurements, folds: int | None = None) -> Metrics:
     """The point estimates of an assessment, without intervals or curves."""
 
     def values(performance: Performance) -> dict[str, Any]:

@@ -43,6 +43,7 @@ from plaintree.client.resources import (
     ShadowReport,
 )
 from plaintree.explain.summary import escape_controls
+from plaintree.interop import is_frame, to_json
 from plaintree.progress import Progress, terminal_progress
 
 if TYPE_CHECKING:
@@ -209,13 +210,13 @@ class Client:
         body = {"model": _ref(model), "rows": payloads.to_records(rows), **_predict_options(options, policy)}
         answers = Predictions(self._connection.call("POST", "/predict", _predict_effect(options), **json_body(body)))
         skips = options.get("on_error") == "skip"
-        return payloads.to_frame(answers, rows, with_errors=skips) if payloads.is_frame(rows) else answers
+        return payloads.to_frame(answers, rows, with_errors=skips) if is_frame(rows) else answers
 
     def predict_file(
         self, model: ModelRef, file: File | Frame, /, output: File, *, policy: PolicyRef | None = None, **options: Any
     ) -> ScoredFile:
         """Write a table with its predictions to `output` as CSV. A path is replaced only once the answer is whole."""
-        form = {"model": _ref(model), "options": payloads.to_json(_predict_options(options, policy))}
+        form = {"model": _ref(model), "options": to_json(_predict_options(options, policy))}
         with (
             payloads.file_upload(file) as files,
             payloads.replace_file(Path(output))
@@ -400,9 +401,9 @@ class Client:
     ) -> Json:
         """Post records or a stored table's id to `path`, or a file or frame to `path/file`."""
         named = {} if name is None else {"name": name}
-        if payloads.is_file(data) or payloads.is_frame(data):
+        if payloads.is_file(data) or is_frame(data):
             with payloads.file_upload(data) as files:
-                form = named | {"options": payloads.to_json(fields)}
+                form = named | {"options": to_json(fields)}
                 return self._connection.call("POST", f"{path}/file", effect, data=form, files=files, headers=headers)
         if isinstance(data, Dataset):
             fields = fields | {"dataset": data.id}

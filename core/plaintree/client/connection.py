@@ -19,6 +19,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 JSON_TYPE = "application/json"
 
 _CONNECT_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 4  # the service closes an idle connection after 5, which could cut off a new request
 _FIRST_BACKOFF_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
@@ -56,6 +57,7 @@ class Connection:
             headers={"Authorization": f"Bearer {secret}"} if secret else {},
             timeout=httpx.Timeout(timeout, connect=min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)),
             verify=verify,
+            limits=httpx.Limits(max_connections=100, keepalive_expiry=_KEEP_ALIVE_SECONDS),
             mounts=dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]")),  # never through a proxy
         )
 

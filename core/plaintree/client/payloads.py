@@ -4,23 +4,19 @@ NumPy, polars and the library's table code are imported only once a frame is giv
 """
 
 import io
-import json
-import math
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from datetime import date, time, timedelta
-from decimal import Decimal
-from enum import Enum
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Protocol, TypeAlias
 from uuid import uuid4
 
 from plaintree.client.errors import ArgumentError
 from plaintree.client.resources import Json, Predictions
+from plaintree.interop import NOT_A_TABLE, answer_frame, as_dict, is_frame, is_records, to_json
 
 if TYPE_CHECKING:
     from plaintree.table.table import Table
@@ -40,21 +36,8 @@ _REASON_CODES = 4
 _COLUMN_PREFIXES = {"probabilities": "probability", "quantiles": "quantile", "contributions": "contribution"}
 
 
-def is_frame(data: object) -> bool:
-    libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
-    return any(isinstance(data, getattr(library, "DataFrame", ())) for library in libraries)
-
-
 def is_file(data: object) -> bool:
     return isinstance(data, str | os.PathLike) or (not is_frame(data) and hasattr(data, "read"))
-
-
-def to_json(value: Json) -> bytes:
-    """JSON, which has no NaN: a missing value of any library becomes null."""
-    try:
-        return json.dumps(value, allow_nan=False, default=_plain, separators=(",", ":")).encode()
-    except (ValueError, TypeError):  # a NaN, or a key of another type; few requests need this slower walk
-        return json.dumps(_plain(value), separators=(",", ":")).encode()
 
 
 def json_body(value: Json) -> Json:
@@ -62,46 +45,12 @@ def json_body(value: Json) -> Json:
     return {"content": to_json(value), "headers": {"Content-Type": "application/json"}}
 
 
-def _plain(value: Any) -> Any:
-    """A value in JSON's own types, spelled as the library reads a cell of its type."""
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if isinstance(value, float | Decimal):
-        # As text, infinity reaches the service, which names its row. As null it would pass for a missing value.
-        return None if math.isnan(value) else float(value) if math.isfinite(value) else str(float(value))
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | range):
-        return [_plain(item) for item in value]
-    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
-        return None
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if isinstance(value, Enum):
-        return _plain(value.value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_unset=True)
-    if hasattr(value, "to_list"):  # a series or an index
-        return _plain(value.to_list())
-    if hasattr(value, "tolist"):  # NumPy, which gives times in nanoseconds as integers, and keeps a long double
-        kind = getattr(getattr(value, "dtype", None), "kind", None)
-        exact_type = {"M": "M8[us]", "m": "m8[us]", "f": "f8"}.get(kind or "")
-        return _plain((value.astype(exact_type) if exact_type else value).tolist())
-    return value if isinstance(value, str | int) else str(value)
-
-
 def to_records(data: Any) -> list[Any]:
-    """A record may also be a named tuple, a database row or a row of a pandas frame."""
     if is_frame(data):
         return _read_frame(data).head(len(data)) if len(data) else []
-    if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
-        example = '[{"amount": 2500}]'
-        raise ArgumentError(f"A {type(data).__name__} is not a table. Give a frame, or records such as {example}.")
-    return [
-        row._asdict() if hasattr(row, "_asdict") else row.to_dict() if hasattr(row, "to_dict") else row for row in data
-    ]
+    if not is_records(data):
+        raise ArgumentError(f"A {type(data).__name__} is not a table. {NOT_A_TABLE}")
+    return list(map(as_dict, data))
 
 
 def _read_frame(frame: Any) -> "Table":
@@ -169,21 +118,10 @@ def replace_file(path: Path) -> Iterator[IO[bytes]]:
 
 def to_frame(predictions: Predictions, like: Any, with_errors: bool) -> Any:
     """A frame of the same library as `like`, with the columns that `FittedModel.predict` gives."""
-    columns = _answer_columns(predictions, with_errors)
-    # A column that holds only None would have no type.
-    integers = ["rule"] if "rule" in columns else []
-    texts = [name for name in columns if name.startswith(("reason", "decision", "warnings", "error"))]
-    if hasattr(like, "iloc"):
-        import pandas as pd
-
-        frame = pd.DataFrame(columns, index=like.index)
-        frame = frame.astype(dict.fromkeys(integers, "Int64") | dict.fromkeys(texts, "string"))
+    frame = answer_frame(_answer_columns(predictions, with_errors), like)
+    if hasattr(frame, "attrs"):
         frame.attrs.update(id=predictions.id, model=predictions.model, policy=predictions.policy)
-        return frame
-    import polars as pl
-
-    types = dict.fromkeys(integers, pl.Int64) | dict.fromkeys(texts, pl.String)
-    return pl.DataFrame(columns, schema_overrides=types, strict=False)
+    return frame
 
 
 def _answer_columns(answers: Predictions, with_errors: bool) -> dict[str, list[Any]]:

@@ -6,7 +6,9 @@ from contextlib import suppress
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from plaintree.assess.evaluation import EvaluationSpec, assess_table
+from plaintree.assess.metrics import headline_metrics
 from plaintree.errors import Notice
+from plaintree.explain import summary
 from plaintree.explain.importance import Importance, importance
 from plaintree.explain.rules import list_rules
 from plaintree.model.assessment import Assessment, LeafOutcome, Measurements
@@ -73,6 +75,10 @@ class Report(_Details, Measurements):
     interval_columns: list[str] | None = Field(
         description="The columns that a row needs for quantiles and intervals; null if the model gives none."
     )
+
+    def __str__(self) -> str:
+        scores = summary.format_scores(headline_metrics(self).model_dump())
+        return summary.join_paragraphs(scores, summary.format_warnings(notice.model_dump() for notice in self.warnings))
 
 
 def report(model: Model) -> Report:

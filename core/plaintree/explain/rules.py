@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats, Ints
-from plaintree.explain import conditions, wording
+from plaintree.explain import conditions, summary, wording
 from plaintree.explain.answers import Outcome, outcomes
 from plaintree.explain.conditions import Condition, Constraint, Constraints
 from plaintree.explain.formulas import FormulaPart, FormulaTerm, RuleFormula, TreeFormulas, describe_term
@@ -51,6 +51,9 @@ class RuleListing(BaseModel):
     )
     parts: list[FormulaPart] = Field(default=[], description="The terms that the rules' formulas name by a letter.")
     outputs: list[str] = Field(default=[], description="The classes or targets, in the order of formulas' numbers.")
+
+    def __str__(self) -> str:
+        return summary.format_rules(self.model_dump())
 
 
 def last_rule_ids(tree: Tree, first_ids: Ints) -> Ints:

@@ -1,0 +1,84 @@
+"""Convert between users' Python objects (frames, records, NumPy values) and plain ones, for the library and the client.
+
+NumPy, pandas and polars are not imported until a frame is wanted, so that the client starts quickly.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+NOT_A_TABLE = 'Give the path of a file, a pandas or polars frame, or records such as [{"amount": 2500}].'
+
+
+def is_frame(data: object) -> bool:
+    libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
+    return any(isinstance(data, getattr(library, "DataFrame", ())) for library in libraries)
+
+
+def is_records(data: object) -> bool:
+    """Any iterable of rows. A mapping is refused, since it could be one record or a table by columns."""
+    return isinstance(data, Iterable) and not (isinstance(data, str | bytes | Mapping) or hasattr(data, "shape"))
+
+
+def as_dict(row: Any) -> Any:
+    """A record may also be a named tuple, a database row or a row of a pandas frame."""
+    return row._asdict() if hasattr(row, "_asdict") else row.to_dict() if hasattr(row, "to_dict") else row
+
+
+def to_json(value: Any) -> bytes:
+    """JSON, which has no NaN: a missing value of any library becomes null."""
+    try:
+        return json.dumps(value, allow_nan=False, default=_plain, separators=(",", ":")).encode()
+    except (ValueError, TypeError):  # a NaN, or a key of another type; few requests need this slower walk
+        return json.dumps(_plain(value), separators=(",", ":")).encode()
+
+
+def _plain(value: Any) -> Any:
+    """A value in JSON's own types, spelled as the library reads a cell of its type."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, float | Decimal):
+        # As text, infinity reaches the service, which names its row. As null it would pass for a missing value.
+        return None if math.isnan(value) else float(value) if math.isfinite(value) else str(float(value))
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return [_plain(item) for item in value]
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_unset=True)
+    if hasattr(value, "to_list"):  # a series or an index
+        return _plain(value.to_list())
+    if hasattr(value, "tolist"):  # NumPy, which gives times in nanoseconds as integers, and keeps a long double
+        kind = getattr(getattr(value, "dtype", None), "kind", None)
+        exact_type = {"M": "M8[us]", "m": "m8[us]", "f": "f8"}.get(kind or "")
+        return _plain((value.astype(exact_type) if exact_type else value).tolist())
+    return value if isinstance(value, str | int) else str(value)
+
+
+def answer_frame(columns: dict[str, list[Any]], like: Any) -> Any:
+    """Columns of answers as a pandas frame with the index of `like`, if that is one, and else as a polars frame."""
+    # A column that holds only None would have no type.
+    integers = ["rule"] if "rule" in columns else []
+    texts = [name for name in columns if name.startswith(("reason", "decision", "warnings", "error"))]
+    if hasattr(like, "iloc"):
+        import pandas as pd
+
+        frame = pd.DataFrame(columns, index=like.index)
+        return frame.astype(dict.fromkeys(integers, "Int64") | dict.fromkeys(texts, "string"))
+    import polars as pl
+
+    types = dict.fromkeys(integers, pl.Int64) | dict.fromkeys(texts, pl.String)
+    return pl.DataFrame(columns, schema_overrides=types, strict=False)
