@@ -68,8 +68,10 @@ class Predictor:
         leaves = [-1] * len(reasons) if predictions.leaves is None else predictions.leaves.tolist()
         for row, outputs in enumerate(predictions.outputs.tolist()):
             answer, leaf = self._outcome(outputs, predicted[row]), leaves[row]
-            answer["rule"], answer["support"] = self._rules[leaf], self._supports[leaf]
-            answer["reason"], answer["warnings"] = reasons[row], []
+            answer["rule"] = self._rules[leaf]
+            answer["support"] = self._supports[leaf]
+            answer["reason"] = reasons[row]
+            answer["warnings"] = []
             answers.append(answer)
         if explain:
             self._add_explanations(answers, predictions)

@@ -9,10 +9,10 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import kernel
 from plaintree.errors import InputError
-from plaintree.model.layout import OBLIQUE, TreeArrays
+from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
 from plaintree.model.links import IDENTITY, LINKS, choose_classes, link_rows
 from plaintree.model.model import Model
-from plaintree.model.routing import add_outputs, find_leaves
+from plaintree.model.routing import add_row_output, find_leaves
 from plaintree.predict.contributions import Attributor, Contributions
 from plaintree.predict.forecasts import Forecast, ForecastSpec, forecast_encoder, make_forecast
 from plaintree.predict.policy import Decider, Decisions
@@ -56,7 +56,7 @@ class Engine:
         self._tree_arguments: tuple[Any, ...] = ()
         if len(model.trees) == 1:
             link, costs = LINKS[model.link], model.cost_array
-            self._tree_arguments = *model.joined, model.weight_array, model.has_formulas, link, costs, self._has_classes
+            self._tree_arguments = model.only_tree.arrays, model.has_formulas, link, costs, self._has_classes
             self._is_oblique = OBLIQUE in model.only_tree.arrays.tests["kind"]
 
     def predict(
@@ -107,17 +107,21 @@ class Engine:
 def _predict_with_tree(
     x: Floats,
     tree: TreeArrays,
-    bounds: Ints,
-    weights: Floats,
     has_formulas: bool,
     link: int,
     costs: Floats,
     has_classes: bool,
 ) -> tuple[Floats, Floats, Ints, Flags]:
-    """The steps of `Model.outputs`, `Model.decide` and `Tree.leaves` in one call, which halves the time for one row."""
+    """Equals `Tree.leaves`, `Model.outputs` and `Model.decide`, whose separate calls take twice as long for one row."""
+    leaves, direct = find_leaves(tree, x)
     outputs = np.zeros((len(x), tree.values.shape[1]))
-    add_outputs(tree, bounds, weights, has_formulas, x, outputs)
+    nodes, shares = np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes))
+    for row, leaf in enumerate(leaves):
+        if has_formulas or leaf == FRACTIONAL:
+            add_row_output(tree, x[row], 1.0, nodes, shares, outputs[row])
+        else:
+            for k in range(outputs.shape[1]):
+                outputs[row, k] = tree.values[leaf, k]
     if link != IDENTITY:
         link_rows(link, outputs)
-    leaves, direct = find_leaves(tree, x)
     return outputs, choose_classes(outputs, costs) if has_classes else outputs, leaves, direct

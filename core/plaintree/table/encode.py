@@ -1,7 +1,9 @@
 """Encode rows to predict as a feature matrix, exactly as the training table was."""
 
+from array import array
 from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass
+from math import isfinite, nan
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,7 +31,7 @@ class Encoded:
     """For a row, the features that are NaN because their label was not seen in training."""
     faults: list[Fault]
     """In row order. A cell at fault is NaN."""
-    columns: Set[str] = frozenset()
+    columns: Set[str]
     """The names of those that were read."""
 
     def add_faults(self, faults: Sequence[Fault]) -> None:
@@ -49,8 +51,9 @@ class _Input(NamedTuple):
 class _ColumnEncoder:
     """Reads some columns into their places in rows of `width` numbers."""
 
-    def __init__(self, inputs: Sequence[_Input], width: int, names: set[str]) -> None:
+    def __init__(self, inputs: Sequence[_Input], width: int, names: set[str], columns: Set[str]) -> None:
         self._inputs, self._width, self._names = {entry.column.name: entry for entry in inputs}, width, names
+        self._columns, self._blank_row = columns, array("d", [nan] * width)
         # Flat tuples, since `records` unpacks one for every cell.
         self._numbers: list[tuple[str, int]] = []
         self._others: list[tuple[str, Callable[[Cell], float], list[tuple[int, DatePart | None]]]] = []
@@ -61,10 +64,8 @@ class _ColumnEncoder:
                 self._others.append((name, reader.read, features))
 
     def records(self, rows: Sequence[dict[str, Any]], absent_as_missing: bool = False) -> Encoded:
-        x = np.empty(len(rows) * self._width)
-        x.fill(np.nan)
-        encoded = Encoded(x.reshape(len(rows), self._width), {}, {}, [])
-        out: Any = x.data
+        out: Any = memoryview(self._blank_row * len(rows))  # Much quicker than NumPy at taking single numbers.
+        encoded = Encoded(np.ndarray((len(rows), self._width), buffer=out), {}, {}, [], self._columns)
         spellings: dict[tuple[str, ...], dict[str, str | None]] = {}
         for position, row in enumerate(rows):
             start = position * self._width
@@ -72,7 +73,7 @@ class _ColumnEncoder:
                 for name, index in self._numbers:
                     cell = row[name]
                     # A finite number is itself. Anything else is for the reader to judge.
-                    if (type(cell) is float and cell - cell == 0.0) or type(cell) is int:
+                    if (type(cell) is float and isfinite(cell)) or type(cell) is int:
                         out[start + index] = cell
                     elif cell is not None:
                         out[start + index] = self._inputs[name].reader.read(cell)
@@ -122,7 +123,7 @@ class _ColumnEncoder:
                 f"{no_such_column(absent[0], table.names)} The model uses it: add it, or set `absent_as_missing`.",
                 [Fault(field=name, message=_ABSENT) for name in absent],
             )
-        encoded = Encoded(np.full((table.n_rows, self._width), np.nan), {}, {}, [])
+        encoded = Encoded(np.full((table.n_rows, self._width), np.nan), {}, {}, [], self._columns)
         for name, header in headers.items():
             if header is not None:
                 column, reader, features = self._inputs[name]
@@ -161,16 +162,15 @@ class Encoder:
             else:
                 inputs.setdefault(column.name, _Input(column, reader_of(column), [])).features.append((index, part))
         names, ends = {column.name for column in schema.inputs()}, schema.inputs(index for index, _ in self._durations)
-        self._features = _ColumnEncoder(list(inputs.values()), len(schema.origins), names)
+        columns = frozenset({*inputs, *(column.name for column in ends)})
+        self._features = _ColumnEncoder(list(inputs.values()), len(schema.origins), names, columns)
         self._places = {column.name: place for place, column in enumerate(ends)}
         moments = [_Input(column, moment_reader(column), [(place, None)]) for place, column in enumerate(ends)]
-        self._moments = _ColumnEncoder(moments, len(ends), names)
-        self._columns = frozenset({*inputs, *self._places})
+        self._moments = _ColumnEncoder(moments, len(ends), names, columns)
 
     def encode(self, rows: Rows, absent_as_missing: bool = False) -> Encoded:
         read: Any = _ColumnEncoder.table if isinstance(rows, Table) else _ColumnEncoder.records
         encoded: Encoded = read(self._features, rows, absent_as_missing)
-        encoded.columns = self._columns
         if self._durations:
             moments = read(self._moments, rows, absent_as_missing)
             for index, between in self._durations:

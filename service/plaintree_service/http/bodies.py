@@ -33,8 +33,8 @@ def parse(model: type[ModelT], raw: bytes, subject: str = "The body", **fields: 
     for name, field in fields.items():
         if value.setdefault(name, field) != field:
             raise InputError(f"`{name}` differs between the form and `options`. Give it once.")
-    try:
-        return model.model_validate(value)
+    try:  # `model_validate` only adds a call, which shows in the time for one row.
+        return model.__pydantic_validator__.validate_python(value)  # type: ignore[no-any-return]
     except ValidationError as error:
         raise invalid_request(error.errors(include_input=False)) from None
 

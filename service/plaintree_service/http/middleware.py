@@ -86,8 +86,8 @@ class RequestMiddleware:
                 body.check(length)
             if fast_route:
                 answer = await fast_route(await _read_all(receive), receive)
-                json_headers = (_JSON, (b"content-length", b"%d" % len(answer)))
-                await send_with_id({"type": "http.response.start", "status": 200, "headers": json_headers})
+                status, sent = 200, (_JSON, (b"content-length", b"%d" % len(answer)), (b"x-request-id", request_id))
+                await send({"type": "http.response.start", "status": status, "headers": sent})
                 await send({"type": "http.response.body", "body": answer})
             else:
                 await self.app(scope, receive, send_with_id)

@@ -83,7 +83,7 @@ class ModelLoader:
                     break
 
     async def get(self, text: str) -> LoadedModel:
-        version = await self.resolve(text)
+        version = self._known(_parse(text)) or await self.resolve(text)
         try:
             return self._cache[version]
         except KeyError:

@@ -160,7 +160,7 @@ async def predict_file(
 
 
 def _new_id() -> str:
-    return random.randbytes(16).hex()
+    return random.getrandbits(128).to_bytes(16).hex()
 
 
 def _pieces(path: Path) -> Iterator[bytes]:
