@@ -7,7 +7,7 @@ from zipfile import ZipFile
 import numpy as np
 import polars as pl
 
-from plaintree.fitting import FitSpec, fit
+from plaintree.fitting import FitSpec, fit_table
 from plaintree.table.table import from_frame
 
 
@@ -47,7 +47,7 @@ def as_frame(x, y):
 
 def fit_frame(frame, algorithm, **params):
     request = {"target": "y", "algorithm": algorithm, "params": params, "validation": {"folds": 0}}
-    return fit(from_frame(frame), FitSpec.model_validate(request))
+    return fit_table(from_frame(frame), FitSpec.model_validate(request))
 
 
 def print_row(*cells, header=False):

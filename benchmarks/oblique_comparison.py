@@ -14,7 +14,7 @@ from scipy.stats import gmean, rankdata
 from benchmarks import regression_tables
 from benchmarks.common import print_row
 from plaintree.explain.importance import importance
-from plaintree.fitting import FitSpec, fit, fit_dataset
+from plaintree.fitting import FitSpec, fit_dataset, fit_table
 from plaintree.parallel import limit_threads
 from plaintree.resampling.folds import make_folds
 from plaintree.table.prepare import prepare
@@ -128,7 +128,7 @@ def spectra():
     print_row("Method", "R²", "Most important wavelengths, nm", header=True)
     for name in ("cart", "forest", "tors", "tors_forest"):
         wavelengths = np.linspace(FIRST_NM, LAST_NM, 100)
-        ranked = importance(fit(table, spec(target, name, {})))[:6]
+        ranked = importance(fit_table(table, spec(target, name, {})))[:6]
         named = [f"{wavelengths[int(of.feature.removeprefix('x_')) - 1]:.0f} ({of.importance:.0%})" for of in ranked]
         print_row(name, f"{cross_validate(table, target, name, {}).r2:.2f}", ", ".join(named))
 

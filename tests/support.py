@@ -4,7 +4,7 @@ import numpy as np
 
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.scored_file import predict_slices, scored_csv
-from plaintree.fitting import FitSpec, fit
+from plaintree.fitting import FitSpec, fit_table
 from plaintree.table.table import from_records
 
 UNPRUNED = {"cp": 0, "min_samples_split": 2, "min_samples_leaf": 1}
@@ -21,7 +21,7 @@ def records(**columns):
 
 def fit_rows(rows, target="y", algorithm="cart", **fields):
     request = {"target": target, "algorithm": algorithm, "validation": {"folds": 0}} | fields
-    return fit(from_records(rows), FitSpec.model_validate(request))
+    return fit_table(from_records(rows), FitSpec.model_validate(request))
 
 
 def answers(model, rows, **options):

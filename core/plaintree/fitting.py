@@ -49,7 +49,7 @@ def check(table: Table, spec: FitSpec, limits: Limits = Limits()) -> Dataset:
     return make_plan(prepare(table, spec, limits), spec).dataset
 
 
-def fit(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progress = silent) -> Model:
+def fit_table(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progress = silent) -> Model:
     progress(0, "reading the table")
     dataset = prepare(table, spec, limits)
     del table  # It is as large as the dataset, and this is often its last reference.

@@ -6,7 +6,7 @@ import joblib
 
 from plaintree.assess.calibration import recount_nodes
 from plaintree.explain import predictor
-from plaintree.fitting import FitSpec, check, fit
+from plaintree.fitting import FitSpec, check, fit_table
 from plaintree.learners.registry import LEARNERS
 from plaintree.learners.single_trees import OBLIQUE_TREES
 from plaintree.model.model import Model
@@ -65,4 +65,4 @@ def _spec(algorithm: str, **fields: Any) -> FitSpec:
 
 
 def _fit(algorithm: str, **fields: Any) -> Model:
-    return fit(_TABLE, _spec(algorithm, **fields))
+    return fit_table(_TABLE, _spec(algorithm, **fields))

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from plaintree.analysis import AnalysisSpec, analyse
 from plaintree.assess.reliability import beta_regression, reliability_point
 from plaintree.errors import InputError
-from plaintree.fitting import FitSpec, check, fit
+from plaintree.fitting import FitSpec, check, fit_table
 from plaintree.resampling.folds import make_folds
 from plaintree.table.table import from_records
 from tests.assess.support import claims
@@ -22,7 +22,7 @@ REFERENCE = Path(__file__).parents[1] / "reference"
 
 def run(rows, request, **fields):
     table, spec = from_records(rows), FitSpec.model_validate({"target": "y", "algorithm": "cart"} | fields)
-    model = fit(table, spec)
+    model = fit_table(table, spec)
     return model, analyse(model, table, spec, AnalysisSpec.model_validate(request))
 
 

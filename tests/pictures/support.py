@@ -6,7 +6,7 @@ import numpy as np
 
 from plaintree.explain.pictures.gallery import Gallery
 from plaintree.explain.pictures.options import RowOptions
-from plaintree.fitting import FitSpec, fit
+from plaintree.fitting import FitSpec, fit_table
 from plaintree.table.prepare import prepare
 from plaintree.table.table import from_records
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows, records
@@ -19,7 +19,7 @@ LONG = "the number of days between the announced arrival of the vessel and the d
 def gallery_of(rows, target, **fields):
     table = from_records(rows)
     spec = FitSpec.model_validate({"target": target, "algorithm": "cart", "validation": {"folds": 2}} | fields)
-    return Gallery(fit(table, spec), lambda: prepare(table, spec))
+    return Gallery(fit_table(table, spec), lambda: prepare(table, spec))
 
 
 def mixed_gallery(target, **fields):

@@ -81,7 +81,8 @@ def _check(options: FitOptions, table: Table, limits: Limits, source: str | tupl
 
 
 def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_model_mb: int) -> packing.PackedModel:
-    model = fitting.fit(Table.load(table), fitting.FitSpec.model_validate(spec), limits, progress_reporter(parent))
+    fit_spec = fitting.FitSpec.model_validate(spec)
+    model = fitting.fit_table(Table.load(table), fit_spec, limits, progress_reporter(parent))
     return packing.pack(model, table.parent, max_model_mb)
 
 
