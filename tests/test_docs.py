@@ -12,7 +12,7 @@ from plaintree_service.audit.trail import Action
 from plaintree_service.settings import Settings
 from tests.cli.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def tokens(page):
