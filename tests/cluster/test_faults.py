@@ -106,7 +106,7 @@ def begin_slow_fit(service, name, cluster):
     """Submit a fit, and return as soon as the cluster is growing its trees."""
     eventually(lambda: not any(cluster.tasks().values()))
     ref = ok(send_fit(service, name, wait=0, **SLOW_FIT), 202)["ref"]
-    eventually(lambda: any("piece" in key for keys in cluster.tasks().values() for key in keys), seconds=180)
+    eventually(lambda: any("subtask" in key for keys in cluster.tasks().values() for key in keys), seconds=180)
     return ref
 
 
@@ -163,7 +163,7 @@ def test_no_fit_is_lost_and_no_answer_is_wrong_while_parts_fail(postgres, cluste
     with load.window() as outage:
         postgres.crash()
         for service in services:
-            eventually(lambda of=service: ok(of.client.get("/health"))["database"] == "down")
+            eventually(lambda running=service: ok(running.client.get("/health"))["database"] == "down")
             problem(send_fit(service, "refused"), 503)
             problem(service.client.get("/models/scorer/live-metrics"), 503)
             problem(send_predict(service, "undisturbed@challenger"), 503)
@@ -171,7 +171,7 @@ def test_no_fit_is_lost_and_no_answer_is_wrong_while_parts_fail(postgres, cluste
         postgres.start()
     assert max(exchange.ended - exchange.sent for exchange in outage) < ANSWER_SECONDS
     for service in services:
-        eventually(lambda of=service: ok(of.client.get("/health"))["database"] == "up")
+        eventually(lambda running=service: ok(running.client.get("/health"))["database"] == "up")
     await_end(services[0], acknowledged[-1])
     move_live(services[1], 1, load)
     load.close()

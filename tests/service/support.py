@@ -63,12 +63,12 @@ def is_gone(process):
 
 def pool_processes(service):
     """The service's pool processes, oldest first: one for requests, then one for fits."""
-    found = []
+    processes = []
     for child in service.children():
         with suppress(psutil.Error):
             if "spawn_main" in " ".join(child.cmdline()):
-                found.append((child.create_time(), child.pid, child))
-    return [child for *_, child in sorted(found)]
+                processes.append((child.create_time(), child.pid, child))
+    return [child for *_, child in sorted(processes)]
 
 
 def stalled_fit(service, name=None, **fields):

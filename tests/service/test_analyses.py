@@ -17,8 +17,8 @@ def analyse(service, ref, **fields):
 
 def reaches(service, analysis, status):
     def look():
-        found = ok(service.client.get(f"/analyses/{analysis['id']}"))
-        return found["status"] == status and found
+        fetched = ok(service.client.get(f"/analyses/{analysis['id']}"))
+        return fetched["status"] == status and fetched
 
     return eventually(look)
 
@@ -29,10 +29,10 @@ def test_a_report_and_an_evaluation_have_one_form(service):
     stored = ok(service.client.get(f"{path}/report"))
     assert stored["metrics"]["precision_at_k"]["value"] == version["metrics"]["precision_at_k"]
     dataset = ok(service.client.post("/datasets", json={"rows": fresh}), 201)["id"]
-    found = ok(service.client.post(f"{path}/evaluate", json={"rows": fresh}))
-    assert (found.keys(), found["rows"], found["positive"]) == (stored.keys(), 100, "fraud")
-    assert ok(service.client.post(f"{path}/evaluate", json={"dataset": dataset})) == found
-    assert ok(service.client.post(f"{path}/evaluate/file", files={"file": as_csv(fresh)})) == found
+    fetched = ok(service.client.post(f"{path}/evaluate", json={"rows": fresh}))
+    assert (fetched.keys(), fetched["rows"], fetched["positive"]) == (stored.keys(), 100, "fraud")
+    assert ok(service.client.post(f"{path}/evaluate", json={"dataset": dataset})) == fetched
+    assert ok(service.client.post(f"{path}/evaluate/file", files={"file": as_csv(fresh)})) == fetched
     assert "no column" in problem(service.client.post(f"{path}/evaluate", json={"rows": [{"x": 1}]}), 422)["detail"]
 
 
@@ -43,7 +43,7 @@ def test_analyses_are_stored_with_the_version_and_go_with_it(each_service):
         analyse(each_service, ref, kind="comparison", resamples=None, candidates=[], yardsticks=["linear"]), 201
     )
     assert (first["reliability"]["verdict"], first["stability"]["verdict"]) == ("reliable", "stable")
-    assert [of["name"] for of in second["comparison"]["contenders"]] == ["cart", "linear"]
+    assert [entry["name"] for entry in second["comparison"]["contenders"]] == ["cart", "linear"]
     assert ok(client.get(f"/models/{ref}/analyses"))["analyses"] == [second, first]
     problem(client.post(f"/analyses/{first['id']}/cancel"), 409)
     ok(client.delete(f"/analyses/{first['id']}"), 204)
@@ -86,7 +86,7 @@ def test_a_policy_has_versions_of_its_own(each_service):
     for policy, version, decision in ((name, 2, "block"), (f"{name}@1", 1, "review")):
         answer = ok(send_predict(each_service, ref, [{"x": 0.99, "noise": 0}], policy=policy))
         assert (answer["policy"], answer["predictions"][0]["decision"]) == (f"{name}@{version}", decision)
-    assert [of["version"] for of in ok(client.get("/policies", params={"name": name}))["policies"]] == [2, 1]
+    assert [entry["version"] for entry in ok(client.get("/policies", params={"name": name}))["policies"]] == [2, 1]
     bands = ok(client.get(f"/policies/{name}/preview", params={"model": ref}))["bands"]
     assert sum(band["share"] for band in bands) == pytest.approx(1)
     problem(send_predict(each_service, ref, policy=f"{name}@3"), 404)

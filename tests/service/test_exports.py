@@ -33,7 +33,9 @@ def test_the_query_gives_the_served_answers(service, served):
     database, names = sqlite3.connect(":memory:"), ["id", *FEATURES]
     database.execute(f"CREATE TABLE data ({', '.join(names)})")
     database.executemany(f"INSERT INTO data VALUES (:{', :'.join(names)})", ROWS)
-    expected = [(i, of["prediction"], *of["probabilities"].values(), of["rule"]) for i, of in enumerate(served)]
+    expected = [
+        (i, answer["prediction"], *answer["probabilities"].values(), answer["rule"]) for i, answer in enumerate(served)
+    ]
     assert database.execute(answer.text).fetchall() == expected
 
 
@@ -44,7 +46,9 @@ def test_the_command_writes_a_module_that_needs_no_package(service, served, tmp_
     printed = subprocess.check_output(
         [sys.executable, "-S", "-c", script], input=json.dumps(ROWS).encode(), cwd=tmp_path
     )
-    assert json.loads(printed) == [{key: of[key] for key in ("prediction", "probabilities", "rule")} for of in served]
+    assert json.loads(printed) == [
+        {key: answer[key] for key in ("prediction", "probabilities", "rule")} for answer in served
+    ]
 
 
 @pytest.mark.usefixtures("served")

@@ -129,6 +129,6 @@ def test_a_file_gives_the_model_of_its_records(service):
 
 
 def test_the_algorithms_come_with_their_settings(service):
-    algorithms = {found["name"]: found for found in ok(service.client.get("/algorithms"))["algorithms"]}
+    algorithms = {entry["name"]: entry for entry in ok(service.client.get("/algorithms"))["algorithms"]}
     assert "max_depth" in algorithms["cart"]["settings"]["properties"]
-    assert sum(found["default"] for found in algorithms.values()) == 1
+    assert sum(entry["default"] for entry in algorithms.values()) == 1

@@ -46,7 +46,7 @@ def test_a_deleted_table_takes_its_rows_out_of_the_pictures(service):
     dataset = ok(service.client.post("/datasets", json={"rows": ROWS}), 201)["id"]
     base = f"/models/{fit(service, dataset=dataset)['ref']}/pictures"
     ok(service.client.delete(f"/datasets/{dataset}"), 204)
-    assert "regions" not in [of["name"] for of in ok(service.client.get(base))["pictures"]]
+    assert "regions" not in [picture["name"] for picture in ok(service.client.get(base))["pictures"]]
     assert "training rows" in problem(service.client.get(f"{base}/regions"), 422)["detail"]
     assert "40 rows" in texts(picture(service.client.get(f"{base}/tree")))
 

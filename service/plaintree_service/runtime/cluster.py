@@ -116,7 +116,7 @@ def _map_on_cluster(
 ) -> Iterator[Any]:
     # Submitted and not scattered: Dask can redo a task, but scattered data is lost with the worker that held it.
     shared = client.submit(_load_function, _Opaque(cloudpickle.dumps(function)), pure=False)
-    futures = client.map(_apply, [shared] * len(items), list(map(_Opaque, items)), pure=False)[::-1]
+    futures = client.map(_run_subtask, [shared] * len(items), list(map(_Opaque, items)), pure=False)[::-1]
     try:
         while futures:
             parent.raise_if_cancelled()
@@ -134,7 +134,7 @@ def _load_function(pickled: _Opaque) -> _Opaque:
     return _Opaque(pickle.loads(pickled.value))
 
 
-def _apply(function: _Opaque, item: _Opaque) -> Any:
+def _run_subtask(function: _Opaque, item: _Opaque) -> Any:
     with limit_threads(1):
         return function.value(item.value)
 
