@@ -53,7 +53,8 @@ class Cluster:
 
     def _run(self, role, *options):
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        env = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(self.folder), "PYTHONPATH": str(Path(__file__).parents[2])}
+        paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
+        env = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(self.folder), "PYTHONPATH": os.pathsep.join(paths)}
         with self.log_path.open("ab") as log:
             command = [sys.executable, "-m", "dask", role, *options, *local]
             self.processes.append(subprocess.Popen(command, cwd=self.folder, env=env, stdout=log, stderr=log))
