@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.model_selection import GridSearchCV
+from sklearn import config_context
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.utils.estimator_checks import check_estimator
 
 import plaintree
@@ -78,3 +79,21 @@ def test_each_rule_comes_with_the_parts_that_it_names():
     named = [(rule, letter) for rule in rules for letter in re.findall(r"\+ part (\w+)", rule)]
     assert named
     assert all(f"\nPart {letter}, added in" in rule for rule, letter in named)
+
+
+def test_groups_that_are_routed_to_a_splitter_reach_the_estimator_too():
+    x, groups = np.random.default_rng(0).random((200, 2)), np.arange(200) // 5
+    with config_context(enable_metadata_routing=True):
+        options = {"cv": GroupKFold(2), "params": {"groups": groups}, "return_estimator": True}
+        first, _ = cross_validate(PlaintreeClassifier("cart", folds=2), x, x[:, 0] > 0.5, **options)["estimator"]
+    assert "each group together" in first.model_.metrics.scheme
+
+
+def test_a_target_keeps_its_labels_and_a_duration_is_refused():
+    frame = pd.DataFrame({"x": range(40), "plan": ["a", "b"] * 20})
+    estimator = PlaintreeClassifier("cart", positive=True).fit(frame, (frame["plan"] == "a").astype("boolean"))
+    assert estimator.model_.schema.target.classes == ((False, True),)
+    with pytest.warns(plaintree.PlaintreeWarning, match="'c' is not a known label"):
+        estimator.predict(frame.assign(plan="c"))
+    with pytest.raises(plaintree.InputError, match="as numbers"):
+        PlaintreeRegressor("cart").fit(frame, pd.to_timedelta(frame["x"], "h"))

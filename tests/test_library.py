@@ -9,6 +9,8 @@ import subprocess
 import sys
 import warnings
 from contextlib import closing
+from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
@@ -17,6 +19,7 @@ import polars as pl
 import pytest
 
 import plaintree
+from plaintree.estimators import PlaintreeClassifier
 from tests.cli.support import ROOT, run
 from tests.service.support import fit, new_name, ok, send_predict
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows
@@ -183,6 +186,50 @@ def test_settings_may_be_written_in_pythons_own_types():
     rows = [{"x": i % 2, "y": i < 20} for i in range(100)]
     fitted = plaintree.fit(rows, "y", algorithm="cart", features=("x",), costs={True: {False: np.int64(10)}})
     assert fitted.predict([{"x": np.int64(1)}, {"x": np.nan}])[0]["prediction"] is True
+
+
+def test_missing_values_durations_and_zones_mean_the_same_in_every_container(service):
+    hours = np.arange(300) % 50
+    frame = pd.DataFrame(
+        {
+            "wait": pd.to_timedelta(np.where(hours == 7, np.nan, hours), "h"),
+            "at": pd.date_range("2024-01-01", periods=300, freq="7h", tz="America/New_York"),
+            "plan": pd.array(["a", "b", None] * 100, "string"),
+            7: pd.array([None if hour == 3 else ["soon", "late"][int(hour > 20)] for hour in hours], "string"),
+        }
+    )
+    fields = {"algorithm": "cart", "columns": {"at": {"time_zone": "America/New_York"}}}
+    fitted, rows = plaintree.fit(frame, 7, **fields), [row for _, row in frame.iterrows()]
+    assert plaintree.fit(rows, 7, **fields).to_json() == fitted.to_json()
+    arrow = frame.convert_dtypes(dtype_backend="pyarrow")
+    assert plaintree.fit(arrow, 7, algorithm="cart").to_json() == plaintree.fit(frame, 7, algorithm="cart").to_json()
+
+    client = plaintree.Client(service.url)
+    version = client.push(fitted, name=new_name())
+    waits = [timedelta(hours=3), np.timedelta64(3 * 3600 * 10**9, "ns"), pd.Timedelta(hours=30), pd.NaT]
+    asked = [dict(rows[0]) | {"wait": wait, "plan": pd.NA} for wait in waits]
+    assert [answer["prediction"] for answer in fitted.predict(asked)[:3]] == ["soon", "soon", "late"]
+    assert client.predict(version, asked) == fitted.predict(asked)
+    assert str(client.report(version)) == str(fitted.report())
+
+
+def test_a_timedelta_in_a_setting_is_refused_since_its_unit_would_be_a_guess(service, model):
+    with pytest.raises(TypeError, match="days for `gap`"):
+        plaintree.fit(ROWS, "late", validation={"time": "age", "gap": timedelta(days=7)})
+    with pytest.raises(TypeError, match="the target's unit"):
+        plaintree.Client(service.url).predict("any", FRESH, exceeds=[np.timedelta64(2, "h")])
+    with pytest.raises(plaintree.InputError, match="the policy itself"):
+        model.predict(FRESH, policy="triage")
+
+
+def test_the_client_takes_what_the_library_does(service):
+    client, frame = plaintree.Client(service.url), pd.DataFrame({"x": range(40), "y": [0] * 20 + [1] * 20})
+    version = client.fit(frame, name=new_name(), target="y", algorithm="cart", progress=False)
+    pushed = client.push(PlaintreeClassifier("cart").fit(frame[["x"]], frame["y"]), name=new_name())
+    rows = pd.DataFrame({"x": ["30", "much"]})
+    for predict in (partial(client.predict, version), partial(client.predict, pushed), client.pull(version).predict):
+        assert str(predict(rows, on_error="skip")["prediction"].tolist()) == "[1, <NA>]"
+        assert predict(rows[:0])["prediction"].tolist() == []
 
 
 @pytest.mark.parametrize(

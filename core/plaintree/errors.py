@@ -47,7 +47,8 @@ class InputError(ValueError):
         """An error in some cells. Its message quotes the first fault and counts the other rows."""
         first, others = faults[0], len({fault.row for fault in faults}) - 1
         rest = f" {others:,} more row{'s are' if others > 1 else ' is'} wrong too." if others else ""
-        return cls(f"Row {first.row}, field {first.field}: {first.message}{rest}", faults)
+        field = "" if first.field is None else f", field {first.field}"
+        return cls(f"Row {first.row}{field}: {first.message}{rest}", faults)
 
     @classmethod
     def from_validation(cls, errors: Iterable[Mapping[str, Any]], pattern_rules: Mapping[str, str] = {}) -> Self:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from plaintree.arrays import Floats, for_kernel
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance_shares
 from plaintree.explain.predictor import Answers, Predictor
-from plaintree.fitted import FittedModel, read_spec, warn
+from plaintree.fitted import FittedModel, read_spec, row_warnings, warn
 from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params
 from plaintree.model.model import Model
@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
+    # With metadata routing on, the groups that a splitter is given reach the inner folds too.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
     def __init__(
         self,
         algorithm: str = DEFAULT_ALGORITHM,
@@ -80,7 +83,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError("Sample weights must not be negative, and not all zero.")
         columns = dict(table.columns)
         roles = {"target": _add_column(columns, "y", np.zeros(len(y))), "task": "regression"}
-        validation = {"group": _add_column(columns, "groups", groups), "time": _add_column(columns, "time", time)}
+        validation = {"group": _add_column(columns, "group", groups), "time": _add_column(columns, "time", time)}
         spec = self._spec(roles, validation, table.names, added=list(columns)[len(table.names) + 1 :])
         dataset = prepare(Table(columns), spec.model_copy(update={"costs": None}))
         dataset = replace(
@@ -100,7 +103,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Every column of an array is a feature. Of a frame's, identifiers and free text are left out."""
         seed = self.random_state
         fields = {name: getattr(self, name) for name in ("algorithm", "costs", "positive", "calibrate", "treatment")}
-        fields |= {"ignore": added} if hasattr(self, "feature_names_in_") else {"features": names}
+        fields |= (
+            {"ignore": added}
+            if hasattr(self, "feature_names_in_")
+            else {"features": [name for name in names if name != validation["group"]]}
+        )
         fields |= {
             "columns": self.columns or {},
             "params": {name: getattr(self, name) for name in Params.model_fields},
@@ -133,6 +140,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         encoded = Encoder(self.model_.schema, features).encode(self._table(X, reset=False))
         if encoded.faults:
             raise InputError.in_rows(encoded.faults)
+        warn(row_warnings(encoded.notices), stacklevel=5)
         return encoded.x
 
     def _outputs(self, X: Any) -> Floats:
@@ -168,8 +176,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
         """A notebook shows a fitted tree as its picture."""
-        if hasattr(self, "model_") and len(self.model_.trees) == 1:
-            return {"text/plain": repr(self), "image/svg+xml": self.picture().svg}
+        if hasattr(self, "model_") and len(self.model_.trees) == 1:  # HTML too, or Jupyter prefers scikit-learn's.
+            return {"text/plain": repr(self), "image/svg+xml": (svg := self.picture().svg), "text/html": svg}
         return dict(super()._repr_mimebundle_(**kwargs))
 
     @property
@@ -222,17 +230,20 @@ def _target_names(y: Any, count: int) -> tuple[str, ...]:
     return ("y",) if count == 1 else tuple(f"y{index}" for index in range(count))
 
 
-def _require_target(y: Any) -> Any:
+def _target_values(y: Any) -> Any:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    return y
+    values = y.to_numpy() if hasattr(y, "iloc") else y  # scikit-learn would turn pandas' nullable labels into floats.
+    if getattr(getattr(values, "dtype", None), "kind", None) in ("m", "M"):
+        raise InputError("y holds times or durations. Give it as numbers, in the unit that you want predicted.")
+    return values
 
 
 class PlaintreeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Predicts a class. A setting left at None takes the algorithm's default; `folds` gives `model_.metrics`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
-        labels = column_or_1d(check_array(_require_target(y), ensure_2d=False, dtype=None), warn=True)
+        labels = column_or_1d(check_array(_target_values(y), ensure_2d=False, dtype=None), warn=True)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         target = Target(kind="classes", names=_target_names(y, 1), classes=(tuple(self.classes_.tolist()),))
@@ -255,7 +266,7 @@ class PlaintreeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
-        numbers = check_array(_require_target(y), ensure_2d=False, dtype=np.float64)
+        numbers = check_array(_target_values(y), ensure_2d=False, dtype=np.float64)
         if not self.__sklearn_tags__().target_tags.multi_output:
             numbers = column_or_1d(numbers, warn=True)
         numbers = numbers.reshape(len(numbers), -1)

@@ -6,12 +6,10 @@ import os
 import warnings
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-import numpy as np
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
@@ -30,7 +28,7 @@ from plaintree.explain.rules import RuleListing, list_rules
 from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.fitting import FitSpec, fit_dataset
-from plaintree.interop import NOT_A_TABLE, answer_frame, as_dict, is_frame, is_records
+from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_records, plain_records
 from plaintree.learners.registry import Params
 from plaintree.model.assessment import Metrics
 from plaintree.model.document import from_json, to_json
@@ -38,7 +36,7 @@ from plaintree.model.model import Model
 from plaintree.parallel import limit_threads
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import BandEffect, Decider, Policy, preview
-from plaintree.progress import Progress, silent, terminal_progress
+from plaintree.progress import Progress, report_progress
 from plaintree.table.cells import counted
 from plaintree.table.dataset import Dataset
 from plaintree.table.prepare import prepare
@@ -82,11 +80,10 @@ def fit(
         raise InputError.about(setting, f"`{setting}` is a setting of the algorithm. Give it in `params`.")
     if misplaced := sorted(fields.keys() & _SERVICE_FIELDS):
         raise InputError.about(misplaced[0], f"`{misplaced[0]}` concerns a service. Use `plaintree.Client.fit`.")
-    spec = read_spec(FitSpec, fields | {"target": target})
-    reporting = terminal_progress("reading the table") if progress is True else nullcontext(progress or silent)
-    with reporting as report_progress, limit_threads(n_jobs):
+    spec = read_spec(FitSpec, fields | {"target": str(target) if isinstance(target, int) else target})
+    with report_progress(progress, "reading the table") as report_stage, limit_threads(n_jobs):
         dataset = prepare(_table(data, read), spec)
-        model = fit_dataset(dataset, spec, report_progress)
+        model = fit_dataset(dataset, spec, report_stage)
     warn(model.warnings)
     return FittedModel(model, name, dataset.sample())
 
@@ -97,13 +94,27 @@ def load(source: FilePath | bytes, name: str | None = None) -> "FittedModel":
     return FittedModel(from_json(document.removeprefix(BOM_UTF8)), name or stem)
 
 
+class PredictOptions(TypedDict, total=False):
+    """The keywords of `FittedModel.predict`, for type checkers."""
+
+    explain: bool
+    policy: Settings | None
+    interval: float | None
+    quantiles: Sequence[float] | None
+    exceeds: Sequence[float] | None
+    absent_as_missing: bool
+    on_error: Literal["fail", "skip"]
+    reasons: bool
+    read: Settings | None
+
+
 class FittedModel:
     """A model that predicts, explains and describes itself as the service would. Get one from `fit` or `load`."""
 
     def __init__(self, model: Model, name: str = "model", training_sample: Dataset | None = None) -> None:
         self.model, self.name = model, name
         self._training_sample = training_sample
-        self._decider = lru_cache(8)(lambda policy: Decider(model, read_spec(Policy, json.loads(policy))))
+        self._decider = lru_cache(8)(lambda policy: Decider(model, _policy(json.loads(policy))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle, like a saved document, leaves out the training rows."""
@@ -124,13 +135,13 @@ class FittedModel:
         return self.model.used_columns
 
     @overload
-    def predict(self, data: list[dict[str, Any]], **options: Any) -> Answers: ...
+    def predict(self, data: list[dict[str, Any]], **options: Unpack[PredictOptions]) -> Answers: ...
     @overload
-    def predict(self, data: FilePath | pl.DataFrame, **options: Any) -> pl.DataFrame: ...
+    def predict(self, data: FilePath | pl.DataFrame, **options: Unpack[PredictOptions]) -> pl.DataFrame: ...
     @overload
-    def predict(self, data: Data, **options: Any) -> Any: ...
+    def predict(self, data: Data, **options: Unpack[PredictOptions]) -> Any: ...
 
-    def predict(  # type: ignore[misc]
+    def predict(
         self,
         data: Data,
         *,
@@ -158,10 +169,10 @@ class FittedModel:
             ).forecast
         decider = None if policy is None else self._decider(interop.to_json(policy))
         gives_records = is_records(data)
-        rows = _records(data) if gives_records else [] if is_frame(data) and not len(data) else _table(data, read)
+        rows = plain_records(data) if gives_records else [] if is_frame(data) and not len(data) else _table(data, read)
         predict = predictor.predict if reasons or gives_records else predictor.engine.predict
         predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast)
-        warn([*getattr(rows, "notices", ()), *_summarise(predictions.encoded.notices)])
+        warn([*getattr(rows, "notices", ()), *row_warnings(predictions.encoded.notices)])
         if gives_records:
             return predictor.answers(predictions, explain)
         columns = predictor.columns(predictions, reasons=reasons, explain=explain)
@@ -187,14 +198,19 @@ class FittedModel:
 
     def preview(self, policy: Settings, amount: float | None = None) -> list[BandEffect]:
         """Each band's lowest score, its share of the rows, and how many positive rows it would hold."""
-        bands, in_sample = preview(read_spec(Policy, policy), self.model, amount)
+        bands, in_sample = preview(_policy(policy), self.model, amount)
         if in_sample:
             warn([Notice(code="in_sample", message="This is measured on the training rows, which flatter the model.")])
         return bands
 
     def picture(self, name: str = "tree", data: Data = None, **options: Any) -> "Picture":
         """One of the pictures in `docs/pictures.md`. Those that show rows take `data`, or else the training rows."""
-        return self._gallery(data).draw(name, read_spec(RowOptions, options))
+        try:
+            return self._gallery(data).draw(name, read_spec(RowOptions, options))
+        except InputError as error:
+            if data is None and self._training_sample is None:
+                error.add_note("This model holds no rows. For a picture that shows rows, give it a table.")
+            raise
 
     def pictures(self) -> list[str]:
         """The names of the pictures that this model has."""
@@ -285,6 +301,13 @@ def read_spec(spec: type[Spec], fields: Settings) -> Spec:
         raise InputError.from_validation(error.errors(include_input=False)) from None
 
 
+def _policy(policy: Any) -> Policy:
+    if not isinstance(policy, Mapping | Policy):
+        example = '{"bands": [{"name": "allow"}, {"name": "review", "capacity": 0.05}]}'
+        raise InputError.about("policy", f"`policy` must be the policy itself, such as {example}.")
+    return read_spec(Policy, policy)
+
+
 def _table(data: Data, read: Settings | None = None) -> Table:
     if isinstance(data, str | os.PathLike):
         return read_file(Path(data), read_spec(ReadOptions, read or {}))
@@ -294,26 +317,16 @@ def _table(data: Data, read: Settings | None = None) -> Table:
         return from_frame(data)
     if not is_records(data):
         raise InputError(f"A {type(data).__name__} is not a table. {NOT_A_TABLE}")
-    return from_records(_records(data))
+    return from_records(plain_records(data))
 
 
-def _records(rows: Iterable[Any]) -> list[dict[str, Any]]:
-    """In Python, unlike JSON, NaN is the usual way to write a missing value."""
-    return [
-        {name: None if isinstance(cell, float | np.floating) and cell != cell else cell for name, cell in row.items()}
-        if isinstance(row, Mapping)
-        else row
-        for row in map(as_dict, rows)
-    ]
-
-
-def _summarise(by_row: Mapping[int, Sequence[Notice]]) -> list[Notice]:
+def row_warnings(by_row: Mapping[int, Sequence[Notice]]) -> list[Notice]:
     """One warning of each kind, however many rows have it."""
     rows_by_code: dict[str, dict[int, str]] = {}
     for row in sorted(by_row):
         for notice in by_row[row]:
             rows_by_code.setdefault(notice.code, {}).setdefault(row, notice.message)
     return [
-        Notice(code=code, message=f"{rows[min(rows)]} See the `warnings` of {counted(len(rows), 'row')}.")
+        Notice(code=code, message=f"{rows[min(rows)]} Warnings of this kind concern {counted(len(rows), 'row')}.")
         for code, rows in rows_by_code.items()
     ]

@@ -25,9 +25,27 @@ def is_records(data: object) -> bool:
     return isinstance(data, Iterable) and not (isinstance(data, str | bytes | Mapping) or hasattr(data, "shape"))
 
 
-def as_dict(row: Any) -> Any:
-    """A record may also be a named tuple, a database row or a row of a pandas frame."""
-    return row._asdict() if hasattr(row, "_asdict") else row.to_dict() if hasattr(row, "to_dict") else row
+def plain_records(rows: Iterable[Any]) -> list[Any]:
+    """Records in JSON's own types. A row may also be a named tuple, a database row or a row of a pandas frame."""
+    records = []
+    for row in rows:
+        if hasattr(row, "_asdict"):
+            row = row._asdict()
+        if hasattr(row, "keys"):  # Anything else is left for the reader to refuse.
+            row = {str(name): cell if _is_plain(cell) else _plain_cell(cell) for name, cell in dict(row).items()}
+        records.append(row)
+    return records
+
+
+def _is_plain(cell: Any) -> bool:
+    return math.isfinite(cell) if type(cell) is float else cell is None or type(cell) in (str, int, bool)
+
+
+def _plain_cell(cell: Any) -> Any:
+    """A duration counts seconds, as it does in a frame."""
+    if type(cell).__name__ == "timedelta64":
+        cell = cell.astype("m8[us]").item()
+    return cell.total_seconds() if isinstance(cell, timedelta) else _plain(cell)
 
 
 def to_json(value: Any) -> bytes:
@@ -39,7 +57,7 @@ def to_json(value: Any) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """A value in JSON's own types, spelled as the library reads a cell of its type."""
+    """A value in JSON's own types."""
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, float | Decimal):
@@ -54,7 +72,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):
-        return value.total_seconds()
+        raise TypeError("Give a number in place of a timedelta: days for `gap`, and else the target's unit.")
     if isinstance(value, Enum):
         return _plain(value.value)
     if hasattr(value, "model_dump"):
@@ -76,7 +94,9 @@ def answer_frame(columns: dict[str, list[Any]], like: Any) -> Any:
     if hasattr(like, "iloc"):
         import pandas as pd
 
-        frame = pd.DataFrame(columns, index=like.index)
+        # Without a nullable type, a skipped row would turn whole-number labels into floats.
+        labels = [name for name in columns if name.startswith("prediction") and None in columns[name]]
+        frame = pd.DataFrame(columns | {name: pd.array(columns[name]) for name in labels}, index=like.index)
         return frame.astype(dict.fromkeys(integers, "Int64") | dict.fromkeys(texts, "string"))
     import polars as pl
 

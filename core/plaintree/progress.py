@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeAlias, TypeVar
 
 Item = TypeVar("Item")
@@ -95,3 +95,8 @@ def _draw_in_notebook(frames: _Frames) -> None:
             print(f"\r{line}", end="", file=sys.stderr, flush=True)
             shown = line
     print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
+
+
+def report_progress(progress: bool | Progress, first_stage: str = "") -> AbstractContextManager[Progress]:
+    """What a user's `progress` argument asks for: True is a bar, False is nothing, and a function is called."""
+    return terminal_progress(first_stage) if progress is True else nullcontext(progress or silent)

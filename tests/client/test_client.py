@@ -132,8 +132,6 @@ def test_a_frame_keeps_its_ordered_levels_and_time_zone(client):
         (datetime(2024, 1, 31, 15, 30, tzinfo=UTC), "2024-01-31T15:30:00+00:00"),
         (pd.Timestamp("2024-01-31 15:30", tz="Asia/Tokyo"), "2024-01-31T15:30:00+09:00"),
         (np.datetime64("2024-01-31T15:30", "ns"), "2024-01-31T15:30:00"),
-        (timedelta(minutes=2), 120.0),
-        (np.timedelta64(120 * 10**9, "ns"), 120.0),
         (MappingProxyType({np.int64(0): {np.True_: np.array([1.0, np.nan])}}), {"0": {"true": [1.0, None]}}),
     ],
     ids=repr,

@@ -12,7 +12,6 @@ from plaintree.assess.ranking import rank
 from plaintree.assess.validation import HeldOut
 from plaintree.model.assessment import (
     Assessment,
-    Measurements,
     Metrics,
     Performance,
     ResidualBin,
@@ -127,7 +126,7 @@ def measure(held: HeldOut, baseline: HeldOut, scheme: str) -> Assessment:
     return Assessment(metrics=metrics, targets=targets, scheme=scheme, rows=held.truth.n_rows)
 
 
-def headline_metrics(assessment: Measurements, folds: int | None = None) -> Metrics:
+def headline_metrics(assessment: Assessment, folds: int) -> Metrics:
     """The point estimates of an assessment, without intervals or curves."""
 
     def values(performance: Performance) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import ssl
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias, TypeVar, overload
 from urllib.parse import quote
@@ -44,7 +44,7 @@ from plaintree.client.resources import (
 )
 from plaintree.explain.summary import escape_controls
 from plaintree.interop import is_frame, to_json
-from plaintree.progress import Progress, terminal_progress
+from plaintree.progress import Progress, report_progress
 
 if TYPE_CHECKING:
     from plaintree import FittedModel
@@ -124,25 +124,25 @@ class Client:
         name: str,
         target: str | Sequence[str],
         wait: bool | float = True,
-        progress: Progress | None = None,
+        progress: bool | Progress = True,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> ModelVersion:
         """Fit a new version of `name` on the service. `fields` are any others of `POST /fit`.
 
         `data` is a path, a binary file, a frame, records or a `Dataset`; or give `dataset="<id>"`. If `wait` is False
-        or a number of seconds, the version may still be `pending`. Without `progress`, a terminal shows a bar. Pass an
+        or a number of seconds, the version may still be `pending`. `progress` is as in `plaintree.fit`. Pass an
         `idempotency_key` if a new run of your program must not make a second version either.
         """
         fields |= {"target": target, "wait": 0 if isinstance(wait, bool) else wait}
         if idempotency_key is None and self._connection.retries:
             idempotency_key = uuid4().hex
         headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
-        with _progress_or_bar(progress, "sending and checking the table") as report:
+        with report_progress(progress, "sending and checking the table") as report:
             version = ModelVersion(self._post_table("/fit", Effect.NONE, data, fields, name, headers))
             return self.wait(version, progress=report) if wait is True else version
 
-    def wait(self, model: ModelRef, *, timeout: float | None = None, progress: Progress | None = None) -> ModelVersion:
+    def wait(self, model: ModelRef, *, timeout: float | None = None, progress: bool | Progress = True) -> ModelVersion:
         """Return a version once it is ready. Raise `FitFailedError`, or `TimeoutError` after `timeout` seconds.
 
         A fit outlives a restart of the service, so this waits two minutes for a service that has gone away.
@@ -150,7 +150,7 @@ class Client:
         version = model if isinstance(model, ModelVersion) else self.version(model)
         ref, started = version.ref, time.monotonic()
         stage, last_answer = version.progress.stage, started
-        with _progress_or_bar(progress) as report:
+        with report_progress(progress) as report:
             while version.pending:
                 report(version.progress.fraction, escape_controls(stage))
                 if timeout is not None and time.monotonic() - started >= timeout:
@@ -175,7 +175,8 @@ class Client:
         return ModelVersion(self._connection.call("POST", _path("models", model, "cancel"), Effect.STORED))
 
     def push(self, model: Serializable | str | os.PathLike[str], *, name: str, promote: bool = False) -> ModelVersion:
-        """Make a new version of `name` from a `FittedModel`, or from the path of a saved one."""
+        """Make a new version of `name` from a `FittedModel`, a fitted estimator, or the path of a saved one."""
+        model = getattr(model, "fitted_model_", model)
         document = Path(model).read_bytes() if isinstance(model, str | os.PathLike) else model.to_json()
         request: Json = {"params": {"promote": promote}, "content": document, "headers": {"Content-Type": JSON_TYPE}}
         return ModelVersion(self._connection.call("POST", _path("models", name, "import"), Effect.STORED, **request))
@@ -184,7 +185,7 @@ class Client:
         """Download a version as a model that predicts in this process."""
         from plaintree import load
 
-        return load(self.export(model).encode())
+        return load(self.export(model).encode(), _ref(model))
 
     # Predicting
 
@@ -452,7 +453,3 @@ def _predict_options(options: Json, policy: PolicyRef | None) -> Json:
 
 def _predict_effect(options: Json) -> Effect:
     return Effect.NONE if options.get("monitor") is False else Effect.COUNTED
-
-
-def _progress_or_bar(progress: Progress | None, first_stage: str = "") -> AbstractContextManager[Progress]:
-    return terminal_progress(first_stage) if progress is None else nullcontext(progress)

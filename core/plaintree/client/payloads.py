@@ -16,7 +16,7 @@ from uuid import uuid4
 
 from plaintree.client.errors import ArgumentError
 from plaintree.client.resources import Json, Predictions
-from plaintree.interop import NOT_A_TABLE, answer_frame, as_dict, is_frame, is_records, to_json
+from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_records, plain_records, to_json
 
 if TYPE_CHECKING:
     from plaintree.table.table import Table
@@ -50,14 +50,18 @@ def to_records(data: Any) -> list[Any]:
         return _read_frame(data).head(len(data)) if len(data) else []
     if not is_records(data):
         raise ArgumentError(f"A {type(data).__name__} is not a table. {NOT_A_TABLE}")
-    return list(map(as_dict, data))
+    return plain_records(data)
 
 
 def _read_frame(frame: Any) -> "Table":
+    from plaintree.errors import InputError
     from plaintree.table.limits import Limits
     from plaintree.table.table import from_frame
 
-    return from_frame(frame, Limits(columns=sys.maxsize))  # the service applies its own limit
+    try:
+        return from_frame(frame, Limits(columns=sys.maxsize))  # the service applies its own limit
+    except InputError as error:
+        raise ArgumentError(error.detail) from None
 
 
 def _to_parquet(frame: Any) -> IO[bytes]:
@@ -133,6 +137,9 @@ def _answer_columns(answers: Predictions, with_errors: bool) -> dict[str, list[A
         absent = 0.0 if field == "contributions" else None  # an answer leaves out the features that add nothing
         for name in dict.fromkeys(name for row in rows for name in row or ()):
             columns[name] = [None if row is None else row.get(name, absent) for row in rows]
+    for name in ("prediction", "rule", "reason"):  # In case no row was answered.
+        if not any(column.startswith(name) for column in columns):
+            columns[name] = [None] * len(answers)
     notices = (answer.get("warnings", ()) for answer in answers)
     columns["warnings"] = [" ".join(notice["message"] for notice in row) or None for row in notices]
     if with_errors:

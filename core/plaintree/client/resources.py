@@ -86,6 +86,9 @@ class Notice(Resource):
     code: str
     message: str
 
+    def __repr__(self) -> str:
+        return f"Notice(code={self.code!r}, message={self.message!r})"
+
 
 class ScoredFile(Resource):
     """What the headers of `POST /predict/file` say about the answer."""
@@ -196,6 +199,8 @@ class AliasChange(Resource):
 class Rule(Resource):
     id: int
     text: str
+    conclusion: str | None
+    step: int | None
     prediction: Label | dict[str, Label] | None
     probabilities: Json | None
     conditions: list[Json]
@@ -261,6 +266,9 @@ class Report(_Measurements):
     skill_by_size: Json | None
     pruning: list[Json] | None
     out_of_bag: Json | None
+
+    def __str__(self) -> str:
+        return summary.format_report(self.json)
 
 
 class PolicyVersion(Resource):

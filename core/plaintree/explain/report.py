@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from plaintree.assess.evaluation import EvaluationSpec, assess_table
-from plaintree.assess.metrics import headline_metrics
 from plaintree.errors import Notice
 from plaintree.explain import summary
 from plaintree.explain.importance import Importance, importance
@@ -77,8 +77,10 @@ class Report(_Details, Measurements):
     )
 
     def __str__(self) -> str:
-        scores = summary.format_scores(headline_metrics(self).model_dump())
-        return summary.join_paragraphs(scores, summary.format_warnings(notice.model_dump() for notice in self.warnings))
+        return summary.format_report(self.model_dump())
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
 
 
 def report(model: Model) -> Report:

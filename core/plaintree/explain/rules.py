@@ -55,6 +55,9 @@ class RuleListing(BaseModel):
     def __str__(self) -> str:
         return summary.format_rules(self.model_dump())
 
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
 
 def last_rule_ids(tree: Tree, first_ids: Ints) -> Ints:
     """For each node, the id of the last rule at or below it, given that of the first."""

@@ -64,6 +64,18 @@ def format_scores(metrics: Json | None) -> str:
     return _section(f"On {metrics['rows']:,} held-out rows ({metrics['scheme']}):", lines)
 
 
+def format_report(report: Json) -> str:
+    """The scores and warnings of a `Report`."""
+
+    def values(performance: Json) -> Json:
+        scores = {name: estimate["value"] for name, estimate in performance["metrics"].items()}
+        return scores | {"baseline": performance["baseline"]}
+
+    targets = {name: values(performance) for name, performance in (report.get("targets") or {}).items()}
+    scores = format_scores({**report, **values(report), "targets": targets})
+    return join_paragraphs(scores, format_warnings(report["warnings"]))
+
+
 def format_main_score(metrics: Json) -> str:
     """The most informative score, such as `AUC 0.812`; empty without validation."""
     name = next((name for name in _MAIN_SCORES if metrics.get(name) is not None), None)

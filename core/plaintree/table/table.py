@@ -214,6 +214,8 @@ def _from_polars(series: pl.Series) -> pl.Series:
 def _from_pandas(column: Any) -> pl.Series:
     """Goes through NumPy, since polars' own conversion needs pyarrow."""
     dtype = column.dtype
+    if dtype.name.startswith(("timestamp[", "duration[")):  # backed by pyarrow
+        return _from_pandas(column.astype(dtype.pyarrow_dtype.to_pandas_dtype()))
     if dtype.name == "category":
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
         if not dtype.ordered:
