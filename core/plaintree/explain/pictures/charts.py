@@ -13,20 +13,7 @@ from plaintree.explain import wording
 from plaintree.explain.importance import importance
 from plaintree.explain.pictures import style
 from plaintree.explain.pictures.picture import Canvas, Picture, to_picture
-from plaintree.explain.pictures.style import (
-    BLUE,
-    CHART_WIDTH,
-    INK,
-    MUTED,
-    NEUTRAL,
-    ORANGE,
-    REFERENCE_LINE,
-    SIZE,
-    SMALL,
-    WHITE,
-    shorten,
-    width_of,
-)
+from plaintree.explain.pictures.style import BLUE, INK, MUTED, NEUTRAL, ORANGE, REFERENCE_LINE, SMALL, WHITE, shorten
 from plaintree.explain.report import PruningStep, SkillBySize
 from plaintree.model.assessment import Curves, Residuals
 from plaintree.model.model import Model
@@ -62,9 +49,8 @@ def draw_roc(curves: Sequence[Curves], colours: Sequence[str]) -> Picture:
     chart = _ClassChart("ROC", "On held-out rows. The top left is perfect; the diagonal is guessing.", curves, colours)
     chart.axes.plot([0, 1], [0, 1], **REFERENCE_LINE)
     for k, curve in enumerate(curves):
-        chart.plot(
-            k, sorted([(0, 0), *((point.false_positive_rate, point.true_positive_rate) for point in curve.roc), (1, 1)])
-        )
+        points = [(point.false_positive_rate, point.true_positive_rate) for point in curve.roc]
+        chart.plot(k, sorted([(0, 0), *points, (1, 1)]))
     return chart.picture("Other rows flagged (false positive rate)", "Cases found (true positive rate)")
 
 
@@ -74,10 +60,8 @@ def draw_precision_recall(curves: Sequence[Curves], colours: Sequence[str]) -> P
     if len(curves) == 1:
         chart.axes.axhline(curves[0].rate, **REFERENCE_LINE)
     for k, curve in enumerate(curves):
-        points = [
-            (point.recall, point.precision)
-            for point in sorted(curve.precision_recall, key=lambda point: -point.threshold)
-        ]
+        ordered = sorted(curve.precision_recall, key=lambda point: -point.threshold)
+        points = [(point.recall, point.precision) for point in ordered]
         # Steps, since a straight line between two thresholds would promise more precision than there is.
         chart.plot(k, [*((0, precision) for _, precision in points[:1]), *points], drawstyle="steps-pre")
     return chart.picture("Cases found (recall)", "Flags that are right (precision)")
@@ -92,11 +76,10 @@ def draw_calibration(curves: Sequence[Curves], colours: Sequence[str]) -> Pictur
         points = sorted((point.predicted, point.observed.value) for point in curve.calibration)
         chart.plot(k, points, marker=style.MARKERS[k], markersize=5, linewidth=1.5)
         for point in curve.calibration:
-            top = max(top, point.predicted, point.observed.high or point.observed.value)
-            if len(curves) == 1 and point.observed.low is not None and point.observed.high is not None:
-                chart.axes.plot(
-                    [point.predicted] * 2, [point.observed.low, point.observed.high], color=colours[k], lw=1
-                )
+            low, high = point.observed.low, point.observed.high
+            top = max(top, point.predicted, high or point.observed.value)
+            if len(curves) == 1 and low is not None and high is not None:
+                chart.axes.plot([point.predicted] * 2, [low, high], color=colours[k], lw=1)
     return chart.picture("Predicted probability", "Observed share", min(1, 1.05 * top))
 
 
@@ -116,8 +99,8 @@ def draw_residuals(target: str, residuals: Residuals) -> Picture:
     figure, axes = style.chart(title, note)
     lows, widths = [interval.low for interval in bins], [interval.high - interval.low for interval in bins]
     counts = [interval.rows for interval in bins]
-    axes.bar(lows, counts, widths, align="edge", color=style.tint(BLUE, 0.6), edgecolor=style.WHITE, linewidth=0.5)
-    axes.axvline(0, color=style.INK, linewidth=1.5)
+    axes.bar(lows, counts, widths, align="edge", color=style.tint(BLUE, 0.6), edgecolor=WHITE, linewidth=0.5)
+    axes.axvline(0, color=INK, linewidth=1.5)
     axes.set(xlabel="Actual minus predicted", ylabel="Rows")
     return to_picture(figure, title)
 
@@ -129,12 +112,9 @@ def draw_pruning(steps: Sequence[PruningStep]) -> Picture:
     dots = "o" if len(steps) <= 30 else ""
     axes.plot(leaves, [step.error for step in steps], "--", color=NEUTRAL, marker=dots, ms=4, label="Training rows")
     if steps[0].held_out_error is not None:
-        errors, standard_errors = np.array(
-            [(step.held_out_error, step.standard_error or 0) for step in steps], np.float64
-        ).T
-        axes.fill_between(
-            leaves, errors - standard_errors, errors + standard_errors, color=BLUE, alpha=0.15, linewidth=0
-        )
+        errors = np.array([step.held_out_error for step in steps], np.float64)
+        margins = np.array([step.standard_error or 0 for step in steps])
+        axes.fill_between(leaves, errors - margins, errors + margins, color=BLUE, alpha=0.15, linewidth=0)
         axes.plot(leaves, errors, color=BLUE, marker=dots, ms=4, label="Held out, ± 1 s.e.")
     for step in steps:
         if step.chosen:
@@ -151,12 +131,12 @@ def draw_skill(table: SkillBySize) -> Picture:
     title, points = "The price of readability", sorted(table.points, key=lambda point: point.terms)
     note = "Held-out skill against the terms to be read. 0 is no better than the average; 1 is perfect."
     figure, axes = style.chart(title, note)
-    terms = [point.terms for point in points]
-    axes.plot(terms, [point.skill for point in points], color=BLUE, marker="o", ms=4, label="Readable models")
+    terms, skills = [point.terms for point in points], [point.skill for point in points]
+    axes.plot(terms, skills, color=BLUE, marker="o", ms=4, label="Readable models")
     if table.forest is not None:
         axes.axhline(table.forest, color=INK, linewidth=1, linestyle="--", label=f"A forest: {table.forest:.2f}")
     if points:
-        skill = np.interp(table.chosen_terms, terms, [point.skill for point in points])
+        skill = np.interp(table.chosen_terms, terms, skills)
         _mark_choice(axes, table.chosen_terms, float(skill), f"Chosen: {table.chosen_terms:,} terms")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     axes.set(xlabel="Terms", ylabel="Skill")
@@ -186,17 +166,17 @@ def draw_importance(model: Model) -> Picture:
         rest = ranked[_MAX_BARS - 1 :]
         bars[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(entry.importance for entry in rest), NEUTRAL)]
     canvas, title = Canvas(), "What the model relies on"
-    canvas.text(14, 22, title, INK, SIZE + 2, bold=True)
+    canvas.text(14, 22, title, INK, style.SIZE + 2, bold=True)
     canvas.text(14, 39, "Each feature's share of all that the splits and terms gained in training.", MUTED, SMALL)
-    name_width = min(220, max(width_of(name) for name, _, _ in bars))
+    name_width = min(220, max(style.width_of(name) for name, _, _ in bars))
     left, longest = 24 + name_width, max(share for _, share, _ in bars) or 1
     for position, (name, share, colour) in enumerate(bars):
-        y, length = 68 + _BAR_STEP * position, (CHART_WIDTH - left - 64) * max(share, 0) / longest
+        y, length = 68 + _BAR_STEP * position, (style.CHART_WIDTH - left - 64) * max(share, 0) / longest
         with canvas.group(name):
             canvas.text(left - 10, y, shorten(name, name_width), align="right")
             canvas.box(left, y - 8, max(length, 1), 16, colour)
             canvas.text(left + length + 7, y, wording.percent(share), MUTED, SMALL)
-    return canvas.picture(CHART_WIDTH, 64 + _BAR_STEP * len(bars), title)
+    return canvas.picture(style.CHART_WIDTH, 64 + _BAR_STEP * len(bars), title)
 
 
 def draw_reliability(reliability: Reliability) -> Picture:
@@ -214,7 +194,7 @@ def draw_reliability(reliability: Reliability) -> Picture:
         axes.plot(*original, "D", color=ORANGE, markeredgecolor=INK, ms=size + 3, label="This model")
         constant = reliability.constant.likeness, reliability.constant.index
         axes.plot(*constant, "s", color=WHITE, markeredgecolor=INK, ms=7, zorder=3, label="One constant answer")
-        axes.axhline(reliability.constant.index, **style.REFERENCE_LINE)
+        axes.axhline(reliability.constant.index, **REFERENCE_LINE)
         axes.locator_params(nbins=4)
         axes.set(aspect="equal", xlabel="Likeness of class shares")
     whole.add_patch(Rectangle((left, bottom), side, side, fill=False, edgecolor=MUTED, linewidth=0.8))

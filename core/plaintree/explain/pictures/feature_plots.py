@@ -92,13 +92,9 @@ def draw_dependence(
 ) -> Picture:
     """Plot the outputs whose indices are the keys of `colours`."""
     names = [dependence.outputs[k] for k in colours]
-    subject = (
-        names[0]
-        if not are_probabilities
-        else f"the chance of “{names[0]}”"
-        if len(names) == 1
-        else "each class's chance"
-    )
+    subject = names[0]
+    if are_probabilities:
+        subject = f"the chance of “{names[0]}”" if len(names) == 1 else "each class's chance"
     title = f"How {shorten(subject, 230)} follows {shorten(feature.name, 380)}"
     note = f"The mean answer for {wording.rows_text(dependence.rows)}, if all had this value and kept their other ones."
     if feature.levels:
@@ -110,7 +106,7 @@ def draw_dependence(
     value_axis = axes.xaxis if feature.levels else axes.yaxis
     value_axis.set_label_text("Mean probability" if are_probabilities else f"Mean {shorten(names[0], 220)}")
     if are_probabilities:
-        value_axis.set_major_formatter(style.ValueFormatter(style.percent_tick))
+        value_axis.set_major_formatter(ValueFormatter(style.percent_tick))
     if len(colours) > 1:
         labels = [shorten(name, 84, SMALL) for name in names]
         style.legend_below(figure, 4, handles=axes.lines[: len(colours)], labels=labels)
@@ -152,18 +148,13 @@ class _Plane:
         self.rows, self.features, self.output = rows, list(features), output
         self.target = rows.schema.target
         self.colours = style.class_colours(model) if self.target.classes else []
-        self.feature_axes = [FeatureAxis(rows.schema.features[index], rows.x[:, index]) for index in features]
+        self.x_axis, self.y_axis = (FeatureAxis(rows.schema.features[index], rows.x[:, index]) for index in features)
 
-    def grid(self, size: int) -> tuple[list[Floats], Floats]:
-        """Positions along each axis, and the two features' values in each cell."""
-        positions = [feature_axis.cells(size) for feature_axis in self.feature_axes]
-        values = np.meshgrid(
-            *(
-                feature_axis.value_at(centres)
-                for feature_axis, centres in zip(self.feature_axes, positions, strict=True)
-            )
-        )
-        return positions, np.column_stack([mesh.ravel() for mesh in values])
+    def grid(self, size: int) -> tuple[Floats, Floats, Floats]:
+        """The cells' positions along x and along y, and the two features' values in each cell."""
+        xs, ys = self.x_axis.cells(size), self.y_axis.cells(size)
+        values = np.meshgrid(self.x_axis.value_at(xs), self.y_axis.value_at(ys))
+        return xs, ys, np.column_stack([mesh.ravel() for mesh in values])
 
     def norm(self) -> Normalize:
         low, middle, high = np.quantile(self.rows.y[:, self.output], [0.01, 0.5, 0.99])
@@ -172,24 +163,22 @@ class _Plane:
     def draw_rows(self, figure: Figure, axes: Axes) -> None:
         rng = np.random.default_rng(0)
         chosen = rng.permutation(self.rows.n_rows)[:_MAX_POINTS]
-        x, y = (
-            feature_axis.position_of(self.rows.x[chosen, index], rng)
-            for feature_axis, index in zip(self.feature_axes, self.features, strict=True)
-        )
+        x = self.x_axis.position_of(self.rows.x[chosen, self.features[0]], rng)
+        y = self.y_axis.position_of(self.rows.x[chosen, self.features[1]], rng)
         outcomes = self.rows.y[chosen, self.output]
         edge = style.WHITE if self.target.classes else style.MUTED
         properties: dict[str, Any] = {"s": 28, "edgecolors": edge, "linewidths": 0.5, "zorder": 3}
         if self.target.kind == "numbers":
             dots = axes.scatter(x, y, c=outcomes, cmap=style.LOW_TO_HIGH, norm=self.norm(), **properties)
-            bar = figure.colorbar(dots, format=style.ValueFormatter(number), aspect=30, pad=0.02)
+            bar = figure.colorbar(dots, format=ValueFormatter(number), aspect=30, pad=0.02)
             bar.set_label(shorten(self.target.names[self.output], 280))
             bar.ax.set_yscale("linear")
             bar.outline.set_visible(False)
         else:
             self._draw_classes(figure, axes, x, y, outcomes, properties)
-        self.feature_axes[0].configure(axes.xaxis)
-        self.feature_axes[1].configure(axes.yaxis)
-        axes.set(xlim=self.feature_axes[0].limits, ylim=self.feature_axes[1].limits)
+        self.x_axis.configure(axes.xaxis)
+        self.y_axis.configure(axes.yaxis)
+        axes.set(xlim=self.x_axis.limits, ylim=self.y_axis.limits)
 
     def _draw_classes(
         self, figure: Figure, axes: Axes, x: Floats, y: Floats, codes: Floats, properties: dict[str, Any]
@@ -209,7 +198,7 @@ class _Plane:
 def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: int = 0) -> Picture:
     plane, target = _Plane(model, rows, features, output), model.schema.target
     is_cheap = len(model.trees) == 1 and rows.x.shape[1] + target.n_outputs <= _MAX_COLUMNS_FOR_FINE_GRID
-    positions, values = plane.grid(_GRID if is_cheap else _GRID // 2)
+    xs, ys, values = plane.grid(_GRID if is_cheap else _GRID // 2)
     cells = np.full((len(values), rows.x.shape[1]), np.nan)
     cells[:, features] = values
     others = [index for index in model.used_features if index not in features]
@@ -221,11 +210,9 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
         outputs += model.outputs(cells) / len(background)
     note = "The background is the model's answer; dots are training rows."
     note += f" Its other features are averaged over {wording.rows_text(len(background))}." if others else ""
-    title = (
-        f"{target.names[output]} by {' and '.join(feature_axis.feature.name for feature_axis in plane.feature_axes)}"
-    )
+    title = f"{target.names[output]} by {plane.x_axis.feature.name} and {plane.y_axis.feature.name}"
     figure, axes = style.chart(title, note, 400)
-    shape = len(positions[1]), len(positions[0])
+    shape = len(ys), len(xs)
     if target.kind == "numbers":
         colours = 0.45 + 0.55 * style.LOW_TO_HIGH(plane.norm()(outputs[:, output]))[:, :3]
     else:
@@ -237,7 +224,7 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
         else:
             colours = 1 - (0.08 + 0.32 * np.take_along_axis(shares, decided[:, None], 1)) * (1 - palette[decided])
         _draw_boundary(axes, plane, decided.reshape(shape))
-    extent = (*plane.feature_axes[0].limits, *plane.feature_axes[1].limits)
+    extent = (*plane.x_axis.limits, *plane.y_axis.limits)
     axes.imshow(colours.reshape(*shape, 3), extent=extent, origin="lower", aspect="auto", interpolation="nearest")
     axes.grid(False)
     plane.draw_rows(figure, axes)
@@ -246,10 +233,8 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
 
 def _draw_boundary(axes: Axes, plane: _Plane, decided: Ints) -> None:
     """Draw the decision boundary: the edges between grid cells of different classes."""
-    xs, ys = (
-        np.linspace(*feature_axis.limits, n + 1)
-        for feature_axis, n in zip(plane.feature_axes, decided.shape[::-1], strict=True)
-    )
+    xs = np.linspace(*plane.x_axis.limits, decided.shape[1] + 1)
+    ys = np.linspace(*plane.y_axis.limits, decided.shape[0] + 1)
     (i, j), (k, m) = np.nonzero(np.diff(decided, axis=1)), np.nonzero(np.diff(decided, axis=0))
     starts = np.concatenate([[xs[j + 1], ys[i]], [xs[m], ys[k + 1]]], axis=1)
     ends = np.concatenate([[xs[j + 1], ys[i + 1]], [xs[m + 1], ys[k + 1]]], axis=1)
@@ -277,12 +262,12 @@ def draw_split(view: TreeView, index: int, output: int = 0) -> Picture:
     where = view.path_text(index)
     note = f"The shaded side passes the test. Dots are training rows{f' where {where}' if where else ''}."
     figure, axes = style.chart(title, note, 380)
-    positions, cells = plane.grid(3 * _GRID)
+    xs, ys, cells = plane.grid(3 * _GRID)
     terms = [replace(term, feature=features.index(term.feature)) for term in split.terms]
     sum_tree = build_tree(Node(np.array([-split.threshold]), 1, 1, terms=terms))
-    margin = sum_tree.outputs(cells).reshape(len(positions[1]), -1)
+    margin = sum_tree.outputs(cells).reshape(len(ys), -1)
     if margin.min() < 0 < margin.max():
-        axes.contourf(*positions, margin, [margin.min() - 1, 0], colors=[style.INK], alpha=0.08)
-        axes.contour(*positions, margin, [0], colors=[style.INK], linewidths=1.5)
+        axes.contourf(xs, ys, margin, [margin.min() - 1, 0], colors=[style.INK], alpha=0.08)
+        axes.contour(xs, ys, margin, [0], colors=[style.INK], linewidths=1.5)
     plane.draw_rows(figure, axes)
     return to_picture(figure, title)

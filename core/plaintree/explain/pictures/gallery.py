@@ -26,7 +26,6 @@ from plaintree.model.model import Model
 from plaintree.model.node import lineage, read_nodes
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
-from plaintree.table.features import label_text
 
 
 class Gallery:
@@ -144,10 +143,8 @@ def _regions(gallery: Gallery, x: str | None = None, y: str | None = None, targe
 
 
 def _split(gallery: Gallery, node: int | None = None, target: str | None = None) -> Picture:
-    view = TreeView(gallery.model, gallery.rows)
-    return feature_plots.draw_split(
-        view, gallery.oblique_nodes[0] if node is None else node, gallery.target_index(target)
-    )
+    node = gallery.oblique_nodes[0] if node is None else node
+    return feature_plots.draw_split(TreeView(gallery.model, gallery.rows), node, gallery.target_index(target))
 
 
 def _dependence(gallery: Gallery, x: str | None = None, target: str | None = None) -> Picture:
@@ -166,8 +163,7 @@ def _curves(
     draw: Callable[[Sequence[Curves], Sequence[str]], Picture], gallery: Gallery, target: str | None = None
 ) -> Picture:
     shown = gallery.performance(target).curves[: len(style.PALETTE)]
-    labels = map(label_text, gallery.model.schema.target.classes[0])
-    colours = dict(zip(labels, style.class_colours(gallery.model), strict=True))
+    colours = dict(zip(gallery.model.label_texts[0], style.class_colours(gallery.model), strict=True))
     return draw(shown, [colours.get(curve.label, style.ORANGE) for curve in shown])
 
 

@@ -1,59 +1,41 @@
 """The table at the right of a tree's picture, with a row for each leaf or folded subtree."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from plaintree.arrays import Floats
 from plaintree.explain import wording
 from plaintree.explain.pictures import style
 from plaintree.explain.pictures.formulas import FormulaDrawing
 from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas
-from plaintree.explain.pictures.style import (
-    BLUE,
-    BORDER,
-    FAINT,
-    INK,
-    MUTED,
-    SIZE,
-    SMALL,
-    TINY,
-    WHITE,
-    number,
-    printable,
-    shorten,
-    tick_text,
-    width_of,
-)
+from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, WHITE, number, shorten, width_of
 from plaintree.explain.pictures.tree_view import TreeView
-from plaintree.table.features import label_text
 
 _MAX_LABELLED_TARGETS = 8
 _GAP = 14
 
 
-class OutcomeColumn(ABC):
-    """The column that plots the training outcomes of each leaf."""
+class OutcomeColumn:
+    """The column that plots each tip's training outcomes. This base class stands for no column."""
 
-    heading: str
-    width: float
-    height: float
+    heading = note = ""
+    width = height = 0.0
     legend: Sequence[tuple[str, str]] = ()
     """Pairs of a colour and its label."""
-    note = ""
 
-    @abstractmethod
-    def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None: ...
+    def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
+        pass
 
 
-def _outcome_column(view: TreeView, tips: Sequence[int]) -> OutcomeColumn | None:
-    target = view.target
-    if view.typical(0) is None:
-        return None
-    if target.kind == "classes":
-        return ClassShares(view)
-    return Distributions(view, tips) if target.kind == "numbers" and len(target.names) == 1 else TargetBars(view, tips)
+def _outcome_column(view: TreeView, tips: Sequence[int]) -> OutcomeColumn:
+    if view.typical is None:
+        return OutcomeColumn()
+    if view.target.kind == "classes":
+        return ClassShares(view, view.typical)
+    is_one_number = view.target.kind == "numbers" and len(view.target.names) == 1
+    return Distributions(view, view.typical[:, 0], tips) if is_one_number else TargetBars(view, view.typical, tips)
 
 
 class ClassShares(OutcomeColumn):
@@ -61,20 +43,20 @@ class ClassShares(OutcomeColumn):
 
     heading, height = "Class shares", 20.0
 
-    def __init__(self, view: TreeView) -> None:
-        self._view, self._labels = view, [label_text(label) for label in view.target.classes[0]]
+    def __init__(self, view: TreeView, shares: Floats) -> None:
+        self._shares, self._labels = shares, view.model.label_texts[0]
         self.width = 140.0 if view.tree.has_formulas else 170.0
         self._colours = style.class_colours(view.model)
         has_legend = len(self._labels) <= len(style.PALETTE)
         self.legend = list(zip(self._colours, self._labels, strict=True)) if has_legend else ()
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
-        if (shares := self._view.typical(node)) is None:
-            return
+        shares = self._shares[node]
         for k in np.flatnonzero(shares > 1e-3):
             width, colour, label = self.width * shares[k], self._colours[k], self._labels[k]
             share = ">99%" if 0.995 <= shares[k] < 1 else f"{100 * shares[k]:.0f}%"
-            texts = [printable(f"{label} {share}"), share if self.legend else shorten(label, max(width - 6, 40), TINY)]
+            brief = share if self.legend else shorten(label, max(width - 6, 40), TINY)
+            texts = style.printable(f"{label} {share}"), brief
             with canvas.group(f"{label}: {wording.percent(shares[k])}"):
                 canvas.box(x, y - 10, max(width - 1, 0.7), 20, colour)
                 if text := next((text for text in texts if width_of(text, TINY) < width - 5), ""):
@@ -87,11 +69,10 @@ class Distributions(OutcomeColumn):
 
     height = 30.0
 
-    def __init__(self, view: TreeView, tips: Sequence[int]) -> None:
-        self._view, rows = view, view.rows
+    def __init__(self, view: TreeView, means: Floats, tips: Sequence[int]) -> None:
+        self._view, self._means, rows = view, means, view.rows
         self.width = 160.0 if view.tree.has_formulas else 210.0
-        means = [typical[0] for node in [0, *tips] if (typical := view.typical(node)) is not None]
-        extent = [*means, *(np.quantile(rows.y, [0.005, 0.995]) if rows else [])]
+        extent = [*means[[0, *tips]], *(np.quantile(rows.y, [0.005, 0.995]) if rows else [])]
         padding = (0.02 if rows else 0.08) * (np.ptp(extent) or abs(extent[0]) or 1)
         self._low, self._high, self._average = min(extent) - padding, max(extent) + padding, means[0]
         self.heading = "Distribution" if rows else "Against the average"
@@ -105,28 +86,22 @@ class Distributions(OutcomeColumn):
         locator = MaxNLocator(int(min(5, self.width // (widest + 16)) or 1), steps=[1, 2, 5, 10])
         for tick in locator.tick_values(self._low, self._high):
             if self._low <= tick <= self._high:
-                canvas.line(
-                    (self._x_position(x, tick), top + LINE_HEIGHT), (self._x_position(x, tick), bottom), style.GRID
-                )
-                text = tick_text(tick, self._low, self._high)
-                canvas.text(self._x_position(x, tick), top + 8, text, MUTED, TINY, align="center")
+                tick_x, text = self._x_position(x, tick), style.tick_text(tick, self._low, self._high)
+                canvas.line((tick_x, top + LINE_HEIGHT), (tick_x, bottom), style.GRID)
+                canvas.text(tick_x, top + 8, text, MUTED, TINY, align="center")
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
-        view, typical = self._view, self._view.typical(node)
-        if typical is None:
-            return
-        mean, colour = self._x_position(x, typical[0]), style.ORANGE if typical[0] > self._average else BLUE
+        view, mean = self._view, self._x_position(x, self._means[node])
+        colour = style.ORANGE if self._means[node] > self._average else style.BLUE
         if view.rows is None:
             canvas.line((self._x_position(x, self._average), y), (mean, y), style.tint(colour, 0.7), 10)
         elif (reaching := view.reaching(node)).any():
             values = view.rows.y[reaching, 0]
             counts, edges = np.histogram(values, 30, (self._low, self._high), weights=view.rows.weights[reaching])
             tops = y + 13 - np.where(counts, np.maximum(26 * counts / (counts.max() or 1), 1), 0)
-            outline = zip(
-                [self._x_position(x, edge) for edge in edges.repeat(2)], [y + 13, *tops.repeat(2), y + 13], strict=True
-            )
-            canvas.line((x, y + 13), (x + self.width, y + 13), BORDER)
-            canvas.area(list(outline), style.tint(colour, 0.55))
+            xs, ys = [self._x_position(x, edge) for edge in edges.repeat(2)], [y + 13, *tops.repeat(2), y + 13]
+            canvas.line((x, y + 13), (x + self.width, y + 13))
+            canvas.area(list(zip(xs, ys, strict=True)), style.tint(colour, 0.55))
         canvas.line((mean, y - (14 if view.rows else 8)), (mean, y + (15 if view.rows else 8)), INK, 2)
 
 
@@ -135,10 +110,9 @@ class TargetBars(OutcomeColumn):
 
     heading = "Each target"
 
-    def __init__(self, view: TreeView, tips: Sequence[int]) -> None:
-        self._view, target = view, view.target
-        self._names, self._are_flags = target.names, target.kind == "flags"
-        values = np.array([typical for node in [0, *tips] if (typical := view.typical(node)) is not None])
+    def __init__(self, view: TreeView, outputs: Floats, tips: Sequence[int]) -> None:
+        self._outputs, self._names, self._are_flags = outputs, view.target.names, view.target.kind == "flags"
+        values = outputs[[0, *tips]]
         self._low = np.minimum(values.min(axis=0), 0)
         self._span = np.ones(len(self._names)) if self._are_flags else np.maximum(values.max(axis=0), 0) - self._low
         self._span[self._span == 0] = 1
@@ -150,8 +124,7 @@ class TargetBars(OutcomeColumn):
         self.note += "" if self._is_horizontal else f" From left to right: {', '.join(self._names)}."
 
     def draw(self, canvas: Canvas, x: float, y: float, node: int) -> None:
-        typical = self._view.typical(node)
-        for k, value in enumerate([] if typical is None else typical):
+        for k, value in enumerate(self._outputs[node]):
             start, end = sorted((edge - self._low[k]) / self._span[k] for edge in (0, value))
             text, top = wording.percent(value) if self._are_flags else number(value, 3), y - self.height / 2
             with canvas.group(f"{self._names[k]}: {text}"):
@@ -166,38 +139,32 @@ class TargetBars(OutcomeColumn):
                     step = self.width / len(self._names)
                     canvas.box(x + k * step, top, 0.8 * step, self.height, style.FAINT if k // 5 % 2 else WHITE)
                     bar_top, bar_height = top + (1 - end) * self.height, (end - start) * self.height
-                    canvas.box(x + k * step, bar_top, 0.8 * step, bar_height, BLUE)
+                    canvas.box(x + k * step, bar_top, 0.8 * step, bar_height, style.BLUE)
 
 
 class LeafTable:
     def __init__(self, view: TreeView, tips: Sequence[int], formulas: FormulaDrawing) -> None:
-        self._view, self._formulas, self._outcomes = view, formulas, _outcome_column(view, tips)
+        self._view, self._formulas, self.outcomes = view, formulas, _outcome_column(view, tips)
         self._rule_width = max(24, *(width_of(self._rules(node), SMALL, True) + 12 for node in tips))
         widths = [self._prediction_width(node) for node in tips]
         self._prediction_heading = formulas.heading if view.tree.has_formulas else "Prediction" if any(widths) else ""
         self._outcomes_x = self._rule_width + _GAP + max(*widths, width_of(self._prediction_heading, SMALL)) + _GAP
         rows_width = max(32, *(width_of(self._rows(node), SMALL) for node in tips))
-        self.width = self._outcomes_x + (self._outcomes.width + _GAP if self._outcomes else 0) + rows_width
-        self.heading_height = 36 if isinstance(self._outcomes, Distributions) else 24
-        self.legend = self._outcomes.legend if self._outcomes else ()
-        self.note = self._outcomes.note if self._outcomes else ""
+        self.width = self._outcomes_x + (self.outcomes.width + _GAP if self.outcomes.width else 0) + rows_width
+        self.heading_height = 36 if isinstance(self.outcomes, Distributions) else 24
 
     def height(self, node: int) -> float:
-        return max(
-            2 * LINE_HEIGHT,
-            self._outcomes.height if self._outcomes else 0,
-            self._formulas.sum_height(node) if self._formulas.has_sum(node) else 0,
-        )
+        sum_height = self._formulas.sum_height(node) if self._formulas.has_sum(node) else 0
+        return max(2 * LINE_HEIGHT, self.outcomes.height, sum_height)
 
     def draw_heading(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
         canvas.text(x, top + 8, "Rule", MUTED, SMALL)
         canvas.text(x + self._rule_width + _GAP, top + 8, self._prediction_heading, MUTED, SMALL)
         canvas.text(x + self.width, top + 8, "Rows", MUTED, SMALL, align="right")
-        canvas.line((x, top + 19), (x + self.width, top + 19), BORDER)
-        if self._outcomes:
-            canvas.text(x + self._outcomes_x, top + 8, self._outcomes.heading, MUTED, SMALL)
-        if isinstance(self._outcomes, Distributions):
-            self._outcomes.draw_axis(canvas, x + self._outcomes_x, top + 21, bottom)
+        canvas.line((x, top + 19), (x + self.width, top + 19))
+        canvas.text(x + self._outcomes_x, top + 8, self.outcomes.heading, MUTED, SMALL)
+        if isinstance(self.outcomes, Distributions):
+            self.outcomes.draw_axis(canvas, x + self._outcomes_x, top + 21, bottom)
 
     def draw_row(self, canvas: Canvas, x: float, y: float, node: int) -> None:
         is_leaf, left = self._view.tree.is_leaf[node], x + self._rule_width + _GAP
@@ -205,15 +172,13 @@ class LeafTable:
         canvas.text(x + self._rule_width / 2, y, self._rules(node), WHITE if is_leaf else INK, SMALL, True, "center")
         if self._formulas.has_sum(node):
             self._formulas.draw_sum(canvas, left, y, node)
-            canvas.line((left, end := y + self.height(node) / 2 + 4), (x + self.width, end), FAINT)
+            canvas.line((left, end := y + self.height(node) / 2 + 4), (x + self.width, end), style.FAINT)
         else:
             main, detail = self._prediction(node)
-            canvas.text(
-                left, y - LINE_HEIGHT / 2 * bool(detail), main, INK if is_leaf else MUTED, SIZE + is_leaf, is_leaf
-            )
+            main_y = y - LINE_HEIGHT / 2 if detail else y
+            canvas.text(left, main_y, main, INK if is_leaf else MUTED, SIZE + is_leaf, bold=is_leaf)
             canvas.text(left, y + LINE_HEIGHT / 2, detail, MUTED, SMALL)
-        if self._outcomes:
-            self._outcomes.draw(canvas, x + self._outcomes_x, y, node)
+        self.outcomes.draw(canvas, x + self._outcomes_x, y, node)
         canvas.text(x + self.width, y, self._rows(node), INK, SMALL, align="right")
 
     def _rules(self, node: int) -> str:
@@ -222,11 +187,6 @@ class LeafTable:
 
     def _rows(self, node: int) -> str:
         return f"{wording.count(round(self._view.nodes[node].rows, 1)):,}"
-
-    def _mean(self, node: int) -> str:
-        typical = self._view.typical(node)
-        is_one_number = typical is not None and len(typical) == 1 and not self._view.target.classes
-        return f"mean {number(typical[0])}" if is_one_number and typical is not None else ""
 
     def _prediction_width(self, node: int) -> float:
         if self._formulas.has_sum(node):
@@ -238,11 +198,13 @@ class LeafTable:
         """The main line of text, and a smaller one under it, which may be empty."""
         view, target = self._view, self._view.target
         if not view.tree.is_leaf[node]:
-            return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", self._mean(node) or "folded"
+            means = view.typical if isinstance(self.outcomes, Distributions) else None
+            detail = "folded" if means is None else f"mean {number(means[node, 0])}"
+            return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", detail
         outputs = view.model.linked(view.tree.values[node : node + 1])
         if target.kind == "classes":
             chosen = int(view.model.decide(outputs)[0, 0])
-            label = shorten(label_text(target.classes[0][chosen]), 160, SIZE + 1, True)
+            label = shorten(view.model.label_texts[0][chosen], 160, SIZE + 1, True)
             return label, wording.percent(outputs[0, chosen])
         if target.kind == "flags" or len(target.names) > 1:
             return "", ""

@@ -13,8 +13,6 @@ from plaintree.explain.pictures.leaf_table import LeafTable
 from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas, Picture
 from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, number, shorten, width_of, wrap
 from plaintree.explain.pictures.tree_view import DrawnNode, TreeView
-from plaintree.model.node import ObliqueSplit
-from plaintree.table.features import label_text
 
 _MARGIN = 16
 _BEND = 34
@@ -37,13 +35,8 @@ class Caption:
 
     @property
     def width(self) -> float:
-        return max(
-            [
-                *(width_of(line, SMALL) for line in self.subject),
-                *(width_of(line, bold=True) for line in self.values_text),
-            ],
-            default=0,
-        )
+        subject_widths = [width_of(line, SMALL) for line in self.subject]
+        return max([*subject_widths, *(width_of(line, bold=True) for line in self.values_text)], default=0)
 
     def draw(self, canvas: Canvas, x: float, bottom: float) -> None:
         for position, line in enumerate([*self.subject, *self.values_text]):
@@ -52,8 +45,7 @@ class Caption:
 
 
 def branch_caption(view: TreeView, index: int, width: float) -> Caption:
-    parent = int(view.tree.parents[index])
-    constraint = conditions.reaching(view.features, view.nodes[parent], view.children(parent).index(index))
+    constraint = view.branch_constraint(index)
     if constraint.labels and (possible := view.path_constraints(index)[constraint.subject].labels):
         constraint = replace(constraint, labels=possible)  # Leave out labels that an earlier branch ruled out.
     condition = conditions.describe(view.features, constraint).text
@@ -62,18 +54,8 @@ def branch_caption(view: TreeView, index: int, width: float) -> Caption:
     values_text = text.removeprefix(subject).strip()
     for ascii_sign, sign in (("<= ", "≤ "), (">= ", "≥ ")):
         values_text = sign + values_text.removeprefix(ascii_sign) if values_text.startswith(ascii_sign) else values_text
-    lines = 6 if isinstance(view.nodes[parent].tests[0], ObliqueSplit) else 2
+    lines = 2 if isinstance(constraint.subject, int) else 6
     return Caption(wrap(subject, width, lines, SMALL), wrap(values_text, width, 3, bold=True), condition)
-
-
-def root_caption(view: TreeView, index: int, width: float) -> Caption:
-    rows = wording.rows_text(view.nodes[index].rows)
-    return Caption(["All" if index == 0 else f"Node {index}"], wrap(rows, width, 2, bold=True), rows)
-
-
-def p_value_text(view: TreeView, index: int) -> str:
-    p = view.nodes[index].statistics.get("p_value")
-    return "" if p is None else "p < 0.001" if p < 0.001 else f"p = {number(p, 2)}"
 
 
 @dataclass
@@ -102,15 +84,17 @@ class TreeDrawing:
         self._branches: dict[DrawnNode, _Branch] = {}
         target = view.target
         self._positive = style.positive_class(view.model) if target.kind == "classes" else 0
-        self._class_colours = style.class_colours(view.model) if target.classes else []
-        values = [self._value(drawn.index) for drawn in root.walk()]
-        self._average = self._value(0) or 0.0
-        known = [value - self._average for value in values if value is not None]
-        self._max_deviations = -min([0, *known]), max([0, *known])
+        # Branches are coloured by how far one number, a mean or the positive class's share, lies from the root's.
+        self._deviations, self._max_deviations = None, (0.0, 0.0)
+        if view.typical is not None and target.n_outputs == (2 if target.kind == "classes" else 1):
+            self._deviations = view.typical[:, self._positive] - view.typical[0, self._positive]
+            shown = self._deviations[[drawn.index for drawn in root.walk()]]
+            self._max_deviations = -shown.min(initial=0), shown.max(initial=0)
 
     def picture(self) -> Picture:
         canvas, root = self._canvas, self._root
-        self._layout_x(root, root_caption(self._view, root.index, _CAPTION_WIDTH), _MARGIN - _BEND)
+        name, rows = f"Node {root.index}" if root.index else "All", wording.rows_text(self._view.nodes[root.index].rows)
+        self._layout_x(root, Caption([name], wrap(rows, _CAPTION_WIDTH, 2, bold=True), rows), _MARGIN - _BEND)
         self._table_x = max(max(branch.end for branch in self._branches.values()), 150)
         for drawn in root.walk():  # A tip's branch runs up to the table, so its caption can now be wider.
             if drawn is not root and not drawn.children:
@@ -159,8 +143,9 @@ class TreeDrawing:
 
     def _footnote(self, drawn: DrawnNode) -> str:
         omitted = f"{drawn.n_omitted:,} small branches not shown" if drawn.n_omitted else ""
-        notes = p_value_text(self._view, drawn.index), omitted
-        return "; ".join(note for note in notes if note) if drawn.children else ""
+        p = self._view.nodes[drawn.index].statistics.get("p_value")
+        p_value = "" if p is None else "p < 0.001" if p < 0.001 else f"p = {number(p, 2)}"
+        return "; ".join(filter(None, [p_value, omitted])) if drawn.children else ""
 
     def _draw(self, drawn: DrawnNode, start_y: float | None) -> None:
         """`start_y` is the height at which the branch leaves its parent."""
@@ -192,21 +177,15 @@ class TreeDrawing:
             self._draw(child, edge + self._branches[child].thickness / 2)
             edge += self._branches[child].thickness
 
-    def _value(self, index: int) -> float | None:
-        """A node's mean or its share of the positive class; None for more classes or targets."""
-        target, typical = self._view.target, self._view.typical(index)
-        is_scalar = target.n_outputs == (2 if target.kind == "classes" else 1)
-        return float(typical[self._positive]) if is_scalar and typical is not None else None
-
     def _colour(self, index: int) -> str:
-        value, typical = self._value(index), self._view.typical(index)
-        if value is not None:
-            deviation = value - self._average
+        if self._deviations is not None:
+            deviation = float(self._deviations[index])
             return to_hex(style.LOW_TO_HIGH(0.5 + 0.5 * deviation / (self._max_deviations[deviation > 0] or 1)))
-        has_legend = self._view.target.kind == "classes" and self._table.legend
-        if typical is None or not has_legend or typical.max() <= 0.5:
+        legend, typical = self._table.outcomes.legend, self._view.typical
+        if typical is None or not legend or typical[index].max() <= 0.5:
             return style.NEUTRAL
-        return style.tint(self._class_colours[np.argmax(typical)], 0.15 + 0.85 * typical.max())
+        colour, _ = legend[typical[index].argmax()]
+        return style.tint(colour, 0.15 + 0.85 * typical[index].max())
 
     def _draw_heading(self, width: float) -> float:
         canvas, y = self._canvas, _MARGIN + 6.0
@@ -217,7 +196,7 @@ class TreeDrawing:
             for line in wrap(text, width, 8, SMALL):
                 canvas.text(_MARGIN, y := y + LINE_HEIGHT, line, colour, SMALL)
         x = np.inf
-        for colour, label in self._table.legend:
+        for colour, label in self._table.outcomes.legend:
             label = shorten(label, 200, SMALL)
             if x + 16 + width_of(label, SMALL) > width:
                 x, y = _MARGIN, y + LINE_HEIGHT + 4
@@ -227,12 +206,11 @@ class TreeDrawing:
         return y + 14
 
     def _note(self) -> str:
-        target = self._view.target
         sentences = ["A branch is as wide as its share of the training rows."] if self._root.children else []
         if any(self._max_deviations):
-            if target.kind == "classes":
-                label = shorten(label_text(target.classes[0][self._positive]), 200)
+            if self._view.target.kind == "classes":
+                label = shorten(self._view.model.label_texts[0][self._positive], 200)
                 sentences.append(f"The share of “{label}” is above average where it is orange, and below where blue.")
             else:
                 sentences.append("Orange is above average, and blue below.")
-        return " ".join([*sentences, self._table.note]).strip()
+        return " ".join([*sentences, self._table.outcomes.note]).strip()

@@ -3,18 +3,16 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain import conditions
-from plaintree.explain.rules import last_rule_ids
 from plaintree.model import routing
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import AVERAGE, Model, typical_outputs
-from plaintree.model.node import lineage, read_nodes, rule_ids
+from plaintree.model.node import child_ids, last_rule_ids, lineage, read_nodes, rule_ids
 from plaintree.table.dataset import Dataset
 
 READABLE_TIPS = 32
@@ -60,27 +58,20 @@ class TreeView:
         """Every node that a row reaches, whole or in part."""
         path = {0}
         for node, branch, _ in routing.trace(self.tree.arrays, row).tolist():
-            children = self.children(node)
+            children = child_ids(self.tree, node)
             if branch == FRACTIONAL:
                 path.update(child for child in children if self.nodes[child].weight)
             else:
                 path.add(children[branch])
         return path
 
-    def children(self, node: int) -> range:
-        first = int(self.tree.nodes[node]["first_child"])
-        return range(first, first + len(self.nodes[node].children))
-
     def reaching(self, node: int) -> Flags:
         """A mask of the rows that reach a node, without those that are shared among branches."""
         return np.asarray((self.first_rules[node] <= self._row_rules) & (self._row_rules <= self.last_rules[node]))
 
-    def typical(self, node: int) -> Floats | None:
-        """The model's output at a node or, in a tree with formulas, the mean outcome of its training rows."""
-        return None if self._typical is None else self._typical[node]
-
     @cached_property
-    def _typical(self) -> Floats | None:
+    def typical(self) -> Floats | None:
+        """As `typical_outputs`, but None for a tree with formulas that stores no mean outcomes."""
         is_known = not self.tree.has_formulas or AVERAGE.format(0) in self.tree.statistics
         return typical_outputs(self.model) if is_known else None
 
@@ -100,7 +91,7 @@ class TreeView:
         root, n_tips, n_levels = DrawnNode(top), 1, 0
         level = [root]
         while level := [drawn for drawn in level if self.nodes[drawn.index].children]:
-            n_tips += sum(min(len(self.children(drawn.index)), MAX_BRANCHES) - 1 for drawn in level)
+            n_tips += sum(min(len(self.nodes[drawn.index].children), MAX_BRANCHES) - 1 for drawn in level)
             is_unreadable = depth is None and n_levels and n_tips > READABLE_TIPS
             if is_unreadable or n_levels >= (MAX_DEPTH if depth is None else depth):
                 level, depth = [drawn for drawn in level if drawn.index in path], 0
@@ -108,20 +99,22 @@ class TreeView:
                 detail = f"That depth shows over {MAX_TIPS} leaves. Use {n_levels} or less, or start at a lower `node`."
                 raise InputError.about("depth", detail)
             for drawn in level:
-                children = self.children(drawn.index)
+                children = child_ids(self.tree, drawn.index)
                 kept = sorted(children, key=lambda child: (child not in path, -self.nodes[child].weight))[:MAX_BRANCHES]
-                drawn.children, drawn.n_omitted = (
-                    [DrawnNode(child) for child in sorted(kept)],
-                    len(children) - len(kept),
-                )
+                drawn.children = [DrawnNode(child) for child in sorted(kept)]
+                drawn.n_omitted = len(children) - len(kept)
             level, n_levels = [child for drawn in level for child in drawn.children], n_levels + 1
         return root
 
+    def branch_constraint(self, node: int) -> conditions.Constraint:
+        """The constraint of the branch that leads to this node."""
+        parent = int(self.tree.parents[node])
+        return conditions.reaching(self.features, self.nodes[parent], child_ids(self.tree, parent).index(node))
+
     def path_constraints(self, node: int) -> conditions.Constraints:
         merged: conditions.Constraints = {}
-        for parent, child in pairwise(lineage(self.tree, node)):
-            branch = self.children(parent).index(child)
-            merged = conditions.narrowed(merged, conditions.reaching(self.features, self.nodes[parent], branch))
+        for step in lineage(self.tree, node)[1:]:
+            merged = conditions.narrowed(merged, self.branch_constraint(step))
         return merged
 
     def path_text(self, node: int) -> str:
