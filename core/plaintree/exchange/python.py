@@ -20,7 +20,6 @@ from plaintree.model.node import (
     rule_ids,
 )
 from plaintree.model.tree import Tree
-from plaintree.table.features import label_text
 from plaintree.table.labels import FLAG_WORDS
 from plaintree.table.schema import SECONDS_IN
 
@@ -33,7 +32,7 @@ def to_python(model: Model, title: str) -> str:
         "features": {model.schema.features[index].name: _feature(model, index) for index in model.used_features},
         "flags": {word: position for pair in FLAG_WORDS for position, word in enumerate(pair)},
         "target": target.model_dump(),
-        "keys": [[label_text(label) for label in labels] for labels in target.classes],
+        "keys": model.label_texts,
         "n_outputs": target.n_outputs,
         "combine": model.combine,
         "tree_weights": [float(weight) for weight in model.tree_weights],
@@ -75,9 +74,9 @@ def _nodes(model: Model, tree: Tree) -> list[dict[str, Any]]:
 def _split(model: Model, node: Node, first: int) -> dict[str, Any]:
     tests, weights = [_test(model, test) for test in node.tests], [child.weight for child in node.children]
     fields = {"tests": tests, "children": list(range(first, first + len(weights)))}
-    return fields | (
-        {"weights": weights, "weight": sum(weights)} if node.missing == FRACTIONAL else {"missing": node.missing}
-    )
+    if node.missing == FRACTIONAL:
+        return fields | {"weights": weights, "weight": sum(weights)}
+    return fields | {"missing": node.missing}
 
 
 def _test(model: Model, test: Split) -> dict[str, Any]:

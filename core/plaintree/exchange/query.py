@@ -75,11 +75,12 @@ class Query:
         self._steps.append(columns)
         return list(columns)
 
-    def sums(self, addends: Mapping[str, Sequence[str]]) -> list[str]:
-        """A column for each list, added up from left to right."""
+    def add_up(self, addends: dict[str, list[str]]) -> list[str]:
+        """Sum each list from left to right into the column of its key, which then becomes the list's only item."""
         for start in range(0, max(map(len, addends.values())), BATCH_SIZE):
             parts = {name: [*[name][:start], *terms[start : start + BATCH_SIZE]] for name, terms in addends.items()}
             self.step({name: "\n      + ".join(part) for name, part in parts.items() if part != [name] or not start})
+        addends |= {name: [name] for name in addends}
         return list(addends)
 
     def select(self, columns: Mapping[str, str]) -> str:

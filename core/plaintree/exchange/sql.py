@@ -30,9 +30,8 @@ def to_sql(model: Model, dialect_name: str, title: str, keep: Sequence[str] = ()
     inputs = {name: input_names.claim(name) for name in model.used_columns}
     fields = outcome_names(model.schema.target)
     outputs = {name: output_names.claim(name) for name in [*fields, *["rule"][: len(model.trees) == 1]]}
-    for name in keep:
-        if not name or "\0" in name:
-            raise InputError.about("keep", "`keep` must name a column of the table, such as its key.")
+    if any(not name or "\0" in name for name in keep):
+        raise InputError.about("keep", "`keep` must name a column of the table, such as its key.")
     kept = {identifier(output_names.claim(name)): f"_keep{index}" for index, name in enumerate(keep)}
 
     # Unqualified, the quoted name of an absent column would be text to SQLite.
@@ -100,7 +99,7 @@ def _combined(model: Model, query: Query, trees: Sequence[TreeSql]) -> list[str]
             descend(query, [sql for sql, _, _ in batch if not sql.is_fractional])
             for sql, tree, weight in batch:
                 sql.add_outputs(tree.values, weight, addends)
-            addends = {name: [name] for name in query.sums(addends)}
+            query.add_up(addends)
         return list(addends)
 
     descend(query, [sql for sql in trees if not sql.is_fractional])
@@ -109,7 +108,7 @@ def _combined(model: Model, query: Query, trees: Sequence[TreeSql]) -> list[str]
         values = np.column_stack([tree.values, tree.statistics[SELECTION_LOSS]]) if selecting else tree.values
         per_tree.append({f"_tree{index}_{k}": [zero] for k in range(values.shape[1])})
         sql.add_outputs(values, 1, per_tree[-1])
-    query.sums({name: columns for addends in per_tree for name, columns in addends.items()})
+    query.add_up({name: columns for addends in per_tree for name, columns in addends.items()})
     votes = list(zip(*per_tree, strict=True))
     match model.combine:
         case "minimum" | "maximum":
@@ -142,7 +141,7 @@ def _linked(model: Model, query: Query, scores: list[str]) -> list[str]:
             pass
         case _:
             assert_never(model.link)
-    query.sums({"_total": scores})
+    query.add_up({"_total": scores})
     even = dialect.number(1 / len(scores))
     return query.step({score: f"CASE WHEN _total > 0 THEN {score} / _total ELSE {even} END" for score in scores})
 
@@ -158,7 +157,7 @@ def _decided(model: Model, query: Query, outputs: list[str]) -> list[str]:
     losses = [f"-{p}" for p in outputs]
     if model.costs is not None:
         products = [[f"{p} * {dialect.number(c)}" for p, c in zip(outputs, row, strict=True)] for row in model.costs.T]
-        losses = query.sums({f"_cost{k}": terms for k, terms in enumerate(products)})
+        losses = query.add_up({f"_cost{k}": terms for k, terms in enumerate(products)})
     query.step({"_best": call(dialect.least, losses)})
     # The CASE spares PostgreSQL an underflow.
     query.step({"_best": f"_best + CASE WHEN abs(_best) > 1e-290 THEN {dialect.number(TIE)} * abs(_best) ELSE 0 END"})

@@ -8,7 +8,6 @@ from typing import assert_never
 from plaintree.arrays import Floats
 from plaintree.exchange.dialects import Dialect, identifier
 from plaintree.exchange.query import BATCH_SIZE, Query, UniqueNames, call, lookup
-from plaintree.explain.rules import last_rule_ids
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.model.node import (
@@ -19,6 +18,7 @@ from plaintree.model.node import (
     ObliqueSplit,
     Split,
     Term,
+    last_rule_ids,
     read_nodes,
     rule_ids,
 )
@@ -55,10 +55,8 @@ class Expressions:
             )
 
     def _duration(self, sources: Mapping[str, str], between: Between) -> str:
-        start, end = (
-            self._dialect.read_moment(sources[column.name], column.time_zone or "UTC")
-            for column in (between.start, between.end)
-        )
+        start = self._dialect.read_moment(sources[between.start.name], between.start.time_zone or "UTC")
+        end = self._dialect.read_moment(sources[between.end.name], between.end.time_zone or "UTC")
         return f"({end} - {start}) / {self._dialect.number(SECONDS_IN[between.unit])}"
 
     def _read(self, source: str, column: Column, part: DatePart | None, feature: Feature) -> str:
@@ -97,10 +95,8 @@ class Expressions:
         """What the term's coefficient multiplies."""
         number = self._dialect.number
         if term.labels:
-            among = self._in_levels(term.feature, term.labels)
-            value = (
-                f"CASE WHEN {among} THEN {number(1)} WHEN {self._names[term.feature]} IS NOT NULL THEN {number(0)} END"
-            )
+            among, known = self._in_levels(term.feature, term.labels), f"{self._names[term.feature]} IS NOT NULL"
+            value = f"CASE WHEN {among} THEN {number(1)} WHEN {known} THEN {number(0)} END"
         else:
             value = self._number(term.feature)
             bounds = [(sign, number(at)) for sign, at in (("<", term.low), (">", term.high)) if math.isfinite(at)]
@@ -213,9 +209,9 @@ class TreeSql:
                 if node.children:
                     columns[branch] = self._expressions.branch(node)
                     pending += self._children(node, share, branch)
-            self._query.step(
-                columns | {name: " + ".join(summands) for name, summands in self._bounded(addends).items()}
-            )
+            if max(map(len, addends.values())) > BATCH_SIZE + 1:
+                self._query.add_up(addends)
+            self._query.step(columns | {name: " + ".join(summands) for name, summands in addends.items()})
             for output, (name, summands) in enumerate(addends.items()):
                 summands[:] = [name]
                 for node, _ in level:
@@ -224,15 +220,7 @@ class TreeSql:
                     if value and not node.children:
                         factor = "" if weight == 1 else f"{self._number(weight)} * "
                         summands.append(f"{factor}{share} * {self._number(value)}")
-        self._flush_sums(addends)
-
-    def _bounded(self, addends: dict[str, list[str]]) -> dict[str, list[str]]:
-        if max(map(len, addends.values())) > BATCH_SIZE + 1:
-            self._flush_sums(addends)
-        return addends
-
-    def _flush_sums(self, addends: dict[str, list[str]]) -> None:
-        addends |= {name: [name] for name in self._query.sums(addends)}
+        self._query.add_up(addends)
 
     def _children(self, node: Node, share: str, branch: str) -> Iterator[tuple[Node, str]]:
         total = 0.0

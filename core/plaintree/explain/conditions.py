@@ -7,7 +7,7 @@ Each branch gives a `Constraint`. Those on the same subject are intersected: `ag
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from pydantic import BaseModel, Field
 
@@ -18,7 +18,7 @@ from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSp
 from plaintree.table.features import Feature
 
 IfMissing: TypeAlias = Literal["fails", "surrogates", "shared", "holds", "counted"]
-_STRICTEST_FIRST: tuple[IfMissing, ...] = ("fails", "surrogates", "shared", "holds", "counted")
+_STRICTEST_FIRST = get_args(IfMissing)
 
 
 class Condition(BaseModel):
@@ -95,7 +95,7 @@ def reaching(features: Sequence[Feature], node: Node, branch: int) -> Constraint
     constraint = replace(passing(split, branch), seen_missing=node.n_missing > 0)
     if isinstance(split, MissingSplit):
         return constraint
-    if not can_be_undecided(split):
+    if isinstance(split, ObliqueSplit) and not any(math.isnan(term.missing) for term in split.terms):
         return replace(constraint, if_missing="counted")
     if len(node.tests) > 1:
         return replace(constraint, if_missing="surrogates")
@@ -105,12 +105,6 @@ def reaching(features: Sequence[Feature], node: Node, branch: int) -> Constraint
         codes = range(len(features[split.feature].levels))
         constraint = replace(constraint, labels=frozenset(c for c in codes if split.branches.get(c, branch) == branch))
     return replace(constraint, if_missing="holds")
-
-
-def can_be_undecided(test: Split) -> bool:
-    if isinstance(test, ObliqueSplit):
-        return any(math.isnan(term.missing) for term in test.terms)
-    return not isinstance(test, MissingSplit)
 
 
 def subject_text(features: Sequence[Feature], subject: int | Sequence[Term]) -> str:

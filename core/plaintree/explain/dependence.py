@@ -11,7 +11,7 @@ from plaintree.explain import wording
 from plaintree.model.model import Model
 from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.encode import Encoder
-from plaintree.table.features import Feature, label_text
+from plaintree.table.features import Feature
 from plaintree.table.infer import RawColumn
 from plaintree.table.table import Table
 from plaintree.table.targets import read_amounts
@@ -69,7 +69,7 @@ def partial_dependence(model: Model, feature: str, x: Floats, weights: Floats, p
         sample[:, index] = value
         means = np.average(model.outputs(sample), axis=0, weights=weights[rows])
         curve.append(DependencePoint(value=_display_value(described, value), share=share, means=means.tolist()))
-    outputs = list(map(label_text, target.classes[0])) if target.kind == "classes" else list(target.names)
+    outputs = model.label_texts[0] if target.kind == "classes" else list(target.names)
     return Dependence(feature=described.name, kind=described.kind, outputs=outputs, points=curve, rows=len(rows))
 
 
@@ -92,10 +92,8 @@ def _grid(feature: Feature, column: Floats, shares: Floats, points: int) -> list
     elif len(values) > points:
         levels = (np.arange(points) + 0.5) / points
         quantiles = np.unique(np.quantile(values, levels, weights=masses, method="inverted_cdf"))
-        values, masses = (
-            quantiles,
-            np.bincount(np.searchsorted(quantiles[:-1] / 2 + quantiles[1:] / 2, values), masses, len(quantiles)),
-        )
+        nearest = np.searchsorted(quantiles[:-1] / 2 + quantiles[1:] / 2, values)
+        values, masses = quantiles, np.bincount(nearest, masses, len(quantiles))
     grid = list(zip(values.tolist(), masses.tolist(), strict=True))
     return grid if known.all() else [*grid, (np.nan, float(shares[~known].sum()))]
 

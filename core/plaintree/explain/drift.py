@@ -55,12 +55,8 @@ def measure_drift(model: Model, counts: Counts) -> Drift:
 def _rules(model: Model, counts: Counts) -> list[RuleDrift]:
     rules = list_rules(model).rules if len(model.trees) == 1 else []
     served, trained = sum(counts[f"rule:{rule.id}"] for rule in rules), sum(rule.support for rule in rules)
-    return [
-        RuleDrift(
-            id=rule.id, text=rule.text, **dict(compare_shares(counts[f"rule:{rule.id}"], served, rule.support, trained))
-        )
-        for rule in rules
-    ]
+    shifts = [compare_shares(counts[f"rule:{rule.id}"], served, rule.support, trained) for rule in rules]
+    return [RuleDrift(id=rule.id, text=rule.text, **dict(shift)) for rule, shift in zip(rules, shifts, strict=True)]
 
 
 def _features(model: Model, counts: Counts) -> list[FeatureDrift]:

@@ -15,7 +15,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.explain import wording
 from plaintree.model.model import Model
 from plaintree.model.node import Node, Term, lineage
-from plaintree.table.features import Feature, label_text
+from plaintree.table.features import Feature
 
 _MAX_DATE_DAYS = 700_000
 
@@ -84,18 +84,6 @@ def rule_term(features: Sequence[Feature], term: Term) -> RuleTerm:
     return RuleTerm(**fields, origin=origin, span=span, stand_in=stand_in)
 
 
-def rule_constants(stored: Sequence[float], terms: Sequence[Term]) -> list[float]:
-    """Move each term's origin into the constants: `3 + 0.5 × age` becomes `12 + 0.5 × (age - 18)`.
-
-    Decimal arithmetic keeps rounding errors out of the printed numbers.
-    """
-    totals = [_decimal(value) for value in stored]
-    for term in terms:
-        origin = _decimal(_origin(term))
-        totals = [total + origin * _decimal(slope) for total, slope in zip(totals, term.coefficients, strict=True)]
-    return [float(total) for total in totals]
-
-
 def _origin(term: Term) -> float:
     return 0.0 if term.labels else term.low
 
@@ -133,7 +121,7 @@ class TreeFormulas:
         self._tree, self._nodes, self._first_rules, self._last_rules = model.only_tree, nodes, first_rules, last_rules
         self._features, self._target = model.schema.features, model.schema.target
         self._is_points = self._target.kind == "classes"
-        self.outputs = list(map(label_text, self._target.classes[0]) if self._is_points else self._target.names)
+        self.outputs = model.label_texts[0] if self._is_points else list(self._target.names)
         self._terms = [term for node in nodes for term in node.terms]
         # A reference class, whose points are always 0, is not shown.
         sizes = np.abs([*self._tree.values[self._tree.is_leaf], *self._tree.arrays.coefficients]).sum(axis=0)
@@ -146,8 +134,15 @@ class TreeFormulas:
         self.part_names = {index: ascii_uppercase[i % 26] + str(i // 26 or "") for i, index in enumerate(part_nodes)}
 
     def constants(self, leaf: int) -> list[float]:
-        terms = [term for index in lineage(self._tree, leaf) for term in self._nodes[index].terms]
-        return rule_constants(self._nodes[leaf].value.tolist(), terms)
+        """Move each term's origin into the constants: `3 + 0.5 × age` becomes `12 + 0.5 × (age - 18)`.
+
+        Decimal arithmetic keeps rounding errors out of the printed numbers.
+        """
+        totals = [_decimal(value) for value in self._nodes[leaf].value]
+        for term in (term for index in lineage(self._tree, leaf) for term in self._nodes[index].terms):
+            origin = _decimal(_origin(term))
+            totals = [total + origin * _decimal(slope) for total, slope in zip(totals, term.coefficients, strict=True)]
+        return [float(total) for total in totals]
 
     def formula(self, leaf: int) -> RuleFormula:
         return RuleFormula(
@@ -159,10 +154,8 @@ class TreeFormulas:
     def conclusion(self, leaf: int) -> str:
         """Such as `price = 12.3 + part A + 0.5 × (age - 1) (value held within 1 to 14; 7 if missing)`."""
         formula = self.formula(leaf)
-        subject = _tuple_text(
-            [wording.quoted(self.outputs[k]) if self._is_points else self.outputs[k] for k in self.shown_outputs]
-        )
-        text = f"points for {subject}" if self._is_points else subject
+        names = [self.outputs[k] for k in self.shown_outputs]
+        text = f"points for {_tuple_text(list(map(wording.quoted, names)))}" if self._is_points else _tuple_text(names)
         text += " = " + _tuple_text([wording.exact(formula.constant[k]) for k in self.shown_outputs])
         text += "".join(f" + part {name}" for name in formula.parts)
         for term in formula.terms:
@@ -176,9 +169,6 @@ class TreeFormulas:
             return "average " + _tuple_text([wording.approximate(*pair) for pair in zip(averages, scales, strict=True)])
         k = self.shown_outputs[0] if len(self.shown_outputs) == 1 else int(averages.argmax())
         return f"{wording.percent(averages[k])} {wording.quoted(self.outputs[k])}"
-
-    def parts(self) -> list[FormulaPart]:
-        return [self._part(index, name) for index, name in self.part_names.items()]
 
     def notes(self) -> Iterator[str]:
         numeric_terms = [term for term in self._terms if not term.labels and not wording.is_missing_indicator(term)]
@@ -219,11 +209,12 @@ class TreeFormulas:
         first, last = self._first_rules[node], self._last_rules[node]
         return "every rule" if node == 0 else f"rule {first}" if first == last else f"rules {first} to {last}"
 
-    def _part(self, node: int, name: str) -> FormulaPart:
-        terms = [rule_term(self._features, term) for term in self._nodes[node].terms]
-        rules = list(range(self._first_rules[node], self._last_rules[node] + 1))
-        lines = [f"Part {name}, added in {self.scope(node)}:", *self._table(terms)]
-        return FormulaPart(name=name, node=node, rules=rules, terms=terms, lines=lines)
+    def parts(self) -> Iterator[FormulaPart]:
+        for node, name in self.part_names.items():
+            terms = [rule_term(self._features, term) for term in self._nodes[node].terms]
+            rules = list(range(self._first_rules[node], self._last_rules[node] + 1))
+            lines = [f"Part {name}, added in {self.scope(node)}:", *self._table(terms)]
+            yield FormulaPart(name=name, node=node, rules=rules, terms=terms, lines=lines)
 
     def _table(self, terms: Sequence[RuleTerm]) -> list[str]:
         rows = [[*(self.outputs[k] for k in self.shown_outputs), "", ""]] if len(self.shown_outputs) > 1 else []

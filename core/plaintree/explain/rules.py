@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats
 from plaintree.explain import conditions, summary, wording
 from plaintree.explain.answers import Outcome, outcomes
 from plaintree.explain.conditions import Condition, Constraint, Constraints
@@ -15,7 +15,16 @@ from plaintree.explain.formulas import FormulaPart, FormulaTerm, RuleFormula, Tr
 from plaintree.explain.nested_dichotomies import join_models
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model, average_names, typical_outputs
-from plaintree.model.node import CategoricalSplit, Node, ObliqueSplit, Split, read_nodes, rule_ids
+from plaintree.model.node import (
+    CategoricalSplit,
+    Node,
+    ObliqueSplit,
+    Split,
+    child_ids,
+    last_rule_ids,
+    read_nodes,
+    rule_ids,
+)
 from plaintree.model.tree import Tree
 from plaintree.table.features import Feature, label_text
 
@@ -59,14 +68,6 @@ class RuleListing(BaseModel):
         printer.text(str(self))
 
 
-def last_rule_ids(tree: Tree, first_ids: Ints) -> Ints:
-    """For each node, the id of the last rule at or below it, given that of the first."""
-    ids, last_children = first_ids.copy(), tree.nodes["first_child"] + tree.nodes["n_children"] - 1
-    for node in np.flatnonzero(~tree.is_leaf)[::-1]:
-        ids[node] = ids[last_children[node]]
-    return ids
-
-
 def list_rules(model: Model) -> RuleListing:
     return _rules_of_joins(model) if len(model.joins) > 1 else _rules_of_tree(model)
 
@@ -93,9 +94,8 @@ def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
     rules = []
     for leaf, constraints in _paths(features, tree, nodes):
         described = [describe(constraint) for constraint in constraints.values()]
-        premise = (
-            f"If {' and '.join(condition.text for condition in described)}, then" if described else "For every row,"
-        )
+        clauses = " and ".join(condition.text for condition in described)
+        premise = f"If {clauses}, then" if described else "For every row,"
         conclusion = formulas.conclusion(leaf) if formulas else _outcome_text(model, results[leaf], scales)
         average = f", {formulas.average_text(outputs[leaf], scales)}" if formulas else ""
         rules.append(
@@ -113,13 +113,10 @@ def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
             )
         )
     notes = _notes(model, nodes, ids)
-    if formulas:
-        notes[:1] = [
-            "The figures in square brackets at the end of a rule describe its training rows.",
-            *formulas.notes(),
-        ]
-        return RuleListing(rules=rules, notes=notes, parts=formulas.parts(), outputs=formulas.outputs)
-    return RuleListing(rules=rules, notes=notes)
+    if not formulas:
+        return RuleListing(rules=rules, notes=notes)
+    notes[:1] = ["The figures in square brackets at the end of a rule describe its training rows.", *formulas.notes()]
+    return RuleListing(rules=rules, notes=notes, parts=list(formulas.parts()), outputs=formulas.outputs)
 
 
 def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> Iterator[tuple[int, Constraints]]:
@@ -127,12 +124,11 @@ def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> It
     pending: list[tuple[int, Constraints]] = [(0, {})]
     while pending:
         index, constraints = pending.pop()
-        node, first = nodes[index], int(tree.nodes[index]["first_child"])
-        if not node.children:
+        if not nodes[index].children:
             yield index, constraints
-        for branch in reversed(range(len(node.children))):
-            constraint = conditions.reaching(features, node, branch)
-            pending.append((first + branch, conditions.narrowed(constraints, constraint)))
+        for branch, child in reversed(list(enumerate(child_ids(tree, index)))):
+            constraint = conditions.reaching(features, nodes[index], branch)
+            pending.append((child, conditions.narrowed(constraints, constraint)))
 
 
 def _outcome_text(model: Model, outcome: dict[str, Any], scales: Floats) -> str:
@@ -179,9 +175,8 @@ def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]
 
 def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]:
     features = model.schema.features
-    used = [features[index] for index in model.used_features]
     notes = ["Exactly one rule applies to a complete row. Its rows and outcome are those of the training table."]
-    if any(feature.levels for feature in used):
+    if any(features[index].levels for index in model.used_features):
         notes.append("A label that training never saw counts as missing.")
     if any(node.missing == FRACTIONAL for node in nodes):
         notes.append("A row that lacks a value is shared among that split's branches, by their training weights.")
@@ -212,9 +207,8 @@ def _oblique_notes(features: Sequence[Feature], nodes: Sequence[Node]) -> Iterat
 
 def _surrogate_note(features: Sequence[Feature], node: Node, first_rule: int) -> str:
     split, *surrogates = (conditions.phrase(features, conditions.passing(test, 0)) for test in node.tests)
-    when = "its value is missing" + (
-        " or a label that no branch lists" if isinstance(node.tests[0], CategoricalSplit) else ""
-    )
+    unlisted = " or a label that no branch lists" if isinstance(node.tests[0], CategoricalSplit) else ""
+    when = f"its value is missing{unlisted}"
     return (
         f"At the split `{split}` (from rule {first_rule}), if {when}, the first of these that can be judged stands in: "
         f"{'; '.join(surrogates)}. If none can, the split counts as {'false' if node.missing else 'true'}."
@@ -248,15 +242,13 @@ def list_nodes(model: Model) -> NodeListing:
     ids, results = rule_ids(tree).tolist(), outcomes(model, typical_outputs(model))
     listed, averages = [], set(average_names(model))
     for index, node in enumerate(read_nodes(tree)):
-        first, branches = int(tree.nodes[index]["first_child"]), range(len(node.children))
+        branches = [conditions.reaching(features, node, branch) for branch in range(len(node.children))]
         listed.append(
             ListedNode(
                 id=index,
-                children=[first + branch for branch in branches],
+                children=list(child_ids(tree, index)),
                 features=[name for test in node.tests for name in _tested_features(features, test)],
-                branches=[
-                    conditions.describe(features, conditions.reaching(features, node, branch)) for branch in branches
-                ],
+                branches=[conditions.describe(features, constraint) for constraint in branches],
                 surrogates=[conditions.describe(features, conditions.passing(test, 0)) for test in node.tests[1:]],
                 formula=[describe_term(features, term) for term in node.terms],
                 constant=node.value.tolist() if tree.has_formulas and not node.children else None,

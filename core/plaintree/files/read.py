@@ -95,13 +95,9 @@ def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, unpack: bool)
     return next(read_delimited([text], options, limits, notices))
 
 
-def _with_options(table: Table, options: ReadOptions, notices: list[Notice] | None = None) -> Table:
-    update = {
-        "decimal": options.decimal,
-        "date_order": options.date_order,
-        "notices": (*(notices or ()), *table.notices),
-    }
-    return Table(table.columns, table.origin.model_copy(update=update))
+def _with_options(table: Table, options: ReadOptions, notices: Iterable[Notice] = ()) -> Table:
+    origin = Origin(decimal=options.decimal, date_order=options.date_order, notices=(*notices, *table.notices))
+    return Table(table.columns, origin)
 
 
 def _open_archive(data: bytes, limits: Limits) -> zipfile.ZipFile:

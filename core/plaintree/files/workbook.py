@@ -90,7 +90,7 @@ def _checked_copy(archive: zipfile.ZipFile, limits: Limits) -> io.BytesIO:
 
 @lru_cache(maxsize=2**14)
 def _column_number(letters: str) -> int:
-    return sum((ord(letter) - 64) * 26**reference for reference, letter in enumerate(reversed(letters.upper())))
+    return sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(letters.upper())))
 
 
 class _SizeCheck:

@@ -94,16 +94,13 @@ def from_json(text: bytes | str) -> Model:
         faults = [Fault(field=".".join(map(str, e["loc"])), message=e["msg"]) for e in error.errors()[:20]]
         raise InputError(f"The model document is damaged: {faults[0].field}: {faults[0].message}.", faults) from None
     schema, costs = document.table_schema, document.costs
+    converted = ("format", "version", "table_schema", "trees", "costs", "uncertainty")
     model = Model(
         schema=schema,
         trees=[_read_tree(tree, schema) for tree in document.trees],
         costs=None if costs is None else _numbers(costs, "costs", schema.target.n_outputs),
         uncertainty=_read_uncertainty(document.uncertainty, schema) if document.uncertainty else None,
-        **{
-            name: value
-            for name, value in document
-            if name not in ("format", "version", "table_schema", "trees", "costs", "uncertainty")
-        },
+        **{name: value for name, value in document if name not in converted},
     )
     check_model(model)
     return model
@@ -125,11 +122,10 @@ def _read_tree(stored: dict[str, Any], schema: Schema) -> Tree:
     _require_keys(stored, "a tree", [*TABLES, "values", "coefficients", "statistics"])
     require(isinstance(stored["statistics"], dict), "statistics must be an object")
     nodes, tests, terms, labels = (_read_table(stored[name], name, dtype) for name, dtype in TABLES.items())
-    values, coefficients = (
-        _numbers(stored[name], name, schema.target.n_outputs) for name in ("values", "coefficients")
-    )
+    values = _numbers(stored["values"], "values", schema.target.n_outputs)
+    coefficients = _numbers(stored["coefficients"], "coefficients", schema.target.n_outputs)
     statistics = {name: _numbers(column, "statistics") for name, column in stored["statistics"].items()}
-    check_records(schema, nodes, tests, terms, labels, values, coefficients, statistics)
+    check_records(schema, (nodes, tests, terms, labels), values, coefficients, statistics)
     return Tree.from_records(nodes, tests, terms, labels, values, coefficients, statistics)
 
 

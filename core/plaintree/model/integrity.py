@@ -1,6 +1,6 @@
 """Validation of a model read from a document. Kernels check no bounds, so every index they use is checked here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from plaintree.arrays import Floats, Records
 from plaintree.errors import InputError
 from plaintree.model.layout import CATEGORICAL, FRACTIONAL, NUMERIC, OBLIQUE
 from plaintree.model.model import SELECTION_LOSS, Model
+from plaintree.table.features import Feature
 from plaintree.table.schema import DATE_RANGE, Schema
 
 LARGEST = 1e150
@@ -21,23 +22,15 @@ def require(condition: Any, rule: str) -> None:
 
 
 def check_records(
-    schema: Schema,
-    nodes: Records,
-    tests: Records,
-    terms: Records,
-    labels: Records,
-    values: Floats,
-    coefficients: Floats,
-    statistics: Mapping[str, Floats],
+    schema: Schema, tables: Sequence[Records], values: Floats, coefficients: Floats, statistics: Mapping[str, Floats]
 ) -> None:
-    for table in (nodes, tests, terms, labels):
+    nodes, tests, terms, labels = tables
+    for table in tables:
         for name in table.dtype.names or ():
             if table.dtype[name].kind == "i" and name != "missing":
                 require(table[name] >= 0, f"{name} must not be negative")
-    sizes = [nodes["rows"], nodes["weight"], tests["gain"], terms["gain"]]
-    require(
-        [np.isfinite(size).all() and (size >= 0).all() for size in sizes], "rows, weight and gain must be at least 0"
-    )
+    for sizes in (nodes["rows"], nodes["weight"], tests["gain"], terms["gain"]):
+        require(np.isfinite(sizes) & (sizes >= 0), "rows, weight and gain must be at least 0")
     require(np.isfinite(tests["threshold"]), "thresholds must be numbers")
     require([(np.abs(array) <= LARGEST).all() for array in (values, coefficients)], "values must be moderate numbers")
     require([len(column) == len(nodes) for column in (values, *statistics.values())], "every node needs a value")
@@ -68,23 +61,14 @@ def _check_tests(schema: Schema, nodes: Records, tests: Records) -> None:
     require((kind == OBLIQUE) == (tests["n_terms"] > 0), "linear tests, and only they, have terms")
     require(tests["flipped"] <= (kind == NUMERIC), "only a threshold can be flipped")
     require((kind == CATEGORICAL) | (nodes["n_children"].repeat(nodes["n_tests"]) == 2), "a threshold has two branches")
-    numeric = tests[kind == NUMERIC]
-    lowest, highest = _threshold_ranges(schema)[numeric["feature"]].T
-    require(
-        (numeric["threshold"] >= lowest) & (numeric["threshold"] <= highest), "a threshold does not suit its feature"
-    )
+    ranges = np.array([_threshold_range(feature) for feature in schema.features], np.float64).reshape(-1, 2)
+    thresholds, (lowest, highest) = tests["threshold"][kind == NUMERIC], ranges[tests["feature"][kind == NUMERIC]].T
+    require((lowest <= thresholds) & (thresholds <= highest), "a threshold does not suit its feature")
 
 
-def _threshold_ranges(schema: Schema) -> Floats:
-    return np.array(
-        [
-            {"date": DATE_RANGE, "ordinal": (0, len(feature.levels) - 1), "category": (np.inf, -np.inf)}.get(
-                feature.kind, (-np.inf, np.inf)
-            )
-            for feature in schema.features
-        ],
-        np.float64,
-    ).reshape(-1, 2)
+def _threshold_range(feature: Feature) -> tuple[float, float]:
+    ranges = {"date": DATE_RANGE, "ordinal": (0, len(feature.levels) - 1), "category": (np.inf, -np.inf)}
+    return ranges.get(feature.kind, (-np.inf, np.inf))
 
 
 def _check_terms(schema: Schema, nodes: Records, tests: Records, terms: Records) -> None:

@@ -114,9 +114,8 @@ class Model:
     @cached_property
     def joined(self) -> tuple[TreeArrays, Ints]:
         """The trees' arrays concatenated, and each tree's offsets, so that one kernel call runs a whole ensemble."""
-        bounds = np.cumsum(
-            [[0] * len(TreeArrays._fields), *([len(array) for array in tree.arrays] for tree in self.trees)], 0
-        )
+        lengths = [[len(array) for array in tree.arrays] for tree in self.trees]
+        bounds = np.cumsum([[0] * len(TreeArrays._fields), *lengths], axis=0)
         if len(self.trees) == 1:
             return self.trees[0].arrays, bounds
         arrays = TreeArrays(*map(np.concatenate, zip(*(tree.arrays for tree in self.trees), strict=True)))

@@ -150,6 +150,11 @@ def read_nodes(tree: Tree) -> list[Node]:
     return nodes
 
 
+def child_ids(tree: Tree, node: int) -> range:
+    record = tree.nodes[node]
+    return range(record["first_child"], record["first_child"] + record["n_children"])
+
+
 def lineage(tree: Tree, node: int) -> list[int]:
     """The ids from the root down to this node."""
     nodes = [node]
@@ -167,6 +172,14 @@ def rule_ids(tree: Tree) -> Ints:
         ids[node] = next_id
         next_id += not counts[node]
         pending.extend(reversed(range(firsts[node], firsts[node] + counts[node])))
+    return ids
+
+
+def last_rule_ids(tree: Tree, first_ids: Ints) -> Ints:
+    """For each node, the id of the last rule at or below it, given that of the first."""
+    ids, last_children = first_ids.copy(), tree.nodes["first_child"] + tree.nodes["n_children"] - 1
+    for node in np.flatnonzero(~tree.is_leaf)[::-1]:
+        ids[node] = ids[last_children[node]]
     return ids
 
 

@@ -24,9 +24,8 @@ def with_durations(table: Table, spec: DataSpec) -> tuple[Table, dict[str, Betwe
         field = f"durations.{name}"
         if headers.find(name) is not None or name in spec.columns:
             raise InputError.about(field, f"{quoted(name)} is a column already. Give the duration another name.")
-        (start, starts), (end, ends) = (
-            _read_endpoint(table, field, endpoint, specs) for endpoint in (duration.start, duration.end)
-        )
+        start, starts = _read_endpoint(table, field, duration.start, specs)
+        end, ends = _read_endpoint(table, field, duration.end, specs)
         if start.name == end.name:
             raise InputError.about(field, f"{quoted(name)} starts and ends at {quoted(end.name)}. Name two columns.")
         durations[name] = Between(start=start, end=end, unit=duration.unit)
@@ -43,7 +42,7 @@ def read_duration(between: Between, table: Table) -> tuple[Floats, list[Fault]]:
             raise InputError(no_such_column(column.name, table.names), [absent])
         reading = read_series(table.columns[header], adapt_to_file(moment_reader(column), column, table, header))
         moments.append(reading.values)
-        faults += [Fault(row=row, field=column.name, message=f"{error}.") for row, error in reading.problems()]
+        faults += reading.faults(column.name)
     return between.elapsed(*moments), faults
 
 

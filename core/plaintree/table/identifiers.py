@@ -109,10 +109,7 @@ def group_codes(source: RawColumn) -> Ints:
     keys = [label_key(label_of(cell_text(cell))) for cell in cells]
     seen: dict[str, int] = {}
     is_label = source.type == "category"
-    absent = [not key or (not is_label and is_missing(key)) for key in keys]
-    positions = [
-        -1 if is_absent else seen.setdefault(key, len(seen)) for key, is_absent in zip(keys, absent, strict=True)
-    ]
+    positions = [seen.setdefault(key, len(seen)) if key and (is_label or not is_missing(key)) else -1 for key in keys]
     groups = np.array(positions, dtype=np.intp)[codes]
     alone = groups < 0
     groups[alone] = len(seen) + np.arange(np.count_nonzero(alone))

@@ -6,7 +6,6 @@ those cells, where falling back to a category would hide them.
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -68,7 +67,7 @@ class RawColumn:
     @cached_property
     def type(self) -> ColumnType | None:
         """None for a column without values."""
-        return self.spec.stated_type or guess_type(self.series, lambda: self.plain)
+        return self.spec.stated_type or _guess_type(self)
 
     def read(self, as_type: ColumnType | None = None) -> TypedColumn:
         match as_type or self.type:
@@ -199,9 +198,8 @@ class RawColumn:
             levels = self._in_numeric_order(levels)
         positions = {level: float(position) for position, level in enumerate(levels)}
         values = np.array([positions.get(variants.get(label, label), np.nan) for label in labels])[codes]
-        return TypedColumn(
-            Column(name=name, type=kind, levels=tuple(levels)), values, self._spelling_notices(labels, variants)
-        )
+        notices = self._spelling_notices(labels, variants)
+        return TypedColumn(Column(name=name, type=kind, levels=tuple(levels)), values, notices)
 
     def _stated_levels(self, kind: ColumnType) -> list[str]:
         dtype = self.series.dtype
@@ -252,9 +250,8 @@ def _dtype_zone(dtype: pl.DataType) -> str:
         return "UTC"
 
 
-def guess_type(series: pl.Series, plain: Callable[[], tuple[Floats, Ints]]) -> ColumnType | None:
-    """None for a column without values. `plain` returns the result of `plain_numbers` for the column."""
-    dtype = series.dtype
+def _guess_type(source: RawColumn) -> ColumnType | None:
+    series, dtype = source.series, source.series.dtype
     if series.null_count() == len(series):
         return None
     if dtype == pl.Enum:
@@ -263,19 +260,17 @@ def guess_type(series: pl.Series, plain: Callable[[], tuple[Floats, Ints]]) -> C
         return "boolean"
     if dtype.is_temporal():
         return "datetime"
-    values, irregular = plain()
+    values, irregular = source.plain
     if dtype.is_numeric():
         return None if np.isnan(values[0]) and np.isnan(values).all() else "number"
-    if len(irregular):
-        guessed = _guess_from_text(series, values, irregular)
-        if guessed != "number":
-            return guessed
+    if len(irregular) and (guessed := _guess_from_text(series, values, irregular)) != "number":
+        return guessed
     return "category" if _has_codes(series, values) else "number"
 
 
 def _has_codes(series: pl.Series, values: Floats) -> bool:
     """Leading zeros among whole numbers, as in `007`."""
-    if (np.floor(values) < values).any():
+    if has_fractions(values):
         return False
     if series.dtype == pl.String and len(series) > _SAMPLE:
         return bool(series.str.contains(_CODE).any())
@@ -324,7 +319,6 @@ def _guess_from_text(series: pl.Series, values: Floats, irregular: Ints) -> Colu
     quantities = [text for text in unread if text in with_digits and _NUMBER_LIKE.fullmatch(text.strip())]
     if n_distinct + len(quantities) > 10:
         bad -= sum(words[text] for text in quantities)
-        fractional = bool((np.floor(plain) < plain).any())
-        if bad <= 0.2 * total or (bad <= total / 2 and fractional) or len(unread) - len(quantities) <= 3:
+        if bad <= 0.2 * total or (bad <= total / 2 and has_fractions(plain)) or len(unread) - len(quantities) <= 3:
             return "number"
     return "category"

@@ -47,11 +47,8 @@ class _Roles:
             raise InputError.about(
                 "features", "`features` is empty. List some columns, or leave it out to use them all."
             )
-        for setting, names in (
-            ("features", self.features or []),
-            ("weight", [self.weight]),
-            ("validation.group", [self.group]),
-        ):
+        others = ("features", self.features or []), ("weight", [self.weight]), ("validation.group", [self.group])
+        for setting, names in others:
             if both := [name for name in names if name in self.targets]:
                 raise InputError.about(setting, f"{listed(both)} is the target, so it cannot also be in `{setting}`.")
         if both := [name for name in self.features or () if name in self.ignored]:
@@ -70,13 +67,9 @@ class _Roles:
 
     def leaking_columns(self) -> set[str]:
         """The columns that reveal the target: itself, the end of a target duration, and durations that use either."""
-        known = {
-            *self.targets,
-            *(between.end.name for name, between in self._durations.items() if name in self.targets),
-        }
-        return known | {
-            name for name, between in self._durations.items() if known & {between.start.name, between.end.name}
-        }
+        durations = self._durations.items()
+        known = {*self.targets, *(between.end.name for name, between in durations if name in self.targets)}
+        return known | {name for name, between in durations if known & {between.start.name, between.end.name}}
 
     def with_between(self, columns: Iterable[Column]) -> tuple[Column, ...]:
         return tuple(column.model_copy(update={"between": self._durations.get(column.name)}) for column in columns)

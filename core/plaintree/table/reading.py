@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from plaintree.arrays import Floats, Ints
+from plaintree.errors import Fault
 from plaintree.table.cells import Cell, CellError, distinct_cells
 from plaintree.table.dates import DAY, DateReader, date_part
 from plaintree.table.labels import LabelReader, read_flag
@@ -34,6 +35,9 @@ class Reading:
 
     def problems(self) -> Iterator[tuple[int, CellError]]:
         return zip(self.bad_rows.tolist(), self.errors, strict=True)
+
+    def faults(self, column: str) -> list[Fault]:
+        return [Fault(row=row, field=column, message=f"{error}.") for row, error in self.problems()]
 
 
 def reader_of(column: Column) -> Reader:
@@ -118,15 +122,14 @@ def read_numbers(series: pl.Series, reader: NumberReader, plain: tuple[Floats, I
 def read_series(series: pl.Series, reader: Reader) -> Reading:
     if isinstance(reader, NumberReader):
         return read_numbers(series, reader)
-    if isinstance(reader, DateReader) and reader.in_utc and reader.time_zone != "UTC":
-        return read_cells(reader.read, *distinct_cells(series))
-    if isinstance(reader, DateReader) and series.dtype == pl.Date:
-        return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)
-    if isinstance(reader, DateReader) and isinstance(series.dtype, pl.Datetime):
-        if series.dtype.time_zone:
-            series = series.dt.convert_time_zone(reader.time_zone).dt.replace_time_zone(None)
-        per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[series.dtype.time_unit]  # type: ignore[attr-defined]
-        return Reading((series.to_physical() // per_second).cast(pl.Float64).to_numpy())
+    if isinstance(reader, DateReader) and (reader.time_zone == "UTC" or not reader.in_utc):
+        if series.dtype == pl.Date:
+            return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)
+        if isinstance(dtype := series.dtype, pl.Datetime):
+            if dtype.time_zone:
+                series = series.dt.convert_time_zone(reader.time_zone).dt.replace_time_zone(None)
+            per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[dtype.time_unit]
+            return Reading((series.to_physical() // per_second).cast(pl.Float64).to_numpy())
     return read_cells(reader.read, *distinct_cells(series))
 
 

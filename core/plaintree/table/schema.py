@@ -97,9 +97,8 @@ class Column(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if stray := [
-            key for key in self.model_fields_set - {"name", "type"} - _SETTINGS[self.type] if getattr(self, key)
-        ]:
+        unsuited = self.model_fields_set - {"name", "type"} - _SETTINGS[self.type]
+        if stray := [key for key in unsuited if getattr(self, key)]:
             raise ValueError(f"the {self.type} column {self.name!r} cannot have `{min(stray)}`")
         if "levels" in _SETTINGS[self.type] and not (self.levels and all(self.levels) and _distinct(self.levels)):
             raise ValueError(f"the column {self.name!r} needs levels that are distinct and not empty")

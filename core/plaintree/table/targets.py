@@ -49,14 +49,11 @@ def read_target(sources: Sequence[RawColumn], task: Task | None, limits: Limits)
         typed, labels = single
         return _stack_targets(Target(kind="classes", names=names, classes=(labels,)), [typed])
     if len(sources) > 1 and task != "regression":
-        flags = [_read_flags(source) for source in sources]
-        if all(flags):
-            classes = tuple(flag[1] for flag in flags if flag)
-            return _stack_targets(
-                Target(kind="flags", names=names, classes=classes), [flag[0] for flag in flags if flag]
-            )
+        flags = {source.name: flag for source in sources if (flag := _read_flags(source))}
+        if not (others := [name for name in names if name not in flags]):
+            columns, classes = zip(*flags.values(), strict=True)
+            return _stack_targets(Target(kind="flags", names=names, classes=classes), columns)
         if task or any(source.type != "number" for source in sources):
-            others = [name for name, flag in zip(names, flags, strict=True) if not flag]
             raise InputError.about(
                 "target",
                 f"Several targets must be all numbers or all yes/no, and the values of {listed(others)} are not "
@@ -121,17 +118,13 @@ def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple
     if any(isinstance(label, str) for label in labels):
         return typed, labels
     order = np.argsort(np.array(labels, dtype=np.float64), kind="stable")
-    typed.values = _renumber(typed.values, np.argsort(order).tolist())
+    # A missing value becomes position -1, where the NaN is.
+    typed.values = np.append(np.argsort(order), np.nan)[np.nan_to_num(typed.values, nan=-1).astype(np.intp)]
     return typed, tuple(labels[position] for position in order)
 
 
 def _as_sent(label: Label) -> Label:
     return int_if_whole(label) if isinstance(label, float) else label
-
-
-def _renumber(positions: Floats, new: Sequence[float]) -> Floats:
-    renumbered: Floats = np.array([*new, np.nan])[np.nan_to_num(positions, nan=-1).astype(np.intp)]
-    return renumbered
 
 
 def _check_classes(name: str, count: int, limits: Limits) -> None:
@@ -200,27 +193,22 @@ def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
     faults: list[Fault] = []
     for index, name in enumerate(target.names):
         header = headers.find(name, {column.name for column in schema.columns})
-        source_table = table
-        if header is None and schema.target_columns and (between := schema.target_columns[index].between):
-            durations, unread = read_duration(between, table)
+        source_table, column = table, schema.target_columns[index] if schema.target_columns else None
+        if header is None and column and column.between:
+            durations, unread = read_duration(column.between, table)
             source_table, header, faults = Table({name: pl.Series(durations, nan_to_null=True)}), name, faults + unread
         if header is None:
             raise InputError(no_such_column(name, table.names), [Fault(field=name, message="The target is absent.")])
-        labels = target.classes[index] if target.classes else ()
-        plain = Column(name=name, type="number")
-        column = schema.target_columns[index] if schema.target_columns else None if labels else plain
-        classes = LabelReader([label_text(label) for label in labels])
-        by_text = column is None or column.type == "category"
-        reader = (
-            classes if column is None or by_text else adapt_to_file(reader_of(column), column, source_table, header)
-        )
+        classes = LabelReader([label_text(label) for label in target.classes[index]] if target.classes else [])
+        by_text = bool(target.classes) if column is None else column.type == "category"
+        column = column or Column(name=name, type="number")
+        reader = classes if by_text else adapt_to_file(reader_of(column), column, source_table, header)
         reading = read_series(source_table.columns[header], reader)
-        problems, values = list(reading.problems()), reading.values
+        faults += reading.faults(name)
         if target.kind == "classes" and not by_text:
-            numbers, codes = np.unique(values, return_inverse=True)
-            convert = bool if column and column.type == "boolean" else float
+            numbers, codes = np.unique(reading.values, return_inverse=True)
+            convert = bool if column.type == "boolean" else float
             reading = read_cells(classes.read, [None if math.isnan(n) else convert(n) for n in numbers], codes)
-            problems, values = problems + list(reading.problems()), reading.values
-        y[:, index] = values
-        faults += [Fault(row=row, field=name, message=f"{error}.") for row, error in problems]
+            faults += reading.faults(name)
+        y[:, index] = reading.values
     return y, sorted(faults, key=lambda fault: fault.row or 0)
