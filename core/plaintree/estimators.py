@@ -25,9 +25,8 @@ from plaintree.parallel import in_threads, limit_threads
 from plaintree.table.cells import Headers, series_of
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
-from plaintree.table.features import Target
 from plaintree.table.prepare import prepare
-from plaintree.table.schema import Schema
+from plaintree.table.schema import Schema, Target
 from plaintree.table.table import Table, from_frame
 from plaintree.table.targets import cost_matrix
 

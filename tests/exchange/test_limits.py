@@ -11,8 +11,7 @@ from plaintree.exchange.sql import to_sql
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.model.node import CategoricalSplit, Node, NumericSplit, build_tree
-from plaintree.table.features import Target
-from plaintree.table.schema import Column, Schema
+from plaintree.table.schema import Column, Schema, Target
 from tests.exchange.runners import SQLite, assert_same, edge_rows
 from tests.support import UNPRUNED, fit_rows, records
 

@@ -12,8 +12,7 @@ from plaintree.model.document import from_json, to_json
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, ObliqueSplit, Term, build_tree
-from plaintree.table.features import Target
-from plaintree.table.schema import Column, Schema
+from plaintree.table.schema import Column, Schema, Target
 from tests.exchange.runners import assert_same, edge_rows
 from tests.learners.test_contract import CASES, NEW, fit_case
 from tests.model.handmade import handmade_model

@@ -13,7 +13,7 @@ from plaintree.fitting import FitSpec, check
 from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
 from plaintree.parallel import limit_threads
-from plaintree.table.features import label_text
+from plaintree.table.schema import label_text
 from plaintree.table.table import from_records
 from tests.reader import calculate, rules_that_hold
 from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, predictions, records

@@ -12,9 +12,8 @@ from plaintree.errors import InputError
 from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.table.encode import Encoder
-from plaintree.table.features import Target
 from plaintree.table.prepare import prepare
-from plaintree.table.schema import Column, Schema
+from plaintree.table.schema import Column, Schema, Target
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import from_frame, from_records
 

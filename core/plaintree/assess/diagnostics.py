@@ -11,7 +11,7 @@ from plaintree.model.model import Model
 from plaintree.resampling.losses import squared_errors, target_scales
 from plaintree.table.cells import counted, listed, quoted
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import label_text
+from plaintree.table.schema import label_text
 
 ONE_SIDED_95 = 1.645
 READABLE_LEAVES = 100

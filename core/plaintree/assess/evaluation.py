@@ -22,9 +22,9 @@ from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers, counted, listed
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
-from plaintree.table.features import label_text
 from plaintree.table.identifiers import group_codes
 from plaintree.table.infer import RawColumn
+from plaintree.table.schema import label_text
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target, read_amounts
 

@@ -17,8 +17,7 @@ from plaintree.predict.engine import label_probabilities
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import series_of
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import Target, label_text
-from plaintree.table.schema import Schema
+from plaintree.table.schema import Schema, Target, label_text
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target
 

@@ -19,7 +19,7 @@ from plaintree.model.assessment import (
     Residuals,
 )
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import label_text
+from plaintree.table.schema import label_text
 
 UNITLESS = ("accuracy", "auc", "average_precision", "brier", "r2", "skill")
 """The metrics that are averaged over several targets."""

@@ -19,8 +19,8 @@ from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.cells import listed, quoted
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import Label, Target, label_text
 from plaintree.table.labels import LabelReader, read_flag
+from plaintree.table.schema import Label, Target, label_text
 
 BALANCED_SHARE = 0.4
 """If the rarer of two classes has at least this share, its rarity does not mark it as the positive one."""

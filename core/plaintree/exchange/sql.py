@@ -13,7 +13,7 @@ from plaintree.exchange.sql_trees import Expressions, TreeSql, descend
 from plaintree.explain.answers import outcome_columns, outcome_names
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
-from plaintree.table.features import Label, label_text, shared_type
+from plaintree.table.schema import Label, label_text, shared_type
 
 MAX_CONSTANTS = 200_000
 """The time that a database takes to prepare a query grows faster than the query."""

@@ -23,9 +23,8 @@ from plaintree.model.node import (
     rule_ids,
 )
 from plaintree.model.tree import Tree
-from plaintree.table.features import Feature
 from plaintree.table.labels import FLAG_WORDS
-from plaintree.table.schema import SECONDS_IN, Between, Column, DatePart
+from plaintree.table.schema import SECONDS_IN, Between, Column, DatePart, Feature
 
 MAX_OBLIQUE_TERMS = 900
 """SQLite allows an expression to be 1,000 operations deep."""

@@ -9,7 +9,7 @@ from plaintree.arrays import Floats
 from plaintree.errors import Fault, Notice
 from plaintree.model.model import Model
 from plaintree.predict.engine import label_probabilities
-from plaintree.table.features import Label, Target, label_text
+from plaintree.table.schema import Label, Target, label_text
 
 Numbers: TypeAlias = dict[str, float] | dict[str, dict[str, float]]
 

@@ -15,7 +15,7 @@ from plaintree.explain.rules import list_rules
 from plaintree.learners.registry import LEARNERS
 from plaintree.model.assessment import Metrics
 from plaintree.model.document import to_json
-from plaintree.table.features import label_text
+from plaintree.table.schema import label_text
 
 MAX_RULES = 1000
 _METRIC_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}

@@ -15,7 +15,7 @@ from plaintree.explain import wording
 from plaintree.explain.formulas import FormulaTerm, describe_term
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, ObliqueSplit, Split, Term
-from plaintree.table.features import Feature
+from plaintree.table.schema import Feature
 
 IfMissing: TypeAlias = Literal["fails", "surrogates", "shared", "holds", "counted"]
 _STRICTEST_FIRST = get_args(IfMissing)

@@ -11,8 +11,8 @@ from plaintree.explain import wording
 from plaintree.model.model import Model
 from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.encode import Encoder
-from plaintree.table.features import Feature
 from plaintree.table.infer import RawColumn
+from plaintree.table.schema import Feature
 from plaintree.table.table import Table
 from plaintree.table.targets import read_amounts
 

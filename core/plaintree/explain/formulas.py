@@ -15,7 +15,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.explain import wording
 from plaintree.model.model import Model
 from plaintree.model.node import Node, Term, lineage
-from plaintree.table.features import Feature
+from plaintree.table.schema import Feature
 
 _MAX_DATE_DAYS = 700_000
 

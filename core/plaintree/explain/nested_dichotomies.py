@@ -10,7 +10,7 @@ from plaintree.arrays import Floats
 from plaintree.explain import wording
 from plaintree.explain.reasons import PathReasons
 from plaintree.model.model import Model
-from plaintree.table.features import Target, label_text
+from plaintree.table.schema import Target, label_text
 
 
 def join_models(model: Model) -> list[Model]:

@@ -17,8 +17,7 @@ from plaintree.predict.engine import Engine, Predictions
 from plaintree.predict.forecasts import Forecast, ForecastSpec
 from plaintree.predict.policy import MAX_REASON_CODES, Decider
 from plaintree.table.encode import Rows
-from plaintree.table.features import Target
-from plaintree.table.schema import Schema
+from plaintree.table.schema import Schema, Target
 
 Answers: TypeAlias = list[dict[str, Any]]
 """An `Answer`, as a plain dictionary, for each row."""

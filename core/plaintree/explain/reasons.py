@@ -17,7 +17,7 @@ from plaintree.model.model import Model
 from plaintree.model.node import ObliqueSplit, lineage, read_splits
 from plaintree.predict.contributions import N_TOP
 from plaintree.predict.engine import Predictions
-from plaintree.table.features import label_text
+from plaintree.table.schema import label_text
 
 MAX_LISTED_LABELS = 6
 """A reason names the row's own label instead of a longer list."""

@@ -13,7 +13,7 @@ from plaintree.explain.importance import Importance, importance
 from plaintree.explain.rules import list_rules
 from plaintree.model.assessment import Assessment, LeafOutcome, Measurements
 from plaintree.model.model import Model
-from plaintree.table.features import Task
+from plaintree.table.schema import Task
 from plaintree.table.table import Table
 
 

@@ -26,7 +26,7 @@ from plaintree.model.node import (
     rule_ids,
 )
 from plaintree.model.tree import Tree
-from plaintree.table.features import Feature, label_text
+from plaintree.table.schema import Feature, label_text
 
 
 class Rule(Outcome):

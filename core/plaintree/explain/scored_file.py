@@ -11,7 +11,7 @@ from plaintree.explain.predictor import Predictor
 from plaintree.files.read import SpooledTable
 from plaintree.model.model import Model
 from plaintree.predict.engine import Predictions
-from plaintree.table.features import label_text
+from plaintree.table.schema import label_text
 from plaintree.table.table import Table
 
 CELLS_AT_ONCE = 500_000

@@ -10,7 +10,7 @@ from functools import lru_cache
 import orjson
 
 from plaintree.model.node import Term
-from plaintree.table.features import Feature
+from plaintree.table.schema import Feature
 
 _READS_AS_GRAMMAR = re.compile(r'[,{}()\[\]"\x00-\x1f]|\b(and|or|then)\b|^(missing|known|not .*|one of.*|none of.*|)$')
 _NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}

@@ -26,7 +26,7 @@ from plaintree.table.cells import (
 from plaintree.table.dates import parse_date
 from plaintree.table.numbers import UNIT, NumberReader, infer_decimal_marks, is_number
 from plaintree.table.reading import read_numbers
-from plaintree.table.spec import DecimalMark
+from plaintree.table.schema import DecimalMark
 from plaintree.table.table import Origin, Table
 
 HEAD_ROWS = 60

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from plaintree.table.spec import DateOrder, DecimalMark
+from plaintree.table.schema import DateOrder, DecimalMark
 
 A_SEPARATOR = r"[\t !#-/:-@\[-`{-~]"
 SEPARATOR_PATTERN = f"^{A_SEPARATOR}$"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from plaintree.table.features import Label
+from plaintree.table.schema import Label
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 

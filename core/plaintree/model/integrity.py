@@ -9,8 +9,7 @@ from plaintree.arrays import Floats, Records
 from plaintree.errors import InputError
 from plaintree.model.layout import CATEGORICAL, FRACTIONAL, NUMERIC, OBLIQUE
 from plaintree.model.model import SELECTION_LOSS, Model
-from plaintree.table.features import Feature
-from plaintree.table.schema import DATE_RANGE, Schema
+from plaintree.table.schema import DATE_RANGE, Feature, Schema
 
 LARGEST = 1e150
 """Sums and products of two such numbers stay finite."""

@@ -17,8 +17,7 @@ from plaintree.model.links import LINKS, choose_classes, link_rows
 from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
-from plaintree.table.features import label_text
-from plaintree.table.schema import Schema
+from plaintree.table.schema import Schema, label_text
 
 Combine: TypeAlias = Literal["sum", "median", "minimum", "maximum", "selection"]
 Link: TypeAlias = Literal["identity", "normalize", "softmax"]

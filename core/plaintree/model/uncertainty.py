@@ -7,8 +7,7 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.model.tree import Tree
-from plaintree.table.features import Target
-from plaintree.table.schema import Column, Schema
+from plaintree.table.schema import Column, Schema, Target
 
 LOGITS = np.linspace(-7, 7, 57)
 """The levels of the stored quantiles, as log-odds. On that scale a straight line is an exponential tail."""

@@ -17,7 +17,7 @@ from plaintree.predict.contributions import Attributor, Contributions
 from plaintree.predict.forecasts import Forecast, ForecastSpec, forecast_encoder, make_forecast
 from plaintree.predict.policy import Decider, Decisions
 from plaintree.table.encode import Encoded, Encoder, Rows
-from plaintree.table.features import Target
+from plaintree.table.schema import Target
 
 
 @dataclass(slots=True)

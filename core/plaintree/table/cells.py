@@ -18,7 +18,7 @@ import polars as pl
 
 from plaintree.arrays import Ints
 from plaintree.errors import InputError
-from plaintree.table.features import label_text
+from plaintree.table.schema import label_text
 
 Cell: TypeAlias = Any
 """None, a boolean, a number, text, a date or time, or a nested JSON value."""

@@ -10,8 +10,7 @@ from zoneinfo import ZoneInfo
 
 from plaintree.table.cells import Cell, CellError, normalize_case, quoted, to_builtin
 from plaintree.table.numbers import NumberReader, is_missing
-from plaintree.table.schema import MONTHS, DatePart
-from plaintree.table.spec import DateOrder
+from plaintree.table.schema import MONTHS, DateOrder, DatePart
 
 DAY = 86400
 _EPOCH = datetime(1970, 1, 1)

@@ -20,8 +20,8 @@ from plaintree.table.dates import DATE_LIKE, DAY, DateReader, parse_date
 from plaintree.table.labels import LabelReader, label_of, read_flag, spelling_variants
 from plaintree.table.numbers import UNIT, NumberReader, is_missing, is_number, parse_number
 from plaintree.table.reading import Reading, plain_numbers, read_cells, read_numbers, read_series
-from plaintree.table.schema import Column, DatePart
-from plaintree.table.spec import ColumnSpec, ColumnType, DecimalMark
+from plaintree.table.schema import Column, ColumnType, DatePart, DecimalMark
+from plaintree.table.spec import ColumnSpec
 from plaintree.table.table import Table
 
 _MAX_FAULTS = 20

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from plaintree.table.cells import Cell, CellError, cell_text, normalize, normalize_case, quoted, to_builtin
-from plaintree.table.features import Label
 from plaintree.table.numbers import is_missing
+from plaintree.table.schema import Label
 
 FLAG_WORDS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("off", "on"))
 _FLAGS = {word: float(position) for pair in FLAG_WORDS for position, word in enumerate(pair)}

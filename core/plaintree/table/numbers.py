@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from plaintree.table.cells import Cell, CellError, normalize, normalize_case, quoted, to_builtin
-from plaintree.table.spec import DecimalMark
+from plaintree.table.schema import DecimalMark
 
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "missing", "\\n"}
 _MISSING |= {"?", "-", "--", "—", "."}

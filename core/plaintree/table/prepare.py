@@ -16,8 +16,8 @@ from plaintree.table.identifiers import Screening, duplicate_groups, group_codes
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.limits import Limits, check_width
 from plaintree.table.reading import feature_values
-from plaintree.table.schema import Column, Schema
-from plaintree.table.spec import ColumnSpec, ColumnType, DataSpec
+from plaintree.table.schema import Column, ColumnType, Schema
+from plaintree.table.spec import ColumnSpec, DataSpec
 from plaintree.table.table import Table
 from plaintree.table.targets import EncodedTarget, cost_matrix, read_amounts, read_target
 

@@ -1,17 +1,33 @@
-"""The schema that a model stores: every decision made in training about how a cell is read."""
+"""The schema that a model stores: how each column is read, the features that it gives, and the target."""
 
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.arrays import Floats
-from plaintree.table.features import Feature, Target, label_text
-from plaintree.table.spec import ColumnType, DateOrder, DecimalMark, TimeUnit, TimeZone
 
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("this is not a known time zone; use an IANA name such as Europe/Amsterdam") from None
+    return name
+
+
+ColumnType: TypeAlias = Literal["number", "category", "ordinal", "boolean", "datetime"]
+DecimalMark: TypeAlias = Literal[".", ","]
+DateOrder: TypeAlias = Literal["dmy", "mdy"]
+TimeUnit: TypeAlias = Literal["seconds", "minutes", "hours", "days"]
+TimeZone: TypeAlias = Annotated[str, AfterValidator(_known_zone)]
 DatePart: TypeAlias = Literal["hour", "weekday", "month", "date"]
+Label: TypeAlias = bool | int | float | str
+Task: TypeAlias = Literal["classification", "regression"]
+TargetKind: TypeAlias = Literal["classes", "numbers", "flags"]
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 MONTHS = (
@@ -40,10 +56,55 @@ def _distinct(items: Sequence[object]) -> bool:
     return len(set(items)) == len(items)
 
 
-class Between(BaseModel):
-    """The time from one datetime column to another."""
+def label_text(label: Label) -> str:
+    """Spell a label as JSON does, without quotes."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
 
+
+def shared_type(labels: Sequence[Label]) -> type:
+    """The type of a column that holds these labels: bool, int of 64 bits, float or, failing those, str."""
+    types = {str if type(label) is int and abs(label) >= 2**63 else type(label) for label in labels}
+    return float if types == {int, float} else types.pop() if len(types) == 1 else str
+
+
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Feature(_Frozen):
+    """One column of the feature matrix, where NaN is a missing value or an unseen label.
+
+    A `number` is any finite value. A `whole` number is always an integer, such as an hour, and a `date` counts days
+    from 1970-01-01. An `ordinal` or a `category` holds positions in `levels`; only the ordinal's order has meaning.
+    """
+
+    name: str
+    """As rules print it, such as `months` or `hour of created`; unique within a schema."""
+    column: str
+    kind: Literal["number", "whole", "date", "ordinal", "category"]
+    levels: tuple[str, ...] = ()
+
+
+class Target(_Frozen):
+    """What is predicted: one column of `classes`, columns of `numbers`, or several yes/no `flags`."""
+
+    kind: TargetKind
+    names: tuple[str, ...]
+    classes: tuple[tuple[Label, ...], ...] = ()
+    """For each name, its sorted labels in their original JSON type. A flag has two: no, then yes."""
+
+    @property
+    def task(self) -> Task:
+        return "regression" if self.kind == "numbers" else "classification"
+
+    @property
+    def n_outputs(self) -> int:
+        """The length of a node's vector: class shares, target means, or each flag's share of yes."""
+        return len(self.classes[0]) if self.kind == "classes" else len(self.names)
+
+
+class Between(_Frozen):
+    """The time from one datetime column to another."""
 
     start: "Column"
     end: "Column"
@@ -60,10 +121,8 @@ class Between(BaseModel):
         return self
 
 
-class Column(BaseModel):
+class Column(_Frozen):
     """How one column is read."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     type: ColumnType
@@ -111,10 +170,8 @@ class Column(BaseModel):
         return self
 
 
-class Schema(BaseModel):
+class Schema(_Frozen):
     """The feature columns and the target."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     columns: tuple[Column, ...]
     target: Target

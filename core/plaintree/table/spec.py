@@ -1,26 +1,10 @@
 """The user's settings for a table: the target, the features, column types and the validation scheme."""
 
-from typing import Annotated, Literal, Self, TypeAlias
-from zoneinfo import ZoneInfo
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from plaintree.table.features import Label, Task
-
-
-def _known_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError("this is not a known time zone; use an IANA name such as Europe/Amsterdam") from None
-    return name
-
-
-ColumnType: TypeAlias = Literal["number", "category", "ordinal", "boolean", "datetime"]
-DecimalMark: TypeAlias = Literal[".", ","]
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
-TimeUnit: TypeAlias = Literal["seconds", "minutes", "hours", "days"]
-TimeZone: TypeAlias = Annotated[str, AfterValidator(_known_zone)]
+from plaintree.table.schema import ColumnType, DateOrder, DecimalMark, Label, Task, TimeUnit, TimeZone
 
 
 class ColumnSpec(BaseModel):

@@ -27,8 +27,7 @@ from plaintree.table.cells import (
 from plaintree.table.dates import infer_date_orders
 from plaintree.table.limits import Limits, check_bytes, check_width
 from plaintree.table.numbers import infer_decimal_marks
-from plaintree.table.schema import DATE_RANGE
-from plaintree.table.spec import DateOrder, DecimalMark
+from plaintree.table.schema import DATE_RANGE, DateOrder, DecimalMark
 
 NOT_A_RECORD = "A row must be an object of column names and values."
 

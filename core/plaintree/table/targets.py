@@ -11,12 +11,11 @@ from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import Headers, int_if_whole, listed, no_such_column, quoted
 from plaintree.table.durations import read_duration
-from plaintree.table.features import Label, Target, Task, label_text
 from plaintree.table.infer import RawColumn, TypedColumn, has_fractions
 from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_flag
 from plaintree.table.limits import Limits
 from plaintree.table.reading import adapt_to_file, read_cells, read_series, reader_of
-from plaintree.table.schema import Column, Schema
+from plaintree.table.schema import Column, Label, Schema, Target, Task, label_text
 from plaintree.table.table import Table
 
 _LARGEST = 1e100

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from plaintree.errors import InputError, TooLargeError
 from plaintree.explain.answers import outcome_names
 from plaintree.model.model import Model
-from plaintree.table.features import Label, Target, label_text, shared_type
+from plaintree.table.schema import Label, Target, label_text, shared_type
 from plaintree_service.http.errors import invalid_request
 from plaintree_service.http.refs import Ref
 from plaintree_service.open_inference.schemas import (

@@ -25,7 +25,7 @@ from plaintree.explain.pictures.tree_view import TreeView
 from plaintree.model.model import Model
 from plaintree.model.node import Node, ObliqueSplit, build_tree
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import Feature, label_text
+from plaintree.table.schema import Feature, label_text
 
 _MAX_LABELS = 16
 _MAX_POINTS = 600

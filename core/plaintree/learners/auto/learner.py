@@ -13,7 +13,7 @@ from plaintree.learners.common import base
 from plaintree.model.model import Model
 from plaintree.parallel import single_threaded_blas
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import Target
+from plaintree.table.schema import Target
 
 MAX_FORMULA_OUTPUTS = 30
 """Every term has a coefficient for each class or target, and more than these do not fit on a page."""

@@ -14,7 +14,7 @@ from plaintree.model.model import Model
 from plaintree.model.node import Node
 from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import TargetKind
+from plaintree.table.schema import TargetKind
 
 MAX_DEPTH = 200
 

@@ -21,7 +21,7 @@ from plaintree.model.tree import Tree
 from plaintree.parallel import parallel_map
 from plaintree.progress import tracked
 from plaintree.table.dataset import Dataset
-from plaintree.table.features import Target, label_text
+from plaintree.table.schema import Target, label_text
 
 UNSEEN_CLASS_SHARE = 1e-9
 
