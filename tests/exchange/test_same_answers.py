@@ -114,7 +114,7 @@ def test_every_learner(runner, case):
     assert_same(runner, model := fitted(case), [*NEW[:40], *edge_rows(model, 80)])
 
 
-@pytest.mark.parametrize("algorithm", [name for name, learner in LEARNERS.items() if learner.costs])
+@pytest.mark.parametrize("algorithm", LEARNERS)
 def test_every_learner_with_costs(runner, algorithm):
     model = costly(algorithm)
     assert_same(runner, model, edge_rows(model, 80))

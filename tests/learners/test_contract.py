@@ -45,9 +45,9 @@ CASES = {
 }
 
 
-def fit_case(case):
+def fit_case(case, **fields):
     algorithm, params, target, _ = CASES[case]
-    return fit_mixed(TRAIN, target, algorithm=algorithm, params=params, seed=3)
+    return fit_mixed(TRAIN, target, algorithm=algorithm, params=params, seed=3, **fields)
 
 
 @pytest.fixture(scope="module", params=[case for case, (*_, able) in CASES.items() if able])
