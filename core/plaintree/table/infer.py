@@ -185,7 +185,12 @@ class RawColumn:
             values = self.checked(reading, f"one of `columns.{name}.levels`")
             return TypedColumn(Column(name=name, type=kind, levels=tuple(levels)), values)
         labels: list[str] = []
-        self.checked(read_cells(lambda cell: labels.append(label_of(cell)) or 0.0, cells, codes), "a label")  # type: ignore[func-returns-value]
+
+        def collect(cell: Cell) -> float:
+            labels.append(label_of(cell))
+            return 0.0
+
+        self.checked(read_cells(collect, cells, codes), "a label")
         counts: Counter[str] = Counter()
         for label, count in zip(labels, np.bincount(codes).tolist(), strict=True):
             counts[label] += count
