@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
 import joblib
 from threadpoolctl import threadpool_limits
+
+from plaintree.progress import Progress, tracked
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -46,35 +48,33 @@ def parallel_backend(backend: Backend) -> Iterator[None]:
         _backend.reset(token)
 
 
-def parallel_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int = 0) -> Iterator[Result]:
+def parallel_map(
+    work: Callable[[Item], Result], items: Sequence[Item], progress: Progress, stage: str, cells: int = 0
+) -> Iterator[Result]:
     """Yield the results in order. `work` must be picklable and share no state, since it may run on a cluster.
 
     `cells` is the size of the table that each task copies.
     """
-    if (backend := _backend.get()) and len(items) > 1:
-        return backend(work, items)
     threads = min(available_threads(), len(items))
-    if threads <= 1 or cells > CELLS_IN_PARALLEL:
-        return map(work, items)
-    return _map_in_pool(threads, partial(_run_with_limit, available_threads() // threads, work), items)
+    if (backend := _backend.get()) and len(items) > 1:
+        results = backend(work, items)
+    elif threads <= 1 or cells > CELLS_IN_PARALLEL:
+        results = map(work, items)
+    else:
+        results = _map_in_pool(work, items, threads, available_threads() // threads)
+    return tracked(results, len(items), progress, stage)
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """For work that must stay in this process: it writes into shared arrays, or is too short to send away."""
     threads = min(available_threads(), len(items))
-    if threads <= 1:
-        return [work(item) for item in items]
-    return list(_map_in_pool(threads, partial(_run_with_limit, 1, work), items))
+    return list(map(work, items) if threads <= 1 else _map_in_pool(work, items, threads, 1))
 
 
-def _map_in_pool(threads: int, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    with ThreadPoolExecutor(threads) as pool:
+def _map_in_pool(work: Callable[[Item], Result], items: Sequence[Item], threads: int, limit: int) -> Iterator[Result]:
+    """Each of the pool's threads may itself use `limit` threads."""
+    with ThreadPoolExecutor(threads, initializer=_thread_limit.set, initargs=(limit,)) as pool:
         yield from pool.map(work, items)
-
-
-def _run_with_limit(threads: int, work: Callable[[Item], Result], item: Item) -> Result:
-    with limit_threads(threads):
-        return work(item)
 
 
 class _SingleThreadedBlas:

@@ -14,7 +14,7 @@ from plaintree.assess.ranking import Ranking, rank
 from plaintree.errors import InputError
 from plaintree.model.model import Model
 from plaintree.parallel import parallel_map
-from plaintree.progress import Progress, silent, tracked
+from plaintree.progress import Progress
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.cells import listed, quoted
@@ -137,10 +137,10 @@ def tested_rows(folds: Sequence[Fold]) -> Ints:
     return np.concatenate([fold.test for fold in folds])
 
 
-def out_of_fold(dataset: Dataset, fit: Fit, folds: Sequence[Fold], progress: Progress = silent) -> Floats:
+def out_of_fold(dataset: Dataset, fit: Fit, folds: Sequence[Fold], progress: Progress) -> Floats:
     """The outputs for `tested_rows`, each from a model that had not seen it."""
-    results = parallel_map(partial(_predict_fold, dataset, fit), folds, dataset.x.size)
-    return np.concatenate(list(tracked(results, len(folds), progress, "validating")))
+    results = parallel_map(partial(_predict_fold, dataset, fit), folds, progress, "validating", dataset.x.size)
+    return np.concatenate(list(results))
 
 
 def with_baseline(
