@@ -4,9 +4,9 @@ from typing import Any
 
 import joblib
 
-from plaintree.assess.calibration import recount_nodes
 from plaintree.explain import predictor
 from plaintree.fitting import FitSpec, check, fit_table
+from plaintree.learners.common.node_values import recount_nodes
 from plaintree.learners.registry import LEARNERS
 from plaintree.learners.single_trees import OBLIQUE_TREES
 from plaintree.model.model import Model

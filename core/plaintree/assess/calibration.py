@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints, for_kernel
-from plaintree.compiled import kernel
-from plaintree.model.layout import TreeArrays
-from plaintree.model.model import AVERAGE, Model
-from plaintree.model.routing import term_value, visit
+from plaintree.arrays import Floats
+from plaintree.learners.common.rounding import round_significant
+from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
@@ -50,7 +48,7 @@ def fit_calibrator(model: Model, outputs: Floats, truth: Dataset, fit_slope: boo
     blends = (0.0, 0.0) if is_scores else BLEND_BOUNDS
     best = _maximise_likelihood(outputs, truth, rates, slopes, blends)
     if slopes == SLOPE_BOUNDS:  # Two digits keep a formula's numbers short.
-        slope = float(f"{best.slope:.2g}")
+        slope = round_significant(best.slope, 2)
         best = _maximise_likelihood(outputs, truth, rates, (slope, slope), blends)
     # Only differences count, so a class whose points are all 0 keeps them, and a formula stays as short as it was.
     first = model.trees[0]
@@ -99,7 +97,7 @@ def _rescaled(tree: Tree, slope: float, shift: Floats) -> Tree:
     values, coefficients = tree.values * slope + shift, tree.arrays.coefficients.copy()
     if tree.has_formulas:  # These numbers are printed, so the product's rounding error must go.
         in_formulas = tree.nodes["n_terms"].sum()
-        rounded = np.vectorize(lambda number: float(f"{number:.12g}"))
+        rounded = np.vectorize(lambda number: round_significant(number, 12))
         values, coefficients[:in_formulas] = rounded(values), rounded(coefficients[:in_formulas] * slope)
     return replace(tree, arrays=tree.arrays._replace(values=values, coefficients=coefficients))
 
@@ -113,41 +111,3 @@ def orient_scores(model: Model, positive: int | None) -> Model:
     for points in (values, coefficients[: tree.nodes["n_terms"].sum()]):
         points -= points[:, [1 - positive]]
     return replace(model, trees=[replace(tree, arrays=tree.arrays._replace(values=values, coefficients=coefficients))])
-
-
-def recount_nodes(model: Model, dataset: Dataset) -> Model:
-    """Recompute the nodes' counts, class shares and term centres from `dataset`, after growth on rebalanced rows."""
-    x, classes, weights = for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64), for_kernel(dataset.weights)
-    has_shares = len(model.trees) == 1 and model.link != "softmax"
-    return replace(model, trees=[_recount_tree(tree, x, classes, weights, has_shares) for tree in model.trees])
-
-
-def _recount_tree(tree: Tree, x: Floats, classes: Ints, weights: Floats, has_shares: bool) -> Tree:
-    nodes, terms = tree.nodes.copy(), tree.arrays.terms.copy()
-    rows, totals, sums = np.zeros(len(nodes)), np.zeros(tree.values.shape), np.zeros(nodes["n_terms"].sum())
-    _add_to_nodes(tree.arrays, x, classes, weights, rows, totals, sums)
-    reached = totals.sum(axis=1)
-    # A split needs weight below it, even where only synthetic rows went.
-    nodes["rows"], nodes["weight"] = rows, np.where(reached > 0, reached, 1e-12 * (nodes["weight"] > 0))
-    owners = reached.repeat(nodes["n_terms"])
-    np.divide(sums, owners, out=terms["centre"][: len(sums)], where=owners > 0)
-    for empty in np.flatnonzero(reached == 0):
-        totals[empty] = totals[tree.parents[empty]]
-    shares = totals / totals.sum(axis=1, keepdims=True)
-    averages = {name: mean for k, mean in enumerate(shares.T.copy()) if (name := AVERAGE.format(k)) in tree.statistics}
-    arrays = tree.arrays._replace(nodes=nodes, terms=terms, values=shares if has_shares else tree.values)
-    return Tree(arrays, {**tree.statistics, **averages})
-
-
-@kernel
-def _add_to_nodes(
-    tree: TreeArrays, x: Floats, classes: Ints, weights: Floats, rows: Floats, totals: Floats, term_sums: Floats
-) -> None:
-    nodes, shares = np.empty(len(rows), np.int64), np.empty(len(rows))
-    for row in range(len(x)):
-        for i in range(visit(tree, x[row], nodes, shares)):
-            node, weight = tree.nodes[nodes[i]], shares[i] * weights[row]
-            rows[nodes[i]] += shares[i]
-            totals[nodes[i], classes[row]] += weight
-            for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
-                term_sums[term] += weight * term_value(tree, term, x[row])

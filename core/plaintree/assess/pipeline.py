@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from plaintree.assess.calibration import calibrated, fit_calibrator, recount_nodes
+from plaintree.assess.calibration import calibrated, fit_calibrator
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
 from plaintree.learners.common.base import Learner, Run, Settings, TreeSettings
-from plaintree.learners.common.shrinkage import shrunk_tree
+from plaintree.learners.common.node_values import recount_nodes, shrunk_tree
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, configure
 from plaintree.model.model import Model
 from plaintree.progress import portion

@@ -13,14 +13,12 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats, Ints, for_kernel
-from plaintree.compiled import kernel
 from plaintree.learners.c45.c45 import C45Settings
 from plaintree.learners.c45.induction import Inducer
 from plaintree.learners.common import base, pruning
+from plaintree.learners.common.node_values import node_totals
 from plaintree.learners.common.objective import cost_weights
-from plaintree.model.layout import TreeArrays
 from plaintree.model.model import Model
-from plaintree.model.routing import visit
 from plaintree.model.tree import Tree
 from plaintree.resampling.folds import make_folds
 from plaintree.resampling.losses import select_size
@@ -100,20 +98,11 @@ def _prune_globally(tree: Tree, max_leaves: float) -> Tree:
 
 def _refit_values(tree: Tree, x: Floats, classes: Ints, weights: Floats) -> Tree:
     """Recompute node values with the table's weights, since those of costs and boosting distort probabilities."""
-    totals, nodes = _class_totals(tree.arrays, x, classes, for_kernel(weights)), tree.nodes.copy()
+    totals, nodes = node_totals(tree.arrays, x, classes, for_kernel(weights))[1], tree.nodes.copy()
     nodes["weight"] = totals.sum(axis=1)
     sources = np.where(nodes["weight"] > 0, np.arange(len(nodes)), tree.parents)
     values = totals[sources] / nodes["weight"][sources, None]
     return replace(tree, arrays=tree.arrays._replace(nodes=nodes, values=values))
-
-
-@kernel
-def _class_totals(tree: TreeArrays, x: Floats, classes: Ints, weights: Floats) -> Floats:
-    totals, nodes, shares = np.zeros(tree.values.shape), np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes))
-    for row in range(len(x)):
-        for i in range(visit(tree, x[row], nodes, shares)):
-            totals[nodes[i], classes[row]] += shares[i] * weights[row]
-    return totals
 
 
 def _mask_features(dataset: Dataset, features: Sequence[int]) -> Dataset:

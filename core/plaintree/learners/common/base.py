@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from plaintree.arrays import Floats
 from plaintree.errors import InputError, Notice
-from plaintree.learners.common.shrinkage import shrunk_tree
+from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.model.model import Model
 from plaintree.model.node import Node
 from plaintree.progress import Progress, silent

@@ -14,8 +14,8 @@ from plaintree.learners.c45.c50 import C50Settings
 from plaintree.learners.cart import CartSettings, grow_unpruned
 from plaintree.learners.common import base
 from plaintree.learners.common.greedy.grower import Grower
+from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.learners.common.objective import make_objective
-from plaintree.learners.common.shrinkage import shrunk_tree
 from plaintree.learners.ensemble.bagging import CombiningRule, GrowMember, fit_bagged, rows_per_leaf
 from plaintree.learners.single_trees import SINGLE_TREES
 from plaintree.model.model import Model

@@ -10,8 +10,8 @@ from plaintree.learners.auto.one_page.settling import settled
 from plaintree.learners.cart import CartSettings, grow_unpruned
 from plaintree.learners.common.base import Run
 from plaintree.learners.common.greedy.grower import Grower, GrownTree
+from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.learners.common.objective import make_objective
-from plaintree.learners.common.shrinkage import shrunk_tree
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
