@@ -13,8 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats, Ints, for_kernel
-from plaintree.learners.c45.c45 import C45Settings
-from plaintree.learners.c45.induction import Inducer
+from plaintree.learners.c45.c45 import C45Settings, Inducer
 from plaintree.learners.common import base, pruning
 from plaintree.learners.common.node_values import node_totals
 from plaintree.learners.common.objective import cost_weights
@@ -58,7 +57,7 @@ def fit_c50(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
 def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
     penalty = FEATURE_PENALTY * math.log2(len(dataset.schema.features) or 1) if settings.prune else 0.0
     params = settings.induction_params()
-    params = replace(params, group_labels=settings.group_labels, feature_penalty=penalty, relative_weights=True)
+    params = params._replace(group_labels=settings.group_labels, feature_penalty=penalty, relative_weights=True)
     inducer, x, classes = Inducer(dataset, params, run), for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64)
     weights = cost_weights(dataset, MIN_COST_SHARE)  # after Ting (2002)
     weights = first_weights = weights / weights.mean()

@@ -1,4 +1,4 @@
-"""The growing tree, and the weighted rows (Quinlan's "cases") at its nodes.
+"""The parameters of induction, the growing tree, and the weighted rows (Quinlan's "cases") at its nodes.
 
 A case that is missing the split's feature goes down every branch, with its weight divided as the known weight is.
 """
@@ -7,13 +7,32 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common.columns import ROW_MASK
 
 TOLERANCE = 1e-6
 """Weka treats numbers this close as equal."""
 NO_NODE = -1
+
+
+class InductionParams(NamedTuple):
+    min_weight: float
+    """The weight that at least two branches must reach."""
+    max_depth: int
+    plain_gain: bool = False
+    """As in ID3: no gain ratio, no penalty for choosing among cuts, and no collapsing."""
+    group_labels: bool = False
+    feature_penalty: float = 0.0
+    """The fewest bits that a split must save: a description-length penalty for the choice of feature."""
+    features_per_split: int = 0
+    confidence: float = 0.0
+    """0 for no pruning."""
+    z: float = 0.0
+    """The standard normal value that is exceeded with that probability."""
+    subtree_raising: bool = True
+    relative_weights: bool = False
+    """Whether pruning takes a heavy row as only one piece of evidence, and not that many rows."""
 
 
 class CaseData(NamedTuple):
@@ -23,6 +42,10 @@ class CaseData(NamedTuple):
     n_classes: int
     weights: Floats
     n_labels: Ints
+    min_gaps: Floats
+    """For each feature, how far apart two values must be for a cut between them."""
+    averaged: Flags
+    """The features whose gains make up the average."""
     # Working arrays, allocated once so that a node's cost does not depend on the size of the table.
     row_weights: Floats
     row_branches: Ints

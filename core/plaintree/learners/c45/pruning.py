@@ -4,8 +4,6 @@ A leaf's errors are estimated by the upper confidence bound of its training erro
 without an error count as `6 × (1 - 0.25 ** (1 / 6))` = 1.24 errors.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from plaintree.compiled import inner, int64, kernel
@@ -15,6 +13,7 @@ from plaintree.learners.c45.cases import (
     CaseData,
     GrowingNode,
     GrowingTree,
+    InductionParams,
     Partition,
     branch_cases,
     largest_branch,
@@ -31,46 +30,37 @@ MARGIN = 0.1 + TOLERANCE
 MIN_ERROR_REDUCTION = 1e-3
 
 
-class PruningParams(NamedTuple):
-    confidence: float
-    z: float
-    """The standard normal value that is exceeded with that probability."""
-    subtree_raising: bool
-    relative_weights: bool
-    """Whether a heavy row is still only one piece of evidence, and not that many rows."""
-
-
 @inner
-def _upper_bound(errors: float, weight: float, pruning: PruningParams) -> float:
+def _upper_bound(errors: float, weight: float, params: InductionParams) -> float:
     """Wilson's bound with half an error added, as a number of errors."""
     if errors + 0.5 >= weight:
         return max(weight, errors)
-    seen, square = errors + 0.5, pruning.z**2
-    spread: float = pruning.z * np.sqrt(seen * (1 - seen / weight) + square / 4)
+    seen, square = errors + 0.5, params.z**2
+    spread: float = params.z * np.sqrt(seen * (1 - seen / weight) + square / 4)
     return (seen + square / 2 + spread) / (1 + square / weight)
 
 
 @inner
-def _estimated_errors(leaf: GrowingNode, pruning: PruningParams) -> float:
+def _estimated_errors(leaf: GrowingNode, params: InductionParams) -> float:
     weight, errors = weight_and_errors(leaf.totals)
     if weight < TOLERANCE:
         return 0.0
-    unit = weight / leaf.rows if pruning.relative_weights else 1.0
-    return unit * _pessimistic(errors / unit, weight / unit, pruning)
+    unit = weight / leaf.rows if params.relative_weights else 1.0
+    return unit * _pessimistic(errors / unit, weight / unit, params)
 
 
 @inner
-def _pessimistic(errors: float, weight: float, pruning: PruningParams) -> float:
+def _pessimistic(errors: float, weight: float, params: InductionParams) -> float:
     if errors >= 1:
-        return _upper_bound(errors, weight, pruning)
+        return _upper_bound(errors, weight, params)
     # The binomial bound is exact for no errors, and is interpolated from there to one.
-    no_errors: float = weight * (1 - pruning.confidence ** (1 / weight))
-    return no_errors + errors * (_upper_bound(1.0, weight, pruning) - no_errors)
+    no_errors: float = weight * (1 - params.confidence ** (1 / weight))
+    return no_errors + errors * (_upper_bound(1.0, weight, params) - no_errors)
 
 
 @kernel
 def _errors_if_raised(
-    data: CaseData, tree: GrowingTree, top: int, rows: Partition, which: int, pruning: PruningParams
+    data: CaseData, tree: GrowingTree, top: int, rows: Partition, which: int, params: InductionParams
 ) -> float:
     """The estimated errors of the subtree at `top` if it were raised, and so received branch `which` of `rows`."""
     pending, errors = [(top, rows, which)], 0.0
@@ -78,7 +68,7 @@ def _errors_if_raised(
         node, source, branch = pending.pop()
         cases = branch_cases(source, branch)
         if node == NO_NODE or not len(tree[node].split.children):
-            errors += _estimated_errors(make_leaf(data, cases), pruning)
+            errors += _estimated_errors(make_leaf(data, cases), params)
         else:
             split = with_new_labels(data, tree[node].split, cases)
             partition = partition_cases(data, split, cases)
@@ -90,7 +80,7 @@ def _errors_if_raised(
 
 
 @kernel
-def prune(data: CaseData, tree: GrowingTree, root: Partition, pruning: PruningParams) -> None:
+def prune(data: CaseData, tree: GrowingTree, root: Partition, params: InductionParams) -> None:
     """Visit each node twice: on the way down to recompute its cases, and on the way up to decide on pruning."""
     # Not a comprehension: with one in the function, Numba drops the store into `split.children` as dead code.
     estimates = [0.0] * len(tree)
@@ -101,7 +91,7 @@ def prune(data: CaseData, tree: GrowingTree, root: Partition, pruning: PruningPa
         if largest == NO_NODE:
             cases = branch_cases(source, branch)
             leaf = tree[node] = make_leaf(data, cases)
-            estimates[node] = _estimated_errors(leaf, pruning)
+            estimates[node] = _estimated_errors(leaf, params)
             if len(current.split.children):
                 split = with_new_labels(data, current.split, cases)
                 partition = partition_cases(data, split, cases)
@@ -118,8 +108,8 @@ def prune(data: CaseData, tree: GrowingTree, root: Partition, pruning: PruningPa
         as_tree, as_raised = 0.0, np.inf
         for child in current.split.children:
             as_tree += estimates[child]
-        if pruning.subtree_raising and len(tree[largest].split.children):
-            as_raised = _errors_if_raised(data, tree, largest, source, branch, pruning)
+        if params.subtree_raising and len(tree[largest].split.children):
+            as_raised = _errors_if_raised(data, tree, largest, source, branch, params)
         if estimates[node] <= min(as_tree, as_raised) + MARGIN:
             tree[node] = GrowingNode(current.totals, current.rows, int64(0), no_split())
         elif as_raised <= as_tree + MARGIN:

@@ -3,13 +3,11 @@
 Entropies are in bits, multiplied by the weight of their rows: the class weights (2, 2) need 4 bits.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints
+from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inlined, inner, int64, kernel
-from plaintree.learners.c45.cases import TOLERANCE, BestSplit, CaseData, Cases, new_split, no_split
+from plaintree.learners.c45.cases import TOLERANCE, BestSplit, CaseData, Cases, InductionParams, new_split, no_split
 from plaintree.learners.common.columns import MISSING_RANK, ROW_MASK
 
 NEAR_AVERAGE = 1e-3
@@ -23,24 +21,8 @@ _N_LOG_N = np.arange(4096) * np.log2(np.arange(4096).clip(1))
 """Most weights are small whole numbers, and a look-up is several times faster than a logarithm."""
 
 
-class SplitParams(NamedTuple):
-    plain_gain: bool
-    """As in ID3: no gain ratio, no penalty for choosing among cuts, and no collapsing."""
-    group_labels: bool
-    feature_penalty: float
-    """The fewest bits that a split must save: a description-length penalty for the choice of feature."""
-    min_weight: float
-    """The weight that at least two branches must reach."""
-    max_depth: int
-    features_per_split: int
-    min_gaps: Floats
-    """For each feature, how far apart two values must be for a cut between them."""
-    averaged: Flags
-    """The features whose gains make up the average."""
-
-
 @kernel
-def best_split(data: CaseData, params: SplitParams, cases: Cases, totals: Floats, features: Ints) -> BestSplit:
+def best_split(data: CaseData, params: InductionParams, cases: Cases, totals: Floats, features: Ints) -> BestSplit:
     for i in range(len(cases.weights)):
         data.row_weights[cases.columns[-1, i]] = cases.weights[i]
     weight, summed, count = information(totals)[1], 0.0, 0
@@ -59,7 +41,7 @@ def best_split(data: CaseData, params: SplitParams, cases: Cases, totals: Floats
             split = _split_in_order(data, params, feature, column[:end], known, weight)
         if len(split.children):
             candidates.append(split)
-            if params.averaged[feature]:
+            if data.averaged[feature]:
                 summed, count = summed + split.gain, count + 1
     best, best_score = no_split(), 0.0
     for split in candidates:
@@ -73,7 +55,7 @@ def best_split(data: CaseData, params: SplitParams, cases: Cases, totals: Floats
 
 @kernel
 def _split_labels(
-    data: CaseData, params: SplitParams, feature: int, column: Ints, known: Floats, weight: float
+    data: CaseData, params: InductionParams, feature: int, column: Ints, known: Floats, weight: float
 ) -> BestSplit:
     capacity = min(len(column), data.n_labels[feature])
     codes, counts, size = np.empty(capacity, np.int64), np.zeros((capacity, data.n_classes)), 0
@@ -96,7 +78,7 @@ def _split_labels(
 
 @kernel
 def _split_in_order(
-    data: CaseData, params: SplitParams, feature: int, column: Ints, known: Floats, weight: float
+    data: CaseData, params: InductionParams, feature: int, column: Ints, known: Floats, weight: float
 ) -> BestSplit:
     (before, known_weight), min_weight, values = information(known), params.min_weight, data.x[feature]
     if not params.plain_gain:
@@ -114,7 +96,7 @@ def _split_in_order(
         lower[k], below = lower[k] + data.row_weights[row], below + data.row_weights[row]
         term = n_log_n(lower[k]) + n_log_n(known[k] - lower[k])
         class_terms, terms[k] = class_terms + term - terms[k], term
-        apart = values[row] + params.min_gaps[feature] < values[column[i + 1] & ROW_MASK]
+        apart = values[row] + data.min_gaps[feature] < values[column[i + 1] & ROW_MASK]
         if apart and min(below, known_weight - below) > min_weight - TOLERANCE:
             n_cuts += 1
             saved = before + class_terms - n_log_n(below) - n_log_n(known_weight - below)
