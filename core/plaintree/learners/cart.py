@@ -14,7 +14,6 @@ from plaintree.learners.common.greedy.state import EXHAUSTIVE_LABELS
 from plaintree.learners.common.objective import Criterion, Objective, make_objective, regrets
 from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_cv, pruning_table
 from plaintree.model.model import Model
-from plaintree.model.tree import Tree
 from plaintree.parallel import CELLS_IN_PARALLEL
 from plaintree.progress import silent
 from plaintree.resampling.losses import average_outputs
@@ -57,9 +56,14 @@ class CartSettings(GrowthSettings):
 
 
 def fit_cart(dataset: Dataset, settings: CartSettings, run: base.Run) -> Model:
-    fit = _fit_by_cv if settings.cp is None else _fit_as_rpart
-    tree, table = fit(dataset, make_objective(dataset, settings.criterion, settings.standardize), settings, run)
-    return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
+    objective = make_objective(dataset, settings.criterion, settings.standardize)
+    run.progress(0, "growing the tree")
+    if settings.cp is not None:
+        return _fit_as_rpart(dataset, objective, settings, run)
+    # For a huge table, memory counts for more than the time to sort it again.
+    grower = Grower(dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL)
+    grow = partial(grow_unpruned, grower, settings=settings, run=replace(run, progress=silent))
+    return prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
 
 
 def grow_unpruned(
@@ -75,8 +79,7 @@ def grow_unpruned(
     return grower.grow(objective, params).limit_leaves(settings.max_leaves)
 
 
-def _fit_as_rpart(dataset: Dataset, objective: Objective, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
-    run.progress(0, "growing the tree")
+def _fit_as_rpart(dataset: Dataset, objective: Objective, settings: CartSettings, run: base.Run) -> Model:
     grower = Grower(dataset, keep_sorted=False)
     if objective.n_classes:
         totals = average_outputs(dataset) * dataset.weights.sum()
@@ -90,20 +93,13 @@ def _fit_as_rpart(dataset: Dataset, objective: Objective, settings: CartSettings
         risks = _class_risks(tree.values * tree.nodes["weight"][:, None], dataset.costs)
     complexities = pruning.one_pass_complexities(tree.nodes, risks, ccp_alpha)
     path = pruning.pruning_path(tree, risks, complexities, ccp_alpha)
-    return tree.pruned(complexities > ccp_alpha), pruning_table(path, len(path.ccp_alphas) - 1)
+    details = {"pruning": pruning_table(path, len(path.ccp_alphas) - 1)}
+    return Model(dataset.schema, [tree.pruned(complexities > ccp_alpha)], costs=dataset.costs, details=details)
 
 
 def _class_risks(totals: Floats, costs: Floats | None) -> Floats:
     """Each node's misclassified weight or least cost, from its (nodes, classes) weights."""
     return np.asarray(totals.sum(axis=1) - totals.max(axis=1) if costs is None else (totals @ regrets(costs)).min(1))
-
-
-def _fit_by_cv(dataset: Dataset, objective: Objective, settings: CartSettings, run: base.Run) -> tuple[Tree, object]:
-    run.progress(0, "growing the tree")
-    # For a huge table, memory counts for more than the time to sort it again.
-    grower = Grower(dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL)
-    grow = partial(grow_unpruned, grower, settings=settings, run=replace(run, progress=silent))
-    return prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
 
 
 CART = base.Learner(

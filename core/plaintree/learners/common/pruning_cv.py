@@ -15,7 +15,7 @@ from plaintree.learners.common.greedy.grower import GrownTree
 from plaintree.learners.common.greedy.state import GrowthParams
 from plaintree.learners.common.objective import Objective
 from plaintree.learners.common.pruning import PruningPath, pruning_path, weakest_link_complexities
-from plaintree.model.tree import Tree
+from plaintree.model.model import Model
 from plaintree.parallel import parallel_map
 from plaintree.resampling.folds import Fold, enough_folds
 from plaintree.resampling.losses import count_groups, select_size, standard_error_from_squares
@@ -71,8 +71,8 @@ class PathLosses(NamedTuple):
 
 def prune_by_cv(
     dataset: Dataset, objective: Objective, grow: GrowTree, rule: SizeRule, n_folds: int, run: base.Run
-) -> tuple[Tree, list[dict[str, Any]]]:
-    """Grow a tree and prune it at the cross-validated alpha. Return it with its pruning table."""
+) -> Model:
+    """Grow a tree and prune it at the cross-validated alpha. The model's details hold the pruning table."""
     grown = grow(objective)
     tree, risks = grown.tree, grown.summary.risks
     complexities = weakest_link_complexities(tree.nodes, risks)
@@ -85,7 +85,8 @@ def prune_by_cv(
         losses = _path_losses(trees, groups, path.midpoint_alphas, objective)
         tolerances = losses.standard_errors if rule == "one_standard_error" else 0.0
         chosen = select_size(losses.means, tolerances + 1e-12 * losses.means[0])
-    return tree.pruned(complexities > path.ccp_alphas[chosen]), pruning_table(path, chosen, losses)
+    pruned, table = tree.pruned(complexities > path.ccp_alphas[chosen]), pruning_table(path, chosen, losses)
+    return Model(dataset.schema, [pruned], costs=dataset.costs, details={"pruning": table})
 
 
 def pruning_table(path: PruningPath, chosen: int, losses: PathLosses | None = None) -> list[dict[str, Any]]:

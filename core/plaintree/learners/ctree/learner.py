@@ -9,7 +9,6 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints, for_kernel
 from plaintree.errors import InputError
 from plaintree.learners.common import base
-from plaintree.learners.common.base import low_weight_warnings, squared_error_reduction
 from plaintree.learners.common.columns import MIN_ROWS_FOR_THREADS, label_counts
 from plaintree.learners.common.rounding import ObservedThresholds
 from plaintree.learners.ctree import splitting
@@ -62,7 +61,7 @@ class CtreeSettings(base.TreeSettings):
 
 def fit_ctree(dataset: Dataset, settings: CtreeSettings, run: base.Run) -> Model:
     tree = build_tree(_ConditionalGrower(dataset, settings, run).grow())
-    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=low_weight_warnings(dataset))
+    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=base.low_weight_warnings(dataset))
 
 
 class _ConditionalGrower:
@@ -116,7 +115,7 @@ class _ConditionalGrower:
             *parts, node.missing = splitting.partition_rows(self.x[feature], rows, second, weights)
             node.n_missing = len(rows) - len(values)
             node.children = [self._leaf(part) for part in parts]
-            node.tests = [replace(test, gain=squared_error_reduction(node, self.scales))]
+            node.tests = [replace(test, gain=base.squared_error_reduction(node, self.scales))]
             node.statistics = statistics
             return list(zip(node.children, parts, strict=True))
         return []

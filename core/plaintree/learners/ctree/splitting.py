@@ -10,7 +10,7 @@ TIE = 1e-12
 
 
 def best_ordered_cut(values: Floats, outputs: Floats, weights: Floats, min_weight: float) -> float | None:
-    """The largest value of the lower side, unless no cut leaves `least` weight on each."""
+    """The largest value of the lower side, unless no cut leaves `min_weight` on each."""
     order = values.argsort()
     position, _ = _scan_cuts(values, order, _standardised(outputs, weights), weights, min_weight)
     return None if position < 0 else float(values[order[position]])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from plaintree.model.model import SELECTION_LOSS, Combine, Model
 from plaintree.model.routing import add_row_output, visit
 from plaintree.model.tree import Tree
 from plaintree.parallel import in_threads, parallel_map
+from plaintree.resampling.folds import sampling_units
 from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
 
@@ -36,12 +37,6 @@ PERMUTED_ROWS = 500
 _REDUCTIONS: dict[str, Callable[..., Floats]] = {"median": np.nanmedian, "minimum": np.nanmin, "maximum": np.nanmax}
 
 
-class _Member(NamedTuple):
-    tree: Tree
-    oob: Flags
-    loss: float
-
-
 def rows_per_leaf(dataset: Dataset, n_trees: int, max_leaves: int) -> int:
     """The leaf size that gives the forest about `max_leaves` leaves. A bootstrap sample holds 63% of the rows."""
     return round(0.63 * dataset.n_rows * n_trees / max_leaves)
@@ -49,7 +44,7 @@ def rows_per_leaf(dataset: Dataset, n_trees: int, max_leaves: int) -> int:
 
 def fit_bagged(dataset: Dataset, grow: GrowMember, n_trees: int, rule: CombiningRule, run: Run) -> Model:
     seeds = np.random.SeedSequence(run.seed).generate_state(n_trees).tolist()
-    units = np.arange(dataset.n_rows) if dataset.groups is None else np.unique(dataset.groups, return_inverse=True)[1]
+    units = sampling_units(dataset)[0]
     grown = parallel_map(partial(_grow_member, dataset, units, grow, rule), seeds, run.progress, "growing the trees")
     trees, oob, losses = zip(*grown, strict=True)
     weights = _inverse_loss_weights(np.array(losses)) if "weighted" in rule else np.ones(n_trees)
@@ -78,8 +73,10 @@ def _inverse_loss_weights(losses: Floats) -> Floats:
     return typical / (np.nan_to_num(losses, nan=typical) + 0.01 * typical) if typical else np.ones(len(losses))
 
 
-def _grow_member(dataset: Dataset, units: Ints, grow: GrowMember, rule: CombiningRule, seed: int) -> _Member:
-    """Draw whole groups, so that a tree is never scored on a group that it has seen."""
+def _grow_member(
+    dataset: Dataset, units: Ints, grow: GrowMember, rule: CombiningRule, seed: int
+) -> tuple[Tree, Flags, float]:
+    """Return a tree, its out-of-bag rows and its loss on them. Whole groups are drawn, so none is on both sides."""
     n_units = int(units.max()) + 1
     counts = np.bincount(np.random.default_rng(seed).integers(n_units, size=n_units), minlength=n_units)[units]
     tree, loss = grow(counts.astype(np.float64), seed), np.nan
@@ -87,15 +84,14 @@ def _grow_member(dataset: Dataset, units: Ints, grow: GrowMember, rule: Combinin
         voter = replace(dataset, y=Model(dataset.schema, [tree]).decide(tree.values))
         tree = tree.with_values(voter.outputs())
     if "weighted" in rule or rule == "selection":
-        held = dataset.subset(np.flatnonzero(counts == 0))
-        errors = squared_errors(held, tree.outputs(held.x)) @ target_scales(dataset) ** 2
-        loss = np.average(errors, weights=held.weights) if held.n_rows else np.nan
+        tested = dataset.subset(np.flatnonzero(counts == 0))
+        errors = squared_errors(tested, tree.outputs(tested.x)) @ target_scales(dataset) ** 2
+        loss = np.average(errors, weights=tested.weights) if tested.n_rows else np.nan
         if rule == "selection":
-            regional = _regional_losses(
-                tree.parents, tree.leaves(held.x), errors, held.weights / dataset.weights.mean()
-            )
+            weights = tested.weights / dataset.weights.mean()
+            regional = _regional_losses(tree.parents, tree.leaves(tested.x), errors, weights)
             tree = replace(tree, statistics={**tree.statistics, SELECTION_LOSS: regional})
-    return _Member(tree, counts == 0, float(loss))
+    return tree, counts == 0, float(loss)
 
 
 @kernel
@@ -133,14 +129,16 @@ def _oob_scores(model: Model, dataset: Dataset, oob: Sequence[Flags]) -> dict[st
         return np.asarray(np.nansum(members * weights, axis=0) / weights.sum(axis=0))
 
     outputs = model.linked(np.concatenate(in_threads(combined, range(0, len(rows), step))))
-    held, scales = dataset.subset(rows, features=False), target_scales(dataset) ** 2
+    tested, scales = dataset.subset(rows, features=False), target_scales(dataset) ** 2
     error, baseline = (
-        float(np.average(squared_errors(held, predicted) @ scales, weights=held.weights))
+        float(np.average(squared_errors(tested, predicted) @ scales, weights=tested.weights))
         for predicted in (outputs, average_outputs(dataset))
     )
     scores = {"rows": len(rows), "skill": 1 - error / baseline if baseline else 0.0}
     if model.schema.target.kind != "numbers":
-        scores["error_rate"] = float(np.average((model.decide(outputs) != held.y).mean(axis=1), weights=held.weights))
+        scores["error_rate"] = float(
+            np.average((model.decide(outputs) != tested.y).mean(axis=1), weights=tested.weights)
+        )
     elif len(scales) == 1:
         scores["rmse"] = error**0.5
     return scores
@@ -154,9 +152,9 @@ def _permutation_importance(model: Model, dataset: Dataset, oob: Sequence[Flags]
 
     def increases(index: int) -> Floats:
         rows = np.random.default_rng([seed, index]).permutation(np.flatnonzero(oob[index]))[:PERMUTED_ROWS]
-        held = dataset.subset(rows, features=False)
-        x, weights = np.ascontiguousarray(dataset.x[rows]), held.weights / (held.weights.sum() or 1)
-        return _loss_increases(model.trees[index].arrays, x, held.outputs(), weights, output_scales)
+        tested = dataset.subset(rows, features=False)
+        x, weights = np.ascontiguousarray(dataset.x[rows]), tested.weights / (tested.weights.sum() or 1)
+        return _loss_increases(model.trees[index].arrays, x, tested.outputs(), weights, output_scales)
 
     mean = np.mean(in_threads(increases, range(len(model.trees))), axis=0)
     return {model.schema.features[i].name: float(mean[i]) for i in sorted(model.used_features, key=lambda i: -mean[i])}
@@ -173,11 +171,11 @@ def _loss_increases(tree: TreeArrays, x: Floats, truth: Floats, weights: Floats,
         for node in path[: visit(tree, row, path, shares)]:
             for test in tree.tests[tree.nodes[node]["first_test"] :][: tree.nodes[node]["n_tests"]]:
                 for part in range(max(1, test["n_terms"])):
-                    owner = (
-                        tree.terms[test["first_term"] + part]["feature"] if test["kind"] == OBLIQUE else test["feature"]
-                    )
-                    if last_row[owner] != i:
-                        last_row[owner], consulted[count] = i, owner
+                    feature = test["feature"]
+                    if test["kind"] == OBLIQUE:
+                        feature = tree.terms[test["first_term"] + part]["feature"]
+                    if last_row[feature] != i:
+                        last_row[feature], consulted[count] = i, feature
                         count += 1
         before = _loss(tree, row, truth[i], scales, nodes, shares, output)
         for feature in consulted[:count]:

@@ -50,35 +50,30 @@ class _Booster:
     """One sequence of trees on some rows, with its scores for all the rows."""
 
     def __init__(self, dataset: Dataset, grower: Grower, settings: BoostingSettings, rows: Ints, seed: int) -> None:
-        self._dataset, self._grower, self._settings, self._rows = dataset, grower, settings, rows
+        self._grower, self._settings, self._rows = grower, settings, rows
         self._rng, self._truth = np.random.default_rng(seed), dataset.outputs()
         self._x, self._weights = np.ascontiguousarray(dataset.x), dataset.weights / dataset.weights.mean()
         self._is_classes = dataset.schema.target.kind == "classes"
         average = average_outputs(dataset.subset(rows, features=False))
         self.start = np.log(np.maximum(average, 1e-9)) if self._is_classes else average
-        self._scores = np.tile(self.start, (dataset.n_rows, 1))
+        self._set_scores(np.tile(self.start, (dataset.n_rows, 1)))
 
-    def _outputs(self) -> Floats:
-        if not self._is_classes:
-            return self._scores
-        link_rows(SOFTMAX, outputs := self._scores.copy())
-        return outputs
+    def _set_scores(self, scores: Floats) -> None:
+        self._scores, self._outputs = scores, scores.copy() if self._is_classes else scores
+        if self._is_classes:
+            link_rows(SOFTMAX, self._outputs)
 
-    def rounds(self) -> Iterator[tuple[Tree, Floats]]:
-        """Yield each tree, and the outputs after adding it."""
-        outputs = self._outputs()
-        while True:
-            tree = self._grow(outputs)
-            self._scores = self._scores + tree.outputs(self._x)
-            outputs = self._outputs()
-            yield tree, outputs
+    def add_tree(self) -> Tree:
+        tree = self._grow(self._outputs)
+        self._set_scores(self._scores + tree.outputs(self._x))
+        return tree
 
     def held_out_losses(self, rows: Ints) -> Iterator[float]:
         """Yield the summed squared error or Brier score before any tree, and then after each."""
-        truth, weights, outputs, rounds = self._truth[rows], self._weights[rows], self._outputs(), self.rounds()
+        truth, weights = self._truth[rows], self._weights[rows]
         while True:
-            yield float((((outputs[rows] - truth) ** 2).sum(axis=1) * weights).sum())
-            outputs = next(rounds)[1]
+            yield float((((self._outputs[rows] - truth) ** 2).sum(axis=1) * weights).sum())
+            self.add_tree()
 
     def _grow(self, outputs: Floats) -> Tree:
         settings, n_features = self._settings, self._x.shape[1]
@@ -111,7 +106,7 @@ def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) ->
         count, growing = int(np.argmin(losses)), portion(run.progress, 0.6, 1)
         details = {"held_out_error": (losses / (losses[0] or 1)).round(5).tolist()}
     booster = _Booster(dataset, grower, settings, np.arange(dataset.n_rows), run.seed)
-    trees = [tree for tree, _ in tracked(islice(booster.rounds(), count), count, growing, "growing the trees")]
+    trees = list(tracked((booster.add_tree() for _ in range(count)), count, growing, "growing the trees"))
     trees = trees or [build_tree(Node(0 * booster.start, dataset.n_rows, float(dataset.weights.sum())))]
     trees[0] = trees[0].with_values(trees[0].values + booster.start)
     return Model(

@@ -155,8 +155,6 @@ def _try_svm(state: ObliqueState, rows: Ints, n_first: int, cost: float, signs: 
     count = build_design_matrix(state, rows)
     if count:
         variables, costs = projection.variables[:count], design.weights[:n]
-        for j in range(count):
-            variables[j] = j
         for i in range(n):
             costs[i] *= cost
         fit_hyperplane(design.values, variables, signs, costs, int64(HINGE), TOLERANCE, projection.plane)

@@ -88,7 +88,7 @@ def _try_optimised_plane(state: ObliqueState, nu: float, rounds: int) -> None:
     n, count = len(rows), build_design_matrix(state, rows)
     variables, plane = projection.variables[:count], projection.plane[: count + 1]
     for j in range(count):
-        variables[j], plane[j] = j, design.features[j] == cursor["feature"]
+        plane[j] = design.features[j] == cursor["feature"]
     project(design.values, variables, plane, projection.sums[:n])
     position = search_cut(state, rows, 0.0)[1]
     if position and count > 1:

@@ -82,7 +82,10 @@ def _standardise(values: Floats, weights: Floats) -> None:
 
 @inner
 def build_design_matrix(state: ObliqueState, rows: Ints) -> int:
-    """Standardise the response, fill in the variables of the drawn features, and return how many they are."""
+    """Standardise the response, fill in the variables of the drawn features, and return how many they are.
+
+    The projection starts out with all of them.
+    """
     design, features, max_dummies = state.design, state.features, state.oblique.max_dummies
     n, count = len(rows), int64(0)
     _standardise(design.response[:n], design.weights)
@@ -104,7 +107,7 @@ def build_design_matrix(state: ObliqueState, rows: Ints) -> int:
                 origin = x[rows[0]]
                 for i in range(n):
                     values[i] = x[np.uint64(rows[i])] - origin
-            design.features[count] = feature
+            design.features[count], state.projection.variables[count] = feature, count
             count += _add_variable(design, count, values, origin)
     return count
 

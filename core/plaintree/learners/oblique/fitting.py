@@ -1,7 +1,6 @@
 """The settings and the pruning that the oblique single-tree learners share."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, TypeAlias
 
@@ -9,12 +8,12 @@ from pydantic import Field
 
 from plaintree.learners.common import base
 from plaintree.learners.common.greedy.grower import GrownTree
+from plaintree.learners.common.greedy.state import GrowthParams
 from plaintree.learners.common.objective import Objective, make_objective
 from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_cv
 from plaintree.learners.oblique.grower import GrowMethod, ObliqueGrower, sort_by_target
 from plaintree.learners.oblique.state import ObliqueParams
 from plaintree.model.model import Model
-from plaintree.progress import silent
 from plaintree.table.dataset import Dataset
 
 SvmCost: TypeAlias = Annotated[
@@ -50,14 +49,13 @@ def fit_oblique(
     run.progress(0, "growing the tree")
     dataset = sort_by_target(dataset)
     objective = make_objective(dataset)
-    grow = partial(_grow, ObliqueGrower(dataset, oblique), settings, replace(run, progress=silent), method)
+    grow = partial(_grow, ObliqueGrower(dataset, oblique), settings.growth_params(run), method, settings.max_leaves)
     if not settings.prune:
         return Model(dataset.schema, [grow(objective).tree], costs=dataset.costs)
-    tree, table = prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
-    return Model(dataset.schema, [tree], costs=dataset.costs, details={"pruning": table})
+    return prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
 
 
 def _grow(
-    grower: ObliqueGrower, settings: ObliqueSettings, run: base.Run, method: GrowMethod, objective: Objective
+    grower: ObliqueGrower, params: GrowthParams, method: GrowMethod, max_leaves: int | None, objective: Objective
 ) -> GrownTree:
-    return grower.grow(objective, settings.growth_params(run), method).limit_leaves(settings.max_leaves)
+    return grower.grow(objective, params, method).limit_leaves(max_leaves)

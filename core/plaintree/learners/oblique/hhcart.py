@@ -6,15 +6,12 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.common import base
 from plaintree.learners.oblique.design_matrix import build_design_matrix, set_response
 from plaintree.learners.oblique.fitting import ObliqueSettings, fit_oblique, oblique_learner
 from plaintree.learners.oblique.grower import close_node, open_node, run_kernel
 from plaintree.learners.oblique.solvers import dot
 from plaintree.learners.oblique.splitting import BEST_CUT, project, search_cut, try_projection
 from plaintree.learners.oblique.state import ObliqueParams, ObliqueState
-from plaintree.model.model import Model
-from plaintree.table.dataset import Dataset
 
 POWER_STEPS = 50
 
@@ -67,8 +64,6 @@ def _try_reflected_axes(state: ObliqueState, normal_sums: Floats, work: Floats) 
     if count < 2:
         return
     variables, normal, sums = projection.variables[:count], work[0, :count], projection.sums[:n]
-    for j in range(count):
-        variables[j] = j
     _first_component(design.values, variables, design.weights, normal_sums[:n], work)
     normal[0] -= 1.0
     if not _normalise(normal):
@@ -86,14 +81,9 @@ def _try_reflected_axes(state: ObliqueState, normal_sums: Floats, work: Floats) 
         try_projection(state, count, n, int64(BEST_CUT), 1.0)
 
 
-def fit_hhcart(dataset: Dataset, settings: ObliqueSettings, run: base.Run) -> Model:
-    method = partial(run_kernel, grow_hhcart, None)
-    return fit_oblique(dataset, settings, run, ObliqueParams(single_features=True), method)
-
-
 HHCART = oblique_learner(
     "hhcart",
     "Splits on one feature, or on one axis after reflecting the node's first principal component onto the first.",
     ObliqueSettings,
-    fit_hhcart,
+    partial(fit_oblique, oblique=ObliqueParams(single_features=True), method=partial(run_kernel, grow_hhcart, None)),
 )

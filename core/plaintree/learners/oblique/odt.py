@@ -6,21 +6,19 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.common import base
 from plaintree.learners.oblique.design_matrix import build_design_matrix, set_response
 from plaintree.learners.oblique.fitting import ObliqueSettings, fit_oblique, oblique_learner
 from plaintree.learners.oblique.grower import close_node, open_node, partial_shuffle, run_kernel
 from plaintree.learners.oblique.solvers import add_multiple, least_squares
 from plaintree.learners.oblique.splitting import BEST_CUT, project, try_projection
 from plaintree.learners.oblique.state import ObliqueParams, ObliqueState
-from plaintree.model.model import Model
-from plaintree.table.dataset import Dataset
 
 N_POWERS = 4
 """The ridge function is a cubic."""
 MAX_Z = 3.0
 """It is constant beyond so many standard deviations, where a few rows would otherwise bend it."""
 PURSUIT_STEPS = 6
+ODT_PARAMS = ObliqueParams(single_features=False, penalise_small_leaves=True)
 
 
 @kernel
@@ -102,11 +100,9 @@ def _try_groups(state: ObliqueState, order: Ints) -> None:
             try_projection(state, k, n, int64(BEST_CUT), 1.0)
 
 
-def fit_odt(dataset: Dataset, settings: ObliqueSettings, run: base.Run) -> Model:
-    oblique = ObliqueParams(single_features=False, penalise_small_leaves=True)
-    return fit_oblique(dataset, settings, run, oblique, partial(run_kernel, grow_odt, None))
-
-
 ODT = oblique_learner(
-    "odt", "Splits on sums over random groups of features, found by projection pursuit.", ObliqueSettings, fit_odt
+    "odt",
+    "Splits on sums over random groups of features, found by projection pursuit.",
+    ObliqueSettings,
+    partial(fit_oblique, oblique=ODT_PARAMS, method=partial(run_kernel, grow_odt, None)),
 )

@@ -5,6 +5,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inlined, inner, int64, kernel
 from plaintree.learners.common.columns import ROW_MASK
+from plaintree.learners.common.greedy.criteria import clear
 
 HINGE, LOGISTIC = range(2)
 
@@ -153,8 +154,7 @@ def fit_hyperplane(
             slope = dot(gradient, step)
             if not slope < -1e-20:
                 break
-            for i in range(n):
-                margin_steps[i] = 0.0
+            clear(margin_steps)
             for j in range(k + 1):
                 add_multiple(margin_steps, step[j], signed[j])
             ridge[0], ridge[1] = dot(plane[:k], step), dot(step[:k], step)
