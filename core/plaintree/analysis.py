@@ -96,12 +96,12 @@ def _plan(table: Table, fit: FitSpec, spec: AnalysisSpec, limits: Limits) -> Pla
 
 
 def _candidates(plan: Plan, spec: AnalysisSpec) -> list[Candidate]:
-    dataset, own = plan.dataset, plan.pipeline
+    dataset, pipeline = plan.dataset, plan.pipeline
     rivals = [RecipeSpec(algorithm=name) for name in USUAL_RIVALS if not LEARNERS[name].unsupported_target(dataset)]
-    candidates: list[Candidate] = [own]
+    candidates: list[Candidate] = [pipeline]
     for position, rival in enumerate(rivals if spec.candidates is None else spec.candidates):
         try:
-            candidates.append(rival.pipeline(dataset, own.seed))
+            candidates.append(rival.pipeline(dataset, pipeline.seed))
         except InputError as error:
             raise InputError.about(f"candidates.{position}", error.detail) from None
     suitable = [name for name in get_args(BaselineName) if name != "naive_bayes" or dataset.schema.target.classes]

@@ -61,10 +61,10 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
     holdout, target = spec.validation.holdout, dataset.schema.target
     training = dataset.subset(folds[0].train) if holdout else dataset
     # A hold-out must stay unseen, so the residuals behind a number's intervals come from folds of the other rows.
-    refitted = folds
+    refit_folds = folds
     if holdout:
-        refitted = make_folds(training, RESIDUAL_FOLDS, spec.seed) if _is_number(dataset) else []
-    share = 1 / (1 + len(refitted))
+        refit_folds = make_folds(training, RESIDUAL_FOLDS, spec.seed) if _is_number(dataset) else []
+    share = 1 / (1 + len(refit_folds))
     model = pipeline.train(training, Run(spec.seed, portion(progress, 0, share)))
     model = replace(
         orient_scores(model, scoring.positive),
@@ -78,23 +78,26 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
             *diagnostics.check_leakage(model, training),
         ],
     )
-    outputs = out_of_fold(training, pipeline.refit, refitted, portion(progress, share, 1)) if refitted else None
+    outputs = out_of_fold(training, pipeline.refit, refit_folds, portion(progress, share, 1)) if refit_folds else None
     if outputs is not None and _is_number(dataset):
-        model = replace(model, uncertainty=learn_uncertainty(training, tested_rows(refitted), outputs[:, 0]))
-    shown, held = dataset.subset(folds[0].test) if holdout else dataset, None
-    if (outputs := model.outputs(shown.x) if holdout else outputs) is not None:
-        model, held = _validated(model, plan, outputs, holdout)
+        model = replace(model, uncertainty=learn_uncertainty(training, tested_rows(refit_folds), outputs[:, 0]))
+    scored, held_out = dataset, None
+    if holdout:
+        scored = dataset.subset(folds[0].test)
+        outputs = model.outputs(scored.x)
+    if outputs is not None:
+        model, held_out = _validated(model, plan, outputs, holdout)
     elif spec.validation.folds:
-        unproven = Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics.")
-        model = replace(model, warnings=[*model.warnings, unproven])
-    found: dict[str, Any] = {"leaves": leaf_outcomes(model, shown, scoring.positive, in_sample=not holdout)}
+        notice = Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics.")
+        model = replace(model, warnings=[*model.warnings, notice])
+    fields: dict[str, Any] = {"leaves": leaf_outcomes(model, scored, scoring.positive, in_sample=not holdout)}
     if scoring.positive is not None:
-        # A tree's scores are a few steps, which no other fold's tree shares. An ensemble flatters its own rows.
-        unseen = held if holdout or len(model.trees) > 1 else None
-        found["positive"] = target.classes[0][scoring.positive]
-        if not spec.positive_is_ambiguous(dataset):  # A policy on the wrong class would block the honest rows.
-            found["scores"] = _score_table(model, training, scoring.positive, unseen)
-    return replace(model, assessment=model.assessment.model_copy(update=found))
+        # A tree's few distinct scores differ from those of the folds' trees. An ensemble overfits its training rows.
+        unseen = held_out if holdout or len(model.trees) > 1 else None
+        fields["positive"] = target.classes[0][scoring.positive]
+        if not spec.positive_is_ambiguous(dataset):  # A policy might then flag the wrong class.
+            fields["scores"] = _score_table(model, training, scoring.positive, unseen)
+    return replace(model, assessment=model.assessment.model_copy(update=fields))
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
@@ -123,19 +126,18 @@ def _is_number(dataset: Dataset) -> bool:
 
 def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None) -> tuple[Model, HeldOut]:
     dataset, _, folds, scoring = plan
-    held, baseline = with_baseline(model, dataset, folds, outputs, scoring)
-    assessment = measure(held, baseline, describe_scheme(dataset, len(folds), holdout))
+    held_out, baseline = with_baseline(model, dataset, folds, outputs, scoring)
+    assessment = measure(held_out, baseline, describe_scheme(dataset, len(folds), holdout))
     if model.uncertainty:
         if holdout:
             covered = coverage(model.uncertainty, dataset.subset(folds[0].test), outputs[:, 0])
         else:
-            covered = coverage_across_folds(dataset, tested_rows(folds), held.folds, outputs[:, 0])
+            covered = coverage_across_folds(dataset, tested_rows(folds), held_out.folds, outputs[:, 0])
         assessment = assessment.model_copy(update={"coverage": covered})
-    warnings = [*model.warnings, *diagnostics.check_rare_classes(held.truth)]
-    warnings += diagnostics.check_skill(held, baseline) if model.used_features else []
-    return replace(
-        model, metrics=headline_metrics(assessment, len(folds)), assessment=assessment, warnings=warnings
-    ), held
+    warnings = [*model.warnings, *diagnostics.check_rare_classes(held_out.truth)]
+    warnings += diagnostics.check_skill(held_out, baseline) if model.used_features else []
+    metrics = headline_metrics(assessment, len(folds))
+    return replace(model, metrics=metrics, assessment=assessment, warnings=warnings), held_out
 
 
 def _score_table(model: Model, training: Dataset, positive: int, unseen: HeldOut | None) -> ScoreTable | None:

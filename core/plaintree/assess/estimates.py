@@ -75,13 +75,6 @@ def skill_score(loss: Statistic, reference: Statistic) -> Statistic:
 
 
 def macro_average(statistics: list[Statistic]) -> Statistic:
-    value, influence = (
-        np.mean([statistic.value for statistic in statistics]),
-        sum(statistic.influence for statistic in statistics),
-    )
-    return Statistic(
-        float(value),
-        np.asarray(influence) / len(statistics),
-        statistics[0].bounds,
-        min(statistic.trials for statistic in statistics),
-    )
+    value = float(np.mean([statistic.value for statistic in statistics]))
+    influence = np.asarray(sum(statistic.influence for statistic in statistics)) / len(statistics)
+    return Statistic(value, influence, statistics[0].bounds, min(statistic.trials for statistic in statistics))

@@ -104,9 +104,8 @@ def _observations(truth: Dataset, outputs: Floats, positive: int | None, in_samp
     target, predicted = truth.schema.target, truth.weights @ outputs / truth.weights.sum()
     if target.kind == "classes":
         label = int(predicted.argmax()) if positive is None else positive
-        subjects = [
-            (label_text(target.classes[0][label]), label, weighted_share(truth.y[:, 0] == label, truth.weights))
-        ]
+        share = weighted_share(truth.y[:, 0] == label, truth.weights)
+        subjects = [(label_text(target.classes[0][label]), label, share)]
     else:
         mean = weighted_mean if target.kind == "numbers" else weighted_share
         subjects = [(name, k, mean(truth.y[:, k], truth.weights)) for k, name in enumerate(target.names)]

@@ -139,15 +139,11 @@ def headline_metrics(assessment: Assessment, folds: int) -> Metrics:
 
 
 def _performance(held: HeldOut, baseline: HeldOut, index: int, scores: dict[str, Statistic]) -> Performance:
-    truth = held.truth
+    is_number = held.truth.schema.target.kind == "numbers"
     return Performance(
-        metrics={name: score.estimate(truth.groups) for name, score in scores.items()},
+        metrics={name: score.estimate(held.truth.groups) for name, score in scores.items()},
         baseline={name: score.value for name, score in target_scores(baseline, index).items()},
-        **(
-            {"residuals": _residuals(held, index)}
-            if truth.schema.target.kind == "numbers"
-            else _class_performance(held, index)
-        ),
+        **({"residuals": _residuals(held, index)} if is_number else _class_performance(held, index)),
     )
 
 

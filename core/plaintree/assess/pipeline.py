@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -33,20 +32,16 @@ class RecipeSpec(BaseModel):
     )
     params: Params = Field(default_factory=Params)
     treatment: Treatment | None = Field(
-        default=None,
-        description="How to even out rare classes while learning. It implies `calibrate`.",
+        default=None, description="How to even out rare classes while learning. It implies `calibrate`."
     )
     calibrate: bool = Field(
         default=False, description="Correct probabilities that are too bold or too timid, from held-out rows."
     )
 
-    @property
-    def chosen_params(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self.params).items() if value is not None}
-
     def pipeline(self, dataset: Dataset, seed: int) -> "Pipeline":
         """Build the pipeline, or raise InputError if it does not suit the table."""
-        learner, settings = configure(self.algorithm, self.chosen_params, dataset)
+        given = {name: value for name, value in vars(self.params).items() if value is not None}
+        learner, settings = configure(self.algorithm, given, dataset)
         if field := "treatment" if self.treatment else "calibrate" if self.calibrate else None:
             if dataset.schema.target.kind != "classes":
                 raise InputError.about(field, f"`{field}` applies only to one target of classes. Remove it.")
@@ -69,10 +64,8 @@ class Pipeline:
         return self.train(dataset, Run(self.seed, reporting=False))
 
     def train(self, dataset: Dataset, run: Run) -> Model:
-        if not (self.treatment or self.calibrate):
-            return self.learner.train(dataset, self.settings, run)
-        folds = make_folds(dataset, CALIBRATION_FOLDS, self.seed)
-        if not folds:  # Only in a fold of a tiny table, since `RecipeSpec.pipeline` has checked the whole.
+        folds = make_folds(dataset, CALIBRATION_FOLDS, self.seed) if self.treatment or self.calibrate else []
+        if not folds:  # Also in a fold too small to calibrate; `RecipeSpec.pipeline` has checked the whole table.
             return self.learner.train(dataset, self.settings, run)
         share = 1 / (1 + len(folds))
         model = self._uncalibrated(dataset, replace(run, progress=portion(run.progress, 0, share)))

@@ -75,8 +75,8 @@ class Ranking:
         return TopK(k=k, share=k / len(self._tie), precision=precision, recall=recall)
 
     def curves(self, label: str, groups: Ints | None) -> Curves:
-        shown = _subsample_curve((self._recall + self._fpr) / 2, np.linspace(0, 1, CURVE_POINTS))
-        points = np.column_stack([self._distinct_scores, self._fpr, self._recall, self._precision])[shown].tolist()
+        kept = _subsample_curve((self._recall + self._fpr) / 2, np.linspace(0, 1, CURVE_POINTS))
+        points = np.column_stack([self._distinct_scores, self._fpr, self._recall, self._precision])[kept].tolist()
         return Curves(
             label=label,
             rate=self._tp[-1],
@@ -92,13 +92,11 @@ class Ranking:
 
     def table(self, in_sample: bool) -> ScoreTable:
         thresholds = np.append((self._distinct_scores[:-1] + self._distinct_scores[1:]) / 2, 0.0)
-        shown = _subsample_curve(self._flagged, np.geomspace(1e-4, 1, SCORE_STEPS))
-        rows = np.column_stack([self._distinct_scores, thresholds, self._flagged / self._flagged[-1], self._recall])[
-            shown
-        ]
+        kept = _subsample_curve(self._flagged, np.geomspace(1e-4, 1, SCORE_STEPS))
+        points = np.column_stack([self._distinct_scores, thresholds, self._flagged / self._flagged[-1], self._recall])
         steps = [
             ScoreStep(score=score, threshold=threshold, share=share, recall=recall)
-            for score, threshold, share, recall in rows
+            for score, threshold, share, recall in points[kept]
         ]
         return ScoreTable(in_sample=in_sample, rate=self._tp[-1] / self._flagged[-1], steps=steps)
 

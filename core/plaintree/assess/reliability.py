@@ -78,7 +78,6 @@ def reliability(confusion: Floats, refits: Sequence[Refit], costs: Floats | None
 
 class BetaFit(NamedTuple):
     coefficients: Floats
-    precision_coefficients: Floats
     means: Floats
     precisions: Floats
     log_likelihood: float
@@ -109,7 +108,7 @@ def beta_regression(shares: Floats, mean_design: Floats, precision_design: Float
     start[0] = special.logit(mean := shares.mean())
     start[n_mean] = np.log(max(mean * (1 - mean) / shares.var() - 1, 0.1))
     best = optimize.minimize(loss, start, jac=True, method="BFGS", options={"gtol": 1e-7})
-    return BetaFit(best.x[:n_mean], best.x[n_mean:], *fitted(best.x), -best.fun)
+    return BetaFit(best.x[:n_mean], *fitted(best.x), -best.fun)
 
 
 def mean_and_range(shares: Floats) -> tuple[float, float, float]:

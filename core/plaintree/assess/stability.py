@@ -56,12 +56,10 @@ def bootstrap(
     return refits
 
 
-def split_features(model: Model, node: int, tree: int = 0) -> set[int]:
-    return {
-        part.feature
-        for test in read_splits(model.trees[tree], node)[:1]
-        for part in (test.terms if isinstance(test, ObliqueSplit) else [test])
-    }
+def split_features(model: Model, node: int) -> set[int]:
+    """Those of the primary split at a node of the first tree."""
+    tests = read_splits(model.trees[0], node)[:1]
+    return {part.feature for test in tests for part in (test.terms if isinstance(test, ObliqueSplit) else [test])}
 
 
 def deciding_features(model: Model) -> set[int]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -24,7 +24,7 @@ from plaintree.table.schema import Label, Target, label_text
 
 BALANCED_SHARE = 0.4
 """If the rarer of two classes has at least this share, its rarity does not mark it as the positive one."""
-Fit: TypeAlias = Callable[[Dataset], Model]
+FitModel: TypeAlias = Callable[[Dataset], Model]
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class HeldOut:
     outputs: Floats
     decisions: Floats
     scoring: ScoringOptions
+    _rankings: dict[tuple[int, int], Ranking | None] = field(default_factory=dict, init=False)
 
     def probabilities(self, index: int) -> Floats:
         if self.truth.schema.target.kind == "classes":
@@ -64,10 +65,6 @@ class HeldOut:
 
     def top_k_rows(self, top_k: float) -> int:
         return min(self.truth.n_rows, max(1, round(top_k * self.truth.n_rows if top_k < 1 else top_k)))
-
-    @cached_property
-    def _rankings(self) -> dict[tuple[int, int], Ranking | None]:
-        return {}
 
 
 class ScoringSpec(BaseModel):
@@ -137,7 +134,7 @@ def tested_rows(folds: Sequence[Fold]) -> Ints:
     return np.concatenate([fold.test for fold in folds])
 
 
-def out_of_fold(dataset: Dataset, fit: Fit, folds: Sequence[Fold], progress: Progress) -> Floats:
+def out_of_fold(dataset: Dataset, fit: FitModel, folds: Sequence[Fold], progress: Progress) -> Floats:
     """The outputs for `tested_rows`, each from a model that had not seen it."""
     results = parallel_map(partial(_predict_fold, dataset, fit), folds, progress, "validating", dataset.x.size)
     return np.concatenate(list(results))
@@ -154,5 +151,5 @@ def with_baseline(
     return held, HeldOut(truth, fold_ids, averages, model.decide(averages), scoring)
 
 
-def _predict_fold(dataset: Dataset, fit: Fit, fold: Fold) -> Floats:
+def _predict_fold(dataset: Dataset, fit: FitModel, fold: Fold) -> Floats:
     return fit(dataset.subset(fold.train)).outputs(dataset.x[fold.test])
