@@ -84,12 +84,12 @@ def _grow_member(
         voter = replace(dataset, y=Model(dataset.schema, [tree]).decide(tree.values))
         tree = tree.with_values(voter.outputs())
     if "weighted" in rule or rule == "selection":
-        tested = dataset.subset(np.flatnonzero(counts == 0))
-        errors = squared_errors(tested, tree.outputs(tested.x)) @ target_scales(dataset) ** 2
-        loss = np.average(errors, weights=tested.weights) if tested.n_rows else np.nan
+        unseen = dataset.subset(np.flatnonzero(counts == 0))
+        errors = squared_errors(unseen, tree.outputs(unseen.x)) @ target_scales(dataset) ** 2
+        loss = np.average(errors, weights=unseen.weights) if unseen.n_rows else np.nan
         if rule == "selection":
-            weights = tested.weights / dataset.weights.mean()
-            regional = _regional_losses(tree.parents, tree.leaves(tested.x), errors, weights)
+            weights = unseen.weights / dataset.weights.mean()
+            regional = _regional_losses(tree.parents, tree.leaves(unseen.x), errors, weights)
             tree = replace(tree, statistics={**tree.statistics, SELECTION_LOSS: regional})
     return tree, counts == 0, float(loss)
 
@@ -129,16 +129,15 @@ def _oob_scores(model: Model, dataset: Dataset, oob: Sequence[Flags]) -> dict[st
         return np.asarray(np.nansum(members * weights, axis=0) / weights.sum(axis=0))
 
     outputs = model.linked(np.concatenate(in_threads(combined, range(0, len(rows), step))))
-    tested, scales = dataset.subset(rows, features=False), target_scales(dataset) ** 2
+    unseen, scales = dataset.subset(rows, features=False), target_scales(dataset) ** 2
     error, baseline = (
-        float(np.average(squared_errors(tested, predicted) @ scales, weights=tested.weights))
+        float(np.average(squared_errors(unseen, predicted) @ scales, weights=unseen.weights))
         for predicted in (outputs, average_outputs(dataset))
     )
     scores = {"rows": len(rows), "skill": 1 - error / baseline if baseline else 0.0}
     if model.schema.target.kind != "numbers":
-        scores["error_rate"] = float(
-            np.average((model.decide(outputs) != tested.y).mean(axis=1), weights=tested.weights)
-        )
+        wrong = (model.decide(outputs) != unseen.y).mean(axis=1)
+        scores["error_rate"] = float(np.average(wrong, weights=unseen.weights))
     elif len(scales) == 1:
         scores["rmse"] = error**0.5
     return scores
@@ -152,9 +151,9 @@ def _permutation_importance(model: Model, dataset: Dataset, oob: Sequence[Flags]
 
     def increases(index: int) -> Floats:
         rows = np.random.default_rng([seed, index]).permutation(np.flatnonzero(oob[index]))[:PERMUTED_ROWS]
-        tested = dataset.subset(rows, features=False)
-        x, weights = np.ascontiguousarray(dataset.x[rows]), tested.weights / (tested.weights.sum() or 1)
-        return _loss_increases(model.trees[index].arrays, x, tested.outputs(), weights, output_scales)
+        unseen = dataset.subset(rows, features=False)
+        x, weights = np.ascontiguousarray(dataset.x[rows]), unseen.weights / (unseen.weights.sum() or 1)
+        return _loss_increases(model.trees[index].arrays, x, unseen.outputs(), weights, output_scales)
 
     mean = np.mean(in_threads(increases, range(len(model.trees))), axis=0)
     return {model.schema.features[i].name: float(mean[i]) for i in sorted(model.used_features, key=lambda i: -mean[i])}

@@ -63,11 +63,6 @@ class _Booster:
         if self._is_classes:
             link_rows(SOFTMAX, self._outputs)
 
-    def add_tree(self) -> Tree:
-        tree = self._grow(self._outputs)
-        self._set_scores(self._scores + tree.outputs(self._x))
-        return tree
-
     def held_out_losses(self, rows: Ints) -> Iterator[float]:
         """Yield the summed squared error or Brier score before any tree, and then after each."""
         truth, weights = self._truth[rows], self._weights[rows]
@@ -75,8 +70,8 @@ class _Booster:
             yield float((((self._outputs[rows] - truth) ** 2).sum(axis=1) * weights).sum())
             self.add_tree()
 
-    def _grow(self, outputs: Floats) -> Tree:
-        settings, n_features = self._settings, self._x.shape[1]
+    def add_tree(self) -> Tree:
+        settings, outputs, n_features = self._settings, self._outputs, self._x.shape[1]
         drawn = self._rng.choice(self._rows, math.ceil(settings.subsample * len(self._rows)), False, shuffle=False)
         weights, residuals = np.zeros(len(outputs)), self._truth - outputs
         weights[drawn] = self._weights[drawn]
@@ -96,7 +91,9 @@ class _Booster:
         if self._is_classes:
             hessians = grown.node_sums(outputs * (1 - outputs) * weights[:, None])
             rate *= 1 - 1 / outputs.shape[1]  # Friedman's (K - 1) / K, since only differences of scores count.
-        return grown.tree.with_values(rate * gradients / (hessians + settings.l2))
+        tree = grown.tree.with_values(rate * gradients / (hessians + settings.l2))
+        self._set_scores(self._scores + tree.outputs(self._x))
+        return tree
 
 
 def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) -> Model:

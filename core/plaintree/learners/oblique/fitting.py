@@ -7,9 +7,7 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import Field
 
 from plaintree.learners.common import base
-from plaintree.learners.common.greedy.grower import GrownTree
-from plaintree.learners.common.greedy.state import GrowthParams
-from plaintree.learners.common.objective import Objective, make_objective
+from plaintree.learners.common.objective import make_objective
 from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_cv
 from plaintree.learners.oblique.grower import GrowMethod, ObliqueGrower, sort_by_target
 from plaintree.learners.oblique.state import ObliqueParams
@@ -49,13 +47,8 @@ def fit_oblique(
     run.progress(0, "growing the tree")
     dataset = sort_by_target(dataset)
     objective = make_objective(dataset)
-    grow = partial(_grow, ObliqueGrower(dataset, oblique), settings.growth_params(run), method, settings.max_leaves)
+    grower, params = ObliqueGrower(dataset, oblique), settings.growth_params(run)
+    grow = partial(grower.grow, params=params, method=method, max_leaves=settings.max_leaves)
     if not settings.prune:
         return Model(dataset.schema, [grow(objective).tree], costs=dataset.costs)
     return prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
-
-
-def _grow(
-    grower: ObliqueGrower, params: GrowthParams, method: GrowMethod, max_leaves: int | None, objective: Objective
-) -> GrownTree:
-    return grower.grow(objective, params, method).limit_leaves(max_leaves)

@@ -166,8 +166,10 @@ class ObliqueGrower:
         self._greedy, self._oblique = Grower(dataset, rows_only=not oblique.single_features), oblique
         self._features = _impute(dataset)
 
-    def grow(self, objective: Objective, params: GrowthParams, method: GrowMethod) -> GrownTree:
-        return grown_tree(method(self.start(objective, params)), objective)
+    def grow(
+        self, objective: Objective, params: GrowthParams, method: GrowMethod, max_leaves: int | None = None
+    ) -> GrownTree:
+        return grown_tree(method(self.start(objective, params)), objective).limit_leaves(max_leaves)
 
     def start(self, objective: Objective, params: GrowthParams) -> ObliqueState:
         """The state of a lone root. `min_gain` and `min_deviance` are given as shares of its impurity."""
