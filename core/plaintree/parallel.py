@@ -11,8 +11,6 @@ from typing import Any, TypeVar
 import joblib
 from threadpoolctl import threadpool_limits
 
-from plaintree.progress import Progress, tracked
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Backend = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
@@ -48,21 +46,17 @@ def parallel_backend(backend: Backend) -> Iterator[None]:
         _backend.reset(token)
 
 
-def parallel_map(
-    work: Callable[[Item], Result], items: Sequence[Item], progress: Progress, stage: str, cells: int = 0
-) -> Iterator[Result]:
+def parallel_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int = 0) -> Iterator[Result]:
     """Yield the results in order. `work` must be picklable and share no state, since it may run on a cluster.
 
     `cells` is the size of the table that each task copies.
     """
-    threads = min(available_threads(), len(items))
     if (backend := _backend.get()) and len(items) > 1:
-        results = backend(work, items)
-    elif threads <= 1 or cells > CELLS_IN_PARALLEL:
-        results = map(work, items)
-    else:
-        results = _map_in_pool(work, items, threads, available_threads() // threads)
-    return tracked(results, len(items), progress, stage)
+        return backend(work, items)
+    threads = min(available_threads(), len(items))
+    if threads <= 1 or cells > CELLS_IN_PARALLEL:
+        return map(work, items)
+    return _map_in_pool(work, items, threads, available_threads() // threads)
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

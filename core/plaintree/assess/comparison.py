@@ -17,7 +17,7 @@ from plaintree.assess.validation import ScoringOptions, tested_rows, with_baseli
 from plaintree.model.assessment import Estimate, Record
 from plaintree.model.model import Model, Size
 from plaintree.parallel import limit_threads, parallel_map
-from plaintree.progress import Progress
+from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.rebalancing import Treatment
 from plaintree.table.dataset import Dataset
@@ -62,7 +62,8 @@ def compare(
 ) -> list[Contender]:
     """The first candidate is the one that gave `model`."""
     pairs = list(product(candidates, folds))
-    results = parallel_map(partial(_fit_fold, dataset), pairs, progress, "comparing", dataset.x.size)
+    fits = parallel_map(partial(_fit_fold, dataset), pairs, dataset.x.size)
+    results = tracked(fits, len(pairs), progress, "comparing")
     groups = None if dataset.groups is None else dataset.groups[tested_rows(folds)]
     contenders: list[Contender] = []
     reference: dict[str, Statistic] = {}

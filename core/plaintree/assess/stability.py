@@ -17,7 +17,7 @@ from plaintree.model.assessment import Record
 from plaintree.model.model import Model
 from plaintree.model.node import ObliqueSplit, read_splits
 from plaintree.parallel import parallel_map
-from plaintree.progress import Progress
+from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold, sampling_units
 from plaintree.table.dataset import Dataset
 
@@ -48,9 +48,8 @@ def bootstrap(
     probes = np.random.default_rng(pipeline.seed).permutation(candidates)
     probes = probes[: max(200, PROBE_CELLS // dataset.schema.target.n_outputs)]
     seeds = np.random.SeedSequence(pipeline.seed).generate_state(count).tolist()
-    work = partial(_refit, dataset, pipeline, time_fold, probes)
-    results = parallel_map(work, seeds, progress, "refitting on resamples", dataset.x.size)
-    refits = [refit for refit in results if refit.tested]
+    results = parallel_map(partial(_refit, dataset, pipeline, time_fold, probes), seeds, dataset.x.size)
+    refits = [refit for refit in tracked(results, count, progress, "refitting on resamples") if refit.tested]
     if len(refits) < count / 2:
         raise InputError("The table has too few rows or groups for a resample to leave some out. Add rows.")
     return refits

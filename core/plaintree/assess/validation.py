@@ -14,7 +14,7 @@ from plaintree.assess.ranking import Ranking, rank
 from plaintree.errors import InputError
 from plaintree.model.model import Model
 from plaintree.parallel import parallel_map
-from plaintree.progress import Progress
+from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.cells import listed, quoted
@@ -136,8 +136,8 @@ def tested_rows(folds: Sequence[Fold]) -> Ints:
 
 def out_of_fold(dataset: Dataset, fit: FitModel, folds: Sequence[Fold], progress: Progress) -> Floats:
     """The outputs for `tested_rows`, each from a model that had not seen it."""
-    results = parallel_map(partial(_predict_fold, dataset, fit), folds, progress, "validating", dataset.x.size)
-    return np.concatenate(list(results))
+    results = parallel_map(partial(_predict_fold, dataset, fit), folds, dataset.x.size)
+    return np.concatenate(list(tracked(results, len(folds), progress, "validating")))
 
 
 def with_baseline(

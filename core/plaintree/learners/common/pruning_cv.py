@@ -17,6 +17,7 @@ from plaintree.learners.common.objective import Objective
 from plaintree.learners.common.pruning import PruningPath, pruning_path, weakest_link_complexities
 from plaintree.model.model import Model
 from plaintree.parallel import parallel_map
+from plaintree.progress import tracked
 from plaintree.resampling.folds import Fold, enough_folds
 from plaintree.resampling.losses import count_groups, select_size, standard_error_from_squares
 from plaintree.table.dataset import Dataset
@@ -79,8 +80,8 @@ def prune_by_cv(
     path = pruning_path(tree, risks, complexities)
     chosen, losses = 0, None  # With nothing to hold out there is no evidence for any split.
     if len(path.ccp_alphas) > 1 and (folds := enough_folds(dataset, n_folds, run.seed, HELD_OUT_ROWS)):
-        grow_fold = partial(_grow_fold, grow, dataset.x, objective)
-        trees = list(parallel_map(grow_fold, folds, run.progress, "choosing the size", dataset.x.size))
+        growing = parallel_map(partial(_grow_fold, grow, dataset.x, objective), folds, dataset.x.size)
+        trees = list(tracked(growing, len(folds), run.progress, "choosing the size"))
         groups = None if dataset.groups is None else dataset.groups[np.concatenate([fold.test for fold in folds])]
         losses = _path_losses(trees, groups, path.midpoint_alphas, objective)
         tolerances = losses.standard_errors if rule == "one_standard_error" else 0.0

@@ -15,6 +15,7 @@ from plaintree.model.model import SELECTION_LOSS, Combine, Model
 from plaintree.model.routing import add_row_output, visit
 from plaintree.model.tree import Tree
 from plaintree.parallel import in_threads, parallel_map
+from plaintree.progress import tracked
 from plaintree.resampling.folds import sampling_units
 from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
@@ -45,8 +46,8 @@ def rows_per_leaf(dataset: Dataset, n_trees: int, max_leaves: int) -> int:
 def fit_bagged(dataset: Dataset, grow: GrowMember, n_trees: int, rule: CombiningRule, run: Run) -> Model:
     seeds = np.random.SeedSequence(run.seed).generate_state(n_trees).tolist()
     units = sampling_units(dataset)[0]
-    grown = parallel_map(partial(_grow_member, dataset, units, grow, rule), seeds, run.progress, "growing the trees")
-    trees, oob, losses = zip(*grown, strict=True)
+    grown = parallel_map(partial(_grow_member, dataset, units, grow, rule), seeds)
+    trees, oob, losses = zip(*tracked(grown, n_trees, run.progress, "growing the trees"), strict=True)
     weights = _inverse_loss_weights(np.array(losses)) if "weighted" in rule else np.ones(n_trees)
     combine = _NON_ADDITIVE_RULES.get(rule, "sum") if n_trees > 1 else "sum"
     model = Model(

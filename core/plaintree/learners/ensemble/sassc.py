@@ -18,6 +18,7 @@ from plaintree.model.model import Join, Model
 from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree
 from plaintree.parallel import parallel_map
+from plaintree.progress import tracked
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Target, label_text
 
@@ -39,8 +40,8 @@ class SasscSettings(CartSettings):
 
 def fit_sassc(dataset: Dataset, settings: SasscSettings, run: base.Run) -> Model:
     joins = _dendrogram(dataset)
-    fit_join = partial(_fit_join, dataset, settings, run.seed)
-    trees = list(parallel_map(fit_join, joins, run.progress, "growing a tree for each join"))
+    fitted = parallel_map(partial(_fit_join, dataset, settings, run.seed), joins)
+    trees = list(tracked(fitted, len(joins), run.progress, "growing a tree for each join"))
     labels = [label_text(label) for label in dataset.schema.target.classes[0]]
     details = {"dendrogram": [[[labels[k] for k in side] for side in join] for join in joins]}
     return Model(
