@@ -8,7 +8,8 @@ import httpx
 import pytest
 from starlette.exceptions import HTTPException
 
-from plaintree_service.cli.server import StartupError, serve
+from plaintree_service.cli.server import serve
+from plaintree_service.cli.terminal import CommandError
 from plaintree_service.http.access import authorize
 from plaintree_service.keys.store import KeyCache
 from plaintree_service.settings import Settings
@@ -85,7 +86,7 @@ def environment(monkeypatch, tmp_path):
 )
 def test_a_bad_start_is_refused_in_words(environment, host, variable, value, named):
     environment.setenv(f"PLAINTREE_{variable}", value)
-    with pytest.raises(StartupError, match=named):
+    with pytest.raises(CommandError, match=named):
         serve(host, free_port(), 1)
 
 
@@ -93,11 +94,11 @@ def test_an_unreachable_database_is_named_without_its_password(environment):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         environment.setenv("PLAINTREE_DATABASE_URL", f"postgresql://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/db")
-        with pytest.raises(StartupError, match="cannot be used") as refusal:
+        with pytest.raises(CommandError, match="cannot be used") as refusal:
             serve("127.0.0.1", free_port(), 1)
     assert "hunter2" not in str(refusal.value)
 
 
 def test_a_port_in_use_is_named(environment):
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(StartupError, match="--port"):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(CommandError, match="--port"):
         serve("127.0.0.1", taken.getsockname()[1], 1)

@@ -12,6 +12,8 @@ from sqlalchemy import func, select, update
 
 from plaintree_service.database import tables
 from plaintree_service.database.engine import Database
+from plaintree_service.monitoring import recorder
+from plaintree_service.predictions.tasks import ServedRecords
 from tests.conftest import eventually
 from tests.service.support import as_csv, fit, new_name, ok, problem, send_predict, table
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows
@@ -120,6 +122,22 @@ def test_a_shadow_of_other_classes_is_not_compared(service):
     ok(send_predict(service, name))
     report = eventually(lambda: (found := ok(service.client.get(f"/models/{name}/shadow")))["failed_rows"] and found)
     assert (report["rows"], report["agreement"], report["mean_difference"]) == (0, None, None)
+
+
+def test_the_shadow_gets_requests_joined_but_a_bounded_number_of_rows_at_once():
+    def queued(n_rows):
+        request = {"model": "m", "rows": [{"x": x} for x in range(n_rows)]}
+        response = {"predictions": [{"prediction": x} for x in range(n_rows)]}
+        bodies = (json.dumps(body).encode() for body in (request, response))
+        return str(n_rows), 0, ServedRecords(*bodies, np.arange(float(n_rows)).tobytes(), frozenset("x"))
+
+    chunks = list(recorder._record_chunks([queued(3), queued(0), queued(4100)]))
+    assert [len(chunk.source) for chunk in chunks] == [2000, 2000, 103]
+    assert [
+        (row.key["position"], record["x"], row.answer["prediction"], *row.outputs)
+        for chunk in chunks
+        for record, row in zip(chunk.source, chunk.rows, strict=True)
+    ] == [(x,) * 4 for x in [*range(3), *range(4100)]]
 
 
 def test_several_numbers_count_once_for_each_id_and_inputs_can_stay_out(service):

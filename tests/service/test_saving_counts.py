@@ -11,8 +11,8 @@ from alembic.config import Config
 
 from plaintree_service.database.engine import Database
 from plaintree_service.models import store
-from plaintree_service.monitoring import counts
 from plaintree_service.monitoring.monitor import Monitor
+from plaintree_service.monitoring.store import start_of_hour, total_counts
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.settings import Settings
 
@@ -44,7 +44,7 @@ def serve_and_save(monitor, rows):
 
 
 def saved_rows(database):
-    return database.read_now(counts.total_counts, "id", counts.hour_ago(2))["rows"]
+    return database.read_now(total_counts, "id", start_of_hour(2))["rows"]
 
 
 @pytest.mark.parametrize("error", [sa.exc.OperationalError, sa.exc.InternalError])
@@ -69,7 +69,7 @@ def test_counts_from_the_first_tables_are_kept_and_added_to(database):
         command.upgrade(config, "0001")
         add_version(connection)
         traffic = sa.Table("traffic", sa.MetaData(), autoload_with=connection)
-        connection.execute(sa.insert(traffic), {"version_id": "id", "hour": counts.hour_ago(0), "counts": {"rows": 1}})
+        connection.execute(sa.insert(traffic), {"version_id": "id", "hour": start_of_hour(0), "counts": {"rows": 1}})
 
     database.write_now(store_in_first_tables)
     database.migrate()

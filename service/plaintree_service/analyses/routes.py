@@ -16,12 +16,11 @@ from plaintree_service.analyses.schemas import (
     EvaluationRequest,
 )
 from plaintree_service.datasets import store as datasets
-from plaintree_service.http.bodies import parse, parse_options
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse, parse_options, save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, PathRef
-from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import Part
 from plaintree_service.runtime import queue

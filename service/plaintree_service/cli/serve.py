@@ -38,10 +38,7 @@ def serve(
 
     if example:
         threading.Thread(target=_offer_example, args=[port], daemon=True).start()
-    try:
-        server.serve(host, port, workers)
-    except server.StartupError as error:
-        raise CommandError(*str(error).splitlines()) from None
+    server.serve(host, port, workers)
 
 
 def warm_up() -> None:
@@ -94,8 +91,6 @@ def _wait_for_health(client: "Client") -> None:
 
 def _has_had_example() -> bool:
     """The database keeps a name after its last version is deleted, which the API does not show."""
-    import asyncio
-
     from sqlalchemy import exists, select
 
     from plaintree_service.database.engine import Database
@@ -104,7 +99,7 @@ def _has_had_example() -> bool:
 
     query = select(exists().where(models.c.name == _EXAMPLE_NAME))
     with closing(Database(Settings().database_url)) as database:
-        return bool(asyncio.run(database.read(lambda connection: connection.scalar(query))))
+        return bool(database.read_now(lambda connection: connection.scalar(query)))
 
 
 def _fit_example(client: "Client") -> None:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from starlette.types import ASGIApp
 
+from plaintree_service.cli.terminal import CommandError
 from plaintree_service.database.engine import Database, UnknownRevision
 from plaintree_service.http.access import is_loopback
 from plaintree_service.keys import store as keys
@@ -22,44 +23,35 @@ _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # prometheus_client reads it when a worker imports it
 
 
-class StartupError(Exception):
-    """The service cannot start. The message names the cause and the remedy."""
-
-
 def serve(host: str, port: int, workers: int) -> None:
     """Migrate the database and serve until stopped."""
     settings = _read_settings()
     logs.configure(settings)
     has_named_keys = _migrate(settings)
     if not (settings.api_key or has_named_keys or is_loopback(host)):
-        raise StartupError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
+        raise CommandError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
     _check_address(host, port)
     for variable in (_METRICS_FOLDER, _METRICS_FOLDER.lower()):  # another program's files must not be added in
         os.environ.pop(variable, None)
     with ExitStack() as stack:
         if workers > 1:
-            scratch = stack.enter_context(ScratchDirectory())
-            os.environ[_METRICS_FOLDER] = str(scratch.new_folder())
-        _run(host, port, workers)
-
-
-def _run(host: str, port: int, workers: int) -> None:
-    uvicorn.run(
-        f"{__name__}:{_worker_app.__name__}",
-        factory=True,
-        host=host,
-        port=port,
-        workers=workers,
-        lifespan="on",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,  # a header must not be able to claim that its sender is local
-        server_header=False,
-        timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        timeout_worker_healthcheck=20,  # if a worker dies during a check, its restart or a stop waits so long
-    )
+            os.environ[_METRICS_FOLDER] = str(stack.enter_context(ScratchDirectory()).new_folder())
+        uvicorn.run(
+            f"{__name__}:{_worker_app.__name__}",
+            factory=True,
+            host=host,
+            port=port,
+            workers=workers,
+            lifespan="on",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,  # a header must not be able to claim that its sender is local
+            server_header=False,
+            timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_worker_healthcheck=20,  # if a worker dies during a check, its restart or a stop waits so long
+        )
 
 
 def _worker_app() -> ASGIApp:
@@ -78,10 +70,10 @@ def _read_settings() -> Settings:
         faults = [
             f"PLAINTREE_{str(e['loc'][0]).upper()}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()
         ]
-        raise StartupError(f"A setting is not valid. {'; '.join(faults)}.") from None
+        raise CommandError(f"A setting is not valid. {'; '.join(faults)}.") from None
     if settings.dask_scheduler and "max_fit_memory_mb" in settings.model_fields_set:
         remedy = "Unset it, and give the workers a --memory-limit."
-        raise StartupError(f"PLAINTREE_MAX_FIT_MEMORY_MB cannot be held to on a Dask cluster. {remedy}")
+        raise CommandError(f"PLAINTREE_MAX_FIT_MEMORY_MB cannot be held to on a Dask cluster. {remedy}")
     return settings
 
 
@@ -90,7 +82,7 @@ def _check_address(host: str, port: int) -> None:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except (OSError, OverflowError) as error:
         cause = getattr(error, "strerror", str(error)).partition(" (while")[0]
-        raise StartupError(f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port.") from None
+        raise CommandError(f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port.") from None
 
 
 def _migrate(settings: Settings) -> bool:
@@ -100,9 +92,10 @@ def _migrate(settings: Settings) -> bool:
             database.migrate()
             return database.read_now(keys.any_created)
     except (ArgumentError, ValueError, ImportError) as error:
-        raise StartupError(f"PLAINTREE_DATABASE_URL is not valid: {error}") from None
+        raise CommandError(f"PLAINTREE_DATABASE_URL is not valid: {error}") from None
     except (DBAPIError, OSError) as error:
         cause = str(error.orig if isinstance(error, DBAPIError) else error).strip()
-        raise StartupError(f"The database that PLAINTREE_DATABASE_URL names cannot be used: {cause}") from None
+        message = f"The database that PLAINTREE_DATABASE_URL names cannot be used: {cause}"
+        raise CommandError(*message.splitlines()) from None
     except UnknownRevision as error:
-        raise StartupError(f"The database belongs to a newer Plaintree, or to another program: {error}") from None
+        raise CommandError(f"The database belongs to a newer Plaintree, or to another program: {error}") from None

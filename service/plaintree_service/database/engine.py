@@ -174,7 +174,8 @@ def _begin_sqlite(connection: sa.Connection) -> None:
 
 
 def upgrade(connection: sa.Connection) -> None:
-    if _is_current(connection):
+    has_versions = sa.inspect(connection).has_table(_VERSIONS.name)
+    if has_versions and connection.scalars(sa.select(_VERSIONS)).all() == [latest_migration()]:
         return
     # Imported late, since Alembic would add a tenth to every start.
     from alembic import command, config, util
@@ -191,8 +192,3 @@ def latest_migration() -> str:
     """A migration's file name starts with its revision."""
     files = iter_modules([f"{folder}/versions" for folder in plaintree_migrations.__path__])
     return max(file.name.partition("_")[0] for file in files)
-
-
-def _is_current(connection: sa.Connection) -> bool:
-    has_versions = sa.inspect(connection).has_table(_VERSIONS.name)
-    return has_versions and connection.scalars(sa.select(_VERSIONS)).all() == [latest_migration()]

@@ -7,10 +7,9 @@ from pydantic import Field
 
 from plaintree_service.datasets import store, tasks
 from plaintree_service.datasets.schemas import DatasetDetail, DatasetName, DatasetPage, DatasetRequest, FileOptions
-from plaintree_service.http.bodies import parse_options
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse_options, save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.runtime.state import StateDep, TempFolder
 
 router = APIRouter(tags=["datasets"])

@@ -12,11 +12,10 @@ from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import store, tasks
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
 from plaintree_service.fits.tasks import FitIdentity
-from plaintree_service.http.bodies import parse_options
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse_options, save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, Ref
-from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.models import lookup
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.runtime import queue

@@ -50,7 +50,9 @@ def submit(
     queue.require_capacity(connection, max_queued)
     datasets.require(connection, dataset)
     columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
-    ref = models.add(connection, version_id, fit.name, revision, **columns, **(identity.columns() if identity else {}))
+    if identity:
+        columns |= {"idempotency_key": identity.key, "fingerprint": identity.fingerprint}
+    ref = models.add(connection, version_id, fit.name, revision, **columns)
     queue.enqueue(connection, revision, version_id)
     return lookup.get(connection, ref)
 

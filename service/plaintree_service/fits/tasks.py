@@ -44,9 +44,6 @@ class FitIdentity:
     """A hash of the table and of every field but `wait`, whatever their order."""
     wait: float
 
-    def columns(self) -> dict[str, str]:
-        return {"idempotency_key": self.key, "fingerprint": self.fingerprint}
-
 
 def warm_up_for_requests() -> None:
     """It is defined here so that a child that unpickles it also imports all that checking a fit needs."""

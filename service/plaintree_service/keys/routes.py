@@ -17,8 +17,7 @@ router = APIRouter(prefix="/keys", tags=["keys"])
 async def create_key(request: Request, response: Response, state: StateDep) -> NewKey:
     """Make a named key, and show it this once. From the first key on, every caller needs one."""
     new_key = parse(KeyRequest, await request.body())
-    key = await state.database.write(store.add, new_key, has_administrator=state.settings.api_key is not None)
-    await state.poller.refresh()
+    key = await state.write_and_refresh(store.add, new_key, has_administrator=state.settings.api_key is not None)
     response.headers["Cache-Control"] = "no-store"
     return key
 
@@ -32,5 +31,4 @@ async def list_keys(paging: PaginationDep, state: StateDep) -> KeyPage:
 @router.delete("/{name}", status_code=204, responses=error_responses(404))
 async def revoke_key(name: PathName, state: StateDep) -> None:
     """Revoke a key for good. Every process refuses it within a second."""
-    await state.database.write(store.revoke, name)
-    await state.poller.refresh()
+    await state.write_and_refresh(store.revoke, name)

@@ -15,12 +15,11 @@ from plaintree.explain.rules import NodeListing, RuleListing
 from plaintree.table.table import Table
 from plaintree_service.database.chunks import CHUNK_BYTES
 from plaintree_service.datasets import store as datasets
-from plaintree_service.http.bodies import parse
+from plaintree_service.http.bodies import parse, save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
-from plaintree_service.http.uploads import save_body
 from plaintree_service.models import lookup, schemas, store
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import Part, pack_document, unpack
@@ -54,9 +53,8 @@ async def get_model(ref: PathRef, state: StateDep) -> ModelVersion:
 @router.delete("/models/{ref}", status_code=204, responses=error_responses(404, 409))
 async def delete_model(ref: PathRef, state: StateDep) -> None:
     """Remove one version for good, with a table that came inline and that no other version uses."""
-    await state.database.write(store.remove, ref)
+    await state.write_and_refresh(store.remove, ref)
     state.jobs.notify()
-    await state.poller.refresh()
     await state.database.erase_deleted()
 
 
@@ -103,9 +101,7 @@ async def import_model(
 ) -> ModelVersion:
     """Make a new version from an exported document."""
     model = await state.pool.run(pack_document, await save_body(request, folder), state.settings.max_model_mb)
-    version = await state.database.write(store.add_imported, name, model, promote=promote)
-    await state.poller.refresh()
-    return version
+    return await state.write_and_refresh(store.add_imported, name, model, promote=promote)
 
 
 @router.get("/models/{ref}/dependence", responses=error_responses(404, 409))
@@ -152,16 +148,13 @@ async def get_alias(name: PathName, alias: PathAlias, state: StateDep) -> Alias:
 async def set_alias(name: PathName, alias: PathAlias, request: Request, state: StateDep) -> Alias:
     """Point an alias at a version that is ready. Every process follows within a second."""
     version = parse(AliasRequest, await request.body()).version
-    moved = await state.database.write(store.set_alias, name, alias, version)
-    await state.poller.refresh()
-    return moved
+    return await state.write_and_refresh(store.set_alias, name, alias, version)
 
 
 @alias_router.delete("/{alias}", status_code=204)
 async def delete_alias(name: PathName, alias: PathAlias, state: StateDep) -> None:
     """Remove an alias. Its version and its history stay."""
-    await state.database.write(store.remove_alias, name, alias)
-    await state.poller.refresh()
+    await state.write_and_refresh(store.remove_alias, name, alias)
 
 
 @alias_router.get("/{alias}/history")

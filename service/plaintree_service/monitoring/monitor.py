@@ -13,12 +13,10 @@ from uuid import uuid4
 from plaintree.assess.drift import Counts, Traffic
 from plaintree.errors import InputError
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database
-from plaintree_service.http import errors
+from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel
-from plaintree_service.monitoring import log, recorder
-from plaintree_service.monitoring.counts import Save, add_counts, hour_ago, prune_counts
-from plaintree_service.monitoring.log import Recording
+from plaintree_service.monitoring import recorder, store
 from plaintree_service.monitoring.recorder import Batch
 from plaintree_service.predictions.tasks import Served, ServedFile
 from plaintree_service.runtime.metrics import ServiceMetrics
@@ -32,7 +30,7 @@ _SAVE_SECONDS = 1
 _PRUNE_SECONDS = 60
 _LAST_SAVE_SECONDS = 20
 _REQUESTS_IN_A_BATCH = 1000  # pickling more at once would hold up the requests
-_OVERHEAD_BYTES = 400
+_OVERHEAD_BYTES = 400  # the Python objects around a queued request's bytes
 
 
 class Monitor:
@@ -42,10 +40,9 @@ class Monitor:
         self._settings, self._database, self._metrics, self._scratch = settings, database, metrics, scratch
         self._traffic: dict[str, Traffic] = {}
         self._unsaved: defaultdict[tuple[str, datetime], Counts] = defaultdict(Counter)
-        self._saves: deque[Save] = deque()
+        self._saves: deque[store.Save] = deque()
         self._process, self._numbers = uuid4().hex, count(1)
-        self._logged: dict[str, Recording] = {}
-        self._shadowed: dict[str, Recording] = {}
+        self._recordings: dict[str, store.Recording] = {}
         self._queue: deque[Batch] = deque()
         self._open_batches: dict[str, Batch] = {}
         self._free_bytes = settings.log_buffer_mb * MB
@@ -57,9 +54,9 @@ class Monitor:
     async def running(self) -> AsyncIterator[None]:
         try:
             async with (
-                background_loop(self._save_counts_periodically),
-                background_loop(self._record_queued),
-                background_loop(self._prune),
+                background_loop(self.save_counts, _SAVE_SECONDS),
+                background_loop(self._record_queued, _SAVE_SECONDS),
+                background_loop(self._prune, _SAVE_SECONDS),
             ):
                 yield
                 with suppress(TimeoutError, *CONNECTION_ERRORS):
@@ -70,7 +67,7 @@ class Monitor:
                         await self.save_counts()
         finally:
             if lost := sum(len(batch.requests) for batch in self._queue):
-                errors.logger.warning("%d requests could not be logged or shadowed before the stop.", lost)
+                logger.warning("%d requests could not be logged or shadowed before the stop.", lost)
             self._pool.close()
 
     def traffic(self, loaded: LoadedModel) -> Traffic:
@@ -80,16 +77,16 @@ class Monitor:
         return traffic
 
     def add_counts(self, version: str, counts: Counts, role: str = "served") -> None:
-        self._unsaved[version, hour_ago(0)].update(counts)
+        self._unsaved[version, store.start_of_hour()].update(counts)
         self._metrics.predicted_rows.labels(*version.split("@"), role).inc(counts["rows"])
 
     def is_recorded(self, version: str) -> bool:
         """Whether the version has a log or a shadow."""
-        return version in self._shadowed or (bool(self._logged) and version.partition("@")[0] in self._logged)
+        return bool(self._recordings and self._recording(version))
 
     def record(self, version: str, answer_id: str, served: Served) -> None:
         """Queue an answered request for the log and the shadow. A file is moved out of its request's folder."""
-        if not (recording := self._shadowed.get(version) or self._logged.get(version.partition("@")[0])):
+        if not (recording := self._recording(version)):
             return
         if self._free_bytes <= 0:
             self._metrics.unrecorded[version.partition("@")[0]] += 1
@@ -107,35 +104,34 @@ class Monitor:
 
     async def refresh(self) -> None:
         async with self._reading:
-            self._logged, self._shadowed = await self._database.read(log.recordings)
-        if self._logged or self._shadowed:
+            self._recordings = await self._database.read(store.recordings)
+        if self._recordings:
             self._pool.keep_one_warm()
 
-    def collect(self) -> None:
+    def flush_traffic(self) -> None:
+        """Move the counts of rows that this process scored itself to the metrics and the next save."""
         traffic, self._traffic = self._traffic, {}
         for version, counter in traffic.items():
             self.add_counts(version, counter.counts())
 
     async def save_counts(self) -> None:
-        self.collect()
+        self.flush_traffic()
         async with self._saving:
-            await self._finish_saves()  # First, so that during an outage counts add up and saves do not pile up.
+            await self._finish_saves()  # In an outage this raises, so new counts are summed and not queued.
             for (version, hour), counts in self._unsaved.items():
-                self._saves.append(Save(self._process, next(self._numbers), Ref.parse(version), hour, counts))
+                self._saves.append(store.Save(self._process, next(self._numbers), Ref.parse(version), hour, counts))
             self._unsaved.clear()
             await self._finish_saves()
 
     async def _finish_saves(self) -> None:
         while self._saves:
-            await self._database.write(add_counts, self._saves[0])
+            await self._database.write(store.add_counts, self._saves[0])
             self._saves.popleft()
 
-    async def _save_counts_periodically(self) -> None:
-        await asyncio.sleep(_SAVE_SECONDS)
-        await self.save_counts()
+    def _recording(self, version: str) -> store.Recording | None:
+        return self._recordings.get(version) or self._recordings.get(version.partition("@")[0])
 
     async def _record_queued(self) -> None:
-        await asyncio.sleep(_SAVE_SECONDS)
         for _ in range(len(self._queue)):
             batch = self._queue[0]
             if self._open_batches.get(batch.version) is batch:
@@ -154,17 +150,18 @@ class Monitor:
             counts = await self._pool.run(recorder.record, self._settings, batch)
         except (InputError, ProcessDied, TaskFailed) as error:
             cause, lost = type(error).__name__, len(batch.requests)
-            errors.logger.warning("%d requests to %s were not logged or shadowed: %s", lost, batch.version, cause)
+            logger.warning("%d requests to %s were not logged or shadowed: %s", lost, batch.version, cause)
             self._metrics.unrecorded[batch.version.partition("@")[0]] += lost
             return True
+        except ApiError:
+            return False
         if counts:
             self.add_counts(str(batch.recording.shadow), counts, "shadow")
-        return counts is not None
+        return True
 
     async def _prune(self) -> None:
-        await asyncio.sleep(_SAVE_SECONDS)
-        await self._database.write(prune_counts)
-        while await self._database.write(log.prune):
+        await self._database.write(store.prune_counts)
+        while await self._database.write(store.prune_log):
             await asyncio.sleep(0.05)  # let other writers have their turn
         await asyncio.sleep(_PRUNE_SECONDS)
 

@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain
@@ -19,25 +19,24 @@ from plaintree.assess.drift import Counts, Traffic
 from plaintree.assess.live import compare_with_shadow
 from plaintree.errors import InputError
 from plaintree.explain import predictor
-from plaintree.explain.predictor import Answers, Predictor
+from plaintree.explain.predictor import Predictor
 from plaintree.explain.scored_file import slices
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.table.cells import Headers, cell_text, normalize_case
 from plaintree.table.encode import Rows
-from plaintree_service.database.engine import CONNECTION_ERRORS, Database, child_database
+from plaintree_service.database.engine import Database, child_database
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
-from plaintree_service.monitoring import log
-from plaintree_service.monitoring.counts import shadow_key
-from plaintree_service.monitoring.log import Recording
+from plaintree_service.models.cache import LoadedModel
+from plaintree_service.monitoring import store
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 from plaintree_service.predictions.schemas import PredictRequest
 from plaintree_service.predictions.tasks import Served, ServedFile, ServedRecords, load_in_child
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
 
-_ROWS_PER_TRANSACTION = 2000
+_ROWS_AT_ONCE = 2000
 _NOT_LOGGED = ("path", "baseline", "contributions")
 _normalize_case = lru_cache(4096)(normalize_case)
 
@@ -47,81 +46,71 @@ Queued: TypeAlias = tuple[str, float, Served]
 
 class Batch(NamedTuple):
     version: str
-    recording: Recording
+    recording: store.Recording
     requests: list[Queued]
 
 
-class _ScoredRows(NamedTuple):
-    """Rows that were read in the same way, with one version's result for each."""
+class _Row(NamedTuple):
+    key: dict[str, Any]
+    """Its `prediction_id`, `at` and `position` in the log."""
+    record: dict[str, Any]
+    answer: dict[str, Any]
+    outputs: Floats
 
-    places: list[tuple[str, float, int]]
-    """The answer's id and time, and the row's position in its request."""
-    records: list[dict[str, Any]]
+
+class _Chunk(NamedTuple):
+    """Rows that were read in the same way, and are few enough for the shadow to score at once."""
+
+    rows: list[_Row]
     source: Rows
-    """The same rows as they were read: a file's cells follow its own conventions."""
+    """The same rows as the model read them, since a file's cells follow its own decimal mark and date formats."""
     absent_as_missing: bool
     columns: Set[str]
-    answers: Answers
-    outputs: Floats
+    """Those that were read, which the log keeps as the inputs."""
 
 
 def warm_up() -> None:
     predictor.warm_up()
-    if hasattr(os, "nice"):  # Only now: on a busy machine it would not be ready to save the log before a stop.
+    if hasattr(os, "nice"):  # After the warm-up, which at a low priority might not end before the service stops.
         os.nice(10)
 
 
-def record(_: Parent, settings: Settings, batch: Batch) -> Counts | None:
-    """The shadow's counts, or None if the database did not answer. Trying again does no harm."""
-    try:
-        return _record(child_database(settings.database_url), settings, batch)
-    except CONNECTION_ERRORS:
-        return None
-
-
-def _record(database: Database, settings: Settings, batch: Batch) -> Counts:
-    version, (log_settings, shadow_version), counts = Ref.parse(batch.version), batch.recording, Counter[str]()
-    live, shadow = _predictor_of(database, version), shadow_version and _predictor_of(database, shadow_version)
+def record(_: Parent, settings: Settings, batch: Batch) -> Counts:
+    """Return the shadow's counts. A batch may be tried again after a failure, since a row is logged only once."""
+    database, (log, shadow_ref), counts = child_database(settings.database_url), batch.recording, Counter[str]()
+    live, shadow = _load(database, Ref.parse(batch.version)), _load(database, shadow_ref) if shadow_ref else None
     if not live:
         return counts
-    for rows in chain(_record_rows(batch.requests), _file_rows(batch.requests, live, settings)):
-        results = [(version, rows)]
-        if shadow and shadow_version and (shadowed := _run_shadow(version, live, shadow, rows, counts)):
-            results.append((shadow_version, shadowed))
-        for scorer, result in results if log_settings else ():
-            assert log_settings
-            entries = _entries(result, log_settings, as_shadow=scorer is not version)
-            for start in range(0, len(entries), _ROWS_PER_TRANSACTION):
-                database.write_now(log.add_rows, scorer, log_settings, entries[start : start + _ROWS_PER_TRANSACTION])
+    for chunk in chain(_record_chunks(batch.requests), _file_chunks(batch.requests, live.predictor, settings)):
+        if log:
+            _write(database, live, log, chunk, as_shadow=False)
+        if shadow and (shadowed := _run_shadow(live, shadow, chunk, counts)) and log:
+            _write(database, shadow, log, shadowed, as_shadow=True)
     return counts
 
 
-def _predictor_of(database: Database, version: Ref) -> Predictor | None:
-    """None if the version has been deleted."""
+def _load(database: Database, version: Ref) -> LoadedModel | None:
     try:
-        return load_in_child(database, version).predictor
-    except ApiError:
+        return load_in_child(database, version)
+    except ApiError:  # it has been deleted
         return None
 
 
-def _record_rows(requests: list[Queued]) -> Iterator[_ScoredRows]:
-    """Many small requests are joined, so that the shadow scores them together."""
-    groups: defaultdict[tuple[bool, Set[str]], tuple[list[Any], ...]] = defaultdict(lambda: ([], [], [], []))
+def _record_chunks(requests: list[Queued]) -> Iterator[_Chunk]:
+    """Small requests are joined, and large ones are split."""
+    groups: defaultdict[tuple[bool, Set[str]], list[_Row]] = defaultdict(list)
     for answer_id, at, served in requests:
-        if isinstance(served, ServedRecords):
-            request, response = parse(PredictRequest, served.request), orjson.loads(served.response)
-            places, records, answers, outputs = groups[request.absent_as_missing, served.columns]
-            places += [(answer_id, at, position) for position in range(len(request.rows))]
-            records += request.rows
-            answers += _with_policy(response["predictions"], response.get("policy"))
-            outputs.append(served.outputs)
-    for (absent_as_missing, columns), (places, records, answers, outputs) in groups.items():
-        if records:
-            matrix = np.frombuffer(b"".join(outputs)).reshape(len(records), -1)
-            yield _ScoredRows(places, records, records, absent_as_missing, columns, answers, matrix)
+        if isinstance(served, ServedRecords) and (request := parse(PredictRequest, served.request)).rows:
+            response, outputs = orjson.loads(served.response), np.frombuffer(served.outputs)
+            results = zip(request.rows, response["predictions"], outputs.reshape(len(request.rows), -1), strict=True)
+            groups[request.absent_as_missing, served.columns] += _rows(answer_id, at, response.get("policy"), results)
+    for (absent_as_missing, columns), rows in groups.items():
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[start : start + _ROWS_AT_ONCE]
+            yield _Chunk(part, [row.record for row in part], absent_as_missing, columns)
 
 
-def _file_rows(requests: list[Queued], live: Predictor, settings: Settings) -> Iterator[_ScoredRows]:
+def _file_chunks(requests: list[Queued], live: Predictor, settings: Settings) -> Iterator[_Chunk]:
     for answer_id, at, served in requests:
         if not isinstance(served, ServedFile):
             continue
@@ -129,64 +118,57 @@ def _file_rows(requests: list[Queued], live: Predictor, settings: Settings) -> I
             table, start = SpooledTable(read_pieces(served.file, served.options.read, settings.limits), Path(folder)), 0
             for part in slices(table, live.model):
                 predictions = pickle.load(pickles)
-                yield _ScoredRows(
-                    [(answer_id, at, start + row) for row in range(part.n_rows)],
-                    part.head(part.n_rows),
-                    part,
-                    served.options.absent_as_missing,
-                    predictions.encoded.columns,
-                    _with_policy(live.answers(predictions), served.policy),
-                    predictions.outputs,
-                )
+                results = zip(part.head(part.n_rows), live.answers(predictions), predictions.outputs, strict=True)
+                rows = list(_rows(answer_id, at, served.policy, results, start))
+                yield _Chunk(rows, part, served.options.absent_as_missing, predictions.encoded.columns)
                 start += part.n_rows
 
 
-def _with_policy(answers: Answers, policy: str | None) -> Answers:
-    return [answer | {"policy": policy} for answer in answers] if policy else answers
+def _rows(answer_id: str, at: float, policy: str | None, results: Iterable[Any], start: int = 0) -> Iterator[_Row]:
+    """`results` has the record, the answer and the outputs of each row of a request, from the row `start` on."""
+    key = {"prediction_id": answer_id, "at": datetime.fromtimestamp(at, UTC)}
+    for position, (record, answer, outputs) in enumerate(results, start):
+        yield _Row(key | {"position": position}, record, answer | {"policy": policy} if policy else answer, outputs)
 
 
-def _run_shadow(
-    version: Ref, live: Predictor, shadow: Predictor, rows: _ScoredRows, counts: Counts
-) -> _ScoredRows | None:
-    """Add the shadow's traffic, and its comparison with the live version, to `counts`."""
-    answered = np.array(["error" not in answer for answer in rows.answers])
+def _run_shadow(live: LoadedModel, shadow: LoadedModel, chunk: _Chunk, counts: Counts) -> _Chunk | None:
+    """Return the shadow's answers to the rows that `live` answered. Add its traffic and the comparison to `counts`."""
+    version, answered = Ref.parse(live.ref), [i for i, row in enumerate(chunk.rows) if "error" not in row.answer]
     try:
-        predictions = shadow.predict(rows.source, rows.absent_as_missing, skip_errors=True)
+        predictions = shadow.predictor.predict(chunk.source, chunk.absent_as_missing, skip_errors=True)
     except InputError:  # a file lacks a column that only the shadow needs
-        counts[shadow_key(version, "failed")] += int(answered.sum())
+        counts[store.shadow_key(version, "failed")] += len(answered)
         return None
-    traffic, both = Traffic(shadow.model), answered.copy()
+    model, faults = shadow.predictor.model, predictions.encoded.first_faults()
+    traffic = Traffic(model)
     traffic.count(predictions)
-    both[list(predictions.encoded.first_faults())] = False
-    totals: Any = compare_with_shadow(live.model, rows.outputs[both], shadow.model, predictions.outputs[both])
-    totals["failed"] = totals.get("failed", 0) + int(answered.sum() - both.sum())
     counts.update(traffic.counts())
-    counts.update({shadow_key(version, name): total for name, total in totals.items()})
-    pairs = zip(rows.answers, shadow.answers(predictions), strict=True)
-    answers = [served if "error" in served else answer for served, answer in pairs]
-    return rows._replace(columns=predictions.encoded.columns, answers=answers, outputs=predictions.outputs)
+    both, outputs = [i for i in answered if i not in faults], np.array([row.outputs for row in chunk.rows])
+    totals: Any = compare_with_shadow(live.predictor.model, outputs[both], model, predictions.outputs[both])
+    totals["failed"] = totals.get("failed", 0) + len(answered) - len(both)
+    counts.update({store.shadow_key(version, name): total for name, total in totals.items()})
+    answers = shadow.predictor.answers(predictions)
+    rows = [chunk.rows[i]._replace(answer=answers[i], outputs=predictions.outputs[i]) for i in both]
+    return chunk._replace(rows=rows, columns=predictions.encoded.columns)
 
 
-def _entries(rows: _ScoredRows, settings: Log, *, as_shadow: bool) -> list[dict[str, Any]]:
-    used, entries = set(map(normalize_case, rows.columns)), []
-    for (answer_id, at, position), row, answer, outputs in zip(
-        rows.places, rows.records, rows.answers, rows.outputs.tolist(), strict=True
-    ):
-        if "error" in answer:
-            continue
-        inputs, answer = None, {field: value for field, value in answer.items() if field not in _NOT_LOGGED}
-        if settings.keep_inputs:
-            inputs = {name: cell for name, cell in row.items() if _normalize_case(name) in used and _is_plain(cell)}
-        else:  # these may quote the row
-            answer |= {"reason": None, "warnings": []}
-            if "reason_codes" in answer:
-                answer["reason_codes"] = [reason | {"text": ""} for reason in answer["reason_codes"]]
-        place = {"at": datetime.fromtimestamp(at, UTC), "prediction_id": answer_id, "position": position}
-        row_id = _row_id(row, settings.id_field) if settings.id_field else None
-        entries.append(
-            place | {"row_id": row_id, "shadow": as_shadow, "inputs": inputs, "answer": answer, "outputs": outputs}
-        )
-    return entries
+def _write(database: Database, scorer: LoadedModel, log: Log, chunk: _Chunk, *, as_shadow: bool) -> None:
+    used = set(map(normalize_case, chunk.columns))
+    entries = [_entry(row, log, used) | {"shadow": as_shadow} for row in chunk.rows if "error" not in row.answer]
+    for start in range(0, len(entries), _ROWS_AT_ONCE):
+        database.write_now(store.add_rows, Ref.parse(scorer.ref), log, entries[start : start + _ROWS_AT_ONCE])
+
+
+def _entry(row: _Row, log: Log, used: Set[str]) -> dict[str, Any]:
+    inputs, answer = None, {field: value for field, value in row.answer.items() if field not in _NOT_LOGGED}
+    if log.keep_inputs:
+        inputs = {name: cell for name, cell in row.record.items() if _normalize_case(name) in used and _is_plain(cell)}
+    else:  # these may quote the row
+        answer |= {"reason": None, "warnings": []}
+        if "reason_codes" in answer:
+            answer["reason_codes"] = [reason | {"text": ""} for reason in answer["reason_codes"]]
+    row_id = _row_id(row.record, log.id_field) if log.id_field else None
+    return row.key | {"row_id": row_id, "inputs": inputs, "answer": answer, "outputs": row.outputs.tolist()}
 
 
 def _is_plain(cell: object) -> bool:

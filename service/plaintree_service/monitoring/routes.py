@@ -6,12 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from plaintree_service.database.tables import now
-from plaintree_service.http.bodies import parse
+from plaintree_service.http.bodies import parse, save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import PathName, PathRef, Ref
-from plaintree_service.http.uploads import save_body
-from plaintree_service.monitoring import counts, log, reports
+from plaintree_service.monitoring import store, tasks
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.monitoring.schemas import (
     LONGEST_ID,
@@ -28,7 +27,7 @@ from plaintree_service.monitoring.schemas import (
 from plaintree_service.runtime.state import StateDep, TempFolder
 
 router = APIRouter(prefix="/models", tags=["monitoring"], responses=error_responses(404, 409))
-_Hours = Annotated[int, Query(ge=0, le=counts.KEPT_HOURS, description="Full hours before the current one.")]
+_Hours = Annotated[int, Query(ge=0, le=store.KEPT_HOURS, description="Full hours before the current one.")]
 _Id = Annotated[str | None, Query(max_length=LONGEST_ID, pattern=NO_NUL)]
 _WEEK, _EVER = 7 * 24, 100_000
 
@@ -37,34 +36,32 @@ _WEEK, _EVER = 7 * 24, 100_000
 async def get_drift(ref: PathRef, state: StateDep, monitor: MonitorDep, hours: _Hours = _WEEK) -> DriftReport:
     """Traffic per rule, and the rates of missing and unseen values, against training. It needs no log."""
     await monitor.save_counts()
-    return await state.pool.run(reports.drift, state.settings.database_url, ref, counts.hour_ago(hours))
+    return await state.pool.run(tasks.drift, state.settings.database_url, ref, store.start_of_hour(hours))
 
 
 @router.get("/{name}/shadow")
 async def get_shadow(name: PathName, state: StateDep, monitor: MonitorDep, hours: _Hours = _WEEK) -> ShadowReport:
     """How often the version under the alias `shadow` agrees with the live one. It needs no log."""
     await monitor.save_counts()
-    return await state.database.read(counts.shadow_report, name, counts.hour_ago(hours))
+    return await state.database.read(store.shadow_report, name, store.start_of_hour(hours))
 
 
 @router.put("/{name}/log", responses=error_responses(400, 413), openapi_extra=json_body(LogSettings))
 async def set_log(name: PathName, request: Request, state: StateDep) -> Log:
     """Turn the prediction log on for all versions of a model, or replace its settings."""
-    started = await state.database.write(log.start, name, parse(LogSettings, await request.body()))
-    await state.poller.refresh()
-    return started
+    return await state.write_and_refresh(store.start_log, name, parse(LogSettings, await request.body()))
 
 
 @router.get("/{name}/log")
 async def get_log(name: PathName, state: StateDep) -> Log:
     """The settings of the prediction log; 404 while it is off."""
-    return await state.database.read(log.get, name)
+    return await state.database.read(store.get_log, name)
 
 
 @router.delete("/{name}/log", status_code=204)
 async def delete_log(name: PathName, state: StateDep) -> None:
     """Turn the log off, and remove its rows and outcomes for good."""
-    await state.database.write(log.stop, name)
+    await state.database.write(store.stop_log, name)
     await state.database.erase_deleted()
 
 
@@ -73,14 +70,14 @@ async def list_predictions(
     ref: PathRef, paging: PaginationDep, state: StateDep, row_id: _Id = None, prediction_id: _Id = None
 ) -> LoggedPage:
     """A version's logged rows, newest first, with their outcomes."""
-    return await state.database.read(log.page, ref, paging, row_id, prediction_id)
+    return await state.database.read(store.logged_page, ref, paging, row_id, prediction_id)
 
 
 @router.post("/{name}/outcomes", responses=error_responses(400, 413), openapi_extra=json_body(OutcomesRequest))
 async def post_outcomes(name: PathName, request: Request, state: StateDep, folder: TempFolder) -> OutcomesReceipt:
     """Say what happened to rows, by your own ids. Posting an id again corrects its outcome."""
     body = await save_body(request, folder)
-    return await state.pool.run(reports.post_outcomes, state.settings.database_url, name, body)
+    return await state.pool.run(tasks.post_outcomes, state.settings.database_url, name, body)
 
 
 @router.get("/{ref}/live-metrics")
@@ -91,5 +88,5 @@ async def get_live_metrics(
     against: Annotated[str | None, Query(description="A ref to compare with. Default: the shadow, if any.")] = None,
 ) -> LiveMetrics:
     """How well a version did on the logged rows that have an outcome, and against another version on the same rows."""
-    rival, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
-    return await state.pool.run(reports.live_metrics, state.settings.database_url, ref, rival, since)
+    other, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
+    return await state.pool.run(tasks.live_metrics, state.settings.database_url, ref, other, since)

@@ -1,7 +1,7 @@
 """The protocol's routes. Each route of a model comes with and without a version."""
 
 from functools import partial
-from importlib.metadata import version as version_of
+from importlib.metadata import version as installed_version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Path, Request
@@ -11,7 +11,7 @@ from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import PathName, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
-from plaintree_service.open_inference import translation
+from plaintree_service.open_inference import tensors
 from plaintree_service.open_inference.schemas import (
     InferRequest,
     InferResponse,
@@ -21,7 +21,7 @@ from plaintree_service.open_inference.schemas import (
     ServerMetadata,
     ServerReadiness,
 )
-from plaintree_service.open_inference.translation import Message
+from plaintree_service.open_inference.tensors import Message
 from plaintree_service.predictions.routes import PredictionService, PredictionServiceDep
 from plaintree_service.runtime.state import StateDep
 
@@ -29,8 +29,7 @@ router = APIRouter(prefix="/v2", tags=["open inference"])
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _BINARY = "application/octet-stream"
-# Up to here a request is translated on the event loop.
-_INLINE_REQUEST_BYTES = 16 * 1024
+_INLINE_REQUEST_BYTES = 16 * 1024  # a larger request is translated in a child, and not on the event loop
 _MODEL_ERRORS = error_responses(404, 409)
 _INFERENCE: dict[str, Any] = {
     "response_model": InferResponse,
@@ -47,7 +46,7 @@ JsonLength = Annotated[
 @router.get("")
 async def get_server_metadata() -> ServerMetadata:
     """The server's name, version and extensions."""
-    return ServerMetadata(name="plaintree", version=version_of("plaintree"), extensions=["binary_tensor_data"])
+    return ServerMetadata(name="plaintree", version=installed_version("plaintree"), extensions=["binary_tensor_data"])
 
 
 @router.get("/health/live")
@@ -112,7 +111,7 @@ async def infer_with_version(
 async def _describe(models: ModelLoader, ref: str) -> ModelMetadata:
     loaded = await models.get(ref)
     (name, number), model = Ref.parse(loaded.ref), loaded.predictor.model
-    inputs, outputs = translation.inputs_of(model), translation.outputs_of(model.schema.target)
+    inputs, outputs = tensors.input_tensors(model), tensors.output_tensors(model.schema.target)
     return ModelMetadata(name=name, versions=[str(number)], platform="plaintree", inputs=inputs, outputs=outputs)
 
 
@@ -121,10 +120,10 @@ async def _infer(predictions: PredictionService, ref: str, request: Request, jso
         raise ApiError(400, "A compressed body is not accepted. Send it without `Content-Encoding`.")
     message, limit = Message(await request.body(), json_length), predictions.settings.max_json_mb
     if len(message.body) <= _INLINE_REQUEST_BYTES:
-        order, options = translation.to_predict_request(None, ref, message, limit)
+        body, options = tensors.to_predict_request(None, ref, message, limit)
     else:
-        order, options = await predictions.pool.run(translation.to_predict_request, ref, message, limit)
-    reply = await predictions.predict(partial(translation.to_infer_response, options), order, request.receive)
+        body, options = await predictions.pool.run(tensors.to_predict_request, ref, message, limit)
+    reply = await predictions.predict(partial(tensors.to_infer_response, options), body, request.receive)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
     return Response(reply.body, headers={_JSON_LENGTH: str(reply.json_length)}, media_type=_BINARY)

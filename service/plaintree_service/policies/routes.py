@@ -22,9 +22,7 @@ PolicyRef = Annotated[str, Path(description="`claims@2`, or `claims` for the new
 @router.post("", status_code=201, responses=error_responses(400, 413), openapi_extra=json_body(PolicyRequest))
 async def create_policy(request: Request, state: StateDep) -> PolicyVersion:
     """Make the next version of a policy. Predictions that name the policy without a version follow it at once."""
-    policy = await state.database.write(store.add, parse(PolicyRequest, await request.body()))
-    await state.poller.refresh()
-    return policy
+    return await state.write_and_refresh(store.add, parse(PolicyRequest, await request.body()))
 
 
 @router.get("")

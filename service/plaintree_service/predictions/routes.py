@@ -15,10 +15,9 @@ from pydantic import Field
 from starlette.types import Receive
 
 from plaintree.assess.drift import Counts, Traffic
-from plaintree_service.http.bodies import parse, parse_options
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse, parse_options
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, Ref
-from plaintree_service.http.uploads import EACH_FIELD_ONCE, MULTIPART, FileForm
 from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.policies.store import PolicyCache

@@ -14,12 +14,13 @@ _RETRY_SECONDS = 0.5
 
 
 @asynccontextmanager
-async def background_loop(step: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-    """Run `step` again and again during the block, whatever it raises. A run of failures is logged once."""
+async def background_loop(step: Callable[[], Awaitable[None]], pause: float = 0) -> AsyncIterator[None]:
+    """During the block, repeat `step`, each time after `pause` seconds. A run of failures is logged once."""
 
     async def repeat() -> None:
         failing = False
         while True:
+            await asyncio.sleep(pause)
             try:
                 await step()
                 failing = False
@@ -54,17 +55,13 @@ class RevisionPoller:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self._poll()
-        async with background_loop(self._poll_soon):
+        async with background_loop(self._poll, POLL_SECONDS):
             yield
 
     async def refresh(self) -> None:
         """Poll now, so that a client who made a change through this process sees it at once."""
         with suppress(*CONNECTION_ERRORS):  # the change itself is stored, and the next poll will see it
             await self._poll()
-
-    async def _poll_soon(self) -> None:
-        await asyncio.sleep(POLL_SECONDS)
-        await self._poll()
 
     async def _poll(self) -> None:
         if (revision := await self._database.read(latest_revision)) != self._revision:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Request
 
-from plaintree_service.database.engine import Database
+from plaintree_service.database.engine import Database, P, T, Work
 from plaintree_service.runtime.polling import RevisionPoller
 from plaintree_service.runtime.pool import ProcessPool
 from plaintree_service.runtime.runner import JobRunner
@@ -29,6 +29,12 @@ class AppState:
     jobs: JobRunner
     poller: RevisionPoller
     shutdown: Shutdown
+
+    async def write_and_refresh(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Make a change that caches follow, so that the client's next request to this process sees it."""
+        result = await self.database.write(work, *args, **kwargs)
+        await self.poller.refresh()
+        return result
 
 
 def register(app: FastAPI, *instances: object) -> None:

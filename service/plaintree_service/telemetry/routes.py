@@ -50,9 +50,8 @@ async def get_metrics(state: StateDep, metrics: MetricsDep, monitor: MonitorDep)
     if state.poller.database_is_up:
         with suppress(TimeoutError, *CONNECTION_ERRORS):
             by_status = await asyncio.wait_for(state.database.read(_count_versions), _SCRAPE_SECONDS)
-    monitor.collect()
-    text = metrics.exposition(by_status)
-    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
+    monitor.flush_traffic()
+    return PlainTextResponse(metrics.exposition(by_status), media_type="text/plain; version=0.0.4")
 
 
 def _count_versions(connection: Connection) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, func, select
@@ -13,13 +13,13 @@ from plaintree.explain.drift import measure_drift
 from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
-from plaintree_service.database.engine import child_database
+from plaintree_service.database.engine import Database, child_database
 from plaintree_service.database.tables import aliases, logged_rows, outcomes
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
-from plaintree_service.monitoring import counts, log
+from plaintree_service.monitoring import store
 from plaintree_service.monitoring.schemas import (
     DriftReport,
     LiveComparison,
@@ -30,20 +30,27 @@ from plaintree_service.monitoring.schemas import (
 from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.runtime.child import Parent
 
-MAX_ROWS = 200_000
+_MAX_ROWS = 200_000
+
+
+class _Version(NamedTuple):
+    id: str
+    ref: Ref
+    model: Model
 
 
 def drift(_: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
-    version_id, version, model = _find(url, ref)
-    traffic = child_database(url).read_now(counts.total_counts, version_id, since)
-    return DriftReport(model=str(version), since=since, **dict(measure_drift(model, traffic)))
+    database = child_database(url)
+    version = _load(database, ref)
+    traffic = database.read_now(store.total_counts, version.id, since)
+    return DriftReport(model=str(version.ref), since=since, **dict(measure_drift(version.model, traffic)))
 
 
 def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:
     posted, database = parse(OutcomesRequest, body.read_bytes()).outcomes, child_database(url)
-    if not database.read_now(log.get, name, 409).id_field:
+    if not database.read_now(store.get_log, name, 409).id_field:
         raise ApiError(409, f"The log of {name} keeps no row ids. Give it an `id_field` with PUT /models/{name}/log.")
-    schema = _find(url, Ref(name, LIVE))[2].schema
+    schema = _load(database, Ref(name, LIVE)).model.schema
     given = [(row, _by_target(row, entry.outcome, schema.target.names)) for row, entry in enumerate(posted)]
     known = [(row, outcome) for row, outcome in given if outcome is not None]
     y, faults = live.read_outcomes(schema, [outcome for _, outcome in known])
@@ -52,33 +59,30 @@ def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt
         unread = "It reads as a missing value. Send null to withdraw an outcome."
         faults = [Fault(row=known[i][0], field="outcome", message=causes.get(i, unread)) for i in bad[:MAX_FAULTS]]
         raise InputError(f"Outcome {faults[0].row}: {faults[0].message} Nothing was stored.", faults)
-    return database.write_now(log.put_outcomes, name, {str(posted[row].id): outcome for row, outcome in given})
+    return database.write_now(store.put_outcomes, name, {str(posted[row].id): outcome for row, outcome in given})
 
 
-def live_metrics(_: Parent, url: str, ref: Ref, rival: Ref | None, since: datetime) -> LiveMetrics:
-    database, (version_id, version, model) = child_database(url), _find(url, ref)
-    database.read_now(log.get, ref.name, 409)
-    rival = rival or database.read_now(_shadow_of, version)
-    ids, served, waiting, warnings = database.read_now(_served_rows, model, ref.name, version_id, since)
-    measurements, more_warnings = live.measure_served(served)
-    comparison = None
-    if rival:
-        other_id, other_version, other = _find(url, rival)
-        other_ids, other_served, *_rest = database.read_now(_served_rows, other, rival.name, other_id, since)
-        pairs = np.array([(ids[row_id], other_ids[row_id]) for row_id in ids if row_id in other_ids], np.int64)
-        first, second = pairs.reshape(-1, 2).T
-        sides = live.compare_served(served.subset(first), other_served.subset(second))
-        comparison = LiveComparison(model=str(other_version), rows=len(pairs), **sides)
-    facts = {name: getattr(measurements, name) for name in Measurements.model_fields}
-    return LiveMetrics(
-        model=str(version), rows_without_outcome=waiting, against=comparison, warnings=warnings + more_warnings, **facts
-    )
-
-
-def _find(url: str, ref: Ref) -> tuple[str, Ref, Model]:
+def live_metrics(_: Parent, url: str, ref: Ref, against: Ref | None, since: datetime) -> LiveMetrics:
     database = child_database(url)
+    version, comparison = _load(database, ref), None
+    database.read_now(store.get_log, ref.name, 409)
+    positions, served, waiting, warnings = database.read_now(_served_rows, version, since)
+    measurements, diagnostics = live.measure_served(served)
+    if against := against or database.read_now(_shadow_of, version.ref):
+        other = _load(database, against)
+        other_positions, other_served = database.read_now(_served_rows, other, since)[:2]
+        pairs = [(row, other_positions[row_id]) for row_id, row in positions.items() if row_id in other_positions]
+        rows, other_rows = np.array(pairs, np.int64).reshape(-1, 2).T
+        sides = live.compare_served(served.subset(rows), other_served.subset(other_rows))
+        comparison = LiveComparison(model=str(other.ref), rows=len(pairs), **sides)
+    fields = {name: getattr(measurements, name) for name in Measurements.model_fields}
+    fields["warnings"] = warnings + diagnostics
+    return LiveMetrics(model=str(version.ref), rows_without_outcome=waiting, against=comparison, **fields)
+
+
+def _load(database: Database, ref: Ref) -> _Version:
     row = database.read_now(lookup.find_ready, ref)
-    return row["id"], lookup.ref_of(row), load_in_child(database, lookup.ref_of(row)).predictor.model
+    return _Version(row["id"], lookup.ref_of(row), load_in_child(database, lookup.ref_of(row)).predictor.model)
 
 
 def _shadow_of(connection: Connection, version: Ref) -> Ref | None:
@@ -97,24 +101,27 @@ def _by_target(row: int, outcome: Any, names: tuple[str, ...]) -> dict[str, Any]
 
 
 def _served_rows(
-    connection: Connection, model: Model, name: str, version_id: str, since: datetime
+    connection: Connection, version: _Version, since: datetime
 ) -> tuple[dict[str, int], live.Served, int, list[Notice]]:
-    """Each row id's position, its latest outputs with its outcome, how many rows have no outcome, and warnings."""
-    query = log.with_outcomes(name, version_id).where(logged_rows.c.at >= since)
+    """The latest logged row of each row id that has an outcome.
+
+    Returns each id's position among those rows, the rows, the number of logged rows without an outcome, and warnings.
+    """
+    model, query = version.model, store.with_outcomes(version.ref.name, version.id).where(logged_rows.c.at >= since)
     unknown = query.where(outcomes.c.row_id.is_(None)).order_by(None)
     waiting = connection.execute(unknown.with_only_columns(func.count(), maintain_column_froms=True)).scalar_one()
-    known = query.where(outcomes.c.row_id.is_not(None)).limit(MAX_ROWS)
+    known = query.where(outcomes.c.row_id.is_not(None)).limit(_MAX_ROWS)
     columns = (logged_rows.c.row_id, logged_rows.c.outputs, outcomes.c.outcome)
     newest = connection.execute(known.with_only_columns(*columns)).all()
     latest = {row.row_id: row for row in reversed(newest)}
     y, _ = live.read_outcomes(model.schema, [row.outcome for row in latest.values()])
     outputs = np.array([row.outputs for row in latest.values()]).reshape(-1, model.schema.target.n_outputs)
     row_ids, readable = list(latest), np.flatnonzero(~np.isnan(y).any(axis=1))
-    ids = {row_ids[index]: position for position, index in enumerate(readable)}
+    positions = {row_ids[index]: position for position, index in enumerate(readable)}
     warnings = []
-    if len(newest) == MAX_ROWS:
-        warnings.append(Notice(code="newest_rows", message=f"Only the newest {MAX_ROWS:,} outcomes' rows count."))
-    if unreadable := len(latest) - len(ids):
+    if len(newest) == _MAX_ROWS:
+        warnings.append(Notice(code="newest_rows", message=f"Only the newest {_MAX_ROWS:,} outcomes' rows count."))
+    if unreadable := len(latest) - len(positions):
         message = f"Left out {counted(unreadable, 'outcome')} that this version's target cannot have."
         warnings.append(Notice(code="unreadable_outcomes", message=message))
-    return ids, live.Served(model, outputs, y).subset(readable), waiting, warnings
+    return positions, live.Served(model, outputs, y).subset(readable), waiting, warnings
