@@ -24,7 +24,7 @@ from plaintree.table.targets import encode_target
 _MAX_DIFFERENCE = 1e100  # so that sums stay finite
 
 
-class Served(NamedTuple):
+class LiveRows(NamedTuple):
     """What a model answered for some rows, and what then happened."""
 
     model: Model
@@ -32,8 +32,8 @@ class Served(NamedTuple):
     y: Floats
     """As in `Dataset`."""
 
-    def subset(self, rows: Ints) -> "Served":
-        return Served(self.model, self.outputs[rows], self.y[rows])
+    def subset(self, rows: Ints) -> "LiveRows":
+        return LiveRows(self.model, self.outputs[rows], self.y[rows])
 
 
 def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> tuple[Floats, list[Fault]]:
@@ -47,7 +47,7 @@ def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> tuple[F
     return y, faults + [Fault(row=row, message="The number is too large.") for row in too_large.tolist()]
 
 
-def measure_served(served: Served) -> tuple[Measurements, list[Notice]]:
+def measure_served(served: LiveRows) -> tuple[Measurements, list[Notice]]:
     """The baseline is the outcomes' own average."""
     if not len(served.y):
         return Measurements(), []
@@ -59,7 +59,7 @@ def measure_served(served: Served) -> tuple[Measurements, list[Notice]]:
     return measure(held, baseline, "served rows with an outcome"), warnings
 
 
-def compare_served(first: Served, second: Served) -> dict[str, dict[str, Estimate]]:
+def compare_served(first: LiveRows, second: LiveRows) -> dict[str, dict[str, Estimate]]:
     """The metrics of each on the same rows, as `own` and `other`, and their paired `difference`."""
     own, other = {}, {}
     if len(first.y) and first.model.schema.target.kind == second.model.schema.target.kind:
@@ -68,7 +68,7 @@ def compare_served(first: Served, second: Served) -> dict[str, dict[str, Estimat
     return {side: {name: score.estimate(None) for name, score in scores.items()} for side, scores in sides.items()}
 
 
-def _held_out(served: Served, reference: Model) -> tuple[HeldOut, HeldOut]:
+def _held_out(served: LiveRows, reference: Model) -> tuple[HeldOut, HeldOut]:
     """`reference` says which class is positive and what mistakes cost, so that two models are judged alike."""
     model, outputs, y = served
     target, rows = model.schema.target, np.arange(len(y))

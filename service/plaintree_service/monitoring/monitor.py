@@ -18,7 +18,7 @@ from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel
 from plaintree_service.monitoring import recorder, store
 from plaintree_service.monitoring.recorder import Batch
-from plaintree_service.predictions.tasks import Served, ServedFile
+from plaintree_service.predictions.tasks import ServedFile, ServedRequest
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.runtime.polling import background_loop
 from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
@@ -84,7 +84,7 @@ class Monitor:
         """Whether the version has a log or a shadow."""
         return bool(self._recordings and self._recording(version))
 
-    def record(self, version: str, answer_id: str, served: Served) -> None:
+    def record(self, version: str, answer_id: str, served: ServedRequest) -> None:
         """Queue an answered request for the log and the shadow. A file is moved out of its request's folder."""
         if not (recording := self._recording(version)):
             return
@@ -165,7 +165,7 @@ class Monitor:
             await asyncio.sleep(0.05)  # let other writers have their turn
         await asyncio.sleep(_PRUNE_SECONDS)
 
-    def _size(self, served: Served) -> int:
+    def _size(self, served: ServedRequest) -> int:
         """A file waits on disk, but still takes a share of the buffer, so that files cannot pile up."""
         if isinstance(served, ServedFile):
             return self._settings.log_buffer_mb * MB // 16

@@ -32,7 +32,7 @@ from plaintree_service.models.cache import LoadedModel
 from plaintree_service.monitoring import store
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 from plaintree_service.predictions.schemas import PredictRequest
-from plaintree_service.predictions.tasks import Served, ServedFile, ServedRecords, load_in_child
+from plaintree_service.predictions.tasks import ServedFile, ServedRecords, ServedRequest, load_in_child
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
 
@@ -40,7 +40,7 @@ _ROWS_AT_ONCE = 2000
 _NOT_LOGGED = ("path", "baseline", "contributions")
 _normalize_case = lru_cache(4096)(normalize_case)
 
-Queued: TypeAlias = tuple[str, float, Served]
+Queued: TypeAlias = tuple[str, float, ServedRequest]
 """An answer's id, its time in seconds since 1970, and what was served."""
 
 

@@ -102,7 +102,7 @@ def _by_target(row: int, outcome: Any, names: tuple[str, ...]) -> dict[str, Any]
 
 def _served_rows(
     connection: Connection, version: _Version, since: datetime
-) -> tuple[dict[str, int], live.Served, int, list[Notice]]:
+) -> tuple[dict[str, int], live.LiveRows, int, list[Notice]]:
     """The latest logged row of each row id that has an outcome.
 
     Returns each id's position among those rows, the rows, the number of logged rows without an outcome, and warnings.
@@ -124,4 +124,4 @@ def _served_rows(
     if unreadable := len(latest) - len(positions):
         message = f"Left out {counted(unreadable, 'outcome')} that this version's target cannot have."
         warnings.append(Notice(code="unreadable_outcomes", message=message))
-    return positions, live.Served(model, outputs, y).subset(readable), waiting, warnings
+    return positions, live.LiveRows(model, outputs, y).subset(readable), waiting, warnings

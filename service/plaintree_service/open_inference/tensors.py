@@ -29,7 +29,7 @@ from plaintree_service.open_inference.schemas import (
     RequestedOutput,
     TensorMetadata,
 )
-from plaintree_service.predictions.tasks import Answered
+from plaintree_service.predictions.tasks import PredictedRequest
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
@@ -88,8 +88,8 @@ def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
         raise TooLargeError(f"As JSON records, these rows are larger than the limit of {max_megabytes} MB. {remedy}")
 
 
-def to_infer_response(options: InferOptions, answered: Answered) -> Message:
-    loaded, predictions = answered.loaded, answered.predictions
+def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Message:
+    loaded, predictions = predicted.loaded, predicted.predictions
     datatypes = {tensor.name: tensor.datatype for tensor in output_tensors(loaded.predictor.model.schema.target)}
     wanted = {output.name: output for output in options.outputs or [RequestedOutput(name=name) for name in datatypes]}
     columns, outputs, binary = loaded.predictor.columns(predictions, reasons="reason" in wanted), [], []
@@ -108,7 +108,7 @@ def to_infer_response(options: InferOptions, answered: Answered) -> Message:
             outputs.append(tensor | {"parameters": {"binary_data_size": len(binary[-1])}})
         else:
             outputs.append(tensor | {"data": cells})
-    ref, request_id = Ref.parse(loaded.ref), answered.id if options.id is None else options.id
+    ref, request_id = Ref.parse(loaded.ref), predicted.id if options.id is None else options.id
     head = orjson.dumps({"model_name": ref.name, "model_version": str(ref.label), "id": request_id, "outputs": outputs})
     return Message(b"".join([head, *binary]), len(head) if binary else None)
 

@@ -23,13 +23,13 @@ from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.policies.store import PolicyCache
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
 from plaintree_service.predictions.tasks import (
-    Answered,
-    Lookup,
-    Scored,
-    Served,
+    ChildReport,
+    PredictedRequest,
+    ResolveRefs,
     ServedRecords,
+    ServedRequest,
     Writer,
-    answer_request,
+    predict_request,
     score_batch,
     score_file,
 )
@@ -56,7 +56,7 @@ class PredictionMonitor(Protocol):
 
     def is_recorded(self, version: str) -> bool: ...
 
-    def record(self, version: str, answer_id: str, served: Served) -> None: ...
+    def record(self, version: str, answer_id: str, served: ServedRequest) -> None: ...
 
     def add_counts(self, version: str, counts: Counts) -> None: ...
 
@@ -77,12 +77,12 @@ class PredictionService:
             loaded, n_rows = await self.models.get(request.model), len(request.rows)
             if n_rows == 1 or n_rows * len(loaded.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
                 policy = None if request.policy is None else await self.policies.get(request.policy)
-                answered = answer_request(answer_id, loaded, request, policy)
-                response = write(answered)
+                predicted = predict_request(answer_id, loaded, request, policy)
+                response = write(predicted)
                 if request.monitor:
-                    monitor.traffic(loaded).count(answered.predictions)
+                    monitor.traffic(loaded).count(predicted.predictions)
                     if monitor.is_recorded(loaded.ref):
-                        monitor.record(loaded.ref, answer_id, answered.served(body, response))
+                        monitor.record(loaded.ref, answer_id, predicted.served(body, response))
                 return response
         scored, response = await self.score_in_child(receive, score_batch, body, answer_id, write)
         if isinstance(scored.served, ServedRecords):
@@ -91,7 +91,7 @@ class PredictionService:
         return response
 
     def predict_json(self, body: bytes, receive: Receive) -> Awaitable[bytes]:
-        return self.predict(Answered.to_json, body, receive)
+        return self.predict(PredictedRequest.to_json, body, receive)
 
     async def score_in_child(self, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
         leaving = asyncio.ensure_future(receive())  # After a whole body, only a disconnection can come.
@@ -100,15 +100,15 @@ class PredictionService:
         finally:
             leaving.cancel()
 
-    def report(self, scored: Scored, answer_id: str) -> None:
+    def report(self, scored: ChildReport, answer_id: str) -> None:
         """Tell the monitor of rows that a child has answered."""
         if scored.counts:
             self.monitor.add_counts(scored.version, scored.counts)
             if scored.served:
                 self.monitor.record(scored.version, answer_id, scored.served)
 
-    async def _answer_child(self, question: Lookup | Ref) -> tuple[Ref, PolicyVersion | None, bool] | bytes:
-        if not isinstance(question, Lookup):
+    async def _answer_child(self, question: ResolveRefs | Ref) -> tuple[Ref, PolicyVersion | None, bool] | bytes:
+        if not isinstance(question, ResolveRefs):
             return await self.models.document(question)
         version = await self.models.resolve(question.model)
         policy = None if question.policy is None else await self.policies.get(question.policy)

@@ -54,21 +54,21 @@ class ServedFile(NamedTuple):
     policy: str | None
 
 
-Served: TypeAlias = ServedRecords | ServedFile
+ServedRequest: TypeAlias = ServedRecords | ServedFile
 
 
-class Scored(NamedTuple):
+class ChildReport(NamedTuple):
     """What a child says of the rows that it answered."""
 
     version: str
     policy: str | None
     counts: Counts | None
     """None if the request asked not to be monitored."""
-    served: Served | None
+    served: ServedRequest | None
     """None unless the log or a shadow wants the rows."""
 
 
-class Lookup(NamedTuple):
+class ResolveRefs(NamedTuple):
     """A child's question. The parent answers with the version, the policy's version, and whether rows are recorded."""
 
     model: str
@@ -76,7 +76,7 @@ class Lookup(NamedTuple):
 
 
 @dataclass(slots=True)
-class Answered:
+class PredictedRequest:
     """A request for records, with its predictions."""
 
     id: str
@@ -99,17 +99,17 @@ class Answered:
         return ServedRecords(body, answer, self.predictions.outputs.tobytes(), self.predictions.encoded.columns)
 
 
-Writer: TypeAlias = Callable[[Answered], T]
+Writer: TypeAlias = Callable[[PredictedRequest], T]
 
 
-def answer_request(
+def predict_request(
     answer_id: str, loaded: LoadedModel, request: PredictRequest, policy: PolicyVersion | None
-) -> Answered:
+) -> PredictedRequest:
     decider = loaded.decider(policy.ref, policy.policy) if policy else None
     predictions = loaded.predictor.predict(
         request.rows, request.absent_as_missing, request.on_error is _SKIP, request.explain, decider, request.forecast
     )
-    return Answered(answer_id, loaded, request, policy.ref if policy else None, predictions)
+    return PredictedRequest(answer_id, loaded, request, policy.ref if policy else None, predictions)
 
 
 def load_in_child(database: Database, version: Ref) -> LoadedModel:
@@ -123,23 +123,23 @@ def _cached(version: Ref, fetch_document: Callable[[], bytes]) -> LoadedModel:
 
 
 def _fetch_model(parent: Parent, ref: str, options: PredictOptions) -> tuple[LoadedModel, PolicyVersion | None, bool]:
-    version, policy, is_recorded = parent.ask(Lookup(ref, options.policy))
+    version, policy, is_recorded = parent.ask(ResolveRefs(ref, options.policy))
     return _cached(version, lambda: parent.ask(version)), policy, is_recorded and options.monitor
 
 
-def score_batch(parent: Parent, body: bytes, answer_id: str, write: Writer[T]) -> tuple[Scored, T]:
+def score_batch(parent: Parent, body: bytes, answer_id: str, write: Writer[T]) -> tuple[ChildReport, T]:
     request = parse(PredictRequest, body)
     loaded, policy, is_recorded = _fetch_model(parent, request.model, request)
-    answered, traffic = answer_request(answer_id, loaded, request, policy), Traffic(loaded.predictor.model)
-    response = write(answered)
-    traffic.count(answered.predictions)
-    served = answered.served(b"", response) if is_recorded else None  # The parent still has the body.
-    return Scored(loaded.ref, answered.policy, traffic.counts() if request.monitor else None, served), response
+    predicted, traffic = predict_request(answer_id, loaded, request, policy), Traffic(loaded.predictor.model)
+    response = write(predicted)
+    traffic.count(predicted.predictions)
+    served = predicted.served(b"", response) if is_recorded else None  # The parent still has the body.
+    return ChildReport(loaded.ref, predicted.policy, traffic.counts() if request.monitor else None, served), response
 
 
 def score_file(
     parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits
-) -> tuple[Scored, Path, list[Notice]]:
+) -> tuple[ChildReport, Path, list[Notice]]:
     loaded, policy, is_recorded = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
     decider, policy_ref = (loaded.decider(policy.ref, policy.policy), policy.ref) if policy else (None, None)
@@ -161,4 +161,4 @@ def score_file(
             if is_recorded:
                 pickle.dump(predictions, pickles)
     counts = traffic.counts() if options.monitor else None
-    return Scored(loaded.ref, policy_ref, counts, served if is_recorded else None), path, table.notices
+    return ChildReport(loaded.ref, policy_ref, counts, served if is_recorded else None), path, table.notices
