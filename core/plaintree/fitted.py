@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 FilePath: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = Any
 """A file's path, a pandas or polars frame, or records."""
-Settings: TypeAlias = Mapping[str, Any] | BaseModel
+Fields: TypeAlias = Mapping[str, Any] | BaseModel
 Spec = TypeVar("Spec", bound=BaseModel)
 
 _SERVICE_FIELDS = {"wait", "promote", "dataset"}
@@ -62,7 +62,7 @@ def fit(
     target: str | Sequence[str],
     *,
     name: str = "model",
-    read: Settings | None = None,
+    read: Fields | None = None,
     progress: bool | Progress = True,
     n_jobs: int | None = None,
     **fields: Any,
@@ -94,18 +94,18 @@ def load(source: FilePath | bytes, name: str | None = None) -> "FittedModel":
     return FittedModel(from_json(document.removeprefix(BOM_UTF8)), name or stem)
 
 
-class PredictOptions(TypedDict, total=False):
+class PredictKeywords(TypedDict, total=False):
     """The keywords of `FittedModel.predict`, for type checkers."""
 
     explain: bool
-    policy: Settings | None
+    policy: Fields | None
     interval: float | None
     quantiles: Sequence[float] | None
     exceeds: Sequence[float] | None
     absent_as_missing: bool
     on_error: Literal["fail", "skip"]
     reasons: bool
-    read: Settings | None
+    read: Fields | None
 
 
 class FittedModel:
@@ -135,25 +135,25 @@ class FittedModel:
         return self.model.used_columns
 
     @overload
-    def predict(self, data: list[dict[str, Any]], **options: Unpack[PredictOptions]) -> Answers: ...
+    def predict(self, data: list[dict[str, Any]], **options: Unpack[PredictKeywords]) -> Answers: ...
     @overload
-    def predict(self, data: FilePath | pl.DataFrame, **options: Unpack[PredictOptions]) -> pl.DataFrame: ...
+    def predict(self, data: FilePath | pl.DataFrame, **options: Unpack[PredictKeywords]) -> pl.DataFrame: ...
     @overload
-    def predict(self, data: Data, **options: Unpack[PredictOptions]) -> Any: ...
+    def predict(self, data: Data, **options: Unpack[PredictKeywords]) -> Any: ...
 
     def predict(
         self,
         data: Data,
         *,
         explain: bool = False,
-        policy: Settings | None = None,
+        policy: Fields | None = None,
         interval: float | None = None,
         quantiles: Sequence[float] | None = None,
         exceeds: Sequence[float] | None = None,
         absent_as_missing: bool = False,
         on_error: Literal["fail", "skip"] = "fail",
         reasons: bool = True,
-        read: Settings | None = None,
+        read: Fields | None = None,
     ) -> Any:
         """Predict each row. The options are those of `POST /predict`, but `policy` is the policy itself.
 
@@ -180,7 +180,7 @@ class FittedModel:
             {name: columns[name] for name in columns if name != "error" or on_error == "skip"}, like=data
         )
 
-    def evaluate(self, data: Data, *, read: Settings | None = None, **fields: Any) -> Report:
+    def evaluate(self, data: Data, *, read: Fields | None = None, **fields: Any) -> Report:
         """Measure it on a new table that has the target. `fields` are those of `POST /models/{ref}/evaluate`."""
         result = evaluate(self.model, _table(data, read), read_spec(EvaluationSpec, fields))
         warn(result.warnings)
@@ -196,7 +196,7 @@ class FittedModel:
     def importance(self) -> list[Importance]:
         return importance(self.model)
 
-    def preview(self, policy: Settings, amount: float | None = None) -> list[BandEffect]:
+    def preview(self, policy: Fields, amount: float | None = None) -> list[BandEffect]:
         """Each band's lowest score, its share of the rows, and how many positive rows it would hold."""
         bands, in_sample = preview(_policy(policy), self.model, amount)
         if in_sample:
@@ -293,7 +293,7 @@ def warn(notices: Iterable[Notice], stacklevel: int = 3) -> None:
         warnings.warn(PlaintreeWarning(summary.escape_controls(notice.message), notice.code), stacklevel=stacklevel)
 
 
-def read_spec(spec: type[Spec], fields: Settings) -> Spec:
+def read_spec(spec: type[Spec], fields: Fields) -> Spec:
     """By way of JSON, so that tuples, NumPy values and keys that are labels mean what they do in a request."""
     try:
         return spec.model_validate(json.loads(interop.to_json(fields)))
@@ -308,7 +308,7 @@ def _policy(policy: Any) -> Policy:
     return read_spec(Policy, policy)
 
 
-def _table(data: Data, read: Settings | None = None) -> Table:
+def _table(data: Data, read: Fields | None = None) -> Table:
     if isinstance(data, str | os.PathLike):
         return read_file(Path(data), read_spec(ReadOptions, read or {}))
     if read:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from plaintree.assess.calibration import calibrated, fit_calibrator
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
-from plaintree.learners.common.base import Learner, Run, Settings, TreeSettings
+from plaintree.learners.common.base import Learner, LearnerSettings, Run, TreeSettings
 from plaintree.learners.common.node_values import recount_nodes, shrunk_tree
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, configure
 from plaintree.model.model import Model
@@ -54,7 +54,7 @@ class RecipeSpec(BaseModel):
 @dataclass(frozen=True)
 class Pipeline:
     learner: Learner
-    settings: Settings
+    settings: LearnerSettings
     treatment: Treatment | None
     calibrate: bool
     seed: int

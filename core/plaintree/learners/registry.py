@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from plaintree.errors import InputError
 from plaintree.learners.auto.learner import AUTO, MODEL_TREE
-from plaintree.learners.common.base import Learner, Settings
+from plaintree.learners.common.base import Learner, LearnerSettings
 from plaintree.learners.ensemble.boosting import BOOSTING
 from plaintree.learners.ensemble.forest import FOREST
 from plaintree.learners.ensemble.sassc import SASSC
@@ -53,7 +53,7 @@ Params: type[BaseModel] = create_model(
 )
 
 
-def configure(algorithm: str, params: Mapping[str, Any], dataset: Dataset) -> tuple[Learner, Settings]:
+def configure(algorithm: str, params: Mapping[str, Any], dataset: Dataset) -> tuple[Learner, LearnerSettings]:
     """Look up the learner and validate its settings. Raise InputError if it cannot fit this table with them."""
     if algorithm not in LEARNERS:
         raise InputError.about("algorithm", f"There is no algorithm {algorithm}. Choose one of {', '.join(LEARNERS)}.")

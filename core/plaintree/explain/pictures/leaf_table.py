@@ -35,7 +35,7 @@ def _outcome_column(view: TreeView, tips: Sequence[int]) -> OutcomeColumn:
     if view.target.kind == "classes":
         return ClassShares(view, view.typical)
     is_one_number = view.target.kind == "numbers" and len(view.target.names) == 1
-    return Distributions(view, view.typical[:, 0], tips) if is_one_number else TargetBars(view, view.typical, tips)
+    return TargetSpreads(view, view.typical[:, 0], tips) if is_one_number else TargetBars(view, view.typical, tips)
 
 
 class ClassShares(OutcomeColumn):
@@ -64,7 +64,7 @@ class ClassShares(OutcomeColumn):
             x += width
 
 
-class Distributions(OutcomeColumn):
+class TargetSpreads(OutcomeColumn):
     """A histogram of a numeric target or, without the training rows, a bar from the overall mean to the leaf's."""
 
     height = 30.0
@@ -151,7 +151,7 @@ class LeafTable:
         self._outcomes_x = self._rule_width + _GAP + max(*widths, width_of(self._prediction_heading, SMALL)) + _GAP
         rows_width = max(32, *(width_of(self._rows(node), SMALL) for node in tips))
         self.width = self._outcomes_x + (self.outcomes.width + _GAP if self.outcomes.width else 0) + rows_width
-        self.heading_height = 36 if isinstance(self.outcomes, Distributions) else 24
+        self.heading_height = 36 if isinstance(self.outcomes, TargetSpreads) else 24
 
     def height(self, node: int) -> float:
         sum_height = self._formulas.sum_height(node) if self._formulas.has_sum(node) else 0
@@ -163,7 +163,7 @@ class LeafTable:
         canvas.text(x + self.width, top + 8, "Rows", MUTED, SMALL, align="right")
         canvas.line((x, top + 19), (x + self.width, top + 19))
         canvas.text(x + self._outcomes_x, top + 8, self.outcomes.heading, MUTED, SMALL)
-        if isinstance(self.outcomes, Distributions):
+        if isinstance(self.outcomes, TargetSpreads):
             self.outcomes.draw_axis(canvas, x + self._outcomes_x, top + 21, bottom)
 
     def draw_row(self, canvas: Canvas, x: float, y: float, node: int) -> None:
@@ -198,7 +198,7 @@ class LeafTable:
         """The main line of text, and a smaller one under it, which may be empty."""
         view, target = self._view, self._view.target
         if not view.tree.is_leaf[node]:
-            means = view.typical if isinstance(self.outcomes, Distributions) else None
+            means = view.typical if isinstance(self.outcomes, TargetSpreads) else None
             detail = "folded" if means is None else f"mean {number(means[node, 0])}"
             return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", detail
         outputs = view.model.linked(view.tree.values[node : node + 1])

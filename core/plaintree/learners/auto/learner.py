@@ -19,7 +19,7 @@ MAX_FORMULA_OUTPUTS = 30
 """Every term has a coefficient for each class or target, and more than these do not fit on a page."""
 
 
-class PageSettings(base.Settings):
+class PageSettings(base.LearnerSettings):
     max_leaves: int = Field(default=16, ge=1, le=200, description="The most leaves in a tree.")
     max_terms: int = Field(
         default=40, ge=0, le=200, description="The most that a reader must read: features named in splits, and terms."

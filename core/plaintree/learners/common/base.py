@@ -34,7 +34,7 @@ MinGain: TypeAlias = Annotated[
 ]
 
 
-class Settings(BaseModel):
+class LearnerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def check(self, dataset: Dataset) -> None:
@@ -47,7 +47,7 @@ class Settings(BaseModel):
                 raise InputError.about(f"params.{name}", f"{name} would have no effect, since {because}. Leave it out.")
 
 
-class TreeSettings(Settings):
+class TreeSettings(LearnerSettings):
     """The settings of every learner that gives one tree with a constant in each leaf."""
 
     shrinkage: float = Field(
@@ -74,7 +74,7 @@ class Run:
 class Learner:
     name: str
     summary: str
-    settings: type[Settings]
+    settings: type[LearnerSettings]
     fit: Callable[[Dataset, Any, Run], Model]
     targets: tuple[TargetKind, ...]
     provenance: Literal["checked", "described", "ours"]
@@ -83,14 +83,14 @@ class Learner:
     forest_defaults: Mapping[str, Any] | None = None
     """The settings that grow a full tree, for a learner that can be a forest's member."""
 
-    def train(self, dataset: Dataset, settings: Settings, run: Run) -> Model:
+    def train(self, dataset: Dataset, settings: LearnerSettings, run: Run) -> Model:
         model = self.fit(dataset, settings, run)
         # Scores under a softmax are not means of rows, so their learner shrinks its trees before they become scores.
         if isinstance(settings, TreeSettings) and settings.shrinkage and model.link != "softmax":
             return replace(model, trees=[shrunk_tree(tree, settings.shrinkage) for tree in model.trees])
         return model
 
-    def read_settings(self, params: Mapping[str, Any], dataset: Dataset) -> Settings:
+    def read_settings(self, params: Mapping[str, Any], dataset: Dataset) -> LearnerSettings:
         """Validate the settings against this table, raising InputError for a bad one."""
         try:
             settings = self.settings.model_validate(params)

@@ -34,7 +34,7 @@ HELD_OUT_ROWS = 1500
 EXHAUSTIVE_LABELS = 8
 
 
-class BoostingSettings(base.Settings):
+class BoostingSettings(base.LearnerSettings):
     n_trees: base.NTrees = 1000
     learning_rate: float = Field(default=0.06, gt=0, le=1, description="The share of each tree's step that is taken.")
     max_depth: base.MaxDepth = 6

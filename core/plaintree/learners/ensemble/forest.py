@@ -28,7 +28,7 @@ LEAF_BUDGET = 2_000_000
 """About how many leaves a forest may have by default. Fully grown on a large table, it would not fit in memory."""
 
 
-class ForestSettings(base.Settings):
+class ForestSettings(base.LearnerSettings):
     """Any other setting goes to the members' learner."""
 
     model_config = ConfigDict(extra="allow")
@@ -40,7 +40,7 @@ class ForestSettings(base.Settings):
         default="cart", description="The learner of the trees, whose own settings may be given too."
     )
 
-    def member_settings(self, dataset: Dataset) -> base.Settings:
+    def member_settings(self, dataset: Dataset) -> base.LearnerSettings:
         learner = MEMBERS[self.base_learner]
         defaults = dict(learner.forest_defaults or {})
         if "min_samples_leaf" in defaults:
@@ -88,7 +88,7 @@ def _grow_cart(
 
 
 def _grow_any(
-    learner: base.Learner, dataset: Dataset, settings: base.Settings, run: base.Run, counts: Floats, seed: int
+    learner: base.Learner, dataset: Dataset, settings: base.LearnerSettings, run: base.Run, counts: Floats, seed: int
 ) -> Tree:
     sample = dataset.subset(np.arange(dataset.n_rows).repeat(counts.astype(np.int64)))
     return learner.train(sample, settings, replace(run, seed=seed)).only_tree

@@ -265,7 +265,7 @@ WOLTREG = oblique_learner(
 )
 
 
-class TorsForestSettings(base.Settings):
+class TorsForestSettings(base.LearnerSettings):
     n_trees: base.NTrees = 100
     features_per_split: base.FeaturesPerSplit = None
     terms_per_split: TermsPerSplit = 6
