@@ -158,12 +158,12 @@ def test_a_scored_file_that_is_cut_off_leaves_the_output_alone(proxy, name, tmp_
 
 def test_a_change_that_never_left_is_sent_again_and_the_error_hides_the_secrets(proxy):
     with (
-        Client(f"http://user:secret@127.0.0.1:{free_port()}", key="secret", retries=2) as client,
+        Client(f"http://user:hunter2@127.0.0.1:{free_port()}", key="hunter2", retries=2) as client,
         pytest.raises(UnreachableError, match="No service answers") as caught,
     ):
         client.revoke_key("checkout")
     assert (len(proxy.pauses), caught.value.may_have_applied, caught.value.__context__) == (2, False, None)
-    assert "secret" not in f"{client!r} {pickle.dumps(caught.value)}"
+    assert "hunter2" not in f"{client!r} {pickle.dumps(caught.value)}"
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,11 @@ from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
 from plaintree.resampling.rebalancing import Treatment
 from tests.exchange.runners import Python, SQLite, assert_same, edge_rows
-from tests.learners.test_contract import CASES, TRAIN, quick
+from tests.learners.test_contract import TRAIN, quick
 from tests.support import fit_mixed
 
 pytestmark = pytest.mark.system
-TARGETS = ("grade", "score")
+TARGETS = {"grade": "classes", "score": "numbers"}
 
 
 def choices(setting):
@@ -38,7 +38,7 @@ def variants(algorithm):
 
 @pytest.mark.parametrize("algorithm", LEARNERS)
 def test_every_choice_exports(algorithm, postgresql):
-    targets = [target for name, target, able in CASES.values() if able and name == algorithm and target in TARGETS]
+    targets = [target for target, kind in TARGETS.items() if kind in LEARNERS[algorithm].targets]
     exported = 0
     for fields in variants(algorithm):
         for target in targets:

@@ -42,7 +42,8 @@ def assert_installs(source, clone, folder):
 
     def use_the_library():
         printed = run(["venv/bin/python", "-c", USES_THE_LIBRARY, f"http://127.0.0.1:{port}"], folder).stdout
-        assert " then fraud is yes " in printed
+        assert printed.startswith("model: auto, classification of fraud.")
+        assert "On 300 held-out rows" in printed
         assert printed.endswith("claims@1 yes\n")
 
     assert_serves_the_example(["venv/bin/plaintree", "serve", "--example", "--port", port], folder, use_the_library)
