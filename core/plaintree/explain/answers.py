@@ -1,6 +1,5 @@
 """The shape of a prediction, and a model's outputs in the user's labels."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, Field
@@ -91,35 +90,31 @@ def outcome_columns(target: Target, outputs: Floats, predicted: Floats) -> Colum
     return dict(zip(outcome_names(target), columns, strict=True))
 
 
-def outcomes(model: Model, outputs: Floats) -> list[dict[str, Any]]:
-    """An `Outcome`, as a plain dictionary, for each row of the model's outputs."""
-    return list(map(outcome_writer(model), outputs.tolist(), model.decide(outputs).tolist()))
-
-
-def outcome_writer(model: Model) -> Callable[[list[float], list[float]], dict[str, Any]]:
-    """A function from one row's outputs and predicted codes to its `Outcome`, as a plain dictionary."""
-    target, keys = model.schema.target, model.label_texts
-    names, labels = target.names, target.classes
-
-    def one_number(outputs: list[float], _: list[float]) -> dict[str, Any]:
-        return {"prediction": outputs[0]}
-
-    def numbers(outputs: list[float], _: list[float]) -> dict[str, Any]:
-        return {"prediction": dict(zip(names, outputs, strict=True))}
-
-    def classes(outputs: list[float], codes: list[float]) -> dict[str, Any]:
-        texts = keys[0]
-        shares = (
-            {texts[0]: outputs[0], texts[1]: outputs[1]} if len(texts) == 2 else dict(zip(texts, outputs, strict=True))
-        )
-        return {"prediction": labels[0][int(codes[0])], "probabilities": shares}
-
-    def flags(outputs: list[float], codes: list[float]) -> dict[str, Any]:
-        return {
-            "prediction": {name: labels[k][int(codes[k])] for k, name in enumerate(names)},
-            "probabilities": {
-                name: {keys[k][0]: 1 - outputs[k], keys[k][1]: outputs[k]} for k, name in enumerate(names)
-            },
-        }
-
-    return {"numbers": numbers if len(names) > 1 else one_number, "classes": classes, "flags": flags}[target.kind]
+def outcomes(model: Model, outputs: Floats, predicted: Floats | None = None) -> list[dict[str, Any]]:
+    """An `Outcome`, as a plain dictionary, for each row. `predicted` is what `Model.decide` gives."""
+    target = model.schema.target
+    names, predicted = target.names, model.decide(outputs) if predicted is None else predicted
+    if target.kind == "classes":
+        labels, texts, codes = target.classes[0], model.label_texts[0], predicted.ravel().tolist()
+        if len(texts) == 2:  # The commonest case, for which a literal is twice as quick.
+            (no, yes), (first, second) = texts, outputs.T.tolist()
+            return [
+                {"prediction": labels[int(code)], "probabilities": {no: first[row], yes: second[row]}}
+                for row, code in enumerate(codes)
+            ]
+        return [
+            {"prediction": labels[int(code)], "probabilities": dict(zip(texts, shares, strict=True))}
+            for code, shares in zip(codes, outputs.tolist(), strict=True)
+        ]
+    if target.kind == "flags":
+        flags = list(enumerate(zip(names, target.classes, model.label_texts, strict=True)))
+        return [
+            {
+                "prediction": {name: labels[int(codes[k])] for k, (name, labels, _) in flags},
+                "probabilities": {name: {no: 1 - shares[k], yes: shares[k]} for k, (name, _, (no, yes)) in flags},
+            }
+            for codes, shares in zip(predicted.tolist(), outputs.tolist(), strict=True)
+        ]
+    if len(names) == 1:
+        return [{"prediction": number} for number in outputs.ravel().tolist()]
+    return [{"prediction": dict(zip(names, numbers, strict=True))} for numbers in outputs.tolist()]

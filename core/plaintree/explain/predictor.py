@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from plaintree.explain import wording
-from plaintree.explain.answers import Columns, outcome_columns, outcome_writer
+from plaintree.explain.answers import Columns, outcome_columns, outcomes
 from plaintree.explain.nested_dichotomies import DichotomyReasons
 from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PathReasons, ValuePhrase
 from plaintree.model.model import Model
@@ -27,7 +27,7 @@ class Predictor:
     """Make one for a model and keep it, since it caches the texts of the rules."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.engine, self._outcome = model, Engine(model), outcome_writer(model)
+        self.model, self.engine = model, Engine(model)
         is_tree = len(model.trees) == 1
         self._paths = PathReasons(model) if is_tree else None
         self._effects = EffectReasons(model) if model.has_formulas or not is_tree else None
@@ -63,15 +63,13 @@ class Predictor:
         return reasons
 
     def answers(self, predictions: Predictions, explain: bool = False) -> Answers:
-        reasons, predicted, answers = self.reasons(predictions), predictions.predicted.tolist(), []
-        leaves = [-1] * len(reasons) if predictions.leaves is None else predictions.leaves.tolist()
-        for row, outputs in enumerate(predictions.outputs.tolist()):
-            answer, leaf = self._outcome(outputs, predicted[row]), leaves[row]
+        answers, reasons = outcomes(self.model, predictions.outputs, predictions.predicted), self.reasons(predictions)
+        for row, leaf in enumerate([-1] * len(answers) if predictions.leaves is None else predictions.leaves.tolist()):
+            answer = answers[row]
             answer["rule"] = self._rules[leaf]
             answer["support"] = self._supports[leaf]
             answer["reason"] = reasons[row]
             answer["warnings"] = []
-            answers.append(answer)
         if explain:
             self._add_explanations(answers, predictions)
         if predictions.decisions:
