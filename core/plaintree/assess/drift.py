@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats, Ints
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
-from plaintree.model.node import rule_ids
 from plaintree.predict.engine import Predictions
 
 Counts: TypeAlias = Counter[str]
@@ -26,7 +26,7 @@ class Traffic:
     def __init__(self, model: Model) -> None:
         self._model, self._n_rows = model, 0
         self._missing = np.zeros(len(model.schema.features), np.int64)
-        self._leaves: Counter[int] = Counter()
+        self._rules: Counter[int] = Counter()
         self._unseen: Counter[int] = Counter()
         self._buffer: list[tuple[Floats, Ints | None]] = []
         self._buffered_cells = 0
@@ -49,9 +49,7 @@ class Traffic:
     def counts(self) -> Counts:
         self._flush()
         counts = Counter(rows=self._n_rows)
-        if self._leaves:
-            ids = rule_ids(self._model.only_tree)
-            counts.update({f"rule:{ids[leaf]}": rows for leaf, rows in self._leaves.items() if leaf >= 0})
+        counts.update({f"rule:{rule}": rows for rule, rows in self._rules.items()})
         for feature in self._model.used_features:
             counts[f"unseen:{feature}"] = self._unseen[feature]
             counts[f"missing:{feature}"] = int(self._missing[feature]) - self._unseen[feature]
@@ -63,7 +61,8 @@ class Traffic:
             self._n_rows += len(x := np.concatenate(rows))
             self._missing += np.isnan(x).sum(axis=0)
             if leaves[0] is not None:
-                self._leaves.update(np.concatenate(leaves).tolist())
+                reached = np.concatenate(leaves)
+                self._rules.update(self._model.only_tree.rule_ids[reached[reached != FRACTIONAL]].tolist())
             self._buffer, self._buffered_cells = [], 0
 
 

@@ -17,7 +17,6 @@ from plaintree.model.node import (
     Split,
     Term,
     read_nodes,
-    rule_ids,
 )
 from plaintree.model.tree import Tree
 from plaintree.table.labels import FLAG_WORDS
@@ -61,7 +60,7 @@ def _feature(model: Model, index: int) -> dict[str, Any]:
 
 def _nodes(model: Model, tree: Tree) -> list[dict[str, Any]]:
     listing = []
-    for node, rule, first in zip(read_nodes(tree), rule_ids(tree).tolist(), tree.nodes["first_child"], strict=True):
+    for node, rule, first in zip(read_nodes(tree), tree.rule_ids.tolist(), tree.nodes["first_child"], strict=True):
         fields = _split(model, node, int(first)) if node.children else {"rule": rule, "value": node.value.tolist()}
         if node.terms:
             fields["terms"] = [_term(model, term) for term in node.terms]

@@ -20,7 +20,6 @@ from plaintree.model.node import (
     Term,
     last_rule_ids,
     read_nodes,
-    rule_ids,
 )
 from plaintree.model.tree import Tree
 from plaintree.table.labels import FLAG_WORDS
@@ -146,7 +145,7 @@ class TreeSql:
         self._query, self._expressions, self._number = query, expressions, query.dialect.number
         self._nodes = read_nodes(tree)
         self._ids = {node: index for index, node in enumerate(self._nodes)}
-        first_rules = rule_ids(tree)
+        first_rules = tree.rule_ids
         self._first_rule = dict(zip(self._nodes, first_rules.tolist(), strict=True))
         self._last_rule = dict(zip(self._nodes, last_rule_ids(tree, first_rules).tolist(), strict=True))
 

@@ -12,7 +12,7 @@ from plaintree.explain.answers import Columns, outcome_columns, outcomes
 from plaintree.explain.nested_dichotomies import DichotomyReasons
 from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PathReasons, ValuePhrase
 from plaintree.model.model import Model
-from plaintree.model.node import Node, NumericSplit, build_tree, rule_ids
+from plaintree.model.node import Node, NumericSplit, build_tree
 from plaintree.predict.engine import Engine, Predictions
 from plaintree.predict.forecasts import Forecast, ForecastSpec
 from plaintree.predict.policy import MAX_REASON_CODES, Decider
@@ -33,7 +33,7 @@ class Predictor:
         self._effects = EffectReasons(model) if model.has_formulas or not is_tree else None
         self._dichotomies = DichotomyReasons(model) if len(model.joins) > 1 else None
         # By node. The last entry is for FRACTIONAL, which is -1, and for an ensemble's rows.
-        self._rules = [*(rule_ids(model.only_tree).tolist() if is_tree else ()), None]
+        self._rules = [*(model.only_tree.rule_ids.tolist() if is_tree else ()), None]
         self._supports = [*map(wording.count, model.only_tree.nodes["rows"].tolist() if is_tree else ()), None]
 
     def answer(self, rows: Rows, *, explain: bool = False, **options: Any) -> Answers:

@@ -23,7 +23,6 @@ from plaintree.model.node import (
     child_ids,
     last_rule_ids,
     read_nodes,
-    rule_ids,
 )
 from plaintree.model.tree import Tree
 from plaintree.table.schema import Feature, label_text
@@ -86,7 +85,7 @@ def _rules_of_joins(model: Model) -> RuleListing:
 
 def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
     tree, features = model.only_tree, model.schema.features
-    nodes, first_ids, outputs = read_nodes(tree), rule_ids(tree) + first_id - 1, typical_outputs(model)
+    nodes, first_ids, outputs = read_nodes(tree), tree.rule_ids + first_id - 1, typical_outputs(model)
     formulas = TreeFormulas(model, nodes, first_ids, last_rule_ids(tree, first_ids)) if tree.has_formulas else None
     ids = first_ids.tolist()
     results, scales = outcomes(model, outputs), np.ptp(outputs[tree.is_leaf], axis=0)
@@ -239,7 +238,7 @@ class NodeListing(BaseModel):
 
 def list_nodes(model: Model) -> NodeListing:
     tree, features = model.only_tree, model.schema.features
-    ids, results = rule_ids(tree).tolist(), outcomes(model, typical_outputs(model))
+    ids, results = tree.rule_ids.tolist(), outcomes(model, typical_outputs(model))
     listed, averages = [], set(average_names(model))
     for index, node in enumerate(read_nodes(tree)):
         branches = [conditions.reaching(features, node, branch) for branch in range(len(node.children))]

@@ -163,18 +163,6 @@ def lineage(tree: Tree, node: int) -> list[int]:
     return nodes[::-1]
 
 
-def rule_ids(tree: Tree) -> Ints:
-    """For each node, the id of the first rule at or below it."""
-    firsts, counts = tree.nodes["first_child"].tolist(), tree.nodes["n_children"].tolist()
-    ids, pending, next_id = np.zeros(len(firsts), np.int64), [0], 1
-    while pending:
-        node = pending.pop()
-        ids[node] = next_id
-        next_id += not counts[node]
-        pending.extend(reversed(range(firsts[node], firsts[node] + counts[node])))
-    return ids
-
-
 def last_rule_ids(tree: Tree, first_ids: Ints) -> Ints:
     """For each node, the id of the last rule at or below it, given that of the first."""
     ids, last_children = first_ids.copy(), tree.nodes["first_child"] + tree.nodes["n_children"] - 1

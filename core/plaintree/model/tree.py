@@ -77,6 +77,18 @@ class Tree:
         return np.concatenate([[-1], np.repeat(np.arange(len(self.nodes)), self.nodes["n_children"])])
 
     @cached_property
+    def rule_ids(self) -> Ints:
+        """For each node, the id of the first rule at or below it."""
+        firsts, counts = self.nodes["first_child"].tolist(), self.nodes["n_children"].tolist()
+        ids, pending, next_id = np.zeros(len(firsts), np.int64), [0], 1
+        while pending:
+            node = pending.pop()
+            ids[node] = next_id
+            next_id += not counts[node]
+            pending.extend(reversed(range(firsts[node], firsts[node] + counts[node])))
+        return ids
+
+    @cached_property
     def has_formulas(self) -> bool:
         return bool(self.nodes["n_terms"].any())
 

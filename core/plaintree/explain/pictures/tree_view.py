@@ -12,7 +12,7 @@ from plaintree.explain import conditions
 from plaintree.model import routing
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import AVERAGE, Model, typical_outputs
-from plaintree.model.node import child_ids, last_rule_ids, lineage, read_nodes, rule_ids
+from plaintree.model.node import child_ids, last_rule_ids, lineage, read_nodes
 from plaintree.table.dataset import Dataset
 
 READABLE_TIPS = 32
@@ -40,7 +40,7 @@ class TreeView:
     def __init__(self, model: Model, rows: Dataset | None = None, first_rule: int = 1) -> None:
         self.model, self.tree, self.rows = model, model.only_tree, rows
         self.features, self.target = model.schema.features, model.schema.target
-        self.nodes, self.first_rules = read_nodes(self.tree), rule_ids(self.tree) + (first_rule - 1)
+        self.nodes, self.first_rules = read_nodes(self.tree), self.tree.rule_ids + (first_rule - 1)
         self.last_rules = last_rule_ids(self.tree, self.first_rules)
 
     def require(self, node: int) -> int:
