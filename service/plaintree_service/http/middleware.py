@@ -63,7 +63,7 @@ class RequestMiddleware:
             return
         started, status, headers = time.perf_counter(), _CLIENT_LEFT, dict(scope["headers"])
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
-            request_id = b"%032x" % random.getrandbits(128)
+            request_id = random.getrandbits(128).to_bytes(16).hex().encode()
         path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", 0))
         fast_route, body = self.fast_routes.get(path), None
         if length > _SMALL_BODY or b"transfer-encoding" in headers:
