@@ -16,4 +16,4 @@ SPEED = [
 
 for name in sys.argv[1:] or SPEED:
     print(f"\n## {name}\n", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    subprocess.run([sys.executable, "-W", "ignore::UserWarning", "-m", f"benchmarks.{name}"], check=True)
