@@ -32,7 +32,7 @@ def scored_file(model, table, skip_errors=False, **options):
     predictor = Predictor(model)
     parts = enumerate(predict_slices(predictor, table, skip_errors=skip_errors, **options))
     return b"".join(
-        scored_csv(part, predictor.columns(result), header=index == 0, with_errors=skip_errors)
+        scored_csv(part, predictor.columns(result, errors=skip_errors), header=index == 0)
         for index, (part, result) in parts
     )
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from plaintree.arrays import Floats, for_kernel
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance_shares
-from plaintree.explain.predictor import Answers, Predictor
+from plaintree.explain.predictor import Answers
 from plaintree.fitted import FittedModel, read_spec, row_warnings, warn
 from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params
@@ -156,7 +156,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def explain(self, X: Any) -> Answers:
         """For each row, the answer that the service would give, with its reason and contributions."""
-        return Predictor(self.model_).answer(self._table(X, reset=False), explain=True)
+        check_is_fitted(self)
+        return self.fitted_model_.predictor.answer(self._table(X, reset=False), explain=True)
 
     def picture(self, name: str = "tree", X: Any = None, y: Any = None, /, **options: Any) -> "Picture":
         """A picture, which a notebook shows. Give the training rows for a picture that shows them."""

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from plaintree import interop
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.errors import InputError, Notice, PlaintreeWarning
+from plaintree.exchange.dialects import DIALECTS
 from plaintree.exchange.python import to_python
 from plaintree.exchange.row_schema import row_schema
 from plaintree.exchange.sql import to_sql
@@ -162,7 +163,7 @@ class FittedModel:
         """
         if on_error not in ("fail", "skip"):
             raise InputError.about("on_error", "`on_error` must be 'fail' or 'skip'.")
-        predictor, forecast = self._predictor, None
+        predictor, forecast = self.predictor, None
         if not (interval is None and quantiles is None and exceeds is None):
             forecast = read_spec(
                 ForecastSpec, {"interval": interval, "quantiles": quantiles, "exceeds": exceeds}
@@ -175,10 +176,8 @@ class FittedModel:
         warn([*getattr(rows, "notices", ()), *row_warnings(predictions.encoded.notices)])
         if gives_records:
             return predictor.answers(predictions, explain)
-        columns = predictor.columns(predictions, reasons=reasons, explain=explain)
-        return answer_frame(
-            {name: columns[name] for name in columns if name != "error" or on_error == "skip"}, like=data
-        )
+        columns = predictor.columns(predictions, reasons=reasons, explain=explain, errors=on_error == "skip")
+        return answer_frame(columns, like=data)
 
     def evaluate(self, data: Data, *, read: Fields | None = None, **fields: Any) -> Report:
         """Measure it on a new table that has the target. `fields` are those of `POST /models/{ref}/evaluate`."""
@@ -224,7 +223,7 @@ class FittedModel:
 
     def to_sql(self, dialect: Literal["sqlite", "postgresql"] = "sqlite", keep: Sequence[str] = ()) -> str:
         """One SELECT over a table called `data`. `keep` names columns of it, such as its key, to return too."""
-        if dialect not in ("sqlite", "postgresql"):
+        if dialect not in DIALECTS:
             raise InputError.about("dialect", "`dialect` must be 'sqlite' or 'postgresql'.")
         return to_sql(self.model, dialect, self.name, [keep] if isinstance(keep, str) else keep)
 
@@ -274,7 +273,7 @@ class FittedModel:
         return f"{summary.escape_controls(self.name)}: {task}"
 
     @cached_property
-    def _predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:
         return Predictor(self.model)
 
     def _gallery(self, data: Data = None) -> "Gallery":

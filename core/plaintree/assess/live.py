@@ -17,7 +17,7 @@ from plaintree.predict.engine import label_probabilities
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import series_of
 from plaintree.table.dataset import Dataset
-from plaintree.table.schema import Schema, Target, label_text
+from plaintree.table.schema import Schema, Target
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target
 
@@ -84,7 +84,7 @@ def compare_with_shadow(live: Model, outputs: Floats, shadow: Model, shadow_outp
 
     If the two have no class or number in common, all the rows count as `failed`.
     """
-    first, second = _numbers_by_key(live.schema.target, outputs), _numbers_by_key(shadow.schema.target, shadow_outputs)
+    first, second = _numbers_by_key(live, outputs), _numbers_by_key(shadow, shadow_outputs)
     if first.keys().isdisjoint(second):
         return {"failed": len(outputs)}
     differences = np.max([abs(np.subtract(first.get(key, 0), second.get(key, 0))) for key in first | second], axis=0)
@@ -103,12 +103,10 @@ def _target_keys(target: Target) -> Sequence[str]:
     return target.names if len(target.names) > 1 else [""]
 
 
-def _numbers_by_key(target: Target, outputs: Floats) -> dict[tuple[str, str | None], Floats]:
-    keys: list[tuple[str, str | None]] = [(key, None) for key in _target_keys(target)]
-    if target.classes:
-        keys = [
-            (key, label_text(label)) for (key, _), labels in zip(keys, target.classes, strict=True) for label in labels
-        ]
+def _numbers_by_key(model: Model, outputs: Floats) -> dict[tuple[str, str | None], Floats]:
+    target = model.schema.target
+    labels: Sequence[Sequence[str | None]] = model.label_texts or [[None]] * len(target.names)
+    keys = [(key, text) for key, texts in zip(_target_keys(target), labels, strict=True) for text in texts]
     return dict(zip(keys, label_probabilities(target, outputs).T, strict=True))
 
 

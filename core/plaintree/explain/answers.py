@@ -96,7 +96,7 @@ def outcomes(model: Model, outputs: Floats, predicted: Floats | None = None) -> 
     names, predicted = target.names, model.decide(outputs) if predicted is None else predicted
     if target.kind == "classes":
         labels, texts, codes = target.classes[0], model.label_texts[0], predicted.ravel().tolist()
-        if len(texts) == 2:  # The commonest case, for which a literal is twice as quick.
+        if len(texts) == 2:  # The commonest case, for which a literal is quicker.
             (no, yes), (first, second) = texts, outputs.T.tolist()
             return [
                 {"prediction": labels[int(code)], "probabilities": {no: first[row], yes: second[row]}}

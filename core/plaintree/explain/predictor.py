@@ -83,8 +83,10 @@ class Predictor:
                 answers[row] = {"prediction": None, "warnings": [], "error": fault.model_dump()}
         return answers
 
-    def columns(self, predictions: Predictions, *, reasons: bool = True, explain: bool = False) -> Columns:
-        """The answers as the columns of a scored table. A row with a fault has only an `error`."""
+    def columns(
+        self, predictions: Predictions, *, reasons: bool = True, explain: bool = False, errors: bool = False
+    ) -> Columns:
+        """The answers as the columns of a scored table. A row with a fault is empty; `errors` adds its message."""
         encoded, n_rows = predictions.encoded, len(predictions.outputs)
         columns = outcome_columns(self.model.schema.target, predictions.outputs, predictions.predicted)
         leaves = [-1] * n_rows if predictions.leaves is None else predictions.leaves.tolist()
@@ -102,14 +104,16 @@ class Predictor:
         for field, by_key in _forecast_fields(predictions.forecast).items() if predictions.forecast else ():
             prefix = "quantile" if field == "quantiles" else field
             columns |= {f"{prefix}_{key}": cells for key, cells in by_key.items()}
-        columns["warnings"], errors = [None] * n_rows, list[str | None]([None] * n_rows)
+        columns["warnings"] = [None] * n_rows
         for row, notices in encoded.notices.items():
             columns["warnings"][row] = " ".join(notice.message for notice in notices)
-        for row, fault in encoded.first_faults().items():
-            errors[row] = fault.message
-            for cells in columns.values():
+        faults = encoded.first_faults()
+        for cells in columns.values():
+            for row in faults:
                 cells[row] = None
-        return columns | {"error": errors}
+        if errors:
+            columns["error"] = [faults[row].message if row in faults else None for row in range(n_rows)]
+        return columns
 
     @cached_property
     def _phrases(self) -> list[ValuePhrase]:

@@ -40,9 +40,9 @@ def predict_slices(
         first_row += part.n_rows
 
 
-def scored_csv(table: Table, columns: Columns, *, header: bool, with_errors: bool) -> bytes:
+def scored_csv(table: Table, columns: Columns, *, header: bool) -> bytes:
     """The table's own columns, then the answers from `Predictor.columns`."""
-    names = [name for name in columns if name != "warnings" and (with_errors or name != "error")]
+    names = [name for name in columns if name != "warnings"]
     frame = table.as_text()
     taken = {*names, *frame.columns}
     frame = frame.rename({name: _unused(name, taken) for name in frame.columns if name in names})

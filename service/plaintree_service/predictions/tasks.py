@@ -156,7 +156,7 @@ def score_file(
     path, served = file.with_name("scored"), ServedFile(file, file.with_name("served"), options, policy_ref)
     with path.open("wb") as scored, served.predictions.open("wb") as pickles:
         for index, (part, predictions) in enumerate(parts):
-            scored.write(scored_csv(part, predictor.columns(predictions), header=index == 0, with_errors=skip_errors))
+            scored.write(scored_csv(part, predictor.columns(predictions, errors=skip_errors), header=index == 0))
             traffic.count(predictions)
             if is_recorded:
                 pickle.dump(predictions, pickles)
