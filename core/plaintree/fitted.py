@@ -4,7 +4,6 @@ import html
 import json
 import os
 import warnings
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -92,7 +91,7 @@ def fit(
 def load(source: FilePath | bytes, name: str | None = None) -> "FittedModel":
     """Open a model document, as `FittedModel.save` and `GET /models/{ref}/export` write it."""
     document, stem = (source, "model") if isinstance(source, bytes) else (Path(source).read_bytes(), Path(source).stem)
-    return FittedModel(from_json(document.removeprefix(BOM_UTF8)), name or stem)
+    return FittedModel(from_json(document), name or stem)
 
 
 class PredictKeywords(TypedDict, total=False):

@@ -34,6 +34,11 @@ def test_a_damaged_document_is_refused_with_its_cause(change, complaint):
         from_json(edited(change))
 
 
+def test_a_document_saved_with_a_byte_order_mark_opens():
+    document = to_json(handmade_model())
+    assert to_json(from_json(document.decode().encode("utf-8-sig"))) == document
+
+
 def places(value):
     for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
         yield value, key

@@ -1,5 +1,6 @@
 """The stored form of a model: versioned JSON, described in `docs/model-format.md`."""
 
+from codecs import BOM_UTF8
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -78,7 +79,7 @@ def to_json(model: Model) -> bytes:
 def from_json(text: bytes | str) -> Model:
     """Read a document, and refuse any that the compiled code could not safely walk."""
     try:
-        raw = orjson.loads(text)
+        raw = orjson.loads(text.removeprefix(BOM_UTF8) if isinstance(text, bytes) else text)
     except orjson.JSONDecodeError as error:
         raise InputError(f"The model document is not valid JSON: {error}.") from None
     if not isinstance(raw, dict) or raw.get("format") != FORMAT:

@@ -1,7 +1,6 @@
 """A model as it is stored: its gzipped document, rules, tree, importance and report, made in a child process."""
 
 import gzip
-from codecs import BOM_UTF8
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -79,7 +78,7 @@ def unpack(document: bytes) -> Model:
 
 
 def pack_document(_: Parent, document: Path, max_megabytes: int) -> PackedModel:
-    model = from_json(document.read_bytes().removeprefix(BOM_UTF8))
+    model = from_json(document.read_bytes())
     if _depth([model.params, model.details]) > _DEEPEST_DETAILS:  # JSON writers give up sooner than the reader does
         raise InputError("The document's `params` or `details` are nested too deeply. Send an exported model.")
     return pack(model, document.parent, max_megabytes)
