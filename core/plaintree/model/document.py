@@ -18,7 +18,7 @@ from plaintree.model.uncertainty import Uncertainty, region_schema
 from plaintree.table.schema import Schema
 
 FORMAT: Final = "plaintree-model"
-VERSION: Final = 1
+VERSION: Final = 2
 
 TABLES = {"nodes": layout.NODE, "tests": layout.TEST, "terms": layout.TERM, "labels": layout.LABEL}
 NULL_BOUNDS = {"low": -np.inf, "high": np.inf}
@@ -35,12 +35,14 @@ class _Document(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     format: Literal["plaintree-model"]
-    version: Literal[1]
+    version: Literal[1, 2]
     algorithm: str = Field(pattern=r"^\w{0,64}$")
     params: dict[str, Any]
     table_schema: Schema = Field(alias="schema")
     combine: Combine
     link: Link
+    bounds: list[list[float]] | None = None
+    is_page: bool = False
     joins: list[Join]
     costs: list[list[float]] | None
     tree_weights: list[float]
@@ -62,6 +64,8 @@ def to_json(model: Model) -> bytes:
         "schema": model.schema.model_dump(mode="json"),
         "combine": model.combine,
         "link": model.link,
+        "bounds": None if model.bounds is None else model.bounds.tolist(),
+        "is_page": model.is_page,
         "joins": model.joins,
         "costs": None if model.costs is None else model.costs.tolist(),
         "tree_weights": model.tree_weights,
@@ -84,27 +88,37 @@ def from_json(text: bytes | str) -> Model:
         raise InputError(f"The model document is not valid JSON: {error}.") from None
     if not isinstance(raw, dict) or raw.get("format") != FORMAT:
         raise InputError(f'This is not a model document: it lacks "format": "{FORMAT}". Send an exported model.')
-    if raw.get("version") != VERSION:
+    if raw.get("version") not in (1, VERSION):
         raise InputError(
-            f"The model document has format version {str(raw.get('version'))[:20]}, and this release reads version "
-            f"{VERSION}. Upgrade Plaintree."
+            f"The model document has format version {str(raw.get('version'))[:20]}, and this release reads "
+            f"versions 1 to {VERSION}. Upgrade Plaintree."
         )
     try:
         document = _Document.model_validate(raw)
     except ValidationError as error:
         faults = [Fault(field=".".join(map(str, e["loc"])), message=e["msg"]) for e in error.errors()[:20]]
         raise InputError(f"The model document is damaged: {faults[0].field}: {faults[0].message}.", faults) from None
-    schema, costs = document.table_schema, document.costs
-    converted = ("format", "version", "table_schema", "trees", "costs", "uncertainty")
+    if document.version == 1:
+        for tree in [*document.trees, *([document.uncertainty.tree] if document.uncertainty else [])]:
+            _add_term_fields(tree)
+    schema, costs, bounds = document.table_schema, document.costs, document.bounds
+    converted = ("format", "version", "table_schema", "trees", "costs", "bounds", "uncertainty")
     model = Model(
         schema=schema,
         trees=[_read_tree(tree, schema) for tree in document.trees],
         costs=None if costs is None else _numbers(costs, "costs", schema.target.n_outputs),
+        bounds=None if bounds is None else _numbers(bounds, "bounds", 2),
         uncertainty=_read_uncertainty(document.uncertainty, schema) if document.uncertainty else None,
         **{name: value for name, value in document if name not in converted},
     )
     check_model(model)
     return model
+
+
+def _add_term_fields(tree: dict[str, Any]) -> None:
+    """Version 1 lacks the fields that a page's lines need."""
+    if isinstance(terms := tree.get("terms"), dict) and isinstance(terms.get("feature"), list):
+        terms |= {name: [0] * len(terms["feature"]) for name in ("origin", "operator", "second")}
 
 
 def _stored_fields(dtype: np.dtype[Any]) -> list[str]:

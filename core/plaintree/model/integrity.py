@@ -7,7 +7,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Records
 from plaintree.errors import InputError
-from plaintree.model.layout import CATEGORICAL, FRACTIONAL, NUMERIC, OBLIQUE
+from plaintree.model.layout import CATEGORICAL, FRACTIONAL, NUMERIC, OBLIQUE, OPERATORS
 from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.table.schema import DATE_RANGE, Feature, Schema
 
@@ -73,7 +73,12 @@ def _threshold_range(feature: Feature) -> tuple[float, float]:
 def _check_terms(schema: Schema, nodes: Records, tests: Records, terms: Records) -> None:
     in_formulas = nodes["n_terms"].sum()
     require(in_formulas + tests["n_terms"].sum() == len(terms), "every term must belong to one node or test")
-    require(terms["feature"] < len(schema.features), "a term names an unknown feature")
+    require(np.maximum(terms["feature"], terms["second"]) < len(schema.features), "a term names an unknown feature")
+    require(terms["operator"] < len(OPERATORS), "a term has an unknown operator")
+    require(np.abs(terms["origin"]) <= LARGEST, "a term's origin must be a moderate number")
+    is_plain = (terms["origin"] == 0) & (terms["operator"] == 0)
+    on_line = (np.arange(len(terms)) < nodes["n_terms"][0]) & (terms["n_labels"] == 0)
+    require(is_plain | on_line, "only the root's terms of numbers have an origin or an operator")
     require((terms["low"] <= terms["high"]) & np.isfinite(terms["centre"]), "a term needs a range and a centre")
     formulas = terms[:in_formulas]
     bounded = (np.abs(formulas["low"]) <= LARGEST) & (np.abs(formulas["high"]) <= LARGEST)
@@ -98,7 +103,16 @@ def check_model(model: Model) -> None:
     require(len(model.tree_weights) == len(model.trees), "every tree needs a weight")
     require([0 <= weight <= 1e6 for weight in model.tree_weights], "a tree's weight must be between 0 and a million")
     require(len(model.trees) > 1 or (model.combine, *model.tree_weights) == ("sum", 1), "a lone tree has weight 1")
-    require(model.link == "identity" or target.kind == "classes", "only classes have a link")
+    links = {"classes": ("identity", "normalize", "softmax"), "numbers": ("identity", "exp"), "flags": ("identity",)}
+    require(model.link in links[target.kind], f"{target.kind} cannot have the link {model.link}")
+    require(model.link != "exp" or (model.is_page and model.bounds is not None), "factors need a page with bounds")
+    if model.bounds is not None:
+        require(target.kind == "numbers" and len(model.bounds) == target.n_outputs, "bounds are for each number")
+        require(model.bounds[:, 0] <= model.bounds[:, 1], "bounds must be in order")
+    if model.is_page:
+        require(
+            len(model.trees) == 1 and not model.only_tree.nodes["n_terms"][1:].any(), "a page's terms are its root's"
+        )
     if (positive := model.assessment.positive) is not None:
         require(target.kind == "classes" and positive in target.classes[0], "the positive class must be a class")
     if model.joins:

@@ -9,6 +9,10 @@ from plaintree.arrays import Floats, Records
 # The kinds of test.
 NUMERIC, CATEGORICAL, IS_MISSING, OBLIQUE = range(4)
 
+OPERATORS = ("", "/", "-", "*")
+"""By a term's `operator`: how it joins its feature with its `second` one."""
+ALONE, RATIO, DIFFERENCE, PRODUCT = range(4)
+
 FRACTIONAL = -1
 """As a node's `missing`: an undecided row goes down every branch, in proportion to their weights."""
 
@@ -19,7 +23,7 @@ def _record(floats: str, integers: str) -> np.dtype[Any]:
 
 NODE = _record("rows weight", "first_child n_children first_test n_tests first_term n_terms missing n_missing")
 TEST = _record("threshold gain", "kind feature flipped first_label n_labels first_term n_terms")
-TERM = _record("low high missing centre gain", "feature first_label n_labels")
+TERM = _record("low high missing origin centre gain", "feature operator second first_label n_labels")
 LABEL = _record("", "code branch")
 
 STEP = _record("threshold", "feature lower")

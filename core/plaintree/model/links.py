@@ -1,12 +1,12 @@
-"""Link functions (scores to probabilities) and the choice of a class. Each row is computed on its own."""
+"""Link functions (scores to probabilities or factors) and the choice of a class. Each row is computed on its own."""
 
 import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.compiled import inner, kernel
 
-LINKS = {"identity": 0, "normalize": 1, "softmax": 2}
-IDENTITY, NORMALIZE, SOFTMAX = LINKS.values()
+LINKS = {"identity": 0, "normalize": 1, "softmax": 2, "exp": 3}
+IDENTITY, NORMALIZE, SOFTMAX, EXP = LINKS.values()
 
 TIE = 1e-12
 """The relative tolerance within which two classes' expected losses tie."""
@@ -29,7 +29,19 @@ def link_in_place(link: int, scores: Floats) -> None:
 @kernel
 def link_rows(link: int, scores: Floats) -> None:
     for row in scores:
-        link_in_place(link, row)
+        if link == EXP:
+            for k in range(len(row)):
+                row[k] = np.exp(row[k])
+        else:
+            link_in_place(link, row)
+
+
+@kernel
+def hold_within(bounds: Floats, outputs: Floats) -> None:
+    """`bounds` has the least and the greatest value of each output, or is empty."""
+    for row in outputs:
+        for k in range(len(bounds)):
+            row[k] = min(max(row[k], bounds[k, 0]), bounds[k, 1])
 
 
 @kernel

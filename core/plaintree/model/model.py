@@ -13,14 +13,14 @@ from plaintree.errors import InputError, Notice
 from plaintree.model import routing
 from plaintree.model.assessment import Assessment, Metrics, Training
 from plaintree.model.layout import TreeArrays
-from plaintree.model.links import LINKS, choose_classes, link_rows
+from plaintree.model.links import LINKS, choose_classes, hold_within, link_rows
 from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
 from plaintree.table.schema import Schema, label_text
 
 Combine: TypeAlias = Literal["sum", "median", "minimum", "maximum", "selection"]
-Link: TypeAlias = Literal["identity", "normalize", "softmax"]
+Link: TypeAlias = Literal["identity", "normalize", "softmax", "exp"]
 
 Join: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 
@@ -43,7 +43,7 @@ class Size(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Predicts `link(combine(the trees' outputs))`."""
+    """Predicts `link(combine(the trees' outputs))`, held within `bounds`."""
 
     schema: Schema
     trees: Sequence[Tree]
@@ -51,6 +51,10 @@ class Model:
     """Used by `sum`, which thereby covers means, votes and boosting."""
     combine: Combine = "sum"
     link: Link = "identity"
+    bounds: Floats | None = None
+    """(outputs, 2): the least and the greatest number that is predicted."""
+    is_page: bool = False
+    """Whether the root's terms were made by `page.page_model`, so that each line is 0 at its typical value."""
     joins: Sequence[Join] = ()
     """For nested dichotomies: the two sets of classes that each tree chooses between."""
     costs: Floats | None = None
@@ -70,8 +74,18 @@ class Model:
             trees=len(self.trees),
             leaves=sum(tree.n_leaves for tree in self.trees),
             depth=max(tree.depth for tree in self.trees),
-            terms=sum(len(tree.named_features) for tree in self.trees),
+            terms=sum(map(self._count_terms, self.trees)),
         )
+
+    def _count_terms(self, tree: Tree) -> int:
+        """Every line of a page has an amount for a missing value, which is no term unless it is the whole line."""
+        terms = tree.arrays.terms
+        if not self.is_page:
+            return len(tree.named_features)
+        subject, is_sloped = ["feature", "operator", "second"], terms["low"] < terms["high"]
+        slopes = set(terms[is_sloped & (terms["n_labels"] == 0)][[*subject, "low"]].tolist())
+        only_missing = set(terms[subject].tolist()) - set(terms[is_sloped][subject].tolist())
+        return len(tree.arrays.tests) + len(slopes) + int(np.count_nonzero(terms["n_labels"])) + len(only_missing)
 
     @property
     def nbytes(self) -> int:
@@ -138,6 +152,11 @@ class Model:
         """Empty if there are no costs."""
         return np.empty((0, 0)) if self.costs is None else for_kernel(self.costs)
 
+    @cached_property
+    def bound_array(self) -> Floats:
+        """Empty if there are no bounds."""
+        return np.empty((0, 2)) if self.bounds is None else for_kernel(self.bounds)
+
     def outputs(self, x: Floats) -> Floats:
         """(rows, outputs): class probabilities, predicted numbers, or each flag's probability of yes."""
         outputs = np.zeros((len(x), self.joined[0].values.shape[1]))
@@ -163,6 +182,7 @@ class Model:
                 totals += outputs * weights
         if self.link != "identity":
             link_rows(LINKS[self.link], totals)
+        hold_within(self.bound_array, totals)
 
     def member_weights(self, x: Floats, members: Floats) -> Floats:
         """Each tree's weight in the result, for a `combine` other than `sum`. Shapes are (trees, rows, outputs)."""

@@ -24,6 +24,11 @@ class Term:
     high: float = math.inf
     missing: float = math.nan
     """What a missing value counts as. In an oblique split, NaN leaves the split undecided."""
+    origin: float = 0.0
+    """Subtracted from the clipped value, or from `missing`."""
+    operator: int = layout.ALONE
+    second: int = 0
+    """With an operator, the term is of `feature / second`, `feature - second` or `feature * second`."""
     centre: float = 0.0
     """The term's mean over the node's training rows, from which its contribution is measured."""
     gain: float = 0.0
@@ -198,7 +203,9 @@ def _read_terms(tree: Tree, owner: Any, n_coefficients: int) -> list[Term]:
             int(record["feature"]),
             tuple(coefficients[:n_coefficients].tolist()),
             tuple(tree.arrays.labels[_span(record, "label")]["code"].tolist()),
-            **{name: float(record[name]) for name in ("low", "high", "missing", "centre", "gain")},
+            operator=int(record["operator"]),
+            second=int(record["second"]),
+            **{name: float(record[name]) for name in ("low", "high", "missing", "origin", "centre", "gain")},
         )
         for record, coefficients in zip(tree.arrays.terms[span], tree.arrays.coefficients[span], strict=True)
     ]

@@ -9,7 +9,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64, kernel, uint32
 from plaintree.model.block_traversal import descend_numeric, flag_nan_rows, step_down
-from plaintree.model.layout import CATEGORICAL, FRACTIONAL, IS_MISSING, OBLIQUE, TreeArrays
+from plaintree.model.layout import CATEGORICAL, DIFFERENCE, FRACTIONAL, IS_MISSING, OBLIQUE, RATIO, TreeArrays
 
 UNDECIDED = -1
 BLOCK = 128
@@ -33,12 +33,17 @@ def label_branch(labels: Records, first: int, count: int, value: float) -> int:
 def term_value(tree: TreeArrays, index: int, row: Floats) -> float:
     term = tree.terms[index]
     value: float = row[term["feature"]]
+    if term["operator"] == RATIO:
+        value = value / row[term["second"]] if row[term["second"]] else np.nan
+    elif term["operator"]:
+        value = value - row[term["second"]] if term["operator"] == DIFFERENCE else value * row[term["second"]]
     if np.isnan(value):
         value = term["missing"]
     elif term["n_labels"]:
         value = 0.0 if label_branch(tree.labels, term["first_label"], term["n_labels"], value) == UNDECIDED else 1.0
     else:
         value = min(max(value, term["low"]), term["high"])
+    value -= term["origin"]
     return value
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints, Records, for_kernel
 from plaintree.compiled import kernel
 from plaintree.model import routing
-from plaintree.model.layout import NUMERIC, OBLIQUE, STEP, TreeArrays
+from plaintree.model.layout import ALONE, NUMERIC, OBLIQUE, STEP, TreeArrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +107,9 @@ class Tree:
     @property
     def named_features(self) -> Ints:
         """The feature of each univariate test and of each term, with repeats."""
-        tests = self.arrays.tests
-        return np.concatenate([tests["feature"][tests["kind"] != OBLIQUE], self.arrays.terms["feature"]])
+        tests, terms = self.arrays.tests, self.arrays.terms
+        seconds = terms["second"][terms["operator"] != ALONE]
+        return np.concatenate([tests["feature"][tests["kind"] != OBLIQUE], terms["feature"], seconds])
 
     def leaves(self, x: Floats) -> Ints:
         """Each row's leaf, or FRACTIONAL."""

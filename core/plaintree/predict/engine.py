@@ -10,7 +10,7 @@ from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import kernel
 from plaintree.errors import InputError
 from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
-from plaintree.model.links import IDENTITY, LINKS, choose_classes, link_rows
+from plaintree.model.links import IDENTITY, LINKS, choose_classes, hold_within, link_rows
 from plaintree.model.model import Model
 from plaintree.model.routing import add_row_output, find_leaves
 from plaintree.predict.contributions import Attributor, Contributions
@@ -55,8 +55,8 @@ class Engine:
         self._has_classes = model.schema.target.kind == "classes"
         self._tree_arguments: tuple[Any, ...] = ()
         if len(model.trees) == 1:
-            link, costs = LINKS[model.link], model.cost_array
-            self._tree_arguments = model.only_tree.arrays, model.has_formulas, link, costs, self._has_classes
+            link, bounds, costs = LINKS[model.link], model.bound_array, model.cost_array
+            self._tree_arguments = model.only_tree.arrays, model.has_formulas, link, bounds, costs, self._has_classes
             self._is_oblique = OBLIQUE in model.only_tree.arrays.tests["kind"]
 
     def predict(
@@ -109,6 +109,7 @@ def _predict_with_tree(
     tree: TreeArrays,
     has_formulas: bool,
     link: int,
+    bounds: Floats,
     costs: Floats,
     has_classes: bool,
 ) -> tuple[Floats, Floats, Ints, Flags]:
@@ -124,4 +125,5 @@ def _predict_with_tree(
                 outputs[row, k] = tree.values[leaf, k]
     if link != IDENTITY:
         link_rows(link, outputs)
+    hold_within(bounds, outputs)
     return outputs, choose_classes(outputs, costs) if has_classes else outputs, leaves, direct

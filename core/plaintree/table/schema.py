@@ -34,6 +34,9 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
+NO_CODE = "none"
+"""A number with special values gives two features: the number, which is NaN at a code, and then the code as a label.
+This is the last label, that of an ordinary number. Both features are NaN where the cell is empty."""
 DATE_RANGE = (-719162, 2932896)
 """The years 1 to 9999, in days from 1970-01-01."""
 SECONDS_IN: dict[TimeUnit, int] = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
@@ -44,7 +47,7 @@ _PARTS: dict[DatePart, tuple[Literal["whole", "category", "date"], tuple[str, ..
     "date": ("date", ()),
 }
 _SETTINGS: dict[ColumnType, set[str]] = {
-    "number": {"decimal", "thousands", "fixed_decimal", "unit", "between"},
+    "number": {"decimal", "thousands", "fixed_decimal", "unit", "between", "special"},
     "category": {"levels"},
     "ordinal": {"levels"},
     "boolean": set(),
@@ -131,6 +134,7 @@ class Column(_Frozen):
     thousands: bool = Field(default=False, description="Whether the other mark separates thousands.")
     fixed_decimal: bool = Field(default=False, description="Whether `decimal` holds whatever a file suggests.")
     unit: str | None = Field(default=None, description="A sign that may stand beside a number, such as `%` or `kg`.")
+    special: tuple[float, ...] = Field(default=(), description="Numbers that are codes, each standing apart.")
     parts: tuple[DatePart, ...] = Field(default=(), description="The features that a datetime offers.")
     date_order: DateOrder | None = Field(default=None, description="How a date such as `01/02/2024` is read.")
     time_zone: TimeZone | None = Field(default=None, description="The zone in which hours and days are counted.")
@@ -152,6 +156,10 @@ class Column(_Frozen):
             )
         if self.type == "boolean":
             return (Feature(name=name, column=name, kind="category", levels=("false", "true")),)
+        if self.special:
+            levels = (*(f"{code:.15g}" for code in self.special), NO_CODE)
+            codes = Feature(name=f"code of {name}", column=name, kind="category", levels=levels)
+            return (Feature(name=name, column=name, kind="number"), codes)
         return (Feature(name=name, column=name, kind=self.type, levels=self.levels),)
 
     @model_validator(mode="after")
@@ -186,7 +194,14 @@ class Schema(_Frozen):
     @cached_property
     def origins(self) -> tuple[tuple[Column, DatePart | None], ...]:
         """For each feature, its column and which part of a datetime it is."""
-        return tuple((column, part) for column in self.columns for part in column.parts or [None])
+        return tuple(
+            (column, part) for column in self.columns for part in column.parts or [None] * len(column.features)
+        )
+
+    def code_feature(self, feature: int) -> int | None:
+        """For a number with special values, the feature that holds them."""
+        has_codes = self.origins[feature][0].special and self.features[feature].kind == "number"
+        return feature + 1 if has_codes else None
 
     def inputs(self, features: Iterable[int] | None = None) -> list[Column]:
         """The columns that a row must have for these features, or for all."""

@@ -1,0 +1,212 @@
+"""A model as a page: each rule gives a start, and each line an amount. Converts between that and a tree's terms.
+
+A line's knots become one clipped term for each slope, its groups one term each, and its amount for a missing value one
+more. Each slope has as its origin a value at which the line is 0, so the terms add up to the line's own amount and the
+leaves hold the rules' own starts.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.errors import InputError
+from plaintree.model.layout import ALONE, DIFFERENCE, RATIO
+from plaintree.model.model import Link, Model
+from plaintree.model.node import Term, build_tree, read_nodes
+from plaintree.table.schema import Schema
+
+PageCombine: TypeAlias = Literal["sum", "product", "points"]
+
+DOUBLING = 20
+"""So many points double the odds."""
+POINT = math.log(2) / DOUBLING
+"""One point in log-odds."""
+COMBINES: dict[Link, PageCombine] = {"identity": "sum", "normalize": "sum", "exp": "product", "softmax": "points"}
+EXACT_DIGITS = 12
+"""Further digits of an amount that was read from terms are rounding error."""
+
+
+class Subject(NamedTuple):
+    """What a line is of: one feature, or two joined by an operator."""
+
+    feature: int
+    operator: int = ALONE
+    second: int = 0
+
+    def values(self, x: Floats) -> Floats:
+        """As `routing.term_value` computes them."""
+        first = x[:, self.feature]
+        if self.operator == ALONE:
+            return first
+        second = x[:, self.second]
+        with np.errstate(all="ignore"):
+            if self.operator == RATIO:
+                return np.where(second != 0, first / second, np.nan)
+            return np.asarray(first - second if self.operator == DIFFERENCE else first * second)
+
+
+class Group(NamedTuple):
+    codes: tuple[int, ...]
+    """Positions in the feature's levels or, for a number, in its special values."""
+    amounts: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """Amounts are scores, one for each output. `shown` turns them into what the page prints."""
+
+    subject: Subject
+    knots: Floats
+    """Rising. Empty for labels, ordinal ones too."""
+    amounts: Floats
+    """(knots, outputs)"""
+    groups: Sequence[Group]
+    """Together they hold every label, or every special value."""
+    missing: Floats
+    gain: float = 0.0
+    """The loss that the line saves, which orders the page."""
+
+    def scores(self, schema: Schema, x: Floats) -> Floats:
+        """(rows, outputs): each row's amount."""
+        values = self.subject.values(x)
+        scores = np.tile(self.missing, (len(x), 1))
+        if len(self.knots):
+            known = ~np.isnan(values)
+            for k, amounts in enumerate(self.amounts.T):
+                scores[known, k] = np.interp(values[known], self.knots, amounts)
+        labels = x[:, _label_feature(schema, self.subject)]
+        for group in self.groups:
+            scores[np.isin(labels, group.codes)] = group.amounts
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    combine: PageCombine
+    starts: Floats
+    """(nodes, outputs), as scores. Only the leaves' are used."""
+    lines: Sequence[Line]
+    """The most important first."""
+
+
+def shown(combine: PageCombine, scores: Floats) -> Floats:
+    """Scores as points, factors or amounts in the target's unit."""
+    amounts = scores / POINT if combine == "points" else np.exp(scores) if combine == "product" else scores
+    return np.array([float(f"{amount:.{EXACT_DIGITS}g}") + 0.0 for amount in amounts.ravel()]).reshape(amounts.shape)
+
+
+def as_scores(combine: PageCombine, amounts: Floats) -> Floats:
+    """The inverse of `shown`."""
+    return amounts * POINT if combine == "points" else np.log(amounts) if combine == "product" else amounts
+
+
+def has_page(model: Model) -> bool:
+    return len(model.trees) == 1 and not model.only_tree.nodes["n_terms"][1:].any()
+
+
+def read_page(model: Model) -> Page:
+    tree = model.only_tree
+    if not has_page(model):
+        raise InputError(
+            "This model has terms that hold only for some of its rules, so it cannot be set out as a page. Read its "
+            "rules, or fit it again."
+        )
+    by_subject: dict[Subject, list[Term]] = {}
+    for term in read_nodes(tree)[0].terms if tree.has_formulas else ():
+        is_code = term.feature > 0 and model.schema.code_feature(term.feature - 1) == term.feature
+        by_subject.setdefault(Subject(term.feature - is_code, term.operator, term.second), []).append(term)
+    starts, lines = model.linked(tree.values) if model.link == "normalize" else tree.values, []
+    for subject, terms in by_subject.items():
+        # Terms that were not written as a page have no typical value, so their line is 0 at its training average.
+        average = np.sum([np.multiply(term.coefficients, term.centre * (not model.is_page)) for term in terms], axis=0)
+        lines.append(_read_line(model.schema, subject, terms, average))
+        starts = starts + average
+    return Page(COMBINES[model.link], starts, sorted(lines, key=lambda line: -line.gain))
+
+
+def _label_feature(schema: Schema, subject: Subject) -> int:
+    return schema.code_feature(subject.feature) or subject.feature
+
+
+def _read_line(schema: Schema, subject: Subject, terms: Sequence[Term], average: Floats) -> Line:
+    feature, label_feature = schema.features[subject.feature], _label_feature(schema, subject)
+    coefficients = np.array([term.coefficients for term in terms])
+
+    def amounts(value: float, label: float) -> Floats:
+        cells = np.array([label if term.feature == label_feature != subject.feature else value for term in terms])
+        addends = coefficients * np.array([_term_values(term, cells[at : at + 1]) for at, term in enumerate(terms)])
+        totals = addends.sum(axis=0) - average
+        return np.where(np.abs(totals) > 10.0**-EXACT_DIGITS * np.abs(addends).max(), totals, 0.0)
+
+    n_codes, knots = len(schema.origins[subject.feature][0].special), np.empty(0)
+    if feature.levels:
+        by_code = [amounts(code, code) for code in range(len(feature.levels))]
+    else:
+        sloped = [end for term in terms if not term.labels and term.low < term.high for end in (term.low, term.high)]
+        knots = np.unique(sloped or [0.0])
+        by_code = [amounts(math.nan, code) for code in range(n_codes)]
+    groups: dict[tuple[float, ...], list[int]] = {}
+    for code, own in enumerate(by_code):
+        groups.setdefault(tuple(own.tolist()), []).append(code)
+    return Line(
+        subject,
+        knots,
+        np.array([amounts(knot, n_codes) for knot in knots]).reshape(len(knots), len(average)),
+        [Group(tuple(codes), np.array(own)) for own, codes in groups.items()],
+        amounts(math.nan, math.nan),
+        sum(term.gain for term in terms),
+    )
+
+
+def _term_values(term: Term, values: Floats) -> Floats:
+    known = np.isin(values, term.labels) if term.labels else values.clip(term.low, term.high)
+    return np.asarray(np.where(np.isnan(values), term.missing, known) - term.origin)
+
+
+def page_model(model: Model, page: Page, x: Floats, weights: Floats) -> Model:
+    """The model's rules with this page's starts and lines. A number's line must be 0 somewhere.
+
+    `x` and `weights` are the training rows, from whose means contributions are measured.
+    """
+    nodes, terms = read_nodes(model.only_tree), []
+    for node, start in zip(nodes, page.starts, strict=True):
+        node.value = start
+    for line in page.lines:
+        own = _line_terms(model.schema, line)
+        for term in own:
+            values = Subject(term.feature, term.operator, term.second).values(x)
+            centre = float(np.average(_term_values(term, values), weights=weights))
+            terms.append(replace(term, centre=centre, gain=line.gain / len(own)))
+    nodes[0].terms = terms
+    return replace(model, trees=[build_tree(nodes[0])], is_page=True)
+
+
+def _line_terms(schema: Schema, line: Line) -> list[Term]:
+    (feature, operator, second), label_feature = line.subject, _label_feature(schema, line.subject)
+    terms, crossings = [], _zero_crossings(line)
+    for (low, high), (first, last) in zip(pairwise(line.knots.tolist()), pairwise(line.amounts), strict=True):
+        origins = crossings.clip(low, high)
+        for origin in np.unique(origins[last != first]).tolist():  # Rounding may part the outputs' crossings a little.
+            slopes = np.where(origins == origin, (last - first) / (high - low), 0.0).tolist()
+            terms.append(Term(feature, slopes, (), low, high, origin, origin, operator, second))
+    terms += [Term(label_feature, own.tolist(), codes, missing=0.0) for codes, own in line.groups if own.any()]
+    if line.missing.any():
+        terms.append(Term(label_feature, line.missing.tolist(), (), 0.0, 0.0, 1.0, 0.0, operator, second))
+    return terms
+
+
+def _zero_crossings(line: Line) -> Floats:
+    """For each output, a value at which the line is 0: of several, the nearest to where all outputs are least."""
+    if not len(line.knots):
+        return np.empty(0)
+    anchor, crossings = line.knots[np.abs(line.amounts).max(axis=1).argmin()], []
+    for amounts in line.amounts.T:
+        at = np.flatnonzero(np.sign(amounts[:-1]) * np.sign(amounts[1:]) < 0)
+        between = line.knots[at] + np.diff(line.knots)[at] * amounts[at] / (amounts[at] - amounts[at + 1])
+        crossings.append(min([*line.knots[amounts == 0], *between], key=lambda value: abs(value - anchor)))
+    return np.array(crossings)
