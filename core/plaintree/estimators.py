@@ -44,6 +44,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         *,
         columns: Mapping[str, Any] | None = None,
         costs: Mapping[Any, Mapping[Any, float]] | None = None,
+        monotone: Mapping[str, str] | None = None,
         positive: Any = None,
         calibrate: bool = False,
         treatment: str | None = None,
@@ -55,7 +56,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> None:
         if unknown := params.keys() - Params.model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)}")
-        self.algorithm, self.columns, self.costs = algorithm, columns, costs
+        self.algorithm, self.columns, self.costs, self.monotone = algorithm, columns, costs, monotone
         self.positive, self.calibrate, self.treatment = positive, calibrate, treatment
         self.folds, self.gap, self.random_state, self.n_jobs = folds, gap, random_state, n_jobs
         for name in Params.model_fields:
@@ -109,6 +110,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         )
         fields |= {
             "columns": self.columns or {},
+            "monotone": self.monotone or {},
             "params": {name: getattr(self, name) for name in Params.model_fields},
             "validation": validation | {"folds": self.folds, "gap": self.gap},
             "seed": seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31)),

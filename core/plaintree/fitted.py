@@ -71,7 +71,8 @@ def fit(
 
     `data` is the path of a CSV, xlsx, Parquet or JSON file, a pandas or polars frame, or a list of records. `fields`
     are those of the request: `algorithm`, `params`, `positive`, `features`, `ignore`, `columns`, `durations`, `weight`,
-    `costs`, `validation`, `treatment`, `calibrate`, `top_k`, `task` and `seed`. `read` settles an ambiguous file.
+    `costs`, `monotone`, `validation`, `treatment`, `calibrate`, `top_k`, `task` and `seed`. `read` settles an
+    ambiguous file.
     `name` titles the card and the exports. `progress` is a bar on a terminal or in a notebook, nothing, or a function
     of the fraction done and the stage. `n_jobs` limits the threads, and never changes the model.
     """

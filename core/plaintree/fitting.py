@@ -23,6 +23,7 @@ from plaintree.model.model import Model
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
 from plaintree.table.dataset import Dataset
+from plaintree.table.directions import Direction, with_directions
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
 from plaintree.table.spec import DataSpec
@@ -32,6 +33,11 @@ RESIDUAL_FOLDS = 5
 
 
 class FitSpec(ScoringSpec, RecipeSpec, DataSpec):
+    monotone: dict[str, Direction] = Field(
+        default_factory=dict,
+        description="By column, the only way in which the number, or the positive class's chance, may move as the "
+        "column rises. It holds for every row.",
+    )
     seed: int = Field(default=0, ge=0, lt=2**32, description="The same table, settings and seed give the same model.")
 
 
@@ -57,7 +63,7 @@ def fit_table(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: 
 
 
 def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:
-    _, pipeline, folds, scoring = plan = make_plan(dataset, spec)
+    dataset, pipeline, folds, scoring = plan = make_plan(dataset, spec)
     holdout, target = spec.validation.holdout, dataset.schema.target
     training = dataset.subset(folds[0].train) if holdout else dataset
     # A hold-out must stay unseen, so the residuals behind a number's intervals come from folds of the other rows.
@@ -70,6 +76,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         orient_scores(model, scoring.positive),
         algorithm=pipeline.learner.name,
         params=pipeline.settings.model_dump(mode="json", exclude_none=True),
+        monotone=spec.monotone,
         training=Training(rows=training.n_rows, missing=training.missing_counts()),
         warnings=[
             *dataset.notices,
@@ -103,6 +110,11 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
     if np.abs(dataset.y).max() * np.sqrt(max(dataset.weights.sum(), 1)) > LARGEST**0.5:
         raise InputError.about("target", "The target's values are too large to compute with. Use a larger unit.")
+    scoring = spec.scoring_options(dataset)
+    if spec.monotone:
+        dataset = with_directions(dataset, spec.monotone, scoring.positive)
+        if scoring.positive is not None and spec.positive_is_ambiguous(dataset):
+            raise InputError.about("positive", "`monotone` is about the chance of one class. Name it in `positive`.")
     pipeline = spec.pipeline(dataset, spec.seed)
     validation, folds = spec.validation, []
     if validation.holdout:
@@ -117,7 +129,7 @@ def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
             "No rows can be held out as `validation` asks: it needs enough rows, two groups, and rows before the gap "
             'whose group does not come again later. Change it, or send {"folds": 0}.',
         )
-    return Plan(dataset, pipeline, folds, spec.scoring_options(dataset))
+    return Plan(dataset, pipeline, folds, scoring)
 
 
 def _is_number(dataset: Dataset) -> bool:

@@ -35,6 +35,7 @@ def learn_uncertainty(dataset: Dataset, rows: Ints, predictions: Floats) -> Unce
         schema=region_schema(dataset.schema, 1),
         x=np.asfortranarray(np.column_stack([subset.x, predictions[sample]])),
         y=(np.searchsorted(np.sort(sizes), sizes) / len(sizes))[:, None],
+        monotone=None,
     )
     # No splits on dates: every future row would fall into the region of the last few training days.
     subset.x[:, [index for index, feature in enumerate(dataset.schema.features) if feature.kind == "date"]] = 0

@@ -151,6 +151,7 @@ class ModelVersion(Resource):
     used_columns: list[str]
     interval_columns: list[str] | None
     params: Json
+    monotone: dict[str, str]
     size: Size | None
     metrics: Metrics
     details: Json

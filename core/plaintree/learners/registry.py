@@ -61,4 +61,7 @@ def configure(algorithm: str, params: Mapping[str, Any], dataset: Dataset) -> tu
     if target := learner.unsupported_target(dataset):
         able = ", ".join(name for name, other in LEARNERS.items() if not other.unsupported_target(dataset))
         raise InputError.about("target", f"{algorithm} cannot predict {target}. These can: {able}.")
+    if dataset.monotone is not None and not learner.monotone:
+        able = ", ".join(name for name, other in LEARNERS.items() if other.monotone)
+        raise InputError.about("monotone", f"{algorithm} cannot keep the directions in `monotone`. These can: {able}.")
     return learner, learner.read_settings(params, dataset)

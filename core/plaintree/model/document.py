@@ -15,6 +15,7 @@ from plaintree.model.integrity import check_model, check_records, require
 from plaintree.model.model import Combine, Join, Link, Model
 from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty, region_schema
+from plaintree.table.directions import Direction
 from plaintree.table.schema import Schema
 
 FORMAT: Final = "plaintree-model"
@@ -38,6 +39,7 @@ class _Document(BaseModel):
     version: Literal[1, 2]
     algorithm: str = Field(pattern=r"^\w{0,64}$")
     params: dict[str, Any]
+    monotone: dict[str, Direction] = {}
     table_schema: Schema = Field(alias="schema")
     combine: Combine
     link: Link
@@ -61,6 +63,7 @@ def to_json(model: Model) -> bytes:
         "version": VERSION,
         "algorithm": model.algorithm,
         "params": model.params,
+        "monotone": model.monotone,
         "schema": model.schema.model_dump(mode="json"),
         "combine": model.combine,
         "link": model.link,

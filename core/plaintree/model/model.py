@@ -17,6 +17,7 @@ from plaintree.model.links import LINKS, choose_classes, hold_within, link_rows
 from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
+from plaintree.table.directions import Direction
 from plaintree.table.schema import Schema, label_text
 
 Combine: TypeAlias = Literal["sum", "median", "minimum", "maximum", "selection"]
@@ -61,6 +62,8 @@ class Model:
     uncertainty: Uncertainty | None = None
     algorithm: str = ""
     params: Mapping[str, Any] = field(default_factory=dict)
+    monotone: Mapping[str, Direction] = field(default_factory=dict)
+    """As the fit stated it. The trees' values keep it, so prediction does not look at it."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """The learner's own diagnostics as JSON, such as a pruning table or an out-of-bag error."""
     metrics: Metrics | None = None

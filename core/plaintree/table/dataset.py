@@ -1,5 +1,6 @@
 """The numeric matrices that a learner fits, with the groups and times that validation needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -48,6 +49,16 @@ class Dataset:
         """By name, for the features that have any missing value."""
         counts = (int(np.isnan(column).sum()) for column in self.x.T)
         return {feature.name: count for feature, count in zip(self.schema.features, counts, strict=True) if count}
+
+    def blanked(self, features: Sequence[int]) -> Self:
+        """A copy in which these features are constant, so that no learner uses them. A number's gaps stay."""
+        if not features:
+            return self
+        x = self.x.copy(order="F")
+        for feature in features:
+            values = x[:, feature]
+            values[slice(None) if self.schema.features[feature].levels else ~np.isnan(values)] = 0.0
+        return replace(self, x=x)
 
     def sample(self, max_rows: int = 50_000) -> Self:
         """The same random rows each time, in their order. The default is enough for any picture."""

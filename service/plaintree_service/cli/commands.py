@@ -33,6 +33,8 @@ def fit(
     feature: Annotated[list[str] | None, Option(help="Use only this column. Repeat for several.")] = None,
     ignore: Annotated[list[str] | None, Option(help="Leave this column out. Repeat for several.")] = None,
     weight: Annotated[str | None, Option(help="A column of case weights.")] = None,
+    increasing: Annotated[list[str] | None, Option(help="The answer may only rise with this column.")] = None,
+    decreasing: Annotated[list[str] | None, Option(help="The answer may only fall with this column.")] = None,
     max_depth: Annotated[int | None, Option(help="The most tests on the way to a leaf.")] = None,
     max_leaves: Annotated[int | None, Option(help="The most rules.")] = None,
     max_terms: Annotated[int | None, Option(help="The most features in conditions, plus terms in formulas.")] = None,
@@ -46,6 +48,8 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a new version of a model to a file."""
+    if both := set(increasing or ()) & set(decreasing or ()):
+        raise CommandError(f"{min(both)} is both --increasing and --decreasing. Choose one.")
     flags = {
         "name": name,
         "target": target if target[1:] else target[0],
@@ -54,6 +58,7 @@ def fit(
         "features": feature or None,
         "ignore": ignore or None,
         "weight": weight,
+        "monotone": dict.fromkeys(increasing or (), "increasing") | dict.fromkeys(decreasing or (), "decreasing"),
         "params": {
             "max_depth": max_depth,
             "max_leaves": max_leaves,

@@ -88,6 +88,7 @@ async def list_algorithms() -> AlgorithmListing:
             targets=sorted(learner.targets),
             weights=True,
             costs=True,
+            monotone=learner.monotone,
             provenance=learner.provenance,
             settings=learner.settings.model_json_schema(),
         )

@@ -49,6 +49,7 @@ class AlgorithmInfo(BaseModel):
     targets: list[str] = Field(description="The kinds of target that it can predict.")
     weights: bool = Field(description="Whether it takes case weights.")
     costs: bool = Field(description="Whether it takes misclassification costs.")
+    monotone: bool = Field(description="Whether it keeps the directions in `monotone`.")
     provenance: str = Field(description="Where the method comes from, and how closely it is followed.")
     settings: dict[str, Any] = Field(description="The JSON Schema of its `params`, with their defaults.")
 

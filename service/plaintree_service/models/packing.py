@@ -21,7 +21,7 @@ from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
 _DEEPEST_DETAILS = 32
-_DESCRIBED = ("algorithm", "used_columns", "interval_columns", "params", "size", "details")
+_DESCRIBED = ("algorithm", "used_columns", "interval_columns", "params", "monotone", "size", "details")
 
 
 class Part(StrEnum):

@@ -42,6 +42,7 @@ class Description(BaseModel):
         default=None, description="Those that it must have for quantiles and intervals; null if the model has none."
     )
     params: dict[str, Any] = Field(default={}, description="The settings that the algorithm ran with.")
+    monotone: dict[str, str] = Field(default={}, description="The directions that it keeps, by column.")
     size: Size | None = None
     metrics: Metrics = Field(default_factory=Metrics, description="Out of sample; empty without validation.")
     details: dict[str, Any] = Field(default={}, description="What the algorithm reports, such as a pruning table.")

@@ -56,6 +56,7 @@ MODEL_TREE = base.Learner(
     targets=("classes", "numbers"),
     provenance="ours",
     several_targets=True,
+    monotone=True,
 )
 
 
@@ -96,4 +97,5 @@ AUTO = base.Learner(
     targets=("classes", "numbers", "flags"),
     provenance="ours",
     several_targets=True,
+    monotone=True,
 )

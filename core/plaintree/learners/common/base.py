@@ -80,6 +80,8 @@ class Learner:
     provenance: Literal["checked", "described", "ours"]
     """Checked against the original program, built from its authors' description, or our own design."""
     several_targets: bool = False
+    monotone: bool = False
+    """Whether its models keep the directions in `Dataset.monotone`."""
     forest_defaults: Mapping[str, Any] | None = None
     """The settings that grow a full tree, for a learner that can be a forest's member."""
 
