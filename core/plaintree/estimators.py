@@ -147,7 +147,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, X: Any) -> Floats:
         model = self.model_
         columns = model.schema.columns
-        as_it_is = len(columns) == self.n_features_in_ and all(column.type == "number" for column in columns)
+        as_it_is = len(columns) == self.n_features_in_ and all(c.type == "number" and not c.special for c in columns)
         x = (
             self._array(X, reset=False)
             if as_it_is and not hasattr(X, "columns")

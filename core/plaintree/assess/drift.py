@@ -11,6 +11,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.predict.engine import Predictions
+from plaintree.table.schema import cell_feature
 
 Counts: TypeAlias = Counter[str]
 """Under `rows`, `rule:ID`, `missing:FEATURE` and `unseen:FEATURE`, where a feature is named by its position."""
@@ -52,7 +53,8 @@ class Traffic:
         counts.update({f"rule:{rule}": rows for rule, rows in self._rules.items()})
         for feature in self._model.used_features:
             counts[f"unseen:{feature}"] = self._unseen[feature]
-            counts[f"missing:{feature}"] = int(self._missing[feature]) - self._unseen[feature]
+            empty = int(self._missing[cell_feature(self._model.schema.features, feature)])
+            counts[f"missing:{feature}"] = empty - self._unseen[feature]
         return +counts
 
     def _flush(self) -> None:

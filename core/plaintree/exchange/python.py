@@ -50,11 +50,13 @@ def to_python(model: Model, title: str) -> str:
 def _feature(model: Model, index: int) -> dict[str, Any]:
     column, part = model.schema.origins[index]
     if between := column.between:
-        ends = [{"column": end.name, "zone": end.time_zone} for end in column.inputs]
+        ends = [{"column": end.name, "zone": end.time_zone, "special": end.special} for end in column.inputs]
         return {"between": ends, "seconds": SECONDS_IN[between.unit]}
     fields: dict[str, Any] = {"column": column.name, "type": column.type}
-    if part:
-        return fields | {"part": part, "zone": column.time_zone}
+    if column.special:
+        fields |= {"special": column.special, "holds_codes": model.schema.features[index].holds_codes}
+    if column.parts:
+        return fields | {"part": part or "date", "zone": column.time_zone}
     return fields | ({"positions": {label: i for i, label in enumerate(column.levels)}} if column.levels else {})
 
 

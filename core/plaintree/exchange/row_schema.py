@@ -25,10 +25,17 @@ def _property(column: Column) -> dict[str, Any]:
         moment = f"{day}([T ]{clock}(Z|[-+][0-9]{{2}}:[0-9]{{2}})?)?"
         return {
             "type": ["string", "null"],
-            "pattern": f"^({moment})$" if "date" in column.parts else f"^({moment}|{clock})$",
-            "description": f"ISO 8601. Without an offset, it is in {column.time_zone}.",
+            "pattern": f"^({moment})$" if column.needs_day else f"^({moment}|{clock})$",
+            "description": " ".join(
+                [f"ISO 8601. Without an offset, it is in {column.time_zone}.", *_codes_note(column)]
+            ),
         }
     if column.levels:
         note = "The labels seen in training. The service takes any other as missing, with a warning."
         return {"type": ["string", "null"], "enum": [*column.levels, None], "description": note}
-    return {"type": [column.type, "null"]} | ({"description": f"In {column.unit}."} if column.unit else {})
+    notes = [f"In {column.unit}."] * bool(column.unit) + _codes_note(column)
+    return {"type": [column.type, "null"]} | ({"description": " ".join(notes)} if notes else {})
+
+
+def _codes_note(column: Column) -> list[str]:
+    return [f"Codes that stand apart: {', '.join(column.codes)}."] * bool(column.codes)

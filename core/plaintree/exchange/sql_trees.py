@@ -23,7 +23,7 @@ from plaintree.model.node import (
 )
 from plaintree.model.tree import Tree
 from plaintree.table.labels import FLAG_WORDS
-from plaintree.table.schema import SECONDS_IN, Between, Column, DatePart, Feature
+from plaintree.table.schema import NO_CODE, SECONDS_IN, Between, Column, DatePart, Feature
 
 MAX_OBLIQUE_TERMS = 900
 """SQLite allows an expression to be 1,000 operations deep."""
@@ -53,17 +53,33 @@ class Expressions:
             )
 
     def _duration(self, sources: Mapping[str, str], between: Between) -> str:
-        start = self._dialect.read_moment(sources[between.start.name], between.start.time_zone or "UTC")
-        end = self._dialect.read_moment(sources[between.end.name], between.end.time_zone or "UTC")
+        start, end = (self._moment(sources[column.name], column) for column in (between.start, between.end))
         return f"({end} - {start}) / {self._dialect.number(SECONDS_IN[between.unit])}"
+
+    def _moment(self, source: str, column: Column) -> str:
+        return self._unless_code(source, column, self._dialect.read_moment(source, column.time_zone or "UTC"))
+
+    def _code_key(self, source: str, column: Column) -> str:
+        """What is compared with the special values."""
+        if column.parts:
+            return self._dialect.read_date_part(source, "date", column.time_zone or "UTC")
+        return self._dialect.read_number(source)
+
+    def _unless_code(self, source: str, column: Column, value: str) -> str:
+        codes = ", ".join(map(self._dialect.number, column.special))
+        return f"CASE WHEN {self._code_key(source, column)} NOT IN ({codes}) THEN {value} END" if codes else value
 
     def _read(self, source: str, column: Column, part: DatePart | None, feature: Feature) -> str:
         dialect = self._dialect
+        if feature.holds_codes:
+            key, pairs = self._code_key(source, column), zip(column.special, column.codes, strict=True)
+            cases = " ".join(f"WHEN {dialect.number(code)} THEN {dialect.text(label)}" for code, label in pairs)
+            return f"CASE WHEN {key} IS NOT NULL THEN CASE {key} {cases} ELSE {dialect.text(NO_CODE)} END END"
         if part:
-            value = dialect.read_date_part(source, part, column.time_zone or "UTC")
+            value = self._unless_code(source, column, dialect.read_date_part(source, part, column.time_zone or "UTC"))
             return lookup(value, dict(enumerate(map(dialect.text, feature.levels)))) if feature.levels else value
         if column.type == "number":
-            return dialect.read_number(source)
+            return self._unless_code(source, column, dialect.read_number(source))
         text = f"CAST({source} AS TEXT) COLLATE {dialect.exact_collation}"
         if column.type == "boolean":
             no, yes = (f"lower({text}) IN ({self._listed(words)})" for words in zip(*FLAG_WORDS, strict=True))

@@ -25,18 +25,30 @@ def predict(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _feature(row: Mapping[str, Any], feature: dict[str, Any]) -> float:
-    if "between" not in feature:
-        return _read(row[feature["column"]], feature)
-    start, end = (_seconds(row[column["column"]], column["zone"]) for column in feature["between"])
-    return (end - start) / float(feature["seconds"])
+    if "between" in feature:
+        start, end = (_seconds(row[column["column"]], column) for column in feature["between"])
+        return (end - start) / float(feature["seconds"])
+    cell = row[feature["column"]]
+    value, code = _read(cell, feature), _code(cell, feature)
+    if feature.get("holds_codes") and not math.isnan(value):
+        return len(feature["special"]) if code is None else code
+    return value if code is None else math.nan
 
 
-def _seconds(cell: Any, zone: str) -> float:
+def _code(cell: Any, feature: dict[str, Any]) -> int | None:
+    """The position of a number, or of a datetime's day, among the special values."""
+    if not feature.get("special"):
+        return None
+    key = _read(cell, {"type": "datetime", **feature, "part": "date"})
+    return feature["special"].index(key) if key in feature["special"] else None
+
+
+def _seconds(cell: Any, column: dict[str, Any]) -> float:
     """Seconds since 1970 in UTC. An ambiguous local time is the later instant."""
-    if cell is None or cell != cell or cell == "":
+    if cell is None or cell != cell or cell == "" or _code(cell, column) is not None:
         return math.nan
     moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
-    moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone), microsecond=0)
+    moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(column["zone"]), microsecond=0)
     return max(moment.replace(fold=fold).timestamp() for fold in (0, 1))
 
 

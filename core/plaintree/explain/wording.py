@@ -4,13 +4,12 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from datetime import date, timedelta
 from functools import lru_cache
 
 import orjson
 
 from plaintree.model.node import Term
-from plaintree.table.schema import Feature
+from plaintree.table.schema import Feature, day_text
 
 _READS_AS_GRAMMAR = re.compile(r'[,{}()\[\]"\x00-\x1f]|\b(and|or|then)\b|^(missing|known|not .*|one of.*|none of.*|)$')
 _NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}
@@ -87,7 +86,7 @@ def quoted(label: str) -> str:
 
 def value_text(feature: Feature, value: float) -> str:
     if feature.kind == "date":
-        return (date(1970, 1, 1) + timedelta(days=math.floor(value))).isoformat()
+        return day_text(value)
     return quoted(feature.levels[math.floor(value)]) if feature.levels else exact(value)
 
 

@@ -143,7 +143,7 @@ def _read_line(schema: Schema, subject: Subject, terms: Sequence[Term], average:
         totals = addends.sum(axis=0) - average
         return np.where(np.abs(totals) > 10.0**-EXACT_DIGITS * np.abs(addends).max(), totals, 0.0)
 
-    n_codes, knots = len(schema.origins[subject.feature][0].special), np.empty(0)
+    n_codes, knots = len(feature.special) * (label_feature != subject.feature), np.empty(0)
     if feature.levels:
         by_code = [amounts(code, code) for code in range(len(feature.levels))]
     else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
-from plaintree.table.schema import Schema
+from plaintree.table.schema import Schema, cell_feature
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +46,10 @@ class Dataset:
         return (self.y == np.arange(target.n_outputs)).astype(np.float64) if target.kind == "classes" else self.y
 
     def missing_counts(self) -> dict[str, int]:
-        """By name, for the features that have any missing value."""
-        counts = (int(np.isnan(column).sum()) for column in self.x.T)
-        return {feature.name: count for feature, count in zip(self.schema.features, counts, strict=True) if count}
+        """By name, for the features that have any missing value. A code is none."""
+        features = self.schema.features
+        counts = (int(np.isnan(self.x[:, cell_feature(features, index)]).sum()) for index in range(len(features)))
+        return {feature.name: count for feature, count in zip(features, counts, strict=True) if count}
 
     def blanked(self, features: Sequence[int]) -> Self:
         """A copy in which these features are constant, so that no learner uses them. A number's gaps stay."""

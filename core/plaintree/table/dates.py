@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -152,6 +152,8 @@ class DateReader:
     remedy: str = "write it as year-month-day"
     in_utc: bool = False
     """Count the seconds in UTC, so that differences are not distorted by daylight saving time."""
+    missing_days: tuple[float, ...] = ()
+    """With `in_utc`: days in `time_zone` that are no dates."""
 
     def read(self, cell: Cell) -> float:
         cell = to_builtin(cell)
@@ -163,6 +165,8 @@ class DateReader:
         else:
             moment = self._read_number(cell)
         if self.in_utc:
+            if self.missing_days and replace(self, in_utc=False).read(cell) // DAY in self.missing_days:
+                return math.nan
             zone = moment.tzinfo or ZoneInfo(self.time_zone)
             # An ambiguous local time is the later instant, as in PostgreSQL.
             return max(moment.replace(tzinfo=zone, microsecond=0, fold=fold).timestamp() for fold in (0, 1))

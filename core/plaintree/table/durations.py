@@ -51,6 +51,7 @@ def _read_endpoint(
 ) -> tuple[Column, Floats]:
     header = Headers(table.names).require(name, field)
     source = RawColumn(table, header, specs.get(header))
+    source.spec = source.spec.model_copy(update={"type": source.spec.stated_type, "parts": None})
     if source.type != "datetime" or "date" not in (column := source.read().column).parts:
         remedy = f"If they are written as numbers, set `columns.{header}.type` to datetime."
         raise InputError.about(field, f"A duration needs dates, which {quoted(header)} lacks. {remedy}")

@@ -11,13 +11,21 @@ import numpy as np
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import Cell, CellError, Headers, no_such_column, quoted
-from plaintree.table.dates import date_part
 from plaintree.table.labels import UnseenLabelError
-from plaintree.table.reading import Reader, adapt_to_file, feature_values, moment_reader, read_series, reader_of
-from plaintree.table.schema import Between, Column, DatePart, Schema
+from plaintree.table.reading import (
+    Reader,
+    adapt_to_file,
+    feature_function,
+    feature_values,
+    moment_reader,
+    read_series,
+    reader_of,
+)
+from plaintree.table.schema import Between, Column, Schema, cell_feature
 from plaintree.table.table import NOT_A_RECORD, Table
 
 Rows: TypeAlias = Sequence[dict[str, Any]] | Table
+_Functions: TypeAlias = list[tuple[int, Callable[[float], float] | None]]
 
 _ABSENT = "The model uses this field. Send it, as null if it is unknown, or set `absent_as_missing`."
 
@@ -45,7 +53,8 @@ class Encoded:
 class _Input(NamedTuple):
     column: Column
     reader: Reader
-    features: list[tuple[int, DatePart | None]]
+    features: list[tuple[int, int]]
+    """Each one's place in a row, and its position among the column's features."""
 
 
 class _ColumnEncoder:
@@ -56,12 +65,14 @@ class _ColumnEncoder:
         self._columns, self._blank_row = columns, array("d", [nan] * width)
         # Flat tuples, since `records` unpacks one for every cell.
         self._numbers: list[tuple[str, int]] = []
-        self._others: list[tuple[str, Callable[[Cell], float], list[tuple[int, DatePart | None]]]] = []
+        self._others: list[tuple[str, Callable[[Cell], float], _Functions]] = []
+        self._functions: dict[str, _Functions] = {}
         for name, (column, reader, features) in self._inputs.items():
-            if column.type == "number":
+            self._functions[name] = [(index, feature_function(column, position)) for index, position in features]
+            if column.type == "number" and not column.special:
                 self._numbers.append((name, features[0][0]))
             else:
-                self._others.append((name, reader.read, features))
+                self._others.append((name, reader.read, self._functions[name]))
 
     def records(self, rows: Sequence[dict[str, Any]], absent_as_missing: bool = False) -> Encoded:
         out: Any = memoryview(self._blank_row * len(rows))  # Much quicker than NumPy at taking single numbers.
@@ -79,8 +90,8 @@ class _ColumnEncoder:
                         out[start + index] = self._inputs[name].reader.read(cell)
                 for name, read, features in self._others:
                     value = read(row[name])
-                    for index, part in features:
-                        out[start + index] = date_part(part, value) if part else value
+                    for index, function in features:
+                        out[start + index] = function(value) if function else value
             except (LookupError, TypeError, ValueError):
                 self._read_irregular_row(encoded, position, row, spellings, absent_as_missing)
             else:
@@ -113,8 +124,8 @@ class _ColumnEncoder:
             except CellError as error:
                 self._report(encoded, position, name, error)
                 continue
-            for index, part in self._inputs[name].features:
-                encoded.x[position, index] = date_part(part, value) if part else value
+            for index, function in self._functions[name]:
+                encoded.x[position, index] = function(value) if function else value
 
     def table(self, table: Table, absent_as_missing: bool = False) -> Encoded:
         headers = self._headers(table.names)
@@ -128,8 +139,8 @@ class _ColumnEncoder:
             if header is not None:
                 column, reader, features = self._inputs[name]
                 reading = read_series(table.columns[header], adapt_to_file(reader, column, table, header))
-                for index, part in features:
-                    encoded.x[:, index] = feature_values(part, reading.values)
+                for index, position in features:
+                    encoded.x[:, index] = feature_values(column, position, reading.values)
                 for row, error in reading.problems():
                     self._report(encoded, row, name, error)
         encoded.faults.sort(key=lambda fault: fault.row or 0)
@@ -155,17 +166,21 @@ class Encoder:
     def __init__(self, schema: Schema, used: Collection[int]) -> None:
         inputs: dict[str, _Input] = {}
         self._durations: list[tuple[int, Between]] = []
-        for index in sorted(set(used)):
-            column, part = schema.origins[index]
+        for index in sorted({*used, *(cell_feature(schema.features, index) for index in used)}):
+            column, _ = schema.origins[index]
             if column.between:
                 self._durations.append((index, column.between))
             else:
-                inputs.setdefault(column.name, _Input(column, reader_of(column), [])).features.append((index, part))
+                entry = inputs.setdefault(column.name, _Input(column, reader_of(column), []))
+                entry.features.append((index, column.features.index(schema.features[index])))
         names, ends = {column.name for column in schema.inputs()}, schema.inputs(index for index, _ in self._durations)
         columns = frozenset({*inputs, *(column.name for column in ends)})
         self._features = _ColumnEncoder(list(inputs.values()), len(schema.origins), names, columns)
         self._places = {column.name: place for place, column in enumerate(ends)}
-        moments = [_Input(column, moment_reader(column), [(place, None)]) for place, column in enumerate(ends)]
+        moments = [
+            _Input(column.model_copy(update={"parts": (), "special": ()}), moment_reader(column), [(place, 0)])
+            for place, column in enumerate(ends)
+        ]
         self._moments = _ColumnEncoder(moments, len(ends), names, columns)
 
     def encode(self, rows: Rows, absent_as_missing: bool = False) -> Encoded:

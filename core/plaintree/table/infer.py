@@ -7,6 +7,7 @@ those cells, where falling back to a category would hide them.
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -20,8 +21,9 @@ from plaintree.table.dates import DATE_LIKE, DAY, DateReader, parse_date
 from plaintree.table.labels import LabelReader, label_of, read_flag, spelling_variants
 from plaintree.table.numbers import UNIT, NumberReader, is_missing, is_number, parse_number
 from plaintree.table.reading import Reading, plain_numbers, read_cells, read_numbers, read_series
-from plaintree.table.schema import Column, ColumnType, DatePart, DecimalMark
+from plaintree.table.schema import Column, ColumnType, DatePart, DecimalMark, day_number
 from plaintree.table.spec import ColumnSpec
+from plaintree.table.stand_ins import stand_in_days
 from plaintree.table.table import Table
 
 _MAX_FAULTS = 20
@@ -125,12 +127,22 @@ class RawColumn:
             decimal = (decimal or ".") if has_fractions(values) else None
         self._refuse_serial_days(values)
         column = Column(
-            name=name, type="number", decimal=decimal, thousands=grouped, fixed_decimal=fixed, unit=reader.unit
+            name=name,
+            type="number",
+            decimal=decimal,
+            thousands=grouped,
+            fixed_decimal=fixed,
+            unit=reader.unit,
+            special=self._stated_special(),
         )
         if not reader.unit:
             return TypedColumn(column, values)
         message = f"{quoted(name)} is read as numbers in {reader.unit}: 12 {reader.unit} is 12."
         return TypedColumn(column, values, [Notice(code="unit", message=message)])
+
+    def _stated_special(self) -> tuple[float, ...]:
+        codes = (day_number(code) if isinstance(code, date) else code + 0.0 for code in self.spec.special or ())
+        return tuple(dict.fromkeys(codes))
 
     def _has_thousands(self, decimal: DecimalMark) -> bool:
         other = "," if decimal == "." else "."
@@ -169,14 +181,33 @@ class RawColumn:
         # A time without a date reads as one on the first day of 1970.
         first_day = (seconds >= 0) & (seconds < DAY)
         parts: tuple[DatePart, ...] = ("hour",)
+        special, days = self._stated_special(), seconds // DAY
         if not (len(seconds) and first_day.all()):
             if first_day.any():
                 self.checked(read_series(self.series, replace(reader, needs_day=True)), "a date")
-            parts = (*(parts if (seconds % DAY).any() else ()), "weekday", "month", "date")
+            special = tuple(stand_in_days(days)) if self.spec.special is None else special
+            has_times = (seconds[~np.isin(days, special)] % DAY).any()
+            parts = (*(parts if has_times else ()), "weekday", "month", "date")
+        if not (wanted := tuple(part for part in parts if part in (self.spec.parts or parts))):
+            message = f"None of the parts of {quoted(name)} is left to use; it has {listed(parts)}. Ignore the column."
+            raise InputError.about(f"columns.{name}.parts", message)
         column = Column(
-            name=name, type="datetime", parts=parts, date_order=order, time_zone=zone, from_numbers=from_numbers
+            name=name,
+            type="datetime",
+            parts=wanted,
+            special=special,
+            date_order=order,
+            time_zone=zone,
+            from_numbers=from_numbers,
         )
-        return TypedColumn(column, values)
+        if not special or self.spec.special:
+            return TypedColumn(column, values)
+        message = (
+            f"In {quoted(name)}, {counted(np.count_nonzero(np.isin(days, special)), 'row')} with "
+            f"{' or '.join(column.codes)} seem to have no real date, so such a day stands apart, like a label. "
+            f"Set `columns.{name}.special` to [] to take it as a date."
+        )
+        return TypedColumn(column, values, [Notice(code="stand_in_date", message=message)])
 
     def _labels(self, kind: ColumnType) -> TypedColumn:
         name, (cells, codes) = self.name, self.distinct

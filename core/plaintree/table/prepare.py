@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import cast, get_args
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -16,7 +17,7 @@ from plaintree.table.identifiers import Screening, duplicate_groups, group_codes
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.limits import Limits, check_width
 from plaintree.table.reading import feature_values
-from plaintree.table.schema import Column, ColumnType, Schema
+from plaintree.table.schema import Column, ColumnType, DatePart, Schema
 from plaintree.table.spec import ColumnSpec, DataSpec
 from plaintree.table.table import Table
 from plaintree.table.targets import EncodedTarget, cost_matrix, read_amounts, read_target
@@ -32,15 +33,25 @@ class _Roles:
         self.table, self._durations = with_durations(table, spec)
         self._headers = Headers(self.table.names)
         self.targets = self._resolve_all("target", [spec.target] if isinstance(spec.target, str) else spec.target)
-        self.features = None if spec.features is None else self._resolve_all("features", spec.features)
-        self.ignored = {self._resolve("ignore", name) for name in spec.ignore}
         self.specs = dict(zip(self._resolve_all("columns", spec.columns), spec.columns.values(), strict=True))
         self.specs |= dict.fromkeys(self._durations, ColumnSpec(type="number"))
+        self.rows: Ints | None = None
+        """The rows in use, if not all."""
+        listed_columns, listed_parts = self._split_parts(spec.features or [])
+        ignored_columns, ignored_parts = self._split_parts(spec.ignore)
+        self.features = None if spec.features is None else self._resolve_all("features", listed_columns)
+        if self.features is not None:
+            self.features += [name for name in listed_parts if name not in self.features]
+        self.ignored = {self._resolve("ignore", name) for name in ignored_columns}
+        for name in listed_parts | ignored_parts:
+            own = self.specs.get(name, ColumnSpec())
+            parts = set(listed_parts.get(name) or own.parts or get_args(DatePart)) - ignored_parts.get(name, set())
+            self.specs[name] = own.model_copy(update={"parts": sorted(parts)})
+            if not parts or (len(parts) == 1 and name in ignored_parts and not parts & self._parts_of(name)):
+                self.ignored.add(name)
         self.weight = self._resolve("weight", spec.weight)
         self.group = self._resolve("validation.group", spec.validation.group)
         self.time = self._resolve("validation.time", spec.validation.time)
-        self.rows: Ints | None = None
-        """The rows in use, if not all."""
         if not self.targets:
             raise InputError.about("target", "`target` is empty. Name the column to predict.")
         if self.features == []:
@@ -53,6 +64,23 @@ class _Roles:
                 raise InputError.about(setting, f"{listed(both)} is the target, so it cannot also be in `{setting}`.")
         if both := [name for name in self.features or () if name in self.ignored]:
             raise InputError.about("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
+
+    def _split_parts(self, names: Iterable[str]) -> tuple[list[str], dict[str, set[DatePart]]]:
+        """Names such as `month of created` are parts of a column. Returns the other names, and the parts by column."""
+        parts: dict[str, set[DatePart]] = {}
+        others = []
+        for name in names:
+            part, _, rest = name.partition(" of ")
+            is_part = part.lower() in get_args(DatePart) and self._headers.find(name) is None
+            if is_part and (header := self._headers.find(rest)) and self.source(header).type == "datetime":
+                parts.setdefault(header, set()).add(cast("DatePart", part.lower()))
+            else:
+                others.append(name)
+        return others, parts
+
+    def _parts_of(self, name: str) -> set[DatePart]:
+        spec = self.specs[name].model_copy(update={"type": "datetime", "parts": None})
+        return set(RawColumn(self.table, name, spec).read().column.parts)
 
     def _resolve(self, setting: str, name: str | None) -> str | None:
         return None if name is None else self._headers.require(name, setting)
@@ -176,10 +204,11 @@ def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[TypedColu
     if not columns:
         reasons = " ".join(notice.message for notice in left_out[:5]) or "Every column is the target or is set aside."
         raise InputError.about("features", f"The table has no column to predict from. {reasons}")
-    names = Counter(feature.name for typed in columns if typed.column.parts for feature in typed.column.features)
-    if clash := [typed.column.name for typed in columns if typed.column.name in names and not typed.column.parts]:
+    names = Counter(feature.name for typed in columns for feature in typed.column.features)
+    if clash := [name for name, count in names.items() if count > 1]:
         raise InputError.about(
-            clash[0], f"The column {listed(clash)} has the name of a datetime's part. Rename or ignore it."
+            clash[0],
+            f"The column {listed(clash)} has the name of a datetime's part or of a code. Rename or ignore it.",
         )
     notices += left_out + [notice for typed in columns for notice in typed.notices]
     return columns, screenings
@@ -191,8 +220,8 @@ def _matrix(columns: list[TypedColumn], n_rows: int, n_features: int) -> Floats:
     columns.reverse()
     while columns:
         typed = columns.pop()
-        for part in typed.column.parts or (None,):
-            x[:, index] = feature_values(part, typed.values)
+        for position in range(len(typed.column.feature_parts)):
+            x[:, index] = feature_values(typed.column, position, typed.values)
             index += 1
     return x
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from plaintree.table.cells import Cell, CellError, distinct_cells
 from plaintree.table.dates import DAY, DateReader, date_part
 from plaintree.table.labels import LabelReader, read_flag
 from plaintree.table.numbers import NumberReader
-from plaintree.table.schema import Column, DatePart
+from plaintree.table.schema import Column
 from plaintree.table.table import Table
 
 
@@ -44,13 +45,15 @@ def reader_of(column: Column) -> Reader:
     if column.type == "number":
         return NumberReader(column.decimal, column.thousands, column.unit)
     if column.type == "datetime":
-        return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, "date" in column.parts)
+        return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, column.needs_day)
     return FlagReader() if column.type == "boolean" else LabelReader(column.levels)
 
 
 def moment_reader(column: Column) -> DateReader:
     """The reader for the start or the end of a duration."""
-    return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, in_utc=True)
+    return DateReader(
+        column.time_zone or "UTC", column.date_order, column.from_numbers, in_utc=True, missing_days=column.special
+    )
 
 
 def adapt_to_file(reader: Reader, column: Column, table: Table, header: str) -> Reader:
@@ -122,7 +125,7 @@ def read_numbers(series: pl.Series, reader: NumberReader, plain: tuple[Floats, I
 def read_series(series: pl.Series, reader: Reader) -> Reading:
     if isinstance(reader, NumberReader):
         return read_numbers(series, reader)
-    if isinstance(reader, DateReader) and (reader.time_zone == "UTC" or not reader.in_utc):
+    if isinstance(reader, DateReader) and not reader.missing_days and (reader.time_zone == "UTC" or not reader.in_utc):
         if series.dtype == pl.Date:
             return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)
         if isinstance(dtype := series.dtype, pl.Datetime):
@@ -133,10 +136,33 @@ def read_series(series: pl.Series, reader: Reader) -> Reading:
     return read_cells(reader.read, *distinct_cells(series))
 
 
-def feature_values(part: DatePart | None, values: Floats) -> Floats:
-    """A feature's numbers, from those of its column."""
-    if part is None:
+def feature_values(column: Column, position: int, values: Floats) -> Floats:
+    """The numbers of one of a column's features, from the column's own."""
+    if special := column.special:
+        codes, keys = np.where(np.isnan(values), np.nan, len(special)), values // DAY if column.parts else values
+        for code, key in enumerate(special):
+            codes[keys == key] = code
+        if position == len(column.feature_parts) - 1:
+            return codes
+        values = np.where(codes == len(special), values, np.nan)
+    if (part := column.feature_parts[position]) is None:
         return values
     # Whole numbers divide several times as fast as floats.
     absent = np.isnan(values)
     return np.where(absent, np.nan, date_part(part, np.where(absent, 0, values).astype(np.int64)))
+
+
+def feature_function(column: Column, position: int) -> Callable[[float], float] | None:
+    """As `feature_values` for one value. None where the feature is the value itself."""
+    part, codes = column.feature_parts[position], {key: float(code) for code, key in enumerate(column.special)}
+    if not codes:
+        return partial(date_part, part) if part else None
+    holds_codes, is_date = position == len(column.feature_parts) - 1, bool(column.parts)
+
+    def feature(value: float) -> float:
+        code = codes.get(value // DAY if is_date else value)
+        if holds_codes:
+            return code if code is not None else value if math.isnan(value) else len(codes)
+        return math.nan if code is not None else date_part(part, value) if part else value
+
+    return feature

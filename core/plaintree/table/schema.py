@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from datetime import date, timedelta
+from functools import cached_property, partial
 from typing import Annotated, Literal, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from plaintree.arrays import Floats
 
@@ -35,8 +36,9 @@ MONTHS = (
     *("July", "August", "September", "October", "November", "December"),
 )
 NO_CODE = "none"
-"""A number with special values gives two features: the number, which is NaN at a code, and then the code as a label.
-This is the last label, that of an ordinary number. Both features are NaN where the cell is empty."""
+"""A column with special values gives its usual features, which are NaN at a code, and then the code as a label.
+This is the last label, that of an ordinary value. All are NaN where the cell is empty."""
+MAX_CODES = 10
 DATE_RANGE = (-719162, 2932896)
 """The years 1 to 9999, in days from 1970-01-01."""
 SECONDS_IN: dict[TimeUnit, int] = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
@@ -51,8 +53,17 @@ _SETTINGS: dict[ColumnType, set[str]] = {
     "category": {"levels"},
     "ordinal": {"levels"},
     "boolean": set(),
-    "datetime": {"parts", "date_order", "time_zone", "from_numbers"},
+    "datetime": {"parts", "date_order", "time_zone", "from_numbers", "special"},
 }
+_EPOCH = date(1970, 1, 1)
+
+
+def day_number(day: date) -> float:
+    return float((day - _EPOCH).days)
+
+
+def day_text(day: float) -> str:
+    return (_EPOCH + timedelta(days=math.floor(day))).isoformat()
 
 
 def _distinct(items: Sequence[object]) -> bool:
@@ -86,6 +97,21 @@ class Feature(_Frozen):
     column: str
     kind: Literal["number", "whole", "date", "ordinal", "category"]
     levels: tuple[str, ...] = ()
+    special: tuple[float, ...] = ()
+    """Its column's special values."""
+    codes: tuple[str, ...] = ()
+    """The same, as text."""
+
+    @property
+    def holds_codes(self) -> bool:
+        return bool(self.codes) and self.levels[-1:] == (NO_CODE,)
+
+
+def cell_feature(features: Sequence[Feature], index: int) -> int:
+    """The feature that tells why this one is NaN: its column's codes, if there are any, or else itself."""
+    while features[index].codes and not features[index].holds_codes:
+        index += 1
+    return index
 
 
 class Target(_Frozen):
@@ -134,7 +160,9 @@ class Column(_Frozen):
     thousands: bool = Field(default=False, description="Whether the other mark separates thousands.")
     fixed_decimal: bool = Field(default=False, description="Whether `decimal` holds whatever a file suggests.")
     unit: str | None = Field(default=None, description="A sign that may stand beside a number, such as `%` or `kg`.")
-    special: tuple[float, ...] = Field(default=(), description="Numbers that are codes, each standing apart.")
+    special: tuple[FiniteFloat, ...] = Field(
+        default=(), max_length=MAX_CODES, description="Numbers, or days from 1970, that are codes and stand apart."
+    )
     parts: tuple[DatePart, ...] = Field(default=(), description="The features that a datetime offers.")
     date_order: DateOrder | None = Field(default=None, description="How a date such as `01/02/2024` is read.")
     time_zone: TimeZone | None = Field(default=None, description="The zone in which hours and days are counted.")
@@ -147,20 +175,33 @@ class Column(_Frozen):
         return (self.between.start, self.between.end) if self.between else (self,)
 
     @property
+    def needs_day(self) -> bool:
+        """Whether a time of day alone is too little."""
+        return self.parts != ("hour",) or bool(self.special)
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        """The special values as text."""
+        return tuple(day_text(code) if self.parts else f"{code:.15g}" for code in self.special)
+
+    @property
+    def feature_parts(self) -> tuple[DatePart | None, ...]:
+        """For each feature, which part of a datetime it is."""
+        return (*(self.parts or [None]), *[None] * bool(self.special))
+
+    @property
     def features(self) -> tuple[Feature, ...]:
-        name = self.name
+        name, codes = self.name, self.codes
+        feature = partial(Feature, column=name, special=self.special, codes=codes)
         if self.type == "datetime":
-            return tuple(
-                Feature(name=f"{part} of {name}", column=name, kind=_PARTS[part][0], levels=_PARTS[part][1])
-                for part in self.parts
-            )
-        if self.type == "boolean":
-            return (Feature(name=name, column=name, kind="category", levels=("false", "true")),)
-        if self.special:
-            levels = (*(f"{code:.15g}" for code in self.special), NO_CODE)
-            codes = Feature(name=f"code of {name}", column=name, kind="category", levels=levels)
-            return (Feature(name=name, column=name, kind="number"), codes)
-        return (Feature(name=name, column=name, kind=self.type, levels=self.levels),)
+            own = [
+                feature(name=f"{part} of {name}", kind=_PARTS[part][0], levels=_PARTS[part][1]) for part in self.parts
+            ]
+        elif self.type == "boolean":
+            own = [feature(name=name, kind="category", levels=("false", "true"))]
+        else:
+            own = [feature(name=name, kind=self.type, levels=self.levels)]
+        return (*own, feature(name=f"code of {name}", kind="category", levels=(*codes, NO_CODE))) if codes else (*own,)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -173,6 +214,10 @@ class Column(_Frozen):
             raise ValueError(f"the levels of the category {self.name!r} must be sorted")
         if self.type == "datetime" and not (self.time_zone and self.parts and _distinct(self.parts)):
             raise ValueError(f"the datetime {self.name!r} needs a time zone and distinct parts")
+        if self.parts and not all(DATE_RANGE[0] <= day <= DATE_RANGE[1] and not day % 1 for day in self.special):
+            raise ValueError(f"the special values of {self.name!r} must be days")
+        if not _distinct(self.codes) or not _distinct(self.special) or (self.special and self.between):
+            raise ValueError(f"the special values of {self.name!r} must be distinct, and a duration has none")
         if (self.thousands or self.fixed_decimal) and not self.decimal:
             raise ValueError(f"the column {self.name!r} needs a decimal mark")
         return self
@@ -194,14 +239,12 @@ class Schema(_Frozen):
     @cached_property
     def origins(self) -> tuple[tuple[Column, DatePart | None], ...]:
         """For each feature, its column and which part of a datetime it is."""
-        return tuple(
-            (column, part) for column in self.columns for part in column.parts or [None] * len(column.features)
-        )
+        return tuple((column, part) for column in self.columns for part in column.feature_parts)
 
     def code_feature(self, feature: int) -> int | None:
-        """For a number with special values, the feature that holds them."""
-        has_codes = self.origins[feature][0].special and self.features[feature].kind == "number"
-        return feature + 1 if has_codes else None
+        """For a number or a date with special values, the feature that holds them."""
+        own = self.features[feature]
+        return cell_feature(self.features, feature) if own.codes and own.kind in ("number", "date") else None
 
     def inputs(self, features: Iterable[int] | None = None) -> list[Column]:
         """The columns that a row must have for these features, or for all."""

@@ -1,10 +1,21 @@
 """The user's settings for a table: the target, the features, column types and the validation scheme."""
 
+from datetime import date
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from plaintree.table.schema import ColumnType, DateOrder, DecimalMark, Label, Task, TimeUnit, TimeZone
+from plaintree.table.schema import (
+    MAX_CODES,
+    ColumnType,
+    DateOrder,
+    DatePart,
+    DecimalMark,
+    Label,
+    Task,
+    TimeUnit,
+    TimeZone,
+)
 
 
 class ColumnSpec(BaseModel):
@@ -29,6 +40,14 @@ class ColumnSpec(BaseModel):
         description="The IANA zone in which hours and days are counted, and of times without an offset. "
         "By default the column's own zone, or else UTC.",
     )
+    parts: list[DatePart] | None = Field(
+        default=None, min_length=1, description="The parts of a datetime that the model may use. By default all."
+    )
+    special: list[float] | list[date] | None = Field(
+        default=None,
+        description=f"Up to {MAX_CODES} codes in a number column, such as `[-9, -8]`. Each stands apart, like a label; "
+        "in a target it means no value. For a datetime they are days, by default stand-ins such as 9999-12-31.",
+    )
 
     @property
     def stated_type(self) -> ColumnType | None:
@@ -37,9 +56,9 @@ class ColumnSpec(BaseModel):
             return self.type
         if self.levels:
             return "ordinal"
-        if self.date_order or self.time_zone:
+        if self.date_order or self.time_zone or self.parts or (self.special and isinstance(self.special[0], date)):
             return "datetime"
-        return "number" if self.decimal else None
+        return "number" if self.decimal or self.special else None
 
     @model_validator(mode="after")
     def _settings_suit_the_type(self) -> Self:
@@ -48,10 +67,16 @@ class ColumnSpec(BaseModel):
             "decimal": ("number",),
             "date_order": ("datetime",),
             "time_zone": ("datetime",),
+            "parts": ("datetime",),
+            "special": ("number", "datetime"),
         }
         for setting, types in suits.items():
             if getattr(self, setting) and self.stated_type not in types:
                 raise ValueError(f"`{setting}` applies only to the type {' or '.join(types)}")
+        if self.special and isinstance(self.special[0], date) != (self.stated_type == "datetime"):
+            raise ValueError("`special` lists numbers for a number, and days such as 9999-12-31 for a datetime")
+        if len(set(self.special or ())) > MAX_CODES:
+            raise ValueError(f"`special` takes up to {MAX_CODES} codes; for more, set the type to category")
         return self
 
 
@@ -129,10 +154,12 @@ class DataSpec(BaseModel):
     )
     features: list[str] | None = Field(
         default=None,
-        description="The columns to use, in this order. By default all but identifiers, free text, "
-        "and the target, weight and group.",
+        description="The columns to use, in this order, or parts such as `hour of created`. By default all but "
+        "identifiers, free text, and the target, weight and group.",
     )
-    ignore: list[str] = Field(default_factory=list, description="Columns to leave out.")
+    ignore: list[str] = Field(
+        default_factory=list, description="Columns to leave out, or parts of a datetime such as `month of created`."
+    )
     columns: dict[str, ColumnSpec] = Field(default_factory=dict, description="How to read columns, by name.")
     durations: dict[Annotated[str, Field(min_length=1, max_length=200)], DurationSpec] = Field(
         default_factory=dict,
