@@ -1,8 +1,12 @@
 """Checks that warn of a model that should not be trusted: its size, its skill, rare classes and leakage."""
 
+import math
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Flags, Floats
 from plaintree.assess.estimates import skill_score, weighted_mean
 from plaintree.assess.validation import HeldOut
 from plaintree.errors import Notice
@@ -11,12 +15,15 @@ from plaintree.model.model import Model
 from plaintree.resampling.losses import squared_errors, target_scales
 from plaintree.table.cells import counted, listed, quoted
 from plaintree.table.dataset import Dataset
-from plaintree.table.schema import label_text
+from plaintree.table.schema import Target, label_text
 
 ONE_SIDED_95 = 1.645
 READABLE_LEAVES = 100
 MIN_ROWS = 10
 LEAKAGE_R2 = 0.96
+PRESENCE_R2, PRESENCE_MISSES, PRESENCE_CHANCE = 0.5, 0.15, 1e-6
+"""Having a value must explain so much of an outcome, or leave only this share of the other outcomes."""
+MIN_REVEALING_ROWS, MAX_REVEALING_SHARE = 5, 0.5
 LEAKAGE_FEATURES, MIN_LEAKAGE_ROWS, MAX_LEAKAGE_ROWS = 3, 50, 50_000
 
 
@@ -74,9 +81,64 @@ def check_rare_classes(tested: Dataset) -> list[Notice]:
 
 
 def check_leakage(model: Model, dataset: Dataset) -> list[Notice]:
-    """Warn of features that alone predict a target almost perfectly. Only those of the highest gain are tested."""
     if dataset.n_rows < MIN_LEAKAGE_ROWS:
         return []
+    by_presence = dict(_leaks_by_presence(dataset))
+    by_value = [notice for column, notice in _leaks_by_value(model, dataset) if column not in by_presence]
+    return [*by_presence.values(), *by_value]
+
+
+def _leakage(finding: str) -> Notice:
+    remedy = (
+        "If it is known only after the outcome, or is computed from it, list its column in `ignore`: the metrics will "
+        "not hold in use."
+    )
+    return Notice(code="leakage", message=f"{finding}. {remedy}")
+
+
+def _leaks_by_presence(dataset: Dataset) -> Iterator[tuple[str, Notice]]:
+    """Columns that have a value, or lack one, almost only in the rows of one outcome."""
+    target = dataset.schema.target
+    for feature, values in zip(dataset.schema.features, dataset.x.T, strict=True):
+        if not (empty := np.isnan(values)).any() or empty.all():
+            continue
+        for (verb, side), (k, name) in product((("has a", ~empty), ("has no", empty)), enumerate(target.names)):
+            if (size := np.count_nonzero(side)) < MIN_REVEALING_ROWS or size > MAX_REVEALING_SHARE * len(side):
+                continue
+            for outcome, rows, least_found in _likely_outcomes(target, k, dataset.y[:, k], side):
+                hits, total = np.count_nonzero(rows & side), np.count_nonzero(rows)
+                if _reveals(hits, size, total, len(side), least_found):
+                    finding = (
+                        f"{quoted(feature.column)} {verb} value in {counted(size, 'row')}, and {quoted(name)} is "
+                        f"{outcome} in {hits:,} of them, against {total - hits:,} of the {len(side) - size:,} others"
+                    )
+                    yield feature.column, _leakage(finding)
+
+
+def _likely_outcomes(target: Target, k: int, y: Floats, side: Flags) -> Iterator[tuple[str, Flags, float]]:
+    """What the rows of `side` may give away: in words, the rows with it, and the share of those that they must hold."""
+    if target.classes:
+        code = int(np.bincount(y[side].astype(np.int64)).argmax())
+        yield quoted(target.classes[k][code]), y == code, 0.1
+        return
+    low, high = np.quantile(y[side], [0.05, 0.95], method="nearest")
+    yield f"at most {high:.6g}", y <= high, 0.5
+    yield f"at least {low:.6g}", y >= low, 0.5
+    yield "not 0", y != 0, 0.1
+
+
+def _reveals(hits: int, size: int, total: int, n_rows: int, least_found: float) -> bool:
+    """`size` rows are alike in having a value, `total` have the outcome, and `hits` are among both."""
+    share, misses = total / n_rows, size - hits
+    if share == 1 or hits / size <= share or hits * -math.log(share) < -math.log(PRESENCE_CHANCE):
+        return False
+    r2 = (hits / size - share) ** 2 * size / (share * (1 - share) * (n_rows - size))
+    is_pure = misses <= PRESENCE_MISSES * size * (1 - share)
+    return r2 >= PRESENCE_R2 or (is_pure and share <= 0.5 and hits >= least_found * total)
+
+
+def _leaks_by_value(model: Model, dataset: Dataset) -> list[tuple[str, Notice]]:
+    """Features that alone predict a target almost perfectly. Only those of the highest gain are tested."""
     rows = np.random.default_rng(0).choice(dataset.n_rows, min(dataset.n_rows, MAX_LEAKAGE_ROWS), replace=False)
     outputs, features = dataset.subset(rows, features=False).outputs(), dataset.schema.features
     gains = np.zeros(len(features))
@@ -88,11 +150,7 @@ def check_leakage(model: Model, dataset: Dataset) -> list[Notice]:
     orders = sort_columns(values, np.zeros(len(suspects), np.bool_)) & ROW_MASK
     by_target = np.vsplit(np.ascontiguousarray(outputs.T), len(names))
     return [
-        Notice(
-            code="leakage",
-            message=f"{quoted(features[suspect].name)} alone gives {quoted(name)} away. If it is known only after the "
-            "outcome, or is computed from it, list its column in `ignore`: the metrics will not hold in use.",
-        )
+        (features[suspect].column, _leakage(f"{quoted(features[suspect].name)} alone gives {quoted(name)} away"))
         for suspect, order in zip(suspects, orders, strict=False)
         for name, target_outputs in zip(names, by_target, strict=True)
         if _univariate_r2(target_outputs.take(order, axis=1)) >= LEAKAGE_R2

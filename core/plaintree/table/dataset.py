@@ -24,8 +24,6 @@ class Dataset:
     """(actual class, predicted class)."""
     monotone: Ints | None = None
     """For each feature, 1 if the number or the second class's chance may only rise with it, -1 if only fall, or 0."""
-    weights_are_counts: bool = False
-    """Whether a row stands for as many independent cases as its weight."""
     groups: Ints | None = None
     """Rows with the same code are always in the same fold."""
     group_column: str | None = None

@@ -22,6 +22,17 @@ _ENTITY_NAME = re.compile(
     rf"|{_ENTITY}"
 )
 """Names of columns that say who or what a row is about."""
+_NUMBERED_NAME = re.compile(
+    r"(?:.* )?(?:(?:cust|acct?|emp|usr|merchant|terminal|store|shop|branch|supplier|vendor|seller|buyer|driver|agent"
+    r"|vehicle|machine|product|item|policy|claim|contract|loan|case|ticket|flight|phone|serial|reference)"
+    rf" ?(?:id|number|num|no|nr|nbr|key|ref)|{_ENTITY} ?(?:nbr|ref|code))"
+)
+"""Further such names, for whole numbers. Under these names text may well be a useful label."""
+_BARE_NAME = re.compile(
+    r"cust|acct|merchant|terminal|store|shop|supplier|vendor|seller|buyer|driver|agent|cardholder|sku"
+)
+"""These may also name an amount, so the numbers must be spread as identifiers are."""
+_CODE_NAME = re.compile(r"(?:.* )?(?:code|zip|zipcode|postcode|mcc)")
 _SERIAL_NAME = re.compile(
     r"(?:row |level )?(?:index|idx)|row|rowid|rownames?|record|obs|unnamed.*|name|phone|serial|level 0"
     r"|(?:.* )?(?:key|no|nr|number|ref)|"
@@ -43,21 +54,24 @@ class Screening:
     """The column's priority as the default group for validation; 0 if it is no candidate."""
     repeated: bool = False
     """Whether its labels repeat, so that it can be a feature if there is no other."""
+    as_labels: bool = False
+    """Whether its numbers only name things, and so must be read as labels."""
 
 
-def _words(name: str) -> str:
+def name_words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
 def is_entity_name(name: str) -> bool:
-    return _ENTITY_NAME.fullmatch(_words(name)) is not None
+    return _ENTITY_NAME.fullmatch(name_words(name)) is not None
 
 
 def _left_out(code: str, name: str, reason: str) -> Notice:
     return Notice(code=code, message=f"{quoted(name)} is left out: {reason}. List it in `features` to use it.")
 
 
-def screen_column(source: RawColumn) -> Screening:
+def screen_column(source: RawColumn, weighted: bool = False) -> Screening:
+    """If the rows are `weighted`, a value that comes only twice may stand for many cases."""
     name, series = source.name, source.series
     if series.dtype == pl.Binary and any(isinstance(cell, list | dict) for cell in source.distinct[0]):
         nested = sum(isinstance(cell, list | dict) for cell in sample_cells(series, 200))
@@ -67,8 +81,10 @@ def screen_column(source: RawColumn) -> Screening:
     kind = source.type
     if kind is None:
         return Screening(Notice(code="empty_column", message=f"{quoted(name)} is left out: it has no values."))
-    is_entity = is_entity_name(name)
-    named = is_entity or _SERIAL_NAME.fullmatch(_words(name)) is not None
+    words = name_words(name)
+    is_entity = is_entity_name(name) or (kind == "number" and _numbers_entities(source, words))
+    is_code = kind == "number" and _CODE_NAME.fullmatch(words) is not None
+    named = is_entity or is_code or _SERIAL_NAME.fullmatch(words) is not None
     if kind not in ("number", "category") or (kind == "number" and (not named or _has_fractions(source))):
         return Screening()
 
@@ -76,13 +92,15 @@ def screen_column(source: RawColumn) -> Screening:
     n_distinct = series.n_unique() - bool(series.null_count())
     mostly_distinct = n_distinct > n_values / 2 and n_distinct >= (3 if named else 10)
     many_entities = is_entity and n_distinct >= _MANY_ENTITIES
+    names_things = kind == "number" and (is_entity or is_code) and not source.spec.stated_type
+    as_labels = names_things and not mostly_distinct and 2 < n_distinct <= _MAX_LABELS
     if kind == "number":
-        dropped = mostly_distinct
+        dropped = mostly_distinct or many_entities or (is_code and n_distinct > _MAX_LABELS)
     else:
         unique = n_distinct == n_values or n_distinct >= _MANY_ENTITIES or named
         dropped = (mostly_distinct and unique) or many_entities or n_distinct > _MAX_LABELS
     if not dropped:
-        return Screening(group_rank=2 if many_entities else 0)
+        return Screening(as_labels=as_labels)
 
     counts = f"{n_distinct:,} distinct values in {n_values:,} rows"
     texts = [cell_text(cell) for cell in sample_cells(series, 100)]
@@ -90,9 +108,20 @@ def screen_column(source: RawColumn) -> Screening:
         notice, rank = _left_out("free_text", name, f"it looks like free text, with {counts}"), 0
     else:
         notice = _left_out("identifier", name, f"it looks like an identifier, with {counts}")
-        rank = 0 if n_distinct == n_values else 3 if is_entity and "name" not in _words(name) else 1 + is_entity
+        rank = 0 if n_distinct == n_values else 3 if is_entity and "name" not in words else 1 + is_entity
+    repeated = not mostly_distinct or (weighted and n_distinct < n_values)
     # Stating a column's type asks for it to be used.
-    return Screening(None if source.spec.stated_type else notice, rank, repeated=not mostly_distinct)
+    return Screening(None if source.spec.stated_type else notice, rank, repeated, as_labels)
+
+
+def _numbers_entities(source: RawColumn, words: str) -> bool:
+    if not _BARE_NAME.fullmatch(words):
+        return _NUMBERED_NAME.fullmatch(words) is not None
+    # Amounts crowd around a usual size, while the rows of entities are spread over all their numbers.
+    counts = np.unique((values := source.plain[0])[~np.isnan(values)], return_counts=True)[1]
+    return (
+        len(counts) > 0 and np.abs(counts.cumsum() / counts.sum() - np.linspace(0, 1, len(counts) + 1)[1:]).max() < 0.12
+    )
 
 
 def _has_fractions(source: RawColumn) -> bool:
@@ -127,12 +156,12 @@ def duplicate_groups(x: Floats) -> Ints | None:
     if copies < _MIN_DUPLICATE_SHARE * len(x):
         return None
     _, first, codes = np.unique(hashes, return_index=True, return_inverse=True)
-    tie_chances = sorted(_tie_chance(column[first]) for column in x.T)
+    tie_chances = sorted(tie_chance(column[first]) for column in x.T)
     by_chance = len(x) ** 2 / 2 * np.prod(tie_chances[:_CHANCE_FEATURES])
     if copies < _MIN_TIMES_CHANCE * by_chance:
         return None
     return np.argsort(np.argsort(first))[codes]  # In the rows' order, so that no model depends on the hash function.
 
 
-def _tie_chance(values: Floats) -> float:
+def tie_chance(values: Floats | Ints) -> float:
     return float(((np.unique(values, return_counts=True)[1] / len(values)) ** 2).sum())

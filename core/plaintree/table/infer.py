@@ -347,6 +347,7 @@ def _guess_from_text(series: pl.Series, values: Floats, irregular: Ints) -> Colu
     n_distinct = len(np.unique(plain[:: len(plain) // 5000 + 1])) + len(numbers)
     if len(units) > 1 or (units and n_distinct <= 10 and not _KNOWN_UNIT.fullmatch(str(*units))):
         # `1 year` and `2 years` are labels, unless there are too many for that.
+        n_distinct -= sum(bool(parsed.unit) for parsed in numbers.values())
         numbers = {text: parsed for text, parsed in numbers.items() if not parsed.unit}
     unread = [text for text in words if text not in numbers]
     bad = sum(words[text] for text in unread)

@@ -1,7 +1,8 @@
 """Builds the training `Dataset` from a table and its settings, and previews how columns would be read."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import cast, get_args
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import Headers, counted, listed, quoted
+from plaintree.table.counts import as_cases, doubt_about, look_like_counts
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import with_durations
@@ -19,22 +21,30 @@ from plaintree.table.limits import Limits, check_width
 from plaintree.table.reading import feature_values
 from plaintree.table.schema import Column, ColumnType, DatePart, Schema
 from plaintree.table.spec import ColumnSpec, DataSpec
+from plaintree.table.stand_ins import stand_in_numbers
 from plaintree.table.table import Table
-from plaintree.table.targets import EncodedTarget, cost_matrix, read_amounts, read_target
+from plaintree.table.targets import (
+    EncodedTarget,
+    check_classes_vary,
+    cost_matrix,
+    find_extremes,
+    read_amounts,
+    read_target,
+)
 
 _MIN_GROUPS = 10
-_MAX_LOST_TO_GROUPS = 0.2
+_MAX_LOST_TO_GROUPS, _NOTABLY_LOST_TO_GROUPS, _NEARLY_ALL_LOST = 0.2, 0.4, 0.9
 
 
 class _Roles:
     """The columns that a spec names, resolved to the table's headers."""
 
     def __init__(self, table: Table, spec: DataSpec) -> None:
-        self.table, self._durations = with_durations(table, spec)
+        self.table, self.durations = with_durations(table, spec)
         self._headers = Headers(self.table.names)
         self.targets = self._resolve_all("target", [spec.target] if isinstance(spec.target, str) else spec.target)
         self.specs = dict(zip(self._resolve_all("columns", spec.columns), spec.columns.values(), strict=True))
-        self.specs |= dict.fromkeys(self._durations, ColumnSpec(type="number"))
+        self.specs |= dict.fromkeys(self.durations, ColumnSpec(type="number"))
         self.rows: Ints | None = None
         """The rows in use, if not all."""
         listed_columns, listed_parts = self._split_parts(spec.features or [])
@@ -95,12 +105,12 @@ class _Roles:
 
     def leaking_columns(self) -> set[str]:
         """The columns that reveal the target: itself, the end of a target duration, and durations that use either."""
-        durations = self._durations.items()
+        durations = self.durations.items()
         known = {*self.targets, *(between.end.name for name, between in durations if name in self.targets)}
         return known | {name for name, between in durations if known & {between.start.name, between.end.name}}
 
     def with_between(self, columns: Iterable[Column]) -> tuple[Column, ...]:
-        return tuple(column.model_copy(update={"between": self._durations.get(column.name)}) for column in columns)
+        return tuple(column.model_copy(update={"between": self.durations.get(column.name)}) for column in columns)
 
     def source(self, name: str) -> RawColumn:
         return RawColumn(self.table, name, self.specs.get(name), self.rows)
@@ -128,15 +138,7 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     times = None if roles.time is None else _times(roles, roles.time)
     group, groups = _groups(roles, spec, screenings, times, notices)
     x = _matrix(columns, len(weights), len(schema.features))
-    if groups is None and times is None and spec.validation.auto_group and (groups := duplicate_groups(x)) is not None:
-        group = "set of identical rows"
-        message = (
-            f"Found {counted(len(x) - int(groups.max()) - 1, 'row')} with the same features as an earlier row. Such "
-            "copies are held out together, or the metrics would flatter. Set `validation.auto_group` to false if "
-            "they are separate cases."
-        )
-        notices.append(Notice(code="copied_rows", message=message))
-    return Dataset(
+    dataset = Dataset(
         schema=schema,
         x=x,
         y=target.y,
@@ -148,8 +150,38 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         time_column=roles.time,
         times_are_days=roles.time is not None and roles.source(roles.time).type == "datetime",
         gap=spec.validation.gap,
-        notices=tuple(notices),
+        notices=(*notices, *_undeclared_codes(roles, schema, x)),
     )
+    if roles.weight is not None:
+        if spec.weights_are_counts or (spec.weights_are_counts is None and look_like_counts(roles.weight, dataset)):
+            return as_cases(roles.weight, dataset, stated=bool(spec.weights_are_counts))
+        if spec.weights_are_counts is None:
+            dataset = replace(dataset, notices=(*dataset.notices, *doubt_about(roles.weight, dataset)))
+    return _with_copies_grouped(dataset) if groups is None and times is None and spec.validation.auto_group else dataset
+
+
+def _with_copies_grouped(dataset: Dataset) -> Dataset:
+    if (groups := duplicate_groups(dataset.x)) is None:
+        return dataset
+    message = (
+        f"Found {counted(dataset.n_rows - int(groups.max()) - 1, 'row')} with the same features as an earlier row. "
+        "Such copies are held out together, or the metrics would flatter. Set `validation.auto_group` to false if "
+        "they are separate cases."
+    )
+    notices = (*dataset.notices, Notice(code="copied_rows", message=message))
+    return replace(dataset, groups=groups, group_column="set of identical rows", notices=notices)
+
+
+def _undeclared_codes(roles: _Roles, schema: Schema, x: Floats) -> Iterator[Notice]:
+    for feature, values in zip(schema.features, x.T, strict=True):
+        spec = roles.specs.get(name := feature.column, ColumnSpec())
+        is_open = feature.kind == "number" and spec.special is None
+        if is_open and name not in roles.durations and (codes := stand_in_numbers(values)):
+            message = (
+                f"{quoted(name)} has {listed(codes)}, unlike its other values. If such a number is a code and no "
+                f"amount, set `columns.{name}.special` to [{listed(codes, len(codes))}], or else to []."
+            )
+            yield Notice(code="possible_codes", message=message)
 
 
 def _target_and_weights(
@@ -170,6 +202,8 @@ def _target_and_weights(
     if roles.weight is not None:
         weights = np.array(read_amounts(roles.source(roles.weight)).values)
         roles.refuse_rows(roles.weight, np.flatnonzero(~(weights >= 0)), "a weight of 0 or more")
+        if spec.weights_are_counts:
+            roles.refuse_rows(roles.weight, np.flatnonzero(weights % 1), "a whole number of cases")
         if not weights.any():
             raise InputError.about(
                 "weight", f"Every weight in {quoted(roles.weight)} is 0, so there is nothing to learn."
@@ -177,6 +211,25 @@ def _target_and_weights(
         if zeros := np.count_nonzero(weights == 0):
             notices.append(Notice(code="zero_weight", message=f"Left out {counted(int(zeros), 'row')} of weight 0."))
             roles.rows, target.y, weights = rows[weights > 0], target.y[weights > 0], weights[weights > 0]
+    elif spec.weights_are_counts:
+        raise InputError.about("weight", "`weights_are_counts` needs a `weight`. Name the column of counts.")
+    check_classes_vary(target.target, target.y)
+    rows = rows if roles.rows is None else roles.rows
+    for name, odd_rows, description in (
+        () if spec.extreme_targets == "keep" else find_extremes(target.target, target.y, rows)
+    ):
+        if spec.extreme_targets == "refuse":
+            raise InputError(
+                f"{description} Correct or empty such cells, or set `extreme_targets` to omit, "
+                "or to keep if they are real.",
+                [Fault(row=row, field=name, message="Far from the other values.") for row in odd_rows[:20].tolist()],
+            )
+        notices.append(
+            Notice(code="extreme_target", message=f"{description} Left out {counted(len(odd_rows), 'row')}.")
+        )
+        kept = ~np.isin(rows, odd_rows)
+        roles.rows = rows = rows[kept]
+        target.y, weights = target.y[kept], weights[kept]
     notices += target.notices
     return target, weights
 
@@ -186,10 +239,10 @@ def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[TypedColu
     columns, errors, screenings = [], [], {}
     for name in roles.features or [name for name in roles.table.names if name not in excluded]:
         source = roles.source(name)
-        screenings[name] = screening = screen_column(source)
+        screenings[name] = screening = screen_column(source, roles.weight is not None)
         if roles.features or not screening.left_out:
             try:
-                columns.append(source.read())
+                columns.append(_read(source, screening))
             except InputError as error:
                 errors.append((name, error))
     if errors:
@@ -198,7 +251,7 @@ def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[TypedColu
     if not columns:
         # If no other feature is left, identifiers that repeat must be the intended features.
         for name in [name for name, screening in screenings.items() if screening.repeated]:
-            columns.append(roles.source(name).read())
+            columns.append(_read(roles.source(name), screenings[name]))
             screenings[name] = Screening()
     left_out = [] if roles.features else [screening.left_out for screening in screenings.values() if screening.left_out]
     if not columns:
@@ -212,6 +265,10 @@ def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[TypedColu
         )
     notices += left_out + [notice for typed in columns for notice in typed.notices]
     return columns, screenings
+
+
+def _read(source: RawColumn, screening: Screening) -> TypedColumn:
+    return source.read("category" if screening.as_labels else None)
 
 
 def _matrix(columns: list[TypedColumn], n_rows: int, n_features: int) -> Floats:
@@ -234,11 +291,13 @@ def _groups(
         if not groups.any():
             message = f"{quoted(roles.group)} has one value, so no group can be held out. Choose another column."
             raise InputError.about("validation.group", message)
+        if times is not None:
+            notices += _check_groups_in_time(roles.group, _lost_to_groups(groups, times))
         return roles.group, groups
     for name in _default_groups(roles, screenings) if spec.validation.auto_group else ():
         groups = group_codes(roles.source(name))
         sizes = np.bincount(groups)
-        if times is not None and _groups_recur(groups, times):
+        if times is not None and max(_lost_to_groups(groups, times), default=0) > _MAX_LOST_TO_GROUPS:
             continue
         if len(sizes) >= max(_MIN_GROUPS, spec.validation.folds) and 1 < sizes.max() <= len(groups) / 2:
             message = (
@@ -250,15 +309,27 @@ def _groups(
     return None, None
 
 
-def _groups_recur(groups: Ints, times: Floats) -> bool:
-    """Whether groups recur over time so often that a time split by group would lose too many training rows."""
+def _check_groups_in_time(name: str, lost: Sequence[float]) -> list[Notice]:
+    if (share := float(np.mean(lost or 0))) <= _NOTABLY_LOST_TO_GROUPS:
+        return []
+    cause = (
+        f"With both `validation.group` and `validation.time`, a fold trains only on earlier rows whose {quoted(name)} "
+        f"is not among those that it tests. About {share:.0%} of the earlier rows have one that comes again."
+    )
+    remedy = "Use `time` alone to measure on later rows, or `group` alone to measure on new groups."
+    if share > _NEARLY_ALL_LOST:
+        raise InputError.about("validation.group", f"{cause} Too few would be left. {remedy}")
+    return [
+        Notice(code="groups_recur", message=f"{cause} So the model may be too small, and its metrics too low. {remedy}")
+    ]
+
+
+def _lost_to_groups(groups: Ints, times: Floats) -> list[float]:
+    """For a few cuts in time, the share of the earlier rows whose group comes again later."""
     last = np.full(groups.max() + 1, -np.inf)
     np.maximum.at(last, groups, times)
     cuts = np.quantile(times, [0.15, 0.5, 0.8])
-    return any(
-        np.count_nonzero(last[groups[times < cut]] >= cut) > _MAX_LOST_TO_GROUPS * np.count_nonzero(times < cut)
-        for cut in cuts
-    )
+    return [float(np.mean(last[groups[times < cut]] >= cut)) for cut in cuts if cut > times.min()]
 
 
 def _default_groups(roles: _Roles, screenings: dict[str, Screening]) -> Sequence[str]:
@@ -302,10 +373,11 @@ def describe(table: Table) -> list[ColumnSummary]:
 
 
 def _summary(source: RawColumn) -> ColumnSummary:
-    series, left_out = source.series, screen_column(source).left_out
+    series, screening = source.series, screen_column(source)
+    left_out = screening.left_out
     summary = ColumnSummary(
         name=source.name,
-        type=source.type,
+        type="category" if screening.as_labels else source.type,
         missing=len(series) if source.type is None else series.null_count(),
         distinct=0,
         left_out=left_out.message if left_out else None,

@@ -1,7 +1,7 @@
 """The user's settings for a table: the target, the features, column types and the validation scheme."""
 
 from datetime import date
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -167,6 +167,16 @@ class DataSpec(BaseModel):
         description="New columns, by name, each the time between two datetime columns. One may be the target.",
     )
     weight: str | None = Field(default=None, description="A column of case weights. Rows of weight 0 are left out.")
+    weights_are_counts: bool | None = Field(
+        default=None,
+        description="Whether a row stands for as many separate cases as its `weight`, and so fits like that many rows. "
+        "By default, if the table looks like one of counts.",
+    )
+    extreme_targets: Literal["refuse", "omit", "keep"] = Field(
+        default="refuse",
+        description="What to do if a numeric target has what look like typing errors, or stand-ins such as -999: "
+        "refuse the table, omit those rows, or keep them because they are real.",
+    )
     costs: dict[str, dict[str, Annotated[float, Field(ge=0)]]] | None = Field(
         default=None,
         description="`costs[actual][predicted]`; the prediction is the class of least expected cost. "

@@ -14,9 +14,12 @@ _EPOCHS = (day_number(date(1900, 1, 1)), day_number(date(1970, 1, 1)))
 _TURN_OF_A_YEAR = ("01-01", "12-30", "12-31")
 _NINES = re.compile(r"9+[6-9](\.9+)?|7{4,}|8{3,}|32767|32768|65535|2147483647|2147483648|4294967295")
 _MIN_HEAP = 10
-_TAIL = 50
+_TAIL = (5, 50)
 """So many of the furthest values show how heavy a tail is."""
 _CHANCE = 1e-4
+"""For a very wide gap, which does more harm, ten times that is rare enough unless the tail is heavy."""
+_HEAVY = 0.5
+"""The mean gap from which a tail has no variance."""
 _MIN_HARM = 0.25
 """Values that add less than this share to the others' sum of squares cannot ruin a fit."""
 
@@ -73,7 +76,7 @@ def _leading_codes(values: Floats) -> int:
 def _stands_below(value: float, count: int, rest: Floats, counts: Floats) -> bool:
     """Whether a repeated number is parted from the lowest others by a gap, or is much commoner than they are."""
     spacing = np.diff(rest[:10]).mean()
-    is_heap = count >= _MIN_HEAP and count >= 5 * counts[int(spacing > 2) : 6].max()
+    is_heap = count >= _MIN_HEAP and count >= (5 if len(rest) < 30 else 2) * counts[int(spacing > 2) : 6].max()
     return bool(is_heap or (count >= 3 and rest[0] - value >= 5 * spacing))
 
 
@@ -87,21 +90,27 @@ def wild_numbers(values: Floats) -> list[float]:
         return []
     distinct, counts = np.unique(values, return_counts=True)
     distances = np.abs(distinct - np.median(values))
+    usual = np.median(distances.repeat(counts))
     order = np.argsort(-distances)
     order = order[(distances[order] > 0) & (distinct[order] != 0)]  # Zero is an answer, however far from the others.
     distinct, counts, distances = distinct[order], counts[order], distances[order]
-    gaps, ranks = -np.diff(np.log(distances)), counts.cumsum()
+    if len(distinct) < 3:
+        return []
+    # The usual distance is added, since near the median even small gaps are large ratios.
+    gaps, ranks = -np.diff(np.log(distances + usual / 2)), counts.cumsum()
     few, several = max(3, len(values) // 500), max(3, len(values) // 50)
+    tail = np.clip(ranks[-1] // 4, *_TAIL)
     for at in np.flatnonzero(gaps[:several] >= np.log(10))[::-1].tolist():
         most = few if gaps[at] < np.log(100) else several if at else len(values) // 4
-        inner = gaps[at + 1 :][: min(_TAIL, (len(gaps) - at) // 2)]
+        inner = gaps[at + 1 :][: min(np.searchsorted(ranks, ranks[at] + tail) - at, (len(gaps) - at) // 2)]
         if ranks[at] > max(few, most) or not len(inner):
             continue
         inner_ranks = ranks[at + 1 : at + 1 + len(inner)] - ranks[at]
-        n_values = min(inner_ranks[-1], _TAIL)
+        n_values = min(inner_ranks[-1], tail)
         scale = (inner * inner_ranks).sum() / inner_ranks[-1]
         squares = counts * (distances / distances[0]) ** 2
-        is_unlikely = scale == 0 or n_values * np.log1p(gaps[at] / scale / n_values) > -np.log(_CHANCE)
+        chance = 10 * _CHANCE if gaps[at] >= np.log(50) and scale < _HEAVY else _CHANCE
+        is_unlikely = scale == 0 or n_values * np.log1p(gaps[at] / scale / n_values) > -np.log(chance)
         if is_unlikely and squares[: at + 1].sum() > _MIN_HARM * squares[at + 1 :].sum():
             return sorted(distinct[: at + 1].tolist())
     return []

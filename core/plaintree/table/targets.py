@@ -3,19 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Headers, int_if_whole, listed, no_such_column, quoted
+from plaintree.table.cells import Headers, counted, int_if_whole, listed, no_such_column, quoted
 from plaintree.table.durations import read_duration
 from plaintree.table.infer import RawColumn, TypedColumn, has_fractions
 from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_flag
 from plaintree.table.limits import Limits
-from plaintree.table.reading import adapt_to_file, read_cells, read_series, reader_of
+from plaintree.table.reading import adapt_to_file, feature_values, read_cells, read_series, reader_of
 from plaintree.table.schema import Column, Label, Schema, Target, Task, label_text
+from plaintree.table.stand_ins import stand_in_numbers, wild_numbers
 from plaintree.table.table import Table
 
 _LARGEST = 1e100
@@ -68,13 +70,22 @@ def _stack_targets(target: Target, columns: Sequence[TypedColumn]) -> EncodedTar
 
 def read_amounts(source: RawColumn) -> TypedColumn:
     """Read targets or weights, refusing magnitudes whose squares would overflow or vanish."""
-    typed = source.read("number")
+    typed = _without_codes(source.read("number"))
     name, largest = source.name, np.nanmax(np.abs(typed.values), initial=0)
     if largest > _LARGEST:
         raise InputError.about(name, f"{quoted(name)} has numbers beyond {_LARGEST:g}. Use a larger unit.")
     if 0 < largest < 1 / _LARGEST:
         raise InputError.about(name, f"{quoted(name)} has only numbers below {1 / _LARGEST:g}. Use a smaller unit.")
     return typed
+
+
+def _without_codes(typed: TypedColumn) -> TypedColumn:
+    typed.values = _codes_as_missing(typed.column, typed.values)
+    return typed
+
+
+def _codes_as_missing(column: Column, values: Floats) -> Floats:
+    return feature_values(column, 0, values) if column.special else values
 
 
 def _sent_as_text(source: RawColumn) -> bool:
@@ -88,8 +99,8 @@ def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple
     name, as_text = source.name, _sent_as_text(source)
     labels: tuple[Label, ...]
     if source.type == "number":
-        typed = source.read()
-        if not task and (source.spec.stated_type or has_fractions(typed.values)):
+        typed = _without_codes(source.read())
+        if not task and (source.spec.type or source.spec.decimal or has_fractions(typed.values)):
             return None
         numbers = np.unique(typed.values[~np.isnan(typed.values)])
         if not task and len(numbers) > 10:
@@ -157,6 +168,44 @@ def _read_flags(source: RawColumn) -> tuple[TypedColumn, tuple[Label, ...]] | No
     return TypedColumn(Column(name=source.name, type="boolean"), reading.values), labels
 
 
+def check_classes_vary(target: Target, y: Floats) -> None:
+    """A constant number is an answer of sorts. A single class means that the other's rows are not in the table."""
+    if target.classes and (y == y[0]).all():
+        only = [labels[int(code)] for labels, code in zip(target.classes, y[0], strict=True)]
+        which = f"The target {listed(target.names)} has only the class" if len(only) == 1 else "The targets have only"
+        raise InputError.about(
+            "target",
+            f"{which} {listed(only)} in the {counted(len(y), 'row')} that can be used, so there is nothing to tell "
+            "apart. Add rows of another class. If an empty cell means no, fill it in.",
+        )
+
+
+class Extremes(NamedTuple):
+    """The values of a numeric target that look like mistakes."""
+
+    name: str
+    rows: Ints
+    description: str
+
+
+def find_extremes(target: Target, y: Floats, rows: Ints) -> list[Extremes]:
+    """`rows` are the numbers of the rows of `y` in the table."""
+    found = []
+    for name, values in zip(target.names, y.T, strict=True) if target.kind == "numbers" else ():
+        odd = stand_in_numbers(values)
+        odd += wild_numbers(values[~np.isin(values, odd)] if odd else values)
+        if odd:
+            own, rest = rows[is_odd := np.isin(values, odd)], values[~is_odd]
+            noun = "rows" if len(own) > 1 else "row"
+            description = (
+                f"The target {quoted(name)} has {listed(odd)} in {noun} {listed(own.tolist())}, "
+                f"while its other values lie from {rest.min():.12g} to {rest.max():.12g}. That looks like a typing "
+                "error, or a stand-in for no value."
+            )
+            found.append(Extremes(name, own, description))
+    return found
+
+
 def cost_matrix(costs: Mapping[str, Mapping[str, float]], target: Target) -> Floats:
     if target.kind != "classes":
         raise InputError.about("costs", "`costs` apply only to one target of classes. Remove them.")
@@ -204,6 +253,7 @@ def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
         reader = classes if by_text else adapt_to_file(reader_of(column), column, source_table, header)
         reading = read_series(source_table.columns[header], reader)
         faults += reading.faults(name)
+        reading.values = _codes_as_missing(column, reading.values)
         if target.kind == "classes" and not by_text:
             numbers, codes = np.unique(reading.values, return_inverse=True)
             convert = bool if column.type == "boolean" else float
