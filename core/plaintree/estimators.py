@@ -14,21 +14,21 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from plaintree.arrays import Floats, for_kernel
-from plaintree.errors import InputError
+from plaintree.errors import InputError, Notice
 from plaintree.explain.importance import importance_shares
 from plaintree.explain.predictor import Answers
-from plaintree.fitted import FittedModel, read_spec, row_warnings, warn
+from plaintree.fitted import FittedModel, read_spec, warn
 from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params
 from plaintree.model.model import Model
 from plaintree.parallel import in_threads, limit_threads
 from plaintree.table.cells import Headers, series_of
 from plaintree.table.dataset import Dataset
-from plaintree.table.encode import Encoder
+from plaintree.table.encode import Encoder, RowWarnings
 from plaintree.table.prepare import prepare
 from plaintree.table.schema import Schema, Target
 from plaintree.table.table import Table, from_frame
-from plaintree.table.targets import cost_matrix
+from plaintree.table.targets import cost_matrix, find_extremes
 
 if TYPE_CHECKING:
     from plaintree.explain.pictures.picture import Picture
@@ -93,8 +93,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             weights=weights,
             costs=None if spec.costs is None else cost_matrix(spec.costs, target),
         )
+        # scikit-learn's tools expect any numbers to be fitted, so what the service would refuse is only pointed out.
+        used = np.flatnonzero(weights)
+        extremes = [
+            Notice(code="extreme_target", message=found.description) for found in find_extremes(target, y[used], used)
+        ]
+        dataset = replace(dataset, notices=(*dataset.notices, *extremes))
         with limit_threads(self.n_jobs):
-            model = fit_dataset(dataset if weights.all() else dataset.subset(np.flatnonzero(weights)), spec)
+            model = fit_dataset(dataset if weights.all() else dataset.subset(used), spec)
         self.fitted_model_ = FittedModel(model)
         warn(model.warnings, stacklevel=4)
         return self
@@ -141,7 +147,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         encoded = Encoder(self.model_.schema, features).encode(self._table(X, reset=False))
         if encoded.faults:
             raise InputError.in_rows(encoded.faults)
-        warn(row_warnings(encoded.notices), stacklevel=5)
+        warn(RowWarnings(encoded), stacklevel=5)
         return encoded.x
 
     def _outputs(self, X: Any) -> Floats:

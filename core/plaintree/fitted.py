@@ -37,8 +37,8 @@ from plaintree.parallel import limit_threads
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import BandEffect, Decider, Policy, preview
 from plaintree.progress import Progress, report_progress
-from plaintree.table.cells import counted
 from plaintree.table.dataset import Dataset
+from plaintree.table.encode import RowWarnings
 from plaintree.table.prepare import prepare
 from plaintree.table.table import Table, from_frame, from_records
 
@@ -173,7 +173,7 @@ class FittedModel:
         rows = plain_records(data) if gives_records else [] if is_frame(data) and not len(data) else _table(data, read)
         predict = predictor.predict if reasons or gives_records else predictor.engine.predict
         predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast)
-        warn([*getattr(rows, "notices", ()), *row_warnings(predictions.encoded.notices)])
+        warn([*getattr(rows, "notices", ()), *RowWarnings(predictions.encoded)])
         if gives_records:
             return predictor.answers(predictions, explain)
         columns = predictor.columns(predictions, reasons=reasons, explain=explain, errors=on_error == "skip")
@@ -317,15 +317,3 @@ def _table(data: Data, read: Fields | None = None) -> Table:
     if not is_records(data):
         raise InputError(f"A {type(data).__name__} is not a table. {NOT_A_TABLE}")
     return from_records(plain_records(data))
-
-
-def row_warnings(by_row: Mapping[int, Sequence[Notice]]) -> list[Notice]:
-    """One warning of each kind, however many rows have it."""
-    rows_by_code: dict[str, dict[int, str]] = {}
-    for row in sorted(by_row):
-        for notice in by_row[row]:
-            rows_by_code.setdefault(notice.code, {}).setdefault(row, notice.message)
-    return [
-        Notice(code=code, message=f"{rows[min(rows)]} Warnings of this kind concern {counted(len(rows), 'row')}.")
-        for code, rows in rows_by_code.items()
-    ]

@@ -17,9 +17,10 @@ from plaintree.assess.ranking import rank
 from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, out_of_fold, tested_rows, with_baseline
 from plaintree.errors import InputError, Notice
 from plaintree.learners.common.base import Run
-from plaintree.model.assessment import ScoreTable, Training
+from plaintree.model.assessment import ScoreTable
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
+from plaintree.predict.novelty import describe_training
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
 from plaintree.table.dataset import Dataset
@@ -77,7 +78,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         algorithm=pipeline.learner.name,
         params=pipeline.settings.model_dump(mode="json", exclude_none=True),
         monotone=spec.monotone,
-        training=Training(rows=training.n_rows, missing=training.missing_counts()),
+        training=describe_training(training),
         warnings=[
             *dataset.notices,
             *model.warnings,

@@ -86,7 +86,7 @@ def test_faults_and_unseen_labels_name_their_row():
     bad = [{"n": cell, "port": "7"} for cell in (float("nan"), float("inf"), True, [1], "1,234")]
     encoded = encoder.encode([{" N ": 2, "Port": "ZZ"}, {"port": "7"}, *bad])
     assert encoded.x[0, 0] == 2
-    assert "'ZZ'" in encoded.notices[0][0].message
+    assert [rows for notice, rows in encoded.notices.items() if "'ZZ'" in notice.message] == [[0]]
     assert outcome(encoded)[1:] == ({0: {1}}, [(row, "n") for row in range(1, 7)])
     assert not encoder.encode([{}], absent_as_missing=True).faults
     with pytest.raises(InputError, match="no column 'port'"):

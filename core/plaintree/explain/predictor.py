@@ -1,12 +1,13 @@
 """Rows in, answers with reasons out: write `Predictions` as records for JSON, or as columns for tables and tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from plaintree.errors import Notice
 from plaintree.explain import wording
 from plaintree.explain.answers import Columns, outcome_columns, outcomes
 from plaintree.explain.nested_dichotomies import DichotomyReasons
@@ -77,8 +78,9 @@ class Predictor:
         if predictions.forecast:
             _add_forecast(answers, predictions.forecast)
         if (encoded := predictions.encoded).notices or encoded.faults:
-            for row, notices in encoded.notices.items():
-                answers[row]["warnings"] = [notice.model_dump() for notice in notices]
+            for notice, rows in encoded.notices.items():
+                for row in rows:
+                    answers[row]["warnings"].append({"code": notice.code, "message": notice.message})
             for row, fault in encoded.first_faults().items():
                 answers[row] = {"prediction": None, "warnings": [], "error": fault.model_dump()}
         return answers
@@ -104,9 +106,7 @@ class Predictor:
         for field, by_key in _forecast_fields(predictions.forecast).items() if predictions.forecast else ():
             prefix = "quantile" if field == "quantiles" else field
             columns |= {f"{prefix}_{key}": cells for key, cells in by_key.items()}
-        columns["warnings"] = [None] * n_rows
-        for row, notices in encoded.notices.items():
-            columns["warnings"][row] = " ".join(notice.message for notice in notices)
+        columns["warnings"] = _warning_texts(encoded.notices, n_rows)
         faults = encoded.first_faults()
         for cells in columns.values():
             for row in faults:
@@ -172,6 +172,17 @@ class Predictor:
                 for column, effect in zip(columns[row], effects[row], strict=True)
                 if effect
             ]
+
+
+def _warning_texts(notices: Mapping[Notice, list[int]], n_rows: int) -> list[str | None]:
+    """Rows with the same warnings share one text."""
+    texts: list[str | None] = [None]
+    chosen = np.zeros(n_rows, np.int64)
+    for notice, rows in notices.items():
+        earlier, positions = np.unique(chosen[rows], return_inverse=True)
+        chosen[rows] = len(texts) + positions
+        texts += [f"{texts[at]} {notice.message}" if at else notice.message for at in earlier.tolist()]
+    return list(np.array(texts, object)[chosen]) if notices else texts * n_rows
 
 
 def _forecast_fields(forecast: Forecast) -> dict[str, Columns]:

@@ -184,9 +184,12 @@ class Metrics(Scores):
 
 
 class Training(Record):
-    """Counts of the training rows, which drift is measured against."""
+    """What the training rows were like, which drift and a row's warnings are measured against."""
 
     rows: _Count = Field(default=0, description="0 if unknown.")
     missing: dict[str, _Count] = Field(
         default={}, description="For each feature with missing values, the rows that lacked it."
+    )
+    limits: dict[str, tuple[float, float]] = Field(
+        default={}, description="For a number or a date, round limits well beyond its values. A date counts days."
     )

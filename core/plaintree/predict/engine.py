@@ -15,6 +15,7 @@ from plaintree.model.model import Model
 from plaintree.model.routing import add_row_output, find_leaves
 from plaintree.predict.contributions import Attributor, Contributions
 from plaintree.predict.forecasts import Forecast, ForecastSpec, forecast_encoder, make_forecast
+from plaintree.predict.novelty import NoveltyCheck
 from plaintree.predict.policy import Decider, Decisions
 from plaintree.table.encode import Encoded, Encoder, Rows
 from plaintree.table.schema import Target
@@ -52,6 +53,7 @@ class Engine:
 
     def __init__(self, model: Model) -> None:
         self.model, self._encoder = model, Encoder(model.schema, model.used_features)
+        self._novelty = NoveltyCheck(model)
         self._has_classes = model.schema.target.kind == "classes"
         self._tree_arguments: tuple[Any, ...] = ()
         if len(model.trees) == 1:
@@ -75,6 +77,7 @@ class Engine:
             decider.require_amounts(encoded)
         if encoded.faults and not skip_errors:
             raise InputError.in_rows(encoded.faults)
+        self._novelty.add_warnings(encoded)
         x = encoded.x
         if self._tree_arguments:
             outputs, classes, leaves, direct = _predict_with_tree(x, *self._tree_arguments)

@@ -1,7 +1,8 @@
 """Encode rows to predict as a feature matrix, exactly as the training table was."""
 
 from array import array
-from collections.abc import Callable, Collection, Sequence, Set
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import dataclass
 from math import isfinite, nan
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +11,7 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Cell, CellError, Headers, no_such_column, quoted
+from plaintree.table.cells import Cell, CellError, Headers, counted, no_such_column, quoted
 from plaintree.table.labels import UnseenLabelError
 from plaintree.table.reading import (
     Reader,
@@ -27,6 +28,7 @@ from plaintree.table.table import NOT_A_RECORD, Table
 Rows: TypeAlias = Sequence[dict[str, Any]] | Table
 _Functions: TypeAlias = list[tuple[int, Callable[[float], float] | None]]
 
+_UNSEEN = "unseen_label"
 _ABSENT = "The model uses this field. Send it, as null if it is unknown, or set `absent_as_missing`."
 
 
@@ -34,7 +36,8 @@ _ABSENT = "The model uses this field. Send it, as null if it is unknown, or set 
 class Encoded:
     x: Floats
     """(rows, all features), row-major and writable. Features that the model does not use are NaN."""
-    notices: dict[int, list[Notice]]
+    notices: dict[Notice, list[int]]
+    """Each warning with its rows, in order."""
     unseen: dict[int, set[int]]
     """For a row, the features that are NaN because their label was not seen in training."""
     faults: list[Fault]
@@ -48,6 +51,26 @@ class Encoded:
     def first_faults(self) -> dict[int, Fault]:
         """For each row that has a fault."""
         return {fault.row or 0: fault for fault in reversed(self.faults)}
+
+
+class RowWarnings:
+    """Says the warnings of many rows once each, with their number. The first unseen label speaks for all."""
+
+    def __init__(self, *batches: Encoded) -> None:
+        self._counts: Counter[Notice] = Counter()
+        for encoded in batches:
+            self.add(encoded)
+
+    def add(self, encoded: Encoded) -> None:
+        if encoded.unseen:
+            self._counts[next(n for n in (*self._counts, *encoded.notices) if n.code == _UNSEEN)] += len(encoded.unseen)
+        self._counts.update({notice: len(rows) for notice, rows in encoded.notices.items() if notice.code != _UNSEEN})
+
+    def __iter__(self) -> Iterator[Notice]:
+        for notice, count in self._counts.items():
+            yield Notice(
+                code=notice.code, message=f"{notice.message} Warnings of this kind concern {counted(count, 'row')}."
+            )
 
 
 class _Input(NamedTuple):
@@ -154,7 +177,7 @@ class _ColumnEncoder:
     def _report(self, encoded: Encoded, row: int, name: str, error: CellError) -> None:
         if isinstance(error, UnseenLabelError):
             message = f"{error} of {quoted(name)}, so it counts as missing."
-            encoded.notices.setdefault(row, []).append(Notice(code="unseen_label", message=message))
+            encoded.notices.setdefault(Notice(code=_UNSEEN, message=message), []).append(row)
             encoded.unseen.setdefault(row, set()).add(self._inputs[name].features[0][0])
         else:
             encoded.faults.append(Fault(row=row, field=name, message=f"{error}."))

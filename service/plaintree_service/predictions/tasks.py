@@ -13,6 +13,7 @@ from plaintree.errors import Notice
 from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.predict.engine import Predictions
+from plaintree.table.encode import RowWarnings
 from plaintree.table.limits import Limits
 from plaintree_service.database.engine import Database
 from plaintree_service.http.bodies import parse
@@ -143,7 +144,7 @@ def score_file(
     loaded, policy, is_recorded = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
     decider, policy_ref = (loaded.decider(policy.ref, policy.policy), policy.ref) if policy else (None, None)
-    traffic = Traffic(predictor.model)
+    traffic, warnings = Traffic(predictor.model), RowWarnings()
     table = SpooledTable(read_pieces(file, options.read, limits), file.parent)
     parts = predict_slices(
         predictor,
@@ -158,7 +159,12 @@ def score_file(
         for index, (part, predictions) in enumerate(parts):
             scored.write(scored_csv(part, predictor.columns(predictions, errors=skip_errors), header=index == 0))
             traffic.count(predictions)
+            warnings.add(predictions.encoded)
             if is_recorded:
                 pickle.dump(predictions, pickles)
     counts = traffic.counts() if options.monitor else None
-    return ChildReport(loaded.ref, policy_ref, counts, served if is_recorded else None), path, table.notices
+    return (
+        ChildReport(loaded.ref, policy_ref, counts, served if is_recorded else None),
+        path,
+        [*table.notices, *warnings],
+    )
