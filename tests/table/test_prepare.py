@@ -58,6 +58,10 @@ def test_datetimes(text):
         (["Hull", "Hull", "HULL", " Hull "], ("Hull",)),
         (["AA", "Aa", "aa", "mW", "MW"] * 2, ("AA", "Aa", "MW", "aa", "mW")),
         (["1", "2", "3+"] * 5, ("1", "2", "3+")),
+        (
+            [*(f"{n} years" for n in range(2, 8)), "new", "over 7"] * 3,
+            (*(f"{n} years" for n in range(2, 8)), "new", "over 7"),
+        ),
         (["TRUE", "false"], ("false", "true")),
     ],
 )
