@@ -1,11 +1,17 @@
 """A person with the published listing and nothing else: an evaluator that shares no code with the library."""
 
 import math
+from itertools import pairwise
 
 
 def term_value(term, row):
     cell = row[term["feature"]]
-    if cell is None:
+    if term["operator"]:
+        cell = joined(
+            term["operator"],
+            *(None if row[n] in term["special"] else row[n] for n in (term["feature"], term["second"])),
+        )
+    if cell is None or (cell in term["special"] and not term["operator"]):
         return term["missing"]
     if term["labels"]:
         return float(as_text(cell) in term["labels"])
@@ -15,6 +21,12 @@ def term_value(term, row):
         cell = term["positions"].index(cell)
     low, high = (term[side] if term[side] is not None else cell for side in ("low", "high"))
     return min(max(cell, low), high) if term["high"] is not None else max(cell, low)
+
+
+def joined(operator, first, second):
+    if first is None or second is None or (operator == "/" and not second):
+        return None
+    return first / second if operator == "/" else first - second if operator == "-" else first * second
 
 
 def as_text(cell):
@@ -53,4 +65,39 @@ def calculate(listing, rule, row):
     ]
     if rule["probabilities"]:
         sums = [math.exp(points) / sum(map(math.exp, sums)) for points in sums]
-    return dict(zip(listing["outputs"], sums, strict=True))
+    elif listing["link"] == "exp":
+        sums = list(map(math.exp, sums))
+    return dict(zip(listing["outputs"], held(sums, listing["ranges"]), strict=True))
+
+
+def held(numbers, ranges):
+    return [min(max(n, low), high) for n, (low, high) in zip(numbers, ranges, strict=True)] if ranges else numbers
+
+
+def line_effect(line, row, is_product):
+    cells = [row[name] for name in line["columns"]]
+    value = joined(line["operator"], *cells) if line["operator"] else cells[0]
+    for group in [*line["groups"], {"labels": line["other_labels"], "effect": line["other"]}]:
+        if value in group["labels"]:
+            return group["effect"]
+    if value is None or not (knots := line["knots"]):
+        return line["missing"]
+    for low, high in pairwise(knots):
+        if value <= high["at"]:
+            t = max(0, (value - low["at"]) / (high["at"] - low["at"]))
+            ends = zip(low["effect"], high["effect"], strict=True)
+            return [a * (b / a) ** t if is_product else a + (b - a) * t for a, b in ends]
+    return knots[-1]["effect"]
+
+
+def work_out(page, row, classes=()):
+    """From a page: each target's number, or each class's chance."""
+    (rule,), is_product = rules_that_hold(page, row), page["combine"] == "product"
+    columns = zip(rule["start"], *(line_effect(line, row, is_product) for line in page["lines"]), strict=True)
+    totals = dict(
+        zip(page["outputs"], held(list(map(math.prod if is_product else sum, columns)), page["ranges"]), strict=True)
+    )
+    if page["combine"] != "points":
+        return totals
+    odds = {label: 2 ** (totals.get(label, 0) / page["doubling"]) for label in classes}
+    return {label: own / sum(odds.values()) for label, own in odds.items()}

@@ -167,7 +167,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.fitted_model_.predictor.answer(self._table(X, reset=False), explain=True)
 
-    def picture(self, name: str = "tree", X: Any = None, y: Any = None, /, **options: Any) -> "Picture":
+    def picture(self, name: str | None = None, X: Any = None, y: Any = None, /, **options: Any) -> "Picture":
         """A picture, which a notebook shows. Give the training rows for a picture that shows them."""
         if (X is None) != (y is None):
             raise InputError("Give both X and y, or neither.")

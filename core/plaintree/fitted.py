@@ -21,6 +21,7 @@ from plaintree.exchange.row_schema import row_schema
 from plaintree.exchange.sql import to_sql
 from plaintree.explain import summary
 from plaintree.explain.importance import Importance, importance
+from plaintree.explain.page import PageListing, list_page
 from plaintree.explain.pictures.options import RowOptions
 from plaintree.explain.predictor import Answers, Predictor
 from plaintree.explain.report import Report, evaluate, report
@@ -189,6 +190,10 @@ class FittedModel:
         """All that its validation measured."""
         return report(self.model)
 
+    def page(self) -> PageListing:
+        """A single tree as a page to check by hand: the rules' starts, and the lines that add to them."""
+        return list_page(self.model)
+
     def rules(self) -> RuleListing:
         return list_rules(self.model)
 
@@ -202,8 +207,12 @@ class FittedModel:
             warn([Notice(code="in_sample", message="This is measured on the training rows, which flatter the model.")])
         return bands
 
-    def picture(self, name: str = "tree", data: Data = None, **options: Any) -> "Picture":
-        """One of the pictures in `docs/pictures.md`. Those that show rows take `data`, or else the training rows."""
+    def picture(self, name: str | None = None, data: Data = None, **options: Any) -> "Picture":
+        """One of the pictures in `docs/pictures.md`. Those that show rows take `data`, or else the training rows.
+
+        By default it is the `page` of a model that has lines, unless an option of `tree` is given, and else the `tree`.
+        """
+        name = name or ("page" if self.model.has_lines and not options else "tree")
         try:
             return self._gallery(data).draw(name, read_spec(RowOptions, options))
         except InputError as error:
@@ -246,7 +255,9 @@ class FittedModel:
 
     def __str__(self) -> str:
         model = self.model
-        if len(model.trees) == 1 or model.joins:
+        if model.has_lines:
+            body = str(self.page())
+        elif len(model.trees) == 1 or model.joins:
             body = str(self.rules())
         else:
             body = summary.format_importance([entry.model_dump() for entry in self.importance()])

@@ -76,7 +76,7 @@ def test_the_rules_of_a_treated_tree_count_real_rows_and_give_the_served_probabi
 def test_a_correction_written_into_the_trees_gives_what_its_formula_does(algorithm, slope, blend):
     model, x = fit_rows(ROWS[:1000], algorithm=algorithm, params=LEARNERS[algorithm]), np.linspace([0, 0], [1, 1])
     correction = Calibrator(np.array([0.05, 0.95]), np.array([0, 1.5]), slope, blend)
-    assert calibrated(model, correction).outputs(x) == pytest.approx(correction.apply(model.outputs(x)))
+    assert calibrated(model, correction, None).outputs(x) == pytest.approx(correction.apply(model.outputs(x)))
 
 
 @pytest.mark.parametrize(

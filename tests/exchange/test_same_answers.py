@@ -16,6 +16,7 @@ from plaintree.table.schema import Column, Schema, Target
 from tests.exchange.runners import assert_same, edge_rows
 from tests.learners.test_contract import CASES, NEW, fit_case
 from tests.model.handmade import handmade_model
+from tests.model.test_page import example, example_rows
 
 AWKWARD = ("O'Hare", 'say "hi"', "back\\", "\\'; DROP TABLE data; --", "two\nlines", "/* _rule", '"""', "%s ?", "é😀")
 COLUMNS = (
@@ -106,6 +107,20 @@ def test_the_handmade_model(runner):
     assert_same(runner, model := handmade_model(), edge_rows(model))
 
 
+@pytest.mark.parametrize("combine", ["points", "sum", "product"])
+def test_a_page_with_every_kind_of_line(runner, combine):
+    model, _ = example(combine)
+    assert_same(runner, model, [*example_rows(), *edge_rows(model, 60)])
+
+
+@pytest.mark.parametrize("n_trees", [1, 2])
+def test_plain_trees_are_held_within_bounds(runner, n_trees):
+    leaves = [Node(np.array([value]), 1, 1) for value in (-5.0, 5.0)]
+    tree = build_tree(Node(np.zeros(1), 2, 2, [NumericSplit(0, 0)], children=leaves))
+    model = Model(Schema.numeric(["x"], TARGETS[0]), [tree] * n_trees, [1.0] * n_trees, bounds=np.array([[-1.0, 7]]))
+    assert [row[0] for row in runner.run(model, [{"x": -1}, {"x": 1}])] == [-1, min(5 * n_trees, 7)]
+
+
 fitted = cache(fit_case)
 
 
@@ -127,7 +142,17 @@ def costly(algorithm):
 
 def test_no_part_of_a_model_is_overlooked():
     """A new field must be exported, refused, or listed here as having no bearing on predictions."""
-    exported = {"schema", "trees", "tree_weights", "combine", "link", "costs"}
-    descriptive = {"joins", "algorithm", "params", "details", "metrics", "warnings", "assessment", "training"}
+    exported = {"schema", "trees", "tree_weights", "combine", "link", "bounds", "costs"}
+    descriptive = {
+        "is_page",
+        "joins",
+        "algorithm",
+        "params",
+        "details",
+        "metrics",
+        "warnings",
+        "assessment",
+        "training",
+    }
     on_request = {"uncertainty"}
     assert {field.name for field in fields(Model)} == exported | descriptive | on_request

@@ -30,6 +30,18 @@ def encoded_rows(count=300):
     return x
 
 
+def example_rows():
+    """The encoded rows as records."""
+
+    def record(amount, price, job, months, code):
+        cells = {"amount": amount, "price": price, "months": COLUMNS[3].special[int(code)] if code < 2 else months}
+        return {name: None if np.isnan(cell) else cell for name, cell in cells.items()} | {
+            "job": None if np.isnan(job) else COLUMNS[2].levels[int(job)]
+        }
+
+    return [record(*row) for row in encoded_rows().tolist()]
+
+
 def example(combine):
     """A model with every kind of line, and the page that it was made from."""
     target, link = TARGETS[combine]

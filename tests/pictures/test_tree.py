@@ -1,12 +1,13 @@
 """The tree's picture says what the listings say."""
 
-import re
-
 import numpy as np
 import pytest
 
 from plaintree.errors import InputError
+from plaintree.explain.pictures.gallery import Gallery
 from plaintree.explain.rules import list_nodes, list_rules
+from tests.explain.test_page import stored
+from tests.model.test_page import example
 from tests.pictures.support import SVG, drawn, gallery_of, mixed_gallery, nodes, texts
 from tests.support import UNPRUNED, answers, mixed_rows, records
 
@@ -94,24 +95,17 @@ def test_several_targets_get_a_bar_each():
         assert {"late", "large", f"{share}%"} <= set(texts(nodes(drawn(gallery))[rule.node]))
 
 
-@pytest.mark.parametrize("target", ["score", "late", "grade"])
-def test_formulas_stand_in_the_picture_as_they_do_in_the_listing(target):
-    gallery = mixed_gallery(target, algorithm="model_tree", validation={"folds": 0})
-    picture, listing = drawn(gallery), list_rules(gallery.model)
-    parts = {group.get("data-terms"): group for group in picture.iter(f"{SVG}g")}
+def test_a_page_models_tree_shows_each_rules_start():
+    groups = nodes(drawn(Gallery(example("sum")[0])))
+    assert ("−22" in texts(groups[1]), "36" in texts(groups[2])) == (True, True)
 
-    def numbers(group):
-        spelt = (text.replace("−", "-").replace(" ", "") for text in texts(group))
-        return {float(text) for text in spelt if re.fullmatch(r"[-+]?\d[-\d.e]*", text)} | {0}
 
-    assert listing.parts
-    for part in listing.parts:
-        assert texts(parts[str(part.node)])[0] == part.name
-        assert {number for term in part.terms for number in term.coefficients} <= numbers(parts[str(part.node)])
-    for rule in listing.rules:
-        leaf, own = nodes(picture)[rule.node], [number for term in rule.formula.terms for number in term.coefficients]
-        assert {*rule.formula.constant, *own} <= numbers(leaf)
-        assert set(rule.formula.parts) <= set(texts(leaf))
+@pytest.mark.parametrize("name", ["auto", "model_tree", "default-number", "default-two-classes"])
+def test_stored_formulas_are_drawn_as_a_tree(name):
+    model = stored(name)
+    leaves = [group for group in nodes(drawn(Gallery(model))).values() if "data-rule" in group.attrib]
+    assert len(leaves) == len(list_rules(model).rules)
+    assert all("formula" in texts(leaf) for leaf in leaves)
 
 
 def test_a_split_shows_its_p_value():

@@ -10,6 +10,7 @@ import numpy as np
 from plaintree.arrays import Floats
 from plaintree.learners.common.rounding import round_significant
 from plaintree.model.model import Model
+from plaintree.model.page import POINT, Page, page_model, read_page
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
@@ -81,7 +82,9 @@ def _maximise_likelihood(
     return unpack(minimize(loss, neutral, jac=True, bounds=[slopes, blends, *[OFFSET_BOUNDS] * len(rates)]).x)
 
 
-def calibrated(model: Model, calibrator: Calibrator) -> Model:
+def calibrated(model: Model, calibrator: Calibrator, training: Dataset) -> Model:
+    if model.link == "softmax" and model.is_page:
+        return _calibrated_page(model, calibrator, training)
     if model.link == "softmax":
         shifts = [calibrator.offsets / model.tree_weights[0], *[0 * calibrator.offsets] * (len(model.trees) - 1)]
         trees = [_rescaled(tree, calibrator.slope, shift) for tree, shift in zip(model.trees, shifts, strict=True)]
@@ -91,6 +94,29 @@ def calibrated(model: Model, calibrator: Calibrator) -> Model:
     factors = np.exp(calibrator.offsets - calibrator.offsets.max())
     trees = [tree.with_values(calibrator.blended(tree.values) * factors) for tree in model.trees]
     return replace(model, trees=trees, link="normalize")
+
+
+def _calibrated_page(model: Model, calibrator: Calibrator, training: Dataset) -> Model:
+    """In whole points again. Each line is set to 0 at the typical value, which rebalanced rows may have misplaced."""
+    page, lines, x, weights = read_page(model), [], training.x, training.weights
+    starts = page.starts * calibrator.slope + calibrator.offsets
+
+    def whole(scores: Floats) -> Floats:
+        return np.asarray((scores / POINT).round() * POINT)
+
+    for line in page.lines:
+        typical = whole(calibrator.slope * line.typical_scores(model.schema, x, weights))
+        missing = line.missing
+        if not line.lacks_value(model.schema, x).any():  # Then it takes the average, which is now of the real rows.
+            missing = np.average(line.scores(model.schema, x), axis=0, weights=weights)
+        amounts, missing, *by_group = (
+            whole(whole(calibrator.slope * scores) - typical)
+            for scores in (line.amounts, missing, *(own for _, own in line.groups))
+        )
+        groups = [group._replace(amounts=own) for group, own in zip(line.groups, by_group, strict=True)]
+        lines.append(replace(line, amounts=amounts, groups=groups, missing=missing))
+        starts = starts + typical
+    return page_model(model, Page("points", whole(starts), lines), x, weights)
 
 
 def _rescaled(tree: Tree, slope: float, shift: Floats) -> Tree:

@@ -71,7 +71,9 @@ class Pipeline:
         model = self._uncalibrated(dataset, replace(run, progress=portion(run.progress, 0, share)))
         refit = partial(self._uncalibrated, run=Run(self.seed, reporting=False))
         outputs = out_of_fold(dataset, refit, folds, portion(run.progress, share, 1))
-        model = calibrated(model, fit_calibrator(model, outputs, dataset.subset(tested_rows(folds), features=False)))
+        model = calibrated(
+            model, fit_calibrator(model, outputs, dataset.subset(tested_rows(folds), features=False)), dataset
+        )
         return replace(model, details={**model.details, "treatment": self.treatment, "calibrated": True})
 
     def _uncalibrated(self, dataset: Dataset, run: Run) -> Model:
@@ -89,7 +91,7 @@ class Pipeline:
         if len(model.trees) > 1:  # An ensemble overfits its training rows, so they cannot calibrate it.
             return model
         if model.link == "softmax":
-            return calibrated(model, fit_calibrator(model, model.outputs(dataset.x), dataset, fit_slope=False))
+            return calibrated(model, fit_calibrator(model, model.outputs(dataset.x), dataset, fit_slope=False), dataset)
         if isinstance(self.settings, TreeSettings) and self.settings.shrinkage:
             return replace(model, trees=[shrunk_tree(model.only_tree, self.settings.shrinkage)])
         return model

@@ -33,6 +33,7 @@ from plaintree.client.resources import (
     NewKey,
     OutcomesReceipt,
     Page,
+    PageListing,
     PolicyPreview,
     PolicyVersion,
     Predictions,
@@ -271,6 +272,10 @@ class Client:
         self._connection.send("DELETE", _path("models", name, "aliases", alias), Effect.STORED)
 
     # Reading a model
+
+    def page(self, model: ModelRef) -> PageListing:
+        """A single tree as a page to check by hand: the rules' starts, and the lines that add to them."""
+        return PageListing(self._connection.get(_path("models", model, "page")))
 
     def rules(self, model: ModelRef) -> RuleListing:
         return RuleListing(self._connection.get(_path("models", model, "rules")))

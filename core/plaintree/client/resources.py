@@ -109,6 +109,7 @@ class Size(Resource):
     leaves: int
     depth: int
     terms: int
+    lines: int | None
 
 
 class Scores(Resource):
@@ -219,9 +220,34 @@ class RuleListing(Resource):
     notes: list[str]
     parts: list[Json]
     outputs: list[str]
+    link: str | None
+    ranges: list[list[float]] | None
 
     def __str__(self) -> str:
         return summary.format_rules(self.json)
+
+
+class PageListing(Resource):
+    """Printing it gives the page as `plaintree page` does."""
+
+    combine: str
+    outputs: list[str]
+    doubling: int | None
+    range: list[float] | None
+    ranges: list[list[float]] | None
+    rules: list[Json]
+    lines: list[Json]
+    refits: int | None
+    title: str
+    training: str
+    steps: list[str]
+    headings: list[str]
+    chances: list[Json]
+    notes: list[str]
+    text: str
+
+    def __str__(self) -> str:
+        return summary.format_page(self.json)
 
 
 class Importance(Resource):
@@ -265,6 +291,7 @@ class Report(_Measurements):
     importance: list[Importance]
     interval_columns: list[str] | None
     skill_by_size: Json | None
+    line_recurrence: Json | None
     pruning: list[Json] | None
     out_of_bag: Json | None
 

@@ -5,7 +5,7 @@ import math
 from importlib.resources import files
 from typing import Any
 
-from plaintree.model.layout import FRACTIONAL
+from plaintree.model.layout import FRACTIONAL, OPERATORS
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.model.node import (
@@ -36,6 +36,7 @@ def to_python(model: Model, title: str) -> str:
         "combine": model.combine,
         "tree_weights": [float(weight) for weight in model.tree_weights],
         "link": model.link,
+        "bounds": None if model.bounds is None else model.bounds.tolist(),
         "costs": None if model.costs is None else model.costs.tolist(),
         "tie": TIE,
     }
@@ -89,5 +90,7 @@ def _test(model: Model, test: Split) -> dict[str, Any]:
 
 def _term(model: Model, term: Term) -> dict[str, Any]:
     numbers = {name: value for name in ("low", "high", "missing") if math.isfinite(value := getattr(term, name))}
-    labels = {"labels": term.labels} if term.labels else {}
-    return {"feature": model.schema.features[term.feature].name, "coefficients": term.coefficients} | labels | numbers
+    fields = {"feature": model.schema.features[term.feature].name, "coefficients": term.coefficients} | numbers
+    if term.operator:
+        fields |= {"operator": OPERATORS[term.operator], "second": model.schema.features[term.second].name}
+    return fields | {name: value for name in ("labels", "origin") if (value := getattr(term, name))}

@@ -81,6 +81,7 @@ def _constant_outputs(model: Model, dialect: Dialect) -> list[list[str]]:
     """For each field, its value at each node."""
     target, columns = model.schema.target, []
     outputs = model.linked(model.only_tree.values)
+    outputs = outputs if model.bounds is None else outputs.clip(*model.bounds.T)
     for index, values in enumerate(outcome_columns(target, outputs, model.decide(outputs)).values()):
         if index < len(target.classes):
             spelling = dict(zip(target.classes[index], _labels(target.classes[index], dialect), strict=True))
@@ -132,7 +133,11 @@ def _linked(model: Model, query: Query, scores: list[str]) -> list[str]:
     dialect = query.dialect
     match model.link:
         case "identity":
-            return scores
+            return _held(model, query, scores)
+        case "exp":
+            low, high = (dialect.number(sign * LOWEST_EXPONENT) for sign in (1, -1))
+            query.step({score: f"exp({dialect.least}({dialect.greatest}({score}, {low}), {high}))" for score in scores})
+            return _held(model, query, scores)
         case "softmax":
             query.step({"_top": call(dialect.greatest, scores)})
             exponential = "CASE WHEN {0} - _top < {1} THEN 0 ELSE exp({0} - _top) END"
@@ -144,6 +149,16 @@ def _linked(model: Model, query: Query, scores: list[str]) -> list[str]:
     query.add_up({"_total": scores})
     even = dialect.number(1 / len(scores))
     return query.step({score: f"CASE WHEN _total > 0 THEN {score} / _total ELSE {even} END" for score in scores})
+
+
+def _held(model: Model, query: Query, outputs: list[str]) -> list[str]:
+    if model.bounds is None:
+        return outputs
+    least, greatest, number = query.dialect.least, query.dialect.greatest, query.dialect.number
+    pairs = zip(outputs, model.bounds.tolist(), strict=True)
+    return query.step(
+        {name: f"{least}({greatest}({name}, {number(low)}), {number(high)})" for name, (low, high) in pairs}
+    )
 
 
 def _decided(model: Model, query: Query, outputs: list[str]) -> list[str]:

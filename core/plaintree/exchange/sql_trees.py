@@ -8,7 +8,7 @@ from typing import assert_never
 from plaintree.arrays import Floats
 from plaintree.exchange.dialects import Dialect, identifier
 from plaintree.exchange.query import BATCH_SIZE, Query, UniqueNames, call, lookup
-from plaintree.model.layout import FRACTIONAL
+from plaintree.model.layout import FRACTIONAL, OPERATORS, RATIO
 from plaintree.model.model import Model
 from plaintree.model.node import (
     CategoricalSplit,
@@ -113,10 +113,15 @@ class Expressions:
             value = f"CASE WHEN {among} THEN {number(1)} WHEN {known} THEN {number(0)} END"
         else:
             value = self._number(term.feature)
+            if term.operator:
+                second = self._number(term.second)
+                second = f"NULLIF({second}, 0)" if term.operator == RATIO else second
+                value = f"({value} {OPERATORS[term.operator]} {second})"
             bounds = [(sign, number(at)) for sign, at in (("<", term.low), (">", term.high)) if math.isfinite(at)]
             if bounds:  # Not GREATEST and LEAST, which in PostgreSQL ignore a NULL.
                 value = f"CASE {''.join(f'WHEN {value} {sign} {at} THEN {at} ' for sign, at in bounds)}ELSE {value} END"
-        return value if math.isnan(term.missing) else f"COALESCE({value}, {number(term.missing)})"
+        value = value if math.isnan(term.missing) else f"COALESCE({value}, {number(term.missing)})"
+        return f"({value} - {number(term.origin)})" if term.origin else value
 
     def branch_values(self, node: Node) -> list[str]:
         """What `branch` gives for each child. Of two, the first is true, so that a threshold reads as in the rules."""

@@ -78,11 +78,18 @@ def _text(label: Any) -> str:
 
 def _term(term: dict[str, Any], x: dict[str, float]) -> float:
     value = x[term["feature"]]
+    if "operator" in term:
+        second = x[term["second"]]
+        value = {"/": value / second if second else math.nan, "-": value - second, "*": value * second}[
+            term["operator"]
+        ]
     if math.isnan(value):
-        return float(term.get("missing", math.nan))
-    if "labels" in term:
-        return float(value in term["labels"])
-    return float(min(max(value, term.get("low", -math.inf)), term.get("high", math.inf)))
+        value = term.get("missing", math.nan)
+    elif "labels" in term:
+        value = value in term["labels"]
+    else:
+        value = min(max(value, term.get("low", -math.inf)), term.get("high", math.inf))
+    return float(value - term.get("origin", 0.0))
 
 
 def _branch(test: dict[str, Any], x: dict[str, float]) -> int | None:
@@ -141,8 +148,11 @@ def _combine(trees: list[list[tuple[dict[str, Any], float]]], x: dict[str, float
 
 
 def _link(scores: list[float]) -> list[float]:
-    if MODEL["link"] == "identity":
-        return scores
+    if MODEL["link"] == "exp":
+        scores = [math.exp(min(score, 700)) for score in scores]
+    if MODEL["link"] in ("identity", "exp"):
+        bounds = MODEL["bounds"]
+        return [min(max(score, bounds[k][0]), bounds[k][1]) if bounds else score for k, score in enumerate(scores)]
     if MODEL["link"] == "softmax":
         top = max(scores)
         scores = [math.exp(score - top) for score in scores]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, Notice
 from plaintree.model.model import Model
+from plaintree.model.page import PageCombine
 from plaintree.predict.engine import label_probabilities
 from plaintree.table.schema import Label, Target, label_text
 
@@ -38,6 +39,23 @@ class ReasonCode(BaseModel):
     effect: float = Field(description="How much that raised the score.")
 
 
+class SumLine(BaseModel):
+    feature: str = Field(description="The line's name on the page.")
+    value: Label | None = Field(description="What the row has there; null if it is missing or an unseen label.")
+    amount: list[float] = Field(description="What the line gives for that value.")
+
+
+class Sum(BaseModel):
+    """A row's answer as its page works it out. Each list of numbers follows `outputs`."""
+
+    combine: PageCombine = Field(description="As on the page. With `product` the amounts are factors.")
+    outputs: list[str]
+    start: list[float] = Field(description="That of the row's rule.")
+    lines: list[SumLine] = Field(description="Every line, in the page's order.")
+    total: list[float] = Field(description="The points or the number, before the page's range applies.")
+    held: bool = Field(description="Whether a total was outside the range, so that the answer is its nearer end.")
+
+
 class Answer(Outcome):
     """One row's prediction or, if bad rows are skipped, its error."""
 
@@ -56,6 +74,7 @@ class Answer(Outcome):
         description="With `explain`: what each feature adds to the baseline to give the predicted number, or the "
         "probability of the predicted label. With several targets, keyed first by target.",
     )
+    sum: Sum | None = Field(default=None, description="With `explain`, for a page that has lines: the whole sum.")
     decision: str | None = Field(default=None, description="With `policy`: the name of the row's band.")
     score: float | None = Field(default=None, description="With `policy`: the probability of the positive class.")
     reason_codes: list[ReasonCode] | None = Field(

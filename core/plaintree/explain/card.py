@@ -7,7 +7,8 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from plaintree.explain import wording
+from plaintree.explain import summary, wording
+from plaintree.explain.page import list_page
 from plaintree.explain.pictures import style
 from plaintree.explain.pictures.gallery import Gallery
 from plaintree.explain.pictures.options import PictureName
@@ -33,6 +34,7 @@ def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = No
         "number": style.number,
         "percent": wording.percent,
         "label": label_text,
+        "of": summary.format_recurrence,
         "score_name": lambda key: _METRIC_NAMES.get(key, key.replace("_", " ").capitalize()),
         "json": lambda value: json.dumps(value, ensure_ascii=False),
     }
@@ -47,8 +49,9 @@ def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = No
         reliability=gallery.reliability,
         performances=report.targets or {None: report},
         meanings={key: field.description for key, field in Metrics.model_fields.items()},
-        listing=list_rules(model) if len(model.trees) == 1 or model.joins else None,
+        page=list_page(model) if model.has_lines else None,
+        listing=list_rules(model) if (len(model.trees) == 1 or model.joins) and not model.has_lines else None,
         max_rules=MAX_RULES,
-        tree=pictures.pop(PictureName.TREE, None) if len(model.trees) == 1 else None,
-        charts=[svg for kind, svg in pictures.items() if kind != PictureName.TREE],
+        tree=pictures.get(PictureName.PAGE if model.has_lines else PictureName.TREE) if len(model.trees) == 1 else None,
+        charts=[svg for kind, svg in pictures.items() if kind not in (PictureName.TREE, PictureName.PAGE)],
     )

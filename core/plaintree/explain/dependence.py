@@ -12,7 +12,7 @@ from plaintree.model.model import Model
 from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.encode import Encoder
 from plaintree.table.infer import RawColumn
-from plaintree.table.schema import Feature
+from plaintree.table.schema import Feature, Schema
 from plaintree.table.table import Table
 from plaintree.table.targets import read_amounts
 
@@ -35,6 +35,7 @@ class Dependence(BaseModel):
     kind: Literal["number", "whole", "date", "ordinal", "category"]
     outputs: list[str] = Field(description="The classes whose probabilities are averaged, or else the targets.")
     points: list[DependencePoint] = Field(description="In rising order, or the commonest label first; missing last.")
+    special: list[DependencePoint] = Field(default=[], description="The same for each of a number's special codes.")
     rows: int = Field(description="How many rows each mean is taken over.")
 
 
@@ -65,12 +66,28 @@ def partial_dependence(model: Model, feature: str, x: Floats, weights: Floats, p
     count = int(np.clip(ROWS_TIMES_TREES // len(model.trees), *AVERAGED_ROWS))
     rows = np.random.default_rng(0).permutation(len(x))[:count]
     sample, curve = x[rows], []
-    for value, share in _grid(described, x[:, index], weights / weights.sum(), points):
-        sample[:, index] = value
+    shares, code_feature = weights / weights.sum(), model.schema.code_feature(index)
+    has_code = x[:, code_feature] < len(described.codes) if code_feature else np.zeros(len(x), np.bool_)
+    for value, share in _grid(described, x[~has_code, index], shares[~has_code], points):
+        set_feature(model.schema, sample, index, value)
         means = np.average(model.outputs(sample), axis=0, weights=weights[rows])
         curve.append(DependencePoint(value=_display_value(described, value), share=share, means=means.tolist()))
+    codes = []
+    for position, code in enumerate(described.special if code_feature else ()):
+        sample[:, index], sample[:, code_feature] = np.nan, position
+        means, share = np.average(model.outputs(sample), 0, weights[rows]), shares[x[:, code_feature] == position].sum()
+        codes.append(DependencePoint(value=_display_value(described, code), share=share, means=means.tolist()))
     outputs = model.label_texts[0] if target.kind == "classes" else list(target.names)
-    return Dependence(feature=described.name, kind=described.kind, outputs=outputs, points=curve, rows=len(rows))
+    return Dependence(
+        feature=described.name, kind=described.kind, outputs=outputs, points=curve, special=codes, rows=len(rows)
+    )
+
+
+def set_feature(schema: Schema, x: Floats, feature: int, values: Floats | float) -> None:
+    """Give rows these values of a feature, in place of any special code that they had."""
+    x[:, feature] = values
+    if code_feature := schema.code_feature(feature):
+        x[:, code_feature] = np.where(np.isnan(values), np.nan, len(schema.features[feature].codes))
 
 
 def _feature_index(model: Model, name: str) -> int:

@@ -12,16 +12,23 @@ class Importance(BaseModel):
 
 
 def importance_shares(model: Model) -> np.ndarray:
-    """One share for each feature of the schema. A surrogate counts its split's gain times its agreement."""
+    """One share for each feature of the schema. A surrogate counts its split's gain times its agreement.
+
+    The two features of one line take half each, and a number takes what its special codes gained.
+    """
     gains = np.zeros(len(model.schema.features))
     for tree, weight in zip(model.trees, model.tree_weights, strict=True):
-        for records in (tree.arrays.tests, tree.arrays.terms):
-            gains += weight * np.bincount(records["feature"], records["gain"], len(gains))
+        tests, terms = tree.arrays.tests, tree.arrays.terms
+        seconds = np.where(terms["operator"], terms["second"], terms["feature"])
+        features = np.concatenate([tests["feature"], terms["feature"], seconds])
+        gains += weight * np.bincount(features, np.r_[tests["gain"], np.tile(terms["gain"] / 2, 2)], len(gains))
+    gains = np.bincount(np.array(model.schema.owners, np.int64), gains, len(gains)).astype(np.float64)
     return gains / (gains.sum() or 1)
 
 
 def importance(model: Model) -> list[Importance]:
     """The features that the model uses, the most important first."""
     shares = importance_shares(model)
-    ranked = sorted(model.used_features, key=lambda feature: -shares[feature])
+    used = {model.schema.owners[feature] for feature in model.used_features}
+    ranked = sorted(sorted(used), key=lambda feature: -shares[feature])
     return [Importance(feature=model.schema.features[feature].name, importance=shares[feature]) for feature in ranked]

@@ -11,9 +11,10 @@ from plaintree.errors import Notice
 from plaintree.explain import wording
 from plaintree.explain.answers import Columns, outcome_columns, outcomes
 from plaintree.explain.nested_dichotomies import DichotomyReasons
-from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PathReasons, ValuePhrase
+from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PageReasons, PathReasons, ValuePhrase
 from plaintree.model.model import Model
-from plaintree.model.node import Node, NumericSplit, build_tree
+from plaintree.model.node import Node, NumericSplit, Term, build_tree
+from plaintree.model.page import line_name, used_subjects
 from plaintree.predict.engine import Engine, Predictions
 from plaintree.predict.forecasts import Forecast, ForecastSpec
 from plaintree.predict.policy import MAX_REASON_CODES, Decider
@@ -31,7 +32,8 @@ class Predictor:
         self.model, self.engine = model, Engine(model)
         is_tree = len(model.trees) == 1
         self._paths = PathReasons(model) if is_tree else None
-        self._effects = EffectReasons(model) if model.has_formulas or not is_tree else None
+        self._page = PageReasons(model) if model.has_lines else None
+        self._effects = self._page or (EffectReasons(model) if model.has_formulas or not is_tree else None)
         self._dichotomies = DichotomyReasons(model) if len(model.joins) > 1 else None
         # By node. The last entry is for FRACTIONAL, which is -1, and for an ensemble's rows.
         self._rules = [*(model.only_tree.rule_ids.tolist() if is_tree else ()), None]
@@ -51,7 +53,7 @@ class Predictor:
         forecast: ForecastSpec | None = None,
     ) -> Predictions:
         """With all that this model's reasons need."""
-        contributions = explain or self._effects is not None
+        contributions = explain or self._effects is not self._page
         return self.engine.predict(rows, absent_as_missing, skip_errors, contributions, decider, forecast)
 
     def reasons(self, predictions: Predictions) -> list[str]:
@@ -117,11 +119,11 @@ class Predictor:
 
     @cached_property
     def _phrases(self) -> list[ValuePhrase]:
-        return [ValuePhrase(self.model, index) for index in self.model.used_features]
+        return [ValuePhrase(self.model, subject) for subject in used_subjects(self.model)]
 
     @cached_property
     def _feature_names(self) -> list[str]:
-        return [self.model.schema.features[index].name for index in self.model.used_features]
+        return [line_name(self.model.schema, subject) for subject in used_subjects(self.model)]
 
     def _path(self, predictions: Predictions, row: int) -> list[dict[str, Any]]:
         x, unseen = predictions.encoded.x[row], predictions.encoded.unseen.get(row, NONE_UNSEEN)
@@ -143,6 +145,8 @@ class Predictor:
             answer["baseline"], answer["contributions"] = by_target(baselines[row]), by_target(named)
             if self._paths or self._dichotomies:
                 answer["path"] = self._path(predictions, row)
+        for answer, whole in zip(answers, self._page.sums(predictions) if self._page else (), strict=False):
+            answer["sum"] = whole
 
     def _contribution_columns(self, predictions: Predictions) -> Columns:
         assert predictions.contributions
@@ -151,7 +155,7 @@ class Predictor:
             suffix, values = f"_{target}" if len(targets) > 1 else "", predictions.contributions.values[:, k].T.tolist()
             columns[f"baseline{suffix}"] = predictions.contributions.baselines[:, k].tolist()
             columns |= {f"contribution{suffix}_{name}": values[slot] for slot, name in enumerate(self._feature_names)}
-        return columns
+        return columns | (self._page.sum_columns(predictions) if self._page else {})
 
     def _add_decisions(self, answers: Answers, predictions: Predictions) -> None:
         assert predictions.decisions
@@ -163,7 +167,7 @@ class Predictor:
         def text(row: int, column: int) -> str:
             unseen = encoded.unseen.get(row, NONE_UNSEEN)
             cited = (phrases[slot] for slot in names.slots[column] if raises_score[row][slot])
-            return " and ".join(phrase.text(encoded.x.item(row, phrase.index), unseen) for phrase in cited)
+            return " and ".join(phrase.text(encoded.x[row], unseen) for phrase in cited)
 
         for row, answer in enumerate(answers):
             answer["decision"], answer["score"] = names.bands[bands[row]], scores[row]
@@ -208,5 +212,11 @@ def warm_up() -> None:
     schema = Schema.numeric(["x"], Target(kind="numbers", names=("y",)))
     classes = Schema.numeric(["x"], Target(kind="classes", names=("y",), classes=((0,),)))
     summed = Model(classes, [tree, tree], [0.5, 0.5], link="softmax")
-    for model in (Model(schema, [tree]), summed, replace(summed, combine="median")):
+    line = build_tree(Node(np.zeros(1), 2, 2, terms=[Term(0, [1.0], low=0, high=1, missing=0)]))
+    for model in (
+        Model(schema, [tree]),
+        Model(schema, [line], is_page=True),
+        summed,
+        replace(summed, combine="median"),
+    ):
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)

@@ -1,7 +1,7 @@
 """Put into words why each row got its answer: the splits on its path, and the features that contributed most."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -10,14 +10,19 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.explain import conditions, wording
+from plaintree.explain.answers import Columns
 from plaintree.explain.conditions import Constraint, Constraints
+from plaintree.explain.lines import PageView
 from plaintree.model import routing
-from plaintree.model.layout import FRACTIONAL
+from plaintree.model.layout import DIFFERENCE, FRACTIONAL, RATIO
 from plaintree.model.model import Model
 from plaintree.model.node import ObliqueSplit, lineage, read_splits
+from plaintree.model.page import POINT, Subject, line_name, subject_of, used_subjects
 from plaintree.predict.contributions import N_TOP
 from plaintree.predict.engine import Predictions
-from plaintree.table.schema import label_text
+from plaintree.predict.tally import Tally
+from plaintree.table.encode import Encoded
+from plaintree.table.schema import cell_feature
 
 MAX_LISTED_LABELS = 6
 """A reason names the row's own label instead of a longer list."""
@@ -31,20 +36,47 @@ Trace: TypeAlias = tuple[tuple[int, int, int], ...]
 
 
 class ValuePhrase:
-    """Says what a row has for one feature, such as `age is 41`."""
+    """Says what a row has for one feature or line, such as `age is 41`."""
 
-    def __init__(self, model: Model, index: int) -> None:
-        feature = model.schema.features[index]
-        self.index, self.opening = index, f"{feature.name} is "
-        self.is_number = not feature.levels and feature.kind != "date"
+    def __init__(self, model: Model, subject: Subject) -> None:
+        schema, (index, operator, _) = model.schema, subject
+        feature, column = schema.features[index], schema.origins[index][0]
+        self._subject, self.opening = subject, f"{line_name(schema, subject)} is "
+        self._feature, self._codes = feature, () if operator else feature.codes
+        self._code_feature = cell_feature(schema.features, index)
+        self.is_number = not (feature.levels or feature.kind == "date" or operator or column.between)
+        """Whether a known value is written as `wording.exact` does."""
         self._value_text: Callable[[float], str] = wording.exact
-        if not self.is_number:
+        if operator or column.between:
+            self._value_text = wording.computed
+        elif not self.is_number:
             self._value_text = lru_cache(CACHED_TEXTS)(partial(wording.value_text, feature))
 
-    def text(self, value: float, unseen: Set[int]) -> str:
-        if math.isnan(value):
-            return self.opening + ("an unseen label" if self.index in unseen else "missing")
+    def value(self, row: Floats) -> float:
+        """The row's number or its label's position, or NaN."""
+        index, operator, second = self._subject
+        value = row.item(index)
+        if operator == RATIO:
+            return value / row.item(second) if row.item(second) else math.nan
+        if operator:
+            return value - row.item(second) if operator == DIFFERENCE else value * row.item(second)
+        return value
+
+    def code(self, row: Floats) -> int | None:
+        """The position of the row's special code, if it has one."""
+        return int(code) if self._codes and (code := row.item(self._code_feature)) < len(self._codes) else None
+
+    def text(self, row: Floats, unseen: Set[int]) -> str:
+        if (code := self.code(row)) is not None:
+            return f"{self._feature.column} is {self._codes[code]}"
+        if math.isnan(value := self.value(row)):
+            return self.opening + ("an unseen label" if self._subject.feature in unseen else "missing")
         return self.opening + self._value_text(value)
+
+    def number(self, row: Floats) -> float:
+        """As `value`, but a special code is itself."""
+        code = None if self._feature.kind not in ("number", "date") else self.code(row)
+        return self.value(row) if code is None else self._feature.special[code]
 
 
 class PathReasons:
@@ -52,7 +84,7 @@ class PathReasons:
 
     def __init__(self, model: Model) -> None:
         self._tree, self._features = model.only_tree, model.schema.features
-        self._phrases = {index: ValuePhrase(model, index) for index in model.used_features}
+        self._phrases = {index: ValuePhrase(model, subject_of(model.schema, index)) for index in model.used_features}
         self._template = lru_cache(CACHED_TEXTS)(self._make_template)
         self._leaf_template = lru_cache(CACHED_TEXTS)(self._make_leaf_template)
 
@@ -80,9 +112,7 @@ class PathReasons:
         ]
 
     def _fill(self, template: Template, row: Floats, unseen: Set[int]) -> str:
-        return "".join(
-            part if isinstance(part, str) else self._phrases[part].text(row.item(part), unseen) for part in template
-        )
+        return "".join(part if isinstance(part, str) else self._phrases[part].text(row, unseen) for part in template)
 
     def _trace(self, row: Floats) -> Trace:
         return tuple(map(tuple, routing.trace(self._tree.arrays, row).tolist()))
@@ -130,44 +160,149 @@ def _missing_features(row: Floats) -> frozenset[int]:
     return frozenset(np.isnan(row).nonzero()[0].tolist())
 
 
-class EffectReasons:
-    """For formulas and ensembles, such as `main effects on price: area is 120 (+31.2), age is 40 (-8.5)`."""
+class _Effects:
+    """Words for the largest effects on each target, such as `main effects on price: area is 120 (+31.2)`."""
 
-    def __init__(self, model: Model) -> None:
-        target = model.schema.target
-        self._is_numeric = target.kind == "numbers"
+    def __init__(self, model: Model, subjects: Sequence[Subject]) -> None:
+        target, self._positive = model.schema.target, model.positive
+        self._is_numeric, self._per_row = target.kind == "numbers", N_TOP * len(target.names)
         # The keys are floats, as the slots in `Contributions.top` are.
-        self._phrases = {float(slot): ValuePhrase(model, index) for slot, index in enumerate(model.used_features)}
+        self._phrases = {float(slot): ValuePhrase(model, subject) for slot, subject in enumerate(subjects)}
         self._number_openings = {slot: phrase.opening for slot, phrase in self._phrases.items() if phrase.is_number}
-        subjects = [[name] for name in target.names]
-        for k, labels in enumerate(target.classes):
-            subjects[k] = [f"the chance that {target.names[k]} is {label_text(label)}" for label in labels]
-        self._openings = [[f"main effects on {subject}: " for subject in by_label] for by_label in subjects]
+        self._topics = [[name] for name in target.names]
+        for k, labels in enumerate(model.label_texts):
+            spoken = labels if self._positive is None else [labels[self._positive]] * 2
+            self._topics[k] = [f"the chance that {target.names[k]} is {label}" for label in spoken]
 
-    def append_to(self, reasons: list[str], predictions: Predictions) -> None:
-        assert predictions.contributions
-        clauses, start = self._clauses(predictions.contributions.top, predictions.encoded.unseen), 0
-        for row, codes in enumerate(predictions.predicted.tolist()):
-            reason = reasons[row]
-            for k, openings in enumerate(self._openings):
-                if effects := ", ".join(filter(None, clauses[start : start + N_TOP])):
-                    opening = openings[0 if self._is_numeric else int(codes[k])]
-                    reason = f"{reason}; {opening}{effects}" if reason else opening + effects
-                start += N_TOP
-            reasons[row] = reason or "no feature moves the answer"
-
-    def _clauses(self, top: Floats, unseen: Mapping[int, Set[int]]) -> list[str]:
-        """The numbers of all rows are formatted together, which is much quicker. An unused rank has no text."""
-        slots, values, sizes = top.reshape(-1, 3).T.tolist()
-        amounts = wording.signed_amounts(sizes) if self._is_numeric else wording.signed_percents(sizes)
+    def _clauses(self, slots: list[float], values: list[float], amounts: list[str], encoded: Encoded) -> list[str]:
+        """The numbers of all rows are formatted together, which is much quicker. Without an amount there is no text."""
         texts, openings = wording.exact_each(values), self._number_openings
         clauses: list[str] = []
         for at, slot in enumerate(slots):
-            if not sizes[at]:
+            if not amounts[at]:
                 clauses.append("")
             elif slot in openings and texts[at] != "nan":
                 clauses.append(f"{openings[slot]}{texts[at]} ({amounts[at]})")
             else:
-                in_row = unseen.get(at // (N_TOP * len(self._openings)), NONE_UNSEEN)
-                clauses.append(f"{self._phrases[slot].text(values[at], in_row)} ({amounts[at]})")
+                row = at // self._per_row
+                phrase = self._phrases[slot].text(encoded.x[row], encoded.unseen.get(row, NONE_UNSEEN))
+                clauses.append(f"{phrase} ({amounts[at]})")
         return clauses
+
+    def _with_effects(self, reason: str, topic: str, clauses: list[str]) -> str:
+        if effects := ", ".join(filter(None, clauses)):
+            return f"{reason}{'; ' if reason else ''}main effects on {topic}: {effects}"
+        return reason
+
+
+class EffectReasons(_Effects):
+    """For ensembles, and formulas that are no page: the largest contributions."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, used_subjects(model))
+
+    def append_to(self, reasons: list[str], predictions: Predictions) -> None:
+        assert predictions.contributions
+        slots, values, sizes = predictions.contributions.top.reshape(-1, 3).T.tolist()
+        amounts = wording.signed_amounts(sizes) if self._is_numeric else wording.signed_percents(sizes)
+        if not all(sizes):
+            amounts = [amount if size else "" for amount, size in zip(amounts, sizes, strict=True)]
+        clauses, start = self._clauses(slots, values, amounts, predictions.encoded), 0
+        for row, codes in enumerate(predictions.predicted.tolist()):
+            reason = reasons[row]
+            for k, topics in enumerate(self._topics):
+                topic = topics[0 if self._is_numeric else int(codes[k])]
+                reason = self._with_effects(reason, topic, clauses[start : start + N_TOP])
+                start += N_TOP
+            reasons[row] = reason or "no feature moves the answer"
+
+
+class PageReasons(_Effects):
+    """For a page: the rule's start, and the lines with the largest amounts, as the page would print them.
+
+    Of several classes, the predicted one is set against its nearest rival, since only differences in points count.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._view, self._names = (view := PageView(model)), model.schema.target.names
+        subjects = [line.subject for line in view.page.lines]
+        super().__init__(model, subjects)
+        self._tally, self._bounds = Tally(model, subjects), model.bound_array.tolist()
+        self._has_rival = not self._is_numeric and self._positive is None
+        self._labels = [] if self._is_numeric else model.label_texts[0]
+        self._quotes = [view.quoter(k) for k in range(len(self._names))]
+        self._starts = [""] * (len(view.starts) + 1)  # By node. The last is for FRACTIONAL.
+        if len(view.starts) > 1 and not self._has_rival:
+            self._starts[:-1] = (f" (start: {view.start_phrase(start)})" for start in view.starts)
+
+    def append_to(self, reasons: list[str], predictions: Predictions) -> None:
+        assert predictions.leaves is not None
+        top = self._tally.largest(predictions)
+        slots, values, scores, _, _ = fields = top.reshape(-1, 5).T.tolist()
+        if self._has_rival:
+            amounts = [self._against(*entry) for entry in zip(*fields[2:4], strict=True)]
+        elif len(self._quotes) == 1:
+            amounts = list(map(self._quotes[0], scores))
+        else:
+            amounts = [self._quotes[at % self._per_row // N_TOP](score) for at, score in enumerate(scores)]
+        clauses, start = self._clauses(slots, values, amounts, predictions.encoded), 0
+        predicted = predictions.predicted.tolist()
+        for row, leaf in enumerate(predictions.leaves.tolist()):
+            reason = reasons[row] + self._starts[leaf]
+            for k, topics in enumerate(self._topics):
+                topic = topics[0]
+                if self._has_rival:
+                    topic = f"{topics[int(predicted[row][0])]} rather than {self._labels[int(fields[4][start])]}"
+                reason = self._with_effects(reason, topic, clauses[start : start + N_TOP])
+                if self._bounds and predicted[row][k] in self._bounds[k]:
+                    end = "lowest" if predicted[row][k] == self._bounds[k][0] else "highest"
+                    reason += f"{'; ' if reason else ''}{self._names[k]} is held at its {end} in training"
+                start += N_TOP
+            reasons[row] = reason or "no line moves the answer"
+
+    def _against(self, lead: float, rival: float) -> str:
+        own, other = round((lead + rival) / POINT), round(rival / POINT)
+        return "" if own == other else f"{wording.signed(own)} against {wording.signed(other)} points"
+
+    def sums(self, predictions: Predictions) -> list[dict[str, Any]]:
+        """A `Sum`, as a plain dictionary, for each row."""
+        view, x = self._view, predictions.encoded.x
+        starts, amounts = self._tally.whole(predictions)
+        totals = starts + amounts.sum(axis=1)
+        held = np.zeros(len(x), np.bool_)
+        if self._bounds:
+            lows, highs = np.transpose(self._bounds)
+            held = ((view.shown(totals) < lows) | (view.shown(totals) > highs)).any(axis=1)
+        lines = [(name, self._phrases[slot], view.value_reader(slot)) for slot, name in enumerate(view.names)]
+        by_row = zip(x, *(view.shown(part).tolist() for part in (starts, amounts, totals)), held.tolist(), strict=True)
+        return [
+            {
+                "combine": view.combine,
+                "outputs": view.outputs,
+                "start": start,
+                "lines": [
+                    {
+                        "feature": name,
+                        "value": None if math.isnan(v := phrase.number(row)) else read(v),
+                        "amount": amount,
+                    }
+                    for (name, phrase, read), amount in zip(lines, own, strict=True)
+                ],
+                "total": total,
+                "held": is_held,
+            }
+            for row, start, own, total, is_held in by_row
+        ]
+
+    def sum_columns(self, predictions: Predictions) -> Columns:
+        """The numbers of `sums`, as the columns of a table."""
+        view, (starts, amounts) = self._view, self._tally.whole(predictions)
+        parts = [("start", "", starts)]
+        parts += [("amount", f"_{name}", amounts[:, slot]) for slot, name in enumerate(view.names)]
+        parts.append(("total", "", starts + amounts.sum(axis=1)))
+        suffixes = [f"_{name}" for name in view.outputs] if len(view.outputs) > 1 else [""]
+        return {
+            f"{kind}{suffix}{line}": cells
+            for kind, line, scores in parts
+            for suffix, cells in zip(suffixes, view.shown(scores).T.tolist(), strict=True)
+        }

@@ -10,6 +10,7 @@ from plaintree.assess.evaluation import EvaluationSpec, assess_table
 from plaintree.errors import Notice
 from plaintree.explain import summary
 from plaintree.explain.importance import Importance, importance
+from plaintree.explain.lines import LineRecurrence
 from plaintree.explain.rules import list_rules
 from plaintree.model.assessment import Assessment, LeafOutcome, Measurements
 from plaintree.model.model import Model
@@ -61,6 +62,7 @@ class OutOfBag(_Detail):
 
 class _Details(_Detail):
     skill_by_size: SkillBySize | None = None
+    line_recurrence: LineRecurrence | None = None
     pruning: list[PruningStep] | None = None
     out_of_bag: OutOfBag | None = None
 

@@ -14,7 +14,7 @@ from plaintree.explain.conditions import Condition, Constraint, Constraints
 from plaintree.explain.formulas import FormulaPart, FormulaTerm, RuleFormula, TreeFormulas, describe_term
 from plaintree.explain.nested_dichotomies import join_models
 from plaintree.model.layout import FRACTIONAL
-from plaintree.model.model import Model, average_names, typical_outputs
+from plaintree.model.model import Link, Model, average_names, typical_outputs
 from plaintree.model.node import (
     CategoricalSplit,
     Node,
@@ -26,6 +26,12 @@ from plaintree.model.node import (
 )
 from plaintree.model.tree import Tree
 from plaintree.table.schema import Feature, label_text
+
+_LINK = (
+    "With formulas, what turns their sums into the answer: `identity`, `exp`, or for classes `softmax`. Absent if an "
+    "earlier release stored the version."
+)
+_RANGES = "With formulas: for each numeric target, the least and the greatest answer. It is held within these."
 
 
 class Rule(Outcome):
@@ -59,6 +65,8 @@ class RuleListing(BaseModel):
     )
     parts: list[FormulaPart] = Field(default=[], description="The terms that the rules' formulas name by a letter.")
     outputs: list[str] = Field(default=[], description="The classes or targets, in the order of formulas' numbers.")
+    link: Link | None = Field(default=None, description=_LINK)
+    ranges: list[list[float]] | None = Field(default=None, description=_RANGES)
 
     def __str__(self) -> str:
         return summary.format_rules(self.model_dump())
@@ -111,11 +119,17 @@ def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
                 **results[leaf],
             )
         )
-    notes = _notes(model, nodes, ids)
+    notes = shared_notes(model, first_id)
     if not formulas:
-        return RuleListing(rules=rules, notes=notes)
-    notes[:1] = ["The figures in square brackets at the end of a rule describe its training rows.", *formulas.notes()]
-    return RuleListing(rules=rules, notes=notes, parts=list(formulas.parts()), outputs=formulas.outputs)
+        opening = "Exactly one rule applies to a complete row. Its rows and outcome are those of the training table."
+        return RuleListing(rules=rules, notes=[opening, *notes])
+    notes[:0] = ["The figures in square brackets at the end of a rule describe its training rows.", *formulas.notes()]
+    return RuleListing(rules=rules, notes=notes, parts=list(formulas.parts()), outputs=formulas.outputs, **_link(model))
+
+
+def _link(model: Model) -> dict[str, Any]:
+    ranges = None if model.bounds is None else model.bounds.tolist()
+    return {"link": model.link, "ranges": ranges} if model.has_formulas else {}
 
 
 def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> Iterator[tuple[int, Constraints]]:
@@ -172,11 +186,19 @@ def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]
     return " ".join(sentences) or None
 
 
-def _notes(model: Model, nodes: Sequence[Node], ids: Sequence[int]) -> list[str]:
-    features = model.schema.features
-    notes = ["Exactly one rule applies to a complete row. Its rows and outcome are those of the training table."]
-    if any(features[index].levels for index in model.used_features):
+def shared_notes(model: Model, first_id: int = 1) -> list[str]:
+    """What a reader of the rules, or of the page, needs besides in order to get the served answer."""
+    features, notes = model.schema.features, []
+    nodes, ids = read_nodes(model.only_tree), (model.only_tree.rule_ids + first_id - 1).tolist()
+    if any(features[index].levels and not features[index].holds_codes for index in model.used_features):
         notes.append("A label that training never saw counts as missing.")
+    tested = (features[test.feature] for node in nodes for test in node.tests if not isinstance(test, ObliqueSplit))
+    notes += {
+        f"The special codes of {feature.column} ({', '.join(feature.codes)}) count as missing, except in a condition "
+        "that names a code.": None
+        for feature in tested
+        if feature.codes and not feature.holds_codes
+    }
     if any(node.missing == FRACTIONAL for node in nodes):
         notes.append("A row that lacks a value is shared among that split's branches, by their training weights.")
     if any(not node.weight for node in nodes):
@@ -234,6 +256,8 @@ class ListedNode(Outcome):
 
 class NodeListing(BaseModel):
     nodes: list[ListedNode] = Field(description="Root first, level by level; a node's id is its position.")
+    link: Link | None = Field(default=None, description=_LINK)
+    ranges: list[list[float]] | None = Field(default=None, description=_RANGES)
 
 
 def list_nodes(model: Model) -> NodeListing:
@@ -258,7 +282,7 @@ def list_nodes(model: Model) -> NodeListing:
                 **results[index],
             )
         )
-    return NodeListing(nodes=listed)
+    return NodeListing(nodes=listed, **_link(model))
 
 
 def _tested_features(features: Sequence[Feature], test: Split) -> list[str]:

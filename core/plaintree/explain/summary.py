@@ -7,6 +7,7 @@ that the command starts quickly.
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +15,8 @@ from rich.cells import cell_len, set_cell_size
 
 Json: TypeAlias = Mapping[str, Any]
 
+PAGE_WIDTH = 120
+_RULE_WIDTH, _LABELS_WIDTH, _ENTRY_WIDTH = 76, 40, 30
 _SCORE_LABELS = {
     "accuracy": "accuracy",
     "auc": "AUC",
@@ -44,6 +47,8 @@ def format_target(target: str | Sequence[str]) -> str:
 def format_size(size: Json) -> str:
     """Such as `Size: 5 rules, depth 3, 4 terms.`"""
     shape = _counted(size["leaves"], "rule") if size["trees"] == 1 else _counted(size["trees"], "tree")
+    if lines := size.get("lines"):
+        return f"Size: {shape}, {_counted(lines, 'line')}, {_counted(size['terms'], 'term')}."
     return f"Size: {shape}, depth {size['depth']}, {_counted(size['terms'], 'term')}."
 
 
@@ -73,7 +78,16 @@ def format_report(report: Json) -> str:
 
     targets = {name: values(performance) for name, performance in (report.get("targets") or {}).items()}
     scores = format_scores({**report, **values(report), "targets": targets})
-    return join_paragraphs(scores, format_warnings(report["warnings"]))
+    return join_paragraphs(
+        scores, _format_recurrences(report.get("line_recurrence")), format_warnings(report["warnings"])
+    )
+
+
+def _format_recurrences(recurrence: Json | None) -> str:
+    if not recurrence or not recurrence["lines"]:
+        return ""
+    rows = [[name, format_recurrence(share, recurrence["refits"])] for name, share in recurrence["lines"].items()]
+    return _section("How often each line came back in fits on resampled rows:", _table(rows, "<>"))
 
 
 def format_main_score(metrics: Json) -> str:
@@ -109,6 +123,99 @@ def format_rules(listing: Json) -> str:
         if rule.get("missing"):
             lines.append(f"{'':{width}}  {rule['missing']}")
     return _join_lines([*lines, "", *listing["notes"]])
+
+
+def format_page(page: Json) -> str:
+    """A whole `PageListing`: each numbered step above its table, then the notes."""
+    rules, lines, chances = page["rules"], page["lines"], page["chances"]
+    tables = [_rule_table(page) if len(rules) > 1 or not lines else []]
+    tables += [format_lines(lines, page["headings"], page["refits"])] if lines else []
+    scale = [
+        ["points", *(entry["value"] for entry in chances)],
+        ["chance", *(entry["amounts"][0] for entry in chances)],
+    ]
+    tables.append(_table(scale, "<" + ">" * len(chances)) if chances else [])
+    steps = [
+        _join_lines([*_wrapped(f"{number}. {step}", PAGE_WIDTH, "   "), *(f"   {row}".rstrip() for row in table)])
+        for number, (step, table) in enumerate(zip(page["steps"], tables, strict=False), 1)
+    ]
+    notes = _join_lines(line for note in page["notes"] for line in _wrapped(note, PAGE_WIDTH))
+    return join_paragraphs(_join_lines([page["title"], page["training"]]), *steps, notes)
+
+
+def _rule_table(page: Json) -> list[str]:
+    headings = page["headings"]
+    rows = [["", "", *headings, "rows", "in training" if page["rules"][0]["outcome"] else ""]]
+    for rule in page["rules"]:
+        first, *others = _wrapped(rule["text"], _RULE_WIDTH, "  ")
+        rows.append([str(rule["id"]), first, *rule["amounts"], f"{round(rule['support']):,}", rule["outcome"]])
+        rows += [["", text] for text in others]
+    return _table(rows, "><" + ">" * (len(headings) + 1) + "<")
+
+
+def format_lines(lines: Sequence[Json], headings: Sequence[str], refits: int | None = None) -> list[str]:
+    """A page's lines. Their entries run across the page or, with several outputs, down it."""
+    returns = [format_recurrence(line["recurrence"], refits) for line in lines]
+    last_heading = "came back" if any(returns) else ""
+    if len(headings) == 1:
+        return _lines_across(lines, returns, last_heading)
+    rows = [["", "", *headings, last_heading]]
+    for line, times in zip(lines, returns, strict=True):
+        start = len(rows)
+        for entry in line["entries"]:
+            first, *others = _wrapped(entry["value"], _LABELS_WIDTH, "  ")
+            rows += [["", first, *entry["amounts"], ""], *(["", text] for text in others)]
+        rows[start][0], rows[start][-1] = line["feature"], times
+    return _table(rows, "<<" + ">" * (len(headings) + 1))
+
+
+def _lines_across(lines: Sequence[Json], returns: Sequence[str], last_heading: str) -> list[str]:
+    cells = [[f"{entry['value']}: {entry['amounts'][0]}" for entry in line["entries"][:-1]] for line in lines]
+    is_long = [max(map(cell_len, own)) > _ENTRY_WIDTH for own in cells]
+    room = max(_LABELS_WIDTH, PAGE_WIDTH - max(cell_len(line["feature"]) for line in lines) - len(last_heading) - 16)
+    for count in range(max(map(len, cells)), 0, -1):  # As many entries side by side as fit.
+        parts = [
+            own[at : at + count]
+            for own, long in zip(cells, is_long, strict=True)
+            if not long
+            for at in range(0, len(own), count)
+        ]
+        packed = _table(parts, "<" * count)
+        if max(map(cell_len, packed), default=0) <= room:
+            break
+    rows, remaining = [["", "", "missing", last_heading]], iter(packed)
+    for line, own, long, times in zip(lines, cells, is_long, returns, strict=True):
+        if long:
+            first, *others = (text for cell in own for text in _wrapped(cell, room, "  "))
+        else:
+            first, *others = (next(remaining) for _ in range(0, len(own), count))
+        rows += [[line["feature"], first, line["entries"][-1]["amounts"][0], times], *(["", text] for text in others)]
+    return _table(rows, "<<>>")
+
+
+def format_recurrence(share: float | None, refits: int | None) -> str:
+    """Such as `9 of 10`; empty if it was not measured."""
+    return "" if share is None or not refits else f"{round(share * refits)} of {refits}"
+
+
+def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
+    """Breaks only between words, and never between a value and its amount."""
+    text = re.sub(r"(:|×) (?=[-+×\d])", "\\1\0", escape_controls(text))
+    lines = textwrap.wrap(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines] or [""]
+
+
+def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """Columns that `sides` aligns to the left (<) or right (>). A row may be short."""
+    rows = [[*map(escape_controls, row), *[""] * (len(sides) - len(row))] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "   ".join(
+            " " * (width - cell_len(cell)) + cell if side == ">" else set_cell_size(cell, width)
+            for cell, width, side in zip(row, widths, sides, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
 
 
 def format_importance(importance: Sequence[Json], limit: int = 20) -> str:

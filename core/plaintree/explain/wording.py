@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import orjson
 
+from plaintree.model.layout import OPERATORS
 from plaintree.model.node import Term
 from plaintree.table.schema import Feature, day_text
 
@@ -62,6 +63,15 @@ def approximate(number: float, scale: float) -> str:
     return exact(round(number, 3 - math.floor(math.log10(abs(scale)))))
 
 
+def computed(number: float) -> str:
+    """A value that was worked out, such as a ratio: whole, or to four significant digits."""
+    return exact(round(number, 0) if abs(number) >= 1000 else float(f"{number:.4g}"))
+
+
+def signed(number: float) -> str:
+    return f"{number:+,}".removesuffix(".0") if number else "0"
+
+
 def percent(share: float) -> str:
     """Never rounded to 0% or 100%, which would claim a certainty."""
     decimals = 1
@@ -69,6 +79,11 @@ def percent(share: float) -> str:
         decimals += 1
     text = exact(round(100 * share, decimals))
     return {"0": "under 0.0001%", "100": "over 99.9999%"}.get(text, f"{text}%") if 0 < share < 1 else f"{text}%"
+
+
+def rough_percent(share: float) -> str:
+    """In whole per cents, except near the ends."""
+    return f"{share:.0%}" if 0.015 <= share <= 0.985 else percent(share)
 
 
 def count(rows: float) -> int | float:
@@ -97,6 +112,8 @@ def label_set(feature: Feature, codes: Iterable[int]) -> str:
     if not others:
         return "is known"
     negated = len(chosen) > 2 and len(others) < len(chosen)
+    if feature.holds_codes:  # The last label stands for every ordinary value.
+        negated = len(feature.codes) in chosen
     labels = [quoted(feature.levels[code]) for code in (others if negated else chosen)]
     if len(labels) == 1:
         return f"is {'not ' if negated else ''}{labels[0]}"
@@ -107,13 +124,24 @@ def is_missing_indicator(term: Term) -> bool:
     return not term.labels and term.low == term.high == 0 and term.missing == 1
 
 
-def term_subject(feature: Feature, term: Term) -> str:
+def term_subject(features: Sequence[Feature], term: Term) -> str:
     """What a coefficient multiplies. Square brackets hold a statement that counts 1 if true and else 0."""
+    feature = features[term.feature]
+    name, value = plain_name(feature), _as_number(feature)
+    if term.operator:
+        name = value = f"({value} {OPERATORS[term.operator]} {_as_number(features[term.second])})"
     if term.labels:
-        return f"[{feature.name} {label_set(feature, term.labels)}]"
-    if is_missing_indicator(term):
-        return f"[{feature.name} is missing]"
+        return f"[{name} {label_set(feature, term.labels)}]"
+    return f"[{name} is missing]" if is_missing_indicator(term) else value
+
+
+def _as_number(feature: Feature) -> str:
     return feature.name if feature.kind in ("number", "whole") else f"{_NUMBERING[feature.kind]}({feature.name})"
+
+
+def plain_name(feature: Feature) -> str:
+    """A reader knows a number's special codes by the number's own name."""
+    return feature.column if feature.holds_codes else feature.name
 
 
 def positions_note(feature: Feature) -> str:

@@ -109,7 +109,10 @@ def check_model(model: Model) -> None:
     if model.bounds is not None:
         require(target.kind == "numbers" and len(model.bounds) == target.n_outputs, "bounds are for each number")
         require(model.bounds[:, 0] <= model.bounds[:, 1], "bounds must be in order")
-    if model.is_page:
+    if not model.is_page:
+        terms = [tree.arrays.terms for tree in model.trees]
+        require([not (own["origin"].any() or own["operator"].any()) for own in terms], "only a page has lines")
+    else:
         require(
             len(model.trees) == 1 and not model.only_tree.nodes["n_terms"][1:].any(), "a page's terms are its root's"
         )

@@ -40,6 +40,7 @@ class Size(BaseModel):
     leaves: int = Field(description="Over all trees, without branches that no training row took.")
     depth: int
     terms: int = Field(description="One for each feature named in a split or surrogate, and each term of a formula.")
+    lines: int = Field(default=0, exclude_if=lambda lines: not lines, description="Those of its page; absent if none.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,13 @@ class Model:
             leaves=sum(tree.n_leaves for tree in self.trees),
             depth=max(tree.depth for tree in self.trees),
             terms=sum(map(self._count_terms, self.trees)),
+            lines=self._count_lines() if self.has_lines else 0,
         )
+
+    def _count_lines(self) -> int:
+        terms = self.only_tree.arrays.terms[: self.only_tree.nodes["n_terms"][0]]
+        subjects = terms[["feature", "operator", "second"]].tolist()
+        return len({(self.schema.owners[feature], *others) for feature, *others in subjects})
 
     def _count_terms(self, tree: Tree) -> int:
         """Every line of a page has an amount for a missing value, which is no term unless it is the whole line."""
@@ -126,6 +133,18 @@ class Model:
     @cached_property
     def has_formulas(self) -> bool:
         return any(tree.has_formulas for tree in self.trees)
+
+    @property
+    def has_lines(self) -> bool:
+        return self.is_page and self.has_formulas
+
+    @property
+    def positive(self) -> int | None:
+        """Of two classes, or of a flag's no and yes, the position of the one that pages and reasons speak of."""
+        target = self.schema.target
+        if target.kind == "numbers" or len(target.classes[0]) != 2:
+            return None
+        return int(target.kind == "flags" or self.assessment.positive != target.classes[0][0])
 
     @cached_property
     def joined(self) -> tuple[TreeArrays, Ints]:

@@ -13,12 +13,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Flags, Floats, Records
 from plaintree.errors import InputError
-from plaintree.model.layout import ALONE, DIFFERENCE, RATIO
+from plaintree.model.layout import ALONE, DIFFERENCE, OBLIQUE, OPERATORS, RATIO
 from plaintree.model.model import Link, Model
 from plaintree.model.node import Term, build_tree, read_nodes
-from plaintree.table.schema import Schema
+from plaintree.table.schema import DATE_RANGE, Schema
 
 PageCombine: TypeAlias = Literal["sum", "product", "points"]
 
@@ -79,10 +79,28 @@ class Line:
             known = ~np.isnan(values)
             for k, amounts in enumerate(self.amounts.T):
                 scores[known, k] = np.interp(values[known], self.knots, amounts)
-        labels = x[:, _label_feature(schema, self.subject)]
         for group in self.groups:
-            scores[np.isin(labels, group.codes)] = group.amounts
+            scores[self.rows_in(schema, x, group.codes)] = group.amounts
         return scores
+
+    def rows_in(self, schema: Schema, x: Floats, codes: Sequence[int]) -> Flags:
+        return np.isin(x[:, _label_feature(schema, self.subject)], codes)
+
+    def lacks_value(self, schema: Schema, x: Floats) -> Flags:
+        """The rows that take the amount for a missing value."""
+        has_code = self.rows_in(schema, x, [code for group in self.groups for code in group.codes])
+        return np.asarray(np.isnan(self.subject.values(x)) & ~has_code)
+
+    def typical_scores(self, schema: Schema, x: Floats, weights: Floats) -> Floats:
+        """The amount at the median, or at the commonest label."""
+        values = self.subject.values(x)
+        if not len(known := np.flatnonzero(~np.isnan(values))):
+            return 0 * self.missing
+        if len(self.knots) or schema.features[self.subject.feature].kind == "ordinal":
+            typical = np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf")
+        else:
+            typical = np.bincount(values[known].astype(np.int64), weights[known]).argmax()
+        return np.asarray(self.scores(schema, x[[np.argmax(values == typical)]])[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +123,36 @@ def as_scores(combine: PageCombine, amounts: Floats) -> Floats:
     return amounts * POINT if combine == "points" else np.log(amounts) if combine == "product" else amounts
 
 
+def subject_of(schema: Schema, feature: int, operator: int = ALONE, second: int = 0) -> Subject:
+    """What a term or a split is about. A number's special codes belong to the number."""
+    return Subject(feature, operator, second) if operator else Subject(schema.owners[feature])
+
+
+def term_subjects(schema: Schema, terms: Records) -> list[Subject]:
+    return [subject_of(schema, *fields) for fields in terms[["feature", "operator", "second"]].tolist()]
+
+
+def used_subjects(model: Model) -> list[Subject]:
+    """All that the splits and terms are about, in the schema's order. Contributions and reasons name these."""
+    schema, pairs, counts = model.schema, [], np.zeros(len(model.schema.features), np.int64)
+    for _, tests, terms, *_ in (tree.arrays for tree in model.trees):
+        alone = terms["operator"] == ALONE
+        named = np.concatenate([tests["feature"][tests["kind"] != OBLIQUE], terms["feature"][alone]])
+        counts += np.bincount(named, minlength=len(counts))
+        pairs += term_subjects(schema, terms[~alone])
+    return sorted({*pairs, *(subject_of(schema, feature) for feature in np.flatnonzero(counts).tolist())})
+
+
+def line_name(schema: Schema, subject: Subject) -> str:
+    """As the page prints it, such as `Amount / Price`. It is unique within a schema."""
+    name = schema.features[subject.feature].name
+    if subject.operator:
+        name += f" {OPERATORS[subject.operator].replace('*', '×')} {schema.features[subject.second].name}"
+        while any(feature.name == name for feature in schema.features):
+            name = f"({name})"
+    return name
+
+
 def has_page(model: Model) -> bool:
     return len(model.trees) == 1 and not model.only_tree.nodes["n_terms"][1:].any()
 
@@ -118,8 +166,7 @@ def read_page(model: Model) -> Page:
         )
     by_subject: dict[Subject, list[Term]] = {}
     for term in read_nodes(tree)[0].terms if tree.has_formulas else ():
-        is_code = term.feature > 0 and model.schema.code_feature(term.feature - 1) == term.feature
-        by_subject.setdefault(Subject(term.feature - is_code, term.operator, term.second), []).append(term)
+        by_subject.setdefault(subject_of(model.schema, term.feature, term.operator, term.second), []).append(term)
     starts, lines = model.linked(tree.values) if model.link == "normalize" else tree.values, []
     for subject, terms in by_subject.items():
         # Terms that were not written as a page have no typical value, so their line is 0 at its training average.
@@ -130,37 +177,30 @@ def read_page(model: Model) -> Page:
 
 
 def _label_feature(schema: Schema, subject: Subject) -> int:
-    return schema.code_feature(subject.feature) or subject.feature
+    return subject.feature if subject.operator else schema.code_feature(subject.feature) or subject.feature
 
 
 def _read_line(schema: Schema, subject: Subject, terms: Sequence[Term], average: Floats) -> Line:
+    """Add up the terms at each knot, at each label or special code, and at a missing value."""
     feature, label_feature = schema.features[subject.feature], _label_feature(schema, subject)
-    coefficients = np.array([term.coefficients for term in terms])
-
-    def amounts(value: float, label: float) -> Floats:
-        cells = np.array([label if term.feature == label_feature != subject.feature else value for term in terms])
-        addends = coefficients * np.array([_term_values(term, cells[at : at + 1]) for at, term in enumerate(terms)])
-        totals = addends.sum(axis=0) - average
-        return np.where(np.abs(totals) > 10.0**-EXACT_DIGITS * np.abs(addends).max(), totals, 0.0)
-
-    n_codes, knots = len(feature.special) * (label_feature != subject.feature), np.empty(0)
-    if feature.levels:
-        by_code = [amounts(code, code) for code in range(len(feature.levels))]
-    else:
+    has_codes, knots = label_feature != subject.feature, np.empty(0)
+    n_labels = 0 if subject.operator else len(schema.features[label_feature].levels) - has_codes
+    if subject.operator or not feature.levels:
         sloped = [end for term in terms if not term.labels and term.low < term.high for end in (term.low, term.high)]
         knots = np.unique(sloped or [0.0])
-        by_code = [amounts(math.nan, code) for code in range(n_codes)]
+        if feature.kind == "date" and not subject.operator:  # Days are whole, so this changes no row's amount.
+            knots = np.unique(np.clip([np.floor(knots), np.ceil(knots)], *DATE_RANGE))
+    labels = np.array([*[n_labels] * len(knots), *range(n_labels), math.nan])
+    values = np.array([*knots, *[math.nan] * (n_labels + 1)]) if len(knots) else labels
+    cells = np.array([_term_values(term, values if term.feature == subject.feature else labels) for term in terms])
+    coefficients = np.array([term.coefficients for term in terms])
+    amounts = cells.T @ coefficients - average
+    amounts[np.abs(amounts) <= 10.0**-EXACT_DIGITS * (np.abs(cells.T) @ np.abs(coefficients))] = 0.0
     groups: dict[tuple[float, ...], list[int]] = {}
-    for code, own in enumerate(by_code):
-        groups.setdefault(tuple(own.tolist()), []).append(code)
-    return Line(
-        subject,
-        knots,
-        np.array([amounts(knot, n_codes) for knot in knots]).reshape(len(knots), len(average)),
-        [Group(tuple(codes), np.array(own)) for own, codes in groups.items()],
-        amounts(math.nan, math.nan),
-        sum(term.gain for term in terms),
-    )
+    for code, own in enumerate(amounts[len(knots) : -1].tolist()):
+        groups.setdefault(tuple(own), []).append(code)
+    listed = [Group(tuple(codes), np.array(own)) for own, codes in groups.items()]
+    return Line(subject, knots, amounts[: len(knots)], listed, amounts[-1], sum(term.gain for term in terms))
 
 
 def _term_values(term: Term, values: Floats) -> Floats:

@@ -4,7 +4,7 @@ Each split on a row's path is credited with the change that it makes in the expe
 with its distance from its training mean. If the training rows average 10, those with `age > 40` average 14, and those
 that also have `plan is basic` average 11, then such a row has the baseline 10, +4 from `age` and -3 from `plan`.
 
-A *slot* is a feature's position among those that the model uses.
+A *slot* is a position in `used_subjects`: a feature, or the two that one line of a page joins.
 """
 
 from typing import NamedTuple
@@ -14,10 +14,11 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inner, int64, kernel
 from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
-from plaintree.model.links import LINKS, NORMALIZE, SOFTMAX
+from plaintree.model.links import EXP, LINKS, NORMALIZE, SOFTMAX
 from plaintree.model.model import Model
+from plaintree.model.page import subject_of, term_subjects, used_subjects
 from plaintree.model.routing import choose_branch, member, term_value, visit
-from plaintree.predict.link_attribution import through_normalizing, through_softmax
+from plaintree.predict.link_attribution import through_normalizing, through_range, through_softmax
 
 N_TOP = 3
 """How many of a target's contributions its reason names."""
@@ -34,7 +35,8 @@ class Contributions(NamedTuple):
     values: Floats
     """(rows, targets, slots). If a positive class was given, both have one more "target": that class."""
     top: Floats
-    """(rows, targets, N_TOP, 3): the largest first, each as its slot, the row's value there and its size, or as 0s."""
+    """(rows, targets, N_TOP, 3): the largest first, each as its slot, the row's value there and its size, or as 0s.
+    For two classes these are to the probability of the positive one."""
 
     @property
     def to_positive(self) -> Floats:
@@ -44,13 +46,18 @@ class Contributions(NamedTuple):
 class Attributor:
     def __init__(self, model: Model) -> None:
         self._model, (trees, bounds) = model, model.joined
-        used, slots = np.array(model.used_features, np.int64), np.zeros(len(model.schema.features), np.int64)
-        slots[used] = np.arange(len(used))
+        schema, subjects = model.schema, {subject: slot for slot, subject in enumerate(used_subjects(model))}
+        used = np.array([subject.feature for subject in subjects], np.int64)
+        # The slot of each feature, and then of each term of a page, which may join two features.
+        owners = [subject_of(schema, feature) for feature in range(len(schema.features))]
+        owners += term_subjects(schema, trees.terms) if model.is_page else []
+        slots = np.array([subjects.get(owner, 0) for owner in owners], np.int64)
         is_simple = not len(trees.terms) and FRACTIONAL not in trees.nodes["missing"]
         max_nodes = 0 if is_simple else int(np.diff(bounds[:, 0]).max())
         kind = {"numbers": _NUMBERS, "classes": _CLASSES, "flags": _FLAGS}[model.schema.target.kind]
         expected = _expected_outputs(trees, bounds)
-        self._arguments = trees, bounds, expected, slots, used, max_nodes, kind, LINKS[model.link]
+        spoken, link = _NO_CLASS if model.positive is None else model.positive, LINKS[model.link]
+        self._arguments = trees, bounds, expected, slots, used, max_nodes, kind, link, model.bound_array, spoken
         self._tree_weights = model.weight_array.reshape(-1, 1, 1)
         self._step = max(1, NUMBERS_AT_ONCE // ((len(used) + len(model.trees)) * model.schema.target.n_outputs))
 
@@ -79,6 +86,8 @@ def _attribute(
     max_nodes: int,
     kind: int,
     link: int,
+    limits: Floats,
+    spoken: int,
 ) -> tuple[Floats, Floats, Floats]:
     """`weights` is (trees, rows, outputs), or (trees, 1, 1). `max_nodes` is 0 if every row follows one plain path."""
     n_targets, n_outputs = predicted.shape[1], expected.shape[1]
@@ -106,18 +115,22 @@ def _attribute(
                 baselines[i, j] = through_softmax(starts[i], by_output[i], k, scratch, values[i, j])
             elif link == NORMALIZE:
                 baselines[i, j] = through_normalizing(starts[i], by_output[i], k, scratch, values[i, j])
+            elif link == EXP or len(limits):
+                baselines[i, j] = through_range(starts[i, k], by_output[i], k, link == EXP, limits, values[i, j])
             else:
                 says_no = kind == _FLAGS and not predicted[i, j]
                 baselines[i, j] = 1 - starts[i, k] if says_no else starts[i, k]
                 for slot in range(len(used)):
                     values[i, j, slot] = -by_output[i, slot, k] if says_no else by_output[i, slot, k]
         for j in range(n_targets):
-            _keep_largest(x[i], used, values[i, j], top[i, j])
+            keep_largest(x[i], used, values[i, j], top[i, j])
+            for rank in range(N_TOP * (spoken != _NO_CLASS and predicted[i, j] != spoken)):
+                top[i, j, rank, 2] *= -1
     return baselines, values, top
 
 
 @inner
-def _keep_largest(row: Floats, used: Ints, contributions: Floats, top: Floats) -> None:
+def keep_largest(row: Floats, used: Ints, contributions: Floats, top: Floats) -> None:
     """An insertion sort that keeps only `N_TOP` entries."""
     for slot, size in enumerate(contributions):
         for rank in range(N_TOP - 1, -1, -1):
@@ -211,7 +224,10 @@ def _credit_nodes(
             share = shares[i] * weight[min(k, len(weight) - 1)]
             for term in range(node["first_term"], node["first_term"] + node["n_terms"]):
                 distance = term_value(tree, term, row) - tree.terms[term]["centre"]
-                credits[slots[tree.terms[term]["feature"]], k] += share * tree.coefficients[term, k] * distance
+                owner = (
+                    len(slots) - len(tree.terms) + term if tree.terms[term]["operator"] else tree.terms[term]["feature"]
+                )
+                credits[slots[owner], k] += share * tree.coefficients[term, k] * distance
             if node["n_children"] and branch != FRACTIONAL:
                 change = (
                     expected[node["first_child"] + branch, k] - expected[nodes[i], k] + _term_means(tree, nodes[i], k)

@@ -1,4 +1,4 @@
-"""Convert contributions to the class scores into contributions to one class's probability, which add up to it."""
+"""Convert contributions to the scores into contributions to a number or a class's probability, which add up to it."""
 
 import numpy as np
 
@@ -60,6 +60,26 @@ def through_softmax(baseline: Floats, by_class: Floats, chosen: int, scratch: Fl
     for feature in range(len(shares) * (size > 0)):
         shares[feature] += remainder * (_size(shares[feature], by_class[feature]) / size)
     return start
+
+
+@inner
+def through_range(baseline: float, by_output: Floats, k: int, is_log: bool, bounds: Floats, shares: Floats) -> float:
+    """The same for a number that is held within bounds, and whose score may be its logarithm.
+
+    Every contribution is scaled by the mean slope between the baseline and the answer.
+    """
+    change = _sum(by_output[:, k])
+    unheld = np.exp(baseline) if is_log else baseline
+    start = min(max(unheld, bounds[k, 0]), bounds[k, 1])
+    end = np.exp(baseline + change) if is_log else baseline + change
+    held = min(max(end, bounds[k, 0]), bounds[k, 1])
+    if start != unheld or held != end:
+        slope = (held - start) / change if change else 0.0
+    else:
+        slope = 1.0 if not is_log else start * np.expm1(change) / change if change else start
+    for feature in range(len(shares)):
+        shares[feature] = slope * by_output[feature, k]
+    return float(start)
 
 
 @inner

@@ -9,6 +9,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.model import Model
+from plaintree.model.page import used_subjects
 from plaintree.table.cells import quoted
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.schema import Column, Schema
@@ -142,7 +143,7 @@ class DecisionNames(NamedTuple):
     codes: list[str]
     """The reason code of each column that the model uses."""
     slots: list[list[int]]
-    """For each such column, the positions of its features among those that the model uses."""
+    """For each such column, its slots in the contributions."""
 
 
 class Decisions(NamedTuple):
@@ -167,8 +168,9 @@ class Decider:
         self.positive = model.schema.target.classes[0].index(model.assessment.positive)
         schema, self._amount = _with_amount(model.schema, policy.amount)
         self.encoder = Encoder(schema, [*model.used_features, *([] if self._amount is None else [self._amount])])
-        # The parts of a datetime are several features of one column, and make one reason.
-        owners = [model.schema.features[feature].column for feature in model.used_features]
+        # The parts of a datetime are several features of one column, and make one reason. A line of two columns
+        # is a reason of its first.
+        owners = [model.schema.features[subject.feature].column for subject in used_subjects(model)]
         columns = list(dict.fromkeys(owners))
         self._column_of_slot = np.array([columns.index(name) for name in owners], np.int64)
         self._names = DecisionNames(
@@ -185,7 +187,7 @@ class Decider:
             encoded.add_faults([Fault(row=row, field=self._policy.amount, message=message) for row in rows])
 
     def decide(self, x: Floats, outputs: Floats, contributions: Floats) -> Decisions:
-        """`contributions` (rows, used features) are to the probability of the positive class."""
+        """`contributions` (rows, slots) are to the probability of the positive class."""
         scores = outputs[:, self.positive]
         bands = self._banding.bands(scores, 0.0 if self._amount is None else x[:, self._amount])
         effects = np.zeros((len(x), len(self._names.codes)))

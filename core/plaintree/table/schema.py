@@ -246,6 +246,12 @@ class Schema(_Frozen):
         own = self.features[feature]
         return cell_feature(self.features, feature) if own.codes and own.kind in ("number", "date") else None
 
+    @cached_property
+    def owners(self) -> tuple[int, ...]:
+        """For each feature, the one that a reader knows it by: itself or, for special codes, their number or date."""
+        coded = {self.code_feature(index): index for index in range(len(self.features))}
+        return tuple(coded.get(index, index) for index in range(len(self.features)))
+
     def inputs(self, features: Iterable[int] | None = None) -> list[Column]:
         """The columns that a row must have for these features, or for all."""
         columns = self.columns if features is None else [self.origins[feature][0] for feature in features]

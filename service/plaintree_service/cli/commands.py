@@ -1,4 +1,4 @@
-"""The commands that call a running service: fit, predict, rules, export, models and keys."""
+"""The commands that call a running service: fit, predict, page, rules, export, models and keys."""
 
 import json
 from datetime import datetime
@@ -78,10 +78,12 @@ def fit(
             ref = version.ref
             print_message(f"The fit of {ref} goes on. `plaintree models` shows it; POST /models/{ref}/cancel stops it.")
             raise
-    if as_json:
-        print_json(version.json)
-        return
-    lines = str(version).splitlines()
+        if as_json:
+            print_json(version.json)
+            return
+        lines = str(version).splitlines()
+        if version.size and version.size.lines:
+            lines[2:2] = ["", *str(client.page(version)).splitlines()]
     if "live" not in version.aliases:
         lines += [] if version.warnings else [""]
         lines.append(f"This version is not live. Ask for it as {version.ref}, or fit with --promote.")
@@ -113,9 +115,18 @@ def predict(
 
 
 def rules(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = False) -> None:
-    """Print a model's rules."""
+    """Print a model's rules or, if it has lines, its page."""
     with connect() as client:
-        listing = client.rules(model)
+        version = None if as_json else client.version(model)
+        has_lines = version and version.size and version.size.lines
+        listing = client.page(version or model) if has_lines else client.rules(version or model)
+    print_json(listing.json) if as_json else print_result(*str(listing).splitlines())
+
+
+def show_page(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = False) -> None:
+    """Print a single tree as a page to check by hand."""
+    with connect() as client:
+        listing = client.page(model)
     print_json(listing.json) if as_json else print_result(*str(listing).splitlines())
 
 

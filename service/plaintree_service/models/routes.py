@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response, StreamingResponse
 
 from plaintree.explain.dependence import POINTS, Dependence, table_dependence
+from plaintree.explain.page import PageListing, list_page
 from plaintree.explain.report import Report
 from plaintree.explain.rules import NodeListing, RuleListing
 from plaintree.table.table import Table
@@ -64,6 +65,18 @@ async def cancel_fit(ref: PathRef, state: StateDep) -> ModelVersion:
     version = await state.database.write(store.cancel, ref)
     state.jobs.notify()
     return version
+
+
+@router.get("/models/{ref}/page", response_model=PageListing, responses=error_responses(404, 409))
+async def get_page(ref: PathRef, state: StateDep, models: ModelLoaderDep) -> Response:
+    """A single tree as a page: find your rule, then add one amount from each line. Other models get a 422."""
+    version = lookup.ref_of(await state.database.read(lookup.find_ready, ref))
+    page = await state.pool.run(_write_page, await models.document(version))
+    return Response(page, media_type="application/json", headers={MODEL_HEADER: str(version)})
+
+
+def _write_page(_: Parent, document: bytes) -> str:
+    return list_page(unpack(document)).model_dump_json()
 
 
 @router.get("/models/{ref}/rules", response_model=RuleListing, responses=error_responses(404, 409))

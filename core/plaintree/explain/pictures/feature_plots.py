@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain import conditions, wording
-from plaintree.explain.dependence import Dependence, DependencePoint
+from plaintree.explain.dependence import Dependence, DependencePoint, set_feature
 from plaintree.explain.pictures import style
 from plaintree.explain.pictures.picture import Picture, to_picture
 from plaintree.explain.pictures.style import SMALL, ValueFormatter, number, shorten, width_of
@@ -200,8 +200,9 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
     is_cheap = len(model.trees) == 1 and rows.x.shape[1] + target.n_outputs <= _MAX_COLUMNS_FOR_FINE_GRID
     xs, ys, values = plane.grid(_GRID if is_cheap else _GRID // 2)
     cells = np.full((len(values), rows.x.shape[1]), np.nan)
-    cells[:, features] = values
-    others = [index for index in model.used_features if index not in features]
+    for feature, column in zip(features, values.T, strict=True):
+        set_feature(model.schema, cells, feature, column)
+    others = [index for index in model.used_features if model.schema.owners[index] not in features]
     count = int(np.clip(_MAX_WORK / len(cells) / len(model.trees), 4, 60)) if others else 1
     background = rows.x[np.random.default_rng(0).permutation(rows.n_rows)[:count]]
     outputs = np.zeros((len(cells), target.n_outputs))

@@ -12,9 +12,11 @@ from plaintree.assess.reliability import Reliability
 from plaintree.errors import InputError
 from plaintree.explain.dependence import partial_dependence
 from plaintree.explain.importance import importance_shares
+from plaintree.explain.lines import PageView
 from plaintree.explain.nested_dichotomies import join_models
 from plaintree.explain.pictures import charts, feature_plots, style
 from plaintree.explain.pictures.options import PictureInfo, PictureListing, PictureName, PictureOptions
+from plaintree.explain.pictures.page import PageDrawing
 from plaintree.explain.pictures.picture import Picture
 from plaintree.explain.pictures.style import shared_style
 from plaintree.explain.pictures.tree import TreeDrawing
@@ -24,6 +26,7 @@ from plaintree.model.assessment import Curves, Performance, Residuals
 from plaintree.model.layout import OBLIQUE
 from plaintree.model.model import Model
 from plaintree.model.node import lineage, read_nodes
+from plaintree.model.page import has_page
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder
 
@@ -73,8 +76,9 @@ class Gallery:
 
     @cached_property
     def ranked_features(self) -> list[int]:
-        shares, used = importance_shares(self.model), set(self.model.used_features)
-        return sorted(range(len(shares)), key=lambda feature: (feature not in used, -shares[feature]))
+        shares, owners = importance_shares(self.model), self.model.schema.owners
+        used = {owners[feature] for feature in self.model.used_features}
+        return sorted(dict.fromkeys(owners), key=lambda feature: (feature not in used, -shares[feature]))
 
     @cached_property
     def oblique_nodes(self) -> list[int]:
@@ -136,6 +140,11 @@ def _tree(
     return TreeDrawing(view, view.fold(view.require(node), depth, path), path).picture()
 
 
+def _page(gallery: Gallery, target: str | None = None) -> Picture:
+    rows = gallery.rows if gallery.load_rows else None
+    return PageDrawing(PageView(gallery.model), rows, gallery.target_index(target)).picture()
+
+
 def _regions(gallery: Gallery, x: str | None = None, y: str | None = None, target: str | None = None) -> Picture:
     first = gallery.feature_index("x", x, besides=None if y is None else gallery.feature_index("y", y))
     features = [first, gallery.feature_index("y", y, besides=first)]
@@ -154,7 +163,7 @@ def _dependence(gallery: Gallery, x: str | None = None, target: str | None = Non
     colours = {output: style.BLUE if kind == "numbers" else style.ORANGE}
     if kind == "classes":
         palette, commonest = style.class_colours(model), np.argsort(-rows.outputs().sum(axis=0), kind="stable")
-        shown = sorted(commonest[: len(style.PALETTE)].tolist()) if len(palette) != 2 else [style.positive_class(model)]
+        shown = sorted(commonest[: len(style.PALETTE)].tolist()) if len(palette) != 2 else [int(model.positive != 0)]
         colours = {k: palette[k] for k in shown}
     return feature_plots.draw_dependence(feature, dependence, colours, are_probabilities=kind != "numbers")
 
@@ -216,6 +225,10 @@ _ONE_TREE = Requirement(
     "a single tree, and this model combines several",
     lambda gallery: len(gallery.model.trees) == 1 or gallery.model.joins,
 )
+_LINES = Requirement(
+    "a single tree with lines that hold for every rule",
+    lambda gallery: has_page(gallery.model) and gallery.model.has_formulas,
+)
 _ROWS = Requirement(
     "the training rows, which an imported model or one whose table was deleted lacks", lambda gallery: gallery.load_rows
 )
@@ -234,6 +247,7 @@ _SIZED = Requirement("a model whose length was chosen by validation", lambda gal
 _REFITS = Requirement("a finished analysis of the kind `reliability`", lambda gallery: gallery.reliability)
 
 KINDS = {
+    PictureName.PAGE: PictureKind("The page: its rules, and a chart of each line.", _page, [_LINES]),
     PictureName.TREE: PictureKind("The tree, with its conditions and what each leaf predicts.", _tree, [_ONE_TREE]),
     PictureName.REGIONS: PictureKind(
         "The model's answer over two features, with the training rows.", _regions, [_ROWS, _TWO_FEATURES]

@@ -7,8 +7,8 @@ from matplotlib.ticker import MaxNLocator
 
 from plaintree.arrays import Floats
 from plaintree.explain import wording
+from plaintree.explain.lines import PageView
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.formulas import FormulaDrawing
 from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas
 from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, WHITE, number, shorten, width_of
 from plaintree.explain.pictures.tree_view import TreeView
@@ -41,11 +41,10 @@ def _outcome_column(view: TreeView, tips: Sequence[int]) -> OutcomeColumn:
 class ClassShares(OutcomeColumn):
     """A stacked bar."""
 
-    heading, height = "Class shares", 20.0
+    heading, height, width = "Class shares", 20.0, 170.0
 
     def __init__(self, view: TreeView, shares: Floats) -> None:
         self._shares, self._labels = shares, view.model.label_texts[0]
-        self.width = 140.0 if view.tree.has_formulas else 170.0
         self._colours = style.class_colours(view.model)
         has_legend = len(self._labels) <= len(style.PALETTE)
         self.legend = list(zip(self._colours, self._labels, strict=True)) if has_legend else ()
@@ -67,11 +66,10 @@ class ClassShares(OutcomeColumn):
 class TargetSpreads(OutcomeColumn):
     """A histogram of a numeric target or, without the training rows, a bar from the overall mean to the leaf's."""
 
-    height = 30.0
+    height, width = 30.0, 210.0
 
     def __init__(self, view: TreeView, means: Floats, tips: Sequence[int]) -> None:
         self._view, self._means, rows = view, means, view.rows
-        self.width = 160.0 if view.tree.has_formulas else 210.0
         extent = [*means[[0, *tips]], *(np.quantile(rows.y, [0.005, 0.995]) if rows else [])]
         padding = (0.02 if rows else 0.08) * (np.ptp(extent) or abs(extent[0]) or 1)
         self._low, self._high, self._average = min(extent) - padding, max(extent) + padding, means[0]
@@ -143,19 +141,20 @@ class TargetBars(OutcomeColumn):
 
 
 class LeafTable:
-    def __init__(self, view: TreeView, tips: Sequence[int], formulas: FormulaDrawing) -> None:
-        self._view, self._formulas, self.outcomes = view, formulas, _outcome_column(view, tips)
+    def __init__(self, view: TreeView, tips: Sequence[int]) -> None:
+        self._view, self.outcomes = view, _outcome_column(view, tips)
+        self._page = PageView(view.model) if view.model.has_lines else None
         self._rule_width = max(24, *(width_of(self._rules(node), SMALL, True) + 12 for node in tips))
         widths = [self._prediction_width(node) for node in tips]
-        self._prediction_heading = formulas.heading if view.tree.has_formulas else "Prediction" if any(widths) else ""
+        self._prediction_heading = "Start" if self._page else "Prediction" if any(widths) else ""
         self._outcomes_x = self._rule_width + _GAP + max(*widths, width_of(self._prediction_heading, SMALL)) + _GAP
         rows_width = max(32, *(width_of(self._rows(node), SMALL) for node in tips))
         self.width = self._outcomes_x + (self.outcomes.width + _GAP if self.outcomes.width else 0) + rows_width
         self.heading_height = 36 if isinstance(self.outcomes, TargetSpreads) else 24
 
-    def height(self, node: int) -> float:
-        sum_height = self._formulas.sum_height(node) if self._formulas.has_sum(node) else 0
-        return max(2 * LINE_HEIGHT, self.outcomes.height, sum_height)
+    @property
+    def row_height(self) -> float:
+        return max(2 * LINE_HEIGHT, self.outcomes.height)
 
     def draw_heading(self, canvas: Canvas, x: float, top: float, bottom: float) -> None:
         canvas.text(x, top + 8, "Rule", MUTED, SMALL)
@@ -170,14 +169,10 @@ class LeafTable:
         is_leaf, left = self._view.tree.is_leaf[node], x + self._rule_width + _GAP
         canvas.box(x, y - 11, self._rule_width, 22, INK if is_leaf else WHITE, 6, INK)
         canvas.text(x + self._rule_width / 2, y, self._rules(node), WHITE if is_leaf else INK, SMALL, True, "center")
-        if self._formulas.has_sum(node):
-            self._formulas.draw_sum(canvas, left, y, node)
-            canvas.line((left, end := y + self.height(node) / 2 + 4), (x + self.width, end), style.FAINT)
-        else:
-            main, detail = self._prediction(node)
-            main_y = y - LINE_HEIGHT / 2 if detail else y
-            canvas.text(left, main_y, main, INK if is_leaf else MUTED, SIZE + is_leaf, bold=is_leaf)
-            canvas.text(left, y + LINE_HEIGHT / 2, detail, MUTED, SMALL)
+        main, detail = self._prediction(node)
+        main_y = y - LINE_HEIGHT / 2 if detail else y
+        canvas.text(left, main_y, main, INK if is_leaf else MUTED, SIZE + is_leaf, bold=is_leaf)
+        canvas.text(left, y + LINE_HEIGHT / 2, detail, MUTED, SMALL)
         self.outcomes.draw(canvas, x + self._outcomes_x, y, node)
         canvas.text(x + self.width, y, self._rows(node), INK, SMALL, align="right")
 
@@ -189,8 +184,6 @@ class LeafTable:
         return f"{wording.count(round(self._view.nodes[node].rows, 1)):,}"
 
     def _prediction_width(self, node: int) -> float:
-        if self._formulas.has_sum(node):
-            return self._formulas.sum_width(node)
         main, detail = self._prediction(node)
         return max(width_of(main, SIZE + 1, True), width_of(detail, SMALL))
 
@@ -201,6 +194,11 @@ class LeafTable:
             means = view.typical if isinstance(self.outcomes, TargetSpreads) else None
             detail = "folded" if means is None else f"mean {number(means[node, 0])}"
             return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", detail
+        if page := self._page:
+            start = page.start_phrase(page.starts[node])
+            return (start.replace("-", "−"), "") if len(page.outputs) == 1 else ("", shorten(start, 400, SMALL))
+        if view.tree.has_formulas:
+            return "formula", ""
         outputs = view.model.linked(view.tree.values[node : node + 1])
         if target.kind == "classes":
             chosen = int(view.model.decide(outputs)[0, 0])

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class PictureName(StrEnum):
+    PAGE = "page"
     TREE = "tree"
     REGIONS = "regions"
     SPLIT = "split"

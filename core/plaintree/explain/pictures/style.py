@@ -162,15 +162,10 @@ def series_colour(index: int) -> str:
     return tint(PALETTE[position], (1, 0.5, 0.75)[cycle % 3])
 
 
-def positive_class(model: Model) -> int:
-    """The index of the positive one of two classes. It is orange in every picture."""
-    target = model.schema.target
-    return int(target.kind != "classes" or model.assessment.positive != target.classes[0][0])
-
-
 def class_colours(model: Model) -> list[str]:
+    """The positive one of two classes is orange in every picture."""
     count = len(model.schema.target.classes[0])
-    return [ORANGE, BLUE] if count == 2 and not positive_class(model) else [series_colour(k) for k in range(count)]
+    return [ORANGE, BLUE] if model.positive == 0 else [series_colour(k) for k in range(count)]
 
 
 def text_colour_on(colour: str) -> str:

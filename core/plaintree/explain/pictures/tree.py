@@ -8,7 +8,6 @@ from matplotlib.colors import to_hex
 
 from plaintree.explain import conditions, wording
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.formulas import FormulaDrawing
 from plaintree.explain.pictures.leaf_table import LeafTable
 from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas, Picture
 from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, number, shorten, width_of, wrap
@@ -79,11 +78,10 @@ class TreeDrawing:
     def __init__(self, view: TreeView, root: DrawnNode, path: Set[int]) -> None:
         self._view, self._root, self._path, self._canvas = view, root, path, Canvas()
         tips = [drawn.index for drawn in root.walk() if not drawn.children]
-        self._formulas = FormulaDrawing(view, root)
-        self._table = LeafTable(view, tips, self._formulas)
+        self._table = LeafTable(view, tips)
         self._branches: dict[DrawnNode, _Branch] = {}
         target = view.target
-        self._positive = style.positive_class(view.model) if target.kind == "classes" else 0
+        self._positive = int(view.model.positive != 0) if target.kind == "classes" else 0
         # Branches are coloured by how far one number, a mean or the positive class's share, lies from the root's.
         self._deviations, self._max_deviations = None, (0.0, 0.0)
         if view.typical is not None and target.n_outputs == (2 if target.kind == "classes" else 1):
@@ -100,25 +98,23 @@ class TreeDrawing:
             if drawn is not root and not drawn.children:
                 branch = self._branches[drawn]
                 branch.caption = branch_caption(self._view, drawn.index, self._table_x - branch.caption_x - 7)
-        width = max(self._table_x + self._table.width, self._formulas.min_width + _MARGIN) + _MARGIN
+        width = self._table_x + self._table.width + _MARGIN
         top = self._draw_heading(width - 2 * _MARGIN)
         bottom = self._layout_y(root, top + self._table.heading_height)
         self._table.draw_heading(canvas, self._table_x, top, bottom)
         self._draw(root, None)
-        bottom = self._formulas.draw_parts(canvas, _MARGIN, bottom + 8, width - 2 * _MARGIN, self._path)
-        return canvas.picture(width, bottom + _MARGIN / 2, self._title)
+        return canvas.picture(width, bottom + _MARGIN, self._title)
 
     @property
     def _title(self) -> str:
         names = self._view.target.names
-        kind = "formula" if len(self._view.nodes) == 1 and self._view.tree.has_formulas else "tree"
-        return f"The {kind} for {', '.join(names) if len(names) <= 3 else f'{len(names)} targets'}"
+        return f"The tree for {', '.join(names) if len(names) <= 3 else f'{len(names)} targets'}"
 
     def _layout_x(self, drawn: DrawnNode, caption: Caption, start: float) -> None:
         view = self._view
         thickness = _ROOT_THICKNESS * view.nodes[drawn.index].weight / (view.nodes[self._root.index].weight or 1)
         branch = self._branches[drawn] = _Branch(caption, thickness, start)
-        footnote = width_of(self._footnote(drawn), TINY) + self._formulas.badge_width(drawn)
+        footnote = width_of(self._footnote(drawn), TINY)
         branch.end = branch.caption_x + max(caption.width, footnote, 24) + 8
         for child in drawn.children:
             width = _CAPTION_WIDTH if child.children else _LEAF_CAPTION_WIDTH
@@ -129,7 +125,7 @@ class TreeDrawing:
         branch = self._branches[drawn]
         above, below = branch.caption.height + branch.thickness / 2 + 3, branch.thickness / 2 + 6
         if not drawn.children:
-            half = self._table.height(drawn.index) / 2
+            half = self._table.row_height / 2
             branch.y = top + max(above, half + 4)
             return branch.y + max(below, half + 4)
         bottom = top
@@ -167,9 +163,8 @@ class TreeDrawing:
             x, under = branch.caption_x, branch.y + branch.thickness / 2 + 11
             branch.caption.draw(canvas, x + 2, branch.y - branch.thickness / 2 - 2)
             if drawn.children:
-                self._formulas.draw_badge(canvas, drawn, x + 2, under + 1)
                 if footnote := self._footnote(drawn):
-                    canvas.text(x + 2 + self._formulas.badge_width(drawn), under, footnote, MUTED, TINY)
+                    canvas.text(x + 2, under, footnote, MUTED, TINY)
             else:
                 self._table.draw_row(canvas, self._table_x, branch.y, index)
         edge = branch.y - branch.thickness / 2
@@ -207,6 +202,10 @@ class TreeDrawing:
 
     def _note(self) -> str:
         sentences = ["A branch is as wide as its share of the training rows."] if self._root.children else []
+        if self._view.model.has_lines:
+            sentences.append("A rule gives only the start, which the lines of the page then change.")
+        elif self._view.tree.has_formulas:
+            sentences.append("Each rule's answer is a formula, which the list of rules gives.")
         if any(self._max_deviations):
             if self._view.target.kind == "classes":
                 label = shorten(self._view.model.label_texts[0][self._positive], 200)

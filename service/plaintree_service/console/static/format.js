@@ -1,7 +1,7 @@
 // Numbers, times and the names of metrics as a reader sees them.
 
 const english = (options) => new Intl.NumberFormat("en", options).format;
-const withMinus = (text) => text.replace("-", "−");
+export const withMinus = (text) => text.replace("-", "−");
 
 export const count = english({ maximumFractionDigits: 1 });
 export const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
@@ -26,8 +26,9 @@ export function toScale(scale) {
   return (value) => withMinus(english({ minimumFractionDigits: decimals, maximumFractionDigits: decimals })(value));
 }
 
-export function size({ trees, leaves, terms }) {
-  return trees > 1 ? counted(trees, "tree") : `${counted(leaves, "rule")}, ${counted(terms, "term")}`;
+export function size({ trees, leaves, lines, terms }) {
+  if (trees > 1) return counted(trees, "tree");
+  return `${counted(leaves, "rule")}, ${lines ? counted(lines, "line") : counted(terms, "term")}`;
 }
 
 const metric = (name, format, better, meaning) => ({ name, format, better, meaning });

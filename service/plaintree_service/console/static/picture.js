@@ -14,16 +14,16 @@ export async function figureOf(blob, fileName) {
   const text = await blob.text();
   const svg = new DOMParser().parseFromString(policy?.createHTML(text) ?? text, "image/svg+xml").documentElement;
   const title = svg.querySelector("title").textContent;
-  const isTree = Boolean(svg.querySelector("[data-node]"));
-  if (isTree) svg.style.minWidth = `${SMALLEST_SCALE * svg.getAttribute("width")}px`;
+  const isWide = Boolean(svg.querySelector("[data-node], [data-line]"));
+  if (isWide) svg.style.minWidth = `${SMALLEST_SCALE * svg.getAttribute("width")}px`;
   const save = h(
     "button.link",
     { "aria-label": `Save as SVG: ${title}`, onclick: () => saveAs(fileName, blob) },
     "Save as SVG",
   );
-  if (!isTree) return h("figure", svg, h("figcaption", save));
+  if (!isWide) return h("figure", svg, h("figcaption", save));
   const frame = scrolling(title, svg);
-  const advice = h("small.advice", { hidden: true }, "Scroll sideways for the rest of the tree.");
+  const advice = h("small.advice", { hidden: true }, "Scroll sideways for the rest.");
   new ResizeObserver(() => (advice.hidden = frame.scrollWidth <= frame.clientWidth)).observe(frame);
   return h("figure", frame, h("figcaption", advice, save));
 }

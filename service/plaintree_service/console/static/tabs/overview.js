@@ -33,13 +33,16 @@ function tiles({ metrics, size }) {
     ),
     size.trees > 1
       ? tile("Trees", count(size.trees), "Combined into one answer")
-      : tile("Rules", count(size.leaves), `${counted(size.terms, "term")} to read`),
+      : tile("Rules", count(size.leaves), size.lines ? `And ${counted(size.lines, "line")}` : `${counted(size.terms, "term")} to read`),
   ];
 }
 
 async function shape(model) {
   const { version } = model;
   const names = (await model.pictures()).pictures.map(({ name }) => name);
+  if (version.size.lines && !model.query.has("rule") && !model.query.has("node")) {
+    return card("", picture(version, "page"));
+  }
   if (names.includes("tree")) return tree(model);
   const note =
     "This model combines several trees, so there is no one tree to draw. “What if” explains any single prediction.";
@@ -61,7 +64,7 @@ function tree({ version, address, query }) {
     if (folded.length) figure.querySelector("svg").setAttribute("role", "group");
     return [figure, folded.length > 0 && hint("Pick a folded branch to open it.")];
   }, "Drawing…");
-  const whole = (node || rule) && h("a", { href: address("overview") }, "Show the whole tree");
+  const whole = (node || rule) && h("a", { href: address("overview") }, version.size.lines ? "Show the page" : "Show the whole tree");
   return card(
     "",
     h("div.toolbar", whole, trees > 1 && field("Step", step), deepest > 1 && field("Levels", depth)),

@@ -5,6 +5,7 @@ import { asyncView, bar, card, failure, field, hint, notice, select, warnings, w
 import { fill, h } from "../dom.js";
 import { counted, listed, number, percent, signed, toScale } from "../format.js";
 import { fetchPicture, figureOf } from "../picture.js";
+import { sumView } from "./page.js";
 
 const TYPING_MS = 120;
 
@@ -26,7 +27,7 @@ export async function whatIfTab({ version }) {
   );
   const extras = extrasFor(version, policies, inputs);
   const result = h("div.stack", { role: "status" });
-  const tree = version.size.trees === 1 && pathPicture(version);
+  const tree = version.size.trees === 1 && (version.size.depth > 0 || !version.size.lines) && pathPicture(version);
 
   let calls = 0;
   const predict = async () => {
@@ -133,10 +134,10 @@ function answerView(version, answer, policy) {
         h("p.prediction", probabilities ? String(prediction) : number(prediction)),
         probabilities ? shares(probabilities, prediction) : forecast(answer),
       ),
-      effects(forTarget(answer.baseline), forTarget(answer.contributions), probabilities && String(prediction)),
+      !answer.sum && effects(forTarget(answer.baseline), forTarget(answer.contributions), probabilities && String(prediction)),
     );
   });
-  return [warnings(answer.warnings), decision(answer, policy), parts, reasons(answer)];
+  return [warnings(answer.warnings), decision(answer, policy), parts, answer.sum && sumView(answer), reasons(answer)];
 }
 
 function forecast({ interval, exceeds }) {
@@ -201,8 +202,8 @@ function pathPicture(version) {
     const leaf = figure.querySelector(`[data-rule="${latest?.answer.rule}"]`);
     if (!leaf) return false;
     const onPath = [leaf.dataset.node, ...latest.answer.path.map(({ node }) => String(node))];
-    for (const group of figure.querySelectorAll("[data-node], [data-terms]")) {
-      group.setAttribute("opacity", onPath.includes(group.dataset.node ?? group.dataset.terms) ? 1 : 0.35);
+    for (const group of figure.querySelectorAll("[data-node]")) {
+      group.setAttribute("opacity", onPath.includes(group.dataset.node) ? 1 : 0.35);
     }
     // A wide tree would hide the leaf. A new figure is not in the page until the next frame.
     const frame = figure.querySelector(".scrolling");

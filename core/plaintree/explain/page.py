@@ -1,0 +1,176 @@
+"""A single tree as a page that a person can check by hand: find your rule, then add one amount from each line."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from plaintree.explain import summary, wording
+from plaintree.explain.conditions import Condition
+from plaintree.explain.lines import Entry, PageLine, PageView, number_text
+from plaintree.explain.rules import Rule, list_rules, shared_notes
+from plaintree.model.layout import RATIO
+from plaintree.model.model import AVERAGE, Model, typical_outputs
+from plaintree.model.page import DOUBLING, PageCombine
+
+ALSO_MISSING = "*"
+MAX_CHANCES = 12
+
+
+class PageRule(BaseModel):
+    id: int
+    conditions: list[Condition] = Field(description="All must hold.")
+    start: list[float] = Field(description="For each of `outputs`. For plain rules of classes, the probabilities.")
+    support: float = Field(description="The training rows that it covers.")
+    text: str = Field(description="The conditions as they are printed.")
+    amounts: list[str] = Field(description="The start as it is printed, for each of the page's `headings`.")
+    outcome: str = Field(description="On a page with lines, how its training rows turned out.", examples=["43% bad"])
+
+
+class PageListing(BaseModel):
+    """Take the start of the rule that holds, and combine it with one effect from each line."""
+
+    combine: PageCombine = Field(
+        description="`sum`: start plus effects. `product`: start times effects, and between knots a factor changes at "
+        "a steady rate. `points`: start plus effects are a class's points, and its odds are `2 ** (points / doubling)`."
+    )
+    outputs: list[str] = Field(description="The targets or classes. With `points`, a class that is left out has 0.")
+    doubling: int | None = Field(description="So many points double the odds.")
+    range: list[float] | None = Field(description="The least and the greatest answer, for one numeric target.")
+    ranges: list[list[float]] | None = Field(description="The same for each of `outputs`, however many.")
+    rules: list[PageRule]
+    lines: list[PageLine] = Field(description="The most important first.")
+    refits: int | None = Field(description="The fits on resampled rows behind each line's `recurrence`.")
+    title: str = Field(examples=["The chance that Status is bad"])
+    training: str = Field(description="The training rows, in words.")
+    steps: list[str] = Field(description="What to do with the rules, then with any lines, then with any total.")
+    headings: list[str] = Field(description="What the printed amounts are of.")
+    chances: list[Entry] = Field(description="For the points of two classes: totals, with their chances.")
+    notes: list[str]
+    text: str = Field(default="", description="The whole page, for a font of fixed width.")
+
+    def __str__(self) -> str:
+        return self.text
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(self.text)
+
+
+def list_page(model: Model) -> PageListing:
+    """Raises InputError for an ensemble, and for a tree with terms below its root."""
+    return PageWriter(PageView(model)).listing()
+
+
+class PageWriter:
+    def __init__(self, view: PageView) -> None:
+        self._view, self._model, self._target = view, view.model, view.model.schema.target
+        self._is_points, self._has_lines = view.combine == "points", bool(view.names)
+        self._are_chances = self._target.kind != "numbers" and not self._is_points
+        self._printed = list(range(len(view.outputs)))
+        if self._are_chances and self._target.kind == "classes" and self._model.positive is not None:
+            self._printed = [self._model.positive]
+        tree = self._model.only_tree
+        self._averages = typical_outputs(self._model) if AVERAGE.format(0) in tree.statistics else None
+
+    def listing(self) -> PageListing:
+        view, bounds = self._view, self._model.bounds
+        rules = [self._rule(rule) for rule in list_rules(self._model).rules]
+        outcome, rows = self._outcome(0), wording.rows_text(self._model.only_tree.nodes["rows"][0])
+        listing = PageListing(
+            combine=view.combine,
+            outputs=view.outputs,
+            doubling=DOUBLING if self._is_points else None,
+            range=bounds[0].tolist() if bounds is not None and len(bounds) == 1 else None,
+            ranges=None if bounds is None else bounds.tolist(),
+            rules=rules,
+            lines=view.lines,
+            refits=view.recurrence and view.recurrence.refits,
+            title=self._title(),
+            training=f"Fitted on {rows} ({outcome})." if outcome else f"Fitted on {rows}.",
+            steps=view.steps,
+            headings=self._headings(),
+            chances=self._chances(),
+            notes=self._notes(rules),
+        )
+        listing.text = summary.format_page(listing.model_dump())
+        return listing
+
+    def _rule(self, rule: Rule) -> PageRule:
+        view, start = self._view, self._view.starts[rule.node]
+        text = " and ".join(condition.text + ALSO_MISSING * _is_starred(condition) for condition in rule.conditions)
+        if rule.missing and any(condition.if_missing not in ("holds", "fails") for condition in rule.conditions):
+            text += f". {rule.missing}"
+        amounts = [wording.percent(start[k]) for k in self._printed] if self._are_chances else view.start_texts(start)
+        return PageRule(
+            id=rule.id,
+            conditions=rule.conditions,
+            start=start.tolist(),
+            support=rule.support,
+            text=text or "every row",
+            amounts=amounts,
+            outcome=self._outcome(rule.node) if self._has_lines else "",
+        )
+
+    def _outcome(self, node: int) -> str:
+        if self._averages is None or len(self._target.names) > 1:
+            return ""
+        averages = self._averages[node]
+        if self._target.kind == "numbers":
+            return f"average {number_text(float(f'{averages[0]:.3g}'))}"
+        k = int(averages.argmax()) if self._model.positive is None else self._model.positive
+        return f"{wording.rough_percent(averages[k])} {wording.quoted(self._model.label_texts[0][k])}"
+
+    def _title(self) -> str:
+        names, positive = ", ".join(self._target.names), self._model.positive
+        if self._target.kind != "classes":
+            return f"The {'expected' if self._target.kind == 'numbers' else 'chances of'} {names}"
+        if positive is None:
+            return f"The chance of each class of {names}"
+        return f"The chance that {names} is {wording.quoted(self._model.label_texts[0][positive])}"
+
+    def _headings(self) -> list[str]:
+        if self._target.kind == "classes" and self._model.positive is not None:
+            return ["points" if self._is_points else "chance"]
+        return self._view.outputs
+
+    def _chances(self) -> list[Entry]:
+        """For two classes, round totals over what the page can give, as far as they matter."""
+        view = self._view
+        if not self._is_points or self._model.positive is None:
+            return []
+        starts = view.starts[self._model.only_tree.is_leaf, 0]
+        effects = [
+            [line.missing[0], *(line.other or ()), *(part.effect[0] for part in (*line.knots, *line.groups))]
+            for line in view.lines
+        ]
+        low = max(starts.min() + sum(map(min, effects)), min(starts.min() - 2 * DOUBLING, -5 * DOUBLING), -400)
+        high = min(starts.max() + sum(map(max, effects)), max(starts.max() + 2 * DOUBLING, 5 * DOUBLING), 400)
+        step = DOUBLING * max(1, int(np.ceil((high - low) / DOUBLING / MAX_CHANCES)))
+        totals = range(step * int(low // step), step * int(np.ceil(high / step)) + 1, step)
+        return [
+            Entry(value=wording.signed(total), amounts=[wording.rough_percent(1 / (1 + 2 ** (-total / DOUBLING)))])
+            for total in totals
+        ]
+
+    def _notes(self, rules: list[PageRule]) -> list[str]:
+        view, notes = self._view, []
+        if any(_is_starred(condition) for rule in rules for condition in rule.conditions):
+            notes.append(f"{ALSO_MISSING} This also holds if the value is missing.")
+        if self._has_lines:
+            neutral = "× 1" if view.combine == "product" else "0"
+            where = "a typical value" if self._model.is_page else "its training average"
+            notes.append(f"Each line is {neutral} at {where}, so a row's largest amounts are its reasons.")
+        if any(line.subject.operator == RATIO for line in view.page.lines):
+            notes.append("A division by 0 counts as missing.")
+        if view.recurrence and self._has_lines:
+            notes.append(
+                f"The model was fitted {view.recurrence.refits} more times on resampled rows. A line that seldom came "
+                "back may be chance, or may stand in for a similar column."
+            )
+        if view.is_rounded:
+            notes.append("The printed numbers are rounded. The page's JSON has them in full.")
+        return [*notes, *shared_notes(self._model)]
+
+
+def _is_starred(condition: Condition) -> bool:
+    return condition.if_missing == "holds" and not condition.text.endswith(("or missing)", " is missing"))

@@ -1,0 +1,261 @@
+"""Draw a page: its rules, then each line as a small chart on a common scale, over the training rows' distribution."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.explain import summary, wording
+from plaintree.explain.lines import PageView
+from plaintree.explain.page import PageWriter
+from plaintree.explain.pictures import style
+from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas, Picture
+from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, shorten, width_of, wrap
+from plaintree.model.page import Line
+from plaintree.table.dataset import Dataset
+
+_WIDTH, _MARGIN, _GAP, _ACROSS = 940, 18, 14, 3
+_INNER = _WIDTH - 2 * _MARGIN
+_CHART_WIDTH = (_INNER - (_ACROSS - 1) * _GAP) / _ACROSS
+_PLOT_HEIGHT, _PADDING, _SLOT, _TINY_HEIGHT = 104, 10, 48, 12
+_BINS, _ROWS_FILL = 24, "#e1e5eb"
+_MAX_RULES, _MAX_LINES, _MAX_SLOTS, _MAX_COLUMNS = 64, 60, 12, 8
+
+
+def _typeset(number: str) -> str:
+    return number.replace("-", "−", number.startswith("-"))
+
+
+class PageDrawing:
+    """Several classes share each chart. Numbers have units of their own, so only the one at `target` is drawn."""
+
+    def __init__(self, view: PageView, rows: Dataset | None, target: int = 0) -> None:
+        self._view, self._listing, self._rows, self._canvas = view, PageWriter(view).listing(), rows, Canvas()
+        self._outputs = list(range(len(view.outputs)))[:_MAX_COLUMNS] if view.combine == "points" else [target]
+        self._colours = [INK]
+        if len(self._outputs) > 1:
+            palette = style.class_colours(view.model)
+            self._colours = [palette[view.columns[k]] for k in self._outputs]
+        every = np.concatenate([self._heights(line) for line in view.page.lines])
+        self._low, self._span = every.min(initial=0), (every.max(initial=0) - every.min(initial=0)) or 1
+
+    def _heights(self, line: Line) -> Floats:
+        """(entries, outputs). Factors are on a logarithmic scale, on which a steady rate is a straight line."""
+        scores = np.vstack([line.amounts, *(own for _, own in self._view.ordered_groups(line)), line.missing])
+        return (self._view.shown(scores) if self._view.combine == "points" else scores)[:, self._outputs]
+
+    def picture(self) -> Picture:
+        canvas, listing = self._canvas, self._listing
+        start, add, read = listing.steps
+        canvas.text(_MARGIN, _MARGIN + 6, shorten(listing.title, _INNER, SIZE + 4, True), INK, SIZE + 4, bold=True)
+        y = self._paragraph(listing.training, _MARGIN + 12)
+        y = self._step(1, start, y)
+        y = self._draw_rules(y) if len(listing.rules) > 1 else y
+        y = self._draw_legend(self._step(2, add, y))
+        n_lines = min(len(listing.lines), _MAX_LINES)
+        for first in range(0, n_lines, _ACROSS):
+            y = self._draw_charts(range(first, min(first + _ACROSS, n_lines)), y + 8)
+        y = self._draw_chances(self._step(3, read, y)) + 8
+        omitted = len(listing.lines) > _MAX_LINES or len(listing.rules) > _MAX_RULES
+        for note in [*listing.notes, *["Some rules or lines are left out of this picture."] * omitted]:
+            y = self._paragraph(note, y)
+        return canvas.picture(_WIDTH, y + _MARGIN, listing.title)
+
+    def _paragraph(self, text: str, y: float) -> float:
+        for line in wrap(text, _INNER, 6, SMALL):
+            self._canvas.text(_MARGIN, y := y + LINE_HEIGHT, line, MUTED, SMALL)
+        return y
+
+    def _step(self, number: int, text: str, y: float) -> float:
+        y += 14
+        for line in wrap(f"{number}. {text}", _INNER + 60, 4, bold=True):
+            self._canvas.text(_MARGIN, y := y + LINE_HEIGHT + 1, line, bold=True)
+        return y + 6
+
+    def _draw_rules(self, y: float) -> float:
+        canvas, listing, rules = self._canvas, self._listing, self._listing.rules[:_MAX_RULES]
+        table = [
+            [shorten(listing.headings[k], 64, SMALL), *(_typeset(rule.amounts[k]) for rule in rules)]
+            for k in self._outputs
+        ]
+        table.append(["rows", *(f"{round(rule.support):,}" for rule in rules)])
+        if rules[0].outcome:
+            table.append(["in training", *(shorten(rule.outcome, 140) for rule in rules)])
+        widths = [16 + max(width_of(cell, bold=True) for cell in column) for column in table]
+        room = min(max(_INNER - sum(widths), 200), 60 + max(width_of(rule.text) for rule in rules))
+        ends = (_MARGIN + room + np.cumsum(widths)).tolist()
+        for column, end in zip(table, ends, strict=True):
+            canvas.text(end, y + 8, column[0], MUTED, SMALL, align="right")
+        y += 18
+        for position, rule in enumerate(rules, 1):
+            canvas.line((_MARGIN, y), (ends[-1], y), style.GRID)
+            with canvas.group(rule.text, data_rule=rule.id):
+                canvas.box(_MARGIN, y + 3, 24, 18, INK, 5)
+                canvas.text(_MARGIN + 12, y + 12, str(rule.id), style.WHITE, SMALL, True, "center")
+                for k, (column, end) in enumerate(zip(table, ends, strict=True)):
+                    is_start = k < len(self._outputs)
+                    canvas.text(end, y + 12, column[position], INK if is_start else MUTED, bold=is_start, align="right")
+                for line in wrap(rule.text.replace(" <= ", " ≤ ").replace(" >= ", " ≥ "), room - 34, 5):
+                    canvas.text(_MARGIN + 34, (y := y + LINE_HEIGHT) - 3, line)
+            y += 9
+        return y
+
+    def _draw_legend(self, y: float) -> float:
+        view, canvas = self._view, self._canvas
+        note = "All the charts have the same scale."
+        note += " Grey shows where the training rows lie." if self._rows else ""
+        if len(view.outputs) > len(self._outputs):
+            note += f" They are for {', '.join(view.outputs[k] for k in self._outputs)}."
+        y, x = self._paragraph(note, y - 4) + 4, float(_MARGIN)
+        if len(self._outputs) == 1:
+            return y
+        for k, colour in zip(self._outputs, self._colours, strict=True):
+            canvas.box(x, y + 8, 11, 11, colour, 2)
+            canvas.text(x + 16, y + 13, label := shorten(view.outputs[k], 84, SMALL), INK, SMALL)
+            x += 28 + width_of(label, SMALL)
+        return y + 20
+
+    def _draw_charts(self, slots: Sequence[int], top: float) -> float:
+        """One row of charts, whose frames are as high as the longest labels need."""
+        lefts = [_MARGIN + (_CHART_WIDTH + _GAP) * position for position in range(len(slots))]
+        bottom = 4 + max(self._draw_chart(slot, left, top) for slot, left in zip(slots, lefts, strict=True))
+        for left in lefts:
+            self._canvas.box(left, top, _CHART_WIDTH, bottom - top, "none", 6, style.BORDER)
+        return bottom + _GAP - 8
+
+    def _draw_chart(self, slot: int, x: float, top: float) -> float:
+        canvas, line, printed = self._canvas, self._view.page.lines[slot], self._listing.lines[slot]
+        left, right, floor = x + _PADDING, x + _CHART_WIDTH - _PADDING, top + 46 + _PLOT_HEIGHT
+        ys = floor - 8 - (self._heights(line) - self._low) / self._span * (_PLOT_HEIGHT - 8)
+        zero, n_knots = floor - 8 + self._low / self._span * (_PLOT_HEIGHT - 8), len(line.knots)
+        tooltip = [f"{entry.value}: {', '.join(entry.amounts[k] for k in self._outputs)}" for entry in printed.entries]
+        with canvas.group("\n".join([printed.feature, *tooltip]), data_line=slot):
+            times = summary.format_recurrence(printed.recurrence, self._listing.refits)
+            times = times and f"came back {times}"
+            canvas.text(right, top + 15, times, MUTED, TINY, align="right")
+            name = shorten(printed.feature, right - left - width_of(times, TINY) - 4, bold=True)
+            canvas.text(left, top + 15, name, bold=True)
+            if len(self._outputs) > 1:
+                left = self._draw_scale(left, floor, zero)
+            apart = [*range(n_knots, len(ys) - 1)[: _MAX_SLOTS - 1], len(ys) - 1]
+            width = (right - left - _SLOT) / max(len(apart) - 1, 1)
+            width = min(_SLOT, width / 2) if n_knots else width
+            edges = [*(right - _SLOT - width * np.arange(len(apart))[::-1]).tolist(), right]
+            places = self._place_knots(line, left, edges[0] - 6, floor) if n_knots else []
+            self._draw_shares(line, edges, floor)
+            canvas.line((left, zero), (right, zero), style.NEUTRAL)
+            bottom = self._draw_curves(slot, places, ys, left, edges[0] - 6, floor) if n_knots else floor
+            for entry, (start, end) in zip(apart, pairwise(edges), strict=True):
+                step = min(7, (end - start - 6) / len(self._outputs))
+                for k, y in enumerate(ys[entry].tolist()):
+                    middle = (start + end) / 2 + step * (k - (len(self._outputs) - 1) / 2)
+                    canvas.line((middle, zero), (middle, y), self._colour(k, y, zero), 2.5)
+                    self._draw_dot(middle, y, self._colour(k, y, zero))
+                self._draw_amount(
+                    slot,
+                    entry,
+                    (start + end) / 2,
+                    ys[entry, 0] + (10 if ys[entry, 0] > zero + 1 and ys[entry, 0] < floor - 14 else -10),
+                )
+                for row, text in enumerate(wrap(printed.entries[entry].value, end - start + 2, 4, TINY), 1):
+                    canvas.text((start + end) / 2, floor - 2 + _TINY_HEIGHT * row, text, MUTED, TINY, align="center")
+                    bottom = max(bottom, floor + 4 + _TINY_HEIGHT * row)
+        return bottom
+
+    def _draw_scale(self, left: float, floor: float, zero: float) -> float:
+        """With several classes the points are read off an axis, since their labels would cover each other."""
+        ends = {floor - 8: self._low, floor - _PLOT_HEIGHT: self._low + self._span}
+        for y, points in {**{y: end for y, end in ends.items() if abs(y - zero) > 10}, zero: 0}.items():
+            self._canvas.text(left + 26, y, _typeset(wording.signed(round(points))), MUTED, TINY, align="right")
+        return left + 30
+
+    def _place_knots(self, line: Line, left: float, right: float, floor: float) -> list[float]:
+        """Choose the axis, draw the rows' histogram on it, and return where the knots lie."""
+        first, last = line.knots[[0, -1]].tolist()
+        span = last - first or 1.0
+        low, high, values = first - span / 10, last + span / 10, np.empty(0)
+        if self._rows:
+            known = np.isfinite(values := line.subject.values(self._rows.x))
+            values, weights = values[known], self._rows.weights[known]
+        if len(values):  # Long tails must not squeeze the knots together, so they go to the outermost bins.
+            least, most = np.quantile(values, [0.005, 0.995]).tolist()
+            reach = span / 2 if last > first else np.inf
+            low, high = min(low, max(least, first - reach)), max(high, min(most, last + reach))
+            n_bins, ends = _BINS, (max(low, values.min()), min(high, values.max()))
+            if ends[0] >= ends[1]:
+                ends = low, high
+            elif high - low < 2 * _BINS and not (values % 1).any():  # One bar for each whole number.
+                low, high = ends = np.floor(low + 0.5) - 0.5, np.ceil(high - 0.5) + 0.5
+                n_bins = max(1, round(high - low))
+            counts, edges = np.histogram(values.clip(*ends), n_bins, ends, weights=weights)
+            xs = left + (right - left) * (edges - low) / (high - low)
+            tops = floor - 0.6 * _PLOT_HEIGHT * counts / counts.max()
+            self._canvas.area(list(zip(xs.repeat(2), [floor, *tops.repeat(2), floor], strict=True)), _ROWS_FILL)
+        places: list[float] = (left + (right - left) * (line.knots - low) / (high - low)).tolist()
+        return places
+
+    def _draw_shares(self, line: Line, edges: Sequence[float], floor: float) -> None:
+        """Behind each label, code and missing value, a bar for its share of the rows."""
+        if not self._rows:
+            return
+        schema, x, weights = self._view.model.schema, self._rows.x, self._rows.weights
+        groups = self._view.ordered_groups(line)[: len(edges) - 2]
+        masks = [*(line.rows_in(schema, x, group.codes) for group in groups), line.lacks_value(schema, x)]
+        for mask, (start, end) in zip(masks, pairwise(edges), strict=True):
+            if mask.any():
+                height = max(1, _PLOT_HEIGHT * weights[mask].sum() / weights.sum())
+                self._canvas.box(start + 3, floor - height, end - start - 6, height, _ROWS_FILL)
+
+    def _draw_curves(self, slot: int, xs: list[float], ys: Floats, left: float, right: float, floor: float) -> float:
+        canvas, entries = self._canvas, self._listing.lines[slot].entries
+        for colour, heights in zip(self._colours, ys[: len(xs)].T.tolist(), strict=True):
+            points = list(zip(xs, heights, strict=True))
+            for start, end in pairwise([(left, heights[0]), *points, (right, heights[-1])]):
+                canvas.line(start, end, colour, 1.8)
+            for point in points:
+                self._draw_dot(*point, colour)
+        free, taken, bottom = [-np.inf] * 3, (-np.inf, 0.0), floor
+        for entry, x in enumerate(xs):
+            y, neighbours = ys[entry, 0], ys[[max(entry - 1, 0), min(entry + 1, len(xs) - 1)], 0]
+            side = 11 if y > neighbours.mean() + 3 and y < floor - 14 else -10
+            half = width_of(entries[entry].amounts[self._outputs[0]], TINY, True) / 2
+            if x - half < taken[0] and abs(y + side - taken[1]) < 11:  # It would cover the one before.
+                side = -side
+            self._draw_amount(slot, entry, middle := min(max(x, left + half - 6), right - half + 6), y + side)
+            taken = middle + half, y + side
+            text = _typeset(entries[entry].value.partition(" or ")[0])
+            half = width_of(text, TINY) / 2
+            middle = min(max(x, left + half - 4), right - half + 4)
+            if (row := next((row for row, end in enumerate(free) if end < middle - half), None)) is not None:
+                canvas.line((x, floor), (x, floor + 3), MUTED)
+                canvas.text(middle, floor + 10 + _TINY_HEIGHT * row, text, MUTED, TINY, align="center")
+                free[row], bottom = middle + half + 2, max(bottom, floor + 16 + _TINY_HEIGHT * row)
+        return bottom
+
+    def _colour(self, output: int, y: float, zero: float) -> str:
+        if len(self._colours) > 1:
+            return self._colours[output]
+        return INK if abs(y - zero) < 1e-6 else style.ORANGE if y < zero else style.BLUE
+
+    def _draw_dot(self, x: float, y: float, colour: str) -> None:
+        self._canvas.box(x - 3, y - 3, 6, 6, colour, 3)
+
+    def _draw_amount(self, slot: int, entry: int, x: float, y: float) -> None:
+        if len(self._outputs) == 1:
+            amount = self._listing.lines[slot].entries[entry].amounts[self._outputs[0]]
+            self._canvas.text(x, y, _typeset(amount), INK, TINY, True, "center")
+
+    def _draw_chances(self, y: float) -> float:
+        canvas, chances = self._canvas, self._listing.chances
+        if not chances:
+            return y
+        step = min(72, (_INNER - 56) / len(chances))
+        canvas.text(_MARGIN, y + 12, "points", MUTED, SMALL)
+        canvas.text(_MARGIN, y + 32, "chance", MUTED, SMALL)
+        canvas.line((_MARGIN, y + 22), (_MARGIN + 56 + step * len(chances), y + 22), style.GRID)
+        for position, entry in enumerate(chances):
+            x = _MARGIN + 56 + step * (position + 0.5)
+            canvas.text(x, y + 12, _typeset(entry.value), bold=True, align="center")
+            canvas.text(x, y + 32, entry.amounts[0].replace("under ", "<").replace("over ", ">"), align="center")
+        return y + 38

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+
+from plaintree.explain.card import model_card
+from plaintree.explain.page import list_page
+from plaintree.explain.pictures.gallery import Gallery
+from plaintree.fitted import FittedModel
+from plaintree.table.dataset import Dataset
+from tests.explain.test_page import loans
+from tests.model.test_page import TARGETS, encoded_rows, example
+from tests.pictures.support import SVG, drawn, texts
+
+
+def gallery_with_rows(combine):
+    model, x = example(combine)[0], encoded_rows()
+    return Gallery(model, lambda: Dataset(model.schema, x, np.arange(len(x))[:, None] % 3.0, np.ones(len(x))))
+
+
+def charts(picture):
+    return [group for group in picture.iter(f"{SVG}g") if "data-line" in group.attrib]
+
+
+@pytest.mark.parametrize("combine", ["sum", "product"])
+def test_each_line_is_a_chart_with_the_pages_own_amounts(combine):
+    gallery = gallery_with_rows(combine)
+    for chart, line in zip(charts(drawn(gallery, "page")), list_page(gallery.model).lines, strict=True):
+        assert {line.feature, *(entry.amounts[0].replace("-", "−") for entry in line.entries)} <= set(texts(chart))
+
+
+def test_the_charts_have_one_scale():
+    def height(chart, amount):
+        return float(next(text for text in chart.iter(f"{SVG}text") if text.text == amount).get("y"))
+
+    ratio, member, branch, *_ = charts(drawn(Gallery(loans()), "page"))
+    per_point = (height(member, "0") - height(member, "+48")) / 48
+    assert height(branch, "0") - height(ratio, "+16") == pytest.approx(16 * per_point, abs=0.05)
+
+
+@pytest.mark.parametrize("combine", TARGETS)
+def test_every_listed_picture_of_a_page_is_drawn(combine):
+    gallery = gallery_with_rows(combine)
+    drawable = {info.name for info in gallery.listing().pictures if texts(drawn(gallery, info.name))}
+    assert {"page", "tree", "regions", "importance", "dependence"} <= drawable
+
+
+def test_the_page_is_the_default_picture_and_stands_on_the_card():
+    assert FittedModel(loans()).picture().title == "The chance that status is bad"
+    assert FittedModel(loans()).picture(rule=1).title == "The tree for status"
+    card = BeautifulSoup(model_card(Gallery(loans()), "loans"), "html.parser")
+    assert len(card.select("[data-line]")) == 5
+    rows = [[cell.get_text() for cell in row.select("th, td")] for row in card.select(".lines tbody tr")]
+    assert rows[:3] == [["amount / price", "0.3 or less", "-38"], ["1 or more", "+16"], ["missing", "-3"]]
