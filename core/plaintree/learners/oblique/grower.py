@@ -207,7 +207,7 @@ class ObliqueGrower:
             spans=spans,
             oblique_ancestor=np.full(len(spans), -1),
             buffer=SplitBuffer(np.empty(splits + 1, TEST), labels, np.zeros(2, np.int64)),
-            terms=np.empty(1024 + 2 * n_variables, TERM),
+            terms=np.zeros(1024 + 2 * n_variables, TERM),  # Growth never sets an origin or an operator.
             coefficients=np.empty(1024 + 2 * n_variables),
         )
 
