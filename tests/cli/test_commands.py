@@ -9,7 +9,10 @@ import sys
 
 import pytest
 
+from plaintree.explain.page import list_page
+from plaintree.model.document import to_json
 from tests.cli.support import environment, readme_blocks, require, run
+from tests.explain.test_page import loans
 
 HOSTILE = "[bold]x[/bold] :smile: \x1b[2J\x07\x9b31m"
 
@@ -66,6 +69,12 @@ def test_several_targets_from_a_pipe_are_scored_one_by_one(plaintree):
     assert "not live" not in printed
     assert "Part A, added in every rule:" in plaintree("rules", "cli-pipe").stdout
     assert "not live. Ask for it as cli-pipe@2" in plaintree(*fit, stdin=rows).stdout
+
+
+def test_a_model_with_lines_is_printed_as_its_page(plaintree, service):
+    service.client.post("/models/cli-page/import", content=to_json(loans()))
+    assert plaintree("rules", "cli-page").stdout == plaintree("page", "cli-page").stdout == f"{list_page(loans())}\n"
+    assert json.loads(plaintree("rules", "cli-page", "--json").stdout)["link"] == "softmax"
 
 
 def test_predictions_are_the_services_bytes(plaintree, service, table, tmp_path):

@@ -7,7 +7,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from plaintree.model.document import to_json
 from tests.console.support import COLLISIONS, csv_file, downloaded, open_tab, press, settle, take_refusal
+from tests.explain.test_page import loans
 from tests.formats.test_formats import expected_in, restore
 from tests.formats.write import FOLDER
 from tests.pictures.support import LONG, MATHS, OUTCOME, SCRIPT, awkward_rows
@@ -36,7 +38,7 @@ def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, 
     expect(page.get_by_label("Type of plan")).to_have_value("category")
     page.get_by_label("Column to predict").select_option("left")
     press(page, "Fit the model")
-    expect(page.get_by_role("img", name=re.compile("The (tree|formula) for left"))).to_be_visible()
+    expect(page.get_by_role("img", name=re.compile("The tree for left|The chance that left"))).to_be_visible()
 
     page.get_by_role("link", name="New version").click()
     page.get_by_role("link", name="churn.csv").click()
@@ -145,7 +147,7 @@ def rule_cells(page, column):
     return page.get_by_role("region", name="Rules").locator(f"tbody tr > :nth-child({column})").all_text_contents()
 
 
-def test_rules_show_their_steps_conclusions_and_terms(service, visit):
+def test_rules_show_their_steps_and_conclusions(service, visit):
     fields = {"rows": mixed_rows(300, 0), "features": MIXED_FEATURES, "validation": {"folds": 0}, "wait": 600}
     name = fit(service, target="grade", algorithm="sassc", **fields)["name"]
     rules = ok(service.client.get(f"/models/{name}/rules"))["rules"]
@@ -153,12 +155,17 @@ def test_rules_show_their_steps_conclusions_and_terms(service, visit):
     assert rule_cells(page, 3) == [rule["conclusion"] for rule in rules]
     assert [cell.split(".")[0] for cell in rule_cells(page, 2)] == [rule["text"].split(".")[0] for rule in rules]
 
-    slopes = [{"x": x, "kind": kind, "y": x * slope} for x in range(1, 100) for kind, slope in (("a", 2), ("b", -3))]
-    name = fit(service, rows=slopes, algorithm="model_tree", wait=600)["name"]
-    rules = ok(service.client.get(f"/models/{name}/rules"))["rules"]
-    terms = [term["text"] for rule in rules for term in rule["formula"]["terms"]]
-    assert terms
-    expect(visit(service, f"#/models/{name}/rules").locator(".term")).to_contain_text(terms)
+
+def test_a_model_with_lines_shows_its_page_and_a_rows_sum(service, visit):
+    ok(service.client.post(f"/models/{(name := new_name())}/import", content=to_json(loans())), 201)
+    page = visit(service, f"#/models/{name}")
+    expect(page.get_by_role("img", name="The chance that status is bad")).to_be_visible()
+    open_tab(page, "Rules")
+    assert rule_cells(page, 3) == ["−22", "−36"]
+    expect(page.get_by_role("region", name="Lines")).to_contain_text("0.3 or less: −38")
+    open_tab(page, "What if")
+    page.get_by_label("member").select_option("true")
+    expect(page.get_by_role("region", name="The sum").get_by_role("row", name="member")).to_contain_text("+48")
 
 
 def test_rules_that_the_first_release_stored_show_their_conclusions(start_service, visit, tmp_path):

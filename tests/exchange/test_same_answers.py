@@ -145,6 +145,7 @@ def test_no_part_of_a_model_is_overlooked():
     exported = {"schema", "trees", "tree_weights", "combine", "link", "bounds", "costs"}
     descriptive = {
         "is_page",
+        "monotone",
         "joins",
         "algorithm",
         "params",

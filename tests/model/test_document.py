@@ -21,7 +21,7 @@ def edited(change):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda document, _: document.update(version=2), "format version 2"),
+        (lambda document, _: document.update(version=99), "format version 99"),
         (lambda document, _: document.pop("format"), "not a model document"),
         (lambda _, tree: tree["tests"]["feature"].__setitem__(0, 99), "unknown feature"),
         (lambda _, tree: tree["nodes"]["n_children"].reverse(), "after its parent"),

@@ -100,7 +100,7 @@ def test_a_page_models_tree_shows_each_rules_start():
     assert ("−22" in texts(groups[1]), "36" in texts(groups[2])) == (True, True)
 
 
-@pytest.mark.parametrize("name", ["auto", "model_tree", "default-number", "default-two-classes"])
+@pytest.mark.parametrize("name", ["auto", "model_tree", "default-number"])
 def test_stored_formulas_are_drawn_as_a_tree(name):
     model = stored(name)
     leaves = [group for group in nodes(drawn(Gallery(model))).values() if "data-rule" in group.attrib]

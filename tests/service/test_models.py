@@ -3,6 +3,9 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from plaintree.explain.page import list_page
+from plaintree.model.document import to_json
+from tests.explain.test_page import LOANS, loans
 from tests.service.support import as_csv, fit, label, new_name, ok, problem, reaches, send_fit, send_predict, table
 
 
@@ -19,6 +22,15 @@ def test_a_fit_answers_with_its_version(each_service):
     assert len(ok(each_service.client.get(f"/models/{name}/rules"))["rules"]) == 2
     assert ok(each_service.client.get(f"/models/{name}/tree"))["nodes"][0]["features"] == ["x"]
     assert len(ok(each_service.client.get(f"/models/{name}/importance"))["importance"]) == 1
+
+
+def test_a_single_tree_has_a_page_and_an_ensemble_says_why_not(service):
+    ok(service.client.post(f"/models/{(name := new_name())}/import", content=to_json(loans())), 201)
+    assert ok(service.client.get(f"/models/{name}/page")) == list_page(loans()).model_dump(mode="json")
+    assert ok(service.client.get(f"/models/{name}"))["size"]["lines"] == 5
+    assert ok(send_predict(service, name, LOANS[1:2], explain=True))["predictions"][0]["sum"]["total"] == [-58]
+    forest = fit(service, algorithm="forest", params={"n_trees": 2})["ref"]
+    assert "combines 2 trees" in problem(service.client.get(f"/models/{forest}/page"), 422)["detail"]
 
 
 def test_a_fit_that_is_not_waited_for_says_where_to_look(service):

@@ -245,6 +245,10 @@ class PageView:
         rest = self._rest(line)
         return sorted(line.groups, key=lambda group: (group is rest, self.shown(group.amounts).tolist()))
 
+    def entry_scores(self, line: Line) -> Floats:
+        """(entries, every output), in the order in which they are printed."""
+        return np.vstack([line.amounts, *(own for _, own in self.ordered_groups(line)), line.missing])
+
     def _rest(self, line: Line) -> Group | None:
         """The group whose labels are too many to name."""
         feature, largest = self.model.schema.features[line.subject.feature], max(line.groups, key=_n_codes)

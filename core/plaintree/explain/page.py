@@ -139,10 +139,7 @@ class PageWriter:
         if not self._is_points or self._model.positive is None:
             return []
         starts = view.starts[self._model.only_tree.is_leaf, 0]
-        effects = [
-            [line.missing[0], *(line.other or ()), *(part.effect[0] for part in (*line.knots, *line.groups))]
-            for line in view.lines
-        ]
+        effects = [view.shown(view.entry_scores(line))[:, 0] for line in view.page.lines]
         low = max(starts.min() + sum(map(min, effects)), min(starts.min() - 2 * DOUBLING, -5 * DOUBLING), -400)
         high = min(starts.max() + sum(map(max, effects)), max(starts.max() + 2 * DOUBLING, 5 * DOUBLING), 400)
         step = DOUBLING * max(1, int(np.ceil((high - low) / DOUBLING / MAX_CHANCES)))

@@ -97,9 +97,9 @@ class Line:
         if not len(known := np.flatnonzero(~np.isnan(values))):
             return 0 * self.missing
         if len(self.knots) or schema.features[self.subject.feature].kind == "ordinal":
-            typical = np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf")
+            typical = float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
         else:
-            typical = np.bincount(values[known].astype(np.int64), weights[known]).argmax()
+            typical = float(np.bincount(values[known].astype(np.int64), weights[known]).argmax())
         return np.asarray(self.scores(schema, x[[np.argmax(values == typical)]])[0])
 
 

@@ -18,7 +18,7 @@ from plaintree.table.dataset import Dataset
 _WIDTH, _MARGIN, _GAP, _ACROSS = 940, 18, 14, 3
 _INNER = _WIDTH - 2 * _MARGIN
 _CHART_WIDTH = (_INNER - (_ACROSS - 1) * _GAP) / _ACROSS
-_PLOT_HEIGHT, _PADDING, _SLOT, _TINY_HEIGHT = 104, 10, 48, 12
+_PLOT_HEIGHT, _PADDING, _SLOT, _TINY_HEIGHT = 104, 10, 48, 13
 _BINS, _ROWS_FILL = 24, "#e1e5eb"
 _MAX_RULES, _MAX_LINES, _MAX_SLOTS, _MAX_COLUMNS = 64, 60, 12, 8
 
@@ -33,7 +33,7 @@ class PageDrawing:
     def __init__(self, view: PageView, rows: Dataset | None, target: int = 0) -> None:
         self._view, self._listing, self._rows, self._canvas = view, PageWriter(view).listing(), rows, Canvas()
         self._outputs = list(range(len(view.outputs)))[:_MAX_COLUMNS] if view.combine == "points" else [target]
-        self._colours = [INK]
+        self._colours, self._taken = [INK], list[tuple[float, float, float]]()
         if len(self._outputs) > 1:
             palette = style.class_colours(view.model)
             self._colours = [palette[view.columns[k]] for k in self._outputs]
@@ -42,7 +42,7 @@ class PageDrawing:
 
     def _heights(self, line: Line) -> Floats:
         """(entries, outputs). Factors are on a logarithmic scale, on which a steady rate is a straight line."""
-        scores = np.vstack([line.amounts, *(own for _, own in self._view.ordered_groups(line)), line.missing])
+        scores = self._view.entry_scores(line)
         return (self._view.shown(scores) if self._view.combine == "points" else scores)[:, self._outputs]
 
     def picture(self) -> Picture:
@@ -69,7 +69,7 @@ class PageDrawing:
 
     def _step(self, number: int, text: str, y: float) -> float:
         y += 14
-        for line in wrap(f"{number}. {text}", _INNER + 60, 4, bold=True):
+        for line in wrap(f"{number}. {text}", _INNER, 4, bold=True):
             self._canvas.text(_MARGIN, y := y + LINE_HEIGHT + 1, line, bold=True)
         return y + 6
 
@@ -152,13 +152,8 @@ class PageDrawing:
                     middle = (start + end) / 2 + step * (k - (len(self._outputs) - 1) / 2)
                     canvas.line((middle, zero), (middle, y), self._colour(k, y, zero), 2.5)
                     self._draw_dot(middle, y, self._colour(k, y, zero))
-                self._draw_amount(
-                    slot,
-                    entry,
-                    (start + end) / 2,
-                    ys[entry, 0] + (10 if ys[entry, 0] > zero + 1 and ys[entry, 0] < floor - 14 else -10),
-                )
-                for row, text in enumerate(wrap(printed.entries[entry].value, end - start + 2, 4, TINY), 1):
+                self._draw_amount(slot, entry, (start + end) / 2, ys[entry, 0], floor, ys[entry, 0] > zero + 1)
+                for row, text in enumerate(wrap(printed.entries[entry].value, end - start - 3, 4, TINY), 1):
                     canvas.text((start + end) / 2, floor - 2 + _TINY_HEIGHT * row, text, MUTED, TINY, align="center")
                     bottom = max(bottom, floor + 4 + _TINY_HEIGHT * row)
         return bottom
@@ -215,15 +210,11 @@ class PageDrawing:
                 canvas.line(start, end, colour, 1.8)
             for point in points:
                 self._draw_dot(*point, colour)
-        free, taken, bottom = [-np.inf] * 3, (-np.inf, 0.0), floor
+        free, bottom = [-np.inf] * 3, floor
         for entry, x in enumerate(xs):
             y, neighbours = ys[entry, 0], ys[[max(entry - 1, 0), min(entry + 1, len(xs) - 1)], 0]
-            side = 11 if y > neighbours.mean() + 3 and y < floor - 14 else -10
             half = width_of(entries[entry].amounts[self._outputs[0]], TINY, True) / 2
-            if x - half < taken[0] and abs(y + side - taken[1]) < 11:  # It would cover the one before.
-                side = -side
-            self._draw_amount(slot, entry, middle := min(max(x, left + half - 6), right - half + 6), y + side)
-            taken = middle + half, y + side
+            self._draw_amount(slot, entry, max(x, left + half - 6), y, floor, y > neighbours.mean() + 3)
             text = _typeset(entries[entry].value.partition(" or ")[0])
             half = width_of(text, TINY) / 2
             middle = min(max(x, left + half - 4), right - half + 4)
@@ -241,10 +232,16 @@ class PageDrawing:
     def _draw_dot(self, x: float, y: float, colour: str) -> None:
         self._canvas.box(x - 3, y - 3, 6, 6, colour, 3)
 
-    def _draw_amount(self, slot: int, entry: int, x: float, y: float) -> None:
-        if len(self._outputs) == 1:
-            amount = self._listing.lines[slot].entries[entry].amounts[self._outputs[0]]
-            self._canvas.text(x, y, _typeset(amount), INK, TINY, True, "center")
+    def _draw_amount(self, slot: int, entry: int, x: float, y: float, floor: float, is_below: bool) -> None:
+        """Beside its dot, wherever it covers no other amount. The tooltip has any that finds no place."""
+        amount = _typeset(self._listing.lines[slot].entries[entry].amounts[self._outputs[0]])
+        half, shifts = width_of(amount, TINY, True) / 2 + 1, [11, -10, 24, -23] if is_below else [-10, 11, -23, 24]
+        for middle in (y + shift for shift in shifts if len(self._outputs) == 1):
+            is_free = all(abs(x - at) > half + reach or abs(middle - level) > 12 for at, level, reach in self._taken)
+            if is_free and floor - _PLOT_HEIGHT - 18 < middle < floor - 3:
+                self._taken.append((x, middle, half))
+                self._canvas.text(x, middle, amount, INK, TINY, True, "center")
+                return
 
     def _draw_chances(self, y: float) -> float:
         canvas, chances = self._canvas, self._listing.chances
