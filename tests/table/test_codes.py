@@ -72,6 +72,13 @@ def test_a_stand_in_date_is_a_code(stand_in):
     assert not fit(from_records(rows), columns={"ends": {"special": []}}).schema.columns[0].special
 
 
+def test_a_spreadsheets_last_day_is_a_stand_in_too():
+    source = table(end_date=[45000, 45100, 2958465])
+    with pytest.raises(InputError, match="spreadsheet"):
+        fit(source)
+    assert fit(source, columns={"end_date": {"type": "datetime"}}).schema.columns[0].codes == ("9999-12-31",)
+
+
 def test_real_dates_are_no_stand_ins():
     rng = np.random.default_rng(0)
     births = [day(-int(age)) for age in rng.normal(16000, 4000, 300)]

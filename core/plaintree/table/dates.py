@@ -13,6 +13,8 @@ from plaintree.table.numbers import NumberReader, is_missing
 from plaintree.table.schema import MONTHS, DateOrder, DatePart
 
 DAY = 86400
+LAST_SERIAL_DAY = 2958465
+"""9999-12-31 in a spreadsheet."""
 _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _MONTH_NUMBERS = {name.lower()[:end]: n for n, name in enumerate(MONTHS, 1) for end in (3, None)} | {"sept": 9}
@@ -133,8 +135,8 @@ def date_part(part: DatePart, seconds: Any) -> Any:
 
 def _from_number(number: float) -> datetime | None:
     """A spreadsheet serial, yyyymmdd, or Unix seconds or milliseconds. Their ranges are disjoint from 1973 to 2173."""
-    if 10_000 <= number < 100_000:
-        return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * DAY))
+    if 10_000 <= number < 100_000 or number // 1 == LAST_SERIAL_DAY:
+        return _SPREADSHEET_EPOCH + timedelta(seconds=min(round(number * DAY), (LAST_SERIAL_DAY + 1) * DAY - 1))
     if 1e7 <= number < 1e8 and number.is_integer():
         parsed = parse_date(f"{number // 10000:.0f}-{number // 100 % 100:.0f}-{number % 100:.0f}")
         return parsed.by_order[None] if parsed else None

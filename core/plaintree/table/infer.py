@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import Cell, cell_text, counted, distinct_cells, listed, normalize_case, quoted, sample_cells
-from plaintree.table.dates import DATE_LIKE, DAY, DateReader, parse_date
+from plaintree.table.dates import DATE_LIKE, DAY, LAST_SERIAL_DAY, DateReader, parse_date
 from plaintree.table.labels import LabelReader, label_of, read_flag, spelling_variants
 from plaintree.table.numbers import UNIT, NumberReader, is_missing, is_number, parse_number
 from plaintree.table.reading import Reading, plain_numbers, read_cells, read_numbers, read_series
@@ -153,7 +153,7 @@ class RawColumn:
     def _refuse_serial_days(self, values: Floats) -> None:
         if self.spec.stated_type or not _DATE_NAME.search(self.name):
             return
-        known = values[~np.isnan(values)]
+        known = values[~np.isnan(values) & (values != LAST_SERIAL_DAY)]
         if len(known) and _SERIAL_DAYS[0] <= known.min() and known.max() <= _SERIAL_DAYS[1]:
             raise InputError.about(
                 f"columns.{self.name}.type",

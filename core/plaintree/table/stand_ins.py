@@ -12,7 +12,8 @@ _YEAR = 365
 _EPOCHS = (day_number(date(1900, 1, 1)), day_number(date(1970, 1, 1)))
 """What a zero becomes when a database or a program reads it as a date."""
 _TURN_OF_A_YEAR = ("01-01", "12-30", "12-31")
-_NINES = re.compile(r"9+[6-9](\.9+)?|7{4,}|8{3,}|32767|32768|65535|2147483647|2147483648|4294967295")
+_CODES = re.compile(r"9+[6-9](\.9+)?|7{4,}|8{3,}|32767|32768|65535|2147483647|2147483648|4294967295|2958465|99991231")
+"""Runs of a digit, the limits of integers, and 9999-12-31 as a number."""
 _MIN_HEAP = 10
 _TAIL = (5, 50)
 """So many of the furthest values show how heavy a tail is."""
@@ -66,7 +67,7 @@ def stand_in_numbers(values: Floats) -> list[float]:
 
 
 def _may_be_code(value: float) -> bool:
-    return value in range(-9, 0) or _NINES.fullmatch(f"{abs(value):.15g}") is not None
+    return value in range(-9, 0) or _CODES.fullmatch(f"{abs(value):.15g}") is not None
 
 
 def _leading_codes(values: Floats) -> int:
