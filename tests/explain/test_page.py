@@ -36,7 +36,7 @@ COLUMNS = (
     Column(name="amount", type="number"),
     Column(name="price", type="number"),
     Column(name="member", type="boolean"),
-    Column(name="branch", type="category", levels=("1", "12", "2.5", "3", "4", "5")),
+    Column(name="branch", type="category", levels=("1000", "12", "2.5", "3", "40000", "5000000000")),
     Column(name="size", type="ordinal", levels=("S", "M", "L", "XL")),
     Column(name="at", type="datetime", parts=("date",), time_zone="UTC"),
 )
@@ -161,7 +161,7 @@ def test_labels_keep_their_json_type_and_dates_are_dates():
     _, member, branch, _, at = list_page(loans()).model_dump(mode="json")["lines"]
     assert [repr([line["groups"][0]["labels"], line["other_labels"]]) for line in (member, branch)] == [
         "[[True], [False]]",
-        "[[12], [1, 2.5, 3, 4, 5]]",
+        "[[12], [1000, 2.5, 3, 40000, 5000000000]]",
     ]
     assert ([knot["at"] for knot in at["knots"]], at["parts"]) == (["2024-01-01", "2024-01-11"], ["date"])
 

@@ -21,8 +21,8 @@ EXACT_DIGITS = 10
 """Further digits of a page's largest amount are rounding error."""
 PRINTED_DIGITS = 4
 """Of the largest amount, where the amounts are not round."""
-MAX_NAMED = 40
-"""The largest group of labels is called "any other" if naming them takes more characters, or they are over three."""
+MAX_NAMED = 28
+"""The largest group of labels is called "any other" if naming them takes more characters."""
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?")
 
@@ -185,7 +185,8 @@ class PageView:
         if not self.names:
             return ["Find your rule.", *([self._last_step()] if self.combine == "points" else [])]
         add = "Multiply by one factor" if self.combine == "product" else "Add one amount"
-        add += f" from each line{', column by column' * (len(self.outputs) > 1)}."
+        each = f", for each {'class' if self.combine == 'points' else 'target'}" if len(self.outputs) > 1 else ""
+        add += f" from each line{each}."
         if any(len(line.knots) > 1 for line in self.page.lines):
             pace = "at a steady rate" if self.combine == "product" else "evenly"
             add += f" Between two listed values go {pace}; beyond the ends, stay at the end."
@@ -252,7 +253,7 @@ class PageView:
     def _rest(self, line: Line) -> Group | None:
         """The group whose labels are too many to name."""
         feature, largest = self.model.schema.features[line.subject.feature], max(line.groups, key=_n_codes)
-        is_long = len(largest.codes) > 3 or sum(len(feature.levels[code]) + 2 for code in largest.codes) > MAX_NAMED
+        is_long = sum(len(feature.levels[code]) + 2 for code in largest.codes) > MAX_NAMED
         is_seasonal = self.model.schema.origins[line.subject.feature][1] is not None
         return largest if len(largest.codes) > 1 and is_long and not is_seasonal else None
 

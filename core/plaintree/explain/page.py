@@ -125,7 +125,7 @@ class PageWriter:
         if self._target.kind != "classes":
             return f"The {'expected' if self._target.kind == 'numbers' else 'chances of'} {names}"
         if positive is None:
-            return f"The chance of each class of {names}"
+            return f"The chance of each {names}"
         return f"The chance that {names} is {wording.quoted(self._model.label_texts[0][positive])}"
 
     def _headings(self) -> list[str]:

@@ -231,6 +231,7 @@ class PageReasons(_Effects):
         self._has_rival = not self._is_numeric and self._positive is None
         self._labels = [] if self._is_numeric else model.label_texts[0]
         self._quotes = [view.quoter(k) for k in range(len(self._names))]
+        self._readers = [view.value_reader(slot) for slot in range(len(subjects))]
         self._starts = [""] * (len(view.starts) + 1)  # By node. The last is for FRACTIONAL.
         if len(view.starts) > 1 and not self._has_rival:
             self._starts[:-1] = (f" (start: {view.start_phrase(start)})" for start in view.starts)
@@ -264,45 +265,34 @@ class PageReasons(_Effects):
         own, other = round((lead + rival) / POINT), round(rival / POINT)
         return "" if own == other else f"{wording.signed(own)} against {wording.signed(other)} points"
 
+    def _sum_numbers(self, predictions: Predictions) -> Floats:
+        """(rows, lines + 2, outputs): the start, each line's amount and the total, as the page shows them."""
+        starts, amounts = self._tally.whole(predictions)
+        return self._view.shown(np.hstack([starts[:, None], amounts, (starts + amounts.sum(axis=1))[:, None]]))
+
     def sums(self, predictions: Predictions) -> list[dict[str, Any]]:
         """A `Sum`, as a plain dictionary, for each row."""
-        view, x = self._view, predictions.encoded.x
-        starts, amounts = self._tally.whole(predictions)
-        totals = starts + amounts.sum(axis=1)
-        held = np.zeros(len(x), np.bool_)
-        if self._bounds:
-            lows, highs = np.transpose(self._bounds)
-            held = ((view.shown(totals) < lows) | (view.shown(totals) > highs)).any(axis=1)
-        lines = [(name, self._phrases[slot], view.value_reader(slot)) for slot, name in enumerate(view.names)]
-        by_row = zip(x, *(view.shown(part).tolist() for part in (starts, amounts, totals)), held.tolist(), strict=True)
-        return [
-            {
-                "combine": view.combine,
-                "outputs": view.outputs,
-                "start": start,
-                "lines": [
-                    {
-                        "feature": name,
-                        "value": None if math.isnan(v := phrase.number(row)) else read(v),
-                        "amount": amount,
-                    }
-                    for (name, phrase, read), amount in zip(lines, own, strict=True)
-                ],
-                "total": total,
-                "held": is_held,
-            }
-            for row, start, own, total, is_held in by_row
-        ]
+        view, sums = self._view, []
+        for row, (start, *amounts, total) in zip(
+            predictions.encoded.x, self._sum_numbers(predictions).tolist(), strict=True
+        ):
+            lines = []
+            for name, phrase, read, amount in zip(
+                view.names, self._phrases.values(), self._readers, amounts, strict=True
+            ):
+                value = phrase.number(row)
+                lines.append({"feature": name, "value": None if math.isnan(value) else read(value), "amount": amount})
+            held = any(not low <= number <= high for number, (low, high) in zip(total, self._bounds, strict=False))
+            parts = {"start": start, "lines": lines, "total": total, "held": held}
+            sums.append({"combine": view.combine, "outputs": view.outputs} | parts)
+        return sums
 
     def sum_columns(self, predictions: Predictions) -> Columns:
         """The numbers of `sums`, as the columns of a table."""
-        view, (starts, amounts) = self._view, self._tally.whole(predictions)
-        parts = [("start", "", starts)]
-        parts += [("amount", f"_{name}", amounts[:, slot]) for slot, name in enumerate(view.names)]
-        parts.append(("total", "", starts + amounts.sum(axis=1)))
+        view, numbers = self._view, self._sum_numbers(predictions).transpose(2, 1, 0).tolist()
         suffixes = [f"_{name}" for name in view.outputs] if len(view.outputs) > 1 else [""]
-        return {
-            f"{kind}{suffix}{line}": cells
-            for kind, line, scores in parts
-            for suffix, cells in zip(suffixes, view.shown(scores).T.tolist(), strict=True)
-        }
+        columns: Columns = {}
+        for suffix, by_part in zip(suffixes, numbers, strict=True):
+            names = [f"start{suffix}", *(f"amount{suffix}_{name}" for name in view.names), f"total{suffix}"]
+            columns |= zip(names, by_part, strict=True)
+        return columns

@@ -40,7 +40,9 @@ class Size(BaseModel):
     leaves: int = Field(description="Over all trees, without branches that no training row took.")
     depth: int
     terms: int = Field(description="One for each feature named in a split or surrogate, and each term of a formula.")
-    lines: int = Field(default=0, exclude_if=lambda lines: not lines, description="Those of its page; absent if none.")
+    lines: int | None = Field(
+        default=None, exclude_if=lambda lines: not lines, description="Those of its page; absent if none."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Model:
             leaves=sum(tree.n_leaves for tree in self.trees),
             depth=max(tree.depth for tree in self.trees),
             terms=sum(map(self._count_terms, self.trees)),
-            lines=self._count_lines() if self.has_lines else 0,
+            lines=self._count_lines() if self.has_lines else None,
         )
 
     def _count_lines(self) -> int:

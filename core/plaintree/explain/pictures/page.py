@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -19,7 +20,9 @@ _WIDTH, _MARGIN, _GAP, _ACROSS = 940, 18, 14, 3
 _INNER = _WIDTH - 2 * _MARGIN
 _CHART_WIDTH = (_INNER - (_ACROSS - 1) * _GAP) / _ACROSS
 _PLOT_HEIGHT, _PADDING, _SLOT, _TINY_HEIGHT = 104, 10, 48, 13
-_BINS, _ROWS_FILL = 24, "#e1e5eb"
+_BINS, _BAR, _HISTOGRAM_HEIGHT, _ROWS_FILL = 20, 8, 60, "#e1e5eb"
+_LEAST_SHARE = 0.2
+"""Of the distance between a line's ends, for the stretch between two knots."""
 _MAX_RULES, _MAX_LINES, _MAX_SLOTS, _MAX_COLUMNS = 64, 60, 12, 8
 
 
@@ -103,7 +106,7 @@ class PageDrawing:
 
     def _draw_legend(self, y: float) -> float:
         view, canvas = self._view, self._canvas
-        note = "All the charts have the same scale."
+        note = "All the charts have the same scale upwards. Across, close values are drawn apart."
         note += " Grey shows where the training rows lie." if self._rows else ""
         if len(view.outputs) > len(self._outputs):
             note += f" They are for {', '.join(view.outputs[k] for k in self._outputs)}."
@@ -153,10 +156,25 @@ class PageDrawing:
                     canvas.line((middle, zero), (middle, y), self._colour(k, y, zero), 2.5)
                     self._draw_dot(middle, y, self._colour(k, y, zero))
                 self._draw_amount(slot, entry, (start + end) / 2, ys[entry, 0], floor, ys[entry, 0] > zero + 1)
-                for row, text in enumerate(wrap(printed.entries[entry].value, end - start - 3, 4, TINY), 1):
-                    canvas.text((start + end) / 2, floor - 2 + _TINY_HEIGHT * row, text, MUTED, TINY, align="center")
-                    bottom = max(bottom, floor + 4 + _TINY_HEIGHT * row)
-        return bottom
+            names = [printed.entries[entry].value for entry in apart]
+            return self._draw_names(names, edges, x + _PADDING, floor, bottom)
+
+    def _draw_names(self, names: list[str], edges: Sequence[float], left: float, floor: float, bottom: float) -> float:
+        """Under each pin its labels or, if any would not fit there, a letter that a list below explains."""
+        widths, keys = np.diff(edges) - 3, []
+        wrapped = [wrap(name, width, 3, TINY) for name, width in zip(names, widths, strict=True)]
+        if any(" ".join(lines) != name for lines, name in zip(wrapped, names, strict=True)):
+            keys = list(zip(ascii_lowercase, names[:-1], strict=False))
+            wrapped[:-1] = ([letter] for letter, _ in keys)
+        for lines, (start, end) in zip(wrapped, pairwise(edges), strict=True):
+            for row, text in enumerate(lines):
+                self._canvas.text((start + end) / 2, floor + 10 + _TINY_HEIGHT * row, text, MUTED, TINY, align="center")
+            bottom = max(bottom, floor + 4 + _TINY_HEIGHT * len(lines))
+        for letter, name in keys:
+            self._canvas.text(left, bottom + 8, letter, INK, TINY, True)
+            for text in wrap(name, _CHART_WIDTH - 2 * _PADDING - 14, 4, TINY):
+                self._canvas.text(left + 14, (bottom := bottom + _TINY_HEIGHT) - 5, text, MUTED, TINY)
+        return bottom + 3 * bool(keys)
 
     def _draw_scale(self, left: float, floor: float, zero: float) -> float:
         """With several classes the points are read off an axis, since their labels would cover each other."""
@@ -166,29 +184,39 @@ class PageDrawing:
         return left + 30
 
     def _place_knots(self, line: Line, left: float, right: float, floor: float) -> list[float]:
-        """Choose the axis, draw the rows' histogram on it, and return where the knots lie."""
-        first, last = line.knots[[0, -1]].tolist()
-        span = last - first or 1.0
-        low, high, values = first - span / 10, last + span / 10, np.empty(0)
+        """Choose the axis, draw the rows' histogram on it, and return where the knots lie.
+
+        The axis is even between two knots, so the line stays straight there. But a short stretch is widened, and a
+        long tail narrowed, so that every knot can be read.
+        """
+        values, weights = np.empty((2, 0))
         if self._rows:
             known = np.isfinite(values := line.subject.values(self._rows.x))
             values, weights = values[known], self._rows.weights[known]
-        if len(values):  # Long tails must not squeeze the knots together, so they go to the outermost bins.
-            least, most = np.quantile(values, [0.005, 0.995]).tolist()
-            reach = span / 2 if last > first else np.inf
-            low, high = min(low, max(least, first - reach)), max(high, min(most, last + reach))
-            n_bins, ends = _BINS, (max(low, values.min()), min(high, values.max()))
-            if ends[0] >= ends[1]:
-                ends = low, high
-            elif high - low < 2 * _BINS and not (values % 1).any():  # One bar for each whole number.
-                low, high = ends = np.floor(low + 0.5) - 0.5, np.ceil(high - 0.5) + 0.5
-                n_bins = max(1, round(high - low))
-            counts, edges = np.histogram(values.clip(*ends), n_bins, ends, weights=weights)
-            xs = left + (right - left) * (edges - low) / (high - low)
-            tops = floor - 0.6 * _PLOT_HEIGHT * counts / counts.max()
-            self._canvas.area(list(zip(xs.repeat(2), [floor, *tops.repeat(2), floor], strict=True)), _ROWS_FILL)
-        places: list[float] = (left + (right - left) * (line.knots - low) / (high - low)).tolist()
+        least, most = np.quantile(values, [0.005, 0.995], method="nearest") if len(values) else line.knots[[0, -1]]
+        stops = np.array([min(least, line.knots[0]), *line.knots, max(most, line.knots[-1])])
+        shares = np.diff(stops) / (np.ptp(line.knots) or np.ptp(stops) or 1)
+        shares[[0, -1]] = shares[[0, -1]].clip(0.02, 0.5)
+        shares[1:-1] = shares[1:-1].clip(min(_LEAST_SHARE, 1 / len(line.knots)))
+        xs = left + _BAR + (right - left - 2 * _BAR) * np.cumsum([0, *shares]) / shares.sum()
+        if len(values):
+            inside, is_new = (stops[0] <= values) & (values <= stops[-1]), np.diff(stops, append=np.inf) > 0
+            is_new[-2:] = True, stops[-1] > stops[-2]
+            self._draw_histogram(np.interp(values[inside], stops[is_new], xs[is_new]), weights[inside], floor)
+        places: list[float] = xs[1:-1].tolist()
         return places
+
+    def _draw_histogram(self, xs: Floats, weights: Floats, floor: float) -> None:
+        """Few distinct values get a bar each."""
+        distinct, positions = np.unique(xs, return_inverse=True)
+        if len(distinct) <= 2 * _BINS:
+            counts, half = np.bincount(positions, weights), np.diff(distinct).min(initial=2 * _BAR).clip(3) / 2
+            for x, height in zip(distinct, _HISTOGRAM_HEIGHT * counts / counts.max(), strict=True):
+                self._canvas.box(x - half, floor - height, 2 * half, height, _ROWS_FILL)
+        else:
+            counts, edges = np.histogram(xs, _BINS, weights=weights)
+            tops = floor - _HISTOGRAM_HEIGHT * counts / counts.max()
+            self._canvas.area(list(zip(edges.repeat(2), [floor, *tops.repeat(2), floor], strict=True)), _ROWS_FILL)
 
     def _draw_shares(self, line: Line, edges: Sequence[float], floor: float) -> None:
         """Behind each label, code and missing value, a bar for its share of the rows."""
