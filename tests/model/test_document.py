@@ -5,10 +5,12 @@ import pytest
 
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance
+from plaintree.explain.page import list_page
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
 from tests.model.handmade import handmade_model
+from tests.model.test_page import example, example_rows
 from tests.support import fit_mixed, mixed_rows, records
 
 
@@ -46,13 +48,15 @@ def places(value):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("source", ["handmade", "fitted"])
+@pytest.mark.parametrize("source", ["handmade", "fitted", "page"])
 def test_a_randomly_edited_document_is_refused_or_works(source):
     rows = records(a=[1, None, 9], b=[None, 2, 1], port=["x", "y", None])
     model = handmade_model()
     if source == "fitted":
         rows = mixed_rows(80, seed=0)
         model = fit_mixed(rows, "grade", params={"cp": 0.05}, costs={"low": {"high": 3}})
+    if source == "page":
+        model, rows = example("product")[0], example_rows()
     text, rng, outcomes = to_json(model), random.Random(0), set()
     for _ in range(600):
         document = orjson.loads(text)
@@ -65,5 +69,7 @@ def test_a_randomly_edited_document_is_refused_or_works(source):
             continue
         Predictor(loaded).answer(rows[:6], explain=True, absent_as_missing=True, skip_errors=True)
         list_rules(loaded), list_nodes(loaded), importance(loaded)
+        if source == "page":
+            list_page(loaded)
         outcomes.add("works")
     assert outcomes == {"refused", "works"}

@@ -24,6 +24,7 @@ PRINTED_DIGITS = 4
 MAX_NAMED = 28
 """The largest group of labels is called "any other" if naming them takes more characters."""
 
+_LARGEST_LOG = 300
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?")
 
 
@@ -104,7 +105,7 @@ class PageView:
         scores = scores[..., self.columns]
         if self.combine == "points":
             return np.asarray((scores / POINT).round(EXACT_DIGITS - 2) + 0.0)
-        amounts = np.exp(scores) if self.combine == "product" else scores
+        amounts = np.exp(scores.clip(max=_LARGEST_LOG)) if self.combine == "product" else scores
         with np.errstate(all="ignore"):
             scales = 10.0 ** (EXACT_DIGITS - np.floor(np.log10(np.abs(amounts))))
             tidy = np.where(
@@ -142,7 +143,7 @@ class PageView:
             return f"{amount} point{'s' * (abs(steps * step) != 1)}" if self.combine == "points" else amount
 
         if self.combine == "product":
-            return lambda score: text(round(math.exp(min(score, 300)) / step))
+            return lambda score: text(round(math.exp(min(score, _LARGEST_LOG)) / step))
         unit = step * POINT if self.combine == "points" else step
         return lambda score: text(round(score / unit))
 
@@ -241,7 +242,7 @@ class PageView:
 
     def ordered_groups(self, line: Line) -> list[Group]:
         """Ordered labels and codes keep their order. Others rise with their amounts, but "any other" is last."""
-        if self.model.schema.features[line.subject.feature].kind != "category":
+        if len(line.knots) or self.model.schema.features[line.subject.feature].kind != "category":
             return list(line.groups)
         rest = self._rest(line)
         return sorted(line.groups, key=lambda group: (group is rest, self.shown(group.amounts).tolist()))

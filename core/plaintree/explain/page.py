@@ -116,7 +116,7 @@ class PageWriter:
             return ""
         averages = self._averages[node]
         if self._target.kind == "numbers":
-            return f"average {number_text(float(f'{averages[0]:.3g}'))}"
+            return f"average {number_text(float(f'{averages[0]:.4g}'))}"
         k = int(averages.argmax()) if self._model.positive is None else self._model.positive
         return f"{wording.rough_percent(averages[k])} {wording.quoted(self._model.label_texts[0][k])}"
 

@@ -87,7 +87,7 @@ def rough_percent(share: float) -> str:
 
 
 def count(rows: float) -> int | float:
-    return int(rows) if float(rows).is_integer() else float(rows)
+    return int(rows) if float(rows).is_integer() and abs(rows) < 2**53 else float(rows)
 
 
 def rows_text(rows: float) -> str:
