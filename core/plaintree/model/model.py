@@ -248,4 +248,5 @@ def typical_outputs(model: Model) -> Floats:
         averages = np.column_stack([tree.statistics.get(name, absent) for name in average_names(model)])
         if np.isfinite(averages).all():
             return averages
-    return model.linked(tree.values)
+    outputs = model.linked(tree.values)
+    return outputs if model.bounds is None else outputs.clip(*model.bounds.T)
