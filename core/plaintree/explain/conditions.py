@@ -15,7 +15,7 @@ from plaintree.explain import wording
 from plaintree.explain.formulas import FormulaTerm, describe_term
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, ObliqueSplit, Split, Term
-from plaintree.table.schema import Feature
+from plaintree.table.schema import Feature, cell_feature
 
 IfMissing: TypeAlias = Literal["fails", "surrogates", "shared", "holds", "counted"]
 _STRICTEST_FIRST = get_args(IfMissing)
@@ -28,6 +28,9 @@ class Condition(BaseModel):
     above: float | str | None = Field(default=None, description="The value must be greater. A date is ISO text.")
     at_most: float | str | None = None
     labels: list[str] | None = Field(default=None, description="Every label for which the condition holds.")
+    special: list[str] | None = Field(
+        default=None, description="The column's special codes, if `if_missing` applies to them as well."
+    )
     terms: list[FormulaTerm] | None = Field(default=None, description="For a combination: what is summed.")
     if_missing: IfMissing = Field(
         description="For a missing value or unseen label the condition `holds` or `fails`, or `surrogates` decide, or "
@@ -46,6 +49,8 @@ class Constraint:
     if_missing: IfMissing = "fails"
     seen_missing: bool = False
     """Whether any training row at the split lacked the value."""
+    ruled_out: frozenset[int] = frozenset()
+    """Special codes that another condition keeps away, and that so need no mention."""
 
     def __and__(self, other: "Constraint") -> "Constraint":
         sets = [labels for labels in (self.labels, other.labels) if labels is not None]
@@ -69,6 +74,28 @@ Constraints: TypeAlias = Mapping[Hashable, Constraint]
 def narrowed(constraints: Constraints, new: Constraint) -> Constraints:
     known = constraints.get(new.subject)
     return {**constraints, new.subject: known & new if known else new}
+
+
+def without_repeats(features: Sequence[Feature], constraints: Constraints) -> list[Constraint]:
+    """A column's codes and its values are two features. What one condition settles, the other need not say."""
+    kept = dict(constraints)
+    for index, own in constraints.items():
+        if (
+            not isinstance(index, int)
+            or (holder := cell_feature(features, index)) == index
+            or holder not in constraints
+        ):
+            continue
+        codes, ordinary = constraints[holder], len(features[holder].codes)
+        allowed = _codes(features[holder], codes)
+        if own.if_missing == "holds" and ordinary not in allowed:
+            del kept[index]
+        elif own.if_missing == "fails" and ordinary in allowed:
+            kept.pop(holder, None)
+        else:
+            seen_missing = own.seen_missing and codes.seen_missing
+            kept[index] = replace(own, ruled_out=frozenset(range(ordinary)) - {*allowed}, seen_missing=seen_missing)
+    return list(kept.values())
 
 
 def passing(test: Split, branch: int) -> Constraint:
@@ -119,7 +146,12 @@ def phrase(features: Sequence[Feature], constraint: Constraint) -> str:
     name = subject_text(features, constraint.subject)
     feature = features[constraint.subject] if isinstance(constraint.subject, int) else None
     if constraint.only_missing:
-        return f"{name} is missing"
+        codes_too = _open_codes(feature, constraint)
+        return (
+            f"{feature.column} is {' or '.join(codes_too)} or missing"
+            if feature and codes_too
+            else f"{name} is missing"
+        )
     if feature and feature.levels:
         codes = _codes(feature, constraint)
         if constraint.labels is not None or len(codes) in (0, 1, len(feature.levels)):
@@ -132,6 +164,8 @@ def phrase(features: Sequence[Feature], constraint: Constraint) -> str:
         None if math.isinf(bound) else wording.value_text(feature, bound) if feature else wording.exact(bound)
         for bound in (constraint.above, constraint.at_most)
     )
+    if at_most is None and above is None and feature and (codes_too := _open_codes(feature, constraint)):
+        return f"{feature.column} is known and not {' or '.join(codes_too)}"
     if at_most is None:
         return f"{name} is known" if above is None else f"{name} > {above}"
     return f"{name} <= {at_most}" if above is None else f"{above} < {name} <= {at_most}"
@@ -142,17 +176,50 @@ def _codes(feature: Feature, constraint: Constraint) -> list[int]:
     return [code for code in candidates if constraint.above < code <= constraint.at_most]
 
 
+def _open_codes(feature: Feature | None, constraint: Constraint) -> dict[str, float]:
+    """The special values, by their texts, that can come to this condition and there go the way of a missing value."""
+    if not feature or feature.holds_codes:
+        return {}
+    pairs = enumerate(zip(feature.codes, feature.special, strict=True))
+    return {text: value for at, (text, value) in pairs if at not in constraint.ruled_out}
+
+
+def codes_remark(features: Sequence[Feature], constraint: Constraint) -> str:
+    """To follow "a missing months", where the condition's own text cannot say what becomes of the codes."""
+    codes = _open_codes(features[constraint.subject] if isinstance(constraint.subject, int) else None, constraint)
+    return f" (or {' or '.join(codes)})" if codes and constraint.if_missing != "holds" else ""
+
+
+def _with_exceptions(text: str, feature: Feature | None, constraint: Constraint) -> str:
+    """Adds which missing values and codes hold too, or which codes do not though they lie in the range."""
+    codes = _open_codes(feature, constraint)
+    if constraint.if_missing == "holds":
+        others = [*codes, *["missing"] * constraint.seen_missing]
+        opening = f"{feature.column} is " if feature and codes else ""
+        return f"({text} or {opening}{' or '.join(others)})" if others else text
+    is_range = feature and feature.kind in ("number", "date")
+    inside = [code for code, value in codes.items() if constraint.above < value <= constraint.at_most]
+    is_bounded = math.isfinite(constraint.above) or math.isfinite(constraint.at_most)
+    return (
+        f"{text} (not {' or '.join(inside)})"
+        if is_range and is_bounded and inside and constraint.if_missing == "fails"
+        else text
+    )
+
+
 def describe(features: Sequence[Feature], constraint: Constraint) -> Condition:
     """The text says "or missing" only if training had missing values there. `if_missing` is always set."""
     text, subject, if_missing = phrase(features, constraint), constraint.subject, constraint.if_missing
     feature = features[subject] if isinstance(subject, int) else None
+    special = list(feature.codes) if feature and feature.codes and not feature.holds_codes else None
     if feature and constraint.only_missing:
-        return Condition(text=text, kind="missing", feature=feature.name, if_missing=if_missing)
-    if if_missing == "holds" and constraint.seen_missing:
-        text = f"({text} or missing)"
+        return Condition(text=text, kind="missing", feature=feature.name, special=special, if_missing=if_missing)
+    text = _with_exceptions(text, feature, constraint)
     if feature and feature.levels:
         labels = [feature.levels[code] for code in _codes(feature, constraint)]
-        return Condition(text=text, kind="labels", feature=feature.name, labels=labels, if_missing=if_missing)
+        return Condition(
+            text=text, kind="labels", feature=feature.name, labels=labels, special=special, if_missing=if_missing
+        )
     above, at_most = (
         None if math.isinf(end) else wording.value_text(feature, end) if feature and feature.kind == "date" else end
         for end in (constraint.above, constraint.at_most)
@@ -163,6 +230,7 @@ def describe(features: Sequence[Feature], constraint: Constraint) -> Condition:
         feature=feature.name if feature else None,
         above=above,
         at_most=at_most,
+        special=special,
         terms=None if isinstance(subject, int) else [describe_term(features, term) for term in subject],
         if_missing=if_missing,
     )

@@ -127,12 +127,24 @@ class PathReasons:
         for constraint in self._constraints(trace, missing):
             merged = conditions.narrowed(merged, constraint)
         parts: list[str | int] = []
-        for constraint in merged.values():
+        for constraint in self._once_for_a_code(merged):
             parts += [" and ", *self._phrase(constraint)]
         if any(branch == FRACTIONAL for _, branch, _ in trace):
             parts.append(", so several rules share the row")
         parts = parts[1:] or ["" if self._tree.has_formulas else "every row follows the same rule"]
         return ("".join(map(str, parts)),) if all(isinstance(part, str) for part in parts) else tuple(parts)
+
+    def _once_for_a_code(self, merged: Constraints) -> Iterator[Constraint]:
+        """All of a column's features say the same of a row that has a code, and any other shows that it has none."""
+        features, quoted = self._features, set()
+        owners = {cell_feature(features, i) for i in merged if isinstance(i, int) and not features[i].holds_codes}
+        for index, constraint in merged.items():
+            if isinstance(index, int) and features[index].codes:
+                column, is_quoted = features[index].column, constraint.only_missing
+                if index in owners or (is_quoted and column in quoted):
+                    continue
+                quoted |= {column} if is_quoted else set()
+            yield constraint
 
     def _constraints(self, trace: Trace, missing: Set[int]) -> Iterator[Constraint]:
         """An empty set of labels marks a feature that could not decide a split, so the row's value is quoted."""

@@ -17,9 +17,12 @@ from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Link, Model, average_names, typical_outputs
 from plaintree.model.node import (
     CategoricalSplit,
+    MissingSplit,
     Node,
+    NumericSplit,
     ObliqueSplit,
     Split,
+    Term,
     child_ids,
     last_rule_ids,
     read_nodes,
@@ -100,7 +103,7 @@ def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
     describe = cache(partial(conditions.describe, features))
     rules = []
     for leaf, constraints in _paths(features, tree, nodes):
-        described = [describe(constraint) for constraint in constraints.values()]
+        described = [describe(constraint) for constraint in constraints]
         clauses = " and ".join(condition.text for condition in described)
         premise = f"If {clauses}, then" if described else "For every row,"
         conclusion = formulas.conclusion(leaf) if formulas else _outcome_text(model, results[leaf], scales)
@@ -111,7 +114,7 @@ def _rules_of_tree(model: Model, first_id: int = 1) -> RuleListing:
                 text=f"{premise} {conclusion} [{wording.rows_text(nodes[leaf].rows)}{average}]",
                 conclusion=conclusion,
                 conditions=described,
-                missing=_missing_text(features, list(constraints.values())),
+                missing=_missing_text(features, constraints),
                 support=nodes[leaf].rows,
                 share=nodes[leaf].weight / (nodes[0].weight or 1),
                 node=leaf,
@@ -132,13 +135,13 @@ def _link(model: Model) -> dict[str, Any]:
     return {"link": model.link, "ranges": ranges} if model.has_formulas else {}
 
 
-def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> Iterator[tuple[int, Constraints]]:
+def _paths(features: Sequence[Feature], tree: Tree, nodes: Sequence[Node]) -> Iterator[tuple[int, list[Constraint]]]:
     """Each leaf in depth-first order, with the merged constraints on the way to it."""
     pending: list[tuple[int, Constraints]] = [(0, {})]
     while pending:
         index, constraints = pending.pop()
         if not nodes[index].children:
-            yield index, constraints
+            yield index, conditions.without_repeats(features, constraints)
         for branch, child in reversed(list(enumerate(child_ids(tree, index)))):
             constraint = conditions.reaching(features, nodes[index], branch)
             pending.append((child, conditions.narrowed(constraints, constraint)))
@@ -168,12 +171,12 @@ def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]
     sentences = []
     for policy, opening in openings.items():
         subjects = [
-            conditions.subject_text(features, constraint.subject)
+            conditions.subject_text(features, constraint.subject) + conditions.codes_remark(features, constraint)
             for constraint in constraints
             if constraint.if_missing == policy and not constraint.only_missing
         ]
         if subjects:
-            sentences.append(f"{opening} {' or '.join(subjects)}.")
+            sentences.append(f"{opening} {' or '.join(dict.fromkeys(subjects))}.")
     imputations = {
         f"{features[term.feature].name} as {wording.exact(term.missing)}": None
         for constraint in constraints
@@ -192,7 +195,7 @@ def shared_notes(model: Model, first_id: int = 1) -> list[str]:
     nodes, ids = read_nodes(model.only_tree), (model.only_tree.rule_ids + first_id - 1).tolist()
     if any(features[index].levels and not features[index].holds_codes for index in model.used_features):
         notes.append("A label that training never saw counts as missing.")
-    tested = (features[test.feature] for node in nodes for test in node.tests if not isinstance(test, ObliqueSplit))
+    tested = (features[part.feature] for node in nodes for test in node.tests for part in _tested(test))
     notes += {
         f"The special codes of {feature.column} ({', '.join(feature.codes)}) count as missing, except in a condition "
         "that names a code.": None
@@ -286,4 +289,8 @@ def list_nodes(model: Model) -> NodeListing:
 
 
 def _tested_features(features: Sequence[Feature], test: Split) -> list[str]:
-    return [features[tested.feature].name for tested in (test.terms if isinstance(test, ObliqueSplit) else [test])]
+    return [features[tested.feature].name for tested in _tested(test)]
+
+
+def _tested(test: Split) -> Sequence[Term | NumericSplit | CategoricalSplit | MissingSplit]:
+    return test.terms if isinstance(test, ObliqueSplit) else [test]

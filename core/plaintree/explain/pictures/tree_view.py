@@ -119,5 +119,5 @@ class TreeView:
 
     def path_text(self, node: int) -> str:
         """The conditions from the root to this node, joined by "and"."""
-        constraints = self.path_constraints(node).values()
+        constraints = conditions.without_repeats(self.features, self.path_constraints(node))
         return " and ".join(conditions.describe(self.features, constraint).text for constraint in constraints)
