@@ -11,6 +11,7 @@ from plaintree.explain.drift import measure_drift
 from plaintree.explain.predictor import Predictor
 from plaintree.model.document import from_json, to_json
 from tests.support import fit_mixed, fit_rows, mixed_rows, records
+from tests.table.test_codes import CODES, coded_rows
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +69,9 @@ def test_an_ensemble_has_features_but_no_rules():
     model = fit_mixed(mixed_rows(200, seed=0), "late", algorithm="forest", params={"n_trees": 3})
     drift = drift_of(model, mixed_rows(50, seed=1))[0]
     assert (drift.rows, drift.rules, drift.rule_shift, len(drift.features)) == (50, [], None, 5)
+
+
+def test_a_special_code_is_not_missing():
+    model = fit_rows(coded_rows(), columns=CODES)
+    [months] = drift_of(model, [{"months": cell} for cell in (-9, -8, 5, None)])[0].features
+    assert (months.feature, months.missing.share, months.missing.training_share) == ("months", 0.25, 1 / 15)

@@ -102,7 +102,11 @@ def _leaks_by_presence(dataset: Dataset) -> Iterator[tuple[str, Notice]]:
     for feature, values in zip(dataset.schema.features, dataset.x.T, strict=True):
         if not (empty := np.isnan(values)).any() or empty.all():
             continue
-        for (verb, side), (k, name) in product((("has a", ~empty), ("has no", empty)), enumerate(target.names)):
+        is_coded = feature.codes and not feature.holds_codes
+        sides = zip(
+            ("has an ordinary", "has no ordinary") if is_coded else ("has a", "has no"), (~empty, empty), strict=True
+        )
+        for (verb, side), (k, name) in product(sides, enumerate(target.names)):
             if (size := np.count_nonzero(side)) < MIN_REVEALING_ROWS or size > MAX_REVEALING_SHARE * len(side):
                 continue
             for outcome, rows, least_found in _likely_outcomes(target, k, dataset.y[:, k], side):

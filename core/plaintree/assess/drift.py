@@ -51,7 +51,7 @@ class Traffic:
         self._flush()
         counts = Counter(rows=self._n_rows)
         counts.update({f"rule:{rule}": rows for rule, rows in self._rules.items()})
-        for feature in self._model.used_features:
+        for feature in {self._model.schema.owners[index] for index in self._model.used_features}:
             counts[f"unseen:{feature}"] = self._unseen[feature]
             empty = int(self._missing[cell_feature(self._model.schema.features, feature)])
             counts[f"missing:{feature}"] = empty - self._unseen[feature]

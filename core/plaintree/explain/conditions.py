@@ -94,8 +94,18 @@ def without_repeats(features: Sequence[Feature], constraints: Constraints) -> li
             kept.pop(holder, None)
         else:
             seen_missing = own.seen_missing and codes.seen_missing
-            kept[index] = replace(own, ruled_out=frozenset(range(ordinary)) - {*allowed}, seen_missing=seen_missing)
+            kept[index] = replace(after_codes(features, own, constraints), seen_missing=seen_missing)
     return list(kept.values())
+
+
+def after_codes(features: Sequence[Feature], constraint: Constraint, path: Constraints) -> Constraint:
+    """The constraint, knowing which of its column's special codes the path rules out."""
+    if not isinstance(index := constraint.subject, int) or (holder := cell_feature(features, index)) == index:
+        return constraint
+    every = frozenset(range(len(features[holder].codes)))
+    return replace(
+        constraint, ruled_out=every.difference(_codes(features[holder], path.get(holder, Constraint(holder))))
+    )
 
 
 def passing(test: Split, branch: int) -> Constraint:

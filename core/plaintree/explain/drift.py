@@ -61,7 +61,7 @@ def _rules(model: Model, counts: Counts) -> list[RuleDrift]:
 
 def _features(model: Model, counts: Counts) -> list[FeatureDrift]:
     served, trained, features = counts["rows"], model.training.rows, []
-    for index in model.used_features:
+    for index in dict.fromkeys(model.schema.owners[index] for index in model.used_features):
         name, column = model.schema.features[index].name, model.schema.features[index].column
         missing = compare_shares(counts[f"missing:{index}"], served, model.training.missing.get(name, 0), trained)
         unseen = compare_shares(counts[f"unseen:{index}"], served, 0, trained)

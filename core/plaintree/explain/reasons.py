@@ -68,7 +68,9 @@ class ValuePhrase:
 
     def text(self, row: Floats, unseen: Set[int]) -> str:
         if (code := self.code(row)) is not None:
-            return f"{self._feature.column} is {self._codes[code]}"
+            is_part = self._feature.kind in ("whole", "category") and not self._feature.holds_codes
+            lack = f"has no {self._feature.name.split()[0]} as it " if is_part else ""
+            return f"{self._feature.column} {lack}is {self._codes[code]}"
         if math.isnan(value := self.value(row)):
             return self.opening + ("an unseen label" if self._subject.feature in unseen else "missing")
         return self.opening + self._value_text(value)

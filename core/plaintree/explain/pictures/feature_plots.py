@@ -103,6 +103,7 @@ def draw_dependence(
     else:
         figure, axes = style.chart(title, note + " The ticks below show where the rows lie.")
         _draw_curves(axes, feature, dependence.points, colours)
+        _draw_codes(axes, feature, dependence.special, colours)
     value_axis = axes.xaxis if feature.levels else axes.yaxis
     value_axis.set_label_text("Mean probability" if are_probabilities else f"Mean {shorten(names[0], 220)}")
     if are_probabilities:
@@ -135,6 +136,15 @@ def _draw_curves(axes: Axes, feature: Feature, points: Sequence[DependencePoint]
         axes.axhline(points[-1].means[next(iter(colours))], label="If it is missing", **style.REFERENCE_LINE)
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     FeatureAxis(feature, values).configure(axes.xaxis)
+
+
+def _draw_codes(axes: Axes, feature: Feature, points: Sequence[DependencePoint], colours: Mapping[int, str]) -> None:
+    """A special code has no place on the axis, so it is a level across it."""
+    for at, (code, point) in enumerate(zip(feature.codes, points, strict=False)):
+        for k, colour in colours.items():
+            axes.axhline(point.means[k], color=colour, linestyle=":", linewidth=1)
+            place = (0.01 + 0.24 * (at % 4), point.means[k])
+            axes.text(*place, f"code {code}", color=style.MUTED, va="bottom", transform=axes.get_yaxis_transform())
 
 
 def _as_number(value: float | str | None) -> float | None:

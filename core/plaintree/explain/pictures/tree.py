@@ -44,8 +44,9 @@ class Caption:
 
 
 def branch_caption(view: TreeView, index: int, width: float) -> Caption:
-    constraint = view.branch_constraint(index)
-    if constraint.labels and (possible := view.path_constraints(index)[constraint.subject].labels):
+    path = view.path_constraints(index)
+    constraint = conditions.after_codes(view.features, view.branch_constraint(index), path)
+    if constraint.labels and (possible := path[constraint.subject].labels):
         constraint = replace(constraint, labels=possible)  # Leave out labels that an earlier branch ruled out.
     condition = conditions.describe(view.features, constraint).text
     subject = conditions.subject_text(view.features, constraint.subject)
