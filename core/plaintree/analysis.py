@@ -72,7 +72,7 @@ def analyse(
     dataset, pipeline, folds, scoring = plan = _plan(table, fit, spec, limits)
     if spec.kind == "comparison":
         contenders = compare(model, dataset, _candidates(plan, spec), folds, scoring, progress)
-        scheme = describe_scheme(dataset, len(folds), fit.validation.holdout)
+        scheme = describe_scheme(dataset, folds, fit.validation.holdout)
         return Findings(comparison=Comparison(scheme=scheme, rows=len(tested_rows(folds)), contenders=contenders))
     in_time = None if dataset.times is None else folds[-1]
     folds, count = [in_time] if in_time else folds, spec.resamples or USUAL_RESAMPLES

@@ -8,12 +8,14 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.assess import diagnostics
+from plaintree.assess.calendar_trends import unstated_trends
 from plaintree.assess.calibration import orient_scores
 from plaintree.assess.evaluation import leaf_outcomes
 from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
-from plaintree.assess.metrics import headline_metrics, measure
+from plaintree.assess.metrics import MIN_SUMMARY_ROWS, headline_metrics, measure
 from plaintree.assess.pipeline import Pipeline, RecipeSpec
 from plaintree.assess.ranking import rank
+from plaintree.assess.served import served_outputs
 from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, out_of_fold, tested_rows, with_baseline
 from plaintree.errors import InputError, Notice
 from plaintree.learners.common.base import Run
@@ -82,11 +84,14 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         warnings=[
             *dataset.notices,
             *model.warnings,
-            *diagnostics.check_size(model),
+            *diagnostics.check_size(model, pipeline.settings),
             *diagnostics.check_leakage(model, training),
         ],
     )
     outputs = out_of_fold(training, pipeline.refit, refit_folds, portion(progress, share, 1)) if refit_folds else None
+    if outputs is not None and not holdout:
+        outputs, notices = served_outputs(model, training, refit_folds, outputs, scoring)
+        model = replace(model, warnings=[*model.warnings, *notices])
     if outputs is not None and _is_number(dataset):
         model = replace(model, uncertainty=learn_uncertainty(training, tested_rows(refit_folds), outputs[:, 0]))
     scored, held_out = dataset, None
@@ -98,7 +103,12 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
     elif spec.validation.folds:
         notice = Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics.")
         model = replace(model, warnings=[*model.warnings, notice])
-    fields: dict[str, Any] = {"leaves": leaf_outcomes(model, scored, scoring.positive, in_sample=not holdout)}
+    leaves = leaf_outcomes(model, scored, scoring.positive, in_sample=not holdout)
+    if holdout:  # The model is passed around, and the mean of a row or two would give their targets away.
+        leaves = [
+            leaf if leaf.rows >= MIN_SUMMARY_ROWS else leaf.model_copy(update={"outcomes": []}) for leaf in leaves
+        ]
+    fields: dict[str, Any] = {"leaves": leaves}
     if scoring.positive is not None:
         # A tree's few distinct scores differ from those of the folds' trees. An ensemble overfits its training rows.
         unseen = held_out if holdout or len(model.trees) > 1 else None
@@ -111,6 +121,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
     if np.abs(dataset.y).max() * np.sqrt(max(dataset.weights.sum(), 1)) > LARGEST**0.5:
         raise InputError.about("target", "The target's values are too large to compute with. Use a larger unit.")
+    dataset = replace(dataset, unproven=unstated_trends(dataset.schema, spec))
     scoring = spec.scoring_options(dataset)
     if spec.monotone:
         dataset = with_directions(dataset, spec.monotone, scoring.positive)
@@ -140,7 +151,7 @@ def _is_number(dataset: Dataset) -> bool:
 def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None) -> tuple[Model, HeldOut]:
     dataset, _, folds, scoring = plan
     held_out, baseline = with_baseline(model, dataset, folds, outputs, scoring)
-    assessment = measure(held_out, baseline, describe_scheme(dataset, len(folds), holdout))
+    assessment = measure(held_out, baseline, describe_scheme(dataset, folds, holdout))
     if model.uncertainty:
         if holdout:
             covered = coverage(model.uncertainty, dataset.subset(folds[0].test), outputs[:, 0])

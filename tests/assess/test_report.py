@@ -137,4 +137,5 @@ def test_vessels_that_keep_returning_do_not_empty_a_split_in_time(vessels, group
     rows = records(vessel=[f"V{code}" for code in vessels], day=np.arange(600), x=x, y=3 * x)
     found = fit_rows(rows, validation={"time": "day"}).metrics
     assert (found.folds, found.skill > 0.8) == (5, True)
-    assert found.scheme == "5 folds forward in day" + (f", keeping each {grouped} together" if grouped else "")
+    together = f", keeping each {grouped} together" if grouped else ""
+    assert found.scheme.startswith(f"5 folds forward in day{together}, trained on ")

@@ -89,10 +89,11 @@ def test_a_gap_is_stated_with_its_unit(column, gap, words):
     days = np.arange(60)
     rows = records(sent=(np.datetime64("2026-01-01") + days).astype(str), week=days // 7, x=days % 5, y=days / 7)
     dataset = dataset_of(rows, validation={"time": column, "gap": gap})
-    assert describe_scheme(dataset, 5) == f"5 folds forward in {column} with a gap of {words}"
+    scheme = describe_scheme(dataset, make_folds(dataset, 3, seed=0))
+    assert scheme.startswith(f"3 folds forward in {column} with a gap of {words}, trained on ")
 
 
-@pytest.mark.parametrize(("wanted", "starts"), [(1, [50]), (20, [40, 50]), (1000, [10, 20, 30, 40, 50])])
+@pytest.mark.parametrize(("wanted", "starts"), [(1, [54]), (12, [48, 54]), (1000, [30, 36, 42, 48, 54])])
 def test_when_fewer_folds_are_enough_they_are_the_latest(wanted, starts):
     days = np.arange(60.0)
     dataset = replace(dataset_of(records(x=days % 5, y=days / 7)), times=days)
@@ -103,4 +104,4 @@ def test_folds_in_time_train_only_on_what_came_before_the_gap():
     days = np.repeat(np.arange(60.0), 3)
     dataset = replace(dataset_of(records(x=days % 5, y=days / 7)), times=days, gap=4)
     folds = make_folds(dataset, 5, seed=0)
-    assert [(days[train].max(), days[test].min()) for train, test in folds] == [(d - 5, d) for d in range(10, 60, 10)]
+    assert [(days[train].max(), days[test].min()) for train, test in folds] == [(d - 5, d) for d in range(30, 60, 6)]

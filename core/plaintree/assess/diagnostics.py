@@ -10,6 +10,7 @@ from plaintree.arrays import Flags, Floats
 from plaintree.assess.estimates import skill_score, weighted_mean
 from plaintree.assess.validation import HeldOut
 from plaintree.errors import Notice
+from plaintree.learners.common.base import LearnerSettings
 from plaintree.learners.common.columns import ROW_MASK, sort_columns
 from plaintree.model.model import Model
 from plaintree.resampling.losses import squared_errors, target_scales
@@ -20,6 +21,7 @@ from plaintree.table.schema import Target, label_text
 ONE_SIDED_95 = 1.645
 READABLE_LEAVES = 100
 MIN_ROWS = 10
+THIN_REMEDIES = {"min_samples_leaf": "raise `min_samples_leaf`", "max_leaves": "lower `max_leaves`"}
 LEAKAGE_R2 = 0.96
 PRESENCE_R2, PRESENCE_MISSES, PRESENCE_CHANCE = 0.5, 0.15, 1e-6
 """Having a value must explain so much of an outcome, or leave only this share of the other outcomes."""
@@ -27,7 +29,7 @@ MIN_REVEALING_ROWS, MAX_REVEALING_SHARE = 5, 0.5
 LEAKAGE_FEATURES, MIN_LEAKAGE_ROWS, MAX_LEAKAGE_ROWS = 3, 50, 50_000
 
 
-def check_size(model: Model) -> list[Notice]:
+def check_size(model: Model, settings: LearnerSettings) -> list[Notice]:
     if not model.used_features:
         message = (
             "The model gives every row the same answer: no split helped enough, or there were too few rows for one."
@@ -41,9 +43,11 @@ def check_size(model: Model) -> list[Notice]:
         notices.append(Notice(code="large_tree", message=message))
     rows = tree.nodes["rows"][tree.is_leaf]
     if thin := np.count_nonzero((rows > 0) & (rows < MIN_ROWS)):
+        remedies = (remedy for name, remedy in THIN_REMEDIES.items() if name in type(settings).model_fields)
+        remedy = next(remedies, "choose an algorithm that prunes")
         message = (
             f"{thin:,} of {counted(tree.n_leaves, 'rule')} {'rests' if thin == 1 else 'rest'} on fewer than {MIN_ROWS} "
-            "training rows, so what is predicted there may be chance. Add rows, or raise `min_samples_leaf`."
+            f"training rows, so what is predicted there may be chance. Add rows, or {remedy}."
         )
         notices.append(Notice(code="thin_rules", message=message))
     return notices

@@ -10,6 +10,7 @@ from plaintree.arrays import Flags, Floats
 from plaintree.assess.estimates import Statistic, macro_average, skill_score, weighted_mean, weighted_share
 from plaintree.assess.ranking import rank
 from plaintree.assess.validation import HeldOut
+from plaintree.learners.common.rounding import round_within
 from plaintree.model.assessment import (
     Assessment,
     Metrics,
@@ -27,7 +28,9 @@ TOP_K_SHARES = (0.01, 0.05, 0.1)
 CLASSES_WITH_CURVES = 10
 RESIDUAL_LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 RESIDUAL_BINS = 30
-RESIDUAL_POINTS = 400
+RESIDUAL_POINTS, ROWS_PER_POINT = 40, 10
+MIN_SUMMARY_ROWS = 3
+"""A stored model holds no row's values, so no mean of fewer rows than these."""
 
 
 def target_scores(held: HeldOut, index: int, baseline: HeldOut | None = None) -> dict[str, Statistic]:
@@ -166,14 +169,28 @@ def _residuals(held: HeldOut, index: int) -> Residuals:
     actual, predicted, weights = held.truth.y[:, index], held.outputs[:, index], held.truth.weights
     errors = actual - predicted
     levels = [0.005, *RESIDUAL_LEVELS, 0.995]
-    lowest, *quantiles, highest = np.quantile(errors, levels, weights=weights, method="inverted_cdf").tolist()
-    sample = np.random.default_rng(0).choice(len(errors), min(len(errors), RESIDUAL_POINTS), replace=False)
+    # Each is one row's error, from which its target would follow unless it is rounded.
+    exact = np.quantile(errors, levels, weights=weights, method="inverted_cdf").tolist()
+    lowest, *quantiles, highest = (round_within(error, (exact[-1] - exact[0]) / 500) for error in exact)
     return Residuals(
         mean=weighted_mean(errors, weights).estimate(held.truth.groups),
         quantiles=dict(zip(map(str, RESIDUAL_LEVELS), quantiles, strict=True)),
         histogram=_histogram(errors, lowest, highest),
-        points=[ResidualPoint(predicted=predicted[row], actual=actual[row]) for row in sample],
+        points=_points(predicted, errors, weights),
     )
+
+
+def _points(predicted: Floats, errors: Floats, weights: Floats) -> list[ResidualPoint]:
+    if len(errors) < MIN_SUMMARY_ROWS:
+        return []
+    # Ties are shuffled, since a table's order may follow its target.
+    shuffled = np.random.default_rng(0).permutation(len(errors))
+    order, points = shuffled[np.argsort(predicted[shuffled], kind="stable")], []
+    for rows in np.array_split(order, min(RESIDUAL_POINTS, max(1, len(errors) // ROWS_PER_POINT))):
+        centre, error = (float(np.average(values[rows], weights=weights[rows])) for values in (predicted, errors))
+        spread = math.sqrt(np.average((errors[rows] - error) ** 2, weights=weights[rows]))
+        points.append(ResidualPoint(predicted=centre, actual=centre + error, spread=spread, rows=len(rows)))
+    return points
 
 
 def _histogram(errors: Floats, lowest: float, highest: float) -> list[ResidualBin]:

@@ -1,15 +1,18 @@
-"""Rebalancing, training and calibration as one procedure, which validation repeats inside each fold."""
+"""Calendar checks, rebalancing, training and calibration as one procedure, which each fold repeats."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from plaintree.assess.calendar_trends import without_unsupported_trends
 from plaintree.assess.calibration import calibrated, fit_calibrator
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
 from plaintree.learners.common.base import Learner, LearnerSettings, Run, TreeSettings
-from plaintree.learners.common.node_values import recount_nodes, shrunk_tree
+from plaintree.learners.common.missing import share_missing_labels
+from plaintree.learners.common.monotone import monotone_tree
+from plaintree.learners.common.node_values import recount_nodes
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params, configure
 from plaintree.model.model import Model
 from plaintree.progress import portion
@@ -64,6 +67,14 @@ class Pipeline:
         return self.train(dataset, Run(self.seed, reporting=False))
 
     def train(self, dataset: Dataset, run: Run) -> Model:
+        dataset, notices = without_unsupported_trends(dataset)
+        model = self._calibrated(dataset, run)
+        # Shared rows could cross a stated direction, and a dendrogram's trees hold logarithms.
+        if self.settings.shares_missing_labels and dataset.monotone is None and model.link == "identity":
+            model = replace(model, trees=[share_missing_labels(model.only_tree, dataset)])
+        return replace(model, warnings=[*notices, *model.warnings])
+
+    def _calibrated(self, dataset: Dataset, run: Run) -> Model:
         folds = make_folds(dataset, CALIBRATION_FOLDS, self.seed) if self.treatment or self.calibrate else []
         if not folds:  # Also in a fold too small to calibrate; `RecipeSpec.pipeline` has checked the whole table.
             return self.learner.train(dataset, self.settings, run)
@@ -92,6 +103,6 @@ class Pipeline:
             return model
         if model.link == "softmax":
             return calibrated(model, fit_calibrator(model, model.outputs(dataset.x), dataset, fit_slope=False), dataset)
-        if isinstance(self.settings, TreeSettings) and self.settings.shrinkage:
-            return replace(model, trees=[shrunk_tree(model.only_tree, self.settings.shrinkage)])
-        return model
+        if isinstance(self.settings, TreeSettings):
+            return replace(model, trees=[self.settings.finished(model.only_tree, dataset)])
+        return replace(model, trees=[monotone_tree(model.only_tree, dataset)])

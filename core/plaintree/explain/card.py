@@ -26,7 +26,7 @@ def model_card(gallery: Gallery, name: str, facts: Mapping[str, str] | None = No
     """`facts` are extra rows for the summary table, such as when the version was created."""
     model, report = gallery.model, gallery.report
     # A card is passed around, so it leaves out the pictures that reveal individual rows.
-    private = {PictureName.REGIONS, PictureName.SPLIT, PictureName.PREDICTIONS}
+    private = {PictureName.REGIONS, PictureName.SPLIT, *[PictureName.PREDICTIONS] * model.from_format_1}
     shown = [info.name for info in gallery.listing().pictures if info.name not in private]
     pictures = {kind: gallery.draw(kind).svg for kind in shown}
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

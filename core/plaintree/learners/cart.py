@@ -16,11 +16,13 @@ from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, S
 from plaintree.model.model import Model
 from plaintree.parallel import CELLS_IN_PARALLEL
 from plaintree.progress import silent
-from plaintree.resampling.losses import average_outputs
+from plaintree.resampling.losses import average_outputs, rare_share
 from plaintree.table.dataset import Dataset
 
 RPART_SURROGATES = 5
 RPART_EXHAUSTIVE_LABELS = 20
+EVENTS_PER_LEAF, BROADEST_LEAF = 2, 0.05
+"""In a second try, a leaf has the rows to expect so many rare outcomes, but need not have over this share of all."""
 
 
 class CartSettings(GrowthSettings):
@@ -45,6 +47,10 @@ class CartSettings(GrowthSettings):
     )
     standardize: bool = Field(default=True, description="Give several numeric targets the same variance.")
 
+    @property
+    def shares_missing_labels(self) -> bool:
+        return self.cp is None and self.surrogates is None
+
     def check(self, dataset: Dataset) -> None:
         kind = dataset.schema.target.kind
         allowed = {"classes": ["gini", "entropy", "misclassification"], "flags": ["gini"]}.get(kind, ["squared_error"])
@@ -53,6 +59,9 @@ class CartSettings(GrowthSettings):
             raise InputError.about("params.criterion", detail)
         if self.cp is not None:
             self.refuse_changed(["size_rule", "pruning_folds"], "with cp the size is not cross-validated")
+        if self.surrogates and dataset.monotone is not None:
+            detail = "A surrogate could take a row against a direction in `monotone`. Leave out one of the two."
+            raise InputError.about("params.surrogates", detail)
 
 
 def fit_cart(dataset: Dataset, settings: CartSettings, run: base.Run) -> Model:
@@ -62,18 +71,30 @@ def fit_cart(dataset: Dataset, settings: CartSettings, run: base.Run) -> Model:
         return _fit_as_rpart(dataset, objective, settings, run)
     # For a huge table, memory counts for more than the time to sort it again.
     grower = Grower(dataset, keep_sorted=dataset.x.size <= CELLS_IN_PARALLEL)
-    grow = partial(grow_unpruned, grower, settings=settings, run=replace(run, progress=silent))
-    return prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
+
+    def pruned(settings: CartSettings, run: base.Run) -> Model:
+        grow = partial(grow_unpruned, grower, settings=settings, run=replace(run, progress=silent))
+        return prune_by_cv(dataset, objective, grow, settings.size_rule, settings.pruning_folds, run)
+
+    model = pruned(settings, run)
+    if model.used_features:
+        return model
+    # Two rare outcomes that chance puts in a small leaf outweigh a broad, real difference, and are pruned with it.
+    broad = min(round(EVENTS_PER_LEAF / rare_share(dataset)), int(BROADEST_LEAF * dataset.n_rows))
+    if broad <= 2 * settings.min_samples_leaf:
+        return model
+    return pruned(settings.model_copy(update={"min_samples_leaf": broad}), replace(run, progress=silent))
 
 
 def grow_unpruned(
     grower: Grower, objective: Objective, settings: CartSettings, run: base.Run, ccp_alpha: float = 0.0
 ) -> GrownTree:
     as_rpart = settings.cp is not None
+    surrogates = -1 if not as_rpart else 0 if grower.has_directions else RPART_SURROGATES
     params = settings.growth_params(run)._replace(
         min_gain=settings.min_gain * grower.impurity(objective) if settings.min_gain else 0.0,
         min_impurity=ccp_alpha,  # Impurity is never below risk, so any split of a purer node would be pruned.
-        surrogates=(RPART_SURROGATES if as_rpart else -1) if settings.surrogates is None else settings.surrogates,
+        surrogates=surrogates if settings.surrogates is None else settings.surrogates,
         exhaustive_labels=RPART_EXHAUSTIVE_LABELS if as_rpart else EXHAUSTIVE_LABELS,
     )
     return grower.grow(objective, params).limit_leaves(settings.max_leaves)
@@ -110,5 +131,6 @@ CART = base.Learner(
     targets=("classes", "numbers", "flags"),
     provenance="checked",
     several_targets=True,
+    monotone=True,
     forest_defaults={"min_samples_split": 2, "min_samples_leaf": 1, "max_depth": 60},
 )

@@ -61,8 +61,12 @@ class TopK(Record):
 
 
 class ResidualPoint(Record):
+    """The means of rows with similar predictions. In a model of format 1, a single row."""
+
     predicted: float
     actual: float
+    spread: float = Field(default=0.0, ge=0, description="The standard deviation of those rows' errors.")
+    rows: int = 1
 
 
 class ResidualBin(Record):
@@ -77,7 +81,7 @@ class Residuals(Record):
     mean: Estimate = Field(description="Above 0 if the model predicts too little.")
     quantiles: dict[str, float] = Field(description="Keyed by the level, such as `0.05`.")
     histogram: list[ResidualBin] = Field(description="Without the lowest and the highest 0.5%.")
-    points: list[ResidualPoint] = Field(description="A sample of the rows.")
+    points: list[ResidualPoint] = Field(description="The rows in groups, from the lowest prediction up.")
 
 
 class Coverage(Record):

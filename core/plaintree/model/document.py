@@ -22,6 +22,8 @@ FORMAT: Final = "plaintree-model"
 VERSION: Final = 2
 
 TABLES = {"nodes": layout.NODE, "tests": layout.TEST, "terms": layout.TERM, "labels": layout.LABEL}
+NEW_FIELDS, NEW_TERM_FIELDS = ("bounds", "is_page", "monotone"), ("origin", "operator", "second")
+"""Those that version 1 lacks."""
 NULL_BOUNDS = {"low": -np.inf, "high": np.inf}
 
 
@@ -80,6 +82,8 @@ def to_json(model: Model) -> bytes:
         "uncertainty": _write_uncertainty(model.uncertainty) if model.uncertainty else None,
         "trees": [_write_tree(tree) for tree in model.trees],
     }
+    if model.from_format_1:
+        _as_version_1(document, model)
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
@@ -102,6 +106,7 @@ def from_json(text: bytes | str) -> Model:
         faults = [Fault(field=".".join(map(str, e["loc"])), message=e["msg"]) for e in error.errors()[:20]]
         raise InputError(f"The model document is damaged: {faults[0].field}: {faults[0].message}.", faults) from None
     if document.version == 1:
+        require(not raw.keys() & NEW_FIELDS, f"version 1 has none of {', '.join(NEW_FIELDS)}")
         for tree in [*document.trees, *([document.uncertainty.tree] if document.uncertainty else [])]:
             _add_term_fields(tree)
     schema, costs, bounds = document.table_schema, document.costs, document.bounds
@@ -112,6 +117,7 @@ def from_json(text: bytes | str) -> Model:
         costs=None if costs is None else _numbers(costs, "costs", schema.target.n_outputs),
         bounds=None if bounds is None else _numbers(bounds, "bounds", 2),
         uncertainty=_read_uncertainty(document.uncertainty, schema) if document.uncertainty else None,
+        from_format_1=document.version == 1,
         **{name: value for name, value in document if name not in converted},
     )
     check_model(model)
@@ -121,7 +127,17 @@ def from_json(text: bytes | str) -> Model:
 def _add_term_fields(tree: dict[str, Any]) -> None:
     """Version 1 lacks the fields that a page's lines need."""
     if isinstance(terms := tree.get("terms"), dict) and isinstance(terms.get("feature"), list):
-        terms |= {name: [0] * len(terms["feature"]) for name in ("origin", "operator", "second")}
+        terms |= {name: [0] * len(terms["feature"]) for name in NEW_TERM_FIELDS}
+
+
+def _as_version_1(document: dict[str, Any], model: Model) -> None:
+    document |= {"version": 1, "schema": model.schema.model_dump(mode="json", exclude_unset=True)}
+    document["training"] = model.training.model_dump(exclude_unset=True)
+    for name in NEW_FIELDS:
+        del document[name]
+    for tree in [*document["trees"], *([document["uncertainty"]["tree"]] if model.uncertainty else [])]:
+        for name in NEW_TERM_FIELDS:
+            del tree["terms"][name]
 
 
 def _stored_fields(dtype: np.dtype[Any]) -> list[str]:

@@ -73,6 +73,8 @@ class Model:
     assessment: Assessment = field(default_factory=Assessment)
     warnings: Sequence[Notice] = ()
     training: Training = field(default_factory=Training)
+    from_format_1: bool = False
+    """Such a model may hold training rows' targets, which format 2 promises not to. So it is saved as it came."""
 
     @property
     def size(self) -> Size:

@@ -1,12 +1,12 @@
 """Splitting rows into folds that respect groups, time and class shares."""
 
 import heapq
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Flags, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.table.cells import counted
 from plaintree.table.dataset import Dataset
 
@@ -32,7 +32,8 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
 
 def enough_folds(dataset: Dataset, count: int, seed: int, held_out_rows: int) -> list[Fold]:
     """Only enough of the `count` folds to test about `held_out_rows`: the last, which in time train on the most."""
-    return make_folds(dataset, count, seed)[-math.ceil(count * held_out_rows / dataset.n_rows) :]
+    folds = make_folds(dataset, count, seed)
+    return folds[-1 - int(np.searchsorted(np.cumsum([len(fold.test) for fold in folds[::-1]]), held_out_rows)) :]
 
 
 def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:
@@ -46,13 +47,16 @@ def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:
     return [fold] if len(fold.train) and len(fold.test) else []
 
 
-def describe_scheme(dataset: Dataset, count: int, holdout: float | None = None) -> str:
+def describe_scheme(dataset: Dataset, folds: Sequence[Fold], holdout: float | None = None) -> str:
+    count = len(folds)
     grouped = f", keeping each {dataset.group_column} together" if dataset.group_column else ""
     if dataset.times is not None:
         unit = f"day{'s' * (dataset.gap != 1)}" if dataset.times_are_days else "in that column's units"
         gap = f" with a gap of {dataset.gap:g} {unit}" if dataset.gap else ""
         cut = f"a hold-out of the last {100 * holdout:g}%" if holdout else f"{counted(count, 'fold')} forward"
-        return f"{cut} in {dataset.time_column}{gap}{grouped}"
+        shares = dict.fromkeys(f"{pick(len(fold.train) for fold in folds) / dataset.n_rows:.0%}" for pick in (min, max))
+        trained = "" if holdout else f", trained on {' to '.join(shares)} of the rows"
+        return f"{cut} in {dataset.time_column}{gap}{grouped}{trained}"
     kind = "stratified" if dataset.schema.target.kind == "classes" else "random"
     return f"a {kind} hold-out of {100 * holdout:g}%{grouped}" if holdout else f"{count} {kind} folds{grouped}"
 
@@ -110,10 +114,15 @@ def _assign_groups(dataset: Dataset, count: int, rng: np.random.Generator) -> In
     return group_folds[row_groups]
 
 
+def forward_starts(times: Floats, count: int) -> Floats:
+    """Cut the later half of the rows into periods. A model of fewer rows says little about one of them all."""
+    return np.unique(np.sort(times)[np.arange(count, 2 * count) * len(times) // (2 * count)])
+
+
 def _forward_in_time(dataset: Dataset, count: int) -> list[Fold]:
-    """Cut time into `count + 1` periods. Each but the first is tested after training on the earlier ones."""
+    """Each period is tested after training on all that came before it."""
     assert dataset.times is not None
-    starts = np.unique(np.sort(dataset.times)[np.arange(1, count + 1) * dataset.n_rows // (count + 1)])
+    starts = forward_starts(dataset.times, count)
     return [_time_fold(dataset, start, end) for start, end in zip(starts, [*starts[1:], np.inf], strict=True)]
 
 

@@ -20,6 +20,15 @@ def average_outputs(dataset: Dataset) -> Floats:
     return np.asarray(dataset.y[0] + np.average(dataset.y - dataset.y[0], axis=0, weights=dataset.weights))
 
 
+def rare_share(dataset: Dataset) -> float:
+    """The share of rows with the rarest class or, of numbers such as counts, with any but the median. Never 0."""
+    if dataset.schema.target.kind == "classes":
+        counts = np.bincount(dataset.y[:, 0].astype(np.int64))
+    else:
+        counts = np.count_nonzero(dataset.y != np.median(dataset.y, axis=0), axis=0)
+    return float(counts[counts > 0].min(initial=dataset.n_rows) / dataset.n_rows)
+
+
 def squared_errors(dataset: Dataset, outputs: Floats) -> Floats:
     """(rows, targets). The errors of one target's classes are summed."""
     errors = (outputs - dataset.outputs()) ** 2

@@ -33,6 +33,8 @@ class Dataset:
     times_are_days: bool = False
     gap: float = 0.0
     notices: tuple[Notice, ...] = ()
+    unproven: tuple[int, ...] = ()
+    """The months and dates that a fit uses only if its training rows show that they hold for later ones."""
 
     @property
     def n_rows(self) -> int:

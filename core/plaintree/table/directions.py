@@ -30,7 +30,8 @@ def with_directions(dataset: Dataset, directions: Mapping[str, Direction], posit
     tied = [
         feature
         for feature, (column, _) in enumerate(schema.origins)
-        if not signs[feature] and inputs & {source.name for source in column.inputs}
+        if not (signs[feature] or schema.features[feature].holds_codes)
+        and inputs & {source.name for source in column.inputs}
     ]
     notices = dataset.notices
     if tied:

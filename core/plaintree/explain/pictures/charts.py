@@ -85,9 +85,14 @@ def draw_calibration(curves: Sequence[Curves], colours: Sequence[str]) -> Pictur
 
 def draw_predictions(target: str, residuals: Residuals) -> Picture:
     title = f"Predicted and actual {target}"
-    figure, axes = style.chart(title, "A sample of held-out rows. On the diagonal, the prediction was right.")
+    are_groups = any(point.rows > 1 for point in residuals.points)
+    subject = "Means of held-out rows, ± one standard deviation" if are_groups else "A sample of held-out rows"
+    figure, axes = style.chart(title, f"{subject}. On the diagonal, the prediction was right.")
     predicted, actual = [point.predicted for point in residuals.points], [point.actual for point in residuals.points]
-    axes.scatter(predicted, actual, s=16, color=BLUE, alpha=0.45, linewidths=0)
+    if are_groups:
+        spreads = [point.spread for point in residuals.points]
+        axes.errorbar(predicted, actual, spreads, fmt="none", ecolor=style.tint(BLUE, 0.6), zorder=1)
+    axes.scatter(predicted, actual, s=16, color=BLUE, alpha=1 if are_groups else 0.45, linewidths=0)
     axes.plot(ends := [min(predicted, default=0), max(predicted, default=0)], ends, **REFERENCE_LINE)
     axes.set(xlabel="Predicted", ylabel="Actual")
     return to_picture(figure, title)

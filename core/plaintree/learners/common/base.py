@@ -9,9 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from plaintree.arrays import Floats
 from plaintree.errors import InputError, Notice
+from plaintree.learners.common.monotone import monotone_tree
 from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.model.model import Model
 from plaintree.model.node import Node
+from plaintree.model.tree import Tree
 from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import TargetKind
@@ -37,6 +39,11 @@ MinGain: TypeAlias = Annotated[
 class LearnerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @property
+    def shares_missing_labels(self) -> bool:
+        """Whether a single tree is served with `share_missing_labels`, and not with its original's rule."""
+        return False
+
     def check(self, dataset: Dataset) -> None:
         """Raise InputError if these settings make no sense for this table."""
 
@@ -56,6 +63,10 @@ class TreeSettings(LearnerSettings):
         description="Pull small nodes towards their parents: each step down is divided by 1 + shrinkage / the "
         "parent's rows. The rules stay as they are.",
     )
+
+    def finished(self, tree: Tree, dataset: Dataset) -> Tree:
+        """Turn the means of a tree's rows into the values that it serves."""
+        return monotone_tree(shrunk_tree(tree, self.shrinkage) if self.shrinkage else tree, dataset)
 
 
 @dataclass(frozen=True)
@@ -88,8 +99,8 @@ class Learner:
     def train(self, dataset: Dataset, settings: LearnerSettings, run: Run) -> Model:
         model = self.fit(dataset, settings, run)
         # Scores under a softmax are not means of rows, so their learner shrinks its trees before they become scores.
-        if isinstance(settings, TreeSettings) and settings.shrinkage and model.link != "softmax":
-            return replace(model, trees=[shrunk_tree(tree, settings.shrinkage) for tree in model.trees])
+        if isinstance(settings, TreeSettings) and model.link != "softmax":
+            return replace(model, trees=[settings.finished(tree, dataset) for tree in model.trees])
         return model
 
     def read_settings(self, params: Mapping[str, Any], dataset: Dataset) -> LearnerSettings:

@@ -41,6 +41,10 @@ class GrowthSettings(base.TreeSettings):
     min_samples_leaf: base.MinSamplesLeaf = 7
     min_gain: base.MinGain = 0.0
 
+    @property
+    def shares_missing_labels(self) -> bool:
+        return True
+
     def growth_params(self, run: base.Run) -> GrowthParams:
         return GrowthParams(
             max_depth=min(self.max_depth, (self.max_leaves or base.MAX_DEPTH + 1) - 1),

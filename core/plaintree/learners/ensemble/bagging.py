@@ -10,6 +10,9 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import inner, kernel
 from plaintree.learners.common.base import Run
+from plaintree.learners.common.bounds import target_bounds
+from plaintree.learners.common.missing import scatter_missing
+from plaintree.learners.common.monotone import monotone_tree
 from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
 from plaintree.model.model import SELECTION_LOSS, Combine, Model
 from plaintree.model.routing import add_row_output, visit
@@ -56,6 +59,8 @@ def fit_bagged(dataset: Dataset, grow: GrowMember, n_trees: int, rule: Combining
         (weights / weights.sum()).tolist(),
         combine,
         link="normalize" if dataset.schema.target.kind == "classes" else "identity",
+        # Rounding can carry a sum of equal numbers just past them.
+        bounds=target_bounds(dataset) if dataset.schema.target.kind == "numbers" and combine == "sum" else None,
         costs=dataset.costs,
     )
     if not run.reporting:
@@ -79,8 +84,10 @@ def _grow_member(
 ) -> tuple[Tree, Flags, float]:
     """Return a tree, its out-of-bag rows and its loss on them. Whole groups are drawn, so none is on both sides."""
     n_units = int(units.max()) + 1
-    counts = np.bincount(np.random.default_rng(seed).integers(n_units, size=n_units), minlength=n_units)[units]
-    tree, loss = grow(counts.astype(np.float64), seed), np.nan
+    rng = np.random.default_rng(seed)
+    counts = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)[units]
+    tree = grow(counts.astype(np.float64), seed)
+    tree, loss = monotone_tree(scatter_missing(tree, tree.nodes["weight"], rng), dataset), np.nan
     if "vote" in rule:
         voter = replace(dataset, y=Model(dataset.schema, [tree]).decide(tree.values))
         tree = tree.with_values(voter.outputs())

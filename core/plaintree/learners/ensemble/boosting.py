@@ -12,8 +12,11 @@ from pydantic import Field
 
 from plaintree.arrays import Floats, Ints
 from plaintree.learners.common import base
+from plaintree.learners.common.bounds import target_bounds
 from plaintree.learners.common.greedy.grower import Grower
 from plaintree.learners.common.greedy.state import GrowthParams
+from plaintree.learners.common.missing import scatter_missing
+from plaintree.learners.common.monotone import monotone_tree
 from plaintree.learners.common.objective import Objective
 from plaintree.model.links import SOFTMAX, link_rows
 from plaintree.model.model import Model
@@ -22,15 +25,15 @@ from plaintree.model.tree import Tree
 from plaintree.parallel import in_threads
 from plaintree.progress import portion, tracked
 from plaintree.resampling.folds import enough_folds
-from plaintree.resampling.losses import average_outputs
+from plaintree.resampling.losses import average_outputs, rare_share
 from plaintree.table.dataset import Dataset
 
 ROUNDS_PER_CHECK = 20
 PATIENCE = 40
 TOLERANCE = 1e-4
 """Boosting stops after `PATIENCE` rounds that lower the held-out loss by less than this share of the first loss."""
-HELD_OUT_ROWS = 1500
-"""Folds are added, up to all five, until so many rows decide when to stop."""
+HELD_OUT_ROWS, HELD_OUT_EVENTS = 1500, 150
+"""Folds are added, up to all five, until so many rows decide when to stop, and so many with a rare outcome."""
 EXHAUSTIVE_LABELS = 8
 
 
@@ -50,7 +53,7 @@ class _Booster:
     """One sequence of trees on some rows, with its scores for all the rows."""
 
     def __init__(self, dataset: Dataset, grower: Grower, settings: BoostingSettings, rows: Ints, seed: int) -> None:
-        self._grower, self._settings, self._rows = grower, settings, rows
+        self._dataset, self._grower, self._settings, self._rows = dataset, grower, settings, rows
         self._rng, self._truth = np.random.default_rng(seed), dataset.outputs()
         self._x, self._weights = np.ascontiguousarray(dataset.x), dataset.weights / dataset.weights.mean()
         self._is_classes = dataset.schema.target.kind == "classes"
@@ -92,6 +95,9 @@ class _Booster:
             hessians = grown.node_sums(outputs * (1 - outputs) * weights[:, None])
             rate *= 1 - 1 / outputs.shape[1]  # Friedman's (K - 1) / K, since only differences of scores count.
         tree = grown.tree.with_values(rate * gradients / (hessians + settings.l2))
+        # By the Hessians, an average of steps in log-odds follows the average chance, even of a rare class.
+        tree = scatter_missing(tree, hessians.sum(axis=1), self._rng)
+        tree = monotone_tree(tree, self._dataset, hessians[:, -1] + settings.l2)
         self._set_scores(self._scores + tree.outputs(self._x))
         return tree
 
@@ -111,6 +117,7 @@ def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) ->
         trees,
         [1.0] * len(trees),
         link="softmax" if dataset.schema.target.kind == "classes" else "identity",
+        bounds=target_bounds(dataset) if dataset.schema.target.kind == "numbers" else None,
         costs=dataset.costs,
         details=details,
     )
@@ -118,9 +125,10 @@ def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) ->
 
 def _stopping_curve(dataset: Dataset, grower: Grower, settings: BoostingSettings, run: base.Run) -> Floats:
     """The held-out loss after each number of trees, from none until it has stopped falling."""
+    needed = max(HELD_OUT_ROWS, round(HELD_OUT_EVENTS / rare_share(dataset)))
     curves = [
         _Booster(dataset, grower, settings, fold.train, run.seed).held_out_losses(fold.test)
-        for fold in enough_folds(dataset, 5, run.seed, HELD_OUT_ROWS)
+        for fold in enough_folds(dataset, 5, run.seed, needed)
     ]
     losses = np.array([sum(next(curve) for curve in curves)], np.float64)
     while curves and (wanted := min(ROUNDS_PER_CHECK, settings.n_trees + 1 - len(losses))):
@@ -139,4 +147,5 @@ BOOSTING = base.Learner(
     fit=fit_boosting,
     targets=("classes", "numbers"),
     provenance="described",
+    monotone=True,
 )

@@ -55,6 +55,12 @@ class ForestSettings(base.LearnerSettings):
             raise InputError.about("params.base_learner", detail)
         if "vote" in self.combine and dataset.schema.target.kind == "numbers":
             raise InputError.about("params.combine", "Trees cannot vote on a number. Use mean or weighted_mean.")
+        if dataset.monotone is not None and not learner.monotone:
+            detail = f"A forest of {learner.name} trees cannot keep the directions in `monotone`. Use cart trees."
+            raise InputError.about("params.base_learner", detail)
+        if dataset.monotone is not None and self.combine == "selection":
+            detail = "selection picks a tree for each row, so it cannot keep the directions in `monotone`. Use mean."
+            raise InputError.about("params.combine", detail)
         if isinstance(settings := self.member_settings(dataset), CartSettings):
             settings.refuse_changed(["cp", "size_rule", "pruning_folds"], "a forest's trees are not pruned")
         if isinstance(settings, C50Settings):
@@ -102,4 +108,5 @@ FOREST = base.Learner(
     targets=("classes", "numbers", "flags"),
     provenance="described",
     several_targets=True,
+    monotone=True,
 )

@@ -92,7 +92,7 @@ def search_cut(state: ObliqueState, rows: Ints, to_beat: float) -> tuple[float, 
     tie = TIE * state.cursor[0]["impurity"]
     if state.oblique.penalise_small_leaves:
         return _best_penalised_cut(state, scratch.entries[:n], to_beat, tie)
-    return best_cut(state.data, scratch, scratch.entries[:n], state.params.min_samples_leaf, to_beat, tie)
+    return best_cut(state.data, scratch, scratch.entries[:n], int64(0), state.params.min_samples_leaf, to_beat, tie)
 
 
 @inner

@@ -75,9 +75,14 @@ class Grower:
         """
         self._x = for_kernel(dataset.x.T)
         self._kinds = feature_kinds(dataset.schema)
+        self._signs = np.zeros_like(self._kinds) if dataset.monotone is None else dataset.monotone
         self._max_labels = 1 + max((len(feature.levels) for feature in dataset.schema.features), default=0)
         self._sort = partial(sort_columns, self._x[:0] if rows_only else self._x, self._kinds == CATEGORY)
         self._sorted = self._sort() if keep_sorted else None
+
+    @property
+    def has_directions(self) -> bool:
+        return bool(self._signs.any())
 
     def impurity(self, objective: Objective) -> float:
         """The root's impurity, in the units of `GrowthParams.min_gain` and `min_impurity`."""
@@ -104,9 +109,8 @@ class Grower:
         y, weights = for_kernel(objective.y), for_kernel(objective.weights)
         case_weights = weights if objective.case_weights is None else for_kernel(objective.case_weights)
         unit = objective.case_weights is None and bool(((weights == 1) | (weights == 0)).all())
-        return TrainingData(
-            self._x, self._kinds, self._max_labels, y, scales, weights, case_weights, unit, criterion, n_sums
-        )
+        features = self._x, self._kinds, self._signs, self._max_labels
+        return TrainingData(*features, y, scales, weights, case_weights, unit, criterion, n_sums)
 
 
 def assemble_tree(

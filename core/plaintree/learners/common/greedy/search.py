@@ -21,6 +21,8 @@ from plaintree.learners.common.greedy.state import (
     ENTROPY,
     GINI,
     LEFT,
+    MIN_MISSING,
+    MIN_MISSING_SHARE,
     NO_SIDE,
     RIGHT,
     SQUARED_ERROR,
@@ -78,7 +80,8 @@ def search_feature(
     known = count_known(column)
     if known == 0:
         return best, 0, NO_SIDE
-    learn_branch = params.surrogates < 0 and known < len(column)
+    learn_branch = params.surrogates < 0 and len(column) - known >= min(MIN_MISSING, MIN_MISSING_SHARE * len(column))
+    sign = data.signs[feature]
     clear(scratch.missing_stats)
     for entry in column[known:]:
         add_row(scratch.missing_stats, data, scratch.centre, entry & ROW_MASK)
@@ -89,6 +92,8 @@ def search_feature(
 
     if data.kinds[feature] == CATEGORY:
         gain, labels = best_grouping(data, params, scratch, column if learn_branch else column[:known], tie)
+        if sign and labels > 1 and scratch.label_codes[1] == 1:  # False and true, of which the lower mean goes left.
+            gain = gain if sign * (scratch.label_sides[1] - scratch.label_sides[0]) >= 0 else -np.inf
         if gain > best + tie:
             return gain, labels, scratch.label_sides[labels - 1] if learn_branch else NO_SIDE
         return best, 0, NO_SIDE
@@ -103,7 +108,7 @@ def search_feature(
         clear(scratch.left_stats)
         if side == LEFT:
             add_stats(scratch.left_stats, scratch.missing_stats, 1.0)
-        best, position = best_cut(data, scratch, column[:known], params.min_samples_leaf, best, tie)
+        best, position = best_cut(data, scratch, column[:known], sign, params.min_samples_leaf, best, tie)
         if position:
             best_position, best_side = position, side if learn_branch else NO_SIDE
     return best, best_position, best_side
@@ -111,11 +116,12 @@ def search_feature(
 
 @inner
 def best_cut(
-    data: TrainingData, scratch: Scratch, known: Ints, min_leaf: int, to_beat: float, tie: float
+    data: TrainingData, scratch: Scratch, known: Ints, sign: int, min_leaf: int, to_beat: float, tie: float
 ) -> tuple[float, int]:
     """Scan a sorted column. Return the best gain above `to_beat` and the entries below that cut, 0 if there is none.
 
-    `scratch.left_stats` starts empty, or with the missing rows if they are to go with the low values.
+    `scratch.left_stats` starts empty, or with the missing rows if they are to go with the low values. With a `sign`,
+    only cuts in that direction count.
     """
     n_left = int64(scratch.left_stats[COUNT])
     min_position = max(1, min_leaf - n_left)
@@ -123,15 +129,15 @@ def best_cut(
     if max_position < min_position or known[0] >> 32 == known[len(known) - 1] >> 32:
         return to_beat, 0
     if data.criterion == SQUARED_ERROR and data.n_sums == 1:
-        return _scan_one_target(data, scratch, known[: max_position + 1], min_position, to_beat, tie)
+        return _scan_one_target(data, scratch, known[: max_position + 1], sign, min_position, to_beat, tie)
     if data.criterion in (GINI, ENTROPY):
-        return _scan_classes(data, scratch, known[: max_position + 1], min_position, to_beat, tie)
-    return _scan_any(data, scratch, known[: max_position + 1], min_position, to_beat, tie)
+        return _scan_classes(data, scratch, known[: max_position + 1], sign, min_position, to_beat, tie)
+    return _scan_any(data, scratch, known[: max_position + 1], sign, min_position, to_beat, tie)
 
 
 @inner
 def _scan_one_target(
-    data: TrainingData, scratch: Scratch, entries: Ints, min_position: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, sign: int, min_position: int, best: float, tie: float
 ) -> tuple[float, int]:
     """The gain is `left_sum² × total / (left weight × right weight)`, compared without dividing."""
     total, scale = scratch.total_stats[WEIGHT], data.scales[0]
@@ -149,7 +155,7 @@ def _scan_one_target(
         left_sum += row_weight * (y[row] - mean)
         product = weight * (total - weight)
         is_better = (left_sum * left_sum > bound * product) & (entries[i] >> 32 != entries[i + 1] >> 32)
-        if is_better and i + 1 >= min_position and min_weight < weight < total - min_weight:
+        if is_better and i + 1 >= min_position and min_weight < weight < total - min_weight and sign * left_sum <= 0:
             best, position = left_sum * left_sum * factor / product, i + 1
             bound = (best + tie) / factor
     return best, position
@@ -157,7 +163,7 @@ def _scan_one_target(
 
 @inner
 def _scan_classes(
-    data: TrainingData, scratch: Scratch, entries: Ints, min_position: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, sign: int, min_position: int, best: float, tie: float
 ) -> tuple[float, int]:
     """A row changes one class's term only, so the cost does not grow with the number of classes."""
     criterion, left, parent = data.criterion, scratch.left_stats, scratch.total_stats
@@ -176,23 +182,30 @@ def _scan_classes(
         weight += row_weight
         if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= min_position:
             gain = purity(criterion, left_terms, weight) + purity(criterion, right_terms, total - weight) - before
-            if gain > best + tie and min(weight, total - weight) > 1e-14 * total:
+            if gain > best + tie and min(weight, total - weight) > 1e-14 * total and _follows(sign, scratch, weight):
                 best, position = gain, i + 1
     return best, position
 
 
 @inner
 def _scan_any(
-    data: TrainingData, scratch: Scratch, entries: Ints, min_position: int, best: float, tie: float
+    data: TrainingData, scratch: Scratch, entries: Ints, sign: int, min_position: int, best: float, tie: float
 ) -> tuple[float, int]:
     before, position = node_purity(data.criterion, scratch.total_stats), 0
     for i in range(len(entries) - 1):
         add_row(scratch.left_stats, data, scratch.centre, entries[i] & ROW_MASK)
         if entries[i] >> 32 != entries[i + 1] >> 32 and i + 1 >= min_position:
             gain = split_purity(data.criterion, scratch.left_stats, scratch.total_stats, int64(1)) - before
-            if gain > best + tie:
+            if gain > best + tie and _follows(sign, scratch, scratch.left_stats[WEIGHT]):
                 best, position = gain, i + 1
     return best, position
+
+
+@inner
+def _follows(sign: int, scratch: Scratch, left_weight: float) -> bool:
+    """Whether the last class's share moves in this direction from the left side to the right."""
+    left, parent = scratch.left_stats, scratch.total_stats
+    return sign == 0 or sign * (left[-1] / left_weight - parent[-1] / parent[WEIGHT]) <= 0
 
 
 @inner

@@ -11,6 +11,10 @@ LEFT, RIGHT, NO_SIDE = range(3)
 
 EXHAUSTIVE_LABELS = 15
 
+MIN_MISSING, MIN_MISSING_SHARE = 10, 0.2
+"""A node learns the branch of missing values from so many rows, or from this share of its rows. Fewer would send every
+future gap wherever chance had put one or two."""
+
 TIE = 1e-11
 """Gains closer than this share of the node's impurity are equal, so that rounding never decides a split."""
 
@@ -19,6 +23,8 @@ class TrainingData(NamedTuple):
     x: Floats
     """(features, rows)"""
     kinds: Ints
+    signs: Ints
+    """For each feature, 1 if a split's higher side may not have the lower mean, -1 for the reverse, or 0."""
     max_labels: int
     y: Floats
     scales: Floats
