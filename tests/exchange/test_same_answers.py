@@ -154,6 +154,7 @@ def test_no_part_of_a_model_is_overlooked():
         "warnings",
         "assessment",
         "training",
+        "from_format_1",
     }
     on_request = {"uncertainty"}
     assert {field.name for field in fields(Model)} == exported | descriptive | on_request
