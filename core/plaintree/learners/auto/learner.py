@@ -1,14 +1,20 @@
-"""The learners `model_tree` and `auto`, whose models stay within a budget of leaves, terms and depth.
+"""The learners `model_tree` and `auto`, whose models stay within what a person can read.
 
-In a model tree any node may add clipped linear terms, which hold for all the rows below it. `auto` chooses between
-model trees and plain rules by inner cross-validation.
+Both give a page: one small tree of rules, and one line for each feature. `auto` gives rules alone if it is asked to,
+or if the target suits no lines.
 """
+
+from dataclasses import replace
 
 from pydantic import Field
 
 from plaintree.errors import InputError
-from plaintree.learners.auto.one_page.choosing import Choice
-from plaintree.learners.auto.one_page.contest import Budget
+from plaintree.learners.auto.distillation import DISTILLED_ROWS
+from plaintree.learners.auto.page import search
+from plaintree.learners.auto.page.finishing import finished_model
+from plaintree.learners.auto.page.lines import keep_directions
+from plaintree.learners.auto.plain_rules.search import fit_plain_rules
+from plaintree.learners.auto.training_rows import Budget, TrainingRows, affordable_rows, sampled
 from plaintree.learners.common import base
 from plaintree.model.model import Model
 from plaintree.parallel import single_threaded_blas
@@ -16,19 +22,25 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Target
 
 MAX_FORMULA_OUTPUTS = 30
-"""Every term has a coefficient for each class or target, and more than these do not fit on a page."""
+"""Every entry has an amount for each class or target, and more than these do not fit on a page."""
+REFITTED_ROWS = 6
+"""The final amounts are fitted to up to this many times the rows that the search could afford."""
 
 
 class PageSettings(base.LearnerSettings):
     max_leaves: int = Field(default=16, ge=1, le=200, description="The most leaves in a tree.")
     max_terms: int = Field(
-        default=40, ge=0, le=200, description="The most that a reader must read: features named in splits, and terms."
+        default=40,
+        ge=0,
+        le=200,
+        description="The most that a reader must read: splits, and the steps between the entries of lines.",
     )
+    max_lines: int = Field(default=15, ge=0, le=100, description="The most lines on the page.")
     max_depth: base.MaxDepth = 30
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.max_leaves, self.max_terms, self.max_depth)
+        return Budget(self.max_leaves, self.max_terms, self.max_depth, self.max_lines)
 
 
 class ModelTreeSettings(PageSettings):
@@ -36,23 +48,33 @@ class ModelTreeSettings(PageSettings):
         if (count := dataset.schema.target.n_outputs) > MAX_FORMULA_OUTPUTS:
             raise InputError.about(
                 "target",
-                f"model_tree writes formulas for at most {MAX_FORMULA_OUTPUTS} classes or targets, and there are "
+                f"model_tree writes lines for at most {MAX_FORMULA_OUTPUTS} classes or targets, and there are "
                 f"{count}. Use auto, or merge the rare ones.",
             )
 
 
-def fit_model_tree(dataset: Dataset, settings: ModelTreeSettings, run: base.Run) -> Model:
-    choice = Choice(dataset, settings.budget, run)
+def fit_page(dataset: Dataset, settings: PageSettings, run: base.Run) -> Model:
     with single_threaded_blas:
-        choice.try_formulas()
-        return choice.model()
+        rows = TrainingRows.from_dataset(sampled(dataset, affordable_rows(dataset), run.seed))
+        state = search.search_page(rows, settings.budget, run.progress)
+        run.progress(0.8, "settling the amounts")
+        if state.lines and dataset.n_rows in DISTILLED_ROWS:
+            state = search.distil(state, rows, run.seed) or state
+        if run.shorter is not None:
+            pages = search.shorter_pages(state)
+            run.shorter.extend(base.ShorterModel(own.n_terms, len(own.rules.leaves), own.predict) for own in pages)
+        if state.lines and dataset.n_rows not in DISTILLED_ROWS:
+            rows = TrainingRows.from_dataset(sampled(dataset, REFITTED_ROWS * affordable_rows(dataset), run.seed))
+            state = keep_directions(search.on_rows(state, rows, list(state.lines)))
+        model = finished_model(state, dataset)
+    return replace(model, details={"method": "model_tree" if model.has_formulas else "cart"})
 
 
 MODEL_TREE = base.Learner(
     name="model_tree",
-    summary="A small tree with short formulas, which for classes are points on a scorecard.",
+    summary="A page: a small tree gives the start, and one line for each feature adds an amount.",
     settings=ModelTreeSettings,
-    fit=fit_model_tree,
+    fit=fit_page,
     targets=("classes", "numbers"),
     provenance="ours",
     several_targets=True,
@@ -61,7 +83,7 @@ MODEL_TREE = base.Learner(
 
 
 class AutoSettings(PageSettings):
-    formulas: bool = Field(default=True, description="If false, every rule ends in a constant.")
+    formulas: bool = Field(default=True, description="If false, there are no lines: every rule ends in a constant.")
     features_per_condition: int = Field(
         default=3,
         ge=1,
@@ -76,22 +98,22 @@ class AutoSettings(PageSettings):
     def check(self, dataset: Dataset) -> None:
         if self.has_formulas(dataset.schema.target):
             self.refuse_changed(["features_per_condition"], "with formulas every condition names one feature")
+        else:
+            self.refuse_changed(["max_lines"], "the model has rules alone")
 
 
 def fit_auto(dataset: Dataset, settings: AutoSettings, run: base.Run) -> Model:
-    target, choice = dataset.schema.target, Choice(dataset, settings.budget, run)
+    if settings.has_formulas(dataset.schema.target):
+        return fit_page(dataset, settings, run)
+    # Of the growers of plain rules, only CART's keeps directions.
+    may_sum = dataset.schema.target.n_outputs <= MAX_FORMULA_OUTPUTS and dataset.monotone is None
     with single_threaded_blas:
-        choice.try_cart()
-        if settings.has_formulas(target):
-            choice.try_formulas()
-        elif target.n_outputs <= MAX_FORMULA_OUTPUTS:
-            choice.try_summed_rules(settings.features_per_condition)
-        return choice.model()
+        return fit_plain_rules(dataset, settings.budget, settings.features_per_condition * may_sum, run)
 
 
 AUTO = base.Learner(
     name="auto",
-    summary="Chooses the method and the size that predict best while the model still fits on one page.",
+    summary="The page that predicts best while a person can still read it, or plain rules if they do as well.",
     settings=AutoSettings,
     fit=fit_auto,
     targets=("classes", "numbers", "flags"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -69,6 +69,14 @@ class TreeSettings(LearnerSettings):
         return monotone_tree(shrunk_tree(tree, self.shrinkage) if self.shrinkage else tree, dataset)
 
 
+class ShorterModel(NamedTuple):
+    """What a learner would have given for a smaller budget, before its numbers are rounded."""
+
+    terms: int
+    leaves: int
+    predict: Callable[[Floats], Floats]
+
+
 @dataclass(frozen=True)
 class Run:
     """The context of one fit: everything besides its data and settings."""
@@ -79,6 +87,8 @@ class Run:
     """False where only the predictions are wanted, as in a fold, so that costly `details` can be skipped."""
     features_per_split: int = 0
     """In a forest, how many features each node draws at random to choose from; 0 for all."""
+    shorter: list[ShorterModel] | None = None
+    """If given, a learner that chooses a size adds the shorter models that it passed over."""
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Ints
-from plaintree.learners.auto.one_page.contest import Budget, Path, Sketch
-from plaintree.learners.auto.one_page.lessons import Lesson
-from plaintree.learners.auto.one_page.settling import settled
+from plaintree.learners.auto.counting import counted_tree
+from plaintree.learners.auto.plain_rules.inner_cv import Candidate, Path, sizes_within
+from plaintree.learners.auto.training_rows import Budget, TrainingRows
 from plaintree.learners.common.greedy.state import GrowthParams
 from plaintree.learners.common.objective import Objective
 from plaintree.learners.oblique.grower import ObliqueGrower, grown_tree
@@ -24,28 +24,28 @@ MIN_REAL_ROWS = 5
 """In a leaf, not counting synthetic rows."""
 
 
-def summed_path(lesson: Lesson, budget: Budget, longest: int) -> Path:
+def summed_path(rows: TrainingRows, budget: Budget, longest: int) -> Path:
     """`longest` is the most features in one condition."""
-    grower = _BestFirstGrower(lesson, budget, longest)
-    for size in budget.sizes:
+    grower = _BestFirstGrower(rows, budget, longest)
+    for size in sizes_within(budget):
         can_grow = grower.grow(size)
         tree = grown_tree(grower.state, grower.objective).tree
-        yield Sketch(grower.n_terms, tree.n_leaves, tree.outputs, partial(_finish, lesson, tree))
+        yield Candidate(grower.n_terms, tree.n_leaves, tree.outputs, partial(_finish, rows, tree))
         if not can_grow:
             return
 
 
-def _finish(lesson: Lesson, tree: Tree, dataset: Dataset) -> Model:
-    return Model(dataset.schema, [settled(tree, dataset, dataset is not lesson.dataset)], costs=dataset.costs)
+def _finish(rows: TrainingRows, tree: Tree, dataset: Dataset) -> Model:
+    return Model(dataset.schema, [counted_tree(tree, dataset, dataset is not rows.dataset)], costs=dataset.costs)
 
 
-def _narrowed(lesson: Lesson) -> tuple[Dataset, Ints]:
-    """The lesson's rows with only the columns of its features, and the table's index of each feature that is left."""
-    schema = lesson.dataset.schema
-    columns = {schema.origins[j][0].name: schema.origins[j][0] for j in lesson.features}
+def _narrowed(rows: TrainingRows) -> tuple[Dataset, Ints]:
+    """The rows with only the columns of the searched features, and the table's index of each feature that is left."""
+    schema = rows.dataset.schema
+    columns = {schema.origins[j][0].name: schema.origins[j][0] for j in rows.features}
     features = np.flatnonzero([column.name in columns for column, _ in schema.origins])
     narrow = Schema.model_construct(columns=tuple(columns.values()), target=schema.target)
-    return replace(lesson.dataset, schema=narrow, x=lesson.x.T[features].T), features
+    return replace(rows.dataset, schema=narrow, x=rows.x.T[features].T), features
 
 
 class _LeafSplit(NamedTuple):
@@ -59,13 +59,13 @@ class _LeafSplit(NamedTuple):
 class _BestFirstGrower:
     """Finds each new leaf's split at once, but puts it into the tree only when it is the best that remains."""
 
-    def __init__(self, lesson: Lesson, budget: Budget, longest: int) -> None:
-        self._n_real, self._budget, self._longest = lesson.dataset.n_rows, budget, longest
-        dataset, self._features = _narrowed(lesson)
+    def __init__(self, rows: TrainingRows, budget: Budget, longest: int) -> None:
+        self._n_real, self._budget, self._longest = rows.dataset.n_rows, budget, longest
+        dataset, self._features = _narrowed(rows)
         # A date's days since 1970 and an ordinal's position would be hard to read in a sum.
         self._may_sum = np.array([feature.kind not in ("date", "ordinal") for feature in dataset.schema.features], bool)
-        scales, min_leaf = target_scales(dataset), round(MIN_REAL_ROWS * len(lesson.x) / dataset.n_rows)
-        self.objective = Objective(lesson.truth, lesson.weights, scales=np.resize(scales, lesson.truth.shape[1]))
+        scales, min_leaf = target_scales(dataset), round(MIN_REAL_ROWS * len(rows.x) / dataset.n_rows)
+        self.objective = Objective(rows.truth, rows.weights, scales=np.resize(scales, rows.truth.shape[1]))
         params = GrowthParams(budget.depth, 2 * min_leaf, min_leaf, exhaustive_labels=0)
         self.state = ObliqueGrower(dataset, REGRESSION_PARAMS).start(self.objective, params)
         self.n_terms, self._n_leaves = 0, 1

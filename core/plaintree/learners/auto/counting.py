@@ -1,27 +1,35 @@
-"""Making a tree of plain rules speak of the whole table, in the roundest thresholds."""
+"""Count a tree's nodes on the whole table, give it the roundest thresholds, and shrink its rules' averages."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
+from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.learners.common.rounding import roundest, roundest_threshold
 from plaintree.model.node import Node, NumericSplit, ObliqueSplit, Term, build_tree, read_nodes
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
 
+SHRINKAGE = 30.0
+"""In rows, for a tree that explains next to nothing. It falls to 0 for one that explains everything."""
 
-def settled(tree: Tree, dataset: Dataset, new_values: bool = False) -> Tree:
-    """Every row keeps its leaf."""
+
+def counted_tree(tree: Tree, dataset: Dataset, new_values: bool = False) -> Tree:
+    """Every row keeps its leaf. With `new_values`, each node that has rows takes their average."""
     nodes = read_nodes(tree)
     for node, rows in zip(nodes, _rows_by_node(tree, dataset.x), strict=True):
         node.rows, node.weight = len(rows), float(dataset.weights[rows].sum())
-        if new_values:
+        if new_values and len(rows):
             node.value = average_outputs(dataset.subset(rows, features=False))
         if node.tests:
-            _settle_split(node, dataset, rows)
+            _round_split(node, dataset, rows)
     return build_tree(nodes[0])
+
+
+def shrunk_rules(tree: Tree, unexplained: float) -> Tree:
+    return shrunk_tree(tree, SHRINKAGE * unexplained)
 
 
 def _rows_by_node(tree: Tree, x: Floats) -> list[Ints]:
@@ -32,7 +40,7 @@ def _rows_by_node(tree: Tree, x: Floats) -> list[Ints]:
     return rows
 
 
-def _settle_split(node: Node, dataset: Dataset, rows: Ints) -> None:
+def _round_split(node: Node, dataset: Dataset, rows: Ints) -> None:
     test = node.tests[0]
     if isinstance(test, ObliqueSplit):
         cells = np.array([dataset.x[rows, term.feature] for term in test.terms])

@@ -1,0 +1,136 @@
+"""What a page pays, in units of deviance, for what it could gain by chance and for what a person must read.
+
+The constants were chosen by cross-validation over public tables, and are the same for every table.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.compiled import kernel
+from plaintree.learners.auto.page.loss import Loss, Point
+from plaintree.learners.auto.page.shapes import LinePenalties
+from plaintree.learners.auto.page.variables import LABELS, SLOTS, Variables
+
+ENTRY_SHARE = 0.0003
+"""The share of the null deviance that an entry must explain, where the page explains half. It falls towards 0 and 1."""
+RIDGE_OF_CLASSES, RIDGE_OF_NUMBERS = 0.3, 1.0
+"""The precision of a line's prior: in log-odds, and in the target's standard deviations."""
+START_ROUGHNESS = 0.3
+
+# In units of noise.
+AMOUNT, FURTHER_DIMENSION = 2.0, 1.5
+LINE, LINE_CHOICE, KNOT, TURN, PAIR, SPLIT, FIRST_TERM = 1.0, 1.0, 2.0, 3.0, 6.0, 4.0, 6.0
+# In entries.
+TURN_ENTRIES, PAIR_ENTRIES, RULE_ENTRIES = 6.0, 20.0, 2.0
+
+
+class Penalties(NamedTuple):
+    noise: float
+    """What one free amount gains by chance."""
+    entry: float
+    """What is worth reading one entry."""
+    ridge: float
+    n_dimensions: int
+    n_variables: int
+    inflation: Floats
+    """For each feature, how many times more its terms gain by chance because rows of one group are alike."""
+
+    @property
+    def amount(self) -> float:
+        return AMOUNT + FURTHER_DIMENSION * (self.n_dimensions - 1)
+
+    @property
+    def of_shapes(self) -> LinePenalties:
+        return LinePenalties(self.noise, self.entry, self.amount, KNOT, TURN, TURN_ENTRIES)
+
+    def of_choices(self, variables: Variables, rank: int) -> Floats:
+        """For making each variable the rank-th line. It falls with the rank, as in control of false discoveries."""
+        chance = LINE + LINE_CHOICE * math.log(max(self.n_variables / rank, 1)) + PAIR * variables.is_pair
+        reading = PAIR_ENTRIES * variables.is_pair
+        return np.asarray(chance * self.noise * self.inflation[variables.features] + reading * self.entry)
+
+    def of_shape(self, feature: int, chance: float, reading: float) -> float:
+        return float(chance * self.noise * self.inflation[feature] + reading * self.entry)
+
+    @property
+    def of_split(self) -> float:
+        """Before inflation, and before what grouping labels could gain."""
+        return self.noise * self._split_chance + RULE_ENTRIES * self.entry
+
+    def of_cut(self, features: Ints | int, ways: Floats | float) -> Floats:
+        """`ways` is the logarithm of the number of such groupings of labels."""
+        return np.asarray(
+            self.noise * self.inflation[features] * (self._split_chance + ways) + RULE_ENTRIES * self.entry
+        )
+
+    @property
+    def _split_chance(self) -> float:
+        return self.amount + SPLIT + 2 * math.log(max(self.n_variables, 1))
+
+    def scaled(self, noise: float, entry: float) -> Self:
+        return self._replace(noise=self.noise * noise, entry=self.entry * entry)
+
+
+def penalties_at(
+    loss: Loss,
+    point: Point,
+    null_deviance: float,
+    n_amounts: int,
+    variables: Variables,
+    n_features: int,
+    groups: Ints | None,
+) -> Penalties:
+    total, left = loss.weights.sum(), min(max(point.deviance / null_deviance, 1e-7), 0.99)
+    noise, ridge, inflation = 1.0, RIDGE_OF_CLASSES, np.ones(n_features)
+    if loss.link != "softmax":
+        # With factors, heavy tails gain more by chance than the deviance shows. Pearson's statistic shows it.
+        pearson = min(float((point.residuals**2 / (point.curvature + 1e-300)).sum()), 4 * point.deviance)
+        noise = max(left * null_deviance, pearson) / loss.n_dimensions / max(total - 1.5 * n_amounts, total / 4)
+        ridge = RIDGE_OF_NUMBERS * noise * total * loss.n_dimensions / null_deviance
+    if groups is not None:
+        widths = np.where(variables.layouts[:, 0] == LABELS, 1, 1 + variables.layouts[:, 2] // 6)
+        effects = _design_effects(variables.slots, widths, groups, np.argsort(groups), loss.whitened(point))
+        np.maximum.at(inflation, variables.features, effects)
+    entry = ENTRY_SHARE * null_deviance * 2 * math.sqrt(left * (1 - left))
+    return Penalties(noise, entry, ridge, loss.n_dimensions, len(variables), inflation)
+
+
+def start_penalty(count: int) -> Floats:
+    """Pulls the rules' starts towards each other, and a class without rows away from minus infinity."""
+    return np.asarray(START_ROUGHNESS * (np.eye(count) - 1 / count) + 1e-4 * np.eye(count))
+
+
+@kernel
+def _design_effects(slots: Ints, widths: Ints, groups: Ints, order: Ints, residuals: Floats) -> Floats:
+    """For each variable, the cluster-robust variance of its score statistic over the variance for independent rows.
+
+    The statistic is that of a few bins, each `widths` slots wide. Each bin's own mean residual is taken off first,
+    since that is signal.
+    """
+    effects, counts, means, sums = np.ones(len(slots)), np.empty(SLOTS), np.empty(SLOTS), np.zeros(SLOTS)
+    for at in range(len(slots)):
+        clustered = independent = 1e-300
+        n_bins = 0
+        for own in residuals:
+            counts[:], means[:], total = 0.0, 0.0, 0.0
+            for row in range(len(order)):
+                place = slots[at, row] // widths[at]
+                counts[place], means[place], n_bins = counts[place] + 1, means[place] + own[row], max(n_bins, place + 1)
+            squares = 0.0
+            for place in range(n_bins):
+                squares += (counts[place] / len(order)) ** 2
+            for i, row in enumerate(order):
+                place = slots[at, row] // widths[at]
+                residual = own[row] - means[place] / counts[place]
+                sums[place], total = sums[place] + residual, total + residual
+                independent += residual**2 * (1 - 2 * counts[place] / len(order) + squares)
+                if i + 1 == len(order) or groups[order[i + 1]] != groups[row]:
+                    for place in range(n_bins):
+                        clustered += (sums[place] - total * counts[place] / len(order)) ** 2
+                        sums[place] = 0.0
+                    total = 0.0
+        effects[at] = clustered / independent
+    return effects

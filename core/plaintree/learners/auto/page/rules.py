@@ -1,0 +1,116 @@
+"""Grow, adjust and prune the tree of rules, with the lines refitted after every change."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plaintree.learners.auto.page.cuts import Proposal, best_opening, best_proposal, min_leaf_rows
+from plaintree.learners.auto.page.state import Cut, Rules, State, is_below
+from plaintree.learners.common.rounding import roundest_threshold
+
+PATIENCE = 2
+"""So many splits in a row may be made that do not pay, since a split may only prepare the next."""
+HOPELESS = 0.4
+"""The share of its penalty that even such a split must gain."""
+EXTRA_LEAVES = 3
+"""Grown beyond the budget, so that pruning has a choice."""
+
+
+def grow(state: State, openings: Sequence[Cut] = (), max_terms: float = math.inf) -> State:
+    """Best first, then prune. `openings` are cuts that are also judged by the cuts that could follow them."""
+    budget, penalty, n_idle = state.problem.budget, state.penalties.of_split, 0
+    by_leaf: dict[int, Proposal | None] = {}
+    room = min(budget.leaves + EXTRA_LEAVES, budget.terms + 1) if budget.leaves > 1 else 1
+    while len(state.rules.leaves) < room and state.n_terms < max_terms and (proposal := best_proposal(state)):
+        if state.lines and len(state.rules.leaves) + 1 < room:
+            proposal = _opening_above(state, max(proposal.value, penalty), openings, by_leaf) or proposal
+        n_idle = n_idle + 1 if proposal.value < penalty else 0
+        if n_idle > PATIENCE or proposal.value < HOPELESS * penalty:
+            break
+        state = _split(state, proposal.position, proposal.cut)
+    return prune(move_thresholds(state, sorted(state.rules.cuts)))
+
+
+def _opening_above(
+    state: State, floor: float, openings: Sequence[Cut], by_leaf: dict[int, Proposal | None]
+) -> Proposal | None:
+    """Lazily: a leaf's earlier result stands until it would win, and is then worked out again."""
+    for position, leaf in enumerate(state.rules.leaves if openings else ()):
+        if leaf not in by_leaf or ((known := by_leaf[leaf]) and known.value > floor):
+            by_leaf[leaf] = best_opening(state, position, openings)
+    found = [proposal for leaf in state.rules.leaves if (proposal := by_leaf.get(leaf)) and proposal.value > floor]
+    return max(found, key=lambda proposal: proposal.value, default=None)
+
+
+def _split(state: State, position: int, cut: Cut) -> State:
+    rules = state.rules
+    node, positions = rules.leaves[position], rules.positions.copy()
+    positions[(positions == position) & cut.sides(state.problem.x[:, cut.feature])] = len(rules.leaves)
+    leaves = (*rules.leaves[:position], 2 * node, *rules.leaves[position + 1 :], 2 * node + 1)
+    starts = np.concatenate([state.starts, state.starts[position : position + 1]])
+    return move_thresholds(state.with_rules(Rules({**rules.cuts, node: cut}, leaves, positions), starts), [node])
+
+
+def prune(state: State) -> State:
+    """Weakest link first, by Wald's approximation of what each subtree saves."""
+    while state.rules.cuts:
+        smaller = _collapse(state, min(state.rules.cuts, key=lambda node: _saving_over_penalty(state, node)))
+        if smaller.cost() > state.cost() and len(state.rules.leaves) <= state.problem.budget.leaves:
+            break
+        state = smaller
+    return state
+
+
+def _saving_over_penalty(state: State, node: int) -> float:
+    below, solution = np.flatnonzero(state.rules.below(node)), state.solution
+    differences = np.diff(state.starts[below], axis=0)
+    covariance = np.diff(np.diff(solution.covariance[below][:, below], axis=0), axis=1)
+    saving = (differences @ state.point.metric * np.linalg.solve(covariance, differences)).sum()
+    cuts = [cut for other, cut in state.rules.cuts.items() if is_below(other, node)]
+    return float(saving / sum(state.penalties.of_cut(cut.feature, cut.ways) for cut in cuts))
+
+
+def _collapse(state: State, node: int) -> State:
+    rules = state.rules
+    merged = [node if is_below(leaf, node) else leaf for leaf in rules.leaves]
+    leaves = tuple(dict.fromkeys(merged))
+    places = np.array([leaves.index(leaf) for leaf in merged], np.uint8)
+    cuts = {other: cut for other, cut in rules.cuts.items() if not is_below(other, node)}
+    shares = (places == np.arange(len(leaves))[:, None]) * (np.bincount(rules.positions, minlength=len(places)) + 1e-9)
+    starts = shares @ state.starts / shares.sum(axis=1)[:, None]
+    return state.with_rules(Rules(cuts, leaves, places[rules.positions]), starts)
+
+
+def move_thresholds(state: State, nodes: Iterable[int]) -> State:
+    """Move each threshold to the roundest number among those at which the rows, given all else, lose about least.
+
+    This is one step of tree alternating optimisation (Carreira-Perpiñán and Tavallali 2018).
+    """
+    problem, rules, loss, smallest = state.problem, state.rules, state.problem.loss, min_leaf_rows(state.problem)
+    offsets = state.point.scores - state.starts.T[:, rules.positions]
+    for node in nodes:
+        cut = rules.cuts[node]
+        if math.isinf(cut.threshold):
+            continue
+        values = problem.x[:, cut.feature]
+        rows = np.flatnonzero(rules.below(node)[rules.positions] & ~np.isnan(values))
+        rows = rows[np.argsort(values[rows], kind="stable")]
+        values, own, truth = values[rows], offsets[:, rows], loss.truth[:, rows]
+        reached = [rules.route(problem.x, rows, 2 * node + side) for side in (0, 1)]
+        left, right = (loss.outputs_and_losses(own + state.starts.T[:, positions], truth)[1] for positions in reached)
+        ends = np.flatnonzero(values[1:] > values[:-1])
+        ends = ends[(ends + 1 >= smallest) & (ends + 1 <= len(rows) - smallest)]
+        if not len(ends):
+            continue
+        totals = ((left - right) * loss.weights[rows]).cumsum()[ends]
+        best, worse = int(totals.argmin()), np.flatnonzero(totals > totals.min() + state.penalties.noise)
+        first, last = worse[worse < best].max(initial=-1) + 1, worse[worse > best].min(initial=len(ends)) - 1
+        threshold, positions = roundest_threshold(values[ends[first]], values[ends[last] + 1]), rules.positions.copy()
+        positions[rows] = np.where(values > threshold, reached[1], reached[0])
+        if np.bincount(positions, minlength=len(rules.leaves)).min() >= smallest:
+            rules = Rules({**rules.cuts, node: cut._replace(threshold=threshold)}, rules.leaves, positions)
+    if np.array_equal(rules.positions, state.rules.positions):
+        return replace(state, rules=rules)
+    return state.with_rules(rules, state.starts)

@@ -1,0 +1,280 @@
+"""What a line may be of, with each row's place among a few slots.
+
+A number's slots are its possible knots, and a row lies between two of them. A label's slot is its own. Special values
+follow the knots, and the last slot is for missing values. Any line is then one amount for each slot, and sums over the
+rows shrink to sums over the slots.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.compiled import kernel
+from plaintree.model.page import Subject
+from plaintree.table.dataset import Dataset
+
+NUMBER, ORDERED, LABELS = range(3)
+SLOTS = 32
+"""Those of one variable, and a spare one that takes the zero weight beyond the last."""
+KNOT_LEVELS = np.array([0, 0.2, 1, 3, 7, 13, 20, 27, 35, 42, 50, 58, 65, 73, 80, 87, 93, 97, 99, 99.8, 100]) / 100
+MAX_SHARE_OF_A_VALUE = 0.1
+"""A common value counts as no more of the rows than this, so that the others get knots too."""
+MIN_MISSING = 10
+"""So many missing values may earn an amount of their own."""
+STRAIGHT_VARIANCE = 100.0
+"""How much more a line may vary along a straight slope than around it."""
+LABEL_ROUGHNESS = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    subject: Subject
+    kind: int
+    knots: Floats
+    label_feature: int
+    label_slots: Ints
+    """For each label or special value, its slot; -1 if no row has it."""
+    direction: int
+
+    @cached_property
+    def missing_slot(self) -> int:
+        return max(len(self.knots), int(self.label_slots.max(initial=-1)) + 1)
+
+    def place(self, x: Floats) -> tuple[Ints, Floats]:
+        """Each row's slot, and how far it lies towards the next."""
+        slots, fractions = np.full(len(x), self.missing_slot, np.uint8), np.zeros(len(x))
+        if len(self.knots):
+            _place_among_knots(np.ascontiguousarray(self.subject.values(x)), self.knots, slots, fractions)
+        if len(self.label_slots):
+            codes = np.nan_to_num(x[:, self.label_feature], nan=len(self.label_slots)).astype(np.int64)
+            own = np.append(self.label_slots, -1)[codes]
+            slots = np.where(own >= 0, own, slots).astype(np.uint8)
+        return slots, fractions
+
+
+@kernel
+def _place_among_knots(values: Floats, knots: Floats, slots: Ints, fractions: Floats) -> None:
+    for row, value in enumerate(values):
+        if not np.isnan(value):
+            slot = 0
+            for knot in knots[1:]:
+                slot += value >= knot
+            slots[row] = slot
+            if slot + 1 < len(knots) and value > knots[0]:
+                fractions[row] = (value / 2 - knots[slot] / 2) / (knots[slot + 1] / 2 - knots[slot] / 2)
+
+
+def single_variables(dataset: Dataset, features: Ints, errors: Floats) -> list[Variable]:
+    """One for each feature that varies, but not for special codes, nor for a number that is another in other units."""
+    owners = [feature for feature in features.tolist() if dataset.schema.owners[feature] == feature]
+    made = [make_variable(dataset, Subject(feature), errors) for feature in owners]
+    variables = [variable for variable in made if variable]
+    numbers = [v.subject.feature for v in variables if len(v.knots) > 1 and not len(v.label_slots)]
+    directed = {v.subject.feature for v in variables if v.direction}
+    copies = _copies(dataset.x, sorted(numbers, key=lambda feature: feature not in directed))
+    return [variable for variable in variables if variable.subject.feature not in copies - directed]
+
+
+def correlations(x: Floats, features: Sequence[int]) -> Floats:
+    """On at most a few thousand of the rows. A missing value counts as the mean."""
+    sample = x[:: 1 + len(x) // 2000, features]
+    known = ~np.isnan(sample)
+    sample = np.nan_to_num(sample) / (np.abs(np.nan_to_num(sample)).max(axis=0) + 1e-300)
+    sample = (sample - sample.sum(axis=0) / np.maximum(known.sum(axis=0), 1)) * known
+    sample /= np.sqrt((sample**2).sum(axis=0)) + 1e-300
+    return np.asarray(sample.T @ sample)
+
+
+def _copies(x: Floats, features: Sequence[int]) -> set[int]:
+    """Those that are a linear function of an earlier one in every row, but for rounding."""
+    copies: set[int] = set()
+    for later, earlier in np.argwhere(np.tril(correlations(x, features) > 0.9999, -1)).tolist():
+        if copies.isdisjoint(pair := [features[earlier], features[later]]):
+            values = x[:, pair] / 4
+            if np.array_equal(*np.isnan(values).T):
+                values = values[~np.isnan(values[:, 0])]
+                low, high = np.quantile(values, [0.1, 0.9], axis=0)
+                if (high > low).all() and np.abs(np.diff((values - low) / (high - low))).max() < 0.01:
+                    copies.add(features[later])
+    return copies
+
+
+def make_variable(dataset: Dataset, subject: Subject, errors: Floats) -> Variable | None:
+    """None if all rows are alike in it. `errors` orders labels that must share slots."""
+    schema, feature = dataset.schema, dataset.schema.features[subject.feature]
+    kind = {"category": LABELS, "ordinal": ORDERED}.get(feature.kind, NUMBER)
+    direction = 0 if dataset.monotone is None else int(dataset.monotone[subject.feature])
+    kind = ORDERED if kind == LABELS and direction else kind
+    label_feature = schema.code_feature(subject.feature) or subject.feature
+    knots = round_knots(subject.values(dataset.x)) if kind == NUMBER else np.empty(0)
+    n_labels = len(schema.origins[subject.feature][0].special or feature.levels)
+    label_slots = _label_slots(dataset.x[:, label_feature], n_labels, kind, SLOTS - 2 - len(knots), errors)
+    label_slots[label_slots >= 0] += len(knots)
+    variable = Variable(subject, kind, knots, label_feature, label_slots, direction)
+    return variable if variable.missing_slot else None
+
+
+def _label_slots(codes: Floats, n_labels: int, kind: int, room: int, errors: Floats) -> Ints:
+    """If there are too many labels for a slot each, those that are neighbours in order or in their errors share."""
+    slots = np.full(n_labels, -1)
+    if not n_labels:
+        return slots
+    known = codes < n_labels
+    counts = np.bincount(codes[known].astype(np.int64), minlength=n_labels)
+    seen = np.flatnonzero(counts)
+    if len(seen) <= room:
+        slots[seen] = np.arange(len(seen))
+        return slots
+    if kind != ORDERED:
+        means = np.bincount(codes[known].astype(np.int64), errors[known], n_labels) / (counts + 10)
+        seen = seen[np.argsort(means[seen], kind="stable")]
+    sizes = np.sqrt(counts[seen])
+    slots[seen] = np.unique(((sizes.cumsum() - sizes / 2) / sizes.sum() * room).astype(np.int64), return_inverse=True)[
+        1
+    ]
+    return slots
+
+
+def round_knots(values: Floats) -> Floats:
+    """Round numbers near the quantiles, from the least value to the greatest."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if len(distinct) < 2:
+        return distinct
+    is_common = counts > 0.05 * counts.sum()
+    if len(distinct) > len(KNOT_LEVELS):
+        ranks = np.minimum(counts, MAX_SHARE_OF_A_VALUE * counts.sum()).cumsum()
+        at = np.unique(np.searchsorted(ranks, KNOT_LEVELS * ranks[-1]).clip(0, len(ranks) - 1))
+        knots, is_common = distinct[at], is_common[at]
+    else:
+        knots, is_common = distinct, np.ones(len(distinct), np.bool_)
+    gaps = np.diff(knots / 4) * 2
+    slack = np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1])) * np.where(is_common, 0.1, 1.8)
+    slack[[0, -1]] = np.where(is_common[[0, -1]], slack[[0, -1]], np.maximum(slack[[0, -1]], gaps.sum() / 25))
+    steps = _round_steps(slack, is_whole=bool((distinct % 1 == 0).all()))
+    multiples = np.round(knots / steps, 9)
+    multiples[0], multiples[-1] = np.floor(multiples[0]), np.ceil(multiples[-1])
+    return np.unique([float(f"{knot:.15g}") + 0.0 for knot in np.round(multiples) * steps])
+
+
+def _round_steps(limits: Floats, is_whole: bool) -> Floats:
+    """For each limit, the largest power of ten or five times one that is within it."""
+    powers = 10.0 ** np.floor(np.log10(np.maximum(limits, 1 if is_whole else 1e-300)))
+    return np.asarray(np.where(5 * powers <= limits, 5 * powers, powers))
+
+
+class Variables:
+    """The variables of one table, as the arrays that kernels take."""
+
+    def __init__(self, variables: Sequence[Variable], x: Floats, weights: Floats) -> None:
+        self.list, count = list(variables), len(variables)
+        self.slots, self.fractions = np.empty((count, len(x)), np.uint8), np.empty((count, len(x)))
+        self.positions, self.sizes = np.zeros((count, SLOTS)), np.zeros((count, SLOTS))
+        """Of the knots, from 0 to 1; and the labels in each slot, or 1 if the missing ones may stand apart."""
+        described = [(v.kind, len(v.knots), v.missing_slot, v.direction) for v in variables]
+        self.layouts = np.array(described, np.int64).reshape(-1, 4)
+        """Each variable's kind, number of knots, slot for missing values, and direction."""
+        self.is_pair = np.array([bool(variable.subject.operator) for variable in variables], np.bool_)
+        self.features = np.array([variable.subject.feature for variable in variables], np.int64)
+        for at, variable in enumerate(variables):
+            self.slots[at], self.fractions[at] = variable.place(x)
+        self.shares = slot_sums(self.slots, self.fractions, weights[None] / weights.sum())[:, :, 0]
+        self.roughness = np.zeros((count, SLOTS, SLOTS))
+        for at, variable in enumerate(variables):
+            knots, missing = variable.knots / 2, variable.missing_slot
+            self.positions[at, : len(knots)] = (knots - knots[:1]) / (np.ptp(knots) if len(knots) > 1 else 1)
+            self.sizes[at] = np.bincount(variable.label_slots + 1, minlength=SLOTS + 1)[1:]
+            self.sizes[at, missing] = np.count_nonzero(self.slots[at] == missing) >= MIN_MISSING
+            self.roughness[at] = _roughness(variable, self.positions[at], self.shares[at])
+
+    def __len__(self) -> int:
+        return len(self.list)
+
+    def columns(self, at: int, basis: Floats) -> Floats:
+        """(terms, rows), from a basis of (slots, terms)."""
+        return _interpolate(self.slots[at], self.fractions[at], np.ascontiguousarray(basis.T))
+
+
+def _roughness(variable: Variable, positions: Floats, shares: Floats) -> Floats:
+    """The matrix of a line's penalty, which is the inverse covariance of its prior.
+
+    Along knots or levels the prior is a random walk, for a number around a straight line. Labels are independent.
+    """
+    identity, n_plain = np.eye(SLOTS), len(variable.knots) if variable.kind == NUMBER else variable.missing_slot
+    plain = shares[:n_plain] / (shares[:n_plain].sum() or 1)
+    apart = identity[n_plain : variable.missing_slot + 1] - plain @ identity[:n_plain]
+    if variable.kind == LABELS:
+        changes = (identity[:n_plain] - identity[:n_plain].mean(axis=0)) * np.sqrt(LABEL_ROUGHNESS)
+    else:
+        widths = plain[1:] + plain[:-1] + 1 / max(n_plain - 1, 1) + np.diff(positions[:n_plain])
+        changes = np.diff(identity[:n_plain], axis=0) / np.sqrt(widths / widths.sum())[:, None]
+    roughness = changes.T @ changes
+    if variable.kind == NUMBER and n_plain > 1:
+        pull = roughness @ positions
+        roughness -= np.outer(pull, pull) / (positions @ pull + 1 / STRAIGHT_VARIANCE)
+    return np.asarray(roughness + apart.T @ apart * LABEL_ROUGHNESS / 2)
+
+
+@kernel
+def _interpolate(slots: Ints, fractions: Floats, amounts: Floats) -> Floats:
+    columns = np.empty((len(amounts), len(slots)))
+    for k, own in enumerate(amounts):
+        for row, slot in enumerate(slots):
+            columns[k, row] = own[slot] + fractions[row] * (own[slot + 1] - own[slot])
+    return columns
+
+
+@kernel
+def slot_sums(slots: Ints, fractions: Floats, values: Floats) -> Floats:
+    """(variables, slots, k): the sums of `values`, which are (k, rows), with each row shared between its two slots."""
+    sums = np.zeros((len(slots), SLOTS, len(values)))
+    for at in range(len(slots)):
+        for k in range(len(values)):
+            for row in range(slots.shape[1]):
+                slot, upper = slots[at, row], values[k, row] * fractions[at, row]
+                sums[at, slot, k] += values[k, row] - upper
+                sums[at, slot + 1, k] += upper
+    return sums
+
+
+@kernel
+def cross_products(
+    slots: Ints, fractions: Floats, own: Ints, own_fractions: Floats, weights: Floats, count: int
+) -> Floats:
+    """(variables, slots, count): the weighted products of each variable's slots with `count` slots of another."""
+    products = np.zeros((len(slots), SLOTS, count))
+    sums = np.empty((SLOTS, count, 4))
+    for at in range(len(slots)):
+        sums[:] = 0
+        for row in range(len(weights)):
+            slot, other, fraction = slots[at, row], own[row], fractions[at, row]
+            weight, upper = weights[row], weights[row] * own_fractions[row]
+            sums[slot, other, 0] += weight
+            sums[slot, other, 1] += upper
+            sums[slot, other, 2] += weight * fraction
+            sums[slot, other, 3] += upper * fraction
+        for slot in range(SLOTS - 1):
+            for other in range(count - 1):
+                both = sums[slot, other, 3]
+                products[at, slot, other] += sums[slot, other, 0] - sums[slot, other, 1] - sums[slot, other, 2] + both
+                products[at, slot, other + 1] += sums[slot, other, 1] - both
+                products[at, slot + 1, other] += sums[slot, other, 2] - both
+                products[at, slot + 1, other + 1] += both
+    return products
+
+
+@kernel
+def own_products(slots: Ints, fractions: Floats, weights: Floats) -> Floats:
+    """(variables, slots, slots): each variable's `cross_products` with itself."""
+    products = np.zeros((len(slots), SLOTS, SLOTS))
+    for at in range(len(slots)):
+        for row in range(len(weights)):
+            slot, fraction = slots[at, row], fractions[at, row]
+            products[at, slot, slot] += weights[row] * (1 - fraction) ** 2
+            products[at, slot, slot + 1] += weights[row] * (1 - fraction) * fraction
+            products[at, slot + 1, slot + 1] += weights[row] * fraction**2
+        for slot in range(SLOTS - 1):
+            products[at, slot + 1, slot] = products[at, slot, slot + 1]
+    return products

@@ -1,0 +1,1 @@
+"""The search for a model of if-then rules alone, sized by inner cross-validation."""
