@@ -111,10 +111,10 @@ def _leaks_by_presence(dataset: Dataset) -> Iterator[tuple[str, Notice]]:
             ("has an ordinary", "has no ordinary") if is_coded else ("has a", "has no"), (~empty, empty), strict=True
         )
         for (verb, side), (k, name) in product(sides, enumerate(target.names)):
-            if (size := np.count_nonzero(side)) < MIN_REVEALING_ROWS or size > MAX_REVEALING_SHARE * len(side):
+            if (size := int(np.count_nonzero(side))) < MIN_REVEALING_ROWS or size > MAX_REVEALING_SHARE * len(side):
                 continue
             for outcome, rows, least_found in _likely_outcomes(target, k, dataset.y[:, k], side):
-                hits, total = np.count_nonzero(rows & side), np.count_nonzero(rows)
+                hits, total = int(np.count_nonzero(rows & side)), int(np.count_nonzero(rows))
                 if _reveals(hits, size, total, len(side), least_found):
                     finding = (
                         f"{quoted(feature.column)} {verb} value in {counted(size, 'row')}, and {quoted(name)} is "

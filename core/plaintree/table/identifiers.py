@@ -25,7 +25,7 @@ _ENTITY_NAME = re.compile(
 _NUMBERED_NAME = re.compile(
     r"(?:.* )?(?:(?:cust|acct?|emp|usr|merchant|terminal|store|shop|branch|supplier|vendor|seller|buyer|driver|agent"
     r"|vehicle|machine|product|item|policy|claim|contract|loan|case|ticket|flight|phone|serial|reference)"
-    rf" ?(?:id|number|num|no|nr|nbr|key|ref)|{_ENTITY} ?(?:nbr|ref|code))"
+    rf" ?(?:id|number|num|no|nr|nbr|key|ref|code)|{_ENTITY} ?(?:nbr|ref|code))"
 )
 """Further such names, for whole numbers. Under these names text may well be a useful label."""
 _BARE_NAME = re.compile(

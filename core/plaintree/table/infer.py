@@ -203,7 +203,7 @@ class RawColumn:
         if not special or self.spec.special:
             return TypedColumn(column, values)
         message = (
-            f"In {quoted(name)}, {counted(np.count_nonzero(np.isin(days, special)), 'row')} with "
+            f"In {quoted(name)}, {counted(int(np.isin(days, special).sum()), 'row')} with "
             f"{' or '.join(column.codes)} seem to have no real date, so such a day stands apart, like a label. "
             f"Set `columns.{name}.special` to [] to take it as a date."
         )

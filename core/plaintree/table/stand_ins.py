@@ -5,7 +5,7 @@ from datetime import date
 
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
 from plaintree.table.schema import MAX_CODES, day_number, day_text
 
 _YEAR = 365
@@ -25,9 +25,9 @@ _MIN_HARM = 0.25
 """Values that add less than this share to the others' sum of squares cannot ruin a fit."""
 
 
-def stand_in_days(days: Floats) -> list[float]:
+def stand_in_days(days: Ints) -> list[float]:
     """Days such as 9999-12-31, which lie far from all the others, and an epoch on which the rows are heaped."""
-    distinct, counts = np.unique(days, return_counts=True)
+    distinct, counts = np.unique(days.astype(np.float64), return_counts=True)
     if len(distinct) < 2:
         return []
     found = {day for day in distinct[[0, -1]].tolist() if day_text(day)[:4] in ("0001", "9999")}
@@ -74,7 +74,7 @@ def _leading_codes(values: Floats) -> int:
     return next((at for at, value in enumerate(values.tolist()) if not _may_be_code(value)), 0)
 
 
-def _stands_below(value: float, count: int, rest: Floats, counts: Floats) -> bool:
+def _stands_below(value: float, count: int, rest: Floats, counts: Ints) -> bool:
     """Whether a repeated number is parted from the lowest others by a gap, or is much commoner than they are."""
     spacing = np.diff(rest[:10]).mean()
     is_heap = count >= _MIN_HEAP and count >= (5 if len(rest) < 30 else 2) * counts[int(spacing > 2) : 6].max()
