@@ -110,7 +110,7 @@ def make_variable(dataset: Dataset, subject: Subject, errors: Floats) -> Variabl
     kind = ORDERED if kind == LABELS and direction else kind
     label_feature = schema.code_feature(subject.feature) or subject.feature
     knots = round_knots(subject.values(dataset.x)) if kind == NUMBER else np.empty(0)
-    n_labels = len(schema.origins[subject.feature][0].special or feature.levels)
+    n_labels = len(feature.levels if label_feature == subject.feature else feature.codes)
     label_slots = _label_slots(dataset.x[:, label_feature], n_labels, kind, SLOTS - 2 - len(knots), errors)
     label_slots[label_slots >= 0] += len(knots)
     variable = Variable(subject, kind, knots, label_feature, label_slots, direction)
