@@ -38,7 +38,9 @@ def learn_uncertainty(dataset: Dataset, rows: Ints, predictions: Floats) -> Unce
         monotone=None,
     )
     # No splits on dates: every future row would fall into the region of the last few training days.
-    subset.x[:, [index for index, feature in enumerate(dataset.schema.features) if feature.kind == "date"]] = 0
+    # A month's residuals would bring back what `calendar_trends` keeps out of the prediction.
+    dates = [index for index, feature in enumerate(dataset.schema.features) if feature.kind == "date"]
+    subset.x[:, [*dates, *dataset.unproven]] = 0
     settings = CartSettings(
         min_samples_leaf=max(MIN_REGION_ROWS, len(sample) // (3 * MAX_REGIONS)),
         max_leaves=MAX_REGIONS,
