@@ -7,6 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from plaintree.errors import InputError
+from plaintree.explain.rules import list_rules
 from plaintree.model.document import from_json, to_json
 from plaintree.table.encode import Encoder
 from plaintree.table.table import from_records
@@ -93,6 +94,15 @@ def test_a_stand_in_date_does_not_bend_the_model(algorithm):
     model = fit_rows(open_ended_rows(), algorithm=algorithm)
     rows = [{"ends": cell} for cell in (day(35), day(630), "9999-12-31")]
     assert predictions(model, rows) == pytest.approx([3.5, 63, 35], abs=6)
+
+
+def test_a_page_has_lines_for_the_parts_of_a_date_with_stand_ins():
+    rows = [{"ends": day(i), "y": i / 10 + 15 * (i % 7 == 0)} for i in range(300)]
+    model = fit_rows([*rows, *[{"ends": "9999-12-31", "y": 40}] * 40], algorithm="auto")
+    assert "copied_rows" not in [warning.code for warning in model.warnings]
+    assert "For weekday of ends, 9999-12-31 counts as missing." in list_rules(model).notes
+    probes = [{"ends": cell} for cell in (day(70), day(71), "9999-12-31")]
+    assert predictions(model, probes) == pytest.approx([22, 7.1, 40], abs=1.5)
 
 
 def test_a_duration_to_a_stand_in_is_missing():

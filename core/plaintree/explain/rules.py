@@ -202,6 +202,11 @@ def shared_notes(model: Model, first_id: int = 1) -> list[str]:
         for feature in tested
         if feature.codes and not feature.holds_codes
     }
+    notes += {
+        f"For {feature.name}, {' or '.join(feature.codes)} counts as missing.": None
+        for feature in (features[term.feature] for node in nodes for term in node.terms)
+        if feature.codes and feature.kind in ("whole", "category") and not feature.holds_codes
+    }
     if any(node.missing == FRACTIONAL for node in nodes):
         notes.append("A row that lacks a value is shared among that split's branches, by their training weights.")
     if any(not node.weight for node in nodes):

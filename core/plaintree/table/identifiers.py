@@ -1,6 +1,7 @@
 """Detection of columns that are no features (identifiers, free text), and of rows to hold out together."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from plaintree.table.cells import cell_text, quoted, sample_cells
 from plaintree.table.infer import RawColumn, has_fractions
 from plaintree.table.labels import label_key, label_of
 from plaintree.table.numbers import is_missing
+from plaintree.table.schema import Feature
 
 _ENTITY = (
     r"(?:card|customer|client|user|account|patient|subject|member|employee|person|passenger|student|household"
@@ -145,7 +147,7 @@ def group_codes(source: RawColumn) -> Ints:
     return groups
 
 
-def duplicate_groups(x: Floats) -> Ints | None:
+def duplicate_groups(x: Floats, features: Sequence[Feature]) -> Ints | None:
     """A code for each set of rows with the same features, or None unless there are far more than chance would give.
 
     Duplicates, as from oversampling, reward memorising if they span folds. Rows equal by chance are separate cases.
@@ -156,7 +158,10 @@ def duplicate_groups(x: Floats) -> Ints | None:
     if copies < _MIN_DUPLICATE_SHARE * len(x):
         return None
     _, first, codes = np.unique(hashes, return_index=True, return_inverse=True)
-    tie_chances = sorted(tie_chance(column[first]) for column in x.T)
+    by_column: dict[str, float] = {}  # The parts of a date are far from independent, so only the finest counts.
+    for feature, values in zip(features, x.T, strict=True):
+        by_column[feature.column] = min(by_column.get(feature.column, 1), tie_chance(values[first]))
+    tie_chances = sorted(by_column.values())
     by_chance = len(x) ** 2 / 2 * np.prod(tie_chances[:_CHANCE_FEATURES])
     if copies < _MIN_TIMES_CHANCE * by_chance:
         return None

@@ -161,7 +161,7 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
 
 
 def _with_copies_grouped(dataset: Dataset) -> Dataset:
-    if (groups := duplicate_groups(dataset.x)) is None:
+    if (groups := duplicate_groups(dataset.x, dataset.schema.features)) is None:
         return dataset
     message = (
         f"Found {counted(dataset.n_rows - int(groups.max()) - 1, 'row')} with the same features as an earlier row. "
