@@ -29,7 +29,7 @@ from plaintree.table.schema import Column, Schema, Target
 from tests import reader
 from tests.formats.write import FOLDER
 from tests.model.test_page import TARGETS, encoded_rows, example, example_rows
-from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows
+from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, records
 
 ORDINARY = [row for row in example_rows() if row["months"] not in (-9, -8)]
 COLUMNS = (
@@ -113,7 +113,7 @@ def test_plain_rules_are_a_page_without_lines(target):
     rows = mixed_rows(200, seed=0, gaps=0)
     model = fit_mixed(rows, target, params={"max_leaves": 5})
     assert_page_gives_the_answers(model, [{name: row[name] for name in MIXED_FEATURES} for row in rows[:30]])
-    assert (list_page(model).lines, list_page(model).steps) == ([], ["Find your rule."])
+    assert (list_page(model).lines, list_page(model).steps[1:]) == ([], [])
 
 
 def test_a_formula_that_was_not_fitted_as_a_page_is_set_out_as_one():
@@ -145,7 +145,7 @@ def test_a_page_reads_in_the_positive_classs_points():
    amount / price   0.3 or less: -38           1 or more: +16                 -3     7 of 10
    member           false: 0                   true: +48                      +5    10 of 10
    branch           12: -7                     any other: 0                   +5
-   size             S to L: 0                  XL: +12                        +5
+   size             S through L: 0             XL: +12                        +5
    date of at       2024-01-01 or earlier: 0   2024-01-11 or later: +4        +2""",
         """3. Read off the chance: 0 points are 50%, and every 20 points double the odds.
    points   -100   -80   -60   -40   -20     0   +20   +40   +60   +80
@@ -155,6 +155,27 @@ def test_a_page_reads_in_the_positive_classs_points():
     assert list_page(orient_scores(model, 0)) == list_page(model)
     assert "amount / price    7 of 10" in str(report(model))
     assert [rule.start for rule in list_page(loans("good")).rules] == [[22], [36]]
+
+
+def test_rules_that_share_conditions_are_printed_as_a_tree():
+    rows = records(a=[0, 1] * 40, b=[0, 0, 1, 1] * 20, c=[0, 0, 0, 0, 1, 1, 1, 1] * 10)
+    page = list_page(
+        fit_rows([row | {"y": row["a"] * (10 + row["b"] * (4 + row["c"])) + 0.5} for row in rows], params={"cp": 0})
+    )
+    assert page.text.split("\n\n")[1].splitlines() == [
+        "1. Find your rule. At each indent, follow the condition that holds.",
+        "                            y   rows",
+        "   1   a <= 0.5*          0.5     40",
+        "       a > 0.5",
+        "   2   |  b <= 0.5*      10.5     20",
+        "       |  b > 0.5",
+        "   3   |  |  c <= 0.5*   14.5     10",
+        "   4   |  |  c > 0.5     15.5     10",
+    ]
+
+
+def test_the_page_shows_how_to_read_between_two_values():
+    assert "For example, if amount / price is 0.65, halfway from 0.3 to 1, it gives -11." in list_page(loans()).notes
 
 
 def test_labels_keep_their_json_type_and_dates_are_dates():

@@ -241,6 +241,7 @@ class PageListing(Resource):
     title: str
     training: str
     steps: list[str]
+    outline: list[Json]
     headings: list[str]
     chances: list[Json]
     notes: list[str]

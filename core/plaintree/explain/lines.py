@@ -266,7 +266,8 @@ class PageView:
         if len(values) == 1:
             values[0] = "any date" if is_date else "any number"
         elif values:
-            values[0] += " or earlier" if is_date else " or less" if line.knots[0] else ""
+            is_least = not operator and self.model.training.limits.get(feature.name, [None])[0] == line.knots[0] == 0
+            values[0] += " or earlier" if is_date else "" if is_least else " or less"
             values[-1] += " or later" if is_date else " or more"
         entries = list(zip(values, line.amounts, strict=True))
         rest = self._rest(line) if feature.kind == "category" and not operator else None
@@ -301,7 +302,7 @@ def number_text(number: float) -> str:
 
 
 def _labels_text(levels: Sequence[str], codes: Sequence[int], is_ordered: bool) -> str:
-    """Three or more neighbours among ordered labels read as `S to XL`."""
+    """Three or more neighbours among ordered labels read as `S through XL`."""
     runs = np.split(codes, np.flatnonzero(np.diff(codes) > int(is_ordered)) + 1)
     names = [[wording.quoted(levels[code]) for code in run] for run in runs]
-    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(run) for run in names)
+    return ", ".join(f"{run[0]} through {run[-1]}" if len(run) > 2 else ", ".join(run) for run in names)

@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from plaintree.explain import summary, wording
+from plaintree.explain import conditions, summary, wording
 from plaintree.explain.conditions import Condition
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
+from plaintree.explain.pictures.tree_view import TreeView
 from plaintree.explain.rules import Rule, list_rules, shared_notes
 from plaintree.model.layout import RATIO
 from plaintree.model.model import AVERAGE, Model, typical_outputs
+from plaintree.model.node import child_ids
 from plaintree.model.page import DOUBLING, PageCombine
 
 ALSO_MISSING = "*"
 MAX_CHANCES = 12
+MAX_OUTLINED = 64
+"""More rules than this are listed one by one."""
 
 
 class PageRule(BaseModel):
@@ -24,7 +28,15 @@ class PageRule(BaseModel):
     support: float = Field(description="The training rows that it covers.")
     text: str = Field(description="The conditions as they are printed.")
     amounts: list[str] = Field(description="The start as it is printed, for each of the page's `headings`.")
-    outcome: str = Field(description="On a page with lines, how its training rows turned out.", examples=["43% bad"])
+    outcome: str = Field(
+        description="On a page with lines, how its training rows turned out.", examples=["43% were bad"]
+    )
+
+
+class OutlineRow(BaseModel):
+    depth: int = Field(description="How far it is indented. It applies only under the nearest row that is less so.")
+    text: str
+    rule: int | None = Field(description="The rule at which the path ends, if it does here.")
 
 
 class PageListing(BaseModel):
@@ -44,6 +56,7 @@ class PageListing(BaseModel):
     title: str = Field(examples=["The chance that Status is bad"])
     training: str = Field(description="The training rows, in words.")
     steps: list[str] = Field(description="What to do with the rules, then with any lines, then with any total.")
+    outline: list[OutlineRow] = Field(description="The rules as they are printed: as a tree, if they share conditions.")
     headings: list[str] = Field(description="What the printed amounts are of.")
     chances: list[Entry] = Field(description="For the points of two classes: totals, with their chances.")
     notes: list[str]
@@ -76,6 +89,9 @@ class PageWriter:
         view, bounds = self._view, self._model.bounds
         rules = [self._rule(rule) for rule in list_rules(self._model).rules]
         outcome, rows = self._outcome(0), wording.rows_text(self._model.only_tree.nodes["rows"][0])
+        outline, steps = self._outline(rules), list(view.steps)
+        if any(row.depth for row in outline):
+            steps[0] += " At each indent, follow the condition that holds."
         listing = PageListing(
             combine=view.combine,
             outputs=view.outputs,
@@ -87,17 +103,18 @@ class PageWriter:
             refits=view.recurrence and view.recurrence.refits,
             title=self._title(),
             training=f"Fitted on {rows} ({outcome})." if outcome else f"Fitted on {rows}.",
-            steps=view.steps,
+            steps=steps,
+            outline=outline,
             headings=self._headings(),
             chances=self._chances(),
-            notes=self._notes(rules),
+            notes=self._notes(outline),
         )
         listing.text = summary.format_page(listing.model_dump())
         return listing
 
     def _rule(self, rule: Rule) -> PageRule:
         view, start = self._view, self._view.starts[rule.node]
-        text = " and ".join(condition.text + ALSO_MISSING * _is_starred(condition) for condition in rule.conditions)
+        text = " and ".join(map(_starred, rule.conditions))
         if rule.missing and any(condition.if_missing not in ("holds", "fails") for condition in rule.conditions):
             text += f". {rule.missing}"
         amounts = [wording.percent(start[k]) for k in self._printed] if self._are_chances else view.start_texts(start)
@@ -111,6 +128,23 @@ class PageWriter:
             outcome=self._outcome(rule.node) if self._has_lines else "",
         )
 
+    def _outline(self, rules: list[PageRule]) -> list[OutlineRow]:
+        """Long rules repeat each other's conditions, which a tree says once."""
+        every = [condition for rule in rules for condition in rule.conditions]
+        is_plain = all(condition.if_missing in ("holds", "fails") for condition in every)
+        if not is_plain or len(rules) > MAX_OUTLINED or max(len(rule.conditions) for rule in rules) <= 2:
+            return [OutlineRow(depth=0, text=rule.text, rule=rule.id) for rule in rules]
+        tree, rows = TreeView(self._model), []
+        pending = [(child, 0) for child in reversed(child_ids(tree.tree, 0))]
+        while pending:
+            node, depth = pending.pop()
+            text = _starred(conditions.describe(tree.features, tree.narrowed_constraint(node)))
+            rows.append(
+                OutlineRow(depth=depth, text=text, rule=tree.first_rules[node] if tree.tree.is_leaf[node] else None)
+            )
+            pending += [(child, depth + 1) for child in reversed(child_ids(tree.tree, node))]
+        return rows
+
     def _outcome(self, node: int) -> str:
         if self._averages is None or len(self._target.names) > 1:
             return ""
@@ -118,12 +152,17 @@ class PageWriter:
         if self._target.kind == "numbers":
             return f"average {number_text(float(f'{averages[0]:.4g}'))}"
         k = int(averages.argmax()) if self._model.positive is None else self._model.positive
-        return f"{wording.rough_percent(averages[k])} {wording.quoted(self._model.label_texts[0][k])}"
+        return f"{wording.rough_percent(averages[k])} were {wording.quoted(self._model.label_texts[0][k])}"
 
     def _title(self) -> str:
         names, positive = ", ".join(self._target.names), self._model.positive
-        if self._target.kind != "classes":
-            return f"The {'expected' if self._target.kind == 'numbers' else 'chances of'} {names}"
+        if self._target.kind == "flags":
+            return f"The chances of {names}"
+        if self._target.kind == "numbers":
+            units = {
+                column.between.unit if column.between else column.unit for column in self._model.schema.target_columns
+            }
+            return f"The expected {names}" + (f", in {unit}" if len(units) == 1 and (unit := units.pop()) else "")
         if positive is None:
             return f"The chance of each {names}"
         return f"The chance that {names} is {wording.quoted(self._model.label_texts[0][positive])}"
@@ -149,10 +188,30 @@ class PageWriter:
             for total in totals
         ]
 
-    def _notes(self, rules: list[PageRule]) -> list[str]:
+    def _example(self) -> list[str]:
+        """How to read between two listed values, on the widest step of the first line of numbers."""
+        view = self._view
+        for line, printed in zip(view.page.lines, view.lines, strict=True):
+            if len(line.knots) > 1 and len(view.outputs) == 1 and not isinstance(printed.knots[0].at, str):
+                at = int(np.abs(np.diff(line.amounts, axis=0)).sum(axis=1).argmax())
+                (low, high), amount = (
+                    line.knots[at : at + 2].tolist(),
+                    view.shown(line.amounts[at : at + 2].mean(axis=0))[0],
+                )
+                text = view.amount_text(amount)
+                if view.combine != "product":
+                    text = wording.signed(round(float(amount), view.decimals[0] + 1))
+                first, middle, last = (number_text(float(f"{value:.12g}")) for value in (low, low / 2 + high / 2, high))
+                return [
+                    f"For example, if {printed.feature} is {middle}, halfway from {first} to {last}, it gives {text}."
+                ]
+        return []
+
+    def _notes(self, outline: list[OutlineRow]) -> list[str]:
         view, notes = self._view, []
-        if any(_is_starred(condition) for rule in rules for condition in rule.conditions):
+        if any(ALSO_MISSING in row.text for row in outline):
             notes.append(f"{ALSO_MISSING} This also holds if the value is missing.")
+        notes += self._example()
         if self._has_lines:
             neutral = "× 1" if view.combine == "product" else "0"
             where = "a typical value" if self._model.is_page else "its training average"
@@ -169,5 +228,10 @@ class PageWriter:
         return [*notes, *shared_notes(self._model)]
 
 
-def _is_starred(condition: Condition) -> bool:
-    return condition.if_missing == "holds" and not condition.text.endswith(("or missing)", " is missing"))
+def _starred(condition: Condition) -> str:
+    """One mark says where a missing value goes, whether or not training had any."""
+    text = condition.text
+    if text.startswith("(") and text.endswith(" or missing)") and not condition.special:
+        text = text[1:].removesuffix(" or missing)")
+    says_so = condition.kind == "missing" or text.endswith(("or missing)", " is missing"))
+    return text + ALSO_MISSING * (condition.if_missing == "holds" and not says_so)

@@ -247,6 +247,7 @@ class PageReasons(_Effects):
         self._quotes = [view.quoter(k) for k in range(len(self._names))]
         self._readers = [view.value_reader(slot) for slot in range(len(subjects))]
         self._starts = [""] * (len(view.starts) + 1)  # By node. The last is for FRACTIONAL.
+        self._start_against = lru_cache(CACHED_TEXTS)(self._make_start_against)
         if len(view.starts) > 1 and not self._has_rival:
             self._starts[:-1] = (f" (start: {view.start_phrase(start)})" for start in view.starts)
 
@@ -267,13 +268,19 @@ class PageReasons(_Effects):
             for k, topics in enumerate(self._topics):
                 topic = topics[0]
                 if self._has_rival:
-                    topic = f"{topics[int(predicted[row][0])]} rather than {self._labels[int(fields[4][start])]}"
+                    own, rival = int(predicted[row][0]), int(fields[4][start])
+                    topic = f"{topics[own]} rather than {self._labels[rival]}"
+                    reason += self._start_against(leaf, own, rival) if leaf > 0 else ""
                 reason = self._with_effects(reason, topic, clauses[start : start + N_TOP])
                 if self._bounds and predicted[row][k] in self._bounds[k]:
                     end = "lowest" if predicted[row][k] == self._bounds[k][0] else "highest"
                     reason += f"{'; ' if reason else ''}{self._names[k]} is held at its {end} in training"
                 start += N_TOP
             reasons[row] = reason or "no line moves the answer"
+
+    def _make_start_against(self, leaf: int, own: int, rival: int) -> str:
+        first, second = (wording.signed(round(score / POINT)) for score in self._view.page.starts[leaf, [own, rival]])
+        return f" (start: {first} against {second} points)"
 
     def _against(self, lead: float, rival: float) -> str:
         own, other = round((lead + rival) / POINT), round(rival / POINT)

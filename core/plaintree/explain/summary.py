@@ -146,10 +146,14 @@ def format_page(page: Json) -> str:
 def _rule_table(page: Json) -> list[str]:
     headings = page["headings"]
     rows = [["", "", *headings, "rows", "in training" if page["rules"][0]["outcome"] else ""]]
-    for rule in page["rules"]:
-        first, *others = _wrapped(rule["text"], _RULE_WIDTH, "  ")
-        rows.append([str(rule["id"]), first, *rule["amounts"], f"{round(rule['support']):,}", rule["outcome"]])
-        rows += [["", text] for text in others]
+    for row in page["outline"]:
+        guides = "|  " * row["depth"]
+        first, *others = (guides + text for text in _wrapped(row["text"], max(_RULE_WIDTH - len(guides), 40), "  "))
+        rows += [["", text] for text in (first, *others)]
+        if row["rule"]:
+            rule = page["rules"][row["rule"] - 1]
+            rows[-1] += [*rule["amounts"], f"{round(rule['support']):,}", rule["outcome"]]
+            rows[-1 - len(others)][0] = str(rule["id"])
     return _table(rows, "><" + ">" * (len(headings) + 1) + "<")
 
 

@@ -1,7 +1,7 @@
 """Draw a page: its rules, then each line as a small chart on a common scale, over the training rows' distribution."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from string import ascii_lowercase
 
 import numpy as np
@@ -16,7 +16,7 @@ from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, shor
 from plaintree.model.page import Line
 from plaintree.table.dataset import Dataset
 
-_WIDTH, _MARGIN, _GAP, _ACROSS = 940, 18, 14, 3
+_WIDTH, _MARGIN, _GAP, _ACROSS, _INDENT = 940, 18, 14, 3, 20
 _INNER = _WIDTH - 2 * _MARGIN
 _CHART_WIDTH = (_INNER - (_ACROSS - 1) * _GAP) / _ACROSS
 _PLOT_HEIGHT, _PADDING, _SLOT, _TINY_HEIGHT = 104, 10, 48, 13
@@ -79,29 +79,41 @@ class PageDrawing:
     def _draw_rules(self, y: float) -> float:
         canvas, listing, rules = self._canvas, self._listing, self._listing.rules[:_MAX_RULES]
         table = [
-            [shorten(listing.headings[k], 64, SMALL), *(_typeset(rule.amounts[k]) for rule in rules)]
+            [
+                shorten(listing.headings[k], 64 if self._outputs[1:] else 160, SMALL),
+                *(_typeset(rule.amounts[k]) for rule in rules),
+            ]
             for k in self._outputs
         ]
         table.append(["rows", *(f"{round(rule.support):,}" for rule in rules)])
         if rules[0].outcome:
             table.append(["in training", *(shorten(rule.outcome, 140) for rule in rules)])
         widths = [16 + max(width_of(cell, bold=True) for cell in column) for column in table]
-        room = min(max(_INNER - sum(widths), 200), 60 + max(width_of(rule.text) for rule in rules))
+        outline = list(takewhile(lambda row: (row.rule or 0) <= _MAX_RULES, listing.outline))
+        longest = max(_INDENT * row.depth + width_of(row.text) for row in outline)
+        room = min(max(_INNER - sum(widths), 300), 60 + longest)
         ends = (_MARGIN + room + np.cumsum(widths)).tolist()
         for column, end in zip(table, ends, strict=True):
             canvas.text(end, y + 8, column[0], MUTED, SMALL, align="right")
         y += 18
-        for position, rule in enumerate(rules, 1):
-            canvas.line((_MARGIN, y), (ends[-1], y), style.GRID)
-            with canvas.group(rule.text, data_rule=rule.id):
-                canvas.box(_MARGIN, y + 3, 24, 18, INK, 5)
-                canvas.text(_MARGIN + 12, y + 12, str(rule.id), style.WHITE, SMALL, True, "center")
-                for k, (column, end) in enumerate(zip(table, ends, strict=True)):
-                    is_start = k < len(self._outputs)
-                    canvas.text(end, y + 12, column[position], INK if is_start else MUTED, bold=is_start, align="right")
-                for line in wrap(rule.text.replace(" <= ", " ≤ ").replace(" >= ", " ≥ "), room - 34, 5):
-                    canvas.text(_MARGIN + 34, (y := y + LINE_HEIGHT) - 3, line)
-            y += 9
+        for row in outline:
+            left, top = _MARGIN + 34 + _INDENT * row.depth, y
+            with canvas.group(rules[row.rule - 1].text if row.rule else row.text, data_rule=row.rule):
+                text = row.text.replace(" <= ", " ≤ ").replace(" >= ", " ≥ ")
+                for line in wrap(text, max(_MARGIN + room - left, 60), 5):
+                    canvas.text(left, (y := y + LINE_HEIGHT) - 4, line)
+                y += 6
+                if row.rule:
+                    canvas.box(_MARGIN, top + 2, 24, 17, INK, 5)
+                    canvas.text(_MARGIN + 12, top + 10.5, str(row.rule), style.WHITE, SMALL, True, "center")
+                    canvas.line((left, y), (ends[-1], y), style.GRID)
+                    for k, (column, end) in enumerate(zip(table, ends, strict=True)):
+                        is_start = k < len(self._outputs)
+                        canvas.text(
+                            end, top + 11, column[row.rule], INK if is_start else MUTED, SIZE, is_start, "right"
+                        )
+            for guide in (_MARGIN + 38 + _INDENT * depth for depth in range(row.depth)):
+                canvas.line((guide, top), (guide, y), style.NEUTRAL)
         return y
 
     def _draw_legend(self, y: float) -> float:

@@ -1,7 +1,7 @@
 """Lay out and draw a tree from left to right, so that conditions fit on the branches and the leaves form a table."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.colors import to_hex
@@ -44,10 +44,7 @@ class Caption:
 
 
 def branch_caption(view: TreeView, index: int, width: float) -> Caption:
-    path = view.path_constraints(index)
-    constraint = conditions.after_codes(view.features, view.branch_constraint(index), path)
-    if constraint.labels and (possible := path[constraint.subject].labels):
-        constraint = replace(constraint, labels=possible)  # Leave out labels that an earlier branch ruled out.
+    constraint = view.narrowed_constraint(index)
     condition = conditions.describe(view.features, constraint).text
     subject = conditions.subject_text(view.features, constraint.subject)
     text = condition[1:-1] if condition.startswith(f"({subject}") and condition.endswith(")") else condition

@@ -1,7 +1,7 @@
 """A tree prepared for drawing: its rule numbers, the rows and outputs at each node, and which subtrees are folded."""
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -110,6 +110,13 @@ class TreeView:
         """The constraint of the branch that leads to this node."""
         parent = int(self.tree.parents[node])
         return conditions.reaching(self.features, self.nodes[parent], child_ids(self.tree, parent).index(node))
+
+    def narrowed_constraint(self, node: int) -> conditions.Constraint:
+        """The same, without the labels and codes that an earlier branch ruled out."""
+        path = self.path_constraints(node)
+        constraint = conditions.after_codes(self.features, self.branch_constraint(node), path)
+        possible = constraint.labels and path[constraint.subject].labels
+        return replace(constraint, labels=possible) if possible else constraint
 
     def path_constraints(self, node: int) -> conditions.Constraints:
         merged: conditions.Constraints = {}

@@ -5,16 +5,19 @@ import { h } from "../dom.js";
 import { count, number, signed, withMinus } from "../format.js";
 
 const bold = (amount) => h("b", withMinus(amount));
+const matrix = (label, headings, rows) => h("div.compact", table(label, headings, rows, { isMatrix: true }));
 
 export function pageView({ address }, page) {
   const { steps, rules, lines, headings, chances, refits } = page;
   const step = (index, ...content) => card(`${index + 1}. ${steps[index]}`, content);
-  const ruleRow = ({ id, text, amounts, support, outcome }) => [
-    h("a.rule", { href: `${address("overview")}?rule=${id}`, title: "Show it in the tree" }, id),
-    text,
-    ...amounts.map(bold),
-    [count(support), outcome && h("small", outcome)],
-  ];
+  const ruleRow = ({ depth, text, rule: id }) => {
+    const condition = h("div", { style: { paddingLeft: `${1.5 * depth}em` } }, text);
+    if (!id) return ["", condition, ...headings.map(() => ""), "", ""];
+    const { amounts, support, outcome } = rules[id - 1];
+    const link = h("a.rule", { href: `${address("overview")}?rule=${id}`, title: "Show it in the tree" }, id);
+    return [link, condition, ...amounts.map(bold), count(support), outcome];
+  };
+  const ruleHeadings = ["Rule", "If", ...headings.map(numeric), numeric("Rows"), numeric("In training")];
   const name = ({ feature, recurrence }) => [
     h("b", feature),
     recurrence != null && h("small", `Came back in ${Math.round(recurrence * refits)} of ${refits} refits`),
@@ -26,25 +29,20 @@ export function pageView({ address }, page) {
     bold(line.entries.at(-1).amounts[0]),
   ];
   const down = (line) => line.entries.map(({ value, amounts }, i) => [!i && name(line), value, ...amounts.map(bold)]);
-  const scale = () =>
-    table("Chances", ["Points", ...chances.map(({ value }) => numeric(withMinus(value)))], [
-      ["Chance", ...chances.map(({ amounts }) => amounts[0])],
-    ], { isMatrix: true });
+  const totals = chances.map(({ value }) => numeric(withMinus(value)));
+  const shares = chances.map(({ amounts }) => amounts[0]);
+  const notes = page.notes.map((note) => h("li", withCodeSpans(note)));
   return [
     h("div", h("h2", page.title), hint(page.training)),
-    step(
-      0,
-      rules.length > 1 &&
-        table("Rules", ["Rule", "If", ...headings.map(numeric), numeric("Training rows")], rules.map(ruleRow)),
-    ),
+    step(0, rules.length > 1 && matrix("Rules", ruleHeadings, page.outline.map(ruleRow))),
     step(
       1,
       headings.length > 1
-        ? h("div.compact", table("Lines", ["Line", "Value", ...headings.map(numeric)], lines.flatMap(down), { isMatrix: true }))
+        ? matrix("Lines", ["Line", "Value", ...headings.map(numeric)], lines.flatMap(down))
         : table("Lines", ["Line", "Amounts", numeric("If missing")], lines.map(across)),
     ),
-    step(2, chances.length > 0 && scale()),
-    card("How to read it", h("ul", page.notes.map((note) => h("li", withCodeSpans(note))))),
+    step(2, chances.length > 0 && matrix("Chances", ["Points", ...totals], [["Chance", ...shares]])),
+    card("How to read it", h("ul", notes)),
   ];
 }
 
@@ -60,9 +58,9 @@ export function sumView({ rule, sum }) {
   ];
   const headings = outputs.map((name) => numeric(combine === "points" ? `Points for ${name}` : name));
   return h(
-    "div.stack.tight.compact",
+    "div.stack.tight",
     h("h2", "How the page gives it"),
-    table("The sum", ["Line", "This case", ...headings], rows, { isMatrix: true }),
+    matrix("The sum", ["Line", "This case", ...headings], rows),
     held && hint("The total is outside the range of the training rows, so the answer is the nearer end of that range."),
   );
 }
