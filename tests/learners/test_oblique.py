@@ -58,7 +58,9 @@ def test_a_slanted_step_takes_fewer_errors_than_cart_with_as_many_leaves(algorit
 @pytest.mark.parametrize(
     ("algorithm", "params"), [*((name, {}) for name in TREES), ("tors", {"as_published": True, "terms_per_split": 3})]
 )
-def test_the_stored_splits_send_training_rows_where_growth_did(algorithm, params, target):
+def test_the_stored_splits_send_training_rows_where_growth_did(algorithm, params, target, monkeypatch):
+    # Growth counts a rare gap in one branch, which serving may share between both.
+    monkeypatch.setattr("plaintree.assess.pipeline.share_missing_labels", lambda tree, _: tree)
     rows = mixed_rows(500, seed=4, gaps=0.2)
     model = fit_mixed(rows, target, algorithm=algorithm, params={"prune": False} | params)
     fired = np.bincount([answer["rule"] for answer in answers(model, rows)])

@@ -27,6 +27,16 @@ def test_a_missing_or_unseen_label_scores_near_the_average(algorithm, risky_shar
         assert chances(model, [row | {"fault": label} for row in rows[:50]]).mean() == pytest.approx(y.mean(), rel=0.35)
 
 
+@pytest.mark.parametrize("algorithm", ["tors", "hhcart"])
+def test_a_sum_without_its_leading_label_scores_near_the_average(algorithm):
+    rng = np.random.default_rng(0)
+    risky, young = rng.random((2, 2000)) < 0.6
+    y = rng.random(2000) < np.where(risky & young, 0.4, 0.01)
+    rows = records(fault=np.where(risky, "holder", "other"), age=np.where(young, "young", "old"), y=y)
+    model = from_json(to_json(fit_rows(rows, algorithm=algorithm, validation={"folds": 0, "auto_group": False})))
+    assert chances(model, [row | {"fault": None} for row in rows[:200]]).mean() == pytest.approx(y.mean(), rel=0.25)
+
+
 def test_a_complete_row_keeps_one_rule_where_gaps_are_shared():
     ports = ["Oslo"] * 60 + ["Riga"] * 40 + ["Cork"] * 100
     rows = records(port=ports, size=[1] * 100 + [2] * 100, y=[0.5] * 60 + [150.5] * 40 + [500.5] * 100)

@@ -162,6 +162,13 @@ def _outcome_text(model: Model, outcome: dict[str, Any], scales: Floats) -> str:
     return ", ".join(clauses)
 
 
+def _deciding_names(features: Sequence[Feature], constraint: Constraint) -> list[str]:
+    """The features without which the condition cannot decide."""
+    if isinstance(constraint.subject, int):
+        return [features[constraint.subject].name]
+    return [features[term.feature].name for term in constraint.subject if np.isnan(term.missing)]
+
+
 def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]) -> str | None:
     openings = {
         "holds": "Its conditions also hold for a missing",
@@ -171,9 +178,10 @@ def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]
     sentences = []
     for policy, opening in openings.items():
         subjects = [
-            conditions.subject_text(features, constraint.subject) + conditions.codes_remark(features, constraint)
+            name + conditions.codes_remark(features, constraint)
             for constraint in constraints
             if constraint.if_missing == policy and not constraint.only_missing
+            for name in _deciding_names(features, constraint)
         ]
         if subjects:
             sentences.append(f"{opening} {' or '.join(dict.fromkeys(subjects))}.")

@@ -7,16 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Records
+from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import kernel
 from plaintree.learners.common.greedy.state import MIN_MISSING, MIN_MISSING_SHARE
-from plaintree.model.layout import CATEGORICAL, FRACTIONAL, LABEL, NUMERIC
+from plaintree.model.layout import CATEGORICAL, FRACTIONAL, IS_MISSING, LABEL, OBLIQUE
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs
 from plaintree.table.dataset import Dataset
 
 ORDINARY_RATIO, ORDINARY_DEVIATIONS = 1.25, 0.25
 """How far a branch's answer may be from its split's: as a factor on each chance, or in the target's deviations."""
+LEADING_GAIN = 0.25
+"""The share of an oblique split's gain from which a term leads it."""
 MIN_SHARED_WEIGHT = 0.05
 """The least share of the table that a split must hold. One that few rows reach is not worth a row's single rule."""
 
@@ -42,7 +44,7 @@ def _unlearned(nodes: Records, tests: Records) -> Flags:
     for index, node in enumerate(nodes):
         if node["n_children"] == 2 and node["missing"] != FRACTIONAL:
             kind, enough = tests[node["first_test"]]["kind"], min(MIN_MISSING, MIN_MISSING_SHARE * node["rows"])
-            flags[index] = kind in (NUMERIC, CATEGORICAL) and node["n_missing"] < enough
+            flags[index] = kind != IS_MISSING and node["n_missing"] < enough
     return flags
 
 
@@ -51,10 +53,25 @@ def share_missing_labels(tree: Tree, dataset: Dataset) -> Tree:
 
     A number's heavier branch holds its median, which is ordinary as it is.
     """
+    is_large = tree.nodes["weight"] >= MIN_SHARED_WEIGHT * tree.nodes["weight"][0]
+    splits = np.flatnonzero(_unlearned(tree.nodes, tree.arrays.tests) & is_large)
+    kinds = tree.arrays.tests["kind"][tree.nodes["first_test"][splits]]
+    return _share_groupings(_share_sums(tree, splits[kinds == OBLIQUE]), splits[kinds == CATEGORICAL], dataset)
+
+
+def _share_sums(tree: Tree, splits: Ints) -> Tree:
+    """Leave a sum undecided without a label that leads it. A lesser one counts as 0, so that the others still speak."""
+    nodes, terms = tree.nodes.copy(), tree.arrays.terms.copy()
+    for split in splits:
+        test = tree.arrays.tests[nodes["first_test"][split]]
+        own = terms[test["first_term"] : test["first_term"] + test["n_terms"]]
+        if (leading := (own["n_labels"] > 0) & (own["gain"] >= LEADING_GAIN * own["gain"].sum())).any():
+            own["missing"][leading], nodes["missing"][split] = np.nan, FRACTIONAL
+    return replace(tree, arrays=tree.arrays._replace(nodes=nodes, terms=terms))
+
+
+def _share_groupings(tree: Tree, splits: Ints, dataset: Dataset) -> Tree:
     nodes, tests, terms, labels, values, coefficients, _ = tree.arrays
-    is_large = nodes["weight"] >= MIN_SHARED_WEIGHT * nodes["weight"][0]
-    splits = np.flatnonzero(_unlearned(nodes, tests) & is_large)
-    splits = splits[tests["kind"][nodes["first_test"][splits]] == CATEGORICAL]
     usual, taken = values[splits], values[nodes["first_child"][splits] + nodes["missing"][splits]]
     if dataset.schema.target.kind == "numbers":
         variances = np.average((dataset.y - average_outputs(dataset)) ** 2, axis=0, weights=dataset.weights)
