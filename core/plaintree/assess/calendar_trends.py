@@ -58,7 +58,8 @@ def without_unsupported_trends(dataset: Dataset) -> tuple[Dataset, list[Notice]]
     if not suspects:
         return dataset, []
     sample = dataset.sample(max(MIN_SAMPLE, MAX_CELLS // len(schema.features)))
-    fit, failed, notices = _AdditiveFit(sample, suspects), [], []
+    fit, notices = _AdditiveFit(sample, suspects), []
+    failed: list[int] = []
     for index in suspects:  # A column's month comes before its date.
         (column, part), feature = schema.origins[index], schema.features[index]
         date = dates[column.name]

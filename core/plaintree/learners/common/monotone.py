@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints, for_kernel
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common.columns import label_counts
 from plaintree.model.layout import CATEGORICAL, IS_MISSING, NUMERIC, TreeArrays
@@ -47,7 +47,7 @@ def monotone_tree(tree: Tree, dataset: Dataset, weights: Floats | None = None) -
     labels = np.ones((count, n_labels.max()), np.bool_)
     region = Region(np.empty(count), np.empty(count), np.empty(count, np.bool_), labels, n_labels, np.empty(count))
     weights = np.maximum(tree.nodes["weight"] if weights is None else weights, 1e-300)
-    values, keep_split = _pool(tree.arrays, tree.parents, for_kernel(dataset.monotone), region, weights)
+    values, keep_split = _pool(tree.arrays, tree.parents, dataset.monotone, region, weights)
     return tree.with_values(values).pruned(keep_split)
 
 
