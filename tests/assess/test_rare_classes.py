@@ -113,6 +113,6 @@ def test_a_treatment_needs_classes():
 def test_a_formula_gives_its_points_to_the_positive_class():
     models = [fit_rows(ROWS[:600], algorithm="model_tree", positive=label) for label in ("fraud", "honest")]
     for model, label in zip(models, ("fraud", "honest"), strict=True):
-        assert all(f"points for {label} = " in rule.text for rule in list_rules(model).rules)
+        assert all(f"points for {label} and add the lines" in rule.text for rule in list_rules(model).rules)
     first, second = (answers(from_json(to_json(model)), FRESH[:50]) for model in models)
     assert [answer["probabilities"] for answer in first] == [answer["probabilities"] for answer in second]

@@ -67,7 +67,7 @@ def test_several_targets_from_a_pipe_are_scored_one_by_one(plaintree):
     printed = plaintree(*fit, stdin=rows).stdout
     assert all(part in printed for part in ("On 100 held-out rows", "a RMSE", "b RMSE"))
     assert "not live" not in printed
-    assert "Part A, added in every rule:" in plaintree("rules", "cli-pipe").stdout
+    assert "2. Add one amount from each line, for each target." in printed
     assert "not live. Ask for it as cli-pipe@2" in plaintree(*fit, stdin=rows).stdout
 
 

@@ -266,8 +266,7 @@ class PageView:
         if len(values) == 1:
             values[0] = "any date" if is_date else "any number"
         elif values:
-            is_least = not operator and self.model.training.limits.get(feature.name, [None])[0] == line.knots[0] == 0
-            values[0] += " or earlier" if is_date else "" if is_least else " or less"
+            values[0] += " or earlier" if is_date else " or less"
             values[-1] += " or later" if is_date else " or more"
         entries = list(zip(values, line.amounts, strict=True))
         rest = self._rest(line) if feature.kind == "category" and not operator else None
