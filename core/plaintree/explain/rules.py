@@ -205,8 +205,8 @@ def shared_notes(model: Model, first_id: int = 1) -> list[str]:
         notes.append("A label that training never saw counts as missing.")
     tested = (features[part.feature] for node in nodes for test in node.tests for part in _tested(test))
     notes += {
-        f"The special codes of {feature.column} ({', '.join(feature.codes)}) count as missing, except in a condition "
-        "that names a code.": None
+        f"In the rules, the special codes of {feature.column} ({', '.join(feature.codes)}) count as missing, except in "
+        "a condition that names a code.": None
         for feature in tested
         if feature.codes and not feature.holds_codes
     }
