@@ -231,6 +231,11 @@ class EffectReasons(_Effects):
             reasons[row] = reason or "no feature moves the answer"
 
 
+@lru_cache(CACHED_TEXTS)
+def _against(own: int, rival: int) -> str:
+    return "" if own == rival else f"{wording.signed(own)} against {wording.signed(rival)} points"
+
+
 class PageReasons(_Effects):
     """For a page: the rule's start, and the lines with the largest amounts, as the page would print them.
 
@@ -256,7 +261,8 @@ class PageReasons(_Effects):
         top = self._tally.largest(predictions)
         slots, values, scores, _, _ = fields = top.reshape(-1, 5).T.tolist()
         if self._has_rival:
-            amounts = [self._against(*entry) for entry in zip(*fields[2:4], strict=True)]
+            pairs = zip(scores, fields[3], strict=True)
+            amounts = [_against(round((lead + rival) / POINT), round(rival / POINT)) for lead, rival in pairs]
         elif len(self._quotes) == 1:
             amounts = list(map(self._quotes[0], scores))
         else:
@@ -281,10 +287,6 @@ class PageReasons(_Effects):
     def _make_start_against(self, leaf: int, own: int, rival: int) -> str:
         first, second = (wording.signed(round(score / POINT)) for score in self._view.page.starts[leaf, [own, rival]])
         return f" (start: {first} against {second} points)"
-
-    def _against(self, lead: float, rival: float) -> str:
-        own, other = round((lead + rival) / POINT), round(rival / POINT)
-        return "" if own == other else f"{wording.signed(own)} against {wording.signed(other)} points"
 
     def _sum_numbers(self, predictions: Predictions) -> Floats:
         """(rows, lines + 2, outputs): the start, each line's amount and the total, as the page shows them."""

@@ -165,8 +165,8 @@ def _outcome_text(model: Model, outcome: dict[str, Any], scales: Floats) -> str:
 def _deciding_names(features: Sequence[Feature], constraint: Constraint) -> list[str]:
     """The features without which the condition cannot decide."""
     if isinstance(constraint.subject, int):
-        return [features[constraint.subject].name]
-    return [features[term.feature].name for term in constraint.subject if np.isnan(term.missing)]
+        return [wording.plain_name(features[constraint.subject])]
+    return [wording.plain_name(features[term.feature]) for term in constraint.subject if np.isnan(term.missing)]
 
 
 def _missing_text(features: Sequence[Feature], constraints: Sequence[Constraint]) -> str | None:
