@@ -14,6 +14,8 @@ from tests.support import UNPRUNED, fit_mixed, fit_rows, mixed_rows, predictions
 SWEPT = {"amount": np.geomspace(0.1, 900, 40), "age": np.arange(15, 85), "size": np.arange(4), "member": np.arange(2)}
 DEEP = {"min_samples_split": 2, "min_samples_leaf": 1, "size_rule": "minimum", "pruning_folds": 2}
 RECIPES = [
+    {"algorithm": "auto"},
+    {"algorithm": "auto", "params": {"formulas": False}},
     {"algorithm": "cart", "params": DEEP},
     {"algorithm": "cart", "params": UNPRUNED | {"shrinkage": 20}},
     {"algorithm": "cart", "params": UNPRUNED | {"max_leaves": 30}},

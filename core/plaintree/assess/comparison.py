@@ -123,4 +123,5 @@ def _verdict(gain: Estimate | None) -> Literal["better", "worse", "no_clear_diff
 def _mean_size(sizes: Sequence[Size]) -> Size | None:
     if not sizes:
         return None
-    return Size(**{name: round(np.mean([getattr(size, name) for size in sizes])) for name in Size.model_fields})
+    counts = {name: [getattr(size, name) for size in sizes] for name in Size.model_fields}
+    return Size(**{name: round(np.mean(values)) for name, values in counts.items() if None not in values})

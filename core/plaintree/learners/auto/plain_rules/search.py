@@ -16,6 +16,7 @@ from plaintree.learners.auto.training_rows import Budget, TrainingRows, affordab
 from plaintree.learners.cart import CartSettings, grow_unpruned
 from plaintree.learners.common.base import Run, ShorterModel
 from plaintree.learners.common.greedy.grower import Grower, GrownTree
+from plaintree.learners.common.monotone import monotone_tree
 from plaintree.learners.common.objective import make_objective
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
@@ -87,4 +88,4 @@ def _cut_back(grown: GrownTree, leaves: int) -> Tree:
 
 def _finish(seen: Dataset, budget: Budget, grown: GrownTree, leaves: int, dataset: Dataset) -> Model:
     tree = _cut_back(grown if dataset is seen else _grow(dataset, budget._replace(leaves=leaves)), leaves)
-    return Model(dataset.schema, [counted_tree(tree, dataset)], costs=dataset.costs)
+    return Model(dataset.schema, [monotone_tree(counted_tree(tree, dataset), dataset)], costs=dataset.costs)
