@@ -73,12 +73,11 @@ def test_groups_and_time_hold_rows_out_as_a_fit_request_does(argument, role, giv
     assert estimator.predict(X).tolist() == direct.predict(frame)["prediction"].tolist()
 
 
-def test_each_rule_comes_with_the_parts_that_it_names():
+def test_each_rule_comes_with_the_lines_that_it_names():
     x = np.random.default_rng(0).random((300, 3))
     rules = PlaintreeRegressor("model_tree").fit(x, 3 * x[:, 0] + 5 * (x[:, 1] > 0.5) * x[:, 2]).rules_
-    named = [(rule, letter) for rule in rules for letter in re.findall(r"\+ part (\w+)", rule)]
-    assert named
-    assert all(f"\nPart {letter}, added in" in rule for rule, letter in named)
+    assert len(rules) > 1
+    assert all("add the lines" in rule and re.search(r"\n +x0 +0 or less: -1\.\d+ ", rule) for rule in rules)
 
 
 def test_groups_that_are_routed_to_a_splitter_reach_the_estimator_too():

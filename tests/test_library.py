@@ -130,11 +130,11 @@ def test_evaluating_and_the_report_are_the_services(service, model):
     assert f"{model.metrics.auc:.3f}" in str(model.report())
 
 
-def test_a_printed_model_has_every_part_that_its_rules_name_and_its_scores():
+def test_a_printed_model_has_its_page_and_its_scores():
     fitted = plaintree.fit(ROWS, "score", **FIELDS | {"algorithm": "model_tree", "validation": {"folds": 2}})
-    text, named = str(fitted), set(re.findall(r"\+ part (\w+)", str(fitted)))
-    assert named
-    assert named == set(re.findall(r"^Part (\w+),", text, re.MULTILINE))
+    text, page = str(fitted), fitted.page()
+    assert page.lines
+    assert page.text in text
     assert f"{fitted.metrics.r2:.3f}" in text
     forest = plaintree.fit(ROWS, "score", **FIELDS | {"algorithm": "forest", "params": {"n_trees": 3}})
     assert "Feature importance" in str(forest)

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Places: TypeAlias = NDArray[np.uint8]
+"""For each row, which of a few slots or leaves it is in."""
 Flags: TypeAlias = NDArray[np.bool_]
 Records: TypeAlias = NDArray[Any]
 

@@ -15,10 +15,11 @@ from plaintree.assess.intervals import coverage, coverage_across_folds, learn_un
 from plaintree.assess.metrics import MIN_SUMMARY_ROWS, headline_metrics, measure
 from plaintree.assess.pipeline import Pipeline, RecipeSpec
 from plaintree.assess.ranking import rank
+from plaintree.assess.refits import line_recurrence, refit_each, skill_by_size, tested
 from plaintree.assess.served import served_outputs
-from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, out_of_fold, tested_rows, with_baseline
+from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, tested_rows, with_baseline
 from plaintree.errors import InputError, Notice
-from plaintree.learners.common.base import Run
+from plaintree.learners.common.base import Run, ShorterModel
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
@@ -74,7 +75,8 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
     if holdout:
         refit_folds = make_folds(training, RESIDUAL_FOLDS, spec.seed) if _is_number(dataset) else []
     share = 1 / (1 + len(refit_folds))
-    model = pipeline.train(training, Run(spec.seed, portion(progress, 0, share)))
+    shorter: list[ShorterModel] = []
+    model = pipeline.train(training, Run(spec.seed, portion(progress, 0, share), shorter=shorter if holdout else None))
     model = replace(
         orient_scores(model, scoring.positive),
         algorithm=pipeline.learner.name,
@@ -88,7 +90,9 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
             *diagnostics.check_leakage(model, training),
         ],
     )
-    outputs = out_of_fold(training, pipeline.refit, refit_folds, portion(progress, share, 1)) if refit_folds else None
+    refits = refit_each(training, pipeline, refit_folds, portion(progress, share, 1))
+    outputs = np.concatenate([refit.outputs for refit in refits]) if refits else None
+    model = replace(model, details={**model.details, **line_recurrence(model, refits)})
     if outputs is not None and not holdout:
         outputs, notices = served_outputs(model, training, refit_folds, outputs, scoring)
         model = replace(model, warnings=[*model.warnings, *notices])
@@ -96,10 +100,13 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         model = replace(model, uncertainty=learn_uncertainty(training, tested_rows(refit_folds), outputs[:, 0]))
     scored, held_out = dataset, None
     if holdout:
-        scored = dataset.subset(folds[0].test)
-        outputs = model.outputs(scored.x)
+        scored, refits = dataset.subset(folds[0].test), [tested(model, shorter, dataset, folds[0])]
+        outputs = refits[0].outputs
     if outputs is not None:
         model, held_out = _validated(model, plan, outputs, holdout)
+        if pipeline.learner.has_sizes and not pipeline.treatment:
+            progress(1, "boosting, to compare with")
+            model = replace(model, details={**model.details, **skill_by_size(model, dataset, folds, refits, spec.seed)})
     elif spec.validation.folds:
         notice = Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics.")
         model = replace(model, warnings=[*model.warnings, notice])

@@ -15,7 +15,13 @@ from plaintree.table.table import from_records
 _OBLIQUE = [*(learner.name for learner in OBLIQUE_TREES), "tors_forest"]
 _TABLE = from_records(
     [
-        {"x": i % 7 + 0.5, "label": "abc"[i % 3], "y": "ab"[i % 7 + i % 3 > 4], "amount": i % 7 * i % 3 + i / 64}
+        {
+            "x": i % 7 + 0.5,
+            "label": "abc"[i % 3],
+            "y": "ab"[i % 7 + i % 3 > 4],
+            "amount": i % 7 + i % 3 + i / 64,
+            "shift": i // 3,
+        }
         for i in range(63)
     ]
 )
@@ -23,7 +29,8 @@ _TABLE = from_records(
 
 def warm_up() -> None:
     """What a default fit, CART and a treatment need."""
-    _fit("auto", params={"max_terms": 2})
+    _fit("auto", target="amount", validation={"folds": 2, "group": "shift"})
+    _fit("auto", validation={"folds": 2})
     _fit("cart", validation={"folds": 2})
     # A whole treatment would also wait for SciPy's optimisers to be imported.
     recount_nodes(_fit("cart", params={"cp": 0.01}), check(_TABLE, _spec("cart")))

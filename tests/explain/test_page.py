@@ -180,10 +180,11 @@ def test_the_page_shows_how_to_read_between_two_values():
 
 def test_labels_keep_their_json_type_and_dates_are_dates():
     _, member, branch, _, at = list_page(loans()).model_dump(mode="json")["lines"]
-    assert [repr([line["groups"][0]["labels"], line["other_labels"]]) for line in (member, branch)] == [
-        "[[True], [False]]",
+    assert [repr([group["labels"] for group in line["groups"]]) for line in (member, branch)] == [
+        "[[False], [True]]",
         "[[12], [1000, 2.5, 3, 40000, 5000000000]]",
     ]
+    assert branch["other"] == branch["missing"]  # So it holds for a label that training never saw.
     assert ([knot["at"] for knot in at["knots"]], at["parts"]) == (["2024-01-01", "2024-01-11"], ["date"])
 
 

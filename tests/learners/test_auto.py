@@ -8,26 +8,25 @@ import numpy as np
 import pytest
 
 from plaintree.errors import InputError
+from plaintree.explain.page import list_page
 from plaintree.explain.rules import list_rules
 from plaintree.learners.common.rounding import roundest_threshold
 from plaintree.model.document import from_json, to_json
 from plaintree.model.node import ObliqueSplit, read_nodes
-from tests.reader import rules_that_hold
+from tests.reader import line_effect, work_out
 from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
 
 PORTS = np.array(["Bari", "Cork", "Oslo", "Riga", "Vigo"])
 
 
 def voyages(count, seed=0):
-    """A slope that ends, one that holds for two ports only, and a cost of not knowing the draught."""
+    """A slope that ends, a cost of wind, one of not knowing the draught, and a storm that closes two ports."""
     rng = np.random.default_rng(seed)
-    miles, wind, port = (
-        rng.uniform(10, 900, count).round(),
-        rng.uniform(0, 40, count).round(1),
-        rng.choice(PORTS, count),
-    )
+    miles, wind = rng.uniform(10, 900, count).round(), rng.uniform(0, 40, count).round(1)
+    port = rng.choice(PORTS, count)
     draught = np.where(rng.random(count) < 0.2, np.nan, rng.uniform(4, 14, count).round(1))
-    hours = 0.02 * np.minimum(miles, 500) + 0.3 * wind * np.isin(port, ["Cork", "Vigo"]) + 3 * np.isnan(draught)
+    storm = (wind > 30) & np.isin(port, ["Cork", "Vigo"])
+    hours = 0.02 * np.minimum(miles, 500) + 0.1 * wind + 3 * np.isnan(draught) + 6 * storm
     noisy = hours + rng.normal(0, 0.5, count)
     late, band = np.where(noisy > 11, "yes", "no"), np.array(["short", "usual", "long"])[np.digitize(noisy, [8, 13])]
     return records(miles=miles, wind=wind, port=port, draught=draught, hours=noisy, late=late, band=band), hours
@@ -38,7 +37,15 @@ FEATURES = ["miles", "wind", "port", "draught"]
 
 
 def fit_voyages(target, rows=ROWS, **params):
-    return fit_rows(rows, target, "auto", features=FEATURES, params={"max_terms": 9} | params)
+    return fit_rows(rows, target, "auto", features=FEATURES, params=params)
+
+
+def fit_default(rows, **fields):
+    return fit_rows(rows, algorithm="auto", **fields)
+
+
+def lines_of(model):
+    return {line["feature"]: line for line in list_page(model).model_dump(mode="json")["lines"]}
 
 
 @pytest.fixture(scope="module")
@@ -46,86 +53,149 @@ def models():
     return {target: fit_voyages(target) for target in ("hours", "late", "band")}
 
 
-def test_it_finds_the_true_formula(models):
+def test_it_finds_the_true_page(models):
     rows, truth = voyages(500, seed=1)
     assert np.abs(predictions(models["hours"], rows) - truth).mean() < 0.1
-    assert models["hours"].size.leaves == 2
-    assert models["hours"].size.terms <= 6
+    assert list(lines_of(models["hours"])) == ["miles", "draught", "wind"]
+    assert models["hours"].size.leaves == 3
+    assert "If wind > 30 and port is one of {Cork, Vigo}" in [
+        rule.text.split(", then")[0] for rule in list_rules(models["hours"]).rules
+    ]
 
 
 def test_the_manual_shows_a_real_page(models):
-    listing = list_rules(models["hours"])
-    page = [*listing.parts[0].lines, "", *(f"{rule.id}. {rule.text}" for rule in listing.rules)]
-    assert "\n".join(page) in (Path(__file__).parents[2] / "docs" / "auto.md").read_text()
-
-
-def printed_value(subject, fine_print, row):
-    if statement := re.fullmatch(r"\[(\w+) is (?:one of \{(.*)\}|(\w+))\]", subject):
-        cell, labels = row[statement[1]], (statement[2] or statement[3]).split(", ")
-        return float(cell is None if labels == ["missing"] else cell in labels)
-    name, *shift = subject.strip("()").split()
-    numbers = re.fullmatch(r"value held within (\S+) to (\S+); (\S+) if missing", fine_print).groups()
-    low, high, stand_in = map(float, numbers)
-    return (stand_in if row[name] is None else min(max(row[name], low), high)) + float("".join(shift) or 0)
-
-
-def with_a_calculator(listing, rule, row):
-    """From the printed lines alone: the number, or the points, for each name."""
-    names, constants, rest = re.search(
-        r"(?:then|row,) (?:points for )?\(?(.*?)\)? = (\(.*?\)|\S+)(.*) \[[\d,]+ rows", rule["text"]
-    ).groups()
-    totals = np.array(constants.strip("()").split(", "), float)
-    for sign, size, subject, fine_print in re.findall(r" ([+-]) (\S+) × (\[.*?\]|\(.*?\)|\w+)(?: \((.*?)\))?", rest):
-        totals += float(sign + size) * printed_value(subject, fine_print, row)
-    for letter in re.findall(r"\+ part (\w+)", rest):
-        (lines,) = (part["lines"] for part in listing["parts"] if part["lines"][0].startswith(f"Part {letter},"))
-        for line in filter(None, (re.fullmatch(r"(.*) × (\[.*?\]|\(.*?\)|\w+) *(.*)", line) for line in lines)):
-            totals += np.array(line[1].split(), float) * printed_value(line[2], line[3], row)
-    return dict(zip(names.split(", "), totals, strict=True))
+    steps = list_page(models["hours"]).text.split("\n\n")[:4]
+    assert "\n\n".join(steps) in (Path(__file__).parents[2] / "docs" / "auto.md").read_text()
 
 
 @pytest.mark.parametrize("target", ["hours", "late", "band"])
-def test_the_page_and_a_calculator_give_the_served_answer(models, target):
+def test_the_page_worked_out_by_hand_gives_the_served_answer(models, target):
     far = [{"miles": 1e6, "wind": -50, "port": "Cork", "draught": 99}, dict.fromkeys(FEATURES)]
-    rows, listing = voyages(60, seed=2)[0] + far, list_rules(models[target]).model_dump()
+    rows, page = voyages(60, seed=2)[0] + far, list_page(models[target]).model_dump(mode="json")
     for row, answer in zip(rows, answers(models[target], rows), strict=True):
-        (rule,) = rules_that_hold(listing, row)
-        worked_out = with_a_calculator(listing, rule, row)
-        if target == "hours":
-            assert worked_out == pytest.approx({"hours": answer["prediction"]})
-        else:
-            odds = {label: math.exp(worked_out.get(label, 0)) for label in answer["probabilities"]}
-            assert {label: odd / sum(odds.values()) for label, odd in odds.items()} == pytest.approx(
-                answer["probabilities"]
-            )
+        served = answer.get("probabilities") or {target: answer["prediction"]}
+        assert work_out(page, row, list(answer.get("probabilities", ()))) == pytest.approx(served)
 
 
-def test_a_date_is_counted_from_a_day_that_training_saw_so_the_constant_is_like_an_answer():
-    days = np.arange(200)
-    rows = records(sent=(np.datetime64("2026-01-01") + days).astype(str), y=2 + 0.25 * days)
-    model = fit_rows(rows, "y", "model_tree", params={"max_terms": 1})
-    listing = list_rules(model)
-    (rule,), (term,) = listing.rules, listing.parts[0].terms
-    first, last = re.search(r"value held within (\S+) to (\S+);", term.text).groups()
-    assert term.subject == f"(days from {first} to date of sent)"
-    assert rule.formula.constant[0] == pytest.approx(2, abs=3)
-    elapsed = (np.datetime64(last) - np.datetime64(first)).astype(int)
-    expected = [rule.formula.constant[0] + term.coefficients[0] * count for count in (0, elapsed)]
-    assert predictions(model, [{"sent": first}, {"sent": last}]) == pytest.approx(expected)
+@pytest.mark.parametrize("target", ["hours", "late", "band"])
+def test_amounts_and_knots_are_round_and_a_line_is_zero_at_the_median(models, target):
+    for name, line in lines_of(models[target]).items():
+        effects = np.array([entry["effect"] for entry in [*line["knots"], *line["groups"]]] + [line["missing"]])
+        assert (effects == effects.round(2 if target == "hours" else 0)).all()
+        assert all(knot["at"] == float(f"{knot['at']:.3g}") for knot in line["knots"])
+        if line["knots"]:
+            median = np.nanmedian(np.array([row[name] for row in ROWS], float))
+            assert np.abs(line_effect(line, {name: median}, False)).max() <= (0.06 if target == "hours" else 2)
 
 
-def test_each_term_is_printed_once_with_three_digits_and_a_range_that_training_saw(models):
-    for model in models.values():
-        listing = list_rules(model)
-        terms = [term for owner in [*listing.parts, *(rule.formula for rule in listing.rules)] for term in owner.terms]
-        page = [*(line for part in listing.parts for line in part.lines), *(rule.text for rule in listing.rules)]
-        assert "".join(page).count("×") == len(terms) == model.size.terms - (model.size.leaves - 1)
-        assert any("extrapolated" in note for note in listing.notes)
-        for term in terms:
-            assert [float(f"{value:.3g}") for value in term.coefficients] == term.coefficients
-            if term.low != term.high:
-                seen = [row[term.feature] for row in ROWS if row[term.feature] is not None]
-                assert min(seen) <= term.low < term.high <= max(seen)
+def test_a_missing_value_that_training_never_had_takes_the_lines_average(models):
+    line = lines_of(models["hours"])["miles"]
+    average = np.mean([line_effect(line, row, False) for row in ROWS])
+    assert line["missing"] == [pytest.approx(average, abs=0.01)]
+
+
+def test_a_number_stays_within_the_training_range(models):
+    rows = [
+        {"miles": 900, "wind": 40, "port": "Cork", "draught": None},
+        {"miles": 0, "wind": 0, "port": "Bari", "draught": 5},
+    ]
+    seen = [row["hours"] for row in ROWS]
+    assert all(min(seen) <= answer <= max(seen) for answer in predictions(models["hours"], rows))
+
+
+def test_a_positive_target_that_multiplies_gets_factors():
+    rng = np.random.default_rng(0)
+    age, speed = rng.uniform(0, 10, (2, 800)).round(1)
+    model = fit_default(records(age=age, speed=speed, y=np.exp(0.2 * age + 0.1 * speed) * rng.gamma(30, 1, 800)))
+    assert list_page(model).combine == "product"
+    assert predictions(model, [{"age": 8, "speed": 2}]) == [pytest.approx(30 * math.exp(1.8), rel=0.04)]
+
+
+def test_the_steps_of_a_tariff_are_lines_with_exact_knots():
+    rng = np.random.default_rng(0)
+    a, b, c, d = rng.integers(100, size=(4, 3000))
+    y = 10 * (a > 37) + 5 * (b > 12) + 3 * (c > 83) + d / 10 + rng.normal(0, 0.5, 3000)
+    lines = lines_of(model := fit_default(records(a=a, b=b, c=c, d=d, y=y)))
+    assert model.size.leaves == 1
+    assert [[knot["at"] for knot in lines[name]["knots"]] for name in "abc"] == [[37, 38], [12, 13], [83, 84]]
+
+
+def test_a_difference_of_two_like_columns_is_found_though_neither_says_anything_alone():
+    rng = np.random.default_rng(0)
+    planned, delay = rng.uniform(0, 1e5, 2000).round(), rng.normal(0, 20, 2000).round()
+    model = fit_default(records(planned=planned, actual=planned + delay, y=delay + rng.normal(0, 8, 2000) > 10))
+    assert list(lines_of(model)) == ["actual - planned"]
+
+
+def test_a_ratio_takes_the_place_of_its_columns():
+    rng = np.random.default_rng(0)
+    price = rng.lognormal(7, 0.7, 3000).round()
+    amount = (price * rng.uniform(0.2, 1, 3000)).round()
+    model = fit_default(records(amount=amount, price=price, y=amount / price + rng.normal(0, 0.1, 3000) > 0.7))
+    assert list(lines_of(model)) == ["amount / price"]
+
+
+def test_a_column_in_other_units_gets_no_second_line():
+    rng = np.random.default_rng(0)
+    minutes = rng.uniform(0, 300, 2500).round(1)
+    rows = records(minutes=minutes, charge=(0.17 * minutes).round(2), y=np.sin(minutes / 60) + rng.normal(0, 0.1, 2500))
+    assert fit_default(rows).used_columns == ["minutes"]
+
+
+def test_a_date_bends_on_the_first_of_a_month():
+    days = np.arange(900)
+    model = fit_default(records(sent=(np.datetime64("2023-01-01") + days).astype(str), y=2 + 0.25 * days))
+    assert [knot["at"] for knot in lines_of(model)["date of sent"]["knots"]] == ["2023-01-01", "2025-07-01"]
+    assert predictions(model, [{"sent": "2024-01-01"}]) == [pytest.approx(2 + 0.25 * 365, abs=0.1)]
+
+
+def test_one_row_earns_no_group_of_its_own():
+    rng = np.random.default_rng(0)
+    roof, area = ["tile", *rng.choice(["slate", "metal"], 499)], rng.uniform(50, 200, 500).round()
+    y = area / 50 + rng.normal(0, 0.3, 500) - 2 * (np.arange(500) == 0)
+    assert fit_default(records(roof=roof, area=area, y=y)).used_columns == ["area"]
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_a_column_too_large_or_small_for_a_slope_still_gives_rules(scale):
+    x = np.arange(300.0)
+    model = from_json(to_json(fit_default(records(x=x * scale, y=x))))
+    assert np.abs(predictions(model, records(x=x * scale)) - x).max() < 30
+
+
+@pytest.mark.parametrize("count", [60, 3000])
+def test_an_exclusive_or_is_found(count):
+    a, b, c = np.random.default_rng(0).random((3, count)).round(2)
+    rows = records(a=a, b=b, c=c, y=(a > 0.5) ^ (b > 0.5))
+    assert np.mean(np.equal(predictions(fit_default(rows), rows), [row["y"] for row in rows])) > 0.93
+
+
+def test_clean_steps_of_four_classes_are_plain_rules():
+    x = np.random.default_rng(4).uniform(0, 100, 300).round(1)
+    rows = records(x=x, y=np.array(list("DCBA"))[(x // 25).astype(int)])
+    model = fit_default(rows)
+    assert (model.size.leaves, model.has_formulas) == (4, False)
+    assert predictions(model, rows) == [row["y"] for row in rows]
+
+
+def test_a_sure_rule_for_a_few_rows_is_kept_when_rows_are_grouped():
+    rng = np.random.default_rng(0)
+    card, amount = rng.integers(300, size=20_000), rng.gamma(2, 30, 20_000).round(2)
+    fraud = (amount > 240) | ((card < 6) & (rng.random(20_000) < 0.3))
+    model = fit_default(records(card=card, amount=amount, y=fraud), validation={"folds": 0, "group": "card"})
+    assert [answer["probabilities"]["true"] > 0.9 for answer in answers(model, records(amount=[200, 400]))] == [
+        False,
+        True,
+    ]
+
+
+def test_a_few_wild_groups_earn_no_rules():
+    rng = np.random.default_rng(0)
+    call = np.arange(4000) // 8
+    a, b, c = rng.random((3, 500))[:, call].round(2)
+    y = rng.standard_t(1.5, 500)[call].clip(-60, 60) + rng.normal(0, 0.3, 4000)
+    model = fit_default(records(call=call, a=a, b=b, c=c, y=y), validation={"folds": 0, "group": "call"})
+    assert model.size.terms == 0
 
 
 @pytest.mark.parametrize(
@@ -150,11 +220,12 @@ def test_a_step_gives_one_plain_rule_with_a_round_threshold():
     assert list_rules(model).rules[0].text == "If x <= 50, then y is a (100%) [40 rows]"
 
 
-def test_no_term_is_repeated_to_fill_a_size():
+def test_a_short_budget_goes_to_the_strongest_lines():
     a, b, c, noise = np.random.default_rng(0).integers(10, size=(4, 2000))
-    model = fit_rows(records(a=a, b=b, c=c, y=a + 0.3 * (b + c) + noise / 10), "y", "auto", params={"max_terms": 4})
-    terms = [(term.feature, term.low, term.high) for part in list_rules(model).parts for term in part.terms]
-    assert len(terms) == len(set(terms)) >= 3
+    rows = records(a=a, b=b, c=c, y=0.3 * a + b + 0.6 * c + noise / 10)
+    assert list(lines_of(fit_default(rows, params={"max_terms": 2}))) == ["b", "c"]
+    assert list(lines_of(fit_default(rows, params={"max_lines": 1, "max_leaves": 1}))) == ["b"]
+    assert not fit_default(rows, params={"max_lines": 0}).has_formulas
 
 
 def test_noise_gives_no_rule():
@@ -220,12 +291,27 @@ def test_many_labels_that_say_nothing_do_not_displace_a_sum():
     assert sorted(model.used_columns) == ["a", "b"]
 
 
-def test_the_curve_holds_the_model_and_a_forest(models):
-    curve = models["hours"].details["skill_by_size"]
-    skills = {point["terms"]: point["skill"] for point in curve["points"]}
-    assert curve["chosen_terms"] == models["hours"].size.terms
-    assert skills[0] == pytest.approx(0, abs=1e-3)
-    assert 0.2 < skills[1] < 0.9 < curve["forest"] < skills[curve["chosen_terms"]] < 1
+@pytest.mark.parametrize("validation", [{"folds": 3}, {"holdout": 0.3}], ids=str)
+@pytest.mark.parametrize("params", [{}, {"formulas": False}], ids=str)
+def test_the_size_chart_holds_the_reports_own_skill_between_shorter_models_and_boosting(validation, params):
+    model = fit_rows(ROWS[:600], "hours", "auto", features=FEATURES, params=params, validation=validation)
+    curve = model.details["skill_by_size"]
+    *shorter, own = curve["points"]
+    assert (own["terms"], own["skill"]) == (model.size.terms, round(model.metrics.skill, 4))
+    assert curve["chosen_terms"] == model.size.terms
+    assert shorter[0] == {"terms": 0, "leaves": 1, "skill": 0}
+    assert 0.2 < shorter[1]["skill"] < own["skill"]
+    assert 0.93 < curve["boosting"] < 0.99  # The noise allows 0.987.
+    assert (curve["boosting"] > own["skill"]) == bool(params)
+
+
+def test_a_line_that_one_fold_holds_up_does_not_always_come_back():
+    rng = np.random.default_rng(0)
+    area, shop = rng.uniform(0, 10, 2400).round(1), np.arange(2400) % 4
+    promoted = (shop == 0) & (rng.random(2400) < 0.5)
+    rows = records(shop=shop, area=area, promoted=promoted, y=area + 3 * promoted + rng.normal(size=2400))
+    model = fit_default(rows, validation={"folds": 4, "group": "shop"})
+    assert model.details["line_recurrence"] == {"refits": 4, "lines": {"area": 1, "promoted": 0.75}}
 
 
 def test_the_size_is_chosen_on_groups_that_were_not_seen():

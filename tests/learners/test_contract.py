@@ -12,6 +12,7 @@ from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.fitting import FitSpec, check
 from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
+from plaintree.model.page import read_page
 from plaintree.parallel import limit_threads
 from plaintree.table.schema import label_text
 from plaintree.table.table import from_records
@@ -132,7 +133,12 @@ def test_the_size_is_that_of_the_listing(model):
     if len(model.trees) == 1:
         nodes = list_nodes(model).nodes
         assert model.size.leaves == sum(not node.children and node.weight > 0 for node in nodes)
-        assert model.size.terms == sum(len(node.features) + len(node.formula) for node in nodes)
+        terms = sum(len(node.formula) for node in nodes)
+        if model.has_lines:  # Each entry but a line's first is a term, unless it repeats the amount before it.
+            lines = read_page(model).lines
+            steps = [np.diff(line.amounts, axis=0).any(axis=1).sum() + len(line.groups[1:]) for line in lines]
+            terms = sum(max(count, 1) for count in steps)
+        assert model.size.terms == sum(len(node.features) for node in nodes) + terms
     assert model.size.trees == len(model.trees)
 
 

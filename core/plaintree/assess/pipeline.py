@@ -21,7 +21,7 @@ from plaintree.resampling.rebalancing import Treatment, rebalanced
 from plaintree.table.dataset import Dataset
 
 CALIBRATION_FOLDS = 3
-SCORED_ON_TRAINING_ROWS = ("out_of_bag", "skill_by_size", "tried")
+SCORED_ON_TRAINING_ROWS = ("out_of_bag", "tried")
 """Details that would pass for a model's accuracy, though after a treatment they describe the rebalanced rows."""
 
 

@@ -54,8 +54,8 @@ class PageLine(BaseModel):
         description="For a number, rising. Go evenly between two, and stay level beyond the ends."
     )
     groups: list[LabelGroup] = Field(description="Labels, or a number's special codes.")
-    other: list[float] | None = Field(description="For labels: the effect of the known ones that no group lists.")
-    other_labels: list[Label] = Field(description="Those labels.")
+    other: list[float] | None = Field(description="For labels: the effect of any that no group lists.")
+    other_labels: list[Label] = Field(description="Those of them that training saw.")
     missing: list[float] = Field(description="The effect of a missing value, or of a label that training never saw.")
     recurrence: float | None = Field(description="The share of the page's `refits` that had this line too.")
     entries: list[Entry] = Field(description="The line as it is printed. The last is for a missing value.")
@@ -223,8 +223,9 @@ class PageView:
             for codes, own in self.ordered_groups(line)
         ]
         missing, other = self.shown(line.missing).tolist(), None
-        if not len(line.knots):  # If one group is like a missing value, `other` holds for unseen labels too.
-            groups.remove(other := max(groups, key=lambda group: (group.effect == missing, len(group.labels))))
+        if not len(line.knots):  # A label that training never saw is listed nowhere, so `other` must hold for it.
+            other = next((group for group in groups if group.effect == missing), LabelGroup(labels=[], effect=missing))
+            groups = [group for group in groups if group is not other]
         knots = zip(line.knots.tolist(), self.shown(line.amounts).tolist(), strict=True)
         return PageLine(
             feature=self.names[slot],

@@ -35,10 +35,11 @@ class SizePoint(_Detail):
 
 
 class SkillBySize(_Detail):
-    """What a longer model would gain, by the validation that chose the size."""
+    """The held-out skill of this model, of shorter ones, and of an ensemble."""
 
     points: list[SizePoint]
-    forest: float | None = Field(default=None, description="The skill of a forest, for comparison.")
+    boosting: float | None = Field(default=None, description="The skill of boosted trees, which nobody can read.")
+    forest: float | None = Field(default=None, description="In a model of format 1, that of a forest instead.")
     chosen_terms: int
 
 

@@ -99,13 +99,14 @@ def format_main_score(metrics: Json) -> str:
 def format_skill_by_size(details: Json) -> str:
     """The skill that `auto` reached at each number of terms; empty if a model's `details` have no such curve."""
     curve = details.get("skill_by_size")
-    if not curve or len(curve["points"]) < 2:
+    if not curve:
         return ""
     chosen = curve["chosen_terms"]
     points = [point for point in curve["points"] if point["terms"] or not chosen]
+    ensembles = [name for name in ("boosting", "forest") if curve.get(name) is not None]
     rows = [
-        ["terms", *(f"{point['terms']}{'*' * (point['terms'] == chosen)}" for point in points), "forest"],
-        ["skill", *(f"{point['skill']:z.2f}" for point in points), f"{curve['forest']:z.2f}"],
+        ["terms", *(f"{point['terms']}{'*' * (point['terms'] == chosen)}" for point in points), *ensembles],
+        ["skill", *(f"{point['skill']:z.2f}" for point in points), *(f"{curve[name]:z.2f}" for name in ensembles)],
     ]
     return _section("Held-out skill by size (* is this model; 0 is the average, 1 is perfect):", align_columns(rows))
 

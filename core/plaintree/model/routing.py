@@ -43,8 +43,7 @@ def term_value(tree: TreeArrays, index: int, row: Floats) -> float:
         value = 0.0 if label_branch(tree.labels, term["first_label"], term["n_labels"], value) == UNDECIDED else 1.0
     else:
         value = min(max(value, term["low"]), term["high"])
-    value -= term["origin"]
-    return value
+    return float(value - term["origin"])
 
 
 @inlined

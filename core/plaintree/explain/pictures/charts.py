@@ -138,8 +138,9 @@ def draw_skill(table: SkillBySize) -> Picture:
     figure, axes = style.chart(title, note)
     terms, skills = [point.terms for point in points], [point.skill for point in points]
     axes.plot(terms, skills, color=BLUE, marker="o", ms=4, label="Readable models")
-    if table.forest is not None:
-        axes.axhline(table.forest, color=INK, linewidth=1, linestyle="--", label=f"A forest: {table.forest:.2f}")
+    for name, level in (("Boosted trees", table.boosting), ("A forest", table.forest)):
+        if level is not None:
+            axes.axhline(level, color=INK, linewidth=1, linestyle="--", label=f"{name}: {level:.2f}")
     if points:
         skill = np.interp(table.chosen_terms, terms, skills)
         _mark_choice(axes, table.chosen_terms, float(skill), f"Chosen: {table.chosen_terms:,} terms")

@@ -1,6 +1,6 @@
 """Distillation: a small table gains synthetic rows that a larger model has labelled, to steady a small model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -22,46 +22,56 @@ DISTILLED_ROWS = range(30, 2000)
 SYNTHETIC_ROWS, MAX_SYNTHETIC_PER_ROW = 1500, 12
 SYNTHETIC_WEIGHT = 2.0
 """Of all the synthetic rows, over that of the real ones."""
-NEIGHBOURS = 8
+NEIGHBOURS = 20
+ALIKE = 0.98
+"""A rank correlation."""
 FOREST_FOLDS, TREES_PER_FOLD = 3, 10
-MAX_FOREST_SHARE = 0.6
-SEARCHED_FREEDOM = 3.0
-"""The degrees of freedom that one fitted amount uses up, its selection included."""
+MAX_FOREST_SHARE = 0.7
+FREEDOM_BESIDE_FOREST = 12.0
+"""For each amount of the model. It is high because a part of the forest is much noisier than the whole."""
 
 
-def blend_with_forest(dataset: Dataset, model: Predict, n_amounts: int, seed: int) -> Predict | None:
-    """A teacher: the weighted mean of a forest and a model fitted to these rows. None if the forest adds nothing.
+def best_share(errors: Floats, changes: Floats, freedom: float) -> float:
+    """How far to move a model towards another, by least squares on (rows, outputs) of its errors and the changes.
 
-    The weight is that of least squares, from the forest's held-out errors and the model's training errors, whose
-    optimism is added back as in Mallows's Cp.
+    The errors are those of training, so their optimism is added back as in Mallows's Cp. `freedom` is how many more
+    degrees of freedom the model has spent on these rows than the other.
     """
+    optimism = freedom / len(errors) * (errors**2).sum()
+    return float(((errors * changes).sum() + optimism) / ((changes**2).sum() + 1e-300))
+
+
+def blended(model: Predict, others: Sequence[Predict], share: float, least: float) -> Predict | None:
+    """None if the others' share is too small to matter."""
+    if share < least:
+        return None
+    return lambda x: (1 - share) * model(x) + share * np.mean([other(x) for other in others], axis=0)
+
+
+def blend_with_forest(dataset: Dataset, model: Predict, n_amounts: int, least: float, seed: int) -> Predict | None:
+    """The forest is grown in parts, each without some rows, on which its share is then judged."""
     folds, settings = make_folds(dataset, FOREST_FOLDS, seed), ForestSettings(n_trees=TREES_PER_FOLD)
     if not folds:
         return None
     forests = [
-        fit_forest(dataset.subset(fold.train), settings, Run(seed + k, reporting=False)) for k, fold in enumerate(folds)
+        fit_forest(dataset.subset(fold.train), settings, Run(seed + k, reporting=False)).outputs
+        for k, fold in enumerate(folds)
     ]
     tested = dataset.subset(np.concatenate([fold.test for fold in folds]))
+    held_out = np.concatenate([forest(dataset.x[fold.test]) for forest, fold in zip(forests, folds, strict=True)])
     own, scales = model(tested.x), target_scales(dataset) * np.sqrt(tested.weights / tested.weights.max())[:, None]
-    held_out = np.concatenate(
-        [forest.outputs(dataset.x[fold.test]) for forest, fold in zip(forests, folds, strict=True)]
-    )
-    errors, changes = (tested.outputs() - own) * scales, (held_out - own) * scales
-    optimism = SEARCHED_FREEDOM * n_amounts / dataset.n_rows * (errors**2).sum()
-    share = min(((errors * changes).sum() + optimism) / ((changes**2).sum() + 1e-300), MAX_FOREST_SHARE)
-    if share < 0.05:
-        return None
-    return lambda x: (1 - share) * model(x) + share * np.mean([forest.outputs(x) for forest in forests], axis=0)
+    freedom = FREEDOM_BESIDE_FOREST * n_amounts
+    share = best_share((tested.outputs() - own) * scales, (held_out - own) * scales, freedom)
+    return blended(model, forests, min(share, MAX_FOREST_SHARE), least)
 
 
 def augment(rows: TrainingRows, teacher: Predict, seed: int) -> TrainingRows:
-    """Add rows that mix the cells of two neighbours, with the teacher's answer as their truth. The weights keep their sum."""
-    rng, count, schema = np.random.default_rng(seed), rows.dataset.n_rows, rows.dataset.schema
+    """Add rows that mix two neighbours' cells, with the teacher's answer as their truth. The total weight stays."""
+    rng, count, ranks = np.random.default_rng(seed), rows.dataset.n_rows, centred_ranks(rows.x[:, rows.features])
     origins = np.tile(np.arange(count), max(1, min(round(SYNTHETIC_ROWS / count), MAX_SYNTHETIC_PER_ROW)))
-    neighbours = _neighbours(rows)
+    neighbours = _neighbours(rows, ranks)
     partners = neighbours[origins, rng.integers(neighbours.shape[1], size=len(origins))]
-    # A number and its special code come from the same row.
-    from_partner = (rng.random((len(origins), rows.x.shape[1])) < 0.5)[:, schema.owners]
+    from_partner = (rng.random((len(origins), rows.x.shape[1])) < 0.5)[:, _leaders(rows, ranks)]
     x = np.where(from_partner, rows.x[partners], rows.x[origins])
     weights = np.concatenate([rows.weights, rows.weights[origins] * (SYNTHETIC_WEIGHT * count / len(origins))])
     return replace(
@@ -72,12 +82,22 @@ def augment(rows: TrainingRows, teacher: Predict, seed: int) -> TrainingRows:
     )
 
 
-def _neighbours(rows: TrainingRows) -> Ints:
+def _neighbours(rows: TrainingRows, ranks: Floats) -> Ints:
     """(rows, neighbours), by distance in ranks. Each row is among its own."""
     x, features = rows.x[:, rows.features], rows.dataset.schema.features
     is_category = np.array([features[at].kind == "category" for at in rows.features], np.bool_)
     labels = [(values[:, None] == np.unique(values)[:30]) * 0.3 for values in x.T[is_category]]
-    places = np.hstack([centred_ranks(x[:, ~is_category]), *labels]).astype(np.float32)
+    places = np.hstack([ranks[:, ~is_category], *labels]).astype(np.float32)
     distances = (places**2).sum(axis=1) - 2 * places @ places.T
     count = min(NEIGHBOURS, len(x) - 1)
     return np.sort(np.argpartition(distances, count, axis=1)[:, : count + 1])
+
+
+def _leaders(rows: TrainingRows, ranks: Floats) -> Ints:
+    """For each feature, the one with which it is copied: a special code goes with its number, and so do features that
+    nearly repeat another, since no real row would part them."""
+    leaders, products = np.array(rows.dataset.schema.owners), ranks.T @ ranks
+    is_alike = products**2 > ALIKE**2 * np.outer(products.diagonal(), products.diagonal())
+    for later, earlier in np.argwhere(np.tril(is_alike, -1)):
+        leaders[leaders == leaders[rows.features[later]]] = leaders[rows.features[earlier]]
+    return leaders

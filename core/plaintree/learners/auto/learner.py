@@ -9,20 +9,28 @@ from dataclasses import replace
 from pydantic import Field
 
 from plaintree.errors import InputError
+from plaintree.learners.auto.counting import counted_tree
 from plaintree.learners.auto.distillation import DISTILLED_ROWS
 from plaintree.learners.auto.page import search
+from plaintree.learners.auto.page.cuts import MAX_CONDITIONS
 from plaintree.learners.auto.page.finishing import finished_model
 from plaintree.learners.auto.page.lines import keep_directions
+from plaintree.learners.auto.page.teacher import distil
 from plaintree.learners.auto.plain_rules.search import fit_plain_rules
 from plaintree.learners.auto.training_rows import Budget, TrainingRows, affordable_rows, sampled
+from plaintree.learners.cart import CART, CartSettings
 from plaintree.learners.common import base
+from plaintree.learners.common.monotone import monotone_tree
 from plaintree.model.model import Model
 from plaintree.parallel import single_threaded_blas
+from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Target
 
 MAX_FORMULA_OUTPUTS = 30
 """Every entry has an amount for each class or target, and more than these do not fit on a page."""
+CLEARLY_BETTER = 0.04
+"""In skill on the training rows."""
 REFITTED_ROWS = 6
 """The final amounts are fitted to up to this many times the rows that the search could afford."""
 
@@ -58,16 +66,36 @@ def fit_page(dataset: Dataset, settings: PageSettings, run: base.Run) -> Model:
         rows = TrainingRows.from_dataset(sampled(dataset, affordable_rows(dataset), run.seed))
         state = search.search_page(rows, settings.budget, run.progress)
         run.progress(0.8, "settling the amounts")
-        if state.lines and dataset.n_rows in DISTILLED_ROWS:
-            state = search.distil(state, rows, run.seed) or state
+        distilled = distil(state, rows, run.seed) if state.n_terms and dataset.n_rows in DISTILLED_ROWS else None
+        state = distilled or state
         if run.shorter is not None:
             pages = search.shorter_pages(state)
             run.shorter.extend(base.ShorterModel(own.n_terms, len(own.rules.leaves), own.predict) for own in pages)
-        if state.lines and dataset.n_rows not in DISTILLED_ROWS:
+        if state.lines and not distilled:
             rows = TrainingRows.from_dataset(sampled(dataset, REFITTED_ROWS * affordable_rows(dataset), run.seed))
             state = keep_directions(search.on_rows(state, rows, list(state.lines)))
         model = finished_model(state, dataset)
+        if dataset.n_rows < DISTILLED_ROWS.stop or not state.n_terms:
+            model = _cart_if_better(model, rows.dataset, dataset, settings.budget, run)
     return replace(model, details={"method": "model_tree" if model.has_formulas else "cart"})
+
+
+def _cart_if_better(page: Model, sample: Dataset, dataset: Dataset, budget: Budget, run: base.Run) -> Model:
+    """On few rows the search's penalties may refuse a pattern that cross-validation confirms."""
+    leaves, depth = min(budget.leaves, budget.terms + 1), min(budget.depth, MAX_CONDITIONS)
+    settings = CartSettings(max_leaves=leaves, max_depth=depth)
+    cart = CART.train(replace(sample, costs=None), settings, base.Run(run.seed, reporting=False))
+    if not cart.used_features:
+        return page
+    (chosen,) = (step for step in cart.details["pruning"] if step["chosen"])
+    own, spread = (
+        squared_errors(sample, outputs) @ target_scales(sample) ** 2 @ (sample.weights / sample.weights.max())
+        for outputs in (page.outputs(sample.x), average_outputs(sample))
+    )
+    if chosen["error"] > own / spread - CLEARLY_BETTER:
+        return page
+    tree = counted_tree(cart.only_tree, dataset, new_values=True)
+    return Model(dataset.schema, [monotone_tree(tree, dataset)], costs=dataset.costs)
 
 
 MODEL_TREE = base.Learner(
@@ -78,6 +106,7 @@ MODEL_TREE = base.Learner(
     targets=("classes", "numbers"),
     provenance="ours",
     several_targets=True,
+    has_sizes=True,
     monotone=True,
 )
 
@@ -119,5 +148,6 @@ AUTO = base.Learner(
     targets=("classes", "numbers", "flags"),
     provenance="ours",
     several_targets=True,
+    has_sizes=True,
     monotone=True,
 )

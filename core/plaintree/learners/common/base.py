@@ -88,7 +88,7 @@ class Run:
     features_per_split: int = 0
     """In a forest, how many features each node draws at random to choose from; 0 for all."""
     shorter: list[ShorterModel] | None = None
-    """If given, a learner that chooses a size adds the shorter models that it passed over."""
+    """If given, a learner that chooses a size adds the shorter models that it passed over, the longest first."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,8 @@ class Learner:
     provenance: Literal["checked", "described", "ours"]
     """Checked against the original program, built from its authors' description, or our own design."""
     several_targets: bool = False
+    has_sizes: bool = False
+    """Whether it fills `Run.shorter`."""
     monotone: bool = False
     """Whether its models keep the directions in `Dataset.monotone`."""
     forest_defaults: Mapping[str, Any] | None = None

@@ -4,7 +4,7 @@ One tree a round serves all the classes: it is grown on their residuals together
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -24,7 +24,7 @@ from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree
 from plaintree.parallel import in_threads
 from plaintree.progress import portion, tracked
-from plaintree.resampling.folds import enough_folds
+from plaintree.resampling.folds import Fold, enough_folds
 from plaintree.resampling.losses import average_outputs, rare_share
 from plaintree.table.dataset import Dataset
 
@@ -105,7 +105,8 @@ class _Booster:
 def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) -> Model:
     grower, count, details, growing = Grower(dataset), settings.n_trees, {}, run.progress
     if settings.early_stopping:
-        losses = _stopping_curve(dataset, grower, settings, run)
+        folds = enough_folds(dataset, 5, run.seed, deciding_rows(dataset))
+        losses = held_out_losses(dataset, folds, settings, run, grower)
         count, growing = int(np.argmin(losses)), portion(run.progress, 0.6, 1)
         details = {"held_out_error": (losses / (losses[0] or 1)).round(5).tolist()}
     booster = _Booster(dataset, grower, settings, np.arange(dataset.n_rows), run.seed)
@@ -123,13 +124,16 @@ def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) ->
     )
 
 
-def _stopping_curve(dataset: Dataset, grower: Grower, settings: BoostingSettings, run: base.Run) -> Floats:
+def deciding_rows(dataset: Dataset) -> int:
+    return max(HELD_OUT_ROWS, round(HELD_OUT_EVENTS / rare_share(dataset)))
+
+
+def held_out_losses(
+    dataset: Dataset, folds: Sequence[Fold], settings: BoostingSettings, run: base.Run, grower: Grower | None = None
+) -> Floats:
     """The held-out loss after each number of trees, from none until it has stopped falling."""
-    needed = max(HELD_OUT_ROWS, round(HELD_OUT_EVENTS / rare_share(dataset)))
-    curves = [
-        _Booster(dataset, grower, settings, fold.train, run.seed).held_out_losses(fold.test)
-        for fold in enough_folds(dataset, 5, run.seed, needed)
-    ]
+    grower = grower or Grower(dataset)
+    curves = [_Booster(dataset, grower, settings, fold.train, run.seed).held_out_losses(fold.test) for fold in folds]
     losses = np.array([sum(next(curve) for curve in curves)], np.float64)
     while curves and (wanted := min(ROUNDS_PER_CHECK, settings.n_trees + 1 - len(losses))):
         run.progress(0.6 * len(losses) / settings.n_trees, "choosing the number of trees")

@@ -1,12 +1,12 @@
 """Propose cuts for the rules, from histograms of the residuals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats, Ints, Places
 from plaintree.compiled import inner, kernel
 from plaintree.learners.auto.page.penalties import START_ROUGHNESS
 from plaintree.learners.auto.page.state import Cut, Problem, State
@@ -26,13 +26,13 @@ class Proposal(NamedTuple):
 
 
 def min_leaf_rows(problem: Problem) -> int:
-    return min(max(len(problem.x) // 15, 1), MIN_LEAF_ROWS)
+    return min(max(len(problem.x) // 25, 1), MIN_LEAF_ROWS)
 
 
 class _Scan:
     """The best cut of each variable in each of some sets of rows, if the lines stayed as they are."""
 
-    def __init__(self, state: State, among: Ints, rows: Ints, positions: Ints, count: int, smallest: int = 0) -> None:
+    def __init__(self, state: State, among: Ints, rows: Ints, positions: Places, count: int, smallest: int = 0) -> None:
         variables, penalties = state.problem.variables, state.penalties
         # A rule could undo a line's direction, and reads badly with two columns.
         self._among = among = among[(variables.layouts[among, 3] == 0) & ~variables.is_pair[among]]
@@ -40,7 +40,9 @@ class _Scan:
         sums = _histograms(variables.slots, among, rows, positions, count, state.point.curvature, state.residuals)
         smallest, ridge = max(smallest, min_leaf_rows(state.problem)), penalties.ridge * START_ROUGHNESS / 2
         noises = penalties.noise * penalties.inflation[self.features]
-        found, self._sides = _best_cuts(sums, variables.layouts[among], variables.sizes[among], smallest, ridge, noises)
+        found, self._sides = _best_cuts(
+            sums, variables.layouts[among], variables.facts["labels"][among], smallest, ridge, noises
+        )
         gains, self._ways = found[:, :, 0], found[:, :, 1]
         self.values = np.where(
             gains > 0, gains - penalties.of_cut(self.features, self._ways) + penalties.of_split, -np.inf
@@ -78,18 +80,20 @@ def _cut(variable: Variable, sides: Ints, ways: float) -> Cut:
     return Cut(feature, codes[0] - 1.0 if len(codes) else math.inf, (), missing)
 
 
-def greedy_proposals(state: State, count: int, smallest: int = 0) -> list[Proposal]:
+def greedy_proposals(state: State, count: int, smallest: int = 0, closed: Set[int] = frozenset()) -> list[Proposal]:
     problem, rules = state.problem, state.rules
     among, rows = np.arange(len(problem.variables)), np.arange(len(problem.x))
     scan = _Scan(state, among, rows, rules.positions, len(rules.leaves), smallest)
     for position, leaf in enumerate(rules.leaves):
-        scan.limit(position, rules.features_above(leaf), problem.budget.depth + 1 - leaf.bit_length())
+        scan.limit(
+            position, rules.features_above(leaf), (problem.budget.depth + 1 - leaf.bit_length()) * (leaf not in closed)
+        )
     return scan.best(count)
 
 
-def best_proposal(state: State) -> Proposal | None:
-    """By its gain once the lines and the starts are refitted."""
-    proposals = greedy_proposals(state, N_EXACT if state.lines else 1)
+def best_proposal(state: State, closed: Set[int]) -> Proposal | None:
+    """By its gain once the lines and the starts are refitted. The `closed` leaves are left alone."""
+    proposals = greedy_proposals(state, N_EXACT if state.lines else 1, closed=closed)
     if not state.lines or not proposals:
         return proposals[0] if proposals else None
     x, rules, penalties, solution = state.problem.x, state.rules, state.penalties, state.solution
@@ -128,7 +132,7 @@ def best_opening(state: State, position: int, openings: Sequence[Cut]) -> Propos
 
 @kernel
 def _histograms(
-    slots: Ints, among: Ints, rows: Ints, positions: Ints, n_leaves: int, curvature: Floats, residuals: Floats
+    slots: Places, among: Ints, rows: Ints, positions: Places, n_leaves: int, curvature: Floats, residuals: Floats
 ) -> Floats:
     """(leaves, variables, slots, 2 + dimensions): the rows, their curvature and their residuals."""
     sums = np.zeros((n_leaves, len(among), SLOTS, 2 + len(residuals)))

@@ -21,7 +21,9 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Schema
 
 ROUNDING = 0.04
-"""The most by which an amount is rounded, as a share of the typical error."""
+"""The most by which an amount is rounded, as a share of the typical error or, if less, of the answers' spread."""
+CLOSE_TO_MISSING = 0.3
+"""In standard deviations of a line."""
 FINEST = 2e-5
 """Nor is one written more exactly than this share of the target's spread."""
 
@@ -62,7 +64,8 @@ class _Scale:
         else:
             self.to_model, self.offset = np.diag(loss.scale), loss.centre
         errors = np.sqrt(np.average((loss.truth - state.point.outputs) ** 2, axis=1, weights=loss.weights))
-        self._tolerances = np.maximum(ROUNDING * errors, FINEST)
+        spreads = state.point.outputs.std(axis=1)
+        self._tolerances = np.maximum(ROUNDING * np.minimum(errors, spreads), FINEST)
 
     def rounded(self, scores: Floats) -> Floats:
         """`scores` is (any, outputs). Rounding keeps their order, and so a line's direction."""
@@ -72,7 +75,7 @@ class _Scale:
             return np.asarray(np.vectorize(round_within)(scores, self._tolerances * self._loss.scale))
         factors = np.exp(scores.clip(-300, 300))
         decades = 10.0 ** np.floor(np.log10(factors) + 0.5)
-        return np.log(np.vectorize(round_within)(factors, np.minimum(self._tolerances, 0.006) * decades))
+        return np.asarray(np.log(np.vectorize(round_within)(factors, np.minimum(self._tolerances, 0.006) * decades)))
 
     def unit_gain(self, of_scores: bool) -> Floats:
         """Factors that put the outputs' changes on one scale, for importance."""
@@ -102,12 +105,20 @@ def _rounded_line(state: State, at: int, amounts: Floats, scale: _Scale, dataset
         groups=[Group(tuple(codes), np.array(own)) for own, codes in by_amount.items()],
         missing=scale.rounded(exact.missing[None] - typical)[0],
     )
+    if not len(knots):
+        line = replace(line, missing=_missing_label(line, np.sqrt(shares @ (amounts - average) ** 2)))
     sample = dataset.sample()
     scores = line.scores(dataset.schema, sample.x) * scale.unit_gain(True)
     spread = np.average(
         (scores - np.average(scores, axis=0, weights=sample.weights)) ** 2, axis=0, weights=sample.weights
     )
     return replace(line, gain=float(spread.sum() * dataset.weights.sum())) if np.ptp(scores, axis=0).any() else None
+
+
+def _missing_label(line: Line, spread: Floats) -> Floats:
+    """A group's own amount, if one is close. "Any other" can then stand for unseen labels too."""
+    nearest = min((own for _, own in line.groups), key=lambda own: np.abs(own - line.missing).sum())
+    return nearest if (np.abs(nearest - line.missing) <= CLOSE_TO_MISSING * spread).all() else line.missing
 
 
 def _used_knots(basis: Floats) -> list[int]:
@@ -122,11 +133,11 @@ def _label_amounts(variable: Variable, amounts: Floats, average: Floats) -> Floa
     if not len(seen):
         return np.tile(average, (len(slots), 1))
     if variable.kind == ORDERED:
-        return amounts[slots[seen[np.searchsorted(seen, np.arange(len(slots))).clip(max=len(seen) - 1)]]]
+        slots = slots[seen[np.searchsorted(seen, np.arange(len(slots))).clip(max=len(seen) - 1)]]
     if variable.kind == NUMBER:
         return np.where(slots[:, None] >= 0, amounts[slots], average)
     slots[slots < 0] = slots[seen[np.abs(amounts[slots[seen]] - average).sum(axis=1).argmin()]]
-    return amounts[slots]
+    return np.asarray(amounts[slots])
 
 
 def _fitted_starts(state: State, lines: list[Line], scale: _Scale, schema: Schema) -> Floats:
@@ -167,7 +178,6 @@ def _node_starts(tree: Tree, rules: Rules, starts: Floats) -> Floats:
 
 
 def _with_gains(tree: Tree, scales: Floats) -> Tree:
-    nodes = read_nodes(tree)
-    for node in nodes:
-        node.tests = [replace(split, gain=squared_error_reduction(node, scales)) for split in node.tests]
-    return build_tree(nodes[0])
+    tests = tree.arrays.tests.copy()
+    tests["gain"] = [squared_error_reduction(node, scales) for node in read_nodes(tree) if node.children]
+    return replace(tree, arrays=tree.arrays._replace(tests=tests))

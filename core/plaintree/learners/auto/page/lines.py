@@ -15,7 +15,7 @@ from plaintree.learners.auto.page.loss import inverse
 from plaintree.learners.auto.page.penalties import Penalties, start_penalty
 from plaintree.learners.auto.page.shapes import MAX_ENTRIES, best_shapes
 from plaintree.learners.auto.page.state import Shape, State, fit_state, spans
-from plaintree.learners.auto.page.variables import SLOTS, cross_products, own_products, slot_sums
+from plaintree.learners.auto.page.variables import LABELS, SLOTS, Variable, cross_products, own_products, slot_sums
 
 MAX_PAIRS = 3
 LENIENCY = 0.5
@@ -87,7 +87,7 @@ class LineSearch:
     def _offer(
         self, among: Sequence[int], penalties: Penalties, without: int | None = None, floor: float = 0.0
     ) -> _Offer | None:
-        """The best line for one of these variables, beside all the lines but `without`, if its value passes the floor."""
+        """The best line for one of these variables, beside all the lines but `without`, if it passes the floor."""
         products, covariance, coefficients, places = self._fitted()
         if without is not None:
             span = places[without]
@@ -104,42 +104,58 @@ class LineSearch:
             penalties.of_choices(variables, len(others) + 1)[among],
             penalties.inflation[variables.features[among]],
         )
-        described = (
-            variables.layouts[among],
-            variables.positions[among],
-            variables.shares[among],
-            variables.sizes[among],
-        )
         room = int(min(MAX_ENTRIES, self._max_terms - sum(others)))
-        bases, found = best_shapes(grams, targets, *described, room, penalties.of_shapes, inflation, floor + choices)
-        values = found[:, 3] - found[:, 4] * penalties.noise * inflation - found[:, 5] * penalties.entry - choices
+        bases, found = best_shapes(
+            grams,
+            targets,
+            variables.layouts[among],
+            variables.facts[among],
+            room,
+            penalties.of_shapes,
+            inflation,
+            floor + choices,
+        )
+        values = found[:, 2] - found[:, 3] * penalties.noise * inflation - found[:, 4] * penalties.entry - choices
         best = int(np.where(found[:, 0] > 0, values, -np.inf).argmax())
-        n_columns, n_terms, _, _, chance, reading = found[best].tolist()
+        n_columns, n_terms, _, chance, reading, n_turns = found[best].tolist()
         if not n_columns or values[best] <= floor + 1e-6 * penalties.noise:
             return None
         return _Offer(
-            among[best], Shape(bases[best, :, : int(n_columns)].copy(), int(n_terms), chance, reading), values[best]
+            among[best],
+            Shape(bases[best, :, : int(n_columns)].copy(), int(n_terms), int(n_turns), chance, reading),
+            values[best],
         )
 
     def _value(self, at: int, penalties: Penalties) -> float:
         """Of a line as it stands."""
-        (_, covariance, coefficients, places), (_, _, chance, reading) = self._fitted(), self.lines[at]
+        (_, covariance, coefficients, places), (*_, chance, reading) = self._fitted(), self.lines[at]
         own, variances = coefficients[places[at]], covariance[places[at], places[at]]
         gain = (own * (own / variances if len(own) == 1 else np.linalg.solve(variances, own))).sum()
         choice = penalties.of_choices(self._variables, len(self.lines))[at]
         return float(gain - choice - penalties.of_shape(self._variables.features[at], chance, reading))
 
     def _idle(self, without: int | None = None) -> list[int]:
-        """The variables that could have a line. No feature is in two lines of two columns."""
+        """The variables that could have a line.
+
+        A feature is in at most one line of two columns, and such a line stands in for at least one of its columns.
+        """
         subjects = [variable.subject for variable in self._variables.list]
-        pairs = [subjects[at] for at in self.lines if at != without and subjects[at].operator]
-        paired = {feature for pair in pairs for feature in (pair.feature, pair.second)}
-        return [
-            at
-            for at, (feature, operator, second) in enumerate(subjects)
-            if at not in self.lines
-            and (not operator or (len(pairs) < MAX_PAIRS and paired.isdisjoint((feature, second))))
-        ]
+        present = [subjects[at] for at in self.lines if at != without]
+        alone = {feature for feature, operator, _ in present if not operator}
+        partners = {
+            a: b for first, operator, second in present if operator for a, b in ((first, second), (second, first))
+        }
+
+        def is_allowed(feature: int, operator: int, second: int) -> bool:
+            if not operator:
+                return partners.get(feature) not in alone
+            return (
+                len(partners) < 2 * MAX_PAIRS
+                and not partners.keys() & {feature, second}
+                and not {feature, second} <= alone
+            )
+
+        return [at for at, subject in enumerate(subjects) if at not in self.lines and is_allowed(*subject)]
 
     def add(self, penalties: Penalties, max_lines: int) -> bool:
         count = len(self.lines)
@@ -179,6 +195,7 @@ def improve_lines(state: State, exchange: bool = False, max_terms: float = math.
         search.reshape(penalties)
     if search.drop(penalties, max_lines) or exchange:
         search.reshape(penalties, exchange)
+        search.drop(penalties, max_lines)
     return min(search.state(), state, key=State.cost)
 
 
@@ -191,15 +208,27 @@ def shorten_lines(state: State) -> State:
 
 
 def keep_directions(state: State) -> State:
-    """Flatten any slope that the joint fit has turned against its variable's direction, and refit."""
-    layouts = state.problem.variables.layouts
+    """Flatten any slope that the joint fit has turned since its line was chosen, and refit."""
     for at, span in spans(state.lines, len(state.rules.leaves)).items():
-        basis, (_, n_knots, missing_slot, direction) = state.lines[at].basis, layouts[at]
-        is_slope = np.ptp(basis[: n_knots or missing_slot], axis=0) > 0
-        wrong = np.flatnonzero(is_slope & (state.solution.coefficients[span] * direction < 0).any(axis=1))
-        if len(wrong):
-            lines = {**state.lines, at: state.lines[at]._replace(basis=np.delete(basis, wrong, axis=1))}
-            lines = {other: shape for other, shape in lines.items() if shape.basis.size}
+        shape, variable = state.lines[at], state.problem.variables.list[at]
+        if (wrong := _wrong_slope(variable, shape, state.solution.coefficients[span])) is not None:
+            lines = {**state.lines, at: shape._replace(basis=np.delete(shape.basis, wrong, axis=1))}
+            lines = {other: own for other, own in lines.items() if own.basis.size}
             start = np.delete(state.solution.coefficients, span.start + wrong, axis=0)
             return keep_directions(fit_state(state.problem, state.penalties, state.rules, lines, start))
     return state
+
+
+def _wrong_slope(variable: Variable, shape: Shape, coefficients: Floats) -> int | None:
+    """One that runs against the variable's direction, or the least of a line with a turn that it did not earn."""
+    rises = np.ptp(shape.basis[: len(variable.knots) or variable.missing_slot], axis=0)[:, None] * coefficients
+    slopes = np.flatnonzero(rises.any(axis=1))
+    if (rises * variable.direction < 0).any():
+        return int((rises * variable.direction).min(axis=1).argmin())
+    if (
+        variable.kind != LABELS
+        and rises.shape[1] == 1
+        and np.count_nonzero(np.diff(rises[slopes, 0] > 0)) > shape.n_turns
+    ):
+        return int(slopes[np.abs(rises[slopes, 0]).argmin()])
+    return None

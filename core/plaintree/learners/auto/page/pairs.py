@@ -18,11 +18,16 @@ N_WITH_A_LINE, N_ALIKE = 100, 20
 N_KEPT = 8
 MIN_GAIN = 6.0
 """In units of noise."""
+LARGE_SHARE = 0.1
+"""Of the squared residuals."""
 MIN_VALUES = 5
 
 
-def promising_pairs(state: State, rows: TrainingRows) -> list[Subject]:
-    """By what a line of two slopes would gain beside the page, on a sample of the rows."""
+def promising_pairs(state: State, rows: TrainingRows, is_best: bool) -> list[Subject]:
+    """By what a line of two slopes would gain beside the page, on a sample of the rows.
+
+    A page that is not the best so far needs a pair that changes much.
+    """
     sample = np.arange(0, len(rows.x), -(-len(rows.x) // SCREENED_ROWS))
     x = np.asfortranarray(rows.x[sample])
     subjects = _sensible_subjects(x, _candidate_pairs(state, rows, x))
@@ -40,7 +45,8 @@ def promising_pairs(state: State, rows: TrainingRows) -> list[Subject]:
     ur, vr = u @ residuals.T, v @ residuals.T
     gains = (vv * (ur**2).sum(axis=1) - 2 * uv * (ur * vr).sum(axis=1) + uu * (vr**2).sum(axis=1)) / (uu * vv - uv**2)
     best = np.argsort(-gains, kind="stable")[:N_KEPT]
-    return [subjects[at] for at in best if gains[at] > MIN_GAIN * state.penalties.noise]
+    least = max(MIN_GAIN * state.penalties.noise, 0 if is_best else LARGE_SHARE * float((residuals**2).sum()))
+    return [subjects[at] for at in best if gains[at] > least]
 
 
 def _quantiles(values: Floats, *levels: float) -> Floats:
@@ -80,13 +86,15 @@ def _candidate_pairs(state: State, rows: TrainingRows, x: Floats) -> list[tuple[
 def _sensible_subjects(x: Floats, pairs: list[tuple[int, int]]) -> list[Subject]:
     """Ratios and products are of amounts that are never negative, and differences of columns with like values."""
     (low, middle, high), subjects = _quantiles(x.T / 4, 0.02, 0.5, 0.98).tolist(), []
-    for pair in pairs:
-        small, large = sorted(pair, key=middle.__getitem__)
-        if min(low[small], low[large]) >= 0:
-            subjects.append(Subject(pair[0], PRODUCT, pair[1]))
-            if max(low[small], low[large]) > 0:
-                subjects.append(Subject(small, RATIO, large) if low[large] > 0 else Subject(large, RATIO, small))
-        widths = sorted(high[feature] - low[feature] for feature in pair)
-        if widths[1] < 3 * widths[0] and low[large] < high[small]:
-            subjects.append(Subject(large, DIFFERENCE, small))
+    for first, second in pairs:
+        if min(low[first], low[second]) >= 0:
+            subjects.append(Subject(first, PRODUCT, second))
+            # The divisor is never 0, and else the larger, so that the ratio reads as a share.
+            turned = low[second] <= 0 or (low[first] > 0 and middle[first] > 1.5 * middle[second])
+            if max(low[first], low[second]) > 0:
+                subjects.append(Subject(second, RATIO, first) if turned else Subject(first, RATIO, second))
+        widths = sorted(high[feature] - low[feature] for feature in (first, second))
+        if widths[1] < 3 * widths[0] and max(low[first], low[second]) < min(high[first], high[second]):
+            turned = np.count_nonzero(x[:, first] > x[:, second]) > 2 * np.count_nonzero(x[:, first] < x[:, second])
+            subjects.append(Subject(first, DIFFERENCE, second) if turned else Subject(second, DIFFERENCE, first))
     return subjects

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints, Places
 from plaintree.compiled import kernel
 from plaintree.learners.auto.page.loss import Loss, Point
 from plaintree.learners.auto.page.shapes import LinePenalties
@@ -16,15 +16,22 @@ from plaintree.learners.auto.page.variables import LABELS, SLOTS, Variables
 
 ENTRY_SHARE = 0.0003
 """The share of the null deviance that an entry must explain, where the page explains half. It falls towards 0 and 1."""
-RIDGE_OF_CLASSES, RIDGE_OF_NUMBERS = 0.3, 1.0
+RIDGE_OF_CLASSES, RIDGE_OF_NUMBERS = 0.12, 1.0
 """The precision of a line's prior: in log-odds, and in the target's standard deviations."""
-START_ROUGHNESS = 0.3
+START_ROUGHNESS = 1.5
+FEW_GROUPS = 4
 
-# In units of noise.
-AMOUNT, FURTHER_DIMENSION = 2.0, 1.5
-LINE, LINE_CHOICE, KNOT, TURN, PAIR, SPLIT, FIRST_TERM = 1.0, 1.0, 2.0, 3.0, 6.0, 4.0, 6.0
+# In units of noise. An amount pays as in Akaike's criterion, and the rest is for having been chosen among many.
+AMOUNT, FURTHER_DIMENSION = 2.0, 0.7
+LINE, LINE_CHOICE, PAIR = 1.0, 2.5, 6.0
+KNOT, REMOTE_KNOT, TURN = 2.0, 3.0, 3.0
+SPLIT = 7.0
+FIRST_TERM = 4.0
+"""Having any term at all takes firmer evidence."""
+
 # In entries.
-TURN_ENTRIES, PAIR_ENTRIES, RULE_ENTRIES = 6.0, 20.0, 2.0
+TURN_ENTRIES, PAIR_ENTRIES = 6.0, 10.0
+RULE_ENTRIES, CONDITION_ENTRIES = 3.0, 0.5
 
 
 class Penalties(NamedTuple):
@@ -38,13 +45,17 @@ class Penalties(NamedTuple):
     inflation: Floats
     """For each feature, how many times more its terms gain by chance because rows of one group are alike."""
 
+    bends: float = 1.0
+    """A factor on a turn's penalty, and its root on a knot's."""
+
     @property
     def amount(self) -> float:
         return AMOUNT + FURTHER_DIMENSION * (self.n_dimensions - 1)
 
     @property
     def of_shapes(self) -> LinePenalties:
-        return LinePenalties(self.noise, self.entry, self.amount, KNOT, TURN, TURN_ENTRIES)
+        knots = KNOT * math.sqrt(self.bends), REMOTE_KNOT * math.sqrt(self.bends)
+        return LinePenalties(self.noise, self.entry, self.amount, *knots, TURN * self.bends, TURN_ENTRIES)
 
     def of_choices(self, variables: Variables, rank: int) -> Floats:
         """For making each variable the rank-th line. It falls with the rank, as in control of false discoveries."""
@@ -60,11 +71,10 @@ class Penalties(NamedTuple):
         """Before inflation, and before what grouping labels could gain."""
         return self.noise * self._split_chance + RULE_ENTRIES * self.entry
 
-    def of_cut(self, features: Ints | int, ways: Floats | float) -> Floats:
-        """`ways` is the logarithm of the number of such groupings of labels."""
-        return np.asarray(
-            self.noise * self.inflation[features] * (self._split_chance + ways) + RULE_ENTRIES * self.entry
-        )
+    def of_cut(self, features: Ints | int, ways: Floats | float, n_above: int = 0, inflation: float = 1.0) -> Floats:
+        """`ways` and `inflation` are the cut's own. The new rule repeats `n_above` conditions."""
+        chance = np.maximum(self.inflation[features], inflation) * (self._split_chance + ways)
+        return np.asarray(self.noise * chance + self.entry * (RULE_ENTRIES + CONDITION_ENTRIES * n_above))
 
     @property
     def _split_chance(self) -> float:
@@ -98,13 +108,32 @@ def penalties_at(
     return Penalties(noise, entry, ridge, loss.n_dimensions, len(variables), inflation)
 
 
+def cut_inflation(residuals: Floats, curvature: Floats, sides: Flags, groups: Ints | None, noise: float) -> float:
+    """How many times more than `noise` one cut gains by chance, from the residuals of the rows that it divides.
+
+    Errors may be larger there than elsewhere, and a side may hold just a few groups. This is the cluster-robust
+    variance of the cut's score with the jackknife's correction (CR3), raised where few groups stand behind it.
+    """
+    units = np.arange(len(sides)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    cells = np.bincount(2 * units + sides, curvature + 1e-300, 2 * units.max() + 2).reshape(-1, 2)
+    totals, places = cells.sum(axis=0) + 1e-300, sides.astype(np.int64)
+    shares, contrast = cells / totals, sides - totals[1] / totals.sum()
+    counts = 1 / ((shares**2).sum(axis=0) + 1e-300)
+    scores = residuals * contrast / np.maximum(1 - shares[units, places], 0.1)
+    variance = sum((np.bincount(units, own) ** 2).sum() for own in scores) / len(scores)
+    inflation = variance / (noise * totals.prod() / totals.sum() + 1e-300) * (1 + FEW_GROUPS / counts.min())
+    if groups is not None and counts.min() < min(FEW_GROUPS, len(cells) / 3):  # Their residuals have been fitted away.
+        inflation = max(inflation, np.count_nonzero(places == counts.argmin()) / counts.min())
+    return float(inflation)
+
+
 def start_penalty(count: int) -> Floats:
     """Pulls the rules' starts towards each other, and a class without rows away from minus infinity."""
     return np.asarray(START_ROUGHNESS * (np.eye(count) - 1 / count) + 1e-4 * np.eye(count))
 
 
 @kernel
-def _design_effects(slots: Ints, widths: Ints, groups: Ints, order: Ints, residuals: Floats) -> Floats:
+def _design_effects(slots: Places, widths: Ints, groups: Ints, order: Ints, residuals: Floats) -> Floats:
     """For each variable, the cluster-robust variance of its score statistic over the variance for independent rows.
 
     The statistic is that of a few bins, each `widths` slots wide. Each bin's own mean residual is taken off first,

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from plaintree.learners.auto.page.cuts import Proposal, best_opening, best_proposal, min_leaf_rows
+from plaintree.learners.auto.page.penalties import cut_inflation
 from plaintree.learners.auto.page.state import Cut, Rules, State, is_below
 from plaintree.learners.common.rounding import roundest_threshold
 
 PATIENCE = 2
 """So many splits in a row may be made that do not pay, since a split may only prepare the next."""
-HOPELESS = 0.4
+HOPELESS = 0.3
 """The share of its penalty that even such a split must gain."""
 EXTRA_LEAVES = 3
 """Grown beyond the budget, so that pruning has a choice."""
@@ -22,14 +23,20 @@ def grow(state: State, openings: Sequence[Cut] = (), max_terms: float = math.inf
     """Best first, then prune. `openings` are cuts that are also judged by the cuts that could follow them."""
     budget, penalty, n_idle = state.problem.budget, state.penalties.of_split, 0
     by_leaf: dict[int, Proposal | None] = {}
+    closed: set[int] = set()
     room = min(budget.leaves + EXTRA_LEAVES, budget.terms + 1) if budget.leaves > 1 else 1
-    while len(state.rules.leaves) < room and state.n_terms < max_terms and (proposal := best_proposal(state)):
-        if state.lines and len(state.rules.leaves) + 1 < room:
+    while len(state.rules.leaves) < room and state.n_terms < max_terms and (proposal := best_proposal(state, closed)):
+        if (state.lines or proposal.value < penalty) and len(state.rules.leaves) + 1 < room:
             proposal = _opening_above(state, max(proposal.value, penalty), openings, by_leaf) or proposal
         n_idle = n_idle + 1 if proposal.value < penalty else 0
         if n_idle > PATIENCE or proposal.value < HOPELESS * penalty:
             break
-        state = _split(state, proposal.position, proposal.cut)
+        leaf, larger = state.rules.leaves[proposal.position], _split(state, proposal.position, proposal.cut)
+        if proposal.value < HOPELESS * larger.rules.penalty(state.penalties, leaf):
+            closed.add(leaf)
+            by_leaf[leaf] = None
+        else:
+            state = larger
     return prune(move_thresholds(state, sorted(state.rules.cuts)))
 
 
@@ -50,7 +57,14 @@ def _split(state: State, position: int, cut: Cut) -> State:
     positions[(positions == position) & cut.sides(state.problem.x[:, cut.feature])] = len(rules.leaves)
     leaves = (*rules.leaves[:position], 2 * node, *rules.leaves[position + 1 :], 2 * node + 1)
     starts = np.concatenate([state.starts, state.starts[position : position + 1]])
-    return move_thresholds(state.with_rules(Rules({**rules.cuts, node: cut}, leaves, positions), starts), [node])
+    state = move_thresholds(state.with_rules(Rules({**rules.cuts, node: cut}, leaves, positions), starts), [node])
+    rules, groups = state.rules, state.problem.groups
+    rows = np.flatnonzero(rules.below(node)[rules.positions])
+    own = state.residuals[:, rows], state.point.curvature[rows], rules.positions[rows] != position
+    inflation = cut_inflation(*own, None if groups is None else groups[rows], state.penalties.noise)
+    return replace(
+        state, rules=replace(rules, cuts={**rules.cuts, node: rules.cuts[node]._replace(inflation=inflation)})
+    )
 
 
 def prune(state: State) -> State:
@@ -68,8 +82,7 @@ def _saving_over_penalty(state: State, node: int) -> float:
     differences = np.diff(state.starts[below], axis=0)
     covariance = np.diff(np.diff(solution.covariance[below][:, below], axis=0), axis=1)
     saving = (differences @ state.point.metric * np.linalg.solve(covariance, differences)).sum()
-    cuts = [cut for other, cut in state.rules.cuts.items() if is_below(other, node)]
-    return float(saving / sum(state.penalties.of_cut(cut.feature, cut.ways) for cut in cuts))
+    return float(saving / state.rules.penalty(state.penalties, node))
 
 
 def _collapse(state: State, node: int) -> State:

@@ -6,49 +6,44 @@ from dataclasses import replace
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.learners.auto import distillation
-from plaintree.learners.auto.page import penalties, rules
+from plaintree.learners.auto.page import rules
 from plaintree.learners.auto.page.cuts import greedy_proposals
 from plaintree.learners.auto.page.lines import improve_lines, keep_directions, shorten_lines
 from plaintree.learners.auto.page.loss import Loss
 from plaintree.learners.auto.page.pairs import promising_pairs
-from plaintree.learners.auto.page.state import Problem, State, fit_state, null_state
+from plaintree.learners.auto.page.penalties import FIRST_TERM, Penalties
+from plaintree.learners.auto.page.state import Cut, Problem, State, fit_state, null_state
+from plaintree.learners.auto.page.steps import with_steps
 from plaintree.learners.auto.page.variables import Variables, make_variable, single_variables
 from plaintree.learners.auto.training_rows import Budget, TrainingRows
 from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
 
-N_OPENINGS, OPENING_SHARE = 6, 0.04
-"""The cuts that may open an interaction: the best of the whole table that leave this share of it on each side."""
+N_OPENINGS = 6
+OPENING_SHARES = 0.04, 0.35
+"""The least share of the table on each side of a strong opening, and of a central one."""
 TIME_BLOCKS = 40
 WILD_ROWS = 4
-FACTOR_TOLL = 1.01
-"""Amounts are easier to add than factors to multiply, so factors must have this much less squared error."""
+FACTOR_TOLL = 0.01
+"""Amounts are easier to add than factors to multiply. So factors must save this share of what is explained, or of what
+is left if that is less."""
 CLOSE_TO_LINES = 0.9
 """Plain rules that explain this share of what lines do are tried with lines too."""
-DISTILLED_NOISE, DISTILLED_RIDGE = 0.15, 0.3
-"""Synthetic rows have no noise, so these shares of the penalties remain."""
 
 
 def search_page(rows: TrainingRows, budget: Budget, progress: Progress = silent) -> State:
     dataset, truth = rows.dataset, _winsorised(rows)
     errors = truth[:, -1] - truth[:, -1].mean()
-    variables = Variables(single_variables(dataset, rows.features, errors), rows.x, rows.weights)
+    variables = Variables(single_variables(dataset, rows.features, errors), rows)
     loss = Loss.with_link("softmax" if dataset.schema.target.kind == "classes" else "identity", truth, rows.weights)
     null = null_state(Problem(rows.x, variables, loss, budget, 0.0, _clusters(dataset)))
     if not len(variables) or not budget.terms or not np.ptp(truth, axis=0).any():
         return null
     progress(0.1, "choosing the lines")
-    null, state = _with_best_link(null, improve_lines(null).repenalised(), truth)
-    if pairs := [own for pair in promising_pairs(state, rows) if (own := make_variable(dataset, pair, errors))]:
-        problem = replace(state.problem, variables=Variables(variables.list + pairs, rows.x, rows.weights))
-        null, state = replace(null, problem=problem), replace(state, problem=problem)
-    state = improve_lines(state, exchange=True).repenalised()
+    null, state = _best_lines(null, rows, truth, errors)
     progress(0.4, "choosing the rules")
-    state = _within_budget(_with_best_rules(null, state))
-    doubt = (
-        penalties.FIRST_TERM * state.penalties.noise * state.penalties.inflation[_features_of(state)].min(initial=1e9)
-    )
+    state = within_budget(_with_best_rules(null, state))
+    doubt = FIRST_TERM * state.penalties.noise * state.penalties.inflation[_features_of(state)].min(initial=1e9)
     return state if state.cost() + doubt < null.cost(state.penalties) else null
 
 
@@ -71,39 +66,76 @@ def _clusters(dataset: Dataset) -> Ints | None:
     return np.searchsorted(np.quantile(dataset.times, np.arange(1, TIME_BLOCKS) / TIME_BLOCKS), dataset.times)
 
 
-def _with_best_link(null: State, state: State, truth: Floats) -> tuple[State, State]:
+def _best_lines(null: State, rows: TrainingRows, truth: Floats, errors: Floats) -> tuple[State, State]:
     """The constant and the lines, as factors if the target allows them and they predict better."""
-    options, loss = [(null, improve_lines(state).repenalised())], null.problem.loss
-    if loss.link == "identity" and truth.min() >= 0 and truth.any(axis=0).all() and state.lines:
+    loss, first = null.problem.loss, improve_lines(null).repenalised()
+    options = [(null, improve_lines(first).repenalised())]
+    if loss.link == "identity" and truth.min() >= 0 and truth.any(axis=0).all() and first.lines:
         constant = null_state(replace(null.problem, loss=Loss.with_link("exp", truth, loss.weights)))
-        start = np.zeros(state.solution.coefficients.shape)
-        factors = fit_state(constant.problem, constant.penalties, state.rules, state.lines, start).repenalised()
+        start = np.zeros(first.solution.coefficients.shape)
+        factors = fit_state(constant.problem, constant.penalties, first.rules, first.lines, start).repenalised()
         options.append((constant, improve_lines(factors).repenalised()))
 
     def squared_error(option: tuple[State, State]) -> float:
-        own, solution = option[1].problem.loss, option[1].solution
-        errors = ((own.unscaled(solution.point.outputs) - truth) / loss.scale) ** 2
-        optimism = 1 + 3 * len(solution.coefficients) / loss.weights.sum()
-        return float(errors.sum(axis=1) @ loss.weights * optimism * (FACTOR_TOLL if own.link == "exp" else 1))
+        """With the penalties of amounts, so that the two links can be compared."""
+        state, penalties = option[1], options[0][1].penalties
+        squares = ((state.problem.loss.unscaled(state.point.outputs) - truth) / loss.scale) ** 2
+        error = float(squares.sum(axis=1) @ loss.weights)
+        toll = FACTOR_TOLL * min(error, null.point.deviance - error) * (state.problem.loss is not loss)
+        return error + toll + state.penalty(penalties)
 
-    return min(options, key=squared_error)
+    best = min(options, key=squared_error)
+    refined = [own for option in options if (own := _with_pairs_and_steps(*option, rows, errors, option is best))]
+    return min(refined, key=squared_error)
+
+
+def _with_pairs_and_steps(
+    null: State, state: State, rows: TrainingRows, errors: Floats, is_best: bool
+) -> tuple[State, State] | None:
+    """None for the link that is behind, unless it finds something new."""
+    pairs = [
+        own for pair in promising_pairs(state, rows, is_best) if (own := make_variable(rows.dataset, pair, errors))
+    ]
+    sharpened, lines = with_steps(state)
+    if sharpened + pairs != state.problem.variables.list:
+        problem = replace(state.problem, variables=Variables(sharpened + pairs, rows))
+        null, state = replace(null, problem=problem), replace(state, problem=problem, lines=lines)
+    elif not is_best:
+        return None
+    return null, improve_lines(state, exchange=True).repenalised()
 
 
 def _with_best_rules(null: State, lines: State) -> State:
     """The best of lines alone, rules alone, rules grown beside the lines, and lines added to the rules."""
-    openings = [cut for _, _, cut in greedy_proposals(null, N_OPENINGS, int(OPENING_SHARE * len(null.problem.x)))]
-    plain = rules.grow(replace(null, penalties=lines.penalties._replace(ridge=null.penalties.ridge)))
+    openings, explained = _openings(null), null.point.deviance - lines.point.deviance
+    plain = rules.grow(replace(null, penalties=lines.penalties._replace(ridge=null.penalties.ridge)), openings)
     starts = [rules.grow(lines, openings)]
-    if plain.rules.cuts and null.point.deviance - plain.point.deviance > CLOSE_TO_LINES * (
-        null.point.deviance - lines.point.deviance
-    ):
-        plain = rules.grow(plain.repenalised())
+    if plain.rules.cuts and null.point.deviance - plain.point.deviance > CLOSE_TO_LINES * explained:
+        plain = rules.grow(plain.repenalised(), openings)
         starts.append(plain)
     found = [plain, lines]
     found += [rules.grow(improve_lines(start.repenalised()), openings) for start in starts if start.rules.cuts]
     judged = min(found, key=lambda state: state.cost(lines.penalties)).repenalised().penalties
     best = min(found, key=lambda state: state.cost(judged))
+    if best.lines and plain.rules.cuts and _cost_as_plain_rules(plain, judged) <= best.cost(judged):
+        return plain
     return rules.prune(improve_lines(best.repenalised())) if best.rules.cuts and best.lines else best
+
+
+def _openings(null: State) -> list[Cut]:
+    """The cuts that may open an interaction: those that gain most alone or, where they gain little, central ones."""
+    strong, central = (greedy_proposals(null, N_OPENINGS, int(share * len(null.problem.x))) for share in OPENING_SHARES)
+    cuts = [cut for value, _, cut in strong if value > null.penalties.of_split]
+    features = {cut.feature for cut in cuts}
+    return [*cuts, *(cut for _, _, cut in central if cut.feature not in features)][:N_OPENINGS]
+
+
+def _cost_as_plain_rules(state: State, judged: Penalties) -> float:
+    """They end in their rows' averages, so no ridge holds them back. And they win a tie with a line, so their first
+    split pays no more than an amount."""
+    free = replace(state, penalties=judged._replace(ridge=judged.ridge / 100))
+    free = free.with_rules(state.rules, state.starts)
+    return free.cost() - judged.of_split + judged.amount * judged.noise
 
 
 def _shorter(state: State, factor: float) -> State:
@@ -112,7 +144,7 @@ def _shorter(state: State, factor: float) -> State:
     return rules.prune(shorten_lines(state) if state.lines else state)
 
 
-def _within_budget(state: State) -> State:
+def within_budget(state: State) -> State:
     max_terms, short = state.problem.budget.terms, state
     while short.n_terms > max_terms:
         short = _shorter(short, max(1.3, (short.n_terms / max_terms) ** 1.5))
@@ -132,26 +164,8 @@ def shorter_pages(state: State) -> Iterator[State]:
 def on_rows(state: State, rows: TrainingRows, kept: Sequence[int]) -> State:
     """The same page refitted to other rows. Of the variables, only those that are `kept` remain."""
     old = state.problem
-    variables = Variables([old.variables.list[at] for at in kept], rows.x, rows.weights)
+    variables = Variables([old.variables.list[at] for at in kept], rows)
     problem = replace(old, x=rows.x, variables=variables, loss=old.loss.of_rows(rows.truth, rows.weights), groups=None)
     routed = replace(state.rules, positions=state.rules.route(rows.x, np.arange(len(rows.x))))
     lines = {kept.index(at): shape for at, shape in state.lines.items()}
     return fit_state(problem, state.penalties, routed, lines, state.solution.coefficients)
-
-
-def distil(state: State, rows: TrainingRows, seed: int) -> State | None:
-    """The lines chosen again with synthetic rows, from a blend of the page and a forest. None if that is no better.
-
-    A new line must be of a feature that clearly says something on its own, or the forest's noise would earn some.
-    """
-    n_amounts = len(state.solution.coefficients)
-    teacher = distillation.blend_with_forest(rows.dataset, state.predict, n_amounts, seed)
-    if not teacher:
-        return None
-    null, variables = null_state(state.problem), state.problem.variables
-    proposals = greedy_proposals(null, len(variables))
-    telling = [cut.feature for value, _, cut in proposals if value > null.penalties.of_split]
-    kept = sorted({*state.lines, *np.flatnonzero(np.isin(variables.features, telling) & ~variables.is_pair).tolist()})
-    lower = state.penalties.scaled(DISTILLED_NOISE, 1)._replace(ridge=state.penalties.ridge * DISTILLED_RIDGE)
-    state = on_rows(replace(state, penalties=lower), distillation.augment(rows, teacher, seed), kept)
-    return _within_budget(rules.prune(improve_lines(improve_lines(state), exchange=True)))

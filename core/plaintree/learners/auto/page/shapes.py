@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inner, kernel
 from plaintree.learners.auto.page.variables import LABELS, NUMBER, SLOTS
 
 MAX_ENTRIES = 6
 MAX_COLUMNS = MAX_ENTRIES + 1
+MIN_RUN = 1 / 7
+"""The least share of the knots that a line must run on each side of a turn. A narrower zigzag is noise."""
 ZERO = SLOTS - 1
 """The atom that is 0 in every slot."""
 
@@ -29,6 +31,8 @@ class LinePenalties(NamedTuple):
     """In units of noise: for each free amount."""
     knot: float
     """In units of noise: for each knot or cut beyond a straight line's."""
+    remote: float
+    """In units of noise: for a knot far out in a tail, where few rows can vouch for the slope."""
     turn: float
     """In units of noise: for a first change of direction. A second costs three times as much."""
     turn_entries: float
@@ -40,12 +44,14 @@ class _Work(NamedTuple):
 
     gram: Floats
     targets: Floats
-    sizes: Floats
-    """The labels in each slot, in the atoms' order."""
+    facts: Records
+    cumulative: Floats
+    """(2, atoms): the labels and the support of the slots up to each atom."""
     kind: int
     n_plain: int
     n_atoms: int
     direction: int
+    max_turns: int
     room: int
     picks: Flags
     columns: Ints
@@ -53,7 +59,7 @@ class _Work(NamedTuple):
     factor: Floats
     solved: Floats
     found: Floats
-    """Of the picks last evaluated: the columns, terms, entries and gain, and the penalty in noise and in entries."""
+    """Of the picks last evaluated: the columns, terms and gain, the penalty in noise and in entries, and the turns."""
 
 
 @kernel
@@ -61,9 +67,7 @@ def best_shapes(
     grams: Floats,
     targets: Floats,
     layouts: Ints,
-    positions: Floats,
-    shares: Floats,
-    sizes: Floats,
+    facts: Records,
     room: int,
     penalties: LinePenalties,
     inflation: Floats,
@@ -75,34 +79,20 @@ def best_shapes(
     """
     bases, found = np.zeros((len(grams), SLOTS, MAX_COLUMNS)), np.zeros((len(grams), 6))
     atoms, half, gram = np.empty((SLOTS, SLOTS)), np.empty((SLOTS, SLOTS)), np.empty((SLOTS, SLOTS))
-    own, ordered_sizes, keys = np.empty((SLOTS, targets.shape[2])), np.empty(SLOTS), np.empty(SLOTS)
+    own, cumulative, keys = np.empty((SLOTS, targets.shape[2])), np.empty((2, SLOTS)), np.empty(SLOTS)
     picks, best, columns = np.empty(SLOTS, np.bool_), np.empty(SLOTS, np.bool_), np.empty((SLOTS, 2), np.int64)
     factor, solved = np.empty((SLOTS, SLOTS)), np.empty((SLOTS, targets.shape[2]))
     for at in range(len(grams)):
         kind, n_atoms = layouts[at, 0], layouts[at, 2] + 1
         n_plain = layouts[at, 1] if kind == NUMBER else n_atoms - 1
         _order_slots(kind, n_plain, grams[at], targets[at], keys)
-        _fill_atoms(kind, n_plain, n_atoms, keys, positions[at], shares[at], sizes[at], atoms, ordered_sizes)
+        _fill_atoms(kind, n_plain, n_atoms, keys, facts[at], atoms, cumulative)
         _project(atoms, n_atoms, grams[at], half)
         _project(atoms, n_atoms, half.T, gram)
         _project(atoms, n_atoms, targets[at], own)
-        work = _Work(
-            gram,
-            own,
-            ordered_sizes,
-            kind,
-            n_plain,
-            n_atoms,
-            layouts[at, 3],
-            room,
-            picks,
-            columns,
-            factor,
-            solved,
-            found[at],
-        )
-        noise, entry, amount, knot, turn, turn_entries = penalties
-        _search(work, LinePenalties(noise * inflation[at], entry, amount, knot, turn, turn_entries), floors[at], best)
+        line = kind, n_plain, n_atoms, layouts[at, 3], layouts[at, 4], room
+        work = _Work(gram, own, facts[at], cumulative, *line, picks, columns, factor, solved, found[at])
+        _search(work, LinePenalties(penalties.noise * inflation[at], *penalties[1:]), floors[at], best)
         for column in range(int(found[at, 0])):
             for slot in range(n_atoms):
                 bases[at, slot, column] = atoms[columns[column, 0], slot] - atoms[columns[column, 1], slot]
@@ -127,30 +117,24 @@ def _order_slots(kind: int, n_plain: int, gram: Floats, targets: Floats, keys: F
 
 @inner
 def _fill_atoms(
-    kind: int,
-    n_plain: int,
-    n_atoms: int,
-    keys: Floats,
-    positions: Floats,
-    shares: Floats,
-    sizes: Floats,
-    atoms: Floats,
-    ordered_sizes: Floats,
+    kind: int, n_plain: int, n_atoms: int, keys: Floats, facts: Records, atoms: Floats, cumulative: Floats
 ) -> None:
-    for slot in range(SLOTS):
-        rank = 0 if slot < n_plain else slot
-        for other in range(n_plain if slot < n_plain else 0):
+    for atom in range(SLOTS):
+        cumulative[0, atom] = cumulative[1, atom] = 0.0
+        for slot in range(n_atoms):
+            atoms[atom, slot] = atom == slot
+    for slot in range(n_plain):
+        rank = 0
+        for other in range(n_plain):
             rank += keys[other] < keys[slot] or (keys[other] == keys[slot] and other < slot)
-        ordered_sizes[rank] = sizes[slot]
-        for atom in range(SLOTS):
-            if slot < n_plain and atom < n_plain:
-                atoms[atom, slot] = min(positions[atom], positions[slot]) if kind == NUMBER else rank > atom
-            else:
-                atoms[atom, slot] = atom == slot and slot < n_atoms
+        for atom in range(n_plain):
+            atoms[atom, slot] = min(facts[atom]["position"], facts[slot]["position"]) if kind == NUMBER else rank > atom
+            cumulative[0, atom] += facts[slot]["labels"] * (rank <= atom)
+            cumulative[1, atom] += facts[slot]["support"] * (rank <= atom)
     for atom in range(n_plain):
         total, known = 0.0, 1e-300
         for slot in range(n_plain):
-            total, known = total + shares[slot] * atoms[atom, slot], known + shares[slot]
+            total, known = total + facts[slot]["share"] * atoms[atom, slot], known + facts[slot]["share"]
         for slot in range(n_plain, n_atoms):
             atoms[atom, slot] = total / known
 
@@ -195,7 +179,7 @@ def _search(work: _Work, penalties: LinePenalties, floor: float, best: Flags) ->
             best_value, n_idle = value, 0
             for atom in range(SLOTS):
                 best[atom] = picks[atom]
-        if _evaluate(work, penalties) + 3 * work.found[3] < floor:
+        if _evaluate(work, penalties) + 3 * work.found[2] < floor:
             break
     for atom in range(SLOTS):
         picks[atom] = best[atom]
@@ -206,7 +190,7 @@ def _search(work: _Work, penalties: LinePenalties, floor: float, best: Flags) ->
 def _best_pick(work: _Work, penalties: LinePenalties, start: int, end: int) -> tuple[int, float]:
     best, best_value = -1, -np.inf
     for atom in range(start, end):
-        if not work.picks[atom] and (atom < work.n_plain or work.sizes[atom] > 0):
+        if not work.picks[atom] and (atom < work.n_plain or work.facts[atom]["labels"] > 0):
             work.picks[atom] = True
             value = _evaluate(work, penalties)
             work.picks[atom] = False
@@ -218,50 +202,59 @@ def _best_pick(work: _Work, penalties: LinePenalties, start: int, end: int) -> t
 @inner
 def _evaluate(work: _Work, penalties: LinePenalties) -> float:
     """The gain of the picks less their penalty, or minus infinity if they are no allowed line."""
-    count, n_picked, previous, n_special = 0, 0, ZERO, 0
-    ways, in_group, n_labels = 0.0, 0.0, 0.0
+    count, n_picked, previous, n_special, n_remote, is_supported = 0, 0, ZERO, 0, 0.0, True
+    labels, support, last = work.cumulative[0], work.cumulative[1], work.n_plain - 1
+    ways = 0.0
     for atom in range(work.n_atoms):
-        if work.kind == LABELS and atom < work.n_plain:
-            in_group += work.sizes[atom]
-            if work.picks[atom] or atom == work.n_plain - 1:
-                ways, n_labels, in_group = ways - math.lgamma(in_group + 1), n_labels + in_group, 0.0
-        if work.picks[atom]:
-            is_knot = work.kind == NUMBER and atom < work.n_plain
-            work.columns[count, 0], work.columns[count, 1] = atom, previous if is_knot else ZERO
-            count += not is_knot or previous != ZERO
-            previous = atom if is_knot else previous
-            n_picked += atom < work.n_plain
-            n_special += work.n_plain <= atom < work.n_atoms - 1
+        if not work.picks[atom]:
+            continue
+        is_knot = work.kind == NUMBER and atom < work.n_plain
+        work.columns[count, 0], work.columns[count, 1] = atom, previous if is_knot else ZERO
+        count += not is_knot or previous != ZERO
+        if atom >= work.n_plain:
+            n_special += atom < work.n_atoms - 1
+            continue
+        if not is_knot:
+            is_supported &= min(support[atom] - support[previous], support[last] - support[atom]) >= 1
+        elif previous != ZERO:
+            is_supported &= min(support[atom - 1], support[last] - support[previous]) >= 0.5
+        if work.kind == LABELS:
+            ways -= math.lgamma(labels[atom] - labels[previous] + 1)
+        previous, n_picked, n_remote = atom, n_picked + 1, n_remote + work.facts[atom]["is_remote"]
     n_steps = max(n_picked - 1, 0) if work.kind == NUMBER else n_picked
-    n_terms = max(n_steps + n_special, min(count, 1))
-    n_entries = 1 + n_steps + min(n_special + 1, work.n_atoms - 1 - work.n_plain) if count else 0
-    work.found[0], work.found[1], work.found[2], work.found[3] = count, n_terms, n_entries, 0.0
-    if n_entries > MAX_ENTRIES or n_terms > work.room or (work.kind == NUMBER and n_picked == 1):
+    # Labels have one entry more, for those that training never saw, and special values one for those left over.
+    n_terms = n_steps + (min(n_special + 1, work.n_atoms - 1 - work.n_plain) if work.kind == NUMBER else 1)
+    n_terms, n_entries = max(n_terms, 1), 1 + n_terms
+    work.found[0], work.found[1], work.found[2] = count, n_terms, 0.0
+    if n_entries > MAX_ENTRIES or n_terms > work.room or not is_supported or (work.kind == NUMBER and n_picked == 1):
         return -np.inf
-    gain = _solve(work, count)
-    if gain < 0:
-        return -np.inf
-    turns = 0
+    gain, turns = _solve(work, count), 0
     for k in range(work.solved.shape[1]):
-        own = 0
+        own, run_start = 0, work.columns[0, 1]
         for column in range(n_steps):
-            own += column > 0 and work.solved[column, k] * work.solved[column - 1, k] < 0
-            if work.solved[column, k] * work.direction < 0:
-                return -np.inf
+            if column and work.solved[column, k] * work.solved[column - 1, k] < 0:
+                turning = work.columns[column, 1]
+                run = min(turning - run_start, previous - turning) if work.kind == NUMBER else work.n_plain
+                gain = -np.inf if run < MIN_RUN * work.n_plain and work.solved.shape[1] == 1 else gain
+                own, run_start = own + 1, turning
+            gain = -np.inf if work.solved[column, k] * work.direction < 0 else gain
         turns = max(turns, own)
-    chance, reading = count * penalties.amount, float(n_entries)
-    if work.kind == LABELS:
-        chance += ways + math.lgamma(n_labels + 1) - math.lgamma(n_steps + 2.0)  # The log of the ways to group so.
+    if gain < 0 or (turns > work.max_turns and work.kind != LABELS):
+        return -np.inf
+    chance, reading = count * penalties.amount, 1.0 + n_steps + n_special if count else 0.0
+    if work.kind == LABELS:  # The logarithm of the number of ways to make groups of these sizes.
+        ways += math.lgamma(labels[last] + 1) - math.lgamma(labels[last] - labels[previous] + 1)
+        chance += ways - math.lgamma(n_steps + 2.0)
     else:
-        chance += penalties.turn * turns**2 + penalties.knot * max(n_steps - 1, 0)
-        reading += penalties.turn_entries * turns**2
-    work.found[3], work.found[4], work.found[5] = gain, chance, reading
+        chance += penalties.turn * turns**2 + penalties.knot * max(n_steps - 1, 0) + penalties.remote * n_remote
+        reading += penalties.turn_entries * turns**2 + n_remote
+    work.found[2], work.found[3], work.found[4], work.found[5] = gain, chance, reading, turns
     return gain - chance * penalties.noise - reading * penalties.entry
 
 
 @inner
 def _solve(work: _Work, count: int) -> float:
-    """Least squares for the columns, by Cholesky's method. Returns the gain, or minus infinity if they are dependent."""
+    """Least squares for the columns, by Cholesky. Returns the gain, or minus infinity if they are dependent."""
     gram, factor, solved, gain = work.gram, work.factor, work.solved, 0.0
     for i in range(count):
         high, low = work.columns[i, 0], work.columns[i, 1]

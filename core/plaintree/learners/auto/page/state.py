@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints, Places
 from plaintree.learners.auto.page.loss import Loss, Point, Solution, minimise
 from plaintree.learners.auto.page.penalties import Penalties, penalties_at, start_penalty
 from plaintree.learners.auto.page.variables import Variables
@@ -16,7 +16,7 @@ from plaintree.learners.auto.training_rows import Budget
 ROOT = 1
 """Node n has the children 2n and 2n + 1."""
 TOLERANCE = 8.0
-"""In units of noise. Newton's method converges so quickly that a step which promised this much leaves next to nothing."""
+"""In units of noise. Newton's method converges so fast that a step which promised this much leaves next to nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,8 @@ class Cut(NamedTuple):
     missing: int
     ways: float = 0.0
     """The logarithm of the number of such groupings of labels."""
+    inflation: float = 1.0
+    """See `cut_inflation`."""
 
     def sides(self, values: Floats) -> Flags:
         if not self.labels:
@@ -52,14 +54,14 @@ class Cut(NamedTuple):
 class Rules:
     cuts: Mapping[int, Cut]
     leaves: tuple[int, ...]
-    positions: Ints
+    positions: Places
     """Each row's leaf, as a position in `leaves`."""
 
     @classmethod
     def single(cls, n_rows: int) -> Self:
         return cls({}, (ROOT,), np.zeros(n_rows, np.uint8))
 
-    def route(self, x: Floats, rows: Ints, node: int = ROOT) -> Ints:
+    def route(self, x: Floats, rows: Ints, node: int = ROOT) -> Places:
         """The positions of the leaves that these rows reach from this node."""
         if node not in self.cuts:
             return np.full(len(rows), self.leaves.index(node), np.uint8)
@@ -70,6 +72,11 @@ class Rules:
 
     def features_above(self, node: int) -> set[int]:
         return {self.cuts[node >> up].feature for up in range(1, node.bit_length())}
+
+    def penalty(self, penalties: Penalties, node: int = ROOT) -> float:
+        """Of the cuts at and below this node."""
+        cuts = [(cut, len(self.features_above(own))) for own, cut in self.cuts.items() if is_below(own, node)]
+        return float(sum(penalties.of_cut(cut.feature, cut.ways, n_above, cut.inflation) for cut, n_above in cuts))
 
     def below(self, node: int) -> Flags:
         """For each leaf."""
@@ -86,6 +93,7 @@ class Shape(NamedTuple):
     basis: Floats
     """(slots, columns)"""
     n_terms: int
+    n_turns: int
     chance: float
     """Its penalty in units of noise."""
     reading: float
@@ -128,18 +136,17 @@ class State:
         """For each line, (slots, dimensions)."""
         return {at: self.lines[at].basis @ self.slopes[span] for at, span in spans(self.lines, 0).items()}
 
-    def cost(self, penalties: Penalties | None = None) -> float:
-        penalties, variables = penalties or self.penalties, self.problem.variables
-        ridge = (self.solution.objective - self.point.deviance) * penalties.ridge / self.penalties.ridge
-        total = (
-            self.point.deviance
-            + ridge
-            + sum(penalties.of_cut(cut.feature, cut.ways) for cut in self.rules.cuts.values())
-        )
+    def penalty(self, penalties: Penalties) -> float:
+        total, variables = self.rules.penalty(penalties), self.problem.variables
         for rank, (at, shape) in enumerate(self.lines.items(), 1):
             total += penalties.of_choices(variables, rank)[at]
             total += penalties.of_shape(variables.features[at], shape.chance, shape.reading)
         return float(total)
+
+    def cost(self, penalties: Penalties | None = None) -> float:
+        penalties = penalties or self.penalties
+        ridge = (self.solution.objective - self.point.deviance) * penalties.ridge / self.penalties.ridge
+        return self.point.deviance + ridge + self.penalty(penalties)
 
     def predict(self, x: Floats) -> Floats:
         """(rows, outputs)"""

@@ -11,10 +11,13 @@ from functools import cached_property
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats, Ints, Places
 from plaintree.compiled import kernel
+from plaintree.learners.auto.training_rows import TrainingRows
+from plaintree.model.integrity import LARGEST
 from plaintree.model.page import Subject
 from plaintree.table.dataset import Dataset
+from plaintree.table.schema import DATE_RANGE
 
 NUMBER, ORDERED, LABELS = range(3)
 SLOTS = 32
@@ -24,9 +27,16 @@ MAX_SHARE_OF_A_VALUE = 0.1
 """A common value counts as no more of the rows than this, so that the others get knots too."""
 MIN_MISSING = 10
 """So many missing values may earn an amount of their own."""
+MIN_SUPPORT = 5
+"""The fewest rows behind a group's amount or a slope, unless the table is tiny."""
+MAX_TURNS = 4
 STRAIGHT_VARIANCE = 100.0
 """How much more a line may vary along a straight slope than around it."""
 LABEL_ROUGHNESS = 0.8
+
+SLOT = np.dtype([(name, "f8") for name in ("position", "share", "support", "labels", "is_remote")])
+"""What the search knows of a slot: a knot's position from 0 to 1; its share of the weight; its rows, as a multiple of
+the fewest that will do; its labels, or 1 if missing values may stand apart; and whether a knot is far out in a tail."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +53,12 @@ class Variable:
     def missing_slot(self) -> int:
         return max(len(self.knots), int(self.label_slots.max(initial=-1)) + 1)
 
-    def place(self, x: Floats) -> tuple[Ints, Floats]:
+    @property
+    def max_turns(self) -> int:
+        """A line of two columns has none, since nobody could say what one means."""
+        return 0 if self.subject.operator else MAX_TURNS
+
+    def place(self, x: Floats) -> tuple[Places, Floats]:
         """Each row's slot, and how far it lies towards the next."""
         slots, fractions = np.full(len(x), self.missing_slot, np.uint8), np.zeros(len(x))
         if len(self.knots):
@@ -56,7 +71,7 @@ class Variable:
 
 
 @kernel
-def _place_among_knots(values: Floats, knots: Floats, slots: Ints, fractions: Floats) -> None:
+def _place_among_knots(values: Floats, knots: Floats, slots: Places, fractions: Floats) -> None:
     for row, value in enumerate(values):
         if not np.isnan(value):
             slot = 0
@@ -109,7 +124,10 @@ def make_variable(dataset: Dataset, subject: Subject, errors: Floats) -> Variabl
     direction = 0 if dataset.monotone is None else int(dataset.monotone[subject.feature])
     kind = ORDERED if kind == LABELS and direction else kind
     label_feature = schema.code_feature(subject.feature) or subject.feature
-    knots = round_knots(subject.values(dataset.x)) if kind == NUMBER else np.empty(0)
+    values = subject.values(dataset.x)
+    knots = round_knots(values) if kind == NUMBER else np.empty(0)
+    if feature.kind == "date" and len(knots) and np.ptp(knots) > 365:
+        knots = _month_starts(knots.clip(np.nanmin(values), np.nanmax(values)))
     n_labels = len(feature.levels if label_feature == subject.feature else feature.codes)
     label_slots = _label_slots(dataset.x[:, label_feature], n_labels, kind, SLOTS - 2 - len(knots), errors)
     label_slots[label_slots >= 0] += len(knots)
@@ -159,6 +177,13 @@ def round_knots(values: Floats) -> Floats:
     return np.unique([float(f"{knot:.15g}") + 0.0 for knot in np.round(multiples) * steps])
 
 
+def _month_starts(days: Floats) -> Floats:
+    """The nearest to each day, but outward at the two ends."""
+    shifts = np.array([0, *[15] * (len(days) - 2), 30])
+    months = (days + shifts).clip(*DATE_RANGE).astype("datetime64[D]").astype("datetime64[M]")
+    return np.unique(months.astype("datetime64[D]").astype(np.float64))
+
+
 def _round_steps(limits: Floats, is_whole: bool) -> Floats:
     """For each limit, the largest power of ten or five times one that is within it."""
     powers = 10.0 ** np.floor(np.log10(np.maximum(limits, 1 if is_whole else 1e-300)))
@@ -168,26 +193,31 @@ def _round_steps(limits: Floats, is_whole: bool) -> Floats:
 class Variables:
     """The variables of one table, as the arrays that kernels take."""
 
-    def __init__(self, variables: Sequence[Variable], x: Floats, weights: Floats) -> None:
-        self.list, count = list(variables), len(variables)
-        self.slots, self.fractions = np.empty((count, len(x)), np.uint8), np.empty((count, len(x)))
-        self.positions, self.sizes = np.zeros((count, SLOTS)), np.zeros((count, SLOTS))
-        """Of the knots, from 0 to 1; and the labels in each slot, or 1 if the missing ones may stand apart."""
-        described = [(v.kind, len(v.knots), v.missing_slot, v.direction) for v in variables]
-        self.layouts = np.array(described, np.int64).reshape(-1, 4)
-        """Each variable's kind, number of knots, slot for missing values, and direction."""
+    def __init__(self, variables: Sequence[Variable], rows: TrainingRows) -> None:
+        self.list, count, n_real = list(variables), len(variables), rows.dataset.n_rows
+        layouts = [(v.kind, len(v.knots), v.missing_slot, v.direction, v.max_turns) for v in variables]
+        self.layouts = np.array(layouts, np.int64).reshape(-1, 5)
         self.is_pair = np.array([bool(variable.subject.operator) for variable in variables], np.bool_)
         self.features = np.array([variable.subject.feature for variable in variables], np.int64)
+        self.slots, self.fractions = np.empty((count, len(rows.x)), np.uint8), np.empty((count, len(rows.x)))
         for at, variable in enumerate(variables):
-            self.slots[at], self.fractions[at] = variable.place(x)
-        self.shares = slot_sums(self.slots, self.fractions, weights[None] / weights.sum())[:, :, 0]
+            self.slots[at], self.fractions[at] = variable.place(rows.x)
+        sums = slot_sums(self.slots, self.fractions, np.array([rows.weights, np.arange(len(rows.x)) < n_real]))
+        self.facts = np.zeros((count, SLOTS), SLOT)
+        self.facts["share"] = self.shares = sums[:, :, 0] / rows.weights.sum()
+        self.facts["support"] = sums[:, :, 1] / min(max(n_real // 20, 1), MIN_SUPPORT)
         self.roughness = np.zeros((count, SLOTS, SLOTS))
-        for at, variable in enumerate(variables):
-            knots, missing = variable.knots / 2, variable.missing_slot
-            self.positions[at, : len(knots)] = (knots - knots[:1]) / (np.ptp(knots) if len(knots) > 1 else 1)
-            self.sizes[at] = np.bincount(variable.label_slots + 1, minlength=SLOTS + 1)[1:]
-            self.sizes[at, missing] = np.count_nonzero(self.slots[at] == missing) >= MIN_MISSING
-            self.roughness[at] = _roughness(variable, self.positions[at], self.shares[at])
+        for at, (variable, facts) in enumerate(zip(variables, self.facts, strict=True)):
+            facts["labels"] = np.bincount(variable.label_slots + 1, minlength=SLOTS + 1)[1:]
+            facts["labels"][variable.missing_slot] = sums[at, variable.missing_slot, 1] >= MIN_MISSING
+            if len(knots := variable.knots / 2) > 1:
+                facts["position"][: len(knots)] = positions = (knots - knots[0]) / np.ptp(knots)
+                if np.abs(knots).max() > LARGEST / 2 or np.diff(knots).min() < LARGEST**-0.5:
+                    facts["support"] = 0  # A model could not hold such slopes, so it can only be in a rule.
+                ranks = self.shares[at, : len(knots)].cumsum()
+                low, high = positions[np.searchsorted(ranks, ranks[-1] * np.array([0.02, 0.98]))]
+                facts["is_remote"][: len(knots)] = np.abs(positions - (low + high) / 2) > 0.9 * (high - low)
+            self.roughness[at] = _roughness(variable, facts["position"], self.shares[at])
 
     def __len__(self) -> int:
         return len(self.list)
@@ -218,7 +248,7 @@ def _roughness(variable: Variable, positions: Floats, shares: Floats) -> Floats:
 
 
 @kernel
-def _interpolate(slots: Ints, fractions: Floats, amounts: Floats) -> Floats:
+def _interpolate(slots: Places, fractions: Floats, amounts: Floats) -> Floats:
     columns = np.empty((len(amounts), len(slots)))
     for k, own in enumerate(amounts):
         for row, slot in enumerate(slots):
@@ -227,7 +257,7 @@ def _interpolate(slots: Ints, fractions: Floats, amounts: Floats) -> Floats:
 
 
 @kernel
-def slot_sums(slots: Ints, fractions: Floats, values: Floats) -> Floats:
+def slot_sums(slots: Places, fractions: Floats, values: Floats) -> Floats:
     """(variables, slots, k): the sums of `values`, which are (k, rows), with each row shared between its two slots."""
     sums = np.zeros((len(slots), SLOTS, len(values)))
     for at in range(len(slots)):
@@ -241,7 +271,7 @@ def slot_sums(slots: Ints, fractions: Floats, values: Floats) -> Floats:
 
 @kernel
 def cross_products(
-    slots: Ints, fractions: Floats, own: Ints, own_fractions: Floats, weights: Floats, count: int
+    slots: Places, fractions: Floats, own: Places, own_fractions: Floats, weights: Floats, count: int
 ) -> Floats:
     """(variables, slots, count): the weighted products of each variable's slots with `count` slots of another."""
     products = np.zeros((len(slots), SLOTS, count))
@@ -266,7 +296,7 @@ def cross_products(
 
 
 @kernel
-def own_products(slots: Ints, fractions: Floats, weights: Floats) -> Floats:
+def own_products(slots: Places, fractions: Floats, weights: Floats) -> Floats:
     """(variables, slots, slots): each variable's `cross_products` with itself."""
     products = np.zeros((len(slots), SLOTS, SLOTS))
     for at in range(len(slots)):

@@ -10,6 +10,7 @@ import numpy as np
 from plaintree.learners.auto import distillation
 from plaintree.learners.auto.counting import counted_tree, shrunk_rules
 from plaintree.learners.auto.page.search import search_page
+from plaintree.learners.auto.page.teacher import make_teacher
 from plaintree.learners.auto.plain_rules.inner_cv import Candidate, CVResult, InnerCV, Path, sizes_within
 from plaintree.learners.auto.plain_rules.sums import summed_path
 from plaintree.learners.auto.training_rows import Budget, TrainingRows, affordable_rows, sampled
@@ -36,7 +37,7 @@ def fit_plain_rules(dataset: Dataset, budget: Budget, longest_sum: int, run: Run
     methods: dict[str, Callable[[Dataset], Path]] = {"cart": partial(_cart_path, budget=budget)}
     if longest_sum:
         methods["rules"] = lambda own: summed_path(TrainingRows.from_dataset(own), budget, longest_sum)
-        if sample.n_rows in distillation.DISTILLED_ROWS and dataset.schema.target.kind != "flags":
+        if sample.n_rows in distillation.DISTILLED_ROWS:
             methods["taught rules"] = lambda own: summed_path(_augmented(own, run.seed), budget, longest_sum)
     results: list[CVResult] = []
     for done, (name, method) in enumerate(methods.items()):
@@ -47,16 +48,17 @@ def fit_plain_rules(dataset: Dataset, budget: Budget, longest_sum: int, run: Run
     path = list(islice(methods[result.name](sample), at + 1))
     details = {"method": result.name, "tried": {own.name: round(float(own.skills.max()), 4) for own in results}}
     if run.shorter is not None:
-        run.shorter.extend(ShorterModel(own.terms, own.leaves, own.predict) for own in path[:-1])
+        run.shorter.extend(ShorterModel(own.terms, own.leaves, own.predict) for own in path[-2::-1])
     return replace(path[-1].finish(dataset), details=details)
 
 
 def _augmented(dataset: Dataset, seed: int) -> TrainingRows:
     rows = TrainingRows.from_dataset(dataset)
     page = search_page(rows, TEACHER)
-    teacher = distillation.blend_with_forest(dataset, page.predict, len(page.solution.coefficients), seed)
+    teacher = make_teacher(page, rows, seed) if page.n_terms else None
     rows = distillation.augment(rows, teacher or page.predict, seed)
-    return replace(rows, weights=rows.weights * (1 + distillation.SYNTHETIC_WEIGHT))
+    truth = rows.truth.clip(dataset.outputs().min(axis=0), dataset.outputs().max(axis=0))
+    return replace(rows, truth=truth, weights=rows.weights * (1 + distillation.SYNTHETIC_WEIGHT))
 
 
 def _cart_path(dataset: Dataset, budget: Budget) -> Path:

@@ -1,0 +1,89 @@
+"""Steady a small table's page by distillation, from a blend of itself, an additive model of all features, and a forest.
+
+Selection on few rows is noisy: it gives one of several like features all the credit. The teacher spreads it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.learners.auto import distillation
+from plaintree.learners.auto.page import rules
+from plaintree.learners.auto.page.cuts import greedy_proposals
+from plaintree.learners.auto.page.lines import improve_lines
+from plaintree.learners.auto.page.loss import minimise
+from plaintree.learners.auto.page.search import on_rows, within_budget
+from plaintree.learners.auto.page.state import Shape, State, design_of, null_state
+from plaintree.learners.auto.page.variables import SLOTS, Variables
+from plaintree.learners.auto.training_rows import TrainingRows
+
+DISTILLED_NOISE, DISTILLED_RIDGE = 0.1, 0.1
+"""Synthetic rows have no noise, so only these shares of the penalties remain."""
+MIN_SHARE, MIN_SHARE_BESIDE_RULES, MAX_RIDGE_SHARE = 0.05, 0.15, 0.7
+SEARCHED_FREEDOM = 3.0
+"""The degrees of freedom that one amount of the page uses up, its selection included."""
+MAX_RIDGE_AMOUNTS = 1000
+
+
+def distil(state: State, rows: TrainingRows, seed: int) -> State | None:
+    """A new line must be of a feature that clearly says something on its own, or noise would earn some."""
+    teacher = make_teacher(state, rows, seed)
+    if not teacher:
+        return None
+    null, variables = null_state(state.problem), state.problem.variables
+    proposals = greedy_proposals(null, len(variables))
+    telling = [cut.feature for value, _, cut in proposals if value > null.penalties.of_split]
+    kept = sorted({*state.lines, *np.flatnonzero(np.isin(variables.features, telling) & ~variables.is_pair).tolist()})
+    lower = state.penalties.scaled(DISTILLED_NOISE, 1)._replace(ridge=state.penalties.ridge * DISTILLED_RIDGE)
+    lower = lower._replace(bends=1 / DISTILLED_NOISE)  # A turn must still be earned as on real rows.
+    state = on_rows(replace(state, penalties=lower), distillation.augment(rows, teacher, seed), kept)
+    return within_budget(rules.prune(improve_lines(improve_lines(state), exchange=True)))
+
+
+def make_teacher(state: State, rows: TrainingRows, seed: int) -> distillation.Predict | None:
+    """None if neither the additive model nor a forest adds anything to the page."""
+    n_amounts, least, blend = len(state.solution.coefficients), MIN_SHARE, None
+    if not state.lines:  # Plain rules stand unless they are clearly beaten, even with their optimism.
+        n_amounts, least = 0, MIN_SHARE_BESIDE_RULES
+    if fitted := _ridge_model(state):
+        ridge, freedom = fitted
+        roots, outputs = np.sqrt(state.problem.loss.weights), state.point.outputs
+        errors, changes = (state.problem.loss.truth - outputs) * roots, (ridge.point.outputs - outputs) * roots
+        share = distillation.best_share(errors.T, changes.T, SEARCHED_FREEDOM * n_amounts - freedom)
+        blend = distillation.blended(state.predict, [ridge.predict], min(share, MAX_RIDGE_SHARE), least)
+    return distillation.blend_with_forest(rows.dataset, blend or state.predict, n_amounts, least, seed) or blend
+
+
+def _ridge_model(state: State) -> tuple[State, float] | None:
+    """The page's rules with a smooth line for every variable, and its degrees of freedom. None if that is too large.
+
+    The ridge is set by MacKay's evidence updates.
+    """
+    variables, loss, penalties = state.problem.variables, state.problem.loss, state.penalties
+    lines = {at: Shape(_smooth_basis(variables, at), 0, 0, 0, 0) for at in range(len(variables))}
+    if sum(shape.basis.shape[1] for shape in lines.values()) * loss.n_dimensions > MAX_RIDGE_AMOUNTS:
+        return None
+    columns = np.concatenate([variables.columns(at, shape.basis) for at, shape in lines.items()])
+    design, n_starts = design_of(state.rules, columns), len(state.rules.leaves)
+    ridge, coefficients = penalties.ridge * len(variables), np.zeros((len(design), loss.n_dimensions))
+    for _ in range(3):
+        penalty = np.diag([penalties.ridge / 100] * n_starts + [ridge] * len(columns))
+        solution = minimise(loss, design, penalty, coefficients, 2 * penalties.noise)
+        coefficients, freedom = solution.coefficients, (1 - ridge * solution.covariance.diagonal()[n_starts:]).sum()
+        ridge = penalties.noise * max(freedom, 0.1) * loss.n_dimensions / ((coefficients[n_starts:] ** 2).sum() + 1e-9)
+    return replace(state, lines=lines, columns=columns, solution=solution), float(freedom + n_starts)
+
+
+def _smooth_basis(variables: Variables, at: int) -> Floats:
+    """(slots, columns): for a number its value, its rank and one bend, in falling weight; else one for each slot."""
+    variable, shares = variables.list[at], variables.shares[at]
+    if (count := len(variable.knots)) < 3:
+        return np.eye(SLOTS)[:, : variable.missing_slot + 1] * 1.5
+    shares, positions = shares[:count] / shares[:count].sum(), variables.facts["position"][at, :count]
+    ranks = shares.cumsum() - shares / 2
+    curves = np.column_stack([positions.clip(*np.interp([0.01, 0.99], ranks, positions)), ranks, np.abs(ranks - 0.5)])
+    curves -= shares @ curves
+    basis = np.zeros((SLOTS, 3))
+    basis[:count] = curves / (np.sqrt(shares @ curves**2) + 1e-9) * [1, 0.7, 0.4]
+    return np.hstack([basis, np.eye(SLOTS)[:, count:][:, variables.facts["labels"][at, count:] > 0] * 1.5])
