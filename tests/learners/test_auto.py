@@ -221,7 +221,7 @@ def test_a_step_gives_one_plain_rule_with_a_round_threshold():
 
 
 def test_a_short_budget_goes_to_the_strongest_lines():
-    a, b, c, noise = np.random.default_rng(0).integers(10, size=(4, 2000))
+    a, b, c, noise = np.random.default_rng(0).integers(-5, 5, size=(4, 2000))
     rows = records(a=a, b=b, c=c, y=0.3 * a + b + 0.6 * c + noise / 10)
     assert list(lines_of(fit_default(rows, params={"max_terms": 2}))) == ["b", "c"]
     assert list(lines_of(fit_default(rows, params={"max_lines": 1, "max_leaves": 1}))) == ["b"]

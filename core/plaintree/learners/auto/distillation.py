@@ -11,7 +11,7 @@ from plaintree.learners.auto.training_rows import TrainingRows, centred_ranks
 from plaintree.learners.common.base import Run
 from plaintree.learners.ensemble.forest import ForestSettings, fit_forest
 from plaintree.resampling.folds import make_folds
-from plaintree.resampling.losses import target_scales
+from plaintree.resampling.losses import average_outputs, target_scales
 from plaintree.table.dataset import Dataset
 
 Predict: TypeAlias = Callable[[Floats], Floats]
@@ -26,29 +26,39 @@ NEIGHBOURS = 20
 ALIKE = 0.98
 """A rank correlation."""
 FOREST_FOLDS, TREES_PER_FOLD = 3, 10
-MAX_FOREST_SHARE = 0.7
+MIN_SHARE, MAX_FOREST_SHARE = 0.05, 0.7
 FREEDOM_BESIDE_FOREST = 12.0
 """For each amount of the model. It is high because a part of the forest is much noisier than the whole."""
 
 
-def best_share(errors: Floats, changes: Floats, freedom: float) -> float:
-    """How far to move a model towards another, by least squares on (rows, outputs) of its errors and the changes.
+def best_share(dataset: Dataset, own: Floats, other: Floats, freedom: float, least_gain: float) -> float:
+    """How far to move a model's outputs towards another's, by least squares; 0 if that gains less skill than this.
 
-    The errors are those of training, so their optimism is added back as in Mallows's Cp. `freedom` is how many more
-    degrees of freedom the model has spent on these rows than the other.
+    The model's errors are those of training, so their optimism is added back as in Mallows's Cp. `freedom` is how many
+    more degrees of freedom it has spent on these rows than the other.
     """
-    optimism = freedom / len(errors) * (errors**2).sum()
-    return float(((errors * changes).sum() + optimism) / ((changes**2).sum() + 1e-300))
+    truth, scales = (
+        dataset.outputs(),
+        target_scales(dataset) * np.sqrt(dataset.weights / dataset.weights.max())[:, None],
+    )
+    errors, changes, spread = (
+        (truth - own) * scales,
+        (other - own) * scales,
+        (truth - average_outputs(dataset)) * scales,
+    )
+    optimism, size = freedom / len(errors) * (errors**2).sum(), (changes**2).sum() + 1e-300
+    share = float(((errors * changes).sum() + optimism) / size)
+    return share if share > 0 and share**2 * size >= least_gain * (spread**2).sum() else 0.0
 
 
-def blended(model: Predict, others: Sequence[Predict], share: float, least: float) -> Predict | None:
+def blended(model: Predict, others: Sequence[Predict], share: float) -> Predict | None:
     """None if the others' share is too small to matter."""
-    if share < least:
+    if share < MIN_SHARE:
         return None
     return lambda x: (1 - share) * model(x) + share * np.mean([other(x) for other in others], axis=0)
 
 
-def blend_with_forest(dataset: Dataset, model: Predict, n_amounts: int, least: float, seed: int) -> Predict | None:
+def blend_with_forest(dataset: Dataset, model: Predict, n_amounts: int, least_gain: float, seed: int) -> Predict | None:
     """The forest is grown in parts, each without some rows, on which its share is then judged."""
     folds, settings = make_folds(dataset, FOREST_FOLDS, seed), ForestSettings(n_trees=TREES_PER_FOLD)
     if not folds:
@@ -59,10 +69,8 @@ def blend_with_forest(dataset: Dataset, model: Predict, n_amounts: int, least: f
     ]
     tested = dataset.subset(np.concatenate([fold.test for fold in folds]))
     held_out = np.concatenate([forest(dataset.x[fold.test]) for forest, fold in zip(forests, folds, strict=True)])
-    own, scales = model(tested.x), target_scales(dataset) * np.sqrt(tested.weights / tested.weights.max())[:, None]
-    freedom = FREEDOM_BESIDE_FOREST * n_amounts
-    share = best_share((tested.outputs() - own) * scales, (held_out - own) * scales, freedom)
-    return blended(model, forests, min(share, MAX_FOREST_SHARE), least)
+    share = best_share(tested, model(tested.x), held_out, FREEDOM_BESIDE_FOREST * n_amounts, least_gain)
+    return blended(model, forests, min(share, MAX_FOREST_SHARE))
 
 
 def augment(rows: TrainingRows, teacher: Predict, seed: int) -> TrainingRows:

@@ -36,7 +36,10 @@ def finished_model(state: State, dataset: Dataset) -> Model:
     ]
     tree = counted_tree(_rule_tree(state, dataset.schema), dataset, new_values=True)
     if not lines:
-        unexplained = min(state.point.deviance / state.problem.null_deviance, 1)
+        truth, weights = state.problem.loss.truth, state.problem.loss.weights
+        errors = truth - state.point.outputs, truth - np.average(truth, axis=1, weights=weights)[:, None]
+        left, whole = ((own**2).sum(axis=0) @ weights for own in errors)
+        unexplained = min(left / (whole + 1e-300), 1)
         return Model(
             dataset.schema, [_with_gains(shrunk_rules(tree, unexplained), scale.unit_gain(False))], costs=dataset.costs
         )

@@ -31,6 +31,9 @@ def promising_pairs(state: State, rows: TrainingRows, is_best: bool) -> list[Sub
     sample = np.arange(0, len(rows.x), -(-len(rows.x) // SCREENED_ROWS))
     x = np.asfortranarray(rows.x[sample])
     subjects = _sensible_subjects(x, _candidate_pairs(state, rows, x))
+    # A column that repeats another has no variable. Only their difference can say something new.
+    distinct = set(state.problem.variables.features.tolist())
+    subjects = [own for own in subjects if own.operator == DIFFERENCE or {own.feature, own.second} <= distinct]
     if not subjects:
         return []
     values = np.array([subject.values(x) for subject in subjects])

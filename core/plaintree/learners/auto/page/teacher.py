@@ -20,7 +20,9 @@ from plaintree.learners.auto.training_rows import TrainingRows
 
 DISTILLED_NOISE, DISTILLED_RIDGE = 0.1, 0.1
 """Synthetic rows have no noise, so only these shares of the penalties remain."""
-MIN_SHARE, MIN_SHARE_BESIDE_RULES, MAX_RIDGE_SHARE = 0.05, 0.15, 0.7
+MAX_RIDGE_SHARE = 0.7
+GAIN_OVER_RULES = 0.005
+"""Plain rules stand unless a blend gains this much skill, even with their optimism."""
 SEARCHED_FREEDOM = 3.0
 """The degrees of freedom that one amount of the page uses up, its selection included."""
 MAX_RIDGE_AMOUNTS = 1000
@@ -43,16 +45,14 @@ def distil(state: State, rows: TrainingRows, seed: int) -> State | None:
 
 def make_teacher(state: State, rows: TrainingRows, seed: int) -> distillation.Predict | None:
     """None if neither the additive model nor a forest adds anything to the page."""
-    n_amounts, least, blend = len(state.solution.coefficients), MIN_SHARE, None
-    if not state.lines:  # Plain rules stand unless they are clearly beaten, even with their optimism.
-        n_amounts, least = 0, MIN_SHARE_BESIDE_RULES
+    n_amounts, least_gain = (len(state.solution.coefficients), 0.0) if state.lines else (0, GAIN_OVER_RULES)
+    dataset, blend = rows.dataset, None
     if fitted := _ridge_model(state):
-        ridge, freedom = fitted
-        roots, outputs = np.sqrt(state.problem.loss.weights), state.point.outputs
-        errors, changes = (state.problem.loss.truth - outputs) * roots, (ridge.point.outputs - outputs) * roots
-        share = distillation.best_share(errors.T, changes.T, SEARCHED_FREEDOM * n_amounts - freedom)
-        blend = distillation.blended(state.predict, [ridge.predict], min(share, MAX_RIDGE_SHARE), least)
-    return distillation.blend_with_forest(rows.dataset, blend or state.predict, n_amounts, least, seed) or blend
+        (ridge, freedom), unscaled = fitted, state.problem.loss.unscaled
+        own, other = unscaled(state.point.outputs), unscaled(ridge.point.outputs)
+        share = distillation.best_share(dataset, own, other, SEARCHED_FREEDOM * n_amounts - freedom, least_gain)
+        blend = distillation.blended(state.predict, [ridge.predict], min(share, MAX_RIDGE_SHARE))
+    return distillation.blend_with_forest(dataset, blend or state.predict, n_amounts, least_gain, seed) or blend
 
 
 def _ridge_model(state: State) -> tuple[State, float] | None:

@@ -209,7 +209,10 @@ class Variables:
         self.roughness = np.zeros((count, SLOTS, SLOTS))
         for at, (variable, facts) in enumerate(zip(variables, self.facts, strict=True)):
             facts["labels"] = np.bincount(variable.label_slots + 1, minlength=SLOTS + 1)[1:]
-            facts["labels"][variable.missing_slot] = sums[at, variable.missing_slot, 1] >= MIN_MISSING
+            # A line of two columns must not earn its place by the gaps in one of them.
+            facts["labels"][variable.missing_slot] = (
+                sums[at, variable.missing_slot, 1] >= MIN_MISSING and not self.is_pair[at]
+            )
             if len(knots := variable.knots / 2) > 1:
                 facts["position"][: len(knots)] = positions = (knots - knots[0]) / np.ptp(knots)
                 if np.abs(knots).max() > LARGEST / 2 or np.diff(knots).min() < LARGEST**-0.5:
