@@ -15,7 +15,7 @@ from plaintree.learners.auto.training_rows import affordable_rows
 from plaintree.learners.common.base import Run, ShorterModel
 from plaintree.learners.ensemble import boosting
 from plaintree.model.model import Model
-from plaintree.model.page import Subject, line_name, term_subjects
+from plaintree.model.page import Subject, line_name, term_subjects, used_subjects
 from plaintree.parallel import parallel_map
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
@@ -36,7 +36,8 @@ class Refit(NamedTuple):
     """What a model that was trained on a fold does with the fold's test rows."""
 
     outputs: Floats
-    lines: set[Subject]
+    subjects: set[Subject]
+    """Of its lines and its splits. A column that moves from a line into the rules has not gone away."""
     losses: list[SizedLoss]
     """Its own, those of its ever shorter forms, and that of the training average."""
 
@@ -61,7 +62,11 @@ def tested(model: Model, shorter: Sequence[ShorterModel], dataset: Dataset, fold
 
     losses = [SizedLoss(model.size.terms, model.size.leaves, loss(outputs))]
     losses += [SizedLoss(terms, leaves, loss(predict(test.x))) for terms, leaves, predict in shorter]
-    return Refit(outputs, set(map(_either_way, _lines(model))), [*losses, SizedLoss(0, 1, loss(average))])
+    return Refit(
+        outputs,
+        set(map(_either_way, used_subjects(model) if len(model.trees) == 1 else ())),
+        [*losses, SizedLoss(0, 1, loss(average))],
+    )
 
 
 def _lines(model: Model) -> list[Subject]:
@@ -77,7 +82,7 @@ def line_recurrence(model: Model, refits: Sequence[Refit]) -> dict[str, Any]:
     if not refits or not (lines := _lines(model)):
         return {}
     shares = {
-        line_name(model.schema, line): sum(_either_way(line) in refit.lines for refit in refits) / len(refits)
+        line_name(model.schema, line): sum(_either_way(line) in refit.subjects for refit in refits) / len(refits)
         for line in lines
     }
     return {"line_recurrence": {"refits": len(refits), "lines": shares}}

@@ -156,9 +156,10 @@ def within_budget(state: State) -> State:
 
 
 def shorter_pages(state: State) -> Iterator[State]:
-    """Ever shorter ones, each for a price of reading three times the last, until one has a single term or none."""
-    while state.n_terms > 1:
-        yield (state := _shorter(state, 3))
+    """Ever shorter ones, as the price of reading rises, until one has a single term or none."""
+    while (n_terms := state.n_terms) > 1:
+        if (state := _shorter(state, 3 if n_terms > 8 else 2)).n_terms < n_terms:
+            yield state
 
 
 def on_rows(state: State, rows: TrainingRows, kept: Sequence[int]) -> State:

@@ -10,6 +10,8 @@ from plaintree.learners.auto.page.state import Shape, State, spans
 from plaintree.learners.auto.page.variables import SLOTS, Variable
 from plaintree.learners.common.rounding import roundest, roundest_threshold
 
+STEP_GAIN = 6.0
+"""In units of noise."""
 MAX_CELLS = 3
 """A slope over no more than this many neighbouring pairs of knots may really be a step."""
 
@@ -43,7 +45,7 @@ def _step(state: State, column: int, values: Floats, ends: Floats, heights: Floa
         for height in (places, *heights)
     )
     totals = np.where(values[1:] > values[:-1], (low - high).cumsum()[:-1] + high.sum(), math.inf)
-    if sloped.sum() - totals.min(initial=math.inf) < state.penalties.of_split:
+    if sloped.sum() - totals.min(initial=math.inf) < STEP_GAIN * state.penalties.noise + state.penalties.entry:
         return []
     below, above = values[totals.argmin() + np.arange(2)]
     threshold = roundest_threshold(below, above)
