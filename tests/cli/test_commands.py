@@ -42,7 +42,9 @@ def test_the_readme_example_runs(service, tmp_path):
     assert [line for line in printed.splitlines() if line not in lines] == []
     assert len((tmp_path / "scored.csv").read_text().splitlines()) == 1001
     served = json.loads(run(request.replace("http://127.0.0.1:8000", service.url), tmp_path).stdout)
-    assert served | {"id": "…"} == json.loads(answer)
+    (expected,) = (shown := json.loads(answer))["predictions"]
+    expected["probabilities"] = pytest.approx(expected["probabilities"], rel=1e-12)  # Another CPU may round `exp` so.
+    assert served | {"id": "…"} == shown
 
 
 def test_a_fit_reports_size_and_metrics_beside_the_baseline(service, first_report):

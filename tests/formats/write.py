@@ -23,6 +23,12 @@ FEATURES = [*MIXED_FEATURES, "placed"]
 SPECIAL_FITS = {
     "default-two-classes": {"target": "late", "validation": {"folds": 2}},
     "default-number": {"target": "score", "validation": {"folds": 2}},
+    "default-positive-number": {"target": "spend"},
+    "codes-and-direction": {
+        "target": "score",
+        "columns": MIXED_COLUMNS | {"age": {"special": [18, 19]}},
+        "monotone": {"amount": "increasing"},
+    },
     "costs": {"target": "late", "algorithm": "cart", "costs": {"yes": {"no": 5}, "no": {"yes": 1}}},
     "several-numbers": {"target": ["score", "spend"], "algorithm": "cart"},
     "several-flags": {"target": ["late", "large"], "algorithm": "cart"},
