@@ -94,6 +94,39 @@ def test_a_missing_value_that_training_never_had_takes_the_lines_average(models)
     assert line["missing"] == [pytest.approx(average, abs=0.01)]
 
 
+@pytest.mark.parametrize("share", [0.1, 0.45, 0.55])
+@pytest.mark.parametrize("slope", [0, 0.5])
+def test_an_empty_label_leaves_the_mean_score_where_it_was(share, slope):
+    rng = np.random.default_rng(0)
+    on_web, x, age = rng.random(3000) < share, rng.random(3000).round(2), rng.random(3000).round(2)
+    chance = np.where(on_web, np.where(x > 0.5, 0.5, 0.1) + slope * age, 0.005)
+    rows = records(channel=np.where(on_web, "web", "shop"), x=x, age=age, y=rng.random(3000) < chance)
+    model = fit_default(rows)
+    usual, *emptied = (
+        np.mean([answer["probabilities"]["true"] for answer in answers(model, [row | change for row in rows])])
+        for change in ({}, {"channel": None}, {"channel": "phone"})
+    )
+    assert emptied == pytest.approx([usual, usual], rel=0.15)
+
+
+def test_more_codes_than_a_line_can_hold_still_stand_apart():
+    rng = np.random.default_rng(0)
+    months = np.where(rng.random(4000) < 0.4, -rng.integers(1, 9, 4000), rng.integers(60, size=4000))
+    truth = np.where(months < 0, -13 * months, 20 + months)
+    rows = records(months=months, y=truth + rng.normal(0, 3, 4000))
+    model = fit_default(rows, columns={"months": {"special": list(range(-8, 0))}}, monotone={"months": "increasing"})
+    assert np.abs(predictions(model, rows) - truth).max() < 3
+
+
+def test_the_mean_answer_is_the_mean_of_a_heavy_tail():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = rng.random(400).round(2)
+        y = rng.lognormal(4 * x, 2)
+        rows = records(x=x, y=y)
+        assert np.mean(predictions(fit_default(rows, extreme_targets="keep"), rows)) == pytest.approx(y.mean(), rel=0.1)
+
+
 def test_a_number_stays_within_the_training_range(models):
     rows = [
         {"miles": 900, "wind": 40, "port": "Cork", "draught": None},
@@ -168,6 +201,13 @@ def test_an_exclusive_or_is_found(count):
     a, b, c = np.random.default_rng(0).random((3, count)).round(2)
     rows = records(a=a, b=b, c=c, y=(a > 0.5) ^ (b > 0.5))
     assert np.mean(np.equal(predictions(fit_default(rows), rows), [row["y"] for row in rows])) > 0.93
+
+
+@pytest.mark.parametrize("n_labels", [2, 3])
+def test_labels_that_matter_only_together_are_found(n_labels):
+    a, b, c = np.unravel_index(np.arange(1800), (n_labels, n_labels, 1800 // n_labels**2))
+    rows = records(a=PORTS[a], b=PORTS[b], c=c, y=(a + b) % n_labels == 0)
+    assert predictions(fit_default(rows), rows) == [row["y"] for row in rows]
 
 
 def test_clean_steps_of_four_classes_are_plain_rules():
@@ -270,9 +310,10 @@ def test_sums_are_short_and_round_and_their_rules_count_the_real_rows(target, co
     for term in (term for split in sums_in(model) for term in split.terms):
         assert float(f"{term.coefficients[0]:.3g}") == term.coefficients[0]
         assert MIXED_FEATURES[term.feature] != "size"  # It is an ordinal.
-    fired = np.bincount([answer["rule"] for answer in answers(model, rows)])[1:]
-    assert fired.tolist() == [rule.support for rule in list_rules(model).rules]
-    assert fired.min() >= 5
+    shared, *fired = np.bincount([answer["rule"] or 0 for answer in answers(model, rows)])
+    supports = np.array([rule.support for rule in list_rules(model).rules])
+    assert np.abs(supports - fired).sum() == shared < 0.05 * count  # Rows that lack a label may have no one rule.
+    assert supports.min() >= 5
 
 
 def test_a_sum_in_a_wide_table_names_the_right_columns():

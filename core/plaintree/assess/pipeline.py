@@ -70,7 +70,8 @@ class Pipeline:
         dataset, notices = without_unsupported_trends(dataset)
         model = self._calibrated(dataset, run)
         # Shared rows could cross a stated direction, and a dendrogram's trees hold logarithms.
-        if self.settings.shares_missing_labels and dataset.monotone is None and model.link == "identity":
+        is_plain = model.link == "identity" and not model.has_formulas
+        if self.settings.shares_missing_labels and dataset.monotone is None and is_plain:
             model = replace(model, trees=[share_missing_labels(model.only_tree, dataset)])
         return replace(model, warnings=[*notices, *model.warnings])
 

@@ -1,5 +1,6 @@
 """Count a tree's nodes on the whole table, give it the roundest thresholds, and shrink its rules' averages."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.learners.common.rounding import roundest, roundest_threshold
 from plaintree.model.node import Node, NumericSplit, ObliqueSplit, Term, build_tree, read_nodes
 from plaintree.model.tree import Tree
-from plaintree.resampling.losses import average_outputs
+from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
 
 SHRINKAGE = 30.0
@@ -26,6 +27,14 @@ def counted_tree(tree: Tree, dataset: Dataset, new_values: bool = False) -> Tree
         if node.tests:
             _round_split(node, dataset, rows)
     return build_tree(nodes[0])
+
+
+def unexplained_share(predict: Callable[[Floats], Floats], dataset: Dataset) -> float:
+    left, whole = (
+        squared_errors(dataset, outputs) @ target_scales(dataset) ** 2 @ (dataset.weights / dataset.weights.max())
+        for outputs in (predict(dataset.x), average_outputs(dataset))
+    )
+    return float(left / whole) if whole else 1.0
 
 
 def shrunk_rules(tree: Tree, unexplained: float) -> Tree:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from plaintree.errors import InputError
-from plaintree.learners.auto.counting import counted_tree
+from plaintree.learners.auto.counting import counted_tree, unexplained_share
 from plaintree.learners.auto.distillation import DISTILLED_ROWS
 from plaintree.learners.auto.page import search
 from plaintree.learners.auto.page.cuts import MAX_CONDITIONS
@@ -23,7 +23,6 @@ from plaintree.learners.common import base
 from plaintree.learners.common.monotone import monotone_tree
 from plaintree.model.model import Model
 from plaintree.parallel import single_threaded_blas
-from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Target
 
@@ -47,6 +46,10 @@ class PageSettings(base.LearnerSettings):
     max_depth: base.MaxDepth = 30
 
     @property
+    def shares_missing_labels(self) -> bool:
+        return True
+
+    @property
     def budget(self) -> Budget:
         return Budget(self.max_leaves, self.max_terms, self.max_depth, self.max_lines)
 
@@ -66,12 +69,12 @@ def fit_page(dataset: Dataset, settings: PageSettings, run: base.Run) -> Model:
         rows = TrainingRows.from_dataset(sampled(dataset, affordable_rows(dataset), run.seed))
         state = search.search_page(rows, settings.budget, run.progress)
         run.progress(0.8, "settling the amounts")
-        distilled = distil(state, rows, run.seed) if state.n_terms and dataset.n_rows in DISTILLED_ROWS else None
-        state = distilled or state
+        if state.n_terms and dataset.n_rows in DISTILLED_ROWS:
+            state = distil(state, rows, run.seed) or state
         if run.shorter is not None:
             pages = search.shorter_pages(state)
             run.shorter.extend(base.ShorterModel(own.n_terms, len(own.rules.leaves), own.predict) for own in pages)
-        if state.lines and not distilled:
+        if state.lines and rows.dataset is not dataset:
             rows = TrainingRows.from_dataset(sampled(dataset, REFITTED_ROWS * affordable_rows(dataset), run.seed))
             state = keep_directions(search.on_rows(state, rows, list(state.lines)))
         model = finished_model(state, dataset)
@@ -88,11 +91,7 @@ def _cart_if_better(page: Model, sample: Dataset, dataset: Dataset, budget: Budg
     if not cart.used_features:
         return page
     (chosen,) = (step for step in cart.details["pruning"] if step["chosen"])
-    own, spread = (
-        squared_errors(sample, outputs) @ target_scales(sample) ** 2 @ (sample.weights / sample.weights.max())
-        for outputs in (page.outputs(sample.x), average_outputs(sample))
-    )
-    if chosen["error"] > own / spread - CLEARLY_BETTER:
+    if chosen["error"] > unexplained_share(page.outputs, sample) - CLEARLY_BETTER:
         return page
     tree = counted_tree(cart.only_tree, dataset, new_values=True)
     return Model(dataset.schema, [monotone_tree(tree, dataset)], costs=dataset.costs)

@@ -119,7 +119,12 @@ def best_opening(state: State, position: int, openings: Sequence[Cut]) -> Propos
     rows, above, best = np.flatnonzero(state.rules.positions == position), state.rules.features_above(leaf), None
     is_opening = np.isin(problem.variables.features, [cut.feature for cut in openings])
     among = np.union1d(np.array(list(state.lines), np.int64), np.flatnonzero(is_opening))
-    for cut in openings:
+    # Labels that the rule has grouped may need parting again, which no opening of the whole table does.
+    grouped = np.flatnonzero(
+        np.isin(problem.variables.features, [*above]) & (problem.variables.layouts[:, 0] == LABELS)
+    )
+    again = _Scan(state, grouped, rows, np.zeros(len(rows), np.uint8), 1).best(len(grouped)) if len(grouped) else []
+    for cut in [*openings, *(proposal.cut for proposal in again)]:
         sides = cut.sides(problem.x[:, cut.feature][rows])
         if min_leaf_rows(problem) <= np.count_nonzero(sides) <= len(rows) - min_leaf_rows(problem):
             scan = _Scan(state, among, rows, sides.view(np.uint8), 2)
@@ -214,7 +219,7 @@ def _best_place(
             gaps[k] += sums[slot, k] * (slot >= n_plain)
     for slot in order:
         n_labels += sizes[slot]
-    best, best_value, gaps_side, larger_side, on_left, ways = -1, 0.0, 0, 0, 0.0, 0.0
+    best, best_value, gaps_side, larger_side, on_left, ways = -1, -np.inf, 0, 0, 0.0, 0.0
     for place, slot in enumerate(order):
         on_left += sizes[slot]
         if kind == LABELS:
@@ -226,7 +231,7 @@ def _best_place(
             rows, curvature = left[0] + gaps[0] * (1 - side), left[1] + gaps[1] * (1 - side)
             if min(rows, total[0] - rows) < smallest or (gaps[0] < MIN_MISSING and side != larger):
                 continue
-            gain = 0.0
+            gain = 1e-300  # A cut that gains nothing may still open an interaction.
             for k in range(2, len(total)):
                 residual = left[k] + gaps[k] * (1 - side) - total[k] * curvature / total[1]
                 gain += residual**2 / (curvature * (total[1] - curvature) / total[1] + ridge)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from plaintree.arrays import Floats
-from plaintree.learners.auto.counting import counted_tree, shrunk_rules
+from plaintree.learners.auto.counting import counted_tree, shrunk_rules, unexplained_share
+from plaintree.learners.auto.page.missing import with_ordinary_missing
 from plaintree.learners.auto.page.state import ROOT, Rules, State, design_of
 from plaintree.learners.auto.page.variables import NUMBER, ORDERED, Variable
 from plaintree.learners.common.base import squared_error_reduction
@@ -22,8 +23,6 @@ from plaintree.table.schema import Schema
 
 ROUNDING = 0.04
 """The most by which an amount is rounded, as a share of the typical error or, if less, of the answers' spread."""
-CLOSE_TO_MISSING = 0.3
-"""In standard deviations of a line."""
 FINEST = 2e-5
 """Nor is one written more exactly than this share of the target's spread."""
 
@@ -36,13 +35,8 @@ def finished_model(state: State, dataset: Dataset) -> Model:
     ]
     tree = counted_tree(_rule_tree(state, dataset.schema), dataset, new_values=True)
     if not lines:
-        truth, weights = state.problem.loss.truth, state.problem.loss.weights
-        errors = truth - state.point.outputs, truth - np.average(truth, axis=1, weights=weights)[:, None]
-        left, whole = ((own**2).sum(axis=0) @ weights for own in errors)
-        unexplained = min(left / (whole + 1e-300), 1)
-        return Model(
-            dataset.schema, [_with_gains(shrunk_rules(tree, unexplained), scale.unit_gain(False))], costs=dataset.costs
-        )
+        tree = shrunk_rules(tree, unexplained_share(tree.outputs, dataset.sample()))
+        return Model(dataset.schema, [_with_gains(tree, scale.unit_gain(False))], costs=dataset.costs)
     link, averages = state.problem.loss.link, {AVERAGE.format(k): own.copy() for k, own in enumerate(tree.values.T)}
     starts = _fitted_starts(state, lines, scale, dataset.schema)
     tree = _with_gains(
@@ -50,7 +44,11 @@ def finished_model(state: State, dataset: Dataset) -> Model:
     )
     bounds = None if link == "softmax" else target_bounds(dataset)
     rules = Model(dataset.schema, [tree], link=link, bounds=bounds, costs=dataset.costs)
-    return page_model(rules, Page(COMBINES[link], tree.values, lines), dataset.x, dataset.weights)
+    page, few, budget = Page(COMBINES[link], tree.values, lines), slice(1), state.problem.budget
+    room = max(min(budget.lines - len(lines), budget.terms - state.n_terms), 0)
+    draft = page_model(rules, page, dataset.x[few], dataset.weights[few])  # Only its answers are needed.
+    page = replace(page, lines=with_ordinary_missing(draft, lines, dataset, scale.rounded, room))
+    return page_model(rules, page, dataset.x, dataset.weights)
 
 
 class _Scale:
@@ -108,20 +106,12 @@ def _rounded_line(state: State, at: int, amounts: Floats, scale: _Scale, dataset
         groups=[Group(tuple(codes), np.array(own)) for own, codes in by_amount.items()],
         missing=scale.rounded(exact.missing[None] - typical)[0],
     )
-    if not len(knots):
-        line = replace(line, missing=_missing_label(line, np.sqrt(shares @ (amounts - average) ** 2)))
     sample = dataset.sample()
     scores = line.scores(dataset.schema, sample.x) * scale.unit_gain(True)
     spread = np.average(
         (scores - np.average(scores, axis=0, weights=sample.weights)) ** 2, axis=0, weights=sample.weights
     )
     return replace(line, gain=float(spread.sum() * dataset.weights.sum())) if np.ptp(scores, axis=0).any() else None
-
-
-def _missing_label(line: Line, spread: Floats) -> Floats:
-    """A group's own amount, if one is close. "Any other" can then stand for unseen labels too."""
-    nearest = min((own for _, own in line.groups), key=lambda own: np.abs(own - line.missing).sum())
-    return nearest if (np.abs(nearest - line.missing) <= CLOSE_TO_MISSING * spread).all() else line.missing
 
 
 def _used_knots(basis: Floats) -> list[int]:
@@ -139,7 +129,7 @@ def _label_amounts(variable: Variable, amounts: Floats, average: Floats) -> Floa
         slots = slots[seen[np.searchsorted(seen, np.arange(len(slots))).clip(max=len(seen) - 1)]]
     if variable.kind == NUMBER:
         return np.where(slots[:, None] >= 0, amounts[slots], average)
-    slots[slots < 0] = slots[seen[np.abs(amounts[slots[seen]] - average).sum(axis=1).argmin()]]
+    slots[slots < 0] = variable.label_slots[seen[np.abs(amounts[slots[seen]] - average).sum(axis=1).argmin()]]
     return np.asarray(amounts[slots])
 
 

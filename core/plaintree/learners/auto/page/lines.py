@@ -155,7 +155,8 @@ class LineSearch:
                 and not {feature, second} <= alone
             )
 
-        return [at for at, subject in enumerate(subjects) if at not in self.lines and is_allowed(*subject)]
+        free = (at for at, variable in enumerate(self._variables.list) if at not in self.lines and not variable.is_code)
+        return [at for at in free if is_allowed(*subjects[at])]
 
     def add(self, penalties: Penalties, max_lines: int) -> bool:
         count = len(self.lines)

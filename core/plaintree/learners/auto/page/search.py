@@ -20,7 +20,7 @@ from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
 
 N_OPENINGS = 6
-OPENING_SHARES = 0.04, 0.35
+OPENING_SHARES = 0.04, 0.3
 """The least share of the table on each side of a strong opening, and of a central one."""
 TIME_BLOCKS = 40
 WILD_ROWS = 4
@@ -44,7 +44,12 @@ def search_page(rows: TrainingRows, budget: Budget, progress: Progress = silent)
     progress(0.4, "choosing the rules")
     state = within_budget(_with_best_rules(null, state))
     doubt = FIRST_TERM * state.penalties.noise * state.penalties.inflation[_features_of(state)].min(initial=1e9)
-    return state if state.cost() + doubt < null.cost(state.penalties) else null
+    if state.cost() + doubt >= null.cost(state.penalties):
+        return null
+    if np.array_equal(truth, rows.truth):
+        return state
+    problem = replace(state.problem, loss=state.problem.loss.of_rows(rows.truth, rows.weights))
+    return keep_directions(replace(state, problem=problem).with_rules(state.rules, state.starts))
 
 
 def _features_of(state: State) -> list[int]:
@@ -70,7 +75,7 @@ def _best_lines(null: State, rows: TrainingRows, truth: Floats, errors: Floats) 
     """The constant and the lines, as factors if the target allows them and they predict better."""
     loss, first = null.problem.loss, improve_lines(null).repenalised()
     options = [(null, improve_lines(first).repenalised())]
-    if loss.link == "identity" and truth.min() >= 0 and truth.any(axis=0).all() and first.lines:
+    if loss.link == "identity" and rows.truth.min() >= 0 and truth.any(axis=0).all() and first.lines:
         constant = null_state(replace(null.problem, loss=Loss.with_link("exp", truth, loss.weights)))
         start = np.zeros(first.solution.coefficients.shape)
         factors = fit_state(constant.problem, constant.penalties, first.rules, first.lines, start).repenalised()
@@ -124,10 +129,13 @@ def _with_best_rules(null: State, lines: State) -> State:
 
 def _openings(null: State) -> list[Cut]:
     """The cuts that may open an interaction: those that gain most alone or, where they gain little, central ones."""
-    strong, central = (greedy_proposals(null, N_OPENINGS, int(share * len(null.problem.x))) for share in OPENING_SHARES)
+    strong, central = (
+        greedy_proposals(null, count, int(share * len(null.problem.x)))
+        for count, share in zip((N_OPENINGS, 2 * N_OPENINGS), OPENING_SHARES, strict=True)
+    )
     cuts = [cut for value, _, cut in strong if value > null.penalties.of_split]
     features = {cut.feature for cut in cuts}
-    return [*cuts, *(cut for _, _, cut in central if cut.feature not in features)][:N_OPENINGS]
+    return [*cuts, *(cut for _, _, cut in central if cut.feature not in features)][: 2 * N_OPENINGS - len(cuts)]
 
 
 def _cost_as_plain_rules(state: State, judged: Penalties) -> float:

@@ -48,6 +48,8 @@ class Variable:
     label_slots: Ints
     """For each label or special value, its slot; -1 if no row has it."""
     direction: int
+    is_code: bool
+    """Special values are on their number's line. As a variable of their own, they serve rules where that is full."""
 
     @cached_property
     def missing_slot(self) -> int:
@@ -83,9 +85,8 @@ def _place_among_knots(values: Floats, knots: Floats, slots: Places, fractions: 
 
 
 def single_variables(dataset: Dataset, features: Ints, errors: Floats) -> list[Variable]:
-    """One for each feature that varies, but not for special codes, nor for a number that is another in other units."""
-    owners = [feature for feature in features.tolist() if dataset.schema.owners[feature] == feature]
-    made = [make_variable(dataset, Subject(feature), errors) for feature in owners]
+    """One for each feature that varies, but not for a number that is another in other units."""
+    made = [make_variable(dataset, Subject(feature), errors) for feature in features.tolist()]
     variables = [variable for variable in made if variable]
     numbers = [v.subject.feature for v in variables if len(v.knots) > 1 and not len(v.label_slots)]
     directed = {v.subject.feature for v in variables if v.direction}
@@ -131,7 +132,9 @@ def make_variable(dataset: Dataset, subject: Subject, errors: Floats) -> Variabl
     n_labels = len(feature.levels if label_feature == subject.feature else feature.codes)
     label_slots = _label_slots(dataset.x[:, label_feature], n_labels, kind, SLOTS - 2 - len(knots), errors)
     label_slots[label_slots >= 0] += len(knots)
-    variable = Variable(subject, kind, knots, label_feature, label_slots, direction)
+    variable = Variable(
+        subject, kind, knots, label_feature, label_slots, direction, schema.owners[subject.feature] != subject.feature
+    )
     return variable if variable.missing_slot else None
 
 
