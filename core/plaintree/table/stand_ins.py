@@ -15,6 +15,9 @@ _TURN_OF_A_YEAR = ("01-01", "12-30", "12-31")
 _CODES = re.compile(r"9+[6-9](\.9+)?|7{4,}|8{3,}|32767|32768|65535|2147483647|2147483648|4294967295|2958465|99991231")
 """Runs of a digit, the limits of integers, and 9999-12-31 as a number."""
 _MIN_HEAP = 10
+_MIN_REPEATS, _MAX_HEAPS, _HEAP_CHANCE = 3, 3, 1e-8
+_MIN_RANGE = 10
+"""With fewer distinct values, there is no range for a heap to lie outside."""
 _TAIL = (5, 50)
 """So many of the furthest values show how heavy a tail is."""
 _CHANCE = 1e-4
@@ -81,6 +84,31 @@ def _stands_below(value: float, count: int, rest: Floats, counts: Ints) -> bool:
     return bool(is_heap or (count >= 3 and rest[0] - value >= 5 * spacing))
 
 
+def heaped_numbers(values: Floats) -> list[float]:
+    """Values of any digits that repeat far beyond all the others. The range continues up to a cap, so that passes."""
+    values = values[values != 0]  # Zero is an answer, however far from the others.
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= _MIN_RANGE:
+        return []
+    distances = np.abs(distinct - np.median(values))
+    order = np.argsort(-distances)
+    logs = np.log(distances[order] + np.median(distances.repeat(counts)) / 2 + np.finfo(float).tiny)
+    n_heaps = int(np.cumprod(counts[order[: min(MAX_CODES, len(distinct) - _MIN_RANGE)]] >= _MIN_REPEATS).sum())
+    for at in range(n_heaps, 0, -1):
+        gap, rest = logs[at - 1] - logs[at], logs[at:].repeat(counts[order[at:]])
+        tail = np.clip(len(rest) // 4, *_TAIL)
+        scale = rest[:tail].mean() - rest[tail]
+        # A capped heavy tail heaps a few rows after a gap too, so the gap must be unlikely for that many rows.
+        is_unlikely = (len(values) - len(rest)) * gap > -np.log(_HEAP_CHANCE) * scale
+        steps = -np.diff(logs[at : at + _MIN_RANGE // 2])  # The tiers of a price list are all far apart.
+        if gap > max(np.log(3), 4 * steps.max()) and is_unlikely and at <= _MAX_HEAPS:
+            return sorted(distinct[order[:at]].tolist())
+    # Beside a long upper tail, a negative heap is not the furthest value.
+    if distinct[0] < 0 < distinct[1] and _MIN_REPEATS <= counts[0] <= len(values) / 4:
+        return [float(distinct[0])] * bool(distinct[1] - distinct[0] > np.median(values[values > 0]) - distinct[1])
+    return []
+
+
 def wild_numbers(values: Floats) -> list[float]:
     """A few values so far beyond the others that not even their tail, however heavy, would reach there.
 
@@ -101,8 +129,11 @@ def wild_numbers(values: Floats) -> list[float]:
     gaps, ranks = -np.diff(np.log(distances + usual / 2)), counts.cumsum()
     few, several = max(3, len(values) // 500), max(3, len(values) // 50)
     tail = np.clip(ranks[-1] // 4, *_TAIL)
-    for at in np.flatnonzero(gaps[:several] >= np.log(10))[::-1].tolist():
+    slips = max(3, len(values) // 25)
+    for at in np.flatnonzero(gaps[:slips] >= np.log(10))[::-1].tolist():
         most = few if gaps[at] < np.log(100) else several if at else len(values) // 4
+        if _are_shifted(distinct[: at + 1], distinct[at + 1 :]):
+            most = max(most, slips)
         inner = gaps[at + 1 :][: min(np.searchsorted(ranks, ranks[at] + tail) - at, (len(gaps) - at) // 2)]
         if ranks[at] > max(few, most) or not len(inner):
             continue
@@ -115,3 +146,10 @@ def wild_numbers(values: Floats) -> list[float]:
         if is_unlikely and squares[: at + 1].sum() > _MIN_HARM * squares[at + 1 :].sum():
             return sorted(distinct[: at + 1].tolist())
     return []
+
+
+def _are_shifted(far: Floats, rest: Floats) -> bool:
+    """Whether each would be an ordinary value but for a lost decimal point, or a unit 100 or 1,000 times too small."""
+    shifted, margin = far[:, None] / [100, 1000], np.ptp(rest) / 10
+    is_ordinary = (shifted >= rest.min() - margin) & (shifted <= rest.max() + margin)
+    return bool(rest.min() > 0 and is_ordinary.any(axis=1).all())

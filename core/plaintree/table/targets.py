@@ -17,7 +17,7 @@ from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_fl
 from plaintree.table.limits import Limits
 from plaintree.table.reading import adapt_to_file, feature_values, read_cells, read_series, reader_of
 from plaintree.table.schema import Column, Label, Schema, Target, Task, label_text
-from plaintree.table.stand_ins import stand_in_numbers, wild_numbers
+from plaintree.table.stand_ins import heaped_numbers, stand_in_numbers, wild_numbers
 from plaintree.table.table import Table
 
 _LARGEST = 1e100
@@ -193,7 +193,8 @@ def find_extremes(target: Target, y: Floats, rows: Ints) -> list[Extremes]:
     found = []
     for name, values in zip(target.names, y.T, strict=True) if target.kind == "numbers" else ():
         odd = stand_in_numbers(values)
-        odd += wild_numbers(values[~np.isin(values, odd)] if odd else values)
+        for find in (wild_numbers, heaped_numbers):
+            odd += find(values[~np.isin(values, odd)] if odd else values)
         if odd:
             own, rest = rows[is_odd := np.isin(values, odd)], values[~is_odd]
             noun = "rows" if len(own) > 1 else "row"
