@@ -26,14 +26,25 @@ _ENTITY_NAME = re.compile(
 """Names of columns that say who or what a row is about."""
 _NUMBERED_NAME = re.compile(
     r"(?:.* )?(?:(?:cust|acct?|emp|usr|merchant|terminal|store|shop|branch|supplier|vendor|seller|buyer|driver|agent"
-    r"|vehicle|machine|product|item|policy|claim|contract|loan|case|ticket|flight|phone|serial|reference)"
+    r"|vehicle|machine|product|item|policy|claim|contract|loan|case|ticket|flight|phone|serial|reference"
+    r"|berth|truck|container|subscriber|borrower|tenant|payer|payee|plate|imo)"
     rf" ?(?:id|number|num|no|nr|nbr|key|ref|code)|{_ENTITY} ?(?:nbr|ref|code))"
 )
 """Further such names, for whole numbers. Under these names text may well be a useful label."""
 _BARE_NAME = re.compile(
     r"cust|acct|merchant|terminal|store|shop|supplier|vendor|seller|buyer|driver|agent|cardholder|sku"
+    r"|payer|payee|policy ?holder|account ?holder|beneficiary|counter ?party|(?:licen[cs]e |number )?plate|subscriber"
+    r"|borrower|lender|debtor|creditor|tenant|landlord|claimant|insured|applicant|sender|recipient|receiver|owner"
+    r"|shipper|consignee|carrier|broker|dealer|provider|employer|operator|truck|trailer|container|berth|vehicle"
 )
 """These may also name an amount, so the numbers must be spread as identifiers are."""
+_SUFFIXED_NAME = re.compile(r".+ (?:no|nr|nbr|num|number)")
+_COUNTING_NAME = re.compile(
+    r"(?:.* )?(?:minute|hour|day|week|wk|month|quarter|year|period|install?(?:ment)?|seq|sequence|step|round|cycle|lap"
+    r"|attempt|try|retry|visit|trial|iteration|epoch|episode|revision|version|floor|level|page|rank|atomic|mass|copy"
+    r"|octane|cetane|reynolds|total|[a-z]+[^isu ]s) \w+|(?:total|avg|average|mean|min|max) .*"
+)
+"""Among names with such a suffix, those of a place in a sequence or of a count, as in `week no` and `rooms number`."""
 _CODE_NAME = re.compile(r"(?:.* )?(?:code|zip|zipcode|postcode|mcc)")
 _SERIAL_NAME = re.compile(
     r"(?:row |level )?(?:index|idx)|row|rowid|rownames?|record|obs|unnamed.*|name|phone|serial|level 0"
@@ -117,13 +128,21 @@ def screen_column(source: RawColumn, weighted: bool = False) -> Screening:
 
 
 def _numbers_entities(source: RawColumn, words: str) -> bool:
-    if not _BARE_NAME.fullmatch(words):
-        return _NUMBERED_NAME.fullmatch(words) is not None
+    if _NUMBERED_NAME.fullmatch(words):
+        return True
+    is_bare = _BARE_NAME.fullmatch(words) is not None
+    if not is_bare and (not _SUFFIXED_NAME.fullmatch(words) or _COUNTING_NAME.fullmatch(words)):
+        return False
+    numbers, counts = np.unique((values := source.plain[0])[~np.isnan(values)], return_counts=True)
+    if len(numbers) < (1 if is_bare else _MANY_ENTITIES):
+        return False
     # Amounts crowd around a usual size, while the rows of entities are spread over all their numbers.
-    counts = np.unique((values := source.plain[0])[~np.isnan(values)], return_counts=True)[1]
-    return (
-        len(counts) > 0 and np.abs(counts.cumsum() / counts.sum() - np.linspace(0, 1, len(counts) + 1)[1:]).max() < 0.12
-    )
+    if np.abs(counts.cumsum() / counts.sum() - np.linspace(0, 1, len(counts) + 1)[1:]).max() < 0.12:
+        return True
+    # Some entities are far busier than others, but unlike common amounts they are no neighbours, or far from 0.
+    logs = np.log(counts) - np.log(counts).mean()
+    is_smooth = logs[1:] @ logs[:-1] > 0.25 * (logs @ logs)
+    return len(numbers) >= _MANY_ENTITIES and bool(numbers[0] >= 10_000 or (numbers[0] > 0 and not is_smooth))
 
 
 def _has_fractions(source: RawColumn) -> bool:
