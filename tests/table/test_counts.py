@@ -69,3 +69,11 @@ def test_stated_counts_must_be_whole_and_named():
         fit(table(x=[1, 2], n=[1, 1.5]), weight="n", weights_are_counts=True)
     with pytest.raises(InputError, match="needs a `weight`"):
         fit(table(x=[1, 2]), weights_are_counts=True)
+
+
+@pytest.mark.parametrize("name", ["volume", "sales", "exposure", "days"])
+def test_a_table_of_cells_weighed_by_an_amount_is_pointed_out(name):
+    [notice] = fit(from_records(cells(name)), weight=name).notices
+    assert "`weight`" in notice.message
+    assert "`weights_are_counts`" in notice.message
+    assert not fit(table(x=list(range(50)), **{name: list(range(1, 51))}), weight=name).notices

@@ -39,12 +39,16 @@ def look_like_counts(name: str, dataset: Dataset) -> bool:
     words, weights = name_words(name), dataset.weights
     if weights.max() == 1 or has_fractions(weights) or _AMOUNT_NAME.search(words):
         return False
+    return _is_tabulated(dataset, named_as_count=_COUNT_NAME.fullmatch(words) is not None)
+
+
+def _is_tabulated(dataset: Dataset, named_as_count: bool) -> bool:
     cells, outcomes = _row_codes([*dataset.x.T]), _row_codes([*dataset.y.T])
     pairs = np.unique(cells * (outcomes.max() + 1) + outcomes)
     n_outcomes = np.bincount(pairs // (outcomes.max() + 1))
     mixed, has_labels = n_outcomes[cells] > 1, dataset.schema.target.kind != "numbers"
-    if _COUNT_NAME.fullmatch(words):
-        if np.average(mixed, weights=weights) >= 0.2:
+    if named_as_count:
+        if np.average(mixed, weights=dataset.weights) >= 0.2:
             return has_labels or not has_fractions(dataset.y.ravel()) or outcomes.max() < dataset.n_rows / 2
         sizes = [len(np.unique(column)) for column in dataset.x.T]
         return has_labels and max(sizes) <= _MAX_GRID_VALUES and math.prod(sizes) <= 4 * len(n_outcomes)
@@ -79,9 +83,10 @@ def as_cases(name: str, dataset: Dataset, stated: bool) -> Dataset:
 
 
 def doubt_about(name: str, dataset: Dataset) -> list[Notice]:
-    """For weights that were not taken as counts, though their name says so."""
-    words = name_words(name)
-    if has_fractions(dataset.weights) or dataset.weights.max() == 1 or not _COUNT_NAME.fullmatch(words):
+    """For weights that were not taken as counts, though their name or the table's shape says so."""
+    if has_fractions(dataset.weights) or dataset.weights.max() == 1:
+        return []
+    if not _COUNT_NAME.fullmatch(name_words(name)) and not _is_tabulated(dataset, named_as_count=False):
         return []
     message = (
         f"The `weight` {quoted(name)} says how much a row matters, and each row counts as one case. If a row stands "
