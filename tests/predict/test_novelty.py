@@ -61,3 +61,14 @@ def test_a_frame_has_each_rows_warnings_and_one_summary_of_each(model):
 def test_the_limits_are_round_and_a_model_without_them_does_not_guess(model):
     assert model.training.limits["amount"] == (-10, 200)
     assert answers(replace(model, training=Training()), [ROWS[1] | {"amount": None, "age": 900}])[0]["warnings"] == []
+
+
+def test_a_typing_error_in_training_does_not_widen_the_range():
+    model = fit_rows([{"a": 1e7 if i == 3 else i % 100, "y": i % 100} for i in range(600)])
+    found = answers(model, [{"a": value} for value in (-1000, 50_000, 120)])
+    assert [len(answer["warnings"]) for answer in found] == [1, 1, 0]
+
+
+def test_a_heavy_tail_keeps_its_range():
+    rows = [{"a": (600 / i) ** 1.5, "y": i} for i in range(1, 601)]
+    assert not any(answer["warnings"] for answer in answers(fit_rows(rows), rows))

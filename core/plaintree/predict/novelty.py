@@ -13,11 +13,14 @@ from plaintree.table.cells import quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoded
 from plaintree.table.schema import DATE_RANGE, Feature, cell_feature, day_text
+from plaintree.table.stand_ins import wild_numbers
 
 _LARGEST = 1e300
 _YEAR = 365.25
 _YEARS_AHEAD = 30
 """Later dates than training had are the rule, so only one that cannot be meant is far out."""
+_USUAL_ROWS = 3
+"""A value that came so often will come again."""
 _LAST_BIT = 62
 """Further features share it."""
 
@@ -28,8 +31,22 @@ def describe_training(dataset: Dataset) -> Training:
         if feature.kind in ("number", "date") and (low := float(np.fmin.reduce(values))) < (
             high := float(np.fmax.reduce(values))
         ):
-            limits[feature.name] = _date_limits(low, high) if feature.kind == "date" else _limits(low, high)
+            limits[feature.name] = (
+                _date_limits(low, high) if feature.kind == "date" else _number_limits(values, low, high)
+            )
     return Training(rows=dataset.n_rows, missing=dataset.missing_counts(), limits=limits)
+
+
+def _number_limits(values: Floats, low: float, high: float) -> tuple[float, float]:
+    """Typing errors do not count, or one of them would vouch for every value up to its size."""
+    values = values[~np.isnan(values)]
+    sample = np.sort(values[:: 1 + len(values) // 1000])
+    bulk = float(sample[-1 - len(sample) // 10]) - float(sample[len(sample) // 10])
+    if 5 * bulk < high - low and max(-low, high) < _LARGEST:  # Most columns need no sorting.
+        wild = [value for value in wild_numbers(values) if np.count_nonzero(values == value) < _USUAL_ROWS]
+        if wild and np.ptp(rest := values[~np.isin(values, wild)]):
+            low, high = float(rest.min()), float(rest.max())
+    return _limits(low, high)
 
 
 def _limits(low: float, high: float) -> tuple[float, float]:
