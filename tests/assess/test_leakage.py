@@ -43,3 +43,12 @@ def test_a_field_filled_for_one_outcome_is_a_leak(filled, y):
 )
 def test_an_informative_gap_is_none(filled, y):
     assert leaks(filled, y) == []
+
+
+@pytest.mark.parametrize(("value", "default"), [(AMOUNT, 0), (AMOUNT, -1), ("court", "none"), (True, False)])
+def test_a_default_in_place_of_an_empty_cell_hides_no_leak(value, default):
+    everywhere = np.ones(600, bool)
+    [message] = leaks(everywhere, FRAUD, np.where(FRAUD & (CHANCE < 0.9), value, default))
+    assert message.startswith("'note' differs from its usual value")
+    for honest in (FRAUD & (CHANCE < 0.4), FRAUD | (CHANCE < 0.1)):
+        assert leaks(everywhere, FRAUD, np.where(honest, value, default)) == []

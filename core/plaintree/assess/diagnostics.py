@@ -25,6 +25,8 @@ THIN_REMEDIES = {"min_samples_leaf": "raise `min_samples_leaf`", "max_leaves": "
 LEAKAGE_R2 = 0.96
 PRESENCE_R2, PRESENCE_MISSES, PRESENCE_CHANCE = 0.5, 0.15, 1e-6
 """Having a value must explain so much of an outcome, or leave only this share of the other outcomes."""
+DEFAULT_FOUND = 0.7
+"""An honest feature may well be sure of some rows of an outcome, so leaving a default must mark most of them."""
 MIN_REVEALING_ROWS, MAX_REVEALING_SHARE = 5, 0.5
 LEAKAGE_FEATURES, MIN_LEAKAGE_ROWS, MAX_LEAKAGE_ROWS = 3, 50, 50_000
 
@@ -87,7 +89,7 @@ def check_rare_classes(tested: Dataset) -> list[Notice]:
 def check_leakage(model: Model, dataset: Dataset) -> list[Notice]:
     if dataset.n_rows < MIN_LEAKAGE_ROWS:
         return []
-    by_presence = dict(_leaks_by_presence(dataset))
+    by_presence = dict(_leaks_by_default(dataset)) | dict(_leaks_by_presence(dataset))
     by_value = [notice for column, notice in _leaks_by_value(model, dataset) if column not in by_presence]
     return [*by_presence.values(), *by_value]
 
@@ -121,6 +123,31 @@ def _leaks_by_presence(dataset: Dataset) -> Iterator[tuple[str, Notice]]:
                         f"{outcome} in {hits:,} of them, against {total - hits:,} of the {len(side) - size:,} others"
                     )
                     yield feature.column, _leakage(finding)
+
+
+def _leaks_by_default(dataset: Dataset) -> Iterator[tuple[str, Notice]]:
+    """Columns in which one value, such as 0 or "none", takes the place of an empty cell."""
+    target = dataset.schema.target
+    for feature, values in zip(dataset.schema.features, dataset.x.T, strict=True):
+        sample = values[np.random.default_rng(0).integers(len(values), size=200)]
+        distinct, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
+        if not len(counts) or counts.max() < counts.sum() / 3:
+            continue
+        side = (values != distinct[counts.argmax()]) & ~np.isnan(values)
+        if not MIN_REVEALING_ROWS <= (size := int(np.count_nonzero(side))) <= MAX_REVEALING_SHARE * len(side):
+            continue
+        for k, name in enumerate(target.names):
+            # Any strong step parts a number's high values from its low ones, so only its last outcome, not 0, counts.
+            *_, (outcome, rows, _) = _likely_outcomes(target, k, dataset.y[:, k], side)
+            hits, total = int(np.count_nonzero(rows & side)), int(np.count_nonzero(rows))
+            is_marked = hits >= DEFAULT_FOUND * total and size - hits <= PRESENCE_MISSES * size
+            if is_marked and total <= len(side) / 2 and _reveals(hits, size, total, len(side), DEFAULT_FOUND):
+                finding = (
+                    f"{quoted(feature.column)} differs from its usual value in {counted(size, 'row')}, and "
+                    f"{quoted(name)} is {outcome} in {hits:,} of them, against {total - hits:,} of the "
+                    f"{len(side) - size:,} others"
+                )
+                yield feature.column, _leakage(finding)
 
 
 def _likely_outcomes(target: Target, k: int, y: Floats, side: Flags) -> Iterator[tuple[str, Flags, float]]:
