@@ -8,7 +8,7 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.assess import diagnostics
-from plaintree.assess.calendar_trends import unstated_trends
+from plaintree.assess.calendar_trends import later_dates, unstated_trends
 from plaintree.assess.calibration import orient_scores
 from plaintree.assess.evaluation import leaf_outcomes
 from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
@@ -88,6 +88,7 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
             *model.warnings,
             *diagnostics.check_size(model, pipeline.settings),
             *diagnostics.check_leakage(model, training),
+            *later_dates(model, training),
         ],
     )
     refits = refit_each(training, pipeline, refit_folds, portion(progress, share, 1))

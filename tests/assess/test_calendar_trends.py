@@ -68,3 +68,19 @@ def test_the_folds_are_checked_too_so_the_metrics_do_not_count_on_what_was_left_
 
 def test_a_date_without_a_pattern_gives_no_warning():
     assert "calendar_trend" not in [notice.code for notice in fit_rows(table(365, np.zeros_like)).warnings]
+
+
+@pytest.mark.parametrize("slope", [0, 1 / 30])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_last_week_sets_no_level_with_or_without_a_trend(slope, seed):
+    model = fit_rows(table(180, lambda days: slope * days + 15.0 * (days > 172), seed))
+    later = predictions(model, [{"at": str(START + 1500), "load": load / 10} for load in range(101)])
+    assert np.mean(later) - 15 == pytest.approx(slope * 172, abs=1.5)
+    assert "calendar_trend" in [notice.code for notice in model.warnings]
+
+
+def test_a_steepening_trend_keeps_its_rows_and_later_dates_are_explained():
+    model = fit_rows(table(360, lambda days: np.exp(days / 100)))
+    [notice] = [notice for notice in model.warnings if notice.code == "later_dates"]
+    assert at(model, 1500)[0] > 30
+    assert "ends in 2022-12 in training. Later dates get the last level" in notice.message

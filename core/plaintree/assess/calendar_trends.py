@@ -11,11 +11,12 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
+from plaintree.model.model import Model
 from plaintree.resampling.folds import forward_starts
 from plaintree.resampling.losses import average_outputs, standard_error, target_scales
-from plaintree.table.cells import Headers, quoted
+from plaintree.table.cells import Headers, counted, quoted
 from plaintree.table.dataset import Dataset
-from plaintree.table.schema import Schema
+from plaintree.table.schema import Schema, day_text
 from plaintree.table.spec import DataSpec
 
 MAX_CELLS, MIN_SAMPLE = 500_000, 10_000
@@ -25,6 +26,8 @@ PRIOR_ROWS = 5
 CUTS, HORIZON_DAYS = 5, 365
 ONE_SIDED_95 = 1.645
 MIN_REPEATED_MONTHS = 6
+SPELL_SHARE, SPELL_DAYS, SPELL_ROWS, SPELL_ERRORS = 0.15, 92, 10, 5
+"""A last spell has at most this share of the rows and so many days, at least so many rows, and is this clear."""
 
 _REASONS = {
     "month": "training does not show its pattern coming back in another year",
@@ -44,8 +47,11 @@ def unstated_trends(schema: Schema, spec: DataSpec) -> tuple[int, ...]:
     )
 
 
-def without_unsupported_trends(dataset: Dataset) -> tuple[Dataset, list[Notice]]:
-    """Blank those of `Dataset.unproven` that fail their check. A notice names each that a learner would have used."""
+def without_unsupported_trends(dataset: Dataset, keep_rows: bool = False) -> tuple[Dataset, list[Notice]]:
+    """Blank those of `Dataset.unproven` that fail their check. A notice names each that a learner would have used.
+
+    Where a date stays, the rows of a last spell go, unless `keep_rows`: their level would be that of all later dates.
+    """
     schema = dataset.schema
     dates = {column.name: index for index, (column, part) in enumerate(schema.origins) if part == "date"}
     # A stated direction vouches for a date, and without its date a month's years are unknown.
@@ -60,14 +66,23 @@ def without_unsupported_trends(dataset: Dataset) -> tuple[Dataset, list[Notice]]
     sample = dataset.sample(max(MIN_SAMPLE, MAX_CELLS // len(schema.features)))
     fit, notices = _AdditiveFit(sample, suspects), []
     failed: list[int] = []
+    in_spell = np.zeros(dataset.n_rows, np.bool_)
     for index in suspects:  # A column's month comes before its date.
         (column, part), feature = schema.origins[index], schema.features[index]
         date = dates[column.name]
         own = [other for other in {index, date, *failed} if schema.features[other].column == column.name]
         known = np.flatnonzero(~np.isnan(sample.x[:, date]))
         rows, days, residuals = sample.subset(known, features=False), sample.x[known, date], fit.without(own)[known]
-        if len(known) and (_months_repeat if part == "month" else _trend_lasts)(rows, days, residuals):
+        if len(known) and part == "month" and _months_repeat(rows, days, residuals):
             continue
+        if len(known) and part == "date":
+            start = _last_spell(days, residuals, rows.weights)
+            before = np.flatnonzero(days < start)
+            if _trend_lasts(rows.subset(before, features=False), days[before], residuals[before]):
+                if (late := dataset.x[:, date] >= start).any() and not keep_rows:
+                    in_spell |= late
+                    notices.append(_spell_notice(column.name, start, int(late.sum())))
+                continue
         failed.append(index)
         if len(known) and _variance_ratio(fit.bins[index][known], residuals, rows.weights) > 4:
             message = (
@@ -75,7 +90,35 @@ def without_unsupported_trends(dataset: Dataset) -> tuple[Dataset, list[Notice]]
                 f"To keep it, list the parts that you want in `columns.{column.name}.parts`."
             )
             notices.append(Notice(code="calendar_trend", message=message))
-    return dataset.blanked(failed), notices
+    dataset = dataset.blanked(failed)
+    return dataset.subset(np.flatnonzero(~in_spell)) if in_spell.any() else dataset, notices
+
+
+def _spell_notice(column: str, start: float, n_rows: int) -> Notice:
+    message = (
+        f"Did not learn from {counted(n_rows, 'row')} with {quoted(column)} from {day_text(start)} on: they jump from "
+        "the trend, too briefly to tell that it lasts, and would set the level of every later answer. To keep them, "
+        f"list the parts that you want in `columns.{column}.parts`."
+    )
+    return Notice(code="calendar_trend", message=message)
+
+
+def later_dates(model: Model, dataset: Dataset) -> list[Notice]:
+    """Says what the dates that the model uses do after training's last."""
+    notices = []
+    for index in model.used_features:
+        if (feature := dataset.schema.features[index]).kind != "date":
+            continue
+        last = float(np.fmax.reduce(dataset.x[:, index]))
+        at_end, later = (np.array(dataset.sample(200).x) for _ in range(2))
+        at_end[:, index], later[:, index] = last, last + HORIZON_DAYS
+        stays = np.allclose(model.outputs(at_end), model.outputs(later), rtol=1e-9, atol=0)
+        message = (
+            f"The model uses {quoted(feature.name)}, which ends in {day_text(last)[:7]} in training. Later dates "
+            f"{'get the last level' if stays else 'carry its slope on'}, however far ahead, so refit as rows arrive."
+        )
+        notices.append(Notice(code="later_dates", message=message))
+    return notices
 
 
 class _AdditiveFit:
@@ -99,6 +142,30 @@ class _AdditiveFit:
     def without(self, features: Collection[int]) -> Floats:
         """(rows, outputs): what the other features leave unexplained."""
         return np.asarray(self._residuals + sum(self._effects[index][self.bins[index]] for index in features))
+
+
+def _last_spell(days: Floats, residuals: Floats, weights: Floats) -> float:
+    """The first day of a short last stretch that jumps off the line through the days before it; infinity if none."""
+    distinct, cells = np.unique(days, return_inverse=True)
+    means, sizes = _means(cells, residuals, weights), np.bincount(cells, weights)
+    rows_from = np.bincount(cells)[::-1].cumsum()[::-1]
+    is_short = (rows_from <= SPELL_SHARE * len(days)) & (distinct > distinct[-1] - SPELL_DAYS)
+    row_variance = np.average((residuals - means[cells]) ** 2, axis=0, weights=weights).sum()
+    clearest, start = float(SPELL_ERRORS**2), np.inf
+    for at in np.flatnonzero(is_short & (rows_from >= SPELL_ROWS)).tolist():
+        if (n_before := max(at // 3, CUTS)) > at:
+            continue
+        before, offsets = slice(at - n_before, at), distinct - distinct[at]
+        slope, level = np.polyfit(offsets[before], means[before], 1, w=np.sqrt(sizes[before]))
+        errors = means - level - offsets[:, None] * slope
+        jump = (np.average(errors[at:], axis=0, weights=sizes[at:]) ** 2).sum()
+        if jump <= ((slope * offsets[before][0]) ** 2).sum():  # A trend that only steepens is still a trend.
+            continue
+        # The rows of one day share its weather. The line's end is as uncertain as a mean of a quarter of its days.
+        by_days = (errors[before] ** 2).sum() / (n_before - 2) * (1 / (len(distinct) - at) + 4 / n_before)
+        if (clarity := jump / (max(by_days, row_variance / rows_from[at]) + 1e-12)) > clearest:
+            clearest, start = clarity, float(distinct[at])
+    return start
 
 
 def _trend_lasts(rows: Dataset, days: Floats, residuals: Floats) -> bool:

@@ -127,7 +127,7 @@ def _lead_of_boosting(dataset: Dataset, folds: Sequence[Fold], refits: Sequence[
         for fold, refit, at in zip(folds, refits, tests, strict=True)
     )
     rows = np.unique(np.concatenate([side for fold in folds for side in fold]))
-    sample = replace(without_unsupported_trends(dataset.subset(rows))[0], costs=None)
+    sample = replace(without_unsupported_trends(dataset.subset(rows), keep_rows=True)[0], costs=None)
     folds = [Fold(rows.searchsorted(fold.train), rows.searchsorted(fold.test)) for fold in folds]
     losses = boosting.held_out_losses(sample, folds, YARDSTICK, Run(seed)) * sample.weights.mean()
     return float((own - losses.min()) / losses[0]) if losses[0] else None
