@@ -205,8 +205,8 @@ AWKWARD = {
     "two rows": records(x=[1.5, 2.5], y=[0, 1]),
     "huge and tiny numbers": records(x=(SIGNAL - 2.5) * 1e300, z=SIGNAL * 1e-300, y=SIGNAL // 3),
 }
-REFUSED = {("sassc", "a constant target"): "this target has only one"}
-"""Every other pair of a learner and an awkward table must give a model."""
+REFUSED = {("classification", "a constant target"): "has only the class 4"}
+"""Every other pair of a task and an awkward table must give a model."""
 UNLEARNABLE = {"only constant columns", "two rows"}
 UNLEARNED = {("odt", "huge and tiny numbers"), ("butia", "huge and tiny numbers")}
 """A known limit: these fit such numbers, but find no split in them."""
@@ -218,8 +218,8 @@ UNLEARNED = {("odt", "huge and tiny numbers"), ("butia", "huge and tiny numbers"
 def test_an_awkward_table_is_fitted_unless_listed_as_refused(algorithm, task, table):
     rows = AWKWARD[table]
     request = {"algorithm": algorithm, "task": task, "params": quick(algorithm), "validation": {"folds": 2}}
-    if (algorithm, table) in REFUSED:
-        with pytest.raises(InputError, match=REFUSED[algorithm, table]):
+    if (task, table) in REFUSED:
+        with pytest.raises(InputError, match=REFUSED[task, table]):
             fit_rows(rows, **request)
         return
     served = answers(from_json(to_json(fit_rows(rows, **request))), rows, explain=True)

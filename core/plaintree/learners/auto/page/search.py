@@ -35,7 +35,8 @@ def search_page(rows: TrainingRows, budget: Budget, progress: Progress = silent)
     dataset, truth = rows.dataset, _winsorised(rows)
     errors = truth[:, -1] - truth[:, -1].mean()
     variables = Variables(single_variables(dataset, rows.features, errors), rows)
-    loss = Loss.with_link("softmax" if dataset.schema.target.kind == "classes" else "identity", truth, rows.weights)
+    has_odds = dataset.schema.target.kind == "classes" and truth.shape[1] > 1  # The estimators allow a single class.
+    loss = Loss.with_link("softmax" if has_odds else "identity", truth, rows.weights)
     null = null_state(Problem(rows.x, variables, loss, budget, 0.0, _clusters(dataset)))
     if not len(variables) or not budget.terms or not np.ptp(truth, axis=0).any():
         return null
