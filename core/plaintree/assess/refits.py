@@ -1,6 +1,7 @@
 """Refit a pipeline in each fold, and read off what a short model costs and how often its lines come back."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from statistics import median_low
@@ -16,12 +17,14 @@ from plaintree.learners.common.base import Run, ShorterModel
 from plaintree.learners.ensemble import boosting
 from plaintree.model.model import Model
 from plaintree.model.page import Subject, line_name, term_subjects, used_subjects
-from plaintree.parallel import parallel_map
+from plaintree.parallel import limit_threads, parallel_map
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
 
+CELLS_WORTH_THREADS = 100_000
+"""On a smaller table a stepwise search spends its time in Python, where threads only hold each other up."""
 YARDSTICK = boosting.BoostingSettings(n_trees=300, learning_rate=0.12)
 """Twice the default's rate, which reaches nearly its skill in half the trees."""
 
@@ -43,8 +46,13 @@ class Refit(NamedTuple):
 
 
 def refit_each(dataset: Dataset, pipeline: Pipeline, folds: Sequence[Fold], progress: Progress) -> list[Refit]:
-    refits = parallel_map(partial(_refit, dataset, pipeline), folds, dataset.x.size)
-    return list(tracked(refits, len(folds), progress, "validating"))
+    with _threads_for(dataset) if pipeline.learner.has_sizes else nullcontext():
+        refits = parallel_map(partial(_refit, dataset, pipeline), folds, dataset.x.size)
+        return list(tracked(refits, len(folds), progress, "validating"))
+
+
+def _threads_for(dataset: Dataset) -> AbstractContextManager[None]:
+    return limit_threads(1) if dataset.x.size < CELLS_WORTH_THREADS else nullcontext()
 
 
 def _refit(dataset: Dataset, pipeline: Pipeline, fold: Fold) -> Refit:
@@ -102,7 +110,8 @@ def skill_by_size(
         if median_low(terms) < size.terms:
             points.setdefault(median_low(terms), (median_low(leaves), 1 - sum(losses) / baseline))
     points[size.terms] = size.leaves, skill
-    lead = _lead_of_boosting(dataset, folds, refits, seed)
+    with _threads_for(dataset):
+        lead = _lead_of_boosting(dataset, folds, refits, seed)
     curve = {
         "points": [{"terms": key, "leaves": own[0], "skill": round(own[1], 4)} for key, own in sorted(points.items())],
         "chosen_terms": size.terms,

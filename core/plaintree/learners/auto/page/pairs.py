@@ -15,6 +15,8 @@ from plaintree.model.page import Subject
 SCREENED_ROWS = 2000
 N_WITH_A_LINE, N_ALIKE = 100, 20
 """The pairs that are screened: those with the columns of the strongest lines, and those of the most correlated."""
+ALIKE = 0.5
+"""A correlation. Without it, two columns are hardly the same kind of quantity, and their difference means nothing."""
 N_KEPT = 8
 MIN_GAIN = 6.0
 """In units of noise."""
@@ -82,12 +84,12 @@ def _candidate_pairs(state: State, rows: TrainingRows, x: Floats) -> list[tuple[
         np.argsort(-promise, kind="stable")[:N_WITH_A_LINE],
         np.argsort(-likeness, kind="stable")[:N_ALIKE],
     )
-    chosen = np.union1d(with_a_line[promise[with_a_line] > 0], alike[likeness[alike] > 0.5])
+    chosen = np.union1d(with_a_line[promise[with_a_line] > 0], alike[likeness[alike] > ALIKE])
     return [(a, b) for a, b in pairs[chosen].tolist()]
 
 
 def _sensible_subjects(x: Floats, pairs: list[tuple[int, int]]) -> list[Subject]:
-    """Ratios and products are of amounts that are never negative, and differences of columns with like values."""
+    """Ratios and products are of amounts that are never negative, and differences of columns that are alike."""
     (low, middle, high), subjects = _quantiles(x.T / 4, 0.02, 0.5, 0.98).tolist(), []
     for first, second in pairs:
         if min(low[first], low[second]) >= 0:
@@ -97,7 +99,8 @@ def _sensible_subjects(x: Floats, pairs: list[tuple[int, int]]) -> list[Subject]
             if max(low[first], low[second]) > 0:
                 subjects.append(Subject(second, RATIO, first) if turned else Subject(first, RATIO, second))
         widths = sorted(high[feature] - low[feature] for feature in (first, second))
-        if widths[1] < 3 * widths[0] and max(low[first], low[second]) < min(high[first], high[second]):
+        overlap = max(low[first], low[second]) < min(high[first], high[second])
+        if widths[1] < 3 * widths[0] and overlap and correlations(x, [first, second])[0, 1] > ALIKE:
             turned = np.count_nonzero(x[:, first] > x[:, second]) > 2 * np.count_nonzero(x[:, first] < x[:, second])
             subjects.append(Subject(first, DIFFERENCE, second) if turned else Subject(second, DIFFERENCE, first))
     return subjects
