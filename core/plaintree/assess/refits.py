@@ -25,6 +25,7 @@ from plaintree.table.dataset import Dataset
 
 CELLS_WORTH_THREADS = 100_000
 """On a smaller table a stepwise search spends its time in Python, where threads only hold each other up."""
+MAX_TESTED_ROWS = 10_000
 YARDSTICK = boosting.BoostingSettings(n_trees=300, learning_rate=0.12)
 """Twice the default's rate, which reaches nearly its skill in half the trees."""
 
@@ -126,8 +127,9 @@ def _lead_of_boosting(dataset: Dataset, folds: Sequence[Fold], refits: Sequence[
         return None
     count = int(np.searchsorted(np.cumsum([len(fold.test) for fold in folds[::-1]]), boosting.deciding_rows(dataset)))
     folds, refits = folds[-count - 1 :], refits[-count - 1 :]
-    rng, most = np.random.default_rng(seed), 2 * affordable_rows(dataset)
-    tests = [np.sort(rng.permutation(len(fold.test))[:most]) for fold in folds]
+    rng, most = np.random.default_rng(seed), affordable_rows(dataset)
+    most_tested = min(max(boosting.deciding_rows(dataset), MAX_TESTED_ROWS), most)
+    tests = [np.sort(rng.permutation(len(fold.test))[:most_tested]) for fold in folds]
     folds = [
         Fold(np.sort(rng.permutation(fold.train)[:most]), fold.test[at]) for fold, at in zip(folds, tests, strict=True)
     ]
