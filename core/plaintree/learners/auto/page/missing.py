@@ -33,6 +33,9 @@ def with_ordinary_missing(
     usual = weights @ model.linked(model.only_tree.outputs(x))
     notable = NOTABLE * (sample.y.std(axis=0) if model.link == "identity" else 1)
 
+    # The class without points keeps none.
+    reference = np.abs(np.vstack([model.only_tree.values, model.only_tree.arrays.coefficients])).sum(axis=0).argmin()
+
     def shift_without(feature: int) -> Floats:
         columns = [feature, schema.code_feature(feature) or feature]
         if np.count_nonzero(np.isnan(dataset.x[:, columns[1]])) >= MIN_MISSING:
@@ -40,8 +43,7 @@ def with_ordinary_missing(
         x[:, columns] = np.nan
         shift = _shift_to_mean(model, model.only_tree.outputs(x), weights, usual)
         x[:, columns] = sample.x[:, columns]
-        # The class without points keeps none.
-        return shift - shift[np.abs(model.only_tree.values).sum(axis=0).argmin()] * (model.link == "softmax")
+        return shift - float(shift[reference]) if model.link == "softmax" else shift
 
     shifts = {
         feature: shift_without(feature) for feature in sorted({schema.owners[own] for own in model.used_features})
