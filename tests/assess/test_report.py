@@ -125,8 +125,10 @@ def test_a_document_whose_positive_class_is_none_of_its_classes_is_refused():
 def test_warnings_name_a_giveaway_thin_rules_and_a_rare_class():
     rows = claims(1000, 0)
     assert codes(fit_rows(rows, **VALIDATED)) == set()
-    [warning] = fit_rows([row | {"refund": row["x"] * (row["y"] == "fraud")} for row in rows]).warnings
-    assert (warning.code, "'refund' alone gives 'y' away" in warning.message) == ("leakage", True)
+    for fee, finding in ((0, "'refund' differs from its usual value"), (0.001, "'refund' alone gives 'y' away")):
+        refunds = [{"refund": row["x"] * (row["y"] == "fraud") - fee * at / 1000} for at, row in enumerate(rows)]
+        [warning] = fit_rows([row | refund for row, refund in zip(rows, refunds, strict=True)]).warnings
+        assert (warning.code, finding in warning.message) == ("leakage", True)
     assert "thin_rules" in codes(fit_rows(rows, params={"cp": 0, "min_samples_leaf": 2}))
     assert "rare_class" in codes(fit_rows([*rows, *[rows[0] | {"y": "other"}] * 3], **VALIDATED))
 
