@@ -192,7 +192,7 @@ def _read_line(schema: Schema, subject: Subject, terms: Sequence[Term], average:
             knots = np.unique(np.clip([np.floor(knots), np.ceil(knots)], *DATE_RANGE))
     labels = np.array([*[n_labels] * len(knots), *range(n_labels), math.nan])
     values = np.array([*knots, *[math.nan] * (n_labels + 1)]) if len(knots) else labels
-    cells = np.array([_term_values(term, values if term.feature == subject.feature else labels) for term in terms])
+    cells = np.array([term_values(term, values if term.feature == subject.feature else labels) for term in terms])
     coefficients = np.array([term.coefficients for term in terms])
     amounts = cells.T @ coefficients - average
     amounts[np.abs(amounts) <= 10.0**-EXACT_DIGITS * (np.abs(cells.T) @ np.abs(coefficients))] = 0.0
@@ -203,7 +203,7 @@ def _read_line(schema: Schema, subject: Subject, terms: Sequence[Term], average:
     return Line(subject, knots, amounts[: len(knots)], listed, amounts[-1], sum(term.gain for term in terms))
 
 
-def _term_values(term: Term, values: Floats) -> Floats:
+def term_values(term: Term, values: Floats) -> Floats:
     known = np.isin(values, term.labels) if term.labels else values.clip(term.low, term.high)
     return np.asarray(np.where(np.isnan(values), term.missing, known) - term.origin)
 
@@ -220,7 +220,7 @@ def page_model(model: Model, page: Page, x: Floats, weights: Floats) -> Model:
         own = _line_terms(model.schema, line)
         for term in own:
             values = Subject(term.feature, term.operator, term.second).values(x)
-            centre = float(np.average(_term_values(term, values), weights=weights))
+            centre = float(np.average(term_values(term, values), weights=weights))
             terms.append(replace(term, centre=centre, gain=line.gain / len(own)))
     nodes[0].terms = terms
     return replace(model, trees=[build_tree(nodes[0])], is_page=True)

@@ -8,7 +8,8 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.learners.common.rounding import roundest, roundest_threshold
-from plaintree.model.node import Node, NumericSplit, ObliqueSplit, Term, build_tree, read_nodes
+from plaintree.model.node import Node, NumericSplit, ObliqueSplit, build_tree, read_nodes
+from plaintree.model.page import term_values
 from plaintree.model.tree import Tree
 from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
@@ -53,7 +54,7 @@ def _round_split(node: Node, dataset: Dataset, rows: Ints) -> None:
     test = node.tests[0]
     if isinstance(test, ObliqueSplit):
         cells = np.array([dataset.x[rows, term.feature] for term in test.terms])
-        addends = [(term, _term_values(term, column)) for term, column in zip(test.terms, cells, strict=True)]
+        addends = [(term, term_values(term, column)) for term, column in zip(test.terms, cells, strict=True)]
         values = np.sum([term.coefficients[0] * column for term, column in addends], axis=0)
         test = replace(test, terms=[replace(term, centre=float(column.mean())) for term, column in addends])
         is_missing = np.isnan(cells).any(axis=0)
@@ -69,7 +70,3 @@ def _round_split(node: Node, dataset: Dataset, rows: Ints) -> None:
             threshold = roundest(low + margin, high - margin) if margin else roundest_threshold(low, high)
             test = replace(test, threshold=threshold)
     node.tests, node.n_missing = [test], int(is_missing.sum())
-
-
-def _term_values(term: Term, values: Floats) -> Floats:
-    return np.where(np.isnan(values), term.missing, np.isin(values, term.labels) if term.labels else values)

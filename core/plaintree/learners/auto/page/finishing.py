@@ -29,13 +29,15 @@ FINEST = 2e-5
 
 def finished_model(state: State, dataset: Dataset) -> Model:
     """`dataset` is the whole table, of which the search may have seen a sample."""
-    scale = _Scale(state, dataset)
+    scale, sample = _Scale(state, dataset), dataset.sample()
     lines = [
-        line for at, amounts in state.amounts.items() if (line := _rounded_line(state, at, amounts, scale, dataset))
+        line
+        for at, amounts in state.amounts.items()
+        if (line := _rounded_line(state, at, amounts, scale, dataset, sample))
     ]
     tree = counted_tree(_rule_tree(state, dataset.schema), dataset, new_values=True)
     if not lines:
-        tree = shrunk_rules(tree, unexplained_share(tree.outputs, dataset.sample()))
+        tree = shrunk_rules(tree, unexplained_share(tree.outputs, sample))
         return Model(dataset.schema, [_with_gains(tree, scale.unit_gain(False))], costs=dataset.costs)
     link, averages = state.problem.loss.link, {AVERAGE.format(k): own.copy() for k, own in enumerate(tree.values.T)}
     starts = _fitted_starts(state, lines, scale, dataset.schema)
@@ -84,7 +86,9 @@ class _Scale:
         return 1 / self._loss.scale if is_amount and len(self._loss.truth) > 1 else np.ones(len(self._loss.truth))
 
 
-def _rounded_line(state: State, at: int, amounts: Floats, scale: _Scale, dataset: Dataset) -> Line | None:
+def _rounded_line(
+    state: State, at: int, amounts: Floats, scale: _Scale, dataset: Dataset, sample: Dataset
+) -> Line | None:
     variables = state.problem.variables
     variable, basis, shares = variables.list[at], state.lines[at].basis, variables.shares[at]
     n_plain = len(variable.knots) if variable.kind == NUMBER else variable.missing_slot
@@ -106,7 +110,6 @@ def _rounded_line(state: State, at: int, amounts: Floats, scale: _Scale, dataset
         groups=[Group(tuple(codes), np.array(own)) for own, codes in by_amount.items()],
         missing=scale.rounded(exact.missing[None] - typical)[0],
     )
-    sample = dataset.sample()
     scores = line.scores(dataset.schema, sample.x) * scale.unit_gain(True)
     spread = np.average(
         (scores - np.average(scores, axis=0, weights=sample.weights)) ** 2, axis=0, weights=sample.weights
