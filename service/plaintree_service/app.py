@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Lifespan
 
 from plaintree.errors import InputError
@@ -29,6 +30,7 @@ from plaintree_service.http.access import STATIC_PATH
 from plaintree_service.http.errors import invalid_request, problem_response
 from plaintree_service.http.middleware import RequestMiddleware, with_fast_routes
 from plaintree_service.http.openapi import complete_openapi, error_responses
+from plaintree_service.http.uploads import InFlight
 from plaintree_service.keys import routes as keys
 from plaintree_service.keys.store import KeyCache
 from plaintree_service.models import routes as models
@@ -40,6 +42,8 @@ from plaintree_service.pictures import routes as pictures
 from plaintree_service.policies import routes as policies
 from plaintree_service.policies.store import PolicyCache
 from plaintree_service.predictions import routes as predictions
+from plaintree_service.predictions.tasks import warm_up_for_batches
+from plaintree_service.runtime.lanes import LOW_PRIORITY, Lane
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.runtime.polling import RevisionPoller, background_loop
 from plaintree_service.runtime.pool import ProcessPool, TaskLimits
@@ -57,6 +61,7 @@ Turns a table into a tree model that a person can read, and serves it with a rea
 Each fit makes a new, immutable version of a name. A *ref* is `churn@3` (a version), `churn@challenger` (an alias)
 or `churn` (short for `churn@live`)."""
 
+_LOADER_PROCESSES = 2
 _ROUTERS = (
     fits.router,
     predictions.router,
@@ -78,14 +83,16 @@ def create_app(settings: Settings) -> ASGIApp:
     database, scratch = Database(settings.database_url), ScratchDirectory()
     shutdown, metrics = Shutdown(settings.drain_seconds), ServiceMetrics()
     key_cache, policy_cache = KeyCache(settings, database), PolicyCache(database)
-    loader = ModelLoader(database, settings.model_cache_mb * MB)
+    limits = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
+    pool = Lane(settings.request_processes, warm_up_for_requests, limits, LOW_PRIORITY)
+    batches = Lane(settings.request_processes, warm_up_for_batches, limits)
+    loaders = ProcessPool(_LOADER_PROCESSES, warm_up_for_batches, limits, LOW_PRIORITY)
+    loader = ModelLoader(database, settings.model_cache_mb * MB, scratch, pool, loaders)
     monitor = Monitor(settings, database, metrics, scratch)
     poller = RevisionPoller(database, key_cache.refresh, loader.refresh, policy_cache.refresh, monitor.refresh)
-    limits = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
-    pool = ProcessPool(settings.request_processes, warm_up_for_requests, limits)
     handlers: dict[str, JobHandler] = {"fit": FitHandler(), "analysis": AnalysisHandler()}
     jobs = JobRunner(settings, database, scratch, shutdown, handlers, warm_up_for_fits, on_saved=poller.refresh)
-    prediction_service = predictions.PredictionService(settings, loader, policy_cache, monitor, pool)
+    prediction_service = predictions.PredictionService(settings, loader, policy_cache, monitor, scratch, batches, pool)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -94,13 +101,15 @@ def create_app(settings: Settings) -> ASGIApp:
             await asyncio.to_thread(database.migrate)
             stack.enter_context(scratch)
             predictor.warm_up()
-            await loader.preload()
+            stack.callback(pool.close)
+            stack.callback(batches.close)
+            await stack.enter_async_context(loader.running())
             stack.enter_context(shutdown.listening())
             await stack.enter_async_context(background_loop(metrics.flush_soon))
             await stack.enter_async_context(monitor.running())
             await stack.enter_async_context(poller.running())
-            stack.callback(pool.close)
             pool.keep_one_warm()
+            batches.keep_one_warm()
             await stack.enter_async_context(jobs.running())
             yield
 
@@ -111,6 +120,7 @@ def create_app(settings: Settings) -> ASGIApp:
         RequestMiddleware,
         settings=settings,
         keys=key_cache,
+        in_flight=InFlight(settings.max_in_flight_mb * MB),
         record_request=metrics.record_request,
         is_stopping=lambda: shutdown.begun,
     )
@@ -126,6 +136,7 @@ def _create_api(lifespan: Lifespan[FastAPI]) -> FastAPI:
         redoc_url=None,  # its page names a CDN
         static_url=STATIC_PATH,
         lifespan=lifespan,
+        form_limits={"max_fields": 16, "max_files": 4},
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _handle_error),
@@ -133,12 +144,14 @@ def _create_api(lifespan: Lifespan[FastAPI]) -> FastAPI:
     app.include_router(console.router)
     app.include_router(telemetry.router)
     for router in _ROUTERS:
-        app.include_router(router, responses=error_responses(401, 403, 422, 503))
+        app.include_router(router, responses=error_responses(401, 403, 422, 429, 503))
     complete_openapi(app)
     return app
 
 
 async def _handle_error(request: Request, error: HTTPException | InputError | RequestValidationError) -> Response:
+    if isinstance(error.__cause__, OSError | ClientDisconnect):  # FastAPI calls any failure to read a form a 400.
+        raise error.__cause__
     if isinstance(error, RequestValidationError):
         error = invalid_request({**fault, "loc": fault["loc"][1:]} for fault in error.errors())
     return problem_response(error, request.scope["path"])

@@ -31,6 +31,8 @@ class Settings(BaseSettings):
     max_file_mb: PositiveInt = Limits.file_bytes // MB
     max_json_mb: PositiveInt = 64
     max_model_mb: PositiveInt = 4096
+    max_in_flight_mb: PositiveInt = 1024
+    max_stall_seconds: PositiveFloat = 30
     max_columns: PositiveInt = Limits.columns
     max_classes: PositiveInt = Limits.classes
     max_queued_fits: PositiveInt = 100

@@ -90,7 +90,7 @@ def test_a_short_float_means_its_decimal(triton, binary):
         ("v2-step", [tensor("x", [b"\xff"], object)], {}, "not UTF-8"),
         ("v2-step", [tensor("x", [1.0])], {"outputs": [InferRequestedOutput("odds")]}, "no output 'odds'"),
         ("v2-step", [tensor("x", [1.0])], {"sequence_id": 4}, "sequence_id"),
-        ("v2-step", [tensor("x", [1.0])], {"request_compression_algorithm": "gzip"}, "compressed"),
+        ("v2-step", [tensor("x", [1.0])], {"request_compression_algorithm": "deflate"}, "deflate"),
     ],
 )
 def test_the_client_shows_the_cause_of_an_error(triton, name, inputs, options, cause):

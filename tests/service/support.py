@@ -62,7 +62,7 @@ def is_gone(process):
 
 
 def pool_processes(service):
-    """The service's pool processes, oldest first: one for requests, then one for fits."""
+    """The service's pool processes, oldest first: one for requests, one for batches, then one for fits."""
     processes = []
     for child in service.children():
         with suppress(psutil.Error):

@@ -54,7 +54,7 @@ def test_cancelling_stops_the_process_and_a_crash_loop_ends_failed(start_service
     assert ref in problem(service.client.delete(f"/datasets/{dataset}"), 409)["detail"]
     problem(send_predict(service, ref), 409)
     assert ok(service.client.post(f"/models/{ref}/cancel"))["status"] == "cancelled"
-    eventually(lambda: is_gone(process) and len(pool_processes(service)) == 2)
+    eventually(lambda: is_gone(process) and len(pool_processes(service)) == 3)
     ok(service.client.delete(f"/datasets/{dataset}"), 204)
 
     ref, process = stalled_fit(service)

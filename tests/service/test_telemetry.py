@@ -3,7 +3,6 @@
 import json
 import signal
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from urllib.parse import urlsplit
@@ -139,14 +138,6 @@ def test_the_memory_limits_follow_a_containers(monkeypatch, tmp_path):
         assert settings.Settings().max_fit_memory_mb == expected
 
 
-def send_batch(service, name):
-    """One that needs a child process. Return its open connection."""
-    body, address = json.dumps({"model": name, "rows": [{"x": 1}] * 20_000}).encode(), urlsplit(service.url)
-    connection = socket.create_connection((address.hostname, address.port))
-    connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
-    return connection
-
-
 def test_children_outlast_signals_that_are_meant_for_the_service(start_service):
     service = start_service(request_processes=1)
     children = pool_processes(service)
@@ -156,17 +147,3 @@ def test_children_outlast_signals_that_are_meant_for_the_service(start_service):
         fit(service)
     assert pool_processes(service) == children
     assert "Traceback" not in service.log_path.read_text()
-
-
-def test_a_waiting_batch_is_dropped_when_its_client_leaves(start_service):
-    service = start_service(request_processes=1)
-    name, child = fit(service)["name"], pool_processes(service)[0]
-    child.suspend()
-    for _ in range(4):
-        with send_batch(service, name):
-            time.sleep(0.3)
-    ok(service.client.get("/health"))
-    child.resume()
-    eventually(lambda: metric(service, "plaintree_request_seconds_count", route="/predict") == 4)
-    assert metric(service, "plaintree_request_seconds_count", route="/predict", status="499") == 3
-    assert metric(service, "plaintree_predicted_rows_total") == 20_000

@@ -16,13 +16,13 @@ from plaintree_service.analyses.schemas import (
     EvaluationRequest,
 )
 from plaintree_service.datasets import store as datasets
-from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse, parse_options, save_body
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, PathRef
 from plaintree_service.models import lookup
-from plaintree_service.models.packing import Part
+from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import StateDep, TempFolder
@@ -48,30 +48,36 @@ class EvaluationForm(FileForm):
 @router.post(
     "/models/{ref}/evaluate", response_model=Report, responses=_ERRORS, openapi_extra=json_body(EvaluationRequest)
 )
-async def evaluate(ref: PathRef, request: Request, state: StateDep, folder: TempFolder) -> Response:
+async def evaluate(
+    ref: PathRef, request: Request, state: StateDep, models: ModelLoaderDep, folder: TempFolder
+) -> Response:
     """The model's report, measured on new labelled records or a stored table."""
-    version, document = await state.database.read(lookup.read_part, ref, Part.DOCUMENT)
+    loaded = await models.get_for_child(str(ref))
     body, fetch = await save_body(request, folder), datasets.table_fetcher(state.database, folder)
-    report = await state.pool.run(tasks.evaluate_request, document, body, state.settings.limits, listener=fetch)
-    return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
+    report = await state.pool.run(tasks.evaluate_request, loaded.source, body, state.settings.limits, listener=fetch)
+    return Response(report, media_type="application/json", headers={MODEL_HEADER: loaded.ref})
 
 
 @router.post("/models/{ref}/evaluate/file", response_model=Report, responses=_ERRORS, dependencies=EACH_FIELD_ONCE)
 async def evaluate_file(
-    ref: PathRef, form: Annotated[EvaluationForm, MULTIPART], state: StateDep, folder: TempFolder
+    ref: PathRef,
+    form: Annotated[EvaluationForm, MULTIPART],
+    state: StateDep,
+    models: ModelLoaderDep,
+    folder: TempFolder,
 ) -> Response:
     """The model's report, measured on a new labelled file."""
-    options = parse_options(EvaluationFileOptions, form.options)
-    version, document = await state.database.read(lookup.read_part, ref, Part.DOCUMENT)
+    options = await state.parse_options(EvaluationFileOptions, form.options)
+    loaded = await models.get_for_child(str(ref))
     file = await form.save(folder)
-    report = await state.pool.run(tasks.evaluate_file, document, file, options, state.settings.limits)
-    return Response(report, media_type="application/json", headers={MODEL_HEADER: str(version)})
+    report = await state.pool.run(tasks.evaluate_file, loaded.source, file, options, state.settings.limits)
+    return Response(report, media_type="application/json", headers={MODEL_HEADER: loaded.ref})
 
 
 @router.post("/models/{ref}/analyses", status_code=201, responses=_RESPONSES, openapi_extra=json_body(AnalysisRequest))
 async def analyse(ref: PathRef, request: Request, response: Response, state: StateDep, folder: TempFolder) -> Analysis:
     """Start an analysis of reliability or stability, or a comparison. It is queued and stored as a fit is."""
-    options, database, settings = parse(AnalysisRequest, await request.body()), state.database, state.settings
+    options, database, settings = await state.parse_body(AnalysisRequest, request), state.database, state.settings
     spec = options.model_dump(mode="json", exclude_none=True, exclude={"wait"})
     version = await database.read(store.find_refittable, ref)
     await database.read(queue.require_capacity, settings.max_queued_fits)

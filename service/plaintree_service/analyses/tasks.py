@@ -11,7 +11,7 @@ from plaintree.table.limits import Limits
 from plaintree.table.table import Table, from_records
 from plaintree_service.analyses.schemas import EvaluationFileOptions, EvaluationRequest
 from plaintree_service.http.bodies import parse
-from plaintree_service.models.packing import unpack
+from plaintree_service.models.packing import ModelSource, unpack
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.runner import progress_reporter
 
@@ -31,13 +31,13 @@ def analyse(
     )
 
 
-def evaluate_request(parent: Parent, document: bytes, body: Path, limits: Limits) -> str:
+def evaluate_request(parent: Parent, source: ModelSource, body: Path, limits: Limits) -> str:
     """Asks its parent for the path of a copy of the stored table, if the request names one."""
     request = parse(EvaluationRequest, body.read_bytes())
     table = Table.load(parent.ask(request.dataset)) if request.rows is None else from_records(request.rows, limits)
-    return evaluate(unpack(document), table, request).model_dump_json()
+    return evaluate(unpack(source), table, request).model_dump_json()
 
 
-def evaluate_file(_: Parent, document: bytes, file: Path, options: EvaluationFileOptions, limits: Limits) -> str:
+def evaluate_file(_: Parent, source: ModelSource, file: Path, options: EvaluationFileOptions, limits: Limits) -> str:
     table = read_file(file, options.read, limits)
-    return evaluate(unpack(document), table, options).model_dump_json()
+    return evaluate(unpack(source), table, options).model_dump_json()

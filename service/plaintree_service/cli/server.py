@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from contextlib import ExitStack, closing
 
 import uvicorn
@@ -12,6 +13,7 @@ from starlette.types import ASGIApp
 from plaintree_service.cli.terminal import CommandError
 from plaintree_service.database.engine import Database, UnknownRevision
 from plaintree_service.http.access import is_loopback
+from plaintree_service.http.connections import LimitedProtocol
 from plaintree_service.keys import store as keys
 from plaintree_service.runtime import logs
 from plaintree_service.runtime.child import exit_with_parent
@@ -20,6 +22,7 @@ from plaintree_service.runtime.startup import gc_frozen_after
 from plaintree_service.settings import Settings
 
 _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
+_GIL_SECONDS = 0.0005  # how long a busy thread can keep the event loop waiting, several times in each request
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # prometheus_client reads it when a worker imports it
 
 
@@ -43,6 +46,7 @@ def serve(host: str, port: int, workers: int) -> None:
             port=port,
             workers=workers,
             lifespan="on",
+            http=LimitedProtocol,
             ws="none",
             log_config=None,
             access_log=False,
@@ -57,6 +61,8 @@ def serve(host: str, port: int, workers: int) -> None:
 def _worker_app() -> ASGIApp:
     exit_with_parent()
     logs.configure(settings := Settings())
+    LimitedProtocol.stall_seconds = settings.max_stall_seconds
+    sys.setswitchinterval(_GIL_SECONDS)
     with gc_frozen_after():
         from plaintree_service.app import create_app  # here, since a supervisor of workers needs none of it
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from plaintree_service.datasets import store, tasks
 from plaintree_service.datasets.schemas import DatasetDetail, DatasetName, DatasetPage, DatasetRequest, FileOptions
-from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse_options, save_body
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.runtime.state import StateDep, TempFolder
@@ -31,7 +31,7 @@ async def create_dataset(request: Request, state: StateDep, folder: TempFolder) 
 @router.post("/datasets/file", status_code=201, responses=error_responses(400, 413), dependencies=EACH_FIELD_ONCE)
 async def upload_dataset(form: Annotated[DatasetForm, MULTIPART], state: StateDep, folder: TempFolder) -> DatasetDetail:
     """Store a file as a table, for any number of fits."""
-    read, name = parse_options(FileOptions, form.options).read, form.name or form.file_name
+    read, name = (await state.parse_options(FileOptions, form.options)).read, form.name or form.file_name
     table = await state.pool.run(tasks.pack_file, await form.save(folder), name, read, state.settings.limits)
     return await state.database.write(store.add, table, inline=False)
 

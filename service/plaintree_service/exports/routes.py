@@ -8,7 +8,7 @@ from fastapi.responses import PlainTextResponse, Response
 from plaintree.exchange.row_schema import row_schema
 from plaintree_service.exports.tasks import ExportFormat, ExportOptions, write_code
 from plaintree_service.http.openapi import error_responses
-from plaintree_service.http.refs import MODEL_HEADER, PathRef
+from plaintree_service.http.refs import MODEL_HEADER, PathRef, Ref
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import Part
 from plaintree_service.models.routes import DOCUMENT, send_part
@@ -30,8 +30,9 @@ async def export_model(
     """The model document, which `import` takes back; one SQL query; or a Python module with no dependencies."""
     if options.format is ExportFormat.JSON:
         return await send_part(state, ref, Part.DOCUMENT)
-    version = await models.resolve(str(ref))
-    code = await state.pool.run(write_code, str(version), await models.document(version), options)
+    loaded = await models.get_for_child(str(ref))
+    version = Ref.parse(loaded.ref)
+    code = await state.pool.run(write_code, loaded.ref, loaded.source, options)
     file_name = f"{version.name}_{version.label}.{_SUFFIXES[options.format]}"
     headers = {MODEL_HEADER: str(version), "Content-Disposition": f'attachment; filename="{file_name}"'}
     return PlainTextResponse(code, headers=headers)

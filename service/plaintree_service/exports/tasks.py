@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from plaintree.exchange.python import to_python
 from plaintree.exchange.sql import to_sql
 from plaintree_service.http.bodies import RequestModel
-from plaintree_service.models.packing import unpack
+from plaintree_service.models.packing import ModelSource, unpack
 from plaintree_service.runtime.child import Parent
 
 
@@ -39,8 +39,8 @@ class ExportOptions(RequestModel):
         return self
 
 
-def write_code(_: Parent, ref: str, packed: bytes, options: ExportOptions) -> bytes:
-    model = unpack(packed)
+def write_code(_: Parent, ref: str, source: ModelSource, options: ExportOptions) -> bytes:
+    model = unpack(source)
     if options.format is ExportFormat.PYTHON:
         return to_python(model, ref).encode()
     return to_sql(model, options.dialect or SqlDialect.SQLITE, ref, options.keep).encode()

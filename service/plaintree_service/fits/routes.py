@@ -12,7 +12,7 @@ from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import store, tasks
 from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
 from plaintree_service.fits.tasks import FitIdentity
-from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse_options, save_body
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, Ref
@@ -70,7 +70,7 @@ async def fit_file(
 ) -> ModelVersion:
     """Fit a new version of a model to a file."""
     form_fields = form.model_dump(include={"name", "target"}, exclude_none=True)
-    options = parse_options(FitFileOptions, form.options, **form_fields)
+    options = await state.parse_options(FitFileOptions, form.options, **form_fields)
     file = await form.save(folder)
     identity = await state.pool.run(tasks.identify_file, key, file, options) if key else None
     check = partial(state.pool.run, tasks.check_file, file, form.file_name, options, state.settings.limits)

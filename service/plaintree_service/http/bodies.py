@@ -3,19 +3,27 @@
 import asyncio
 import shutil
 from codecs import BOM_UTF8
+from collections.abc import AsyncIterable, AsyncIterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import orjson
 from fastapi import Depends, Form, Request, UploadFile
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
 from plaintree.errors import InputError
-from plaintree_service.http.errors import ApiError, invalid_request
+from plaintree_service.http.errors import ApiError, invalid_request, nested_too_deeply
+from plaintree_service.http.uploads import LARGEST_IN_MEMORY
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 Rows = Annotated[list[InstanceOf[dict[str, Any]]], Field(fail_fast=True)]
 """Records. `InstanceOf` keeps pydantic from copying each one to check its keys, which in JSON are always text."""
+Body: TypeAlias = bytes | AsyncIterator[bytes]
+"""Whole or, if it is too large to hold, in pieces that are still arriving."""
+DEEPEST_NESTING = 32
+"""For values that are stored or pickled. JSON writers give up sooner than the reader does."""
 MULTIPART = Form(media_type="multipart/form-data")
 
 
@@ -25,8 +33,29 @@ class RequestModel(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def parse(model: type[ModelT], raw: bytes, subject: str = "The body", **fields: Any) -> ModelT:
-    """Read a JSON object as `model`. `fields` are the other fields of the form that it came in."""
+def parse(model: type[ModelT], raw: bytes) -> ModelT:
+    """Read a JSON object as `model`."""
+    return _validate(model, _read_object(raw, "The body"))
+
+
+def parse_shallow(model: type[ModelT], raw: bytes, subject: str, fields: dict[str, Any]) -> ModelT:
+    """The same for settings, which get pickled and stored. `fields` are the others of the form that they came in."""
+    value = _read_object(raw, subject)
+    if nesting_depth(value) > DEEPEST_NESTING:
+        raise nested_too_deeply()
+    for name, field in fields.items():
+        if value.setdefault(name, field) != field:
+            raise InputError(f"`{name}` differs between the form and `options`. Give it once.")
+    return _validate(model, value)
+
+
+def nesting_depth(value: object) -> int:
+    if isinstance(value, dict | list):
+        return 1 + max(map(nesting_depth, value.values() if isinstance(value, dict) else value), default=0)
+    return 0
+
+
+def _read_object(raw: bytes, subject: str) -> dict[str, Any]:
     try:
         value = orjson.loads(raw.removeprefix(BOM_UTF8))
     except orjson.JSONDecodeError as error:
@@ -35,18 +64,14 @@ def parse(model: type[ModelT], raw: bytes, subject: str = "The body", **fields: 
         raise ApiError(400, f"{subject} is not valid JSON: {error.msg} at {place}. {remedy}") from None
     if not isinstance(value, dict):
         raise InputError(f"{subject} must be a JSON object, with its fields between braces.")
-    for name, field in fields.items():
-        if value.setdefault(name, field) != field:
-            raise InputError(f"`{name}` differs between the form and `options`. Give it once.")
+    return value
+
+
+def _validate(model: type[ModelT], value: dict[str, Any]) -> ModelT:
     try:  # `model_validate` only adds a call, which shows in the time for one row.
         return model.__pydantic_validator__.validate_python(value)  # type: ignore[no-any-return]
     except ValidationError as error:
-        raise invalid_request(error.errors(include_input=False)) from None
-
-
-def parse_options(model: type[ModelT], options: str, **fields: Any) -> ModelT:
-    """Read the JSON in a form's field `options`."""
-    return parse(model, options.encode(), "`options`", **fields)
+        raise invalid_request(error.errors(include_input=False, include_url=False)) from None
 
 
 class FileForm(RequestModel):
@@ -73,10 +98,31 @@ async def _refuse_repeats(request: Request) -> None:
 EACH_FIELD_ONCE = [Depends(_refuse_repeats)]
 
 
+async def read_body(receive: Receive) -> Body:
+    pieces, n_bytes = [], 0
+    while (message := await receive())["type"] == "http.request":
+        pieces.append(message["body"])
+        if not message["more_body"]:
+            return b"".join(pieces)
+        if (n_bytes := n_bytes + len(pieces[-1])) > LARGEST_IN_MEMORY:
+            return _with_the_rest(pieces, receive)
+    raise ClientDisconnect
+
+
+async def _with_the_rest(pieces: list[bytes], receive: Receive) -> AsyncIterator[bytes]:
+    while pieces:
+        yield pieces.pop(0)
+    async for piece in Request({"type": "http"}, receive).stream():
+        yield piece
+
+
 async def save_body(request: Request, folder: Path) -> Path:
     """Write a raw body to a file as it arrives, for a child process to read."""
-    path = folder / "body"
+    return await save_pieces(request.stream(), folder / "body")
+
+
+async def save_pieces(pieces: AsyncIterable[bytes], path: Path) -> Path:
     with path.open("wb") as file:
-        async for chunk in request.stream():
-            file.write(chunk)
+        async for piece in pieces:
+            await asyncio.to_thread(file.write, piece)  # A busy disk makes a write wait.
     return path

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from http import HTTPStatus
@@ -49,6 +50,18 @@ class ApiError(HTTPException):
 
 def database_unavailable() -> ApiError:
     return ApiError(503, "The database cannot be reached, or is busy or full. Try again shortly.", retry_after=5)
+
+
+def overloaded(cause: str) -> ApiError:
+    return ApiError(429, f"The service is busy: {cause}. Send the request again shortly.", retry_after=2)
+
+
+def out_of_resources(error: OSError) -> ApiError:
+    """Only the code is quoted, since a message may hold a path."""
+    cause = os.strerror(error.errno) if error.errno else "Input/output error"
+    logger.error("The system refused a file or a process (%s). Check the room in TMPDIR.", cause)
+    detail = f"The service lacks room in its temporary folder, or another resource: {cause}. Try again shortly."
+    return ApiError(503, detail, retry_after=5)
 
 
 def nested_too_deeply() -> InputError:

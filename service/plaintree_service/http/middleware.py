@@ -1,32 +1,40 @@
-"""The ASGI middleware around every request: access control, the body's size limit, error responses and metrics."""
+"""The ASGI middleware around every request: access control, the body's limits, error responses and metrics."""
 
 import asyncio
 import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plaintree.errors import InputError
 from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.http.access import ANONYMOUS, Caller, KeyLookup, authorize, caller
-from plaintree_service.http.errors import ApiError, database_unavailable, format_traceback, logger, problem_response
+from plaintree_service.http.bodies import Body, read_body
+from plaintree_service.http.errors import (
+    ApiError,
+    database_unavailable,
+    format_traceback,
+    logger,
+    nested_too_deeply,
+    out_of_resources,
+    problem_response,
+)
+from plaintree_service.http.uploads import SMALL_BODY, InFlight, Upload, current_receive
 from plaintree_service.settings import MB, Settings
 
-FastRoute = Callable[[bytes, Receive], Awaitable[bytes]]
-"""Takes a request's body and returns the JSON of its response."""
+FastRoute = Callable[[Body], Awaitable[bytes | Response]]
+"""Takes a request's body and returns its response or, which is quicker, only the JSON."""
 RecordRequest = Callable[[str, str, int, float], None]
 """Takes a request's method, route, status and duration in seconds."""
 
-_SMALL_BODY = 64 * 1024
-_FEW_CHUNKS = 16
-_DRAIN_SECONDS = 10
+_MAX_QUERY_FIELDS = 200  # FastAPI's time to read them grows with their square
 _CLIENT_LEFT = 499  # as nginx records it
 _JSON = (b"content-type", b"application/json")
 _REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
@@ -52,6 +60,7 @@ class RequestMiddleware:
     app: ASGIApp
     settings: Settings
     keys: KeyLookup
+    in_flight: InFlight
     record_request: RecordRequest
     is_stopping: Callable[[], bool]
     fast_routes: Mapping[str, FastRoute] = field(default_factory=dict)
@@ -65,10 +74,11 @@ class RequestMiddleware:
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
             request_id = random.getrandbits(128).to_bytes(16).hex().encode()
         path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", 0))
-        fast_route, body = self.fast_routes.get(path), None
-        if length > _SMALL_BODY or b"transfer-encoding" in headers:
-            body = _LargeBody(receive, send, *self._limit(path))
-            receive, send = body.receive, body.send
+        fast_route, upload = self.fast_routes.get(path), None
+        if length > SMALL_BODY or b"transfer-encoding" in headers or b"content-encoding" in headers:
+            upload = Upload(receive, send, self.in_flight, *self._limit(path))
+            receive, send = upload.receive, upload.send
+        current_receive.set(receive)
 
         def send_with_id(message: Message) -> "Awaitable[None]":  # quoted, or it is evaluated per request
             nonlocal status
@@ -82,15 +92,18 @@ class RequestMiddleware:
                 actor = await authorize(self.keys, scope, headers)
             finally:
                 caller.set(Caller(actor, request_id.decode()))
-            if body:
-                body.check(length)
-            if fast_route:
-                answer = await fast_route(await _read_all(receive), receive)
+            if upload:
+                upload.admit(length, headers.get(b"content-encoding", b""))
+            if not fast_route:
+                if scope["query_string"].count(b"&") >= _MAX_QUERY_FIELDS:
+                    raise InputError(f"The query has more than {_MAX_QUERY_FIELDS} parameters.")
+                await self.app(scope, receive, send_with_id)
+            elif isinstance(answer := await fast_route(await read_body(receive)), bytes):
                 status, sent = 200, (_JSON, (b"content-length", b"%d" % len(answer)), (b"x-request-id", request_id))
                 await send({"type": "http.response.start", "status": status, "headers": sent})
                 await send({"type": "http.response.body", "body": answer})
             else:
-                await self.app(scope, receive, send_with_id)
+                await answer(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # uvicorn would log a traceback, and answer 500.
@@ -101,6 +114,9 @@ class RequestMiddleware:
                 await problem_response(stopped, path)(scope, receive, send_with_id)
         except Exception as error:
             await problem_response(_as_api_error(error), path)(scope, receive, send_with_id)
+        finally:
+            if upload:
+                upload.release()
         route = path if fast_route else getattr(scope.get("route"), "path", "other")
         self.record_request(scope["method"], route, status, time.perf_counter() - started)
 
@@ -120,51 +136,15 @@ class RequestMiddleware:
         return megabytes * MB + slack, f"The request is larger than the limit of {megabytes} MB. {remedy}"
 
 
-async def _read_all(receive: Receive) -> bytes:
-    chunks = []
-    while (message := await receive())["type"] == "http.request":
-        chunks.append(message.get("body", b""))
-        if not message.get("more_body"):
-            # Joining many takes milliseconds, but releases the GIL.
-            return b"".join(chunks) if len(chunks) <= _FEW_CHUNKS else await asyncio.to_thread(b"".join, chunks)
-    raise ClientDisconnect
-
-
 def _as_api_error(error: Exception) -> InputError | HTTPException:
     if isinstance(error, InputError | HTTPException):
         return error
     if isinstance(error, CONNECTION_ERRORS):
         logger.warning("The database did not answer a request: %s", type(error).__name__)
         return database_unavailable()
+    if isinstance(error, OSError):
+        return out_of_resources(error)
+    if isinstance(error, RecursionError):
+        return nested_too_deeply()
     logger.error("A request failed:\n%s", format_traceback(error))
     return ApiError(500, "The service met a fault of its own. Its log says where.")
-
-
-class _LargeBody:
-    """Enforces the size limit as a body arrives, since a chunked one declares no length."""
-
-    def __init__(self, receive: Receive, send: Send, limit: int, message: str) -> None:
-        self._receive, self._send, self._limit, self._message = receive, send, limit, message
-        self._received, self._more = 0, True
-
-    def check(self, length: int) -> None:
-        if length > self._limit:
-            raise ApiError(413, self._message)
-
-    async def receive(self) -> Message:
-        message = await self._receive()
-        self._more = message.get("more_body", False)
-        self._received += len(message.get("body", b""))
-        self.check(self._received)
-        return message
-
-    async def send(self, message: Message) -> None:
-        if self._more and message["type"] == "http.response.body" and not message.get("more_body"):
-            # Answer at once but keep reading: a client that is still sending would see a reset, not the answer.
-            await self._send({**message, "more_body": True})
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_DRAIN_SECONDS):
-                    while (await self._receive()).get("more_body"):
-                        pass
-            message = {"type": "http.response.body"}
-        await self._send(message)

@@ -20,8 +20,8 @@ _STATUS_DESCRIPTIONS = {
     409: "The state of the model or dataset does not allow this.",
     413: "The body is larger than the limit.",
     422: "The input cannot be used.",
-    429: "The queue of fits and analyses is full.",
-    503: "The database cannot be reached.",
+    429: "A queue is full, or too many large requests are under way. See `Retry-After`.",
+    503: "The service lacks its database, room on disk or a process. See `Retry-After`.",
 }
 _extra_models: list[type[BaseModel]] = [Problem]
 

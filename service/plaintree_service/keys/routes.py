@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 
-from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import PathName
@@ -16,7 +15,7 @@ router = APIRouter(prefix="/keys", tags=["keys"])
 @router.post("", status_code=201, responses=error_responses(400, 409, 413), openapi_extra=json_body(KeyRequest))
 async def create_key(request: Request, response: Response, state: StateDep) -> NewKey:
     """Make a named key, and show it this once. From the first key on, every caller needs one."""
-    new_key = parse(KeyRequest, await request.body())
+    new_key = await state.parse_body(KeyRequest, request)
     key = await state.write_and_refresh(store.add, new_key, has_administrator=state.settings.api_key is not None)
     response.headers["Cache-Control"] = "no-store"
     return key

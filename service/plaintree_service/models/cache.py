@@ -1,31 +1,40 @@
 """Loaded models and the versions that refs resolve to, cached so that a prediction does not wait for the database."""
 
 import asyncio
-import gzip
-import time
+import contextvars
+import weakref
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import AsyncIterator, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Annotated
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, select
 
-from plaintree.errors import InputError
 from plaintree.explain.predictor import Predictor
-from plaintree.model.document import from_json
+from plaintree.model.model import Model
 from plaintree.predict.policy import Decider, Policy
-from plaintree_service.database.engine import Database, latest_revision
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database, latest_revision
 from plaintree_service.database.tables import aliases, models
-from plaintree_service.http.errors import ApiError
+from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.packing import Part
+from plaintree_service.models.packing import ModelSource, Part, share, unpack
+from plaintree_service.models.sharing import SharedModel
+from plaintree_service.runtime.lanes import Lane
+from plaintree_service.runtime.pool import ProcessPool
+from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.state import instance_of
+from plaintree_service.settings import MB
 
-_PRELOAD_SECONDS = 0.5
+_QUIET_START_SECONDS = 0.5  # most services load their models so soon, and then never say that they are not ready
+_PRELOAD_TRIES = 3
+_PARSED_HERE_BYTES = 2 * MB  # parsing holds the GIL, for about five milliseconds a megabyte
+_INLINE_MICROSECONDS = 15_000
 _LOOKUP_SECONDS = 5
 _KEPT_DECIDERS = 8
 _parse = lru_cache(1024)(Ref.parse)
@@ -36,16 +45,23 @@ class LoadedModel:
     ref: str
     """The version, as in `churn@3`. It never means another model, so it is the key of every cache."""
     predictor: Predictor
-    packed: bytes
-    """The stored document, to hand to a child process without the database."""
+    source: ModelSource
+    """What a child process opens the model from, without the database."""
     nbytes: int
+    """An estimate of the memory that this process needs for it, beside a shared file."""
+    max_inline_rows: int
+    """So many can be scored on the event loop, even if every cell is wrong and every answer is explained."""
     _deciders: LRUCache[str, Decider] = field(default_factory=lambda: LRUCache(_KEPT_DECIDERS))
 
     @classmethod
-    def load(cls, version: Ref, packed: bytes) -> "LoadedModel":
-        model = from_json(document := gzip.decompress(packed))
-        # A predictor also keeps its answers' texts, which grow with the document.
-        return cls(str(version), Predictor(model), packed, model.nbytes + 4 * len(document) + 64 * 1024)
+    def load(cls, version: Ref, source: ModelSource) -> "LoadedModel":
+        predictor = Predictor(model := unpack(source))
+        predictor.answer([{}], absent_as_missing=True, skip_errors=True)  # so that no request builds what it caches
+        return cls(str(version), predictor, source, _own_bytes(model, source), _max_inline_rows(model))
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.source.array_bytes if isinstance(self.source, SharedModel) else 0
 
     def decider(self, policy_ref: str, policy: Policy) -> Decider:
         try:
@@ -54,42 +70,106 @@ class LoadedModel:
             return self._deciders.setdefault(policy_ref, Decider(self.predictor.model, policy))
 
 
-class ModelCache(LRUCache[Ref, LoadedModel]):
-    """Loaded models within `max_bytes`. A larger model counts as exactly that, so it is kept, but alone."""
+def _own_bytes(model: Model, source: ModelSource) -> int:
+    if isinstance(source, bytes):
+        return len(source) + 4 * _unpacked_length(source) + model.nbytes + 64 * 1024
+    # Contributions need a number for each of `values`. Only a single tree keeps texts, for each node.
+    texts = 200 * len(model.only_tree.nodes) if len(model.trees) == 1 else 0
+    return 8 * len(source.pickled) + model.joined[0].values.nbytes + texts
 
-    def __init__(self, max_bytes: int) -> None:
-        super().__init__(max_bytes, getsizeof=lambda loaded: min(loaded.nbytes, max_bytes))
+
+def _unpacked_length(document: bytes) -> int:
+    """gzip ends with it, modulo 2**32."""
+    return max(len(document), int.from_bytes(document[-4:], "little"))
+
+
+def _max_inline_rows(model: Model) -> int:
+    columns, trees, outputs = len(model.interval_features), len(model.trees), model.schema.target.n_outputs
+    microseconds = 100 + 5 * columns + trees + outputs * (1 + (columns + trees) / 20)
+    return max(2, int(_INLINE_MICROSECONDS / microseconds))
+
+
+class ModelCache(LRUCache[Ref, LoadedModel]):
+    """Loaded models within `max_bytes`. A larger model counts as exactly that, so it is kept, but alone.
+
+    A shared file counts only in the process that owns it.
+    """
+
+    def __init__(self, max_bytes: int, *, owns_files: bool = False) -> None:
+        super().__init__(max_bytes, lambda loaded: min(loaded.nbytes + (owns_files and loaded.shared_bytes), max_bytes))
 
 
 class ModelLoader:
-    """Resolves refs and loads models for the serving process. Concurrent requests for a version share one load."""
+    """Resolves refs and loads models for the serving process. Concurrent requests for a version share one load.
 
-    def __init__(self, database: Database, max_bytes: int) -> None:
-        self._database, self._cache = database, ModelCache(max_bytes)
+    A large document is parsed in a child: one of `lane` that happens to be free, or else one of `loaders`.
+    """
+
+    def __init__(
+        self, database: Database, max_bytes: int, scratch: ScratchDirectory, lane: Lane, loaders: ProcessPool
+    ) -> None:
+        self._database, self._cache = database, ModelCache(max_bytes, owns_files=True)
+        self._scratch, self._lane, self._loaders = scratch, lane, loaders
+        self._thread = ThreadPoolExecutor(1)  # More would only take the GIL from the event loop more often.
         self._resolved: defaultdict[str, dict[Ref, Ref]] = defaultdict(dict)  # by name, each ref's version
         self._loading: dict[Ref, asyncio.Task[LoadedModel]] = {}
-        self._revision = 0
+        self._revision, self._is_ready = 0, False
         # Reads of the database take turns, so that a stale version is never stored over a newer one.
         self._reading = asyncio.Lock()
 
-    async def preload(self) -> None:
-        """Load the live models, newest first, until the cache is full or half a second has passed."""
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
         self._revision, names = await self._database.read(_live_names)
-        deadline = time.monotonic() + _PRELOAD_SECONDS
+        preloading = asyncio.create_task(self._preload(names))
+        try:
+            await asyncio.wait([preloading], timeout=_QUIET_START_SECONDS)
+            yield
+        finally:
+            for task in (tasks := [preloading, *self._loading.values()]):
+                task.cancel()
+            await asyncio.wait(tasks)
+            self._loaders.close()
+
+    def require_ready(self) -> None:
+        if not self._is_ready:
+            raise ApiError(503, "The live models are still being loaded. Try again shortly.", retry_after=1)
+
+    async def _preload(self, names: list[str]) -> None:
+        """Newest first, until the cache is full. One that cannot be loaded must not keep the others from serving."""
         for name in names:
-            with suppress(ApiError, InputError):
-                loaded = await self.get(name)
-                if self._cache.currsize + loaded.nbytes > self._cache.maxsize or time.monotonic() > deadline:
+            try:
+                if not await self._preload_one(name):
                     break
+            except Exception as error:
+                logger.warning("The live version of %s could not be loaded: %s", name, type(error).__name__)
+        self._is_ready = True
+
+    async def _preload_one(self, name: str, tries: int = _PRELOAD_TRIES) -> bool:
+        """Return whether there was room for it."""
+        try:
+            if (version := await self.resolve(name)) not in self._cache:
+                await asyncio.shield(self._start_loading(version, may_evict=False))
+        except (ApiError, *CONNECTION_ERRORS) as error:
+            if tries == 1 or (isinstance(error, ApiError) and error.status_code != 503):
+                raise
+            await asyncio.sleep(1)
+            return await self._preload_one(name, tries - 1)
+        return version in self._cache
 
     async def get(self, text: str) -> LoadedModel:
         version = self._known(_parse(text)) or await self.resolve(text)
         try:
             return self._cache[version]
         except KeyError:
-            if version not in self._loading:
-                self._loading[version] = asyncio.create_task(self._load(version))
-        return await asyncio.shield(self._loading[version])
+            return await asyncio.shield(self._start_loading(version))
+
+    async def get_for_child(self, text: str) -> LoadedModel:
+        """As `get`, for its `source`. Some systems clear old temporary files, and then the model is loaded again."""
+        loaded = await self.get(text)
+        if isinstance(loaded.source, SharedModel) and not loaded.source.path.exists():
+            self._cache.pop(_parse(loaded.ref), None)
+            return await self.get(loaded.ref)
+        return loaded
 
     async def resolve(self, text: str) -> Ref:
         """The ready version that a ref resolves to."""
@@ -102,11 +182,6 @@ class ModelLoader:
             detail = f"The database did not say in time which version {ref} is. Try again shortly."
             raise ApiError(503, detail, retry_after=5) from None
 
-    async def document(self, version: Ref) -> bytes:
-        if loaded := self._cache.get(version):
-            return loaded.packed
-        return (await self._database.read(lookup.read_part, version, Part.DOCUMENT))[1]
-
     def _known(self, ref: Ref) -> Ref | None:
         return self._resolved.get(ref.name, {}).get(ref)
 
@@ -117,19 +192,41 @@ class ModelLoader:
                 self._resolved[ref.name] |= {ref: version, version: version}
             return version
 
-    async def _load(self, version: Ref) -> LoadedModel:
+    def _start_loading(self, version: Ref, *, may_evict: bool = True) -> asyncio.Task[LoadedModel]:
+        if version not in self._loading:
+            # In a context of its own, since it goes on if the client who asked first leaves.
+            task = asyncio.create_task(self._load(version, may_evict), context=contextvars.Context())
+            self._loading[version] = task
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Nobody may be waiting.
+        return self._loading[version]
+
+    async def _load(self, version: Ref, may_evict: bool) -> LoadedModel:
         try:
-            loaded = await asyncio.to_thread(LoadedModel.load, version, await self.document(version))
-            self._cache[version] = loaded
+            _, document = await self._database.read(lookup.read_part, version, Part.DOCUMENT)
+            source = document if _unpacked_length(document) <= _PARSED_HERE_BYTES else await self._share(document)
+            loaded = await asyncio.get_running_loop().run_in_executor(self._thread, LoadedModel.load, version, source)
+            if may_evict or self._cache.currsize + self._cache.getsizeof(loaded) <= self._cache.maxsize:
+                self._cache[version] = loaded
             return loaded
         finally:
             del self._loading[version]
+
+    async def _share(self, document: bytes) -> SharedModel:
+        """The file stays for as long as the cache or a request refers to it."""
+        async with self._scratch.folder() as folder:
+            pool = self._lane if self._lane.has_free_child else self._loaders
+            shared = await pool.run(share, document, folder / "arrays")
+            shared = replace(shared, path=self._scratch.keep(shared.path))
+        weakref.finalize(shared, _remove_soon, asyncio.get_running_loop(), shared.path)
+        return shared
 
     async def refresh(self) -> None:
         async with self._reading:
             self._revision, changes = await self._database.read(_changes, self._revision, self._resolved)
             for ref, version in changes.items():
                 if version:
+                    if version not in self._cache and self._known(ref) in self._cache:  # an alias in use has moved
+                        self._start_loading(version)
                     self._resolved[ref.name] |= {ref: version, version: version}
                 else:
                     del self._resolved[ref.name][ref]
@@ -139,8 +236,14 @@ class ModelLoader:
 ModelLoaderDep = Annotated[ModelLoader, instance_of(ModelLoader)]
 
 
+def _remove_soon(loop: asyncio.AbstractEventLoop, path: Path) -> None:
+    """On a thread, and after the file is unmapped, since whichever comes last waits while its pages are freed."""
+    with suppress(RuntimeError):  # The loop is closed, and the whole scratch folder is gone.
+        loop.call_soon_threadsafe(loop.run_in_executor, None, partial(path.unlink, missing_ok=True))
+
+
 def _live_names(connection: Connection) -> tuple[int, list[str]]:
-    live = select(aliases.c.name).where(aliases.c.alias == LIVE).order_by(aliases.c.updated_at.desc()).limit(1000)
+    live = select(aliases.c.name).where(aliases.c.alias == LIVE).order_by(aliases.c.updated_at.desc())
     return latest_revision(connection), list(connection.scalars(live))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 
@@ -16,12 +16,16 @@ from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
 from plaintree.table.schema import Schema
+from plaintree_service.http.bodies import DEEPEST_NESTING, nesting_depth
 from plaintree_service.models.schemas import Description, ImportanceListing
+from plaintree_service.models.sharing import SharedModel
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
-_DEEPEST_DETAILS = 32
 _DESCRIBED = ("algorithm", "used_columns", "interval_columns", "params", "monotone", "size", "details")
+
+ModelSource: TypeAlias = bytes | SharedModel
+"""What a child process opens a model from: its gzipped document, or the file that a large one was loaded into."""
 
 
 class Part(StrEnum):
@@ -73,18 +77,16 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
     return PackedModel(description | {"unlisted": unlisted}, {part: folder / part for part in values})
 
 
-def unpack(document: bytes) -> Model:
-    return from_json(gzip.decompress(document))
+def unpack(source: ModelSource) -> Model:
+    return source.open() if isinstance(source, SharedModel) else from_json(gzip.decompress(source))
+
+
+def share(_: Parent, document: bytes, path: Path) -> SharedModel:
+    return SharedModel.write(unpack(document), path)
 
 
 def pack_document(_: Parent, document: Path, max_megabytes: int) -> PackedModel:
     model = from_json(document.read_bytes())
-    if _depth([model.params, model.details]) > _DEEPEST_DETAILS:  # JSON writers give up sooner than the reader does
+    if nesting_depth([model.params, model.details]) > DEEPEST_NESTING:
         raise InputError("The document's `params` or `details` are nested too deeply. Send an exported model.")
     return pack(model, document.parent, max_megabytes)
-
-
-def _depth(value: object) -> int:
-    if isinstance(value, dict | list):
-        return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
-    return 0

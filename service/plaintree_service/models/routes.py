@@ -16,14 +16,14 @@ from plaintree.explain.rules import NodeListing, RuleListing
 from plaintree.table.table import Table
 from plaintree_service.database.chunks import CHUNK_BYTES
 from plaintree_service.datasets import store as datasets
-from plaintree_service.http.bodies import parse, save_body
+from plaintree_service.http.bodies import save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
 from plaintree_service.models import lookup, schemas, store
 from plaintree_service.models.cache import ModelLoaderDep
-from plaintree_service.models.packing import Part, pack_document, unpack
+from plaintree_service.models.packing import ModelSource, Part, pack_document, unpack
 from plaintree_service.models.schemas import Alias, AliasHistory, AliasListing, AliasRequest, ModelPage, ModelVersion
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.queue import Status
@@ -71,12 +71,12 @@ async def cancel_fit(ref: PathRef, state: StateDep) -> ModelVersion:
 async def get_page(ref: PathRef, state: StateDep, models: ModelLoaderDep) -> Response:
     """A single tree as a page: find your rule, then add one amount from each line. Other models get a 422."""
     version = lookup.ref_of(await state.database.read(lookup.find_ready, ref))
-    page = await state.pool.run(_write_page, await models.document(version))
+    page = await state.pool.run(_write_page, (await models.get_for_child(str(version))).source)
     return Response(page, media_type="application/json", headers={MODEL_HEADER: str(version)})
 
 
-def _write_page(_: Parent, document: bytes) -> str:
-    return list_page(unpack(document)).model_dump_json()
+def _write_page(_: Parent, source: ModelSource) -> str:
+    return list_page(unpack(source)).model_dump_json()
 
 
 @router.get("/models/{ref}/rules", response_model=RuleListing, responses=error_responses(404, 409))
@@ -136,13 +136,14 @@ async def get_dependence(
     weight = row["spec"].get("weight") if table_id == row["dataset"] else None
     table = await state.database.read(datasets.copy_table, folder, table_id)
     response.headers[MODEL_HEADER] = str(version)
-    return await state.pool.run(_partial_dependence, await models.document(version), table, feature, weight, points)
+    loaded = await models.get_for_child(str(version))
+    return await state.pool.run(_partial_dependence, loaded.source, table, feature, weight, points)
 
 
 def _partial_dependence(
-    _: Parent, document: bytes, table: Path, feature: str, weight: str | None, points: int
+    _: Parent, source: ModelSource, table: Path, feature: str, weight: str | None, points: int
 ) -> Dependence:
-    return table_dependence(unpack(document), feature, Table.load(table), weight, points)
+    return table_dependence(unpack(source), feature, Table.load(table), weight, points)
 
 
 @alias_router.get("")
@@ -160,7 +161,7 @@ async def get_alias(name: PathName, alias: PathAlias, state: StateDep) -> Alias:
 @alias_router.put("/{alias}", responses=error_responses(400, 409, 413), openapi_extra=json_body(AliasRequest))
 async def set_alias(name: PathName, alias: PathAlias, request: Request, state: StateDep) -> Alias:
     """Point an alias at a version that is ready. Every process follows within a second."""
-    version = parse(AliasRequest, await request.body()).version
+    version = (await state.parse_body(AliasRequest, request)).version
     return await state.write_and_refresh(store.set_alias, name, alias, version)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from plaintree_service.database.tables import now
-from plaintree_service.http.bodies import parse, save_body
+from plaintree_service.http.bodies import save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import PathName, PathRef, Ref
@@ -49,7 +49,7 @@ async def get_shadow(name: PathName, state: StateDep, monitor: MonitorDep, hours
 @router.put("/{name}/log", responses=error_responses(400, 413), openapi_extra=json_body(LogSettings))
 async def set_log(name: PathName, request: Request, state: StateDep) -> Log:
     """Turn the prediction log on for all versions of a model, or replace its settings."""
-    return await state.write_and_refresh(store.start_log, name, parse(LogSettings, await request.body()))
+    return await state.write_and_refresh(store.start_log, name, await state.parse_body(LogSettings, request))
 
 
 @router.get("/{name}/log")

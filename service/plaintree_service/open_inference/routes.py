@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Path, Request
 from fastapi.responses import Response
 
-from plaintree_service.http.errors import ApiError
+from plaintree_service.http.bodies import read_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import PathName, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
@@ -21,25 +21,23 @@ from plaintree_service.open_inference.schemas import (
     ServerMetadata,
     ServerReadiness,
 )
-from plaintree_service.open_inference.tensors import Message
+from plaintree_service.open_inference.tensors import BINARY, JSON_LENGTH, Message
 from plaintree_service.predictions.routes import PredictionService, PredictionServiceDep
 from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(prefix="/v2", tags=["open inference"])
 
-_JSON_LENGTH = "Inference-Header-Content-Length"
-_BINARY = "application/octet-stream"
-_INLINE_REQUEST_BYTES = 16 * 1024  # a larger request is translated in a child, and not on the event loop
+_INLINE_BYTES, _INLINE_CELLS, _BATCH_CELLS = 32 * 1024, 1000, 200_000  # beyond these, a slower lane translates
 _MODEL_ERRORS = error_responses(404, 409)
 _INFERENCE: dict[str, Any] = {
     "response_model": InferResponse,
-    "responses": {200: {"content": {_BINARY: {}}}, **error_responses(400, 404, 409, 413)},
+    "responses": {200: {"content": {BINARY: {}}}, **error_responses(400, 404, 409, 413)},
     "openapi_extra": json_body(InferRequest),
 }
 
 PathVersion = Annotated[str, Path(description="A version number or an alias.")]
 JsonLength = Annotated[
-    int | None, Header(alias=_JSON_LENGTH, ge=0, lt=2**63, description="The JSON's bytes, if binary data follows it.")
+    int | None, Header(alias=JSON_LENGTH, ge=0, lt=2**63, description="The JSON's bytes, if binary data follows it.")
 ]
 
 
@@ -56,9 +54,10 @@ async def is_server_live() -> ServerLiveness:
 
 
 @router.get("/health/ready")
-async def is_server_ready(state: StateDep) -> ServerReadiness:
+async def is_server_ready(state: StateDep, models: ModelLoaderDep) -> ServerReadiness:
     """Answers when `/health` does. It needs no key."""
     state.shutdown.require_running()
+    models.require_ready()
     return ServerReadiness(live=True, ready=True)
 
 
@@ -116,14 +115,16 @@ async def _describe(models: ModelLoader, ref: str) -> ModelMetadata:
 
 
 async def _infer(predictions: PredictionService, ref: str, request: Request, json_length: int | None) -> Response:
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise ApiError(400, "A compressed body is not accepted. Send it without `Content-Encoding`.")
-    message, limit = Message(await request.body(), json_length), predictions.settings.max_json_mb
-    if len(message.body) <= _INLINE_REQUEST_BYTES:
-        body, options = tensors.to_predict_request(None, ref, message, limit)
-    else:
-        body, options = await predictions.pool.run(tensors.to_predict_request, ref, message, limit)
-    reply = await predictions.predict(partial(tensors.to_infer_response, options), body, request.receive)
-    if reply.json_length is None:
-        return Response(reply.body, media_type="application/json")
-    return Response(reply.body, headers={_JSON_LENGTH: str(reply.json_length)}, media_type=_BINARY)
+    async with predictions.scratch.spool() as spool:
+        sent = await spool.receive(await read_body(request.receive))
+        args, translated = (ref, Message(sent, json_length), predictions.settings.max_json_mb, spool), None
+        if isinstance(sent, bytes):
+            if len(sent) <= _INLINE_BYTES:
+                translated = tensors.to_predict_request(None, *args, _INLINE_CELLS)
+            translated = translated or await predictions.batches.run(tensors.to_predict_request, *args, _BATCH_CELLS)
+        translated = translated or await predictions.bulk.run(tensors.to_predict_request, *args)
+        assert translated
+        body, options = translated
+        response = await predictions.predict(partial(tensors.to_infer_response, options), body)
+    assert isinstance(response, Response)
+    return response

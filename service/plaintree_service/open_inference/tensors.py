@@ -29,10 +29,13 @@ from plaintree_service.open_inference.schemas import (
     RequestedOutput,
     TensorMetadata,
 )
-from plaintree_service.predictions.tasks import PredictedRequest
+from plaintree_service.predictions.tasks import PredictedRequest, Reply
 from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.scratch import Payload, Spool, read_payload
 from plaintree_service.settings import MB
 
+JSON_LENGTH = "Inference-Header-Content-Length"
+BINARY = "application/octet-stream"
 _NULL_SUBSTITUTES: dict[str, Label] = {"rule": 0, "warnings": ""}  # a tensor cannot hold a null
 _INPUT_TYPES = {"number": Datatype.FP64, "boolean": Datatype.BOOL}
 _LABEL_TYPES = {bool: Datatype.BOOL, int: Datatype.INT64, float: Datatype.FP64, str: Datatype.BYTES}
@@ -40,7 +43,7 @@ _TEXT_LENGTH = struct.Struct("<I")
 
 
 class Message(NamedTuple):
-    body: bytes
+    body: Payload
     json_length: int | None
     """Where the binary data begins, if there is any."""
 
@@ -57,16 +60,20 @@ def output_tensors(target: Target) -> list[TensorMetadata]:
     return [TensorMetadata(name=name, datatype=datatype, shape=[-1]) for name, datatype in types.items()]
 
 
-def to_predict_request(_: Parent | None, ref: str, message: Message, max_megabytes: int) -> tuple[bytes, InferOptions]:
-    """The JSON of a `PredictRequest`, and the options for `to_infer_response`."""
-    stream = BytesIO(message.body)
+def to_predict_request(
+    _: Parent | None, ref: str, message: Message, max_megabytes: int, spool: Spool, max_cells: float = math.inf
+) -> tuple[Payload, InferOptions] | None:
+    """The JSON of a `PredictRequest`, and the options for `to_infer_response`; None for more than `max_cells`."""
+    stream = BytesIO(raw := read_payload(message.body))
     try:  # Not `parse`, since clients write a missing number as NaN.
         request = InferRequest.model_validate_json(stream.read(message.json_length))
     except ValidationError as error:
         raise invalid_request(error.errors(include_input=False)) from None
     _check_shapes(request.inputs, max_megabytes)
+    if sum(_weigh(tensor) for tensor in request.inputs) > max_cells:
+        return None
     sizes = [tensor.parameters.binary_data_size if tensor.parameters else None for tensor in request.inputs]
-    if (declared := sum(filter(None, sizes))) != (sent := len(message.body) - stream.tell()):
+    if (declared := sum(filter(None, sizes))) != (sent := len(raw) - stream.tell()):
         raise InputError(f"The inputs declare {declared:,} bytes of binary data, but {sent:,} follow the JSON.")
     columns = {
         tensor.name: _read_cells(tensor, None if size is None else stream.read(size))
@@ -75,7 +82,13 @@ def to_predict_request(_: Parent | None, ref: str, message: Message, max_megabyt
     rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
     absent_as_missing = (request.parameters or InferParameters()).absent_as_missing
     body = to_json({"model": ref, "rows": rows if columns else [{}], "absent_as_missing": absent_as_missing})
-    return body, InferOptions(id=request.id, parameters=request.parameters, outputs=request.outputs)
+    return spool.hold(body), InferOptions(id=request.id, parameters=request.parameters, outputs=request.outputs)
+
+
+def _weigh(tensor: InputTensor) -> int:
+    """Its cells, as declared or as sent. Each row repeats the name, so a long one counts for several."""
+    n_bytes = (tensor.parameters and tensor.parameters.binary_data_size) or 0
+    return max(tensor.shape[0] * (1 + len(tensor.name) // 100), n_bytes // 8)
 
 
 def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
@@ -88,7 +101,7 @@ def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
         raise TooLargeError(f"As JSON records, these rows are larger than the limit of {max_megabytes} MB. {remedy}")
 
 
-def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Message:
+def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Reply:
     loaded, predictions = predicted.loaded, predicted.predictions
     datatypes = {tensor.name: tensor.datatype for tensor in output_tensors(loaded.predictor.model.schema.target)}
     wanted = {output.name: output for output in options.outputs or [RequestedOutput(name=name) for name in datatypes]}
@@ -110,7 +123,9 @@ def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Mes
             outputs.append(tensor | {"data": cells})
     ref, request_id = Ref.parse(loaded.ref), predicted.id if options.id is None else options.id
     head = orjson.dumps({"model_name": ref.name, "model_version": str(ref.label), "id": request_id, "outputs": outputs})
-    return Message(b"".join([head, *binary]), len(head) if binary else None)
+    if binary:
+        return Reply(b"".join([head, *binary]), BINARY, {JSON_LENGTH: str(len(head))})
+    return Reply(head, "application/json", {})
 
 
 def _is_binary(output: RequestedOutput, options: InferOptions) -> bool:

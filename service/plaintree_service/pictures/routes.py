@@ -12,10 +12,9 @@ from fastapi.responses import HTMLResponse, Response
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions, RowOptions
 from plaintree_service.analyses import store as analyses
 from plaintree_service.datasets import store as datasets
-from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import Pagination
-from plaintree_service.http.refs import MODEL_HEADER, PathRef
+from plaintree_service.http.refs import MODEL_HEADER, PathRef, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.schemas import ModelVersion
@@ -55,12 +54,12 @@ class _Renderer:
 
 
 async def _renderer(ref: PathRef, state: StateDep, models: ModelLoaderDep, folder: TempFolder) -> _Renderer:
-    resolved = await models.resolve(str(ref))
+    loaded = await models.get_for_child(str(ref))
+    resolved = Ref.parse(loaded.ref)
     version = await state.database.read(lookup.get, resolved)
     newest_first = (await state.database.read(analyses.page, resolved, Pagination())).analyses
     reliability = next((analysis.reliability for analysis in newest_first if analysis.reliability), None)
-    document = await models.document(resolved)
-    stored = tasks.StoredVersion(document, version.dataset, version.spec, state.settings.limits, reliability)
+    stored = tasks.StoredVersion(loaded.source, version.dataset, version.spec, state.settings.limits, reliability)
     return _Renderer(state, folder, version, stored)
 
 
@@ -87,9 +86,9 @@ async def get_picture(
     responses=_OR_AS_TEXT | error_responses(400, 413),
     openapi_extra=json_body(RowOptions),
 )
-async def draw_path(request: Request, renderer: RendererDep) -> SvgResponse:
+async def draw_path(request: Request, state: StateDep, renderer: RendererDep) -> SvgResponse:
     """The tree as SVG, with one record's path highlighted. It is a POST so that the record stays out of logs."""
-    return await renderer.picture(PictureName.TREE, parse(RowOptions, await request.body()), request)
+    return await renderer.picture(PictureName.TREE, await state.parse_body(RowOptions, request), request)
 
 
 @router.get("/models/{ref}/card", response_class=HTMLResponse)

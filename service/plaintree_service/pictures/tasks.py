@@ -10,7 +10,7 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
 from plaintree.table.table import Table
-from plaintree_service.models.packing import unpack
+from plaintree_service.models.packing import ModelSource, unpack
 from plaintree_service.runtime.child import Parent
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class StoredVersion:
     """What drawing needs. The training table is fetched from the parent only for a picture that shows rows."""
 
-    document: bytes
+    source: ModelSource
     dataset: str | None
     spec: dict[str, Any] | None
     limits: Limits
@@ -33,7 +33,7 @@ class StoredVersion:
         def load_rows() -> Dataset:
             return prepare(Table.load(parent.ask(self.dataset)), FitSpec.model_validate(self.spec), self.limits)
 
-        return Gallery(unpack(self.document), load_rows if self.dataset else None, self.reliability)
+        return Gallery(unpack(self.source), load_rows if self.dataset else None, self.reliability)
 
 
 def list_pictures(parent: Parent, stored: StoredVersion) -> PictureListing:

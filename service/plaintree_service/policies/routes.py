@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 
 from plaintree.predict.policy import preview
-from plaintree_service.http.bodies import parse
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import NAME_PATTERN
@@ -22,7 +21,7 @@ PolicyRef = Annotated[str, Path(description="`claims@2`, or `claims` for the new
 @router.post("", status_code=201, responses=error_responses(400, 413), openapi_extra=json_body(PolicyRequest))
 async def create_policy(request: Request, state: StateDep) -> PolicyVersion:
     """Make the next version of a policy. Predictions that name the policy without a version follow it at once."""
-    return await state.write_and_refresh(store.add, parse(PolicyRequest, await request.body()))
+    return await state.write_and_refresh(store.add, await state.parse_body(PolicyRequest, request))
 
 
 @router.get("")

@@ -3,30 +3,30 @@
 import asyncio
 import json
 import random
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Annotated, Protocol, TypeVar, TypeVarTuple
+from typing import Annotated, BinaryIO, Protocol, TypeVar, TypeVarTuple, cast
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
-from starlette.types import Receive
 
 from plaintree.assess.drift import Counts, Traffic
-from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse, parse_options
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, Ref
+from plaintree_service.http.uploads import SMALL_BODY
 from plaintree_service.models.cache import LoadedModel, ModelLoader
+from plaintree_service.models.packing import ModelSource
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.policies.store import PolicyCache
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
 from plaintree_service.predictions.tasks import (
     ChildReport,
     PredictedRequest,
+    Reply,
     ResolveRefs,
-    ServedRecords,
     ServedRequest,
     Writer,
     predict_request,
@@ -34,8 +34,9 @@ from plaintree_service.predictions.tasks import (
     score_file,
 )
 from plaintree_service.runtime.child import Parent
-from plaintree_service.runtime.pool import ProcessPool
-from plaintree_service.runtime.state import TempFolder, instance_of
+from plaintree_service.runtime.lanes import Lane
+from plaintree_service.runtime.scratch import Payload, ScratchDirectory
+from plaintree_service.runtime.state import StateDep, TempFolder, instance_of
 from plaintree_service.settings import MB, Settings
 
 T = TypeVar("T")
@@ -43,9 +44,8 @@ Args = TypeVarTuple("Args")
 
 router = APIRouter(tags=["predictions"], responses=error_responses(400, 404, 409, 413))
 
-# Up to here a request is answered on the event loop, which it holds for a few milliseconds at most.
-_INLINE_BYTES = 128 * 1024
-_INLINE_ROWS_TIMES_TREES = 256
+_BATCH_OBJECTS = 2000  # rows, and objects within them
+_LOOKUP_SECONDS = 0.01  # how long a child waits for a model before it is given other work
 _MOST_WARNINGS = 10  # proxies limit the size of headers
 
 
@@ -61,21 +61,28 @@ class PredictionMonitor(Protocol):
     def add_counts(self, version: str, counts: Counts) -> None: ...
 
 
+class _NotLoaded(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class PredictionService:
     settings: Settings
     models: ModelLoader
     policies: PolicyCache
     monitor: PredictionMonitor
-    pool: ProcessPool
+    scratch: ScratchDirectory
+    batches: Lane
+    """For requests that take milliseconds, and whose callers wait."""
+    bulk: Lane
 
-    async def predict(self, write: Writer[T], body: bytes, receive: Receive) -> T:
+    async def predict(self, write: Writer, body: Body | Payload) -> bytes | Response:
         """Answer the JSON of a `PredictRequest`, on the event loop if it is small, and else in a child."""
         monitor, answer_id = self.monitor, _new_id()
-        if len(body) <= _INLINE_BYTES:
+        if isinstance(body, bytes) and len(body) <= SMALL_BODY:
             request = parse(PredictRequest, body)
-            loaded, n_rows = await self.models.get(request.model), len(request.rows)
-            if n_rows == 1 or n_rows * len(loaded.predictor.model.trees) <= _INLINE_ROWS_TIMES_TREES:
+            loaded = await self.models.get(request.model)
+            if len(request.rows) <= loaded.max_inline_rows:
                 policy = None if request.policy is None else await self.policies.get(request.policy)
                 predicted = predict_request(answer_id, loaded, request, policy)
                 response = write(predicted)
@@ -83,22 +90,41 @@ class PredictionService:
                     monitor.traffic(loaded).count(predicted.predictions)
                     if monitor.is_recorded(loaded.ref):
                         monitor.record(loaded.ref, answer_id, predicted.served(body, response))
-                return response
-        scored, response = await self.score_in_child(receive, score_batch, body, answer_id, write)
-        if isinstance(scored.served, ServedRecords):
-            scored = scored._replace(served=scored.served._replace(request=body))
-        self.report(scored, answer_id)
-        return response
+                return response if isinstance(response, bytes) else _respond(response)
+            del request  # Parsed, it is many times as large as the body, and would wait with it.
+        is_batch = isinstance(body, bytes) and body.count(b"{") <= 1 + _BATCH_OBJECTS
+        async with self.scratch.spool() as spool:
+            lane, payload = self.batches if is_batch else self.bulk, await spool.receive(body)
+            scored, reply = await self.score_in_child(lane, score_batch, payload, answer_id, write, spool)
+            self.report(scored, answer_id)
+            return _respond(reply)
 
-    def predict_json(self, body: bytes, receive: Receive) -> Awaitable[bytes]:
-        return self.predict(PredictedRequest.to_json, body, receive)
+    def predict_json(self, body: Body) -> Awaitable[bytes | Response]:
+        return self.predict(PredictedRequest.to_json, body)
 
-    async def score_in_child(self, receive: Receive, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
-        leaving = asyncio.ensure_future(receive())  # After a whole body, only a disconnection can come.
+    async def score_in_child(self, lane: Lane, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
+        """No child waits for a model to load or for the database: the task ends, and starts again afterwards."""
+        lookup: asyncio.Task[tuple[LoadedModel, PolicyVersion | None]] | None = None
+
+        async def answer(question: ResolveRefs | Ref) -> tuple[Ref, PolicyVersion | None, bool] | ModelSource:
+            nonlocal lookup
+            lookup = lookup or asyncio.create_task(self._look_up(cast("ResolveRefs", question)))
+            if not (await asyncio.wait([lookup], timeout=_LOOKUP_SECONDS))[0]:
+                raise _NotLoaded
+            loaded, policy = lookup.result()
+            if isinstance(question, ResolveRefs):
+                return Ref.parse(loaded.ref), policy, self.monitor.is_recorded(loaded.ref)
+            return loaded.source
+
         try:
-            return await self.pool.run(task, *args, listener=self._answer_child, client_left=leaving.done)
+            with suppress(_NotLoaded):
+                return await lane.run(task, *args, listener=answer)
+            assert lookup
+            await lookup
+            return await lane.run(task, *args, listener=answer)
         finally:
-            leaving.cancel()
+            if lookup:
+                lookup.cancel()
 
     def report(self, scored: ChildReport, answer_id: str) -> None:
         """Tell the monitor of rows that a child has answered."""
@@ -107,12 +133,9 @@ class PredictionService:
             if scored.served:
                 self.monitor.record(scored.version, answer_id, scored.served)
 
-    async def _answer_child(self, question: ResolveRefs | Ref) -> tuple[Ref, PolicyVersion | None, bool] | bytes:
-        if not isinstance(question, ResolveRefs):
-            return await self.models.document(question)
-        version = await self.models.resolve(question.model)
-        policy = None if question.policy is None else await self.policies.get(question.policy)
-        return version, policy, self.monitor.is_recorded(str(version))
+    async def _look_up(self, refs: ResolveRefs) -> tuple[LoadedModel, PolicyVersion | None]:
+        loaded = await self.models.get_for_child(refs.model)
+        return loaded, None if refs.policy is None else await self.policies.get(refs.policy)
 
 
 PredictionServiceDep = Annotated[PredictionService, instance_of(PredictionService)]
@@ -134,19 +157,19 @@ class CsvResponse(StreamingResponse):
 @router.post("/predict", response_model=Predictions, openapi_extra=json_body(PredictRequest))
 async def predict(request: Request, predictions: PredictionServiceDep) -> Response:
     """Predict each row, with the rule that fired and the reason."""
-    answer = await predictions.predict_json(await request.body(), request.receive)
-    return Response(answer, media_type="application/json")
+    answer = await predictions.predict_json(await read_body(request.receive))
+    return Response(answer, media_type="application/json") if isinstance(answer, bytes) else answer
 
 
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)
 async def predict_file(
-    form: Annotated[PredictForm, MULTIPART], request: Request, predictions: PredictionServiceDep, folder: TempFolder
-) -> CsvResponse:
+    form: Annotated[PredictForm, MULTIPART], state: StateDep, predictions: PredictionServiceDep, folder: TempFolder
+) -> Response:
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
-    options = parse_options(PredictFileOptions, form.options)
+    options = await state.parse_options(PredictFileOptions, form.options)
     file, limits = await form.save(folder), predictions.settings.limits
     scored, path, notices = await predictions.score_in_child(
-        request.receive, score_file, form.model, file, options, limits
+        predictions.bulk, score_file, form.model, file, options, limits
     )
     predictions.report(scored, answer_id := _new_id())
     headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
@@ -155,13 +178,23 @@ async def predict_file(
         headers["Plaintree-Warnings"] = json.dumps(
             [notice.model_dump(include={"code", "message"}) for notice in notices[:_MOST_WARNINGS]]
         )
-    return CsvResponse(_pieces(path), headers=headers | {"Content-Length": str(path.stat().st_size)})
+    return _respond(Reply(path, CsvResponse.media_type, headers))
 
 
 def _new_id() -> str:
     return random.getrandbits(128).to_bytes(16).hex()
 
 
-def _pieces(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, MB), b"")
+def _respond(reply: Reply) -> Response:
+    """A file is opened at once, so it may be removed before it has been sent."""
+    if isinstance(reply.body, bytes):
+        return Response(reply.body, headers=reply.headers, media_type=reply.media_type)
+    headers = reply.headers | {"Content-Length": str(reply.body.stat().st_size)}
+    return StreamingResponse(_pieces(reply.body.open("rb")), headers=headers, media_type=reply.media_type)
+
+
+async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
+    with file:
+        while piece := await asyncio.to_thread(file.read, MB):
+            yield piece
+        await asyncio.to_thread(file.close)  # which frees the pages of a file that has been removed

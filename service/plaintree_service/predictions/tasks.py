@@ -1,15 +1,16 @@
-"""Score rows with a loaded model, and the tasks that do so for large batches and files in a child process."""
+"""Score rows with a loaded model, and the tasks that do so for batches and files in a child process."""
 
 import pickle
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import orjson
 
 from plaintree.assess.drift import Counts, Traffic
 from plaintree.errors import Notice
+from plaintree.explain.predictor import warm_up
 from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.predict.engine import Predictions
@@ -20,13 +21,12 @@ from plaintree_service.http.bodies import parse
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.cache import LoadedModel, ModelCache
-from plaintree_service.models.packing import Part
+from plaintree_service.models.packing import ModelSource, Part
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import OnError, PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.scratch import Payload, Spool, read_payload
 from plaintree_service.settings import MB
-
-T = TypeVar("T")
 
 _SKIP = OnError.SKIP
 _ORJSON_BUFFER = 4096
@@ -100,7 +100,16 @@ class PredictedRequest:
         return ServedRecords(body, answer, self.predictions.outputs.tobytes(), self.predictions.encoded.columns)
 
 
-Writer: TypeAlias = Callable[[PredictedRequest], T]
+class Reply(NamedTuple):
+    """A response that a child can send."""
+
+    body: Payload
+    media_type: str
+    headers: dict[str, str]
+
+
+Writer: TypeAlias = Callable[[PredictedRequest], bytes | Reply]
+"""Bytes are the response of `/predict`."""
 
 
 def predict_request(
@@ -113,13 +122,18 @@ def predict_request(
     return PredictedRequest(answer_id, loaded, request, policy.ref if policy else None, predictions)
 
 
+def warm_up_for_batches() -> None:
+    """It is defined here so that a child that unpickles it also imports all that scoring needs."""
+    warm_up()
+
+
 def load_in_child(database: Database, version: Ref) -> LoadedModel:
     return _cached(version, lambda: database.read_now(lookup.read_part, version, Part.DOCUMENT)[1])
 
 
-def _cached(version: Ref, fetch_document: Callable[[], bytes]) -> LoadedModel:
+def _cached(version: Ref, fetch_source: Callable[[], ModelSource]) -> LoadedModel:
     if version not in _child_cache:
-        _child_cache[version] = LoadedModel.load(version, fetch_document())
+        _child_cache[version] = LoadedModel.load(version, fetch_source())
     return _child_cache[version]
 
 
@@ -128,14 +142,18 @@ def _fetch_model(parent: Parent, ref: str, options: PredictOptions) -> tuple[Loa
     return _cached(version, lambda: parent.ask(version)), policy, is_recorded and options.monitor
 
 
-def score_batch(parent: Parent, body: bytes, answer_id: str, write: Writer[T]) -> tuple[ChildReport, T]:
-    request = parse(PredictRequest, body)
+def score_batch(
+    parent: Parent, body: Payload, answer_id: str, write: Writer, spool: Spool
+) -> tuple[ChildReport, Reply]:
+    request = parse(PredictRequest, raw := read_payload(body))
     loaded, policy, is_recorded = _fetch_model(parent, request.model, request)
     predicted, traffic = predict_request(answer_id, loaded, request, policy), Traffic(loaded.predictor.model)
     response = write(predicted)
     traffic.count(predicted.predictions)
-    served = predicted.served(b"", response) if is_recorded else None  # The parent still has the body.
-    return ChildReport(loaded.ref, predicted.policy, traffic.counts() if request.monitor else None, served), response
+    served = predicted.served(raw, response) if is_recorded else None
+    reply = Reply(response, "application/json", {}) if isinstance(response, bytes) else response
+    reply = reply._replace(body=spool.hold(read_payload(reply.body)))
+    return ChildReport(loaded.ref, predicted.policy, traffic.counts() if request.monitor else None, served), reply
 
 
 def score_file(

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 
 from plaintree.errors import InputError
 from plaintree_service.database.engine import CONNECTION_ERRORS
-from plaintree_service.http.errors import database_unavailable, format_traceback, nested_too_deeply
+from plaintree_service.http.errors import database_unavailable, format_traceback, nested_too_deeply, out_of_resources
 from plaintree_service.runtime import logs
 from plaintree_service.settings import Settings
 
@@ -121,6 +121,8 @@ def run_task(parent: Parent, task: Callable[..., object], *args: object) -> tupl
         return MessageKind.RAISED, error
     except CONNECTION_ERRORS:
         return MessageKind.RAISED, database_unavailable()
+    except OSError as error:
+        return MessageKind.RAISED, out_of_resources(error)
     except RecursionError:
         return MessageKind.RAISED, nested_too_deeply()
     except MemoryError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import os
 import signal
 import socket
 import time
@@ -14,7 +15,6 @@ from multiprocessing import resource_tracker
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 import psutil
-from starlette.requests import ClientDisconnect
 
 from plaintree.errors import InputError
 from plaintree.parallel import available_threads
@@ -54,8 +54,8 @@ class ProcessDied(ApiError):
     """The child ended in the middle of a task: it crashed, or something killed it."""
 
     def __init__(self) -> None:
-        causes = "The input may be damaged, or too large for this machine's memory."
-        super().__init__(422, f"The process that handled this request ended unexpectedly. {causes}")
+        remedy = "Send it again. If that happens each time, it may need more memory than the machine has."
+        super().__init__(503, f"The process that handled this request ended unexpectedly. {remedy}", retry_after=2)
 
 
 class TaskFailed(Exception):
@@ -80,13 +80,15 @@ def _stop_signals_blocked() -> Iterator[None]:
 
 
 class _Child:
-    def __init__(self, warm_up: Callable[[], None]) -> None:
+    def __init__(self, warm_up: Callable[[], None], niceness: int) -> None:
         parent_socket, child_socket = socket.socketpair()
         with child_socket, _stop_signals_blocked():
             context = multiprocessing.get_context("spawn")
             self.process = context.Process(target=serve_tasks, args=(child_socket, warm_up), daemon=True)
             self.process.start()
         self.channel, self._usage = Channel(parent_socket), psutil.Process(self.process.pid)
+        if niceness and hasattr(os, "nice"):
+            self._usage.nice(min(19, os.nice(0) + niceness))
 
     def wait_until_warm(self) -> None:
         try:
@@ -104,10 +106,17 @@ class _Child:
             return int(self._usage.memory_info().rss)
         return 0
 
+    def own_bytes(self) -> int:
+        """Without libraries and mapped models, where the system tells them apart."""
+        with suppress(psutil.Error):
+            usage = self._usage.memory_info()
+            return int(usage.rss - getattr(usage, "shared", 0))
+        return 0
+
 
 class ProcessPool:
-    def __init__(self, size: int, warm_up: Callable[[], None], limits: TaskLimits) -> None:
-        self._size, self._warm_up, self._limits = size, warm_up, limits
+    def __init__(self, size: int, warm_up: Callable[[], None], limits: TaskLimits, niceness: int = 0) -> None:
+        self._size, self._warm_up, self._limits, self._niceness = size, warm_up, limits, niceness
         self._slots, self._n_tasks = asyncio.Semaphore(size), 0
         self._threads = ThreadPoolExecutor(size)
         self._idle: asyncio.LifoQueue[_Child] = asyncio.LifoQueue()
@@ -116,23 +125,21 @@ class ProcessPool:
     def keep_one_warm(self) -> None:
         self._spawn_if_fewer_than(1)
 
-    async def run(
-        self,
-        task: Callable[[Parent, *Args], T],
-        *args: *Args,
-        listener: Listener | None = None,
-        client_left: Callable[[], bool] = lambda: False,
-    ) -> T:
-        """Call `task(parent, *args)` in a child. `listener` receives its notifications and answers its questions.
+    @property
+    def has_free_child(self) -> bool:
+        return self._idle.qsize() > 0 and not self._slots.locked()
 
-        A waiting task is dropped if its client has left. A running one is not, since replacing a child takes seconds.
-        """
+    async def run(self, task: Callable[[Parent, *Args], T], *args: *Args, listener: Listener | None = None) -> T:
+        """Call `task(parent, *args)` in a child. `listener` receives its notifications and answers its questions."""
+        return cast("T", await self._run((task, *args), listener))
+
+    async def _run(self, call: object, listener: Listener | None, on_start: Callable[[], None] = lambda: None) -> Any:
         async with self._slots:
-            if client_left():
-                raise ClientDisconnect
             self._n_tasks += 1
             try:
-                kind, value = await self._run_on(await self._acquire(), (task, *args), listener)
+                child = await self._acquire()
+                on_start()
+                kind, value = await self._run_on(child, call, listener)
             finally:
                 self._n_tasks -= 1
         if kind is MessageKind.RAISED:
@@ -142,7 +149,7 @@ class ProcessPool:
         if kind is MessageKind.FAILED:
             logger.error("A %s failed:\n%s", self._limits.subject, value)
             raise TaskFailed
-        return cast("T", value)
+        return value
 
     def close(self) -> None:
         for child in list(self._children):
@@ -154,7 +161,9 @@ class ProcessPool:
         try:
             kind, value = await self._exchange_messages(child, call, listener)
             # A process seldom gives memory back, and the next task's limit would count it.
-            is_small = child.resident_bytes() < min(_MAX_REUSED_BYTES, self._limits.megabytes * MB * 3 // 4)
+            is_small = (
+                child.own_bytes() < _MAX_REUSED_BYTES and child.resident_bytes() < self._limits.megabytes * MB * 0.75
+            )
             reusable = is_small and kind in (MessageKind.RETURNED, MessageKind.RAISED)
             return kind, value
         except CHANNEL_ERRORS:
@@ -212,7 +221,7 @@ class ProcessPool:
 
     def _spawn_if_fewer_than(self, count: int) -> None:
         if len(self._children) < count:
-            self._children.add(child := _Child(self._warm_up))
+            self._children.add(child := _Child(self._warm_up, self._niceness))
             warm = asyncio.get_running_loop().run_in_executor(self._threads, child.wait_until_warm)
             warm.add_done_callback(lambda _: self._idle.put_nowait(child))
 

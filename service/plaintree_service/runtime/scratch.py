@@ -5,13 +5,45 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 from uuid import uuid4
 
 from filelock import FileLock
 
+from plaintree_service.http.bodies import Body, save_pieces
+from plaintree_service.http.uploads import LARGEST_IN_MEMORY
+
 _PREFIX = "plaintree-scratch-"
+
+Payload: TypeAlias = bytes | Path
+"""A body or an answer, in memory or in a file."""
+
+
+def read_payload(payload: Payload) -> bytes:
+    return payload if isinstance(payload, bytes) else payload.read_bytes()
+
+
+@dataclass(frozen=True)
+class Spool:
+    """Holds what is too large for the serving process's memory. Until there is any such, it leaves the disk alone."""
+
+    folder: Path
+
+    async def receive(self, body: Body | Payload) -> Payload:
+        return body if isinstance(body, bytes | Path) else await save_pieces(body, self._new_file())
+
+    def hold(self, data: bytes) -> Payload:
+        if len(data) <= LARGEST_IN_MEMORY:
+            return data
+        (path := self._new_file()).write_bytes(data)
+        return path
+
+    def _new_file(self) -> Path:
+        for folder in (self.folder.parent, self.folder):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return self.folder / uuid4().hex
 
 
 class ScratchDirectory:
@@ -41,12 +73,26 @@ class ScratchDirectory:
         folder = self.new_folder()
         try:
             yield folder
-        finally:  # Removing a large table would hold up predictions. It goes on even if this task is cancelled.
-            await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+        finally:
+            await _remove_on_a_thread(folder)
+
+    @asynccontextmanager
+    async def spool(self) -> AsyncIterator[Spool]:
+        folder = self._root / uuid4().hex
+        try:
+            yield Spool(folder)
+        finally:
+            if folder.exists():
+                await _remove_on_a_thread(folder)
 
     def keep(self, file: Path) -> Path:
         """Move a file out of its `folder`, so that it stays until it is removed or the process ends."""
         return file.rename(self._root / uuid4().hex)
+
+
+async def _remove_on_a_thread(folder: Path) -> None:
+    """Removing a large table would hold up predictions. It goes on even if this task is cancelled."""
+    await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
 
 
 def _lock(folder: Path) -> FileLock:

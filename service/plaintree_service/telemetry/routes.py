@@ -12,6 +12,7 @@ from sqlalchemy import Connection, func, select
 from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.database.tables import versions
 from plaintree_service.http.openapi import error_responses
+from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.runtime.queue import Status
@@ -31,9 +32,10 @@ class Health(Liveness):
 
 
 @router.get("/health", responses=error_responses(503))
-async def health(state: StateDep) -> Health:
-    """Readiness: 200 while predictions can be served at full speed, 503 once the service stops. It needs no key."""
+async def health(state: StateDep, models: ModelLoaderDep) -> Health:
+    """Readiness: 200 once the live models are loaded, and until the service stops. It needs no key."""
     state.shutdown.require_running()
+    models.require_ready()
     return Health(status="ok", database="up" if state.poller.database_is_up else "down")
 
 

@@ -1,0 +1,87 @@
+"""uvicorn's HTTP protocol, with the limits that it lacks: on a request's head, and on a client that stalls."""
+
+import asyncio
+from http import HTTPStatus
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from plaintree_service.http.errors import ApiError, problem_response
+
+_MAX_HEAD_BYTES = 64 * 1024
+_MIN_BYTES_PER_SECOND = 1024
+
+
+class LimitedProtocol(HttpToolsProtocol):
+    """A request that comes in one piece, and an answer that the socket takes at once, start no timer."""
+
+    stall_seconds: float
+    """In each such span, a client must send or take some bytes of a message that is under way."""
+    _head_bytes: int | None = None
+    _received = _unsent = 0
+    _upload_timer: asyncio.TimerHandle | None = None
+    _download_timer: asyncio.TimerHandle | None = None
+
+    def data_received(self, data: bytes) -> None:
+        HttpToolsProtocol.data_received(self, data)
+        if (cycle := self.cycle) and cycle.scope is self.scope:  # the head is whole
+            self._head_bytes = None
+            if not cycle.more_body:
+                if self._upload_timer:
+                    self._upload_timer.cancel()
+                    self._upload_timer = None
+                return
+        elif self._head_bytes is None:  # This piece may be mostly the request before, so it is not counted.
+            self._head_bytes = 0
+        else:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self._refuse(ApiError(431, "The request's address and headers are too long. Send data in the body."))
+        if self._upload_timer:
+            self._received += len(data)
+        else:
+            self._watch_upload()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._watch_download()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._download_timer:
+            self._download_timer.cancel()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        for timer in filter(None, (self._upload_timer, self._download_timer)):
+            timer.cancel()
+
+    def _watch_upload(self) -> None:
+        self._received, self._upload_timer = 0, self.loop.call_later(self.stall_seconds, self._check_upload)
+
+    def _check_upload(self) -> None:
+        # Then it is the client that waits for the service.
+        is_held_back = self.flow.read_paused or (self.cycle and self.cycle.waiting_for_100_continue)
+        if is_held_back or self._received >= _MIN_BYTES_PER_SECOND * self.stall_seconds:
+            self._watch_upload()
+        else:
+            self._refuse(ApiError(408, f"The request stalled for {self.stall_seconds:g} seconds. Send it again."))
+
+    def _watch_download(self) -> None:
+        self._unsent = self.transport.get_write_buffer_size()
+        self._download_timer = self.loop.call_later(self.stall_seconds, self._check_download)
+
+    def _check_download(self) -> None:
+        if self.transport.get_write_buffer_size() < self._unsent:
+            self._watch_download()
+        else:
+            self.transport.abort()
+
+    def _refuse(self, error: ApiError) -> None:
+        """Closing the connection tells the application that the client has left."""
+        cycle = self.cycle
+        may_answer = not cycle or (not cycle.response_started if cycle.scope is self.scope else cycle.response_complete)
+        if may_answer and not self.transport.is_closing():
+            response, status = problem_response(error, ""), HTTPStatus(error.status_code)
+            lines = [f"HTTP/1.1 {status.value} {status.phrase}".encode(), *map(b": ".join, response.raw_headers)]
+            self.transport.write(b"\r\n".join([*lines, b"connection: close", b"", response.body]))
+        self.transport.close()
