@@ -1,5 +1,6 @@
 """Named keys, their scopes, and the audit trail."""
 
+import json
 import re
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from plaintree_service.http.access import OPEN_PATHS
 from plaintree_service.http.refs import NAME_RULE
 from tests.conftest import RunningService, eventually
-from tests.service.support import fit, new_name, ok, problem, send_fit, table
+from tests.service.support import as_csv, fit, new_name, ok, problem, send_fit, table
 
 
 def bearer(key):
@@ -75,6 +76,22 @@ def test_the_first_key_ends_keyless_use_in_every_process_for_good(start_service,
     time.sleep(1)
     for sent in (headers, {}):
         problem(other.client.get("/models", headers=sent), 401)
+
+
+def test_an_idempotency_key_belongs_to_its_caller(guarded):
+    def send(path, key, rows):
+        fields, headers = {"name": name, "target": "y"}, bearer(key["key"]) | {"Idempotency-Key": f"nightly {path}"}
+        options = {"algorithm": "cart", "wait": 100}
+        if path == "/fit":
+            return guarded.client.post(path, json=fields | options | {"rows": rows}, headers=headers)
+        form = fields | {"options": json.dumps(options)}
+        return guarded.client.post(path, data=form, files={"file": as_csv(rows)}, headers=headers)
+
+    first, second, third = (make_key(guarded, "write") for _ in range(3))
+    for path in ("/fit", "/fit/file"):
+        name = new_name()
+        calls = [(first, table()), (second, table()), (third, table(n=42))] * 2
+        assert [ok(send(path, key, rows), 201)["version"] for key, rows in calls] == [1, 2, 3] * 2
 
 
 def test_the_trail_says_who_did_what(guarded):

@@ -99,9 +99,11 @@ versions = Table(
     Column("spec", JSON),
     Column("description", JSON, nullable=False),
     Column("error", JSON),
-    Column("idempotency_key", Text, index=True, unique=True),
+    Column("idempotency_key", Text),
+    Column("idempotency_owner", Text),  # the actor who sent that key
     Column("fingerprint", Text),  # of the request that came with that key
     UniqueConstraint("name", "version"),
+    Index("ix_versions_idempotency_key", "idempotency_key", "idempotency_owner", unique=True),
 )
 
 analyses = Table(

@@ -1,6 +1,6 @@
 """Queueing a fit, and the job handler that loads its inputs and stores its model.
 
-A fit that is sent again with the same `Idempotency-Key` gets the version that it made the first time.
+A fit that its caller sends again with the same `Idempotency-Key` gets the version that it made the first time.
 """
 
 from functools import partial
@@ -16,6 +16,7 @@ from plaintree_service.database.tables import versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import tasks
 from plaintree_service.fits.tasks import FitIdentity
+from plaintree_service.http.access import caller
 from plaintree_service.models import lookup
 from plaintree_service.models import store as models
 from plaintree_service.models.packing import PackedModel
@@ -28,8 +29,8 @@ IDEMPOTENCY_HEADER = "Idempotency-Key"
 
 
 def find_earlier_version(connection: Connection, identity: FitIdentity) -> ModelVersion | None:
-    """The version that an earlier request with this idempotency key made, if any."""
-    query = select(*versions.c["name", "version", "fingerprint"]).where(versions.c.idempotency_key == identity.key)
+    """The version that this caller's earlier request with this idempotency key made, if any."""
+    query = select(*versions.c["name", "version", "fingerprint"]).filter_by(**_key_columns(identity))
     if not (row := connection.execute(query).mappings().first()):
         return None
     if row["fingerprint"] != identity.fingerprint:
@@ -51,10 +52,14 @@ def submit(
     datasets.require(connection, dataset)
     columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
     if identity:
-        columns |= {"idempotency_key": identity.key, "fingerprint": identity.fingerprint}
+        columns |= _key_columns(identity) | {"fingerprint": identity.fingerprint}
     ref = models.add(connection, version_id, fit.name, revision, **columns)
     queue.enqueue(connection, revision, version_id)
     return lookup.get(connection, ref)
+
+
+def _key_columns(identity: FitIdentity) -> dict[str, str]:
+    return {"idempotency_key": identity.key, "idempotency_owner": caller.get().actor}
 
 
 class FitHandler:
