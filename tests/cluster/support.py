@@ -2,16 +2,19 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import distributed
+import psutil
 import pytest
+import sqlalchemy as sa
 
-from tests.conftest import free_port
+from tests.conftest import eventually, free_port
 
 _LIFETIME = ("--idle-timeout", "600s"), ("--death-timeout", "60")  # they end by themselves if the test is killed
 
@@ -85,10 +88,58 @@ class Postgres:
         if (self._folder / "data" / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--mode=immediate")
 
+    @contextmanager
+    def frozen(self):
+        """SIGSTOP for all its processes, whose sockets stay open."""
+        first = psutil.Process(int((self._folder / "data" / "postmaster.pid").read_text().split()[0]))
+        first.suspend()
+        processes = [first, *first.children()]
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
     def _run(self, program, *options):
         owner = None if os.geteuid() else "postgres"  # it refuses to run as root
         command = [self._programs / program, "--pgdata=data", *options]
         subprocess.run(command, cwd=self._folder, user=owner, check=True, stdout=subprocess.DEVNULL, timeout=120)
+
+
+def require_program(name):
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+@contextmanager
+def pgbouncer(database_url):
+    """The database's URL through a PgBouncer in transaction mode, whose other settings are the defaults."""
+    program, url, port = require_program("pgbouncer"), sa.make_url(database_url), free_port()
+
+    def listens():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with tempfile.TemporaryDirectory(prefix="plaintree-pgbouncer.") as folder:
+        Path(folder, "users").write_text(f'"{url.username}" "{url.password or ""}"\n')
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={url.host} port={url.port or 5432}\n[pgbouncer]\npool_mode = transaction\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_file = users\n"
+            f"auth_type = {'scram-sha-256' if url.password else 'trust'}\n"
+        )
+        if owner := None if os.geteuid() else "postgres":  # it refuses to run as root
+            shutil.chown(folder, owner)
+        with subprocess.Popen([program, "--quiet", "pgbouncer.ini"], cwd=folder, user=owner) as process:
+            try:
+                eventually(listens)
+                yield url.set(host="127.0.0.1", port=port).render_as_string(hide_password=False)
+            finally:
+                process.kill()
 
 
 def postgres_programs():

@@ -1,28 +1,43 @@
 """The manual's backup, taken while a service runs, restores to a service with the same models and queue."""
 
-import sqlite3
+import os
+import re
 import subprocess
-from contextlib import closing
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
-from tests.cluster.support import postgres_programs
+from tests.cluster.support import postgres_programs, require_program
 from tests.conftest import fresh_database
 from tests.service.support import fit, label, reaches, stalled_fit
 
 pytestmark = pytest.mark.system
 
 
+MANUAL = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
+
+
 def copy_database(source, target, folder):
-    if source.get_backend_name() == "sqlite":
-        with closing(sqlite3.connect(source.database)) as database:
-            database.execute("VACUUM INTO ?", [target.database])
-        return
-    old, new = (url.set(drivername="postgresql").render_as_string(hide_password=False) for url in (source, target))
-    programs = postgres_programs()
-    subprocess.run([programs / "pg_dump", "--format=custom", "--file=plaintree.dump", old], cwd=folder, check=True)
-    subprocess.run([programs / "pg_restore", "--no-owner", f"--dbname={new}", "plaintree.dump"], cwd=folder, check=True)
+    """With the manual's own commands, under the usual umask."""
+
+    def run(command, url, cwd):
+        address = url.set(drivername="postgresql").render_as_string(hide_password=False)
+        subprocess.run(command, shell=True, cwd=cwd, env=environment | {"URL": address}, umask=0o022, check=True)
+
+    is_sqlite = source.get_backend_name() == "sqlite"
+    programs = Path(require_program("sqlite3")).parent if is_sqlite else postgres_programs()
+    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    back_up, restore = re.search(
+        rf"\| {'SQLite' if is_sqlite else 'PostgreSQL'} \| `(.+?)` .*?`(.+?)`", MANUAL
+    ).groups()
+    run(back_up, source, folder.parent)
+    copy = folder.parent / ("backup.db" if is_sqlite else "plaintree.dump")
+    assert copy.stat().st_mode & 0o077 == 0
+    if is_sqlite:
+        copy.rename(target.database)
+    else:
+        run(restore, target, folder.parent)
 
 
 def test_a_restored_backup_serves_its_models_and_finishes_its_fits(start_service, database_url, tmp_path):

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, RowMapping, delete, exists, insert, select, u
 from plaintree.errors import Notice
 from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database import chunks, tables
-from plaintree_service.database.engine import next_revision
+from plaintree_service.database.engine import allow_long_statements, next_revision
 from plaintree_service.database.tables import alias_changes, aliases, jobs, models, now, versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
@@ -95,6 +95,7 @@ def remove(connection: Connection, ref: Ref) -> None:
     for alias in version.aliases:
         _move_alias(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
     queue.dequeue(connection, jobs.c.version_id == row["id"])  # an analysis may have come before the lock
+    allow_long_statements(connection)
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
     chunks.remove(connection, row["id"])
     if not connection.scalar(select(others)):
@@ -108,6 +109,7 @@ def remove(connection: Connection, ref: Ref) -> None:
 def erase_log(connection: Connection, name: str) -> None:
     """Turn a model's prediction log off, and remove its rows and outcomes."""
     if connection.execute(delete(tables.logs).filter_by(name=name)).rowcount:
+        allow_long_statements(connection)
         version_ids = select(versions.c.id).filter_by(name=name)
         connection.execute(delete(tables.logged_rows).where(tables.logged_rows.c.version_id.in_(version_ids)))
         connection.execute(delete(tables.outcomes).filter_by(name=name))
