@@ -88,8 +88,10 @@ def create_app(settings: Settings) -> ASGIApp:
     batches = Lane(settings.request_processes, warm_up_for_batches, limits)
     loaders = ProcessPool(_LOADER_PROCESSES, warm_up_for_batches, limits, LOW_PRIORITY)
     loader = ModelLoader(database, settings.model_cache_mb * MB, scratch, pool, loaders)
-    monitor = Monitor(settings, database, metrics, scratch)
-    poller = RevisionPoller(database, key_cache.refresh, loader.refresh, policy_cache.refresh, monitor.refresh)
+    monitor = Monitor(settings, database, metrics, scratch, database_is_up=lambda: poller.database_is_up)
+    poller: RevisionPoller = RevisionPoller(
+        database, key_cache.refresh, loader.refresh, policy_cache.refresh, monitor.refresh
+    )
     handlers: dict[str, JobHandler] = {"fit": FitHandler(), "analysis": AnalysisHandler()}
     jobs = JobRunner(settings, database, scratch, shutdown, handlers, warm_up_for_fits, on_saved=poller.refresh)
     prediction_service = predictions.PredictionService(settings, loader, policy_cache, monitor, scratch, batches, pool)

@@ -12,8 +12,8 @@ from sqlalchemy import func, select, update
 
 from plaintree_service.database import tables
 from plaintree_service.database.engine import Database
-from plaintree_service.monitoring import recorder
-from plaintree_service.predictions.tasks import ServedRecords
+from plaintree_service.monitoring import shadow
+from plaintree_service.monitoring.recorder import ShadowRecords
 from tests.conftest import eventually
 from tests.service.support import as_csv, fit, new_name, ok, problem, send_predict, table
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows
@@ -47,7 +47,7 @@ def numbered(rows):
 def stored_rows(service, name):
     """How many rows each monitoring table has of this model, or of none that exists."""
     others = select(tables.versions.c.id).where(tables.versions.c.name != name)
-    filters = {of: of.c.version_id.not_in(others) for of in (tables.traffic, tables.logged_rows)}
+    filters = {of: of.c.version_id.not_in(others) for of in (tables.traffic, tables.log_blocks)}
     filters |= {of: of.c.name == name for of in (tables.logs, tables.outcomes)}
     with closing(Database(service.database_url)) as database:
         counts = [select(func.count()).select_from(of).where(own) for of, own in filters.items()]
@@ -126,18 +126,17 @@ def test_a_shadow_of_other_classes_is_not_compared(service):
 
 def test_the_shadow_gets_requests_joined_but_a_bounded_number_of_rows_at_once():
     def queued(n_rows):
-        request = {"model": "m", "rows": [{"x": x} for x in range(n_rows)]}
-        response = {"predictions": [{"prediction": x} for x in range(n_rows)]}
-        bodies = (json.dumps(body).encode() for body in (request, response))
-        return str(n_rows), 0, ServedRecords(*bodies, np.arange(float(n_rows)).tobytes(), frozenset("x"))
+        request = json.dumps({"model": "m", "rows": [{"x": x} for x in range(n_rows)]}).encode()
+        return ShadowRecords(0, str(n_rows), request, np.arange(float(n_rows)).tobytes(), (1, 2500))
 
-    chunks = list(recorder._record_chunks([queued(3), queued(0), queued(4100)]))
-    assert [len(chunk.source) for chunk in chunks] == [2000, 2000, 103]
+    chunks = list(shadow._record_chunks([queued(3), queued(4100)]))
+    assert [len(chunk.source) for chunk in chunks] == [2003, 2000, 100]
     assert [
-        (row.key["position"], record["x"], row.answer["prediction"], *row.outputs)
+        (part.first_position + row - start, chunk.source[row]["x"], *part.outputs[row - start])
         for chunk in chunks
-        for record, row in zip(chunk.source, chunk.rows, strict=True)
-    ] == [(x,) * 4 for x in [*range(3), *range(4100)]]
+        for part, start, rows in shadow._placed(chunk)
+        for row in rows
+    ] == [(x,) * 3 for x in [*range(3), *range(4100)] if x not in (1, 2500)]
 
 
 def test_several_numbers_count_once_for_each_id_and_inputs_can_stay_out(service):

@@ -1,13 +1,14 @@
 """Transactions and migrations, and the SQL that differs between SQLite and PostgreSQL."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import orjson
 import sqlalchemy as sa
@@ -96,6 +97,20 @@ async def _in_turn(threads: ThreadPoolExecutor, call: Callable[[], T]) -> T:
         result.cancel()
 
 
+@asynccontextmanager
+async def turn_at(lock: asyncio.Lock) -> AsyncIterator[None]:
+    """For a lock that is held during calls to the database, so that its waiters do not queue through an outage."""
+    try:
+        async with asyncio.timeout(deadlines.QUEUE_SECONDS):
+            await lock.acquire()
+    except TimeoutError:
+        raise sa.exc.TimeoutError("an earlier call has not ended") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 child_database = cache(Database)
 """A child process's `Database` for a URL, opened once."""
 
@@ -131,10 +146,31 @@ def seconds_now(connection: sa.Connection) -> sa.ColumnElement[float]:
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     """Insert rows, or replace those with the same primary key."""
-    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+    insert = _insert(connection, table)
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     if rows:
         connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
+
+
+def insert_new(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    """An insert that passes over the rows that are there already."""
+    return cast("sa.Insert", _insert(connection, table).on_conflict_do_nothing())
+
+
+def _insert(connection: sa.Connection, table: sa.Table) -> Any:
+    return import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+
+
+def json_texts(connection: sa.Connection, array: sa.ColumnElement[Any]) -> sa.TableValuedAlias:
+    """The items of a JSON array, as rows with the column `value`."""
+    items = sa.func.json_each if connection.dialect.name == "sqlite" else sa.func.json_array_elements_text
+    return items(array).table_valued(sa.column("value", sa.Text))
+
+
+def is_lock_timeout(error: Exception) -> bool:
+    """Whether a living database gave up on a statement, as it does on one that waits for a lock."""
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlite_errorname", None) == "SQLITE_BUSY" or getattr(cause, "sqlstate", None) == "57014"
 
 
 def upgrade(connection: sa.Connection) -> None:

@@ -210,19 +210,41 @@ logs = Table(
     Column("started_at", Instant, nullable=False),
 )
 
-logged_rows = Table(
-    "logged_rows",
+# The prediction log. `monitoring/blocks.py` describes the columns from `at` on.
+log_blocks = Table(
+    "log_blocks",
     metadata,
-    Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), primary_key=True),
-    Column("at", Instant, primary_key=True),
-    Column("prediction_id", Text, primary_key=True),
-    Column("position", Integer, primary_key=True),  # of the row in its request
-    Column("row_id", Text),
+    Column("id", _SERIAL, primary_key=True),
+    Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), nullable=False),
     Column("shadow", Boolean, nullable=False),
-    Column("inputs", JSON(none_as_null=True)),
-    Column("answer", JSON, nullable=False),
-    Column("outputs", JSON, nullable=False, server_default="[]"),  # the answer's row of `Predictions.outputs`
-    Index("ix_logged_rows_row_id", "row_id", "version_id"),
+    Column("at", Instant, nullable=False),
+    Column("prediction_id", Text, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("n_rows", Integer, nullable=False),
+    Column("prediction_ids", JSON, nullable=False),
+    Column("runs", JSON, nullable=False),
+    Column("row_ids", JSON, nullable=False),
+    Column("outputs", LargeBinary, nullable=False),
+    Column("data", LargeBinary, nullable=False),  # last, since SQLite reads a row from its start
+    UniqueConstraint("version_id", "at", "prediction_id", "position"),
+)
+
+# The blocks that hold a row's id or an answer's. It has no foreign keys, whose checks would slow it severalfold.
+log_keys = Table(
+    "log_keys",
+    metadata,
+    Column("version_id", Text, primary_key=True),
+    Column("is_row_id", Boolean, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("block_id", BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# The blocks whose keys are still to be added there.
+unindexed_blocks = Table(
+    "unindexed_blocks",
+    metadata,
+    Column("block_id", _SERIAL, ForeignKey("log_blocks.id", ondelete="CASCADE"), primary_key=True, autoincrement=False),
 )
 
 outcomes = Table(

@@ -18,12 +18,12 @@ class Pagination:
         limit: Annotated[int, Query(ge=1, le=1000, description="The most items to return.")] = 50,
         offset: Annotated[int, Query(ge=0, lt=2**31, description="How many items to skip.")] = 0,
     ) -> None:
-        self._limit, self._offset = limit, offset
+        self.limit, self.offset = limit, offset
 
     def read(self, connection: Connection, query: Select[*tuple[Any, ...]]) -> tuple[Sequence[RowMapping], int]:
         """The rows of the requested page, and the number of all rows."""
         total = connection.execute(select(func.count()).select_from(query.order_by(None).subquery())).scalar_one()
-        return connection.execute(query.limit(self._limit).offset(self._offset)).mappings().all(), total
+        return connection.execute(query.limit(self.limit).offset(self.offset)).mappings().all(), total
 
 
 PaginationDep = Annotated[Pagination, Depends()]

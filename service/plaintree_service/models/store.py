@@ -97,6 +97,7 @@ def remove(connection: Connection, ref: Ref) -> None:
     queue.dequeue(connection, jobs.c.version_id == row["id"])  # an analysis may have come before the lock
     allow_long_statements(connection)
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
+    connection.execute(delete(tables.log_keys).filter_by(version_id=row["id"]))
     chunks.remove(connection, row["id"])
     if not connection.scalar(select(others)):
         erase_log(connection, ref.name)
@@ -111,7 +112,8 @@ def erase_log(connection: Connection, name: str) -> None:
     if connection.execute(delete(tables.logs).filter_by(name=name)).rowcount:
         allow_long_statements(connection)
         version_ids = select(versions.c.id).filter_by(name=name)
-        connection.execute(delete(tables.logged_rows).where(tables.logged_rows.c.version_id.in_(version_ids)))
+        for table in (tables.log_blocks, tables.log_keys):  # Deleting a block waits for whoever is adding its keys.
+            connection.execute(delete(table).where(table.c.version_id.in_(version_ids)))
         connection.execute(delete(tables.outcomes).filter_by(name=name))
         record_event(connection, Action.LOG_DELETED, name)
 

@@ -1,181 +1,115 @@
-"""Write served answers to the log, and have the shadow score their rows, in a child process of low priority."""
+"""Take what the log and a shadow need of an answer, in the process that works it out. Nothing is scored again."""
 
-import os
 import pickle
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Set
-from datetime import UTC, datetime
-from functools import lru_cache
-from itertools import chain
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
 import orjson
 
-from plaintree.arrays import Floats
-from plaintree.assess.drift import Counts, Traffic
-from plaintree.assess.live import compare_with_shadow
-from plaintree.errors import InputError
-from plaintree.explain import predictor
 from plaintree.explain.predictor import Predictor
-from plaintree.explain.scored_file import slices
-from plaintree.files.read import SpooledTable, read_pieces
-from plaintree.table.cells import Headers, cell_text, normalize_case
-from plaintree.table.encode import Rows
-from plaintree_service.database.engine import Database, child_database
-from plaintree_service.http.bodies import parse
-from plaintree_service.http.errors import ApiError
+from plaintree.predict.engine import Predictions
+from plaintree.table.table import Table
 from plaintree_service.http.refs import Ref
-from plaintree_service.models.cache import LoadedModel
-from plaintree_service.monitoring import store
-from plaintree_service.monitoring.schemas import LONGEST_ID, Log
-from plaintree_service.predictions.schemas import PredictRequest
-from plaintree_service.predictions.tasks import ServedFile, ServedRecords, ServedRequest, load_in_child
-from plaintree_service.runtime.child import Parent
-from plaintree_service.settings import Settings
-
-_ROWS_AT_ONCE = 2000
-_NOT_LOGGED = ("path", "baseline", "contributions")
-_normalize_case = lru_cache(4096)(normalize_case)
-
-Queued: TypeAlias = tuple[str, float, ServedRequest]
-"""An answer's id, its time in seconds since 1970, and what was served."""
+from plaintree_service.monitoring import blocks
+from plaintree_service.monitoring.blocks import Entry
+from plaintree_service.monitoring.entries import Stamp, entries, whole_response
+from plaintree_service.monitoring.schemas import Log
+from plaintree_service.predictions.schemas import PredictFileOptions
+from plaintree_service.predictions.tasks import PredictedRequest
+from plaintree_service.runtime.scratch import Payload, Spool
 
 
-class Batch(NamedTuple):
-    version: str
-    recording: store.Recording
-    requests: list[Queued]
+class ShadowRecords(NamedTuple):
+    """What a shadow needs of a request. It holds bytes, which are small and quick to send to a child."""
+
+    at: int
+    prediction_id: str
+    request: bytes
+    outputs: bytes
+    """The floats of the live version's `Predictions.outputs`."""
+    failed: tuple[int, ...]
+    """The rows that got an error."""
 
 
-class _Row(NamedTuple):
-    key: dict[str, Any]
-    """Its `prediction_id`, `at` and `position` in the log."""
-    record: dict[str, Any]
-    answer: dict[str, Any]
-    outputs: Floats
+class ShadowFile(NamedTuple):
+    """The same for a file."""
+
+    at: int
+    prediction_id: str
+    file: Path
+    answered: Path
+    """For each of the file's `slices`, a pickle of its outputs and its failed rows."""
+    options: PredictFileOptions
 
 
-class _Chunk(NamedTuple):
-    """Rows that were read in the same way, and are few enough for the shadow to score at once."""
+class Served(NamedTuple):
+    """A small request gives the log `entries`. A large one gives `packed`: pickled blocks, in memory or in a file."""
 
-    rows: list[_Row]
-    source: Rows
-    """The same rows as the model read them, since a file's cells follow its own decimal mark and date formats."""
-    absent_as_missing: bool
-    columns: Set[str]
-    """Those that were read, which the log keeps as the inputs."""
+    recorder: "Recorder"
+    entries: list[Entry]
+    packed: Payload | None
+    for_shadow: ShadowRecords | ShadowFile | None
 
 
-def warm_up() -> None:
-    predictor.warm_up()
-    if hasattr(os, "nice"):  # After the warm-up, which at a low priority might not end before the service stops.
-        os.nice(10)
+class Recorder(NamedTuple):
+    """Where the rows that a version answers go: to a log, to a shadow, or to both."""
+
+    log: Log | None
+    shadow: Ref | None
+
+    def of_records(self, predicted: PredictedRequest, body: bytes, response: object, spool: Spool | None) -> Served:
+        """`response` is what the caller gets, which is reused if it came from `to_json`."""
+        at, log, request, predictions = time.time_ns() // 1000, self.log, predicted.request, predicted.predictions
+        rows, for_shadow = request.rows, None
+        if self.shadow and rows:
+            failed = tuple(predictions.encoded.first_faults())
+            for_shadow = ShadowRecords(at, predicted.id, body, predictions.outputs.tobytes(), failed)
+        if not (log and rows):
+            return Served(self, [], None, for_shadow)
+        if not isinstance(response, bytes):
+            answers = predicted.loaded.predictor.answers(predictions)
+        elif len(rows) > blocks.MAX_ROWS or request.explain or predictions.encoded.faults or not log.keep_inputs:
+            answers = orjson.loads(response)["predictions"]
+        else:
+            return Served(self, [whole_response(log, at, predicted.id, rows, predictions, response)], None, for_shadow)
+        parts = entries(log, Stamp(at, predicted.id, predicted.policy), rows, predictions, answers, range(len(rows)), 0)
+        if spool and len(rows) > blocks.MAX_ROWS:
+            return Served(self, [], spool.hold(b"".join(_packed(parts))), for_shadow)
+        return Served(self, list(parts), None, for_shadow)
+
+    def of_file(
+        self, answer_id: str, predictor: Predictor, file: Path, options: PredictFileOptions, policy: str | None
+    ) -> "FileRecorder":
+        return FileRecorder(self, Stamp(time.time_ns() // 1000, answer_id, policy), predictor, file, options)
 
 
-def record(_: Parent, settings: Settings, batch: Batch) -> Counts:
-    """Return the shadow's counts. A batch may be tried again after a failure, since a row is logged only once."""
-    database, (log, shadow_ref), counts = child_database(settings.database_url), batch.recording, Counter[str]()
-    live, shadow = _load(database, Ref.parse(batch.version)), _load(database, shadow_ref) if shadow_ref else None
-    if not live:
-        return counts
-    for chunk in chain(_record_chunks(batch.requests), _file_chunks(batch.requests, live.predictor, settings)):
-        if log:
-            _write(database, live, log, chunk, as_shadow=False)
-        if shadow and (shadowed := _run_shadow(live, shadow, chunk, counts)) and log:
-            _write(database, shadow, log, shadowed, as_shadow=True)
-    return counts
+class FileRecorder:
+    """Streams to files beside the upload, since a bad row at its very end means that none was served."""
+
+    def __init__(
+        self, recorder: Recorder, stamp: Stamp, predictor: Predictor, file: Path, options: PredictFileOptions
+    ) -> None:
+        self._recorder, self._stamp, self._predictor, self._n_rows = recorder, stamp, predictor, 0
+        self._packed = file.with_name("logged")
+        self._for_shadow = ShadowFile(stamp.at, stamp.prediction_id, file, file.with_name("answered"), options)
+
+    def add(self, part: Table, predictions: Predictions) -> None:
+        if log := self._recorder.log:
+            answers = self._predictor.answers(predictions)
+            parts = entries(log, self._stamp, part, predictions, answers, range(part.n_rows), self._n_rows)
+            with self._packed.open("ab") as packed:
+                packed.writelines(_packed(parts))
+        if self._recorder.shadow:
+            with self._for_shadow.answered.open("ab") as answered:
+                pickle.dump((predictions.outputs, tuple(predictions.encoded.first_faults())), answered)
+        self._n_rows += part.n_rows
+
+    def served(self) -> Served:
+        log, shadow = self._recorder.log, self._recorder.shadow
+        return Served(self._recorder, [], self._packed if log else None, self._for_shadow if shadow else None)
 
 
-def _load(database: Database, version: Ref) -> LoadedModel | None:
-    try:
-        return load_in_child(database, version)
-    except ApiError:  # it has been deleted
-        return None
-
-
-def _record_chunks(requests: list[Queued]) -> Iterator[_Chunk]:
-    """Small requests are joined, and large ones are split."""
-    groups: defaultdict[tuple[bool, Set[str]], list[_Row]] = defaultdict(list)
-    for answer_id, at, served in requests:
-        if isinstance(served, ServedRecords) and (request := parse(PredictRequest, served.request)).rows:
-            response, outputs = orjson.loads(served.response), np.frombuffer(served.outputs)
-            results = zip(request.rows, response["predictions"], outputs.reshape(len(request.rows), -1), strict=True)
-            groups[request.absent_as_missing, served.columns] += _rows(answer_id, at, response.get("policy"), results)
-    for (absent_as_missing, columns), rows in groups.items():
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = rows[start : start + _ROWS_AT_ONCE]
-            yield _Chunk(part, [row.record for row in part], absent_as_missing, columns)
-
-
-def _file_chunks(requests: list[Queued], live: Predictor, settings: Settings) -> Iterator[_Chunk]:
-    for answer_id, at, served in requests:
-        if not isinstance(served, ServedFile):
-            continue
-        with TemporaryDirectory(dir=served.file.parent) as folder, served.predictions.open("rb") as pickles:
-            table, start = SpooledTable(read_pieces(served.file, served.options.read, settings.limits), Path(folder)), 0
-            for part in slices(table, live.model):
-                predictions = pickle.load(pickles)
-                results = zip(part.head(part.n_rows), live.answers(predictions), predictions.outputs, strict=True)
-                rows = list(_rows(answer_id, at, served.policy, results, start))
-                yield _Chunk(rows, part, served.options.absent_as_missing, predictions.encoded.columns)
-                start += part.n_rows
-
-
-def _rows(answer_id: str, at: float, policy: str | None, results: Iterable[Any], start: int = 0) -> Iterator[_Row]:
-    """`results` has the record, the answer and the outputs of each row of a request, from the row `start` on."""
-    key = {"prediction_id": answer_id, "at": datetime.fromtimestamp(at, UTC)}
-    for position, (record, answer, outputs) in enumerate(results, start):
-        yield _Row(key | {"position": position}, record, answer | {"policy": policy} if policy else answer, outputs)
-
-
-def _run_shadow(live: LoadedModel, shadow: LoadedModel, chunk: _Chunk, counts: Counts) -> _Chunk | None:
-    """Return the shadow's answers to the rows that `live` answered. Add its traffic and the comparison to `counts`."""
-    version, answered = Ref.parse(live.ref), [i for i, row in enumerate(chunk.rows) if "error" not in row.answer]
-    try:
-        predictions = shadow.predictor.predict(chunk.source, chunk.absent_as_missing, skip_errors=True)
-    except InputError:  # a file lacks a column that only the shadow needs
-        counts[store.shadow_key(version, "failed")] += len(answered)
-        return None
-    model, faults = shadow.predictor.model, predictions.encoded.first_faults()
-    traffic = Traffic(model)
-    traffic.count(predictions)
-    counts.update(traffic.counts())
-    both, outputs = [i for i in answered if i not in faults], np.array([row.outputs for row in chunk.rows])
-    totals: Any = compare_with_shadow(live.predictor.model, outputs[both], model, predictions.outputs[both])
-    totals["failed"] = totals.get("failed", 0) + len(answered) - len(both)
-    counts.update({store.shadow_key(version, name): total for name, total in totals.items()})
-    answers = shadow.predictor.answers(predictions)
-    rows = [chunk.rows[i]._replace(answer=answers[i], outputs=predictions.outputs[i]) for i in both]
-    return chunk._replace(rows=rows, columns=predictions.encoded.columns)
-
-
-def _write(database: Database, scorer: LoadedModel, log: Log, chunk: _Chunk, *, as_shadow: bool) -> None:
-    used = set(map(normalize_case, chunk.columns))
-    entries = [_entry(row, log, used) | {"shadow": as_shadow} for row in chunk.rows if "error" not in row.answer]
-    for start in range(0, len(entries), _ROWS_AT_ONCE):
-        database.write_now(store.add_rows, Ref.parse(scorer.ref), log, entries[start : start + _ROWS_AT_ONCE])
-
-
-def _entry(row: _Row, log: Log, used: Set[str]) -> dict[str, Any]:
-    inputs, answer = None, {field: value for field, value in row.answer.items() if field not in _NOT_LOGGED}
-    if log.keep_inputs:
-        inputs = {name: cell for name, cell in row.record.items() if _normalize_case(name) in used and _is_plain(cell)}
-    else:  # these may quote the row
-        answer |= {"reason": None, "warnings": []}
-        if "reason_codes" in answer:
-            answer["reason_codes"] = [reason | {"text": ""} for reason in answer["reason_codes"]]
-    row_id = _row_id(row.record, log.id_field) if log.id_field else None
-    return row.key | {"row_id": row_id, "inputs": inputs, "answer": answer, "outputs": row.outputs.tolist()}
-
-
-def _is_plain(cell: object) -> bool:
-    return not isinstance(cell, list | dict)
-
-
-def _row_id(row: dict[str, Any], field: str) -> str | None:
-    cell = row.get(field if field in row else Headers(row).find(field) or field)
-    text = cell_text(cell) if _is_plain(cell) else ""
-    return text if 0 < len(text) <= LONGEST_ID and "\0" not in text else None
+def _packed(parts: Iterable[Entry]) -> Iterator[bytes]:
+    return map(pickle.dumps, blocks.pack(parts))

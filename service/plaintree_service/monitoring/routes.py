@@ -70,7 +70,7 @@ async def list_predictions(
     ref: PathRef, paging: PaginationDep, state: StateDep, row_id: _Id = None, prediction_id: _Id = None
 ) -> LoggedPage:
     """A version's logged rows, newest first, with their outcomes."""
-    return await state.database.read(store.logged_page, ref, paging, row_id, prediction_id)
+    return await state.pool.run(tasks.logged_page, state.settings.database_url, ref, paging, row_id, prediction_id)
 
 
 @router.post("/{name}/outcomes", responses=error_responses(400, 413), openapi_extra=json_body(OutcomesRequest))

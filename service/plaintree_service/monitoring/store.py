@@ -1,4 +1,4 @@
-"""Hourly traffic counts, the prediction log and its outcomes in the database.
+"""Hourly traffic counts, the prediction log's settings and its outcomes in the database.
 
 To avoid deadlock, a transaction locks a version before a log.
 """
@@ -7,21 +7,19 @@ from collections import Counter
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, func, select, tuple_
+from sqlalchemy import Connection, delete, select
 
 from plaintree.assess.drift import Counts
 from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database.engine import next_revision, upsert
-from plaintree_service.database.tables import aliases, logged_rows, logs, now, outcomes, traffic, versions
+from plaintree_service.database.tables import aliases, logs, now, outcomes, traffic, versions
 from plaintree_service.http.errors import ApiError
-from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.store import erase_log
-from plaintree_service.monitoring.schemas import Log, LoggedPage, LoggedRow, LogSettings, OutcomesReceipt, ShadowReport
+from plaintree_service.monitoring.schemas import Log, LogSettings, ShadowReport
 
 KEPT_HOURS = 90 * 24
-_PRUNED_AT_ONCE = 5000
 
 
 class Save(NamedTuple):
@@ -40,7 +38,7 @@ def start_of_hour(hours_ago: int = 0) -> datetime:
 
 def add_counts(connection: Connection, save: Save) -> None:
     """A repeated save counts once, since after a broken connection its sender cannot know whether it committed."""
-    if version_id := _lock_version(connection, save.version, exclusive=True):
+    if version_id := lock_version(connection, save.version, exclusive=True):
         key = {"version_id": version_id, "hour": save.hour}
         stored = connection.execute(select(traffic.c.counts, traffic.c.last_saves).filter_by(**key)).first()
         earlier, last_saves = stored or ({}, {})
@@ -83,21 +81,14 @@ def prune_counts(connection: Connection) -> None:
     connection.execute(delete(traffic).where(traffic.c.hour < start_of_hour(KEPT_HOURS)))
 
 
-class Recording(NamedTuple):
-    """Where the rows that a version has answered go: to a log, to a shadow, or to both."""
-
-    log: Log | None
-    shadow: Ref | None
-
-
-def recordings(connection: Connection) -> dict[str, Recording]:
-    """Keyed by name for each model whose log runs, and by ref, as in `churn@3`, for each live version with a shadow."""
+def recordings(connection: Connection) -> dict[str, tuple[Log | None, Ref | None]]:
+    """Logs and shadows: by name for each model whose log runs, and as `churn@3` for each live version with a shadow."""
     running = {row["name"]: _as_log(row) for row in connection.execute(select(logs).where(~logs.c.paused)).mappings()}
     live = aliases.alias()
     pairs = select(aliases.c.name, live.c.version, aliases.c.version).join(live, live.c.name == aliases.c.name)
     pairs = pairs.where(aliases.c.alias == SHADOW, live.c.alias == LIVE, live.c.version != aliases.c.version)
-    return {name: Recording(log, None) for name, log in running.items()} | {
-        str(Ref(name, number)): Recording(running.get(name), Ref(name, shadow))
+    return {name: (log, None) for name, log in running.items()} | {
+        str(Ref(name, number)): (running.get(name), Ref(name, shadow))
         for name, number, shadow in connection.execute(pairs)
     }
 
@@ -124,78 +115,28 @@ def stop_log(connection: Connection, name: str) -> None:
     erase_log(connection, name)
 
 
-def add_rows(connection: Connection, version: Ref, log: Log, rows: list[dict[str, Any]]) -> None:
-    """Rows that come twice are stored once. Those of a version or a log that was deleted meanwhile are not stored."""
-    if (version_id := _lock_version(connection, version)) and _lock_log(connection, version.name, log):
-        upsert(connection, logged_rows, [row | {"version_id": version_id} for row in rows])
-
-
-def put_outcomes(connection: Connection, name: str, posted: dict[str, dict[str, Any] | None]) -> OutcomesReceipt:
-    _lock_log(connection, name, get_log(connection, name, 409), exclusive=True)  # or else two posts could deadlock
+def put_outcomes(connection: Connection, name: str, posted: dict[str, dict[str, Any] | None]) -> int:
+    """Return how many were withdrawn."""
+    lock_log(connection, name, get_log(connection, name, 409).started_at, exclusive=True)  # or two posts could deadlock
     known = {row_id: outcome for row_id, outcome in posted.items() if outcome is not None}
     withdrawal = delete(outcomes).where(outcomes.c.name == name, outcomes.c.row_id.in_(posted.keys() - known.keys()))
     withdrawn, shared = connection.execute(withdrawal).rowcount, {"name": name, "posted_at": now()}
     get_log(connection, name, 409)  # it may have been deleted during the wait for its lock
     upsert(connection, outcomes, [shared | {"row_id": row_id, "outcome": outcome} for row_id, outcome in known.items()])
-    logged_ids = select(func.count(logged_rows.c.row_id.distinct())).where(_rows_of_model(name))
-    matched = connection.execute(logged_ids.where(logged_rows.c.row_id.in_(known))).scalar_one()
-    return OutcomesReceipt(stored=len(known), withdrawn=withdrawn, unmatched=len(known) - matched)
+    return withdrawn
 
 
-def with_outcomes(name: str, version_id: str) -> Select[*tuple[Any, ...]]:
-    """A version's logged rows, newest first, each with its outcome or null."""
-    same_row = (outcomes.c.name == name) & (outcomes.c.row_id == logged_rows.c.row_id)
-    query = select(logged_rows, outcomes.c.outcome).outerjoin(outcomes, same_row)
-    newest_first = (logged_rows.c[column].desc() for column in ("at", "prediction_id", "position"))
-    return query.where(logged_rows.c.version_id == version_id).order_by(*newest_first)
-
-
-def logged_page(
-    connection: Connection, ref: Ref, paging: Pagination, row_id: str | None, prediction_id: str | None
-) -> LoggedPage:
-    version = lookup.find_ready(connection, ref)
-    get_log(connection, ref.name, 409)
-    filters = {logged_rows.c.row_id: row_id, logged_rows.c.prediction_id: prediction_id}
-    query = with_outcomes(ref.name, version["id"]).where(*(column == text for column, text in filters.items() if text))
-    rows, total = paging.read(connection, query)
-    listed = [LoggedRow.model_validate({**row, "outcome": _as_posted(row["outcome"])}) for row in rows]
-    return LoggedPage(total=total, model=str(lookup.ref_of(version)), rows=listed)
-
-
-def prune_log(connection: Connection) -> bool:
-    """Delete one batch of expired rows and outcomes, and return whether there were any."""
-    removed = 0
-    for name, days in connection.execute(select(logs.c.name, logs.c.keep_days)).all():
-        oldest = now() - timedelta(days=days)
-        for table, is_old in (
-            (logged_rows, _rows_of_model(name) & (logged_rows.c.at < oldest)),
-            (outcomes, (outcomes.c.name == name) & (outcomes.c.posted_at < oldest)),
-        ):
-            batch = select(*table.primary_key).where(is_old).limit(_PRUNED_AT_ONCE).with_for_update(skip_locked=True)
-            removed += connection.execute(delete(table).where(tuple_(*table.primary_key).in_(batch))).rowcount
-    return removed > 0
-
-
-def _lock_version(connection: Connection, version: Ref, *, exclusive: bool = False) -> str | None:
+def lock_version(connection: Connection, version: Ref, *, exclusive: bool = False) -> str | None:
     """The id of a version, which then cannot be deleted before the transaction ends; or None if it is gone."""
     query = select(versions.c.id).filter_by(name=version.name, version=version.label)
     version_id: str | None = connection.scalar(query.with_for_update(read=not exclusive, key_share=True))
     return version_id
 
 
-def _lock_log(connection: Connection, name: str, log: Log, *, exclusive: bool = False) -> bool:
-    query = select(logs.c.name).filter_by(name=name, started_at=log.started_at)
+def lock_log(connection: Connection, name: str, started_at: datetime, *, exclusive: bool = False) -> bool:
+    query = select(logs.c.name).filter_by(name=name, started_at=started_at)
     return connection.scalar(query.with_for_update(read=not exclusive, key_share=True)) is not None
-
-
-def _rows_of_model(name: str) -> ColumnElement[bool]:
-    return logged_rows.c.version_id.in_(select(versions.c.id).filter_by(name=name))
 
 
 def _as_log(row: Any) -> Log:
     return Log.model_validate({field: row[field] for field in Log.model_fields})
-
-
-def _as_posted(outcome: dict[str, Any] | None) -> Any:
-    """An outcome is stored keyed by target, but one target's is shown as a plain value."""
-    return next(iter(outcome.values())) if outcome and len(outcome) == 1 else outcome

@@ -1,11 +1,11 @@
-"""Drift, outcomes and live metrics, in child processes. These read the database themselves, since the log is large."""
+"""Drift, logged rows, outcomes and live metrics, in child processes, which read the database themselves."""
 
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from plaintree.assess import live
 from plaintree.errors import MAX_FAULTS, Fault, InputError, Notice
@@ -14,16 +14,18 @@ from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
 from plaintree_service.database.engine import Database, child_database
-from plaintree_service.database.tables import aliases, logged_rows, outcomes
+from plaintree_service.database.tables import aliases
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError
+from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
-from plaintree_service.monitoring import store
+from plaintree_service.monitoring import log_store, store
 from plaintree_service.monitoring.schemas import (
     DriftReport,
     LiveComparison,
     LiveMetrics,
+    LoggedPage,
     OutcomesReceipt,
     OutcomesRequest,
 )
@@ -46,6 +48,12 @@ def drift(_: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
     return DriftReport(model=str(version.ref), since=since, **dict(measure_drift(version.model, traffic)))
 
 
+def logged_page(
+    _: Parent, url: str, ref: Ref, paging: Pagination, row_id: str | None, prediction_id: str | None
+) -> LoggedPage:
+    return child_database(url).read_now(log_store.logged_page, ref, paging, row_id, prediction_id)
+
+
 def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:
     posted, database = parse(OutcomesRequest, body.read_bytes()).outcomes, child_database(url)
     if not database.read_now(store.get_log, name, 409).id_field:
@@ -59,7 +67,11 @@ def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt
         unread = "It reads as a missing value. Send null to withdraw an outcome."
         faults = [Fault(row=known[i][0], field="outcome", message=causes.get(i, unread)) for i in bad[:MAX_FAULTS]]
         raise InputError(f"Outcome {faults[0].row}: {faults[0].message} Nothing was stored.", faults)
-    return database.write_now(store.put_outcomes, name, {str(posted[row].id): outcome for row, outcome in given})
+    by_id = {str(posted[row].id): outcome for row, outcome in given}
+    withdrawn = database.write_now(store.put_outcomes, name, by_id)
+    stored = [row_id for row_id, outcome in by_id.items() if outcome is not None]
+    matched = database.read_now(log_store.count_logged, name, stored)
+    return OutcomesReceipt(stored=len(stored), withdrawn=withdrawn, unmatched=len(stored) - matched)
 
 
 def live_metrics(_: Parent, url: str, ref: Ref, against: Ref | None, since: datetime) -> LiveMetrics:
@@ -107,13 +119,9 @@ def _served_rows(
 
     Returns each id's position among those rows, the rows, the number of logged rows without an outcome, and warnings.
     """
-    model, query = version.model, store.with_outcomes(version.ref.name, version.id).where(logged_rows.c.at >= since)
-    unknown = query.where(outcomes.c.row_id.is_(None)).order_by(None)
-    waiting = connection.execute(unknown.with_only_columns(func.count(), maintain_column_froms=True)).scalar_one()
-    known = query.where(outcomes.c.row_id.is_not(None)).limit(_MAX_ROWS)
-    columns = (logged_rows.c.row_id, logged_rows.c.outputs, outcomes.c.outcome)
-    newest = connection.execute(known.with_only_columns(*columns)).all()
-    latest = {row.row_id: row for row in reversed(newest)}
+    model = version.model
+    newest, waiting = log_store.known_rows(connection, version.ref.name, version.id, since, _MAX_ROWS)
+    latest = {row.row_id: row for row in newest}
     y, _ = live.read_outcomes(model.schema, [row.outcome for row in latest.values()])
     outputs = np.array([row.outputs for row in latest.values()]).reshape(-1, model.schema.target.n_outputs)
     row_ids, readable = list(latest), np.flatnonzero(~np.isnan(y).any(axis=1))

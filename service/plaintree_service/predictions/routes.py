@@ -6,7 +6,7 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, BinaryIO, Protocol, TypeVar, TypeVarTuple, cast
+from typing import Annotated, Any, BinaryIO, Protocol, TypeVar, TypeVarTuple, cast
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
@@ -25,9 +25,9 @@ from plaintree_service.predictions.schemas import PredictFileOptions, Prediction
 from plaintree_service.predictions.tasks import (
     ChildReport,
     PredictedRequest,
+    Recorder,
     Reply,
     ResolveRefs,
-    ServedRequest,
     Writer,
     predict_request,
     score_batch,
@@ -54,9 +54,9 @@ class PredictionMonitor(Protocol):
 
     def traffic(self, loaded: LoadedModel) -> Traffic: ...
 
-    def is_recorded(self, version: str) -> bool: ...
+    def recorder(self, version: str) -> Recorder | None: ...
 
-    def record(self, version: str, answer_id: str, served: ServedRequest) -> None: ...
+    async def record(self, version: str, served: Any) -> None: ...
 
     def add_counts(self, version: str, counts: Counts) -> None: ...
 
@@ -87,16 +87,16 @@ class PredictionService:
                 predicted = predict_request(answer_id, loaded, request, policy)
                 response = write(predicted)
                 if request.monitor:
+                    if recorder := monitor.recorder(loaded.ref):
+                        await monitor.record(loaded.ref, recorder.of_records(predicted, body, response, None))
                     monitor.traffic(loaded).count(predicted.predictions)
-                    if monitor.is_recorded(loaded.ref):
-                        monitor.record(loaded.ref, answer_id, predicted.served(body, response))
                 return response if isinstance(response, bytes) else _respond(response)
             del request  # Parsed, it is many times as large as the body, and would wait with it.
         is_batch = isinstance(body, bytes) and body.count(b"{") <= 1 + _BATCH_OBJECTS
         async with self.scratch.spool() as spool:
             lane, payload = self.batches if is_batch else self.bulk, await spool.receive(body)
             scored, reply = await self.score_in_child(lane, score_batch, payload, answer_id, write, spool)
-            self.report(scored, answer_id)
+            await self.report(scored)
             return _respond(reply)
 
     def predict_json(self, body: Body) -> Awaitable[bytes | Response]:
@@ -106,14 +106,16 @@ class PredictionService:
         """No child waits for a model to load or for the database: the task ends, and starts again afterwards."""
         lookup: asyncio.Task[tuple[LoadedModel, PolicyVersion | None]] | None = None
 
-        async def answer(question: ResolveRefs | Ref) -> tuple[Ref, PolicyVersion | None, bool] | ModelSource:
+        async def answer(
+            question: ResolveRefs | Ref,
+        ) -> tuple[Ref, PolicyVersion | None, Recorder | None] | ModelSource:
             nonlocal lookup
             lookup = lookup or asyncio.create_task(self._look_up(cast("ResolveRefs", question)))
             if not (await asyncio.wait([lookup], timeout=_LOOKUP_SECONDS))[0]:
                 raise _NotLoaded
             loaded, policy = lookup.result()
             if isinstance(question, ResolveRefs):
-                return Ref.parse(loaded.ref), policy, self.monitor.is_recorded(loaded.ref)
+                return Ref.parse(loaded.ref), policy, self.monitor.recorder(loaded.ref)
             return loaded.source
 
         try:
@@ -126,12 +128,12 @@ class PredictionService:
             if lookup:
                 lookup.cancel()
 
-    def report(self, scored: ChildReport, answer_id: str) -> None:
+    async def report(self, scored: ChildReport) -> None:
         """Tell the monitor of rows that a child has answered."""
+        if scored.served:
+            await self.monitor.record(scored.version, scored.served)
         if scored.counts:
             self.monitor.add_counts(scored.version, scored.counts)
-            if scored.served:
-                self.monitor.record(scored.version, answer_id, scored.served)
 
     async def _look_up(self, refs: ResolveRefs) -> tuple[LoadedModel, PolicyVersion | None]:
         loaded = await self.models.get_for_child(refs.model)
@@ -167,11 +169,11 @@ async def predict_file(
 ) -> Response:
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
     options = await state.parse_options(PredictFileOptions, form.options)
-    file, limits = await form.save(folder), predictions.settings.limits
+    file, limits, answer_id = await form.save(folder), predictions.settings.limits, _new_id()
     scored, path, notices = await predictions.score_in_child(
-        predictions.bulk, score_file, form.model, file, options, limits
+        predictions.bulk, score_file, form.model, file, answer_id, options, limits
     )
-    predictions.report(scored, answer_id := _new_id())
+    await predictions.report(scored)
     headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     if notices:  # `json` writes only ASCII, and no line breaks.

@@ -1,21 +1,21 @@
 """Score rows with a loaded model, and the tasks that do so for batches and files in a child process."""
 
-import pickle
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import orjson
 
 from plaintree.assess.drift import Counts, Traffic
 from plaintree.errors import Notice
-from plaintree.explain.predictor import warm_up
+from plaintree.explain.predictor import Predictor, warm_up
 from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.predict.engine import Predictions
 from plaintree.table.encode import RowWarnings
 from plaintree.table.limits import Limits
+from plaintree.table.table import Table
 from plaintree_service.database.engine import Database
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.refs import Ref
@@ -29,33 +29,23 @@ from plaintree_service.runtime.scratch import Payload, Spool, read_payload
 from plaintree_service.settings import MB
 
 _SKIP = OnError.SKIP
-_ORJSON_BUFFER = 4096
-"""Each of its results holds this much memory, so a shorter one is copied before it waits in a queue."""
 _child_cache = ModelCache(128 * MB)
 
 
-class ServedRecords(NamedTuple):
-    """What the log and a shadow need of a request. It holds bytes, which are small and quick to send to a child."""
+class FileRecorder(Protocol):
+    def add(self, part: Table, predictions: Predictions) -> None: ...
 
-    request: bytes
-    response: bytes
-    """As `/predict` writes it."""
-    outputs: bytes
-    """The floats of `Predictions.outputs`."""
-    columns: Set[str]
+    def served(self) -> Any: ...
 
 
-class ServedFile(NamedTuple):
-    """The same for a file."""
+class Recorder(Protocol):
+    """Takes what a version's log and shadow need of an answer, for the monitor's `record`. A child can be sent one."""
 
-    file: Path
-    predictions: Path
-    """A pickle of `Predictions` for each of the file's `slices`."""
-    options: PredictFileOptions
-    policy: str | None
+    def of_records(self, predicted: "PredictedRequest", body: bytes, response: object, spool: Spool | None) -> Any: ...
 
-
-ServedRequest: TypeAlias = ServedRecords | ServedFile
+    def of_file(
+        self, answer_id: str, predictor: Predictor, file: Path, options: PredictFileOptions, policy: str | None
+    ) -> FileRecorder: ...
 
 
 class ChildReport(NamedTuple):
@@ -65,12 +55,12 @@ class ChildReport(NamedTuple):
     policy: str | None
     counts: Counts | None
     """None if the request asked not to be monitored."""
-    served: ServedRequest | None
+    served: Any
     """None unless the log or a shadow wants the rows."""
 
 
 class ResolveRefs(NamedTuple):
-    """A child's question. The parent answers with the version, the policy's version, and whether rows are recorded."""
+    """A child's question. The parent answers with the version, the policy's version, and the version's recorder."""
 
     model: str
     policy: str | None
@@ -91,13 +81,6 @@ class PredictedRequest:
         answers = self.loaded.predictor.answers(self.predictions, self.request.explain)
         whole = {"id": self.id, "model": self.loaded.ref, "predictions": answers}
         return orjson.dumps(whole | {"policy": self.policy} if self.policy else whole)
-
-    def served(self, body: bytes, response: object) -> ServedRecords:
-        """`response` is what the caller got, which is reused if it came from `to_json`."""
-        answer = response if isinstance(response, bytes) else self.to_json()
-        if len(answer) < _ORJSON_BUFFER:
-            answer = bytes(memoryview(answer))
-        return ServedRecords(body, answer, self.predictions.outputs.tobytes(), self.predictions.encoded.columns)
 
 
 class Reply(NamedTuple):
@@ -137,29 +120,31 @@ def _cached(version: Ref, fetch_source: Callable[[], ModelSource]) -> LoadedMode
     return _child_cache[version]
 
 
-def _fetch_model(parent: Parent, ref: str, options: PredictOptions) -> tuple[LoadedModel, PolicyVersion | None, bool]:
-    version, policy, is_recorded = parent.ask(ResolveRefs(ref, options.policy))
-    return _cached(version, lambda: parent.ask(version)), policy, is_recorded and options.monitor
+def _fetch_model(
+    parent: Parent, ref: str, options: PredictOptions
+) -> tuple[LoadedModel, PolicyVersion | None, Recorder | None]:
+    version, policy, recorder = parent.ask(ResolveRefs(ref, options.policy))
+    return _cached(version, lambda: parent.ask(version)), policy, recorder if options.monitor else None
 
 
 def score_batch(
     parent: Parent, body: Payload, answer_id: str, write: Writer, spool: Spool
 ) -> tuple[ChildReport, Reply]:
     request = parse(PredictRequest, raw := read_payload(body))
-    loaded, policy, is_recorded = _fetch_model(parent, request.model, request)
+    loaded, policy, recorder = _fetch_model(parent, request.model, request)
     predicted, traffic = predict_request(answer_id, loaded, request, policy), Traffic(loaded.predictor.model)
     response = write(predicted)
     traffic.count(predicted.predictions)
-    served = predicted.served(raw, response) if is_recorded else None
+    served = recorder.of_records(predicted, raw, response, spool) if recorder else None
     reply = Reply(response, "application/json", {}) if isinstance(response, bytes) else response
     reply = reply._replace(body=spool.hold(read_payload(reply.body)))
     return ChildReport(loaded.ref, predicted.policy, traffic.counts() if request.monitor else None, served), reply
 
 
 def score_file(
-    parent: Parent, ref: str, file: Path, options: PredictFileOptions, limits: Limits
+    parent: Parent, ref: str, file: Path, answer_id: str, options: PredictFileOptions, limits: Limits
 ) -> tuple[ChildReport, Path, list[Notice]]:
-    loaded, policy, is_recorded = _fetch_model(parent, ref, options)
+    loaded, policy, recorder = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
     decider, policy_ref = (loaded.decider(policy.ref, policy.policy), policy.ref) if policy else (None, None)
     traffic, warnings = Traffic(predictor.model), RowWarnings()
@@ -172,17 +157,14 @@ def score_file(
         decider=decider,
         forecast=options.forecast,
     )
-    path, served = file.with_name("scored"), ServedFile(file, file.with_name("served"), options, policy_ref)
-    with path.open("wb") as scored, served.predictions.open("wb") as pickles:
+    path = file.with_name("scored")
+    recording = recorder.of_file(answer_id, predictor, file, options, policy_ref) if recorder else None
+    with path.open("wb") as scored:
         for index, (part, predictions) in enumerate(parts):
             scored.write(scored_csv(part, predictor.columns(predictions, errors=skip_errors), header=index == 0))
             traffic.count(predictions)
             warnings.add(predictions.encoded)
-            if is_recorded:
-                pickle.dump(predictions, pickles)
-    counts = traffic.counts() if options.monitor else None
-    return (
-        ChildReport(loaded.ref, policy_ref, counts, served if is_recorded else None),
-        path,
-        [*table.notices, *warnings],
-    )
+            if recording:
+                recording.add(part, predictions)
+    counts, served = traffic.counts() if options.monitor else None, recording.served() if recording else None
+    return ChildReport(loaded.ref, policy_ref, counts, served), path, [*table.notices, *warnings]

@@ -1,0 +1,153 @@
+"""Have the shadow score what the live version has answered, in a child process of low priority."""
+
+import os
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plaintree.arrays import Floats
+from plaintree.assess.drift import Counts, Traffic
+from plaintree.assess.live import compare_with_shadow
+from plaintree.errors import InputError
+from plaintree.explain import predictor
+from plaintree.explain.scored_file import slices
+from plaintree.files.read import SpooledTable, read_pieces
+from plaintree.model.model import Model
+from plaintree.predict.engine import Predictions
+from plaintree.table.encode import Rows
+from plaintree_service.database.engine import Database, child_database
+from plaintree_service.http.bodies import parse
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.refs import Ref
+from plaintree_service.models.cache import LoadedModel
+from plaintree_service.monitoring import blocks, log_store, store
+from plaintree_service.monitoring.entries import Stamp, entries
+from plaintree_service.monitoring.log_store import Destination
+from plaintree_service.monitoring.recorder import Recorder, ShadowFile, ShadowRecords
+from plaintree_service.monitoring.schemas import Log
+from plaintree_service.predictions.schemas import PredictRequest
+from plaintree_service.predictions.tasks import load_in_child
+from plaintree_service.runtime.child import Parent
+from plaintree_service.settings import Settings
+
+_ROWS_AT_ONCE = 2000
+
+
+class Batch(NamedTuple):
+    version: str
+    recorder: Recorder
+    requests: list[ShadowRecords | ShadowFile]
+
+
+class _Part(NamedTuple):
+    """Consecutive rows of one request."""
+
+    stamp: Stamp
+    first_position: int
+    outputs: Floats
+    """The live version's."""
+    answered: list[int]
+    """The rows that got no error from it."""
+
+
+class _Chunk(NamedTuple):
+    """Rows that were read in the same way, and are few enough to score at once."""
+
+    parts: list[_Part]
+    source: Rows
+    absent_as_missing: bool
+
+
+def warm_up() -> None:
+    predictor.warm_up()
+    if hasattr(os, "nice"):  # After the warm-up, which at a low priority might not end before the service stops.
+        os.nice(10)
+
+
+def score(_: Parent, settings: Settings, batch: Batch) -> Counts:
+    """Return the shadow's counts. A batch may be tried again after a failure, since a row is logged only once."""
+    database, log, counts = child_database(settings.database_url), batch.recorder.log, Counter[str]()
+    assert batch.recorder.shadow
+    try:
+        live, shadow = (load_in_child(database, ref) for ref in (Ref.parse(batch.version), batch.recorder.shadow))
+    except ApiError:  # one has been deleted
+        return counts
+    for chunk in chain(_record_chunks(batch.requests), _file_chunks(batch.requests, live.predictor.model, settings)):
+        if (predictions := _compare(live, shadow, chunk, counts)) and log:
+            _write(database, shadow, log, chunk, predictions)
+    return counts
+
+
+def _record_chunks(requests: list[ShadowRecords | ShadowFile]) -> Iterator[_Chunk]:
+    """Small requests are joined, and large ones are split."""
+    open_chunks: defaultdict[bool, tuple[list[_Part], list[dict[str, Any]]]] = defaultdict(lambda: ([], []))
+    for served in requests:
+        if not isinstance(served, ShadowRecords):
+            continue
+        request, stamp = parse(PredictRequest, served.request), Stamp(served.at, served.prediction_id, None)
+        outputs, failed = np.frombuffer(served.outputs).reshape(len(request.rows), -1), set(served.failed)
+        for start in range(0, len(outputs), _ROWS_AT_ONCE):
+            span, (parts, rows) = slice(start, start + _ROWS_AT_ONCE), open_chunks[request.absent_as_missing]
+            answered = [row for row in range(len(outputs[span])) if start + row not in failed]
+            parts.append(_Part(stamp, start, outputs[span], answered))
+            rows += request.rows[span]
+            if len(rows) >= _ROWS_AT_ONCE:
+                yield _Chunk(*open_chunks.pop(request.absent_as_missing), request.absent_as_missing)
+    yield from (_Chunk(*chunk, absent_as_missing) for absent_as_missing, chunk in open_chunks.items())
+
+
+def _file_chunks(requests: list[ShadowRecords | ShadowFile], live: Model, settings: Settings) -> Iterator[_Chunk]:
+    for served in requests:
+        if not isinstance(served, ShadowFile):
+            continue
+        with TemporaryDirectory(dir=served.file.parent) as folder, served.answered.open("rb") as pickles:
+            table, start = SpooledTable(read_pieces(served.file, served.options.read, settings.limits), Path(folder)), 0
+            for rows in slices(table, live):
+                outputs, failed = pickle.load(pickles)
+                answered = np.delete(np.arange(rows.n_rows), list(failed)).tolist()
+                part = _Part(Stamp(served.at, served.prediction_id, None), start, outputs, answered)
+                yield _Chunk([part], rows, served.options.absent_as_missing)
+                start += rows.n_rows
+
+
+def _placed(chunk: _Chunk) -> Iterator[tuple[_Part, int, list[int]]]:
+    """Each part, where it starts in the chunk, and its answered rows there."""
+    start = 0
+    for part in chunk.parts:
+        yield part, start, [start + row for row in part.answered]
+        start += len(part.outputs)
+
+
+def _compare(live: LoadedModel, shadow: LoadedModel, chunk: _Chunk, counts: Counts) -> Predictions | None:
+    """Return the shadow's predictions. Add its traffic, and the comparison on the answered rows, to `counts`."""
+    version, answered = Ref.parse(live.ref), [row for _, _, rows in _placed(chunk) for row in rows]
+    try:
+        predictions = shadow.predictor.predict(chunk.source, chunk.absent_as_missing, skip_errors=True)
+    except InputError:  # a file lacks a column that only the shadow needs
+        counts[store.shadow_key(version, "failed")] += len(answered)
+        return None
+    model, faults = shadow.predictor.model, predictions.encoded.first_faults()
+    traffic = Traffic(model)
+    traffic.count(predictions)
+    counts.update(traffic.counts())
+    both, outputs = [i for i in answered if i not in faults], np.concatenate([part.outputs for part in chunk.parts])
+    totals: Any = compare_with_shadow(live.predictor.model, outputs[both], model, predictions.outputs[both])
+    totals["failed"] = totals.get("failed", 0) + len(answered) - len(both)
+    counts.update({store.shadow_key(version, name): total for name, total in totals.items()})
+    return predictions
+
+
+def _write(database: Database, shadow: LoadedModel, log: Log, chunk: _Chunk, predictions: Predictions) -> None:
+    answers = shadow.predictor.answers(predictions)
+    logged = chain.from_iterable(
+        entries(log, part.stamp, chunk.source, predictions, answers, rows, part.first_position - start)
+        for part, start, rows in _placed(chunk)
+    )
+    destination = Destination(shadow.ref, log.started_at, shadow=True)
+    database.write_now(log_store.add_blocks, [(destination, list(blocks.pack(logged)))])
