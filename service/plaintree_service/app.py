@@ -12,6 +12,7 @@ from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Lifespan
 
 from plaintree.errors import InputError
@@ -27,9 +28,10 @@ from plaintree_service.fits import routes as fits
 from plaintree_service.fits.store import FitHandler
 from plaintree_service.fits.tasks import warm_up_for_fits, warm_up_for_requests
 from plaintree_service.http.access import STATIC_PATH
-from plaintree_service.http.errors import invalid_request, problem_response
+from plaintree_service.http.errors import invalid_request, method_not_allowed, problem_response
 from plaintree_service.http.middleware import RequestMiddleware, with_fast_routes
 from plaintree_service.http.openapi import complete_openapi, error_responses
+from plaintree_service.http.proxy import RootPathMiddleware
 from plaintree_service.http.uploads import InFlight
 from plaintree_service.keys import routes as keys
 from plaintree_service.keys.store import KeyCache
@@ -126,6 +128,7 @@ def create_app(settings: Settings) -> ASGIApp:
         record_request=metrics.record_request,
         is_stopping=lambda: shutdown.begun,
     )
+    app.add_middleware(RootPathMiddleware, settings.root_path)
     app.add_middleware(middleware)  # inside Starlette's outermost error handler, which would answer in plain text
     return with_fast_routes(app, middleware(app, fast_routes={"/predict": prediction_service.predict_json}))
 
@@ -156,4 +159,7 @@ async def _handle_error(request: Request, error: HTTPException | InputError | Re
         raise error.__cause__
     if isinstance(error, RequestValidationError):
         error = invalid_request({**fault, "loc": fault["loc"][1:]} for fault in error.errors())
-    return problem_response(error, request.scope["path"])
+    scope = request.scope
+    if isinstance(error, HTTPException) and error.status_code == 405 and not isinstance(scope["endpoint"], StaticFiles):
+        error = method_not_allowed(request)
+    return problem_response(error, scope["path"].removeprefix(scope["root_path"]))

@@ -2,6 +2,7 @@
 
 import re
 from importlib.util import find_spec
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +28,10 @@ class Settings(BaseSettings):
     database_url: str = Field(default="sqlite:///plaintree.db", repr=False)
     api_key: SecretStr | None = None
     dask_scheduler: str | None = None
+
+    root_path: str = ""
+    trusted_proxies: str = ""
+    keep_alive_seconds: PositiveInt = 75  # longer than clients and proxies keep a connection, so that they close first
 
     max_file_mb: PositiveInt = Limits.file_bytes // MB
     max_json_mb: PositiveInt = 64
@@ -58,6 +63,21 @@ class Settings(BaseSettings):
         if key is not None and not re.fullmatch(r"[!-~]+", key.get_secret_value()):
             raise ValueError("use printable ASCII characters and no spaces")
         return key
+
+    @field_validator("root_path")
+    @classmethod
+    def _check_root_path(cls, path: str) -> str:
+        if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/?", path, re.ASCII):
+            raise ValueError("write it like /plaintree, in letters, digits and `-._~`")
+        return path.rstrip("/")
+
+    @field_validator("trusted_proxies")
+    @classmethod
+    def _check_proxies(cls, proxies: str) -> str:
+        if proxies not in ("", "*"):
+            for proxy in proxies.split(","):
+                ip_network(proxy.strip())  # uvicorn would take a mistyped one for a name that never matches
+        return proxies
 
     @field_validator("dask_scheduler")
     @classmethod

@@ -34,20 +34,21 @@ def name(client):
     return client.fit(table(), name=new_name(), positive="b", **CART).name
 
 
-def json_types(schema):
+def json_types(schema, schemas):
     """A property's schema, as a set of the types that it allows."""
-    if "anyOf" in schema:
-        return set().union(*map(json_types, schema["anyOf"]))
-    if "$ref" in schema:
-        return {schema["$ref"].rpartition("/")[2]}
+    if variants := schema.get("anyOf"):
+        return set().union(*(json_types(variant, schemas) for variant in variants))
+    if name := schema.get("$ref", "").rpartition("/")[2]:
+        return json_types(schemas[name], schemas) if "anyOf" in schemas[name] else {name}
     if schema.get("type") == "array":
-        return {f"list of {kind}" for kind in json_types(schema["items"])}
-    return {schema.get("format") or schema.get("type", "any")}
+        return {f"list of {kind}" for kind in json_types(schema["items"], schemas)}
+    return {"date-time" if schema.get("format") == "date-time" else schema.get("type", "any")}
 
 
 def annotated_types(kind):
     if get_origin(kind) is UnionType:
-        return set().union(*map(annotated_types, get_args(kind)))
+        kinds = set().union(*map(annotated_types, get_args(kind)))
+        return kinds - {"integer"} if "number" in kinds else kinds
     if get_origin(kind) is list:
         return {f"list of {item}" for item in annotated_types(get_args(kind)[0])}
     names = {str: "string", int: "integer", float: "number", bool: "boolean", datetime: "date-time", dict: "object"}
@@ -73,7 +74,7 @@ def test_the_resources_have_the_fields_and_types_of_the_openapi_document(client)
     for name in classes.keys() & schemas.keys():
         annotated = {field: annotated_types(kind) for field, kind in get_type_hints(classes[name]).items()}
         described = {
-            field: {as_the_client_has_it(kind, annotated.get(field, ())) for kind in json_types(schema)}
+            field: {as_the_client_has_it(kind, annotated.get(field, ())) for kind in json_types(schema, schemas)}
             for field, schema in schemas[name]["properties"].items()
         }
         assert annotated == described, name

@@ -58,6 +58,15 @@ def test_records_are_fitted_with_typed_settings_and_predicted(call, models):
     assert "<svg" in call("pictures.get_picture", "client-json", models.PictureName.TREE)
 
 
+def test_several_targets_are_read_by_name(call, models):
+    rows = [{"x": x, "y": x // 20 + 0.5, "z": x // 20 * 2.5} for x in range(40)]
+    fit = {"name": "client-two", "target": ["y", "z"], "task": "regression", "algorithm": "cart", "wait": 300}
+    assert call("fits.fit", body=models.FitRequest.from_dict(fit | {"rows": rows})).target == ["y", "z"]
+    question = models.PredictRequest.from_dict({"model": "client-two", "rows": [{"x": 30}], "explain": True})
+    (answer,) = call("predictions.predict", body=question).predictions
+    assert (answer.prediction["z"], answer.baseline["z"], answer.contributions["z"]["x"]) == (2.5, 1.25, 1.25)
+
+
 def test_a_file_is_fitted_and_predicted(call, models, generated):
     def file():
         return generated("types").File(io.BytesIO(CSV.encode()), "churn.csv", "text/csv")

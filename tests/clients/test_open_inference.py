@@ -44,6 +44,13 @@ def test_health_and_metadata(triton):
     assert [of["name"] for of in metadata["outputs"]] == outputs
 
 
+def test_metadata_lists_every_version_that_can_predict(service, triton):
+    for _ in range(3):
+        fit(service, "v2-several")
+    ok(service.client.delete("/models/v2-several@2"), 204)
+    assert [triton.get_model_metadata("v2-several", version)["versions"] for version in ("", "3")] == [["1", "3"]] * 2
+
+
 @pytest.mark.parametrize("binary", [True, False])
 @pytest.mark.parametrize("count", [0, 30, 3000])
 def test_the_answers_are_those_of_predict(service, triton, binary, count):

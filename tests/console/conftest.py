@@ -21,7 +21,7 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a service's console. A test takes the refusals that it expects out of the page's `faults`."""
-    context, pages = browser.new_context(), []
+    context, pages = browser.new_context(ignore_https_errors=True), []  # for the proxy's own certificate
     context.set_default_timeout(PATIENCE_MS)
 
     def open_page(service, address="", width=1280):

@@ -26,9 +26,8 @@ def ok(response, status=200):
 
 
 def problem(response, status):
-    assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json"), (
-        response.text
-    )
+    media_type = "application/json" if "/v2/" in f"{response.url.path}/" else "application/problem+json"
+    assert (response.status_code, response.headers["content-type"]) == (status, media_type), response.text
     assert response.json()["status"] == status
     return response.json()
 

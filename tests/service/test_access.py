@@ -78,6 +78,11 @@ def environment(monkeypatch, tmp_path):
     [
         ("0.0.0.0", "API_KEY", "", "Set PLAINTREE_API_KEY"),
         ("127.0.0.1", "API_KEY", "two words", "PLAINTREE_API_KEY: use printable"),
+        ("127.0.0.1", "ROOT_PATH", "/plaintree", "proxy. Set PLAINTREE_API_KEY"),
+        ("127.0.0.1", "TRUSTED_PROXIES", "127.0.0.1, ::1/128", "proxy. Set PLAINTREE_API_KEY"),
+        ("127.0.0.1", "ROOT_PATH", "plaintree", "PLAINTREE_ROOT_PATH: write it like"),
+        ("127.0.0.1", "ROOT_PATH", "//other.example", "PLAINTREE_ROOT_PATH: write it like"),
+        ("127.0.0.1", "TRUSTED_PROXIES", "127.0.0.1,nginx", "PLAINTREE_TRUSTED_PROXIES: 'nginx'"),
         ("127.0.0.1", "MAX_FILE_MB", "lots", "PLAINTREE_MAX_FILE_MB"),
         ("127.0.0.1", "DATABASE_URL", "plaintree.db", "PLAINTREE_DATABASE_URL"),
         ("127.0.0.1", "DATABASE_URL", "sqlite://", "must be a file"),

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.support import new_name, ok
+from tests.service.support import new_name, ok, problem
 
 DOCS = Path(__file__).parents[2] / "docs"
+PROBLEM = {"schema": {"$ref": "#/components/schemas/Problem"}}
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +23,41 @@ def test_operations_have_short_ids_and_documented_problems(document):
     ids = [operation["operationId"] for operation in operations]
     assert len(set(ids)) == len(ids)
     assert {"fit", "predict", "fit_file", "get_rules", "set_alias"} <= set(ids)
-    errors = [answer for o in operations for status, answer in o["responses"].items() if status >= "400"]
-    assert {media_type for answer in errors for media_type in answer["content"]} == {"application/problem+json"}
+    for path, methods in document["paths"].items():
+        errors = [answer for o in methods.values() for status, answer in o["responses"].items() if status >= "400"]
+        media_type = "application/json" if path.startswith("/v2") else "application/problem+json"
+        assert [answer["content"] for answer in errors if answer["content"] != {media_type: PROBLEM}] == []
     assert set(re.findall(r"#/components/schemas/([\w-]+)", str(document))) == set(document["components"]["schemas"])
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(part)
+
+
+def test_every_number_has_64_bits(document):
+    numbers = [schema for schema in objects_in(document) if schema.get("type") in ("number", "integer")]
+    assert {(schema["type"], schema.get("format")) for schema in numbers} == {
+        ("number", "double"),
+        ("integer", "int64"),
+    }
+
+
+def test_a_wrong_method_is_told_all_the_right_ones(service, document):
+    def allowed(path):
+        problem(response := service.client.patch(path), 405)
+        return set(response.headers["allow"].split(", "))
+
+    for path, methods in document["paths"].items():
+        if path != "/datasets/file":
+            assert allowed(re.sub(r"{\w+}", "x", path)) == set(map(str.upper, methods)), path
+    assert allowed("/datasets/file") == {"POST", "GET", "DELETE"}  # the others take `file` for an id
+    assert allowed("/") == {"GET"}
+    assert allowed("/docs") == {"GET"}
+    assert allowed("/docs/static/fit") == {"GET", "HEAD"}
 
 
 def test_the_examples_work(service, document):

@@ -20,6 +20,7 @@ from plaintree.client.payloads import File, Frame, Records, json_body
 from plaintree.client.resources import (
     Alias,
     AliasChange,
+    CreatedKey,
     Dataset,
     DatasetDetail,
     DriftReport,
@@ -30,7 +31,6 @@ from plaintree.client.resources import (
     Log,
     LoggedRow,
     ModelVersion,
-    NewKey,
     OutcomesReceipt,
     Page,
     PageListing,
@@ -385,9 +385,9 @@ class Client:
 
     # Keys
 
-    def create_key(self, name: str, scopes: Sequence[str]) -> NewKey:
+    def create_key(self, name: str, scopes: Sequence[str]) -> CreatedKey:
         """Make a named key. Its secret, `key`, cannot be read again."""
-        return NewKey(self._change("POST", "/keys", {"name": name, "scopes": scopes}))
+        return CreatedKey(self._change("POST", "/keys", {"name": name, "scopes": scopes}))
 
     def api_keys(self, *, limit: int | None = None, offset: int = 0) -> Page[Key]:
         return self._list("/keys", "keys", Key, limit, offset)

@@ -19,7 +19,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 JSON_TYPE = "application/json"
 
 _CONNECT_SECONDS = 10
-_KEEP_ALIVE_SECONDS = 4  # the service closes an idle connection after 5, which could cut off a new request
+_KEEP_ALIVE_SECONDS = 4  # a proxy may close an idle connection after 5, which could cut off a new request
 _FIRST_BACKOFF_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)

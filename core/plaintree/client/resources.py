@@ -425,8 +425,8 @@ class Key(Resource):
     revoked_at: datetime | None
 
 
-class NewKey(Key):
+class CreatedKey(Key):
     key: str
 
     def __repr__(self) -> str:
-        return f"<NewKey {self.name}: {', '.join(self.scopes)}>"  # without the secret
+        return f"<CreatedKey {self.name}: {', '.join(self.scopes)}>"  # without the secret

@@ -50,7 +50,8 @@ class AuditPage(Page):
 def record_event(connection: Connection, action: Action, subject: str, **details: object) -> None:
     """Call this in the transaction that makes the change, so that neither is stored without the other."""
     event = {"at": now(), "action": action.value, "subject": subject, "details": details}
-    connection.execute(insert(audit_events), event | caller.get()._asdict())
+    sender = caller.get()
+    connection.execute(insert(audit_events), event | {"actor": sender.actor, "request_id": sender.request_id})
 
 
 def page(connection: Connection, paging: Pagination, /, **filters: str | None) -> AuditPage:

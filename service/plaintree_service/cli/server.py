@@ -31,8 +31,11 @@ def serve(host: str, port: int, workers: int) -> None:
     settings = _read_settings()
     logs.configure(settings)
     has_named_keys = _migrate(settings)
-    if not (settings.api_key or has_named_keys or is_loopback(host)):
-        raise CommandError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
+    if not (settings.api_key or has_named_keys):
+        if not is_loopback(host):
+            raise CommandError(f"Other machines could reach {host!r}. Set PLAINTREE_API_KEY, or serve on 127.0.0.1.")
+        if settings.root_path or settings.trusted_proxies:
+            raise CommandError("Other machines could reach the service through its proxy. Set PLAINTREE_API_KEY.")
     _check_address(host, port)
     for variable in (_METRICS_FOLDER, _METRICS_FOLDER.lower()):  # another program's files must not be added in
         os.environ.pop(variable, None)
@@ -50,9 +53,10 @@ def serve(host: str, port: int, workers: int) -> None:
             ws="none",
             log_config=None,
             access_log=False,
-            proxy_headers=False,  # a header must not be able to claim that its sender is local
+            proxy_headers=bool(settings.trusted_proxies),
+            forwarded_allow_ips=settings.trusted_proxies,
             server_header=False,
-            timeout_keep_alive=75,  # longer than clients and proxies keep a connection, so that they close it first
+            timeout_keep_alive=settings.keep_alive_seconds,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             timeout_worker_healthcheck=20,  # if a worker dies during a check, its restart or a stop waits so long
         )

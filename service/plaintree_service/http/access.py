@@ -42,6 +42,8 @@ class KeyLookup(Protocol):
 class Caller(NamedTuple):
     actor: str
     request_id: str | None
+    client: str | None = None
+    """The sender's address, or the one that a trusted proxy names."""
 
 
 _NO_REQUEST = Caller(SERVICE, None)

@@ -5,12 +5,14 @@ import logging
 import os
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
-from http import HTTPStatus
+from http import HTTPMethod, HTTPStatus
 from typing import Any
 
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Match
 
 from plaintree.errors import Fault, InputError, TooLargeError
 from plaintree.files.options import SEPARATOR_PATTERN
@@ -72,6 +74,20 @@ def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
     return InputError.from_validation(errors, _PATTERN_RULES)
 
 
+def method_not_allowed(request: Request) -> HTTPException:
+    """The router's own `Allow` has only the methods of the first route with this path."""
+    allowed = ", ".join(
+        method
+        for method in HTTPMethod
+        if any(route.matches({**request.scope, "method": method})[0] is Match.FULL for route in request.app.routes)
+    )
+    return HTTPException(405, f"This path takes only {allowed}. The routes are listed at /docs.", {"Allow": allowed})
+
+
+def is_open_inference(path: str) -> bool:
+    return f"{path}/".startswith("/v2/")
+
+
 def problem_response(error: InputError | HTTPException, path: str) -> Response:
     if isinstance(error, InputError):
         error = ApiError(413 if isinstance(error, TooLargeError) else 422, error.detail, error.faults)
@@ -80,10 +96,12 @@ def problem_response(error: InputError | HTTPException, path: str) -> Response:
     title = HTTPStatus(status).phrase
     detail = f"{title}. The routes and their methods are listed at /docs." if error.detail == title else error.detail
     problem = Problem(title=title, status=status, detail=detail, errors=list(faults), ref=ref)
-    problem.error = detail if f"{path}/".startswith("/v2/") else None
+    media_type = MEDIA_TYPE
+    if is_open_inference(path):  # KServe's client looks for the cause under no other name or type.
+        problem.error, media_type = detail, "application/json"
     # `json` escapes a lone surrogate, on which orjson and pydantic raise.
     body = json.dumps(problem.model_dump(exclude={name for name, value in problem if value is None}))
-    return Response(body, status, error.headers, MEDIA_TYPE)
+    return Response(body, status, error.headers, media_type)
 
 
 def format_traceback(error: BaseException) -> str:

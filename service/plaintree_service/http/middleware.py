@@ -91,7 +91,7 @@ class RequestMiddleware:
             try:
                 actor = await authorize(self.keys, scope, headers)
             finally:
-                caller.set(Caller(actor, request_id.decode()))
+                caller.set(Caller(actor, request_id.decode(), scope["client"] and scope["client"][0]))
             if upload:
                 upload.admit(length, headers.get(b"content-encoding", b""))
             if not fast_route:

@@ -1,7 +1,5 @@
 """The OpenAPI document, in the shape that client generators handle well."""
 
-import json
-import re
 from typing import Any
 
 from fastapi import FastAPI
@@ -9,9 +7,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from plaintree_service.http.access import OPEN_PATHS
-from plaintree_service.http.errors import MEDIA_TYPE, Problem
+from plaintree_service.http.errors import MEDIA_TYPE, Problem, is_open_inference
+from plaintree_service.http.portable import REF, make_portable
 
-_REF = "#/components/schemas/{model}"
 _STATUS_DESCRIPTIONS = {
     400: "The body is not valid JSON or not a valid form.",
     401: "The API key is missing, wrong or revoked.",
@@ -27,14 +25,14 @@ _extra_models: list[type[BaseModel]] = [Problem]
 
 
 def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    content = {MEDIA_TYPE: {"schema": {"$ref": _REF.format(model=Problem.__name__)}}}
+    content = {MEDIA_TYPE: {"schema": {"$ref": REF.format(model=Problem.__name__)}}}
     return {status: {"description": _STATUS_DESCRIPTIONS[status], "content": content} for status in statuses}
 
 
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads its body itself."""
     _extra_models.append(model)
-    schema = {"$ref": _REF.format(model=model.__name__)}
+    schema = {"$ref": REF.format(model=model.__name__)}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
@@ -46,9 +44,11 @@ def complete_openapi(app: FastAPI) -> None:
         document = generate()
         components = document["components"]
         if "securitySchemes" not in components:
-            _, extra = models_json_schema([(m, "validation") for m in _extra_models], ref_template=_REF)
-            components["schemas"] = dict(sorted((extra["$defs"] | components["schemas"]).items()))
-            _move_defaults_to_descriptions(document)
+            _, extra = models_json_schema([(m, "validation") for m in _extra_models], ref_template=REF)
+            components["schemas"] = extra["$defs"] | components["schemas"]
+            make_portable(document)
+            components["schemas"] = dict(sorted(components["schemas"].items()))
+            _describe_open_inference_errors(document)
             components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
             for path in document["paths"].keys() - OPEN_PATHS:
                 for operation in document["paths"][path].values():
@@ -58,15 +58,9 @@ def complete_openapi(app: FastAPI) -> None:
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _move_defaults_to_descriptions(document: dict[str, Any]) -> None:
-    """openapi-typescript makes a field with a `default` required, so its client would have to send every setting."""
-    schemas = document["components"]["schemas"]
-    pending = [operation.get("requestBody") for path in document["paths"].values() for operation in path.values()]
-    seen: set[str] = set()
-    while pending:
-        for name in set(re.findall(_REF.format(model=r"([\w-]+)"), json.dumps(pending.pop()))) - seen:
-            seen.add(name)
-            pending.append(schemas[name])
-            for field in schemas[name].get("properties", {}).values():
-                if (default := field.pop("default", None)) is not None:
-                    field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
+def _describe_open_inference_errors(document: dict[str, Any]) -> None:
+    for path in filter(is_open_inference, document["paths"]):
+        for operation in document["paths"][path].values():
+            for response in operation["responses"].values():
+                if problem := response["content"].get(MEDIA_TYPE):
+                    response["content"] = {"application/json": problem}

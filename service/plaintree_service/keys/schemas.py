@@ -22,7 +22,7 @@ class Key(BaseModel):
     revoked_at: datetime | None
 
 
-class NewKey(Key):
+class CreatedKey(Key):
     key: str = Field(description="The secret. Only its hash is stored, so it cannot be shown again.")
 
 

@@ -13,7 +13,7 @@ from plaintree_service.database.tables import keys, now
 from plaintree_service.http.access import ADMINISTRATOR, KeyHolder, KeyScope
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
-from plaintree_service.keys.schemas import Key, KeyPage, KeyRequest, NewKey
+from plaintree_service.keys.schemas import CreatedKey, Key, KeyPage, KeyRequest
 from plaintree_service.runtime.polling import POLL_SECONDS
 from plaintree_service.runtime.state import instance_of
 from plaintree_service.settings import Settings
@@ -27,7 +27,7 @@ def _digest(secret: bytes) -> bytes:
     return hashlib.sha256(secret).digest()
 
 
-def add(connection: Connection, request: KeyRequest, *, has_administrator: bool) -> NewKey:
+def add(connection: Connection, request: KeyRequest, *, has_administrator: bool) -> CreatedKey:
     revision, name = next_revision(connection), request.name
     if connection.scalar(select(exists().where(keys.c.name == name))):
         raise ApiError(409, f"There is, or was, a key called {name}. Names are not reused, so choose another.")
@@ -38,7 +38,7 @@ def add(connection: Connection, request: KeyRequest, *, has_administrator: bool)
     row = {"name": name, "scopes": scopes, "created_at": now(), "revoked_at": None}
     connection.execute(insert(keys), row | {"digest": _digest(secret.encode()), "revision": revision})
     record_event(connection, Action.KEY_CREATED, name, scopes=scopes)
-    return NewKey.model_validate(row | {"key": secret})
+    return CreatedKey.model_validate(row | {"key": secret})
 
 
 def revoke(connection: Connection, name: str) -> None:

@@ -31,7 +31,12 @@ from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["models"])
 alias_router = APIRouter(prefix="/models/{name}/aliases", tags=["aliases"], responses=error_responses(404))
-DOCUMENT = {"type": "object", "title": "Document", "description": "A model in Plaintree's versioned JSON format."}
+DOCUMENT = {
+    "type": "object",
+    "additionalProperties": True,
+    "title": "Document",
+    "description": "A model in Plaintree's versioned JSON format.",
+}
 
 
 @router.get("/models")

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Path, Request
 from fastapi.responses import Response
 
+from plaintree_service.database.engine import Database
 from plaintree_service.http.bodies import read_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import PathName, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
-from plaintree_service.open_inference import tensors
+from plaintree_service.open_inference import store, tensors
 from plaintree_service.open_inference.schemas import (
     InferRequest,
     InferResponse,
@@ -62,15 +63,17 @@ async def is_server_ready(state: StateDep, models: ModelLoaderDep) -> ServerRead
 
 
 @router.get("/models/{name}", responses=_MODEL_ERRORS)
-async def get_model_metadata(name: PathName, models: ModelLoaderDep) -> ModelMetadata:
+async def get_model_metadata(name: PathName, models: ModelLoaderDep, state: StateDep) -> ModelMetadata:
     """The input and output tensors of the live version."""
-    return await _describe(models, name)
+    return await _describe(models, state.database, name)
 
 
 @router.get("/models/{name}/versions/{version}", responses=_MODEL_ERRORS)
-async def get_version_metadata(name: PathName, version: PathVersion, models: ModelLoaderDep) -> ModelMetadata:
+async def get_version_metadata(
+    name: PathName, version: PathVersion, models: ModelLoaderDep, state: StateDep
+) -> ModelMetadata:
     """The input and output tensors of one version."""
-    return await _describe(models, f"{name}@{version}")
+    return await _describe(models, state.database, f"{name}@{version}")
 
 
 @router.get("/models/{name}/ready", responses=_MODEL_ERRORS)
@@ -107,11 +110,12 @@ async def infer_with_version(
     return await _infer(predictions, f"{name}@{version}", request, json_length)
 
 
-async def _describe(models: ModelLoader, ref: str) -> ModelMetadata:
+async def _describe(models: ModelLoader, database: Database, ref: str) -> ModelMetadata:
     loaded = await models.get(ref)
-    (name, number), model = Ref.parse(loaded.ref), loaded.predictor.model
+    name, model = Ref.parse(loaded.ref).name, loaded.predictor.model
+    versions = await database.read(store.ready_versions, name)
     inputs, outputs = tensors.input_tensors(model), tensors.output_tensors(model.schema.target)
-    return ModelMetadata(name=name, versions=[str(number)], platform="plaintree", inputs=inputs, outputs=outputs)
+    return ModelMetadata(name=name, versions=versions, platform="plaintree", inputs=inputs, outputs=outputs)
 
 
 async def _infer(predictions: PredictionService, ref: str, request: Request, json_length: int | None) -> Response:

@@ -77,6 +77,7 @@ class InferRequest(InferOptions):
     )
 
     inputs: list[InputTensor] = Field(fail_fast=True)
+    model_name: str | None = Field(default=None, description="KServe's client sends it. The path names the model.")
 
 
 class TensorMetadata(BaseModel):
@@ -99,7 +100,7 @@ class InferResponse(BaseModel):
 
 class ModelMetadata(BaseModel):
     name: str
-    versions: list[str] = Field(description="The version that is described.")
+    versions: list[str] = Field(description="Every version that can predict.")
     platform: str
     inputs: list[TensorMetadata]
     outputs: list[TensorMetadata]
