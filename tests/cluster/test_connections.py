@@ -43,7 +43,8 @@ def test_a_frozen_server_holds_no_request_start_or_stop_and_loses_no_row(postgre
     service, stopping = services = [start_service(postgres.url, ready=False) for _ in range(2)]
     name = fit(service.wait_until_ready())["name"]
     ok(service.client.put(f"/models/{name}/log", json={}))
-    eventually(lambda: send_predict(stopping.wait_until_ready(), name).is_success)
+    for running in services:
+        ok(send_predict(running.wait_until_ready(), name, monitor=False))
     paths = ["/models", f"/models/{name}/drift", f"/models/{name}/shadow", f"/models/{name}/predictions"] * 15
     with postgres.frozen(), ThreadPoolExecutor(len(paths)) as callers:
         starting, answers = start_service(postgres.url, ready=False), callers.map(service.client.get, paths)
@@ -58,7 +59,7 @@ def test_a_frozen_server_holds_no_request_start_or_stop_and_loses_no_row(postgre
         stopping.process.wait(90)
         assert starting.process.wait(90) == 1
         assert "timeout" in starting.log_path.read_text()
-    eventually(lambda: service.client.get(f"/models/{name}/predictions").json().get("total", 0) >= 5300)
+    eventually(lambda: service.client.get(f"/models/{name}/predictions").json().get("total") == 5300)
 
 
 @pytest.mark.system

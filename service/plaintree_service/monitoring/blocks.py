@@ -19,7 +19,7 @@ import orjson
 from plaintree.arrays import Floats
 
 MAX_ROWS = 1000
-_MAX_BYTES = 2**20
+MAX_BYTES = 2**20
 _MAX_MICROSECONDS = 1_000_000  # A block expires as one, and is inside a window of time or not.
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -66,7 +66,7 @@ def pack(entries: Iterable[Entry]) -> Iterator[Block]:
     n_rows = n_bytes = 0
     for entry in entries:
         n_rows, n_bytes = n_rows + len(entry.row_ids), n_bytes + len(entry.line)
-        if group and (n_rows > MAX_ROWS or n_bytes > _MAX_BYTES or abs(entry.at - group[0].at) > _MAX_MICROSECONDS):
+        if group and (n_rows > MAX_ROWS or n_bytes > MAX_BYTES or abs(entry.at - group[0].at) > _MAX_MICROSECONDS):
             yield _block(group)
             group, n_rows, n_bytes = [], len(entry.row_ids), len(entry.line)
         group.append(entry)
@@ -111,6 +111,6 @@ def inputs_and_answers(block: Mapping[Any, Any]) -> list[tuple[dict[str, Any] | 
         response, inputs = orjson.loads(line)
         policy = {"policy": response["policy"]} if response.get("policy") else {}
         answers = [answer | policy for answer in response["predictions"]]
-        records = [dict(zip(fields, cells, strict=True)) for fields, run in inputs or () for cells in run]
+        records: list[Any] = [dict(zip(fields, cells, strict=True)) for fields, run in inputs or () for cells in run]
         rows += zip(records or [None] * len(answers), answers, strict=True)
     return rows

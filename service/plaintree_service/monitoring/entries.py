@@ -18,6 +18,7 @@ from plaintree_service.monitoring.blocks import MAX_ROWS, Entry
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 
 _EXPLANATIONS = frozenset({"path", "baseline", "contributions", "sum"})
+_CELLS_IN_AN_ENTRY = 50_000
 _LONGEST_RESPELLING = 1000  # A longer field is found only by its exact name, since normalising it would take long.
 
 _Inputs = list[tuple[tuple[str, ...], list[Sequence[Any]]]]
@@ -53,8 +54,9 @@ def entries(
 ) -> Iterator[Entry]:
     """Of these `rows` of `source`, those that got no error. Adding `shift` gives a row's position in its request."""
     rows, columns = [row for row in rows if "error" not in answers[row]], predictions.encoded.columns
-    for start in range(0, len(rows), MAX_ROWS):
-        part = rows[start : start + MAX_ROWS]
+    step = min(MAX_ROWS, 1 + _CELLS_IN_AN_ENTRY // (len(columns) + predictions.outputs.shape[1]))
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
         if isinstance(source, Table):
             row_ids, inputs = _read_table(source, part, columns, log.id_field)
         else:
@@ -113,7 +115,7 @@ def _read_table(
         return cells_of(series.slice(rows[0], len(rows)) if is_run else series.gather(rows))
 
     names, _, found = _layout(tuple(table.names), columns, id_field)
-    row_ids = [None] * len(rows) if found is None else list(map(_row_id, cells(found)))
+    row_ids = list(map(_row_id, [None] * len(rows) if found is None else cells(found)))
     return row_ids, [(names, list(zip(*map(cells, names), strict=True)) if names else [()] * len(rows))]
 
 

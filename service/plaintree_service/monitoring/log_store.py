@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     RowMapping,
     Select,
+    Table,
     delete,
     func,
     insert,
@@ -76,7 +77,7 @@ def has_unindexed(connection: Connection) -> bool:
 
 def index_blocks(connection: Connection) -> bool:
     """Add the oldest few of the blocks that wait to the index, and return whether more may be waiting."""
-    waiting = select(log_blocks.c["id", "n_rows"]).join(unindexed_blocks).order_by(unindexed_blocks.c.block_id)
+    waiting = select(*log_blocks.c["id", "n_rows"]).join(unindexed_blocks).order_by(unindexed_blocks.c.block_id)
     ids = _first_few(connection, waiting.with_for_update(of=unindexed_blocks, skip_locked=True))
     for is_row_id in _KEYED_COLUMNS:
         keys = _keys_of(connection, is_row_id, log_blocks.c.id.in_(ids))
@@ -89,7 +90,7 @@ def prune(connection: Connection) -> bool:
     """Delete a few of the expired rows and outcomes, and return whether there were any."""
     for name, days in connection.execute(select(logs.c.name, logs.c.keep_days)).all():
         oldest = now() - timedelta(days=days)
-        old = select(log_blocks.c["id", "n_rows"]).where(_of_model(log_blocks, name), log_blocks.c.at < oldest)
+        old = select(*log_blocks.c["id", "n_rows"]).where(_of_model(log_blocks, name), log_blocks.c.at < oldest)
         if ids := _first_few(connection, old.with_for_update(skip_locked=True)):
             # First, since it waits for whoever is adding their keys.
             connection.execute(delete(unindexed_blocks).where(unindexed_blocks.c.block_id.in_(ids)))
@@ -167,7 +168,7 @@ def known_rows(
 
 def _all_rows(connection: Connection, version_id: str) -> Iterator[tuple[int, Sequence[int]]]:
     """Each block's id and its rows, newest first."""
-    query = select(log_blocks.c["id", "n_rows"]).filter_by(version_id=version_id).order_by(*_NEWEST_FIRST)
+    query = select(*log_blocks.c["id", "n_rows"]).filter_by(version_id=version_id).order_by(*_NEWEST_FIRST)
     with connection.execute(query.execution_options(yield_per=1000)) as result:
         for block_id, n_rows in result:
             yield block_id, range(n_rows)[::-1]
@@ -206,7 +207,7 @@ def _listed_rows(connection: Connection, name: str, wanted: dict[int, Sequence[i
             for row in wanted[block["id"]]
         ]
     rows = [row for block_id in wanted for row in by_block[block_id]]
-    query = select(outcomes.c["row_id", "outcome"]).filter_by(name=name)
+    query = select(*outcomes.c["row_id", "outcome"]).filter_by(name=name)
     query = query.where(outcomes.c.row_id.in_({row["row_id"] for row in rows} - {None}))
     posted = {row_id: _as_posted(outcome) for row_id, outcome in connection.execute(query)}
     return [LoggedRow.model_validate(row | {"outcome": posted.get(row["row_id"])}) for row in rows]
@@ -256,5 +257,5 @@ def _count_rows(connection: Connection, version_id: str, *conditions: ColumnElem
     return connection.scalar(query) or 0
 
 
-def _of_model(table: Any, name: str) -> ColumnElement[bool]:
+def _of_model(table: Table, name: str) -> ColumnElement[bool]:
     return table.c.version_id.in_(select(versions.c.id).filter_by(name=name))

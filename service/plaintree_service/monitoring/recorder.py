@@ -68,14 +68,15 @@ class Recorder(NamedTuple):
             for_shadow = ShadowRecords(at, predicted.id, body, predictions.outputs.tobytes(), failed)
         if not (log and rows):
             return Served(self, [], None, for_shadow)
+        is_large = len(rows) > blocks.MAX_ROWS or len(body) > blocks.MAX_BYTES
         if not isinstance(response, bytes):
             answers = predicted.loaded.predictor.answers(predictions)
-        elif len(rows) > blocks.MAX_ROWS or request.explain or predictions.encoded.faults or not log.keep_inputs:
+        elif is_large or request.explain or predictions.encoded.faults or not log.keep_inputs:
             answers = orjson.loads(response)["predictions"]
         else:
             return Served(self, [whole_response(log, at, predicted.id, rows, predictions, response)], None, for_shadow)
         parts = entries(log, Stamp(at, predicted.id, predicted.policy), rows, predictions, answers, range(len(rows)), 0)
-        if spool and len(rows) > blocks.MAX_ROWS:
+        if spool and is_large:
             return Served(self, [], spool.hold(b"".join(_packed(parts))), for_shadow)
         return Served(self, list(parts), None, for_shadow)
 

@@ -1,16 +1,18 @@
 """Drift, the shadow, the prediction log, outcomes and live metrics."""
 
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, TypeVar, TypeVarTuple
 
 from fastapi import APIRouter, Query, Request
 
+from plaintree_service.database.engine import latest_revision
 from plaintree_service.database.tables import now
 from plaintree_service.http.bodies import save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import PathName, PathRef, Ref
-from plaintree_service.monitoring import store, tasks
+from plaintree_service.monitoring import log_store, store, tasks
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.monitoring.schemas import (
     LONGEST_ID,
@@ -24,7 +26,11 @@ from plaintree_service.monitoring.schemas import (
     OutcomesRequest,
     ShadowReport,
 )
-from plaintree_service.runtime.state import StateDep, TempFolder
+from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.state import AppState, StateDep, TempFolder
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 router = APIRouter(prefix="/models", tags=["monitoring"], responses=error_responses(404, 409))
 _Hours = Annotated[int, Query(ge=0, le=store.KEPT_HOURS, description="Full hours before the current one.")]
@@ -36,7 +42,7 @@ _WEEK, _EVER = 7 * 24, 100_000
 async def get_drift(ref: PathRef, state: StateDep, monitor: MonitorDep, hours: _Hours = _WEEK) -> DriftReport:
     """Traffic per rule, and the rates of missing and unseen values, against training. It needs no log."""
     await monitor.save_counts()
-    return await state.pool.run(tasks.drift, state.settings.database_url, ref, store.start_of_hour(hours))
+    return await _in_child(state, tasks.drift, ref, store.start_of_hour(hours))
 
 
 @router.get("/{name}/shadow")
@@ -70,14 +76,14 @@ async def list_predictions(
     ref: PathRef, paging: PaginationDep, state: StateDep, row_id: _Id = None, prediction_id: _Id = None
 ) -> LoggedPage:
     """A version's logged rows, newest first, with their outcomes."""
-    return await state.pool.run(tasks.logged_page, state.settings.database_url, ref, paging, row_id, prediction_id)
+    return await state.database.read(log_store.logged_page, ref, paging, row_id, prediction_id)
 
 
 @router.post("/{name}/outcomes", responses=error_responses(400, 413), openapi_extra=json_body(OutcomesRequest))
 async def post_outcomes(name: PathName, request: Request, state: StateDep, folder: TempFolder) -> OutcomesReceipt:
     """Say what happened to rows, by your own ids. Posting an id again corrects its outcome."""
     body = await save_body(request, folder)
-    return await state.pool.run(tasks.post_outcomes, state.settings.database_url, name, body)
+    return await _in_child(state, tasks.post_outcomes, name, body)
 
 
 @router.get("/{ref}/live-metrics")
@@ -89,4 +95,10 @@ async def get_live_metrics(
 ) -> LiveMetrics:
     """How well a version did on the logged rows that have an outcome, and against another version on the same rows."""
     other, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
-    return await state.pool.run(tasks.live_metrics, state.settings.database_url, ref, other, since)
+    return await _in_child(state, tasks.live_metrics, ref, other, since)
+
+
+async def _in_child(state: AppState, task: Callable[[Parent, str, *Args], T], *args: *Args) -> T:
+    """An outage is found out here, or each request would hold a child until its own deadline."""
+    await state.database.read(latest_revision)
+    return await state.pool.run(task, state.settings.database_url, *args)

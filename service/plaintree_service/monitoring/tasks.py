@@ -1,4 +1,4 @@
-"""Drift, logged rows, outcomes and live metrics, in child processes, which read the database themselves."""
+"""Drift, outcomes and live metrics, in child processes, which read the database themselves."""
 
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +17,6 @@ from plaintree_service.database.engine import Database, child_database
 from plaintree_service.database.tables import aliases
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError
-from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
 from plaintree_service.monitoring import log_store, store
@@ -25,7 +24,6 @@ from plaintree_service.monitoring.schemas import (
     DriftReport,
     LiveComparison,
     LiveMetrics,
-    LoggedPage,
     OutcomesReceipt,
     OutcomesRequest,
 )
@@ -46,12 +44,6 @@ def drift(_: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
     version = _load(database, ref)
     traffic = database.read_now(store.total_counts, version.id, since)
     return DriftReport(model=str(version.ref), since=since, **dict(measure_drift(version.model, traffic)))
-
-
-def logged_page(
-    _: Parent, url: str, ref: Ref, paging: Pagination, row_id: str | None, prediction_id: str | None
-) -> LoggedPage:
-    return child_database(url).read_now(log_store.logged_page, ref, paging, row_id, prediction_id)
 
 
 def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:
