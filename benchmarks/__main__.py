@@ -9,6 +9,7 @@ SPEED = [
     "oblique_speed",
     "predict_speed",
     "serving_speed",
+    "isolation",
     "auto_speed",
     "growth",
     "huge_fit",

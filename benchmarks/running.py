@@ -26,12 +26,15 @@ class Server(NamedTuple):
     start_seconds: float
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 @contextmanager
 def serving(command=PLAINTREE, **environment):
     """The command is given `--port`, and is ready when /health answers."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    headers = {"Authorization": f"Bearer {KEY}"}
+    port, headers = free_port(), {"Authorization": f"Bearer {KEY}"}
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=900, trust_env=False)
     with tempfile.TemporaryDirectory() as folder, client, Path(folder, "log").open("wb") as log:
         own = {"PLAINTREE_API_KEY": KEY, "PLAINTREE_DATABASE_URL": f"sqlite:///{folder}/models.db"}

@@ -58,6 +58,7 @@ class Upload:
         self._limit, self._too_large = limit, too_large
         self._budget, self._reserved = in_flight.in_memory, 0
         self._pieces = self._as_sent()
+        self._drain_seconds: float | None = None
         self._n_bytes, self._is_arriving, self._is_read = 0, True, False
 
     def admit(self, length: int, encoding: bytes) -> None:
@@ -88,13 +89,15 @@ class Upload:
 
     async def send(self, message: Message) -> None:
         if self._is_arriving and message["type"] == "http.response.start":
+            # A client who is told to come back must get to read that, however long its upload takes.
+            self._drain_seconds = None if message["status"] == 429 else _DRAIN_SECONDS
             message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
         elif self._is_arriving and not message.get("more_body"):
             # Answer at once but keep reading: a client that is still sending would see a reset, not the answer.
             self.release()
             await self._send({**message, "more_body": True})
             with suppress(TimeoutError):
-                async with asyncio.timeout(_DRAIN_SECONDS):
+                async with asyncio.timeout(self._drain_seconds):
                     while (await self._receive()).get("more_body"):
                         await self._in_flight.on_disk.wait_for_turn()
             message = {"type": "http.response.body"}
