@@ -88,7 +88,7 @@ def create_app(settings: Settings) -> ASGIApp:
     limits = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
     pool = Lane(settings.request_processes, warm_up_for_requests, limits, LOW_PRIORITY)
     batches = Lane(settings.request_processes, warm_up_for_batches, limits)
-    loaders = ProcessPool(_LOADER_PROCESSES, warm_up_for_batches, limits, LOW_PRIORITY)
+    loaders = ProcessPool(_LOADER_PROCESSES, warm_up_for_batches, limits)
     loader = ModelLoader(database, settings.model_cache_mb * MB, scratch, pool, loaders)
     monitor = Monitor(settings, database, metrics, scratch, database_is_up=lambda: poller.database_is_up)
     poller: RevisionPoller = RevisionPoller(

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from plaintree.errors import InputError
+from plaintree_service.runtime.lanes import Lane
 from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
 
 
@@ -71,3 +72,36 @@ def test_a_task_cannot_take_the_pool_down_or_put_values_in_the_log(caplog):
     in_pool(scenario)
     assert "KeyError" in caplog.text
     assert "private-value" not in caplog.text
+
+
+def test_a_lane_refuses_what_its_queue_cannot_hold():
+    async def main():
+        with closing(Lane(1, os.getpid, TaskLimits("request", 60, 300))) as lane:
+            outcomes = await asyncio.gather(*(lane.run(process_id) for _ in range(260)), return_exceptions=True)
+            return outcomes, await lane.run(process_id)
+
+    outcomes, afterwards = asyncio.run(main())
+    assert outcomes[:257] == [afterwards] * 257
+    assert [(error.status_code, bool(error.headers["Retry-After"])) for error in outcomes[257:]] == [(429, True)] * 3
+
+
+def hold(parent, megabytes):
+    held = b"x" * (megabytes * 2**20)
+    parent.notify("holding")
+    time.sleep(60)
+    return len(held)
+
+
+def test_the_largest_task_gives_way_when_a_lane_as_a_whole_passes_the_memory_limit():
+    async def listen(_):
+        pass
+
+    async def main():
+        with closing(Lane(2, os.getpid, TaskLimits("request", 60, 600))) as lane:
+            tasks = [asyncio.create_task(lane.run(hold, size, listener=listen)) for size in (200, 350)]
+            done, (waiting,) = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            waiting.cancel()
+            await asyncio.wait([waiting])
+            assert (done, tasks[1].exception().status_code) == ({tasks[1]}, 429)
+
+    asyncio.run(main())

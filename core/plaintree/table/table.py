@@ -133,7 +133,10 @@ class Table:
         frame = pl.DataFrame({str(position): series for position, series in enumerate(self.columns.values())})
         metadata = {"plaintree": _Stored(names=self.names, origin=self.origin).model_dump_json()}
         with Path(path).open("wb") as file:
-            frame.write_parquet(file, compression_level=1, statistics=False, metadata=metadata)
+            try:
+                frame.write_parquet(file, compression_level=1, statistics=False, metadata=metadata)
+            except pl.exceptions.ComputeError as error:  # which is how polars reports a full disk
+                raise OSError(error) if "IO error" in str(error) else error from None
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -1,7 +1,7 @@
 """Large compressed values, stored in chunks so that neither a row nor a process must hold one whole."""
 
 from functools import partial
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -15,7 +15,7 @@ def store(connection: Connection, owner: str, kind: str, source: BinaryIO) -> No
         connection.execute(insert(chunks), {"owner": owner, "kind": kind, "position": position, "data": data})
 
 
-def load(connection: Connection, owner: str, kind: str, target: BinaryIO) -> bool:
+def load(connection: Connection, owner: str, kind: str, target: IO[bytes]) -> bool:
     """Copy the value into `target`, and return whether there is one."""
     query = select(chunks.c.data).where(chunks.c.owner == owner, chunks.c.kind == kind).order_by(chunks.c.position)
     with connection.execute(query.execution_options(yield_per=8)) as pieces:

@@ -12,6 +12,7 @@ from plaintree_service.http.refs import MODEL_HEADER, PathRef, Ref
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import Part
 from plaintree_service.models.routes import DOCUMENT, send_part
+from plaintree_service.runtime.scratch import respond
 from plaintree_service.runtime.state import StateDep
 
 router = APIRouter(tags=["models"], responses=error_responses(404, 409))
@@ -32,10 +33,11 @@ async def export_model(
         return await send_part(state, ref, Part.DOCUMENT)
     loaded = await models.get_for_child(str(ref))
     version = Ref.parse(loaded.ref)
-    code = await state.pool.run(write_code, loaded.ref, loaded.source, options)
     file_name = f"{version.name}_{version.label}.{_SUFFIXES[options.format]}"
     headers = {MODEL_HEADER: str(version), "Content-Disposition": f'attachment; filename="{file_name}"'}
-    return PlainTextResponse(code, headers=headers)
+    async with state.scratch.spool() as spool:
+        code = await state.pool.run(write_code, loaded.ref, loaded.source, options, spool)
+        return respond(code, PlainTextResponse.media_type, headers)
 
 
 @router.get("/models/{ref}/schema")

@@ -10,6 +10,7 @@ from plaintree.exchange.sql import to_sql
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.models.packing import ModelSource, unpack
 from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.scratch import Payload, Spool
 
 
 class ExportFormat(StrEnum):
@@ -39,8 +40,8 @@ class ExportOptions(RequestModel):
         return self
 
 
-def write_code(_: Parent, ref: str, source: ModelSource, options: ExportOptions) -> bytes:
+def write_code(_: Parent, ref: str, source: ModelSource, options: ExportOptions, spool: Spool) -> Payload:
     model = unpack(source)
     if options.format is ExportFormat.PYTHON:
-        return to_python(model, ref).encode()
-    return to_sql(model, options.dialect or SqlDialect.SQLITE, ref, options.keep).encode()
+        return spool.hold(to_python(model, ref).encode())
+    return spool.hold(to_sql(model, options.dialect or SqlDialect.SQLITE, ref, options.keep).encode())

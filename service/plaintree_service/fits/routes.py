@@ -1,7 +1,7 @@
 """Submit a fit, and list the algorithms."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
@@ -80,6 +80,11 @@ async def fit_file(
 @router.get("/algorithms")
 async def list_algorithms() -> AlgorithmListing:
     """The algorithms, with the settings that each takes."""
+    return _algorithm_listing()
+
+
+@cache
+def _algorithm_listing() -> AlgorithmListing:
     algorithms = [
         AlgorithmInfo(
             name=learner.name,

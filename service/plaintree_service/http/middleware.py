@@ -37,6 +37,7 @@ RecordRequest = Callable[[str, str, int, float], None]
 _MAX_QUERY_FIELDS = 200  # FastAPI's time to read them grows with their square
 _CLIENT_LEFT = 499  # as nginx records it
 _JSON = (b"content-type", b"application/json")
+_URL_ENCODED = b"application/x-www-form-urlencoded"
 _REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 _WITH_TABLE = "/fit|/predict|/datasets|/models/[^/]+/evaluate"
 _TAKES_RECORDS = re.compile(f"{_WITH_TABLE}|/v2/models/.+/infer")
@@ -75,7 +76,7 @@ class RequestMiddleware:
             request_id = random.getrandbits(128).to_bytes(16).hex().encode()
         path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", 0))
         fast_route, upload = self.fast_routes.get(path), None
-        if length > SMALL_BODY or b"transfer-encoding" in headers or b"content-encoding" in headers:
+        if length > SMALL_BODY or b"transfer-encoding" in headers or (b"content-encoding" in headers and length):
             upload = Upload(receive, send, self.in_flight, *self._limit(path))
             receive, send = upload.receive, upload.send
         current_receive.set(receive)
@@ -95,8 +96,7 @@ class RequestMiddleware:
             if upload:
                 upload.admit(length, headers.get(b"content-encoding", b""))
             if not fast_route:
-                if scope["query_string"].count(b"&") >= _MAX_QUERY_FIELDS:
-                    raise InputError(f"The query has more than {_MAX_QUERY_FIELDS} parameters.")
+                _refuse_slow_to_parse(scope, headers)
                 await self.app(scope, receive, send_with_id)
             elif isinstance(answer := await fast_route(await read_body(receive)), bytes):
                 status, sent = 200, (_JSON, (b"content-length", b"%d" % len(answer)), (b"x-request-id", request_id))
@@ -134,6 +134,14 @@ class RequestMiddleware:
         else:
             megabytes, slack, remedy = 1, 0, "This route takes no table."
         return megabytes * MB + slack, f"The request is larger than the limit of {megabytes} MB. {remedy}"
+
+
+def _refuse_slow_to_parse(scope: Scope, headers: dict[bytes, bytes]) -> None:
+    """FastAPI parses these on the event loop."""
+    if scope["query_string"].count(b"&") >= _MAX_QUERY_FIELDS:
+        raise InputError(f"The query has more than {_MAX_QUERY_FIELDS} parameters.")
+    if _URL_ENCODED in headers.get(b"content-type", b"").lower() and _TAKES_A_FILE.fullmatch(scope["path"]):
+        raise InputError("A URL-encoded form cannot hold a file. Send multipart/form-data, as `curl -F` does.")
 
 
 def _as_api_error(error: Exception) -> InputError | HTTPException:

@@ -1,10 +1,13 @@
 """The OpenAPI document, in the shape that client generators handle well."""
 
+import asyncio
 from typing import Any
 
 from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from plaintree_service.http.access import OPEN_PATHS
 from plaintree_service.http.errors import MEDIA_TYPE, Problem, is_open_inference
@@ -55,7 +58,15 @@ def complete_openapi(app: FastAPI) -> None:
                     operation["security"] = [{"key": []}, {}]
         return document
 
-    app.openapi = openapi  # type: ignore[method-assign]
+    route = next(route for route in app.routes if isinstance(route, Route) and route.path == app.openapi_url)
+    respond, generating = route.app, asyncio.Lock()
+
+    async def respond_once_generated(scope: Scope, receive: Receive, send: Send) -> None:
+        async with generating:  # The first time takes half a second, which predictions must not wait for.
+            await asyncio.to_thread(openapi)
+        await respond(scope, receive, send)
+
+    app.openapi, route.app = openapi, respond_once_generated  # type: ignore[method-assign]
 
 
 def _describe_open_inference_errors(document: dict[str, Any]) -> None:

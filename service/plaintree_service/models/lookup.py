@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from io import BytesIO
+from typing import IO
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, exists, false, select
 
@@ -57,10 +58,14 @@ def page(connection: Connection, paging: Pagination, name: str | None, status: S
 
 def read_part(connection: Connection, ref: Ref, part: Part) -> tuple[Ref, bytes]:
     """The version that `ref` resolves to, and one of its stored values, still gzipped."""
+    return copy_part(connection, ref, part, packed := BytesIO()), packed.getvalue()
+
+
+def copy_part(connection: Connection, ref: Ref, part: Part, target: IO[bytes]) -> Ref:
     row = find_ready(connection, ref)
-    if not chunks.load(connection, row["id"], part, packed := BytesIO()):
+    if not chunks.load(connection, row["id"], part, target):
         raise InputError(row["description"]["unlisted"][part])
-    return ref_of(row), packed.getvalue()
+    return ref_of(row)
 
 
 def ref_of(row: RowMapping) -> Ref:

@@ -1,10 +1,12 @@
 """List, read, import, cancel and delete model versions, and move their aliases."""
 
 import gzip
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
-from io import BytesIO
 from pathlib import Path
-from typing import Annotated
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response, StreamingResponse
@@ -21,6 +23,7 @@ from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
+from plaintree_service.http.uploads import LARGEST_IN_MEMORY
 from plaintree_service.models import lookup, schemas, store
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import ModelSource, Part, pack_document, unpack
@@ -183,6 +186,14 @@ async def get_alias_history(name: PathName, alias: PathAlias, paging: Pagination
 
 
 async def send_part(state: AppState, ref: Ref, part: Part) -> Response:
-    version, packed = await state.database.read(lookup.read_part, ref, part)
-    chunks = iter(partial(gzip.GzipFile(fileobj=BytesIO(packed)).read, CHUNK_BYTES), b"")
-    return StreamingResponse(chunks, media_type="application/json", headers={MODEL_HEADER: str(version)})
+    with ExitStack() as stack:
+        packed = stack.enter_context(SpooledTemporaryFile(LARGEST_IN_MEMORY))
+        headers = {MODEL_HEADER: str(await state.database.read(lookup.copy_part, ref, part, packed))}
+        stack.pop_all()
+    return StreamingResponse(_unpacked(packed), media_type="application/json", headers=headers)
+
+
+def _unpacked(packed: IO[bytes]) -> Iterator[bytes]:
+    with packed:
+        packed.seek(0)
+        yield from iter(partial(gzip.GzipFile(fileobj=packed, mode="rb").read, CHUNK_BYTES), b"")

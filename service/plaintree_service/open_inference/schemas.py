@@ -59,7 +59,9 @@ class RequestedOutput(RequestModel):
 class InferOptions(RequestModel):
     id: str | None = Field(default=None, description="Returned in the answer.")
     parameters: InferParameters | None = None
-    outputs: list[RequestedOutput] | None = Field(default=None, fail_fast=True, description="By default, all.")
+    outputs: list[RequestedOutput] | None = Field(
+        default=None, max_length=20_000, fail_fast=True, description="By default, all."
+    )
 
 
 class InferRequest(InferOptions):

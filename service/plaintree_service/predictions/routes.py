@@ -3,10 +3,10 @@
 import asyncio
 import json
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, BinaryIO, Protocol, TypeVar, TypeVarTuple, cast
+from typing import Annotated, Any, Protocol, TypeVar, TypeVarTuple, cast
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
@@ -26,7 +26,6 @@ from plaintree_service.predictions.tasks import (
     ChildReport,
     PredictedRequest,
     Recorder,
-    Reply,
     ResolveRefs,
     Writer,
     predict_request,
@@ -35,9 +34,9 @@ from plaintree_service.predictions.tasks import (
 )
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.lanes import Lane
-from plaintree_service.runtime.scratch import Payload, ScratchDirectory
+from plaintree_service.runtime.scratch import Payload, ScratchDirectory, respond
 from plaintree_service.runtime.state import StateDep, TempFolder, instance_of
-from plaintree_service.settings import MB, Settings
+from plaintree_service.settings import Settings
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -90,14 +89,14 @@ class PredictionService:
                     if recorder := monitor.recorder(loaded.ref):
                         await monitor.record(loaded.ref, recorder.of_records(predicted, body, response, None))
                     monitor.traffic(loaded).count(predicted.predictions)
-                return response if isinstance(response, bytes) else _respond(response)
+                return response if isinstance(response, bytes) else respond(*response)
             del request  # Parsed, it is many times as large as the body, and would wait with it.
         is_batch = isinstance(body, bytes) and body.count(b"{") <= 1 + _BATCH_OBJECTS
         async with self.scratch.spool() as spool:
             lane, payload = self.batches if is_batch else self.bulk, await spool.receive(body)
             scored, reply = await self.score_in_child(lane, score_batch, payload, answer_id, write, spool)
             await self.report(scored)
-            return _respond(reply)
+            return respond(*reply)
 
     def predict_json(self, body: Body) -> Awaitable[bytes | Response]:
         return self.predict(PredictedRequest.to_json, body)
@@ -180,23 +179,8 @@ async def predict_file(
         headers["Plaintree-Warnings"] = json.dumps(
             [notice.model_dump(include={"code", "message"}) for notice in notices[:_MOST_WARNINGS]]
         )
-    return _respond(Reply(path, CsvResponse.media_type, headers))
+    return respond(path, CsvResponse.media_type, headers)
 
 
 def _new_id() -> str:
     return random.getrandbits(128).to_bytes(16).hex()
-
-
-def _respond(reply: Reply) -> Response:
-    """A file is opened at once, so it may be removed before it has been sent."""
-    if isinstance(reply.body, bytes):
-        return Response(reply.body, headers=reply.headers, media_type=reply.media_type)
-    headers = reply.headers | {"Content-Length": str(reply.body.stat().st_size)}
-    return StreamingResponse(_pieces(reply.body.open("rb")), headers=headers, media_type=reply.media_type)
-
-
-async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
-    with file:
-        while piece := await asyncio.to_thread(file.read, MB):
-            yield piece
-        await asyncio.to_thread(file.close)  # which frees the pages of a file that has been removed

@@ -10,7 +10,8 @@ from starlette.types import Receive
 from plaintree_service.http.errors import overloaded
 from plaintree_service.http.uploads import current_receive
 from plaintree_service.runtime.child import Parent
-from plaintree_service.runtime.pool import Listener, ProcessPool, TaskLimits
+from plaintree_service.runtime.pool import Child, Listener, ProcessPool, TaskLimits
+from plaintree_service.settings import MB
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -23,7 +24,7 @@ _GRACE_SECONDS = 1  # replacing a killed child takes about as long
 
 
 class Lane(ProcessPool):
-    """A pool whose queue is bounded, and which drops a task once the current request's client has left."""
+    """A pool whose queue and memory are bounded, and which drops a task once the current request's client has left."""
 
     def __init__(self, size: int, warm_up: Callable[[], None], limits: TaskLimits, niceness: int = 0) -> None:
         super().__init__(size, warm_up, limits, niceness)
@@ -48,6 +49,15 @@ class Lane(ProcessPool):
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)  # The child is killed before its files are removed.
 
+    def _check_memory(self, child: Child) -> None:
+        """The limit holds for all children together too. The largest gives way, and may well succeed alone."""
+        super()._check_memory(child)
+        limit = self._limits.megabytes * MB
+        if (own := child.own_bytes()) > limit / self._size:
+            sizes = [other.own_bytes() for other in self._children if other is not child]
+            if own + sum(sizes) > limit and own >= max(sizes, default=0):
+                raise overloaded("other requests are using the memory that this one needs")
+
 
 async def _wait_while_connected(work: asyncio.Task[T], receive: Receive) -> None:
     async def disconnection() -> None:
@@ -57,5 +67,7 @@ async def _wait_while_connected(work: asyncio.Task[T], receive: Receive) -> None
     leaving = asyncio.create_task(disconnection())
     try:
         await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if leaving.done():
+            leaving.result()  # A body that the route ignores may be refused.
     finally:
         leaving.cancel()

@@ -79,7 +79,7 @@ def _stop_signals_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-class _Child:
+class Child:
     def __init__(self, warm_up: Callable[[], None], niceness: int) -> None:
         parent_socket, child_socket = socket.socketpair()
         with child_socket, _stop_signals_blocked():
@@ -119,8 +119,8 @@ class ProcessPool:
         self._size, self._warm_up, self._limits, self._niceness = size, warm_up, limits, niceness
         self._slots, self._n_tasks = asyncio.Semaphore(size), 0
         self._threads = ThreadPoolExecutor(size)
-        self._idle: asyncio.LifoQueue[_Child] = asyncio.LifoQueue()
-        self._children: set[_Child] = set()
+        self._idle: asyncio.LifoQueue[Child] = asyncio.LifoQueue()
+        self._children: set[Child] = set()
 
     def keep_one_warm(self) -> None:
         self._spawn_if_fewer_than(1)
@@ -156,7 +156,7 @@ class ProcessPool:
             self._kill(child)
         self._threads.shutdown()
 
-    async def _run_on(self, child: _Child, call: object, listener: Listener | None) -> tuple[MessageKind, Any]:
+    async def _run_on(self, child: Child, call: object, listener: Listener | None) -> tuple[MessageKind, Any]:
         reusable = False
         try:
             kind, value = await self._exchange_messages(child, call, listener)
@@ -176,7 +176,7 @@ class ProcessPool:
                 self._spawn_if_fewer_than(max(1, self._n_tasks - 1))
 
     async def _exchange_messages(
-        self, child: _Child, call: object, listener: Listener | None
+        self, child: Child, call: object, listener: Listener | None
     ) -> tuple[MessageKind, Any]:
         deadline, listener_error = time.monotonic() + self._limits.seconds, None
         receive: Callable[[], Any] = partial(child.channel.exchange, call)
@@ -191,21 +191,24 @@ class ProcessPool:
                 listener_error, answer = error, ListenerFailed()
             receive = partial(child.channel.exchange, answer) if kind is MessageKind.QUESTION else child.channel.receive
 
-    async def _wait_within_limits(self, child: _Child, receive: Callable[[], T], deadline: float) -> T:
+    async def _wait_within_limits(self, child: Child, receive: Callable[[], T], deadline: float) -> T:
         """Call `receive` on a thread. If a limit is exceeded, the caller kills the child, which frees that thread."""
         future = asyncio.get_running_loop().run_in_executor(self._threads, receive)
         try:
             while not future.done():
                 if time.monotonic() > deadline:
                     raise self._limits.out_of_time()
-                if child.resident_bytes() > self._limits.megabytes * MB:
-                    raise self._limits.out_of_memory()
+                self._check_memory(child)
                 await asyncio.wait([future], timeout=_CHECK_SECONDS)
             return future.result()
         finally:
             future.cancel()
 
-    async def _acquire(self) -> _Child:
+    def _check_memory(self, child: Child) -> None:
+        if child.resident_bytes() > self._limits.megabytes * MB:
+            raise self._limits.out_of_memory()
+
+    async def _acquire(self) -> Child:
         """The first child to be free and warm. Warming up may compile, and does not count for the time limit."""
         for _ in range(self._size + 1):
             delay = _SPAWN_DELAY_SECONDS if len(self._children) >= available_threads() else 0
@@ -221,11 +224,11 @@ class ProcessPool:
 
     def _spawn_if_fewer_than(self, count: int) -> None:
         if len(self._children) < count:
-            self._children.add(child := _Child(self._warm_up, self._niceness))
+            self._children.add(child := Child(self._warm_up, self._niceness))
             warm = asyncio.get_running_loop().run_in_executor(self._threads, child.wait_until_warm)
             warm.add_done_callback(lambda _: self._idle.put_nowait(child))
 
-    def _kill(self, child: _Child) -> None:
+    def _kill(self, child: Child) -> None:
         self._children.discard(child)
         child.process.kill()
         self._threads.submit(child.reap)

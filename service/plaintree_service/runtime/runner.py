@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the tim
 _GRACE_SECONDS = 6  # longer than an attempt to connect
 _SAVE_TRIES = 1200  # so a result survives an outage of ten minutes
 _REPORT_SECONDS = 0.1
+_SHORTAGE_SECONDS = 5
 
 
 class _Job(Protocol):
@@ -90,6 +91,10 @@ class JobRunner:
         except ProcessDied:
             logger.warning("%s lost its process unexpectedly.", claim.subject)
             await self._database.write(queue.release, claim, crashed=not self._shutdown.begun)
+        except (OSError, ApiError):  # no fault of the job, which keeps its place
+            logger.warning("%s waits for room in TMPDIR.", claim.subject)
+            await self._database.write(queue.release, claim, crashed=False)
+            await asyncio.sleep(_SHORTAGE_SECONDS)
         except asyncio.CancelledError:
             with suppress(*CONNECTION_ERRORS):
                 await self._database.write(queue.release, claim, crashed=False)
@@ -134,10 +139,10 @@ class JobRunner:
             return work.result()
         except InputError as error:
             return error
-        except ProcessDied:  # the job may be tried again
-            raise
-        except ApiError:  # an input was deleted, so the job was too
-            return None
+        except ApiError as error:
+            if error.status_code == 503:  # the job may be tried again
+                raise
+            return None  # an input was deleted, so the job was too
         except TaskFailed:
             return InputError(f"{claim.subject} met a fault in Plaintree itself. The service's log says where.")
         finally:

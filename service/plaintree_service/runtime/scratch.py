@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import BinaryIO, Self, TypeAlias
 from uuid import uuid4
 
 from filelock import FileLock
+from starlette.responses import Response, StreamingResponse
 
 from plaintree_service.http.bodies import Body, save_pieces
 from plaintree_service.http.uploads import LARGEST_IN_MEMORY
+from plaintree_service.settings import MB
 
 _PREFIX = "plaintree-scratch-"
 
@@ -23,6 +25,21 @@ Payload: TypeAlias = bytes | Path
 
 def read_payload(payload: Payload) -> bytes:
     return payload if isinstance(payload, bytes) else payload.read_bytes()
+
+
+def respond(body: Payload, media_type: str, headers: dict[str, str]) -> Response:
+    """A file is opened at once, so it may be removed before it has been sent."""
+    if isinstance(body, bytes):
+        return Response(body, headers=headers, media_type=media_type)
+    headers = headers | {"Content-Length": str(body.stat().st_size)}
+    return StreamingResponse(_pieces(body.open("rb")), headers=headers, media_type=media_type)
+
+
+async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
+    with file:
+        while piece := await asyncio.to_thread(file.read, MB):
+            yield piece
+        await asyncio.to_thread(file.close)  # which frees the pages of a file that has been removed
 
 
 @dataclass(frozen=True)
