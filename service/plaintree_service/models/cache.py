@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -20,7 +20,7 @@ from plaintree.model.model import Model
 from plaintree.predict.policy import Decider, Policy
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, latest_revision
 from plaintree_service.database.tables import aliases, models
-from plaintree_service.http.errors import ApiError, logger
+from plaintree_service.http.errors import ApiError, logger, overloaded
 from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.packing import ModelSource, Part, share, unpack
@@ -33,6 +33,7 @@ from plaintree_service.settings import MB
 
 _QUIET_START_SECONDS = 0.5  # most services load their models so soon, and then never say that they are not ready
 _PRELOAD_TRIES = 3
+_MAX_WAITING = 1000
 _PARSED_HERE_BYTES = 2 * MB  # parsing holds the GIL, for about five milliseconds a megabyte
 _INLINE_MICROSECONDS = 15_000
 _LOOKUP_SECONDS = 5
@@ -62,6 +63,9 @@ class LoadedModel:
     @property
     def shared_bytes(self) -> int:
         return self.source.array_bytes if isinstance(self.source, SharedModel) else 0
+
+    def has_lost_its_file(self) -> bool:
+        return isinstance(self.source, SharedModel) and not self.source.path.exists()
 
     def decider(self, policy_ref: str, policy: Policy) -> Decider:
         try:
@@ -113,6 +117,7 @@ class ModelLoader:
         self._thread = ThreadPoolExecutor(1)  # More would only take the GIL from the event loop more often.
         self._resolved: defaultdict[str, dict[Ref, Ref]] = defaultdict(dict)  # by name, each ref's version
         self._loading: dict[Ref, asyncio.Task[LoadedModel]] = {}
+        self._n_waiting, self._resuming = Counter[Ref](), asyncio.Lock()
         self._revision, self._is_ready = 0, False
         # Reads of the database take turns, so that a stale version is never stored over a newer one.
         self._reading = asyncio.Lock()
@@ -161,12 +166,12 @@ class ModelLoader:
         try:
             return self._cache[version]
         except KeyError:
-            return await asyncio.shield(self._start_loading(version))
+            return await self._wait_for_load(version)
 
     async def get_for_child(self, text: str) -> LoadedModel:
         """As `get`, for its `source`. Some systems clear old temporary files, and then the model is loaded again."""
         loaded = await self.get(text)
-        if isinstance(loaded.source, SharedModel) and not loaded.source.path.exists():
+        if loaded.has_lost_its_file():
             self._cache.pop(_parse(loaded.ref), None)
             return await self.get(loaded.ref)
         return loaded
@@ -191,6 +196,18 @@ class ModelLoader:
                 version = lookup.ref_of(await self._database.read(lookup.find_ready, ref))
                 self._resolved[ref.name] |= {ref: version, version: version}
             return version
+
+    async def _wait_for_load(self, version: Ref) -> LoadedModel:
+        if self._n_waiting[version] >= _MAX_WAITING:
+            raise overloaded(f"{_MAX_WAITING:,} requests are waiting for {version} to be loaded")
+        self._n_waiting[version] += 1
+        try:
+            loaded = await asyncio.shield(self._start_loading(version))
+            async with self._resuming:  # One in each round of the event loop, or together they would hold it.
+                await asyncio.sleep(0)
+            return loaded
+        finally:
+            self._n_waiting -= Counter([version])
 
     def _start_loading(self, version: Ref, *, may_evict: bool = True) -> asyncio.Task[LoadedModel]:
         if version not in self._loading:

@@ -116,6 +116,8 @@ def load_in_child(database: Database, version: Ref) -> LoadedModel:
 
 def _cached(version: Ref, fetch_source: Callable[[], ModelSource]) -> LoadedModel:
     if version not in _child_cache:
+        for dropped in [other for other, loaded in _child_cache.items() if loaded.has_lost_its_file()]:
+            del _child_cache[dropped]  # A removed file takes up room for as long as it is mapped.
         _child_cache[version] = LoadedModel.load(version, fetch_source())
     return _child_cache[version]
 

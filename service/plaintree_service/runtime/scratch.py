@@ -36,10 +36,12 @@ def respond(body: Payload, media_type: str, headers: dict[str, str]) -> Response
 
 
 async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
-    with file:
+    loop = asyncio.get_running_loop()
+    try:
         while piece := await asyncio.to_thread(file.read, MB):
             yield piece
-        await asyncio.to_thread(file.close)  # which frees the pages of a file that has been removed
+    finally:
+        loop.run_in_executor(None, file.close)  # which frees the pages of a file that has been removed
 
 
 @dataclass(frozen=True)
