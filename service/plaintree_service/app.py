@@ -90,7 +90,7 @@ def create_app(settings: Settings) -> ASGIApp:
     batches = Lane(settings.request_processes, warm_up_for_batches, limits)
     loaders = ProcessPool(_LOADER_PROCESSES, warm_up_for_batches, limits)
     loader = ModelLoader(database, settings.model_cache_mb * MB, scratch, pool, loaders)
-    monitor = Monitor(settings, database, metrics, scratch, database_is_up=lambda: poller.database_is_up)
+    monitor = Monitor(settings, database, metrics, scratch, loader, database_is_up=lambda: poller.database_is_up)
     poller: RevisionPoller = RevisionPoller(
         database, key_cache.refresh, loader.refresh, policy_cache.refresh, monitor.refresh
     )

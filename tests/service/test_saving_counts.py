@@ -52,7 +52,7 @@ def saved_rows(database):
 def test_a_save_that_fails_is_neither_lost_nor_doubled(database, error, commits):
     database.migrate()
     database.write_now(add_version)
-    first, second = (Monitor(Settings(), database, ServiceMetrics(), None, bool) for _ in range(2))
+    first, second = (Monitor(Settings(), database, ServiceMetrics(), None, None, bool) for _ in range(2))
     serve_and_save(first, 1)
     database.error, database.commits = error, commits
     with pytest.raises(error):
@@ -73,5 +73,5 @@ def test_counts_from_the_first_tables_are_kept_and_added_to(database):
 
     database.write_now(store_in_first_tables)
     database.migrate()
-    serve_and_save(Monitor(Settings(), database, ServiceMetrics(), None, bool), 10)
+    serve_and_save(Monitor(Settings(), database, ServiceMetrics(), None, None, bool), 10)
     assert saved_rows(database) == 11

@@ -176,6 +176,10 @@ class ModelLoader:
             return await self.get(loaded.ref)
         return loaded
 
+    async def source(self, version: Ref) -> ModelSource:
+        """The listener for a task that calls `load_in_child`."""
+        return (await self.get_for_child(str(version))).source
+
     async def resolve(self, text: str) -> Ref:
         """The ready version that a ref resolves to."""
         ref = _parse(text)

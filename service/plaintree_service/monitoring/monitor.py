@@ -14,7 +14,7 @@ from uuid import uuid4
 from plaintree.assess.drift import Counts, Traffic
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, Work, turn_at
 from plaintree_service.http.refs import Ref
-from plaintree_service.models.cache import LoadedModel
+from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.monitoring import log_store, store
 from plaintree_service.monitoring.log_store import Destination
 from plaintree_service.monitoring.recorder import Recorder, Served
@@ -38,6 +38,7 @@ class Monitor:
         database: Database,
         metrics: ServiceMetrics,
         scratch: ScratchDirectory,
+        models: ModelLoader,
         database_is_up: Callable[[], bool],
     ) -> None:
         self._database, self._metrics = database, metrics
@@ -47,7 +48,9 @@ class Monitor:
         self._process, self._numbers = uuid4().hex, count(1)
         self._recorders: dict[str, Recorder] = {}
         self._log = LogWriter(database, settings.log_buffer_mb * MB, database_is_up)
-        self._shadows = ShadowQueue(settings, scratch, partial(self.add_counts, role="shadow"), self._count_missed)
+        self._shadows = ShadowQueue(
+            settings, scratch, models, partial(self.add_counts, role="shadow"), self._count_missed
+        )
         self._reading, self._saving = asyncio.Lock(), asyncio.Lock()
 
     @asynccontextmanager

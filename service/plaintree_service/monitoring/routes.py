@@ -12,6 +12,7 @@ from plaintree_service.http.bodies import save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import PathName, PathRef, Ref
+from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.monitoring import log_store, store, tasks
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.monitoring.schemas import (
@@ -39,10 +40,12 @@ _WEEK, _EVER = 7 * 24, 100_000
 
 
 @router.get("/{ref}/drift")
-async def get_drift(ref: PathRef, state: StateDep, monitor: MonitorDep, hours: _Hours = _WEEK) -> DriftReport:
+async def get_drift(
+    ref: PathRef, state: StateDep, models: ModelLoaderDep, monitor: MonitorDep, hours: _Hours = _WEEK
+) -> DriftReport:
     """Traffic per rule, and the rates of missing and unseen values, against training. It needs no log."""
     await monitor.save_counts()
-    return await _in_child(state, tasks.drift, ref, store.start_of_hour(hours))
+    return await _in_child(state, models, tasks.drift, ref, store.start_of_hour(hours))
 
 
 @router.get("/{name}/shadow")
@@ -80,25 +83,28 @@ async def list_predictions(
 
 
 @router.post("/{name}/outcomes", responses=error_responses(400, 413), openapi_extra=json_body(OutcomesRequest))
-async def post_outcomes(name: PathName, request: Request, state: StateDep, folder: TempFolder) -> OutcomesReceipt:
+async def post_outcomes(
+    name: PathName, request: Request, state: StateDep, models: ModelLoaderDep, folder: TempFolder
+) -> OutcomesReceipt:
     """Say what happened to rows, by your own ids. Posting an id again corrects its outcome."""
     body = await save_body(request, folder)
-    return await _in_child(state, tasks.post_outcomes, name, body)
+    return await _in_child(state, models, tasks.post_outcomes, name, body)
 
 
 @router.get("/{ref}/live-metrics")
 async def get_live_metrics(
     ref: PathRef,
     state: StateDep,
+    models: ModelLoaderDep,
     hours: Annotated[int, Query(ge=1, le=_EVER, description="Only rows scored within this time.")] = _EVER,
     against: Annotated[str | None, Query(description="A ref to compare with. Default: the shadow, if any.")] = None,
 ) -> LiveMetrics:
     """How well a version did on the logged rows that have an outcome, and against another version on the same rows."""
     other, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
-    return await _in_child(state, tasks.live_metrics, ref, other, since)
+    return await _in_child(state, models, tasks.live_metrics, ref, other, since)
 
 
-async def _in_child(state: AppState, task: Callable[[Parent, str, *Args], T], *args: *Args) -> T:
+async def _in_child(state: AppState, models: ModelLoader, task: Callable[[Parent, str, *Args], T], *args: *Args) -> T:
     """An outage is found out here, or each request would hold a child until its own deadline."""
     await state.database.read(latest_revision)
-    return await state.pool.run(task, state.settings.database_url, *args)
+    return await state.pool.run(task, state.settings.database_url, *args, listener=models.source)

@@ -23,7 +23,6 @@ from plaintree.predict.engine import Predictions
 from plaintree.table.encode import Rows
 from plaintree_service.database.engine import Database, child_database
 from plaintree_service.http.bodies import parse
-from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel
 from plaintree_service.monitoring import blocks, log_store, store
@@ -70,14 +69,11 @@ def warm_up() -> None:
         os.nice(10)
 
 
-def score(_: Parent, settings: Settings, batch: Batch) -> Counts:
+def score(parent: Parent, settings: Settings, batch: Batch) -> Counts:
     """Return the shadow's counts. A batch may be tried again after a failure, since a row is logged only once."""
     database, log, counts = child_database(settings.database_url), batch.recorder.log, Counter[str]()
     assert batch.recorder.shadow
-    try:
-        live, shadow = (load_in_child(database, ref) for ref in (Ref.parse(batch.version), batch.recorder.shadow))
-    except ApiError:  # one has been deleted
-        return counts
+    live, shadow = (load_in_child(parent, ref) for ref in (Ref.parse(batch.version), batch.recorder.shadow))
     for chunk in chain(_record_chunks(batch.requests), _file_chunks(batch.requests, live.predictor.model, settings)):
         if (predictions := _compare(live, shadow, chunk, counts)) and log:
             _write(database, shadow, log, chunk, predictions)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from plaintree.assess.drift import Counts
 from plaintree.errors import InputError
 from plaintree_service.http.errors import ApiError, logger
+from plaintree_service.models.cache import ModelLoader
 from plaintree_service.monitoring import shadow
 from plaintree_service.monitoring.recorder import Recorder, ShadowFile, ShadowRecords
 from plaintree_service.runtime.polling import background_loop
@@ -28,10 +29,12 @@ class ShadowQueue:
         self,
         settings: Settings,
         scratch: ScratchDirectory,
+        models: ModelLoader,
         on_scored: Callable[[str, Counts], None],
         on_missed: Callable[[str, int], None],
     ) -> None:
         self._settings, self._scratch, self._on_scored, self._on_missed = settings, scratch, on_scored, on_missed
+        self._models = models
         self._queue: deque[shadow.Batch] = deque()
         self._open_batches: dict[str, shadow.Batch] = {}
         self._free_bytes, self._n_files = settings.log_buffer_mb * MB, 0
@@ -86,14 +89,14 @@ class ShadowQueue:
     async def _score(self, batch: shadow.Batch) -> bool:
         """Return False if the database did not answer, so that the batch is tried again."""
         try:
-            counts = await self.pool.run(shadow.score, self._settings, batch)
+            counts = await self.pool.run(shadow.score, self._settings, batch, listener=self._models.source)
         except (InputError, ProcessDied, TaskFailed) as error:
             cause, lost = type(error).__name__, len(batch.requests)
             logger.warning("%d requests to %s were not shadowed: %s", lost, batch.version, cause)
             self._on_missed(batch.version, lost)
             return True
-        except ApiError:
-            return False
+        except ApiError as error:
+            return error.status_code in (404, 409)  # One of the versions has been deleted.
         if counts:
             self._on_scored(str(batch.recorder.shadow), counts)
         return True

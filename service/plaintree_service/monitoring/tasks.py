@@ -39,18 +39,18 @@ class _Version(NamedTuple):
     model: Model
 
 
-def drift(_: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
+def drift(parent: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
     database = child_database(url)
-    version = _load(database, ref)
+    version = _load(parent, database, ref)
     traffic = database.read_now(store.total_counts, version.id, since)
     return DriftReport(model=str(version.ref), since=since, **dict(measure_drift(version.model, traffic)))
 
 
-def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:
+def post_outcomes(parent: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:
     posted, database = parse(OutcomesRequest, body.read_bytes()).outcomes, child_database(url)
     if not database.read_now(store.get_log, name, 409).id_field:
         raise ApiError(409, f"The log of {name} keeps no row ids. Give it an `id_field` with PUT /models/{name}/log.")
-    schema = _load(database, Ref(name, LIVE)).model.schema
+    schema = _load(parent, database, Ref(name, LIVE)).model.schema
     given = [(row, _by_target(row, entry.outcome, schema.target.names)) for row, entry in enumerate(posted)]
     known = [(row, outcome) for row, outcome in given if outcome is not None]
     y, faults = live.read_outcomes(schema, [outcome for _, outcome in known])
@@ -66,14 +66,14 @@ def post_outcomes(_: Parent, url: str, name: str, body: Path) -> OutcomesReceipt
     return OutcomesReceipt(stored=len(stored), withdrawn=withdrawn, unmatched=len(stored) - matched)
 
 
-def live_metrics(_: Parent, url: str, ref: Ref, against: Ref | None, since: datetime) -> LiveMetrics:
+def live_metrics(parent: Parent, url: str, ref: Ref, against: Ref | None, since: datetime) -> LiveMetrics:
     database = child_database(url)
-    version, comparison = _load(database, ref), None
+    version, comparison = _load(parent, database, ref), None
     database.read_now(store.get_log, ref.name, 409)
     positions, served, waiting, warnings = database.read_now(_served_rows, version, since)
     measurements, diagnostics = live.measure_served(served)
     if against := against or database.read_now(_shadow_of, version.ref):
-        other = _load(database, against)
+        other = _load(parent, database, against)
         other_positions, other_served = database.read_now(_served_rows, other, since)[:2]
         pairs = [(row, other_positions[row_id]) for row_id, row in positions.items() if row_id in other_positions]
         rows, other_rows = np.array(pairs, np.int64).reshape(-1, 2).T
@@ -84,9 +84,9 @@ def live_metrics(_: Parent, url: str, ref: Ref, against: Ref | None, since: date
     return LiveMetrics(model=str(version.ref), rows_without_outcome=waiting, against=comparison, **fields)
 
 
-def _load(database: Database, ref: Ref) -> _Version:
+def _load(parent: Parent, database: Database, ref: Ref) -> _Version:
     row = database.read_now(lookup.find_ready, ref)
-    return _Version(row["id"], lookup.ref_of(row), load_in_child(database, lookup.ref_of(row)).predictor.model)
+    return _Version(row["id"], lookup.ref_of(row), load_in_child(parent, lookup.ref_of(row)).predictor.model)
 
 
 def _shadow_of(connection: Connection, version: Ref) -> Ref | None:

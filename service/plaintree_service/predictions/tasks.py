@@ -16,12 +16,9 @@ from plaintree.predict.engine import Predictions
 from plaintree.table.encode import RowWarnings
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table
-from plaintree_service.database.engine import Database
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.refs import Ref
-from plaintree_service.models import lookup
 from plaintree_service.models.cache import LoadedModel, ModelCache
-from plaintree_service.models.packing import ModelSource, Part
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import OnError, PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.runtime.child import Parent
@@ -110,15 +107,12 @@ def warm_up_for_batches() -> None:
     warm_up()
 
 
-def load_in_child(database: Database, version: Ref) -> LoadedModel:
-    return _cached(version, lambda: database.read_now(lookup.read_part, version, Part.DOCUMENT)[1])
-
-
-def _cached(version: Ref, fetch_source: Callable[[], ModelSource]) -> LoadedModel:
+def load_in_child(parent: Parent, version: Ref) -> LoadedModel:
+    """For a version that is not cached here, the parent is asked for its `ModelSource`."""
     if version not in _child_cache:
         for dropped in [other for other, loaded in _child_cache.items() if loaded.has_lost_its_file()]:
             del _child_cache[dropped]  # A removed file takes up room for as long as it is mapped.
-        _child_cache[version] = LoadedModel.load(version, fetch_source())
+        _child_cache[version] = LoadedModel.load(version, parent.ask(version))
     return _child_cache[version]
 
 
@@ -126,7 +120,7 @@ def _fetch_model(
     parent: Parent, ref: str, options: PredictOptions
 ) -> tuple[LoadedModel, PolicyVersion | None, Recorder | None]:
     version, policy, recorder = parent.ask(ResolveRefs(ref, options.policy))
-    return _cached(version, lambda: parent.ask(version)), policy, recorder if options.monitor else None
+    return load_in_child(parent, version), policy, recorder if options.monitor else None
 
 
 def score_batch(
