@@ -10,6 +10,7 @@ SPEED = [
     "predict_speed",
     "serving_speed",
     "isolation",
+    "prediction_log",
     "auto_speed",
     "growth",
     "huge_fit",

@@ -63,5 +63,9 @@ def test_a_stored_database_serves_as_it_did_and_takes_new_fits(folder, database_
         assert list(map(outcome, served)) == list(map(to_rounding, given)), name
     assert ok(service.client.get("/models/costs/rules"))["rules"]
     assert ok(service.client.get("/models/costs/log"))["id_field"] == "id"
+    (logged,) = ok(service.client.get("/models/costs/predictions?row_id=1"))["rows"]
+    assert logged["inputs"] == {"placed": "2024-01-01 14:00:00"}
+    assert (logged["answer"]["reason"], logged["outcome"] is not None) == ("6 < hour of placed <= 18", True)
+    assert ok(service.client.get("/models/costs/live-metrics"))["rows"] == 1
     dataset = ok(service.client.get("/models/costs"))["dataset"]
     assert fit(service, "costs", dataset=dataset, target="late", features=["amount"])["ref"] == "costs@2"

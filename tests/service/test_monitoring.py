@@ -198,6 +198,17 @@ def test_deleting_a_model_removes_all_that_was_kept_of_its_traffic(each_service)
     assert not any(b"private-order" in file.read_bytes() for file in Path(service.log_path.parent).glob("*.*"))
 
 
+def test_a_refused_deletion_leaves_the_log_whole(service):
+    name = fit(service)["name"]
+    fit(service, name)
+    start_log(service, name)
+    ok(send_predict(service, name))
+    rows = logged(service, name, 1)
+    problem(service.client.delete(f"/models/{name}@1"), 409)
+    ok(service.client.delete(f"/models/{name}@2"), 204)
+    assert logged(service, name, 1) == rows
+
+
 def test_a_stop_saves_what_is_waiting_and_a_start_prunes_what_is_old(start_service, database_url):
     service = start_service(database_url)
     kept, brief = fit(service)["name"], fit(service)["name"]

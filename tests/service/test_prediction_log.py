@@ -5,6 +5,7 @@ import pickle
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from itertools import count
 
 import httpx
@@ -188,9 +189,30 @@ def test_rows_are_found_paged_measured_and_removed(database, n_indexed, monkeypa
     if n_indexed == 2:
         database.write_now(store.start_log, "m", LogSettings(keep_days=1e-9))
         eventually(lambda: not database.write_now(log_store.prune))
+    elif n_indexed:
+        monkeypatch.setattr(models, "_ERASED_AT_ONCE", dict.fromkeys(models._ERASED_AT_ONCE, 3))
+        asyncio.run(database.write_in_steps(partial(models.erase_some_of_log, name="m")))
     else:
         database.write_now(store.stop_log, "m")
     assert sizes() == [0, 0]
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_an_id_that_the_database_cannot_spell_does_not_stop_the_log(database_url, request):
+    async def scenario():
+        log = writer.LogWriter(database, 2**20, database_is_up=lambda: True)
+        async with log.running():
+            await log.add(database.destination, [entry(0, ["港", "plain", None])])
+            await log.finish()
+
+    url = sa.make_url(database_url)
+    server = sa.create_engine(url.set(database="postgres"), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+    with server.connect() as connection:
+        connection.exec_driver_sql(f"DROP DATABASE {url.database}")
+        connection.exec_driver_sql(f"CREATE DATABASE {url.database} TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'")
+    database = request.getfixturevalue("database")
+    asyncio.run(scenario())
+    assert stored_ids(database) == ["\\u6e2f", "plain", None]
 
 
 def test_only_the_cells_that_were_read_are_kept_however_they_were_sent():

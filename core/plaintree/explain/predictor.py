@@ -65,8 +65,10 @@ class Predictor:
                 reasons[row] = "; ".join([*(step["text"] for step in self._path(predictions, row)), reason])
         return reasons
 
-    def answers(self, predictions: Predictions, explain: bool = False) -> Answers:
-        answers, reasons = outcomes(self.model, predictions.outputs, predictions.predicted), self.reasons(predictions)
+    def answers(self, predictions: Predictions, explain: bool = False, reasons: Sequence[Any] = ()) -> Answers:
+        """`reasons` spares wording them again, if the caller has them."""
+        answers = outcomes(self.model, predictions.outputs, predictions.predicted)
+        reasons = reasons or self.reasons(predictions)
         for row, leaf in enumerate([-1] * len(answers) if predictions.leaves is None else predictions.leaves.tolist()):
             answer = answers[row]
             answer["rule"] = self._rules[leaf]

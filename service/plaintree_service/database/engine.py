@@ -1,6 +1,7 @@
 """Transactions and migrations, and the SQL that differs between SQLite and PostgreSQL."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -69,6 +70,13 @@ class Database:
 
     async def write(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await _in_turn(self._writers, lambda: self.write_now(work, *args, **kwargs))
+
+    async def write_in_steps(self, step: Work[[], bool], patience: Callable[[], float] = lambda: 1) -> None:
+        """Repeat a short transaction while it returns True. Other writers then get `patience()` times as long."""
+        began = time.monotonic()
+        while await self.write(step):
+            await asyncio.sleep(min(time.monotonic() - began, 1) * patience())
+            began = time.monotonic()
 
     def read_now(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._backend.transaction(writes=False) as connection:

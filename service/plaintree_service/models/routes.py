@@ -62,6 +62,7 @@ async def get_model(ref: PathRef, state: StateDep) -> ModelVersion:
 @router.delete("/models/{ref}", status_code=204, responses=error_responses(404, 409))
 async def delete_model(ref: PathRef, state: StateDep) -> None:
     """Remove one version for good, with a table that came inline and that no other version uses."""
+    await state.database.write_in_steps(partial(store.erase_some_rows, ref=ref))
     await state.write_and_refresh(store.remove, ref)
     state.jobs.notify()
     await state.database.erase_deleted()

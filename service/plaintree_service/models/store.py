@@ -3,13 +3,13 @@
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, RowMapping, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, Table, delete, exists, insert, select, tuple_, update
 
 from plaintree.errors import Notice
 from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import allow_long_statements, next_revision
-from plaintree_service.database.tables import alias_changes, aliases, jobs, models, now, versions
+from plaintree_service.database.tables import alias_changes, aliases, jobs, models, now, outcomes, versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
@@ -24,6 +24,8 @@ _NOT_PROMOTED = Notice(
     code="not_promoted",
     message="This version did not go live, because `live` was set after it was submitted. Move the alias to serve it.",
 )
+_LOG_TABLES = (tables.log_blocks, tables.log_keys)  # in this order: deleting a block waits for whoever adds its keys
+_ERASED_AT_ONCE = {tables.log_blocks: 200, tables.log_keys: 20_000, outcomes: 5000}
 _FINAL_ACTIONS = {
     Status.READY: Action.MODEL_READY,
     Status.FAILED: Action.FIT_FAILED,
@@ -87,11 +89,7 @@ def remove(connection: Connection, ref: Ref) -> None:
     row = lookup.find(connection, ref)
     queue.dequeue(connection, jobs.c.version_id == row["id"])
     revision = next_revision(connection)
-    version = lookup.get(connection, lookup.ref_of(row))
-    others = exists().where(versions.c.name == ref.name, versions.c.id != row["id"])
-    if version.aliases and connection.scalar(select(others)):
-        remedy = "Point the alias at another version, or remove it, first."
-        raise ApiError(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
+    version, has_others = _removable(connection, lookup.ref_of(row))
     for alias in version.aliases:
         _move_alias(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
     queue.dequeue(connection, jobs.c.version_id == row["id"])  # an analysis may have come before the lock
@@ -99,7 +97,7 @@ def remove(connection: Connection, ref: Ref) -> None:
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
     connection.execute(delete(tables.log_keys).filter_by(version_id=row["id"]))
     chunks.remove(connection, row["id"])
-    if not connection.scalar(select(others)):
+    if not has_others:
         erase_log(connection, ref.name)
     if version.dataset:
         datasets.release(connection, version.dataset)
@@ -107,14 +105,45 @@ def remove(connection: Connection, ref: Ref) -> None:
     record_event(connection, Action.MODEL_DELETED, ref.name, version=version.version)
 
 
+def _removable(connection: Connection, ref: Ref) -> tuple[ModelVersion, bool]:
+    """The version, and whether its name has others. Raises a 409 if an alias needs it."""
+    version = lookup.get(connection, ref)
+    others = exists().where(versions.c.name == ref.name, versions.c.version != version.version)
+    if (has_others := bool(connection.scalar(select(others)))) and version.aliases:
+        remedy = "Point the alias at another version, or remove it, first."
+        raise ApiError(409, f"{version.ref} is served as `{'`, `'.join(version.aliases)}`. {remedy}")
+    return version, has_others
+
+
+def erase_some_rows(connection: Connection, ref: Ref) -> bool:
+    """A step before `remove`, whose one transaction would otherwise hold up every log. True if much may be left."""
+    _removable(connection, ref)
+    version_id = lookup.find(connection, ref)["id"]
+    return any(_erase_some(connection, table, table.c.version_id == version_id) for table in _LOG_TABLES)
+
+
+def erase_some_of_log(connection: Connection, name: str) -> bool:
+    """The same before `erase_log`."""
+    version_ids = select(versions.c.id).filter_by(name=name)
+    parts = {table: table.c.version_id.in_(version_ids) for table in _LOG_TABLES}
+    return any(_erase_some(connection, *part) for part in (parts | {outcomes: outcomes.c.name == name}).items())
+
+
+def _erase_some(connection: Connection, table: Table, which: ColumnElement[bool]) -> bool:
+    some = select(*table.primary_key).where(which).limit(_ERASED_AT_ONCE[table]).with_for_update(skip_locked=True)
+    return (
+        connection.execute(delete(table).where(tuple_(*table.primary_key).in_(some))).rowcount == _ERASED_AT_ONCE[table]
+    )
+
+
 def erase_log(connection: Connection, name: str) -> None:
     """Turn a model's prediction log off, and remove its rows and outcomes."""
     if connection.execute(delete(tables.logs).filter_by(name=name)).rowcount:
         allow_long_statements(connection)
         version_ids = select(versions.c.id).filter_by(name=name)
-        for table in (tables.log_blocks, tables.log_keys):  # Deleting a block waits for whoever is adding its keys.
+        for table in _LOG_TABLES:
             connection.execute(delete(table).where(table.c.version_id.in_(version_ids)))
-        connection.execute(delete(tables.outcomes).filter_by(name=name))
+        connection.execute(delete(outcomes).filter_by(name=name))
         record_event(connection, Action.LOG_DELETED, name)
 
 

@@ -35,7 +35,7 @@ from plaintree_service.monitoring.blocks import Block, RowKey
 from plaintree_service.monitoring.schemas import LoggedPage, LoggedRow
 from plaintree_service.monitoring.store import get_log, lock_log, lock_version
 
-_ROWS_AT_ONCE = 5000
+_ROWS_AT_ONCE = 2000
 _BLOCKS_AT_ONCE = 200
 _KEYED_COLUMNS = {True: log_blocks.c.row_ids, False: log_blocks.c.prediction_ids}  # by `is_row_id`
 _KEY_COLUMNS = log_blocks.c["id", "n_rows", "prediction_ids", "runs", "row_ids"]

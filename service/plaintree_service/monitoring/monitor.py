@@ -1,7 +1,6 @@
 """Count a serving process's predictions, and pass them on to the log and the shadow."""
 
 import asyncio
-import time
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -12,7 +11,7 @@ from typing import Annotated
 from uuid import uuid4
 
 from plaintree.assess.drift import Counts, Traffic
-from plaintree_service.database.engine import CONNECTION_ERRORS, Database, Work, turn_at
+from plaintree_service.database.engine import CONNECTION_ERRORS, Database, turn_at
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.monitoring import log_store, store
@@ -127,19 +126,15 @@ class Monitor:
 
     async def _index(self) -> None:
         if await self._database.read(log_store.has_unindexed):
-            await self._tidy(log_store.index_blocks)
+            await self._database.write_in_steps(log_store.index_blocks, self._patience)
 
     async def _prune(self) -> None:
         await self._database.write(store.prune_counts)
-        await self._tidy(log_store.prune)
+        await self._database.write_in_steps(log_store.prune, self._patience)
         await asyncio.sleep(_PRUNE_SECONDS)
 
-    async def _tidy(self, step: Work[[], bool]) -> None:
-        """Repeat a short transaction while it finds work, for half of the time at most, and less if the log is busy."""
-        began = time.monotonic()
-        while await self._database.write(step):
-            await asyncio.sleep(min(time.monotonic() - began, _SAVE_SECONDS) * (10 if self._log.is_busy else 1))
-            began = time.monotonic()
+    def _patience(self) -> float:
+        return 10 if self._log.is_busy else 1
 
 
 MonitorDep = Annotated[Monitor, instance_of(Monitor)]

@@ -4,7 +4,7 @@ import pickle
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -96,9 +96,9 @@ class FileRecorder:
         self._packed = file.with_name("logged")
         self._for_shadow = ShadowFile(stamp.at, stamp.prediction_id, file, file.with_name("answered"), options)
 
-    def add(self, part: Table, predictions: Predictions) -> None:
+    def add(self, part: Table, predictions: Predictions, reasons: list[Any]) -> None:
         if log := self._recorder.log:
-            answers = self._predictor.answers(predictions)
+            answers = self._predictor.answers(predictions, reasons=reasons)
             parts = entries(log, self._stamp, part, predictions, answers, range(part.n_rows), self._n_rows)
             with self._packed.open("ab") as packed:
                 packed.writelines(_packed(parts))

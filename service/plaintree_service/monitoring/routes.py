@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Annotated, TypeVar, TypeVarTuple
 
 from fastapi import APIRouter, Query, Request
@@ -13,6 +14,7 @@ from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import PathName, PathRef, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
+from plaintree_service.models.store import erase_some_of_log
 from plaintree_service.monitoring import log_store, store, tasks
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.monitoring.schemas import (
@@ -70,7 +72,8 @@ async def get_log(name: PathName, state: StateDep) -> Log:
 @router.delete("/{name}/log", status_code=204)
 async def delete_log(name: PathName, state: StateDep) -> None:
     """Turn the log off, and remove its rows and outcomes for good."""
-    await state.database.write(store.stop_log, name)
+    await state.database.write_in_steps(partial(erase_some_of_log, name=name))
+    await state.write_and_refresh(store.stop_log, name)
     await state.database.erase_deleted()
 
 

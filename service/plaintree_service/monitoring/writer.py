@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from sqlalchemy.exc import DataError
+
 from plaintree_service.database.engine import Database, is_lock_timeout
 from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.monitoring import blocks, log_store
@@ -182,7 +184,17 @@ class LogWriter:
             if large := transaction.large:
                 packed.append((large.destination, _next_slice(large)))
             transaction.blocks = packed
-        self._database.write_now(log_store.add_blocks, transaction.blocks)
+        try:
+            self._database.write_now(log_store.add_blocks, transaction.blocks)
+        except DataError:  # A database that is not in UTF-8 lacks a character of some id. That must not stop the log.
+            escaped = [(destination, list(map(_with_ascii_ids, added))) for destination, added in transaction.blocks]
+            self._database.write_now(log_store.add_blocks, escaped)
+
+
+def _with_ascii_ids(block: Block) -> Block:
+    return block._replace(
+        row_ids=[text and text.encode("ascii", "backslashreplace").decode() for text in block.row_ids]
+    )
 
 
 def _next_slice(large: _Large) -> list[Block]:

@@ -30,7 +30,7 @@ _child_cache = ModelCache(128 * MB)
 
 
 class FileRecorder(Protocol):
-    def add(self, part: Table, predictions: Predictions) -> None: ...
+    def add(self, part: Table, predictions: Predictions, reasons: list[Any]) -> None: ...
 
     def served(self) -> Any: ...
 
@@ -157,10 +157,11 @@ def score_file(
     recording = recorder.of_file(answer_id, predictor, file, options, policy_ref) if recorder else None
     with path.open("wb") as scored:
         for index, (part, predictions) in enumerate(parts):
-            scored.write(scored_csv(part, predictor.columns(predictions, errors=skip_errors), header=index == 0))
+            columns = predictor.columns(predictions, errors=skip_errors)
+            scored.write(scored_csv(part, columns, header=index == 0))
             traffic.count(predictions)
             warnings.add(predictions.encoded)
             if recording:
-                recording.add(part, predictions)
+                recording.add(part, predictions, columns["reason"])
     counts, served = traffic.counts() if options.monitor else None, recording.served() if recording else None
     return ChildReport(loaded.ref, policy_ref, counts, served), path, [*table.notices, *warnings]
