@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from plaintree.fitting import FitSpec, fit_table
-from plaintree.table.table import from_frame
+from plaintree.table.frames import from_frame
 
 
 def seconds(work, repeats=3):

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 
 from benchmarks.common import print_row
 from plaintree.fitting import FitSpec, fit_table
-from plaintree.table.table import from_frame
+from plaintree.table.frames import from_frame
 
 MOST_ROWS = 4000
 FEWEST_IN_A_CLASS = 8

@@ -17,8 +17,8 @@ from plaintree.explain.importance import importance
 from plaintree.fitting import FitSpec, fit_dataset, fit_table
 from plaintree.parallel import limit_threads
 from plaintree.resampling.folds import make_folds
+from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
-from plaintree.table.table import from_frame
 
 MOST_ROWS = 1000
 PUBLISHED = "tors, as published"

@@ -14,9 +14,9 @@ from benchmarks.common import as_frame, print_row, seconds, simulated
 from plaintree.learners.common.base import Run
 from plaintree.learners.oblique.tors import TORS, TorsSettings
 from plaintree.parallel import limit_threads
+from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
 from plaintree.table.spec import DataSpec
-from plaintree.table.table import from_frame
 
 DEPTH = 8
 

@@ -15,7 +15,7 @@ from plaintree.explain.report import evaluate, report
 from plaintree.fitting import FitSpec, fit_table
 from plaintree.learners.registry import DEFAULT_ALGORITHM
 from plaintree.resampling.rebalancing import Treatment
-from plaintree.table.table import from_frame
+from plaintree.table.frames import from_frame
 
 KNOWN_BEFORE_TAKE_OFF = ["carrier", "origin", "dest", "distance", "hour", "weekday", "dep_delay"]
 

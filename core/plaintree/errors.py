@@ -1,6 +1,6 @@
 """The errors and warnings that the library reports about a user's input."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self
 
@@ -43,12 +43,12 @@ class InputError(ValueError):
         return cls(detail, [Fault(field=field, message=detail)])
 
     @classmethod
-    def in_rows(cls, faults: Sequence[Fault]) -> Self:
-        """An error in some cells. Its message quotes the first fault and counts the other rows."""
+    def in_rows(cls, faults: Sequence[Fault], place: Callable[[int], str] = str) -> Self:
+        """An error in some cells. Its message quotes the first fault at its `place`, and counts the other rows."""
         first, others = faults[0], len({fault.row for fault in faults}) - 1
         rest = f" {others:,} more row{'s are' if others > 1 else ' is'} wrong too." if others else ""
         field = "" if first.field is None else f", field {first.field}"
-        return cls(f"Row {first.row}{field}: {first.message}{rest}", faults)
+        return cls(f"Row {place(first.row or 0)}{field}: {first.message}{rest}", faults)
 
     @classmethod
     def from_validation(cls, errors: Iterable[Mapping[str, Any]], pattern_rules: Mapping[str, str] = {}) -> Self:

@@ -25,9 +25,10 @@ from plaintree.parallel import in_threads, limit_threads
 from plaintree.table.cells import Headers, series_of
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoder, RowWarnings
+from plaintree.table.frames import from_frame
 from plaintree.table.prepare import prepare
 from plaintree.table.schema import Schema, Target
-from plaintree.table.table import Table, from_frame
+from plaintree.table.table import Origin, Table
 from plaintree.table.targets import cost_matrix, find_extremes
 
 if TYPE_CHECKING:
@@ -82,10 +83,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if (weights < 0).any() or not weights.any():
             raise InputError("Sample weights must not be negative, and not all zero.")
         columns = dict(table.columns)
-        roles = {"target": _add_column(columns, "y", np.zeros(len(y))), "task": "regression"}
+        # Its ranks stand in for it, to show which columns of whole numbers act as quantities.
+        ranks = np.unique(y[:, 0], return_inverse=True)[1].astype(np.float64)
+        roles = {"target": _add_column(columns, "y", ranks), "task": "regression", "extreme_targets": "keep"}
         validation = {"group": _add_column(columns, "group", groups), "time": _add_column(columns, "time", time)}
         spec = self._spec(roles, validation, table.names, added=list(columns)[len(table.names) + 1 :])
-        dataset = prepare(Table(columns), spec.model_copy(update={"costs": None}))
+        dataset = prepare(Table(columns, table.origin), spec.model_copy(update={"costs": None}))
         dataset = replace(
             dataset,
             schema=Schema(columns=dataset.schema.columns, target=target),
@@ -106,16 +109,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _spec(self, roles: dict[str, Any], validation: dict[str, Any], names: list[str], added: list[str]) -> FitSpec:
-        """Every column of an array is a feature. Of a frame's, identifiers and free text are left out."""
+        """Every column of an array is a number to use. Of a frame's, identifiers and free text are left out."""
         seed = self.random_state
         fields = {name: getattr(self, name) for name in ("algorithm", "costs", "positive", "calibrate", "treatment")}
+        numbers = {} if hasattr(self, "feature_names_in_") else {name: {"type": "number"} for name in names}
         fields |= (
             {"ignore": added}
             if hasattr(self, "feature_names_in_")
             else {"features": [name for name in names if name != validation["group"]]}
         )
         fields |= {
-            "columns": self.columns or {},
+            "columns": {**numbers, **(self.columns or {})},
             "monotone": self.monotone or {},
             "params": {name: getattr(self, name) for name in Params.model_fields},
             "validation": validation | {"folds": self.folds, "gap": self.gap},
@@ -126,9 +130,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _table(self, X: Any, reset: bool) -> Table:
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            columns = list(from_frame(X).columns.values())
-        else:
-            columns = [pl.Series(column) for column in self._array(X, reset).T]
+            table = from_frame(X)
+            renamed = dict(zip(table.names, self._names, strict=True))
+            marks = {renamed[name]: mark for name, mark in table.origin.marks.items()}
+            return Table(dict(zip(self._names, table.columns.values(), strict=True)), Origin(marks=marks))
+        columns = [pl.Series(column) for column in self._array(X, reset).T]
         return Table(dict(zip(self._names, columns, strict=True)))
 
     @property
@@ -136,7 +142,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return list(getattr(self, "feature_names_in_", [f"x{index}" for index in range(self.n_features_in_)]))
 
     def _array(self, X: Any, reset: bool) -> Floats:
-        x = np.asarray(validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False))
+        x = np.asarray(validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False))
         # scikit-learn's own search for them takes as long as predicting with a tree.
         with limit_threads(self.n_jobs):
             if any(in_threads(lambda piece: np.isinf(piece).any(), np.array_split(x, 1 + x.size // 2**20))):
@@ -154,11 +160,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         model = self.model_
         columns = model.schema.columns
         as_it_is = len(columns) == self.n_features_in_ and all(c.type == "number" and not c.special for c in columns)
-        x = (
-            self._array(X, reset=False)
-            if as_it_is and not hasattr(X, "columns")
-            else self._encode(X, model.used_features)
-        )
+        x = self._array(X, reset=False) if as_it_is and not hasattr(X, "columns") else None
+        if x is None or x.dtype == np.float32:  # The encoder reads a narrow float as the number that it prints as.
+            x = self._encode(X, model.used_features)
         with limit_threads(self.n_jobs):
             return model.outputs(x)
 

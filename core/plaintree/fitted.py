@@ -26,7 +26,6 @@ from plaintree.explain.pictures.options import RowOptions
 from plaintree.explain.predictor import Answers, Predictor
 from plaintree.explain.report import Report, evaluate, report
 from plaintree.explain.rules import RuleListing, list_rules
-from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_records, plain_records
@@ -40,8 +39,11 @@ from plaintree.predict.policy import BandEffect, Decider, Policy, preview
 from plaintree.progress import Progress, report_progress
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import RowWarnings
+from plaintree.table.frames import from_frame
+from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare
-from plaintree.table.table import Table, from_frame, from_records
+from plaintree.table.schema import Schema
+from plaintree.table.table import Table, from_records
 
 if TYPE_CHECKING:
     from plaintree.explain.pictures.gallery import Gallery
@@ -171,7 +173,9 @@ class FittedModel:
             ).forecast
         decider = None if policy is None else self._decider(interop.to_json(policy))
         gives_records = is_records(data)
-        rows = plain_records(data) if gives_records else [] if is_frame(data) and not len(data) else _table(data, read)
+        rows = (
+            plain_records(data) if gives_records else [] if is_frame(data) and not len(data) else self._read(data, read)
+        )
         predict = predictor.predict if reasons or gives_records else predictor.engine.predict
         predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast)
         warn([*getattr(rows, "notices", ()), *RowWarnings(predictions.encoded)])
@@ -182,7 +186,7 @@ class FittedModel:
 
     def evaluate(self, data: Data, *, read: Fields | None = None, **fields: Any) -> Report:
         """Measure it on a new table that has the target. `fields` are those of `POST /models/{ref}/evaluate`."""
-        result = evaluate(self.model, _table(data, read), read_spec(EvaluationSpec, fields))
+        result = evaluate(self.model, self._read(data, read), read_spec(EvaluationSpec, fields))
         warn(result.warnings)
         return result
 
@@ -287,13 +291,16 @@ class FittedModel:
     def predictor(self) -> Predictor:
         return Predictor(self.model)
 
+    def _read(self, data: Data, read: Fields | None = None) -> Table:
+        return _table(data, read, self.model.schema)
+
     def _gallery(self, data: Data = None) -> "Gallery":
         from plaintree.explain.pictures.gallery import Gallery  # Here, so that fitting does not load matplotlib.
 
         rows = self._training_sample
         if data is not None:
             every_feature = range(len(self.model.schema.features))
-            rows = labelled_dataset(self.model, _table(data), EvaluationSpec(), every_feature)
+            rows = labelled_dataset(self.model, self._read(data), EvaluationSpec(), every_feature)
         return Gallery(self.model, None if rows is None else lambda: rows)
 
 
@@ -318,9 +325,9 @@ def _policy(policy: Any) -> Policy:
     return read_spec(Policy, policy)
 
 
-def _table(data: Data, read: Fields | None = None) -> Table:
+def _table(data: Data, read: Fields | None = None, like: Schema | None = None) -> Table:
     if isinstance(data, str | os.PathLike):
-        return read_file(Path(data), read_spec(ReadOptions, read or {}))
+        return read_file(Path(data), read_spec(ReadOptions, read or {}), like=like)
     if read:
         raise InputError.about("read", "`read` applies only to a file. Use `columns` to say how a column is read.")
     if is_frame(data):

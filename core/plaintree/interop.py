@@ -60,6 +60,8 @@ def _plain(value: Any) -> Any:
     """A value in JSON's own types."""
     if value is None or type(value) in (str, int, bool):
         return value
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        return int(value)
     if isinstance(value, float | Decimal):
         # As text, infinity reaches the service, which names its row. As null it would pass for a missing value.
         return None if math.isnan(value) else float(value) if math.isfinite(value) else str(float(value))
@@ -82,6 +84,8 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy, which gives times in nanoseconds as integers, and keeps a long double
         kind = getattr(getattr(value, "dtype", None), "kind", None)
         exact_type = {"M": "M8[us]", "m": "m8[us]", "f": "f8"}.get(kind or "")
+        if kind == "f" and value.dtype.itemsize < 8:  # A narrow float is the number that it prints as.
+            value = value.astype(str)
         return _plain((value.astype(exact_type) if exact_type else value).tolist())
     return value if isinstance(value, str | int) else str(value)
 

@@ -160,7 +160,7 @@ def test_a_frame_gives_a_frame_with_the_columns_of_a_scored_file(client, name):
     answers = client.predict(name, frame, **options)
     scored = client.predict_file(name, frame, output := io.BytesIO(), **options)
     header, *_ = csv.reader(output.getvalue().decode().splitlines())
-    assert ["x", *answers.columns.drop("warnings")] == header
+    assert ["x", *answers.columns.drop("warnings"), "warnings"] == header
     assert answers.loc["q", ["prediction", "rule", "decision"]].tolist() == ["b", 2, "block"]
     assert answers["error"].notna().tolist() == [True, False, False]
     assert (answers.attrs["model"], answers.attrs["policy"]) == (scored.model, scored.policy) == (f"{name}@1",) * 2

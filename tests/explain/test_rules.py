@@ -54,7 +54,7 @@ def test_ordinals_read_in_their_levels():
 def test_datetimes_read_as_hours_and_dates_in_a_stated_zone():
     stamps = [f"2026-03-{day:02}T{hour:02}:30:00Z" for day in range(1, 21) for hour in range(24)]
     model = fit_rows([{"at": at, "y": at[11:13] < "06" and at > "2026-03-11"} for at in stamps])
-    assert "hour of at <= 5 and date of at > 2026-03-10" in premises(model)
+    assert "hour of at (UTC) <= 5 and date of at > 2026-03-10" in premises(model)
     assert "at is read in the time zone UTC." in list_rules(model).notes
 
 

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 from plaintree.errors import InputError, TooLargeError
-from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
+from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table, from_records
@@ -78,13 +78,12 @@ SAVED = {
     "title": "Report,,\n,,\n" + CLEAN,
     "details": "# From the port\nExported,2024-01-31\nRows,3\n" + CLEAN,
     "group names": "Where,What,\n" + CLEAN,
-    "units": HEADER + ",kg,\n" + BODY,
     "totals": CLEAN + "Total,1239.25,\n",
     "notes": CLEAN + "\nSource: the port\n",
     "blank rows": HEADER + "\n  \n" + BODY + ",,\n\n",
     "spare separators": HEADER + BODY.replace("\n", ",\n"),
-    "joined files": HEADER + LINES[0] + HEADER + LINES[1] + LINES[2],
-    "fence": f"```csv\n{CLEAN}```\n",
+    "spaces": "port  load y\nMalmö 1234.5 a\nHull  -2.25 b\nHull  7 a\n",
+    "totals and means": CLEAN + "Total,1239.25,\nAverage,413.083,\nSource: the port\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "zip": zipped(CLEAN),
     "json": json.dumps(RECORDS),
@@ -115,9 +114,16 @@ def test_every_way_of_saving_gives_the_same_numbers(way, tmp_path):
     [
         ("", "empty"),
         (HEADER, "no rows"),
-        (CLEAN + "Hull,3\nHull,3,a\n", "Line 5 has 2 fields"),
-        (CLEAN + "Hull,3,5,a\n", "Line 5 has 4 fields"),
-        (CLEAN + '"Hull,3,a\nHull,3,a\n', "Line 5 has a quotation mark"),
+        (CLEAN + "Hull,3\nHull,3,a\n", r"Row 3 \(line 5 of the file\) has 2 fields"),
+        (CLEAN + "Hull,3,5,a\n", "line 5 of the file. has 4 fields"),
+        (CLEAN + '"Hull,3,a\nHull,3,a\n', "line 5 of the file. has a quotation mark"),
+        (CLEAN + "Hull City,3,5,a\n", "has 4 fields"),
+        (CLEAN + "Hul", "has 1 field"),
+        (CLEAN + CLEAN, "line 5 of the file. repeats the column names"),
+        (BODY * 3, "looks like data.*header_row"),
+        ("1.5,40,no\n2.5,41,no\n0.5,42,yes\n", "looks like data"),
+        ("% From Weka\n@RELATION loans\n\n@ATTRIBUTE months numeric\n@DATA\n1\n", "ARFF"),
+        ("x" * 1001 + ",y\n1,2\n", "over 1,000 characters"),
         ("a,a,y\n1,2,3\n", "Several columns are called 'a'"),
         ('[{"a": 1},]', "not valid JSON at line 1"),
         (bytes(range(256)), "not text"),

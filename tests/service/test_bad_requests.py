@@ -48,11 +48,13 @@ def test_odd_names_and_numbers_are_refused(each_service):
 
 
 def test_a_nul_in_a_table_is_stored(each_service):
-    rows = [{"x\0": row["x"], "y": row["y"] + "\0!"} for row in table()]
+    rows = [{"x\0": row["x"], "y": row["y"], "note": "\0!"} for row in table()]
     version = fit(each_service, rows=rows, features=["x\0"])
     assert version["spec"]["features"] == ["x\0"]
-    assert ok(send_predict(each_service, version["ref"], rows[:1]))["predictions"][0]["prediction"] == "a!"
+    assert ok(send_predict(each_service, version["ref"], rows[:1]))["predictions"][0]["prediction"] == "a"
     assert ok(each_service.client.get(f"/datasets/{version['dataset']}"))["n_rows"] == len(rows)
+    refusal = each_service.client.post("/fit", json={"name": "nul", "target": "note", "rows": rows})
+    assert (refusal.status_code, "NUL" in refusal.text) == (422, True)
 
 
 @pytest.mark.parametrize("path", ["/fit/file", "/predict/file", "/datasets/file"])

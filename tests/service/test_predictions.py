@@ -63,14 +63,17 @@ def test_the_least_recently_used_model_is_evicted_and_one_larger_than_the_cache_
     assert list(cache) == ["e"]
 
 
+FOOTER = "Skipped 1 row of totals or notes below the table, from line 5 of the file on:"
+
+
 @pytest.mark.parametrize(
     ("file", "warned"),
     [
         ("id,x\na,1\nb,2\nc,3\n,\n", None),
         ("id,x\na,1\n,\nb,2\nc,3\n", "Skipped blank rows between the rows of data."),
         ('x\n1\n""\n2\n3\n', "Skipped blank rows between the rows of data."),
-        ("id,x\na,1\nb,2\nc,3\nTotal,6\n", "Skipped a row of totals below the table."),
-        ("id,x\na,1\nb,2\nc,3\nd\n", "Skipped 1 line of comments or notes, from line 5 on."),
+        ("id,x\na,1\nb,2\nc,3\nTotal,6\n", f"{FOOTER} 'Total'."),
+        ("id,x\na,1\nb,2\nc,3\n(3 rows)\n", f"{FOOTER} '(3 rows)'."),
     ],
 )
 def test_a_scored_file_says_what_was_skipped(service, ref, file, warned):

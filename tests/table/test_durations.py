@@ -8,7 +8,8 @@ from plaintree.explain.report import evaluate
 from plaintree.fitting import FitSpec, check
 from plaintree.model.document import from_json, to_json
 from plaintree.table.encode import Encoder
-from plaintree.table.table import from_frame, from_records
+from plaintree.table.frames import from_frame
+from plaintree.table.table import from_records
 from tests.support import fit_rows, predictions
 
 DURATIONS = {

@@ -9,13 +9,14 @@ import polars as pl
 import pytest
 
 from plaintree.errors import InputError
-from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.table.encode import Encoder
+from plaintree.table.frames import from_frame
+from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare
 from plaintree.table.schema import Column, Schema, Target
 from plaintree.table.spec import DataSpec
-from plaintree.table.table import from_frame, from_records
+from plaintree.table.table import from_records
 
 ZONE = "America/New_York"
 SCHEMA = Schema(
@@ -93,13 +94,46 @@ def test_faults_and_unseen_labels_name_their_row():
         encoder.encode(read_file(b"n\n1\n"))
 
 
-def test_a_file_saved_differently_gets_the_same_numbers_or_a_fault():
-    data = prepare(read_file(b"n,d,y\n1.5,31/01/2024,a\n1234,01/02/2024,b\n"), DataSpec(target="y"))
-    encoder = Encoder(data.schema, range(4))
-    other = read_file(b"N ;D\n1,5;1/31/2024\n1.234;2/1/2024\n")
-    assert [encoder.encode(part).x[0].tolist() for part in other.slices(1)] == data.x.tolist()
-    doubtful = b"n;d\n1,234;2024-01-31\n"
-    assert "read.decimal" in encoder.encode(read_file(doubtful)).faults[0].message
-    assert encoder.encode(read_file(doubtful, ReadOptions(decimal=","))).x[0, 0] == 1.234
-    german = prepare(read_file(b"n;y\n1.234,5;a\n2;b\n"), DataSpec(target="y"))
-    assert "read.decimal" in Encoder(german.schema, [0]).encode(read_file(b"n,m\n1.234,1\n")).faults[0].message
+def scoring(training, text, fit_read=None, columns=None, **read):
+    """The first feature of each row of a file, or None where it is at fault."""
+    table = read_file(training.encode(), ReadOptions(**fit_read or {}))
+    schema = prepare(table, DataSpec(target="y", columns=columns or {})).schema
+    last = len(schema.features) - 1
+    encoded = Encoder(schema, [last]).encode(read_file(text.encode(), ReadOptions(**read), like=schema))
+    assert all(map(np.isnan, encoded.x[[fault.row for fault in encoded.faults], last]))
+    return [None if row in encoded.first_faults() else value for row, value in enumerate(encoded.x[:, last])]
+
+
+def test_the_date_order_of_training_holds_unless_another_is_stated():
+    day_first, iso = "d,y\n31/01/2024,a\n01/02/2024,b\n", "d,y\n2024-01-31,a\n2024-02-01,b\n"
+    april, march, christmas = 19816, 19786, 20082
+    mixed = "d\n03/04/2024\n12/25/2024\n"
+    assert scoring(day_first, mixed) == scoring(iso, mixed, {"date_order": "dmy"}) == [april, None]
+    assert scoring(day_first, mixed, date_order="mdy") == scoring(iso, mixed) == [march, christmas]
+    assert scoring(iso, "d\n03/04/2024\n") == [None]
+
+
+@pytest.mark.parametrize(
+    ("trained", "cells", "values"),
+    [
+        (["1.5", "1234"], ["1.234", "5"], [1.234, 5]),
+        (["1.5", "1234"], ["1.234", "1,234", "7,5"], [None, 1.234, 7.5]),
+        (["1,234.5", "2"], ["1,234"], [1234]),
+        (["1,234.5", "2"], ["1,234", "7,5"], [None, 7.5]),
+        (["1.234,5", "2"], ["1.234", "950"], [1234, 950]),
+        (["1.234,5", "2"], ["1.234", "7.5"], [None, 7.5]),
+        (["1,5", "2"], ["1.234"], [None]),
+        (["950", "5000"], ["950", "5.000"], [950, None]),
+        (["950", "5000"], ["1.234", "7,5"], [1234, 7.5]),
+    ],
+)
+def test_no_other_row_changes_what_a_number_means(trained, cells, values):
+    training = "n;y\n" + "".join(f"{cell};{y}\n" for cell, y in zip(trained, "ab", strict=True))
+    assert scoring(training, "n;k\n" + "".join(f"{cell};k\n" for cell in cells)) == values
+
+
+def test_a_stated_decimal_mark_holds():
+    training, text = "n;y\n950;a\n5.000;b\n", "n;k\n5.000;k\n1,5;k\n2.5;k\n"
+    assert scoring(training, text, {"decimal": ","}) == [5000, 1.5, None]
+    assert scoring(training, text, columns={"n": {"decimal": "."}}) == [5, None, 2.5]
+    assert scoring(training, text, {"decimal": ","}, decimal=".") == [5, 1.5, 2.5]

@@ -8,10 +8,11 @@ from pydantic import ValidationError
 
 from plaintree.errors import InputError
 from plaintree.files.read import read_file
+from plaintree.table.frames import from_frame
 from plaintree.table.prepare import describe, prepare
 from plaintree.table.schema import Schema
 from plaintree.table.spec import DataSpec
-from plaintree.table.table import from_frame, from_records
+from plaintree.table.table import from_records
 from plaintree.table.targets import encode_target
 
 NAN = np.nan
@@ -42,7 +43,7 @@ def test_numbers(cells, values):
 
 @pytest.mark.parametrize(
     "text",
-    ["2024-01-31T15:30:00", "2024-01-31 17:30+02:00", "31/01/2024 15:30", "1/31/24 3:30 PM", "Jan 31, 2024 3pm"],
+    ["2024-01-31T15:30:00", "2024-01-31 15:30+02:00", "31/01/2024 15:30", "1/31/24 3:30 PM", "Jan 31, 2024 3pm"],
 )
 def test_datetimes(text):
     data = fit(table(x=[text] * 2))

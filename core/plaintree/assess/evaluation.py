@@ -61,7 +61,7 @@ def labelled_dataset(model: Model, table: Table, spec: EvaluationSpec, features:
     ):
         faults += [Fault(row=row, field=field, message=message) for row in np.flatnonzero(bad)[:20].tolist()]
     if faults := sorted(faults + encoded.faults, key=lambda fault: fault.row or 0):
-        raise InputError.in_rows(faults)
+        raise InputError.in_rows(faults, table.origin.place)
     rows, names = np.flatnonzero(~np.isnan(y).any(axis=1) & (weights > 0)), listed(model.schema.target.names)
     if not len(rows):
         raise InputError(f"No row has a value in {names} and a weight above 0, so there is nothing to measure.")

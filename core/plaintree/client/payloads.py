@@ -55,8 +55,8 @@ def to_records(data: Any) -> list[Any]:
 
 def _read_frame(frame: Any) -> "Table":
     from plaintree.errors import InputError
+    from plaintree.table.frames import from_frame
     from plaintree.table.limits import Limits
-    from plaintree.table.table import from_frame
 
     try:
         return from_frame(frame, Limits(columns=sys.maxsize))  # the service applies its own limit
@@ -71,9 +71,11 @@ def _to_parquet(frame: Any) -> IO[bytes]:
     from plaintree.table.cells import text_series
 
     # A column of mixed types is held as binary JSON, which means nothing to a Parquet reader.
-    columns = _read_frame(frame).columns.items()
-    typed = {name: text_series(cells) if cells.dtype == pl.Binary else cells for name, cells in columns}
-    pl.DataFrame(typed).write_parquet(parquet := io.BytesIO())
+    table = _read_frame(frame)
+    typed = {name: text_series(cells) if cells.dtype == pl.Binary else cells for name, cells in table.columns.items()}
+    labels = [{"field_name": name, "pandas_type": "categorical"} for name in table.origin.marks]
+    noted = to_json({"columns": labels, "index_columns": []}).decode()
+    pl.DataFrame(typed).write_parquet(parquet := io.BytesIO(), metadata={"pandas": noted})
     return parquet
 
 

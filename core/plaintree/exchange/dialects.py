@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from plaintree.errors import InputError
 from plaintree.table.dates import DAY
-from plaintree.table.schema import DatePart
+from plaintree.table.numbers import MISSING_MARKS
+from plaintree.table.schema import OFFSET, FeaturePart, zone_of
 
 _FIRST_YEAR, _END_YEAR = 1840, 2100
 """The years whose time zone transitions are listed. None is earlier, but daylight saving time has no last year."""
@@ -29,7 +29,7 @@ class Transition(NamedTuple):
 
 
 def utc_offset(zone: str, moment: int) -> int:
-    return int(datetime.fromtimestamp(moment, ZoneInfo(zone)).replace(tzinfo=UTC).timestamp()) - moment
+    return int(datetime.fromtimestamp(moment, zone_of(zone)).replace(tzinfo=UTC).timestamp()) - moment
 
 
 @lru_cache(maxsize=16)
@@ -80,8 +80,11 @@ class Dialect(ABC):
     @abstractmethod
     def read_number(self, column: str) -> str: ...
 
+    def read_label(self, column: str) -> str:
+        return f"CAST({column} AS TEXT)"
+
     @abstractmethod
-    def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
+    def read_date_part(self, column: str, part: FeaturePart, zone: str) -> str:
         """The number that `plaintree.table.dates.date_part` gives."""
 
     @abstractmethod
@@ -105,15 +108,24 @@ class SQLite(Dialect):
         return repr(value) if abs(Fraction(repr(value)) - Fraction(value)) <= 0.49 * gap else f"{value:.17e}"
 
     def read_number(self, column: str) -> str:
-        return f"CAST(NULLIF({column}, '') AS REAL)"
+        # A cast alone makes 0 of any text. The comparison converts only text that is a number.
+        return (
+            f"CASE WHEN CAST({column} AS NUMERIC) = {column} THEN CAST({column} AS REAL) {self._else(column, 'number')}"
+        )
 
-    def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
-        moment = self._in_whole_seconds(column)
+    def read_label(self, column: str) -> str:
+        is_whole = f"typeof({column}) = 'real' AND {column} = CAST({column} AS INTEGER)"
+        return f"CAST(CASE WHEN {is_whole} THEN CAST({column} AS INTEGER) ELSE {column} END AS TEXT)"
+
+    def read_date_part(self, column: str, part: FeaturePart, zone: str) -> str:
+        seconds = self._seconds(column)
         if zone != "UTC":
             converted = self._shifted(column, zone, lambda change: change.at, "+")
-            moment = f"CASE WHEN {self._has_offset(column)} THEN datetime({converted}, 'unixepoch') ELSE {moment} END"
+            seconds = f"CASE WHEN {self._has_offset(column)} THEN {converted} ELSE {seconds} END"
+        moment = f"{seconds}, 'unixepoch'"
         return {
             "hour": f"CAST(strftime('%H', {moment}) AS REAL)",
+            "time": f"strftime('%s', '1970-01-01 ' || time({moment})) / 3600.0",
             "weekday": f"(strftime('%w', {moment}) + 6) % 7",
             "month": f"strftime('%m', {moment}) - 1",
             "date": f"julianday(date({moment})) - 2440587.5",
@@ -133,22 +145,34 @@ class SQLite(Dialect):
         if not changes:
             return f"{self._seconds(column)} {sign} ({last})"
         cases = " ".join(f"WHEN at < {begins(change)} THEN {change.before}" for change in changes)
-        if changes[-1].at > _END - _YEAR:  # Only a bad JSON path lets a query raise its own message.
-            cases += f" WHEN at >= {_END} THEN json_extract('0', 'no clock changes are known from {_END_YEAR}')"
+        if changes[-1].at > _END - _YEAR:
+            cases += f" WHEN at >= {_END} THEN {self._error(self.text(f'no clock changes are known from {_END_YEAR}'))}"
         source = f"(SELECT {self._seconds(column)} AS at {self.barrier})"
         return f"(SELECT at {sign} CASE {cases} ELSE {last} END FROM {source})"
 
     def _seconds(self, column: str) -> str:
-        return f"CAST(strftime('%s', {self._in_whole_seconds(column)}) AS REAL)"
+        """SQLite might round a fraction of a second up to the next day, and takes an offset only as `+02:00`."""
+        ending = f"replace(upper(ltrim(substr({column}, 17), ':.,0123456789 ')), 'UTC', 'Z')"
+        clock_end = f"length({column}) - length(ltrim(substr({column}, 17), ':0123456789'))"
+        start = f"substr({column}, 1, min(19, {clock_end}))"
+        offset = "CASE length(e) WHEN 3 THEN e || ':00' WHEN 5 THEN substr(e, 1, 3) || ':' || substr(e, 4) ELSE e END"
+        seconds = f"(SELECT strftime('%s', s || {offset}) FROM (SELECT {start} AS s, {ending} AS e))"
+        unread = f"CASE WHEN {column} IS NULL THEN NULL {self._else(column, 'datetime')}"
+        return f"COALESCE(CASE WHEN {column} GLOB '*[0-9][-:][0-9]*' THEN CAST({seconds} AS REAL) END, {unread})"
+
+    def _else(self, column: str, kind: str) -> str:
+        """Ends a CASE: a mark such as `NA` is a missing value, and any other text an error."""
+        marks = ", ".join(map(self.text, sorted(MISSING_MARKS)))
+        error = self._error(f"'not a {kind}: ' || {column}")
+        return f"WHEN lower(trim({column})) NOT IN ({marks}) THEN {error} END"
+
+    @staticmethod
+    def _error(message: str) -> str:
+        return f"json_extract('0', {message})"  # Only a bad JSON path lets a query raise its own message.
 
     @staticmethod
     def _has_offset(column: str) -> str:
-        return f"{column} GLOB '*:*[-+Z]*'"
-
-    @staticmethod
-    def _in_whole_seconds(column: str) -> str:
-        """Truncate a fraction of a second, which SQLite might round up to the next day."""
-        return f"substr({column}, 1, 19) || ltrim(substr({column}, 20), '.0123456789')"
+        return f"{column} GLOB '*:*[-+ZzU]*'"
 
 
 class PostgreSQL(Dialect):
@@ -166,18 +190,24 @@ class PostgreSQL(Dialect):
         return f"{float(value)!r}::float8"  # A bare constant is a decimal, with other arithmetic.
 
     def read_number(self, column: str) -> str:
-        return f"NULLIF({column}::float8, 'NaN')"
+        # A `real` is the number that it prints as: 0.1, not 0.10000000149.
+        is_real = f"pg_typeof({column}) = 'real'::regtype"
+        return f"NULLIF(CASE WHEN {is_real} THEN {column}::text::float8 ELSE {column}::float8 END, 'NaN')"
 
-    def read_date_part(self, column: str, part: DatePart, zone: str) -> str:
-        # JSON spells every type of date as ISO 8601, whatever the connection's settings. The colon keeps a zone such
-        # as CET from being read as an abbreviation, which has no summer time.
+    def _zone(self, zone: str) -> str:
+        # As text an offset would have the other sign, and a name such as CET would be an abbreviation.
+        return f"INTERVAL {self.text(zone)}" if OFFSET.fullmatch(zone) else self.text(":" + zone)
+
+    def read_date_part(self, column: str, part: FeaturePart, zone: str) -> str:
+        # JSON spells every type of date as ISO 8601, whatever the connection's settings.
         text = f"(to_json({column}) #>> '{{}}')"
         moment = (
-            f"CASE WHEN {text} ~ ':[0-9.]+(Z|[-+])' THEN {text}::timestamptz AT TIME ZONE {self.text(':' + zone)}"
+            f"CASE WHEN {text} ~ ':[0-9.]+(Z|[-+])' THEN {text}::timestamptz AT TIME ZONE {self._zone(zone)}"
             f" WHEN {text} ~ '^[0-9]+:' THEN DATE '1970-01-01' + {text}::time ELSE {text}::timestamp END"
         )
         return {
             "hour": f"date_part('hour', {moment})",
+            "time": f"floor(date_part('epoch', ({moment})::time)) / 3600",
             "weekday": f"date_part('isodow', {moment}) - 1",
             "month": f"date_part('month', {moment}) - 1",
             "date": f"floor(date_part('epoch', date_trunc('day', {moment})) / 86400)",
@@ -187,7 +217,7 @@ class PostgreSQL(Dialect):
         text = f"(to_json({column}) #>> '{{}}')"
         moment = (
             f"CASE WHEN {text} ~ ':[0-9.]+(Z|[-+])' THEN {text}::timestamptz"
-            f" ELSE {text}::timestamp AT TIME ZONE {self.text(':' + zone)} END"
+            f" ELSE {text}::timestamp AT TIME ZONE {self._zone(zone)} END"
         )
         return f"floor(date_part('epoch', {moment}))"
 

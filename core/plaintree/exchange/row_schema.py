@@ -34,6 +34,10 @@ def _property(column: Column) -> dict[str, Any]:
         note = "The labels seen in training. The service takes any other as missing, with a warning."
         return {"type": ["string", "null"], "enum": [*column.levels, None], "description": note}
     notes = [f"In {column.unit}."] * bool(column.unit) + _codes_note(column)
+    if column.clock:
+        notes.append(
+            "An elapsed time, where 1:30 is 1.5." if column.clock == "h:mm" else "An elapsed time, in seconds."
+        )
     return {"type": [column.type, "null"]} | ({"description": " ".join(notes)} if notes else {})
 
 

@@ -23,7 +23,7 @@ from plaintree.model.node import (
 )
 from plaintree.model.tree import Tree
 from plaintree.table.labels import FLAG_WORDS
-from plaintree.table.schema import NO_CODE, SECONDS_IN, Between, Column, DatePart, Feature
+from plaintree.table.schema import NO_CODE, SECONDS_IN, Between, Column, Feature, FeaturePart
 
 MAX_OBLIQUE_TERMS = 900
 """SQLite allows an expression to be 1,000 operations deep."""
@@ -69,7 +69,7 @@ class Expressions:
         codes = ", ".join(map(self._dialect.number, column.special))
         return f"CASE WHEN {self._code_key(source, column)} NOT IN ({codes}) THEN {value} END" if codes else value
 
-    def _read(self, source: str, column: Column, part: DatePart | None, feature: Feature) -> str:
+    def _read(self, source: str, column: Column, part: FeaturePart | None, feature: Feature) -> str:
         dialect = self._dialect
         if feature.holds_codes:
             key, pairs = self._code_key(source, column), zip(column.special, column.codes, strict=True)
@@ -80,7 +80,7 @@ class Expressions:
             return lookup(value, dict(enumerate(map(dialect.text, feature.levels)))) if feature.levels else value
         if column.type == "number":
             return self._unless_code(source, column, dialect.read_number(source))
-        text = f"CAST({source} AS TEXT) COLLATE {dialect.exact_collation}"
+        text = f"{dialect.read_label(source)} COLLATE {dialect.exact_collation}"
         if column.type == "boolean":
             no, yes = (f"lower({text}) IN ({self._listed(words)})" for words in zip(*FLAG_WORDS, strict=True))
             return f"CASE WHEN {no} THEN 'false' WHEN {yes} THEN 'true' END"

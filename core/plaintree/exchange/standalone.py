@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date, datetime, tzinfo
 from statistics import median
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -48,7 +48,7 @@ def _seconds(cell: Any, column: dict[str, Any]) -> float:
     if cell is None or cell != cell or cell == "" or _code(cell, column) is not None:
         return math.nan
     moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
-    moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(column["zone"]), microsecond=0)
+    moment = moment.replace(tzinfo=moment.tzinfo or _zone(column["zone"]), microsecond=0)
     return max(moment.replace(fold=fold).timestamp() for fold in (0, 1))
 
 
@@ -57,7 +57,7 @@ def _read(cell: Any, feature: dict[str, Any]) -> float:
     if cell is None or cell != cell or cell == "":
         return math.nan
     if feature["type"] == "number":
-        return float(cell)
+        return float(cell if isinstance(cell, (int, float)) else str(cell))  # A 32-bit float is what it prints as.
     if feature["type"] == "boolean":
         return float(MODEL["flags"][_text(cell).lower()])
     if feature["type"] != "datetime":
@@ -65,9 +65,15 @@ def _read(cell: Any, feature: dict[str, Any]) -> float:
     text = str(cell).replace("Z", "+00:00")
     moment = datetime.fromisoformat(f"1970-01-01T{text}" if text[2:3] == ":" else text)
     if moment.tzinfo:
-        moment = moment.astimezone(ZoneInfo(feature["zone"]))
+        moment = moment.astimezone(_zone(feature["zone"]))
+    if feature["part"] == "time":
+        return (3600 * moment.hour + 60 * moment.minute + moment.second) / 3600
     days = (moment.date() - date(1970, 1, 1)).days
     return {"hour": moment.hour, "weekday": moment.weekday(), "month": moment.month - 1, "date": days}[feature["part"]]
+
+
+def _zone(name: str) -> tzinfo | None:
+    return datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else ZoneInfo(name)
 
 
 def _text(label: Any) -> str:

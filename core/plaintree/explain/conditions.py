@@ -146,7 +146,7 @@ def reaching(features: Sequence[Feature], node: Node, branch: int) -> Constraint
 
 def subject_text(features: Sequence[Feature], subject: int | Sequence[Term]) -> str:
     if isinstance(subject, int):
-        return wording.plain_name(features[subject])
+        return wording.plain_name(features[subject]) + wording.zone_note(features[subject])
     products = [(term.coefficients[0], wording.term_subject(features, term)) for term in subject]
     return wording.sum_text(products)
 

@@ -41,7 +41,7 @@ class ValuePhrase:
     def __init__(self, model: Model, subject: Subject) -> None:
         schema, (index, operator, _) = model.schema, subject
         feature, column = schema.features[index], schema.origins[index][0]
-        self._subject, self.opening = subject, f"{line_name(schema, subject)} is "
+        self._subject, self.opening = subject, f"{line_name(schema, subject)}{wording.zone_note(feature)} is "
         self._feature, self._codes = feature, () if operator else feature.codes
         self._code_feature = cell_feature(schema.features, index)
         self.is_number = not (feature.levels or feature.kind == "date" or operator or column.between)

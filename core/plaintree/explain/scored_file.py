@@ -33,16 +33,15 @@ def predict_slices(
     for part in slices(table, predictor.model):
         predictions = predictor.predict(part, skip_errors=True, **options)
         if (faults := predictions.encoded.faults) and not skip_errors:
-            raise InputError.in_rows(
-                [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in faults]
-            )
+            faults = [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in faults]
+            raise InputError.in_rows(faults, table.origin.place)
         yield part, predictions
         first_row += part.n_rows
 
 
 def scored_csv(table: Table, columns: Columns, *, header: bool) -> bytes:
     """The table's own columns, then the answers from `Predictor.columns`."""
-    names = [name for name in columns if name != "warnings"]
+    names = sorted(columns, key=lambda name: name == "warnings")
     frame = table.as_text()
     taken = {*names, *frame.columns}
     frame = frame.rename({name: _unused(name, taken) for name in frame.columns if name in names})

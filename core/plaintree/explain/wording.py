@@ -144,6 +144,10 @@ def plain_name(feature: Feature) -> str:
     return feature.column if feature.holds_codes else feature.name
 
 
+def zone_note(feature: Feature) -> str:
+    return " (UTC)" if feature.in_utc else ""
+
+
 def positions_note(feature: Feature) -> str:
     places = ", ".join(f"{place} for {quoted(label)}" for place, label in enumerate(feature.levels))
     return f"position({feature.name}) is {places}."

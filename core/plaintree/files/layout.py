@@ -1,20 +1,23 @@
-"""Finds the header and the data rows in a grid of cells, skipping titles, units, totals, notes and blank rows."""
+"""Finds the header and the data rows in a grid, skipping titles, blank rows, and totals or notes at the end."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from plaintree.arrays import Flags, Ints
-from plaintree.errors import InputError, Notice
-from plaintree.files.options import ReadOptions
+from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import (
+    UNCALCULATED,
     Cell,
     cell_text,
     cells_of,
+    check_names,
     counted,
     listed,
     normalize,
@@ -22,27 +25,47 @@ from plaintree.table.cells import (
     quoted,
     sample_cells,
     series_of,
+    text_series,
 )
 from plaintree.table.dates import parse_date
-from plaintree.table.numbers import UNIT, NumberReader, infer_decimal_marks, is_number
+from plaintree.table.numbers import NumberReader, infer_decimal_marks, is_missing, is_number, parse_number
+from plaintree.table.options import DecimalMark, ReadOptions, TrainingFile
 from plaintree.table.reading import read_numbers
-from plaintree.table.schema import DecimalMark
-from plaintree.table.table import Origin, Table
+from plaintree.table.schema import Schema
+from plaintree.table.table import Mark, Origin, Table
 
 HEAD_ROWS = 60
 """The header is looked for among this many rows."""
+MAX_FOOTER_ROWS = 10
 _TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|totaal|totale|sum|summe|gesamt|average|mean|合計|合计)\b(.{0,12})")
-_UNIT_CELL = re.compile(rf"-|[(\[].{{0,12}}[)\]]|{UNIT}|usd|eur|gbp|years?|days?|hours?|[vw]", re.IGNORECASE)
+Row = Sequence[Cell]
 
 
-class Edges(NamedTuple):
-    """Whether a piece includes the table's top, where units may be, and its bottom, where totals and notes may be."""
+@dataclass(frozen=True)
+class Expected:
+    """What a model knows of a file that is like its training file."""
 
-    top: bool
-    bottom: bool
+    file: TrainingFile = field(default_factory=TrainingFile)
+    names: frozenset[str] = frozenset()
+    target: str | None = None
 
+    @classmethod
+    def by(cls, schema: Schema | None) -> "Expected":
+        if schema is None:
+            return cls()
+        names = frozenset(normalize_case(column.name) for column in schema.inputs())
+        return cls(schema.file or TrainingFile(), names, schema.target.names[0])
 
-WHOLE = Edges(top=True, bottom=True)
+    def names_in(self, row: Row) -> int:
+        return len(self.names & {normalize_case(cell_text(cell)) for cell in row}) if self.names else 0
+
+    def head_rows(self, options: ReadOptions) -> int:
+        return HEAD_ROWS + max(options.header_row or 0, self.file.header_row or 0)
+
+    def stated(self, options: ReadOptions, n_columns: int | None = None) -> TrainingFile:
+        """Without a repeat of the fit's decimal mark or date order, which the model's columns hold or overrule."""
+        repeated = {name for name in ("decimal", "date_order") if getattr(options, name) == getattr(self.file, name)}
+        return TrainingFile(**options.model_dump(exclude=repeated), n_columns=n_columns)
 
 
 def is_blank(cell: Cell) -> bool:
@@ -53,17 +76,127 @@ def _is_word(cell: Cell) -> bool:
     return isinstance(cell, str) and not is_number(cell) and not parse_date(cell)
 
 
-def find_header(head: Sequence[Sequence[Cell]], options: ReadOptions) -> int:
-    """The position of the row of column names, or -1 if the options say that there is none."""
+class Layout:
+    """Where a grid's header is, and the tables that the rows below it give, piece by piece."""
+
+    def __init__(
+        self, head: Sequence[Row], options: ReadOptions, expected: Expected, notices: Sequence[Notice] = ()
+    ) -> None:
+        self.header = _find_header(head, options, expected)
+        """The position of the row of names, or -1."""
+        filled = [row for row in head if not all(map(is_blank, row))] or [[]]
+        self.names = [normalize(cell_text(cell)) for cell in head[self.header]] if self.header >= 0 else []
+        self.width = len(self.names or filled[0])
+        check_names(self.names)
+        if self.header < 0 and options.header_row is None:
+            _check_width_is_known(self.width, expected)
+        self._notices, self._decoding, self._n_lines, self._n_rows = list[Notice](), notices, self.header + 1, 0
+        self._stated = expected.stated(options, None if self.names else self.width)
+        self._skipped = list(range(1, self.header + 2))
+        if above := sum(not all(map(is_blank, row)) for row in head[: max(self.header, 0)]):
+            message = (
+                f"Skipped {counted(above, 'row')} above the column names. If that is wrong, set `read.header_row`."
+            )
+            self._notices.append(Notice(code="skipped_rows", message=message))
+
+    def table(
+        self,
+        body: Sequence[pl.Series],
+        is_last: bool = True,
+        malformed: Mapping[int, str] = {},
+        separator: str | None = None,
+        marks: Mapping[int, Mark] = {},
+    ) -> Table:
+        """`body` holds the columns of the next rows. `malformed` has the faults of those that can only be notes."""
+        columns, notices = self._named(body), [*self._decoding, *self._notices]
+        named = {name: body[position] for name, position in columns.items()}
+        blank = _matching_rows(body, _blank)
+        rows = np.flatnonzero(~blank)
+        if is_last and len(named) > 1 and len(footer := _footer(list(named.values()), rows, malformed, self._n_rows)):
+            rows, first = rows[: -len(footer)], [cells_of(s.slice(footer[0], 1))[0] for s in body]
+            message = (
+                f"Skipped {counted(len(footer), 'row')} of totals or notes below the table, from line "
+                f"{self._n_lines + footer[0] + 1} of the file on: {quoted(next(c for c in first if not is_blank(c)))}."
+            )
+            notices.append(Notice(code="skipped_rows", message=message))
+        end = int(rows[-1]) + 1 if len(rows) else 0
+        if len(rows) and blank[rows[0] : end].any():
+            notices.append(Notice(code="skipped_rows", message="Skipped blank rows between the rows of data."))
+        self._skipped += (self._n_lines + 1 + np.flatnonzero(blank[: end if is_last else None])).tolist()
+        origin = Origin(typed=False, stated=self._stated, skipped_lines=tuple(self._skipped), notices=tuple(notices))
+        faults = {**self._repeated_names(body), **{row: why for row, why in malformed.items() if row < end}}
+        if faults:
+            row = self._n_rows + int(np.searchsorted(rows, min(faults)))
+            why = faults[min(faults)]
+            raise InputError(f"Row {origin.place(row)} {why}", [Fault(row=row, message=f"The row {why}")])
+        self._n_lines, self._n_rows = self._n_lines + len(blank), self._n_rows + len(rows)
+        if is_last and not self._n_rows:
+            raise InputError(f"The file has no rows of data, only {listed(self.names)}. Add rows below the names.")
+        if len(rows) < len(blank):
+            named = {name: series.gather(rows) for name, series in named.items()}
+            named = {name: series_of(cells_of(s)) if s.dtype == pl.Binary else s for name, s in named.items()}
+        marked = {name: marks[position] for name, position in columns.items() if position in marks}
+        decimal = _decimal(list(named.values()), separator)
+        return Table(named, origin.model_copy(update={"decimal": decimal, "marks": marked}))
+
+    def _named(self, body: Sequence[pl.Series]) -> dict[str, int]:
+        """Each column's position. One with neither a name nor a value is none."""
+        columns: dict[str, int] = {}
+        for position, series in enumerate(body):
+            name = self.names[position] if position < len(self.names) else ""
+            if not name and self.names and _blank(series).all():
+                continue
+            name = name or f"{'Unnamed' if self.names else 'column'} {position + 1}"
+            if name in columns and not body[columns[name]].equals(series):
+                raise InputError.about(
+                    name,
+                    f"Several columns are called {quoted(name)}. Give each its own name, or set `read.header_row` "
+                    "if the names are in another row.",
+                )
+            columns[name] = position
+        return columns
+
+    def _repeated_names(self, body: Sequence[pl.Series]) -> dict[int, str]:
+        named = [(name, series) for name, series in zip(self.names, body, strict=False) if name]
+        if len(named) < 2 or not any(_is_word(name) for name, _ in named):
+            return {}
+        if not all(series.dtype in (pl.String, pl.Binary) for name, series in named if _is_word(name)):
+            return {}
+        names = iter(name for name, _ in named)
+        rows = _matching_rows(
+            [series for _, series in named], lambda s: (text_series(s) == next(names)).fill_null(False).to_numpy()
+        )
+        return dict.fromkeys(np.flatnonzero(rows)[:1].tolist(), "repeats the column names. Remove it.")
+
+
+def _find_header(head: Sequence[Row], options: ReadOptions, expected: Expected) -> int:
     if options.header_row is not None:
         position = options.header_row - 1
         if position >= len(head) or (position >= 0 and all(map(is_blank, head[position]))):
-            raise InputError.about("read.header_row", f"Row {options.header_row} is empty. Correct `read.header_row`.")
+            message = f"Line {options.header_row} of the file is empty. Correct `read.header_row`."
+            raise InputError.about("read.header_row", message)
         return position
     filled = {n: {c for c, cell in enumerate(row) if not is_blank(cell)} for n, row in enumerate(head)}
-    filled = {n: columns for n, columns in filled.items() if columns}
-    if not filled:
+    if not (filled := {n: columns for n, columns in filled.items() if columns}):
         raise InputError("The file is empty. It needs a row of column names, and rows of data below it.")
+    if expected.names_in(head[known := max(filled, key=lambda n: expected.names_in(head[n]))]) > 1:
+        return known
+    header = _below_titles(head, filled)
+    if expected.names_in(head[header]) or expected.names_in(head[known]):
+        return header if expected.names_in(head[header]) else known
+    if expected.file.header_row == 0:
+        return -1
+    if _is_data(head[header], [head[n] for n in filled if n > header]):
+        raise InputError.about(
+            "read.header_row",
+            f"Line {header + 1} of the file looks like data, not like column names: {listed(head[header], 4)}. Set "
+            f"`read.header_row` to 0 if there are no names, and the columns are called 'column 1' and so on, or to "
+            f"{header + 1} if these are names.",
+        )
+    return header
+
+
+def _below_titles(head: Sequence[Row], filled: Mapping[int, set[int]]) -> int:
     widest = max(map(len, filled.values()))
 
     def is_title(n: int) -> bool:
@@ -74,7 +207,8 @@ def find_header(head: Sequence[Sequence[Cell]], options: ReadOptions) -> int:
 
     rows = list(filled)
     rows = rows[next((i for i, n in enumerate(rows) if not is_title(n)), 0) :]
-    names = [n for n in rows if len({head[n][c] for c in filled[n] if _is_word(head[n][c])}) == len(filled[n])]
+    cells = {n: {head[n][c] for c in filled[n]} for n in rows[:20]}
+    names = [n for n, distinct in cells.items() if len(distinct) == len(filled[n]) and all(map(_is_word, distinct))]
     # Group names and export details can be nearly as wide as the column names below them.
     for below in names:
         above = [n for n in rows if n < below]
@@ -88,44 +222,47 @@ def find_header(head: Sequence[Sequence[Cell]], options: ReadOptions) -> int:
     return rows[0]
 
 
-def table_from_grid(
-    head: Sequence[Sequence[Cell]],
-    header: int,
-    body: list[pl.Series],
-    options: ReadOptions,
-    notices: list[Notice],
-    separator: str | None = None,
-    edges: Edges = WHOLE,
-) -> Table:
-    """`body` holds the columns below the row `head[header]`."""
-    if above := sum(not all(map(is_blank, row)) for row in head[: max(header, 0)]):
-        message = f"Skipped {counted(above, 'row')} above the column names. If that is wrong, set `read.header_row`."
-        notices.append(Notice(code="skipped_rows", message=message))
-    stated = [normalize(cell_text(cell)) for cell in head[header]] if header >= 0 else []
-    stated = (stated + [""] * len(body))[: len(body)]
-    columns: dict[str, pl.Series] = {}
-    for position, (name, series) in enumerate(zip(stated, body, strict=True), 1):
-        if not name and _blank(series).all():
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether each cell is like those below it. Names may be numbers, but then they rise, as years and 0, 1, 2 do."""
+    n_alike, n_unlike, numbers = 0, 0, []
+    for position, cell in enumerate(row):
+        column = [other[position] for other in below if position < len(other) and not is_blank(other[position])]
+        column = [other for other in column if not is_missing(cell_text(other))]
+        if not column or is_missing(cell_text(cell)):
             continue
-        name = name or (f"Unnamed {position}" if header >= 0 else f"column {position}")
-        if name in columns and not columns[name].equals(series):
-            raise InputError.about(
-                name,
-                f"Several columns are called {quoted(name)}. Give each its own name, or set `read.header_row` "
-                "if the names are in another row.",
-            )
-        columns[name] = series
-    keep = _data_rows(columns, notices, edges) if columns else np.zeros(0, dtype=bool)
-    if not keep.any() and not edges.top:
-        return Table({})
-    if not keep.any():
-        raise InputError(f"The file has no rows of data, only the line {listed(stated)}. Add rows below the names.")
-    if not keep.all():
-        mask = pl.Series(keep)
-        columns = {name: series.filter(mask) for name, series in columns.items()}
-        columns = {name: series_of(cells_of(s)) if s.dtype == pl.Binary else s for name, s in columns.items()}
-    decimal = options.decimal or _decimal(list(columns.values()), separator)
-    return Table(columns, Origin(typed=False, decimal=decimal, date_order=options.date_order, notices=tuple(notices)))
+        holds_words = sum(map(_is_word, column)) > len(column) / 2
+        if _is_word(cell) != holds_words:
+            return False
+        if holds_words or not is_number(cell):
+            n_alike += cell in column or not holds_words
+            n_unlike += holds_words and cell not in column and len(set(column)) <= len(column) / 4
+        elif values := [_size(other) for other in column if is_number(other)]:
+            numbers.append(size := _size(cell))
+            spread = max(values) - min(values)
+            is_near = min(values) - spread <= size <= max(values) + spread
+            n_alike, n_unlike = n_alike + is_near, n_unlike + (not is_near)
+        else:
+            return False
+    steps = {round(after - before, 6) for before, after in pairwise(numbers)}
+    words_recur = any(_is_word(cell) and [cell] == other[at : at + 1] for at, cell in enumerate(row) for other in below)
+    is_series = len(numbers) > 2 and len(steps) == 1 and min(steps) > 0 and not words_recur
+    return n_alike > n_unlike and not is_series and numbers != [0, 1]
+
+
+def _size(cell: Cell) -> float:
+    parsed = parse_number(cell) if isinstance(cell, str) else None
+    return min(parsed.values.values(), key=abs) if parsed else float(cell)
+
+
+def _check_width_is_known(width: int, expected: Expected) -> None:
+    """Columns without names are known by their places, so only a last target may be absent."""
+    trained = expected.file.n_columns or width
+    if width != trained and not (width == trained - 1 and expected.target == f"column {trained}"):
+        raise InputError.about(
+            "read.header_row",
+            f"The file has {counted(width, 'column')} without names, and the training file had {trained}. Give it the "
+            "same columns, even if empty, or a first row with the names 'column 1' and so on.",
+        )
 
 
 def _blank(series: pl.Series) -> Flags:
@@ -133,98 +270,72 @@ def _blank(series: pl.Series) -> Flags:
     return blank.to_numpy()
 
 
-def _matching_rows(columns: Sequence[pl.Series], names: Sequence[str] | None = None) -> Flags:
-    """Flag the blank rows or, given `names`, those that repeat them. Each column tests only the rows still flagged."""
-    matches = np.ones(len(columns[0]), dtype=bool)
-    for position, series in enumerate(columns):
-        rows = np.flatnonzero(matches)
-        if not len(rows):
+def _matching_rows(columns: Sequence[pl.Series], matches: Callable[[pl.Series], Flags]) -> Flags:
+    """Flag the rows that match in every column. Each column tests only the rows still flagged."""
+    flags = np.array(matches(columns[0]))
+    for series in columns[1:]:
+        if not len(rows := np.flatnonzero(flags)):
             break
-        series = series.gather(rows) if position else series
-        if names is None:
-            matches[rows] = _blank(series)
-        elif series.dtype in (pl.String, pl.Binary):
-            name = names[position] if series.dtype == pl.String else f'"{names[position]}"'.encode()
-            matches[rows] = (series == name).fill_null(False).to_numpy()
+        flags[rows] = matches(series.gather(rows))
+    return flags
+
+
+def _footer(columns: Sequence[pl.Series], rows: Ints, malformed: Mapping[int, str], n_earlier: int) -> list[int]:
+    """The last of `rows`, which are totals or notes."""
+    tail: list[int] = rows[max(1, len(rows) - MAX_FOOTER_ROWS) :].tolist()
+    cells = {row: [cells_of(series.slice(row, 1))[0] for series in columns] for row in tail}
+    starts = [at for at, row in enumerate(tail) if _is_total_label(cells[row]) or _is_note(cells[row])]
+    for start in starts:
+        above, is_apart = rows[rows < tail[start]], False
+        for row, before in zip(tail[start:], [int(above[-1]), *tail[start:]], strict=False):
+            is_apart |= row > before + 1 or row in malformed
+            label, labels = next(pair for pair in zip(cells[row], columns, strict=True) if not is_blank(pair[0]))
+            if label in sample_cells(labels.gather(above), 2000) or not (
+                (is_apart and _is_note(cells[row])) or _is_total(cells[row], columns, above, n_earlier > 0)
+            ):
+                break
+            is_apart = True
         else:
-            matches[rows] = False
-    return matches
+            return tail[start:]
+    return []
 
 
-def _data_rows(named: dict[str, pl.Series], notices: list[Notice], edges: Edges) -> Flags:
-    blank = _matching_rows(list(named.values()))
-    keep = ~blank
-    if len(named) > 1:
-        _skip_non_data_rows(named, blank, keep, notices, edges)
-    rows = np.flatnonzero(keep)
-    if len(rows) and blank[rows[0] if edges.top else 0 : rows[-1] if edges.bottom else None].any():
-        notices.append(Notice(code="skipped_rows", message="Skipped blank rows between the rows of data."))
-    return keep
+def _is_note(row: Row) -> bool:
+    """Some words in the first cell. A single one may be the key of a row that has no other value."""
+    is_text = _is_word(row[0]) or str(row[0]).endswith(" rows)")  # A database's count would pass for a number.
+    return is_text and all(map(is_blank, row[1:])) and re.search(r"\S[ :]", row[0].strip()) is not None
 
 
-def _skip_non_data_rows(
-    named: dict[str, pl.Series], blank: Flags, keep: Flags, notices: list[Notice], edges: Edges
-) -> None:
-    columns = list(named.values())
-
-    def cells(row: int) -> list[Cell]:
-        return [cells_of(series.slice(row, 1))[0] for series in columns]
-
-    def skip(rows: Sequence[int], what: str) -> None:
-        if len(rows):
-            keep[list(rows)] = False
-            notices.append(Notice(code="skipped_rows", message=f"Skipped {what}."))
-
-    skip(np.flatnonzero(_matching_rows(columns, list(named))).tolist(), "the column names where they are repeated")
-    rows = np.flatnonzero(keep)
-    if edges.bottom and len(rows) > 2 and (gaps := np.flatnonzero(blank[rows[0] : rows[-1]])).size:
-        below = rows[rows > rows[0] + gaps[-1]].tolist()
-        if len(below) <= 10 and all(_is_note(cells(row)) for row in below):
-            skip(below, f"{counted(len(below), 'line')} of notes below the table")
-    rows = np.flatnonzero(keep)
-    if len(rows) > 2:
-        first, last = int(rows[0]), int(rows[-1])
-        if edges.top and _is_units(cells(first), lambda: cells(int(rows[1]))):
-            skip([first], "a row of units below the column names")
-        if edges.bottom and _is_total(cells(last), columns, rows[:-1]):
-            skip([last], "a row of totals below the table")
+def _is_total_label(row: Row) -> re.Match[str] | None:
+    label = next(cell for cell in row if not is_blank(cell))
+    return _TOTAL.fullmatch(normalize_case(label)) if isinstance(label, str) else None
 
 
-def _is_note(row: list[Cell]) -> bool:
-    return _is_word(row[0]) and all(map(is_blank, row[1:]))
-
-
-def _is_units(row: list[Cell], below: Callable[[], list[Cell]]) -> bool:
-    if not all(is_blank(cell) or (isinstance(cell, str) and _UNIT_CELL.fullmatch(cell.strip())) for cell in row):
+def _is_total(row: Row, columns: Sequence[pl.Series], above: Ints, is_part: bool) -> bool:
+    """A row headed like `Total 2024` that sums up a column, or headed just `Total` with gaps where no other row has."""
+    if not (heading := _is_total_label(row)):
         return False
-    over_numbers = [is_number(value) for cell, value in zip(row, below(), strict=True) if not is_blank(cell)]
-    return sum(over_numbers) > len(over_numbers) / 2
-
-
-def _is_total(row: list[Cell], columns: Sequence[pl.Series], above: Ints) -> bool:
-    """A row headed like `Total 2024` that sums up a column, or headed just `Total` with only numbers, and gaps."""
-    filled = [(cell, series) for cell, series in zip(row, columns, strict=True) if not is_blank(cell)]
-    label, labels = filled[0]
-    heading = _TOTAL.fullmatch(normalize_case(label)) if isinstance(label, str) else None
-    if not heading or label in sample_cells(labels[:-1], 2000)[:-1]:
+    filled = [(cell, series) for cell, series in zip(row, columns, strict=True) if not is_blank(cell)][1:]
+    if not all(is_number(cell) or cell == UNCALCULATED for cell, _ in filled):
         return False
-    if not all(is_number(cell) for cell, _ in filled[1:]):
-        return False
-    is_mean = heading[0].startswith(("average", "mean"))
-    for cell, series in filled[1:]:
+    is_mean, is_bare = heading[0].startswith(("average", "mean")), not heading[1].strip(" :.")
+    for cell, series in filled:
         for reader in (NumberReader(".", thousands=True), NumberReader(",", thousands=True)):
             stated = read_numbers(series_of([cell]), reader).values[0]
             values = read_numbers(series.gather(above), reader).values
             total, count = np.nansum(values), np.count_nonzero(~np.isnan(values))
-            if stated and math.isclose(stated * count if is_mean else stated, total, rel_tol=1e-3):
+            is_sum = stated and math.isclose(stated * count if is_mean else stated, total, rel_tol=1e-3)
+            # Of a file in pieces, only the last rows are at hand.
+            if is_sum or (is_bare and (cell == UNCALCULATED or (is_part and stated > total > 0))):
                 return True
-    return len(filled) < len(row) and not heading[1].strip(" :.")
+    gaps = (series.gather(above) for cell, series in zip(row, columns, strict=True) if is_blank(cell))
+    return is_bare and any(not _blank(series).any() for series in gaps)
 
 
 def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark | Literal["doubtful"] | None:
     """The decimal mark that the file's columns of numbers agree on."""
     marks: set[DecimalMark] = set()
-    size = min(200, max(5, 20_000 // len(columns)))
+    size = min(200, max(5, 20_000 // max(1, len(columns))))
     for series in columns:
         if series.dtype == pl.String:
             cells = sample_cells(series, size)
@@ -232,5 +343,5 @@ def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark
                 marks |= infer_decimal_marks(cells[:3]) or infer_decimal_marks(set(cells))
     if marks == {"."} or (marks == {","} and separator != ","):
         return marks.pop()
-    # Semicolons are what spreadsheets write where the comma is the decimal mark.
-    return "doubtful" if marks or separator == ";" else None
+    # Where the comma is the decimal mark, spreadsheets put something else between the fields.
+    return "doubtful" if marks or separator not in (",", None) else None

@@ -1,47 +1,108 @@
-"""Reads Parquet files, checking their unpacked size first."""
+"""Reads Parquet files, checking their unpacked size as it goes."""
 
-import io
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from plaintree.errors import InputError
-from plaintree.table.limits import Limits, check_bytes, check_width
-from plaintree.table.table import Table, from_frame
+from plaintree.errors import InputError, Notice
+from plaintree.table.cells import quoted
+from plaintree.table.frames import check_shape, from_polars
+from plaintree.table.limits import Limits, check_bytes
+from plaintree.table.schema import OFFSET, zone_of
+from plaintree.table.table import Mark, Origin, Table
 
-_WIDTHS: dict[object, int] = dict.fromkeys((pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16), 2)
-_WIDTHS |= dict.fromkeys((pl.Int32, pl.UInt32, pl.Float32, pl.Date, pl.Categorical, pl.Enum), 4)
-"""Bytes for a cell, where that is less than 8. As in a CSV file, none takes less than 2."""
+_BATCH_ROWS = 2048
+"""Few, since a text that is stored once may unpack in every row."""
 
 
 def read_parquet(source: Path | bytes, limits: Limits, piece_bytes: int | None = None) -> Iterator[Table]:
     """The whole table, or pieces of about `piece_bytes`."""
     try:
-        scan = pl.scan_parquet(io.BytesIO(source) if isinstance(source, bytes) else source, glob=False)
-        schema = scan.collect_schema()
-        check_width(len(schema), limits)
-        n_rows = scan.select(pl.len()).collect().item()
-        # Run-length encoding hides the size, so it is estimated from the row count before any row is read.
-        size = n_rows * sum(_WIDTHS.get(dtype.base_type(), 8) for dtype in schema.dtypes())
-        check_bytes(size, limits)
-        variable_width = [
-            i for i, dtype in enumerate(schema.dtypes()) if dtype in (pl.String, pl.Binary) or dtype.is_nested()
-        ]
-        if variable_width:
-            size -= 8 * n_rows * len(variable_width)
-            for batch in scan.select(pl.nth(variable_width)).collect_batches(chunk_size=20_000):
-                size += sum(map(_unpacked_size, batch.get_columns()))
-                check_bytes(size, limits)
-        step = max(1, n_rows * piece_bytes // size) if piece_bytes and size > piece_bytes else None
-        for start in range(0, n_rows, step) if step else [0]:
-            yield from_frame(scan.slice(start, step).collect(), limits)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InputError("The Parquet file is damaged or cut short. Write or send it again.") from None
+        with pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source) as file:
+            schema, n_rows = file.schema_arrow, file.metadata.num_rows
+            check_shape(schema.names, n_rows, limits)
+            # Run-length encoding hides the size, so it is estimated from the row count before any row is read.
+            check_bytes(n_rows * (row_bytes := sum(map(_least_bytes, schema.types))), limits)
+            batch_rows = min(_BATCH_ROWS, 1 + (piece_bytes or limits.file_bytes) // row_bytes)
+            size, size_before, batches = 0, 0, []
+            for batch in file.iter_batches(batch_rows, use_threads=False):
+                batches.append(batch)
+                check_bytes(size := size + sum(map(_unpacked_size, batch.columns)), limits)
+                if piece_bytes and size - size_before >= piece_bytes:
+                    yield _table(schema, batches)
+                    size_before, batches = size, []
+            if batches:
+                yield _table(schema, batches)
+    except MemoryError:
+        raise
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(f"The Parquet file uses a feature that is not supported: {str(error)[:200]}.") from None
+    except (pa.ArrowException, OSError, UnicodeError):
+        raise InputError("The Parquet file is damaged, encrypted or cut short. Write or send it again.") from None
 
 
-def _unpacked_size(series: pl.Series) -> int:
-    """Counts each repeat of a string, since repeats share memory only until they are processed."""
-    if series.dtype.is_nested():
-        return int(series.estimated_size())
-    return int(series.cast(pl.Binary).bin.size().cast(pl.Int64).sum())
+def _least_bytes(kind: Any) -> int:
+    """As in a CSV file, no cell takes less than 2."""
+    return max(2, kind.bit_width // 8) if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else 2
+
+
+def _unpacked_size(array: Any) -> int:
+    return int((array.dictionary_decode() if pa.types.is_dictionary(array.type) else array).nbytes)
+
+
+def _table(schema: Any, batches: Sequence[Any]) -> Table:
+    columns, notices = {}, []
+    for position, field in enumerate(schema):
+        chunks = pa.chunked_array([batch.column(position) for batch in batches])
+        if (series := _series(field, chunks)) is None:
+            message = f"{quoted(field.name)} is left out: its type, {quoted(str(field.type))}, cannot be used."
+            notices.append(Notice(code="unusable_column", message=message))
+        else:
+            columns[field.name] = series
+    if not columns:
+        raise InputError(f"The table has no column that can be used. {notices[0].message}")
+    return Table(columns, Origin(marks=_marks(schema), notices=tuple(notices)))
+
+
+def _series(field: Any, chunks: Any) -> pl.Series | None:
+    kind = field.type
+    extension = getattr(kind, "extension_name", None) or (field.metadata or {}).get(b"ARROW:extension:name")
+    if extension and isinstance(kind, pa.BaseExtensionType):
+        chunks = pa.chunked_array([chunk.storage for chunk in chunks.chunks], kind.storage_type)
+    if extension == "arrow.uuid":
+        return pl.Series(chunks).bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+    if extension and extension != "arrow.json":
+        return None
+    if pa.types.is_dictionary(kind):
+        values = _series(pa.field("", kind.value_type), chunks.cast(kind.value_type))
+        if not kind.ordered or values is None or values.dtype != pl.String:
+            return values
+        return values.cast(pl.Enum(pl.Series(chunks.unify_dictionaries().chunk(0).dictionary).drop_nulls()))
+    if pa.types.is_timestamp(kind) and kind.tz and OFFSET.fullmatch(kind.tz):
+        # Polars has no zones for offsets, so the cells' text keeps this one.
+        local = pl.Series(chunks.cast(pa.timestamp(kind.unit))) + zone_of(kind.tz).utcoffset(None)
+        return local.dt.strftime(f"%Y-%m-%dT%H:%M:%S%.f{kind.tz}")
+    try:
+        if pa.types.is_decimal(kind) and kind.bit_width > 128:
+            chunks = chunks.cast(pa.string())
+        return from_polars(pl.Series(chunks).rechunk())
+    except InputError:
+        raise
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, TypeError, OverflowError):
+        return None
+
+
+def _marks(schema: Any) -> dict[str, Mark]:
+    """What pandas notes about its columns, as far as that can be read."""
+    try:
+        noted = json.loads((schema.metadata or {})[b"pandas"])
+        labels = [column["field_name"] for column in noted["columns"] if column["pandas_type"] == "categorical"]
+        index = [name for name in noted["index_columns"] if isinstance(name, str)]
+        return {**dict.fromkeys(map(str, labels), "labels"), **dict.fromkeys(index, "index")}
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return {}

@@ -15,40 +15,57 @@ import polars as pl
 
 from plaintree.errors import InputError, Notice
 from plaintree.files.delimited import read_delimited
-from plaintree.files.options import ReadOptions
-from plaintree.files.parquet import read_parquet
+from plaintree.files.layout import Expected
 from plaintree.files.workbook import read_workbook
 from plaintree.table.limits import Limits, check_bytes
+from plaintree.table.options import ReadOptions, TrainingFile
+from plaintree.table.schema import Schema
 from plaintree.table.table import ColumnFormats, Origin, Table, from_records
 
 _NO_OPTIONS = ReadOptions()
 _FORMATS = "Send CSV, xlsx, Parquet or JSON records."
-_FENCED = re.compile(r"\s*```\w*[ \t\r]*\n(.*)\n```\s*", re.DOTALL)
+_ARFF = re.compile(r"^@relation\s[^@]*^@attribute\s", re.IGNORECASE | re.MULTILINE)
 _JSON_START = re.compile(r'\s*(?://[^\n]*\n\s*)*(?:\[\s*[\[{\]]|\{\s*["}]|\[\s*[-\d"][^\]\n]*(?:,|\]\s*\Z))')
-_PARQUET = b"PAR1\x15"
-_NOT_DELIMITED = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{<`]|//|PK\x03|\x1f\x8b)")
+_PARQUET = (b"PAR1\x15", b"PARE")
+_NOT_DELIMITED = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{<%@]|//|PK\x03|\x1f\x8b)")
 
 
-def read_file(source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: Limits = Limits()) -> Table:
+def read_file(
+    source: Path | bytes, options: ReadOptions = _NO_OPTIONS, limits: Limits = Limits(), like: Schema | None = None
+) -> Table:
+    """For a file that a model is to read, `like` is the model's schema, which knows how its training file was read."""
+    expected = Expected.by(like)
     check_bytes(len(source) if isinstance(source, bytes) else source.stat().st_size, limits, "The file")
     if not isinstance(source, bytes):
         if _first_bytes(source).startswith(_PARQUET):
-            return _with_options(next(read_parquet(source, limits)), options)
+            return next(_read_parquet(source, options, limits, expected))
         source = source.read_bytes()
     try:
-        return _read_bytes(source, options, limits, unpack=True)
+        return _read_bytes(source, options, limits, expected, unpack=True)
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError):
         raise InputError("The file is damaged or cut short, and cannot be unpacked. Save or send it again.") from None
 
 
-def read_pieces(path: Path, options: ReadOptions, limits: Limits, piece_bytes: int = 2**22) -> Iterator[Table]:
+def read_pieces(
+    path: Path, options: ReadOptions, limits: Limits, like: Schema | None = None, piece_bytes: int = 2**22
+) -> Iterator[Table]:
     """The same rows as `read_file`, a piece at a time. A workbook, an archive, JSON and UTF-16 are one piece."""
+    expected, notices = Expected.by(like), list[Notice]()
     check_bytes(size := path.stat().st_size, limits, "The file")
     if (first_bytes := _first_bytes(path)).startswith(_PARQUET):
-        return (_with_options(piece, options) for piece in read_parquet(path, limits, piece_bytes))
+        return _read_parquet(path, options, limits, expected, piece_bytes)
     if size < 2 * piece_bytes or b"\0" in first_bytes or _NOT_DELIMITED.match(first_bytes):
-        return iter([read_file(path, options, limits)])
-    return read_delimited((_decode(data, options)[0] for data in _whole_lines(path, piece_bytes)), options, limits, [])
+        return iter([read_file(path, options, limits, like)])
+    texts = (_decode(data, options, expected, notices) for data in _whole_lines(path, piece_bytes))
+    return read_delimited(texts, options, limits, expected, notices, piece_bytes)
+
+
+def _read_parquet(
+    source: Path | bytes, options: ReadOptions, limits: Limits, expected: Expected, piece_bytes: int | None = None
+) -> Iterator[Table]:
+    from plaintree.files.parquet import read_parquet  # Here, so that serving starts without pyarrow.
+
+    return (_with_options(piece, expected.stated(options)) for piece in read_parquet(source, limits, piece_bytes))
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -57,47 +74,46 @@ def _first_bytes(path: Path) -> bytes:
 
 
 def _whole_lines(path: Path, piece_bytes: int) -> Iterator[bytes]:
-    """The last piece takes the remainder too, so that it holds all the totals and notes."""
     with path.open("rb") as file:
-        while path.stat().st_size - file.tell() > 2 * piece_bytes:
-            yield file.read(piece_bytes) + file.readline()
-        yield file.read()
+        while data := file.read(piece_bytes):
+            yield data + file.readline()
 
 
-def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, unpack: bool) -> Table:
-    if data.startswith(_PARQUET):
-        return _with_options(next(read_parquet(data, limits)), options)
+def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, expected: Expected, unpack: bool) -> Table:
+    if data.startswith(_PARQUET) or data[:4] == data[-4:] == b"PAR1":
+        return next(_read_parquet(data, options, limits, expected))
     if data.startswith(b"PK\x03\x04"):
         archive = _open_archive(data, limits)
         names = [
             name for name in archive.namelist() if not name.endswith(("/", ".DS_Store")) and "__MACOSX" not in name
         ]
         if "xl/workbook.xml" in names:
-            return read_workbook(archive, options, limits)
+            return read_workbook(archive, options, limits, expected)
         if not unpack or len(names) != 1:
             raise InputError(f"The file is neither an xlsx workbook nor a zip of one table. {_FORMATS}")
-        return _read_bytes(archive.read(names[0]), options, limits, unpack=False)
+        return _read_bytes(archive.read(names[0]), options, limits, expected, unpack=False)
     if data.startswith(b"\x1f\x8b") and unpack:
         unpacked = io.BytesIO()
         with gzip.open(io.BytesIO(data)) as file:
             while unpacked.write(file.read(2**20)):
                 check_bytes(unpacked.tell(), limits)
-        return _read_bytes(unpacked.getvalue(), options, limits, unpack=False)
+        return _read_bytes(unpacked.getvalue(), options, limits, expected, unpack=False)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("The file is an old xls workbook or has a password. Save it as xlsx or CSV, without one.")
-    text, notices = _decode(data, options)
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1]
+    text = _decode(data, options, expected, notices := list[Notice]())
     if _JSON_START.match(text):
-        return _with_options(from_records(_parse_json(text), limits), options, notices)
+        return _with_options(from_records(_parse_json(text), limits), expected.stated(options), notices)
     if re.match(r"\s*<(?:[?!]|html|table)", text, re.IGNORECASE):
         raise InputError(f"The file is HTML or XML. {_FORMATS}")
-    return next(read_delimited([text], options, limits, notices))
+    if _ARFF.search(re.sub(r"(?m)^%.*|^[ \t]+", "", text[:200_000])):
+        raise InputError(f"The file is in Weka's format, ARFF. {_FORMATS} Weka can save it as CSV.")
+    return next(read_delimited([text], options, limits, expected, notices))
 
 
-def _with_options(table: Table, options: ReadOptions, notices: Iterable[Notice] = ()) -> Table:
-    origin = Origin(decimal=options.decimal, date_order=options.date_order, notices=(*notices, *table.notices))
-    return Table(table.columns, origin)
+def _with_options(table: Table, stated: TrainingFile, notices: Iterable[Notice] = ()) -> Table:
+    return Table(
+        table.columns, table.origin.model_copy(update={"stated": stated, "notices": (*notices, *table.notices)})
+    )
 
 
 def _open_archive(data: bytes, limits: Limits) -> zipfile.ZipFile:
@@ -115,11 +131,13 @@ def _open_archive(data: bytes, limits: Limits) -> zipfile.ZipFile:
     return archive
 
 
-def _decode(data: bytes, options: ReadOptions) -> tuple[str, list[Notice]]:
+def _decode(data: bytes, options: ReadOptions, expected: Expected, notices: list[Notice]) -> str:
     from bs4 import UnicodeDammit  # Here, so that serving starts without it.
 
-    stated = [options.encoding] if options.encoding else []
-    decoded = UnicodeDammit(data, known_definite_encodings=stated, user_encodings=["utf-8", "cp1252"])
+    stated, trained = [options.encoding] if options.encoding else [], expected.file.encoding
+    # Text in an encoding of several bytes to a letter has NULs, which would pass for UTF-8.
+    likely = [trained, "utf-8"] if trained and b"\0" in data[:100] else ["utf-8", *filter(None, [trained]), "cp1252"]
+    decoded = UnicodeDammit(data, known_definite_encodings=stated, user_encodings=likely)
     text, used = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     start = text[:4096]
     if start.startswith("%PDF") or len(re.findall(r"[\0-\x08\x0e-\x1a]", start)) > len(start) / 20:
@@ -133,10 +151,10 @@ def _decode(data: bytes, options: ReadOptions) -> tuple[str, list[Notice]]:
         raise InputError.about(
             "read.encoding", "The file is neither UTF-8 nor Windows-1252, or is damaged. Set `read.encoding`."
         )
-    if stated or used.startswith("utf"):
-        return text, []
-    message = f"The file is not UTF-8, and was read as {used}. If letters look wrong, set `read.encoding`."
-    return text, [Notice(code="encoding", message=message)]
+    if not (stated or notices or used.startswith("utf") or (trained and codecs.lookup(used) is codecs.lookup(trained))):
+        message = f"The file is not UTF-8, and was read as {used}. If letters look wrong, set `read.encoding`."
+        notices.append(Notice(code="encoding", message=message))
+    return text
 
 
 def _parse_json(text: str) -> list[Any]:
@@ -176,8 +194,9 @@ class SpooledTable:
                 origins.append(piece.origin)
         self.names = list(dict.fromkeys(name for names in self._pieces.values() for name in names))
         marks = {origin.decimal for origin in origins} - {None}
+        marks = marks - {"doubtful"} or marks  # A piece without fractions has no say.
         decimal = "doubtful" if len(marks) > 1 else next(iter(marks), None)
-        self._origin, self._formats = origins[0].model_copy(update={"decimal": decimal}), ColumnFormats(self._column)
+        self.origin, self._formats = origins[-1].model_copy(update={"decimal": decimal}), ColumnFormats(self._column)
 
     def slices(self, n_rows: int) -> Iterator[Table]:
         for path in self._pieces:
@@ -185,7 +204,7 @@ class SpooledTable:
             # A piece drops a column that has neither a name nor, in its rows, a value.
             blank = pl.Series(dtype=pl.String).clear(piece.n_rows)
             columns = {name: piece.columns.get(name, blank) for name in self.names}
-            yield from Table(columns, self._origin, self._formats).slices(n_rows)
+            yield from Table(columns, self.origin, self._formats).slices(n_rows)
 
     def _column(self, name: str) -> Iterator[pl.Series]:
         for path, names in self._pieces.items():

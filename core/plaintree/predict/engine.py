@@ -19,6 +19,7 @@ from plaintree.predict.novelty import NoveltyCheck
 from plaintree.predict.policy import Decider, Decisions
 from plaintree.table.encode import Encoded, Encoder, Rows
 from plaintree.table.schema import Target
+from plaintree.table.table import Table
 
 
 @dataclass(slots=True)
@@ -76,7 +77,7 @@ class Engine:
         if decider:
             decider.require_amounts(encoded)
         if encoded.faults and not skip_errors:
-            raise InputError.in_rows(encoded.faults)
+            raise InputError.in_rows(encoded.faults, rows.origin.place if isinstance(rows, Table) else str)
         self._novelty.add_warnings(encoded)
         x = encoded.x
         if self._tree_arguments:

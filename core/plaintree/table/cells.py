@@ -1,7 +1,7 @@
 """Single cells and column names: storing them in polars, comparing their spellings, and quoting them in messages.
 
-A column whose cells have one type is a series of that type, where NaN counts as missing. Any other column is a
-binary series that holds each cell as JSON.
+A column whose cells have one type is a series of that type, where NaN counts as missing and a duration as its
+seconds. Any other column is a binary series that holds each cell as JSON.
 """
 
 import difflib
@@ -9,15 +9,16 @@ import json
 import math
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from plaintree.arrays import Ints
+from plaintree.arrays import Floats, Ints
 from plaintree.errors import InputError
+from plaintree.table.limits import MAX_CELL_LENGTH
 from plaintree.table.schema import label_text
 
 Cell: TypeAlias = Any
@@ -25,13 +26,36 @@ Cell: TypeAlias = Any
 
 EXACT_WHOLE = 2**53
 """Floats hold every whole number below this."""
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a sheet's formula that has no stored value."""
+_SHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 _FEW_ROWS = 2000
 """Up to here plain Python is quicker than starting a polars query."""
-_INVISIBLE = str.maketrans({"\0": None, "\ufeff": None, "\u200b": None, "\xa0": " ", "\u202f": " "})
+_INVISIBLE = str.maketrans({"\ufeff": None, "\u200b": None, "\xa0": " ", "\u202f": " "})
 
 
 class CellError(ValueError):
     """A cell cannot be read. The message is a sentence without its full stop."""
+
+
+class CellWarning(CellError):
+    """A cell has a `value`, but the answer must say how it was read."""
+
+    def __init__(self, code: str, message: str, value: float = math.nan) -> None:
+        super().__init__(message)
+        self.code, self.value = code, value
+
+
+def check_text(text: str) -> None:
+    """Refuse text that is no value of any type."""
+    if len(text) > MAX_CELL_LENGTH:
+        raise CellError(f"The cell has {len(text):,} characters, and the limit is {MAX_CELL_LENGTH:,}")
+    if "\0" in text:
+        raise CellError(f"{quoted(text)} contains the character NUL")
+    if text == UNCALCULATED:
+        raise CellError("The cell is a formula without a stored value; open the workbook in a spreadsheet and save it")
+    if text in _SHEET_ERRORS:
+        raise CellError(f"The cell holds a formula's error, {text}")
 
 
 def to_builtin(cell: Cell) -> Cell:
@@ -42,8 +66,12 @@ def to_builtin(cell: Cell) -> Cell:
         cell = cell.astype("datetime64[us]").item()
     if isinstance(cell, date | time):
         return cell.isoformat()
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, Decimal) and cell.is_finite() and cell == cell.to_integral_value() and cell.adjusted() < 40:
+        return int(cell)
     if isinstance(cell, Decimal | np.floating):
-        return float(cell)
+        return float(str(cell))  # A 32-bit float is the number that it prints as.
     if isinstance(cell, np.integer | np.bool_):
         return cell.item()
     return cell if cell is None or isinstance(cell, list | dict | tuple) else str(cell)
@@ -84,6 +112,8 @@ def counted(count: int, noun: str) -> str:
 
 def series_of(cells: Sequence[Cell]) -> pl.Series:
     types = set(map(type, cells)) - {type(None)}
+    if types == {timedelta}:
+        return pl.Series(cells, dtype=pl.Duration("us"))
     if not types <= {str, float, int, bool, list, dict}:
         cells = [to_builtin(cell) for cell in cells]
         types = set(map(type, cells)) - {type(None)}
@@ -115,8 +145,28 @@ def _number_series(cells: Sequence[Cell], types: set[type]) -> pl.Series | None:
     return series if float in types else series.cast(pl.Int64)
 
 
+def widened(series: pl.Series) -> pl.Series:
+    """A duration as its seconds, and a narrow float as the number that it prints as: 0.1, not 0.10000000149."""
+    if series.dtype == pl.Duration:
+        return series.dt.total_microseconds() / 1e6
+    return series.cast(pl.String).cast(pl.Float64) if series.dtype in (pl.Float32, pl.Float16) else series
+
+
+def has_fractions(values: Floats) -> bool:
+    """The first rows are tested first, since they usually decide."""
+    return any(bool((np.floor(part) < part).any()) for part in (values[:100], values[100:]))
+
+
+def only_texts(series: pl.Series) -> pl.Series:
+    """The cells that are text, perhaps with nulls, and without regard to their rows."""
+    if series.dtype == pl.String:
+        return series
+    cells = cells_of(series.unique(maintain_order=True)) if series.dtype == pl.Binary else []
+    return pl.Series([cell for cell in cells if isinstance(cell, str)], dtype=pl.String)
+
+
 def cells_of(series: pl.Series) -> list[Cell]:
-    cells = series.to_list()
+    cells = (series := widened(series)).to_list()
     if series.dtype == pl.Binary:
         return [None if cell is None else json.loads(cell) for cell in cells]
     if series.dtype.is_float():
@@ -150,7 +200,7 @@ def text_series(series: pl.Series) -> pl.Series:
 
 def normalize(text: str) -> str:
     """Strip outer spaces and invisible characters, and convert to Unicode's NFC form."""
-    if text.isascii() and "\0" not in text:
+    if text.isascii() or len(text) > MAX_CELL_LENGTH:
         return text.strip()
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
 
@@ -158,7 +208,7 @@ def normalize(text: str) -> str:
 def normalize_case(text: str) -> str:
     """`normalize`, and also fold case, compatibility characters, curly apostrophes and en dashes."""
     text = normalize(text)
-    if text.isascii():
+    if text.isascii() or len(text) > MAX_CELL_LENGTH:
         return text.lower()
     return unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("–", "-")
 
@@ -188,8 +238,15 @@ class Headers:
         return header
 
 
+def check_names(names: Sequence[str]) -> None:
+    if long := [name for name in names if len(name) > MAX_CELL_LENGTH]:
+        raise InputError(f"The column name {quoted(long[0])} has over {MAX_CELL_LENGTH:,} characters. Shorten it.")
+
+
 def no_such_column(name: str, headers: Sequence[str]) -> str:
     folded = {normalize_case(header): header for header in headers}
     closest = difflib.get_close_matches(normalize_case(name)[:200], folded, n=1)
     hint = f"Did you mean {quoted(folded[closest[0]])}?" if closest else f"Its columns are {listed(headers, 20)}."
+    if len(headers) == 1 and normalize_case(name) in min(folded):
+        hint = f"Its only column is {quoted(headers[0])}. If that is several, set `read.separator`."
     return f"The table has no column {quoted(name)}. {hint}"

@@ -13,10 +13,10 @@ import polars as pl
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
-from plaintree.table.cells import counted, quoted
+from plaintree.table.cells import counted, has_fractions, quoted
 from plaintree.table.dataset import Dataset
-from plaintree.table.identifiers import name_words, tie_chance
-from plaintree.table.infer import has_fractions
+from plaintree.table.identifiers import tie_chance
+from plaintree.table.names import name_words
 
 MAX_ROWS, MAX_CELLS = 500_000, 10_000_000
 

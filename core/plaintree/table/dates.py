@@ -6,15 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
 
-from plaintree.table.cells import Cell, CellError, normalize_case, quoted, to_builtin
+from plaintree.table.cells import Cell, CellError, CellWarning, check_text, normalize_case, quoted, to_builtin
 from plaintree.table.numbers import NumberReader, is_missing
-from plaintree.table.schema import MONTHS, DateOrder, DatePart
+from plaintree.table.options import DateOrder
+from plaintree.table.schema import MONTHS, FeaturePart, zone_of
 
 DAY = 86400
 LAST_SERIAL_DAY = 2958465
 """9999-12-31 in a spreadsheet."""
+POSIX_LAST_YEAR = 2068
+"""The last year that two digits mean, unless a schema has its own."""
 _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _MONTH_NUMBERS = {name.lower()[:end]: n for n, name in enumerate(MONTHS, 1) for end in (3, None)} | {"sept": 9}
@@ -55,6 +57,7 @@ class ParsedDate(NamedTuple):
     by_order: dict[DateOrder | None, datetime]
     dotted: bool = False
     has_day: bool = True
+    short_year: bool = False
 
 
 def _make_datetime(year: int, month: int, day: int, parts: dict[str, Any]) -> datetime | None:
@@ -73,7 +76,7 @@ def _make_datetime(year: int, month: int, day: int, parts: dict[str, Any]) -> da
         return None
 
 
-def parse_date(text: str) -> ParsedDate | None:
+def parse_date(text: str, last_year: int = POSIX_LAST_YEAR) -> ParsedDate | None:
     if _ISO.fullmatch(text):
         try:
             return ParsedDate({None: datetime.fromisoformat(text)})
@@ -91,8 +94,8 @@ def parse_date(text: str) -> ParsedDate | None:
         return None
     parts = match.groupdict()
     year = int(parts["year"])
-    if len(parts["year"]) == 2:
-        year += 1900 if year >= 69 else 2000
+    if short_year := len(parts["year"]) == 2:
+        year = last_year - (last_year - year) % 100
     options: dict[DateOrder | None, tuple[int, int]]
     if "first" in parts:
         first, second = int(parts["first"]), int(parts["next"])
@@ -101,7 +104,8 @@ def parse_date(text: str) -> ParsedDate | None:
         month = int(parts["month"]) if parts["month"].isdigit() else _MONTH_NUMBERS.get(parts["month"], 0)
         options = {None: (month, int(parts.get("day", 1)))}
     by_order = {order: moment for order, day in options.items() if (moment := _make_datetime(year, *day, parts))}
-    return ParsedDate(by_order, dotted="first" in parts and parts["mark"] == ".") if by_order else None
+    dotted = "first" in parts and parts["mark"] == "."
+    return ParsedDate(by_order, dotted, short_year=short_year) if by_order else None
 
 
 def infer_date_orders(cells: Iterable[Cell]) -> set[DateOrder]:
@@ -117,10 +121,12 @@ def infer_date_orders(cells: Iterable[Cell]) -> set[DateOrder]:
     return {"dmy"} if dotted and not orders else orders
 
 
-def date_part(part: DatePart, seconds: Any) -> Any:
+def date_part(part: FeaturePart, seconds: Any) -> Any:
     """One part of a time in seconds, or of an array of them. NaN stays NaN."""
     if part == "hour":
         return seconds // 3600 % 24
+    if part == "time":
+        return seconds % DAY / 3600
     days = seconds // DAY
     if part == "date":
         return days
@@ -156,10 +162,16 @@ class DateReader:
     """Count the seconds in UTC, so that differences are not distorted by daylight saving time."""
     missing_days: tuple[float, ...] = ()
     """With `in_utc`: days in `time_zone` that are no dates."""
+    last_year: int = POSIX_LAST_YEAR
+    doubts_offsets: bool = False
+    """Whether `time_zone` is only assumed, so that a time which is moved to it gets a warning."""
 
     def read(self, cell: Cell) -> float:
         cell = to_builtin(cell)
-        parsed = parse_date(cell) if isinstance(cell, str) else None
+        parsed = None
+        if isinstance(cell, str):
+            check_text(cell)
+            parsed = parse_date(cell, self.last_year)
         if parsed:
             moment = self._resolve_order(cell, parsed)
         elif cell is None or (isinstance(cell, str) and is_missing(cell)):
@@ -169,16 +181,20 @@ class DateReader:
         if self.in_utc:
             if self.missing_days and replace(self, in_utc=False).read(cell) // DAY in self.missing_days:
                 return math.nan
-            zone = moment.tzinfo or ZoneInfo(self.time_zone)
+            zone = moment.tzinfo or zone_of(self.time_zone)
             # An ambiguous local time is the later instant, as in PostgreSQL.
             return max(moment.replace(tzinfo=zone, microsecond=0, fold=fold).timestamp() for fold in (0, 1))
-        if moment.tzinfo:
+        if (offset := moment.utcoffset()) is not None:
             try:
-                moment = moment.astimezone(ZoneInfo(self.time_zone)).replace(tzinfo=None)
+                moment = moment.astimezone(zone_of(self.time_zone)).replace(tzinfo=None)
             except OverflowError:
                 raise CellError(f"{quoted(cell)} is outside the years 1 to 9999") from None
         elapsed = moment - _EPOCH
-        return float(elapsed.days * DAY + elapsed.seconds)
+        seconds = float(elapsed.days * DAY + elapsed.seconds)
+        if offset and self.doubts_offsets:
+            message = "has an offset, which training's times lacked, so its hour and day are counted in UTC"
+            raise CellWarning("assumed_utc", message, seconds)
+        return seconds
 
     def _resolve_order(self, text: str, parsed: ParsedDate) -> datetime:
         by_order = parsed.by_order
@@ -189,7 +205,7 @@ class DateReader:
         if self.date_order:
             if self.date_order not in by_order:
                 first = "day" if self.date_order == "dmy" else "month"
-                raise CellError(f"Expected a date with the {first} first, not {quoted(text)}")
+                raise CellError(f"Expected a date with the {first} first, not {quoted(text)}; {self.remedy}")
             return by_order[self.date_order]
         if len(set(by_order.values())) > 1 and not parsed.dotted:
             raise CellError(f"{quoted(text)} may have the day or the month first; {self.remedy}")

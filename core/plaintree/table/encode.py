@@ -11,7 +11,7 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Cell, CellError, Headers, counted, no_such_column, quoted
+from plaintree.table.cells import Cell, CellError, CellWarning, Headers, counted, no_such_column, quoted
 from plaintree.table.labels import UnseenLabelError
 from plaintree.table.reading import (
     Reader,
@@ -146,7 +146,7 @@ class _ColumnEncoder:
                 value = self._inputs[name].reader.read(row[key])
             except CellError as error:
                 self._report(encoded, position, name, error)
-                continue
+                value = error.value if isinstance(error, CellWarning) else nan
             for index, function in self._functions[name]:
                 encoded.x[position, index] = function(value) if function else value
 
@@ -179,6 +179,8 @@ class _ColumnEncoder:
             message = f"{error} of {quoted(name)}, so it counts as missing."
             encoded.notices.setdefault(Notice(code=_UNSEEN, message=message), []).append(row)
             encoded.unseen.setdefault(row, set()).add(self._inputs[name].features[0][0])
+        elif isinstance(error, CellWarning):
+            encoded.notices.setdefault(Notice(code=error.code, message=f"{quoted(name)} {error}."), []).append(row)
         else:
             encoded.faults.append(Fault(row=row, field=name, message=f"{error}."))
 

@@ -3,55 +3,24 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
-from plaintree.table.cells import cell_text, quoted, sample_cells
-from plaintree.table.infer import RawColumn, has_fractions
+from plaintree.table import names
+from plaintree.table.cells import cell_text, has_fractions, quoted, sample_cells
+from plaintree.table.codes import MANY, Tally
+from plaintree.table.infer import RawColumn
 from plaintree.table.labels import label_key, label_of
 from plaintree.table.numbers import is_missing
 from plaintree.table.schema import Feature
 
-_ENTITY = (
-    r"(?:card|customer|client|user|account|patient|subject|member|employee|person|passenger|student|household"
-    r"|vessel|ship|device|session|order|transaction|booking|invoice|tail)"
-)
-_ENTITY_NAME = re.compile(
-    rf"(?:.* )?(?:id|uuid|guid|mmsi|imo|iban|ssn|vin|e ?mail)|id .*|(?:.* )?{_ENTITY} ?(?:id|name|number|num|no|nr|key)"
-    rf"|{_ENTITY}"
-)
-"""Names of columns that say who or what a row is about."""
-_NUMBERED_NAME = re.compile(
-    r"(?:.* )?(?:(?:cust|acct?|emp|usr|merchant|terminal|store|shop|branch|supplier|vendor|seller|buyer|driver|agent"
-    r"|vehicle|machine|product|item|policy|claim|contract|loan|case|ticket|flight|phone|serial|reference"
-    r"|berth|truck|container|subscriber|borrower|tenant|payer|payee|plate|imo)"
-    rf" ?(?:id|number|num|no|nr|nbr|key|ref|code)|{_ENTITY} ?(?:nbr|ref|code))"
-)
-"""Further such names, for whole numbers. Under these names text may well be a useful label."""
-_BARE_NAME = re.compile(
-    r"cust|acct|merchant|terminal|store|shop|supplier|vendor|seller|buyer|driver|agent|cardholder|sku"
-    r"|payer|payee|policy ?holder|account ?holder|beneficiary|counter ?party|(?:licen[cs]e |number )?plate|subscriber"
-    r"|borrower|lender|debtor|creditor|tenant|landlord|claimant|insured|applicant|sender|recipient|receiver|owner"
-    r"|shipper|consignee|carrier|broker|dealer|provider|employer|operator|truck|trailer|container|berth|vehicle"
-)
-"""These may also name an amount, so the numbers must be spread as identifiers are."""
-_SUFFIXED_NAME = re.compile(r".+ (?:no|nr|nbr|num|number)")
-_COUNTING_NAME = re.compile(
-    r"(?:.* )?(?:minute|hour|day|week|wk|month|quarter|year|period|install?(?:ment)?|seq|sequence|step|round|cycle|lap"
-    r"|attempt|try|retry|visit|trial|iteration|epoch|episode|revision|version|floor|level|page|rank|atomic|mass|copy"
-    r"|octane|cetane|reynolds|total|[a-z]+[^isu ]s) \w+|(?:total|avg|average|mean|min|max) .*"
-)
-"""Among names with such a suffix, those of a place in a sequence or of a count, as in `week no` and `rooms number`."""
-_CODE_NAME = re.compile(r"(?:.* )?(?:code|zip|zipcode|postcode|mcc)")
-_SERIAL_NAME = re.compile(
-    r"(?:row |level )?(?:index|idx)|row|rowid|rownames?|record|obs|unnamed.*|name|phone|serial|level 0"
-    r"|(?:.* )?(?:key|no|nr|number|ref)|"
-)
-"""Names that suggest an identifier only if most values are distinct."""
-_MANY_ENTITIES = 30
+_KEY = re.compile(r"[^\W\d]{0,5}[-_ ]?\d{5,}|(?=.*\d)[-\da-fA-F]{16,}")
+"""Such as `PRV51001` or a UUID. A code has fewer digits."""
+_KEY_DIGITS = 7
 _MAX_LABELS = 1000
 _MIN_DUPLICATE_SHARE = 0.02
 """Fewer duplicates than this share of the rows cannot move a metric by much."""
@@ -69,22 +38,18 @@ class Screening:
     """Whether its labels repeat, so that it can be a feature if there is no other."""
     as_labels: bool = False
     """Whether its numbers only name things, and so must be read as labels."""
-
-
-def name_words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-
-
-def is_entity_name(name: str) -> bool:
-    return _ENTITY_NAME.fullmatch(name_words(name)) is not None
+    notices: tuple[Notice, ...] = ()
 
 
 def _left_out(code: str, name: str, reason: str) -> Notice:
     return Notice(code=code, message=f"{quoted(name)} is left out: {reason}. List it in `features` to use it.")
 
 
-def screen_column(source: RawColumn, weighted: bool = False) -> Screening:
-    """If the rows are `weighted`, a value that comes only twice may stand for many cases."""
+def screen_column(source: RawColumn, weighted: bool = False, outcomes: Floats | None = None) -> Screening:
+    """If the rows are `weighted`, a value that comes only twice may stand for many cases.
+
+    `outcomes` has a row of numbers for each of the source's, which show whether its numbers act as a quantity does.
+    """
     name, series = source.name, source.series
     if series.dtype == pl.Binary and any(isinstance(cell, list | dict) for cell in source.distinct[0]):
         nested = sum(isinstance(cell, list | dict) for cell in sample_cells(series, 200))
@@ -94,55 +59,81 @@ def screen_column(source: RawColumn, weighted: bool = False) -> Screening:
     kind = source.type
     if kind is None:
         return Screening(Notice(code="empty_column", message=f"{quoted(name)} is left out: it has no values."))
-    words = name_words(name)
-    is_entity = is_entity_name(name) or (kind == "number" and _numbers_entities(source, words))
-    is_code = kind == "number" and _CODE_NAME.fullmatch(words) is not None
-    named = is_entity or is_code or _SERIAL_NAME.fullmatch(words) is not None
-    if kind not in ("number", "category") or (kind == "number" and (not named or _has_fractions(source))):
+    if source.table.origin.marks.get(name) == "index":
+        return Screening(_left_out("identifier", name, "it is the stored index of a frame"))
+    role = _role_of_numbers(source, outcomes) if kind == "number" else None
+    if kind != "category" and not role:
         return Screening()
 
     n_values = len(series) - series.null_count()
     n_distinct = series.n_unique() - bool(series.null_count())
+    texts = [cell_text(cell) for cell in sample_cells(series, 100)]
+    are_keys = not role and name not in names.CODE and sum(map(bool, map(_KEY.fullmatch, texts))) > 0.9 * len(texts)
+    are_keys = are_keys and (not texts[0].isdigit() or len(texts[0]) >= _KEY_DIGITS)
+    is_entity = role == "entity" or (not role and (name in names.ENTITY or are_keys))
+    named = bool(role) or is_entity or name in names.SERIAL or name in names.ROW_NUMBER
     mostly_distinct = n_distinct > n_values / 2 and n_distinct >= (3 if named else 10)
-    many_entities = is_entity and n_distinct >= _MANY_ENTITIES
-    names_things = kind == "number" and (is_entity or is_code) and not source.spec.stated_type
-    as_labels = names_things and not mostly_distinct and 2 < n_distinct <= _MAX_LABELS
-    if kind == "number":
-        dropped = mostly_distinct or many_entities or (is_code and n_distinct > _MAX_LABELS)
+    many_entities = is_entity and n_distinct >= MANY
+    as_labels = role in ("entity", "code") and not source.spec.stated_type
+    as_labels = as_labels and not mostly_distinct and 2 < n_distinct <= _MAX_LABELS
+    if role:
+        dropped = mostly_distinct or many_entities or (role == "code" and n_distinct > _MAX_LABELS)
     else:
-        unique = n_distinct == n_values or n_distinct >= _MANY_ENTITIES or named
+        unique = n_distinct == n_values or n_distinct >= MANY or named
         dropped = (mostly_distinct and unique) or many_entities or n_distinct > _MAX_LABELS
     if not dropped:
-        return Screening(as_labels=as_labels)
+        if not as_labels or name in names.CODE or name in names.ENTITY or name in names.NUMBERED_ENTITY:
+            return Screening(as_labels=as_labels)
+        message = (
+            f"{quoted(name)} is read as labels, since its {n_distinct:,} numbers look like codes. If they are amounts, "
+            f"set `columns.{name}.type` to number. If they say whom a row is about, make it the `validation.group`."
+        )
+        return Screening(as_labels=True, notices=(Notice(code="numbers_as_labels", message=message),))
 
     counts = f"{n_distinct:,} distinct values in {n_values:,} rows"
-    texts = [cell_text(cell) for cell in sample_cells(series, 100)]
     if not named and sum(len(text.split()) for text in texts) >= 4 * len(texts):
         notice, rank = _left_out("free_text", name, f"it looks like free text, with {counts}"), 0
     else:
         notice = _left_out("identifier", name, f"it looks like an identifier, with {counts}")
-        rank = 0 if n_distinct == n_values else 3 if is_entity and "name" not in words else 1 + is_entity
+        rank = (
+            0 if n_distinct == n_values else 3 if is_entity and "name" not in names.name_words(name) else 1 + is_entity
+        )
     repeated = not mostly_distinct or (weighted and n_distinct < n_values)
     # Stating a column's type asks for it to be used.
     return Screening(None if source.spec.stated_type else notice, rank, repeated, as_labels)
 
 
-def _numbers_entities(source: RawColumn, words: str) -> bool:
-    if _NUMBERED_NAME.fullmatch(words):
-        return True
-    is_bare = _BARE_NAME.fullmatch(words) is not None
-    if not is_bare and (not _SUFFIXED_NAME.fullmatch(words) or _COUNTING_NAME.fullmatch(words)):
-        return False
-    numbers, counts = np.unique((values := source.plain[0])[~np.isnan(values)], return_counts=True)
-    if len(numbers) < (1 if is_bare else _MANY_ENTITIES):
-        return False
-    # Amounts crowd around a usual size, while the rows of entities are spread over all their numbers.
-    if np.abs(counts.cumsum() / counts.sum() - np.linspace(0, 1, len(counts) + 1)[1:]).max() < 0.12:
-        return True
-    # Some entities are far busier than others, but unlike common amounts they are no neighbours, or far from 0.
-    logs = np.log(counts) - np.log(counts).mean()
-    is_smooth = logs[1:] @ logs[:-1] > 0.25 * (logs @ logs)
-    return len(numbers) >= _MANY_ENTITIES and bool(numbers[0] >= 10_000 or (numbers[0] > 0 and not is_smooth))
+def _role_of_numbers(source: RawColumn, outcomes: Floats | None) -> Literal["entity", "code", "serial"] | None:
+    """What the numbers name, or None if they are a quantity. A serial identifies only if most are distinct."""
+    name, values = source.name, source.plain[0]
+    if _has_fractions(source):
+        return "code" if name in names.CODE and Tally(values).repeat else None
+    if name in names.ENTITY or name in names.NUMBERED_ENTITY:
+        return "entity"
+    if name in names.ROW_NUMBER:
+        return "serial"
+    if source.spec.stated_type or source.series.dtype == pl.Duration or not len((tally := Tally(values)).numbers):
+        return None
+    may_name = name in names.ENTITY_OR_AMOUNT or (name in names.SOME_NUMBER and name not in names.COUNT)
+    # A ship's tonnage repeats as a code does, and the ship's own ways may hide its effect.
+    may_be_codes = name not in names.QUANTITY and (tally.may_be_codes or (tally.repeat and source.is_padded))
+    if not (may_be_codes or may_name or name in names.CODE or name in names.SERIAL):
+        return None
+    effect = None if outcomes is None else tally.effect_on(outcomes)
+    # Identifiers are handed out in order, or have one length.
+    is_irregular = len(tally.numbers) >= MANY and not (tally.are_one_size or tally.are_sequence)
+    if name in names.CODE:
+        return None if is_irregular and (effect == "gradual" or not tally.repeat) else "code"
+    if (effect == "gradual" and (tally.repeat or not tally.are_sequence)) or (is_irregular and not tally.repeat):
+        return None
+    if may_name and (name in names.ENTITY_OR_AMOUNT or len(tally.numbers) >= MANY):
+        # Some entities are far busier than others, but unlike common amounts they are no neighbours, or far from 0.
+        lowest = tally.numbers[0]
+        if tally.are_even or (len(tally.numbers) >= MANY and (lowest >= 10_000 or (lowest > 0 and not tally.crowd))):
+            return "entity"
+    if may_be_codes and tally.digits >= _KEY_DIGITS and name not in names.DATE and name not in names.TIME:
+        return "entity"
+    return "code" if may_be_codes and effect == "erratic" else "serial" if name in names.SERIAL else None
 
 
 def _has_fractions(source: RawColumn) -> bool:

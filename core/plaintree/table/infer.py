@@ -1,45 +1,49 @@
-"""Type inference: decides a training column's type and format from a sample of its cells, and reads it.
+"""Reads a training column, deciding its type and its format from its cells."""
 
-A column that is mostly numbers or dates gets that type even if some cells cannot be read. Reading it then reports
-those cells, where falling back to a category would hide them.
-"""
-
-import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import polars as pl
-from pydantic import ValidationError
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Cell, cell_text, counted, distinct_cells, listed, normalize_case, quoted, sample_cells
-from plaintree.table.dates import DATE_LIKE, DAY, LAST_SERIAL_DAY, DateReader, parse_date
-from plaintree.table.labels import LabelReader, label_of, read_flag, spelling_variants
-from plaintree.table.numbers import UNIT, NumberReader, is_missing, is_number, parse_number
+from plaintree.table import names
+from plaintree.table.cells import (
+    Cell,
+    cells_of,
+    counted,
+    distinct_cells,
+    has_fractions,
+    listed,
+    only_texts,
+    quoted,
+    sample_cells,
+)
+from plaintree.table.codes import are_padded, are_spelt_as_codes
+from plaintree.table.date_formats import last_year_around, last_year_of_short_dates, zones_in
+from plaintree.table.dates import DAY, LAST_SERIAL_DAY, POSIX_LAST_YEAR, DateReader
+from plaintree.table.guess import guess_clock, guess_type
+from plaintree.table.labels import LabelReader, is_flag, label_of, read_flag, spelling_variants
+from plaintree.table.numbers import PLAIN, NumberReader, infer_decimal_marks, is_missing, is_number, parse_number
+from plaintree.table.options import DecimalMark
 from plaintree.table.reading import Reading, plain_numbers, read_cells, read_numbers, read_series
-from plaintree.table.schema import Column, ColumnType, DatePart, DecimalMark, day_number
+from plaintree.table.schema import Column, ColumnType, DatePart, day_number
 from plaintree.table.spec import ColumnSpec
 from plaintree.table.stand_ins import stand_in_days
 from plaintree.table.table import Table
 
 _MAX_FAULTS = 20
-_DATE_NAME = re.compile(r"date|datum|time|stamp|created|updated|(?:^|[_ ])(?:at|on|day|eta|ts)$", re.IGNORECASE)
 _SERIAL_DAYS = (32874, 54789)
 """1990 to 2050, as spreadsheets count days."""
 _NO_SPEC = ColumnSpec()
-_SAMPLE = 500
-_CODE = r"^\s*0\d+\s*$"
-_DIGIT = re.compile(r"\d")
-_KNOWN_UNIT = re.compile(UNIT)
-_NUMBER_LIKE = re.compile(
-    r"(?:[<>≤≥~≈±'=]+ ?|[^\W\d_]{1,3}\.? (?=\d+[.,]\d))[-+]?\d[\d.,]*"
-    r"|[-+]?[^\w\s#]?\d[\d.,]*(?: \S{1,10}|[^\w\s]|[kKM]|bn)|[-+]?[^\w\s#]?\d+[.,]\d+\D{1,8}|\d+ \d/\d+"
-)
-"""Quantities in a spelling that is not read, such as `<5`, `1.2k` or `3 1/2`."""
+_NEVER_LABELS = {"?", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", "\\N"}
+"""What programs write for a missing value. Other marks, such as `NA` and `None`, may be a country or a level."""
+_LARGEST_FRACTION = 2
+"""In a column of numbers up to this, 95% can only be 0.95."""
 
 
 @dataclass
@@ -64,12 +68,25 @@ class RawColumn:
 
     @cached_property
     def plain(self) -> tuple[Floats, Ints]:
+        if self.series.dtype == pl.Binary:  # A column of mixed types, in which the shortcut finds nothing.
+            reading = read_cells(_plain_number, *self.distinct)
+            return reading.values, np.flatnonzero(np.isnan(reading.values) & self.series.is_not_null().to_numpy())
         return plain_numbers(self.series, NumberReader())
+
+    @cached_property
+    def is_padded(self) -> bool:
+        return are_padded(self.series)
 
     @cached_property
     def type(self) -> ColumnType | None:
         """None for a column without values."""
-        return self.spec.stated_type or _guess_type(self)
+        if self.spec.stated_type:
+            return self.spec.stated_type
+        if (guessed := guess_type(self.name, self.series, self.plain)) != "number":
+            return guessed
+        is_categorical = self.table.origin.marks.get(self.name) == "labels"
+        are_codes = is_categorical or are_spelt_as_codes(self.name, self.series, self.plain[0], self.is_padded)
+        return "category" if are_codes else "number"
 
     def read(self, as_type: ColumnType | None = None) -> TypedColumn:
         match as_type or self.type:
@@ -94,7 +111,7 @@ class RawColumn:
         ]
         detail = (
             f"The column {quoted(self.name)} has {counted(len(rows), 'cell')} that cannot be read as {expected}. "
-            f"Row {faults[0].row}: {faults[0].message}"
+            f"Row {self.table.origin.place(int(rows[0]))}: {faults[0].message}"
         )
         if f"`columns.{self.name}." not in detail:
             detail += (
@@ -103,42 +120,59 @@ class RawColumn:
         raise InputError(detail, faults)
 
     def _numbers(self) -> TypedColumn:
-        name, stated = self.name, self.spec.decimal
-        if self.series.dtype.is_numeric():
-            reader = NumberReader(stated)
-            values = self.checked(read_numbers(self.series, reader, self.plain), "a number")
-            fixed = grouped = False
-            decimal = stated
-        else:
-            irregular = sample_cells(self.series.gather(self.plain[1]), 2000) if len(self.plain[1]) else []
-            parsed = [number for cell in set(_texts(irregular)) if (number := parse_number(cell))]
-            simple = not parsed and not stated and self.table.origin.decimal in (None, ".")
-            inferred = "." if simple else self.table.decimal_of(name)
-            decimal = stated or (None if inferred == "doubtful" else inferred)
-            units = Counter(sorted(number.unit for number in parsed if number.unit))
-            unit = units.most_common(1)[0][0] if units else None
-            remedy = f"set `columns.{name}.decimal` to the decimal mark"
-            grouped = bool(decimal and not simple and self._has_thousands(decimal))
-            reader = NumberReader(decimal, grouped, unit, inferred == "doubtful", remedy)
-            values = self.checked(read_numbers(self.series, reader, self.plain if simple else None), "a number")
-            fixed = bool(stated and inferred not in (None, "doubtful", stated))
-        if not self.series.dtype.is_integer() and not (grouped or stated):
-            # Whole numbers say nothing about how a fraction would be written.
-            decimal = (decimal or ".") if has_fractions(values) else None
+        name, stated = self.name, self.spec.decimal or self.table.origin.stated.decimal
+        irregular = self.series.gather(self.plain[1]) if len(self.plain[1]) else None
+        texts = set() if irregular is None else set(sample_cells(only_texts(irregular), 2000))
+        parsed = [number for text in texts if (number := parse_number(text))]
+        units = Counter(sorted(number.unit for number in parsed if number.unit))
+        found: DecimalMark | Literal["doubtful"] | None = stated
+        if not stated and self.series.dtype in (pl.String, pl.Binary):
+            # The first cells of plain numbers usually prove the point, which spares a search of the rest.
+            is_proven = not parsed and infer_decimal_marks(cells_of(self.series.slice(0, 12))) == {"."}
+            found = "." if is_proven else self.table.decimal_of(name)
+        decimal = None if found == "doubtful" else found
+        reader = NumberReader(
+            decimal,
+            thousands=bool(decimal and (stated or ((parsed or decimal == ",") and self._has_thousands(decimal)))),
+            unit=units.most_common(1)[0][0] if units else None,
+            points_ambiguous=found == "doubtful",
+            remedy=f"set `columns.{name}.decimal` to the decimal mark",
+            stated=bool(stated),
+            clock=guess_clock(self.series.dtype, texts),
+        )
+        is_plain = reader.plain_points or self.series.dtype not in (pl.String, pl.Binary)
+        values = self.checked(read_numbers(self.series, reader, self.plain if is_plain else None), "a number")
         self._refuse_serial_days(values)
+        self._refuse_bare_fractions(reader)
+        is_fractional = has_fractions(values)
         column = Column(
             name=name,
             type="number",
-            decimal=decimal,
-            thousands=grouped,
-            fixed_decimal=fixed,
+            # Whole numbers say nothing about how a fraction would be written.
+            decimal=decimal if reader.thousands else (decimal or ".") if is_fractional else None,
+            thousands=reader.thousands,
+            fixed_decimal=reader.stated,
             unit=reader.unit,
+            fractions=is_fractional and not reader.unit and bool(np.nanmax(np.abs(values)) <= _LARGEST_FRACTION),
+            clock=reader.clock,
             special=self._stated_special(),
         )
-        if not reader.unit:
-            return TypedColumn(column, values)
-        message = f"{quoted(name)} is read as numbers in {reader.unit}: 12 {reader.unit} is 12."
-        return TypedColumn(column, values, [Notice(code="unit", message=message)])
+        return TypedColumn(column, values, self._number_notices(column))
+
+    def _number_notices(self, column: Column) -> list[Notice]:
+        name, example = quoted(self.name), {"h:mm": "1:30 is 1.5", "[h:]m:ss": "1:30 is 90 seconds"}
+        if column.unit:
+            return [Notice(code="unit", message=f"{name} is read as numbers in {column.unit}: 12 {column.unit} is 12.")]
+        if column.clock and self.series.dtype != pl.Duration:
+            message = f"{name} is read as elapsed times: {example.get(column.clock, '0:01:30 is 90 seconds')}."
+            return [Notice(code="unit", message=message)]
+        if not self.spec.stated_type and self.is_padded:
+            message = (
+                f"{name} is read as numbers, although some start with 0. If they are codes, set "
+                f"`columns.{self.name}.type` to category."
+            )
+            return [Notice(code="padded_numbers", message=message)]
+        return []
 
     def _stated_special(self) -> tuple[float, ...]:
         codes = (day_number(code) if isinstance(code, date) else code + 0.0 for code in self.spec.special or ())
@@ -146,12 +180,21 @@ class RawColumn:
 
     def _has_thousands(self, decimal: DecimalMark) -> bool:
         other = "," if decimal == "." else "."
-        if self.series.dtype == pl.String:
-            return bool(self.series.str.contains(rf"\d[{other}]\d{{3}}").any())
-        return any(other in text for text in _texts(self.distinct[0]) if parse_number(text))
+        return bool(only_texts(self.series).str.contains(rf"\d[{other}]\d{{3}}").any())
+
+    def _refuse_bare_fractions(self, reader: NumberReader) -> None:
+        if reader.unit != "%" or self.spec.stated_type:
+            return
+        if len(bare := self.plain[0][self.plain[0] > 0]) and bare.min() < 1 >= bare.max():
+            raise InputError.about(
+                f"columns.{self.name}.type",
+                f"The column {quoted(self.name)} has percentages, and {quoted(bare[0])}, which may be a fraction. "
+                f"Write them in one way, or set `columns.{self.name}.type` to number if all are percentages.",
+            )
 
     def _refuse_serial_days(self, values: Floats) -> None:
-        if self.spec.stated_type or not _DATE_NAME.search(self.name):
+        is_named = self.name in names.DATE or (self.name in names.TIME and has_fractions(values))
+        if self.spec.stated_type or not is_named:
             return
         known = values[~np.isnan(values) & (values != LAST_SERIAL_DAY)]
         if len(known) and _SERIAL_DAYS[0] <= known.min() and known.max() <= _SERIAL_DAYS[1]:
@@ -163,10 +206,10 @@ class RawColumn:
 
     def _datetimes(self) -> TypedColumn:
         name, dtype = self.name, self.series.dtype
-        order, from_numbers = self.spec.date_order, False
+        order, from_numbers = self.spec.date_order or self.table.origin.stated.date_order, False
         if not dtype.is_temporal():
-            orders = self.table.date_orders_of(name)
-            if not order and len(orders) > 1:
+            orders = set() if order else self.table.date_orders_of(name)
+            if len(orders) > 1:
                 raise InputError.about(
                     name,
                     f"The column {quoted(name)} has dates with the day first and others with the month first. "
@@ -174,20 +217,27 @@ class RawColumn:
                 )
             order = order or next(iter(orders), None)
             from_numbers = bool(self.spec.stated_type) and any(map(is_number, sample_cells(self.series, 200)))
-        zone = self.spec.time_zone or _dtype_zone(dtype)
-        reader = DateReader(zone, order, from_numbers, False, f"set `columns.{name}.date_order` to dmy or mdy")
+        zones = {self.spec.time_zone} if self.spec.time_zone else zones_in(self.series)
+        zone = min(zones) if len(zones) == 1 else "UTC"
+        last_year = self.spec.last_year or last_year_of_short_dates(name, self.series)
+        remedy = f"set `columns.{name}.date_order` to dmy or mdy"
+        reader = DateReader(zone, order, from_numbers, False, remedy, last_year=last_year or POSIX_LAST_YEAR)
         values = self.checked(read_series(self.series, reader), "a date")
         seconds = values[~np.isnan(values)].astype(np.int64)
         # A time without a date reads as one on the first day of 1970.
         first_day = (seconds >= 0) & (seconds < DAY)
         parts: tuple[DatePart, ...] = ("hour",)
         special, days = self._stated_special(), seconds // DAY
-        if not (len(seconds) and first_day.all()):
+        is_time_of_day = len(seconds) > 0 and bool(first_day.all())
+        if not is_time_of_day:
             if first_day.any():
                 self.checked(read_series(self.series, replace(reader, needs_day=True)), "a date")
             special = tuple(stand_in_days(days)) if self.spec.special is None else special
-            has_times = (seconds[~np.isin(days, special)] % DAY).any()
-            parts = (*(parts if has_times else ()), "weekday", "month", "date")
+            real = seconds[~np.isin(days, special)]
+            parts = (*(parts if (real % DAY).any() else ()), "weekday", "month", "date")
+            if len(real) and not last_year:
+                years = np.array([real.min(), real.max()], "datetime64[s]").astype("datetime64[Y]").astype(np.intp)
+                last_year = last_year_around(name, 1970 + years)
         if not (wanted := tuple(part for part in parts if part in (self.spec.parts or parts))):
             message = f"None of the parts of {quoted(name)} is left to use; it has {listed(parts)}. Ignore the column."
             raise InputError.about(f"columns.{name}.parts", message)
@@ -195,19 +245,30 @@ class RawColumn:
             name=name,
             type="datetime",
             parts=wanted,
+            minutes=is_time_of_day and not special and bool((seconds % 3600).any()),
             special=special,
             date_order=order,
+            last_year=last_year,
             time_zone=zone,
+            zoned=bool(zones),
             from_numbers=from_numbers,
         )
+        typed = TypedColumn(column, values)
+        if len(zones) > 1 and "hour" in wanted:
+            message = (
+                f"{quoted(name)} has several offsets, such as {' and '.join(sorted(zones)[:2])}, so its hours are "
+                f"counted in UTC. For local hours, set `columns.{name}.time_zone` to a name such as Europe/Amsterdam."
+            )
+            typed.notices.append(Notice(code="several_offsets", message=message))
         if not special or self.spec.special:
-            return TypedColumn(column, values)
+            return typed
         message = (
             f"In {quoted(name)}, {counted(int(np.isin(days, special).sum()), 'row')} with "
             f"{' or '.join(column.codes)} seem to have no real date, so such a day stands apart, like a label. "
             f"Set `columns.{name}.special` to [] to take it as a date."
         )
-        return TypedColumn(column, values, [Notice(code="stand_in_date", message=message)])
+        typed.notices.append(Notice(code="stand_in_date", message=message))
+        return typed
 
     def _labels(self, kind: ColumnType) -> TypedColumn:
         name, (cells, codes) = self.name, self.distinct
@@ -226,6 +287,8 @@ class RawColumn:
         for label, count in zip(labels, np.bincount(codes).tolist(), strict=True):
             counts[label] += count
         del counts[""]
+        marks = {mark: counts[mark] for mark in counts if is_missing(mark) and self._means_missing(mark, counts)}
+        counts -= Counter(marks)
         if not counts:
             raise InputError.about(name, f"The column {quoted(name)} has no values. Fill it, or leave it out.")
         variants = spelling_variants(counts)
@@ -235,7 +298,31 @@ class RawColumn:
         positions = {level: float(position) for position, level in enumerate(levels)}
         values = np.array([positions.get(variants.get(label, label), np.nan) for label in labels])[codes]
         notices = self._spelling_notices(labels, variants)
+        if marks:
+            message = (
+                f"In {quoted(name)}, {listed(sorted(marks))} is read as a missing value, in "
+                f"{counted(sum(marks.values()), 'row')}. If it is a label, list the labels in `columns.{name}.levels`."
+            )
+            notices.append(Notice(code="missing_mark", message=message))
         return TypedColumn(Column(name=name, type=kind, levels=tuple(levels)), values, notices)
+
+    def _means_missing(self, mark: str, labels: Counter[str]) -> bool:
+        """Whether the table shows that a label such as `NA` is no value: it also stands among numbers, for example."""
+        others = {label for label in labels if not is_missing(label)}
+        if mark in _NEVER_LABELS:
+            return mark != "?" or any(label.isalnum() or len(label) > 1 for label in others)
+        is_na = mark.lower() in ("na", "n/a")
+        if is_na and len(others) > 1 and all(map(is_flag, others)):
+            return True
+        may_be_word = not is_na or any(len(label) > 1 and label.isupper() for label in others)
+        for name, series in self.table.columns.items():
+            if name != self.name and (only_texts(series).str.strip_chars() == mark).any():
+                other = RawColumn(self.table, name)
+                if other.type in ("number", "datetime", "boolean"):
+                    return True
+                if not may_be_word and others.isdisjoint(only_texts(series).unique().head(1000)):
+                    return True
+        return False
 
     def _stated_levels(self, kind: ColumnType) -> list[str]:
         dtype = self.series.dtype
@@ -270,92 +357,6 @@ class RawColumn:
         return notices
 
 
-def _texts(cells: list[Cell]) -> list[str]:
-    return [cell for cell in cells if isinstance(cell, str)]
-
-
-def has_fractions(values: Floats) -> bool:
-    """The first rows are tested first, since they usually decide."""
-    return any(bool((np.floor(part) < part).any()) for part in (values[:100], values[100:]))
-
-
-def _dtype_zone(dtype: pl.DataType) -> str:
-    try:
-        return ColumnSpec(time_zone=getattr(dtype, "time_zone", None)).time_zone or "UTC"
-    except ValidationError:
-        return "UTC"
-
-
-def _guess_type(source: RawColumn) -> ColumnType | None:
-    series, dtype = source.series, source.series.dtype
-    if series.null_count() == len(series):
-        return None
-    if dtype == pl.Enum:
-        return "ordinal"
-    if dtype == pl.Boolean:
-        return "boolean"
-    if dtype.is_temporal():
-        return "datetime"
-    values, irregular = source.plain
-    if dtype.is_numeric():
-        return None if np.isnan(values[0]) and np.isnan(values).all() else "number"
-    if len(irregular) and (guessed := _guess_from_text(series, values, irregular)) != "number":
-        return guessed
-    return "category" if _has_codes(series, values) else "number"
-
-
-def _has_codes(series: pl.Series, values: Floats) -> bool:
-    """Leading zeros among whole numbers, as in `007`."""
-    if has_fractions(values):
-        return False
-    if series.dtype == pl.String and len(series) > _SAMPLE:
-        return bool(series.str.contains(_CODE).any())
-    texts = [cell for cell in sample_cells(series, len(series)) if isinstance(cell, str) and "0" in cell[:2]]
-    return any(re.match(_CODE, text) for text in texts)
-
-
-def _guess_from_text(series: pl.Series, values: Floats, irregular: Ints) -> ColumnType | None:
-    rest = series if len(irregular) == len(series) else series.gather(irregular)
-    counts = Counter(map(cell_text, sample_cells(rest, _SAMPLE)))
-    n_rest = len(rest) - rest.null_count()
-    if n_rest > _SAMPLE and all(map(is_missing, counts)):
-        # Rare values can hide among many missing-value markers.
-        counts = Counter(map(cell_text, sample_cells(rest.unique(maintain_order=True), _SAMPLE)))
-        n_rest = counts.total()
-    scale = n_rest / max(counts.total(), 1)
-    words = {text: count * scale for text, count in counts.items() if not is_missing(text)}
-    plain = values[np.isfinite(values)]
-    if not words:
-        if len(plain):
-            return "number"
-        # A column of nothing but `NA` or `None` may be labels: the country, or the level.
-        return "category" if len({normalize_case(text) for text in counts} - {""}) > 1 else None
-    total = len(plain) + sum(words.values())
-    if not len(plain) and all(normalize_case(text) in ("true", "false") for text in words):
-        return "boolean"
-
-    with_digits = [text for text in words if len(text) < 400 and _DIGIT.search(text)]
-    numbers = {text: parsed for text in with_digits if (parsed := parse_number(text))}
-    dates = [text for text in with_digits if text not in numbers and parse_date(text)]
-    date_like = [text for text in with_digits if text not in numbers and DATE_LIKE.fullmatch(text.strip())]
-    if sum(words[text] for text in dates) >= 0.8 * total or (
-        sum(words[text] for text in {*dates, *date_like}) > total / 2 and len({*dates, *date_like}) > 5
-    ):
-        return "datetime"
-
-    units = {parsed.unit for parsed in numbers.values()} - {None}
-    n_distinct = len(np.unique(plain[:: len(plain) // 5000 + 1])) + len(numbers)
-    if len(units) > 1 or (units and n_distinct <= 10 and not _KNOWN_UNIT.fullmatch(str(*units))):
-        # `1 year` and `2 years` are labels, unless there are too many for that.
-        n_distinct -= sum(bool(parsed.unit) for parsed in numbers.values())
-        numbers = {text: parsed for text, parsed in numbers.items() if not parsed.unit}
-    unread = [text for text in words if text not in numbers]
-    bad = sum(words[text] for text in unread)
-    if bad <= 0.05 * total or (bad <= 2 and bad <= total / 4):
-        return "number"
-    quantities = [text for text in unread if text in with_digits and _NUMBER_LIKE.fullmatch(text.strip())]
-    if n_distinct + len(quantities) > 10:
-        bad -= sum(words[text] for text in quantities)
-        if bad <= 0.2 * total or (bad <= total / 2 and has_fractions(plain)) or len(unread) - len(quantities) <= 3:
-            return "number"
-    return "category"
+def _plain_number(cell: Cell) -> float:
+    """As the shortcut reads a cell of a CSV file."""
+    return NumberReader().read(cell) if not isinstance(cell, str) or PLAIN.fullmatch(cell) else np.nan

@@ -5,13 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from plaintree.table.cells import Cell, CellError, cell_text, normalize, normalize_case, quoted, to_builtin
+from plaintree.table.cells import (
+    EXACT_WHOLE,
+    Cell,
+    CellError,
+    cell_text,
+    check_text,
+    normalize,
+    normalize_case,
+    quoted,
+    to_builtin,
+)
 from plaintree.table.numbers import is_missing
 from plaintree.table.schema import Label
 
 FLAG_WORDS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("off", "on"))
 _FLAGS = {word: float(position) for pair in FLAG_WORDS for position, word in enumerate(pair)}
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0{1,2}")
+_DOTTED_CODE = re.compile(r"\d+\.0*[1-9]\d*")
 
 
 class UnseenLabelError(CellError):
@@ -23,13 +34,20 @@ def label_of(cell: Cell) -> str:
     cell = to_builtin(cell)
     if isinstance(cell, list | dict | tuple) or (isinstance(cell, float) and not math.isfinite(cell)):
         raise CellError(f"Expected a label, not {quoted(cell)}")
-    return normalize(cell_text(cell))
+    if isinstance(cell, float) and abs(cell) >= EXACT_WHOLE:
+        raise CellError(f"The label {quoted(cell)} is a number too long to keep its digits; send it as text")
+    check_text(text := cell_text(cell))
+    return normalize(text)
 
 
 def label_key(label: str) -> str:
     """The key by which spellings of a label are matched. `1.0` is `1`, but `01` is not."""
     key = normalize_case(label)
     return match[1] if key[-1:] == "0" and (match := _WHOLE_WITH_POINT.fullmatch(key)) else key
+
+
+def is_flag(label: str) -> bool:
+    return label_key(label) in _FLAGS
 
 
 def read_flag(cell: Cell) -> float:
@@ -57,6 +75,9 @@ class LabelReader:
         for level, position in self.positions.items():
             key = label_key(level)
             self._by_key[key] = None if key in self._by_key else position
+        # A spreadsheet or a JSON number drops the zeros that pad codes to one length.
+        lengths = {len(level) for level in levels if level.isdecimal()}
+        self._width = lengths.pop() if len(lengths) == 1 else 0
 
     def read(self, cell: Cell) -> float:
         if type(cell) is str and cell in self.positions:
@@ -65,7 +86,11 @@ class LabelReader:
         if not label:
             return math.nan
         position = self.positions[label] if label in self.positions else self._by_key.get(label_key(label))
+        if position is None and (key := label_key(label)).isdecimal():
+            position = self.positions.get(key.zfill(self._width))
         if position is None:
+            if is_missing(label):
+                return math.nan
             raise UnseenLabelError(f"{quoted(label)} is not a known label")
         return position
 
@@ -86,7 +111,9 @@ def _are_variants(spellings: list[str], counts: Counter[str]) -> bool:
 def spelling_variants(counts: Counter[str]) -> dict[str, str]:
     """Map each label that is clearly another spelling of a commoner one to that one."""
     by_key: dict[str, list[str]] = {}
+    # Among codes such as `250.01`, `250.0` and `250.00` are two.
+    key = normalize_case if any(map(_DOTTED_CODE.fullmatch, counts)) else label_key
     for label in counts:
-        by_key.setdefault(label_key(label), []).append(label)
+        by_key.setdefault(key(label), []).append(label)
     groups = [sorted(group, key=lambda s: (-counts[s], len(s), s)) for group in by_key.values() if len(group) > 1]
     return {other: group[0] for group in groups if _are_variants(group, counts) for other in group[1:]}

@@ -1,17 +1,19 @@
-"""Parsing of numbers in text, with decimal commas, thousands separators, units and currencies."""
+"""Parsing of numbers in text, with decimal commas, thousands separators, units and currencies, and elapsed times."""
 
 import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import NamedTuple
 
-from plaintree.table.cells import Cell, CellError, normalize, normalize_case, quoted, to_builtin
-from plaintree.table.schema import DecimalMark
+from plaintree.table.cells import Cell, CellError, check_text, normalize, normalize_case, quoted, to_builtin
+from plaintree.table.options import DecimalMark
+from plaintree.table.schema import Clock
 
-_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "missing", "\\n"}
-_MISSING |= {"?", "-", "--", "—", "."}
+MISSING_MARKS = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "missing", "\\n"}
+MISSING_MARKS |= {"?", "-", "--", "—", "."}
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|(?:USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR|SEK|NOK|DKK|PLN|BRL)(?= ))"
 UNIT = r"(?:[%‰$€£¥₹₩₽₺₪฿]|°[CF]?|[kmμ]?g|[kcm]?m[23]?|m?[sl]|min|h|lbs?|ft|k?Hz|kWh?|[kMGT]B|km/h|m/s|mph|kn)"
@@ -21,7 +23,13 @@ _NUMBER = re.compile(
     rf"(?P<after> ?{UNIT}| [^\W\d_]{{1,12}})?(?P<close>[-)])?",
     re.ASCII,
 )
-_PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+PLAIN = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+ELAPSED = re.compile(
+    r"(?:(?P<days>-?\d{1,6}) days?,? \+?|(?P<minus>-))?(?P<first>\d{1,6}):(?P<next>[0-5]\d)(?::(?P<last>[0-5]\d))?"
+    r"(?P<fraction>[.,]\d{1,9})?",
+    re.ASCII,
+)
+"""Such as `45:30`, `100:05:00.5` and `2 days 03:00:00`."""
 
 
 def _digits(decimal: str, other: str) -> re.Pattern[str]:
@@ -46,18 +54,20 @@ class ParsedNumber(NamedTuple):
 
 
 def is_missing(text: str) -> bool:
-    """Whether text stands for a missing value in a column that holds no labels."""
-    return normalize_case(text) in _MISSING
+    """Whether text stands for a missing value, unless it is a label."""
+    return normalize_case(text) in MISSING_MARKS
 
 
 def parse_number(text: str) -> ParsedNumber | None:
+    if len(text) >= 400:
+        return None
     text = normalize(text)
     if not text.isascii():
         # Superscripts and fractions would turn into digits of the number.
         if re.search(r"\d[²³¹¼½¾]", text):
             return None
         text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-").replace("’", "'")
-    match = _NUMBER.fullmatch(text) if len(text) < 400 else None
+    match = _NUMBER.fullmatch(text)
     if not match or (match["before"] and match["after"]):
         return None
     signs = "".join(match[part] or "" for part in ("open", "sign", "inner", "close"))
@@ -87,6 +97,11 @@ def infer_decimal_marks(cells: Iterable[Cell]) -> set[DecimalMark]:
     return marks
 
 
+def shift_point(number: float, places: int) -> Decimal:
+    """Exactly, so that 0.07 is 7% and not 7.000000000000001%."""
+    return Decimal(repr(number)).scaleb(places)
+
+
 @dataclass(frozen=True)
 class NumberReader:
     """Reads cells as numbers. The decimal settings matter only for ambiguous text, such as `1.234`."""
@@ -97,6 +112,10 @@ class NumberReader:
     points_ambiguous: bool = False
     """Whether the file might use points to separate thousands."""
     remedy: str = "send it as a plain number"
+    stated: bool = False
+    """Whether the user stated `decimal`, so that text with the other mark is an error."""
+    fractions: bool = False
+    clock: Clock | None = None
 
     @property
     def plain_points(self) -> bool:
@@ -108,7 +127,8 @@ class NumberReader:
         if cell is None:
             return math.nan
         if type(cell) is str:
-            if self.plain_points and _PLAIN.fullmatch(cell):
+            check_text(cell)
+            if self.plain_points and PLAIN.fullmatch(cell):
                 value = float(cell)
             elif is_missing(cell):
                 return math.nan
@@ -128,10 +148,17 @@ class NumberReader:
     def _read_text(self, text: str) -> float:
         parsed = parse_number(text)
         if parsed is None:
-            raise CellError(f"Expected a number, not {quoted(text)}")
+            return self._read_elapsed(text)
+        if parsed.unit == "%" and self.fractions:
+            return float(shift_point(self._resolve_mark(text, parsed), -2))
         if parsed.unit not in (None, self.unit):
             expected = f"a number in {self.unit}" if self.unit else "a number without a unit"
             raise CellError(f"Expected {expected}, not {quoted(text)}")
+        return self._resolve_mark(text, parsed)
+
+    def _resolve_mark(self, text: str, parsed: ParsedNumber) -> float:
+        if self.stated and self.decimal not in parsed.values:
+            raise CellError(f"Expected a number with the decimal mark {quoted(self.decimal)}, not {quoted(text)}")
         if not parsed.ambiguous:
             return next(iter(parsed.values.values()))
         if self.decimal and (self.thousands or self.decimal in parsed.digits):
@@ -139,3 +166,19 @@ class NumberReader:
         if "." in parsed.digits and self.plain_points:
             return parsed.values["."]
         raise CellError(f"{quoted(text)} may have a decimal mark or a thousands mark; {self.remedy}")
+
+    def _read_elapsed(self, text: str) -> float:
+        if not self.clock:
+            raise CellError(f"Expected a number, not {quoted(text)}")
+        if match := ELAPSED.fullmatch(normalize(text)):
+            sign, first, second = -1 if match["minus"] else 1, int(match["first"]), int(match["next"])
+            fraction = (match["fraction"] or "").replace(",", ".")
+            if self.clock == "h:mm":
+                if not (match["days"] or fraction) and match["last"] in (None, "00"):
+                    return sign * (60 * first + second) / 60
+            elif match["last"]:
+                seconds = Decimal(f"{3600 * first + 60 * second + int(match['last'])}{fraction}")
+                return float(86400 * int(match["days"] or 0) + sign * seconds)
+            elif not match["days"] and (fraction or self.clock == "[h:]m:ss"):
+                return sign * float(f"{60 * first + second}{fraction}")
+        raise CellError(f"Expected a time written as {self.clock}, not {quoted(text)}")

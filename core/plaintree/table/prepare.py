@@ -10,12 +10,13 @@ from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
+from plaintree.table import names as hints
 from plaintree.table.cells import Headers, counted, listed, quoted
 from plaintree.table.counts import as_cases, doubt_about, look_like_counts
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import with_durations
-from plaintree.table.identifiers import Screening, duplicate_groups, group_codes, is_entity_name, screen_column
+from plaintree.table.identifiers import Screening, duplicate_groups, group_codes, screen_column
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.limits import Limits, check_width
 from plaintree.table.reading import feature_values
@@ -120,7 +121,7 @@ class _Roles:
             rows = (bad if self.rows is None else self.rows[bad])[:20].tolist()
             raise InputError(
                 f"Every row needs {need} in {quoted(name)}, which is not so in {counted(len(bad), 'row')}, "
-                f"starting with row {rows[0]}. Correct or remove them.",
+                f"starting with row {self.table.origin.place(rows[0])}. Correct or remove them.",
                 [Fault(row=row, field=name, message=f"Expected {need}.") for row in rows],
             )
 
@@ -129,11 +130,12 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     check_width(len(table.names) + len(spec.durations), limits)
     roles, notices = _Roles(table, spec), list(table.notices)
     target, weights = _target_and_weights(roles, spec, limits, notices)
-    columns, screenings = _read_features(roles, notices)
+    columns, screenings = _read_features(roles, _outcomes(target), notices)
     schema = Schema(
         columns=roles.with_between(typed.column for typed in columns),
         target=target.target,
         target_columns=roles.with_between(target.columns),
+        file=table.origin.stated if table.origin.stated.model_dump(exclude_none=True) else None,
     )
     times = None if roles.time is None else _times(roles, roles.time)
     group, groups = _groups(roles, spec, screenings, times, notices)
@@ -216,7 +218,7 @@ def _target_and_weights(
     check_classes_vary(target.target, target.y)
     rows = rows if roles.rows is None else roles.rows
     for name, odd_rows, description in (
-        () if spec.extreme_targets == "keep" else find_extremes(target.target, target.y, rows)
+        () if spec.extreme_targets == "keep" else find_extremes(target.target, target.y, rows, roles.table.origin.place)
     ):
         if spec.extreme_targets == "refuse":
             raise InputError(
@@ -234,12 +236,24 @@ def _target_and_weights(
     return target, weights
 
 
-def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[TypedColumn], dict[str, Screening]]:
+def _outcomes(target: EncodedTarget) -> Floats:
+    """Whether each row has one of the commonest classes, or its target's rough rank."""
+    y = target.y[:, :1]
+    if target.target.classes:
+        return (y == np.argsort(-np.bincount(y[:, 0].astype(np.intp)))[:3]).astype(np.float32)  # type: ignore[no-any-return]
+    levels = np.unique(sample := y[:: 1 + len(y) // 2000, 0])
+    edges = levels if len(levels) < 20 else np.quantile(sample, np.linspace(0, 1, 20))
+    return np.searchsorted(edges, y).astype(np.float32)
+
+
+def _read_features(
+    roles: _Roles, outcomes: Floats, notices: list[Notice]
+) -> tuple[list[TypedColumn], dict[str, Screening]]:
     excluded = {*roles.leaking_columns(), *roles.ignored, roles.weight, roles.group}
     columns, errors, screenings = [], [], {}
     for name in roles.features or [name for name in roles.table.names if name not in excluded]:
         source = roles.source(name)
-        screenings[name] = screening = screen_column(source, roles.weight is not None)
+        screenings[name] = screening = screen_column(source, roles.weight is not None, outcomes)
         if roles.features or not screening.left_out:
             try:
                 columns.append(_read(source, screening))
@@ -268,7 +282,9 @@ def _read_features(roles: _Roles, notices: list[Notice]) -> tuple[list[TypedColu
 
 
 def _read(source: RawColumn, screening: Screening) -> TypedColumn:
-    return source.read("category" if screening.as_labels else None)
+    typed = source.read("category" if screening.as_labels else None)
+    typed.notices += screening.notices
+    return typed
 
 
 def _matrix(columns: list[TypedColumn], n_rows: int, n_features: int) -> Floats:
@@ -338,7 +354,7 @@ def _default_groups(roles: _Roles, screenings: dict[str, Screening]) -> Sequence
     for name in roles.table.names:
         if name in screenings:
             ranks[name] = screenings[name].group_rank
-        elif name not in (*roles.targets, roles.weight, roles.time) and is_entity_name(name):
+        elif name not in (*roles.targets, roles.weight, roles.time) and name in hints.ENTITY:
             ranks[name] = screen_column(roles.source(name)).group_rank
     return sorted((name for name in ranks if ranks[name]), key=lambda name: -ranks[name])
 

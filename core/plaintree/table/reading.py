@@ -11,11 +11,11 @@ import polars as pl
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault
-from plaintree.table.cells import Cell, CellError, distinct_cells
-from plaintree.table.dates import DAY, DateReader, date_part
+from plaintree.table.cells import Cell, CellError, CellWarning, distinct_cells, widened
+from plaintree.table.dates import DAY, POSIX_LAST_YEAR, DateReader, date_part
 from plaintree.table.labels import LabelReader, read_flag
 from plaintree.table.numbers import NumberReader
-from plaintree.table.schema import Column
+from plaintree.table.schema import OFFSET, Column
 from plaintree.table.table import Table
 
 
@@ -43,36 +43,56 @@ class Reading:
 
 def reader_of(column: Column) -> Reader:
     if column.type == "number":
-        return NumberReader(column.decimal, column.thousands, column.unit)
+        return NumberReader(
+            column.decimal,
+            column.thousands,
+            column.unit,
+            stated=column.fixed_decimal,
+            fractions=bool(column.fractions),
+            clock=column.clock,
+        )
     if column.type == "datetime":
-        return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, column.needs_day)
+        return replace(_date_reader(column), needs_day=column.needs_day, doubts_offsets=column.zoned is False)
     return FlagReader() if column.type == "boolean" else LabelReader(column.levels)
 
 
 def moment_reader(column: Column) -> DateReader:
     """The reader for the start or the end of a duration."""
-    return DateReader(
-        column.time_zone or "UTC", column.date_order, column.from_numbers, in_utc=True, missing_days=column.special
-    )
+    return replace(_date_reader(column), in_utc=True, missing_days=column.special)
+
+
+def _date_reader(column: Column) -> DateReader:
+    last_year = column.last_year or POSIX_LAST_YEAR
+    return DateReader(column.time_zone or "UTC", column.date_order, column.from_numbers, last_year=last_year)
 
 
 def adapt_to_file(reader: Reader, column: Column, table: Table, header: str) -> Reader:
-    """Use the decimal mark or date order of `table` where it differs from the training file's."""
-    if table.origin.typed or table.columns[header].dtype not in (pl.String, pl.Binary):
-        stated = table.origin.decimal if isinstance(reader, NumberReader) else table.origin.date_order
-        if not stated:
-            return reader
-    if isinstance(reader, NumberReader) and not column.fixed_decimal:
-        reader = replace(reader, remedy="set `read.decimal`")
-        inferred = table.decimal_of(header)
-        if inferred == "doubtful" or (not inferred and reader.decimal == ","):
-            return replace(reader, thousands=False, points_ambiguous=True)
-        return replace(reader, decimal=inferred, thousands=True) if inferred else reader
+    """Apply what was stated for `table`. Its own cells settle only the spellings to which training gave no meaning."""
+    if table.columns[header].dtype not in (pl.String, pl.Binary):
+        return reader
+    origin = table.origin
     if isinstance(reader, DateReader):
-        orders = table.date_orders_of(header)
-        order = next(iter(orders)) if len(orders) == 1 else None if orders else reader.date_order
-        return replace(reader, date_order=order, remedy="set `read.date_order`")
-    return reader
+        order = origin.stated.date_order or reader.date_order
+        if not order and not origin.typed and len(orders := table.date_orders_of(header)) == 1:
+            order = min(orders)
+        return replace(reader, date_order=order, remedy="correct it, or set `read.date_order`")
+    if not isinstance(reader, NumberReader):
+        return reader
+    if column.fractions is None and not column.unit and origin.marks.get(header) == "percent":
+        reader = replace(reader, fractions=True)
+    if stated := origin.stated.decimal:
+        return replace(reader, decimal=stated, thousands=True, stated=column.decimal in (None, stated))
+    if origin.typed or column.fixed_decimal:
+        return reader
+    reader, found = replace(reader, remedy="set `read.decimal`"), table.decimal_of(header)
+    if found in (None, "doubtful"):
+        is_open = not column.thousands and (column.decimal == "," or (found and not column.decimal))
+        return replace(reader, points_ambiguous=bool(is_open))
+    assert found in (".", ",")
+    if column.decimal in (None, found):
+        return replace(reader, decimal=found, thousands=True)
+    # The file contradicts training, so a number that the two would read differently is an error.
+    return replace(reader, decimal=None if column.thousands else found, thousands=False, points_ambiguous=True)
 
 
 def read_cells(read: Callable[[Cell], float], cells: list[Cell], codes: Ints) -> Reading:
@@ -81,7 +101,7 @@ def read_cells(read: Callable[[Cell], float], cells: list[Cell], codes: Ints) ->
         try:
             values.append(read(cell))
         except CellError as error:
-            values.append(math.nan)
+            values.append(error.value if isinstance(error, CellWarning) else math.nan)
             errors[position] = error.with_traceback(None)
     reading = Reading(np.array(values, dtype=np.float64)[codes])
     if errors:
@@ -92,14 +112,14 @@ def read_cells(read: Callable[[Cell], float], cells: list[Cell], codes: Ints) ->
 
 def plain_numbers(series: pl.Series, reader: NumberReader) -> tuple[Floats, Ints]:
     """The fast path: the values that polars can cast, and the rows that are left for `reader`."""
-    if series.dtype.is_numeric():
+    if (series := widened(series)).dtype.is_numeric():
         values = series.cast(pl.Float64).to_numpy()
         return values, np.flatnonzero(np.isinf(values))
     if series.dtype != pl.String:
         return np.full(len(series), np.nan), np.arange(len(series))
     text = series
     if not reader.plain_points:
-        text = text.str.replace(r"\.\d{3}\s*$", "?")
+        text = text.str.replace(r"\." if reader.stated else r"\.\d{3}\s*$", "?")
     if reader.decimal == ",":
         text = text.str.replace(r",(\d)", ".${1}")
     numbers = text.cast(pl.Float64, strict=False)
@@ -128,7 +148,11 @@ def read_series(series: pl.Series, reader: Reader) -> Reading:
     if isinstance(reader, DateReader) and not reader.missing_days and (reader.time_zone == "UTC" or not reader.in_utc):
         if series.dtype == pl.Date:
             return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)
-        if isinstance(dtype := series.dtype, pl.Datetime):
+        # Polars has no zones for offsets, and would not say which times it moved.
+        needs_cells = OFFSET.fullmatch(reader.time_zone) or reader.doubts_offsets
+        if isinstance(dtype := series.dtype, pl.Datetime) and not (
+            dtype.time_zone and needs_cells and (dtype.time_zone, reader.time_zone) != ("UTC", "UTC")
+        ):
             if dtype.time_zone:
                 series = series.dt.convert_time_zone(reader.time_zone).dt.replace_time_zone(None)
             per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[dtype.time_unit]

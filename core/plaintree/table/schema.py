@@ -1,31 +1,42 @@
 """The schema that a model stores: how each column is read, the features that it gives, and the target."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
-from datetime import date, timedelta
-from functools import cached_property, partial
+from datetime import date, datetime, timedelta, tzinfo
+from functools import cached_property, lru_cache, partial
 from typing import Annotated, Literal, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from plaintree.arrays import Floats
+from plaintree.table.options import DateOrder, DecimalMark, TrainingFile
+
+OFFSET = re.compile(r"[-+]\d\d:\d\d", re.ASCII)
+
+
+@lru_cache(maxsize=256)
+def zone_of(name: str) -> tzinfo:
+    """The zone of an IANA name, or of an offset such as `+05:30`."""
+    return (datetime.strptime(name, "%z").tzinfo if OFFSET.fullmatch(name) else None) or ZoneInfo(name)
 
 
 def _known_zone(name: str) -> str:
     try:
-        ZoneInfo(name)
+        zone_of(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError("this is not a known time zone; use an IANA name such as Europe/Amsterdam") from None
+        raise ValueError("this is not a known time zone; use a name such as Europe/Amsterdam, or +05:30") from None
     return name
 
 
 ColumnType: TypeAlias = Literal["number", "category", "ordinal", "boolean", "datetime"]
-DecimalMark: TypeAlias = Literal[".", ","]
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
 TimeUnit: TypeAlias = Literal["seconds", "minutes", "hours", "days"]
 TimeZone: TypeAlias = Annotated[str, AfterValidator(_known_zone)]
 DatePart: TypeAlias = Literal["hour", "weekday", "month", "date"]
+FeaturePart: TypeAlias = DatePart | Literal["time"]
+"""`time` is the hour with its fraction."""
+Clock: TypeAlias = Literal["h:mm:ss", "[h:]m:ss", "h:mm"]
 Label: TypeAlias = bool | int | float | str
 Task: TypeAlias = Literal["classification", "regression"]
 TargetKind: TypeAlias = Literal["classes", "numbers", "flags"]
@@ -49,11 +60,11 @@ _PARTS: dict[DatePart, tuple[Literal["whole", "category", "date"], tuple[str, ..
     "date": ("date", ()),
 }
 _SETTINGS: dict[ColumnType, set[str]] = {
-    "number": {"decimal", "thousands", "fixed_decimal", "unit", "between", "special"},
+    "number": {"decimal", "thousands", "fixed_decimal", "unit", "fractions", "clock", "between", "special"},
     "category": {"levels"},
     "ordinal": {"levels"},
     "boolean": set(),
-    "datetime": {"parts", "date_order", "time_zone", "from_numbers", "special"},
+    "datetime": {"parts", "minutes", "date_order", "last_year", "time_zone", "zoned", "from_numbers", "special"},
 }
 _EPOCH = date(1970, 1, 1)
 
@@ -101,6 +112,8 @@ class Feature(_Frozen):
     """Its column's special values."""
     codes: tuple[str, ...] = ()
     """The same, as text."""
+    in_utc: bool = False
+    """Whether it is an hour in UTC, which a reader would take for a local one."""
 
     @property
     def holds_codes(self) -> bool:
@@ -160,12 +173,21 @@ class Column(_Frozen):
     thousands: bool = Field(default=False, description="Whether the other mark separates thousands.")
     fixed_decimal: bool = Field(default=False, description="Whether `decimal` holds whatever a file suggests.")
     unit: str | None = Field(default=None, description="A sign that may stand beside a number, such as `%` or `kg`.")
+    fractions: bool | None = Field(
+        default=None, description="Whether `12%` is 0.12. If null, only a sheet's cell that is shown so is."
+    )
+    clock: Clock | None = Field(
+        default=None, description="How elapsed times are written. They count seconds, or for `h:mm` the first part."
+    )
     special: tuple[FiniteFloat, ...] = Field(
         default=(), max_length=MAX_CODES, description="Numbers, or days from 1970, that are codes and stand apart."
     )
     parts: tuple[DatePart, ...] = Field(default=(), description="The features that a datetime offers.")
+    minutes: bool = Field(default=False, description="Whether the hour has a fraction, so that 08:30 is 8.5.")
+    last_year: int | None = Field(default=None, ge=100, le=9999, description="The last that two digits can mean.")
     date_order: DateOrder | None = Field(default=None, description="How a date such as `01/02/2024` is read.")
     time_zone: TimeZone | None = Field(default=None, description="The zone in which hours and days are counted.")
+    zoned: bool | None = Field(default=None, description="Whether training's times had a zone, or one was stated.")
     from_numbers: bool = Field(default=False, description="Whether a datetime may be given as a number.")
     between: Between | None = Field(default=None, description="For a duration, which is computed and not sent.")
 
@@ -185,17 +207,22 @@ class Column(_Frozen):
         return tuple(day_text(code) if self.parts else f"{code:.15g}" for code in self.special)
 
     @property
-    def feature_parts(self) -> tuple[DatePart | None, ...]:
+    def feature_parts(self) -> tuple[FeaturePart | None, ...]:
         """For each feature, which part of a datetime it is."""
-        return (*(self.parts or [None]), *[None] * bool(self.special))
+        return ("time",) if self.minutes else (*(self.parts or [None]), *[None] * bool(self.special))
 
     @property
     def features(self) -> tuple[Feature, ...]:
         name, codes = self.name, self.codes
         feature = partial(Feature, column=name, special=self.special, codes=codes)
-        if self.type == "datetime":
+        if self.minutes:
+            own = [feature(name=f"hour of {name}", kind="number")]
+        elif self.type == "datetime":
+            in_utc = bool(self.zoned) and self.time_zone == "UTC"
             own = [
-                feature(name=f"{part} of {name}", kind=_PARTS[part][0], levels=_PARTS[part][1]) for part in self.parts
+                feature(name=f"{part} of {name}", kind=kind, levels=levels, in_utc=in_utc and part == "hour")
+                for part in self.parts
+                for kind, levels in [_PARTS[part]]
             ]
         elif self.type == "boolean":
             own = [feature(name=name, kind="category", levels=("false", "true"))]
@@ -214,6 +241,8 @@ class Column(_Frozen):
             raise ValueError(f"the levels of the category {self.name!r} must be sorted")
         if self.type == "datetime" and not (self.time_zone and self.parts and _distinct(self.parts)):
             raise ValueError(f"the datetime {self.name!r} needs a time zone and distinct parts")
+        if self.minutes and self.needs_day:
+            raise ValueError(f"the datetime {self.name!r} has minutes, so it must be a time of day")
         if self.parts and not all(DATE_RANGE[0] <= day <= DATE_RANGE[1] and not day % 1 for day in self.special):
             raise ValueError(f"the special values of {self.name!r} must be days")
         if not _distinct(self.codes) or not _distinct(self.special) or (self.special and self.between):
@@ -231,13 +260,14 @@ class Schema(_Frozen):
     target_columns: tuple[Column, ...] = Field(
         default=(), description="How each target is read. If empty, as plain numbers or as the classes are spelt."
     )
+    file: TrainingFile | None = Field(default=None, description="Null unless the fit stated how to read its file.")
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
         return tuple(feature for column in self.columns for feature in column.features)
 
     @cached_property
-    def origins(self) -> tuple[tuple[Column, DatePart | None], ...]:
+    def origins(self) -> tuple[tuple[Column, FeaturePart | None], ...]:
         """For each feature, its column and which part of a datetime it is."""
         return tuple((column, part) for column in self.columns for part in column.feature_parts)
 

@@ -5,12 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from plaintree.table.options import DateOrder, DecimalMark
 from plaintree.table.schema import (
     MAX_CODES,
     ColumnType,
-    DateOrder,
     DatePart,
-    DecimalMark,
     Label,
     Task,
     TimeUnit,
@@ -35,10 +34,16 @@ class ColumnSpec(BaseModel):
     date_order: DateOrder | None = Field(
         default=None, description="Whether `01/02/2024` has the day (`dmy`) or the month (`mdy`) first."
     )
+    last_year: int | None = Field(
+        default=None,
+        ge=100,
+        le=9999,
+        description="The last year that two digits can mean: with 2030, `31` is 1931. By default from the dates.",
+    )
     time_zone: TimeZone | None = Field(
         default=None,
-        description="The IANA zone in which hours and days are counted, and of times without an offset. "
-        "By default the column's own zone, or else UTC.",
+        description="The IANA zone, or an offset such as `+05:30`, in which hours and days are counted, and of times "
+        "without an offset. By default the column's own zone or its one offset, or else UTC.",
     )
     parts: list[DatePart] | None = Field(
         default=None, min_length=1, description="The parts of a datetime that the model may use. By default all."
@@ -56,7 +61,8 @@ class ColumnSpec(BaseModel):
             return self.type
         if self.levels:
             return "ordinal"
-        if self.date_order or self.time_zone or self.parts or (self.special and isinstance(self.special[0], date)):
+        has_days = self.special and isinstance(self.special[0], date)
+        if self.date_order or self.last_year or self.time_zone or self.parts or has_days:
             return "datetime"
         return "number" if self.decimal or self.special else None
 
@@ -66,6 +72,7 @@ class ColumnSpec(BaseModel):
             "levels": ("ordinal", "category"),
             "decimal": ("number",),
             "date_order": ("datetime",),
+            "last_year": ("datetime",),
             "time_zone": ("datetime",),
             "parts": ("datetime",),
             "special": ("number", "datetime"),
@@ -150,7 +157,7 @@ class DataSpec(BaseModel):
     task: Task | None = Field(
         default=None,
         description="Inferred unless given: text, booleans or two whole numbers are classes, 3 to 10 distinct "
-        "whole numbers need this field, and other numbers are regression.",
+        "whole numbers, or more that look like codes, need this field, and other numbers are regression.",
     )
     features: list[str] | None = Field(
         default=None,

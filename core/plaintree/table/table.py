@@ -1,25 +1,25 @@
-"""A table of raw cells, before any type is inferred, and its construction from JSON records and data frames."""
+"""A table of raw cells, before any type is inferred, and its construction from JSON records."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
-import numpy as np
 import polars as pl
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import (
     Cell,
     cell_text,
     cells_of,
+    check_names,
     distinct_cells,
     listed,
     normalize_case,
+    only_texts,
     sample_cells,
     series_of,
     text_series,
@@ -27,9 +27,11 @@ from plaintree.table.cells import (
 from plaintree.table.dates import infer_date_orders
 from plaintree.table.limits import Limits, check_bytes, check_width
 from plaintree.table.numbers import infer_decimal_marks
-from plaintree.table.schema import DATE_RANGE, DateOrder, DecimalMark
+from plaintree.table.options import DateOrder, DecimalMark, TrainingFile
 
 NOT_A_RECORD = "A row must be an object of column names and values."
+Mark: TypeAlias = Literal["labels", "index", "percent"]
+"""A categorical of numbers, a frame's stored index, or a sheet's column that is shown as percentages."""
 
 
 class ColumnFormats:
@@ -37,15 +39,24 @@ class ColumnFormats:
 
     def __init__(self, pieces_of: Callable[[str], Iterable[pl.Series]]) -> None:
         self._pieces_of = pieces_of
-        self._marks: dict[str, set[DecimalMark]] = {}
+        self._marks: dict[str, set[DecimalMark] | None] = {}
         self._orders: dict[str, set[DateOrder]] = {}
+        self._found: dict[tuple[str, str], bool] = {}
 
-    def marks(self, name: str) -> set[DecimalMark]:
+    def marks(self, name: str) -> set[DecimalMark] | None:
+        """None if no cell has a point or a comma."""
         if name not in self._marks:
-            self._marks[name] = infer_decimal_marks(
-                cell for piece in self._pieces_of(name) for cell in sample_cells(piece, 2000)
-            )
+            texts = map(only_texts, self._pieces_of(name))
+            marked = (piece.filter(piece.str.contains("[.,]")) for piece in texts)
+            cells = [cell for piece in marked for cell in sample_cells(piece, 2000)]
+            self._marks[name] = infer_decimal_marks(cells) if cells else None
         return self._marks[name]
+
+    def has(self, name: str, pattern: str) -> bool:
+        if (name, pattern) not in self._found:
+            pieces = map(text_series, self._pieces_of(name))
+            self._found[name, pattern] = any(piece.str.contains(pattern).any() for piece in pieces)
+        return self._found[name, pattern]
 
     def orders(self, name: str) -> set[DateOrder]:
         if name not in self._orders:
@@ -66,9 +77,31 @@ class Origin(BaseModel):
 
     typed: bool = True
     """Whether text was meant as text, as in JSON. In a CSV file or a sheet it may stand for anything."""
+    stated: TrainingFile = TrainingFile()
     decimal: DecimalMark | Literal["doubtful"] | None = None
-    date_order: DateOrder | None = None
+    """What the file as a whole suggests."""
+    marks: dict[str, Mark] = {}
+    skipped_lines: tuple[int, ...] | None = None
+    """For a text file or a sheet: the lines, in order and from 1, that are no rows of data."""
     notices: tuple[Notice, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_revision_2(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Tables stored then hold what was stated in `date_order` and, if they are typed, in `decimal`."""
+        if "date_order" not in fields:
+            return fields
+        decimal = fields["decimal"] if fields["typed"] else None
+        return fields | {"stated": {"date_order": fields["date_order"], "decimal": decimal}}
+
+    def place(self, row: int) -> str:
+        """A row as messages name it: counted from 0, as in `Fault.row`, and with its line for a person to look up."""
+        if self.skipped_lines is None:
+            return str(row)
+        line = row + 1
+        for skipped in self.skipped_lines:
+            line += skipped <= line
+        return f"{row} (line {line} of the file)"
 
 
 class _Stored(BaseModel):
@@ -121,13 +154,23 @@ class Table:
 
     def decimal_of(self, name: str) -> DecimalMark | Literal["doubtful"] | None:
         """The decimal mark inferred from a column's text, or else from the rest of the file."""
-        marks: Sequence[DecimalMark] = list(self._formats.marks(name))
-        return "doubtful" if len(marks) > 1 else marks[0] if marks else self.origin.decimal
+        if marks := self._formats.marks(name):
+            return "doubtful" if len(marks) > 1 else min(marks)
+        # `950` beside `5.000`: no program writes decimals so, and without the zeros only other columns can tell.
+        has, decimal = partial(self._formats.has, name), self.origin.decimal
+        grouped = r"\d\.\d\d0" if decimal == "." else r"\d\.\d{3}"
+        if (
+            decimal in (None, ".")
+            and marks is not None
+            and has(grouped)
+            and has(r"^\D*\d{1,3}\D*$")
+            and not has(r"\d{4}")
+        ):
+            return "doubtful"
+        return decimal
 
     def date_orders_of(self, name: str) -> set[DateOrder]:
-        """The date order stated for the file, or else those inferred from a column's text."""
-        stated = self.origin.date_order
-        return {stated} if stated else self._formats.orders(name)
+        return self._formats.orders(name)
 
     def save(self, path: Path) -> None:
         frame = pl.DataFrame({str(position): series for position, series in enumerate(self.columns.values())})
@@ -160,6 +203,7 @@ def from_records(rows: Sequence[dict[str, Any]], limits: Limits = Limits()) -> T
     check_bytes(8 * len(keys) * len(rows), limits, "The table, with every field in every row,")
     if not all(isinstance(key, str) for key in keys):
         raise InputError("Column names must be text.")
+    check_names(list(keys))
     series_of(list(keys))  # refuses names that are not valid Unicode
 
     spellings: dict[str, list[str]] = {}
@@ -177,59 +221,3 @@ def from_records(rows: Sequence[dict[str, Any]], limits: Limits = Limits()) -> T
                 Notice(code="merged_columns", message=f"The fields {listed(variants)} are read as one column.")
             )
     return Table(columns, Origin(notices=tuple(notices)))
-
-
-def from_frame(frame: Any, limits: Limits = Limits()) -> Table:
-    """NaN is a missing value, an ordered categorical or an enum is an ordinal, and a duration counts seconds."""
-    names = [str(name) for name in frame.columns]
-    check_width(len(names), limits)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Several columns have the name {listed(repeated)}. Give each its own name.")
-    if not names or not len(frame):
-        raise InputError("The table is empty. It needs at least one row and one column.")
-    if isinstance(frame, pl.DataFrame):
-        columns = [_from_polars(series) for series in frame.get_columns()]
-    else:
-        columns = [_from_pandas(column) for _, column in frame.items()]
-    return Table(dict(zip(names, columns, strict=True)))
-
-
-def _from_polars(series: pl.Series) -> pl.Series:
-    dtype = series.dtype
-    if dtype in (pl.Categorical, pl.Null):
-        return series.cast(pl.String)
-    if dtype == pl.Duration:
-        return series.dt.total_microseconds() / 1e6
-    if isinstance(dtype, pl.Decimal):
-        return series.cast(pl.String).cast(pl.Float64 if dtype.scale else pl.Int128)
-    if dtype == pl.Binary:
-        return series_of([None if cell is None else cell.decode(errors="backslashreplace") for cell in series])
-    if dtype in (pl.Date, pl.Datetime):
-        # Python has no dates for such years, so they are kept as text and refused where they are read.
-        in_range = series.cast(pl.Date).to_physical().is_between(*DATE_RANGE).all()
-        return series if in_range else series.to_physical().cast(pl.String) + " (a date out of range)"
-    if dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Enum, pl.Time):
-        return series
-    return series_of(series.to_list())
-
-
-def _from_pandas(column: Any) -> pl.Series:
-    """Goes through NumPy, since polars' own conversion needs pyarrow."""
-    dtype = column.dtype
-    if dtype.name.startswith(("timestamp[", "duration[")):  # backed by pyarrow
-        return _from_pandas(column.astype(dtype.pyarrow_dtype.to_pandas_dtype()))
-    if dtype.name == "category":
-        codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
-        if not dtype.ordered:
-            return _from_pandas(dtype.categories.to_series()).gather(codes)
-        levels = [cell_text(level) for level in dtype.categories]
-        return pl.Series(levels, dtype=pl.Enum(list(dict.fromkeys(levels)))).gather(codes)
-    if zone := getattr(dtype, "tz", None):
-        instants = pl.Series(column.dt.tz_convert(None).to_numpy("datetime64[us]")).dt.replace_time_zone("UTC")
-        name = getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"
-        return _from_polars(instants.dt.convert_time_zone(name))
-    if isinstance(dtype, np.dtype) and dtype.kind in "mM":
-        return _from_polars(pl.Series(column.to_numpy(f"{dtype.kind}8[us]")))
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return pl.Series(column.to_numpy(np.float64 if dtype.kind == "f" else None))
-    return series_of([None if absent else cell for cell, absent in zip(column.tolist(), column.isna(), strict=True)])

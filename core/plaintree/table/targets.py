@@ -1,7 +1,8 @@
 """Reads the target columns and the cost matrix, and infers the task."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,11 +11,22 @@ import polars as pl
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.table.cells import Headers, counted, int_if_whole, listed, no_such_column, quoted
+from plaintree.table import names as hints
+from plaintree.table.cells import (
+    EXACT_WHOLE,
+    Headers,
+    counted,
+    has_fractions,
+    int_if_whole,
+    listed,
+    no_such_column,
+    quoted,
+)
+from plaintree.table.codes import Tally
 from plaintree.table.durations import read_duration
-from plaintree.table.infer import RawColumn, TypedColumn, has_fractions
+from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_flag
-from plaintree.table.limits import Limits
+from plaintree.table.limits import MAX_CLASS_LENGTH, Limits
 from plaintree.table.reading import adapt_to_file, feature_values, read_cells, read_series, reader_of
 from plaintree.table.schema import Column, Label, Schema, Target, Task, label_text
 from plaintree.table.stand_ins import heaped_numbers, stand_in_numbers, wild_numbers
@@ -100,18 +112,22 @@ def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple
     labels: tuple[Label, ...]
     if source.type == "number":
         typed = _without_codes(source.read())
-        if not task and (source.spec.type or source.spec.decimal or has_fractions(typed.values)):
+        if not task and (source.spec.type or source.spec.decimal or typed.column.clock):
             return None
+        tally, is_whole = Tally(typed.values), not has_fractions(typed.values)
+        if not task and not (name in hints.CODE and tally.repeat):
+            is_list = is_whole and tally.counts.mean() >= 5 and name not in hints.QUANTITY and tally.may_be_codes
+            if not is_whole or (len(tally.numbers) > 10 and not is_list):
+                return None
+            if len(tally.numbers) > 10 or (len(tally.numbers) > 2 and not as_text):
+                raise InputError.about(
+                    "task",
+                    f"The target {quoted(name)} has {len(tally.numbers)} distinct whole numbers, which may be classes "
+                    "or amounts. Set `task` to classification or regression.",
+                )
         numbers = np.unique(typed.values[~np.isnan(typed.values)])
-        if not task and len(numbers) > 10:
-            return None
-        if not task and len(numbers) > 2 and not as_text:
-            raise InputError.about(
-                "task",
-                f"The target {quoted(name)} has {len(numbers)} distinct whole numbers, which may be classes or "
-                "amounts. Set `task` to classification or regression.",
-            )
-        if not as_text:
+        are_spelt = source.is_padded or (not is_whole and name in hints.CODE)
+        if not (as_text or are_spelt) and not (np.abs(numbers) >= EXACT_WHOLE).any():
             _check_classes(name, len(numbers), limits)
             typed.values = np.where(np.isnan(typed.values), np.nan, np.searchsorted(numbers, typed.values))
             return typed, tuple(int_if_whole(number) for number in numbers.tolist())
@@ -123,11 +139,22 @@ def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple
     typed = source.read("category")
     levels = typed.column.levels
     _check_classes(name, len(levels), limits)
+    if len(longest := max(levels, key=len)) > MAX_CLASS_LENGTH:
+        message = f"The class {quoted(longest)} has over {MAX_CLASS_LENGTH} characters. Shorten the classes."
+        raise InputError.about("target", message)
     sent = {label_of(cell): cell for cell in source.distinct[0] if isinstance(cell, int | float)}
+    if (
+        not as_text
+        and all(re.fullmatch(r"0|-?[1-9]\d{0,18}", level) for level in levels)
+        and not source.spec.stated_type
+    ):
+        sent = {level: int(level) for level in levels}
+    if any(abs(number) >= 2**63 for number in sent.values()):  # No client could read these back.
+        sent = {}
     labels = tuple(_as_sent(sent.get(level, level)) for level in levels)
     if any(isinstance(label, str) for label in labels):
         return typed, labels
-    order = np.argsort(np.array(labels, dtype=np.float64), kind="stable")
+    order = sorted(range(len(labels)), key=labels.__getitem__)
     # A missing value becomes position -1, where the NaN is.
     typed.values = np.append(np.argsort(order), np.nan)[np.nan_to_num(typed.values, nan=-1).astype(np.intp)]
     return typed, tuple(labels[position] for position in order)
@@ -188,7 +215,7 @@ class Extremes(NamedTuple):
     description: str
 
 
-def find_extremes(target: Target, y: Floats, rows: Ints) -> list[Extremes]:
+def find_extremes(target: Target, y: Floats, rows: Ints, place: Callable[[int], str] = str) -> list[Extremes]:
     """`rows` are the numbers of the rows of `y` in the table."""
     found = []
     for name, values in zip(target.names, y.T, strict=True) if target.kind == "numbers" else ():
@@ -198,8 +225,9 @@ def find_extremes(target: Target, y: Floats, rows: Ints) -> list[Extremes]:
         if odd:
             own, rest = rows[is_odd := np.isin(values, odd)], values[~is_odd]
             noun = "rows" if len(own) > 1 else "row"
+            places = ", ".join([place(int(own[0])), *[listed(own[1:].tolist(), 7)][: len(own) - 1]])
             description = (
-                f"The target {quoted(name)} has {listed(odd)} in {noun} {listed(own.tolist())}, "
+                f"The target {quoted(name)} has {listed(odd)} in {noun} {places}, "
                 f"while its other values lie from {rest.min():.12g} to {rest.max():.12g}. That looks like a typing "
                 "error, or a stand-in for no value."
             )

@@ -39,5 +39,5 @@ def evaluate_request(parent: Parent, source: ModelSource, body: Path, limits: Li
 
 
 def evaluate_file(_: Parent, source: ModelSource, file: Path, options: EvaluationFileOptions, limits: Limits) -> str:
-    table = read_file(file, options.read, limits)
-    return evaluate(unpack(source), table, options).model_dump_json()
+    model = unpack(source)
+    return evaluate(model, read_file(file, options.read, limits, model.schema), options).model_dump_json()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.errors import Notice
-from plaintree.files.options import ReadOptions
+from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import ColumnSummary
 from plaintree_service.http.bodies import RequestModel, Rows
 from plaintree_service.http.paging import Page

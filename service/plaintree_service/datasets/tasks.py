@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from plaintree.files.options import ReadOptions
 from plaintree.files.read import read_file
 from plaintree.table.limits import Limits
+from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import describe
 from plaintree.table.table import Table, from_records
 from plaintree_service.datasets.schemas import Contents, DatasetRequest

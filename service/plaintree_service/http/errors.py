@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Match
 
 from plaintree.errors import Fault, InputError, TooLargeError
-from plaintree.files.options import SEPARATOR_PATTERN
+from plaintree.table.options import SEPARATOR_PATTERN
 from plaintree_service.http import refs
 
 MEDIA_TYPE = "application/problem+json"

@@ -103,7 +103,8 @@ def _file_chunks(requests: list[ShadowRecords | ShadowFile], live: Model, settin
         if not isinstance(served, ShadowFile):
             continue
         with TemporaryDirectory(dir=served.file.parent) as folder, served.answered.open("rb") as pickles:
-            table, start = SpooledTable(read_pieces(served.file, served.options.read, settings.limits), Path(folder)), 0
+            pieces = read_pieces(served.file, served.options.read, settings.limits, live.schema)
+            table, start = SpooledTable(pieces, Path(folder)), 0
             for rows in slices(table, live):
                 outputs, failed = pickle.load(pickles)
                 answered = np.delete(np.arange(rows.n_rows), list(failed)).tolist()

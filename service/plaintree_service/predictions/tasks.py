@@ -144,7 +144,7 @@ def score_file(
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
     decider, policy_ref = (loaded.decider(policy.ref, policy.policy), policy.ref) if policy else (None, None)
     traffic, warnings = Traffic(predictor.model), RowWarnings()
-    table = SpooledTable(read_pieces(file, options.read, limits), file.parent)
+    table = SpooledTable(read_pieces(file, options.read, limits, predictor.model.schema), file.parent)
     parts = predict_slices(
         predictor,
         table,

@@ -1,15 +1,17 @@
 """The user's settings for reading a file."""
 
+from typing import Literal, TypeAlias
+
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from plaintree.table.schema import DateOrder, DecimalMark
-
+DecimalMark: TypeAlias = Literal[".", ","]
+DateOrder: TypeAlias = Literal["dmy", "mdy"]
 A_SEPARATOR = r"[\t !#-/:-@\[-`{-~]"
 SEPARATOR_PATTERN = f"^{A_SEPARATOR}$"
 
 
 class ReadOptions(BaseModel):
-    """How to read a file. Each setting is found from the content unless given."""
+    """How to read a file. Each setting is found from the content unless given, here or to the model's fit."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -42,3 +44,9 @@ class ReadOptions(BaseModel):
         except (LookupError, ValueError):
             raise ValueError("this is not a known encoding; use a name such as utf-8, cp1251 or shift_jis") from None
         return encoding
+
+
+class TrainingFile(ReadOptions):
+    """The settings that a model's table was read with, which help to read a file like it."""
+
+    n_columns: int | None = Field(default=None, description="With `header_row` 0: how many columns there were.")

@@ -1,0 +1,82 @@
+"""Builds a table from a pandas or polars frame."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plaintree.errors import InputError
+from plaintree.table.cells import cell_text, check_names, listed, series_of
+from plaintree.table.limits import Limits, check_width
+from plaintree.table.schema import DATE_RANGE
+from plaintree.table.table import Mark, Origin, Table
+
+
+def from_frame(frame: Any, limits: Limits = Limits()) -> Table:
+    """NaN is a missing value, an ordered categorical or an enum is an ordinal, and a duration counts seconds."""
+    names = [str(name) for name in frame.columns]
+    check_shape(names, len(frame), limits)
+    if isinstance(frame, pl.DataFrame):
+        return Table(dict(zip(names, map(from_polars, frame.get_columns()), strict=True)))
+    columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
+    marks: dict[str, Mark] = {name: "labels" for name, column in columns.items() if column.dtype.name == "category"}
+    return Table({name: _from_pandas(column) for name, column in columns.items()}, Origin(marks=marks))
+
+
+def check_shape(names: Sequence[str], n_rows: int, limits: Limits) -> None:
+    check_width(len(names), limits)
+    check_names(names)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Several columns have the name {listed(repeated)}. Give each its own name.")
+    if not names or not n_rows:
+        raise InputError("The table is empty. It needs at least one row and one column.")
+
+
+def from_polars(series: pl.Series) -> pl.Series:
+    dtype = series.dtype
+    if dtype in (pl.Categorical, pl.Null):
+        return series.cast(pl.String)
+    if isinstance(dtype, pl.Decimal) and dtype.scale:
+        return series.cast(pl.String).cast(pl.Float64)
+    if dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+        narrow = series.cast(pl.Int64, strict=False)
+        return narrow if narrow.null_count() == series.null_count() else series.cast(pl.String)
+    if dtype == pl.Binary:
+        try:
+            return series.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            return series.bin.encode("hex")
+    if dtype in (pl.Date, pl.Datetime):
+        # Python has no dates for such years, so they are kept as text and refused where they are read.
+        in_range = series.cast(pl.Date).to_physical().is_between(*DATE_RANGE).all()
+        return series if in_range else series.to_physical().cast(pl.String) + " (a date out of range)"
+    if dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Enum, pl.Time, pl.Duration):
+        return series
+    return series_of(series.to_list())
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    dtype = column.dtype
+    if dtype.name.startswith(("timestamp[", "duration[")):  # backed by pyarrow
+        return _from_pandas(column.astype(dtype.pyarrow_dtype.to_pandas_dtype()))
+    if dtype.name == "category":
+        codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
+        if not dtype.ordered:
+            return _from_pandas(dtype.categories.to_series()).gather(codes)
+        levels = [cell_text(level) for level in dtype.categories]
+        return pl.Series(levels, dtype=pl.Enum(list(dict.fromkeys(levels)))).gather(codes)
+    zone = getattr(dtype, "tz", None)
+    # A zone without a name, such as a fixed offset, is kept in the cells' text.
+    if name := zone and (getattr(zone, "key", None) or getattr(zone, "zone", None) or (str(zone) == "UTC" and "UTC")):
+        instants = pl.Series(column.dt.tz_convert(None).to_numpy("datetime64[us]")).dt.replace_time_zone("UTC")
+        return from_polars(instants.dt.convert_time_zone(name))
+    if isinstance(dtype, np.dtype) and dtype.kind in "mM":
+        return from_polars(pl.Series(column.to_numpy(f"{dtype.kind}8[us]")))
+    if dtype.kind == "f":
+        narrow = getattr(dtype, "itemsize", 8) <= 4
+        return pl.Series(column.to_numpy(f"f{dtype.itemsize}" if narrow else np.float64, na_value=np.nan))
+    if isinstance(dtype, np.dtype) and dtype.kind in "biu":
+        return pl.Series(column.to_numpy())
+    return series_of([None if absent else cell for cell, absent in zip(column.tolist(), column.isna(), strict=True)])
