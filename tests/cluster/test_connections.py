@@ -40,14 +40,15 @@ def sleep(connection, seconds):
 
 @pytest.mark.system
 def test_a_frozen_server_holds_no_request_start_or_stop_and_loses_no_row(postgres, start_service):
-    service, stopping = services = [start_service(postgres.url, ready=False) for _ in range(2)]
+    url = f"{postgres.url}?connect_timeout=2"
+    service, stopping = services = [start_service(url, ready=False) for _ in range(2)]
     name = fit(service.wait_until_ready())["name"]
     ok(service.client.put(f"/models/{name}/log", json={}))
     for running in services:
         ok(send_predict(running.wait_until_ready(), name, monitor=False))
     paths = ["/models", f"/models/{name}/drift", f"/models/{name}/shadow", f"/models/{name}/predictions"] * 15
     with postgres.frozen(), ThreadPoolExecutor(len(paths)) as callers:
-        starting, answers = start_service(postgres.url, ready=False), callers.map(service.client.get, paths)
+        starting, answers = start_service(url, ready=False), callers.map(service.client.get, paths)
         for running in services:
             ok(send_predict(running, name, [{"x": 1}] * 300, monitor=running is service))
         stopping.process.terminate()
