@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
+    CompoundSelect,
     Connection,
     RowMapping,
     Select,
@@ -111,6 +112,7 @@ def count_logged(connection: Connection, name: str, row_ids: Collection[str]) ->
     indexed = select(log_keys.c.key).where(_of_model(log_keys, name), log_keys.c.is_row_id, log_keys.c.key.in_(row_ids))
     recent = _keys_of(connection, True, log_blocks.c.id.in_(select(unindexed_blocks)))
     key, version_id = recent.selected_columns["key"], recent.selected_columns["version_id"]
+    # Adding nothing keeps the planner from walking all of a version's blocks, in place of the few that wait.
     of_model = (version_id + "").in_(select(versions.c.id).filter_by(name=name))
     recent = recent.with_only_columns(key).where(of_model, key.in_(row_ids))
     return connection.execute(select(func.count()).select_from(union(indexed, recent).subquery())).scalar_one()
@@ -218,7 +220,7 @@ def _as_posted(outcome: dict[str, Any]) -> Any:
     return next(iter(outcome.values())) if len(outcome) == 1 else outcome
 
 
-def _candidates(version_id: str, has_key: ColumnElement[bool]) -> Any:
+def _candidates(version_id: str, has_key: ColumnElement[bool]) -> CompoundSelect[int]:
     """The ids of the version's blocks that have such a key in the index, or are not yet in it."""
     owner = (
         select(log_blocks.c.version_id)
