@@ -1,5 +1,6 @@
 """From a table and a request to a validated model."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -43,6 +44,10 @@ class FitSpec(ScoringSpec, RecipeSpec, DataSpec):
         "column rises. It holds for every row.",
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="The same table, settings and seed give the same model.")
+
+    @property
+    def ordered_columns(self) -> Iterable[str]:
+        return self.monotone
 
 
 class Plan(NamedTuple):

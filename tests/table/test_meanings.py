@@ -155,6 +155,11 @@ def test_values_decide_and_a_name_only_breaks_ties(name, values, effect, kind):
     assert {type_of(name, *drawn(list(values), effect, seed)) for seed in range(5)} == {kind}
 
 
+def test_a_direction_says_that_numbers_are_a_quantity():
+    cells, y = drawn(spread(4000, 8000, 60), "erratic")
+    assert fit_rows(records(x=cells, y=y), monotone={"x": "increasing"}).schema.columns[0].type == "number"
+
+
 def test_a_target_of_codes_is_never_a_number():
     codes = spread(4800, 4880, 12)
     for cells in (codes * 20, list(map(str, codes)) * 20):
@@ -238,6 +243,9 @@ def test_text_that_is_no_label_is_refused(cell, cause):
         fit(table(x=["a", "b", cell] * 3))
     assert cause in encoded(fit(table(x=["a", "b"] * 2)), [cell])[0].faults[0].message
     assert fit(table(x=[1, 2], note=["a", cell]), ignore=["note"]).n_rows == 2
+    assert fit(table(x=[1, 2], key=["a", cell]), validation={"group": "key"}).groups.tolist() == [0, 1]
+    with pytest.raises(InputError, match=cause):
+        fit(table(x=["a", "b"]), columns={"x": {"levels": ["a", "b", cell]}})
 
 
 def test_a_long_class_is_refused():

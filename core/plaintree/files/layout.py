@@ -337,10 +337,10 @@ def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark
     marks: set[DecimalMark] = set()
     size = min(200, max(5, 20_000 // max(1, len(columns))))
     for series in columns:
-        if series.dtype == pl.String:
+        if series.dtype in (pl.String, pl.Binary):
             cells = sample_cells(series, size)
             if any(map(is_number, cells[:5])):
-                marks |= infer_decimal_marks(cells[:3]) or infer_decimal_marks(set(cells))
+                marks |= infer_decimal_marks(cells[:3]) or infer_decimal_marks(cells)
     if marks == {"."} or (marks == {","} and separator != ","):
         return marks.pop()
     # Where the comma is the decimal mark, spreadsheets put something else between the fields.

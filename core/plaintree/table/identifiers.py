@@ -14,7 +14,7 @@ from plaintree.table import names
 from plaintree.table.cells import cell_text, has_fractions, quoted, sample_cells
 from plaintree.table.codes import MANY, Tally
 from plaintree.table.infer import RawColumn
-from plaintree.table.labels import label_key, label_of
+from plaintree.table.labels import label_key
 from plaintree.table.numbers import is_missing
 from plaintree.table.schema import Feature
 
@@ -147,7 +147,7 @@ def _has_fractions(source: RawColumn) -> bool:
 def group_codes(source: RawColumn) -> Ints:
     """Codes from 0. A row without a value is a group of its own."""
     cells, codes = source.distinct
-    keys = [label_key(label_of(cell_text(cell))) for cell in cells]
+    keys = [label_key(cell_text(cell)) for cell in cells]
     seen: dict[str, int] = {}
     is_label = source.type == "category"
     positions = [seen.setdefault(key, len(seen)) if key and (is_label or not is_missing(key)) else -1 for key in keys]

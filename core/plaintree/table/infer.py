@@ -14,6 +14,7 @@ from plaintree.errors import Fault, InputError, Notice
 from plaintree.table import names
 from plaintree.table.cells import (
     Cell,
+    CellError,
     cells_of,
     counted,
     distinct_cells,
@@ -327,9 +328,12 @@ class RawColumn:
     def _stated_levels(self, kind: ColumnType) -> list[str]:
         dtype = self.series.dtype
         enum_levels = dtype.categories.to_list() if isinstance(dtype, pl.Enum) and kind == "ordinal" else []
-        levels = [label_of(level) for level in self.spec.levels or enum_levels]
+        setting = f"columns.{self.name}.levels"
+        try:
+            levels = [label_of(level) for level in self.spec.levels or enum_levels]
+        except CellError as error:
+            raise InputError.about(setting, f"A level of {quoted(self.name)} cannot be used. {error}.") from None
         if "" in levels or len(set(levels)) < len(levels):
-            setting = f"columns.{self.name}.levels"
             raise InputError.about(setting, f"`{setting}` must list each label once, and no empty one.")
         return sorted(levels) if kind == "category" else levels
 

@@ -60,6 +60,9 @@ class _Roles:
             self.specs[name] = own.model_copy(update={"parts": sorted(parts)})
             if not parts or (len(parts) == 1 and name in ignored_parts and not parts & self._parts_of(name)):
                 self.ignored.add(name)
+        for name in filter(None, map(self._headers.find, spec.ordered_columns)):
+            if self.source(name).type == "number":
+                self.specs[name] = self.specs.get(name, ColumnSpec()).model_copy(update={"type": "number"})
         self.weight = self._resolve("weight", spec.weight)
         self.group = self._resolve("validation.group", spec.validation.group)
         self.time = self._resolve("validation.time", spec.validation.time)

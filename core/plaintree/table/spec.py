@@ -1,5 +1,6 @@
 """The user's settings for a table: the target, the features, column types and the validation scheme."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Literal, Self
 
@@ -190,3 +191,8 @@ class DataSpec(BaseModel):
         "Unless given, a right answer costs 0 and a wrong one 1.",
     )
     validation: Validation = Field(default_factory=Validation, description="How rows are held out.")
+
+    @property
+    def ordered_columns(self) -> Iterable[str]:
+        """Those whose numbers the user takes for a quantity, whatever they look like."""
+        return ()
