@@ -73,6 +73,21 @@ def test_the_shortcut_for_plain_numbers_agrees_with_the_reader(decimal):
     assert outcome(encoder.encode(from_records(rows))) == outcome(encoder.encode(rows))
 
 
+@pytest.mark.parametrize("zone", ["UTC", "+05:30", ZONE])
+def test_the_shortcut_for_plain_dates_agrees_with_the_reader(zone):
+    rng = random.Random(0)
+    parts = [
+        ["0000", "0001", "1969", "2023", "2024", "9999"],
+        ["-02-28", "-02-29", "-12-31", "-13-01", "-04-31", "-1-5"],
+        ["", "T23:59:59", " 00:00:00", "T23:59:60", "T24:00:00", "T10:30", "T23:59:59.999999999", " 02:30:00.5"],
+        ["", "", "Z", "+00:00", "+05:30", "-05:30", " "],
+    ]
+    rows = [{"t": "".join(map(rng.choice, parts))} for _ in range(3000)]
+    column = Column(name="t", type="datetime", parts=("hour", "date"), time_zone=zone)
+    encoder = Encoder(Schema(columns=(column,), target=SCHEMA.target), [0, 1])
+    assert outcome(encoder.encode(from_records(rows))) == outcome(encoder.encode(rows))
+
+
 def test_date_parts_agree_with_the_calendar():
     moments = instants(random.Random(0), 500)
     local = [moment.astimezone(ZoneInfo(ZONE)) for moment in moments]

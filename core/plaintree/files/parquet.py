@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 
 from plaintree.errors import InputError, Notice
 from plaintree.table.cells import quoted
-from plaintree.table.frames import check_shape, from_polars
+from plaintree.table.frames import check_shape, from_polars, in_zone
 from plaintree.table.limits import Limits, check_bytes
-from plaintree.table.schema import OFFSET, zone_of
 from plaintree.table.table import Mark, Origin, Table
 
 _BATCH_ROWS = 2048
@@ -83,11 +82,9 @@ def _series(field: Any, chunks: Any) -> pl.Series | None:
         if not kind.ordered or values is None or values.dtype != pl.String:
             return values
         return values.cast(pl.Enum(pl.Series(chunks.unify_dictionaries().chunk(0).dictionary).drop_nulls()))
-    if pa.types.is_timestamp(kind) and kind.tz and OFFSET.fullmatch(kind.tz):
-        # Polars has no zones for offsets, so the cells' text keeps this one.
-        local = pl.Series(chunks.cast(pa.timestamp(kind.unit))) + zone_of(kind.tz).utcoffset(None)
-        return local.dt.strftime(f"%Y-%m-%dT%H:%M:%S%.f{kind.tz}")
     try:
+        if pa.types.is_timestamp(kind) and kind.tz:
+            return in_zone(pl.Series(chunks.cast(pa.timestamp(kind.unit))).rechunk(), kind.tz)
         if pa.types.is_decimal(kind) and kind.bit_width > 128:
             chunks = chunks.cast(pa.string())
         return from_polars(pl.Series(chunks).rechunk())

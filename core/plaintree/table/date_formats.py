@@ -12,6 +12,7 @@ from plaintree.errors import InputError
 from plaintree.table import names
 from plaintree.table.cells import only_texts, quoted, sample_cells
 from plaintree.table.dates import parse_date
+from plaintree.table.schema import offset_name
 
 _ENDING = r"(?i):\d\d(?:[.,]\d+)?\s*(?:[ap]\.?m\.?)?\s*((?:z|utc|gmt)?(?:[-+][\d:]+)?)\s*$"
 _NEAR_FUTURE, _FAR_FUTURE, _LONGEST_LIFE = 15, 50, 110
@@ -21,15 +22,11 @@ def zones_in(series: pl.Series) -> set[str]:
     """The column's own zone, or else the offsets in its text. No offset at all is `UTC`."""
     if zone := getattr(series.dtype, "time_zone", None):
         whole_hours = re.fullmatch(r"Etc/GMT([-+]\d+)", zone)  # Polars' name for an offset, with the other sign.
-        return {_offset_name(-3600 * int(whole_hours[1])) if whole_hours else zone}
+        return {offset_name(-3600 * int(whole_hours[1])) if whole_hours else zone}
     endings = only_texts(series).str.extract(_ENDING).drop_nulls().unique().head(100)
     dates = (parse_date(f"2000-01-01 00:00 {ending}") for ending in endings if ending)
     offsets = (parsed.by_order[None].utcoffset() for parsed in dates if parsed)
-    return {_offset_name(int(offset.total_seconds())) for offset in offsets if offset is not None}
-
-
-def _offset_name(seconds: int) -> str:
-    return f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}" if seconds else "UTC"
+    return {offset_name(int(offset.total_seconds())) for offset in offsets if offset is not None}
 
 
 def last_year_of_short_dates(name: str, series: pl.Series) -> int | None:

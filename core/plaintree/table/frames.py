@@ -10,7 +10,7 @@ import polars as pl
 from plaintree.errors import InputError
 from plaintree.table.cells import cell_text, check_names, listed, series_of
 from plaintree.table.limits import Limits, check_width
-from plaintree.table.schema import DATE_RANGE
+from plaintree.table.schema import DATE_RANGE, OFFSET, offset_name, zone_of
 from plaintree.table.table import Mark, Origin, Table
 
 
@@ -57,6 +57,13 @@ def from_polars(series: pl.Series) -> pl.Series:
     return series_of(series.to_list())
 
 
+def in_zone(instants: pl.Series, zone: str) -> pl.Series:
+    """`instants` are in UTC, but do not say so. Polars has no zones for offsets, so the cells' text keeps one."""
+    if OFFSET.fullmatch(zone):
+        return (instants + zone_of(zone).utcoffset(None)).dt.strftime(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
+    return from_polars(instants.dt.replace_time_zone("UTC").dt.convert_time_zone(zone))
+
+
 def _from_pandas(column: Any) -> pl.Series:
     dtype = column.dtype
     if dtype.name.startswith(("timestamp[", "duration[")):  # backed by pyarrow
@@ -67,11 +74,11 @@ def _from_pandas(column: Any) -> pl.Series:
             return _from_pandas(dtype.categories.to_series()).gather(codes)
         levels = [cell_text(level) for level in dtype.categories]
         return pl.Series(levels, dtype=pl.Enum(list(dict.fromkeys(levels)))).gather(codes)
-    zone = getattr(dtype, "tz", None)
-    # A zone without a name, such as a fixed offset, is kept in the cells' text.
-    if name := zone and (getattr(zone, "key", None) or getattr(zone, "zone", None) or (str(zone) == "UTC" and "UTC")):
-        instants = pl.Series(column.dt.tz_convert(None).to_numpy("datetime64[us]")).dt.replace_time_zone("UTC")
-        return from_polars(instants.dt.convert_time_zone(name))
+    if zone := getattr(dtype, "tz", None):
+        name, offset = getattr(zone, "key", None) or getattr(zone, "zone", None), zone.utcoffset(None)
+        if name or offset is not None:  # Any other zone is kept as each cell's offset.
+            instants = pl.Series(column.dt.tz_convert(None).to_numpy("datetime64[us]"))
+            return in_zone(instants, name or offset_name(int(offset.total_seconds())))
     if isinstance(dtype, np.dtype) and dtype.kind in "mM":
         return from_polars(pl.Series(column.to_numpy(f"{dtype.kind}8[us]")))
     if dtype.kind == "f":

@@ -1,6 +1,7 @@
 """Applies a column's reader to a whole column: once to each distinct cell, with a shortcut for plain values."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +18,10 @@ from plaintree.table.labels import LabelReader, read_flag
 from plaintree.table.numbers import NumberReader
 from plaintree.table.schema import OFFSET, Column
 from plaintree.table.table import Table
+
+_CLOCK = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,9})?"
+_FEW_DATES = 200
+"""Up to here reading each is quicker than starting a polars query."""
 
 
 class FlagReader:
@@ -132,8 +137,23 @@ def plain_numbers(series: pl.Series, reader: NumberReader) -> tuple[Floats, Ints
     return values, np.flatnonzero(irregular)
 
 
+def plain_dates(series: pl.Series, reader: DateReader) -> tuple[Floats, Ints]:
+    """The same for ISO 8601 text that is in the reader's zone already."""
+    zone = reader.time_zone
+    ending = r"Z|\+00:00" if zone == "UTC" else re.escape(zone) if OFFSET.fullmatch(zone) else ""
+    text = pl.first()
+    is_plain = text.str.contains(rf"^[1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}(?:{_CLOCK}(?:{ending})?)?$")
+    local = text.str.head(10) + "T" + (text.str.slice(11, 8) + "00:00:00").str.head(8)
+    moments = pl.when(is_plain).then(local).str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="ms", strict=False)
+    values = series.to_frame("text").select(moments.dt.epoch("s").cast(pl.Float64)).to_series().to_numpy()
+    return values, np.flatnonzero(np.isnan(values) & series.is_not_null().to_numpy())
+
+
 def read_numbers(series: pl.Series, reader: NumberReader, plain: tuple[Floats, Ints] | None = None) -> Reading:
-    values, irregular = plain or plain_numbers(series, reader)
+    return _read_rest(series, reader, *(plain or plain_numbers(series, reader)))
+
+
+def _read_rest(series: pl.Series, reader: Reader, values: Floats, irregular: Ints) -> Reading:
     if not len(irregular):
         return Reading(values)
     rest = read_cells(reader.read, *distinct_cells(series.gather(irregular)))
@@ -146,18 +166,21 @@ def read_series(series: pl.Series, reader: Reader) -> Reading:
     if isinstance(reader, NumberReader):
         return read_numbers(series, reader)
     if isinstance(reader, DateReader) and not reader.missing_days and (reader.time_zone == "UTC" or not reader.in_utc):
+        if series.dtype == pl.String and len(series) > _FEW_DATES:
+            return _read_rest(series, reader, *plain_dates(series, reader))
         if series.dtype == pl.Date:
             return Reading(series.to_physical().cast(pl.Float64).to_numpy() * DAY)
-        # Polars has no zones for offsets, and would not say which times it moved.
-        needs_cells = OFFSET.fullmatch(reader.time_zone) or reader.doubts_offsets
-        if isinstance(dtype := series.dtype, pl.Datetime) and not (
-            dtype.time_zone and needs_cells and (dtype.time_zone, reader.time_zone) != ("UTC", "UTC")
-        ):
+        if isinstance(dtype := series.dtype, pl.Datetime) and _can_convert(dtype.time_zone, reader):
             if dtype.time_zone:
                 series = series.dt.convert_time_zone(reader.time_zone).dt.replace_time_zone(None)
             per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[dtype.time_unit]
             return Reading((series.to_physical() // per_second).cast(pl.Float64).to_numpy())
     return read_cells(reader.read, *distinct_cells(series))
+
+
+def _can_convert(zone: str | None, reader: DateReader) -> bool:
+    """Polars has no zones for offsets, and would not say which times it moved."""
+    return zone in (None, reader.time_zone) or not (OFFSET.fullmatch(reader.time_zone) or reader.doubts_offsets)
 
 
 def feature_values(column: Column, position: int, values: Floats) -> Floats:

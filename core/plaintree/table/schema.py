@@ -22,6 +22,10 @@ def zone_of(name: str) -> tzinfo:
     return (datetime.strptime(name, "%z").tzinfo if OFFSET.fullmatch(name) else None) or ZoneInfo(name)
 
 
+def offset_name(seconds: int) -> str:
+    return f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}" if seconds else "UTC"
+
+
 def _known_zone(name: str) -> str:
     try:
         zone_of(name)
