@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -168,17 +168,14 @@ def postgres(folder):
 
 @contextmanager
 def frozen(first):
-    first.suspend()
-    processes = [first, *first.children()]
-    try:
-        for process in processes:
+    with ExitStack() as stack:
+        first.suspend()  # before its children are listed, so that it starts no more
+        stack.callback(first.resume)
+        for child in first.children():
             with suppress(psutil.NoSuchProcess):
-                process.suspend()
+                child.suspend()
+                stack.callback(child.resume)
         yield
-    finally:
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.resume()
 
 
 def fit_models(client):

@@ -6,6 +6,7 @@ import json
 import random
 import resource
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
@@ -211,6 +212,21 @@ def test_a_client_that_stalls_is_given_up(own):
         eventually(lambda: all(not each.raddr or each.raddr.port != port for each in serving.net_connections("tcp")))
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             answer.read()
+
+
+def test_a_slow_upload_and_a_connection_that_rests_are_no_stalls(own):
+    with request_under_way(own, b"{", 2, "/nowhere") as resting:
+        assert resting.getresponse().read()
+        resting.send(b"}")  # after its answer
+
+        def slowly():
+            for piece in [padded(0), *[b" " * 4096] * 10]:
+                yield piece
+                time.sleep(0.25)
+
+        ok(own.client.post("/predict", content=slowly()))
+        resting.request("GET", "/health")
+        assert resting.getresponse().status == 200
 
 
 def test_endless_headers_and_fields_are_refused(own):

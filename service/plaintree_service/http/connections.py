@@ -25,7 +25,7 @@ class LimitedProtocol(HttpToolsProtocol):
         HttpToolsProtocol.data_received(self, data)
         if (cycle := self.cycle) and cycle.scope is self.scope:  # the head is whole
             self._head_bytes = None
-            if not cycle.more_body:
+            if not cycle.more_body or cycle.response_complete:
                 if self._upload_timer:
                     self._upload_timer.cancel()
                     self._upload_timer = None
@@ -59,9 +59,11 @@ class LimitedProtocol(HttpToolsProtocol):
         self._received, self._upload_timer = 0, self.loop.call_later(self.stall_seconds, self._check_upload)
 
     def _check_upload(self) -> None:
-        # Then it is the client that waits for the service.
-        is_held_back = self.flow.read_paused or (self.cycle and self.cycle.waiting_for_100_continue)
-        if is_held_back or self._received >= _MIN_BYTES_PER_SECOND * self.stall_seconds:
+        enough = int(_MIN_BYTES_PER_SECOND * self.stall_seconds) + 1
+        if self.flow.read_paused or (self.cycle and self.cycle.waiting_for_100_continue):
+            self._watch_upload()
+            self._received = enough  # The service holds the client back, perhaps for most of the next span too.
+        elif self._received >= enough:
             self._watch_upload()
         else:
             self._refuse(ApiError(408, f"The request stalled for {self.stall_seconds:g} seconds. Send it again."))

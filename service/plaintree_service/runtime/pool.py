@@ -87,6 +87,7 @@ class Child:
             self.process = context.Process(target=serve_tasks, args=(child_socket, warm_up), daemon=True)
             self.process.start()
         self.channel, self._usage = Channel(parent_socket), psutil.Process(self.process.pid)
+        self.checked_at = 0.0
         if niceness and hasattr(os, "nice"):
             self._usage.nice(min(19, os.nice(0) + niceness))
 
@@ -196,9 +197,11 @@ class ProcessPool:
         future = asyncio.get_running_loop().run_in_executor(self._threads, receive)
         try:
             while not future.done():
-                if time.monotonic() > deadline:
+                if (now := time.monotonic()) > deadline:
                     raise self._limits.out_of_time()
-                self._check_memory(child)
+                if now > child.checked_at + _CHECK_SECONDS / 2:  # not for each message of a stream of quick tasks
+                    child.checked_at = now
+                    self._check_memory(child)
                 await asyncio.wait([future], timeout=_CHECK_SECONDS)
             return future.result()
         finally:
