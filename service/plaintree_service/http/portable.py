@@ -101,7 +101,7 @@ def _as_variant(schema: Schema, schemas: dict[str, Schema]) -> Schema:
     match schema:
         case {"additionalProperties": {"$ref": element} | {"type": element}}:
             return _define(f"{element.rpartition('/')[2].title()}Map", schema | {"allOf": [schema]}, schemas)
-        case {"items": {"type": "string"} as text}:
+        case {"items": {"type": "string"} as text}:  # A union of only `text` would be taken for a string again.
             return schema | {"items": _define("Text", {"anyOf": [text, text | {"minLength": 0}]}, schemas)}
         case {"format": "date"}:
             return {"type": "string"}
