@@ -158,6 +158,29 @@ def test_parquet_keeps_keys_orders_and_the_columns_that_can_be_used():
     assert [notice.message.split()[0] for notice in data.notices] == ["'quarter'", "'position'", "'tags'"]
 
 
+def test_parquet_keeps_long_decimals_and_far_dates():
+    far = pa.array([datetime(9999, 12, 31), datetime(2024, 1, 31)])
+    table = parquet(
+        pa.table(
+            {
+                "key": pa.array([238471920384756101, 100], pa.decimal128(38, 10)),
+                "day": pa.array([2**31 - 1, 19753], pa.date32()),
+                "amount": pa.array([Decimal("0.10"), Decimal("100.00")]),
+            }
+        )
+    )
+    assert list(table.head(2)[1].values()) == ["100", "2024-01-31", 100]
+    assert list(table.head(2)[0].values()) == ["238471920384756101", "a date beyond the years 1 to 9999", 0.1]
+    spark = written(lambda file: pq.write_table(pa.table({"at": far}), file, use_deprecated_int96_timestamps=True))
+    assert read_file(spark).head(1) == [{"at": "9999-12-31T00:00:00"}]
+
+
+def test_the_index_of_joined_frames_is_no_feature():
+    frame = pd.concat([pd.DataFrame({"x": [0.5, 1.5] * 10, "y": ["a", "b"] * 10})] * 5)
+    data = prepare(read_file(frame.to_csv().encode()), DataSpec(target="y"))
+    assert [column.name for column in data.schema.columns] == ["x"]
+
+
 def test_an_enum_keeps_its_order_through_parquet():
     frame = pl.DataFrame({"size": pl.Series(["L", "S"], dtype=pl.Enum(["S", "M", "L"]))})
     assert read_file(written(frame.write_parquet)).columns["size"].dtype == frame["size"].dtype
@@ -173,10 +196,18 @@ def with_format(values, code):
 
 
 @pytest.mark.parametrize(
-    ("code", "cells"), [("0%", ["7%", "95%"]), ("0.0%;[Red]-0.0%", ["7%", "95%"]), ('0.00"%"', [0.07, 0.95])]
+    ("code", "numbers", "cells"),
+    [
+        ("0%", [0.07, 0.95], ["7%", "95%"]),
+        ("0.0%;[Red]-0.0%", [0.07, 0.95], ["7%", "95%"]),
+        ('0.00"%"', [0.07, 0.95], [0.07, 0.95]),
+        ("00000;@", [501, 90210], ["00501", "90210"]),
+        ("000.0", [38.9, 8.45], ["038.9", 8.45]),
+        ("00000\\-0000", [5011234, 902101234], ["00501-1234", "90210-1234"]),
+    ],
 )
-def test_a_sheets_percentages_are_read_as_they_are_shown(code, cells):
-    assert [row["x"] for row in read_file(with_format([0.07, 0.95], code)).head(2)] == cells
+def test_a_sheets_numbers_are_read_as_they_are_shown(code, numbers, cells):
+    assert [row["x"] for row in read_file(with_format(numbers, code)).head(2)] == cells
 
 
 def test_a_percentage_is_a_fraction_only_where_training_had_fractions(tmp_path):

@@ -191,7 +191,13 @@ def test_saving_loses_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("last", "is_data"),
-    [("Mean Machine Ltd,30,", True), ("Total Energies,30,", True), ("Total:,30,", False), ("Mean load,413.08,", False)],
+    [
+        ("Mean Machine Ltd,30,", True),
+        ("Total Energies,30,", True),
+        ("Total,30,", True),
+        ("Total:,1300,", False),
+        ("Mean load,413.08,", False),
+    ],
 )
 def test_a_last_row_is_not_taken_for_totals_by_its_first_word_alone(last, is_data):
     table = read_file((CLEAN + last).encode())

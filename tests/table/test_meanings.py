@@ -55,6 +55,11 @@ def test_otherwise_a_mark_that_may_be_a_word_is_a_label(cells, other, is_label):
     assert (cells[0] in fit(table(x=cells, z=other)).schema.columns[0].levels) == is_label
 
 
+def test_na_is_a_class_only_among_codes():
+    assert fit(table(x=[1, 2, 3], y=["fraud", "legit", "NA"])).schema.target.classes == (("fraud", "legit"),)
+    assert fit(table(x=[1, 2], y=["EU", "NA"])).schema.target.classes == (("EU", "NA"),)
+
+
 def test_stated_levels_keep_a_mark():
     data = fit(table(x=["NA", "NO"], n=["NA", 1]), columns={"x": {"type": "category", "levels": ["NA", "NO"]}})
     assert data.x[:, 0].tolist() == [0, 1]
@@ -65,14 +70,27 @@ def test_points_that_may_group_thousands_are_refused(separator):
     def file(*cells):
         return read_file("".join(f"{a}{separator}{b}\n" for a, b in zip(["n", *cells], "yabab", strict=False)).encode())
 
-    with pytest.raises(InputError, match=r"'5.000' may have.*`columns.n.decimal`"):
-        fit(file("950", "5.000"))
+    for cells in (["950", "5.000"], ["950", "5.000", "1200"], ["950", "5.125"]):
+        with pytest.raises(InputError, match=r"'5.\d+' may have.*`columns.n.decimal`"):
+            fit(file(*cells))
     assert fit(file("950", "5.000"), columns={"n": {"decimal": ","}}).x[:, 0].tolist() == [950, 5000]
     assert fit(file("950", "5.125", "0.5")).x[:, 0].tolist() == [950, 5.125, 0.5]
 
 
-def test_a_fraction_among_percentages_is_refused():
-    with pytest.raises(InputError, match="may be a fraction"):
+def test_eighths_in_a_comma_separated_file_are_decimals():
+    assert fit(read_file(b"rate,y\n3,a\n3.125,b\n")).x[:, 0].tolist() == [3, 3.125]
+
+
+def test_infinity_among_whole_numbers_is_named():
+    with pytest.raises(InputError, match="Row 108: Expected a number, not 'inf'"):
+        fit(table(x=[*map(str, range(12))] * 9 + ["inf"]))
+
+
+def test_a_unit_that_may_be_a_factor_is_refused_beside_bare_numbers():
+    for word in (" million", " k", "m"):
+        with pytest.raises(InputError, match="Write them in one way"):
+            fit(table(x=[cell for n in range(20) for cell in (f"{n}.5{word}", f"78{n}000")]))
+    with pytest.raises(InputError, match=r"with '%', and others such as 0\.5"):
         fit(table(x=["95%", "0.5", "10%"]))
     assert fit(table(x=["95%", "0", "10"])).x[:, 0].tolist() == [95, 0, 10]
 
@@ -82,6 +100,9 @@ def test_a_fraction_among_percentages_is_refused():
     [
         ["038.9", "008.45", "250.0", "250.00"],
         ["345.1", "345.10", "714.3"],
+        ["250.0", "250.00", "401.9"],
+        ["345.1", "345.10", *(f"{n}.{n % 7 + 1}" for n in range(400, 900, 11))],
+        [f"{year} Q{quarter}" for year in range(1990, 1999) for quarter in (1, 2)],
         ["238471920384756101", "238471920384756102"],
         ["01", "1", "10"],
         [*map(str, range(12)), "12+"],
@@ -96,6 +117,7 @@ def test_labels_that_look_like_numbers_stay_apart(codes):
 
 def test_a_code_that_lost_its_zeros_is_still_known():
     assert read(fit(table(x=["02134", "90210"] * 3)), [2134, "2134", 90210.0]) == [0, 0, 1]
+    assert read(fit(table(zip=[2134, 10001, 90210] * 3)), ["02134"], "zip") == [1]
 
 
 def test_long_classes_keep_their_digits_or_are_refused():
@@ -139,9 +161,10 @@ def spread(low, high, count, seed=0):
         ("x", spread(10**9, 2 * 10**9, 40), None, None),
         ("x", [f"PRV{n}" for n in spread(51000, 58000, 40)], "erratic", None),
         ("x", spread(10**6, 9 * 10**6, 40), "gradual", "number"),
-        ("Reynolds number", spread(100, 90_000, 5000), None, "number"),
-        ("Reynolds number", spread(10_000, 90_000, 5000), "gradual", "number"),
-        ("atomic number", range(1, 93), "gradual", "number"),
+        ("Weber number", spread(100, 90_000, 5000), None, "number"),
+        ("Weber number", spread(10_000, 90_000, 5000), "gradual", "number"),
+        ("passenger number", range(1, 93), "gradual", "number"),
+        ("MCC_CD", spread(4000, 8000, 60), None, "category"),
         ("lines of code", spread(10, 30_000, 5000), None, "number"),
         ("lifetime_value", spread(33_000, 54_000, 5000), "gradual", "number"),
         ("wagon number", spread(10_000, 90_000, 5000), None, None),
@@ -162,7 +185,7 @@ def test_a_direction_says_that_numbers_are_a_quantity():
 
 def test_a_target_of_codes_is_never_a_number():
     codes = spread(4800, 4880, 12)
-    for cells in (codes * 20, list(map(str, codes)) * 20):
+    for cells in (codes * 20, list(map(str, codes)) * 20, [5, 12, 14, 41, 43, 51, 54, 55, 57, 61, 62, 91] * 20):
         with pytest.raises(InputError, match="Set `task`"):
             fit(table(x=list(range(240)), y=cells))
     assert fit(table(x=list(range(240)), mcc=codes * 20), "mcc").schema.target.classes == (tuple(sorted(codes)),)
@@ -175,6 +198,7 @@ def test_a_target_of_codes_is_never_a_number():
         (["00:45:00", "0:00:07.5", "01:02:03"], [2700, 7.5, 3723]),
         (["12:00:00", "100:00:01", "-13:00:00"], [43200, 360001, -46800]),
         (["1 days 12:00:00", "-1 days +23:00:00", "2 days, 9:00:00"], [129600, -3600, 205200]),
+        (["2 days", "2 days 01:00:00", "03:00:00"], [172800, 176400, 10800]),
         (["59:30", "1:02:03", "0:45"], [3570, 3723, 45]),
         (["45:30", "3:15", "12:00"], [45.5, 3.25, 12]),
         (["08:30", "9:15 AM", "17:45:00"], [8.5, 9.25, 17.75]),
@@ -183,6 +207,16 @@ def test_a_target_of_codes_is_never_a_number():
 def test_times_keep_their_minutes(cells, values):
     data = fit(table(x=cells))
     assert data.x[:, 0].tolist() == read(data, cells) == values
+
+
+def test_a_duration_counts_hours_where_training_had_two_parts():
+    data = fit(table(x=["45:30", "3:15"]))
+    assert Encoder(data.schema, [0]).encode(table(x=[timedelta(minutes=150)])).x.tolist() == [[2.5]]
+
+
+def test_dates_that_start_with_two_digits_of_the_year_are_refused():
+    with pytest.raises(InputError, match="start with the year"):
+        fit(table(x=[(date(2024, 1, 1) + timedelta(days)).strftime("%y/%m/%d") for days in range(365)]))
 
 
 NOW = date.today().year
@@ -194,6 +228,7 @@ NOW = date.today().year
         ("x", 1940, 2004),
         ("x", NOW - 5, NOW + 3),
         ("date_of_birth", NOW - 97, NOW),
+        ("employment_end", NOW - 62, NOW - 52),
         ("dob", NOW - 95, NOW - 70),
         ("maturity", NOW - 2, NOW + 30),
     ],

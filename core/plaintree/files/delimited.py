@@ -145,6 +145,8 @@ class _Piece:
                 f"each, with quotes around any that contains {quoted(self._separator)}, or set `read.separator` or "
                 "`read.header_row`."
             )
+            if len(row) == width + 1 and not position:
+                self._malformed[position] += " If each row starts with its own name, give that column a name too."
         return (row + [""] * width)[:width]
 
     def _flush(self) -> None:

@@ -312,24 +312,33 @@ def _is_total_label(row: Row) -> re.Match[str] | None:
 
 
 def _is_total(row: Row, columns: Sequence[pl.Series], above: Ints, is_part: bool) -> bool:
-    """A row headed like `Total 2024` that sums up a column, or headed just `Total` with gaps where no other row has."""
+    """A row headed like `Total 2024` whose numbers mostly sum up their columns, or are their means.
+
+    Under just `Total`, a number above all the others will do, with a gap where no other row has one.
+    """
     if not (heading := _is_total_label(row)):
         return False
     filled = [(cell, series) for cell, series in zip(row, columns, strict=True) if not is_blank(cell)][1:]
     if not all(is_number(cell) or cell == UNCALCULATED for cell, _ in filled):
         return False
-    is_mean, is_bare = heading[0].startswith(("average", "mean")), not heading[1].strip(" :.")
+    is_bare, n_matches, is_beyond = not heading[1].strip(" :."), 0, not filled
     for cell, series in filled:
+        matches = is_bare and cell == UNCALCULATED
         for reader in (NumberReader(".", thousands=True), NumberReader(",", thousands=True)):
             stated = read_numbers(series_of([cell]), reader).values[0]
             values = read_numbers(series.gather(above), reader).values
-            total, count = np.nansum(values), np.count_nonzero(~np.isnan(values))
-            is_sum = stated and math.isclose(stated * count if is_mean else stated, total, rel_tol=1e-3)
+            if len(values := values[~np.isnan(values)]) < 2:
+                continue
+            is_sum = math.isclose(stated, values.sum(), rel_tol=1e-3) and (is_bare or stated > values.max())
+            is_mean = len(values) > 2 and np.ptp(values) > 0 and math.isclose(stated, values.mean(), rel_tol=1e-3)
             # Of a file in pieces, only the last rows are at hand.
-            if is_sum or (is_bare and (cell == UNCALCULATED or (is_part and stated > total > 0))):
-                return True
+            matches |= bool(stated and (is_sum or is_mean or (is_bare and is_part and stated > values.sum() > 0)))
+            is_beyond |= bool(stated > values.max())
+        n_matches += matches
+    if n_matches and n_matches >= len(filled) / 2 + (not is_bare) / 2:
+        return True
     gaps = (series.gather(above) for cell, series in zip(row, columns, strict=True) if is_blank(cell))
-    return is_bare and any(not _blank(series).any() for series in gaps)
+    return is_bare and is_beyond and any(not _blank(series).any() for series in gaps)
 
 
 def _decimal(columns: Sequence[pl.Series], separator: str | None) -> DecimalMark | Literal["doubtful"] | None:

@@ -15,6 +15,7 @@ from plaintree.table.frames import check_shape, from_polars, in_zone
 from plaintree.table.limits import Limits, check_bytes
 from plaintree.table.table import Mark, Origin, Table
 
+_EXTENSION = b"ARROW:extension:name"
 _BATCH_ROWS = 2048
 """Few, since a text that is stored once may unpack in every row."""
 
@@ -22,8 +23,10 @@ _BATCH_ROWS = 2048
 def read_parquet(source: Path | bytes, limits: Limits, piece_bytes: int | None = None) -> Iterator[Table]:
     """The whole table, or pieces of about `piece_bytes`."""
     try:
-        with pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source) as file:
-            schema, n_rows = file.schema_arrow, file.metadata.num_rows
+        stream = pa.BufferReader(source) if isinstance(source, bytes) else source
+        # As nanoseconds, Spark's timestamps would wrap around before 1677 and after 2262.
+        with pq.ParquetFile(stream, coerce_int96_timestamp_unit="us") as file:
+            schema, n_rows = _schema(file), file.metadata.num_rows
             check_shape(schema.names, n_rows, limits)
             # Run-length encoding hides the size, so it is estimated from the row count before any row is read.
             check_bytes(n_rows * (row_bytes := sum(map(_least_bytes, schema.types))), limits)
@@ -45,6 +48,13 @@ def read_parquet(source: Path | bytes, limits: Limits, piece_bytes: int | None =
         raise InputError("The Parquet file is damaged, encrypted or cut short. Write or send it again.") from None
 
 
+def _schema(file: Any) -> Any:
+    """Arrow has no type for Parquet's intervals, and would pass them as bytes."""
+    intervals = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
+    fields = [f.with_metadata({_EXTENSION: "interval"}) if f.name in intervals else f for f in file.schema_arrow]
+    return pa.schema(fields, file.schema_arrow.metadata)
+
+
 def _least_bytes(kind: Any) -> int:
     """As in a CSV file, no cell takes less than 2."""
     return max(2, kind.bit_width // 8) if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else 2
@@ -59,7 +69,8 @@ def _table(schema: Any, batches: Sequence[Any]) -> Table:
     for position, field in enumerate(schema):
         chunks = pa.chunked_array([batch.column(position) for batch in batches])
         if (series := _series(field, chunks)) is None:
-            message = f"{quoted(field.name)} is left out: its type, {quoted(str(field.type))}, cannot be used."
+            kind = (field.metadata or {}).get(_EXTENSION, b"").decode(errors="replace") or str(field.type)
+            message = f"{quoted(field.name)} is left out: its type, {quoted(kind)}, cannot be used."
             notices.append(Notice(code="unusable_column", message=message))
         else:
             columns[field.name] = series
@@ -70,7 +81,7 @@ def _table(schema: Any, batches: Sequence[Any]) -> Table:
 
 def _series(field: Any, chunks: Any) -> pl.Series | None:
     kind = field.type
-    extension = getattr(kind, "extension_name", None) or (field.metadata or {}).get(b"ARROW:extension:name")
+    extension = getattr(kind, "extension_name", None) or (field.metadata or {}).get(_EXTENSION)
     if extension and isinstance(kind, pa.BaseExtensionType):
         chunks = pa.chunked_array([chunk.storage for chunk in chunks.chunks], kind.storage_type)
     if extension == "arrow.uuid":
@@ -98,8 +109,11 @@ def _marks(schema: Any) -> dict[str, Mark]:
     """What pandas notes about its columns, as far as that can be read."""
     try:
         noted = json.loads((schema.metadata or {})[b"pandas"])
-        labels = [column["field_name"] for column in noted["columns"] if column["pandas_type"] == "categorical"]
-        index = [name for name in noted["index_columns"] if isinstance(name, str)]
-        return {**dict.fromkeys(map(str, labels), "labels"), **dict.fromkeys(index, "index")}
-    except (LookupError, TypeError, ValueError, RecursionError):
+        marks: dict[str, Mark] = {
+            str(column["field_name"]): "ordered" if (column.get("metadata") or {}).get("ordered") else "labels"
+            for column in noted["columns"]
+            if column["pandas_type"] == "categorical"
+        }
+        return marks | dict.fromkeys([name for name in noted["index_columns"] if isinstance(name, str)], "index")
+    except (LookupError, AttributeError, TypeError, ValueError, RecursionError):
         return {}

@@ -42,7 +42,8 @@ def read_workbook(archive: zipfile.ZipFile, options: ReadOptions, limits: Limits
         copy, hidden = _checked_copy(parts, limits)
         sheet = _choose_sheet(CalamineWorkbook.from_filelike(copy), options.sheet, expected.file.sheet)
         grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
-        marks = _as_shown(grid, hidden[_part_of(sheet.name, parts)], b"fullCalcOnLoad" in parts["xl/workbook.xml"])
+        awaits_calculation = re.search(rb"fullCalcOnLoad=.(?:1|true)", parts["xl/workbook.xml"]) is not None
+        marks = _as_shown(grid, hidden[_part_of(sheet.name, parts)], awaits_calculation)
     except InputError:
         raise
     except (CalamineError, expat.ExpatError, ElementTree.ParseError, ValueError, LookupError, OverflowError):
@@ -66,23 +67,32 @@ def _as_shown(grid: list[list[Cell]], hidden: _Hidden, awaits_calculation: bool)
         cells += [None] * (width - len(cells))
     # Libraries that cannot calculate store nothing or 0, and ask the spreadsheet to do it on opening.
     for column, stored in hidden.formulas.items():
-        are_stand_ins = awaits_calculation and all(grid[row][column] in (None, 0) or not stored[row] for row in stored)
-        for row in (row for row, has_value in stored.items() if are_stand_ins or not has_value):
-            grid[row][column] = UNCALCULATED
+        for row, has_value in stored.items():
+            if not has_value or (awaits_calculation and grid[row][column] == 0):
+                grid[row][column] = UNCALCULATED
     marks: dict[int, Mark] = {}
     for column, formats in hidden.formats.items():
-        rows = range(min(formats), len(grid)) if column < width else ()
-        numbers = [row for row in rows if type(grid[row][column]) in (int, float)]
-        # A cell that lacks its column's format holds the same kind of number: 0.5 among percentages is 50%.
-        if sum(formats.get(row) == _PERCENT for row in numbers) >= len(numbers) / 2:
+        if _PERCENT in formats.values():
             marks[column] = "percent"
-        for row in numbers:
-            number, zeros = grid[row][column], formats.get(row, _PERCENT)
-            if column in marks:
+        for row in range(min(formats), len(grid)) if column < width else ():
+            if type(number := grid[row][column]) not in (int, float):
+                continue
+            # A fraction that lacks its column's format is of the same kind: 0.5 among percentages is 50%.
+            if formats.get(row) == _PERCENT or (column in marks and row not in formats and abs(number) < 1):
                 grid[row][column] = f"{shift_point(number, 2):f}%"
-            elif zeros != _PERCENT and number >= 0 and number == int(number):
-                grid[row][column] = str(int(number)).zfill(len(zeros))
+            elif row in formats:
+                grid[row][column] = _padded(number, formats[row])
     return marks
+
+
+def _padded(number: float, zeros: str) -> Cell:
+    """As a format such as `00000-0000` or `000.0` shows it, unless that would lose a digit."""
+    places = len(zeros.partition(".")[2])
+    digits = f"{number:0{len(zeros.replace('-', ''))}.{places}f}"
+    if number < 0 or float(digits) != number or ("-" in zeros and len(digits) > zeros.count("0")):
+        return number
+    rest = iter(digits)
+    return "".join(sign if sign == "-" else next(rest) for sign in zeros) if "-" in zeros else digits
 
 
 def _cell(cell: Cell) -> Cell:
@@ -130,7 +140,7 @@ def _part_of(sheet: str, parts: dict[str, bytes]) -> str:
 
 
 def _number_formats(styles: bytes | None) -> dict[str, str]:
-    """By a style's position: `_PERCENT`, or the zeros that pad a whole number."""
+    """By a style's position: `_PERCENT`, or the zeros that pad a number."""
     root = ElementTree.fromstring(styles or b"<styleSheet/>")
     own = {element.get("numFmtId"): element.get("formatCode", "") for element in root.iterfind("{*}numFmts/{*}numFmt")}
     formats, codes = {}, _BUILT_IN_FORMATS | own
@@ -138,8 +148,8 @@ def _number_formats(styles: bytes | None) -> dict[str, str]:
         code = codes.get(style.get("numFmtId"), "")[:255]
         if "%" in re.sub(r'"[^"]*"|[\\_*].', "", code):  # A quoted or escaped sign is only printed.
             formats[str(position)] = _PERCENT
-        elif re.fullmatch("00+", code):
-            formats[str(position)] = code
+        elif re.fullmatch(r"00+(?:\.0+|(?:-0+)*)", zeros := code.partition(";")[0].replace("\\", "")):
+            formats[str(position)] = zeros
     return formats
 
 

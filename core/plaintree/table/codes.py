@@ -24,7 +24,7 @@ class Tally:
     """The distinct values of a column of numbers, and how their rows are spread over them."""
 
     def __init__(self, values: Floats) -> None:
-        self._rows = np.flatnonzero(~np.isnan(values))
+        self._rows = np.flatnonzero(np.isfinite(values))
         if len(self._rows) > _MAX_ROWS:
             self._rows = self._rows[np.linspace(0, len(self._rows) - 1, _MAX_ROWS, dtype=int)]
         self.numbers, self._positions, self.counts = np.unique(
@@ -56,6 +56,16 @@ class Tally:
         return bool(steps.sum() > 3 * len(inner) * np.gcd.reduce(steps))
 
     @property
+    def are_scattered(self) -> bool:
+        """Whether most have no neighbour, and they are neither round amounts nor steps of one size."""
+        steps = np.diff(self.numbers).clip(max=1e15).astype(np.int64)
+        return not self._are_round and bool(np.median(steps) >= 2 * np.gcd.reduce(steps))
+
+    @property
+    def _are_round(self) -> bool:
+        return bool(np.mean(self.numbers % 5 == 0) > 0.7 or np.mean(self.numbers % 10 == 9) > 0.7)
+
+    @property
     def crowd(self) -> bool:
         """Whether neighbouring values are about as common as each other, as amounts around a usual size are."""
         logs = np.log(self.counts) - np.log(self.counts).mean()
@@ -79,22 +89,21 @@ class Tally:
             return False
         if self.digits < _MIN_DIGITS + (len(numbers) < _MIN_SHORT_CODES):
             return False
-        is_round = np.mean(numbers % 5 == 0) > 0.7 or np.mean(numbers % 10 == 9) > 0.7
         years = numbers // 10 ** (self.digits - 4) if self.digits in (4, 6, 8) else np.zeros(1)
-        if is_round or (_YEARS[0] <= years[0] and years[-1] <= _YEARS[1]):
+        if self._are_round or (_YEARS[0] <= years[0] and years[-1] <= _YEARS[1]):
             return False
         is_list = self.digits > _MIN_DIGITS and (len(numbers) <= _MAX_DENSE_CODES or self.digits > 5)
         return self.are_sparse or (is_list and np.gcd.reduce(np.diff(numbers).astype(np.int64)) == 1 and not self.crowd)
 
-    def effect_on(self, outcomes: Floats) -> Literal["gradual", "erratic"] | None:
+    def effect_on(self, outcomes: Floats | None) -> Literal["gradual", "erratic"] | None:
         """Whether neighbouring values have like outcomes, or values differ but not by their size. None if neither.
 
         Each value gets the standard score of its rows' mean outcome. Along a quantity, the scores correlate with the
         next one (von Neumann's ratio) or with the rank.
         """
-        outcomes, n_values = outcomes[self._rows], len(self.numbers)
-        spread = outcomes.std(axis=0)
-        if n_values < 3 or not spread.any():
+        if outcomes is None or (n_values := len(self.numbers)) < 3:
+            return None
+        if not (spread := (outcomes := outcomes[self._rows]).std(axis=0)).any():
             return None
         centred = (outcomes - outcomes.mean(axis=0))[:, spread > 0] / spread[spread > 0]
         scores = np.array([np.bincount(self._positions, column) for column in centred.T]) / np.sqrt(self.counts)
@@ -121,16 +130,20 @@ def are_spelt_as_codes(name: str, series: pl.Series, values: Floats, padded: boo
     if series.dtype.is_float() or not len(values):
         return False
     if (is_long := np.abs(values) >= EXACT_WHOLE).any():
-        digits = text_series(series.filter(is_long)).str.contains(r"^\s*-?\d+\s*$")
+        digits = text_series(series.filter(is_long)).str.contains(r"^\s*-?\d+(?:\.0+)?\s*$")
         return bool(digits.all()) and (is_long.mean() > 0.5 or series.n_unique() <= len(series) / 2)
-    if series.dtype.is_numeric() or np.isnan(values).all():
+    if series.dtype.is_numeric() or not np.isfinite(values).any():
         return False
-    if not padded and not (len(np.unique(values[:_FEW_ROWS])) <= MANY + 1 and has_fractions(values)):
+    first = values[:_FEW_ROWS]
+    if not padded and (name in names.QUANTITY or len(np.unique(first)) > len(first) / 2 or not has_fractions(first)):
         return False
-    tally, texts = Tally(values), text_series(series.filter(~np.isnan(values))).str.strip_chars().unique()
+    tally = Tally(values)
+    if not padded and not (tally.repeat and (len(tally.numbers) <= MANY or tally.are_sparse)):
+        return False
+    texts = text_series(series.filter(~np.isnan(values)).unique()).str.strip_chars().unique()
     if not padded:  # `345.1` beside `345.10`
-        spelt = texts.filter(texts.str.contains(r"^\d+\.\d*[1-9]0*$"))
-        return len(tally.numbers) <= MANY and tally.repeat and spelt.str.strip_chars_end("0").n_unique() < len(spelt)
+        spelt = texts.filter(texts.str.contains(r"^\d+\.\d+$"))
+        return spelt.str.strip_chars_end("0").n_unique() < len(spelt)
     # A padded quantity has one length, and fills its range or hardly repeats.
     lengths = texts.str.strip_chars("+-").str.len_bytes().to_numpy()
     is_list = len(tally.numbers) <= _MIN_CODES or (tally.repeat and tally.are_sparse)

@@ -41,14 +41,21 @@ def last_year_of_short_dates(name: str, series: pl.Series) -> int | None:
     if not dates:
         return None
     now = date.today().year
+    years = np.unique([min(parsed.by_order.values()).year % 100 for parsed in dates])
+    if len(years) > 20 and years[0] and 28 <= years[-1] <= 31 and days.str.head(2).n_unique() <= 10:
+        raise InputError.about(
+            f"columns.{name}.last_year",
+            f"Dates such as {quoted(days[0])} in {quoted(name)} seem to start with the year. Write it in full, "
+            f"or set `columns.{name}.last_year` if it comes last.",
+        )
     if name in names.PAST:
         return now
-    years = np.unique([min(parsed.by_order.values()).year % 100 for parsed in dates])
     gaps = (np.roll(years, -1) - years - 1) % 100 + 1
     last = now - (now - int(years[gaps.argmax()])) % 100
     first = last - (100 - int(gaps.max()))
-    may_be_past = first >= now - _LONGEST_LIFE and last + 100 > now + _NEAR_FUTURE and name not in names.FUTURE
-    may_be_future = last + 100 <= now + _FAR_FUTURE and (first + 100 <= now + _NEAR_FUTURE or name in names.FUTURE)
+    is_near = last + 100 <= now + _NEAR_FUTURE and first + 100 <= now + 1
+    may_be_past = first >= now - _LONGEST_LIFE and not is_near and name not in names.FUTURE
+    may_be_future = last + 100 <= now + _FAR_FUTURE and first + 100 <= now + _NEAR_FUTURE
     if may_be_past and may_be_future:
         raise InputError.about(
             f"columns.{name}.last_year",

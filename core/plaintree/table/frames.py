@@ -39,7 +39,9 @@ def from_polars(series: pl.Series) -> pl.Series:
     if dtype in (pl.Categorical, pl.Null):
         return series.cast(pl.String)
     if isinstance(dtype, pl.Decimal) and dtype.scale:
-        return series.cast(pl.String).cast(pl.Float64)
+        text = series.cast(pl.String).str.replace(r"(\.[0-9]*?)0*$", "$1").str.strip_suffix(".")
+        is_too_long = text.str.contains(r"^-?[0-9]{14}").any() and (text.str.len_bytes() > 16).any()
+        return text if is_too_long else text.cast(pl.Float64)
     if dtype in (pl.Decimal, pl.Int128, pl.UInt128):
         narrow = series.cast(pl.Int64, strict=False)
         return narrow if narrow.null_count() == series.null_count() else series.cast(pl.String)
@@ -50,8 +52,10 @@ def from_polars(series: pl.Series) -> pl.Series:
             return series.bin.encode("hex")
     if dtype in (pl.Date, pl.Datetime):
         # Python has no dates for such years, so they are kept as text and refused where they are read.
-        in_range = series.cast(pl.Date).to_physical().is_between(*DATE_RANGE).all()
-        return series if in_range else series.to_physical().cast(pl.String) + " (a date out of range)"
+        if not (is_far := ~series.cast(pl.Date).to_physical().is_between(*DATE_RANGE).fill_null(True)).any():
+            return series
+        near = series.to_frame("at").select(pl.when(~is_far).then(pl.col("at"))).to_series()
+        return near.dt.to_string("iso:strict").set(is_far, "a date beyond the years 1 to 9999")
     if dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Enum, pl.Time, pl.Duration):
         return series
     return series_of(series.to_list())
@@ -68,6 +72,8 @@ def _from_pandas(column: Any) -> pl.Series:
     dtype = column.dtype
     if dtype.name.startswith(("timestamp[", "duration[")):  # backed by pyarrow
         return _from_pandas(column.astype(dtype.pyarrow_dtype.to_pandas_dtype()))
+    if dtype.name.startswith("dictionary<"):  # the same
+        return _from_pandas(column.array.__arrow_array__().to_pandas())
     if dtype.name == "category":
         codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
         if not dtype.ordered:

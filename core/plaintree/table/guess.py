@@ -24,7 +24,7 @@ _DIGIT = re.compile(r"\d")
 _KNOWN_UNIT = re.compile(UNIT)
 _NUMBER_LIKE = re.compile(
     r"(?:[<>≤≥~≈±'=]+ ?|[^\W\d_]{1,3}\.? (?=\d+[.,]\d))[-+]?\d[\d.,]*"
-    r"|[-+]?[^\w\s#]?\d[\d.,]*(?: \S{1,10}|[^\w\s]|[kKM]|bn)|[-+]?[^\w\s#]?\d+[.,]\d+\D{1,8}|\d+ \d/\d+"
+    r"|[-+]?[^\w\s#]?\d[\d.,]*(?: [^\s\d]{1,10}|[^\w\s]|[kKM]|bn)|[-+]?[^\w\s#]?\d+[.,]\d+\D{1,8}|\d+ \d/\d+"
 )
 """Quantities in a spelling that is not read, such as `<5`, `1.2k` or `3 1/2`."""
 _BAND = re.compile(r"[<>≤≥+]|\d\D{0,4}(?:-|–|to)\D{0,4}\d|more|less|over|under|above|below|up to", re.IGNORECASE)
@@ -57,7 +57,7 @@ def have_elapsed(name: str, series: pl.Series) -> bool:
     texts = list(map(cell_text, sample_cells(series, _SAMPLE)))
     if not any(":" in text for text in texts):
         return False
-    texts = [text for text in texts if not is_missing(text)]
+    texts = [text for text in texts if not is_missing(text) and not text.endswith((" day", " days"))]
     times = [match for text in texts if (match := ELAPSED.fullmatch(normalize(text)))]
     if not times or len(times) < 0.8 * len(texts):
         return False

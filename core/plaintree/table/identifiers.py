@@ -59,7 +59,7 @@ def screen_column(source: RawColumn, weighted: bool = False, outcomes: Floats | 
     kind = source.type
     if kind is None:
         return Screening(Notice(code="empty_column", message=f"{quoted(name)} is left out: it has no values."))
-    if source.table.origin.marks.get(name) == "index":
+    if source.table.origin.marks.get(name) == "index" or (kind == "number" and _counts_rows(source)):
         return Screening(_left_out("identifier", name, "it is the stored index of a frame"))
     role = _role_of_numbers(source, outcomes) if kind == "number" else None
     if kind != "category" and not role:
@@ -109,17 +109,25 @@ def _role_of_numbers(source: RawColumn, outcomes: Floats | None) -> Literal["ent
     if _has_fractions(source):
         return "code" if name in names.CODE and Tally(values).repeat else None
     if name in names.ENTITY or name in names.NUMBERED_ENTITY:
-        return "entity"
+        # A `passenger number` may count the passengers.
+        may_count = name in names.SOME_NUMBER and np.nanmax(values, initial=0) < 1000
+        return (
+            None
+            if may_count and (tally := Tally(values)).repeat and tally.effect_on(outcomes) == "gradual"
+            else "entity"
+        )
     if name in names.ROW_NUMBER:
         return "serial"
     if source.spec.stated_type or source.series.dtype == pl.Duration or not len((tally := Tally(values)).numbers):
         return None
-    may_name = name in names.ENTITY_OR_AMOUNT or (name in names.SOME_NUMBER and name not in names.COUNT)
     # A ship's tonnage repeats as a code does, and the ship's own ways may hide its effect.
-    may_be_codes = name not in names.QUANTITY and (tally.may_be_codes or (tally.repeat and source.is_padded))
+    if name in names.QUANTITY and name not in names.CODE:
+        return None
+    may_name = name in names.ENTITY_OR_AMOUNT or (name in names.SOME_NUMBER and name not in names.COUNT)
+    may_be_codes = tally.may_be_codes or (tally.repeat and source.is_padded)
     if not (may_be_codes or may_name or name in names.CODE or name in names.SERIAL):
         return None
-    effect = None if outcomes is None else tally.effect_on(outcomes)
+    effect = tally.effect_on(outcomes)
     # Identifiers are handed out in order, or have one length.
     is_irregular = len(tally.numbers) >= MANY and not (tally.are_one_size or tally.are_sequence)
     if name in names.CODE:
@@ -134,6 +142,12 @@ def _role_of_numbers(source: RawColumn, outcomes: Floats | None) -> Literal["ent
     if may_be_codes and tally.digits >= _KEY_DIGITS and name not in names.DATE and name not in names.TIME:
         return "entity"
     return "code" if may_be_codes and effect == "erratic" else "serial" if name in names.SERIAL else None
+
+
+def _counts_rows(source: RawColumn) -> bool:
+    """Whether it is a frame's index in a file that does not say so. That of joined frames starts again."""
+    steps = np.diff(source.plain[0][:5000]) if source.name in names.FRAME_INDEX else np.zeros(0)
+    return not source.spec.stated_type and len(steps) > 2 and bool(np.mean(steps == 1) > 0.8)
 
 
 def _has_fractions(source: RawColumn) -> bool:

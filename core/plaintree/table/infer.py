@@ -1,5 +1,6 @@
 """Reads a training column, deciding its type and its format from its cells."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -43,6 +44,7 @@ _SERIAL_DAYS = (32874, 54789)
 _NO_SPEC = ColumnSpec()
 _NEVER_LABELS = {"?", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", "\\N"}
 """What programs write for a missing value. Other marks, such as `NA` and `None`, may be a country or a level."""
+_FACTOR = re.compile(r"k|(?-i:M)|mn|bn?|mio|mrd|(?:m|b|tr)illions?|thousands?|lakhs?|crores?|cr|dr", re.IGNORECASE)
 _LARGEST_FRACTION = 2
 """In a column of numbers up to this, 95% can only be 0.95."""
 
@@ -60,7 +62,7 @@ class RawColumn:
 
     def __init__(self, table: Table, name: str, spec: ColumnSpec | None = None, rows: Ints | None = None) -> None:
         self.table, self.name, self.rows = table, name, rows
-        self.spec = spec or _NO_SPEC
+        self.spec, self.is_target = spec or _NO_SPEC, False
         self.series = table.columns[name] if rows is None else table.columns[name].gather(rows)
 
     @cached_property
@@ -85,8 +87,9 @@ class RawColumn:
             return self.spec.stated_type
         if (guessed := guess_type(self.name, self.series, self.plain)) != "number":
             return guessed
-        is_categorical = self.table.origin.marks.get(self.name) == "labels"
-        are_codes = is_categorical or are_spelt_as_codes(self.name, self.series, self.plain[0], self.is_padded)
+        if (mark := self.table.origin.marks.get(self.name)) == "ordered":
+            return "ordinal"
+        are_codes = mark == "labels" or are_spelt_as_codes(self.name, self.series, self.plain[0], self.is_padded)
         return "category" if are_codes else "number"
 
     def read(self, as_type: ColumnType | None = None) -> TypedColumn:
@@ -132,19 +135,20 @@ class RawColumn:
             is_proven = not parsed and infer_decimal_marks(cells_of(self.series.slice(0, 12))) == {"."}
             found = "." if is_proven else self.table.decimal_of(name)
         decimal = None if found == "doubtful" else found
+        clock = guess_clock(self.series.dtype, texts)
         reader = NumberReader(
             decimal,
             thousands=bool(decimal and (stated or ((parsed or decimal == ",") and self._has_thousands(decimal)))),
-            unit=units.most_common(1)[0][0] if units else None,
+            unit=units.most_common(1)[0][0] if units and not clock else None,
             points_ambiguous=found == "doubtful",
             remedy=f"set `columns.{name}.decimal` to the decimal mark",
             stated=bool(stated),
-            clock=guess_clock(self.series.dtype, texts),
+            clock=clock,
         )
         is_plain = reader.plain_points or self.series.dtype not in (pl.String, pl.Binary)
         values = self.checked(read_numbers(self.series, reader, self.plain if is_plain else None), "a number")
         self._refuse_serial_days(values)
-        self._refuse_bare_fractions(reader)
+        self._refuse_two_scales(reader.unit, values)
         is_fractional = has_fractions(values)
         column = Column(
             name=name,
@@ -183,14 +187,17 @@ class RawColumn:
         other = "," if decimal == "." else "."
         return bool(only_texts(self.series).str.contains(rf"\d[{other}]\d{{3}}").any())
 
-    def _refuse_bare_fractions(self, reader: NumberReader) -> None:
-        if reader.unit != "%" or self.spec.stated_type:
+    def _refuse_two_scales(self, unit: str | None, values: Floats) -> None:
+        """A unit on only some cells may be a factor, as in `0.5` beside `95%`, or `781000` beside `2.5 million`."""
+        if not unit or self.spec.stated_type or not len(bare := np.abs(self.plain[0][np.abs(self.plain[0]) > 0])):
             return
-        if len(bare := self.plain[0][self.plain[0] > 0]) and bare.min() < 1 >= bare.max():
+        marked = np.nanmedian(np.abs(values[self.plain[1]]))
+        may_scale = _FACTOR.fullmatch(unit) or (unit.isalpha() and np.median(bare) > 100 * marked > 0 and len(unit) < 3)
+        if may_scale or (unit == "%" and bare.min() < 1 >= bare.max()):
             raise InputError.about(
                 f"columns.{self.name}.type",
-                f"The column {quoted(self.name)} has percentages, and {quoted(bare[0])}, which may be a fraction. "
-                f"Write them in one way, or set `columns.{self.name}.type` to number if all are percentages.",
+                f"The column {quoted(self.name)} has numbers with {quoted(unit)}, and others such as {quoted(bare[0])} "
+                f"without. Write them in one way, or set `columns.{self.name}.type` to number to ignore the unit.",
             )
 
     def _refuse_serial_days(self, values: Floats) -> None:
@@ -316,6 +323,8 @@ class RawColumn:
         if is_na and len(others) > 1 and all(map(is_flag, others)):
             return True
         may_be_word = not is_na or any(len(label) > 1 and label.isupper() for label in others)
+        if self.is_target and not may_be_word:
+            return True
         for name, series in self.table.columns.items():
             if name != self.name and (only_texts(series).str.strip_chars() == mark).any():
                 other = RawColumn(self.table, name)

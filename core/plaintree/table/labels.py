@@ -78,6 +78,7 @@ class LabelReader:
         # A spreadsheet or a JSON number drops the zeros that pad codes to one length.
         lengths = {len(level) for level in levels if level.isdecimal()}
         self._width = lengths.pop() if len(lengths) == 1 else 0
+        self._is_padded = any(level[0] == "0" and level[1:].isdecimal() for level in levels if level)
 
     def read(self, cell: Cell) -> float:
         if type(cell) is str and cell in self.positions:
@@ -87,7 +88,7 @@ class LabelReader:
             return math.nan
         position = self.positions[label] if label in self.positions else self._by_key.get(label_key(label))
         if position is None and (key := label_key(label)).isdecimal():
-            position = self.positions.get(key.zfill(self._width))
+            position = self.positions.get(key.zfill(self._width) if self._is_padded else key.lstrip("0"))
         if position is None:
             if is_missing(label):
                 return math.nan

@@ -41,6 +41,7 @@ ENTITY_OR_AMOUNT = Hint(
     r"|payer|payee|policy ?holder|account ?holder|beneficiary|counter ?party|(?:licen[cs]e |number )?plate|subscriber"
     r"|borrower|lender|debtor|creditor|tenant|landlord|claimant|insured|applicant|sender|recipient|receiver|owner"
     r"|shipper|consignee|carrier|broker|dealer|provider|employer|operator|truck|trailer|container|berth|vehicle"
+    r"|physician|doctor|prescriber|branch"
 )
 SOME_NUMBER = Hint(r".+ (?:no|nr|nbr|num|number)")
 COUNT = Hint(
@@ -49,20 +50,22 @@ COUNT = Hint(
     r"|[a-z]+[^isu ]s) \w+|(?:total|avg|average|mean|min|max) .*"
 )
 """Among those, the names of a place in a sequence or of a count, as in `week no` and `rooms number`."""
+FRAME_INDEX = Hint(r"unnamed.*|index level \d|")
 ROW_NUMBER = Hint(r"(?:row |level )?(?:index|idx)|row|rowid|rownames?|unnamed.*|(?:index )?level \d|")
 SERIAL = Hint(r"record|obs|name|phone|serial|(?:.* )?(?:key|no|nr|number|ref)")
 """Names that suggest an identifier only if most values are distinct."""
 CODE = Hint(
-    r"(?:.* )?(?:code|zip|zipcode|postcode|mcc|cpt|hcpcs|drg|naics|nace|icd ?\d*)(?: ?\d)?"
-    r"|(?:diag|diagnosis|dx|procedure)(?: ?\d)?"
+    r"(?:.* )?(?:code|zip|zipcode|postcode|mcc|cpt|hcpcs|drg|naics|nace|icd ?\d*)(?: ?\d)?|.+ cd|merchant category"
+    r"|(?:(?:primary|secondary|principal|main|admit\w*) )?(?:diag|diagnosis|dx|procedure)(?: ?\d)?"
 )
 QUANTITY = _any_word(
     r"length|width|beam|height|depth|draught|draft|weight|mass|tonnage|dwt|gt|teu|capacity|size|area|volume|distance"
     r"|speed|power|displacement|temp\w*|pressure|altitude|elevation|population|price|cost|amount|value|balance|income"
     r"|salary|revenue|sales|fee|limit|score|count|total|age|days|hours|minutes|seconds|kg|km|miles|usd|eur"
+    r"|deadweight|grt|nrt|kw|hp|budget|cap|\w*pop|year|reynolds|mach|froude|octane|cetane|atomic"
 )
 DATE = Hint(r"(?:.* )?(?:\w*date|\w*datum|datetime|timestamp|created|updated|dob)(?: .*)?|(?:.* )?(?:at|on|day|eta|ts)")
 TIME = _any_word("time")
 ELAPSED = _any_word("duration|length|elapsed|wait|waiting|dwell|delay|lap|runtime|spent|took")
-PAST = _any_word(r"\w*birth\w*|born|dob|geb\w*|naissance|nacimiento|founded|built|since")
+PAST = _any_word(r"\w*birth\w*|born|dob|bday|geb\w*|naissance|nacimiento|founded|built|since")
 FUTURE = _any_word(r"expir\w*|matur\w*|due|until|end|ends|renew\w*|valid")

@@ -149,6 +149,8 @@ class NumberReader:
         parsed = parse_number(text)
         if parsed is None:
             return self._read_elapsed(text)
+        if parsed.unit in ("day", "days") and self.clock not in (None, "h:mm"):  # As PostgreSQL writes whole days.
+            return 86400 * self._resolve_mark(text, parsed)
         if parsed.unit == "%" and self.fractions:
             return float(shift_point(self._resolve_mark(text, parsed), -2))
         if parsed.unit not in (None, self.unit):

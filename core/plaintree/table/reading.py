@@ -117,8 +117,10 @@ def read_cells(read: Callable[[Cell], float], cells: list[Cell], codes: Ints) ->
 
 def plain_numbers(series: pl.Series, reader: NumberReader) -> tuple[Floats, Ints]:
     """The fast path: the values that polars can cast, and the rows that are left for `reader`."""
+    is_in_hours = series.dtype == pl.Duration and reader.clock == "h:mm"
     if (series := widened(series)).dtype.is_numeric():
         values = series.cast(pl.Float64).to_numpy()
+        values = values / 3600 if is_in_hours else values
         return values, np.flatnonzero(np.isinf(values))
     if series.dtype != pl.String:
         return np.full(len(series), np.nan), np.arange(len(series))

@@ -30,8 +30,8 @@ from plaintree.table.numbers import infer_decimal_marks
 from plaintree.table.options import DateOrder, DecimalMark, TrainingFile
 
 NOT_A_RECORD = "A row must be an object of column names and values."
-Mark: TypeAlias = Literal["labels", "index", "percent"]
-"""A categorical of numbers, a frame's stored index, or a sheet's column that is shown as percentages."""
+Mark: TypeAlias = Literal["labels", "ordered", "index", "percent"]
+"""A categorical of numbers, in order or not, a frame's stored index, or a sheet's column of percentages."""
 
 
 class ColumnFormats:
@@ -156,17 +156,13 @@ class Table:
         """The decimal mark inferred from a column's text, or else from the rest of the file."""
         if marks := self._formats.marks(name):
             return "doubtful" if len(marks) > 1 else min(marks)
-        # `950` beside `5.000`: no program writes decimals so, and without the zeros only other columns can tell.
+        # `950` beside `5.000`: no program writes decimals so. Beside `5.125`, only other columns can tell.
         has, decimal = partial(self._formats.has, name), self.origin.decimal
-        grouped = r"\d\.\d\d0" if decimal == "." else r"\d\.\d{3}"
-        if (
-            decimal in (None, ".")
-            and marks is not None
-            and has(grouped)
-            and has(r"^\D*\d{1,3}\D*$")
-            and not has(r"\d{4}")
-        ):
-            return "doubtful"
+        if marks is not None and decimal in (None, "."):
+            if has(r"\d\.\d\d0") and has(r"^\D*\d+\D*$"):
+                return "doubtful"
+            if not decimal and has(r"\d\.\d{3}") and has(r"^\D*\d{2,3}\D*$"):
+                return "doubtful"
         return decimal
 
     def date_orders_of(self, name: str) -> set[DateOrder]:

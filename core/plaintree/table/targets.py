@@ -22,7 +22,7 @@ from plaintree.table.cells import (
     no_such_column,
     quoted,
 )
-from plaintree.table.codes import Tally
+from plaintree.table.codes import MANY, Tally
 from plaintree.table.durations import read_duration
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_flag
@@ -47,6 +47,7 @@ class EncodedTarget:
 
 def read_target(sources: Sequence[RawColumn], task: Task | None, limits: Limits) -> EncodedTarget:
     for source in sources:
+        source.is_target = True
         if source.type is None:
             raise InputError.about(
                 source.name, f"The target {quoted(source.name)} has no values, so there is nothing to learn."
@@ -116,7 +117,8 @@ def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple
             return None
         tally, is_whole = Tally(typed.values), not has_fractions(typed.values)
         if not task and not (name in hints.CODE and tally.repeat):
-            is_list = is_whole and tally.counts.mean() >= 5 and name not in hints.QUANTITY and tally.may_be_codes
+            is_list = is_whole and len(tally.numbers) > 10 and tally.counts.mean() >= 5 and name not in hints.QUANTITY
+            is_list = is_list and (tally.may_be_codes or (len(tally.numbers) <= MANY and tally.are_scattered))
             if not is_whole or (len(tally.numbers) > 10 and not is_list):
                 return None
             if len(tally.numbers) > 10 or (len(tally.numbers) > 2 and not as_text):
