@@ -16,8 +16,8 @@ from plaintree_service.settings import MB
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-LOW_PRIORITY = 5
-"""The niceness of children whose work takes seconds anyway."""
+LOW_PRIORITY = 12
+"""The niceness of children whose work takes seconds anyway. Their threads together must weigh less than the loop."""
 _MAX_WAITING = 256
 _QUICK_SECONDS = 0.1  # a task that ends sooner is not worth watching
 _GRACE_SECONDS = 1  # replacing a killed child takes about as long
