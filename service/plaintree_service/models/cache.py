@@ -168,6 +168,11 @@ class ModelLoader:
         except KeyError:
             return await self._wait_for_load(version)
 
+    def peek(self, text: str) -> LoadedModel | None:
+        """What `get_for_child` would return without waiting, if anything."""
+        loaded = self._cache.get(version) if (version := self._known(_parse(text))) else None
+        return loaded if loaded and not loaded.has_lost_its_file() else None
+
     async def get_for_child(self, text: str) -> LoadedModel:
         """As `get`, for its `source`. Some systems clear old temporary files, and then the model is loaded again."""
         loaded = await self.get(text)

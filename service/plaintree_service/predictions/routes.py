@@ -104,15 +104,25 @@ class PredictionService:
     async def score_in_child(self, lane: Lane, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
         """No child waits for a model to load or for the database: the task ends, and starts again afterwards."""
         lookup: asyncio.Task[tuple[LoadedModel, PolicyVersion | None]] | None = None
+        found: tuple[LoadedModel, PolicyVersion | None] | None = None
 
         async def answer(
             question: ResolveRefs | Ref,
         ) -> tuple[Ref, PolicyVersion | None, Recorder | None] | ModelSource:
-            nonlocal lookup
-            lookup = lookup or asyncio.create_task(self._look_up(cast("ResolveRefs", question)))
-            if not (await asyncio.wait([lookup], timeout=_LOOKUP_SECONDS))[0]:
-                raise _NotLoaded
-            loaded, policy = lookup.result()
+            nonlocal lookup, found
+            if not (found or lookup):
+                refs = cast("ResolveRefs", question)
+                # A task would cost three rounds of the event loop, which are slow when it is busy.
+                if refs.policy is None and (ready := self.models.peek(refs.model)):
+                    found = ready, None
+                else:
+                    lookup = asyncio.create_task(self._look_up(refs))
+            if lookup and not found:
+                if not (await asyncio.wait([lookup], timeout=_LOOKUP_SECONDS))[0]:
+                    raise _NotLoaded
+                found = lookup.result()
+            assert found
+            loaded, policy = found
             if isinstance(question, ResolveRefs):
                 return Ref.parse(loaded.ref), policy, self.monitor.recorder(loaded.ref)
             return loaded.source

@@ -46,8 +46,10 @@ class Lane(ProcessPool):
             return await work
         finally:
             self._n_admitted -= 1
-            work.cancel()
-            await asyncio.gather(work, return_exceptions=True)  # The child is killed before its files are removed.
+            if work.cancel():  # The child is killed before its files are removed.
+                await asyncio.gather(work, return_exceptions=True)
+            elif not work.cancelled():
+                work.exception()  # or asyncio would log the error of a task whose client has left
 
     def _check_memory(self, child: Child) -> None:
         """The limit holds for all children together too. The largest gives way, and may well succeed alone."""
