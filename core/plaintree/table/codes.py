@@ -20,7 +20,7 @@ _PADDED = re.compile(r"(?m)^ *0\d")
 _YEARS = (1800, 2200)
 
 
-class Tally:
+class ValueCounts:
     """The distinct values of a column of numbers, and how their rows are spread over them."""
 
     def __init__(self, values: Floats) -> None:
@@ -103,9 +103,9 @@ class Tally:
         """
         if outcomes is None or (n_values := len(self.numbers)) < 3:
             return None
-        if not (spread := (outcomes := outcomes[self._rows]).std(axis=0)).any():
+        if not (scale := (outcomes := outcomes[self._rows]).std(axis=0)).any():
             return None
-        centred = (outcomes - outcomes.mean(axis=0))[:, spread > 0] / spread[spread > 0]
+        centred = (outcomes - outcomes.mean(axis=0))[:, scale > 0] / scale[scale > 0]
         scores = np.array([np.bincount(self._positions, column) for column in centred.T]) / np.sqrt(self.counts)
         ranks = np.arange(n_values) - np.average(np.arange(n_values), weights=self.counts)
         line, total = ranks * np.sqrt(self.counts), max((scores**2).sum(), 1e-9)
@@ -137,8 +137,8 @@ def are_spelt_as_codes(name: str, series: pl.Series, values: Floats, padded: boo
     first = values[:_FEW_ROWS]
     if not padded and (name in names.QUANTITY or len(np.unique(first)) > len(first) / 2 or not has_fractions(first)):
         return False
-    tally = Tally(values)
-    if not padded and not (tally.repeat and (len(tally.numbers) <= MANY or tally.are_sparse)):
+    spread = ValueCounts(values)
+    if not padded and not (spread.repeat and (len(spread.numbers) <= MANY or spread.are_sparse)):
         return False
     texts = text_series(series.filter(~np.isnan(values)).unique()).str.strip_chars().unique()
     if not padded:  # `345.1` beside `345.10`
@@ -146,5 +146,5 @@ def are_spelt_as_codes(name: str, series: pl.Series, values: Floats, padded: boo
         return spelt.str.strip_chars_end("0").n_unique() < len(spelt)
     # A padded quantity has one length, and fills its range or hardly repeats.
     lengths = texts.str.strip_chars("+-").str.len_bytes().to_numpy()
-    is_list = len(tally.numbers) <= _MIN_CODES or (tally.repeat and tally.are_sparse)
+    is_list = len(spread.numbers) <= _MIN_CODES or (spread.repeat and spread.are_sparse)
     return name in names.CODE or is_list or bool((lengths > lengths.min()).mean() > 0.1)

@@ -12,7 +12,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
 from plaintree.table import names
 from plaintree.table.cells import cell_text, has_fractions, quoted, sample_cells
-from plaintree.table.codes import MANY, Tally
+from plaintree.table.codes import MANY, ValueCounts
 from plaintree.table.infer import RawColumn
 from plaintree.table.labels import label_key
 from plaintree.table.numbers import is_missing
@@ -95,9 +95,8 @@ def screen_column(source: RawColumn, weighted: bool = False, outcomes: Floats | 
         notice, rank = _left_out("free_text", name, f"it looks like free text, with {counts}"), 0
     else:
         notice = _left_out("identifier", name, f"it looks like an identifier, with {counts}")
-        rank = (
-            0 if n_distinct == n_values else 3 if is_entity and "name" not in names.name_words(name) else 1 + is_entity
-        )
+        is_key = is_entity and "name" not in names.name_words(name)
+        rank = 0 if n_distinct == n_values else 3 if is_key else 1 + is_entity
     repeated = not mostly_distinct or (weighted and n_distinct < n_values)
     # Stating a column's type asks for it to be used.
     return Screening(None if source.spec.stated_type else notice, rank, repeated, as_labels)
@@ -107,39 +106,43 @@ def _role_of_numbers(source: RawColumn, outcomes: Floats | None) -> Literal["ent
     """What the numbers name, or None if they are a quantity. A serial identifies only if most are distinct."""
     name, values = source.name, source.plain[0]
     if _has_fractions(source):
-        return "code" if name in names.CODE and Tally(values).repeat else None
+        return "code" if name in names.CODE and ValueCounts(values).repeat else None
     if name in names.ENTITY or name in names.NUMBERED_ENTITY:
         # A `passenger number` may count the passengers.
         may_count = name in names.SOME_NUMBER and np.nanmax(values, initial=0) < 1000
-        return (
-            None
-            if may_count and (tally := Tally(values)).repeat and tally.effect_on(outcomes) == "gradual"
-            else "entity"
-        )
+        counts = may_count and (spread := ValueCounts(values)).repeat and spread.effect_on(outcomes) == "gradual"
+        return None if counts else "entity"
     if name in names.ROW_NUMBER:
         return "serial"
-    if source.spec.stated_type or source.series.dtype == pl.Duration or not len((tally := Tally(values)).numbers):
+    if (
+        source.spec.stated_type
+        or source.series.dtype == pl.Duration
+        or not len((spread := ValueCounts(values)).numbers)
+    ):
         return None
     # A ship's tonnage repeats as a code does, and the ship's own ways may hide its effect.
     if name in names.QUANTITY and name not in names.CODE:
         return None
     may_name = name in names.ENTITY_OR_AMOUNT or (name in names.SOME_NUMBER and name not in names.COUNT)
-    may_be_codes = tally.may_be_codes or (tally.repeat and source.is_padded)
+    may_be_codes = spread.may_be_codes or (spread.repeat and source.is_padded)
     if not (may_be_codes or may_name or name in names.CODE or name in names.SERIAL):
         return None
-    effect = tally.effect_on(outcomes)
+    effect = spread.effect_on(outcomes)
     # Identifiers are handed out in order, or have one length.
-    is_irregular = len(tally.numbers) >= MANY and not (tally.are_one_size or tally.are_sequence)
+    is_irregular = len(spread.numbers) >= MANY and not (spread.are_one_size or spread.are_sequence)
     if name in names.CODE:
-        return None if is_irregular and (effect == "gradual" or not tally.repeat) else "code"
-    if (effect == "gradual" and (tally.repeat or not tally.are_sequence)) or (is_irregular and not tally.repeat):
+        return None if is_irregular and (effect == "gradual" or not spread.repeat) else "code"
+    # No amount has one such length, and Unix times lie close together.
+    if may_be_codes and spread.digits > _KEY_DIGITS + 1 and spread.numbers[-1] > 1.3 * spread.numbers[0]:
+        return "entity"
+    if (effect == "gradual" and (spread.repeat or not spread.are_sequence)) or (is_irregular and not spread.repeat):
         return None
-    if may_name and (name in names.ENTITY_OR_AMOUNT or len(tally.numbers) >= MANY):
+    if may_name and (name in names.ENTITY_OR_AMOUNT or len(spread.numbers) >= MANY):
         # Some entities are far busier than others, but unlike common amounts they are no neighbours, or far from 0.
-        lowest = tally.numbers[0]
-        if tally.are_even or (len(tally.numbers) >= MANY and (lowest >= 10_000 or (lowest > 0 and not tally.crowd))):
+        lowest = spread.numbers[0]
+        if spread.are_even or (len(spread.numbers) >= MANY and (lowest >= 10_000 or (lowest > 0 and not spread.crowd))):
             return "entity"
-    if may_be_codes and tally.digits >= _KEY_DIGITS and name not in names.DATE and name not in names.TIME:
+    if may_be_codes and spread.digits >= _KEY_DIGITS and name not in names.DATE and name not in names.TIME:
         return "entity"
     return "code" if may_be_codes and effect == "erratic" else "serial" if name in names.SERIAL else None
 

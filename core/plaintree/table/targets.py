@@ -22,7 +22,7 @@ from plaintree.table.cells import (
     no_such_column,
     quoted,
 )
-from plaintree.table.codes import MANY, Tally
+from plaintree.table.codes import MANY, ValueCounts
 from plaintree.table.durations import read_duration
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_flag
@@ -115,16 +115,16 @@ def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple
         typed = _without_codes(source.read())
         if not task and (source.spec.type or source.spec.decimal or typed.column.clock):
             return None
-        tally, is_whole = Tally(typed.values), not has_fractions(typed.values)
-        if not task and not (name in hints.CODE and tally.repeat):
-            is_list = is_whole and len(tally.numbers) > 10 and tally.counts.mean() >= 5 and name not in hints.QUANTITY
-            is_list = is_list and (tally.may_be_codes or (len(tally.numbers) <= MANY and tally.are_scattered))
-            if not is_whole or (len(tally.numbers) > 10 and not is_list):
+        spread, is_whole = ValueCounts(typed.values), not has_fractions(typed.values)
+        if not task and not (name in hints.CODE and spread.repeat):
+            is_list = is_whole and len(spread.numbers) > 10 and spread.counts.mean() >= 5 and name not in hints.QUANTITY
+            is_list = is_list and (spread.may_be_codes or (len(spread.numbers) <= MANY and spread.are_scattered))
+            if not is_whole or (len(spread.numbers) > 10 and not is_list):
                 return None
-            if len(tally.numbers) > 10 or (len(tally.numbers) > 2 and not as_text):
+            if len(spread.numbers) > 10 or (len(spread.numbers) > 2 and not as_text):
                 raise InputError.about(
                     "task",
-                    f"The target {quoted(name)} has {len(tally.numbers)} distinct whole numbers, which may be classes "
+                    f"The target {quoted(name)} has {len(spread.numbers)} distinct whole numbers, which may be classes "
                     "or amounts. Set `task` to classification or regression.",
                 )
         numbers = np.unique(typed.values[~np.isnan(typed.values)])
@@ -145,11 +145,8 @@ def _read_classes(source: RawColumn, task: Task | None, limits: Limits) -> tuple
         message = f"The class {quoted(longest)} has over {MAX_CLASS_LENGTH} characters. Shorten the classes."
         raise InputError.about("target", message)
     sent = {label_of(cell): cell for cell in source.distinct[0] if isinstance(cell, int | float)}
-    if (
-        not as_text
-        and all(re.fullmatch(r"0|-?[1-9]\d{0,18}", level) for level in levels)
-        and not source.spec.stated_type
-    ):
+    are_whole = all(re.fullmatch(r"0|-?[1-9]\d{0,18}", level) for level in levels)
+    if are_whole and not (as_text or source.spec.stated_type):
         sent = {level: int(level) for level in levels}
     if any(abs(number) >= 2**63 for number in sent.values()):  # No client could read these back.
         sent = {}

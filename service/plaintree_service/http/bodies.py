@@ -80,7 +80,7 @@ class FileForm(RequestModel):
     async def save(self, folder: Path) -> Path:
         path = folder / "upload"
         with path.open("wb") as copy:
-            await asyncio.to_thread(shutil.copyfileobj, self.file.file, copy)
+            await asyncio.to_thread(shutil.copyfileobj, self.file.file, copy, LARGEST_IN_MEMORY)
         return path
 
     @property

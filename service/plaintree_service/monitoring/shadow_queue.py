@@ -81,8 +81,8 @@ class ShadowQueue:
             for served in self._queue.popleft().requests:
                 if isinstance(served, ShadowFile):
                     self._n_files -= 1
-                    served.file.unlink(missing_ok=True)
-                    served.answered.unlink(missing_ok=True)
+                    for path in (served.file, served.answered):  # Freeing a large file would hold up predictions.
+                        await asyncio.to_thread(path.unlink, missing_ok=True)
                 else:
                     self._free_bytes += _size(served)
 
