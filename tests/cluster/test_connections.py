@@ -57,6 +57,7 @@ def test_a_frozen_server_holds_no_request_start_or_stop_and_loses_no_row(postgre
         for answer in answers:
             problem(answer, 503)
             assert answer.headers["Retry-After"]
+        assert ok(service.client.get(f"/v2/models/{name}"))["versions"] == ["1"]
         stopping.process.wait(90)
         assert starting.process.wait(90) == 1
         assert "timeout" in starting.log_path.read_text()

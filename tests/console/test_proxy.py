@@ -84,7 +84,7 @@ def test_location_and_redirects_lead_back_through_the_proxy(proxy):
 
 def test_errors_and_scopes_go_by_the_path_without_its_prefix(proxy):
     problem(refused := proxy.client.put("/keys"), 405)
-    assert refused.headers["allow"] == "GET, POST"
+    assert refused.headers["allow"] == "GET, HEAD, POST"
     assert "error" in problem(proxy.client.get("/v2/models/absent"), 404)
     writer = ok(proxy.client.post("/keys", json={"name": "writer", "scopes": ["write"]}), 201)["key"]
     headers = {"Authorization": f"Bearer {writer}"}

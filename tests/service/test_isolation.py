@@ -229,6 +229,20 @@ def test_a_slow_upload_and_a_connection_that_rests_are_no_stalls(own):
         assert resting.getresponse().status == 200
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http_2_is_passed_over(own, chunked):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABkAAQAoAAAAAIAAAAA"}
+    connection = http.client.HTTPConnection("127.0.0.1", own.client.base_url.port, timeout=60)
+    for n_rows in (1, 30_000, 2):
+        body = padded(0, [ROW] * n_rows)
+        headers = offer | {"Authorization": own.client.headers.get("authorization", "")}
+        connection.request("POST", "/predict", iter([body[:9], body[9:]]) if chunked else body, headers)
+        assert len(json.load(connection.getresponse())["predictions"]) == n_rows
+    connection.request("GET", "/health", headers=offer)
+    assert connection.getresponse().status == 200
+    connection.close()
+
+
 def test_endless_headers_and_fields_are_refused(own):
     with socket.create_connection(("127.0.0.1", own.client.base_url.port), 60) as connection:
         connection.sendall(b"GET /health HTTP/1.1\r\nX: ")

@@ -49,7 +49,9 @@ def test_every_number_has_64_bits(document):
 def test_a_wrong_method_is_told_all_the_right_ones(service, document):
     def allowed(path):
         problem(response := service.client.patch(path), 405)
-        return set(response.headers["allow"].split(", "))
+        methods = set(response.headers["allow"].split(", "))
+        assert ("HEAD" in methods) == ("GET" in methods) == (service.client.head(path).status_code != 405)
+        return methods - {"HEAD"}
 
     for path, methods in document["paths"].items():
         if path != "/datasets/file":
@@ -57,7 +59,7 @@ def test_a_wrong_method_is_told_all_the_right_ones(service, document):
     assert allowed("/datasets/file") == {"POST", "GET", "DELETE"}  # the others take `file` for an id
     assert allowed("/") == {"GET"}
     assert allowed("/docs") == {"GET"}
-    assert allowed("/docs/static/fit") == {"GET", "HEAD"}
+    assert allowed("/docs/static/fit") == {"GET"}
 
 
 def test_the_examples_work(service, document):

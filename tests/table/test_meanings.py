@@ -2,6 +2,7 @@
 
 import random
 import time
+import unicodedata
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from plaintree.errors import InputError
 from plaintree.files.read import read_file
-from plaintree.table.cells import CellError, Headers
+from plaintree.table.cells import CellError, Headers, normalize_case
 from plaintree.table.dates import DateReader
 from plaintree.table.encode import Encoder
 from plaintree.table.labels import LabelReader, read_flag
@@ -289,7 +290,26 @@ def test_a_long_class_is_refused():
         fit(table(x=[1, 2], y=["a", "b" * 201]))
 
 
-PARTS = [*"019.,' -+eE:/$%(T\t\r\n", "\u0301\u0316", "\u0f73", "\ufdfa", "\uff11", "a ", "jan", "1,000", "mon, ", "12:"]
+def test_a_long_run_of_any_combining_marks_is_left_as_it_is():
+    marks = [c for c in map(chr, range(0x20000)) if unicodedata.combining(unicodedata.normalize("NFKD", c)[0])]
+    for mark in marks:
+        assert normalize_case(text := "é" + (mark + "\u0316") * 16) == text.lower()
+    assert normalize_case("E\u0301" * 40) == "é" * 40
+
+
+PARTS = [
+    *"019.,' -+eE:/$%(T\t\r\n",
+    "\u0301\u0316",
+    "\u0344\u0316",
+    "\u0f73",
+    "\ufdfa",
+    "\uff11",
+    "a ",
+    "jan",
+    "1,000",
+    "mon, ",
+    "12:",
+]
 
 
 @pytest.mark.parametrize("length", [390, 1000, 120_000])

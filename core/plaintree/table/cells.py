@@ -7,6 +7,7 @@ seconds. Any other column is a binary series that holds each cell as JSON.
 import difflib
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from datetime import date, time, timedelta
@@ -31,6 +32,8 @@ UNCALCULATED = "#UNCALCULATED!"
 _SHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})
 _FEW_ROWS = 2000
 """Up to here plain Python is quicker than starting a polars query."""
+_MARKS = re.compile(r"(?:[^\w\0-\x7f]|[\uff9e\uff9f])+")
+"""Holds every character that decomposes to a combining mark, and some symbols too."""
 _INVISIBLE = str.maketrans({"\ufeff": None, "\u200b": None, "\xa0": " ", "\u202f": " "})
 
 
@@ -198,9 +201,14 @@ def text_series(series: pl.Series) -> pl.Series:
     return pl.Series([None if cell is None else cell_text(cell) for cell in cells_of(series)], dtype=pl.String)
 
 
+def _is_slow_to_normalize(text: str) -> bool:
+    """Sorting a run of combining marks takes quadratic time, and no language has over 30 in a row (UAX #15)."""
+    return len(text) > 30 and (len(text) > MAX_CELL_LENGTH or any(len(run) > 30 for run in _MARKS.findall(text)))
+
+
 def normalize(text: str) -> str:
     """Strip outer spaces and invisible characters, and convert to Unicode's NFC form."""
-    if text.isascii() or len(text) > MAX_CELL_LENGTH:
+    if text.isascii() or _is_slow_to_normalize(text):
         return text.strip()
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
 
@@ -208,7 +216,7 @@ def normalize(text: str) -> str:
 def normalize_case(text: str) -> str:
     """`normalize`, and also fold case, compatibility characters, curly apostrophes and en dashes."""
     text = normalize(text)
-    if text.isascii() or len(text) > MAX_CELL_LENGTH:
+    if text.isascii() or _is_slow_to_normalize(text):
         return text.lower()
     return unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("–", "-")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from plaintree.errors import InputError, TooLargeError
 
 MAX_CELL_LENGTH = 1000
-"""Characters in a column's name, or in a cell that is read. Normalising Unicode takes quadratic time."""
+"""Characters in a column's name, or in a cell that is read."""
 MAX_CLASS_LENGTH = 200
 """Characters in a class, which every answer repeats."""
 

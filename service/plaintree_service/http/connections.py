@@ -1,8 +1,11 @@
-"""uvicorn's HTTP protocol, with the limits that it lacks: on a request's head, and on a client that stalls."""
+"""uvicorn's HTTP protocol, with what it lacks: limits on a head and a stall, and the body of an offer to upgrade."""
 
 import asyncio
+import sys
 from http import HTTPStatus
+from types import SimpleNamespace
 
+from httptools import HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from plaintree_service.http.errors import ApiError, problem_response
@@ -17,12 +20,16 @@ class LimitedProtocol(HttpToolsProtocol):
     stall_seconds: float
     """In each such span, a client must send or take some bytes of a message that is under way."""
     _head_bytes: int | None = None
+    _body_at: int | None = None
     _received = _unsent = 0
     _upload_timer: asyncio.TimerHandle | None = None
     _download_timer: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
         HttpToolsProtocol.data_received(self, data)
+        if self._body_at is not None:
+            rest, self._body_at = data[self._body_at :], None
+            HttpToolsProtocol.data_received(self, self._resume_at_body() + rest)
         if (cycle := self.cycle) and cycle.scope is self.scope:  # the head is whole
             self._head_bytes = None
             if not cycle.more_body or cycle.response_complete:
@@ -40,6 +47,22 @@ class LimitedProtocol(HttpToolsProtocol):
             self._received += len(data)
         else:
             self._watch_upload()
+
+    def _unsupported_upgrade_warning(self) -> None:
+        """Java's own client offers HTTP/2 with each request. The parser stops at the body, and its error says where."""
+        self._body_at = getattr(sys.exception(), "args", [0])[0]
+
+    def _resume_at_body(self) -> bytes:
+        """Put a parser in place for this one body, and return a head that tells it the body's length."""
+        original, self.cycle.more_body = self.parser, True
+
+        def finish() -> None:
+            self.on_message_complete()
+            self.parser = original
+
+        self.parser = HttpRequestParser(SimpleNamespace(on_body=self.on_body, on_message_complete=finish))
+        framing = [b": ".join(pair) for pair in self.headers if pair[0] in (b"content-length", b"transfer-encoding")]
+        return b"\r\n".join([b"POST / HTTP/1.1", *framing, b"", b""])
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -76,11 +76,9 @@ def invalid_request(errors: Iterable[Mapping[str, Any]]) -> InputError:
 
 def method_not_allowed(request: Request) -> HTTPException:
     """The router's own `Allow` has only the methods of the first route with this path."""
-    allowed = ", ".join(
-        method
-        for method in HTTPMethod
-        if any(route.matches({**request.scope, "method": method})[0] is Match.FULL for route in request.app.routes)
-    )
+    routes = request.app.routes
+    methods = [m for m in HTTPMethod if any(r.matches({**request.scope, "method": m})[0] is Match.FULL for r in routes)]
+    allowed = ", ".join(m for m in HTTPMethod if m in methods or (m is HTTPMethod.HEAD and HTTPMethod.GET in methods))
     return HTTPException(405, f"This path takes only {allowed}. The routes are listed at /docs.", {"Allow": allowed})
 
 

@@ -74,7 +74,7 @@ class RequestMiddleware:
         started, status, headers = time.perf_counter(), _CLIENT_LEFT, dict(scope["headers"])
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
             request_id = random.getrandbits(128).to_bytes(16).hex().encode()
-        path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", 0))
+        path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", b"0")[-20:])
         fast_route, upload = self.fast_routes.get(path), None
         if length > SMALL_BODY or b"transfer-encoding" in headers or (b"content-encoding" in headers and length):
             upload = Upload(receive, send, self.in_flight, *self._limit(path))

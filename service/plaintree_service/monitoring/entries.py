@@ -19,6 +19,7 @@ from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 
 _EXPLANATIONS = frozenset({"path", "baseline", "contributions", "sum"})
 _CELLS_IN_AN_ENTRY = 50_000
+_MOST_CACHED_FIELDS = 1000
 _LONGEST_RESPELLING = 1000  # A longer field is found only by its exact name, since normalising it would take long.
 
 _Inputs = list[tuple[tuple[str, ...], list[Sequence[Any]]]]
@@ -119,8 +120,13 @@ def _read_table(
     return row_ids, [(names, list(zip(*map(cells, names), strict=True)) if names else [()] * len(rows))]
 
 
-@lru_cache(256)
 def _layout(fields: tuple[str, ...], columns: Set[str], id_field: str | None) -> _Layout:
+    is_small = len(fields) <= _MOST_CACHED_FIELDS and sum(map(len, fields)) <= 50 * _MOST_CACHED_FIELDS
+    return (_find_layout if is_small else _find_layout.__wrapped__)(fields, columns, id_field)
+
+
+@lru_cache(256)
+def _find_layout(fields: tuple[str, ...], columns: Set[str], id_field: str | None) -> _Layout:
     """As for the model, a field stands in for an absent one that differs from it only in case or spaces."""
     others = [field for field in fields if field not in columns and len(field) <= _LONGEST_RESPELLING]
     absent = {normalize_case(name) for name in columns - set(fields)}

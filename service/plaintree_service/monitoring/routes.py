@@ -1,5 +1,6 @@
 """Drift, the shadow, the prediction log, outcomes and live metrics."""
 
+import asyncio
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
@@ -30,6 +31,7 @@ from plaintree_service.monitoring.schemas import (
     ShadowReport,
 )
 from plaintree_service.runtime.child import Parent
+from plaintree_service.runtime.polling import POLL_SECONDS
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 T = TypeVar("T")
@@ -60,7 +62,9 @@ async def get_shadow(name: PathName, state: StateDep, monitor: MonitorDep, hours
 @router.put("/{name}/log", responses=error_responses(400, 413), openapi_extra=json_body(LogSettings))
 async def set_log(name: PathName, request: Request, state: StateDep) -> Log:
     """Turn the prediction log on for all versions of a model, or replace its settings."""
-    return await state.write_and_refresh(store.start_log, name, await state.parse_body(LogSettings, request))
+    log = await state.write_and_refresh(store.start_log, name, await state.parse_body(LogSettings, request))
+    await asyncio.sleep(3 * POLL_SECONDS)  # so that every other process logs the caller's next request too
+    return log
 
 
 @router.get("/{name}/log")

@@ -1,5 +1,6 @@
 """The protocol's routes. Each route of a model comes with and without a version."""
 
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version as installed_version
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Path, Request
 from fastapi.responses import Response
 
-from plaintree_service.database.engine import Database
+from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.http.bodies import read_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import PathName, Ref
@@ -24,7 +25,7 @@ from plaintree_service.open_inference.schemas import (
 )
 from plaintree_service.open_inference.tensors import BINARY, JSON_LENGTH, Message
 from plaintree_service.predictions.routes import PredictionService, PredictionServiceDep
-from plaintree_service.runtime.state import StateDep
+from plaintree_service.runtime.state import AppState, StateDep
 
 router = APIRouter(prefix="/v2", tags=["open inference"])
 
@@ -65,7 +66,7 @@ async def is_server_ready(state: StateDep, models: ModelLoaderDep) -> ServerRead
 @router.get("/models/{name}", responses=_MODEL_ERRORS)
 async def get_model_metadata(name: PathName, models: ModelLoaderDep, state: StateDep) -> ModelMetadata:
     """The input and output tensors of the live version."""
-    return await _describe(models, state.database, name)
+    return await _describe(models, state, name)
 
 
 @router.get("/models/{name}/versions/{version}", responses=_MODEL_ERRORS)
@@ -73,7 +74,7 @@ async def get_version_metadata(
     name: PathName, version: PathVersion, models: ModelLoaderDep, state: StateDep
 ) -> ModelMetadata:
     """The input and output tensors of one version."""
-    return await _describe(models, state.database, f"{name}@{version}")
+    return await _describe(models, state, f"{name}@{version}")
 
 
 @router.get("/models/{name}/ready", responses=_MODEL_ERRORS)
@@ -110,10 +111,13 @@ async def infer_with_version(
     return await _infer(predictions, f"{name}@{version}", request, json_length)
 
 
-async def _describe(models: ModelLoader, database: Database, ref: str) -> ModelMetadata:
+async def _describe(models: ModelLoader, state: AppState, ref: str) -> ModelMetadata:
     loaded = await models.get(ref)
-    name, model = Ref.parse(loaded.ref).name, loaded.predictor.model
-    versions = await database.read(store.ready_versions, name)
+    version, model = Ref.parse(loaded.ref), loaded.predictor.model
+    name, versions = version.name, [str(version.label)]
+    if state.poller.database_is_up:  # In an outage a loaded model still answers, and clients ask for this first.
+        with suppress(*CONNECTION_ERRORS):
+            versions = await state.database.read(store.ready_versions, name)
     inputs, outputs = tensors.input_tensors(model), tensors.output_tensors(model.schema.target)
     return ModelMetadata(name=name, versions=versions, platform="plaintree", inputs=inputs, outputs=outputs)
 

@@ -19,7 +19,7 @@ from plaintree.explain.answers import outcome_names
 from plaintree.model.model import Model
 from plaintree.table.schema import Label, Target, label_text, shared_type
 from plaintree_service.http.errors import invalid_request
-from plaintree_service.http.refs import Ref
+from plaintree_service.http.refs import PREDICTION_HEADER, Ref
 from plaintree_service.open_inference.schemas import (
     Datatype,
     InferOptions,
@@ -123,9 +123,10 @@ def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Rep
             outputs.append(tensor | {"data": cells})
     ref, request_id = Ref.parse(loaded.ref), predicted.id if options.id is None else options.id
     head = orjson.dumps({"model_name": ref.name, "model_version": str(ref.label), "id": request_id, "outputs": outputs})
+    headers = {PREDICTION_HEADER: predicted.id}
     if binary:
-        return Reply(b"".join([head, *binary]), BINARY, {JSON_LENGTH: str(len(head))})
-    return Reply(head, "application/json", {})
+        return Reply(b"".join([head, *binary]), BINARY, headers | {JSON_LENGTH: str(len(head))})
+    return Reply(head, "application/json", headers)
 
 
 def _is_binary(output: RequestedOutput, options: InferOptions) -> bool:

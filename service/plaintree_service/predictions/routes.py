@@ -15,7 +15,7 @@ from pydantic import Field
 from plaintree.assess.drift import Counts, Traffic
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
 from plaintree_service.http.openapi import error_responses, json_body
-from plaintree_service.http.refs import MODEL_HEADER, Ref
+from plaintree_service.http.refs import MODEL_HEADER, PREDICTION_HEADER, Ref
 from plaintree_service.http.uploads import SMALL_BODY
 from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.models.packing import ModelSource
@@ -183,7 +183,7 @@ async def predict_file(
         predictions.bulk, score_file, form.model, file, answer_id, options, limits
     )
     await predictions.report(scored)
-    headers = {MODEL_HEADER: scored.version, "Plaintree-Prediction-Id": answer_id}
+    headers = {MODEL_HEADER: scored.version, PREDICTION_HEADER: answer_id}
     headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
     if notices:  # `json` writes only ASCII, and no line breaks.
         headers["Plaintree-Warnings"] = json.dumps(
