@@ -145,6 +145,11 @@ def test_options_settle_what_the_content_does_not():
     assert read_file("порт\n1\n".encode("cp1251"), ReadOptions(encoding="cp1251")).names == ["порт"]
 
 
+@pytest.mark.parametrize("name", ["PARENT", "PAR1"])
+def test_a_name_that_starts_like_parquet_is_a_name(name):
+    assert read_file(f"{name},y\n1,a\n".encode()).names == [name, "y"]
+
+
 def test_bytes_that_are_no_letters_are_refused_and_never_replaced():
     with pytest.raises(InputError, match=r"read\.encoding"):
         read_file(b"x,y\n" + bytes(range(128, 256)) + b",1\n")

@@ -26,7 +26,7 @@ _NO_OPTIONS = ReadOptions()
 _FORMATS = "Send CSV, xlsx, Parquet or JSON records."
 _ARFF = re.compile(r"^@relation\s[^@]*^@attribute\s", re.IGNORECASE | re.MULTILINE)
 _JSON_START = re.compile(r'\s*(?://[^\n]*\n\s*)*(?:\[\s*[\[{\]]|\{\s*["}]|\[\s*[-\d"][^\]\n]*(?:,|\]\s*\Z))')
-_PARQUET = (b"PAR1\x15", b"PARE")
+_PARQUET = b"PAR1\x15"
 _NOT_DELIMITED = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{<%@]|//|PK\x03|\x1f\x8b)")
 
 
