@@ -323,10 +323,10 @@ def _is_total(row: Row, columns: Sequence[pl.Series], above: Ints, is_part: bool
         return False
     is_bare, n_matches, is_beyond = not heading[1].strip(" :."), 0, not filled
     for cell, series in filled:
-        matches = is_bare and cell == UNCALCULATED
+        matches, earlier = is_bare and cell == UNCALCULATED, series.gather(above)
         for reader in (NumberReader(".", thousands=True), NumberReader(",", thousands=True)):
             stated = read_numbers(series_of([cell]), reader).values[0]
-            values = read_numbers(series.gather(above), reader).values
+            values = read_numbers(earlier, reader).values
             if len(values := values[~np.isnan(values)]) < 2:
                 continue
             is_sum = math.isclose(stated, values.sum(), rel_tol=1e-3) and (is_bare or stated > values.max())

@@ -44,7 +44,7 @@ class CellError(ValueError):
 class CellWarning(CellError):
     """A cell has a `value`, but the answer must say how it was read."""
 
-    def __init__(self, code: str, message: str, value: float = math.nan) -> None:
+    def __init__(self, code: str, message: str, value: float) -> None:
         super().__init__(message)
         self.code, self.value = code, value
 

@@ -86,8 +86,10 @@ class LabelReader:
         label = label_of(cell)
         if not label:
             return math.nan
-        position = self.positions[label] if label in self.positions else self._by_key.get(label_key(label))
-        if position is None and (key := label_key(label)).isdecimal():
+        if label in self.positions:
+            return self.positions[label]
+        position = self._by_key.get(key := label_key(label))
+        if position is None and key.isdecimal():
             position = self.positions.get(key.zfill(self._width) if self._is_padded else key.lstrip("0"))
         if position is None:
             if is_missing(label):
