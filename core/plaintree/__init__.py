@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from plaintree.client import Client
     from plaintree.errors import InputError, PlaintreeWarning
-    from plaintree.fitted import FittedModel, fit, load
+    from plaintree.fitted import FittedModel, fit, import_model, load
 
     __version__: str
 
-__all__ = ["Client", "FittedModel", "InputError", "PlaintreeWarning", "__version__", "fit", "load"]
+__all__ = ["Client", "FittedModel", "InputError", "PlaintreeWarning", "__version__", "fit", "import_model", "load"]
 
 _MODULES = {
-    "fitted": ("fit", "load", "FittedModel"),
+    "fitted": ("fit", "load", "import_model", "FittedModel"),
     "client": ("Client",),
     "errors": ("InputError", "PlaintreeWarning"),
 }

@@ -16,6 +16,8 @@ from plaintree import interop
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.errors import InputError, Notice, PlaintreeWarning
 from plaintree.exchange.dialects import DIALECTS
+from plaintree.exchange.importing.load import import_file, import_object, with_measurements
+from plaintree.exchange.importing.spec import ImportSpec
 from plaintree.exchange.python import to_python
 from plaintree.exchange.row_schema import row_schema
 from plaintree.exchange.sql import to_sql
@@ -96,6 +98,29 @@ def load(source: FilePath | bytes, name: str | None = None) -> "FittedModel":
     """Open a model document, as `FittedModel.save` and `GET /models/{ref}/export` write it."""
     document, stem = (source, "model") if isinstance(source, bytes) else (Path(source).read_bytes(), Path(source).stem)
     return FittedModel(from_json(document), name or stem)
+
+
+def import_model(
+    source: Any, *, name: str | None = None, data: Data = None, read: Fields | None = None, **fields: Any
+) -> "FittedModel":
+    """Take over a model of LightGBM, XGBoost or scikit-learn, as `POST /models/{name}/import` does.
+
+    `source` is the fitted object, or the path or contents of LightGBM's text or XGBoost's JSON; never a pickle.
+    `fields` are `target`, `labels`, `positive`, `features`, `categories`, `format`, `iterations` and `missing`.
+    `data` is a labelled table that the model has not seen, which gives it metrics. See `docs/imports.md`.
+    """
+    if isinstance(fields.get("target"), str):
+        fields["target"] = [fields["target"]]
+    spec = read_spec(ImportSpec, fields)
+    if interop.is_model_text(source):
+        source = source.encode()
+    elif isinstance(source, str | os.PathLike):
+        source, name = Path(source).read_bytes(), name or Path(source).stem
+    is_file = isinstance(source, bytes | bytearray)
+    model = import_file(bytes(source), spec) if is_file else import_object(source, spec)
+    model = model if data is None else with_measurements(model, _table(data, read, model.schema))
+    warn(model.warnings)
+    return FittedModel(model, name or "model")
 
 
 class PredictKeywords(TypedDict, total=False):

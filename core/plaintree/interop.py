@@ -20,6 +20,19 @@ def is_frame(data: object) -> bool:
     return any(isinstance(data, getattr(library, "DataFrame", ())) for library in libraries)
 
 
+def is_model_text(source: object) -> bool:
+    """Whether it is a model's text or JSON, and so no path."""
+    return isinstance(source, str) and ("\n" in source or source.startswith('{"'))
+
+
+def json_or_text(text: str) -> Any:
+    """A value of a query or a command line: `1` and `true` are JSON's, and `yes` is text, as `"1"` is."""
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+
+
 def is_records(data: object) -> bool:
     """Any iterable of rows. A mapping is refused, since it could be one record or a table by columns."""
     return isinstance(data, Iterable) and not (isinstance(data, str | bytes | Mapping) or hasattr(data, "shape"))

@@ -98,7 +98,7 @@ class ScoringSpec(BaseModel):
 
     def positive_is_ambiguous(self, dataset: Dataset) -> bool:
         """Whether the default positive class is only a guess: none is named or means yes, and they are balanced."""
-        unnamed = self.positive is None and _yes_index(dataset.schema.target) is None
+        unnamed = self.positive is None and yes_index(dataset.schema.target) is None
         return unnamed and bool(average_outputs(dataset).min() >= BALANCED_SHARE)
 
 
@@ -117,13 +117,13 @@ def _default_positive(dataset: Dataset) -> int | None:
     target = dataset.schema.target
     if target.kind != "classes" or target.n_outputs != 2:
         return None
-    if (yes := _yes_index(target)) is not None:
+    if (yes := yes_index(target)) is not None:
         return yes
     first, second = average_outputs(dataset)
     return int(second <= first)
 
 
-def _yes_index(target: Target) -> int | None:
+def yes_index(target: Target) -> int | None:
     with suppress(ValueError):
         if sorted(flags := [read_flag(label) for label in target.classes[0]]) == [0, 1]:
             return flags.index(1)

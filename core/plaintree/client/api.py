@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, overload
 from urllib.parse import quote
 from uuid import uuid4
 
@@ -49,10 +49,6 @@ from plaintree.progress import Progress, report_progress
 
 if TYPE_CHECKING:
     from plaintree import FittedModel
-
-
-class Serializable(Protocol):
-    def to_json(self) -> bytes: ...
 
 
 ModelRef: TypeAlias = str | ModelVersion
@@ -175,11 +171,20 @@ class Client:
         """Stop a fit that is queued or running."""
         return ModelVersion(self._connection.call("POST", _path("models", model, "cancel"), Effect.STORED))
 
-    def push(self, model: Serializable | str | os.PathLike[str], *, name: str, promote: bool = False) -> ModelVersion:
-        """Make a new version of `name` from a `FittedModel`, a fitted estimator, or the path of a saved one."""
-        model = getattr(model, "fitted_model_", model)
-        document = Path(model).read_bytes() if isinstance(model, str | os.PathLike) else model.to_json()
-        request: Json = {"params": {"promote": promote}, "content": document, "headers": {"Content-Type": JSON_TYPE}}
+    def push(self, model: Any, *, name: str, promote: bool = False, **fields: Any) -> ModelVersion:
+        """Make a new version of `name` from a `FittedModel`, a fitted estimator, or the path of a saved one.
+
+        It may be LightGBM's, XGBoost's or scikit-learn's, with `fields` as in `POST /models/{name}/import`.
+        """
+        model, dataset = getattr(model, "fitted_model_", model), fields.pop("dataset", None)
+        if not (isinstance(model, str | os.PathLike | bytes | bytearray) or hasattr(model, "to_json")):
+            model, fields = payloads.imported(model, fields), {}
+        params = payloads.import_query(fields) | {"promote": promote, "dataset": dataset and _ref(dataset)}
+        request: Json = {
+            "params": params,
+            "content": payloads.model_bytes(model),
+            "headers": {"Content-Type": JSON_TYPE},
+        }
         return ModelVersion(self._connection.call("POST", _path("models", name, "import"), Effect.STORED, **request))
 
     def pull(self, model: ModelRef) -> "FittedModel":

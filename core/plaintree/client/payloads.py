@@ -4,6 +4,7 @@ NumPy, polars and the library's table code are imported only once a frame is giv
 """
 
 import io
+import json
 import os
 import shutil
 import sys
@@ -16,7 +17,7 @@ from uuid import uuid4
 
 from plaintree.client.errors import ArgumentError
 from plaintree.client.resources import Json, Predictions
-from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_records, plain_records, to_json
+from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_model_text, is_records, plain_records, to_json
 
 if TYPE_CHECKING:
     from plaintree.table.table import Table
@@ -43,6 +44,31 @@ def is_file(data: object) -> bool:
 def json_body(value: Json) -> Json:
     """The keywords of an httpx request with this body."""
     return {"content": to_json(value), "headers": {"Content-Type": "application/json"}}
+
+
+def model_bytes(model: Any) -> bytes:
+    if is_model_text(model):
+        return str(model).encode()
+    if isinstance(model, str | os.PathLike):
+        return Path(model).read_bytes()
+    return bytes(model if isinstance(model, bytes | bytearray) else model.to_json())
+
+
+def imported(model: Any, fields: Json) -> Any:
+    """Another library's live model is read here, since the service opens no pickle."""
+    from plaintree import InputError, import_model
+
+    try:
+        return import_model(model, **fields)
+    except InputError as error:
+        raise ArgumentError(error.detail) from None
+
+
+def import_query(fields: Json) -> Json:
+    """Labels go as JSON, so that each keeps its type."""
+    query: Json = {name: value for name, value in json.loads(to_json(fields)).items() if value is not None}
+    query |= {name: json.dumps(query[name]) for name in ("positive", "categories") if name in query}
+    return query | ({"labels": list(map(json.dumps, query["labels"]))} if "labels" in query else {})
 
 
 def to_records(data: Any) -> list[Any]:

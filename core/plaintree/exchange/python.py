@@ -56,6 +56,7 @@ def _feature(model: Model, index: int) -> dict[str, Any]:
     fields: dict[str, Any] = {"column": column.name, "type": column.type}
     if column.special:
         fields |= {"special": column.special, "holds_codes": model.schema.features[index].holds_codes}
+    fields |= column.model_dump(include={"zero_within", "numbered"})
     if column.parts:
         return fields | {"part": part or "date", "zone": column.time_zone}
     return fields | ({"positions": {label: i for i, label in enumerate(column.levels)}} if column.levels else {})

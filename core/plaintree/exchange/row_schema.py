@@ -30,6 +30,8 @@ def _property(column: Column) -> dict[str, Any]:
                 [f"ISO 8601. Without an offset, it is in {column.time_zone}.", *_codes_note(column)]
             ),
         }
+    if column.numbered:
+        return {"type": ["integer", "null"], "description": "A label's number, as in training."}
     if column.levels:
         note = "The labels seen in training. The service takes any other as missing, with a warning."
         return {"type": ["string", "null"], "enum": [*column.levels, None], "description": note}

@@ -23,7 +23,7 @@ from plaintree.model.node import (
 )
 from plaintree.model.tree import Tree
 from plaintree.table.labels import FLAG_WORDS
-from plaintree.table.schema import NO_CODE, SECONDS_IN, Between, Column, Feature, FeaturePart
+from plaintree.table.schema import NO_CODE, OTHER, SECONDS_IN, Between, Column, Feature, FeaturePart
 
 MAX_OBLIQUE_TERMS = 900
 """SQLite allows an expression to be 1,000 operations deep."""
@@ -63,7 +63,10 @@ class Expressions:
         """What is compared with the special values."""
         if column.parts:
             return self._dialect.read_date_part(source, "date", column.time_zone or "UTC")
-        return self._dialect.read_number(source)
+        number = self._dialect.read_number(source)
+        if column.zero_within:
+            return f"CASE WHEN abs({number}) <= {self._dialect.number(column.zero_within)} THEN 0 ELSE {number} END"
+        return number
 
     def _unless_code(self, source: str, column: Column, value: str) -> str:
         codes = ", ".join(map(self._dialect.number, column.special))
@@ -80,6 +83,10 @@ class Expressions:
             return lookup(value, dict(enumerate(map(dialect.text, feature.levels)))) if feature.levels else value
         if column.type == "number":
             return self._unless_code(source, column, dialect.read_number(source))
+        if column.numbered:
+            number, listed = dialect.read_number(source), ", ".join(column.levels[:-1]) or "NULL"
+            own = f"WHEN {number} IN ({listed}) THEN CAST(CAST({number} AS BIGINT) AS TEXT)"
+            return f"CASE {own} WHEN {number} IS NOT NULL THEN {dialect.text(OTHER)} END"
         text = f"{dialect.read_label(source)} COLLATE {dialect.exact_collation}"
         if column.type == "boolean":
             no, yes = (f"lower({text}) IN ({self._listed(words)})" for words in zip(*FLAG_WORDS, strict=True))

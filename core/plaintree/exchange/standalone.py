@@ -40,6 +40,7 @@ def _code(cell: Any, feature: dict[str, Any]) -> int | None:
     if not feature.get("special"):
         return None
     key = _read(cell, {"type": "datetime", **feature, "part": "date"})
+    key = 0.0 if abs(key) <= feature.get("zero_within", 0) else key
     return feature["special"].index(key) if key in feature["special"] else None
 
 
@@ -60,6 +61,8 @@ def _read(cell: Any, feature: dict[str, Any]) -> float:
         return float(cell if isinstance(cell, (int, float)) else str(cell))  # A 32-bit float is what it prints as.
     if feature["type"] == "boolean":
         return float(MODEL["flags"][_text(cell).lower()])
+    if feature.get("numbered"):
+        return float(feature["positions"].get(_text(float(cell)), len(feature["positions"]) - 1))
     if feature["type"] != "datetime":
         return float(feature["positions"].get(_text(cell), math.nan))
     text = str(cell).replace("Z", "+00:00")

@@ -203,6 +203,8 @@ def shared_notes(model: Model, first_id: int = 1) -> list[str]:
     nodes, ids = read_nodes(model.only_tree), (model.only_tree.rule_ids + first_id - 1).tolist()
     if any(features[index].levels and not features[index].holds_codes for index in model.used_features):
         notes.append("A label that training never saw counts as missing.")
+    if any(features[index].float32 for index in model.used_features):
+        notes.append("A number is rounded to a 32-bit float, about 7 digits, before it is compared.")
     tested = (features[part.feature] for node in nodes for test in node.tests for part in _tested(test))
     notes += {
         f"In the rules, the special codes of {feature.column} ({', '.join(feature.codes)}) count as missing, except in "

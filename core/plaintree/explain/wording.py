@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+import numpy as np
 import orjson
 
 from plaintree.model.layout import OPERATORS
@@ -102,6 +103,8 @@ def quoted(label: str) -> str:
 def value_text(feature: Feature, value: float) -> str:
     if feature.kind == "date":
         return day_text(value)
+    if feature.float32 and abs(value) < 1e38:
+        return exact(float(str(np.float32(value))))
     return quoted(feature.levels[math.floor(value)]) if feature.levels else exact(value)
 
 

@@ -105,7 +105,7 @@ def check_model(model: Model) -> None:
     require(len(model.trees) > 1 or (model.combine, *model.tree_weights) == ("sum", 1), "a lone tree has weight 1")
     links = {"classes": ("identity", "normalize", "softmax"), "numbers": ("identity", "exp"), "flags": ("identity",)}
     require(model.link in links[target.kind], f"{target.kind} cannot have the link {model.link}")
-    require(model.link != "exp" or (model.is_page and model.bounds is not None), "factors need a page with bounds")
+    require(model.link != "exp" or model.bounds is not None, "factors need bounds")
     if model.bounds is not None:
         require(target.kind == "numbers" and len(model.bounds) == target.n_outputs, "bounds are for each number")
         require(model.bounds[:, 0] <= model.bounds[:, 1], "bounds must be in order")

@@ -101,6 +101,8 @@ class Banding:
 
     def __init__(self, policy: Policy, model: Model) -> None:
         self.table, self._policy = _score_table(model), policy
+        if any(band.capacity for band in policy.bands):
+            _require_steps(self.table, "A capacity")
         steps = [(step.score, step.threshold, step.share, step.recall) for step in self.table.steps]
         self._scores, self._thresholds, self._shares, self._recalls = np.array([(np.inf, np.inf, 0, 0), *steps]).T
         self._missed = np.array([1, *(1 - (band.catches or 1) for band in policy.bands[1:])])
@@ -216,7 +218,14 @@ def preview(policy: Policy, model: Model, amount: float | None = None) -> tuple[
         need = f"depends on each row's {policy.amount}. Give an" if amount is None else "reads no amount. Remove"
         raise InputError.about("amount", f"This policy {need} `amount`.")
     banding = Banding(policy, model)
+    _require_steps(banding.table, "A preview")
     return banding.effects(amount or 0.0), banding.table.in_sample
+
+
+def _require_steps(table: ScoreTable, subject: str) -> None:
+    if not table.steps:
+        remedy = "Import it again with labelled rows that it has not seen, as `dataset` or in the library `data`."
+        raise InputError.about("policy", f"{subject} needs the spread of the scores, which this import lacks. {remedy}")
 
 
 def _score_table(model: Model) -> ScoreTable:
@@ -225,7 +234,7 @@ def _score_table(model: Model) -> ScoreTable:
     if model.assessment.scores is None or model.assessment.positive is None:
         detail = (
             "A policy must know which class is to be found, and this model's labels and their shares do not tell. "
-            "Fit it again with `positive`."
+            "Fit or import it again with `positive`."
         )
         raise InputError.about("policy", detail)
     return model.assessment.scores

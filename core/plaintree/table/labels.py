@@ -16,8 +16,8 @@ from plaintree.table.cells import (
     quoted,
     to_builtin,
 )
-from plaintree.table.numbers import is_missing
-from plaintree.table.schema import Label
+from plaintree.table.numbers import NumberReader, is_missing
+from plaintree.table.schema import OTHER, Label
 
 FLAG_WORDS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("off", "on"))
 _FLAGS = {word: float(position) for pair in FLAG_WORDS for position, word in enumerate(pair)}
@@ -96,6 +96,21 @@ class LabelReader:
                 return math.nan
             raise UnseenLabelError(f"{quoted(label)} is not a known label")
         return position
+
+
+class NumberedLabelReader(LabelReader):
+    """For labels that an imported model knows only by their numbers. It lists those that its splits name."""
+
+    _numbers = NumberReader(booleans=True)
+
+    def read(self, cell: Cell) -> float:
+        if type(cell) is str and cell in self.positions:
+            return self.positions[cell]
+        if math.isnan(number := self._numbers.read(cell)):
+            return number
+        if not number.is_integer():
+            raise CellError(f"Expected a label's whole number, not {quoted(cell)}")
+        return self.positions.get(str(int(number)), self.positions[OTHER])
 
 
 def _are_variants(spellings: list[str], counts: Counter[str]) -> bool:

@@ -116,6 +116,7 @@ class NumberReader:
     """Whether the user stated `decimal`, so that text with the other mark is an error."""
     fractions: bool = False
     clock: Clock | None = None
+    booleans: bool = False
 
     @property
     def plain_points(self) -> bool:
@@ -132,9 +133,11 @@ class NumberReader:
                 value = float(cell)
             elif is_missing(cell):
                 return math.nan
+            elif self.booleans and (word := cell.strip().lower()) in ("false", "true"):
+                return float(word == "true")
             else:
                 value = self._read_text(cell)
-        elif type(cell) in (int, float):
+        elif type(cell) in (int, float) or (self.booleans and type(cell) is bool):
             try:
                 value = float(cell)
             except OverflowError:

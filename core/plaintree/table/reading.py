@@ -14,7 +14,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault
 from plaintree.table.cells import Cell, CellError, CellWarning, distinct_cells, widened
 from plaintree.table.dates import DAY, POSIX_LAST_YEAR, DateReader, date_part
-from plaintree.table.labels import LabelReader, read_flag
+from plaintree.table.labels import LabelReader, NumberedLabelReader, read_flag
 from plaintree.table.numbers import NumberReader
 from plaintree.table.schema import OFFSET, Column
 from plaintree.table.table import Table
@@ -55,9 +55,12 @@ def reader_of(column: Column) -> Reader:
             stated=column.fixed_decimal,
             fractions=bool(column.fractions),
             clock=column.clock,
+            booleans=column.booleans,
         )
     if column.type == "datetime":
         return replace(_date_reader(column), needs_day=column.needs_day, doubts_offsets=column.zoned is False)
+    if column.numbered:
+        return NumberedLabelReader(column.levels)
     return FlagReader() if column.type == "boolean" else LabelReader(column.levels)
 
 
@@ -190,7 +193,7 @@ def feature_values(column: Column, position: int, values: Floats) -> Floats:
     if special := column.special:
         codes, keys = np.where(np.isnan(values), np.nan, len(special)), values // DAY if column.parts else values
         for code, key in enumerate(special):
-            codes[keys == key] = code
+            codes[np.abs(keys - key) <= column.zero_within] = code
         if position == len(column.feature_parts) - 1:
             return codes
         values = np.where(codes == len(special), values, np.nan)
@@ -207,9 +210,10 @@ def feature_function(column: Column, position: int) -> Callable[[float], float] 
     if not codes:
         return partial(date_part, part) if part else None
     holds_codes, is_date = position == len(column.feature_parts) - 1, bool(column.parts)
+    zero = column.zero_within
 
     def feature(value: float) -> float:
-        code = codes.get(value // DAY if is_date else value)
+        code = codes.get(value // DAY if is_date else 0.0 if -zero <= value <= zero else value)
         if holds_codes:
             return code if code is not None else value if math.isnan(value) else len(codes)
         return math.nan if code is not None else date_part(part, value) if part else value

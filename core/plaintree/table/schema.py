@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta, tzinfo
 from functools import cached_property, lru_cache, partial
+from operator import not_
 from typing import Annotated, Literal, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -14,6 +15,7 @@ from plaintree.arrays import Floats
 from plaintree.table.options import DateOrder, DecimalMark, TrainingFile
 
 OFFSET = re.compile(r"[-+]\d\d:\d\d", re.ASCII)
+_WHOLE = re.compile(r"0|[1-9][0-9]{0,9}")
 
 
 @lru_cache(maxsize=256)
@@ -54,6 +56,8 @@ NO_CODE = "none"
 """A column with special values gives its usual features, which are NaN at a code, and then the code as a label.
 This is the last label, that of an ordinary value. All are NaN where the cell is empty."""
 MAX_CODES = 10
+OTHER = "other"
+"""In a column of `numbered` labels, the one that stands for every number that is not listed."""
 DATE_RANGE = (-719162, 2932896)
 """The years 1 to 9999, in days from 1970-01-01."""
 SECONDS_IN: dict[TimeUnit, int] = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
@@ -64,8 +68,9 @@ _PARTS: dict[DatePart, tuple[Literal["whole", "category", "date"], tuple[str, ..
     "date": ("date", ()),
 }
 _SETTINGS: dict[ColumnType, set[str]] = {
-    "number": {"decimal", "thousands", "fixed_decimal", "unit", "fractions", "clock", "between", "special"},
-    "category": {"levels"},
+    "number": {"decimal", "thousands", "fixed_decimal", "unit", "fractions", "clock", "between", "special"}
+    | {"booleans", "float32", "zero_within"},
+    "category": {"levels", "numbered"},
     "ordinal": {"levels"},
     "boolean": set(),
     "datetime": {"parts", "minutes", "date_order", "last_year", "time_zone", "zoned", "from_numbers", "special"},
@@ -118,6 +123,7 @@ class Feature(_Frozen):
     """The same, as text."""
     in_utc: bool = False
     """Whether it is an hour in UTC, which a reader would take for a local one."""
+    float32: bool = False
 
     @property
     def holds_codes(self) -> bool:
@@ -194,6 +200,17 @@ class Column(_Frozen):
     zoned: bool | None = Field(default=None, description="Whether training's times had a zone, or one was stated.")
     from_numbers: bool = Field(default=False, description="Whether a datetime may be given as a number.")
     between: Between | None = Field(default=None, description="For a duration, which is computed and not sent.")
+    # Only imported models have these.
+    booleans: bool = Field(default=False, exclude_if=not_, description="Whether true and false count as 1 and 0.")
+    float32: bool = Field(
+        default=False, exclude_if=not_, description="Whether thresholds lie where 32-bit floats round, and print so."
+    )
+    zero_within: FiniteFloat = Field(
+        default=0, ge=0, exclude_if=not_, description="A number up to this size counts as the special value 0."
+    )
+    numbered: bool = Field(
+        default=False, exclude_if=not_, description="Whether the labels are whole numbers, and `other` for the rest."
+    )
 
     @property
     def inputs(self) -> tuple["Column", ...]:
@@ -231,7 +248,7 @@ class Column(_Frozen):
         elif self.type == "boolean":
             own = [feature(name=name, kind="category", levels=("false", "true"))]
         else:
-            own = [feature(name=name, kind=self.type, levels=self.levels)]
+            own = [feature(name=name, kind=self.type, levels=self.levels, float32=self.float32)]
         return (*own, feature(name=f"code of {name}", kind="category", levels=(*codes, NO_CODE))) if codes else (*own,)
 
     @model_validator(mode="after")
@@ -251,6 +268,10 @@ class Column(_Frozen):
             raise ValueError(f"the special values of {self.name!r} must be days")
         if not _distinct(self.codes) or not _distinct(self.special) or (self.special and self.between):
             raise ValueError(f"the special values of {self.name!r} must be distinct, and a duration has none")
+        if self.zero_within and self.special != (0,):
+            raise ValueError(f"the column {self.name!r} has `zero_within`, so its one special value must be 0")
+        if self.numbered and (self.levels[-1] != OTHER or not all(map(_WHOLE.fullmatch, self.levels[:-1]))):
+            raise ValueError(f"the levels of {self.name!r} must be whole numbers, and then {OTHER!r}")
         if (self.thousands or self.fixed_decimal) and not self.decimal:
             raise ValueError(f"the column {self.name!r} needs a decimal mark")
         return self

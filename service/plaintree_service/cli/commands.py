@@ -1,4 +1,4 @@
-"""The commands that call a running service: fit, predict, page, rules, export, models and keys."""
+"""The commands that call a running service: fit, import, predict, page, rules, export, models and keys."""
 
 import json
 from datetime import datetime
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from plaintree.explain.summary import align_columns, format_main_score, format_target
+from plaintree.interop import json_or_text
 from plaintree.progress import terminal_progress
 from plaintree_service.cli.terminal import CommandError, connect, open_output, print_json, print_message, print_result
 
@@ -88,6 +89,25 @@ def fit(
         lines += [] if version.warnings else [""]
         lines.append(f"This version is not live. Ask for it as {version.ref}, or fit with --promote.")
     print_result(*lines)
+
+
+def import_model(
+    file: Annotated[Path, Argument(dir_okay=False, help="LightGBM's text, XGBoost's JSON, or an exported model.")],
+    name: Annotated[str, Option(help="The model's name. Each import makes a new version of it.")],
+    target: Annotated[list[str] | None, Option(help="The name of what it predicts.")] = None,
+    label: Annotated[list[str] | None, Option(help="A class. Repeat for each, in the original's order.")] = None,
+    positive: Annotated[str | None, Option(help="The class to be found, such as fraud.")] = None,
+    dataset: Annotated[str | None, Option(help="A stored table that it has not seen, for its metrics.")] = None,
+    promote: Annotated[bool, Option("--promote", help="Make this version live.")] = False,
+    options: Annotated[str, Option(metavar="JSON", help="Any other options of an import, as a JSON object.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Make a new version of a model from a model's file."""
+    labels = [json_or_text(text) for text in label] if label else None
+    flags = {"name": name, "target": target or None, "labels": labels, "positive": positive, "dataset": dataset}
+    with connect() as client:
+        version = client.push(file, **_merge_flags(_parse_options(options), flags | {"promote": promote or None}))
+    print_json(version.json) if as_json else print_result(*str(version).splitlines())
 
 
 def predict(

@@ -16,7 +16,6 @@ from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
 from plaintree.table.schema import Schema
-from plaintree_service.http.bodies import DEEPEST_NESTING, nesting_depth
 from plaintree_service.models.schemas import Description, ImportanceListing
 from plaintree_service.models.sharing import SharedModel
 from plaintree_service.runtime.child import Parent
@@ -83,10 +82,3 @@ def unpack(source: ModelSource) -> Model:
 
 def share(_: Parent, document: bytes, path: Path) -> SharedModel:
     return SharedModel.write(unpack(document), path)
-
-
-def pack_document(_: Parent, document: Path, max_megabytes: int) -> PackedModel:
-    model = from_json(document.read_bytes())
-    if nesting_depth([model.params, model.details]) > DEEPEST_NESTING:
-        raise InputError("The document's `params` or `details` are nested too deeply. Send an exported model.")
-    return pack(model, document.parent, max_megabytes)

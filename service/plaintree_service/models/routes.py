@@ -26,7 +26,8 @@ from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, P
 from plaintree_service.http.uploads import LARGEST_IN_MEMORY
 from plaintree_service.models import lookup, schemas, store
 from plaintree_service.models.cache import ModelLoaderDep
-from plaintree_service.models.packing import ModelSource, Part, pack_document, unpack
+from plaintree_service.models.importing import ImportOptions, import_and_pack
+from plaintree_service.models.packing import ModelSource, Part, unpack
 from plaintree_service.models.schemas import Alias, AliasHistory, AliasListing, AliasRequest, ModelPage, ModelVersion
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.queue import Status
@@ -119,11 +120,13 @@ async def get_report(ref: PathRef, state: StateDep) -> Response:
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": DOCUMENT}}}},
 )
 async def import_model(
-    name: PathName, request: Request, state: StateDep, folder: TempFolder, promote: bool = False
+    name: PathName, request: Request, state: StateDep, folder: TempFolder, options: Annotated[ImportOptions, Query()]
 ) -> ModelVersion:
-    """Make a new version from an exported document."""
-    model = await state.pool.run(pack_document, await save_body(request, folder), state.settings.max_model_mb)
-    return await state.write_and_refresh(store.add_imported, name, model, promote=promote)
+    """Make a new version from an exported document, LightGBM's text or XGBoost's JSON, sent as the body."""
+    spec, settings, file = options.spec, state.settings, await save_body(request, folder)
+    table = None if options.dataset is None else await state.database.read(datasets.copy_table, folder, options.dataset)
+    model = await state.pool.run(import_and_pack, file, spec, table, settings.limits, settings.max_model_mb)
+    return await state.write_and_refresh(store.add_imported, name, model, promote=options.promote)
 
 
 @router.get("/models/{ref}/dependence", responses=error_responses(404, 409))
