@@ -14,6 +14,7 @@ SPEED = [
     "auto_speed",
     "growth",
     "huge_fit",
+    "history_speed",
 ]
 
 for name in sys.argv[1:] or SPEED:

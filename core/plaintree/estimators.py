@@ -120,6 +120,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         )
         fields |= {
             "columns": {**numbers, **(self.columns or {})},
+            "history": {},
             "monotone": self.monotone or {},
             "params": {name: getattr(self, name) for name in Params.model_fields},
             "validation": validation | {"folds": self.folds, "gap": self.gap},

@@ -39,9 +39,11 @@ from plaintree.parallel import limit_threads
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import BandEffect, Decider, Policy, preview
 from plaintree.progress import Progress, report_progress
+from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
-from plaintree.table.encode import RowWarnings
+from plaintree.table.encode import Rows, RowWarnings
 from plaintree.table.frames import from_frame
+from plaintree.table.history import Earlier, HistoryColumns
 from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare
 from plaintree.table.schema import Schema
@@ -77,7 +79,7 @@ def fit(
     `data` is the path of a CSV, xlsx, Parquet or JSON file, a pandas or polars frame, or a list of records. `fields`
     are those of the request: `algorithm`, `params`, `positive`, `features`, `ignore`, `columns`, `durations`, `weight`,
     `costs`, `monotone`, `validation`, `treatment`, `calibrate`, `top_k`, `task` and `seed`. `read` settles an
-    ambiguous file.
+    ambiguous file. `history` adds summaries of an entity's earlier rows.
     `name` titles the card and the exports. `progress` is a bar on a terminal or in a notebook, nothing, or a function
     of the fraction done and the stage. `n_jobs` limits the threads, and never changes the model.
     """
@@ -134,6 +136,8 @@ class PredictKeywords(TypedDict, total=False):
     absent_as_missing: bool
     on_error: Literal["fail", "skip"]
     reasons: bool
+    earlier: Data
+    own_history: bool
     read: Fields | None
 
 
@@ -182,12 +186,15 @@ class FittedModel:
         absent_as_missing: bool = False,
         on_error: Literal["fail", "skip"] = "fail",
         reasons: bool = True,
+        earlier: Data = None,
+        own_history: bool = False,
         read: Fields | None = None,
     ) -> Any:
         """Predict each row. The options are those of `POST /predict`, but `policy` is the policy itself.
 
         Records give the list of answers that `/predict` gives. A frame gives a frame of the same library, with one
         row for each of its own, and a file gives a polars frame. For those two, `reasons=False` is much quicker.
+        `earlier` may be any kind of table.
         """
         if on_error not in ("fail", "skip"):
             raise InputError.about("on_error", "`on_error` must be 'fail' or 'skip'.")
@@ -198,20 +205,35 @@ class FittedModel:
             ).forecast
         decider = None if policy is None else self._decider(interop.to_json(policy))
         gives_records = is_records(data)
-        rows = (
-            plain_records(data) if gives_records else [] if is_frame(data) and not len(data) else self._read(data, read)
-        )
+        rows, faults = self._rows(data, read), ()
+        if earlier is not None or own_history:
+            source = Earlier(self._earlier(earlier, read), own_history)
+            rows, faults = predictor.engine.history(forecast).complete(rows, source, absent_as_missing)
         predict = predictor.predict if reasons or gives_records else predictor.engine.predict
-        predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast)
+        predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast, faults)
         warn([*getattr(rows, "notices", ()), *RowWarnings(predictions.encoded)])
         if gives_records:
             return predictor.answers(predictions, explain)
         columns = predictor.columns(predictions, reasons=reasons, explain=explain, errors=on_error == "skip")
         return answer_frame(columns, like=data)
 
-    def evaluate(self, data: Data, *, read: Fields | None = None, **fields: Any) -> Report:
+    def history(self, data: Data, earlier: Data = None, *, own_history: bool = True, read: Fields | None = None) -> Any:
+        """Every history column of the fit, for each row of a table: a frame, of the same library if `data` is one."""
+        history, table = HistoryColumns(self.model.schema.histories()), self._read(data, read)
+        if not history.definitions:
+            raise InputError("This model has no history columns. Fit it with `history`.")
+        source = Earlier(self._earlier([] if earlier is None else earlier, read), own_history)
+        table, faults = history.complete(table, source)
+        if faults:
+            raise InputError.in_rows(faults, table.origin.place)
+        headers = Headers(table.names)
+        columns = {name: table.columns[headers.require(name, "data")].to_numpy() for name in history.definitions}
+        return pl.DataFrame(columns, nan_to_null=True) if not hasattr(data, "iloc") else type(data)(columns, data.index)
+
+    def evaluate(self, data: Data, *, earlier: Data = None, read: Fields | None = None, **fields: Any) -> Report:
         """Measure it on a new table that has the target. `fields` are those of `POST /models/{ref}/evaluate`."""
-        result = evaluate(self.model, self._read(data, read), read_spec(EvaluationSpec, fields))
+        spec = read_spec(EvaluationSpec, fields)
+        result = evaluate(self.model, self._read(data, read), spec, self._earlier(earlier, read))
         warn(result.warnings)
         return result
 
@@ -318,6 +340,17 @@ class FittedModel:
 
     def _read(self, data: Data, read: Fields | None = None) -> Table:
         return _table(data, read, self.model.schema)
+
+    def _rows(self, data: Data, read: Fields | None) -> Rows:
+        """Records stay as they are, and may be none."""
+        if is_records(data):
+            return plain_records(data)
+        return [] if is_frame(data) and not len(data) else self._read(data, read)
+
+    def _earlier(self, earlier: Data, read: Fields | None) -> Rows | None:
+        return (
+            None if earlier is None else self._rows(earlier, read if isinstance(earlier, str | os.PathLike) else None)
+        )
 
     def _gallery(self, data: Data = None) -> "Gallery":
         from plaintree.explain.pictures.gallery import Gallery  # Here, so that fitting does not load matplotlib.

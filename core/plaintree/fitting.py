@@ -31,6 +31,7 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.directions import Direction, with_directions
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
+from plaintree.table.schema import Label
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -48,6 +49,10 @@ class FitSpec(ScoringSpec, RecipeSpec, DataSpec):
     @property
     def ordered_columns(self) -> Iterable[str]:
         return self.monotone
+
+    @property
+    def stated_positive(self) -> Label | None:
+        return self.positive
 
 
 class Plan(NamedTuple):

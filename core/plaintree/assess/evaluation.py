@@ -21,7 +21,8 @@ from plaintree.parallel import in_threads
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers, counted, listed
 from plaintree.table.dataset import Dataset
-from plaintree.table.encode import Encoder
+from plaintree.table.encode import Encoder, Rows
+from plaintree.table.history import Earlier, HistoryColumns
 from plaintree.table.identifiers import group_codes
 from plaintree.table.infer import RawColumn
 from plaintree.table.schema import label_text
@@ -36,11 +37,16 @@ class EvaluationSpec(ScoringSpec):
     weight: str | None = Field(default=None, description="A column of case weights.")
     group: str | None = Field(default=None, description="A column whose rows count as one observation in intervals.")
     absent_as_missing: bool = Field(default=False, description="Take a column that the table lacks as missing values.")
+    own_history: bool = Field(
+        default=True, description="Whether the table's rows are each other's history, as they are in a fit."
+    )
 
 
-def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Assessment, list[Notice]]:
+def assess_table(
+    model: Model, table: Table, spec: EvaluationSpec, earlier: Rows | None = None
+) -> tuple[Assessment, list[Notice]]:
     """Evaluate on a new labelled table. The baseline predicts that table's mean."""
-    dataset = labelled_dataset(model, table, spec, model.interval_features)
+    dataset = labelled_dataset(model, table, spec, model.interval_features, earlier)
     scoring = spec.scoring_options(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
     held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
@@ -51,7 +57,11 @@ def assess_table(model: Model, table: Table, spec: EvaluationSpec) -> tuple[Asse
     return measure(held, baseline, "a new table").model_copy(update=fields), warnings
 
 
-def labelled_dataset(model: Model, table: Table, spec: EvaluationSpec, features: Collection[int]) -> Dataset:
+def labelled_dataset(
+    model: Model, table: Table, spec: EvaluationSpec, features: Collection[int], earlier: Rows | None = None
+) -> Dataset:
+    history, n_columns = HistoryColumns(model.schema.histories(features)), len(table.names)
+    table, unread = history.complete(table, Earlier(earlier, spec.own_history), spec.absent_as_missing)
     y, faults = encode_target(model.schema, table)
     encoded = Encoder(model.schema, features).encode(table, spec.absent_as_missing)
     weights = np.ones(len(y)) if spec.weight is None else read_amounts(_raw_column(table, "weight", spec.weight)).values
@@ -60,12 +70,18 @@ def labelled_dataset(model: Model, table: Table, spec: EvaluationSpec, features:
         (model.schema.target.names[0], (np.abs(y) > LARGEST**0.5).any(axis=1), "The number is too large."),
     ):
         faults += [Fault(row=row, field=field, message=message) for row in np.flatnonzero(bad)[:20].tolist()]
-    if faults := sorted(faults + encoded.faults, key=lambda fault: fault.row or 0):
+    if faults := sorted(dict.fromkeys([*faults, *encoded.faults, *unread]), key=lambda fault: fault.row or 0):
         raise InputError.in_rows(faults, table.origin.place)
     rows, names = np.flatnonzero(~np.isnan(y).any(axis=1) & (weights > 0)), listed(model.schema.target.names)
     if not len(rows):
         raise InputError(f"No row has a value in {names} and a weight above 0, so there is nothing to measure.")
     notices = list(table.notices)
+    if earlier is None and len(table.names) > n_columns:
+        message = (
+            "History is worked out from this table alone, so its first rows have less than they would in use. Give "
+            "the rows before it as `earlier` or `earlier_dataset`."
+        )
+        notices.append(Notice(code="short_history", message=message))
     if left_out := len(y) - len(rows):
         message = f"Left out {counted(left_out, 'row')} without a value in {names}, or of weight 0."
         notices.append(Notice(code="missing_target", message=message))

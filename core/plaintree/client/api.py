@@ -211,6 +211,7 @@ class Client:
         """Records give a list of dictionaries, which also has the answer's `id`, `model` and `policy`.
 
         A frame gives a frame. `options` are any others of `POST /predict`, such as `explain=True` or `interval=0.9`.
+        `earlier` is records or a frame; for `predict_file` and `evaluate`, it may be a `Dataset`.
         """
         if payloads.is_file(rows):
             raise ArgumentError("`predict` takes records or a frame. Use `predict_file` for a file.")
@@ -294,7 +295,7 @@ class Client:
 
     def evaluate(self, model: ModelRef, data: TableSource | None = None, **fields: Any) -> Report:
         """The report, measured on a new table that has the target. `data` is as for `fit`."""
-        return Report(self._post_table(_path("models", model, "evaluate"), Effect.NONE, data, fields))
+        return Report(self._post_table(_path("models", model, "evaluate"), Effect.NONE, data, _with_earlier(fields)))
 
     def export(
         self,
@@ -457,7 +458,18 @@ def _path(*parts: object) -> str:
     return "".join(f"/{quote(segment, safe='@', errors='replace')}" for segment in segments)
 
 
+def _with_earlier(options: Json) -> Json:
+    if (earlier := options.get("earlier")) is None:
+        return options
+    if isinstance(earlier, Dataset):
+        return options | {"earlier": None, "earlier_dataset": earlier.id}
+    if payloads.is_file(earlier):
+        raise ArgumentError("`earlier` takes records, a frame or a `Dataset`. Store a file with `create_dataset`.")
+    return options | {"earlier": payloads.to_records(earlier)}
+
+
 def _predict_options(options: Json, policy: PolicyRef | None) -> Json:
+    options = _with_earlier(options)
     return options if policy is None else options | {"policy": _ref(policy) if isinstance(policy, Resource) else policy}
 
 

@@ -153,6 +153,7 @@ class ModelVersion(Resource):
     interval_columns: list[str] | None
     params: Json
     monotone: dict[str, str]
+    history: dict[str, Json]
     size: Size | None
     metrics: Metrics
     details: Json

@@ -5,6 +5,7 @@ import math
 from importlib.resources import files
 from typing import Any
 
+from plaintree.explain.wording import history_text
 from plaintree.model.layout import FRACTIONAL, OPERATORS
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
@@ -45,7 +46,9 @@ def to_python(model: Model, title: str) -> str:
     # JSON escapes every quote and line end within a text, so none can end the string or the comment.
     code = files(__package__).joinpath("standalone.py").read_text("utf-8")
     code = code.replace('"""{}"""', f'"""{{\n{lines}"trees": [{trees}]}}"""')
-    return f"# Plaintree model {json.dumps(title)}\n{code}"
+    histories = model.schema.histories(model.used_features).items()
+    asked = "".join(f"# Each row must bring this column: {json.dumps(history_text(*named))}\n" for named in histories)
+    return f"# Plaintree model {json.dumps(title)}\n{asked}{code}"
 
 
 def _feature(model: Model, index: int) -> dict[str, Any]:

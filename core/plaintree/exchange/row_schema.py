@@ -2,20 +2,29 @@
 
 from typing import Any
 
+from plaintree.explain.wording import history_text
 from plaintree.model.model import Model
 from plaintree.table.schema import Column
 
 
 def row_schema(model: Model, title: str) -> dict[str, Any]:
     """Describes a clean row. The service also reads other spellings, such as a number written as text."""
+    properties = {column.name: _property(column) for column in model.schema.inputs(model.interval_features)}
+    choices, used = [], model.schema.histories(model.used_features)
+    for name, history in model.schema.histories(model.interval_features).items():
+        asking = {history.time.name: _property(history.time)}
+        if history.by is not None:
+            asking[history.by] = {"type": ["string", "number", "null"], "description": "Whose history it is."}
+        properties |= asking | properties
+        choices += [{"anyOf": [{"required": [name]}, {"required": list(asking)}]}] * (name in used)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": title,
         "description": "A row to predict. null is a missing value. A field that is not required is for intervals.",
         "type": "object",
-        "properties": {column.name: _property(column) for column in model.schema.inputs(model.interval_features)},
-        "required": model.used_columns,
-    }
+        "properties": properties,
+        "required": [name for name in model.used_columns if name not in used],
+    } | ({"allOf": choices} if choices else {})
 
 
 def _property(column: Column) -> dict[str, Any]:
@@ -36,6 +45,9 @@ def _property(column: Column) -> dict[str, Any]:
         note = "The labels seen in training. The service takes any other as missing, with a warning."
         return {"type": ["string", "null"], "enum": [*column.levels, None], "description": note}
     notes = [f"In {column.unit}."] * bool(column.unit) + _codes_note(column)
+    if history := column.history:
+        remedy = f"Send it, or send `earlier` rows with {', '.join(history.inputs)}."
+        notes += [history_text(column.name, history), remedy]
     if column.clock:
         notes.append(
             "An elapsed time, where 1:30 is 1.5." if column.clock == "h:mm" else "An elapsed time, in seconds."

@@ -11,6 +11,7 @@ from plaintree.exchange.dialects import DIALECTS, Dialect, identifier
 from plaintree.exchange.query import Query, UniqueNames, batches, call
 from plaintree.exchange.sql_trees import Expressions, TreeSql, descend
 from plaintree.explain.answers import outcome_columns, outcome_names
+from plaintree.explain.wording import history_text
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.table.schema import Label, label_text, shared_type
@@ -56,6 +57,8 @@ def _comment(model: Model, dialect: Dialect, title: str, inputs: Mapping[str, st
             zone = f" in {json.dumps(column.time_zone)}" if column.time_zone else ""
             meant = f", holding {json.dumps(column.name)}" if name != column.name else ""
             lines.append(f"  {json.dumps(name)}: {column.type}{zone}{meant}")
+            if column.history:
+                lines.append(f"    Work it out first: {json.dumps(history_text(column.name, column.history))}")
     lines += [
         f"The result has {json.dumps(field)} as {json.dumps(name)}." for field, name in outputs.items() if field != name
     ]

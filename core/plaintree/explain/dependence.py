@@ -11,6 +11,7 @@ from plaintree.explain import wording
 from plaintree.model.model import Model
 from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.encode import Encoder
+from plaintree.table.history import Earlier, HistoryColumns
 from plaintree.table.infer import RawColumn
 from plaintree.table.schema import Feature, Schema
 from plaintree.table.table import Table
@@ -43,7 +44,8 @@ def table_dependence(
     model: Model, feature: str, table: Table, weight: str | None = None, points: int = POINTS
 ) -> Dependence:
     """Partial dependence over a table, skipping rows that cannot be read. `weight` names a column of weights."""
-    encoder = Encoder(model.schema, [*model.used_features, _feature_index(model, feature)])
+    encoder = Encoder(model.schema, features := [*model.used_features, _feature_index(model, feature)])
+    table = HistoryColumns(model.schema.histories(features)).complete(table, Earlier(own=True)).rows
     weights = np.ones(table.n_rows)
     if weight is not None:
         weights = read_amounts(RawColumn(table, Headers(table.names).find(weight) or weight)).values

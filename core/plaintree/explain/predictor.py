@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from plaintree.errors import Notice
+from plaintree.errors import Fault, Notice
 from plaintree.explain import wording
 from plaintree.explain.answers import Columns, outcome_columns, outcomes
 from plaintree.explain.nested_dichotomies import DichotomyReasons
@@ -51,10 +51,11 @@ class Predictor:
         explain: bool = False,
         decider: Decider | None = None,
         forecast: ForecastSpec | None = None,
+        faults: Sequence[Fault] = (),
     ) -> Predictions:
         """With all that this model's reasons need."""
         contributions = explain or self._effects is not self._page
-        return self.engine.predict(rows, absent_as_missing, skip_errors, contributions, decider, forecast)
+        return self.engine.predict(rows, absent_as_missing, skip_errors, contributions, decider, forecast, faults)
 
     def reasons(self, predictions: Predictions) -> list[str]:
         reasons = self._paths.reasons(predictions) if self._paths else [""] * len(predictions.outputs)

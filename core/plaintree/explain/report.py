@@ -14,6 +14,7 @@ from plaintree.explain.lines import LineRecurrence
 from plaintree.explain.rules import list_rules
 from plaintree.model.assessment import Assessment, LeafOutcome, Measurements
 from plaintree.model.model import Model
+from plaintree.table.encode import Rows
 from plaintree.table.schema import Task
 from plaintree.table.table import Table
 
@@ -91,9 +92,9 @@ def report(model: Model) -> Report:
     return _report(model, model.assessment, model.warnings)
 
 
-def evaluate(model: Model, table: Table, spec: EvaluationSpec | None = None) -> Report:
+def evaluate(model: Model, table: Table, spec: EvaluationSpec | None = None, earlier: Rows | None = None) -> Report:
     """The report from scoring the model on a new labelled table."""
-    return _report(model, *assess_table(model, table, spec or EvaluationSpec()))
+    return _report(model, *assess_table(model, table, spec or EvaluationSpec(), earlier))
 
 
 def _report(model: Model, assessment: Assessment, warnings: Sequence[Notice]) -> Report:

@@ -231,6 +231,7 @@ def shared_notes(model: Model, first_id: int = 1) -> list[str]:
     for column, _ in (model.schema.origins[index] for index in model.used_features):
         if span := column.between:
             notes.append(f"{column.name} is the time from {span.start.name} to {span.end.name}, in {span.unit}.")
+    notes += [wording.history_text(*named) for named in model.schema.histories(model.used_features).items()]
     by_rule = sorted(range(len(nodes)), key=lambda index: ids[index])
     return notes + [_surrogate_note(features, nodes[i], ids[i]) for i in by_rule if len(nodes[i].tests) > 1]
 

@@ -1,6 +1,7 @@
 """Score a table a slice at a time, and write it with its predictions as CSV."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -11,6 +12,7 @@ from plaintree.explain.predictor import Predictor
 from plaintree.files.read import SpooledTable
 from plaintree.model.model import Model
 from plaintree.predict.engine import Predictions
+from plaintree.table.history import Earlier
 from plaintree.table.schema import label_text
 from plaintree.table.table import Table
 
@@ -26,12 +28,18 @@ def slices(table: Table | SpooledTable, model: Model) -> Iterator[Table]:
 
 
 def predict_slices(
-    predictor: Predictor, table: Table | SpooledTable, *, skip_errors: bool = False, **options: Any
+    predictor: Predictor,
+    table: Table | SpooledTable,
+    *,
+    skip_errors: bool = False,
+    earlier: Earlier = Earlier(),
+    **options: Any,
 ) -> Iterator[tuple[Table, Predictions]]:
     """The options are those of `Predictor.predict`. An error counts rows from the start of the table."""
-    first_row = 0
-    for part in slices(table, predictor.model):
-        predictions = predictor.predict(part, skip_errors=True, **options)
+    first_row, history = 0, predictor.engine.history(options.get("forecast"))
+    parts = partial(slices, table, predictor.model)
+    for part, unread in history.complete_slices(parts, earlier, options.get("absent_as_missing", False)):
+        predictions = predictor.predict(part, skip_errors=True, faults=unread, **options)
         if (faults := predictions.encoded.faults) and not skip_errors:
             faults = [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in faults]
             raise InputError.in_rows(faults, table.origin.place)

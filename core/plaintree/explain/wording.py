@@ -11,7 +11,7 @@ import orjson
 
 from plaintree.model.layout import OPERATORS
 from plaintree.model.node import Term
-from plaintree.table.schema import Feature, day_text
+from plaintree.table.schema import SECONDS_IN, Feature, History, day_text, label_text
 
 _READS_AS_GRAMMAR = re.compile(r'[,{}()\[\]"\x00-\x1f]|\b(and|or|then)\b|^(missing|known|not .*|one of.*|none of.*|)$')
 _NUMBERING = {"date": "days since 1970", "ordinal": "position", "category": "position"}
@@ -174,3 +174,39 @@ def sum_text(products: Sequence[tuple[float, str]]) -> str:
         product = size if not subject else subject if size == "1" else f"{size} × {subject}"
         text += (" - " if text else "-") + product if coefficient < 0 else (" + " if text else "") + product
     return text or "0"
+
+
+def history_text(name: str, history: History) -> str:
+    """A history column's definition, in a sentence or two."""
+    of, take, time = history.of, history.take, history.time.name
+    value = "" if of is None else f"{of.name} in {of.between.unit}" if of.between else of.name
+    holds = None if history.equals is None else f"{value} is {label_text(history.equals).removesuffix('.0')}"
+    holds = holds or (
+        f"{value} is yes" if of and of.type == "boolean" and take not in ("count", "days_since") else None
+    )
+    rows = f"the same {history.by}'s rows" if history.by is not None else "all rows"
+    if history.window is None:
+        span = f"over {_days(history.known_after)} earlier" if history.known_after else "that are earlier"
+    else:
+        before = f"up to {_days(history.known_after)} before" if history.known_after else "before"
+        span = f"in the {_days(history.window).removeprefix('1 ')} {before}"
+    rows = f"{rows} {span} (by {time})"
+    where = f", where {holds}" if holds else f", where {value} is known" * bool(value)
+    summary = {
+        "count": f"the number of {rows}{where}",
+        "days_since": f"the days since the last of {rows}{where}",
+        "sum": f"the number of {rows}{where}" if holds else f"the sum of {value} over {rows}",
+        "mean": f"the share, from 0 to 1, of {rows}{where}" if holds else f"the average {value} of {rows}",
+        "max": f"1 if {holds} in any of {rows}, and else 0" if holds else f"the highest {value} of {rows}",
+        "last": f"1 if {holds} in the last of {rows}, and else 0" if holds else f"the last {value} of {rows}",
+    }[take]
+    ended = f" A row counts only once its {of.between.end.name} has passed." if of and of.between else ""
+    return f"{name} is {summary}.{ended}{' With no such rows it is missing.' * (take not in ('count', 'sum'))}"
+
+
+def _days(days: float) -> str:
+    """In the largest unit that makes it whole."""
+    for unit, seconds in reversed(SECONDS_IN.items()):
+        if (amount := round(days * SECONDS_IN["days"] / seconds, 6)).is_integer() and 0 < amount < 10_000:
+            return f"{amount:g} {unit.removesuffix('s' * (amount == 1))}"
+    return f"{days:g} days"

@@ -1,5 +1,6 @@
 """Encode rows once, run the model once, and hold the result as arrays that every writer and counter reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import kernel
-from plaintree.errors import InputError
+from plaintree.errors import Fault, InputError
 from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
 from plaintree.model.links import IDENTITY, LINKS, choose_classes, hold_within, link_rows
 from plaintree.model.model import Model
@@ -18,6 +19,7 @@ from plaintree.predict.forecasts import Forecast, ForecastSpec, forecast_encoder
 from plaintree.predict.novelty import NoveltyCheck
 from plaintree.predict.policy import Decider, Decisions
 from plaintree.table.encode import Encoded, Encoder, Rows
+from plaintree.table.history import HistoryColumns
 from plaintree.table.schema import Target
 from plaintree.table.table import Table
 
@@ -54,6 +56,7 @@ class Engine:
 
     def __init__(self, model: Model) -> None:
         self.model, self._encoder = model, Encoder(model.schema, model.used_features)
+        self._history = HistoryColumns(model.schema.histories(model.used_features))
         self._novelty = NoveltyCheck(model)
         self._has_classes = model.schema.target.kind == "classes"
         self._tree_arguments: tuple[Any, ...] = ()
@@ -70,10 +73,14 @@ class Engine:
         contributions: bool = False,
         decider: Decider | None = None,
         forecast: ForecastSpec | None = None,
+        faults: Sequence[Fault] = (),
     ) -> Predictions:
+        """`faults` are those that were found in working out the rows' history."""
         # A forecast may read further features, and a policy an amount. No model can have both.
         encoder = self._forecast_encoder if forecast else decider.encoder if decider else self._encoder
         encoded = encoder.encode(rows, absent_as_missing)
+        if faults:
+            encoded.add_faults(faults)
         if decider:
             decider.require_amounts(encoded)
         if encoded.faults and not skip_errors:
@@ -97,6 +104,14 @@ class Engine:
         if forecast:
             result.forecast = make_forecast(self.model, forecast, x, outputs)
         return result
+
+    def history(self, forecast: ForecastSpec | None = None) -> HistoryColumns:
+        """What completes rows before they are predicted."""
+        return self._forecast_history if forecast else self._history
+
+    @cached_property
+    def _forecast_history(self) -> HistoryColumns:
+        return HistoryColumns(self.model.schema.histories(self.model.interval_features))
 
     @cached_property
     def _attributor(self) -> Attributor:

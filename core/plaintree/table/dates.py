@@ -162,6 +162,8 @@ class DateReader:
     """Count the seconds in UTC, so that differences are not distorted by daylight saving time."""
     missing_days: tuple[float, ...] = ()
     """With `in_utc`: days in `time_zone` that are no dates."""
+    microseconds: bool = False
+    """With `in_utc`: keep the fraction of a second."""
     last_year: int = POSIX_LAST_YEAR
     doubts_offsets: bool = False
     """Whether `time_zone` is only assumed, so that a time which is moved to it gets a warning."""
@@ -181,9 +183,13 @@ class DateReader:
         if self.in_utc:
             if self.missing_days and replace(self, in_utc=False).read(cell) // DAY in self.missing_days:
                 return math.nan
-            zone = moment.tzinfo or zone_of(self.time_zone)
+            moment = moment if self.microseconds else moment.replace(microsecond=0)
+            if moment.tzinfo:
+                return moment.timestamp()
+            if self.time_zone == "UTC":
+                return (moment - _EPOCH).total_seconds()
             # An ambiguous local time is the later instant, as in PostgreSQL.
-            return max(moment.replace(tzinfo=zone, microsecond=0, fold=fold).timestamp() for fold in (0, 1))
+            return max(moment.replace(tzinfo=zone_of(self.time_zone), fold=fold).timestamp() for fold in (0, 1))
         if (offset := moment.utcoffset()) is not None:
             try:
                 moment = moment.astimezone(zone_of(self.time_zone)).replace(tzinfo=None)

@@ -1,7 +1,5 @@
 """The time between two datetime columns, as a column of its own."""
 
-from collections.abc import Mapping
-
 import polars as pl
 
 from plaintree.arrays import Floats
@@ -10,7 +8,7 @@ from plaintree.table.cells import Headers, no_such_column, quoted
 from plaintree.table.infer import RawColumn
 from plaintree.table.reading import adapt_to_file, moment_reader, read_series
 from plaintree.table.schema import Between, Column
-from plaintree.table.spec import ColumnSpec, DataSpec
+from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
 
@@ -24,8 +22,10 @@ def with_durations(table: Table, spec: DataSpec) -> tuple[Table, dict[str, Betwe
         field = f"durations.{name}"
         if headers.find(name) is not None or name in spec.columns:
             raise InputError.about(field, f"{quoted(name)} is a column already. Give the duration another name.")
-        start, starts = _read_endpoint(table, field, duration.start, specs)
-        end, ends = _read_endpoint(table, field, duration.end, specs)
+        (start, starts), (end, ends) = (
+            read_endpoint(RawColumn(table, header, specs.get(header)), field, "A duration")
+            for header in (headers.require(duration.start, field), headers.require(duration.end, field))
+        )
         if start.name == end.name:
             raise InputError.about(field, f"{quoted(name)} starts and ends at {quoted(end.name)}. Name two columns.")
         durations[name] = Between(start=start, end=end, unit=duration.unit)
@@ -46,13 +46,11 @@ def read_duration(between: Between, table: Table) -> tuple[Floats, list[Fault]]:
     return between.elapsed(*moments), faults
 
 
-def _read_endpoint(
-    table: Table, field: str, name: str, specs: Mapping[str | None, ColumnSpec]
-) -> tuple[Column, Floats]:
-    header = Headers(table.names).require(name, field)
-    source = RawColumn(table, header, specs.get(header))
+def read_endpoint(source: RawColumn, field: str, purpose: str) -> tuple[Column, Floats]:
+    """A column of dates, and its seconds in UTC."""
+    header = source.name
     source.spec = source.spec.model_copy(update={"type": source.spec.stated_type, "parts": None})
     if source.type != "datetime" or "date" not in (column := source.read().column).parts:
         remedy = f"If they are written as numbers, set `columns.{header}.type` to datetime."
-        raise InputError.about(field, f"A duration needs dates, which {quoted(header)} lacks. {remedy}")
+        raise InputError.about(field, f"{purpose} needs dates, which {quoted(header)} lacks. {remedy}")
     return column, source.checked(read_series(source.series, moment_reader(column)), "a date")

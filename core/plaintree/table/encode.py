@@ -30,6 +30,9 @@ _Functions: TypeAlias = list[tuple[int, Callable[[float], float] | None]]
 
 _UNSEEN = "unseen_label"
 _ABSENT = "The model uses this field. Send it, as null if it is unknown, or set `absent_as_missing`."
+_NO_HISTORY = (
+    "The model uses this summary of earlier rows. Send those in `earlier`, as [] if there are none, or send the value."
+)
 
 
 @dataclass(slots=True)
@@ -140,7 +143,8 @@ class _ColumnEncoder:
         for name, key in spellings[keys].items():
             if key is None:
                 if not absent_as_missing:
-                    encoded.faults.append(Fault(row=position, field=name, message=_ABSENT))
+                    message = _NO_HISTORY if self._inputs[name].column.history else _ABSENT
+                    encoded.faults.append(Fault(row=position, field=name, message=message))
                 continue
             try:
                 value = self._inputs[name].reader.read(row[key])
@@ -153,6 +157,12 @@ class _ColumnEncoder:
     def table(self, table: Table, absent_as_missing: bool = False) -> Encoded:
         headers = self._headers(table.names)
         if not absent_as_missing and (absent := [name for name, header in headers.items() if header is None]):
+            if self._inputs[absent[0]].column.history:
+                raise InputError.about(
+                    absent[0],
+                    f"The model uses {quoted(absent[0])}, a summary of earlier rows. Set `own_history` to work it out "
+                    "from this table, give the `earlier` rows, or add the column.",
+                )
             raise InputError(
                 f"{no_such_column(absent[0], table.names)} The model uses it: add it, or set `absent_as_missing`.",
                 [Fault(field=name, message=_ABSENT) for name in absent],

@@ -64,6 +64,7 @@ QUANTITY = _any_word(
     r"|salary|revenue|sales|fee|limit|score|count|total|age|days|hours|minutes|seconds|kg|km|miles|usd|eur"
     r"|deadweight|grt|nrt|kw|hp|budget|cap|\w*pop|year|reynolds|mach|froude|octane|cetane|atomic"
 )
+AMOUNT = _any_word(r"amount|amt|price|value|total|cost|spend|spent")
 DATE = Hint(r"(?:.* )?(?:\w*date|\w*datum|datetime|timestamp|created|updated|dob)(?: .*)?|(?:.* )?(?:at|on|day|eta|ts)")
 TIME = _any_word("time")
 ELAPSED = _any_word("duration|length|elapsed|wait|waiting|dwell|delay|lap|runtime|spent|took")

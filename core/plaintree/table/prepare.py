@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast, get_args
 
 import numpy as np
@@ -16,6 +17,7 @@ from plaintree.table.counts import as_cases, doubt_about, look_like_counts
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import with_durations
+from plaintree.table.history_settings import HistoryDefinitions, suggest_history
 from plaintree.table.identifiers import Screening, duplicate_groups, group_codes, screen_column
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.limits import Limits, check_width
@@ -48,6 +50,13 @@ class _Roles:
         self.specs |= dict.fromkeys(self.durations, ColumnSpec(type="number"))
         self.rows: Ints | None = None
         """The rows in use, if not all."""
+        self.history = HistoryDefinitions(
+            self.table, self.specs, self.durations, self.targets, self.leaking_columns(), spec.stated_positive
+        )
+        if spec.history:
+            self.table = self.history.add_columns(spec.history)
+            self._headers = Headers(self.table.names)
+            self.specs |= dict.fromkeys(spec.history, ColumnSpec(type="number"))
         listed_columns, listed_parts = self._split_parts(spec.features or [])
         ignored_columns, ignored_parts = self._split_parts(spec.ignore)
         self.features = None if spec.features is None else self._resolve_all("features", listed_columns)
@@ -113,8 +122,12 @@ class _Roles:
         known = {*self.targets, *(between.end.name for name, between in durations if name in self.targets)}
         return known | {name for name, between in durations if known & {between.start.name, between.end.name}}
 
-    def with_between(self, columns: Iterable[Column]) -> tuple[Column, ...]:
-        return tuple(column.model_copy(update={"between": self.durations.get(column.name)}) for column in columns)
+    def with_definitions(self, columns: Iterable[Column]) -> tuple[Column, ...]:
+        durations, histories = self.durations, self.history.histories
+        return tuple(
+            column.model_copy(update={"between": durations.get(column.name), "history": histories.get(column.name)})
+            for column in columns
+        )
 
     def source(self, name: str) -> RawColumn:
         return RawColumn(self.table, name, self.specs.get(name), self.rows)
@@ -130,18 +143,21 @@ class _Roles:
 
 
 def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
-    check_width(len(table.names) + len(spec.durations), limits)
+    check_width(len(table.names) + len(spec.durations) + len(spec.history or ()), limits)
     roles, notices = _Roles(table, spec), list(table.notices)
     target, weights = _target_and_weights(roles, spec, limits, notices)
     columns, screenings = _read_features(roles, _outcomes(target), notices)
     schema = Schema(
-        columns=roles.with_between(typed.column for typed in columns),
+        columns=roles.with_definitions(typed.column for typed in columns),
         target=target.target,
-        target_columns=roles.with_between(target.columns),
+        target_columns=roles.with_definitions(target.columns),
         file=table.origin.stated if table.origin.stated.model_dump(exclude_none=True) else None,
     )
-    times = None if roles.time is None else _times(roles, roles.time)
+    times, times_are_days, gap = _time_order(roles, spec)
     group, groups = _groups(roles, spec, screenings, times, notices)
+    if spec.history is None:
+        notices += suggest_history(roles.table, schema, partial(_entities, roles, screenings), roles.time)
+    notices += roles.history.notices(spec.history or {})
     x = _matrix(columns, len(weights), len(schema.features))
     dataset = Dataset(
         schema=schema,
@@ -153,8 +169,8 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         group_column=group,
         times=times,
         time_column=roles.time,
-        times_are_days=roles.time is not None and roles.source(roles.time).type == "datetime",
-        gap=spec.validation.gap,
+        times_are_days=times_are_days,
+        gap=gap,
         notices=(*notices, *_undeclared_codes(roles, schema, x)),
     )
     if roles.weight is not None:
@@ -181,7 +197,8 @@ def _undeclared_codes(roles: _Roles, schema: Schema, x: Floats) -> Iterator[Noti
     for feature, values in zip(schema.features, x.T, strict=True):
         spec = roles.specs.get(name := feature.column, ColumnSpec())
         is_open = feature.kind == "number" and spec.special is None
-        if is_open and name not in roles.durations and (codes := stand_in_numbers(values)):
+        is_computed = name in roles.durations or name in roles.history.histories
+        if is_open and not is_computed and (codes := stand_in_numbers(values)):
             message = (
                 f"{quoted(name)} has {listed(codes)}, unlike its other values. If such a number is a code and no "
                 f"amount, set `columns.{name}.special` to [{listed(codes, len(codes))}], or else to []."
@@ -256,7 +273,9 @@ def _read_features(
     columns, errors, screenings = [], [], {}
     for name in roles.features or [name for name in roles.table.names if name not in excluded]:
         source = roles.source(name)
-        screenings[name] = screening = screen_column(source, roles.weight is not None, outcomes)
+        is_history = name in roles.history.histories
+        screening = Screening() if is_history else screen_column(source, roles.weight is not None, outcomes)
+        screenings[name] = screening
         if roles.features or not screening.left_out:
             try:
                 columns.append(_read(source, screening))
@@ -357,9 +376,38 @@ def _default_groups(roles: _Roles, screenings: dict[str, Screening]) -> Sequence
     for name in roles.table.names:
         if name in screenings:
             ranks[name] = screenings[name].group_rank
-        elif name not in (*roles.targets, roles.weight, roles.time) and name in hints.ENTITY:
+        elif name not in (*roles.targets, roles.weight, roles.time, *roles.history.histories) and name in hints.ENTITY:
             ranks[name] = screen_column(roles.source(name)).group_rank
     return sorted((name for name in ranks if ranks[name]), key=lambda name: -ranks[name])
+
+
+def _entities(roles: _Roles, screenings: dict[str, Screening]) -> list[str]:
+    """The columns that may say whom a row is about, whether or not they are features."""
+    hinted = (hints.ENTITY, hints.NUMBERED_ENTITY)
+    labels = [name for name in screenings if name in hints.ENTITY_OR_AMOUNT and roles.source(name).type == "category"]
+    named = [name for name in roles.table.names if any(name in hint for hint in hinted)]
+    found = dict.fromkeys([*filter(None, [roles.group]), *_default_groups(roles, screenings), *named, *labels])
+    return [name for name in found if name not in roles.leaking_columns() and name not in roles.durations]
+
+
+def _time_order(roles: _Roles, spec: DataSpec) -> tuple[Floats | None, bool, float]:
+    """The rows' times, whether they are days, and the gap. Also sets `roles.time`, if it comes from the history.
+
+    With random folds, the history of a training row would hold the outcomes of test rows, and rows that share most of
+    their history would be on both sides. An outcome that history may not know yet cannot be trained on either.
+    """
+    outcomes, validation = roles.history.of_outcomes, spec.validation
+    if roles.time is not None:
+        times, are_days = _times(roles, roles.time), roles.source(roles.time).type == "datetime"
+        are_days = are_days or any(history.time.name == roles.time for history in outcomes)
+    elif spec.history and roles.group is None:
+        roles.time = [*outcomes, *roles.history.histories.values()][0].time.name
+        times, are_days = roles.history.days(roles.time)[slice(None) if roles.rows is None else roles.rows], True
+    else:
+        return None, False, 0.0
+    if are_days and outcomes and "gap" not in validation.model_fields_set:
+        return times, True, max(history.known_after for history in outcomes)
+    return times, are_days, validation.gap
 
 
 def _times(roles: _Roles, name: str) -> Floats:

@@ -150,7 +150,10 @@ def plain_dates(series: pl.Series, reader: DateReader) -> tuple[Floats, Ints]:
     is_plain = text.str.contains(rf"^[1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}(?:{_CLOCK}(?:{ending})?)?$")
     local = text.str.head(10) + "T" + (text.str.slice(11, 8) + "00:00:00").str.head(8)
     moments = pl.when(is_plain).then(local).str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="ms", strict=False)
-    values = series.to_frame("text").select(moments.dt.epoch("s").cast(pl.Float64)).to_series().to_numpy()
+    seconds = moments.dt.epoch("s").cast(pl.Float64)
+    if reader.microseconds:
+        seconds += text.str.extract(r"(\.[0-9]{1,6})").cast(pl.Float64).fill_null(0)
+    values = series.to_frame("text").select(seconds).to_series().to_numpy()
     return values, np.flatnonzero(np.isnan(values) & series.is_not_null().to_numpy())
 
 
@@ -170,6 +173,8 @@ def _read_rest(series: pl.Series, reader: Reader, values: Floats, irregular: Int
 def read_series(series: pl.Series, reader: Reader) -> Reading:
     if isinstance(reader, NumberReader):
         return read_numbers(series, reader)
+    if isinstance(reader, DateReader) and reader.in_utc and not reader.missing_days and _has_zone(series):
+        reader = replace(reader, time_zone="UTC")
     if isinstance(reader, DateReader) and not reader.missing_days and (reader.time_zone == "UTC" or not reader.in_utc):
         if series.dtype == pl.String and len(series) > _FEW_DATES:
             return _read_rest(series, reader, *plain_dates(series, reader))
@@ -178,9 +183,15 @@ def read_series(series: pl.Series, reader: Reader) -> Reading:
         if isinstance(dtype := series.dtype, pl.Datetime) and _can_convert(dtype.time_zone, reader):
             if dtype.time_zone:
                 series = series.dt.convert_time_zone(reader.time_zone).dt.replace_time_zone(None)
+            if reader.microseconds:
+                return Reading(series.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6)
             per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[dtype.time_unit]
             return Reading((series.to_physical() // per_second).cast(pl.Float64).to_numpy())
     return read_cells(reader.read, *distinct_cells(series))
+
+
+def _has_zone(series: pl.Series) -> bool:
+    return isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone is not None
 
 
 def _can_convert(zone: str | None, reader: DateReader) -> bool:

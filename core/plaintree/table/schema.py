@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta, tzinfo
 from functools import cached_property, lru_cache, partial
 from operator import not_
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
@@ -44,6 +44,7 @@ FeaturePart: TypeAlias = DatePart | Literal["time"]
 """`time` is the hour with its fraction."""
 Clock: TypeAlias = Literal["h:mm:ss", "[h:]m:ss", "h:mm"]
 Label: TypeAlias = bool | int | float | str
+Take: TypeAlias = Literal["count", "sum", "mean", "max", "last", "days_since"]
 Task: TypeAlias = Literal["classification", "regression"]
 TargetKind: TypeAlias = Literal["classes", "numbers", "flags"]
 
@@ -69,7 +70,7 @@ _PARTS: dict[DatePart, tuple[Literal["whole", "category", "date"], tuple[str, ..
 }
 _SETTINGS: dict[ColumnType, set[str]] = {
     "number": {"decimal", "thousands", "fixed_decimal", "unit", "fractions", "clock", "between", "special"}
-    | {"booleans", "float32", "zero_within"},
+    | {"history", "booleans", "float32", "zero_within"},
     "category": {"levels", "numbered"},
     "ordinal": {"levels"},
     "boolean": set(),
@@ -173,6 +174,41 @@ class Between(_Frozen):
         return self
 
 
+class History(_Frozen):
+    """A summary of an entity's rows with a time in [t - known_after - window, t - known_after), for a row at t."""
+
+    MAX_DAYS: ClassVar = 100_000
+
+    take: Take
+    by: str | None = None
+    time: "Column"
+    """A datetime, or a number of days."""
+    of: "Column | None" = None
+    equals: Label | None = None
+    """With it, a value of `of` is 1 if it is this and else 0, and `count` and `days_since` see only the former."""
+    window: float | None = Field(default=None, gt=0, le=MAX_DAYS)
+    known_after: float = Field(default=0.0, ge=0, le=MAX_DAYS)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that an earlier row must have."""
+        names = [self.by, self.time.name, *(column.name for column in (self.of.inputs if self.of else ()))]
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+    @model_validator(mode="after")
+    def _computable(self) -> Self:
+        time, of, equals = self.time, self.of, self.equals
+        if time.history or time.between or not (time.type == "number" or "date" in time.parts):
+            raise ValueError("a history's time is a date, or a number of days")
+        if of is None and (equals is not None or self.take not in ("count", "days_since")):
+            raise ValueError("this history needs `of`")
+        if of and (of.history or of.type == "datetime" or (of.between and equals is not None)):
+            raise ValueError("a history cannot be of this column")
+        if of and equals is not None and (equals not in of.levels if of.levels else isinstance(equals, str)):
+            raise ValueError("`equals` must be a label of its column, or else a number")
+        return self
+
+
 class Column(_Frozen):
     """How one column is read."""
 
@@ -200,6 +236,7 @@ class Column(_Frozen):
     zoned: bool | None = Field(default=None, description="Whether training's times had a zone, or one was stated.")
     from_numbers: bool = Field(default=False, description="Whether a datetime may be given as a number.")
     between: Between | None = Field(default=None, description="For a duration, which is computed and not sent.")
+    history: History | None = Field(default=None, exclude_if=not_, description="For a number that may be worked out.")
     # Only imported models have these.
     booleans: bool = Field(default=False, exclude_if=not_, description="Whether true and false count as 1 and 0.")
     float32: bool = Field(
@@ -272,6 +309,8 @@ class Column(_Frozen):
             raise ValueError(f"the column {self.name!r} has `zero_within`, so its one special value must be 0")
         if self.numbered and (self.levels[-1] != OTHER or not all(map(_WHOLE.fullmatch, self.levels[:-1]))):
             raise ValueError(f"the levels of {self.name!r} must be whole numbers, and then {OTHER!r}")
+        if self.history and (self.between or self.special):
+            raise ValueError(f"the history {self.name!r} can be no duration, and has no special values")
         if (self.thousands or self.fixed_decimal) and not self.decimal:
             raise ValueError(f"the column {self.name!r} needs a decimal mark")
         return self
@@ -311,6 +350,10 @@ class Schema(_Frozen):
         """The columns that a row must have for these features, or for all."""
         columns = self.columns if features is None else [self.origins[feature][0] for feature in features]
         return list({source.name: source for column in columns for source in column.inputs}.values())
+
+    def histories(self, features: Iterable[int] | None = None) -> dict[str, History]:
+        """By name, the history columns among these features, or among all."""
+        return {column.name: column.history for column in self.inputs(features) if column.history}
 
     @classmethod
     def numeric(cls, names: Iterable[str], target: Target) -> Self:

@@ -11,11 +11,15 @@ from plaintree.table.schema import (
     MAX_CODES,
     ColumnType,
     DatePart,
+    History,
     Label,
+    Take,
     Task,
     TimeUnit,
     TimeZone,
 )
+
+MAX_HISTORIES = 50
 
 
 class ColumnSpec(BaseModel):
@@ -101,6 +105,46 @@ class DurationSpec(BaseModel):
     unit: TimeUnit = "hours"
 
 
+class HistorySpec(BaseModel):
+    """A summary of the earlier rows of the same entity. It never includes the row itself, or one of its instant."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    by: str | None = Field(default=None, description="The entity, such as a card. Without it, all rows are one.")
+    time: str = Field(description="When the row is predicted: a datetime column, or one that counts days.")
+    of: str | None = Field(
+        default=None,
+        description="What to summarise: numbers, yes/no values, a duration or the target. Rows without a value are "
+        "skipped. `count` and `days_since` need none.",
+    )
+    equals: Label | None = Field(
+        default=None,
+        description="A value of `of`, such as `declined`, which counts as 1 and any other as 0. `count` and "
+        "`days_since` see only its rows.",
+    )
+    take: Take = Field(description="With no earlier rows, `count` and `sum` are 0 and the others missing.")
+    window: float | None = Field(
+        default=None, gt=0, le=History.MAX_DAYS, description="How many days to look back. By default, all."
+    )
+    known_after: float | None = Field(
+        default=None,
+        ge=0,
+        le=History.MAX_DAYS,
+        description="The days until a row's value is known, by default 0. The window ends so long before a row's time.",
+    )
+
+    @classmethod
+    def of_history(cls, history: History) -> Self:
+        names = {"time": history.time.name, "of": history.of and history.of.name}
+        return cls.model_validate(dict(history) | names)
+
+    @model_validator(mode="after")
+    def _has_something_to_take(self) -> Self:
+        if self.of is None and (self.equals is not None or self.take not in ("count", "days_since")):
+            raise ValueError(f"`{self.take if self.equals is None else 'equals'}` needs a column in `of`")
+        return self
+
+
 class Validation(BaseModel):
     """How rows are held out, to measure the model and to choose its size."""
 
@@ -121,12 +165,15 @@ class Validation(BaseModel):
     )
     auto_group: bool = Field(default=True, description="If false, there is no group unless `group` names one.")
     time: str | None = Field(
-        default=None, description="A datetime or number column. Each fold is tested on rows later than it trained on."
+        default=None,
+        description="A datetime or number column. Each fold is tested on rows later than it trained on. With `history` "
+        "and no `group`, by default the history's time.",
     )
     gap: float = Field(
         default=0.0,
         ge=0,
-        description="The time left between training and test rows: days for a datetime column, else its own units.",
+        description="The time left between training and test rows: days for a datetime column, else its own units. "
+        "With a `history` of the target, by default its `known_after`.",
     )
 
     @field_validator("folds")
@@ -135,12 +182,6 @@ class Validation(BaseModel):
         if folds == 1:
             raise ValueError("one fold leaves nothing to train on; use 2 or more, or 0 for no validation")
         return folds
-
-    @model_validator(mode="after")
-    def _gap_needs_time(self) -> Self:
-        if self.gap and self.time is None:
-            raise ValueError("`gap` needs a `time` column")
-        return self
 
     @model_validator(mode="after")
     def _one_scheme(self) -> Self:
@@ -174,6 +215,12 @@ class DataSpec(BaseModel):
         max_length=100,
         description="New columns, by name, each the time between two datetime columns. One may be the target.",
     )
+    history: dict[Annotated[str, Field(min_length=1, max_length=200)], HistorySpec] | None = Field(
+        default=None,
+        max_length=MAX_HISTORIES,
+        description="New number columns, by name, each a summary of an entity's earlier rows. Without this field, "
+        "a warning suggests some where the table allows.",
+    )
     weight: str | None = Field(default=None, description="A column of case weights. Rows of weight 0 are left out.")
     weights_are_counts: bool | None = Field(
         default=None,
@@ -191,6 +238,17 @@ class DataSpec(BaseModel):
         "Unless given, a right answer costs 0 and a wrong one 1.",
     )
     validation: Validation = Field(default_factory=Validation, description="How rows are held out.")
+
+    @model_validator(mode="after")
+    def _gap_needs_time(self) -> Self:
+        if self.validation.gap and self.validation.time is None and (self.validation.group or not self.history):
+            raise ValueError("`validation.gap` needs a `time` column")
+        return self
+
+    @property
+    def stated_positive(self) -> Label | None:
+        """The class that a history of the target counts."""
+        return None
 
     @property
     def ordered_columns(self) -> Iterable[str]:

@@ -149,6 +149,10 @@ class Table:
             columns = {name: series.slice(start, n_rows) for name, series in self.columns.items()}
             yield Table(columns, self.origin, self._formats)
 
+    def with_columns(self, added: Mapping[str, pl.Series]) -> "Table":
+        """The added columns must be numbers, which have no format to infer."""
+        return Table(self.columns | dict(added), self.origin, self._formats)
+
     def as_text(self) -> pl.DataFrame:
         return pl.DataFrame({name: text_series(series) for name, series in self.columns.items()})
 

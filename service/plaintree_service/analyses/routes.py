@@ -69,8 +69,10 @@ async def evaluate_file(
     """The model's report, measured on a new labelled file."""
     options = await state.parse_options(EvaluationFileOptions, form.options)
     loaded = await models.get_for_child(str(ref))
-    file = await form.save(folder)
-    report = await state.pool.run(tasks.evaluate_file, loaded.source, file, options, state.settings.limits)
+    file, fetch = await form.save(folder), datasets.table_fetcher(state.database, folder)
+    report = await state.pool.run(
+        tasks.evaluate_file, loaded.source, file, options, state.settings.limits, listener=fetch
+    )
     return Response(report, media_type="application/json", headers={MODEL_HEADER: loaded.ref})
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.analysis import AnalysisSpec, Findings
 from plaintree.assess.evaluation import EvaluationSpec
-from plaintree_service.datasets.schemas import FileOptions, require_one_table
+from plaintree_service.datasets.schemas import EarlierTable, FileOptions, require_one_table
 from plaintree_service.http.bodies import Rows
 from plaintree_service.http.paging import Page
 from plaintree_service.runtime.queue import Failure, Progress, Status
@@ -38,7 +38,7 @@ class AnalysisPage(Page):
     analyses: list[Analysis]
 
 
-class EvaluationRequest(EvaluationSpec):
+class EvaluationRequest(EvaluationSpec, EarlierTable):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"rows": [{"months": 3, "plan": "basic", "left": "yes"}]}]}
     )
@@ -49,5 +49,5 @@ class EvaluationRequest(EvaluationSpec):
     _has_one_table = model_validator(mode="after")(require_one_table)
 
 
-class EvaluationFileOptions(EvaluationSpec, FileOptions):
+class EvaluationFileOptions(EvaluationSpec, EarlierTable, FileOptions):
     pass

@@ -35,9 +35,12 @@ def evaluate_request(parent: Parent, source: ModelSource, body: Path, limits: Li
     """Asks its parent for the path of a copy of the stored table, if the request names one."""
     request = parse(EvaluationRequest, body.read_bytes())
     table = Table.load(parent.ask(request.dataset)) if request.rows is None else from_records(request.rows, limits)
-    return evaluate(unpack(source), table, request).model_dump_json()
+    return evaluate(unpack(source), table, request, request.earlier_rows(parent.ask)).model_dump_json()
 
 
-def evaluate_file(_: Parent, source: ModelSource, file: Path, options: EvaluationFileOptions, limits: Limits) -> str:
+def evaluate_file(
+    parent: Parent, source: ModelSource, file: Path, options: EvaluationFileOptions, limits: Limits
+) -> str:
     model = unpack(source)
-    return evaluate(model, read_file(file, options.read, limits, model.schema), options).model_dump_json()
+    table = read_file(file, options.read, limits, model.schema)
+    return evaluate(model, table, options, options.earlier_rows(parent.ask)).model_dump_json()

@@ -116,10 +116,13 @@ def predict(
     output: OutputFile = None,
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Give a bad row an error and go on.")] = False,
     absent_as_missing: Annotated[bool, Option("--absent-as-missing", help="Take an absent column as missing.")] = False,
+    own_history: Annotated[bool, Option("--own-history", help="Work out history from the file's own rows.")] = False,
+    earlier_dataset: Annotated[str | None, Option(metavar="ID", help="Work out history from a stored table.")] = None,
     options: Annotated[str, Option(metavar="JSON", help="Any other options, as a JSON object.")] = "{}",
 ) -> None:
     """Predict each row of a file, with its rule and reason."""
-    fields = _parse_options(options)
+    flags = {"own_history": own_history or None, "earlier_dataset": earlier_dataset}
+    fields = _merge_flags(_parse_options(options), flags)
     if skip_bad_rows:
         fields["on_error"] = "skip"
     if absent_as_missing:

@@ -1,13 +1,16 @@
 """Stored tables as clients see them."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.errors import Notice
 from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import ColumnSummary
+from plaintree.table.table import Table
 from plaintree_service.http.bodies import RequestModel, Rows
 from plaintree_service.http.paging import Page
 
@@ -32,6 +35,28 @@ class DatasetRequest(RequestModel):
 
 class FileOptions(RequestModel):
     read: ReadOptions = Field(default_factory=ReadOptions)
+
+
+class EarlierRows(RequestModel):
+    earlier: Rows | None = Field(
+        default=None,
+        description="Records from which the model's history columns are worked out, for all the rows; `[]` if there "
+        "are none. A row that has such a column keeps its own value.",
+    )
+
+
+class EarlierTable(EarlierRows):
+    earlier_dataset: str | None = Field(default=None, description="The id of a stored table, in place of `earlier`.")
+
+    @model_validator(mode="after")
+    def _one_history(self) -> Self:
+        if self.earlier is not None and self.earlier_dataset is not None:
+            raise ValueError("Give either `earlier` or `earlier_dataset`, and not both")
+        return self
+
+    def earlier_rows(self, fetch: Callable[[str], Path]) -> list[dict[str, Any]] | Table | None:
+        """`fetch` gives the path of a copy of a stored table."""
+        return self.earlier if self.earlier_dataset is None else Table.load(fetch(self.earlier_dataset))
 
 
 class Dataset(BaseModel):

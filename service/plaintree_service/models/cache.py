@@ -18,6 +18,7 @@ from sqlalchemy import Connection, select
 from plaintree.explain.predictor import Predictor
 from plaintree.model.model import Model
 from plaintree.predict.policy import Decider, Policy
+from plaintree.table.history import Earlier
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, latest_revision
 from plaintree_service.database.tables import aliases, models
 from plaintree_service.http.errors import ApiError, logger, overloaded
@@ -57,7 +58,8 @@ class LoadedModel:
     @classmethod
     def load(cls, version: Ref, source: ModelSource) -> "LoadedModel":
         predictor = Predictor(model := unpack(source))
-        predictor.answer([{}], absent_as_missing=True, skip_errors=True)  # so that no request builds what it caches
+        rows, _ = predictor.engine.history().complete([{}], Earlier([]), absent_as_missing=True)
+        predictor.answer(rows, absent_as_missing=True, skip_errors=True)  # so that no request builds what it caches
         return cls(str(version), predictor, source, _own_bytes(model, source), _max_inline_rows(model))
 
     @property

@@ -16,6 +16,7 @@ from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
 from plaintree.table.schema import Schema
+from plaintree.table.spec import HistorySpec
 from plaintree_service.models.schemas import Description, ImportanceListing
 from plaintree_service.models.sharing import SharedModel
 from plaintree_service.runtime.child import Parent
@@ -72,6 +73,8 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
     for part, value in values.items():
         (folder / part).write_bytes(gzip.compress(value, compresslevel=3))
     facts = {name: getattr(model, name) for name in _DESCRIBED}
+    histories = model.schema.histories(model.interval_features)
+    facts["history"] = {name: HistorySpec.of_history(history) for name, history in histories.items()}
     description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
     return PackedModel(description | {"unlisted": unlisted}, {part: folder / part for part in values})
 

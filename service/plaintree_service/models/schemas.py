@@ -10,6 +10,7 @@ from plaintree.errors import Notice
 from plaintree.explain.importance import Importance
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
+from plaintree.table.spec import HistorySpec
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import MAX_VERSION
@@ -43,6 +44,9 @@ class Description(BaseModel):
     )
     params: dict[str, Any] = Field(default={}, description="The settings that the algorithm ran with.")
     monotone: dict[str, str] = Field(default={}, description="The directions that it keeps, by column.")
+    history: dict[str, HistorySpec] = Field(
+        default={}, description="The history columns that it uses. A row brings each, or `earlier` rows give it."
+    )
     size: Size | None = None
     metrics: Metrics = Field(default_factory=Metrics, description="Out of sample; empty without validation.")
     details: dict[str, Any] = Field(default={}, description="What the algorithm reports, such as a pruning table.")

@@ -44,7 +44,7 @@ class InferParameters(Hints):
 
 
 class InputTensor(RequestModel):
-    name: str = Field(max_length=500, description="A column of the model.")
+    name: str = Field(max_length=500, description="A column of the model or, after `earlier:`, of the earlier rows.")
     shape: list[Count] = Field(min_length=1, max_length=8, description="`[rows]` or `[rows, 1]`.")
     datatype: Datatype
     parameters: InputParameters | None = None

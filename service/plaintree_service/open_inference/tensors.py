@@ -36,6 +36,8 @@ from plaintree_service.settings import MB
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY = "application/octet-stream"
+EARLIER = "earlier:"
+"""Starts the name of an input that is a column of the earlier rows."""
 _NULL_SUBSTITUTES: dict[str, Label] = {"rule": 0, "warnings": ""}  # a tensor cannot hold a null
 _INPUT_TYPES = {"number": Datatype.FP64, "boolean": Datatype.BOOL}
 _LABEL_TYPES = {bool: Datatype.BOOL, int: Datatype.INT64, float: Datatype.FP64, str: Datatype.BYTES}
@@ -79,10 +81,15 @@ def to_predict_request(
         tensor.name: _read_cells(tensor, None if size is None else stream.read(size))
         for tensor, size in zip(request.inputs, sizes, strict=True)
     }
-    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    earlier = {name.removeprefix(EARLIER): columns.pop(name) for name in list(columns) if name.startswith(EARLIER)}
     absent_as_missing = (request.parameters or InferParameters()).absent_as_missing
-    body = to_json({"model": ref, "rows": rows if columns else [{}], "absent_as_missing": absent_as_missing})
+    fields = {"model": ref, "rows": _as_records(columns) if columns else [{}], "absent_as_missing": absent_as_missing}
+    body = to_json(fields | {"earlier": _as_records(earlier)} if earlier else fields)
     return spool.hold(body), InferOptions(id=request.id, parameters=request.parameters, outputs=request.outputs)
+
+
+def _as_records(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def _weigh(tensor: InputTensor) -> int:
@@ -94,7 +101,8 @@ def _weigh(tensor: InputTensor) -> int:
 def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
     if len({tensor.name for tensor in inputs}) < len(inputs):
         raise InputError.about("inputs", "Two inputs have the same name. Send each column once.")
-    if len({tensor.shape[0] for tensor in inputs}) > 1:
+    lengths = {(tensor.name.startswith(EARLIER), tensor.shape[0]) for tensor in inputs}
+    if len(lengths) > len(dict(lengths)):
         raise InputError.about("inputs", "The inputs differ in length. Each needs one value for every row.")
     if sum(tensor.shape[0] * len(f'"{tensor.name}":0,') for tensor in inputs) > max_megabytes * MB:
         remedy = "Send fewer rows, or raise PLAINTREE_MAX_JSON_MB."

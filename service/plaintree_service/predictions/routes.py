@@ -13,6 +13,7 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 
 from plaintree.assess.drift import Counts, Traffic
+from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, PREDICTION_HEADER, Ref
@@ -179,8 +180,11 @@ async def predict_file(
     """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
     options = await state.parse_options(PredictFileOptions, form.options)
     file, limits, answer_id = await form.save(folder), predictions.settings.limits, _new_id()
+    stored = None
+    if options.earlier_dataset is not None:
+        stored = await state.database.read(datasets.copy_table, folder, options.earlier_dataset)
     scored, path, notices = await predictions.score_in_child(
-        predictions.bulk, score_file, form.model, file, answer_id, options, limits
+        predictions.bulk, score_file, form.model, file, answer_id, options, limits, stored
     )
     await predictions.report(scored)
     headers = {MODEL_HEADER: scored.version, PREDICTION_HEADER: answer_id}

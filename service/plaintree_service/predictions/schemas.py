@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.explain.answers import Answer
 from plaintree.predict.forecasts import ForecastSpec
-from plaintree_service.datasets.schemas import FileOptions
-from plaintree_service.http.bodies import RequestModel, Rows
+from plaintree_service.datasets.schemas import EarlierRows, EarlierTable, FileOptions
+from plaintree_service.http.bodies import Rows
 
 
 class OnError(StrEnum):
@@ -15,8 +15,9 @@ class OnError(StrEnum):
     SKIP = "skip"
 
 
-class PredictOptions(ForecastSpec, RequestModel):
+class PredictOptions(ForecastSpec, EarlierRows):
     absent_as_missing: bool = Field(default=False, description="Take a field that a row lacks as a missing value.")
+    own_history: bool = Field(default=False, description="Take the rows as each other's history too, as a fit does.")
     on_error: OnError = Field(default=OnError.FAIL, description="`skip` gives a bad row an `error` instead of a 422.")
     policy: str | None = Field(
         default=None, description="`triage@2`, or `triage` for its newest version: add each row's decision and reasons."
@@ -34,7 +35,7 @@ class PredictRequest(PredictOptions):
     explain: bool = Field(default=False, description="Add each row's `path` and `contributions`.")
 
 
-class PredictFileOptions(PredictOptions, FileOptions):
+class PredictFileOptions(PredictOptions, EarlierTable, FileOptions):
     pass
 
 

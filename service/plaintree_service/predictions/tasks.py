@@ -13,7 +13,9 @@ from plaintree.explain.predictor import Predictor, warm_up
 from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.predict.engine import Predictions
+from plaintree.predict.forecasts import ForecastSpec
 from plaintree.table.encode import RowWarnings
+from plaintree.table.history import Completed, Earlier
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table
 from plaintree_service.http.bodies import parse
@@ -96,10 +98,18 @@ def predict_request(
     answer_id: str, loaded: LoadedModel, request: PredictRequest, policy: PolicyVersion | None
 ) -> PredictedRequest:
     decider = loaded.decider(policy.ref, policy.policy) if policy else None
+    forecast, skips, faults = request.forecast, request.on_error is _SKIP, ()
+    if request.earlier is not None or request.own_history:  # The log reads the rows, so it keeps the values.
+        request.rows, faults = with_history(loaded.predictor, request, forecast)
     predictions = loaded.predictor.predict(
-        request.rows, request.absent_as_missing, request.on_error is _SKIP, request.explain, decider, request.forecast
+        request.rows, request.absent_as_missing, skips, request.explain, decider, forecast, faults
     )
     return PredictedRequest(answer_id, loaded, request, policy.ref if policy else None, predictions)
+
+
+def with_history(predictor: Predictor, request: PredictRequest, forecast: ForecastSpec | None = None) -> Completed:
+    earlier = Earlier(request.earlier, request.own_history)
+    return predictor.engine.history(forecast).complete(request.rows, earlier, request.absent_as_missing)
 
 
 def warm_up_for_batches() -> None:
@@ -138,8 +148,15 @@ def score_batch(
 
 
 def score_file(
-    parent: Parent, ref: str, file: Path, answer_id: str, options: PredictFileOptions, limits: Limits
+    parent: Parent,
+    ref: str,
+    file: Path,
+    answer_id: str,
+    options: PredictFileOptions,
+    limits: Limits,
+    stored: Path | None,
 ) -> tuple[ChildReport, Path, list[Notice]]:
+    """`stored` is a copy of the table that `earlier_dataset` names."""
     loaded, policy, recorder = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
     decider, policy_ref = (loaded.decider(policy.ref, policy.policy), policy.ref) if policy else (None, None)
@@ -150,6 +167,7 @@ def score_file(
         table,
         absent_as_missing=options.absent_as_missing,
         skip_errors=skip_errors,
+        earlier=Earlier(Table.load(stored) if stored else options.earlier, options.own_history),
         decider=decider,
         forecast=options.forecast,
     )

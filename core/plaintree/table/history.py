@@ -1,0 +1,370 @@
+"""History columns: summaries of an entity's earlier rows, worked out in one way for training and for prediction.
+
+The rows that ask are moved back by `known_after`, and sorted in among the earlier rows by entity and time. Each summary
+is then a rolling window that ends just before its row. With a window of 7 days and `known_after` 1:
+
+    day of the card's row   1    3    7 (asks; was 8)   7    8
+    amount                  10   20                     40   80
+    sum                               30
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count
+from math import nan
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plaintree.arrays import Floats, Ints
+from plaintree.errors import MAX_FAULTS, Fault, InputError
+from plaintree.table.cells import Cell, Headers, distinct_cells, no_such_column, quoted
+from plaintree.table.dates import DAY, DateReader
+from plaintree.table.encode import Rows
+from plaintree.table.labels import UnseenLabelError, label_key, label_of
+from plaintree.table.numbers import MISSING_MARKS
+from plaintree.table.reading import (
+    Reader,
+    Reading,
+    adapt_to_file,
+    feature_values,
+    moment_reader,
+    read_cells,
+    read_series,
+    reader_of,
+)
+from plaintree.table.schema import Column, History
+from plaintree.table.table import Table
+
+_TICKS = 10**6
+"""Times are compared in whole microseconds, so that a window's ends are exact."""
+_FOREVER = 2**61
+_FIXED_POINT, _LARGEST_TOTAL = 2.0**60, 1e20
+"""Sums are of 128-bit integers. A rolling sum of floats would depend on the rows that have left the window."""
+_ABSENT = "History needs this field. Send it, as null if it is unknown, or set `absent_as_missing`."
+_NO_CELL = object()
+
+_Key: TypeAlias = tuple[str, str]
+"""A column's role, which is `by`, `time` or `of`, and its name."""
+_Inputs: TypeAlias = dict[_Key, Floats]
+"""Entities as codes, times in seconds, and values. NaN is missing."""
+
+
+class Earlier(NamedTuple):
+    """Where history comes from."""
+
+    rows: Rows | None = None
+    own: bool = False
+    """Whether the rows that ask are each other's history too. One that is also in `rows` counts once."""
+
+
+class Completed(NamedTuple):
+    """Rows with their history columns, and the faults in the fields that those are worked out from."""
+
+    rows: Any
+    faults: Sequence[Fault] = ()
+
+
+class HistoryColumns:
+    """Adds a model's history columns to rows that lack them. Make one and keep it."""
+
+    def __init__(self, definitions: Mapping[str, History]) -> None:
+        self.definitions = definitions
+        self._plan = lru_cache(8)(lambda names: _Plan({name: definitions[name] for name in names}))
+
+    def complete(self, rows: Rows, earlier: Earlier, absent_as_missing: bool = False) -> Completed:
+        if isinstance(rows, Table):
+            return next(self.complete_slices(lambda: [rows], earlier, absent_as_missing))
+        if not self.definitions or (earlier.rows is None and not earlier.own):
+            return Completed(rows)
+        records = _Records(rows)
+        lacking = {name: found for name in self.definitions if (found := records.lacking(name))}
+        if not lacking:
+            return Completed(rows)
+        values, faults = self._plan(tuple(lacking)).compute([records], earlier, absent_as_missing)
+        completed = [row.copy() if isinstance(row, dict) else row for row in rows]
+        for name, positions in lacking.items():
+            cells = values[name].tolist()
+            for row in positions:
+                completed[row][name] = None if (cell := cells[row]) != cell else cell
+        if earlier.own or not faults[0]:
+            return Completed(completed, faults[0])
+        # A row needs only the fields of the columns that it lacks.
+        needed = {(row, f) for name, found in lacking.items() for f in self.definitions[name].inputs for row in found}
+        return Completed(completed, [fault for fault in faults[0] if (fault.row, fault.field) in needed])
+
+    def complete_slices(
+        self, slices: Callable[[], Iterable[Table]], earlier: Earlier, absent_as_missing: bool = False
+    ) -> Iterator[Completed]:
+        """For a table that is read a slice at a time. It is read twice, since any slice may be another's history."""
+        lacking: tuple[str, ...] = ()
+        if self.definitions and (earlier.rows is not None or earlier.own):
+            headers = Headers(next((part.names for part in slices()), self.definitions))
+            lacking = tuple(name for name in self.definitions if headers.find(name) is None)
+        if not lacking:
+            yield from map(Completed, slices())
+            return
+        (values, faults), start = self._plan(lacking).compute(slices(), earlier, absent_as_missing), 0
+        for part, own_faults in zip(slices(), faults, strict=True):
+            span = slice(start, start := start + part.n_rows)
+            added = {name: pl.Series(values[name][span], nan_to_null=True) for name in lacking}
+            yield Completed(part.with_columns(added), own_faults)
+
+
+class _Records:
+    """Finds records' fields as the encoder does: by name, or else by a spelling that differs in case or spaces."""
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        self.rows, self.n_rows = rows, len(rows)
+        self._headers: dict[tuple[str, ...], Headers] = {}
+
+    def cells(self, name: str) -> list[Cell]:
+        """What is no record has an empty cell, and is left for the encoder to refuse."""
+        try:
+            return [row[name] for row in self.rows]
+        except (LookupError, TypeError):
+            return [self._cell(row, name) if isinstance(row, dict) else None for row in self.rows]
+
+    def lacking(self, name: str) -> list[int]:
+        return [row for row, cell in enumerate(self.cells(name)) if cell is _NO_CELL]
+
+    def _cell(self, row: dict[str, Cell], name: str) -> Cell:
+        if (keys := tuple(row)) not in self._headers:
+            self._headers[keys] = Headers(keys)
+        return _NO_CELL if (key := self._headers[keys].find(name)) is None else row[key]
+
+
+class _EntityReader:
+    """Numbers entities as they come. 41, 41.0, "41" and "0041" are one, and so are "ab" and " AB"."""
+
+    def __init__(self) -> None:
+        self._codes: dict[str, int] = defaultdict(count().__next__)
+
+    def read(self, cell: Cell) -> float:
+        key = str(cell) if type(cell) is int else label_key(label_of(cell))
+        return nan if key in MISSING_MARKS else self._codes[key.lstrip("0") if key.isdecimal() else key]
+
+
+class _Field(NamedTuple):
+    """An input column, and how it is read. Without a `column` it names an entity."""
+
+    name: str
+    column: Column | None = None
+    reader: Reader | None = None
+
+    def read(self, rows: Table | _Records, entities: _EntityReader) -> tuple[Reading, list[int] | None]:
+        """Also returns the records that lack the field, or None if a table does."""
+        absent: list[int] | None = []
+        if isinstance(rows, _Records):
+            cells = rows.cells(self.name)
+            if absent := [row for row, cell in enumerate(cells) if cell is _NO_CELL]:
+                cells = [None if cell is _NO_CELL else cell for cell in cells]
+            reading = read_cells((self.reader or entities).read, cells, np.arange(len(cells)))
+        elif (header := Headers(rows.names).find(self.name)) is None:
+            reading, absent = Reading(np.full(rows.n_rows, nan)), None
+        elif self.column and self.reader:
+            reading = read_series(rows.columns[header], adapt_to_file(self.reader, self.column, rows, header))
+        else:
+            reading = read_cells(entities.read, *distinct_cells(rows.columns[header]))
+        return self._as_numbers(reading), absent
+
+    def _as_numbers(self, reading: Reading) -> Reading:
+        if (column := self.column) and column.type == "number" and column.special:
+            reading.values = feature_values(column, 0, reading.values)
+        if any(are_new := [isinstance(error, UnseenLabelError) for error in reading.errors]):
+            reading.values[reading.bad_rows[are_new]] = -1  # It differs from the label that is counted.
+            errors = [error for error, is_new in zip(reading.errors, are_new, strict=True) if not is_new]
+            return Reading(reading.values, reading.bad_rows[~np.array(are_new)], errors)
+        return reading
+
+
+def time_reader(column: Column) -> Reader:
+    reader: DateReader | None = moment_reader(column) if column.type == "datetime" else None
+    return replace(reader, microseconds=True) if reader else reader_of(column)
+
+
+def _fields(history: History) -> tuple[dict[_Key, _Field], dict[_Key, _Field]]:
+    """Those that a row needs in order to ask, and the further ones that it needs in order to be history."""
+    time, of = history.time, history.of
+    asking = {("time", time.name): _Field(time.name, time, time_reader(time))}
+    if history.by is not None:
+        asking["by", history.by] = _Field(history.by)
+    if of and of.between:
+        return asking, {("time", end.name): _Field(end.name, end, time_reader(end)) for end in of.inputs}
+    return asking, {("of", of.name): _Field(of.name, of, reader_of(of))} if of else {}
+
+
+class _Plan:
+    """How to read the inputs of some definitions, and the windows over them."""
+
+    def __init__(self, definitions: Mapping[str, History]) -> None:
+        self._asking: dict[_Key, _Field] = {}
+        self._values: dict[_Key, _Field] = {}
+        alike: dict[tuple[Any, ...], dict[str, History]] = defaultdict(dict)
+        for name, history in definitions.items():
+            asking, values = _fields(history)
+            self._asking |= asking
+            self._values |= values
+            alike[history.by, history.time.name, history.known_after, _end_of(history)][name] = history
+        self._values = {key: field for key, field in self._values.items() if key not in self._asking}
+        self._windows = [_Windows(histories) for histories in alike.values()]
+
+    def compute(
+        self, parts: Iterable[Table | _Records], earlier: Earlier, absent_as_missing: bool
+    ) -> tuple[dict[str, Floats], list[list[Fault]]]:
+        """Each definition's value for all the parts' rows, and each part's faults."""
+        entities, past = _EntityReader(), None
+        if earlier.rows is not None and (earlier.rows.n_rows if isinstance(earlier.rows, Table) else earlier.rows):
+            past = self._read_earlier(earlier.rows, entities, absent_as_missing)
+        fields = self._asking | self._values if earlier.own else self._asking
+        # Beside earlier rows that have their outcomes, new ones need not.
+        required = () if absent_as_missing else fields if past is None else self._asking
+        read = [_read_asking(part, fields, required, entities) for part in parts]
+        inputs = {key: np.concatenate([own[key] for own, _ in read]) for key in fields}
+        values = {}
+        for windows in self._windows:
+            values |= windows.compute(inputs, past, earlier.own)
+        return values, [faults for _, faults in read]
+
+    def _read_earlier(self, rows: Rows, entities: _EntityReader, absent_as_missing: bool) -> _Inputs:
+        """As in a table to fit, a field that only some records lack is a missing value."""
+        source, place = (rows, rows.origin.place) if isinstance(rows, Table) else (_Records(rows), str)
+        if not isinstance(rows, Table) and not all(isinstance(row, dict) for row in rows):
+            raise InputError.about("earlier", "`earlier` must hold records: objects of column names and values.")
+        inputs = {}
+        for key, field in (self._asking | self._values).items():
+            reading, absent = field.read(source, entities)
+            if (absent is None or len(absent) == source.n_rows) and not absent_as_missing:
+                raise InputError.about("earlier", f"No earlier row has {quoted(field.name)}. {_ABSENT}")
+            if reading.errors:
+                detail = InputError.in_rows(faults := reading.faults(field.name), place).detail
+                faults = [Fault(field=f"earlier.{f.row}.{f.field}", message=f.message) for f in faults[:MAX_FAULTS]]
+                raise InputError(f"An earlier row cannot be read. {detail}", faults)
+            inputs[key] = reading.values
+        return inputs
+
+
+def _read_asking(
+    rows: Table | _Records, fields: Mapping[_Key, _Field], required: Iterable[_Key], entities: _EntityReader
+) -> tuple[_Inputs, list[Fault]]:
+    inputs, faults = {}, []
+    for key, field in fields.items():
+        reading, absent = field.read(rows, entities)
+        inputs[key] = reading.values
+        faults += reading.faults(field.name)
+        if key in required and absent is None and isinstance(rows, Table):
+            detail = f"{no_such_column(field.name, rows.names)} History needs it: add it, or set `absent_as_missing`."
+            raise InputError(detail, [Fault(field=field.name, message=_ABSENT)])
+        if key in required and absent:
+            faults += [Fault(row=row, field=field.name, message=_ABSENT) for row in absent]
+    return inputs, faults
+
+
+def _end_of(history: History) -> str | None:
+    return history.of.between.end.name if history.of and history.of.between else None
+
+
+def _ticks(seconds: Floats) -> Ints:
+    return np.rint(seconds * _TICKS).astype(np.int64)
+
+
+class _Windows:
+    """The definitions that order their rows alike: by the same entity and time, and with the same `known_after`."""
+
+    def __init__(self, definitions: Mapping[str, History]) -> None:
+        self._definitions, self._first = definitions, next(iter(definitions.values()))
+        self._delay = round(self._first.known_after * DAY * _TICKS)
+        self._equals = {
+            name: reader_of(history.of).read(history.equals)
+            for name, history in definitions.items()
+            if history.of and history.equals is not None
+        }
+        self._summaries = [
+            _summary(history, pl.col(str(index))).alias(str(index))
+            for index, history in enumerate(definitions.values())
+        ]
+
+    def compute(self, asking: _Inputs, past: _Inputs | None, own: bool) -> dict[str, Floats]:
+        entities, seconds = self._places(asking)
+        rows = np.flatnonzero(~np.isnan(entities + seconds))
+        events = [self._events(inputs) for inputs in (past, asking if own else None) if inputs is not None]
+        if len(events) == 2:
+            is_new = pl.DataFrame(events[1][:2], ["by", "time"]).with_row_index()
+            is_new = is_new.join(pl.DataFrame(events[0][:2], ["by", "time"]), ["by", "time"], "anti")
+            events[1] = [column[is_new["index"].to_numpy()] for column in events[1]]
+        times, blank = _ticks(seconds[rows]), np.full(len(rows), nan)
+        questions = [entities[rows].astype(np.int64), times, times - self._delay, *[blank] * len(self._summaries)]
+        by, _, known, *values = map(np.concatenate, zip(questions, *events, strict=True))
+        order = np.lexsort((known, by))  # It is stable, so a row that asks comes before those of its instant.
+        columns = {str(index): column[order] for index, column in enumerate(values)}
+        frame = pl.DataFrame({"by": by[order], "time": known[order], **columns}, nan_to_null=True)
+        results = frame.lazy().select(self._summaries).collect(engine="in-memory")
+        asks = np.flatnonzero(order < len(rows))
+        summaries = np.full((len(values), len(seconds)), nan)
+        summaries[:, rows[order[asks]]] = results.to_numpy()[asks].T
+        for summary, history in zip(summaries, self._definitions.values(), strict=True):
+            if history.take == "days_since":
+                summary[rows] = (times - summary[rows]) / (DAY * _TICKS)
+        return dict(zip(self._definitions, summaries, strict=True))
+
+    def _places(self, inputs: _Inputs) -> tuple[Floats, Floats]:
+        """Each row's entity, and its time in seconds."""
+        by, times = self._first.by, inputs["time", self._first.time.name]
+        if self._first.time.type == "number":
+            times = np.where(np.abs(times) < History.MAX_DAYS, times, nan) * DAY
+        return np.zeros(len(times)) if by is None else inputs["by", by], times
+
+    def _events(self, inputs: _Inputs) -> list[Any]:
+        """For the rows that can be history: the entity, the time, the time from which it counts, and each value."""
+        entities, seconds = self._places(inputs)
+        ends = None if (end := _end_of(self._first)) is None else inputs["time", end]
+        rows = np.flatnonzero(~np.isnan(entities + seconds + (0 if ends is None else ends)))
+        times = _ticks(seconds[rows])
+        # Nobody knows a duration before its end, whatever `known_after` says.
+        known = times if ends is None else np.maximum(times, _ticks(ends[rows]) - self._delay)
+        values = [self._values(name, inputs, rows, times) for name in self._definitions]
+        return [entities[rows].astype(np.int64), times, known, *values]
+
+    def _values(self, name: str, inputs: _Inputs, rows: Ints, times: Ints) -> Floats:
+        history = self._definitions[name]
+        if (of := history.of) is None:
+            values = np.ones(len(rows))
+        elif of.between:
+            values = of.between.elapsed(*(np.floor(inputs["time", end.name][rows]) for end in of.inputs))
+        else:
+            values = inputs["of", of.name][rows]
+        if name in self._equals:
+            other = nan if history.take in ("count", "days_since") else values * 0
+            values = np.where(values == self._equals[name], 1.0, other) + 0.0
+        if history.take in ("sum", "mean") and np.abs(values).sum(where=values == values) > _LARGEST_TOTAL:
+            assert of
+            raise InputError.about(of.name, f"{quoted(of.name)} adds up to over {_LARGEST_TOTAL:g}. Use a larger unit.")
+        return values * 0 + times if history.take == "days_since" else values
+
+
+def _summary(history: History, value: pl.Expr) -> pl.Expr:
+    """For `days_since`, the value is a time, and the summary is the latest."""
+    window = f"{_FOREVER if history.window is None else max(1, round(history.window * DAY * _TICKS))}i"
+
+    def total(whole_numbers: pl.Expr) -> pl.Expr:
+        sums = whole_numbers.rolling_sum_by("time", window, closed="left").over("by")
+        return sums.fill_null(0).cast(pl.Float64)
+
+    n_values = total(value.is_not_null().cast(pl.Int64))
+    amount = total((value.fill_null(0) * _FIXED_POINT).round().cast(pl.Int128)) / _FIXED_POINT
+    match history.take:
+        case "count":
+            return n_values
+        case "sum":
+            return amount.round_sig_figs(15)  # 0.1 and 0.2 make 0.3, as they do by hand.
+        case "mean":
+            return (amount / n_values).round_sig_figs(15)
+        case "max" | "days_since":
+            return value.rolling_max_by("time", window, closed="left").over("by")
+        case "last":
+            # Of several values at the last instant the greatest counts, so that the rows' order does not.
+            of_instant = value.rolling_max_by("time", "1i").over("by")
+            return pl.when(n_values > 0).then(pl.when(value.is_not_null()).then(of_instant).forward_fill())
