@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from plaintree import interop
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
+from plaintree.assess.reference import ReferenceSpec, with_history
 from plaintree.errors import InputError, Notice, PlaintreeWarning
 from plaintree.exchange.dialects import DIALECTS
 from plaintree.exchange.importing.load import import_file, import_object, with_measurements
@@ -22,6 +23,7 @@ from plaintree.exchange.python import to_python
 from plaintree.exchange.row_schema import row_schema
 from plaintree.exchange.sql import to_sql
 from plaintree.explain import summary
+from plaintree.explain.drift import Drift, table_drift
 from plaintree.explain.importance import Importance, importance
 from plaintree.explain.page import PageListing, list_page
 from plaintree.explain.pictures.options import RowOptions
@@ -236,6 +238,25 @@ class FittedModel:
         result = evaluate(self.model, self._read(data, read), spec, self._earlier(earlier, read))
         warn(result.warnings)
         return result
+
+    def drift(
+        self,
+        data: Data,
+        *,
+        policy: Fields | None = None,
+        reference: Data = None,
+        earlier: Data = None,
+        read: Fields | None = None,
+        **fields: Any,
+    ) -> Drift:
+        """How a table of new rows differs from training, as `GET /models/{ref}/drift` reports on traffic.
+
+        A `reference` table stands in for the training rows. `fields` describe it: `weight`, `group` and `held_out`.
+        """
+        table = None if reference is None else self._read(reference, read)
+        chosen = None if policy is None else _policy(policy)
+        rows = with_history(self.model, self._read(data, read), self._earlier(earlier, read))
+        return table_drift(self.model, rows, chosen, table, read_spec(ReferenceSpec, fields))
 
     def report(self) -> Report:
         """All that its validation measured."""

@@ -16,6 +16,7 @@ from plaintree.assess.intervals import coverage, coverage_across_folds, learn_un
 from plaintree.assess.metrics import MIN_SUMMARY_ROWS, headline_metrics, measure
 from plaintree.assess.pipeline import Pipeline, RecipeSpec
 from plaintree.assess.ranking import rank
+from plaintree.assess.reference import with_reference
 from plaintree.assess.refits import line_recurrence, refit_each, skill_by_size, tested
 from plaintree.assess.served import served_outputs
 from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, tested_rows, with_baseline
@@ -133,7 +134,8 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         fields["positive"] = target.classes[0][scoring.positive]
         if not spec.positive_is_ambiguous(dataset):  # A policy might then flag the wrong class.
             fields["scores"] = _score_table(model, training, scoring.positive, unseen)
-    return replace(model, assessment=model.assessment.model_copy(update=fields))
+    model = replace(model, assessment=model.assessment.model_copy(update=fields))
+    return with_reference(model, training, held_out and (held_out.outputs, held_out.truth.weights))
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:

@@ -38,6 +38,7 @@ from plaintree_service.keys.store import KeyCache
 from plaintree_service.models import routes as models
 from plaintree_service.models.cache import ModelLoader
 from plaintree_service.monitoring import routes as monitoring
+from plaintree_service.monitoring.gauges import DriftGauges
 from plaintree_service.monitoring.monitor import Monitor
 from plaintree_service.open_inference import routes as open_inference
 from plaintree_service.pictures import routes as pictures
@@ -111,6 +112,7 @@ def create_app(settings: Settings) -> ASGIApp:
             stack.enter_context(shutdown.listening())
             await stack.enter_async_context(background_loop(metrics.flush_soon))
             await stack.enter_async_context(monitor.running())
+            await stack.enter_async_context(drift_gauges.running())
             await stack.enter_async_context(poller.running())
             pool.keep_one_warm()
             batches.keep_one_warm()
@@ -119,7 +121,8 @@ def create_app(settings: Settings) -> ASGIApp:
 
     app = _create_api(lifespan)
     state = AppState(settings, database, scratch, pool, jobs, poller, shutdown)
-    register(app, state, metrics, key_cache, policy_cache, loader, monitor, prediction_service)
+    drift_gauges = DriftGauges(state, loader)
+    register(app, state, metrics, key_cache, policy_cache, loader, monitor, drift_gauges, prediction_service)
     middleware = partial(
         RequestMiddleware,
         settings=settings,

@@ -67,5 +67,9 @@ def test_a_stored_database_serves_as_it_did_and_takes_new_fits(folder, database_
     assert logged["inputs"] == {"placed": "2024-01-01 14:00:00"}
     assert (logged["answer"]["reason"], logged["outcome"] is not None) == ("6 < hour of placed <= 18", True)
     assert ok(service.client.get("/models/costs/live-metrics"))["rows"] == 1
+    ok(send_predict(service, "costs", [{"placed": None}] * 200, absent_as_missing=True))
+    drift = ok(service.client.get("/models/costs/drift"))  # Its training figures come from its table.
+    assert (drift["status"], drift["scores"][0]["psi"] > 0.25) == ("drifted", True)
+    assert "not_checked" not in [warning["code"] for warning in drift["warnings"]]
     dataset = ok(service.client.get("/models/costs"))["dataset"]
     assert fit(service, "costs", dataset=dataset, target="late", features=["amount"])["ref"] == "costs@2"

@@ -1,94 +1,330 @@
-"""Count a model's traffic without keeping its rows, and test each share against training (`docs/monitoring.md`)."""
+"""Test windows of traffic against a reference, and estimate what a change does to the answers.
 
-import math
-from collections import Counter
-from typing import TypeAlias
+`docs/monitoring.md` gives the method. Every array of results has one entry for each window.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field
 
-from plaintree.arrays import Floats, Ints
-from plaintree.model.layout import FRACTIONAL
+from plaintree.arrays import Flags, Floats, Ints
+from plaintree.assess.reference import ExpectedBands
+from plaintree.assess.traffic import MIN_ROWS, Histogram, Windows
 from plaintree.model.model import Model
-from plaintree.predict.engine import Predictions
-from plaintree.table.schema import cell_feature
+from plaintree.model.reference import QUANTILE_LEVELS, Distribution, Reference, ScoreDistribution
+from plaintree.table.schema import Feature
 
-Counts: TypeAlias = Counter[str]
-"""Under `rows`, `rule:ID`, `missing:FEATURE` and `unseen:FEATURE`, where a feature is named by its position."""
+LARGE_PSI = 0.1
+LARGE_MEAN_SHIFT = 0.3
+"""In standard deviations. For a normal distribution it is about the same as `LARGE_PSI`."""
+SMALLEST_SHARE = 1e-4
+"""What the PSI takes for an empty bin."""
 
-MIN_ROWS = 100
-_CRITICAL_G = 16  # exceeded by chance about once in 16,000 comparisons
-_BUFFERED_CELLS = 4096
-
-
-class Traffic:
-    """Counting a hundred rows takes NumPy as long as counting one, so small requests are buffered first."""
-
-    def __init__(self, model: Model) -> None:
-        self._model, self._n_rows = model, 0
-        self._missing = np.zeros(len(model.schema.features), np.int64)
-        self._rules: Counter[int] = Counter()
-        self._unseen: Counter[int] = Counter()
-        self._buffer: list[tuple[Floats, Ints | None]] = []
-        self._buffered_cells = 0
-
-    def count(self, predictions: Predictions) -> None:
-        """A row with a fault does not count."""
-        encoded, leaves = predictions.encoded, predictions.leaves
-        x, failed = encoded.x, encoded.first_faults() if encoded.faults else ()
-        if failed:
-            x, leaves = np.delete(x, list(failed), 0), None if leaves is None else np.delete(leaves, list(failed))
-        for row, features in encoded.unseen.items():
-            self._unseen.update(() if row in failed else features)
-        if x.shape[1] > len(self._missing):  # A policy's amount follows the model's features.
-            x = x[:, :-1]
-        self._buffer.append((x, leaves))
-        self._buffered_cells += x.size
-        if self._buffered_cells > _BUFFERED_CELLS:
-            self._flush()
-
-    def counts(self) -> Counts:
-        self._flush()
-        counts = Counter(rows=self._n_rows)
-        counts.update({f"rule:{rule}": rows for rule, rows in self._rules.items()})
-        for feature in {self._model.schema.owners[index] for index in self._model.used_features}:
-            counts[f"unseen:{feature}"] = self._unseen[feature]
-            empty = int(self._missing[cell_feature(self._model.schema.features, feature)])
-            counts[f"missing:{feature}"] = empty - self._unseen[feature]
-        return +counts
-
-    def _flush(self) -> None:
-        if self._buffer:
-            rows, leaves = zip(*self._buffer, strict=True)
-            self._n_rows += len(x := np.concatenate(rows))
-            self._missing += np.isnan(x).sum(axis=0)
-            if leaves[0] is not None:
-                reached = np.concatenate(leaves)
-                self._rules.update(self._model.only_tree.rule_ids[reached[reached != FRACTIONAL]].tolist())
-            self._buffer, self._buffered_cells = [], 0
+# The chances of a false alarm that one window's tests may spend.
+_COLUMNS_ALPHA, _SCORES_ALPHA, _SHARES_ALPHA = 0.006, 0.0005, 0.0005
+_LOCATION_PART, _SHAPE_PART, _SHARE_PART = 0.7, 0.15, 0.05
+_SHORT_ROWS, _SHORT_PART = 400, 0.1
+"""Short windows are many and nearly independent, so each may spend only a part."""
+_MIN_KNOWN_ROWS = 20
+_CALENDAR_IMPORTANCE = 0.01
+_SYNTHETIC_ROWS = 400
 
 
-class Shift(BaseModel):
-    """One share of the rows, now and in training."""
-
-    rows: int
-    share: float | None = Field(description="Null while there is no traffic.")
-    training_share: float | None = Field(description="Null if the model's document does not say.")
-    drifted: bool = Field(description="Whether the difference is both large and beyond chance.")
-
-
-def compare_shares(hits: int, served: int, training_hits: float, trained: float) -> Shift:
-    """A share has drifted if the change is large, and significant by the G-test."""
-    now, then = hits / served if served else None, training_hits / trained if trained else None
-    drifted = False
-    if now is not None and then is not None and served >= MIN_ROWS:
-        low, high = sorted((now, then))
-        large = high - low >= 0.05 or (high >= 0.01 and high >= 2 * low)
-        pooled = _log_likelihood(hits + training_hits, served + trained)
-        g = 2 * (_log_likelihood(hits, served) + _log_likelihood(training_hits, trained) - pooled)
-        drifted = large and g > _CRITICAL_G
-    return Shift(rows=hits, share=now, training_share=then, drifted=drifted)
+class ShareTest(NamedTuple):
+    hits: Floats
+    rows: Floats
+    expected: float | None
+    evidence: Floats
+    """The G statistic where the change is large and beyond chance, and else 0."""
 
 
-def _log_likelihood(hits: float, rows: float) -> float:
-    return sum(count * math.log(count / rows) for count in (hits, rows - hits) if count > 0)
+class BinsTest(NamedTuple):
+    sizes: Floats
+    expected: Floats
+    """Both are (windows, bins)."""
+    p_value: Floats
+    evidence: Floats
+
+
+class FeatureTests(NamedTuple):
+    slot: int
+    distribution: Distribution | None
+    missing: ShareTest
+    unseen: ShareTest
+    outside: ShareTest | None = None
+    values: BinsTest | None = None
+    psi: Floats | None = None
+    """With missing values as one more bin."""
+
+    @property
+    def evidence(self) -> Floats:
+        tests = (self.missing, self.unseen, self.outside, self.values)
+        return np.sum([test.evidence for test in tests if test], axis=0)
+
+
+def psi(sizes: Floats, expected: Floats) -> Floats:
+    """The population stability index of each row of `sizes`."""
+    now, then = (np.maximum(shares, SMALLEST_SHARE) for shares in (_normalized(sizes), expected))
+    return np.asarray(((now - then) * np.log(now / then)).sum(axis=-1))
+
+
+def bins_of(histogram: Histogram, distribution: Distribution, feature: Feature | None = None) -> Floats:
+    """(windows, bins)"""
+    n_bins = len(distribution.shares)
+    if not (feature and feature.levels):
+        return histogram.binned(histogram.between(distribution.edges), n_bins)
+    return histogram.binned(_label_bins(distribution, feature)[histogram.closed.astype(np.int64)], n_bins)
+
+
+def _label_bins(distribution: Distribution, feature: Feature) -> Ints:
+    own = {label: at for at, label in enumerate(distribution.labels)}
+    return np.array([own.get(level, len(own)) for level in feature.levels])
+
+
+class DriftTests:
+    """`importance` has a share for each feature. Half of the columns' allowance for chance is divided by it."""
+
+    def __init__(
+        self,
+        model: Model,
+        reference: Reference | None,
+        windows: Windows,
+        importance: Floats,
+        bands: Mapping[str, ExpectedBands],
+    ) -> None:
+        self.model, self.windows, self.rows = model, windows, windows.count("rows")
+        self._reference = reference = reference or _from_counts(model)
+        self._allowance = (self.rows >= MIN_ROWS) * np.where(self.rows < _SHORT_ROWS, _SHORT_PART, 1)
+        slots = windows.buckets.for_intervals
+        parts = np.maximum(importance[slots], 0) if importance[slots].sum() > 0 else np.ones(len(slots))
+        self._parts = dict(zip(slots, parts / (parts.sum() or 1), strict=True))
+        self._new_labels = sum(own.unseen or 0 for own in reference.features.values())
+        self._calendar = np.zeros(len(self.rows))
+        self.features = [self._test_feature(slot) for slot in sorted(slots, key=lambda slot: -self._parts[slot])]
+        columns_drifted = sum((tests.evidence for tests in self.features), np.zeros(len(self.rows))) > 0
+        self.follows_calendar: Flags = (self._calendar > _CALENDAR_IMPORTANCE) & ~columns_drifted
+        """Where time alone may have moved the scores, the bands and the rules, which then raise no alarm."""
+        alpha = self._allowance * ~self.follows_calendar
+        self.scores = [
+            (slot, score, self._test_score(slot, score, alpha * _SCORES_ALPHA / len(reference.scores)))
+            for slot, score in zip(windows.buckets.score_slots, reference.scores, strict=False)
+        ]
+        self.rules = self._test_rules(alpha * _SHARES_ALPHA)
+        has_cause = columns_drifted | np.any([test.evidence > 0 for *_, test in self.scores], axis=0)
+        self.bands = {
+            policy: self._test_bands(policy, own, alpha * (own.is_sure | has_cause) * _SHARES_ALPHA / len(bands))
+            for policy, own in bands.items()
+        }
+        others = [*(test for *_, test in self.scores), *self.rules.values()]
+        others += [test for tests in self.bands.values() for test in tests]
+        self.evidence: Floats = sum((test.evidence for test in (*self.features, *others)), np.zeros(len(self.rows)))
+
+    def _test_feature(self, slot: int) -> FeatureTests:
+        schema, windows, trained = self.model.schema, self.windows, self._reference.rows
+        feature, owner = schema.features[slot], schema.owners[slot]
+        rows = self.rows if slot in windows.buckets.used else windows.count("forecast_rows")
+        alpha = (rows >= MIN_ROWS) * self._allowance * _COLUMNS_ALPHA * (self._parts[slot] + 1 / len(self._parts)) / 2
+        missing, unseen = windows.count(f"missing:{owner}"), windows.count(f"unseen:{owner}")
+        if not (then := self._reference.features.get(feature.name)):
+            n_rows, gaps = self.model.training.rows, self.model.training.missing.get(feature.name, 0)
+            return FeatureTests(
+                slot,
+                None,
+                compare_shares(missing, rows, [min(gaps / n_rows, 1)] if n_rows else [], n_rows, alpha * _SHARE_PART),
+                compare_shares(unseen, rows, [0] if n_rows else [], n_rows, alpha * _SHARE_PART),
+            )
+        histogram, outside = windows.histogram(slot), None
+        sizes, expected = bins_of(histogram, then, feature), np.array(then.shares)
+        values = _compare_bins(sizes, expected, then.rows, alpha, is_ordered=not feature.levels)
+        if then.calendar:
+            self._calendar += self._parts[slot] * ((values.p_value < 0.01) | (unseen > 0))
+            values = values._replace(evidence=np.zeros(len(rows)))
+        if then.usual:
+            hits, known = histogram.outside(*then.usual), sizes.sum(axis=1)
+            # New rows fall beyond the third value from each end a little more often than the rows that set it.
+            usually = [then.outside, 0, min(then.outside + 2 / (then.rows + 2), 1)]
+            outside = compare_shares(hits, known, usually, then.rows, alpha * _SHARE_PART)
+        with_gaps = np.column_stack([sizes, missing])
+        with_gaps[:, -2] += unseen * (then.unseen is not None)
+        return FeatureTests(
+            slot,
+            then,
+            compare_shares(missing, rows, [then.missing], trained, alpha * _SHARE_PART),
+            compare_shares(unseen, rows, [] if then.unseen is None else [then.unseen, 0], trained, alpha * _SHARE_PART),
+            outside,
+            values,
+            psi(with_gaps, np.r_[expected * (1 - then.missing), then.missing]),
+        )
+
+    def _test_score(self, slot: int, then: ScoreDistribution, alpha: Floats) -> BinsTest:
+        from scipy.special import ndtr  # Here, so that serving never imports SciPy.
+
+        histogram = self.windows.histogram(slot)
+        sizes, own = bins_of(histogram, then), np.array(then.shares)
+        if then.held_out is not None:  # Traffic may hold rows of both kinds, so the nearest blend is expected.
+            gap = np.cumsum(then.held_out - own)
+            blend = ((_normalized(sizes) - own).cumsum(axis=1) @ gap / (gap @ gap or 1)).clip(0, 1)[:, None]
+            n_rows = min(then.rows, self.model.assessment.rows or np.inf)
+            return _compare_bins(sizes, own + blend * (then.held_out - own), n_rows, alpha, is_ordered=True)
+        if len(self.model.trees) == 1:
+            return _compare_bins(sizes, own, then.rows, alpha, is_ordered=True)
+        # An ensemble spreads its own rows' scores more widely than those of new rows, but around the same mean.
+        known = sizes.sum(axis=1)
+        with np.errstate(all="ignore"):
+            shift = np.nan_to_num(np.abs(_normalized(histogram.sizes) @ histogram.middles - then.mean) / then.deviation)
+            z = np.nan_to_num(shift / np.sqrt(1 / known + 1 / np.float64(then.rows))).clip(max=1e6)
+        p_value = 2 * ndtr(-z)
+        evidence = z**2 * (p_value < alpha) * (shift >= LARGE_MEAN_SHIFT)
+        return BinsTest(sizes, np.broadcast_to(own, sizes.shape), p_value, evidence)
+
+    def _test_rules(self, alpha: Floats) -> dict[int, ShareTest]:
+        if len(self.model.trees) > 1:
+            return {}
+        ids, shares = range(1, self.model.only_tree.rule_ids.max() + 1), self._reference.rules
+        hits = np.array([self.windows.count(f"rule:{rule}") for rule in ids])
+        rows, alpha = hits.sum(axis=0), alpha / min(len(ids), 100)  # No more can each hold a share that is judged.
+        return {
+            rule: compare_shares(own, rows, self._loosened(shares[rule - 1 : rule]), self._reference.rows, alpha)
+            for rule, own in zip(ids, hits, strict=True)
+        }
+
+    def _test_bands(self, policy: str, bands: ExpectedBands, alpha: Floats) -> list[ShareTest]:
+        hits = np.array([self.windows.count(f"band:{at}:{policy}") for at in range(len(bands.names))])
+        rows, trained = hits.sum(axis=0), min(self._reference.rows, self.model.assessment.rows or np.inf)
+        alpha = alpha * (rows >= MIN_ROWS) / len(hits)
+        return [
+            compare_shares(own, rows, self._loosened([view[at] for view in bands.views]), trained, alpha)
+            for at, own in enumerate(hits)
+        ]
+
+    def _loosened(self, shares: Sequence[float]) -> list[float]:
+        """The rows whose labels are expected to be new may go anywhere, and so leave or join any share."""
+        new = self._new_labels
+        return [*shares, max(min(shares) - new, 0), min(max(shares) + new, 1)] if shares else []
+
+
+def _from_counts(model: Model) -> Reference:
+    """What a document without distributions still tells."""
+    if len(model.trees) > 1 or not model.training.rows:
+        return Reference(rows=model.training.rows)
+    tree = model.only_tree
+    weights = np.bincount(tree.rule_ids[tree.is_leaf], tree.nodes["weight"][tree.is_leaf])[1:]
+    return Reference(rows=model.training.rows, rules=tuple(_normalized(weights)))
+
+
+def compare_shares(hits: Floats, rows: Floats, usually: Sequence[float], trained: float, alpha: Floats) -> ShareTest:
+    """Any share among or between those of `usually` is no change. The first is the one to report."""
+    evidence = np.zeros(len(hits))
+    if usually and trained:
+        now = hits / np.maximum(rows, 1)
+        then = now.clip(min(usually), max(usually))
+        low, high = np.minimum(now, then), np.maximum(now, then)
+        if (is_large := (high - low >= 0.05) | ((high >= 0.01) & (high >= 2 * low))).any():
+            g, p_value = _g_test(np.column_stack([hits, rows - hits]), np.column_stack([then, 1 - then]) * trained)
+            evidence = g * is_large * (p_value < alpha)
+    return ShareTest(hits, rows, usually[0] if usually else None, evidence)
+
+
+def _compare_bins(sizes: Floats, expected: Floats, trained: float, alpha: Floats, is_ordered: bool) -> BinsTest:
+    expected, known = np.broadcast_to(expected, sizes.shape), sizes.sum(axis=1)
+    g, p_value = _g_test(sizes, expected * trained)
+    if is_ordered:  # A weighted Bonferroni combination, since most changes move the values one way.
+        location = _normal_scores_test(sizes, expected * trained) / _LOCATION_PART
+        p_value = np.minimum(location, p_value / _SHAPE_PART) * (_LOCATION_PART + _SHAPE_PART)
+    p_value = np.where((known >= _MIN_KNOWN_ROWS) & (trained > 0), np.minimum(p_value, 1), 1)
+    is_stuck = (sizes.max(axis=1) == known) & (expected.max(axis=1) < 0.99)
+    is_large = (psi(sizes, expected) >= LARGE_PSI) | is_stuck
+    return BinsTest(sizes, expected, p_value, g * is_large * (p_value < alpha * (_LOCATION_PART + _SHAPE_PART)))
+
+
+def _g_test(now: Floats, then: Floats) -> tuple[Floats, Floats]:
+    """Whether two samples have the same shares, with Williams's correction. The training rows are a sample too."""
+    from scipy.special import chdtrc, xlogy
+
+    def log_likelihood(sizes: Floats) -> Floats:
+        return np.asarray(xlogy(sizes, _normalized(sizes)).sum(axis=1))
+
+    pooled = now + then
+    total, freedom = np.maximum(pooled.sum(axis=1), 1), np.maximum(np.count_nonzero(pooled, axis=1) - 1, 1)
+    by_sample = total * sum(1 / np.maximum(side.sum(axis=1), 1) for side in (now, then)) - 1
+    by_bin = total * ((pooled > 0) / np.maximum(pooled, 1)).sum(axis=1) - 1
+    g = np.maximum(2 * (log_likelihood(now) + log_likelihood(then) - log_likelihood(pooled)), 0)
+    return g, chdtrc(freedom, g / (1 + np.maximum(by_sample * by_bin, 0) / (6 * total * freedom)))
+
+
+def _normal_scores_test(now: Floats, then: Floats) -> Floats:
+    """Van der Waerden's two-sided test, with the values of a bin as ties."""
+    from scipy.special import ndtr, ndtri
+
+    pooled = _normalized(now + then)
+    scores = ndtri((pooled.cumsum(axis=1) - pooled / 2).clip(1e-9, 1 - 1e-9))
+    variance = (pooled * scores**2).sum(axis=1) - (pooled * scores).sum(axis=1) ** 2
+    variance *= sum(1 / np.maximum(side.sum(axis=1), 1e-9) for side in (now, then))
+    difference = ((_normalized(now) - _normalized(then)) * scores).sum(axis=1)
+    return np.asarray(2 * ndtr(-np.abs(difference) / np.sqrt(np.maximum(variance, 1e-18))))
+
+
+def _normalized(sizes: Floats) -> Floats:
+    totals = sizes.sum(axis=-1, keepdims=True)
+    return np.asarray(sizes / np.where(totals > 0, totals, 1))
+
+
+class Effect(NamedTuple):
+    """On the score that a change moves most."""
+
+    size: float
+    """The mean absolute change of a row's score."""
+    net: float
+    score: int
+    """Its position among the scores."""
+
+
+class Effects:
+    """What a column's change does to synthetic rows, whose columns are drawn independently from the reference.
+
+    A row keeps its rank in the changed column, so a column that has not changed has no effect.
+    """
+
+    def __init__(self, tests: DriftTests) -> None:
+        self._model, self._buckets = tests.model, tests.windows.buckets
+        self._scales = np.array([score.deviation or 1 for _, score, _ in tests.scores] or 1)
+        if self._model.schema.target.kind != "numbers":
+            self._scales = np.array(1)
+        self._x = np.full((_SYNTHETIC_ROWS, len(self._model.schema.features)), np.nan)
+        for own in tests.features:
+            if then := own.distribution:
+                self._x[:, own.slot] = self._draw(own.slot, then, then.missing, then.quantiles, then.shares)
+        self._before = self._scores(self._x)
+
+    def of(self, tests: FeatureTests, window: int, quantiles: Sequence[float]) -> Effect | None:
+        """`quantiles` are those of the window's values."""
+        if not (tests.distribution and tests.values):
+            return None
+        gaps = (tests.missing.hits + tests.unseen.hits)[window] / max(tests.missing.rows[window], 1)
+        x = self._x.copy()
+        x[:, tests.slot] = self._draw(tests.slot, tests.distribution, gaps, quantiles, tests.values.sizes[window])
+        changes = self._scores(x) - self._before
+        score = int(((sizes := np.abs(changes).mean(axis=0)) / self._scales).argmax())
+        return Effect(float(sizes[score]), float(changes[:, score].mean()), score)
+
+    def _draw(
+        self, slot: int, then: Distribution, gaps: float, quantiles: Sequence[float], sizes: Sequence[float] | Floats
+    ) -> Floats:
+        feature, rng = self._model.schema.features[slot], np.random.default_rng(slot)
+        ranks, for_gaps = ((rng.permutation(_SYNTHETIC_ROWS) + 0.5) / _SYNTHETIC_ROWS for _ in range(2))
+        values = np.full(_SYNTHETIC_ROWS, np.nan)
+        if feature.levels and np.any(sizes):
+            bins = _label_bins(then, feature)
+            totals = _normalized(np.asarray(sizes)[bins] / np.bincount(bins)[bins]).cumsum()
+            values = totals.searchsorted(ranks).clip(max=len(bins) - 1).astype(np.float64)
+        elif quantiles and not feature.levels:
+            values = np.array(quantiles)[(ranks * len(QUANTILE_LEVELS)).astype(np.int64)]
+        return np.where(for_gaps < gaps, np.nan, values)
+
+    def _scores(self, x: Floats) -> Floats:
+        schema, x = self._model.schema, x.copy()
+        for slot in self._buckets.used:  # A number is NaN unless its code says that it is an ordinary one.
+            if (codes := schema.code_feature(slot)) is not None:
+                x[x[:, codes] != len(schema.features[codes].codes), slot] = np.nan
+        return self._model.outputs(x)[:, self._buckets.outputs]

@@ -23,6 +23,7 @@ from plaintree.client.resources import (
     CreatedKey,
     Dataset,
     DatasetDetail,
+    DriftReference,
     DriftReport,
     Importance,
     Json,
@@ -348,6 +349,14 @@ class Client:
     def drift(self, model: ModelRef, *, hours: int | None = None) -> DriftReport:
         """The traffic of the last week, or of so many `hours`, against the training rows."""
         return DriftReport(self._connection.get(_path("models", model, "drift"), hours=hours))
+
+    def set_drift_reference(self, model: ModelRef, dataset: str | Dataset, **fields: Any) -> DriftReference:
+        """Measure drift against a stored table. `fields` are `weight`, `group` and `held_out`."""
+        body = {"dataset": dataset.id if isinstance(dataset, Dataset) else dataset, **fields}
+        return DriftReference(self._change("PUT", _path("models", model, "drift", "reference"), body))
+
+    def delete_drift_reference(self, model: ModelRef) -> None:
+        self._connection.send("DELETE", _path("models", model, "drift", "reference"), Effect.STORED)
 
     def shadow(self, name: str, *, hours: int | None = None) -> ShadowReport:
         """How often the version with the alias `shadow` agrees with the live one."""

@@ -352,22 +352,88 @@ class RuleDrift(Shift):
     text: str
 
 
+class BandDrift(Shift):
+    policy: str
+    name: str
+
+
+class DriftBin(Resource):
+    text: str
+    share: float | None
+    training_share: float
+
+
 class FeatureDrift(Resource):
     feature: str
     column: str
+    rows: int
+    drifted: bool
+    change: str | None
+    effect: float | None
+    psi: float | None
+    p_value: float | None
+    calendar: bool
+    median: float | None
+    training_median: float | None
+    bins: list[DriftBin]
     missing: Shift
     unseen: Shift
 
 
-class DriftReport(Resource):
-    model: str
+class ScoreDrift(Resource):
+    name: str
+    drifted: bool
+    psi: float | None
+    p_value: float | None
+    mean: float | None
+    training_mean: float
+    bins: list[DriftBin]
+
+
+class _DriftFindings(Resource):
     since: datetime
     rows: int
     drifted: bool
+    features: list[FeatureDrift]
+    scores: list[ScoreDrift]
+    bands: list[BandDrift]
     rule_shift: float | None
     rules: list[RuleDrift]
-    features: list[FeatureDrift]
+
+
+class LatestDrift(_DriftFindings):
+    pass
+
+
+class DriftPeriod(Resource):
+    since: datetime
+    rows: int
+    drifted: bool
+    score_psi: float | None
+    psi: dict[str, float]
+    drifted_features: list[str]
+
+
+class DriftReference(Resource):
+    dataset: str
+    weight: str | None
+    group: str | None
+    held_out: bool
+    rows: int
+    set_at: datetime
+
+
+class DriftReport(_DriftFindings):
+    model: str
+    status: str
+    reference: DriftReference | None
+    latest: LatestDrift | None
+    history: list[DriftPeriod]
     warnings: list[Notice]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        return summary.format_drift(self.json)
 
 
 class ShadowReport(Resource):

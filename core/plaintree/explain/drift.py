@@ -1,14 +1,58 @@
-"""The drift report: each rule's and each feature's share of the traffic beside its share in training, in words."""
+"""The drift report: how columns, scores, bands and rules differ from training, over time and in words."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 from pydantic import BaseModel, Field
 
-from plaintree.assess.drift import MIN_ROWS, Counts, Shift, compare_shares
-from plaintree.errors import Notice
+from plaintree.arrays import Floats
+from plaintree.assess.drift import (
+    BinsTest,
+    DriftTests,
+    Effect,
+    Effects,
+    FeatureTests,
+    ShareTest,
+    psi,
+)
+from plaintree.assess.reference import ExpectedBands, ReferenceSpec, expected_bands, table_reference
+from plaintree.assess.traffic import MIN_ROWS, Histogram, Segment, Traffic, Windows, merge
+from plaintree.errors import InputError, Notice
+from plaintree.explain import summary
+from plaintree.explain.importance import importance_shares
 from plaintree.explain.rules import list_rules
-from plaintree.explain.wording import percent
+from plaintree.explain.wording import quoted, rough_percent, rows_text
 from plaintree.model.model import Model
+from plaintree.model.reference import QUANTILE_LEVELS, Distribution, Reference
+from plaintree.predict.engine import Engine
+from plaintree.predict.forecasts import ForecastSpec
+from plaintree.predict.policy import Decider, Policy
+from plaintree.table.cells import Headers, listed
+from plaintree.table.history import Completed
+from plaintree.table.schema import DATE_RANGE, Feature, day_text
+from plaintree.table.table import Table
 
-_NAMED_IN_WARNINGS = 3
+_NAMED_COLUMNS, _NAMED_RULES = 30, 3
+_USUAL_LATEST_ROWS = 500
+_LONE_POLICY = "the policy"
+_MOST_SWAPPED = 6
+"""Among more drifted columns, two may look swapped by chance."""
+_LOWER, _MEDIAN, _UPPER = map(QUANTILE_LEVELS.index, (0.25, 0.5, 0.75))
+_PSI = "The population stability index. From 0.1 a change is commonly called moderate, and from 0.25 large."
+_P_VALUE = "The chance of so great a difference between two samples of one population."
+
+
+class Shift(BaseModel):
+    """One share of the rows, now and in training."""
+
+    rows: int
+    share: float | None = Field(description="Null while there is no traffic.")
+    training_share: float | None = Field(description="Null if it is not known.")
+    drifted: bool = Field(description="Whether the difference is both large and beyond chance.")
 
 
 class RuleDrift(Shift):
@@ -16,68 +60,480 @@ class RuleDrift(Shift):
     text: str
 
 
+class BandDrift(Shift):
+    policy: str = Field(examples=["claims@2"])
+    name: str
+
+
+class DriftBin(BaseModel):
+    text: str = Field(description="A range of values, or a label.", examples=["between 2,500 and 2,800"])
+    share: float | None = Field(description="Of the known values.")
+    training_share: float
+
+
 class FeatureDrift(BaseModel):
     feature: str
     column: str
+    rows: int = Field(description="For a column that only intervals use, those that asked for one.")
+    drifted: bool
+    change: str | None = Field(description="If it drifted, how.", examples=["median 2,800 in training, 4,200 now"])
+    effect: float | None = Field(description="If it drifted, about how far that moves a row's score on average.")
+    psi: float | None = Field(description=f"{_PSI} Null without traffic or training figures.")
+    p_value: float | None = Field(description=f"Of the known values. {_P_VALUE}")
+    calendar: bool = Field(description="True for a month, a date and the like, whose values may change with time.")
+    median: float | None = Field(description="Of a number, to within a few per cent.")
+    training_median: float | None
+    bins: list[DriftBin]
     missing: Shift
-    unseen: Shift = Field(description="Labels that training never saw.")
+    unseen: Shift = Field(description="Labels that training never saw. Its share is what new rows should have.")
 
 
-class Drift(BaseModel):
+class ScoreDrift(BaseModel):
+    name: str = Field(description="A numeric target, or the chance of a class.", examples=["chance of yes"])
+    drifted: bool
+    psi: float | None = Field(description=_PSI)
+    p_value: float | None = Field(description=_P_VALUE)
+    mean: float | None
+    training_mean: float
+    bins: list[DriftBin]
+
+
+class DriftFindings(BaseModel):
     rows: int = Field(description="How many rows were scored.")
     drifted: bool = Field(description=f"Whether anything below has. Never with fewer than {MIN_ROWS} rows.")
+    features: list[FeatureDrift] = Field(description="Those that drifted, by effect; then the others, by importance.")
+    scores: list[ScoreDrift]
+    bands: list[BandDrift] = Field(description="Of each policy that decided on some of the rows.")
     rule_shift: float | None = Field(
         description="The share of rows that would have to change rule for the traffic to look like training."
     )
     rules: list[RuleDrift] = Field(description="Empty for an ensemble. Rows shared among rules are left out.")
-    features: list[FeatureDrift] = Field(description="Those that the model uses.")
-    warnings: list[Notice]
 
 
-def measure_drift(model: Model, counts: Counts) -> Drift:
-    rules, features = _rules(model, counts), _features(model, counts)
-    findings: dict[str, list[tuple[str, Shift]]] = {
-        "rule_drift": [(f"Rule {rule.id} takes", rule) for rule in rules],
-        "missing_drift": [(f"{entry.feature} is missing in", entry.missing) for entry in features],
-        "unseen_drift": [(f"{entry.feature} has an unseen label in", entry.unseen) for entry in features],
-    }
-    warnings = [Notice(code=code, message=text) for code, shifts in findings.items() if (text := _in_words(shifts))]
+class LatestDrift(DriftFindings):
+    """The newest rows: about 500, or the stretch of up to about 1,000 that differs most clearly from training."""
+
+    since: datetime
+
+
+class DriftPeriod(BaseModel):
+    since: datetime
+    rows: int
+    drifted: bool
+    score_psi: float | None = Field(description="The largest of the scores'.")
+    psi: dict[str, float] = Field(description="By feature.")
+    drifted_features: list[str]
+
+
+class Drift(DriftFindings):
+    status: Literal["drifted", "stable", "too_few_rows", "not_checked"] = Field(
+        description="Only `stable` is an all-clear. `not_checked` means that training figures are lacking."
+    )
+    latest: LatestDrift | None = Field(description="Null without traffic, and for a table.")
+    history: list[DriftPeriod] = Field(description="Each hour with traffic or, if there are over 48, each day.")
+    warnings: list[Notice] = Field(description="What drifted, the columns first and by their effect.")
+    notes: list[str] = Field(description="What could not be checked, or only in part.")
+
+    def __str__(self) -> str:
+        return summary.format_drift(self.model_dump())
+
+
+def measure_drift(
+    model: Model,
+    periods: Sequence[Segment],
+    latest: Sequence[Segment] = (),
+    reference: Reference | None = None,
+    bands: Mapping[str, ExpectedBands] = {},
+    has_history: bool = False,
+) -> Drift:
+    """`periods` together are the traffic, and `latest` its last segments. Both are oldest first."""
+    stretches = list(accumulate(reversed(latest), lambda newer, older: merge([older, newer])))
+    windows = Windows(model, [merge(periods), *stretches, *(periods if has_history else ())])
+    tests = DriftTests(model, reference or model.training.reference, windows, importance_shares(model), bands)
+    writer = _Writer(tests, bands)
+    whole, newest = writer.findings(0), None
+    if stretches:
+        rows, evidence = (part[1 : 1 + len(stretches)] for part in (tests.rows, tests.evidence))
+        at = 1 + int(evidence.argmax() if evidence.any() else min(rows.searchsorted(_USUAL_LATEST_ROWS), len(rows) - 1))
+        newest = writer.findings(at)
+    warnings = _warnings(whole, newest)
+    status = "drifted" if warnings else "stable" if windows.n_counted() >= MIN_ROWS else "too_few_rows"
+    notes = list(writer.notes([0, newest.window] if newest else [0]))
+    if lacking := writer.lacking():
+        status = status if warnings else "not_checked"
+        warnings.append(Notice(code="not_checked", message=lacking))
     return Drift(
-        rows=counts["rows"],
-        drifted=bool(warnings),
-        rule_shift=sum(map(_distance, rules)) / 2 if any(rule.rows for rule in rules) else None,
-        rules=rules,
-        features=features,
+        **whole.fields | {"drifted": status == "drifted"},
+        status=status,
+        latest=newest and LatestDrift(**newest.fields, since=writer.start(newest.window)),
+        history=[writer.period(at) for at in range(1 + len(stretches), len(tests.rows))],
         warnings=warnings,
+        notes=notes,
     )
 
 
-def _rules(model: Model, counts: Counts) -> list[RuleDrift]:
-    rules = list_rules(model).rules if len(model.trees) == 1 else []
-    served, trained = sum(counts[f"rule:{rule.id}"] for rule in rules), sum(rule.support for rule in rules)
-    shifts = [compare_shares(counts[f"rule:{rule.id}"], served, rule.support, trained) for rule in rules]
-    return [RuleDrift(id=rule.id, text=rule.text, **dict(shift)) for rule, shift in zip(rules, shifts, strict=True)]
+def table_drift(
+    model: Model, rows: Completed, policy: Policy | None, reference: Table | None, spec: ReferenceSpec
+) -> Drift:
+    """A column that the table lacks counts as missing, unless only the intervals use it."""
+    if reference is None and spec.model_fields_set:
+        field = min(spec.model_fields_set)
+        raise InputError.about(field, f"`{field}` describes the `reference` table. Give one, or remove it.")
+    headers, traffic, bands = Headers(rows.rows.names), Traffic(model), {}
+    further = {*(model.interval_columns or ())} - {*model.used_columns}
+    forecast = ForecastSpec(interval=0.8) if further and all(map(headers.find, further)) else None
+    decider = policy and Decider(model, policy)
+    predictions = Engine(model).predict(rows.rows, True, decider=decider, forecast=forecast, faults=rows.faults)
+    traffic.count(predictions, _LONE_POLICY)
+    if policy:
+        load_table = None if reference is None else lambda: reference
+        bands[_LONE_POLICY] = expected_bands(model, policy, load_table, spec, is_training=reference is None)
+    figures = None if reference is None else table_reference(model, reference, spec)
+    return measure_drift(model, traffic.segments(), (), figures, bands)
 
 
-def _features(model: Model, counts: Counts) -> list[FeatureDrift]:
-    served, trained, features = counts["rows"], model.training.rows, []
-    for index in dict.fromkeys(model.schema.owners[index] for index in model.used_features):
-        name, column = model.schema.features[index].name, model.schema.features[index].column
-        missing = compare_shares(counts[f"missing:{index}"], served, model.training.missing.get(name, 0), trained)
-        unseen = compare_shares(counts[f"unseen:{index}"], served, 0, trained)
-        features.append(FeatureDrift(feature=name, column=column, missing=missing, unseen=unseen))
-    return features
+class _Finding(NamedTuple):
+    code: str
+    text: str
+    effect: float = 0
 
 
-def _distance(shift: Shift) -> float:
+class _Window(NamedTuple):
+    window: int
+    fields: dict[str, Any]
+    """Those of `DriftFindings`."""
+    columns: dict[str, _Finding]
+    others: dict[str, _Finding]
+
+
+def _warnings(whole: _Window, newest: _Window | None) -> list[Notice]:
+    """A change is told as the latest rows show it, since earlier ones dilute it."""
+    columns, others, lead, tail = whole.columns, whole.others, "", ""
+    if newest and (n_rows := newest.fields["rows"]) < whole.fields["rows"]:
+        lead = f"In the latest {rows_text(n_rows)}, "
+        tail = f" The latest {rows_text(n_rows)} do not show it." if n_rows >= _USUAL_LATEST_ROWS else ""
+
+    def merged(earlier: dict[str, _Finding], later: dict[str, _Finding]) -> list[_Finding]:
+        found = {key: own._replace(text=_opened(own, "") + tail) for key, own in earlier.items() if key not in later}
+        return [*(own._replace(text=_opened(own, lead)) for own in later.values()), *found.values()]
+
+    found = merged(columns, newest.columns if newest and lead else {})
+    if (n_further := len(found) - _NAMED_COLUMNS) > 0:
+        found[_NAMED_COLUMNS:] = [_Finding("value_drift", f"{n_further:,} more drifted, with less effect.")]
+    found += merged(others, newest.others if newest and lead else {})
+    return [Notice(code=finding.code, message=finding.text) for finding in found]
+
+
+def _opened(finding: _Finding, lead: str) -> str:
+    """A column's name keeps its case."""
+    starts_with_name = finding.code in ("value_drift", "missing_drift", "unseen_drift")
+    return lead + finding.text if lead or starts_with_name else finding.text[0].upper() + finding.text[1:]
+
+
+class _Writer:
+    def __init__(self, tests: DriftTests, bands: Mapping[str, ExpectedBands]) -> None:
+        self._tests, self._model, self._bands = tests, tests.model, bands
+        self._features, target = tests.model.schema.features, tests.model.schema.target
+        self._is_number = target.kind == "numbers"
+        names = tests.model.label_texts[0] if target.kind == "classes" else target.names
+        self._score_names = [
+            f"{'' if self._is_number else 'chance of '}{names[k]}" for k in tests.windows.buckets.outputs
+        ]
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(self._tests)
+
+    @cached_property
+    def _rule_texts(self) -> dict[int, str]:
+        return {rule.id: rule.text for rule in list_rules(self._model).rules} if self._tests.rules else {}
+
+    def start(self, at: int) -> datetime:
+        return datetime.fromtimestamp(self._tests.windows.segments[at].at, UTC)
+
+    def period(self, at: int) -> DriftPeriod:
+        tests = self._tests
+        scores = [float(psi(test.sizes[at], test.expected[at])) for *_, test in tests.scores if test.sizes[at].any()]
+        named = {self._features[own.slot].name: own for own in tests.features}
+        return DriftPeriod(
+            since=self.start(at),
+            rows=int(tests.rows[at]),
+            drifted=tests.evidence[at] > 0,
+            score_psi=max(scores, default=None),
+            psi={name: round(value, 4) for name, own in named.items() if (value := _psi_at(own, at)) is not None},
+            drifted_features=[name for name, own in named.items() if own.evidence[at]],
+        )
+
+    def findings(self, at: int) -> _Window:
+        tests = self._tests
+        found = sorted((self._feature(own, at) for own in tests.features), key=lambda pair: -pair[1].effect)
+        columns: dict[str, _Finding] = {}
+        for entry, finding in found:
+            if entry.drifted:
+                columns.setdefault(entry.column, finding)
+        scores = [self._score(position, at) for position in range(len(tests.scores))]
+        bands = [
+            BandDrift(policy=policy, name=name, **_shift(test, at))
+            for policy, own in tests.bands.items()
+            for name, test in zip(self._bands[policy].names, own, strict=True)
+            if test.rows[at]
+        ]
+        rules = [RuleDrift(id=id_, text=text, **_shift(tests.rules[id_], at)) for id_, text in self._rule_texts.items()]
+        others = {entry.name: _Finding("score_drift", text) for entry, text in scores if entry.drifted}
+        for policy in tests.bands:
+            shifts = [(f"{quoted(band.name)} takes", band) for band in bands if band.policy == policy]
+            if text := _shares_text(shifts[::-1], len(shifts)):
+                others[f"policy {policy}"] = _Finding("band_drift", f"under {policy}, {text}")
+        by_size = sorted(rules, key=lambda rule: -_distance(rule))
+        if text := _shares_text([(f"rule {rule.id} takes", rule) for rule in by_size], _NAMED_RULES):
+            others["the rules"] = _Finding("rule_drift", text)
+        is_known = any(rule.rows and rule.training_share is not None for rule in rules)
+        fields = {
+            "rows": int(tests.rows[at]),
+            "drifted": bool(tests.evidence[at]),
+            "features": [entry for entry, _ in found],
+            "scores": [entry for entry, _ in scores],
+            "bands": bands,
+            "rule_shift": sum(map(_distance, rules)) / 2 if is_known else None,
+            "rules": rules,
+        }
+        return _Window(at, fields, columns, others)
+
+    def _feature(self, tests: FeatureTests, at: int) -> tuple[FeatureDrift, _Finding]:
+        feature, then, values = self._features[tests.slot], tests.distribution, tests.values
+        histogram = self._tests.windows.histogram(tests.slot).window(at)
+        quantiles = [] if feature.levels else histogram.quantiles(QUANTILE_LEVELS)
+        bins = _bins(values, at, _bin_texts(then, feature)) if then and values else []
+        finding, change, effect = _Finding("", "", -1), None, None
+        if tests.evidence[at]:
+            changes = dict(self._changes(tests, at, histogram, quantiles, bins))
+            change, effect = "; ".join(changes.values()), self._effects.of(tests, at, quantiles)
+            name = feature.name if "value_drift" in changes else feature.column
+            text = f"{name}: {change}.{self._swap_text(tests, at)}{self._effect_text(tests.slot, effect)}"
+            size = effect.size / self._scale(effect.score) if effect else 0
+            finding = _Finding(next(iter(changes)), text, size)
+        entry = FeatureDrift(
+            feature=feature.name,
+            column=feature.column,
+            rows=int(tests.missing.rows[at]),
+            drifted=change is not None,
+            change=change,
+            effect=effect and effect.size,
+            psi=_psi_at(tests, at),
+            p_value=values.p_value[at] if values and values.sizes[at].any() else None,
+            calendar=bool(then and then.calendar),
+            median=quantiles[_MEDIAN] if quantiles else None,
+            training_median=then.quantiles[_MEDIAN] if then and then.quantiles else None,
+            bins=bins,
+            missing=Shift(**_shift(tests.missing, at)),
+            unseen=Shift(**_shift(tests.unseen, at)),
+        )
+        return entry, finding
+
+    def _changes(
+        self, tests: FeatureTests, at: int, histogram: Histogram, quantiles: list[float], bins: list[DriftBin]
+    ) -> Iterator[tuple[str, str]]:
+        """Each with its warning's code."""
+        missing = Shift(**_shift(tests.missing, at))
+        has_more_gaps = (missing.share or 0) > (missing.training_share or 0)
+        if missing.drifted and has_more_gaps:
+            yield "missing_drift", f"missing in {_against(missing)}"
+        if tests.unseen.evidence[at]:
+            share = rough_percent(tests.unseen.hits[at] / tests.unseen.rows[at])
+            yield "unseen_drift", f"a label that training never saw in {share} of the rows"
+        if any(test and test.evidence[at] for test in (tests.values, tests.outside)):
+            yield "value_drift", self._value_change(tests, at, histogram, quantiles) or _bin_change(bins)
+        if missing.drifted and not has_more_gaps:
+            yield "missing_drift", f"missing in only {_against(missing)}"
+
+    def _value_change(self, tests: FeatureTests, at: int, histogram: Histogram, now: list[float]) -> str | None:
+        """The change of a number, unless only its bins can tell it."""
+        feature, then = self._features[tests.slot], tests.distribution
+        if not (then and then.quantiles and now and tests.values):
+            return None
+        gap = abs(now[_MEDIAN] - then.quantiles[_MEDIAN])
+        before, after = (
+            _value_text(feature, own[_MEDIAN], min(gap, _spread(own)) / 4) for own in (then.quantiles, now)
+        )
+        if len(histogram.closed) == 1:
+            about = "" if histogram.closed[0] == histogram.open[0] or feature.kind == "whole" else "about "
+            return f"always {about}{after} now, " + (
+                f"median {before} in training" if gap else "though not in training"
+            )
+        if tests.values.evidence[at] and gap > 0.15 * _spread(then.quantiles) and before != after:
+            return f"median {before} in training, {after} now"
+        if then.usual and tests.outside and tests.outside.evidence[at]:
+            low, high = (_value_text(feature, end, (then.usual[1] - then.usual[0]) / 10) for end in then.usual)
+            return f"outside {low} to {high} in {_against(Shift(**_shift(tests.outside, at)))}"
+        return None
+
+    def _swap_text(self, tests: FeatureTests, at: int) -> str:
+        """Where the medians of two numbers each moved into the other's middle half."""
+
+        def moved_to(own: FeatureTests, other: FeatureTests) -> bool:
+            if not (own.values and own.values.evidence[at] and own.distribution and other.distribution):
+                return False
+            if not (own.distribution.quantiles and other.distribution.quantiles):
+                return False
+            histogram = self._tests.windows.histogram(own.slot).window(at)
+            median = int(histogram.sizes[0].cumsum().searchsorted(histogram.sizes.sum() / 2))
+            low, high = histogram.lows[median], histogram.highs[median]
+            was, became = (
+                low <= of.quantiles[_UPPER] and high >= of.quantiles[_LOWER]
+                for of in (own.distribution, other.distribution)
+            )
+            return bool(became and not was)
+
+        drifted = [other for other in self._tests.features if other.values and other.values.evidence[at]]
+        if len(drifted) > _MOST_SWAPPED:
+            return ""
+        names = [self._features[own.slot].name for own in drifted if moved_to(tests, own) and moved_to(own, tests)]
+        return f" It may have been swapped with {names[0]}." if len(names) == 1 else ""
+
+    def _scale(self, position: int) -> float:
+        """Makes effects on several numeric targets comparable."""
+        scores = self._tests.scores
+        return (scores[position][1].deviation or 1) if self._is_number and position < len(scores) else 1
+
+    def _effect_text(self, slot: int, effect: Effect | None) -> str:
+        if slot not in self._tests.windows.buckets.used:
+            return " Only the intervals use it."
+        if not effect or effect.size < 0.001 * self._scale(effect.score):
+            return ""
+        is_one_way = abs(effect.net) >= 0.8 * effect.size
+        verb = "moves" if not is_one_way else "raises" if effect.net > 0 else "lowers"
+        size = abs(effect.net) if is_one_way else effect.size
+        amount = _number_text(size, 2) if self._is_number else f"{_number_text(100 * size, 2)} points"
+        return f" This {verb} {self._score_phrase(effect.score)} by about {amount}."
+
+    def _score_phrase(self, position: int) -> str:
+        return f"the {'predicted ' * self._is_number}{self._score_names[position]}"
+
+    def _score(self, position: int, at: int) -> tuple[ScoreDrift, str]:
+        slot, then, test = self._tests.scores[position]
+        histogram = self._tests.windows.histogram(slot).window(at)
+        mean = float(histogram.middles @ (histogram.sizes[0] / histogram.sizes.sum())) if histogram.sizes.size else None
+        entry = ScoreDrift(
+            name=self._score_names[position],
+            drifted=test.evidence[at] > 0,
+            psi=None if mean is None else psi(test.sizes[at], test.expected[at]),
+            p_value=None if mean is None else test.p_value[at],
+            mean=mean,
+            training_mean=then.mean,
+            bins=_bins(test, at, _bin_texts(then, None, as_percent=not self._is_number)),
+        )
+        if not entry.drifted or mean is None:
+            return entry, ""
+        if abs(mean - then.mean) < 0.2 * then.deviation:
+            return entry, f"{self._score_phrase(position)} is {_bin_change(entry.bins)}."
+        before, now = (
+            _value_text(None, value, then.deviation / 10) if self._is_number else rough_percent(value)
+            for value in (then.mean, mean)
+        )
+        return entry, f"{self._score_phrase(position)} averages {now}, against {before} in training."
+
+    def lacking(self) -> str | None:
+        used, tests = self._tests.windows.buckets.used, self._tests
+        names = [self._features[own.slot].name for own in tests.features if own.slot in used and not own.distribution]
+        parts = [f"the values of {listed(names)}"] * bool(names) + ["the scores"] * (not tests.scores)
+        if not parts:
+            return None
+        return (
+            f"Could not check {', or '.join(parts)}, since the model does not say what they were like in training. "
+            "Give it a table of such rows as its reference."
+        )
+
+    def notes(self, windows: list[int]) -> Iterator[str]:
+        tests, used = self._tests, self._tests.windows.buckets.used
+        if tests.follows_calendar[windows].any():
+            names = [
+                self._features[own.slot].name
+                for own in tests.features
+                if own.distribution and own.distribution.calendar
+            ]
+            yield f"Time has moved {listed(names)}, so scores, bands and rules count as drifted only if a column has."
+        if len(self._model.trees) > 1 and any(then.held_out is None for _, then, _ in tests.scores):
+            yield "Only the scores' average is tested, since no held-out rows show how they spread on new ones."
+        for policy, bands in self._bands.items():
+            if not bands.views:
+                yield f"The bands of {policy} are not checked, since their shares can be worked out only from a table."
+            elif not bands.is_sure:
+                yield f"The bands of {policy} count as drifted only if a column or the score has."
+        for own in tests.features:
+            if own.slot not in used and not own.distribution:
+                yield f"{self._features[own.slot].name}, which only the intervals use, has no training figures."
+
+
+def _shift(test: ShareTest, at: int) -> dict[str, Any]:
+    share = test.hits[at] / test.rows[at] if test.rows[at] else None
+    return {
+        "rows": int(test.hits[at]),
+        "share": share,
+        "training_share": test.expected,
+        "drifted": test.evidence[at] > 0,
+    }
+
+
+def _psi_at(tests: FeatureTests, at: int) -> float | None:
+    """Counts that an earlier release stored have rows but no values."""
+    if tests.psi is None or not tests.values:
+        return None
+    has_gaps_only = 0 < tests.missing.rows[at] == (tests.missing.hits + tests.unseen.hits)[at]
+    return float(tests.psi[at]) if tests.values.sizes[at].any() or has_gaps_only else None
+
+
+def _distance(shift: Shift | DriftBin) -> float:
     return abs((shift.share or 0) - (shift.training_share or 0))
 
 
-def _in_words(shifts: list[tuple[str, Shift]]) -> str:
-    drifted = sorted((pair for pair in shifts if pair[1].drifted), key=lambda pair: -_distance(pair[1]))
-    sentences = [
-        f"{opening} {percent(shift.share or 0)} of the rows, against {percent(shift.training_share or 0)} in training."
-        for opening, shift in drifted[:_NAMED_IN_WARNINGS]
+def _against(shift: Shift | DriftBin) -> str:
+    now, then = rough_percent(shift.share or 0), rough_percent(shift.training_share or 0)
+    return f"{now} of the rows, against {then} in training"
+
+
+def _shares_text(shifts: Sequence[tuple[str, Shift]], most: int) -> str:
+    clauses = [f"{opening} {_against(shift)}" for opening, shift in shifts if shift.drifted]
+    rest = f" {len(clauses) - most:,} more drifted." if len(clauses) > most else ""
+    return f"{'; '.join(clauses[:most])}.{rest}" if clauses else ""
+
+
+def _spread(quantiles: Sequence[float]) -> float:
+    return quantiles[_UPPER] - quantiles[_LOWER]
+
+
+def _bin_change(bins: Sequence[DriftBin]) -> str:
+    """The bin that gained most."""
+    gainer = max(bins, key=lambda entry: (entry.share or 0) - entry.training_share)
+    return f"{gainer.text} in {_against(gainer)}"
+
+
+def _bins(test: BinsTest, at: int, texts: Sequence[str]) -> list[DriftBin]:
+    total = test.sizes[at].sum()
+    return [
+        DriftBin(text=text, share=size / total if total else None, training_share=expected)
+        for text, size, expected in zip(texts, test.sizes[at].tolist(), test.expected[at].tolist(), strict=True)
+        if size or expected
     ]
-    others = len(drifted) - len(sentences)
-    return " ".join(sentences) + (f" {others:,} more of this kind drifted." if others else "")
+
+
+def _bin_texts(then: Distribution, feature: Feature | None, as_percent: bool = False) -> list[str]:
+    if not then.edges:
+        return [*map(quoted, then.labels), "another label" if then.labels else "any value"]
+    gaps: Floats = np.diff(then.edges)
+    scale = float(gaps[gaps > 0].min()) / 2 if gaps.any() else abs(then.edges[0]) / 100
+    ends = [
+        f"{_number_text(100 * edge, 3)}%" if as_percent else _value_text(feature, edge, scale) for edge in then.edges
+    ]
+    inner = [low if low == high else f"between {low} and {high}" for low, high in pairwise(ends)]
+    return [f"below {ends[0]}", *inner, f"above {ends[-1]}"]
+
+
+def _value_text(feature: Feature | None, value: float, precision: float) -> str:
+    """Rounded to a power of ten that is no more than `precision`, unless that is 0."""
+    if feature and feature.kind == "date":
+        return day_text(np.clip(value, *DATE_RANGE))
+    return _number_text(round(value, -int(np.floor(np.log10(precision)))) if precision > 0 else value, 12)
+
+
+def _number_text(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}') + 0.0:,.15g}"

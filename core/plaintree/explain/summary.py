@@ -32,6 +32,12 @@ _SCORE_LABELS = {
 _MAIN_SCORES = ("auc", "r2", "accuracy", "skill")
 _UNITLESS_SCORES = (*_MAIN_SCORES, "average_precision", "precision_at_k", "recall_at_k")
 # Control characters, line separators, and the marks that reorder text.
+_DRIFT_VERDICTS = {
+    "drifted": "Drift in {}.",
+    "stable": "No drift in {}.",
+    "too_few_rows": "Too early to say: only {}.",
+    "not_checked": "No verdict on {}.",
+}
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -113,6 +119,21 @@ def format_skill_by_size(details: Json) -> str:
 
 def format_warnings(warnings: Iterable[Json]) -> str:
     return _join_lines(f"Warning: {warning['message']}" for warning in warnings)
+
+
+def format_drift(drift: Json) -> str:
+    """The verdict, each finding, and the PSI of the scores and the leading features."""
+    verdict = _DRIFT_VERDICTS[drift["status"]].format(_counted(drift["rows"], "row"))
+    rows = [
+        [entry.get("feature") or entry["name"], f"{entry['psi']:.2f}", "drifted" * entry["drifted"]]
+        for entry in [*drift["scores"], *drift["features"][:20]]
+        if entry["psi"] is not None
+    ]
+    return join_paragraphs(
+        _join_lines([verdict, *(f"  {warning['message']}" for warning in drift["warnings"])]),
+        _section("Population stability index:", align_columns(rows)) if rows else "",
+        _section("Notes:", drift["notes"]) if drift["notes"] else "",
+    )
 
 
 def format_rules(listing: Json) -> str:

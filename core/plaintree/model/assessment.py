@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from plaintree.model.reference import Reference
 from plaintree.table.schema import Label
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -197,3 +198,4 @@ class Training(Record):
     limits: dict[str, tuple[float, float]] = Field(
         default={}, description="For a number or a date, round limits well beyond its values. A date counts days."
     )
+    reference: Reference | None = Field(default=None, description="The distributions that traffic is compared with.")

@@ -25,6 +25,8 @@ class Action(StrEnum):
     DATASET_DELETED = "dataset_deleted"
     LOG_SET = "log_set"
     LOG_DELETED = "log_deleted"
+    REFERENCE_SET = "reference_set"
+    REFERENCE_REMOVED = "reference_removed"
     POLICY_CREATED = "policy_created"
     KEY_CREATED = "key_created"
     KEY_REVOKED = "key_revoked"

@@ -196,6 +196,29 @@ traffic = Table(
     Column("hour", Instant, primary_key=True),
     Column("counts", JSON, nullable=False),
     Column("last_saves", JSON, nullable=False, server_default="{}"),  # by process, the number of its last save
+    Column("histogram", LargeBinary),  # see `monitoring/store.py`
+)
+
+# The last thousand or so of those rows again, in stretches of consecutive requests.
+latest_traffic = Table(
+    "latest_traffic",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("at", Instant, nullable=False),
+    Column("n_rows", BigInteger, nullable=False),
+    Column("counts", JSON, nullable=False),
+    Column("histogram", LargeBinary, nullable=False),
+)
+
+# What drift is measured against, where a version's document does not say.
+drift_references = Table(
+    "drift_references",
+    metadata,
+    Column("version_id", Text, ForeignKey("versions.id", ondelete="CASCADE"), primary_key=True),
+    Column("given", JSON(none_as_null=True)),  # null unless a caller named the table
+    Column("figures", JSON(none_as_null=True)),
+    Column("bands", JSON, nullable=False),  # by policy
 )
 
 # The models whose prediction log is on.

@@ -15,6 +15,7 @@ from typing import Annotated
 from cachetools import LRUCache
 from sqlalchemy import Connection, select
 
+from plaintree.assess.traffic import buckets_of
 from plaintree.explain.predictor import Predictor
 from plaintree.model.model import Model
 from plaintree.predict.policy import Decider, Policy
@@ -60,6 +61,7 @@ class LoadedModel:
         predictor = Predictor(model := unpack(source))
         rows, _ = predictor.engine.history().complete([{}], Earlier([]), absent_as_missing=True)
         predictor.answer(rows, absent_as_missing=True, skip_errors=True)  # so that no request builds what it caches
+        buckets_of(model)
         return cls(str(version), predictor, source, _own_bytes(model, source), _max_inline_rows(model))
 
     @property

@@ -1,7 +1,7 @@
 """Count a serving process's predictions, and pass them on to the log and the shadow."""
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
@@ -10,7 +10,7 @@ from itertools import count
 from typing import Annotated
 from uuid import uuid4
 
-from plaintree.assess.drift import Counts, Traffic
+from plaintree.assess.traffic import Segment, Traffic, append
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, turn_at
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelLoader
@@ -42,7 +42,7 @@ class Monitor:
     ) -> None:
         self._database, self._metrics = database, metrics
         self._traffic: dict[str, Traffic] = {}
-        self._unsaved: defaultdict[tuple[str, datetime], Counts] = defaultdict(Counter)
+        self._unsaved: defaultdict[tuple[str, datetime], list[Segment]] = defaultdict(list)
         self._saves: deque[store.Save] = deque()
         self._process, self._numbers = uuid4().hex, count(1)
         self._recorders: dict[str, Recorder] = {}
@@ -75,9 +75,9 @@ class Monitor:
             traffic = self._traffic[loaded.ref] = Traffic(loaded.predictor.model)
         return traffic
 
-    def add_counts(self, version: str, counts: Counts, role: str = "served") -> None:
-        self._unsaved[version, store.start_of_hour()].update(counts)
-        self._metrics.predicted_rows.labels(*version.split("@"), role).inc(counts["rows"])
+    def add_counts(self, version: str, segment: Segment, role: str = "served") -> None:
+        append(self._unsaved[version, store.start_of_hour()], segment)
+        self._metrics.predicted_rows.labels(*version.split("@"), role).inc(segment.rows)
 
     def recorder(self, version: str) -> Recorder | None:
         """None unless the version has a log or a shadow."""
@@ -105,14 +105,15 @@ class Monitor:
         """Move the counts of rows that this process scored itself to the metrics and the next save."""
         traffic, self._traffic = self._traffic, {}
         for version, counter in traffic.items():
-            self.add_counts(version, counter.counts())
+            for segment in counter.segments():
+                self.add_counts(version, segment)
 
     async def save_counts(self) -> None:
         self.flush_traffic()
         async with turn_at(self._saving):
             await self._finish_saves()  # In an outage this raises, so new counts are summed and not queued.
-            for (version, hour), counts in self._unsaved.items():
-                self._saves.append(store.Save(self._process, next(self._numbers), Ref.parse(version), hour, counts))
+            for (version, hour), segments in self._unsaved.items():
+                self._saves.append(store.Save(self._process, next(self._numbers), Ref.parse(version), hour, segments))
             self._unsaved.clear()
             await self._finish_saves()
 

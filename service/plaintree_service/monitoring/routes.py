@@ -16,11 +16,12 @@ from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import PathName, PathRef, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.models.store import erase_some_of_log
-from plaintree_service.monitoring import log_store, store, tasks
+from plaintree_service.monitoring import drift, log_store, store, tasks
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.monitoring.schemas import (
     LONGEST_ID,
     NO_NUL,
+    DriftReference,
     DriftReport,
     LiveMetrics,
     Log,
@@ -28,6 +29,7 @@ from plaintree_service.monitoring.schemas import (
     LogSettings,
     OutcomesReceipt,
     OutcomesRequest,
+    ReferenceRequest,
     ShadowReport,
 )
 from plaintree_service.runtime.child import Parent
@@ -45,11 +47,33 @@ _WEEK, _EVER = 7 * 24, 100_000
 
 @router.get("/{ref}/drift")
 async def get_drift(
-    ref: PathRef, state: StateDep, models: ModelLoaderDep, monitor: MonitorDep, hours: _Hours = _WEEK
+    ref: PathRef,
+    state: StateDep,
+    models: ModelLoaderDep,
+    monitor: MonitorDep,
+    folder: TempFolder,
+    hours: _Hours = _WEEK,
 ) -> DriftReport:
-    """Traffic per rule, and the rates of missing and unseen values, against training. It needs no log."""
+    """Columns, scores, bands and rules against training: overall, in the latest rows and over time. It needs no log."""
     await monitor.save_counts()
-    return await _in_child(state, models, tasks.drift, ref, store.start_of_hour(hours))
+    return await _in_child(state, models, drift.report, ref, store.start_of_hour(hours), folder)
+
+
+@router.put("/{ref}/drift/reference", responses=error_responses(400, 413), openapi_extra=json_body(ReferenceRequest))
+async def set_drift_reference(
+    ref: PathRef, request: Request, state: StateDep, models: ModelLoaderDep, folder: TempFolder
+) -> DriftReference:
+    """Measure a version's drift against a stored table, as an imported model needs. It holds for past traffic too."""
+    body = await state.parse_body(ReferenceRequest, request)
+    version, given, figures = await _in_child(state, models, drift.set_reference, ref, body, folder)
+    await state.database.write(drift.store_reference, version, given, figures)
+    return given
+
+
+@router.delete("/{ref}/drift/reference", status_code=204)
+async def delete_drift_reference(ref: PathRef, state: StateDep) -> None:
+    """Measure a version's drift against its own training rows again."""
+    await state.database.write(drift.remove_reference, ref)
 
 
 @router.get("/{name}/shadow")

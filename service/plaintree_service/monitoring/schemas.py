@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StrictInt, StrictStr
 
+from plaintree.assess.reference import ReferenceSpec
 from plaintree.errors import Notice
 from plaintree.explain.answers import Answer
 from plaintree.explain.drift import Drift
@@ -18,9 +19,19 @@ NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold one
 ShortText = Annotated[StrictStr, Field(min_length=1, max_length=LONGEST_ID, pattern=NO_NUL)]
 
 
+class ReferenceRequest(RequestModel, ReferenceSpec):
+    dataset: ShortText = Field(description="The id of a stored table with the columns that the version uses.")
+
+
+class DriftReference(ReferenceRequest):
+    rows: int
+    set_at: datetime
+
+
 class DriftReport(Drift):
     model: str = Field(examples=["churn@3"])
     since: datetime = Field(description="Traffic is counted by the hour, so this is a full hour.")
+    reference: DriftReference | None = Field(description="The table that stands for training, if one was given.")
 
 
 class ShadowReport(BaseModel):

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plaintree.arrays import Floats
-from plaintree.assess.drift import Counts, Traffic
 from plaintree.assess.live import compare_with_shadow
+from plaintree.assess.traffic import Counts, Segment, Traffic
 from plaintree.errors import Fault, InputError
 from plaintree.explain import predictor
 from plaintree.explain.predictor import Predictor
@@ -76,16 +76,20 @@ def warm_up() -> None:
         os.nice(10)
 
 
-def score(parent: Parent, settings: Settings, batch: Batch) -> Counts:
+def score(parent: Parent, settings: Settings, batch: Batch) -> Segment:
     """Return the shadow's counts. A batch may be tried again after a failure, since a row is logged only once."""
     database, log, counts = child_database(settings.database_url), batch.recorder.log, Counter[str]()
     assert batch.recorder.shadow
     live, shadow = (load_in_child(parent, ref) for ref in (Ref.parse(batch.version), batch.recorder.shadow))
+    traffic = Traffic(shadow.predictor.model)
     files = _file_chunks(batch.requests, live.predictor.model, shadow.predictor, settings)
     for chunk in chain(_record_chunks(batch.requests, shadow.predictor), files):
-        if (predictions := _compare(live, shadow, chunk, counts)) and log:
-            _write(database, shadow, log, chunk, predictions)
-    return counts
+        if predictions := _compare(live, shadow, chunk, counts):
+            traffic.count(predictions)
+            if log:
+                _write(database, shadow, log, chunk, predictions)
+    (scored := traffic.total()).counts.update(counts)
+    return scored
 
 
 def _record_chunks(requests: list[ShadowRecords | ShadowFile], shadow: Predictor) -> Iterator[_Chunk]:
@@ -159,7 +163,7 @@ def _placed(chunk: _Chunk) -> Iterator[tuple[_Part, int, list[int]]]:
 
 
 def _compare(live: LoadedModel, shadow: LoadedModel, chunk: _Chunk, counts: Counts) -> Predictions | None:
-    """Return the shadow's predictions. Add its traffic, and the comparison on the answered rows, to `counts`."""
+    """Return the shadow's predictions. Add the comparison on the answered rows to `counts`."""
     version, answered = Ref.parse(live.ref), [row for _, _, rows in _placed(chunk) for row in rows]
     try:
         predictions = shadow.predictor.predict(
@@ -169,9 +173,6 @@ def _compare(live: LoadedModel, shadow: LoadedModel, chunk: _Chunk, counts: Coun
         counts[store.shadow_key(version, "failed")] += len(answered)
         return None
     model, faults = shadow.predictor.model, predictions.encoded.first_faults()
-    traffic = Traffic(model)
-    traffic.count(predictions)
-    counts.update(traffic.counts())
     both, outputs = [i for i in answered if i not in faults], np.concatenate([part.outputs for part in chunk.parts])
     totals: Any = compare_with_shadow(live.predictor.model, outputs[both], model, predictions.outputs[both])
     totals["failed"] = totals.get("failed", 0) + len(answered) - len(both)

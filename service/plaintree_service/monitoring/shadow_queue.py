@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from plaintree.assess.drift import Counts
+from plaintree.assess.traffic import Segment
 from plaintree.errors import InputError
 from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.models.cache import ModelLoader
@@ -30,7 +30,7 @@ class ShadowQueue:
         settings: Settings,
         scratch: ScratchDirectory,
         models: ModelLoader,
-        on_scored: Callable[[str, Counts], None],
+        on_scored: Callable[[str, Segment], None],
         on_missed: Callable[[str, int], None],
     ) -> None:
         self._settings, self._scratch, self._on_scored, self._on_missed = settings, scratch, on_scored, on_missed
@@ -89,7 +89,7 @@ class ShadowQueue:
     async def _score(self, batch: shadow.Batch) -> bool:
         """Return False if the database did not answer, so that the batch is tried again."""
         try:
-            counts = await self.pool.run(shadow.score, self._settings, batch, listener=self._models.source)
+            scored = await self.pool.run(shadow.score, self._settings, batch, listener=self._models.source)
         except (InputError, ProcessDied, TaskFailed) as error:
             cause, lost = type(error).__name__, len(batch.requests)
             logger.warning("%d requests to %s were not shadowed: %s", lost, batch.version, cause)
@@ -97,8 +97,8 @@ class ShadowQueue:
             return True
         except ApiError as error:
             return error.status_code in (404, 409)  # One of the versions has been deleted.
-        if counts:
-            self._on_scored(str(batch.recorder.shadow), counts)
+        if scored.counts:
+            self._on_scored(str(batch.recorder.shadow), scored)
         return True
 
 

@@ -3,16 +3,29 @@
 To avoid deadlock, a transaction locks a version before a log.
 """
 
+import zlib
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, select
+import numpy as np
+from sqlalchemy import Connection, case, delete, exists, func, insert, literal, select
 
-from plaintree.assess.drift import Counts
+from plaintree.assess.traffic import MIN_ROWS, Counts, Segment, latest_of, merge, n_latest
 from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database.engine import next_revision, upsert
-from plaintree_service.database.tables import aliases, logs, now, outcomes, traffic, versions
+from plaintree_service.database.tables import (
+    Instant,
+    aliases,
+    drift_references,
+    latest_traffic,
+    logs,
+    now,
+    outcomes,
+    traffic,
+    versions,
+)
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
@@ -20,6 +33,9 @@ from plaintree_service.models.store import erase_log
 from plaintree_service.monitoring.schemas import Log, LogSettings, ShadowReport
 
 KEPT_HOURS = 90 * 24
+_LISTED_HOURS = 48
+_HOUR = traffic.c.hour, traffic.c.counts, traffic.c.histogram
+_LATEST = latest_traffic.c.at, latest_traffic.c.counts, latest_traffic.c.histogram
 
 
 class Save(NamedTuple):
@@ -29,7 +45,7 @@ class Save(NamedTuple):
     number: int
     version: Ref
     hour: datetime
-    counts: Counts
+    segments: list[Segment]
 
 
 def start_of_hour(hours_ago: int = 0) -> datetime:
@@ -40,11 +56,69 @@ def add_counts(connection: Connection, save: Save) -> None:
     """A repeated save counts once, since after a broken connection its sender cannot know whether it committed."""
     if version_id := lock_version(connection, save.version, exclusive=True):
         key = {"version_id": version_id, "hour": save.hour}
-        stored = connection.execute(select(traffic.c.counts, traffic.c.last_saves).filter_by(**key)).first()
-        earlier, last_saves = stored or ({}, {})
+        stored = connection.execute(select(*_HOUR, traffic.c.last_saves).filter_by(**key)).first()
+        last_saves = stored.last_saves if stored else {}
         if save.number > last_saves.get(save.process, 0):
-            row = {"counts": Counter(earlier) + save.counts, "last_saves": last_saves | {save.process: save.number}}
-            upsert(connection, traffic, [key | row])
+            total = merge([*([_unpacked(*stored[:3])] if stored else []), *save.segments])
+            upsert(
+                connection, traffic, [key | _packed(total) | {"last_saves": last_saves | {save.process: save.number}}]
+            )
+            _add_latest(connection, version_id, [segment for segment in save.segments if segment.rows])
+
+
+def _add_latest(connection: Connection, version_id: str, segments: list[Segment]) -> None:
+    """They are ordered by when they came, since processes save in any order."""
+    own, columns = latest_traffic.c.version_id == version_id, latest_traffic.c
+    is_short = own & (columns.n_rows < MIN_ROWS)
+    short = [_unpacked(*row) for row in connection.execute(delete(latest_traffic).where(is_short).returning(*_LATEST))]
+    for segment in latest_of([*short, *segments]):
+        place = {"version_id": version_id, "at": datetime.fromtimestamp(segment.at, UTC), "n_rows": segment.rows}
+        connection.execute(insert(latest_traffic), place | _packed(segment))
+    newest = connection.execute(select(columns.id, columns.n_rows).where(own).order_by(columns.at.desc())).all()
+    if older := [row.id for row in newest[n_latest([row.n_rows for row in newest]) :]]:
+        connection.execute(delete(latest_traffic).where(columns.id.in_(older)))
+
+
+def _packed(segment: Segment) -> dict[str, Any]:
+    """The histogram is the steps between its keys, then its sizes, as little-endian 64-bit integers under zlib."""
+    numbers = np.concatenate([np.diff(segment.keys, prepend=0), segment.sizes]).astype("<i8")
+    return {"counts": segment.counts, "histogram": zlib.compress(numbers.tobytes(), 1)}
+
+
+def _unpacked(at: datetime, counts: dict[str, int], histogram: bytes | None) -> Segment:
+    steps, sizes = np.frombuffer(zlib.decompress(histogram) if histogram else b"", "<i8").reshape(2, -1)
+    return Segment(at.timestamp(), Counter(counts), steps.cumsum(dtype=np.int32), sizes)
+
+
+def periods(connection: Connection, version_id: str, since: datetime) -> list[Segment]:
+    """Each hour with traffic or, if there are many, each day."""
+    chosen = traffic.c.version_id == version_id, traffic.c.hour >= since
+    by_day = (connection.scalar(select(func.count()).where(*chosen)) or 0) > _LISTED_HOURS
+    hours = connection.execute(select(*_HOUR).where(*chosen).order_by(traffic.c.hour))
+    groups = groupby(hours, lambda row: row.hour.date() if by_day else row.hour)
+    return [period for _, rows in groups if (period := merge([_unpacked(*row) for row in rows])).rows]
+
+
+def latest(connection: Connection, version_id: str, since: datetime) -> list[Segment]:
+    query = select(*_LATEST).where(latest_traffic.c.version_id == version_id, latest_traffic.c.at >= since)
+    return [_unpacked(*row) for row in connection.execute(query.order_by(latest_traffic.c.at))]
+
+
+def watched_versions(connection: Connection) -> dict[Ref, object]:
+    """Those with traffic in this hour or the last, or with an alias and traffic this week.
+
+    Each has a value that changes whenever its latest rows or its reference do.
+    """
+    has_alias = exists().where(aliases.c.name == versions.c.name, aliases.c.version == versions.c.version)
+    since = case((has_alias, literal(start_of_hour(7 * 24), Instant)), else_=literal(start_of_hour(1), Instant))
+    is_active = exists().where(traffic.c.version_id == versions.c.id, traffic.c.hour >= since)
+    own = latest_traffic.c.version_id == versions.c.id
+    stamps = [
+        select(of).where(own).scalar_subquery() for of in (func.max(_LATEST[0]), func.sum(latest_traffic.c.n_rows))
+    ]
+    query = select(versions.c.name, versions.c.version, drift_references.c.given, *stamps)
+    rows = connection.execute(query.select_from(versions.outerjoin(drift_references)).where(is_active))
+    return {Ref(name, number): stamp for name, number, *stamp in rows}
 
 
 def total_counts(connection: Connection, version_id: str, since: datetime) -> Counts:
@@ -79,6 +153,7 @@ def shadow_report(connection: Connection, name: str, since: datetime) -> ShadowR
 
 def prune_counts(connection: Connection) -> None:
     connection.execute(delete(traffic).where(traffic.c.hour < start_of_hour(KEPT_HOURS)))
+    connection.execute(delete(latest_traffic).where(latest_traffic.c.at < start_of_hour(KEPT_HOURS)))
 
 
 def recordings(connection: Connection) -> dict[str, tuple[Log | None, Ref | None]]:

@@ -1,4 +1,4 @@
-"""Drift, outcomes and live metrics, in child processes, which read the database themselves."""
+"""Outcomes and live metrics, in child processes, which read the database themselves."""
 
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +9,6 @@ from sqlalchemy import Connection, select
 
 from plaintree.assess import live
 from plaintree.errors import MAX_FAULTS, Fault, InputError, Notice
-from plaintree.explain.drift import measure_drift
 from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
@@ -21,7 +20,6 @@ from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
 from plaintree_service.monitoring import log_store, store
 from plaintree_service.monitoring.schemas import (
-    DriftReport,
     LiveComparison,
     LiveMetrics,
     OutcomesReceipt,
@@ -37,13 +35,6 @@ class _Version(NamedTuple):
     id: str
     ref: Ref
     model: Model
-
-
-def drift(parent: Parent, url: str, ref: Ref, since: datetime) -> DriftReport:
-    database = child_database(url)
-    version = _load(parent, database, ref)
-    traffic = database.read_now(store.total_counts, version.id, since)
-    return DriftReport(model=str(version.ref), since=since, **dict(measure_drift(version.model, traffic)))
 
 
 def post_outcomes(parent: Parent, url: str, name: str, body: Path) -> OutcomesReceipt:

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 
-from plaintree.assess.drift import Counts, Traffic
+from plaintree.assess.traffic import Segment, Traffic
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
 from plaintree_service.http.openapi import error_responses, json_body
@@ -58,7 +58,7 @@ class PredictionMonitor(Protocol):
 
     async def record(self, version: str, served: Any) -> None: ...
 
-    def add_counts(self, version: str, counts: Counts) -> None: ...
+    def add_counts(self, version: str, segment: Segment) -> None: ...
 
 
 class _NotLoaded(Exception):
@@ -89,7 +89,7 @@ class PredictionService:
                 if request.monitor:
                     if recorder := monitor.recorder(loaded.ref):
                         await monitor.record(loaded.ref, recorder.of_records(predicted, body, response, None))
-                    monitor.traffic(loaded).count(predicted.predictions)
+                    monitor.traffic(loaded).count(predicted.predictions, predicted.policy)
                 return response if isinstance(response, bytes) else respond(*response)
             del request  # Parsed, it is many times as large as the body, and would wait with it.
         is_batch = isinstance(body, bytes) and body.count(b"{") <= 1 + _BATCH_OBJECTS
@@ -142,7 +142,7 @@ class PredictionService:
         """Tell the monitor of rows that a child has answered."""
         if scored.served:
             await self.monitor.record(scored.version, scored.served)
-        if scored.counts:
+        if scored.counts and scored.counts.rows:
             self.monitor.add_counts(scored.version, scored.counts)
 
     async def _look_up(self, refs: ResolveRefs) -> tuple[LoadedModel, PolicyVersion | None]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import orjson
 
-from plaintree.assess.drift import Counts, Traffic
+from plaintree.assess.traffic import Segment, Traffic
 from plaintree.errors import Notice
 from plaintree.explain.predictor import Predictor, warm_up
 from plaintree.explain.scored_file import predict_slices, scored_csv
@@ -52,7 +52,7 @@ class ChildReport(NamedTuple):
 
     version: str
     policy: str | None
-    counts: Counts | None
+    counts: Segment | None
     """None if the request asked not to be monitored."""
     served: Any
     """None unless the log or a shadow wants the rows."""
@@ -140,11 +140,12 @@ def score_batch(
     loaded, policy, recorder = _fetch_model(parent, request.model, request)
     predicted, traffic = predict_request(answer_id, loaded, request, policy), Traffic(loaded.predictor.model)
     response = write(predicted)
-    traffic.count(predicted.predictions)
+    if request.monitor:
+        traffic.count(predicted.predictions, predicted.policy)
     served = recorder.of_records(predicted, raw, response, spool) if recorder else None
     reply = Reply(response, "application/json", {}) if isinstance(response, bytes) else response
     reply = reply._replace(body=spool.hold(read_payload(reply.body)))
-    return ChildReport(loaded.ref, predicted.policy, traffic.counts() if request.monitor else None, served), reply
+    return ChildReport(loaded.ref, predicted.policy, traffic.total() if request.monitor else None, served), reply
 
 
 def score_file(
@@ -177,9 +178,10 @@ def score_file(
         for index, (part, predictions) in enumerate(parts):
             columns = predictor.columns(predictions, errors=skip_errors)
             scored.write(scored_csv(part, columns, header=index == 0))
-            traffic.count(predictions)
+            if options.monitor:
+                traffic.count(predictions, policy_ref)
             warnings.add(predictions.encoded)
             if recording:
                 recording.add(part, predictions, columns["reason"])
-    counts, served = traffic.counts() if options.monitor else None, recording.served() if recording else None
+    counts, served = traffic.total() if options.monitor else None, recording.served() if recording else None
     return ChildReport(loaded.ref, policy_ref, counts, served), path, [*table.notices, *warnings]

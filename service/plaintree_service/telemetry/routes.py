@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, select
 
@@ -13,6 +14,7 @@ from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.database.tables import versions
 from plaintree_service.http.openapi import error_responses
 from plaintree_service.models.cache import ModelLoaderDep
+from plaintree_service.monitoring.gauges import DriftGaugesDep
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.runtime.queue import Status
@@ -46,14 +48,19 @@ async def liveness() -> Liveness:
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=error_responses(401))
-async def get_metrics(state: StateDep, metrics: MetricsDep, monitor: MonitorDep) -> PlainTextResponse:
+async def get_metrics(
+    state: StateDep, metrics: MetricsDep, monitor: MonitorDep, drift: DriftGaugesDep
+) -> PlainTextResponse:
     """Prometheus metrics, summed over this service's workers."""
     by_status = None
     if state.poller.database_is_up:
         with suppress(TimeoutError, *CONNECTION_ERRORS):
             by_status = await asyncio.wait_for(state.database.read(_count_versions), _SCRAPE_SECONDS)
+            await drift.refresh()
     monitor.flush_traffic()
-    return PlainTextResponse(metrics.exposition(by_status), media_type="text/plain; version=0.0.4")
+    return PlainTextResponse(
+        metrics.exposition(by_status) + generate_latest(drift), media_type="text/plain; version=0.0.4"
+    )
 
 
 def _count_versions(connection: Connection) -> dict[str, int]:

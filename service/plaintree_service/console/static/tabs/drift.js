@@ -37,14 +37,6 @@ function driftView({ address }, drift) {
     const text = "Once this version answers requests, this page compares their rows with its training table.";
     return empty("No predictions in this period", text, link(address("use"), "Use the model"));
   }
-  const extent = `${counted(drift.rows, "row")} since ${time(drift.since)}`;
-  const changes = drift.warnings.map(({ message }) => h("li", message));
-  const advice = "Check their source, or fit a new version on recent rows.";
-  const verdict = drift.drifted
-    ? notice("caution", "The rows have changed", `${extent} differ from training. ${advice}`, h("ul", changes))
-    : drift.rows < MIN_ROWS
-      ? notice("plain", "Too early to say", `Only ${extent}. A verdict needs ${MIN_ROWS}.`)
-      : notice("good", "No drift", `${extent} look like the training table.`);
   const change = (rule) => Math.abs(rule.share - rule.training_share);
   const rules = drift.rules
     .toSorted((one, other) => other.drifted - one.drifted || change(other) - change(one))
@@ -56,29 +48,62 @@ function driftView({ address }, drift) {
     ...compared(rule, widest),
     rule.drifted && badge("Drifted", "caution"),
   ]);
-  const featureRows = drift.features.map(({ feature, missing, unseen }) => [
+  const latest = new Map(drift.latest?.features.map((entry) => [entry.feature, entry]));
+  const featureRows = drift.features.map(({ feature, psi, missing, unseen, drifted }) => [
     feature,
+    index(psi),
+    index(latest.get(feature)?.psi),
     ...compared(missing, 1),
     compared(unseen, 1)[1],
-    (missing.drifted || unseen.drifted) && badge("Drifted", "caution"),
+    (drifted || latest.get(feature)?.drifted) && badge("Drifted", "caution"),
   ]);
+  const scoreRows = drift.scores.map(({ name, psi, drifted }, at) => [
+    name,
+    index(psi),
+    index(drift.latest?.scores[at].psi),
+    (drifted || drift.latest?.scores[at].drifted) && badge("Drifted", "caution"),
+  ]);
+  const bandRows = drift.bands.map((band) => [
+    band.name,
+    band.policy,
+    ...compared(band, 1),
+    band.drifted && badge("Drifted", "caution"),
+  ]);
+  const indices = [numeric("PSI"), numeric("PSI of the latest rows")];
+  const gaps = [numeric("Missing in training"), numeric("Missing now"), numeric("Unseen now")];
   return [
-    verdict,
+    verdict(drift),
+    drift.notes.map((note) => hint(note)),
+    card(
+      "Columns",
+      hint("The population stability index (PSI) is 0 for no change. From 0.1 it is moderate, and from 0.25 large."),
+      table("Features", ["Feature", ...indices, ...gaps, ""], featureRows),
+    ),
+    scoreRows.length > 0 && card("Scores", table("Scores", ["Score", ...indices, ""], scoreRows)),
+    bandRows.length > 0 &&
+      card("Decisions", table("Bands", ["Band", "Policy", numeric("In training"), numeric("Now"), ""], bandRows)),
     rules.length > 0 &&
       card(
         "Share of the rows that each rule takes",
         hint("The largest changes come first."),
         table("Rules", ["Rule", "Text", numeric("In training"), numeric("Now"), ""], ruleRows),
       ),
-    card(
-      "Missing values and unseen labels",
-      table(
-        "Features",
-        ["Feature", numeric("Missing in training"), numeric("Missing now"), numeric("Unseen now"), ""],
-        featureRows,
-      ),
-    ),
   ];
+}
+
+const index = (psi) => psi?.toFixed(2);
+
+function verdict({ status, rows, since, warnings }) {
+  const extent = `${counted(rows, "row")} since ${time(since)}`;
+  const findings = h(
+    "ul",
+    warnings.map(({ message }) => h("li", message)),
+  );
+  const advice = "Check their source, or fit a new version on recent rows.";
+  if (status === "drifted") return notice("caution", "The rows have changed", `${extent}. ${advice}`, findings);
+  if (status === "stable") return notice("good", "No drift", `${extent} look like the training table.`);
+  if (status === "too_few_rows") return notice("plain", "Too early to say", `A verdict needs ${MIN_ROWS} rows.`);
+  return notice("caution", "Not checked", `${extent}.`, findings);
 }
 
 function compared({ training_share: before, share, drifted }, widest) {

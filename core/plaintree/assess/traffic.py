@@ -1,0 +1,382 @@
+"""Count a model's traffic without keeping its rows (`docs/monitoring.md`).
+
+Values are counted in buckets that depend on the model alone. So counting needs no training figures, and traffic can be
+compared with a table that is given afterwards.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from plaintree.arrays import Floats, Ints
+from plaintree.model.integrity import LARGEST
+from plaintree.model.layout import FRACTIONAL, NUMERIC
+from plaintree.model.model import Model
+from plaintree.model.reference import LARGEST_VALUE
+from plaintree.predict.engine import Predictions
+from plaintree.table.schema import cell_feature
+
+Counts: TypeAlias = Counter[str]
+"""Under `rows`, `forecast_rows`, `rule:ID`, `band:POSITION:POLICY`, `missing:FEATURE` and `unseen:FEATURE`, where a
+feature is named by its position."""
+
+MIN_ROWS = 100
+"""No fewer are judged."""
+LATEST_ROWS = 1000
+"""The order in which rows came is kept for so many."""
+MAX_SCORES = 20
+BUCKET_BITS = 16
+
+_BUFFERED_ROWS, _BUFFERED_CELLS = 250, 2**15
+_LOOSE_SEGMENTS = 24
+_DROPPED_BITS = 49  # of a float, which leaves its sign, its exponent and three bits of its fraction
+_ANCHORED, _NEGATIVE, _INFINITE = 1 << 15, 1 << 14, 0x7FF << 3
+_NO_LABEL = _ANCHORED - 1  # as a float's bits, this is NaN too
+_ANCHOR_BITS = 20
+_NO_KEYS = np.empty(0, np.int32)
+
+
+class Segment(NamedTuple):
+    """The counts of consecutive requests. A request is never split, since a file may be sorted in any way."""
+
+    at: float
+    """When the first came, in seconds since 1970."""
+    counts: Counts
+    keys: Ints = _NO_KEYS
+    """Rising. Each is a slot, and then `BUCKET_BITS` of a bucket."""
+    sizes: Ints = _NO_KEYS
+    """The rows under each key."""
+
+    @property
+    def rows(self) -> int:
+        return self.counts["rows"]
+
+
+def merge(segments: Sequence[Segment]) -> Segment:
+    if len(segments) < 2:
+        return segments[0] if segments else Segment(time.time(), Counter())
+    counts: Counts = Counter()
+    for segment in segments:
+        counts.update(segment.counts)
+    keys = np.concatenate([segment.keys for segment in segments])
+    order = keys.argsort(kind="stable")  # It makes use of the sorted runs.
+    sizes = np.concatenate([segment.sizes for segment in segments])[order]
+    starts = _run_starts(keys := keys[order])
+    return Segment(min(segment.at for segment in segments), counts, keys[starts], np.add.reduceat(sizes, starts))
+
+
+def n_latest(rows: Sequence[int]) -> int:
+    """How many of these segments, from the newest on, it takes to reach `LATEST_ROWS`."""
+    return min(len(rows), 1 + int(np.cumsum(rows).searchsorted(LATEST_ROWS)))
+
+
+def compact(segments: Iterable[Segment]) -> list[Segment]:
+    """Oldest first: all the older ones as one, then the latest. Of those, only the last has fewer than `MIN_ROWS`."""
+    runs: list[list[Segment]] = []
+    rows: list[int] = []
+    for segment in sorted(segments, key=lambda segment: segment.at):
+        if not runs or (rows[-1] >= MIN_ROWS and segment.rows):
+            runs.append([])
+            rows.append(0)
+        runs[-1].append(segment)
+        rows[-1] += segment.rows
+    first = len(runs) - n_latest(rows[::-1])
+    runs[:first] = [[segment for run in runs[:first] for segment in run]]
+    # A few rows of long ago must not date the many that came after them.
+    return [merge(run)._replace(at=max(run, key=lambda segment: segment.rows).at) for run in runs if run]
+
+
+def latest_of(segments: Iterable[Segment]) -> list[Segment]:
+    kept = compact(segments)
+    return kept[len(kept) - n_latest([segment.rows for segment in reversed(kept)]) :]
+
+
+def append(segments: list[Segment], segment: Segment) -> None:
+    """The list stays short however many are added."""
+    segments.append(segment)
+    if len(segments) > _LOOSE_SEGMENTS:
+        segments[:] = compact(segments)
+
+
+def policies_in(segments: Iterable[Segment]) -> set[str]:
+    return {key.split(":", 2)[2] for segment in segments for key in segment.counts if key.startswith("band:")}
+
+
+def _run_starts(keys: Ints) -> Ints:
+    is_first = np.ones(len(keys), np.bool_)
+    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+    return is_first.nonzero()[0]
+
+
+class Buckets:
+    """A log-linear histogram, as in HdrHistogram, for each slot: a feature by its position, then the scores.
+
+    A bucket is at most an eighth as wide as its distance from 0 or, if that is nearer, from the slot's anchor. The
+    anchor lies among the training values, so that latitudes and years are resolved as well as amounts. A label's bucket
+    is its code. Stored counts depend on all of this, so a model's buckets must never change.
+    """
+
+    def __init__(self, model: Model) -> None:
+        features, target = model.schema.features, model.schema.target
+        self.used, self.for_intervals = (
+            sorted({*used, *(cell_feature(features, index) for index in used)})
+            for used in (model.used_features, model.interval_features)
+        )
+        self.outputs = list(range(min(target.n_outputs, MAX_SCORES)))
+        """Those that are watched as scores."""
+        if target.kind == "classes" and model.assessment.positive is not None:
+            self.outputs = [target.classes[0].index(model.assessment.positive)]
+        elif target.kind == "classes" and model.positive is not None:
+            self.outputs = [model.positive]
+        self.score_slots = list(range(len(features), len(features) + len(self.outputs)))
+        self.anchors = _anchors(model, self.outputs)
+        self._has_levels = np.array([*(bool(feature.levels) for feature in features), *[False] * len(self.outputs)])
+
+    def of(self, values: Floats, slots: Sequence[int]) -> Ints:
+        """(slots, rows) for values of that shape."""
+        anchors = self.anchors[slots, None]
+        is_anchored = values / np.where(anchors, np.sign(anchors), np.nan) > np.abs(anchors) / 2
+        distances = values - is_anchored * anchors
+        distances += 0.0  # turns -0 into 0
+        buckets = (distances.view(np.uint64) >> _DROPPED_BITS).astype(np.int32)
+        buckets += is_anchored * np.int32(_ANCHORED)
+        if (has_levels := self._has_levels[slots]).any():
+            codes = values[has_levels]
+            buckets[has_levels] = np.where(np.isnan(codes), _NO_LABEL, np.minimum(codes, _INFINITE - 1))
+        return buckets
+
+    def ends(self, slot: int, buckets: Ints) -> tuple[Floats, Floats]:
+        """Each bucket's closed end, which faces 0 or the anchor, and its open end. Both are NaN for missing values."""
+        magnitudes, anchor = (buckets & (_NEGATIVE - 1)).astype(np.uint64), self.anchors[slot]
+        if self._has_levels[slot]:
+            return (codes := np.where(buckets == _NO_LABEL, np.nan, buckets)), codes
+        is_anchored, signs = buckets >= _ANCHORED, np.where(buckets & _NEGATIVE, -1.0, 1.0)
+
+        def end(bits: Ints) -> Floats:
+            distances = np.minimum((np.minimum(bits, _INFINITE) << _DROPPED_BITS).view(np.float64), LARGEST_VALUE)
+            values = np.where(magnitudes < _INFINITE, signs * distances + is_anchored * anchor, np.nan)
+            is_past_halfway = np.where(is_anchored, 1, -1) * np.sign(anchor) * (values - anchor / 2) < 0
+            return np.where(is_past_halfway, anchor / 2, values)
+
+        return end(magnitudes), end(magnitudes + (magnitudes > 0))
+
+
+def _anchors(model: Model, outputs: list[int]) -> Floats:
+    """A feature's is its first threshold or a term's mean, and a predicted number's the prediction at those."""
+    features, reference = model.schema.features, model.training.reference
+    anchors = np.zeros(len(features) + 1)  # The tree of the intervals has one more feature.
+    anchors[:-1] = [sum(model.training.limits.get(feature.name, ())) / 2 for feature in features]
+    for arrays in [*([model.uncertainty.tree.arrays] if model.uncertainty else []), model.joined[0]]:
+        terms, tests = arrays.terms, arrays.tests
+        terms = terms[(terms["operator"] == 0) & (terms["n_labels"] == 0) & (terms["low"] < terms["high"])]
+        tests = tests[(tests["kind"] == NUMERIC) & (np.abs(tests["threshold"]) < LARGEST)]
+        for owners, values in (
+            (terms["feature"], terms["centre"] + terms["origin"]),
+            (tests["feature"], tests["threshold"]),
+        ):
+            indices, firsts = np.unique(owners, return_index=True)
+            anchors[indices] = values[firsts]
+    anchors = np.where([bool(feature.levels) for feature in features], 0, anchors[:-1].clip(-LARGEST, LARGEST))
+    is_number = model.schema.target.kind == "numbers"
+    scores = model.outputs(anchors[None])[0, outputs] if is_number else np.ones(len(outputs))
+    # Rounded, so that the last bits of a common value, which may differ between machines, do not change its bucket.
+    fractions, exponents = np.frexp(np.nan_to_num(np.r_[anchors, scores]).clip(-LARGEST, LARGEST))
+    anchors = np.ldexp(np.round(fractions * 2**_ANCHOR_BITS), exponents - _ANCHOR_BITS)
+    if reference:
+        stored = [*(reference.features.get(feature.name) for feature in features), *reference.scores]
+        for slot, distribution in enumerate(stored[: len(anchors)]):
+            anchors[slot] = np.clip(distribution.anchor, -LARGEST, LARGEST) if distribution else anchors[slot]
+    return np.asarray(anchors)
+
+
+_BUCKETS: WeakKeyDictionary[Model, Buckets] = WeakKeyDictionary()
+
+
+def buckets_of(model: Model) -> Buckets:
+    if model not in _BUCKETS:
+        _BUCKETS[model] = Buckets(model)
+    return _BUCKETS[model]
+
+
+class Traffic:
+    """Counting a hundred rows takes NumPy as long as counting one, so small requests are buffered first."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._buckets, self._width = model, buckets_of(model), len(model.schema.features)
+        self._capacity = min(_BUFFERED_ROWS, _BUFFERED_CELLS // (self._width or 1))
+        self._segments: list[Segment] = []
+        self._start()
+
+    def _start(self) -> None:
+        self._at, self._n_rows = 0.0, 0
+        self._buffer: list[tuple[Floats, Floats, Ints | None, bool]] = []
+        self._bands: dict[str, list[Ints]] = {}
+        self._unseen: Counter[int] = Counter()
+
+    def count(self, predictions: Predictions, policy: str | None = None) -> None:
+        """A row with a fault does not count. `policy` names the one that decided."""
+        encoded, outputs, leaves = predictions.encoded, predictions.outputs, predictions.leaves
+        x, failed = encoded.x, encoded.first_faults() if encoded.faults else ()
+        if len(x) >= MIN_ROWS:
+            self._flush()
+        if not self._buffer:
+            self._at = time.time()
+        if failed:
+            x, outputs = np.delete(x, list(failed), 0), np.delete(outputs, list(failed), 0)
+            leaves = None if leaves is None else np.delete(leaves, list(failed))
+        for row, features in encoded.unseen.items():
+            self._unseen.update(() if row in failed else features)
+        if policy and predictions.decisions:
+            bands = predictions.decisions.bands
+            self._bands.setdefault(policy, []).append(np.delete(bands, list(failed)) if failed else bands)
+        if x.shape[1] > self._width:  # What only a policy reads follows the model's features.
+            x = x[:, : self._width]
+        self._buffer.append((x, outputs, leaves, predictions.forecast is not None))
+        self._n_rows += len(x)
+        if self._n_rows >= self._capacity or len(x) >= MIN_ROWS:
+            self._flush()
+
+    def segments(self) -> list[Segment]:
+        self._flush()
+        return self._segments
+
+    def total(self) -> Segment:
+        return merge(self.segments())
+
+    def _flush(self) -> None:
+        if self._n_rows:
+            append(self._segments, self._count_buffer())
+        self._start()
+
+    def _count_buffer(self) -> Segment:
+        model, buckets = self._model, self._buckets
+        rows, outputs, leaves, forecasts = zip(*self._buffer, strict=True)
+        x, counts = _joined(rows), Counter(rows=self._n_rows)
+        values = np.concatenate([x.T[buckets.used], _joined(outputs).T[buckets.outputs]])
+        parts = [(values, buckets.used + buckets.score_slots)]
+        if any(forecasts):  # Only these requests have the columns that only intervals use.
+            asked = _joined([part for part, forecast in zip(rows, forecasts, strict=True) if forecast])
+            further = sorted({*buckets.for_intervals} - {*buckets.used})
+            parts.append((asked.T[further], further))
+            counts["forecast_rows"] = len(asked)
+        keys, empty = [], {}
+        for values, slots in parts:
+            keys.append((buckets.of(values, slots) + (np.array(slots, np.int32)[:, None] << BUCKET_BITS)).ravel())
+            empty |= dict(zip(slots, np.isnan(values).sum(axis=1).tolist(), strict=True))
+        for slot in {slot for slot, n_rows in empty.items() if n_rows and slot < self._width}:
+            owner = model.schema.owners[slot]
+            counts[f"unseen:{owner}"] = self._unseen[owner]
+            counts[f"missing:{owner}"] = empty[cell_feature(model.schema.features, slot)] - self._unseen[owner]
+        if leaves[0] is not None:
+            reached = _joined(leaves)
+            counts.update(_named("rule:", model.only_tree.rule_ids[reached[reached != FRACTIONAL]]))
+        for policy, bands in self._bands.items():
+            counts.update(_named("band:", _joined(bands), f":{policy}"))
+        (ordered := _joined(keys)).sort()
+        starts = _run_starts(ordered)
+        return Segment(self._at, +counts, ordered[starts], np.diff(starts, append=len(ordered)))
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _named(prefix: str, positions: Ints, suffix: str = "") -> dict[str, int]:
+    sizes = np.bincount(positions)
+    taken = sizes.nonzero()[0]
+    return {f"{prefix}{at}{suffix}": size for at, size in zip(taken.tolist(), sizes[taken].tolist(), strict=True)}
+
+
+class Histogram(NamedTuple):
+    """One slot's known values in rising order, in one or more windows of traffic."""
+
+    closed: Floats
+    open: Floats
+    """The ends of each bucket."""
+    sizes: Floats
+    """(windows, buckets)"""
+
+    @classmethod
+    def of(cls, ends: tuple[Floats, Floats], sizes: Floats) -> "Histogram":
+        middles = ends[0] / 2 + ends[1] / 2
+        order = middles.argsort()[: np.count_nonzero(~np.isnan(middles))]
+        return cls(ends[0][order], ends[1][order], sizes[:, order])
+
+    @property
+    def lows(self) -> Floats:
+        return np.minimum(self.closed, self.open)
+
+    @property
+    def highs(self) -> Floats:
+        return np.maximum(self.closed, self.open)
+
+    @property
+    def middles(self) -> Floats:
+        return self.closed / 2 + self.open / 2
+
+    def window(self, index: int) -> "Histogram":
+        taken = self.sizes[index] > 0
+        return Histogram(self.closed[taken], self.open[taken], self.sizes[index : index + 1, taken])
+
+    def binned(self, bins: Ints, n_bins: int) -> Floats:
+        """(windows, bins), given each bucket's bin."""
+        return np.asarray(self.sizes @ (bins[:, None] == np.arange(n_bins)))
+
+    def between(self, edges: Sequence[float]) -> Ints:
+        """Each bucket's bin, as `Distribution.edges` defines them."""
+        return (np.searchsorted(edges, self.middles) + np.searchsorted(edges, self.middles, "right")) // 2
+
+    def outside(self, low: float, high: float) -> Floats:
+        return np.asarray(self.sizes @ ((self.highs < low) | (self.lows > high)))
+
+    def quantiles(self, levels: Sequence[float]) -> list[float]:
+        """Of the first window, each rounded as far as its bucket is wide."""
+        sizes, lows, highs = self.sizes[0], self.lows, self.highs
+        if not len(sizes):
+            return []
+        ranks, totals = np.multiply(levels, sizes.sum()), sizes.cumsum()
+        at = totals.searchsorted(ranks).clip(max=len(sizes) - 1)
+        positions = highs[at] - (totals[at] - ranks) / sizes[at] * (highs - lows)[at]
+        # A bucket with far more rows than its neighbours holds one common value, which is likely to be round.
+        touches = highs[:-1] == lows[1:]
+        is_spike = sizes > 3 * np.maximum(np.r_[0, sizes[:-1] * touches], np.r_[sizes[1:] * touches, 0])
+        return list(
+            map(_round_within, *(part.tolist() for part in (self.closed[at], self.open[at], positions, is_spike[at])))
+        )
+
+
+def _round_within(closed: float, open_end: float, position: float, is_spike: bool) -> float:
+    if closed == open_end:
+        return closed
+    digits, middle = -int(np.floor(np.log10(abs(open_end - closed)))), closed / 2 + open_end / 2
+    candidates = [*[round(middle, digits - 1)] * is_spike, round(position, digits), round(middle, digits)]
+    return next((value for value in candidates if closed <= value < open_end or open_end < value <= closed), closed)
+
+
+class Windows:
+    """The counts of several stretches of traffic side by side, so that one NumPy call judges them all."""
+
+    def __init__(self, model: Model, segments: Sequence[Segment]) -> None:
+        self.segments, self.buckets = segments, buckets_of(model)
+        keys = np.concatenate([segment.keys for segment in segments])
+        order = keys.argsort(kind="stable")
+        self._keys, self._sizes = keys[order], np.concatenate([segment.sizes for segment in segments])[order]
+        self._windows = np.repeat(np.arange(len(segments)), [len(segment.keys) for segment in segments])[order]
+
+    def count(self, key: str) -> Floats:
+        return np.array([segment.counts[key] for segment in self.segments], np.float64)
+
+    def n_counted(self) -> int:
+        """The first window's rows whose values were counted. An earlier release stored rows without them."""
+        return int(self.histogram(self.buckets.score_slots[0]).sizes[0].sum())
+
+    def histogram(self, slot: int) -> Histogram:
+        span = slice(*self._keys.searchsorted(np.array([slot, slot + 1], np.int32) << BUCKET_BITS))
+        keys, columns = np.unique(self._keys[span], return_inverse=True)
+        sizes = np.zeros((len(self.segments), len(keys)))
+        sizes[self._windows[span], columns] = self._sizes[span]
+        return Histogram.of(self.buckets.ends(slot, keys - (slot << BUCKET_BITS)), sizes)
