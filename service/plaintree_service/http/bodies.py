@@ -1,11 +1,11 @@
 """Request bodies: JSON, read alike by the serving process and its children, and uploads that are saved to a file."""
 
 import asyncio
-import shutil
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterable, AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, BinaryIO, TypeAlias, TypeVar
 
 import orjson
 from fastapi import Depends, Form, Request, UploadFile
@@ -25,6 +25,8 @@ Body: TypeAlias = bytes | AsyncIterator[bytes]
 DEEPEST_NESTING = 32
 """For values that are stored or pickled. JSON writers give up sooner than the reader does."""
 MULTIPART = Form(media_type="multipart/form-data")
+_COPIER = ThreadPoolExecutor(1)
+"""A copy keeps a core busy, so several at once would leave none for predictions."""
 
 
 class RequestModel(BaseModel):
@@ -80,8 +82,12 @@ class FileForm(RequestModel):
     async def save(self, folder: Path) -> Path:
         path = folder / "upload"
         with path.open("wb") as copy:
-            await asyncio.to_thread(shutil.copyfileobj, self.file.file, copy, LARGEST_IN_MEMORY)
+            while await asyncio.wrap_future(_COPIER.submit(self._copy_a_piece, copy)):
+                pass
         return path
+
+    def _copy_a_piece(self, copy: BinaryIO) -> int:
+        return copy.write(self.file.file.read(LARGEST_IN_MEMORY))
 
     @property
     def file_name(self) -> str | None:
