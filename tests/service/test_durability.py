@@ -67,7 +67,9 @@ def test_cancelling_stops_the_process_and_a_crash_loop_ends_failed(start_service
                 child.kill()
         return version["error"]
 
-    assert "died 2 times" in eventually(failed_under_fire)["detail"]
+    failure = eventually(failed_under_fire)
+    assert "died 2 times" in failure["detail"]
+    assert failure["status"] == 503
     problem(service.client.post(f"/models/{ref}/cancel"), 409)
     assert label(service, fit(service)["ref"]) == "a"
 

@@ -15,7 +15,6 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
-from plaintree.errors import InputError
 from plaintree.table.limits import Limits
 from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import Database, UnknownRevision, latest_migration, upgrade
@@ -70,7 +69,7 @@ def test_a_stalled_worker_changes_nothing(run, fitted):
     assert run(queue.renew, current, HELD, HALF)
     assert not run(queue.renew, stalled, HELD, Progress(fraction=0.9, stage="late"))
     assert not run(queue.finish, stalled, fitted.model)
-    assert not run(queue.finish, stalled, InputError("late"))
+    assert not run(queue.finish, stalled, queue.Failure(detail="late", errors=[]))
     run(lambda connection: queue.release(connection, stalled, crashed=True))
     version = run(lookup.get, ref)
     assert (version.status, version.progress) == ("running", HALF)

@@ -103,7 +103,7 @@ class Connection:
                 if succeeded:
                     return response
                 error, retry_after = self._error_for(response), _retry_after(response)
-                transient = response.status_code in (429, *_UNAVAILABLE)
+                transient = response.status_code in (429, *_UNAVAILABLE) and not isinstance(error, FitFailedError)
                 own_503 = response.status_code == 503 and bool(error.problem)
                 not_applied = response.status_code == 429 or (own_503 and effect is Effect.COUNTED)
             except httpx.RequestError as cause:
@@ -121,7 +121,7 @@ class Connection:
 
     def _error_for(self, response: httpx.Response) -> ClientError:
         status, problem = response.status_code, _problem(response)
-        kind = UnreachableError if status in _UNAVAILABLE else FitFailedError if problem.get("ref") else ServiceError
+        kind = FitFailedError if problem.get("ref") else UnreachableError if status in _UNAVAILABLE else ServiceError
         facts: dict[str, Any] = {"status": status, "request_id": response.headers.get("x-request-id")}
         if status == 401:
             message = f"The service at {self.url} needs its key. Set PLAINTREE_API_KEY to the right one."

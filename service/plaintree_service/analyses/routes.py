@@ -89,7 +89,7 @@ async def analyse(ref: PathRef, request: Request, response: Response, state: Sta
     state.jobs.notify()
     analysis = await state.jobs.wait(analysis, options.wait, partial(database.read, store.get, analysis.id))
     if analysis.error:
-        raise ApiError(422, analysis.error.detail, analysis.error.errors)
+        raise ApiError(analysis.error.status, analysis.error.detail, analysis.error.errors)
     if analysis.status is Status.CANCELLED:
         raise ApiError(409, "The analysis was cancelled. Send it again for a new one.")
     response.headers["Location"] = f"/analyses/{analysis.id}"

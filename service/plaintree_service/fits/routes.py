@@ -119,7 +119,7 @@ async def _await_fit(state: AppState, version: ModelVersion, seconds: float, res
     reload = partial(state.database.read, lookup.get, Ref.parse(version.ref))
     version = await state.jobs.wait(version, seconds, reload)
     if version.error:
-        raise ApiError(422, version.error.detail, version.error.errors, version.ref)
+        raise ApiError(version.error.status, version.error.detail, version.error.errors, version.ref)
     if version.status is Status.CANCELLED:
         remedy = f"Send it again for a new version, with a new {store.IDEMPOTENCY_HEADER} if it had one."
         raise ApiError(409, f"The fit of {version.ref} was cancelled. {remedy}", ref=version.ref)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
-from plaintree.errors import Fault, InputError
+from plaintree.errors import Fault
 from plaintree_service.database.engine import seconds_now
 from plaintree_service.database.tables import jobs, now, versions
 from plaintree_service.http.errors import ApiError
@@ -42,6 +42,7 @@ class Progress(BaseModel):
 
 
 class Failure(BaseModel):
+    status: int = Field(default=422, description="422 for bad input, 503 if its process died, and 500 for a bug.")
     detail: str = Field(description="A sentence that names the cause and the remedy.")
     errors: list[Fault]
 
@@ -129,12 +130,11 @@ def release(connection: Connection, claim: Claim, *, crashed: bool) -> None:
 
 
 def finish(connection: Connection, claim: Claim, outcome: object) -> bool:
-    """Store the task's result, or the `InputError` that ended it. False if the claim no longer holds."""
+    """Store the task's result, or the `Failure` that ended it. False if the claim no longer holds."""
     if not dequeue(connection, claim.still_held):
         return False
-    if isinstance(outcome, InputError):
-        error = Failure(detail=outcome.detail, errors=outcome.faults).model_dump()
-        claim.handler.set_status(connection, claim, Status.FAILED, error=error, finished_at=now())
+    if isinstance(outcome, Failure):
+        claim.handler.set_status(connection, claim, Status.FAILED, error=outcome.model_dump(), finished_at=now())
     else:
         claim.handler.save(connection, claim, outcome)
     return True

@@ -114,11 +114,12 @@ class JobRunner:
             raise
 
     async def _attempt(self, claim: queue.Claim, folder: Path) -> object:
-        """The task's result, the `InputError` that ended it, or None if the claim was lost."""
+        """The task's result, the `Failure` that ended it, or None if the claim was lost."""
         settings, latest = self._settings, Progress(fraction=0, stage="starting")
         if claim.crashes >= settings.max_fit_attempts:
             remedy = "The usual cause is too little memory: use fewer rows or columns, or a larger machine."
-            return InputError(f"{claim.subject} ended because its process died {claim.crashes} times. {remedy}")
+            detail = f"{claim.subject} ended because its process died {claim.crashes} times. {remedy}"
+            return queue.Failure(status=503, detail=detail, errors=[])
 
         async def on_progress(reported: Progress) -> None:
             nonlocal latest
@@ -138,13 +139,14 @@ class JobRunner:
                         return None
             return work.result()
         except InputError as error:
-            return error
+            return queue.Failure(detail=error.detail, errors=list(error.faults))
         except ApiError as error:
             if error.status_code == 503:  # the job may be tried again
                 raise
             return None  # an input was deleted, so the job was too
         except TaskFailed:
-            return InputError(f"{claim.subject} met a fault in Plaintree itself. The service's log says where.")
+            detail = f"{claim.subject} met a fault in Plaintree itself. The service's log says where."
+            return queue.Failure(status=500, detail=detail, errors=[])
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
@@ -153,7 +155,7 @@ class JobRunner:
         for _ in range(_SAVE_TRIES):
             with suppress(*CONNECTION_ERRORS):
                 if await self._database.write(queue.finish, claim, outcome):
-                    logger.info("%s %s.", claim.subject, "failed" if isinstance(outcome, InputError) else "is ready")
+                    logger.info("%s %s.", claim.subject, "failed" if isinstance(outcome, queue.Failure) else "is ready")
                 await self._on_saved()
                 return
             await asyncio.sleep(_POLL_SECONDS)
