@@ -28,11 +28,12 @@ from plaintree.model.model import Model
 from plaintree.predict.novelty import describe_training
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
+from plaintree.table.cells import Headers, listed
 from plaintree.table.dataset import Dataset
 from plaintree.table.directions import Direction, with_directions
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
-from plaintree.table.schema import Label
+from plaintree.table.schema import Column, Label
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -78,6 +79,10 @@ def fit_table(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: 
 
 
 def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:
+    return fit_with_held_out(dataset, spec, progress)[0]
+
+
+def fit_with_held_out(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> tuple[Model, HeldOut | None]:
     dataset, pipeline, folds, scoring = plan = make_plan(dataset, spec)
     holdout, target = spec.validation.holdout, dataset.schema.target
     training = dataset.subset(folds[0].train) if holdout else dataset
@@ -135,7 +140,31 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
         if not spec.positive_is_ambiguous(dataset):  # A policy might then flag the wrong class.
             fields["scores"] = _score_table(model, training, scoring.positive, unseen)
     model = replace(model, assessment=model.assessment.model_copy(update=fields))
-    return with_reference(model, training, held_out and (held_out.outputs, held_out.truth.weights))
+    return with_reference(model, training, held_out and (held_out.outputs, held_out.truth.weights)), held_out
+
+
+def settings_for_retraining(model: Model, sent: dict[str, Any], table: Table) -> dict[str, Any]:
+    """The settings that were `sent` for `model`, with what its own table settled and a new one may leave open."""
+    schema, headers = model.schema, Headers(table.names)
+    if absent := [name for name in model.used_columns if not headers.find(name)]:
+        remedy = "Add what is lacking, or fit anew to do without it."
+        raise InputError(f"The new table lacks {listed(absent)}, which the model uses. {remedy}")
+    columns = {headers.find(name) or name: own for name, own in sent.get("columns", {}).items()}
+    for column in schema.inputs():
+        if (header := headers.find(column.name)) and (settled := _settled_reading(column, table, header)):
+            own = {key: value for key, value in columns.get(header, {}).items() if value is not None}
+            columns[header] = own if "levels" in own else settled | own
+    positive = model.assessment.positive if model.assessment.scores else None  # without scores it is a mere guess
+    found = {"task": schema.target.task, "positive": positive, "columns": columns or None}
+    return sent | {key: value for key, value in found.items() if value is not None}
+
+
+def _settled_reading(column: Column, table: Table, header: str) -> dict[str, Any]:
+    if column.type == "category":  # In a short table, labels may look like numbers or identifiers.
+        return {"type": "category"}
+    if column.date_order and len(table.date_orders_of(header)) != 1 and not table.origin.stated.date_order:
+        return {"date_order": column.date_order}
+    return {"decimal": column.decimal} if column.decimal and table.decimal_of(header) == "doubtful" else {}
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:

@@ -96,7 +96,10 @@ def create_app(settings: Settings) -> ASGIApp:
         database, key_cache.refresh, loader.refresh, policy_cache.refresh, monitor.refresh
     )
     handlers: dict[str, JobHandler] = {"fit": FitHandler(), "analysis": AnalysisHandler()}
-    jobs = JobRunner(settings, database, scratch, shutdown, handlers, warm_up_for_fits, on_saved=poller.refresh)
+    # A promotion looks at the fields of the latest requests too.
+    jobs = JobRunner(
+        settings, database, scratch, shutdown, handlers, warm_up_for_fits, monitor.save_counts, poller.refresh
+    )
     prediction_service = predictions.PredictionService(settings, loader, policy_cache, monitor, scratch, batches, pool)
 
     @asynccontextmanager

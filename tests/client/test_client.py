@@ -20,6 +20,7 @@ import pytest
 
 import plaintree
 from plaintree.client import ArgumentError, Client, FitFailedError, ServiceError, api, resources
+from plaintree.errors import PlaintreeWarning
 from plaintree.interop import to_json
 from tests.conftest import eventually
 from tests.service.support import as_csv, new_name, ok, send_predict, table
@@ -223,7 +224,7 @@ def test_a_cancelled_fit_is_a_failure_that_names_its_version(client):
 
 
 def test_a_rollback_undoes_the_last_move_that_changed_something(client, name, tmp_path):
-    with pytest.raises(ArgumentError, match="no earlier version"):
+    with pytest.raises(ServiceError, match="no earlier version"):
         client.rollback(name)
     (document := tmp_path / "model.json").write_text(client.export(name))
     second = client.push(document, name=name)
@@ -236,6 +237,17 @@ def test_a_rollback_undoes_the_last_move_that_changed_something(client, name, tm
     assert client.push(document, name=name, promote=True).aliases == ["live"]
     client.delete_version(second)
     assert [version.version for version in client.versions(name)] == [3, 1]
+
+
+def test_retraining_says_what_changed_and_a_harmful_move_warns(client, name):
+    stored = client.create_dataset(table("b", "a"))
+    second = client.retrain(name, stored, table("b", "a"))
+    assert (second.parent, second.changes.changed_share, second.metrics.rows) == (f"{name}@1", 1, 80)
+    assert f"Changes from {name}@1:" in str(second)
+    with pytest.raises(ArgumentError, match="Only one table"):
+        client.retrain(name, table(), table())
+    with pytest.warns(PlaintreeWarning, match="Its labels are 'c', 'd'"):
+        client.promote(client.fit(table("c", "d"), name=name, **CART), expected=1)
 
 
 def test_a_listing_is_whole_and_has_no_repeats_although_it_grows_between_pages(client, monkeypatch):

@@ -71,5 +71,8 @@ def test_a_stored_database_serves_as_it_did_and_takes_new_fits(folder, database_
     drift = ok(service.client.get("/models/costs/drift"))  # Its training figures come from its table.
     assert (drift["status"], drift["scores"][0]["psi"] > 0.25) == ("drifted", True)
     assert "not_checked" not in [warning["code"] for warning in drift["warnings"]]
-    dataset = ok(service.client.get("/models/costs"))["dataset"]
-    assert fit(service, "costs", dataset=dataset, target="late", features=["amount"])["ref"] == "costs@2"
+    stored = ok(service.client.get("/models/costs"))
+    assert fit(service, "costs", dataset=stored["dataset"], target="late", features=["amount"])["ref"] == "costs@2"
+    again = ok(service.client.post("/models/costs/retrain", json={"datasets": [stored["dataset"]], "wait": 100}), 201)
+    assert len(stored["classes"]) == 2
+    assert [again[field] for field in ("classes", "positive")] == [stored["classes"], stored["positive"]]

@@ -81,10 +81,10 @@ def test_processes_that_start_together_share_the_work_and_follow_each_other(star
         versions = list(threads.map(lambda i: fit(services[i % 2], "m"), range(4)))
     assert sorted(version["version"] for version in versions) == [1, 2, 3, 4]
     assert label(other, "m") == label(other, "m@4") == "a"
-    fit(one, "m", rows=table("c", "d"), promote=True)
+    fit(one, "m", rows=table("b", "a"), promote=True)
     ok(one.client.delete("/models/m@4"), 204)
     time.sleep(1)
-    assert label(other, "m") == "c"
+    assert label(other, "m") == "b"
     problem(send_predict(other, "m@4"), 404)
 
 
@@ -105,8 +105,8 @@ def test_loaded_models_answer_while_the_database_is_away(start_service, database
     for n_rows in (1, 1000):
         ok(send_predict(service, "m", [{"x": 1}] * n_rows))
     allow_connections(True)
-    fit(service, "m", rows=table("c", "d"), promote=True)
-    assert label(service, "m") == "c"
+    fit(service, "m", rows=table("b", "a"), promote=True)
+    assert label(service, "m") == "b"
 
 
 def test_a_shutdown_answers_who_waits_and_hands_the_fit_back(start_service):

@@ -60,8 +60,8 @@ def test_promotion_and_rollback_are_served_at_once_and_remembered(each_service):
     fit(each_service, name)
     fit(each_service, name, rows=table("c", "d"))
     assert label(each_service, name) == "a"
-    fit(each_service, name, rows=table("e", "f"), promote=True)
-    assert label(each_service, name) == "e"
+    fit(each_service, name, rows=table("b", "a"), promote=True)
+    assert label(each_service, name) == "b"
     assert ok(client.put(f"/models/{name}/aliases/live", json={"version": 2}))["ref"] == f"{name}@2"
     assert label(each_service, name) == "c"
     problem(client.put(f"/models/{name}/aliases/live", json={"version": 9}), 404)

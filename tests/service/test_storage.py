@@ -22,7 +22,7 @@ from plaintree_service.fits import tasks
 from plaintree_service.fits.store import FitHandler
 from plaintree_service.fits.store import submit as submit_fit
 from plaintree_service.http.refs import Ref
-from plaintree_service.models import lookup, store
+from plaintree_service.models import aliases, lookup, store
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Progress
 from tests.service.support import table
@@ -59,7 +59,7 @@ def claims(run, fitted, count):
 
 
 def live(run):
-    return run(store.get_alias, "m", "live").version
+    return run(aliases.get, "m", "live").version
 
 
 def test_a_stalled_worker_changes_nothing(run, fitted):
@@ -113,7 +113,7 @@ def test_a_slow_promotion_does_not_undo_a_rollback(run, fitted):
     *quick, slow = claims(run, fitted, 3)
     for claim in quick:
         run(queue.finish, claim, fitted.model)
-    run(store.set_alias, "m", "live", 1)
+    run(aliases.point_at, "m", "live", 1, None)
     run(queue.finish, slow, fitted.model)
     assert live(run) == 1
     assert run(lookup.get, Ref("m", 3)).warnings[-1].code == "not_promoted"

@@ -1,6 +1,7 @@
 """Evaluation of a fitted model on a labelled table, overall and leaf by leaf."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,8 @@ def labelled_dataset(
         message = f"Labels that training never saw count as missing, in {counted(len(encoded.unseen), 'row')}."
         notices.append(Notice(code="unseen_label", message=message))
     groups = None if spec.group is None else group_codes(_raw_column(table, "group", spec.group))
-    return Dataset(model.schema, encoded.x, y, weights, model.costs, groups, notices=tuple(notices)).subset(rows)
+    dataset = Dataset(model.schema, encoded.x, y, weights, model.costs, groups, notices=tuple(notices))
+    return replace(dataset.subset(rows), rows=rows)
 
 
 def _raw_column(table: Table, setting: str, name: str) -> RawColumn:

@@ -4,6 +4,7 @@ import json
 import os
 import ssl
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -32,6 +33,7 @@ from plaintree.client.resources import (
     Log,
     LoggedRow,
     ModelVersion,
+    MovedAlias,
     OutcomesReceipt,
     Page,
     PageListing,
@@ -44,6 +46,7 @@ from plaintree.client.resources import (
     ScoredFile,
     ShadowReport,
 )
+from plaintree.errors import PlaintreeWarning
 from plaintree.explain.summary import escape_controls
 from plaintree.interop import is_frame, to_json
 from plaintree.progress import Progress, report_progress
@@ -132,13 +135,27 @@ class Client:
         or a number of seconds, the version may still be `pending`. `progress` is as in `plaintree.fit`. Pass an
         `idempotency_key` if a new run of your program must not make a second version either.
         """
-        fields |= {"target": target, "wait": 0 if isinstance(wait, bool) else wait}
-        if idempotency_key is None and self._connection.retries:
-            idempotency_key = uuid4().hex
-        headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
-        with report_progress(progress, "sending and checking the table") as report:
-            version = ModelVersion(self._post_table("/fit", Effect.NONE, data, fields, name, headers))
-            return self.wait(version, progress=report) if wait is True else version
+        return self._start_fit("/fit", data, fields | {"target": target}, name, wait, progress, idempotency_key)
+
+    def retrain(
+        self,
+        model: ModelRef,
+        *data: TableSource,
+        wait: bool | float = True,
+        progress: bool | Progress = True,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> ModelVersion:
+        """Fit a new version with all of a version's settings. Its `changes` say what is different.
+
+        `data` is any number of `Dataset`s, and at most one other table. `fields` are `promote`, `read` and `datasets`.
+        """
+        stored = [table.id for table in data if isinstance(table, Dataset)]
+        if len(sent := [table for table in data if not isinstance(table, Dataset)]) > 1:
+            raise ArgumentError("Only one table can be sent along. Store the others with `create_dataset`.")
+        fields["datasets"] = [*fields.get("datasets", ()), *stored]
+        path, table = _path("models", model, "retrain"), sent[0] if sent else None
+        return self._start_fit(path, table, fields, None, wait, progress, idempotency_key)
 
     def wait(self, model: ModelRef, *, timeout: float | None = None, progress: bool | Progress = True) -> ModelVersion:
         """Return a version once it is ready. Raise `FitFailedError`, or `TimeoutError` after `timeout` seconds.
@@ -237,8 +254,8 @@ class Client:
                 "POST", "/predict/file", _predict_effect(options), "text/csv", **request
             ).headers
         names = {"id": "Plaintree-Prediction-Id", "model": "Plaintree-Model", "policy": "Plaintree-Policy"}
-        warnings = json.loads(headers.get("Plaintree-Warnings", "[]"))
-        return ScoredFile({field: headers.get(header) for field, header in names.items()} | {"warnings": warnings})
+        notices = json.loads(headers.get("Plaintree-Warnings", "[]"))
+        return ScoredFile({field: headers.get(header) for field, header in names.items()} | {"warnings": notices})
 
     # Versions and aliases
 
@@ -254,17 +271,18 @@ class Client:
     def delete_version(self, model: ModelRef) -> None:
         self._connection.send("DELETE", _path("models", model), Effect.STORED)
 
-    def promote(self, model: ModelRef, alias: str = "live") -> Alias:
-        """Point an alias at a version: `promote("churn@3")`, or `promote("churn@4", "shadow")`."""
-        version = model if isinstance(model, ModelVersion) else self.version(model)
-        return self._move_alias(version.name, alias, version.version)
+    def promote(self, model: ModelRef, alias: str = "live", *, expected: int | None = None) -> MovedAlias:
+        """Point an alias at a version: `promote("churn@3")`, or `promote("churn@4", "shadow")`.
 
-    def rollback(self, name: str, alias: str = "live") -> Alias:
-        """Undo the last move of an alias. A second rollback undoes the first; `promote` goes further back."""
-        moves = (change for change in self.alias_history(name, alias) if change.previous != change.version)
-        if (last := next(moves, None)) is None or last.previous is None:
-            raise ArgumentError(f"{name}@{alias} has no earlier version to go back to.")
-        return self._move_alias(name, alias, last.previous)
+        `expected` is the version that it must replace. What may harm callers is raised as a `PlaintreeWarning`.
+        """
+        version = model if isinstance(model, ModelVersion) else self.version(model)
+        path = _path("models", version.name, "aliases", alias)
+        return self._move_alias("PUT", path, {"version": version.version, "expected": expected})
+
+    def rollback(self, name: str, alias: str = "live", *, expected: int | None = None) -> MovedAlias:
+        """Go back to the version before this one. Each further rollback goes further back."""
+        return self._move_alias("POST", _path("models", name, "aliases", alias, "rollback"), {"expected": expected})
 
     def aliases(self, name: str) -> dict[str, Alias]:
         listing = self._connection.get(_path("models", name, "aliases"))
@@ -413,9 +431,32 @@ class Client:
     def _change(self, method: str, path: str, body: Json) -> Json:
         return self._connection.call(method, path, Effect.STORED, **json_body(body))
 
-    def _move_alias(self, name: str, alias: str, version: int) -> Alias:
-        # Although a PUT, it is not repeated: the repeat could overrule a move that someone made in between.
-        return Alias(self._change("PUT", _path("models", name, "aliases", alias), {"version": version}))
+    def _move_alias(self, method: str, path: str, body: Json) -> MovedAlias:
+        # Not even a PUT is repeated: the repeat could overrule a move that someone made in between.
+        moved = MovedAlias(self._change(method, path, body))
+        for notice in moved.warnings:
+            warnings.warn(
+                PlaintreeWarning(escape_controls(f"{moved.ref}: {notice.message}"), notice.code), stacklevel=3
+            )
+        return moved
+
+    def _start_fit(
+        self,
+        path: str,
+        data: TableSource | None,
+        fields: Json,
+        name: str | None,
+        wait: bool | float,
+        progress: bool | Progress,
+        idempotency_key: str | None,
+    ) -> ModelVersion:
+        fields = fields | {"wait": 0 if isinstance(wait, bool) else wait}
+        if idempotency_key is None and self._connection.retries:
+            idempotency_key = uuid4().hex
+        headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
+        with report_progress(progress, "sending and checking the table") as report:
+            version = ModelVersion(self._post_table(path, Effect.NONE, data, fields, name, headers))
+            return self.wait(version, progress=report) if wait is True else version
 
     def _post_table(
         self, path: str, effect: Effect, data: Any, fields: Json, name: str | None = None, headers: Json | None = None

@@ -137,6 +137,23 @@ class Metrics(Scores):
     targets: dict[str, "Metrics"] | None
 
 
+class Changes(Resource):
+    """How a version differs from its parent. Printing it gives the `summary`."""
+
+    summary: list[str]
+    lines: list[Json]
+    rules: list[Json]
+    added_columns: list[str]
+    dropped_columns: list[str]
+    parent_metrics: Metrics | None
+    new_rows: Json | None
+    changed_share: float | None
+    mean_difference: float | None
+
+    def __str__(self) -> str:
+        return summary.format_changes(self.json)
+
+
 class ModelVersion(Resource):
     """One version of a named model. Printing it gives its size, held-out scores and warnings."""
 
@@ -148,6 +165,9 @@ class ModelVersion(Resource):
     algorithm: str
     task: str
     target: str | list[str]
+    classes: list[Label]
+    positive: Label | None
+    unit: str | None
     columns: list[Json]
     used_columns: list[str]
     interval_columns: list[str] | None
@@ -158,6 +178,8 @@ class ModelVersion(Resource):
     metrics: Metrics
     details: Json
     warnings: list[Notice]
+    parent: str | None
+    changes: Changes | None
     dataset: str | None
     spec: Json | None
     progress: Progress
@@ -180,6 +202,7 @@ class ModelVersion(Resource):
             f"{heading}\n{summary.format_size(self.size.json)}",
             summary.format_scores(self.metrics.json),
             summary.format_skill_by_size(self.details),
+            summary.format_changes(self.changes.json, self.parent) if self.changes else "",
             summary.format_warnings(self.json["warnings"]),
         )
 
@@ -189,6 +212,11 @@ class Alias(Resource):
     version: int
     ref: str
     updated_at: datetime
+
+
+class MovedAlias(Alias):
+    previous: int | None
+    warnings: list[Notice]
 
 
 class AliasChange(Resource):

@@ -117,6 +117,11 @@ def format_skill_by_size(details: Json) -> str:
     return _section("Held-out skill by size (* is this model; 0 is the average, 1 is perfect):", align_columns(rows))
 
 
+def format_changes(changes: Json, parent: str | None = None) -> str:
+    lines = (line for sentence in changes["summary"] for line in _wrapped(sentence, PAGE_WIDTH - 2, "  "))
+    return _section(f"Changes from {parent or 'its parent'}:", lines)
+
+
 def format_warnings(warnings: Iterable[Json]) -> str:
     return _join_lines(f"Warning: {warning['message']}" for warning in warnings)
 

@@ -35,6 +35,8 @@ class Dataset:
     notices: tuple[Notice, ...] = ()
     unproven: tuple[int, ...] = ()
     """The months and dates that a fit uses only if its training rows show that they hold for later ones."""
+    rows: Ints | None = None
+    """Each row's position in the table that it was read from."""
 
     @property
     def n_rows(self) -> int:
@@ -76,4 +78,5 @@ class Dataset:
             weights=self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
             times=None if self.times is None else self.times[rows],
+            rows=None if self.rows is None else self.rows[rows],
         )

@@ -172,6 +172,7 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         times_are_days=times_are_days,
         gap=gap,
         notices=(*notices, *_undeclared_codes(roles, schema, x)),
+        rows=np.arange(len(weights)) if roles.rows is None else roles.rows,
     )
     if roles.weight is not None:
         if spec.weights_are_counts or (spec.weights_are_counts is None and look_like_counts(roles.weight, dataset)):

@@ -136,6 +136,10 @@ class Table:
         return len(next(iter(self.columns.values()), ()))
 
     @property
+    def n_bytes(self) -> int:
+        return int(sum(series.estimated_size() for series in self.columns.values()))
+
+    @property
     def notices(self) -> tuple[Notice, ...]:
         return self.origin.notices
 
@@ -168,6 +172,9 @@ class Table:
             if not decimal and has(r"\d\.\d{3}") and has(r"^\D*\d{2,3}\D*$"):
                 return "doubtful"
         return decimal
+
+    def has_decimal_text(self, name: str) -> bool:
+        return self._formats.marks(name) is not None
 
     def date_orders_of(self, name: str) -> set[DateOrder]:
         return self._formats.orders(name)

@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_CLIENT_COMMANDS = (commands.fit, commands.predict, commands.rules, commands.export, commands.models)
+_CLIENT_COMMANDS = (commands.fit, commands.retrain, commands.predict, commands.rules, commands.export, commands.models)
 for command in (serve.serve, *_CLIENT_COMMANDS, serve.example, serve.warm_up):
     app.command()(command)
 app.command("import")(commands.import_model)

@@ -1,6 +1,7 @@
-"""The commands that call a running service: fit, import, predict, page, rules, export, models and keys."""
+"""The commands that call a running service: fit, retrain, import, predict, page, rules, export, models and keys."""
 
 import json
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,11 +10,12 @@ from typer import Argument, Option
 
 from plaintree.explain.summary import align_columns, format_main_score, format_target
 from plaintree.interop import json_or_text
-from plaintree.progress import terminal_progress
+from plaintree.progress import Progress, terminal_progress
 from plaintree_service.cli.terminal import CommandError, connect, open_output, print_json, print_message, print_result
 
 if TYPE_CHECKING:
-    from plaintree.client.resources import ModelVersion
+    from plaintree.client import Client
+    from plaintree.client.resources import ModelVersion, PageListing
 
 _REF_HELP = "churn@3 (a version), churn@challenger (an alias), or churn for churn@live."
 _KEEP_HELP = "For sql: a column, such as a key, to return before the answers. Repeat it for several."
@@ -72,20 +74,50 @@ def fit(
     }
     fields: dict[str, Any] = {"wait": 0} | _merge_flags(_parse_options(options), flags)
     with connect() as client, terminal_progress("sending and checking the file") as progress:
-        version = client.fit(file, progress=progress, **fields)
-        try:
-            version = client.wait(version, progress=progress)
-        except KeyboardInterrupt:
-            ref = version.ref
-            print_message(f"The fit of {ref} goes on. `plaintree models` shows it; POST /models/{ref}/cancel stops it.")
-            raise
-        if as_json:
-            print_json(version.json)
-            return
-        lines = str(version).splitlines()
-        if version.size and version.size.lines:
-            lines[2:2] = ["", *str(client.page(version)).splitlines()]
-    if "live" not in version.aliases:
+        version = _await_fit(client, client.fit(file, progress=progress, **fields), progress)
+        page = client.page(version) if version.size and version.size.lines and not as_json else None
+    _print_version(version, page, as_json)
+
+
+def retrain(
+    model: Annotated[str, Argument(help=_REF_HELP)],
+    files: Annotated[list[Path], Argument(dir_okay=False, help="Files with the same columns, oldest first.")],
+    keep_rows: Annotated[bool, Option("--keep-rows", help="Add them to the rows that it was fitted on.")] = False,
+    promote: Annotated[bool, Option("--promote", help="Make this version live once it is ready.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a version again, with all its settings, on new files."""
+    with connect() as client, terminal_progress("sending and checking the files") as progress:
+        parent = client.version(model)
+        if keep_rows and not parent.dataset:
+            raise CommandError(f"The table of {parent.ref} is not stored, so its rows cannot be kept.")
+        with ExitStack() as stack:
+            tables = [parent.dataset] * keep_rows
+            for file in files[:-1]:
+                tables.append(stored := client.create_dataset(file).id)
+                stack.callback(client.delete_dataset, stored)
+            version = client.retrain(parent, files[-1], datasets=tables, promote=promote, wait=0, progress=progress)
+        version = _await_fit(client, version, progress)
+    _print_version(version, None, as_json)
+
+
+def _await_fit(client: "Client", version: "ModelVersion", progress: Progress) -> "ModelVersion":
+    try:
+        return client.wait(version, progress=progress)
+    except KeyboardInterrupt:
+        ref = version.ref
+        print_message(f"The fit of {ref} goes on. `plaintree models` shows it; POST /models/{ref}/cancel stops it.")
+        raise
+
+
+def _print_version(version: "ModelVersion", page: "PageListing | None", as_json: bool) -> None:
+    if as_json:
+        print_json(version.json)
+        return
+    lines = str(version).splitlines()
+    if page:
+        lines[2:2] = ["", *str(page).splitlines()]
+    if "live" not in version.aliases and all(warning.code != "not_promoted" for warning in version.warnings):
         lines += [] if version.warnings else [""]
         lines.append(f"This version is not live. Ask for it as {version.ref}, or fit with --promote.")
     print_result(*lines)

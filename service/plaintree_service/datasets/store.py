@@ -55,10 +55,10 @@ def page(connection: Connection, paging: Pagination) -> DatasetPage:
     return DatasetPage(total=total, datasets=[Dataset.model_validate(row) for row in rows])
 
 
-def copy_table(connection: Connection, folder: Path, dataset_id: str) -> Path:
+def copy_table(connection: Connection, folder: Path, dataset_id: str, file_name: str = "table") -> Path:
     """Copy a stored table to a file in `folder`, for a child process to read."""
     require(connection, dataset_id)
-    with (path := folder / "table").open("wb") as target:
+    with (path := folder / file_name).open("wb") as target:
         chunks.load(connection, dataset_id, _KIND, target)
     return path
 

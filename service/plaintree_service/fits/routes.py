@@ -1,7 +1,8 @@
-"""Submit a fit, and list the algorithms."""
+"""Submit a fit or a retraining, and list the algorithms."""
 
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
@@ -10,13 +11,21 @@ from pydantic import Field
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import store, tasks
-from plaintree_service.fits.schemas import AlgorithmInfo, AlgorithmListing, FitFileOptions, FitRequest
+from plaintree_service.fits.schemas import (
+    AlgorithmInfo,
+    AlgorithmListing,
+    FitFileOptions,
+    FitRequest,
+    RetrainFileOptions,
+    RetrainRequest,
+)
 from plaintree_service.fits.tasks import FitIdentity
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
-from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, Ref
+from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, PathRef, Ref
 from plaintree_service.models import lookup
+from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Status
@@ -75,6 +84,64 @@ async def fit_file(
     identity = await state.pool.run(tasks.identify_file, key, file, options) if key else None
     check = partial(state.pool.run, tasks.check_file, file, form.file_name, options, state.settings.limits)
     return await _submit(state, check, identity, response)
+
+
+class RetrainForm(FileForm):
+    options: str = Field(
+        default="{}",
+        description="A JSON object with `promote`, `wait`, `read`, and `datasets` whose rows come before the file's.",
+        examples=['{"promote": true}'],
+    )
+
+
+@router.post("/models/{ref}/retrain", status_code=201, responses=_RESPONSES, openapi_extra=json_body(RetrainRequest))
+async def retrain(
+    ref: PathRef,
+    request: Request,
+    response: Response,
+    state: StateDep,
+    models: ModelLoaderDep,
+    folder: TempFolder,
+    key: IdempotencyKey = None,
+) -> ModelVersion:
+    """Fit a new version with all of a version's settings, on new data. Its `changes` say what is different."""
+    body = await save_body(request, folder)
+    identity = await state.pool.run(tasks.identify_request, key, body, str(ref)) if key else None
+    return await _submit(state, partial(_check_retraining, state, models, ref, body, None), identity, response)
+
+
+@router.post("/models/{ref}/retrain/file", status_code=201, responses=_RESPONSES, dependencies=EACH_FIELD_ONCE)
+async def retrain_file(
+    ref: PathRef,
+    form: Annotated[RetrainForm, MULTIPART],
+    response: Response,
+    state: StateDep,
+    models: ModelLoaderDep,
+    folder: TempFolder,
+    key: IdempotencyKey = None,
+) -> ModelVersion:
+    """The same with a file."""
+    upload = tasks.Upload(form.file_name, await state.parse_options(RetrainFileOptions, form.options))
+    file = await form.save(folder)
+    identity = await state.pool.run(tasks.identify_file, key, file, upload.options, str(ref)) if key else None
+    return await _submit(state, partial(_check_retraining, state, models, ref, file, upload), identity, response)
+
+
+async def _check_retraining(
+    state: AppState, models: ModelLoader, ref: Ref, source: Path, upload: tasks.Upload | None
+) -> tasks.Submission:
+    row, fetch = (
+        await state.database.read(lookup.find_ready, ref),
+        datasets.table_fetcher(state.database, source.parent),
+    )
+    if row["spec"] is None:
+        raise ApiError(409, f"{lookup.ref_of(row)} was imported, so its fit's settings are unknown. Use POST /fit.")
+
+    async def answer(question: Ref | str) -> object:
+        return await (models.source(question) if isinstance(question, Ref) else fetch(question))
+
+    arguments = str(lookup.ref_of(row)), row["spec"], source, upload, state.settings.limits
+    return await state.pool.run(tasks.check_retraining, *arguments, listener=answer)
 
 
 @router.get("/algorithms")

@@ -6,9 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.fitting import FitSpec
 from plaintree_service.datasets.schemas import FileOptions, require_one_table
-from plaintree_service.http.bodies import Rows
+from plaintree_service.http.bodies import RequestModel, Rows
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
+MAX_TABLES = 1000
 _EXAMPLE_ROWS: Any = [
     {"months": months, "plan": plan, "left": "yes" if months < 12 else "no"}
     for months in range(1, 25, 2)
@@ -16,12 +17,17 @@ _EXAMPLE_ROWS: Any = [
 ]
 
 
-class FitOptions(FitSpec):
+class JobOptions(RequestModel):
+    wait: float = Field(default=30, ge=0, le=600, description="Seconds to wait for the fit before answering 202.")
+    promote: bool = Field(
+        default=False, description="Make this version `live` once it is ready, unless that would harm its callers."
+    )
+
+
+class FitOptions(JobOptions, FitSpec):
     """What to fit, and what to do with the result."""
 
     name: str = Field(pattern=NAME_PATTERN, description=NAME_RULE)
-    wait: float = Field(default=30, ge=0, le=600, description="Seconds to wait for the fit before answering 202.")
-    promote: bool = Field(default=False, description="Make this version `live` once it is ready.")
 
     def spec(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True, include=set(FitSpec.model_fields))
@@ -39,6 +45,22 @@ class FitRequest(FitOptions):
 
 
 class FitFileOptions(FitOptions, FileOptions):
+    pass
+
+
+class RetrainOptions(JobOptions):
+    datasets: list[str] = Field(
+        default=[], max_length=MAX_TABLES, description="The ids of stored tables with the same columns, oldest first."
+    )
+
+
+class RetrainRequest(RetrainOptions):
+    """The new table is the rows of `datasets`, followed by `rows`."""
+
+    rows: Rows | None = Field(default=None, description="Records.")
+
+
+class RetrainFileOptions(RetrainOptions, FileOptions):
     pass
 
 

@@ -3,7 +3,8 @@
 A fit that its caller sends again with the same `Idempotency-Key` gets the version that it made the first time.
 """
 
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -17,9 +18,11 @@ from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import tasks
 from plaintree_service.fits.tasks import FitIdentity
 from plaintree_service.http.access import caller
-from plaintree_service.models import lookup
+from plaintree_service.http.errors import ApiError
+from plaintree_service.http.refs import LIVE, Ref
+from plaintree_service.models import aliases, lookup
 from plaintree_service.models import store as models
-from plaintree_service.models.packing import PackedModel
+from plaintree_service.models.packing import PackedModel, Part
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Claim, Status
@@ -62,10 +65,27 @@ def _key_columns(identity: FitIdentity) -> dict[str, str]:
     return {"idempotency_key": identity.key, "idempotency_owner": caller.get().actor}
 
 
+def _copy_version(connection: Connection, folder: Path, ref: Ref) -> tasks.Earlier | None:
+    """None if it has been deleted."""
+    with suppress(ApiError), (document := folder / f"document-{ref.label}").open("wb") as target:
+        dataset = lookup.find(connection, lookup.copy_part(connection, ref, Part.DOCUMENT, target))["dataset"]
+        table = dataset and datasets.copy_table(connection, folder, dataset, f"table-{ref.label}")
+        return tasks.Earlier(str(ref), document, table)
+    return None
+
+
 class FitHandler:
     def load(self, connection: Connection, claim: Claim, settings: Settings, folder: Path) -> queue.JobTask:
         table, max_mb = datasets.copy_table(connection, folder, claim.dataset), settings.max_model_mb
-        return partial(tasks.fit, table=table, spec=claim.fit_spec, limits=settings.limits, max_model_mb=max_mb)
+        own, copy = lookup.find(connection, claim.ref), cache(partial(_copy_version, connection, folder))
+        origin = copy(Ref.parse(parent)) if (parent := own["description"].get("parent")) else None
+        live = (
+            copy(lookup.ref_of(row))
+            if own["promote"] and (row := aliases.holder(connection, own["name"], LIVE))
+            else None
+        )
+        task = partial(tasks.fit, table=table, spec=claim.fit_spec, limits=settings.limits, max_model_mb=max_mb)
+        return partial(task, origin=origin, live=live)
 
     def set_status(self, connection: Connection, claim: Claim, status: Status, **columns: Any) -> None:
         models.set_status(connection, claim.version_id, status, **columns)

@@ -2,21 +2,34 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from plaintree import fitting, warming
+from plaintree.assess.succession import Predecessor, compare_with_predecessor
+from plaintree.errors import InputError
 from plaintree.explain import predictor
+from plaintree.explain.changes import describe_changes, describe_shortfall
 from plaintree.files.read import read_file
-from plaintree.table.limits import Limits
+from plaintree.table.joining import join_tables
+from plaintree.table.limits import Limits, check_bytes
+from plaintree.table.prepare import prepare
 from plaintree.table.table import Table, from_records
 from plaintree_service.datasets import tasks as datasets
-from plaintree_service.fits.schemas import FitFileOptions, FitOptions, FitRequest
+from plaintree_service.fits.schemas import (
+    FitFileOptions,
+    FitOptions,
+    FitRequest,
+    JobOptions,
+    RetrainFileOptions,
+    RetrainRequest,
+)
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import nested_too_deeply
+from plaintree_service.http.refs import Ref
 from plaintree_service.models import packing
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.runner import progress_reporter
@@ -43,6 +56,19 @@ class FitIdentity:
     fingerprint: str
     """A hash of the table and of every field but `wait`, whatever their order."""
     wait: float
+
+
+class Upload(NamedTuple):
+    file_name: str | None
+    options: RetrainFileOptions
+
+
+class Earlier(NamedTuple):
+    """A stored version, copied to files."""
+
+    ref: str
+    document: Path
+    table: Path | None
 
 
 def warm_up_for_requests() -> None:
@@ -77,24 +103,74 @@ def _check(options: FitOptions, table: Table, limits: Limits, source: str | tupl
     return Submission(options.name, options.wait, options.promote, spec, description, stored)
 
 
-def fit(parent: Parent, table: Path, spec: dict[str, Any], limits: Limits, max_model_mb: int) -> packing.PackedModel:
-    fit_spec = fitting.FitSpec.model_validate(spec)
-    model = fitting.fit_table(Table.load(table), fit_spec, limits, progress_reporter(parent))
-    return packing.pack(model, table.parent, max_model_mb)
+def check_retraining(
+    parent: Parent, ref: str, spec: dict[str, Any], source: Path, upload: Upload | None, limits: Limits
+) -> Submission:
+    """`source` is a request's body, or the file of an `upload`. Asks its parent for `ref`'s model, and for tables."""
+    model, tables = packing.unpack(parent.ask(Ref.parse(ref))), {}
+    options = upload.options if upload else (request := parse(RetrainRequest, source.read_bytes()))
+    for dataset_id in options.datasets:
+        if dataset_id in tables:
+            raise InputError.about("datasets", f"`datasets` has {dataset_id} twice. Name each table once.")
+        tables[dataset_id] = Table.load(parent.ask(dataset_id))
+        check_bytes(sum(table.n_bytes for table in tables.values()), limits, "All these tables' data")
+    if upload:
+        tables["that was sent"] = read_file(source, upload.options.read, limits, like=model.schema)
+    elif request.rows is not None:
+        tables["that was sent"] = from_records(request.rows, limits)
+    if not tables:
+        raise InputError("There is nothing to retrain on. Give `datasets`, `rows` or both.")
+    table = join_tables(tables)
+    job = {"name": Ref.parse(ref).name, "wait": options.wait, "promote": options.promote}
+    fit_options = FitOptions.model_validate(fitting.settings_for_retraining(model, spec, table) | job)
+    is_stored = list(tables) == options.datasets[:1]
+    stored = options.datasets[0] if is_stored else (upload and upload.file_name, source.parent)
+    submission = _check(fit_options, table, limits, stored)
+    return replace(submission, description=submission.description | {"parent": ref})
 
 
-def identify_request(_: Parent, key: str, body: Path) -> FitIdentity:
-    request = parse(FitRequest, body.read_bytes())
-    return _identify(key, request, request.rows)
+def fit(
+    parent: Parent,
+    table: Path,
+    spec: dict[str, Any],
+    limits: Limits,
+    max_model_mb: int,
+    origin: Earlier | None = None,
+    live: Earlier | None = None,
+) -> packing.PackedModel:
+    """It is compared with the version that it is retrained from, and with the one that its promotion would replace."""
+    fit_spec, progress = fitting.FitSpec.model_validate(spec), progress_reporter(parent)
+    progress(0, "reading the table")
+    dataset = prepare(Table.load(table), fit_spec, limits)
+    model, held_out = fitting.fit_with_held_out(dataset, fit_spec, progress)
+    packed = packing.pack(model, table.parent, max_model_mb)
+    for earlier in {origin, live} - {None}:
+        assert earlier
+        progress(1, f"comparing with {earlier.ref}")
+        its_table = Table.load(earlier.table) if earlier.table else None
+        before = Predecessor(packing.unpack(earlier.document.read_bytes()), its_table)
+        succession = compare_with_predecessor(model, Table.load(table), dataset, held_out, before)
+        if earlier == origin:
+            packed.description["changes"] = describe_changes(before.model, model, succession).model_dump(mode="json")
+        if succession and (message := describe_shortfall(succession, earlier.ref)):
+            packed.description.setdefault("shortfalls", {})[earlier.ref] = message
+    return packed
 
 
-def identify_file(_: Parent, key: str, file: Path, options: FitFileOptions) -> FitIdentity:
+def identify_request(_: Parent, key: str, body: Path, ref: str | None = None) -> FitIdentity:
+    """`ref` is the one that is to be retrained, if any."""
+    request = parse(RetrainRequest, body.read_bytes()) if ref else parse(FitRequest, body.read_bytes())
+    return _identify(key, request, request.rows, ref)
+
+
+def identify_file(_: Parent, key: str, file: Path, options: JobOptions, ref: str | None = None) -> FitIdentity:
     with file.open("rb") as source:
-        return _identify(key, options, hashlib.file_digest(source, "sha256").hexdigest())
+        return _identify(key, options, hashlib.file_digest(source, "sha256").hexdigest(), ref)
 
 
-def _identify(key: str, options: FitOptions, table: object) -> FitIdentity:
+def _identify(key: str, options: JobOptions, table: object, ref: str | None) -> FitIdentity:
     fields = options.model_dump(mode="json", exclude={"wait", "rows"}, exclude_unset=True)
+    fields |= {"retrain": ref} if ref else {}
     try:
         text = orjson.dumps([fields, table], option=orjson.OPT_SORT_KEYS)
     except orjson.JSONEncodeError:

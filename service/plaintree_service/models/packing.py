@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -49,7 +50,10 @@ _LISTINGS: dict[Part, Callable[[Model], BaseModel]] = {
 @dataclass(frozen=True)
 class PackedModel:
     description: dict[str, Any]
-    """A `Description`, and under `unlisted` the reason for each `Part` that the model does not have."""
+    """A `Description`, and under `unlisted` the reason for each `Part` that the model does not have.
+
+    `shortfalls` has a sentence for each ref that its fit found it to be clearly worse than.
+    """
     files: dict[Part, Path]
 
 
@@ -57,6 +61,8 @@ def describe(schema: Schema, **facts: Any) -> dict[str, Any]:
     names = list(schema.target.names)
     columns = [{"name": column.name, "type": column.type} for column in schema.inputs()]
     facts |= {"task": schema.target.task, "target": names[0] if len(names) == 1 else names, "columns": columns}
+    units = {column.between.unit if column.between else column.unit for column in schema.target_columns}
+    facts |= {"classes": [*chain(*schema.target.classes)], "unit": units.pop() if len(units) == 1 else None}
     return Description.model_validate(facts).model_dump(mode="json")
 
 
@@ -75,6 +81,7 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
     facts = {name: getattr(model, name) for name in _DESCRIBED}
     histories = model.schema.histories(model.interval_features)
     facts["history"] = {name: HistorySpec.of_history(history) for name, history in histories.items()}
+    facts["positive"] = model.assessment.positive if model.assessment.scores else None
     description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
     return PackedModel(description | {"unlisted": unlisted}, {part: folder / part for part in values})
 

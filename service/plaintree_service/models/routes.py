@@ -24,7 +24,7 @@ from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
 from plaintree_service.http.uploads import LARGEST_IN_MEMORY
-from plaintree_service.models import lookup, schemas, store
+from plaintree_service.models import aliases, lookup, schemas, store
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.importing import ImportOptions, import_and_pack
 from plaintree_service.models.packing import ModelSource, Part, unpack
@@ -161,32 +161,41 @@ def _partial_dependence(
 @alias_router.get("")
 async def list_aliases(name: PathName, state: StateDep) -> AliasListing:
     """A model's aliases, and the version that each points at."""
-    return await state.database.read(store.list_aliases, name)
+    return await state.database.read(aliases.listing, name)
 
 
 @alias_router.get("/{alias}")
 async def get_alias(name: PathName, alias: PathAlias, state: StateDep) -> Alias:
     """The version that an alias points at."""
-    return await state.database.read(store.get_alias, name, alias)
+    return await state.database.read(aliases.get, name, alias)
 
 
 @alias_router.put("/{alias}", responses=error_responses(400, 409, 413), openapi_extra=json_body(AliasRequest))
-async def set_alias(name: PathName, alias: PathAlias, request: Request, state: StateDep) -> Alias:
+async def set_alias(name: PathName, alias: PathAlias, request: Request, state: StateDep) -> schemas.MovedAlias:
     """Point an alias at a version that is ready. Every process follows within a second."""
-    version = (await state.parse_body(AliasRequest, request)).version
-    return await state.write_and_refresh(store.set_alias, name, alias, version)
+    wanted = await state.parse_body(AliasRequest, request)
+    return await state.write_and_refresh(aliases.point_at, name, alias, wanted.version, wanted.expected)
+
+
+@alias_router.post(
+    "/{alias}/rollback", responses=error_responses(400, 409, 413), openapi_extra=json_body(schemas.RollbackRequest)
+)
+async def roll_back(name: PathName, alias: PathAlias, request: Request, state: StateDep) -> schemas.MovedAlias:
+    """Go back to the version before this one. Each further rollback goes further back."""
+    expected = (await state.parse_body(schemas.RollbackRequest, request)).expected if await request.body() else None
+    return await state.write_and_refresh(aliases.roll_back, name, alias, expected)
 
 
 @alias_router.delete("/{alias}", status_code=204)
 async def delete_alias(name: PathName, alias: PathAlias, state: StateDep) -> None:
     """Remove an alias. Its version and its history stay."""
-    await state.write_and_refresh(store.remove_alias, name, alias)
+    await state.write_and_refresh(aliases.remove, name, alias)
 
 
 @alias_router.get("/{alias}/history")
 async def get_alias_history(name: PathName, alias: PathAlias, paging: PaginationDep, state: StateDep) -> AliasHistory:
     """Every move of an alias, newest first."""
-    return await state.database.read(store.alias_history, name, alias, paging)
+    return await state.database.read(aliases.history, name, alias, paging)
 
 
 async def send_part(state: AppState, ref: Ref, part: Part) -> Response:

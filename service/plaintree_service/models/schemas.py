@@ -7,9 +7,11 @@ from typing import Any
 from pydantic import BaseModel, Field, field_serializer
 
 from plaintree.errors import Notice
+from plaintree.explain.changes import Changes
 from plaintree.explain.importance import Importance
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
+from plaintree.table.schema import Label
 from plaintree.table.spec import HistorySpec
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
@@ -23,6 +25,7 @@ class Cause(StrEnum):
     FIRST_READY = "first_ready"
     PROMOTE = "promote"
     REQUEST = "request"
+    ROLLBACK = "rollback"
     VERSION_DELETED = "version_deleted"
 
 
@@ -37,6 +40,9 @@ class Description(BaseModel):
     algorithm: str = Field(examples=["cart"])
     task: str = Field(examples=["classification"])
     target: str | list[str]
+    classes: list[Label] = Field(default=[], description="The labels that it answers with; for each target in turn.")
+    positive: Label | None = Field(default=None, description="The class that policies are about, if it is settled.")
+    unit: str | None = Field(default=None, description="That of a numeric target, if it has one.", examples=["hours"])
     columns: list[InputColumn] = Field(description="The columns that the fit could use.")
     used_columns: list[str] = Field(default=[], description="The columns that a row must have to be predicted.")
     interval_columns: list[str] | None = Field(
@@ -51,6 +57,8 @@ class Description(BaseModel):
     metrics: Metrics = Field(default_factory=Metrics, description="Out of sample; empty without validation.")
     details: dict[str, Any] = Field(default={}, description="What the algorithm reports, such as a pruning table.")
     warnings: list[Notice]
+    parent: str | None = Field(default=None, description="The version that it was made from.", examples=["churn@2"])
+    changes: Changes | None = Field(default=None, description="How it differs from its parent.")
 
     @field_serializer("metrics")
     def _only_what_was_measured(self, metrics: Metrics) -> Any:
@@ -84,7 +92,17 @@ class ImportanceListing(BaseModel):
     importance: list[Importance]
 
 
-class AliasRequest(RequestModel):
+class RollbackRequest(RequestModel):
+    expected: int | None = Field(
+        default=None,
+        strict=True,
+        ge=0,
+        le=MAX_VERSION,
+        description="Refuse with a 409 unless the alias points at this version now or, with 0, is not set.",
+    )
+
+
+class AliasRequest(RollbackRequest):
     version: int = Field(strict=True, ge=1, le=MAX_VERSION, examples=[3])
 
 
@@ -93,6 +111,11 @@ class Alias(BaseModel):
     version: int
     ref: str = Field(examples=["churn@3"])
     updated_at: datetime
+
+
+class MovedAlias(Alias):
+    previous: int | None = Field(description="The version that it pointed at before.")
+    warnings: list[Notice] = Field(description="What would have held back a promotion. The alias has moved anyway.")
 
 
 class AliasListing(BaseModel):
@@ -109,3 +132,4 @@ class AliasChange(BaseModel):
 
 class AliasHistory(Page):
     history: list[AliasChange]
+    rollback_to: int | None = Field(description="The version that a rollback would go back to.")

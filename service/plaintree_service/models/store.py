@@ -1,29 +1,23 @@
-"""Changes to model versions and their aliases. To avoid deadlock, a transaction locks a job before the revision."""
+"""Changes to model versions. To avoid deadlock, a transaction locks a job before the revision."""
 
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Table, delete, exists, insert, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, exists, insert, select, tuple_, update
 
-from plaintree.errors import Notice
 from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database import chunks, tables
 from plaintree_service.database.engine import allow_long_statements, next_revision
-from plaintree_service.database.tables import alias_changes, aliases, jobs, models, now, outcomes, versions
+from plaintree_service.database.tables import jobs, models, now, outcomes, versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
-from plaintree_service.http.paging import Pagination
-from plaintree_service.http.refs import LIVE, Ref
-from plaintree_service.models import lookup
+from plaintree_service.http.refs import Ref
+from plaintree_service.models import aliases, lookup
 from plaintree_service.models.packing import PackedModel
-from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, AliasListing, Cause, ModelVersion
+from plaintree_service.models.schemas import Cause, ModelVersion
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Status
 
-_NOT_PROMOTED = Notice(
-    code="not_promoted",
-    message="This version did not go live, because `live` was set after it was submitted. Move the alias to serve it.",
-)
 _LOG_TABLES = (tables.log_blocks, tables.log_keys)  # in this order: deleting a block waits for whoever adds its keys
 _ERASED_AT_ONCE = {tables.log_blocks: 200, tables.log_keys: 20_000, outcomes: 5000}
 _FINAL_ACTIONS = {
@@ -62,9 +56,10 @@ def store_parts(connection: Connection, version_id: str, model: PackedModel) -> 
 
 
 def make_ready(connection: Connection, ref: Ref, model: PackedModel, revision: int) -> None:
-    row, description = lookup.find(connection, ref), model.description
-    if _promote_if_due(connection, row, revision):
-        description = description | {"warnings": [*description["warnings"], _NOT_PROMOTED.model_dump()]}
+    row = lookup.find(connection, ref)
+    description = model.description | {"parent": row["description"].get("parent")}
+    held_back = aliases.promote_if_due(connection, row, description, revision)
+    description["warnings"] = [*description["warnings"], *(notice.model_dump() for notice in held_back)]
     set_status(connection, row["id"], Status.READY, description=description, finished_at=now())
 
 
@@ -91,7 +86,7 @@ def remove(connection: Connection, ref: Ref) -> None:
     revision = next_revision(connection)
     version, has_others = _removable(connection, lookup.ref_of(row))
     for alias in version.aliases:
-        _move_alias(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
+        aliases.move(connection, ref.name, alias, None, Cause.VERSION_DELETED, revision)
     queue.dequeue(connection, jobs.c.version_id == row["id"])  # an analysis may have come before the lock
     allow_long_statements(connection)
     connection.execute(delete(versions).where(versions.c.id == row["id"]))
@@ -101,7 +96,7 @@ def remove(connection: Connection, ref: Ref) -> None:
         erase_log(connection, ref.name)
     if version.dataset:
         datasets.release(connection, version.dataset)
-    _invalidate_caches(connection, ref.name, revision)
+    aliases.invalidate_caches(connection, ref.name, revision)
     record_event(connection, Action.MODEL_DELETED, ref.name, version=version.version)
 
 
@@ -145,75 +140,3 @@ def erase_log(connection: Connection, name: str) -> None:
             connection.execute(delete(table).where(table.c.version_id.in_(version_ids)))
         connection.execute(delete(outcomes).filter_by(name=name))
         record_event(connection, Action.LOG_DELETED, name)
-
-
-def list_aliases(connection: Connection, name: str) -> AliasListing:
-    lookup.require_name(connection, name)
-    rows = connection.execute(select(aliases).where(aliases.c.name == name).order_by(aliases.c.alias)).mappings()
-    return AliasListing(aliases=[Alias(**row, ref=str(lookup.ref_of(row))) for row in rows])
-
-
-def get_alias(connection: Connection, name: str, alias: str) -> Alias:
-    lookup.find(connection, Ref(name, alias))
-    return next(entry for entry in list_aliases(connection, name).aliases if entry.alias == alias)
-
-
-def alias_history(connection: Connection, name: str, alias: str, paging: Pagination) -> AliasHistory:
-    query = select(alias_changes).where(alias_changes.c.name == name, alias_changes.c.alias == alias)
-    rows, total = paging.read(connection, query.order_by(alias_changes.c.revision.desc()))
-    if not total:
-        lookup.find(connection, Ref(name, alias))
-    return AliasHistory(total=total, history=[AliasChange.model_validate(row) for row in rows])
-
-
-def set_alias(connection: Connection, name: str, alias: str, version: int) -> Alias:
-    revision = next_revision(connection)
-    lookup.find_ready(connection, Ref(name, version))
-    _move_alias(connection, name, alias, version, Cause.REQUEST, revision, requested=revision)
-    return get_alias(connection, name, alias)
-
-
-def remove_alias(connection: Connection, name: str, alias: str) -> None:
-    revision = next_revision(connection)
-    lookup.find(connection, Ref(name, alias))
-    _move_alias(connection, name, alias, None, Cause.REQUEST, revision, requested=revision)
-
-
-def _promote_if_due(connection: Connection, version: RowMapping, revision: int) -> bool:
-    """Move `live` to a version that has just become ready, if it should. Return whether its `promote` was overruled.
-
-    A promotion dates from the fit's submission. So any later request to move `live` overrules it, and of two
-    promoting fits the later one wins, whichever ends first.
-    """
-    name, number, submitted = version["name"], version["version"], version["revision"]
-    changes = alias_changes.c
-    requested_since = exists().where(changes.name == name, changes.alias == LIVE, changes.asked_revision > submitted)
-    others_ready = exists().where(
-        versions.c.name == name, versions.c.version != number, versions.c.status == Status.READY
-    )
-    if version["promote"] and not connection.scalar(select(requested_since)):
-        _move_alias(connection, name, LIVE, number, Cause.PROMOTE, revision, requested=submitted)
-    elif not connection.scalar(select(others_ready)):
-        _move_alias(connection, name, LIVE, number, Cause.FIRST_READY, revision)
-    else:
-        return bool(version["promote"])
-    return False
-
-
-def _move_alias(
-    connection: Connection, name: str, alias: str, version: int | None, cause: Cause, revision: int, requested: int = 0
-) -> None:
-    key = {"name": name, "alias": alias}
-    previous = connection.scalar(delete(aliases).filter_by(**key).returning(aliases.c.version))
-    if version is not None:
-        connection.execute(insert(aliases).values(**key, version=version, updated_at=now()))
-    change = {"version": version, "previous": previous, "cause": cause.value}
-    timing = {"changed_at": now(), "revision": revision, "asked_revision": requested}
-    connection.execute(insert(alias_changes).values(**key, **change, **timing))
-    record_event(connection, Action.ALIAS_MOVED if version else Action.ALIAS_REMOVED, name, alias=alias, **change)
-    _invalidate_caches(connection, name, revision)
-
-
-def _invalidate_caches(connection: Connection, name: str, revision: int) -> None:
-    """Tell every process's cache that a ref of this name now resolves to another version."""
-    connection.execute(update(models).where(models.c.name == name).values(revision=revision))

@@ -1,6 +1,7 @@
 """Count a serving process's predictions, and pass them on to the log and the shadow."""
 
 import asyncio
+import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,7 @@ from plaintree.assess.traffic import Segment, Traffic, append
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, turn_at
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelLoader
+from plaintree_service.models.promotion import FieldCounter
 from plaintree_service.monitoring import log_store, store
 from plaintree_service.monitoring.log_store import Destination
 from plaintree_service.monitoring.recorder import Recorder, Served
@@ -42,6 +44,8 @@ class Monitor:
     ) -> None:
         self._database, self._metrics = database, metrics
         self._traffic: dict[str, Traffic] = {}
+        self._fields = FieldCounter()
+        self.note_fields = self._fields.note
         self._unsaved: defaultdict[tuple[str, datetime], list[Segment]] = defaultdict(list)
         self._saves: deque[store.Save] = deque()
         self._process, self._numbers = uuid4().hex, count(1)
@@ -107,6 +111,8 @@ class Monitor:
         for version, counter in traffic.items():
             for segment in counter.segments():
                 self.add_counts(version, segment)
+        for version, counts in self._fields.take().items():
+            append(self._unsaved[version, store.start_of_hour()], Segment(time.time(), counts))
 
     async def save_counts(self) -> None:
         self.flush_traffic()

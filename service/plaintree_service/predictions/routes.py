@@ -60,6 +60,8 @@ class PredictionMonitor(Protocol):
 
     def add_counts(self, version: str, segment: Segment) -> None: ...
 
+    def note_fields(self, version: str, fields: tuple[str, ...] | None) -> None: ...
+
 
 class _NotLoaded(Exception):
     pass
@@ -90,6 +92,7 @@ class PredictionService:
                     if recorder := monitor.recorder(loaded.ref):
                         await monitor.record(loaded.ref, recorder.of_records(predicted, body, response, None))
                     monitor.traffic(loaded).count(predicted.predictions, predicted.policy)
+                    monitor.note_fields(loaded.ref, predicted.fields)
                 return response if isinstance(response, bytes) else respond(*response)
             del request  # Parsed, it is many times as large as the body, and would wait with it.
         is_batch = isinstance(body, bytes) and body.count(b"{") <= 1 + _BATCH_OBJECTS
@@ -144,6 +147,7 @@ class PredictionService:
             await self.monitor.record(scored.version, scored.served)
         if scored.counts and scored.counts.rows:
             self.monitor.add_counts(scored.version, scored.counts)
+            self.monitor.note_fields(scored.version, scored.fields)
 
     async def _look_up(self, refs: ResolveRefs) -> tuple[LoadedModel, PolicyVersion | None]:
         loaded = await self.models.get_for_child(refs.model)

@@ -56,6 +56,8 @@ class ChildReport(NamedTuple):
     """None if the request asked not to be monitored."""
     served: Any
     """None unless the log or a shadow wants the rows."""
+    fields: tuple[str, ...] | None
+    """Those that the caller sent; None if it can do without any."""
 
 
 class ResolveRefs(NamedTuple):
@@ -74,6 +76,12 @@ class PredictedRequest:
     request: PredictRequest
     policy: str | None
     predictions: Predictions
+
+    @property
+    def fields(self) -> tuple[str, ...] | None:
+        """The first row speaks for all, so that this costs a batch nothing."""
+        request = self.request
+        return tuple(request.rows[0]) if request.rows and not request.absent_as_missing else None
 
     def to_json(self) -> bytes:
         """The response of `/predict`."""
@@ -145,7 +153,8 @@ def score_batch(
     served = recorder.of_records(predicted, raw, response, spool) if recorder else None
     reply = Reply(response, "application/json", {}) if isinstance(response, bytes) else response
     reply = reply._replace(body=spool.hold(read_payload(reply.body)))
-    return ChildReport(loaded.ref, predicted.policy, traffic.total() if request.monitor else None, served), reply
+    counts = traffic.total() if request.monitor else None
+    return ChildReport(loaded.ref, predicted.policy, counts, served, predicted.fields), reply
 
 
 def score_file(
@@ -184,4 +193,5 @@ def score_file(
             if recording:
                 recording.add(part, predictions, columns["reason"])
     counts, served = traffic.total() if options.monitor else None, recording.served() if recording else None
-    return ChildReport(loaded.ref, policy_ref, counts, served), path, [*table.notices, *warnings]
+    fields = None if options.absent_as_missing else tuple(table.names)
+    return ChildReport(loaded.ref, policy_ref, counts, served, fields), path, [*table.notices, *warnings]

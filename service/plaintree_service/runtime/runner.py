@@ -36,7 +36,7 @@ Job = TypeVar("Job", bound=_Job)
 
 
 class JobRunner:
-    """`warm_up` prepares a child that runs jobs itself. `on_saved` is called after each job's outcome is stored."""
+    """`warm_up` prepares a child that runs jobs itself. The last two are called around storing each outcome."""
 
     def __init__(
         self,
@@ -46,10 +46,12 @@ class JobRunner:
         shutdown: Shutdown,
         handlers: Mapping[str, queue.JobHandler],
         warm_up: Callable[[], None],
+        before_saving: Callable[[], Awaitable[None]],
         on_saved: Callable[[], Awaitable[None]],
     ) -> None:
         self._settings, self._database, self._scratch = settings, database, scratch
-        self._shutdown, self._handlers, self._on_saved = shutdown, handlers, on_saved
+        self._shutdown, self._handlers = shutdown, handlers
+        self._before_saving, self._on_saved = before_saving, on_saved
         limits = TaskLimits("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
         self._pool = ProcessPool(settings.fit_processes, _import_dask if settings.dask_scheduler else warm_up, limits)
         self._changed = asyncio.Event()
@@ -154,6 +156,7 @@ class JobRunner:
     async def _save(self, claim: queue.Claim, outcome: object) -> None:
         for _ in range(_SAVE_TRIES):
             with suppress(*CONNECTION_ERRORS):
+                await self._before_saving()
                 if await self._database.write(queue.finish, claim, outcome):
                     logger.info("%s %s.", claim.subject, "failed" if isinstance(outcome, queue.Failure) else "is ready")
                 await self._on_saved()

@@ -9,10 +9,11 @@ const CAUSES = {
   first_ready: "It was the first to be ready",
   promote: "Its fit asked for it",
   request: "On request",
+  rollback: "Rolled back",
   version_deleted: "The version was deleted",
 };
 
-function makeLive({ live }, version, question, verb) {
+function makeLive({ live }, version, question, verb, isRollback = false) {
   return async () => {
     const needs = version.used_columns.filter((column) => live && !live.used_columns.includes(column));
     const consequence = [
@@ -20,7 +21,9 @@ function makeLive({ live }, version, question, verb) {
       needs.length > 0 && h("b", ` Their rows must then also have ${listed(needs)}.`),
     ];
     if (!(await confirmed(question, consequence, verb))) return;
-    await send("PUT", path`models/${version.name}/aliases/live`, { version: version.version });
+    const [address, expected] = [path`models/${version.name}/aliases/live`, live?.version ?? 0];
+    if (isRollback) await send("POST", `${address}/rollback`, { expected });
+    else await send("PUT", address, { version: version.version, expected });
     refresh();
   };
 }
@@ -33,10 +36,10 @@ export function promoteButton(model, version, report, selector = "button.primary
 export async function versionsTab(model) {
   const { version, versions, live } = model;
   const report = h("div");
-  const { history } = live ? await get(path`models/${version.name}/aliases/live/history`) : { history: [] };
-  const previous = versions.find((entry) => entry.version === history[0]?.previous && entry !== live);
+  const { history = [], rollback_to } = live ? await get(path`models/${version.name}/aliases/live/history`) : {};
+  const previous = versions.find((entry) => entry.version === rollback_to);
   const text = previous && `Roll back to version ${previous.version}`;
-  const rollback = previous && action(text, report, makeLive(model, previous, `${text}?`, "Roll back"));
+  const rollback = previous && action(text, report, makeLive(model, previous, `${text}?`, "Roll back", true));
   const moves = history.map((move) => [
     time(move.changed_at),
     move.version ?? "None",

@@ -1,0 +1,69 @@
+"""One table from several with the same columns, such as daily files."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from plaintree.errors import InputError
+from plaintree.table.cells import Headers, cells_of, listed, quoted, series_of
+from plaintree.table.table import Mark, Origin, Table
+
+_REMEDY = "Store the tables in one form, or join them yourself."
+
+
+def join_tables(tables: Mapping[str, Table]) -> Table:
+    """The rows of each in turn. The keys name the tables in messages."""
+    (first_name, first), *others = tables.items()
+    if not others:
+        return first
+    headers = [_matching_headers(first_name, first, *named) for named in tables.items()]
+    columns, marks = {}, dict[str, Mark]()
+    for name in first.names:
+        parts = [(table, own[name]) for table, own in zip(tables.values(), headers, strict=True)]
+        columns[name] = _joined([table.columns[header] for table, header in parts])
+        decimals = [table.decimal_of(header) for table, header in parts if table.has_decimal_text(header)]
+        _agreed(f"the decimal mark of {quoted(name)}", [mark for mark in decimals if mark != "doubtful"])
+        kinds = [table.origin.marks.get(header) for table, header in parts]
+        if "percent" in kinds:  # Elsewhere 5 may well stand for the 5% that a sheet stores as 0.05.
+            _agreed(f"whether {quoted(name)} is shown as a percentage", [kind == "percent" for kind in kinds])
+        marks |= {name: kinds[0]} if kinds[0] and len(set(kinds)) == 1 else {}
+    origins = [table.origin for table in tables.values()]
+    stated = {
+        option: _agreed(f"`read.{option}`", [getattr(origin.stated, option) for origin in origins])
+        for option in ("decimal", "date_order")
+    }
+    suggested = {origin.decimal for origin in origins} - {None}
+    suggested = suggested - {"doubtful"} or suggested
+    origin = Origin(
+        typed=all(origin.typed for origin in origins),
+        stated=origins[-1].stated.model_copy(update=stated),
+        decimal="doubtful" if len(suggested) > 1 else next(iter(suggested), None),
+        marks=marks,
+        notices=tuple(dict.fromkeys(notice for origin in origins for notice in origin.notices)),
+    )
+    return Table(columns, origin)
+
+
+def _matching_headers(first_name: str, first: Table, name: str, table: Table) -> dict[str, str]:
+    """A column that one table lacks is more likely a broken export than a day of missing values."""
+    headers = Headers(table.names)
+    found = {column: header for column in first.names if (header := headers.find(column, first.columns))}
+    extra = [header for header in table.names if header not in found.values()]
+    for lacking, having, columns in ((name, first_name, first.columns.keys() - found), (first_name, name, extra)):
+        if columns:
+            raise InputError(f"The table {lacking} lacks {listed(sorted(columns))}, which {having} has. {_REMEDY}")
+    return found
+
+
+def _joined(parts: list[pl.Series]) -> pl.Series:
+    if len({part.dtype for part in parts}) == 1:
+        return pl.concat(parts, rechunk=True)
+    return series_of(list(chain.from_iterable(map(cells_of, parts))))
+
+
+def _agreed(subject: str, values: Sequence[Any]) -> Any:
+    if len(distinct := set(values) - {None}) > 1:
+        raise InputError(f"The tables differ in {subject}. {_REMEDY}")
+    return next(iter(distinct), None)

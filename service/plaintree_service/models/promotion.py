@@ -1,0 +1,107 @@
+"""Reasons against putting one version in another's place: it would break callers, or serve them worse."""
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection, RowMapping, select
+
+from plaintree.errors import Notice
+from plaintree.table.cells import counted, listed, normalize_case, quoted
+from plaintree.table.schema import label_text
+from plaintree_service.database.tables import now, traffic
+from plaintree_service.models import lookup
+from plaintree_service.models.schemas import Description
+
+RECENT_DAYS = 7
+_REQUESTS = "requests"
+_MAX_FIELDS, _LONGEST_FIELD = 5000, 1000
+
+
+class FieldCounter:
+    """Counts, with a version's traffic, the requests that had each field."""
+
+    def __init__(self) -> None:
+        self._layouts: Counter[tuple[str, tuple[str, ...]]] = Counter()
+        self._keys: defaultdict[str, dict[str, str]] = defaultdict(dict)
+
+    def note(self, version: str, fields: tuple[str, ...] | None) -> None:
+        if fields is not None:
+            self._layouts[version, fields[:_MAX_FIELDS]] += 1
+
+    def take(self) -> dict[str, Counter[str]]:
+        """Names beyond the limits are not counted, so they seem not to be sent."""
+        layouts, self._layouts = self._layouts, Counter()
+        counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for (version, fields), requests in layouts.items():
+            keys = self._keys[version]
+            new = (name for name in fields if name not in keys and len(name) <= _LONGEST_FIELD)
+            keys |= {name: _field_key(name) for name in islice(new, _MAX_FIELDS - len(keys))}
+            counts[version].update(dict.fromkeys([_REQUESTS, *filter(None, map(keys.get, fields))], requests))
+        return counts
+
+
+def _field_key(name: str) -> str:
+    """A digest, since a caller's names may be data too."""
+    return f"field:{zlib.crc32(normalize_case(name).encode(errors='replace')):x}"
+
+
+def objections(connection: Connection, description: dict[str, Any], current: RowMapping) -> list[Notice]:
+    """Against a version with this description, in place of `current`."""
+    new, old = Description.model_validate(description), Description.model_validate(current["description"])
+    ref, found = str(lookup.ref_of(current)), []
+    if _lacks_skill(new) and not _lacks_skill(old):
+        message = "It is not measurably better than always predicting the average."
+        found.append(Notice(code="no_skill", message=message))
+    if difference := _other_answers(new, old, ref):
+        found.append(Notice(code="other_answers", message=difference))
+    found += _unsent_columns(connection, new, old, current)
+    if shortfall := description.get("shortfalls", {}).get(ref):
+        found.append(Notice(code="worse", message=shortfall))
+    return found
+
+
+def _lacks_skill(version: Description) -> bool:
+    return any(warning.code == "no_skill" for warning in version.warnings)
+
+
+def _other_answers(new: Description, old: Description, ref: str) -> str | None:
+    def subject(version: Description) -> str:
+        names = [version.target] if isinstance(version.target, str) else version.target
+        return f"{listed(names)} as {'a number' if version.task == 'regression' else 'a label'}"
+
+    if (new.target, new.task) != (old.target, old.task):
+        return f"It predicts {subject(new)}, where {ref} predicts {subject(old)}."
+    if {*map(repr, new.classes)} != {*map(repr, old.classes)}:  # `repr`, since in Python 1 equals True
+        return f"Its labels are {listed(new.classes)}, where callers get {listed(old.classes)} from {ref}."
+    if None not in (new.positive, old.positive) and new.positive != old.positive:
+        now, then = (quoted(label_text(version.positive or False)) for version in (new, old))
+        return f"Its score is the chance of {now}, where that of {ref} is the chance of {then}."
+    if new.unit and old.unit and new.unit != old.unit:
+        return f"It answers in {new.unit}, where {ref} answers in {old.unit}."
+    return None
+
+
+def _unsent_columns(
+    connection: Connection, new: Description, old: Description, current: RowMapping
+) -> Iterator[Notice]:
+    """Without requests to go by, callers are taken to have the columns of the current version's table."""
+    if not (needed := [name for name in new.used_columns if name not in old.used_columns]):
+        return
+    keys, counts = [_REQUESTS, *map(_field_key, needed)], Counter[str]()
+    recent = (traffic.c.version_id == current["id"]) & (traffic.c.hour >= now() - timedelta(days=RECENT_DAYS))
+    for hour in connection.scalars(select(traffic.c.counts).where(recent)):
+        counts.update({key: hour.get(key, 0) for key in keys})
+    ref, requests = lookup.ref_of(current), counts[_REQUESTS]
+    if requests:
+        lacking = {name: requests - counts[_field_key(name)] for name in needed if counts[_field_key(name)] < requests}
+        unsent, most = list(lacking), max(lacking.values(), default=0)
+        evidence = f"{most:,} of {counted(requests, 'request')} to {ref} lacked in the last {RECENT_DAYS} days"
+    else:
+        known = {_field_key(column.name) for column in old.columns}
+        unsent, evidence = [name for name in needed if _field_key(name) not in known], f"{ref} never had"
+    if unsent:
+        yield Notice(code="unsent_columns", message=f"It needs {listed(unsent)}, which {evidence}.")
