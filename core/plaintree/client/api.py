@@ -46,7 +46,6 @@ from plaintree.client.resources import (
     ScoredFile,
     ShadowReport,
 )
-from plaintree.errors import PlaintreeWarning
 from plaintree.explain.summary import escape_controls
 from plaintree.interop import is_frame, to_json
 from plaintree.progress import Progress, report_progress
@@ -435,6 +434,8 @@ class Client:
         # Not even a PUT is repeated: the repeat could overrule a move that someone made in between.
         moved = MovedAlias(self._change(method, path, body))
         for notice in moved.warnings:
+            from plaintree.errors import PlaintreeWarning  # Here, so that the command starts without pydantic.
+
             warnings.warn(
                 PlaintreeWarning(escape_controls(f"{moved.ref}: {notice.message}"), notice.code), stacklevel=3
             )
