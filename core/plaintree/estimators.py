@@ -104,7 +104,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         dataset = replace(dataset, notices=(*dataset.notices, *extremes))
         with limit_threads(self.n_jobs):
             model = fit_dataset(dataset if weights.all() else dataset.subset(used), spec)
-        self.fitted_model_ = FittedModel(model)
+        self.fitted_model_ = FittedModel(replace(model, held_out=None))
         warn(model.warnings, stacklevel=4)
         return self
 

@@ -5,9 +5,10 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import polars as pl
 from pydantic import BaseModel, ValidationError
@@ -15,6 +16,9 @@ from pydantic import BaseModel, ValidationError
 from plaintree import interop
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.assess.reference import ReferenceSpec, with_history
+from plaintree.assess.segments import held_out_breakdowns
+from plaintree.editing.measuring import edit_fit, edit_on_table
+from plaintree.editing.spec import EditSpec
 from plaintree.errors import InputError, Notice, PlaintreeWarning
 from plaintree.exchange.dialects import DIALECTS
 from plaintree.exchange.importing.load import import_file, import_object, with_measurements
@@ -34,6 +38,7 @@ from plaintree.files.read import read_file
 from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_records, plain_records
 from plaintree.learners.registry import Params
+from plaintree.model import evidence
 from plaintree.model.assessment import Metrics
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
@@ -61,6 +66,8 @@ Data: TypeAlias = Any
 Fields: TypeAlias = Mapping[str, Any] | BaseModel
 Spec = TypeVar("Spec", bound=BaseModel)
 
+_KEPT_CELLS = 5_000_000
+"""A larger training table is read again when it is needed."""
 _SERVICE_FIELDS = {"wait", "promote", "dataset"}
 _OTHER_FORMATS = {".sql": "to_sql()", ".py": "to_python()", ".html": "card()"}
 _OTHER_FORMATS |= dict.fromkeys([".svg", ".png", ".pdf"], "picture().save(path)")
@@ -79,9 +86,9 @@ def fit(
     """Fit and validate a model, as `POST /fit` does.
 
     `data` is the path of a CSV, xlsx, Parquet or JSON file, a pandas or polars frame, or a list of records. `fields`
-    are those of the request: `algorithm`, `params`, `positive`, `features`, `ignore`, `columns`, `durations`, `weight`,
-    `costs`, `monotone`, `validation`, `treatment`, `calibrate`, `top_k`, `task` and `seed`. `read` settles an
-    ambiguous file. `history` adds summaries of an entity's earlier rows.
+    are those of the request: `algorithm`, `params`, `positive`, `features`, `ignore`, `protected`, `columns`,
+    `durations`, `weight`, `costs`, `monotone`, `validation`, `treatment`, `calibrate`, `top_k`, `task` and `seed`.
+    `read` settles an ambiguous file. `history` adds summaries of an entity's earlier rows.
     `name` titles the card and the exports. `progress` is a bar on a terminal or in a notebook, nothing, or a function
     of the fraction done and the stage. `n_jobs` limits the threads, and never changes the model.
     """
@@ -92,16 +99,36 @@ def fit(
         raise InputError.about(misplaced[0], f"`{misplaced[0]}` concerns a service. Use `plaintree.Client.fit`.")
     spec = read_spec(FitSpec, fields | {"target": str(target) if isinstance(target, int) else target})
     with report_progress(progress, "reading the table") as report_stage, limit_threads(n_jobs):
-        dataset = prepare(_table(data, read), spec)
+        dataset = prepare(table := _table(data, read), spec)
+        if table.n_rows * len(table.names) <= _KEPT_CELLS:
+            data = table
+        del table
         model = fit_dataset(dataset, spec, report_stage)
     warn(model.warnings)
-    return FittedModel(model, name, dataset.sample())
+    return FittedModel(model, name, dataset.sample(), _Origin(data, read, spec, dataset.checksum))
 
 
 def load(source: FilePath | bytes, name: str | None = None) -> "FittedModel":
     """Open a model document, as `FittedModel.save` and `GET /models/{ref}/export` write it."""
     document, stem = (source, "model") if isinstance(source, bytes) else (Path(source).read_bytes(), Path(source).stem)
-    return FittedModel(from_json(document), name or stem)
+    model = from_json(document)
+    warn(notice for notice in model.warnings if notice == evidence.DROPPED)
+    return FittedModel(model, name or stem)
+
+
+class _Origin(NamedTuple):
+    """The fit that made a model in this process."""
+
+    data: Data
+    read: Fields | None
+    spec: FitSpec
+    checksum: int
+
+    def reread(self) -> tuple[Table, Dataset]:
+        dataset = prepare(table := _table(self.data, self.read), self.spec)
+        if dataset.checksum != self.checksum:
+            raise InputError("The training table has changed since this model was fitted. Fit it again.")
+        return table, dataset
 
 
 def import_model(
@@ -146,14 +173,16 @@ class PredictKeywords(TypedDict, total=False):
 class FittedModel:
     """A model that predicts, explains and describes itself as the service would. Get one from `fit` or `load`."""
 
-    def __init__(self, model: Model, name: str = "model", training_sample: Dataset | None = None) -> None:
+    def __init__(
+        self, model: Model, name: str = "model", training_sample: Dataset | None = None, origin: _Origin | None = None
+    ) -> None:
         self.model, self.name = model, name
-        self._training_sample = training_sample
+        self._training_sample, self._origin = training_sample, origin
         self._decider = lru_cache(8)(lambda policy: Decider(model, _policy(json.loads(policy))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle, like a saved document, leaves out the training rows."""
-        return type(self), (self.model, self.name)
+        return type(self), (replace(self.model, held_out=None), self.name)
 
     @property
     def metrics(self) -> Metrics | None:
@@ -232,10 +261,25 @@ class FittedModel:
         columns = {name: table.columns[headers.require(name, "data")].to_numpy() for name in history.definitions}
         return pl.DataFrame(columns, nan_to_null=True) if not hasattr(data, "iloc") else type(data)(columns, data.index)
 
-    def evaluate(self, data: Data, *, earlier: Data = None, read: Fields | None = None, **fields: Any) -> Report:
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        by: str | Sequence[str] = (),
+        policy: Fields | None = None,
+        earlier: Data = None,
+        read: Fields | None = None,
+        **fields: Any,
+    ) -> Report:
         """Measure it on a new table that has the target. `fields` are those of `POST /models/{ref}/evaluate`."""
-        spec = read_spec(EvaluationSpec, fields)
-        result = evaluate(self.model, self._read(data, read), spec, self._earlier(earlier, read))
+        spec = read_spec(EvaluationSpec, fields | {"by": [by] if isinstance(by, str) else by})
+        result = evaluate(
+            self.model,
+            self._read(data, read),
+            spec,
+            self._earlier(earlier, read),
+            None if policy is None else _policy(policy),
+        )
         warn(result.warnings)
         return result
 
@@ -258,9 +302,43 @@ class FittedModel:
         rows = with_history(self.model, self._read(data, read), self._earlier(earlier, read))
         return table_drift(self.model, rows, chosen, table, read_spec(ReferenceSpec, fields))
 
-    def report(self) -> Report:
-        """All that its validation measured."""
-        return report(self.model)
+    def report(self, by: str | Sequence[str] = (), policy: Fields | None = None) -> Report:
+        """All that its validation measured, also in each segment of the columns in `by`, and under a `policy`."""
+        if not by and policy is None:
+            return report(self.model)
+        if not (self._origin and self.model.held_out):
+            raise InputError.about("by", "This model has no held-out predictions. Give `by` to `evaluate` instead.")
+        by = read_spec(EvaluationSpec, {"by": [by] if isinstance(by, str) else by}).by
+        chosen = None if policy is None else _policy(policy)
+        return report(self.model, held_out_breakdowns(self.model, *self._origin.reread(), by, chosen))
+
+    def edit(
+        self,
+        edits: Fields | Sequence[Fields],
+        data: Data = None,
+        *,
+        refit: bool = False,
+        note: str | None = None,
+        read: Fields | None = None,
+        progress: bool | Progress = True,
+    ) -> "FittedModel":
+        """A new model with these edits to its page, measured anew, as `POST /models/{ref}/edit` makes it.
+
+        It is measured on the rows that its fit held out or, given `data`, on that table of rows that it has not seen.
+        """
+        listed = edits if isinstance(edits, Sequence) else [edits]
+        spec, origin = read_spec(EditSpec, {"edits": listed, "refit": refit, "note": note}), self._origin
+        if data is not None:
+            model, origin = edit_on_table(self.model, spec, self._read(data, read), origin and origin.spec), None
+        elif origin:
+            with report_progress(progress, "reading the table") as report_stage:
+                model = edit_fit(self.model, spec, origin.reread()[1], origin.spec, report_stage)
+        else:
+            raise InputError.about(
+                "data", "This model holds no rows. Give `data` that it has not seen, to measure the edit on."
+            )
+        warn(notice for notice in model.warnings if notice not in self.model.warnings)
+        return FittedModel(model, self.name, self._training_sample, origin)
 
     def page(self) -> PageListing:
         """A single tree as a page to check by hand: the rules' starts, and the lines that add to them."""
@@ -327,7 +405,7 @@ class FittedModel:
 
     def __str__(self) -> str:
         model = self.model
-        if model.has_lines:
+        if model.has_lines or model.edits:
             body = str(self.page())
         elif len(model.trees) == 1 or model.joins:
             body = str(self.rules())
@@ -405,6 +483,8 @@ def _policy(policy: Any) -> Policy:
 
 
 def _table(data: Data, read: Fields | None = None, like: Schema | None = None) -> Table:
+    if isinstance(data, Table):
+        return data
     if isinstance(data, str | os.PathLike):
         return read_file(Path(data), read_spec(ReadOptions, read or {}), like=like)
     if read:

@@ -11,20 +11,21 @@ from plaintree.arrays import Floats
 from plaintree.assess import diagnostics
 from plaintree.assess.calendar_trends import later_dates, unstated_trends
 from plaintree.assess.calibration import orient_scores
-from plaintree.assess.evaluation import leaf_outcomes
+from plaintree.assess.evaluation import leaf_outcomes, without_single_rows
 from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
-from plaintree.assess.metrics import MIN_SUMMARY_ROWS, headline_metrics, measure
+from plaintree.assess.metrics import headline_metrics, measure
 from plaintree.assess.pipeline import Pipeline, RecipeSpec
 from plaintree.assess.ranking import rank
 from plaintree.assess.reference import with_reference
 from plaintree.assess.refits import line_recurrence, refit_each, skill_by_size, tested
-from plaintree.assess.served import served_outputs
+from plaintree.assess.segments import check_stand_ins, protected_breakdowns
+from plaintree.assess.served import edited_outputs, served_outputs
 from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, tested_rows, with_baseline
 from plaintree.errors import InputError, Notice
 from plaintree.learners.common.base import Run, ShorterModel
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.integrity import LARGEST
-from plaintree.model.model import Model
+from plaintree.model.model import HeldOutOutputs, Model
 from plaintree.predict.novelty import describe_training
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
@@ -82,7 +83,10 @@ def fit_dataset(dataset: Dataset, spec: FitSpec, progress: Progress = silent) ->
     return fit_with_held_out(dataset, spec, progress)[0]
 
 
-def fit_with_held_out(dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> tuple[Model, HeldOut | None]:
+def fit_with_held_out(
+    dataset: Dataset, spec: FitSpec, progress: Progress = silent, edited: Model | None = None
+) -> tuple[Model, HeldOut | None]:
+    """Given a model that was `edited` after this very fit, the result is that one, with evidence of its own."""
     dataset, pipeline, folds, scoring = plan = make_plan(dataset, spec)
     holdout, target = spec.validation.holdout, dataset.schema.target
     training = dataset.subset(folds[0].train) if holdout else dataset
@@ -92,7 +96,9 @@ def fit_with_held_out(dataset: Dataset, spec: FitSpec, progress: Progress = sile
         refit_folds = make_folds(training, RESIDUAL_FOLDS, spec.seed) if _is_number(dataset) else []
     share = 1 / (1 + len(refit_folds))
     shorter: list[ShorterModel] = []
-    model = pipeline.train(training, Run(spec.seed, portion(progress, 0, share), shorter=shorter if holdout else None))
+    run = Run(spec.seed, portion(progress, 0, share), shorter=shorter if holdout else None)
+    trained = pipeline.train(training, run)
+    model = replace(edited, warnings=[*trained.warnings, *edited.warnings]) if edited else trained
     model = replace(
         orient_scores(model, scoring.positive),
         algorithm=pipeline.learner.name,
@@ -110,7 +116,9 @@ def fit_with_held_out(dataset: Dataset, spec: FitSpec, progress: Progress = sile
     refits = refit_each(training, pipeline, refit_folds, portion(progress, share, 1))
     outputs = np.concatenate([refit.outputs for refit in refits]) if refits else None
     model = replace(model, details={**model.details, **line_recurrence(model, refits)})
-    if outputs is not None and not holdout:
+    if outputs is not None and edited:
+        outputs = edited_outputs(edited, trained, training, refit_folds, outputs)
+    if outputs is not None and not holdout and (model.used_features or not edited):
         outputs, notices = served_outputs(model, training, refit_folds, outputs, scoring)
         model = replace(model, warnings=[*model.warnings, *notices])
     if outputs is not None and _is_number(dataset):
@@ -121,18 +129,17 @@ def fit_with_held_out(dataset: Dataset, spec: FitSpec, progress: Progress = sile
         outputs = refits[0].outputs
     if outputs is not None:
         model, held_out = _validated(model, plan, outputs, holdout)
-        if pipeline.learner.has_sizes and not pipeline.treatment:
+        if pipeline.learner.has_sizes and not pipeline.treatment and not edited:
             progress(1, "boosting, to compare with")
             model = replace(model, details={**model.details, **skill_by_size(model, dataset, folds, refits, spec.seed)})
     elif spec.validation.folds:
         notice = Notice(code="not_validated", message="There are too few rows to hold any out, so no metrics.")
         model = replace(model, warnings=[*model.warnings, notice])
     leaves = leaf_outcomes(model, scored, scoring.positive, in_sample=not holdout)
-    if holdout:  # The model is passed around, and the mean of a row or two would give their targets away.
-        leaves = [
-            leaf if leaf.rows >= MIN_SUMMARY_ROWS else leaf.model_copy(update={"outcomes": []}) for leaf in leaves
-        ]
-    fields: dict[str, Any] = {"leaves": leaves}
+    fields: dict[str, Any] = {"leaves": without_single_rows(leaves) if holdout else leaves}
+    if dataset.protected:
+        fields["breakdowns"] = protected_breakdowns(model, dataset, scoring)
+        model = replace(model, warnings=[*model.warnings, *check_stand_ins(fields["breakdowns"])])
     if scoring.positive is not None:
         # A tree's few distinct scores differ from those of the folds' trees. An ensemble overfits its training rows.
         unseen = held_out if holdout or len(model.trees) > 1 else None
@@ -200,7 +207,8 @@ def _is_number(dataset: Dataset) -> bool:
 def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None) -> tuple[Model, HeldOut]:
     dataset, _, folds, scoring = plan
     held_out, baseline = with_baseline(model, dataset, folds, outputs, scoring)
-    assessment = measure(held_out, baseline, describe_scheme(dataset, folds, holdout))
+    scheme = describe_scheme(dataset, folds, holdout) + ", with the edits applied" * bool(model.edits and not holdout)
+    assessment = measure(held_out, baseline, scheme)
     if model.uncertainty:
         if holdout:
             covered = coverage(model.uncertainty, dataset.subset(folds[0].test), outputs[:, 0])
@@ -210,7 +218,8 @@ def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None)
     warnings = [*model.warnings, *diagnostics.check_rare_classes(held_out.truth)]
     warnings += diagnostics.check_skill(held_out, baseline) if model.used_features else []
     metrics = headline_metrics(assessment, len(folds))
-    return replace(model, metrics=metrics, assessment=assessment, warnings=warnings), held_out
+    kept = HeldOutOutputs(tested_rows(folds), outputs, dataset.checksum)
+    return replace(model, metrics=metrics, assessment=assessment, warnings=warnings, held_out=kept), held_out
 
 
 def _score_table(model: Model, training: Dataset, positive: int, unseen: HeldOut | None) -> ScoreTable | None:

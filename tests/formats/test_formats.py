@@ -49,6 +49,7 @@ def test_stored_documents_predict_as_they_did(folder):
     expected = expected_in(folder)
     for name, given in expected["answers"].items():
         model = from_json(gzip.decompress((folder / f"{name}.json.gz").read_bytes()))
+        assert "evidence_dropped" not in [warning.code for warning in model.warnings], name
         assert list(map(outcome, answers(model, expected["rows"]))) == list(map(to_rounding, given)), name
 
 

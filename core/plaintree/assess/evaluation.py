@@ -11,7 +11,8 @@ from plaintree.arrays import Floats
 from plaintree.assess import diagnostics
 from plaintree.assess.estimates import weighted_mean, weighted_share
 from plaintree.assess.intervals import coverage
-from plaintree.assess.metrics import measure
+from plaintree.assess.metrics import MIN_SUMMARY_ROWS, measure
+from plaintree.assess.segments import MAX_BY, computed_features, table_breakdowns
 from plaintree.assess.validation import ScoringSpec, with_baseline
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.model.assessment import Assessment, Estimate, LeafOutcome, Observation
@@ -19,6 +20,7 @@ from plaintree.model.integrity import LARGEST
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.parallel import in_threads
+from plaintree.predict.policy import Policy
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers, counted, listed
 from plaintree.table.dataset import Dataset
@@ -41,17 +43,22 @@ class EvaluationSpec(ScoringSpec):
     own_history: bool = Field(
         default=True, description="Whether the table's rows are each other's history, as they are in a fit."
     )
+    by: list[str] = Field(
+        default=[], max_length=MAX_BY, description="Columns to break the result down by, besides any protected ones."
+    )
 
 
 def assess_table(
-    model: Model, table: Table, spec: EvaluationSpec, earlier: Rows | None = None
+    model: Model, table: Table, spec: EvaluationSpec, earlier: Rows | None = None, policy: Policy | None = None
 ) -> tuple[Assessment, list[Notice]]:
     """Evaluate on a new labelled table. The baseline predicts that table's mean."""
-    dataset = labelled_dataset(model, table, spec, model.interval_features, earlier)
+    features = {*model.interval_features, *computed_features(model.schema, spec.by).values()}
+    dataset = labelled_dataset(model, table, spec, features, earlier)
     scoring = spec.scoring_options(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
     held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
     fields: dict[str, Any] = {"leaves": leaf_outcomes(model, dataset, scoring.positive, in_sample=False)}
+    fields["breakdowns"] = table_breakdowns(model, held, table, dataset, rows, spec.by, policy)
     if model.uncertainty:
         fields["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
     warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(dataset)]
@@ -90,7 +97,7 @@ def labelled_dataset(
         message = f"Labels that training never saw count as missing, in {counted(len(encoded.unseen), 'row')}."
         notices.append(Notice(code="unseen_label", message=message))
     groups = None if spec.group is None else group_codes(_raw_column(table, "group", spec.group))
-    dataset = Dataset(model.schema, encoded.x, y, weights, model.costs, groups, notices=tuple(notices))
+    dataset = Dataset(model.schema, encoded.x, y, weights, model.costs, groups=groups, notices=tuple(notices))
     return replace(dataset.subset(rows), rows=rows)
 
 
@@ -116,6 +123,11 @@ def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sampl
         observed = _observations(truth, outputs.take(rows, axis=0), positive, in_sample) if len(rows) else []
         outcomes.append(LeafOutcome(node=leaf, in_sample=in_sample, rows=len(rows), outcomes=observed))
     return outcomes
+
+
+def without_single_rows(leaves: list[LeafOutcome]) -> list[LeafOutcome]:
+    """A model is passed around, and the mean of a row or two would give their targets away."""
+    return [leaf if leaf.rows >= MIN_SUMMARY_ROWS else leaf.model_copy(update={"outcomes": []}) for leaf in leaves]
 
 
 def _observations(truth: Dataset, outputs: Floats, positive: int | None, in_sample: bool) -> list[Observation]:

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from plaintree.arrays import Floats, Ints
 from plaintree.assess.metrics import all_scores
 from plaintree.assess.validation import ScoringOptions, tested_rows, with_baseline
 from plaintree.errors import Notice
+from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
+from plaintree.model.page import read_page
 from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import squared_errors, target_scales
 from plaintree.table.dataset import Dataset
 
-CHECKED_ROWS = 20_000
+CHECKED_ROWS, MAX_LABELS = 20_000, 60
 CLEARLY_WORSE = 0.03
 """In skill, AUC or accuracy. A model normally does better on its own rows, so this needs no allowance for chance."""
 
@@ -36,6 +40,52 @@ def served_outputs(
         "therefore its own on those rows, and on new rows it may do worse still. Try another `seed` or algorithm."
     )
     return own, [Notice(code="worse_than_folds", message=message)]
+
+
+def edited_outputs(edited: Model, trained: Model, dataset: Dataset, folds: Sequence[Fold], outputs: Floats) -> Floats:
+    """Held-out outputs for a page that was `edited` after it was `trained` on all rows. `outputs` are the folds'.
+
+    A fold's scores differ from the trained model's by what that one gained from seeing the fold's rows. The edited
+    model's scores are charged with this difference, less the part of it that lies in lines and rules that are gone.
+    """
+    in_logs = edited.link in ("softmax", "exp")
+
+    def scores(values: Floats) -> Floats:
+        return np.log(values.clip(min=1e-300)) if in_logs else values
+
+    pieces = []
+    for fold, unseen in zip(folds, np.split(outputs, np.cumsum([len(fold.test) for fold in folds])), strict=False):
+        test = dataset.subset(fold.test)
+        before, moved = trained.outputs(test.x), scores(edited.outputs(test.x))
+        if edited.used_features:
+            difference, weights = scores(unseen) - scores(before), test.weights / test.weights.max()
+            if edited.link == "softmax":
+                weights = weights * (1 + 1e-9 - (before**2).sum(axis=1))
+            had, has = (_explained(model, test, difference, weights) for model in (trained, edited))
+            moved = moved + difference - (had - has)
+        pieces.append(edited.linked(moved) if in_logs else moved)
+    moved = np.concatenate(pieces)
+    if edited.schema.target.kind == "numbers":
+        return moved if edited.bounds is None else moved.clip(*edited.bounds.T)
+    moved = moved.clip(0, 1)
+    return moved if edited.schema.target.kind == "flags" else moved / moved.sum(axis=1, keepdims=True)
+
+
+def _explained(model: Model, rows: Dataset, values: Floats, weights: Floats) -> Floats:
+    """The least-squares fit of `values` by other starts and amounts on the model's page."""
+    leaves, roots = model.only_tree.leaves(rows.x) - FRACTIONAL, np.sqrt(weights)[:, None]
+
+    def within_rules(columns: Floats) -> Floats:
+        totals = np.column_stack([np.bincount(leaves, weights * column) for column in columns.T])
+        return np.asarray(columns - totals[leaves] / np.bincount(leaves, weights)[leaves, None])
+
+    left = within_rules(values)
+    # A fold's model may have grouped the labels in another way.
+    lines = [line.ungrouped if len(line.ungrouped.groups) <= MAX_LABELS else line for line in read_page(model).lines]
+    if lines:
+        design = within_rules(np.hstack([line.basis.scores(rows.schema, rows.x) for line in lines]))
+        left = left - design @ np.linalg.lstsq(design * roots, left * roots, rcond=1e-9)[0]
+    return np.asarray(values - left)
 
 
 def _fits_worse(model: Model, dataset: Dataset, rows: Ints, outputs: Floats) -> bool:

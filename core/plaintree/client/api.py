@@ -307,12 +307,21 @@ class Client:
     def importance(self, model: ModelRef) -> list[Importance]:
         return list(map(Importance, self._connection.get(_path("models", model, "importance"))["importance"]))
 
-    def report(self, model: ModelRef) -> Report:
-        """The held-out metrics with their intervals, curves, and each rule's outcome."""
-        return Report(self._connection.get(_path("models", model, "report")))
+    def report(self, model: ModelRef, by: str | Sequence[str] = (), policy: PolicyRef | None = None) -> Report:
+        """The held-out metrics with their intervals, curves, and each rule's outcome; also by the columns in `by`."""
+        return Report(self._connection.get(_path("models", model, "report"), **_breakdown_options(by, policy)))
 
-    def evaluate(self, model: ModelRef, data: TableSource | None = None, **fields: Any) -> Report:
+    def evaluate(
+        self,
+        model: ModelRef,
+        data: TableSource | None = None,
+        *,
+        by: str | Sequence[str] = (),
+        policy: PolicyRef | None = None,
+        **fields: Any,
+    ) -> Report:
         """The report, measured on a new table that has the target. `data` is as for `fit`."""
+        fields |= _breakdown_options(by, policy)
         return Report(self._post_table(_path("models", model, "evaluate"), Effect.NONE, data, _with_earlier(fields)))
 
     def export(
@@ -522,6 +531,10 @@ def _with_earlier(options: Json) -> Json:
 def _predict_options(options: Json, policy: PolicyRef | None) -> Json:
     options = _with_earlier(options)
     return options if policy is None else options | {"policy": _ref(policy) if isinstance(policy, Resource) else policy}
+
+
+def _breakdown_options(by: str | Sequence[str], policy: PolicyRef | None) -> Json:
+    return _predict_options({"by": [by] if isinstance(by, str) else list(by)} if by else {}, policy)
 
 
 def _predict_effect(options: Json) -> Effect:

@@ -174,6 +174,7 @@ class ModelVersion(Resource):
     params: Json
     monotone: dict[str, str]
     history: dict[str, Json]
+    edits: list[str]
     size: Size | None
     metrics: Metrics
     details: Json
@@ -318,6 +319,7 @@ class _Measurements(Performance):
 class Report(_Measurements):
     task: str
     rules: list[Json]
+    breakdowns: list[Json]
     importance: list[Importance]
     interval_columns: list[str] | None
     skill_by_size: Json | None

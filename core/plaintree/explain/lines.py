@@ -78,9 +78,9 @@ class PageView:
         self.combine, self.names = page.combine, [line_name(model.schema, line.subject) for line in page.lines]
         scores = [own for line in page.lines for own in (*line.amounts, *(own for _, own in line.groups), line.missing)]
         effects, starts = np.reshape(scores, (-1, target.n_outputs)), page.starts[model.only_tree.is_leaf]
-        self._reference, self.columns = None, list(range(target.n_outputs))
+        self.reference, self.columns = None, list(range(target.n_outputs))
         if self.combine == "points" and model.positive is not None:
-            self._reference, self.columns = 1 - model.positive, [model.positive]
+            self.reference, self.columns = 1 - model.positive, [model.positive]
         elif self.combine == "points":
             self.columns = np.flatnonzero(effects.any(axis=0) | starts.any(axis=0)).tolist() or self.columns
         names = model.label_texts[0] if target.kind == "classes" else target.names
@@ -90,18 +90,18 @@ class PageView:
         effects, starts = self.shown(effects), self.shown(starts)
         least = {"points": 0, "product": 2}.get(self.combine)
         self.decimals = [_decimals(column, least) for column in effects.T]
-        self._start_decimals = [_decimals(column, 0 if self.combine == "points" else None) for column in starts.T]
+        self.start_decimals = [_decimals(column, 0 if self.combine == "points" else None) for column in starts.T]
         self.is_rounded = not all(
             np.allclose(column.round(decimals), column, 1e-9, 0)
-            for amounts, by_output in ((effects, self.decimals), (starts, self._start_decimals))
+            for amounts, by_output in ((effects, self.decimals), (starts, self.start_decimals))
             for column, decimals in zip(amounts.T, by_output, strict=True)
         )
         """Whether the printed amounts lack digits that the model computes with."""
 
     def shown(self, scores: Floats) -> Floats:
         """Scores, whose last axis has every output, as the page's points, factors or amounts."""
-        if self._reference is not None:
-            scores = scores - scores[..., self._reference, None]
+        if self.reference is not None:
+            scores = scores - scores[..., self.reference, None]
         scores = scores[..., self.columns]
         if self.combine == "points":
             return np.asarray((scores / POINT).round(EXACT_DIGITS - 2) + 0.0)
@@ -121,7 +121,7 @@ class PageView:
         return [self.amount_text(amount, k) for k, amount in enumerate(self.shown(scores).tolist())]
 
     def start_texts(self, start: Floats) -> list[str]:
-        texts = map(wording.signed, map(round, start.tolist(), self._start_decimals))
+        texts = map(wording.signed, map(round, start.tolist(), self.start_decimals))
         return [text if self.combine == "points" else text.removeprefix("+") for text in texts]
 
     def start_phrase(self, start: Floats) -> str:

@@ -225,7 +225,8 @@ class PageWriter:
             )
         if view.is_rounded:
             notes.append("The printed numbers are rounded. The page's JSON has them in full.")
-        return [*notes, *shared_notes(self._model)]
+        edits = [f"Edited by hand: {' '.join(self._model.edits)}"] if self._model.edits else []
+        return [*notes, *shared_notes(self._model), *edits]
 
 
 def _starred(condition: Condition) -> str:

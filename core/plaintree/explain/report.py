@@ -12,8 +12,10 @@ from plaintree.explain import summary
 from plaintree.explain.importance import Importance, importance
 from plaintree.explain.lines import LineRecurrence
 from plaintree.explain.rules import list_rules
-from plaintree.model.assessment import Assessment, LeafOutcome, Measurements
+from plaintree.explain.segments import BreakdownListing, list_breakdowns
+from plaintree.model.assessment import Assessment, Breakdown, LeafOutcome, Measurements
 from plaintree.model.model import Model
+from plaintree.predict.policy import Policy
 from plaintree.table.encode import Rows
 from plaintree.table.schema import Task
 from plaintree.table.table import Table
@@ -75,6 +77,7 @@ class Report(_Details, Measurements):
     task: Task
     warnings: list[Notice]
     rules: list[RuleOutcome] = Field(description="The largest rules of a single tree, up to 500.")
+    breakdowns: list[BreakdownListing] = Field(description="By each column in `by`, and each protected one.")
     importance: list[Importance]
     interval_columns: list[str] | None = Field(
         description="The columns that a row needs for quantiles and intervals; null if the model gives none."
@@ -87,14 +90,21 @@ class Report(_Details, Measurements):
         printer.text(str(self))
 
 
-def report(model: Model) -> Report:
-    """The report from the validation that was done during the fit."""
-    return _report(model, model.assessment, model.warnings)
+def report(model: Model, breakdowns: list[Breakdown] | None = None) -> Report:
+    """The report from the validation that was done during the fit, with these `breakdowns` in place of its own."""
+    assessment = model.assessment.model_copy(update={"breakdowns": breakdowns or model.assessment.breakdowns})
+    return _report(model, assessment, model.warnings)
 
 
-def evaluate(model: Model, table: Table, spec: EvaluationSpec | None = None, earlier: Rows | None = None) -> Report:
+def evaluate(
+    model: Model,
+    table: Table,
+    spec: EvaluationSpec | None = None,
+    earlier: Rows | None = None,
+    policy: Policy | None = None,
+) -> Report:
     """The report from scoring the model on a new labelled table."""
-    return _report(model, *assess_table(model, table, spec or EvaluationSpec(), earlier))
+    return _report(model, *assess_table(model, table, spec or EvaluationSpec(), earlier, policy))
 
 
 def _report(model: Model, assessment: Assessment, warnings: Sequence[Notice]) -> Report:
@@ -113,6 +123,7 @@ def _report(model: Model, assessment: Assessment, warnings: Sequence[Notice]) ->
         task=model.schema.target.task,
         warnings=list(warnings),
         rules=rules,
+        breakdowns=list_breakdowns(assessment.breakdowns, model.schema.target, assessment.positive),
         importance=importance(model),
         interval_columns=model.interval_columns,
     )

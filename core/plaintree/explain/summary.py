@@ -85,8 +85,20 @@ def format_report(report: Json) -> str:
     targets = {name: values(performance) for name, performance in (report.get("targets") or {}).items()}
     scores = format_scores({**report, **values(report), "targets": targets})
     return join_paragraphs(
-        scores, _format_recurrences(report.get("line_recurrence")), format_warnings(report["warnings"])
+        scores,
+        _format_recurrences(report.get("line_recurrence")),
+        *map(format_breakdown, report.get("breakdowns") or ()),
+        format_warnings(report["warnings"]),
     )
+
+
+def format_breakdown(breakdown: Json) -> str:
+    """A `BreakdownListing`: the findings, and then each table under its caption."""
+    lines = [line for finding in breakdown["findings"] for line in _wrapped(finding, PAGE_WIDTH - 2, "  ")]
+    for table in breakdown["tables"]:
+        lines += ["", *_wrapped(table["caption"], PAGE_WIDTH - 2)]
+        lines += _table([table["headings"], *table["rows"]], "<" + ">" * (len(table["headings"]) - 1))
+    return _section(f"{breakdown['title']}:", lines)
 
 
 def _format_recurrences(recurrence: Json | None) -> str:
@@ -275,7 +287,7 @@ def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _section(heading: str, lines: Iterable[str]) -> str:
-    return _join_lines([heading, *(f"  {line}" for line in lines)])
+    return _join_lines([heading, *(f"  {line}".rstrip() for line in lines)])
 
 
 def _join_lines(lines: Iterable[str]) -> str:

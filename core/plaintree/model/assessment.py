@@ -138,8 +138,57 @@ class ScoreTable(Record):
     steps: list[ScoreStep]
 
 
+class Compared(Estimate):
+    """A segment's figure, beside that of the best-treated segment that has enough rows."""
+
+    best: bool = Field(default=False, description="Whether this is that segment.")
+    ratio: Estimate | None = Field(default=None, description="This figure over that one's; null if that is 0.")
+
+
+class BandOutcome(Record):
+    name: str
+    share: Compared | None = Field(default=None, description="Its share of the segment's rows.")
+    false_alarms: Compared | None = Field(
+        default=None, description="The share of rows that are not positive and get this band or a sterner one."
+    )
+    misses: Compared | None = Field(default=None, description="The share of positive rows that get a milder band.")
+
+
+class Segment(Record):
+    """One of fewer than three rows has no figures, which would give their targets away."""
+
+    label: str = Field(examples=["31 to 40"])
+    rows: int
+    actual: Estimate | None = Field(
+        default=None, description="The mean target, or the share of the positive class (else of right predictions)."
+    )
+    predicted: float | None = Field(default=None, description="What the model expects that to be.")
+    bias: Estimate | None = Field(default=None, description="`predicted` minus `actual`; 0 if it is calibrated.")
+    error: Compared | None = Field(default=None, description="The mean absolute error, or the share of wrong classes.")
+    auc: Estimate | None = None
+    bands: list[BandOutcome] = Field(default=[], description="Under a policy, from the mildest to the sternest.")
+
+
+class StandIn(Record):
+    feature: str = Field(description="A feature or a line that the model uses.")
+    segment: str = Field(description="The segment that it tells best.")
+    strength: float = Field(description="The share of the variance of being in that segment that it explains.")
+
+
+class Breakdown(Record):
+    column: str
+    target: str
+    protected: bool = False
+    in_sample: bool = Field(default=False, description="True if measured on the training rows, which flatter it.")
+    segments: list[Segment]
+    stand_ins: list[StandIn] | None = Field(
+        default=None, description="For a protected column, as found in training; the strongest first."
+    )
+
+
 class Assessment(Measurements):
     leaves: list[LeafOutcome] = []
+    breakdowns: list[Breakdown] = []
     scores: ScoreTable | None = None
 
 
@@ -199,3 +248,4 @@ class Training(Record):
         default={}, description="For a number or a date, round limits well beyond its values. A date counts days."
     )
     reference: Reference | None = Field(default=None, description="The distributions that traffic is compared with.")
+    protected: list[str] = Field(default=[], description="The columns that the fit was told not to use.")

@@ -1,6 +1,7 @@
 """The stored form of a model: versioned JSON, described in `docs/model-format.md`."""
 
 from codecs import BOM_UTF8
+from dataclasses import replace
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from plaintree.arrays import Floats, Records
 from plaintree.errors import Fault, InputError, Notice
-from plaintree.model import layout
+from plaintree.model import evidence, layout
 from plaintree.model.assessment import Assessment, Metrics, Training
 from plaintree.model.integrity import check_model, check_records, require
 from plaintree.model.model import Combine, Join, Link, Model
@@ -22,7 +23,10 @@ FORMAT: Final = "plaintree-model"
 VERSION: Final = 2
 
 TABLES = {"nodes": layout.NODE, "tests": layout.TEST, "terms": layout.TERM, "labels": layout.LABEL}
-NEW_FIELDS, NEW_TERM_FIELDS = ("bounds", "is_page", "monotone"), ("origin", "operator", "second")
+NEW_FIELDS, NEW_TERM_FIELDS = (
+    ("bounds", "is_page", "monotone", "edits", evidence.DIGEST),
+    ("origin", "operator", "second"),
+)
 """Those that version 1 lacks."""
 NULL_BOUNDS = {"low": -np.inf, "high": np.inf}
 
@@ -42,6 +46,7 @@ class _Document(BaseModel):
     algorithm: str = Field(pattern=r"^\w{0,64}$")
     params: dict[str, Any]
     monotone: dict[str, Direction] = {}
+    edits: list[str] = []
     table_schema: Schema = Field(alias="schema")
     combine: Combine
     link: Link
@@ -55,6 +60,7 @@ class _Document(BaseModel):
     training: Training
     warnings: list[Notice]
     details: dict[str, Any]
+    evidence_digest: str | None = None
     uncertainty: _Uncertainty | None
     trees: list[dict[str, Any]] = Field(min_length=1)
 
@@ -66,6 +72,7 @@ def to_json(model: Model) -> bytes:
         "algorithm": model.algorithm,
         "params": model.params,
         "monotone": model.monotone,
+        "edits": model.edits,
         "schema": model.schema.model_dump(mode="json"),
         "combine": model.combine,
         "link": model.link,
@@ -79,9 +86,9 @@ def to_json(model: Model) -> bytes:
         "training": model.training.model_dump(),
         "warnings": [warning.model_dump() for warning in model.warnings],
         "details": model.details,
-        "uncertainty": _write_uncertainty(model.uncertainty) if model.uncertainty else None,
-        "trees": [_write_tree(tree) for tree in model.trees],
+        **_write_trees(model),
     }
+    document[evidence.DIGEST] = evidence.digest(document)
     if model.from_format_1:
         _as_version_1(document, model)
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -110,7 +117,7 @@ def from_json(text: bytes | str) -> Model:
         for tree in [*document.trees, *([document.uncertainty.tree] if document.uncertainty else [])]:
             _add_term_fields(tree)
     schema, costs, bounds = document.table_schema, document.costs, document.bounds
-    converted = ("format", "version", "table_schema", "trees", "costs", "bounds", "uncertainty")
+    converted = ("format", "version", "table_schema", "trees", "costs", "bounds", "uncertainty", evidence.DIGEST)
     model = Model(
         schema=schema,
         trees=[_read_tree(tree, schema) for tree in document.trees],
@@ -121,7 +128,10 @@ def from_json(text: bytes | str) -> Model:
         **{name: value for name, value in document if name not in converted},
     )
     check_model(model)
-    return model
+    if model.from_format_1:
+        return replace(model, warnings=[*model.warnings, evidence.UNCHECKED]) if model.metrics else model
+    is_unchanged = evidence.digest(raw | _write_trees(model)) == document.evidence_digest
+    return model if is_unchanged else evidence.without_evidence(model)
 
 
 def _add_term_fields(tree: dict[str, Any]) -> None:
@@ -133,6 +143,7 @@ def _add_term_fields(tree: dict[str, Any]) -> None:
 def _as_version_1(document: dict[str, Any], model: Model) -> None:
     document |= {"version": 1, "schema": model.schema.model_dump(mode="json", exclude_unset=True)}
     document["training"] = model.training.model_dump(exclude_unset=True)
+    document["warnings"] = [warning.model_dump() for warning in model.warnings if warning != evidence.UNCHECKED]
     for name in NEW_FIELDS:
         del document[name]
     for tree in [*document["trees"], *([document["uncertainty"]["tree"]] if model.uncertainty else [])]:
@@ -142,6 +153,11 @@ def _as_version_1(document: dict[str, Any], model: Model) -> None:
 
 def _stored_fields(dtype: np.dtype[Any]) -> list[str]:
     return [name for name in dtype.names or () if not name.startswith("first_")]
+
+
+def _write_trees(model: Model) -> dict[str, Any]:
+    uncertainty = _write_uncertainty(model.uncertainty) if model.uncertainty else None
+    return {"uncertainty": uncertainty, "trees": [_write_tree(tree) for tree in model.trees]}
 
 
 def _write_tree(tree: Tree) -> dict[str, Any]:

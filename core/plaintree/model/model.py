@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -45,6 +45,16 @@ class Size(BaseModel):
     )
 
 
+class HeldOutOutputs(NamedTuple):
+    """What a fit's validation predicted for each row that it held out."""
+
+    rows: Ints
+    """Positions in the fit's `Dataset`."""
+    outputs: Floats
+    checksum: int
+    """Of that dataset."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Predicts `link(combine(the trees' outputs))`, held within `bounds`."""
@@ -67,12 +77,16 @@ class Model:
     params: Mapping[str, Any] = field(default_factory=dict)
     monotone: Mapping[str, Direction] = field(default_factory=dict)
     """As the fit stated it. The trees' values keep it, so prediction does not look at it."""
+    edits: Sequence[str] = ()
+    """What was changed by hand since the fit, in sentences."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """The learner's own diagnostics as JSON, such as a pruning table or an out-of-bag error."""
     metrics: Metrics | None = None
     assessment: Assessment = field(default_factory=Assessment)
     warnings: Sequence[Notice] = ()
     training: Training = field(default_factory=Training)
+    held_out: HeldOutOutputs | None = None
+    """Only a fit gives it. It concerns single rows, so it is no part of the document."""
     from_format_1: bool = False
     """Such a model may hold training rows' targets, which format 2 promises not to. So it is saved as it came."""
 

@@ -71,6 +71,26 @@ class Line:
     gain: float = 0.0
     """The loss that the line saves, which orders the page."""
 
+    @property
+    def entries(self) -> Floats:
+        """(entries, outputs): the amounts of the knots, of the groups and of a missing value."""
+        return np.vstack([self.amounts, *(own for _, own in self.groups), self.missing])
+
+    def with_entries(self, entries: Floats) -> "Line":
+        groups = [Group(codes, own) for (codes, _), own in zip(self.groups, entries[len(self.knots) : -1], strict=True)]
+        return replace(self, amounts=entries[: len(self.knots)], groups=groups, missing=entries[-1])
+
+    @property
+    def basis(self) -> "Line":
+        """A line with an output for each entry, whose scores say how much of that entry's amount a row takes."""
+        return self.with_entries(np.eye(len(self.knots) + len(self.groups) + 1))
+
+    @property
+    def ungrouped(self) -> "Line":
+        """With a group for each label or code, in their order."""
+        by_code = {code: own for codes, own in self.groups for code in codes}
+        return replace(self, groups=[Group((code,), by_code[code]) for code in sorted(by_code)])
+
     def scores(self, schema: Schema, x: Floats) -> Floats:
         """(rows, outputs): each row's amount."""
         values = self.subject.values(x)

@@ -34,7 +34,8 @@ def describe_training(dataset: Dataset) -> Training:
             limits[feature.name] = (
                 _date_limits(low, high) if feature.kind == "date" else _number_limits(values, low, high)
             )
-    return Training(rows=dataset.n_rows, missing=dataset.missing_counts(), limits=limits)
+    protected = [column.name for column, _ in dataset.protected]
+    return Training(rows=dataset.n_rows, missing=dataset.missing_counts(), limits=limits, protected=protected)
 
 
 def _number_limits(values: Floats, low: float, high: float) -> tuple[float, float]:

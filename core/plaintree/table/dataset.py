@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
+from zlib import crc32
 
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
-from plaintree.table.schema import Schema, cell_feature
+from plaintree.table.schema import Column, Schema, cell_feature
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,17 @@ class Dataset:
     """The months and dates that a fit uses only if its training rows show that they hold for later ones."""
     rows: Ints | None = None
     """Each row's position in the table that it was read from."""
+    protected: Sequence[tuple[Column, Floats]] = ()
+    """The columns that no learner may see, each with its values by position in that table."""
 
     @property
     def n_rows(self) -> int:
         return len(self.y)
+
+    @property
+    def checksum(self) -> int:
+        """Of the targets. It changes if rows are added, left out or put in another order."""
+        return crc32(np.ascontiguousarray(self.y).data)
 
     def outputs(self) -> Floats:
         """(rows, outputs): the targets in the form of `Model.outputs`, with classes one-hot encoded."""

@@ -87,6 +87,24 @@ class _Roles:
                 raise InputError.about(setting, f"{listed(both)} is the target, so it cannot also be in `{setting}`.")
         if both := [name for name in self.features or () if name in self.ignored]:
             raise InputError.about("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
+        self.protected = self._resolve_all("protected", spec.protected)
+        self._check_protected()
+
+    def _check_protected(self) -> None:
+        for role, names in (("the target", self.targets), ("in `features`", self.features or ())):
+            if both := [name for name in self.protected if name in names]:
+                raise InputError.about("protected", f"{listed(both)} is {role}, so it cannot also be in `protected`.")
+        inputs = {name: {between.start.name, between.end.name} for name, between in self.durations.items()}
+        inputs |= {
+            name: {*own.inputs, *([own.of.name] if own.of else [])} for name, own in self.history.histories.items()
+        }
+        unused = {*self.leaking_columns(), *self.ignored, *self.protected}
+        for name in self.features or [name for name in inputs if name not in unused]:
+            if both := [column for column in self.protected if column in inputs.get(name, ())]:
+                detail = (
+                    f"{quoted(name)} is worked out from {listed(both)}, which is protected, so it can be no feature."
+                )
+                raise InputError.about("protected", f"{detail} Remove it, or protect it too.")
 
     def _split_parts(self, names: Iterable[str]) -> tuple[list[str], dict[str, set[DatePart]]]:
         """Names such as `month of created` are parts of a column. Returns the other names, and the parts by column."""
@@ -173,6 +191,7 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         gap=gap,
         notices=(*notices, *_undeclared_codes(roles, schema, x)),
         rows=np.arange(len(weights)) if roles.rows is None else roles.rows,
+        protected=[_protected(roles, name) for name in roles.protected],
     )
     if roles.weight is not None:
         if spec.weights_are_counts or (spec.weights_are_counts is None and look_like_counts(roles.weight, dataset)):
@@ -180,6 +199,12 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         if spec.weights_are_counts is None:
             dataset = replace(dataset, notices=(*dataset.notices, *doubt_about(roles.weight, dataset)))
     return _with_copies_grouped(dataset) if groups is None and times is None and spec.validation.auto_group else dataset
+
+
+def _protected(roles: _Roles, name: str) -> tuple[Column, Floats]:
+    typed, values = _read(source := roles.source(name), screen_column(source)), np.full(roles.table.n_rows, np.nan)
+    values[slice(None) if roles.rows is None else roles.rows] = typed.values
+    return typed.column, values
 
 
 def _with_copies_grouped(dataset: Dataset) -> Dataset:
@@ -270,7 +295,7 @@ def _outcomes(target: EncodedTarget) -> Floats:
 def _read_features(
     roles: _Roles, outcomes: Floats, notices: list[Notice]
 ) -> tuple[list[TypedColumn], dict[str, Screening]]:
-    excluded = {*roles.leaking_columns(), *roles.ignored, roles.weight, roles.group}
+    excluded = {*roles.leaking_columns(), *roles.ignored, *roles.protected, roles.weight, roles.group}
     columns, errors, screenings = [], [], {}
     for name in roles.features or [name for name in roles.table.names if name not in excluded]:
         source = roles.source(name)
@@ -388,7 +413,7 @@ def _entities(roles: _Roles, screenings: dict[str, Screening]) -> list[str]:
     labels = [name for name in screenings if name in hints.ENTITY_OR_AMOUNT and roles.source(name).type == "category"]
     named = [name for name in roles.table.names if any(name in hint for hint in hinted)]
     found = dict.fromkeys([*filter(None, [roles.group]), *_default_groups(roles, screenings), *named, *labels])
-    return [name for name in found if name not in roles.leaking_columns() and name not in roles.durations]
+    return [name for name in found if name not in {*roles.leaking_columns(), *roles.durations, *roles.protected}]
 
 
 def _time_order(roles: _Roles, spec: DataSpec) -> tuple[Floats | None, bool, float]:

@@ -209,6 +209,12 @@ class DataSpec(BaseModel):
     ignore: list[str] = Field(
         default_factory=list, description="Columns to leave out, or parts of a datetime such as `month of created`."
     )
+    protected: list[str] = Field(
+        default_factory=list,
+        max_length=20,
+        description="Columns, such as sex or age, that the model must not use. The report is broken down by each, and "
+        "names the features that stand in for it.",
+    )
     columns: dict[str, ColumnSpec] = Field(default_factory=dict, description="How to read columns, by name.")
     durations: dict[Annotated[str, Field(min_length=1, max_length=200)], DurationSpec] = Field(
         default_factory=dict,

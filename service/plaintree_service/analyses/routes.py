@@ -1,6 +1,8 @@
 """Evaluate a model on a new table, and ask for, read and stop analyses."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
@@ -23,9 +25,10 @@ from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import MODEL_HEADER, PathRef
 from plaintree_service.models import lookup
 from plaintree_service.models.cache import ModelLoaderDep
+from plaintree_service.policies.store import PolicyCache, PolicyCacheDep
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Status
-from plaintree_service.runtime.state import StateDep, TempFolder
+from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(tags=["analyses"], responses=error_responses(404))
 _ERRORS = error_responses(400, 409, 413)
@@ -49,11 +52,16 @@ class EvaluationForm(FileForm):
     "/models/{ref}/evaluate", response_model=Report, responses=_ERRORS, openapi_extra=json_body(EvaluationRequest)
 )
 async def evaluate(
-    ref: PathRef, request: Request, state: StateDep, models: ModelLoaderDep, folder: TempFolder
+    ref: PathRef,
+    request: Request,
+    state: StateDep,
+    models: ModelLoaderDep,
+    policies: PolicyCacheDep,
+    folder: TempFolder,
 ) -> Response:
     """The model's report, measured on new labelled records or a stored table."""
     loaded = await models.get_for_child(str(ref))
-    body, fetch = await save_body(request, folder), datasets.table_fetcher(state.database, folder)
+    body, fetch = await save_body(request, folder), _fetcher(state, policies, folder)
     report = await state.pool.run(tasks.evaluate_request, loaded.source, body, state.settings.limits, listener=fetch)
     return Response(report, media_type="application/json", headers={MODEL_HEADER: loaded.ref})
 
@@ -64,16 +72,28 @@ async def evaluate_file(
     form: Annotated[EvaluationForm, MULTIPART],
     state: StateDep,
     models: ModelLoaderDep,
+    policies: PolicyCacheDep,
     folder: TempFolder,
 ) -> Response:
     """The model's report, measured on a new labelled file."""
     options = await state.parse_options(EvaluationFileOptions, form.options)
     loaded = await models.get_for_child(str(ref))
-    file, fetch = await form.save(folder), datasets.table_fetcher(state.database, folder)
+    file, fetch = await form.save(folder), _fetcher(state, policies, folder)
     report = await state.pool.run(
         tasks.evaluate_file, loaded.source, file, options, state.settings.limits, listener=fetch
     )
     return Response(report, media_type="application/json", headers={MODEL_HEADER: loaded.ref})
+
+
+def _fetcher(
+    state: AppState, policies: PolicyCache, folder: Path
+) -> Callable[[str | tasks.PolicyNamed], Awaitable[Any]]:
+    async def fetch(wanted: str | tasks.PolicyNamed) -> Any:
+        if isinstance(wanted, str):
+            return await datasets.table_fetcher(state.database, folder)(wanted)
+        return (await policies.get(wanted.ref)).policy
+
+    return fetch
 
 
 @router.post("/models/{ref}/analyses", status_code=201, responses=_RESPONSES, openapi_extra=json_body(AnalysisRequest))

@@ -38,7 +38,11 @@ class AnalysisPage(Page):
     analyses: list[Analysis]
 
 
-class EvaluationRequest(EvaluationSpec, EarlierTable):
+class _EvaluationOptions(EvaluationSpec, EarlierTable):
+    policy: str | None = Field(default=None, description="A policy whose bands are measured in each segment.")
+
+
+class EvaluationRequest(_EvaluationOptions):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"rows": [{"months": 3, "plan": "basic", "left": "yes"}]}]}
     )
@@ -49,5 +53,5 @@ class EvaluationRequest(EvaluationSpec, EarlierTable):
     _has_one_table = model_validator(mode="after")(require_one_table)
 
 
-class EvaluationFileOptions(EvaluationSpec, EarlierTable, FileOptions):
+class EvaluationFileOptions(_EvaluationOptions, FileOptions):
     pass

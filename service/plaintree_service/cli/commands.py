@@ -35,6 +35,7 @@ def fit(
     task: Annotated[str | None, Option(help="classification or regression, where the target leaves it open.")] = None,
     feature: Annotated[list[str] | None, Option(help="Use only this column. Repeat for several.")] = None,
     ignore: Annotated[list[str] | None, Option(help="Leave this column out. Repeat for several.")] = None,
+    protected: Annotated[list[str] | None, Option(help="Never use this column, and report by it.")] = None,
     weight: Annotated[str | None, Option(help="A column of case weights.")] = None,
     increasing: Annotated[list[str] | None, Option(help="The answer may only rise with this column.")] = None,
     decreasing: Annotated[list[str] | None, Option(help="The answer may only fall with this column.")] = None,
@@ -60,6 +61,7 @@ def fit(
         "task": task,
         "features": feature or None,
         "ignore": ignore or None,
+        "protected": protected or None,
         "weight": weight,
         "monotone": dict.fromkeys(increasing or (), "increasing") | dict.fromkeys(decreasing or (), "decreasing"),
         "params": {

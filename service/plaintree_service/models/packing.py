@@ -4,10 +4,12 @@ import gzip
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel
 
 from plaintree.errors import InputError
@@ -15,7 +17,7 @@ from plaintree.explain.importance import importance
 from plaintree.explain.report import report
 from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
-from plaintree.model.model import Model
+from plaintree.model.model import HeldOutOutputs, Model
 from plaintree.table.schema import Schema
 from plaintree.table.spec import HistorySpec
 from plaintree_service.models.schemas import Description, ImportanceListing
@@ -23,20 +25,23 @@ from plaintree_service.models.sharing import SharedModel
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import MB
 
-_DESCRIBED = ("algorithm", "used_columns", "interval_columns", "params", "monotone", "size", "details")
+_DESCRIBED = ("algorithm", "used_columns", "interval_columns", "params", "monotone", "edits", "size", "details")
+_MOST_HELD_OUT = 4_000_000
+"""Of held-out predictions, only a sample with so many numbers is stored."""
 
 ModelSource: TypeAlias = bytes | SharedModel
 """What a child process opens a model from: its gzipped document, or the file that a large one was loaded into."""
 
 
 class Part(StrEnum):
-    """The gzipped JSON values that are stored with a version."""
+    """The gzipped values that are stored with a version. All but the last are JSON."""
 
     DOCUMENT = "document"
     RULES = "rules"
     TREE = "tree"
     IMPORTANCE = "importance"
     REPORT = "report"
+    HELD_OUT = "held_out"
 
 
 _LISTINGS: dict[Part, Callable[[Model], BaseModel]] = {
@@ -76,6 +81,8 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
             values[part] = listing(model).model_dump_json().encode()
         except InputError as error:
             unlisted[part.value] = error.detail
+    if model.held_out:
+        values[Part.HELD_OUT] = _pack_held_out(model.held_out)
     for part, value in values.items():
         (folder / part).write_bytes(gzip.compress(value, compresslevel=3))
     facts = {name: getattr(model, name) for name in _DESCRIBED}
@@ -83,7 +90,20 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
     facts["history"] = {name: HistorySpec.of_history(history) for name, history in histories.items()}
     facts["positive"] = model.assessment.positive if model.assessment.scores else None
     description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
-    return PackedModel(description | {"unlisted": unlisted}, {part: folder / part for part in values})
+    description |= {"unlisted": unlisted, "has_held_out": Part.HELD_OUT in values}
+    return PackedModel(description, {part: folder / part for part in values})
+
+
+def _pack_held_out(held_out: HeldOutOutputs) -> bytes:
+    rows, outputs, checksum = held_out
+    kept = np.sort(np.random.default_rng(0).permutation(len(rows))[: _MOST_HELD_OUT // outputs.shape[1]])
+    np.savez(packed := BytesIO(), rows=rows[kept], outputs=outputs[kept], checksum=checksum)
+    return packed.getvalue()
+
+
+def unpack_held_out(packed: bytes) -> HeldOutOutputs:
+    arrays = np.load(BytesIO(gzip.decompress(packed)))
+    return HeldOutOutputs(arrays["rows"], arrays["outputs"], int(arrays["checksum"]))
 
 
 def unpack(source: ModelSource) -> Model:

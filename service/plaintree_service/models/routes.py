@@ -13,7 +13,6 @@ from fastapi.responses import Response, StreamingResponse
 
 from plaintree.explain.dependence import POINTS, Dependence, table_dependence
 from plaintree.explain.page import PageListing, list_page
-from plaintree.explain.report import Report
 from plaintree.explain.rules import NodeListing, RuleListing
 from plaintree.table.table import Table
 from plaintree_service.database.chunks import CHUNK_BYTES
@@ -105,12 +104,6 @@ async def get_tree(ref: PathRef, state: StateDep) -> Response:
 async def get_importance(ref: PathRef, state: StateDep) -> Response:
     """How much each feature contributes to the model."""
     return await send_part(state, ref, Part.IMPORTANCE)
-
-
-@router.get("/models/{ref}/report", response_model=Report, responses=error_responses(404, 409))
-async def get_report(ref: PathRef, state: StateDep) -> Response:
-    """How far the model can be trusted: metrics with intervals, curves, residuals and each rule's outcome."""
-    return await send_part(state, ref, Part.REPORT)
 
 
 @router.post(

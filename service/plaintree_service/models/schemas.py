@@ -53,6 +53,7 @@ class Description(BaseModel):
     history: dict[str, HistorySpec] = Field(
         default={}, description="The history columns that it uses. A row brings each, or `earlier` rows give it."
     )
+    edits: list[str] = Field(default=[], description="What was changed by hand since its fit, in sentences.")
     size: Size | None = None
     metrics: Metrics = Field(default_factory=Metrics, description="Out of sample; empty without validation.")
     details: dict[str, Any] = Field(default={}, description="What the algorithm reports, such as a pruning table.")

@@ -1,0 +1,1 @@
+"""Changing a page by hand, and measuring the result."""

@@ -1,0 +1,115 @@
+"""Edit a model and measure the result anew. `docs/editing.md` gives the method."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plaintree.assess import evaluation
+from plaintree.assess.evaluation import EvaluationSpec
+from plaintree.assess.intervals import learn_uncertainty
+from plaintree.assess.metrics import headline_metrics
+from plaintree.assess.ranking import rank
+from plaintree.editing.draft import apply_edits
+from plaintree.editing.spec import EditSpec
+from plaintree.errors import InputError, Notice
+from plaintree.explain import wording
+from plaintree.fitting import FitSpec, fit_with_held_out, make_plan
+from plaintree.model.assessment import Assessment
+from plaintree.model.model import Model
+from plaintree.model.node import read_nodes
+from plaintree.model.page import Subject, term_values
+from plaintree.progress import Progress, silent
+from plaintree.table.cells import Headers, listed
+from plaintree.table.dataset import Dataset
+from plaintree.table.directions import with_directions
+from plaintree.table.table import Table
+
+NOTABLE_SHIFT = 0.05
+"""Of the average answer: as a share of a chance itself, or of the standard deviation of a numeric target."""
+_MEASURED = Notice(
+    code="edited",
+    message="This model was edited by hand, and then measured anew. If the edits were chosen by looking at the rows "
+    "that measured it, only new rows can confirm a gain.",
+)
+
+
+def draft_from_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpec) -> Model:
+    """The edited model, not yet measured. `dataset` and `spec` are those of the fit that `model` comes from."""
+    if (dataset.schema.features, dataset.schema.target) != (model.schema.features, model.schema.target):
+        raise InputError(
+            "The training table is not read now as it was for this model. Retrain it first, or give new rows to "
+            "measure the edit on."
+        )
+    plan = make_plan(dataset, spec)
+    return _draft(model, edits, plan.dataset.subset(plan.folds[0].train) if spec.validation.holdout else plan.dataset)
+
+
+def edit_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:
+    """Measured on the rows that its fit held out."""
+    edited, _ = fit_with_held_out(dataset, spec, progress, edited=draft_from_fit(model, edits, dataset, spec))
+    return replace(edited, warnings=[*edited.warnings, _MEASURED]) if edited.metrics else edited
+
+
+def edit_on_table(model: Model, edits: EditSpec, table: Table, fit: FitSpec | None) -> Model:
+    """Measured on a labelled table that the model has not seen, from which its intervals and policies come too.
+
+    The weights and groups are those of its `fit`, if that is known.
+    """
+    spec = EvaluationSpec(weight=fit and fit.weight, group=fit and fit.validation.group)
+    dataset = evaluation.labelled_dataset(model, table, spec, model.interval_features)
+    _refuse_training_rows(model, dataset)
+    if model.monotone:
+        dataset = with_directions(dataset, model.monotone, model.positive)
+    kept = {name: getattr(model, name) for name in ("algorithm", "params", "monotone", "training")}
+    edited = replace(_draft(model, edits, dataset), **kept)
+    assessment, warnings = evaluation.assess_table(
+        replace(edited, assessment=model.assessment.model_copy(update={"leaves": []})), table, spec
+    )
+    fields: dict[str, object] = {"leaves": evaluation.without_single_rows(assessment.leaves)}
+    outputs = edited.outputs(dataset.x)
+    if model.assessment.scores and assessment.positive is not None:
+        positive = model.schema.target.classes[0].index(assessment.positive)
+        ranking = rank(dataset.y[:, 0] == positive, outputs[:, positive], dataset.weights)
+        fields["scores"] = ranking and ranking.table(in_sample=False)
+    return replace(
+        edited,
+        metrics=headline_metrics(assessment, 1),
+        assessment=assessment.model_copy(update=fields),
+        uncertainty=model.uncertainty and learn_uncertainty(dataset, np.arange(dataset.n_rows), outputs[:, 0]),
+        warnings=[*warnings, *edited.warnings, _MEASURED],
+    )
+
+
+def _refuse_training_rows(model: Model, dataset: Dataset) -> None:
+    """The training table is told by its size, each rule's count of rows, and each term's mean."""
+    tree = model.only_tree
+    counts = np.bincount(tree.leaves(dataset.x) + 1, minlength=len(tree.nodes) + 1)  # First those that are shared.
+    same_rules = counts[0] or np.array_equal(counts[1:][tree.is_leaf], tree.nodes["rows"][tree.is_leaf])
+    terms = read_nodes(tree)[0].terms
+    means = [term_values(own, Subject(own.feature, own.operator, own.second).values(dataset.x)).mean() for own in terms]
+    is_weighted = tree.nodes["weight"][0] != tree.nodes["rows"][0]
+    same_lines = is_weighted or np.allclose(means, [term.centre for term in terms])
+    if dataset.n_rows == model.training.rows and same_rules and same_lines:
+        raise InputError(
+            "These are the rows that the model was fitted to, so they would flatter it. Give rows that it has not "
+            "seen, or edit it where it was fitted and give no table."
+        )
+
+
+def _draft(model: Model, edits: EditSpec, dataset: Dataset) -> Model:
+    edited = apply_edits(model, edits, dataset)
+    before, after = (np.average(own.outputs(dataset.x), axis=0, weights=dataset.weights) for own in (model, edited))
+    is_number, notices = model.schema.target.kind == "numbers", []
+    shifts = np.abs(after - before) / ((dataset.y.std(axis=0) if is_number else before) + 1e-300)
+    if shifts.max() > NOTABLE_SHIFT:
+        k = int(shifts.argmax()) if model.schema.target.kind != "classes" or model.positive is None else model.positive
+        old, new = (wording.computed(own[k]) if is_number else wording.percent(own[k]) for own in (before, after))
+        message = f"The edits move the average {'prediction' if is_number else 'chance'} from {old} to {new}."
+        notices = [
+            Notice(code="edit_moves_average", message=message + " `refit` makes up for that." * (not edits.refit))
+        ]
+    dropped = [edit.line or "" for edit in edits.edits if edit.action == "drop"]
+    if remaining := [name for name in map(Headers(edited.used_columns).find, dropped) if name]:
+        message = f"The page still uses {listed(remaining)}, in its rules or in another line."
+        notices.append(Notice(code="still_used", message=message))
+    return replace(edited, assessment=Assessment(positive=model.assessment.positive), warnings=notices)
