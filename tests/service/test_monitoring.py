@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.metrics import brier_score_loss, mean_absolute_error, roc_auc_score
+from scipy.stats import sem
+from sklearn.metrics import brier_score_loss, roc_auc_score
 from sqlalchemy import func, select, update
 
+from plaintree.assess.live import pair_answers
 from plaintree_service.database import tables
 from plaintree_service.database.engine import Database
 from plaintree_service.monitoring import shadow
@@ -85,7 +87,7 @@ def test_live_metrics_use_only_rows_with_an_outcome_and_compare_the_shadow(each_
     start_log(service, name)
     live = ok(send_predict(service, name, rows))["predictions"]
     shadow = ok(send_predict(service, f"{name}@2", rows, monitor=False))["predictions"]
-    ok(post_outcomes(service, name, {0: "yes", 1: "no", 250: "yes"}))
+    assert ok(post_outcomes(service, name, {0: "yes", 1: "no", 250: "yes"}))["unmatched"] == 0
     assert [row["shadow"] for row in logged(service, f"{name}@2", 300)] == [True] * 300
     truth = {str(row["order"]): row["late"].upper() for row in rows[:200]}
     receipt = ok(post_outcomes(service, name, truth | {250: None, "unknown": "no"}))
@@ -139,19 +141,30 @@ def test_the_shadow_gets_requests_joined_but_a_bounded_number_of_rows_at_once():
     ] == [(x,) * 3 for x in [*range(3), *range(4100)] if x not in (1, 2500)]
 
 
-def test_several_numbers_count_once_for_each_id_and_inputs_can_stay_out(service):
+def test_several_numbers_count_for_every_answer_of_an_id_and_inputs_can_stay_out(service):
     name, rows = new_name(), numbered(mixed_rows(40, seed=1))
     fit_mixed(service, name, ["score", "spend"])
     start_log(service, name, keep_inputs=False)
-    ok(send_predict(service, name, [row | {"amount": 1} for row in rows]))
-    answers = ok(send_predict(service, name, rows))["predictions"]
+    first = ok(send_predict(service, name, [row | {"amount": 1} for row in rows]))["predictions"]
+    last = ok(send_predict(service, name, rows))["predictions"]
     assert {(row["inputs"], row["answer"]["reason"]) for row in logged(service, name, 80)} == {(None, None)}
     problem(post_outcomes(service, name, {0: 1.5}), 422)
     problem(post_outcomes(service, name, {0: {"score": 1e300, "spend": 1}}), 422)
     ok(post_outcomes(service, name, {row["order"]: {"score": row["score"], "spend": row["spend"]} for row in rows}))
-    found = ok(service.client.get(f"/models/{name}/live-metrics"))
-    error = mean_absolute_error([row["spend"] for row in rows], [answer["prediction"]["spend"] for answer in answers])
-    assert (found["rows"], found["targets"]["spend"]["metrics"]["mae"]["value"]) == (40, pytest.approx(error))
+    errors = np.abs(
+        [[a["prediction"]["spend"] - row["spend"] for a, row in zip(own, rows, strict=True)] for own in (first, last)]
+    )
+    for query, counted in {"": errors, "?answers=first": errors[:1], "?answers=last": errors[1:]}.items():
+        found = ok(service.client.get(f"/models/{name}/live-metrics{query}"))
+        mae, by_id = found["targets"]["spend"]["metrics"]["mae"], counted.mean(axis=0)
+        assert (found["rows"], found["ids"], mae["value"]) == (counted.size, 40, pytest.approx(by_id.mean()))
+        assert np.log(mae["high"] / mae["value"]) == pytest.approx(1.96 * sem(by_id) / by_id.mean(), rel=1e-3)
+
+
+def test_two_versions_answers_are_paired_by_request_or_else_from_the_last():
+    own = [("a", 1), ("b", 2), ("a", 3), ("b", 4), ("c", 5), ("a", 6)]
+    other = [("a", 3), ("b", 7), ("a", 8), ("d", 9)]
+    assert [side.tolist() for side in pair_answers(own, other)] == [[2, 3], [0, 1]]
 
 
 def test_the_log_keeps_all_that_was_answered_and_all_that_it_was_read_from(service):

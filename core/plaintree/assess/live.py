@@ -1,7 +1,8 @@
 """Measure served predictions against their later outcomes, and against a shadow model's."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from plaintree.table.schema import Schema, Target
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target
 
+CountedAnswers: TypeAlias = Literal["all", "first", "last"]
+"""Which of the answers for one id count."""
 _MAX_DIFFERENCE = 1e100  # so that sums stay finite
 
 
@@ -31,9 +34,38 @@ class LiveRows(NamedTuple):
     outputs: Floats
     y: Floats
     """As in `Dataset`."""
+    cases: Ints
+    """A code for each row's id. The answers for one id share an outcome, so they count as one observation."""
 
     def subset(self, rows: Ints) -> "LiveRows":
-        return LiveRows(self.model, self.outputs[rows], self.y[rows])
+        return LiveRows(self.model, self.outputs[rows], self.y[rows], self.cases[rows])
+
+
+def counted_answers(cases: Ints, which: CountedAnswers) -> Ints:
+    """The positions of the rows that count, of rows that are in the order of time."""
+    if which == "all":
+        return np.arange(len(cases))
+    positions = np.unique(cases if which == "first" else cases[::-1], return_index=True)[1]
+    return np.sort(positions if which == "first" else len(cases) - 1 - positions)
+
+
+def pair_answers(own: Sequence[tuple[str, Hashable]], other: Sequence[tuple[str, Hashable]]) -> tuple[Ints, Ints]:
+    """The positions of the pairs among two versions' answers, which are an id and a request, in the order of time.
+
+    A shadow answers the very same requests. Where the two share none for an id, its last answers are paired, then
+    the ones before, and so on.
+    """
+    places = {answer: position for position, answer in enumerate(other)}
+    pairs = {position: places[answer] for position, answer in enumerate(own) if answer in places}
+    shared, waiting = {own[position][0] for position in pairs}, defaultdict(list)
+    for position, (row_id, _) in enumerate(other):
+        if row_id not in shared:
+            waiting[row_id].append(position)
+    for position in reversed(range(len(own))):
+        if candidates := waiting.get(own[position][0]):
+            pairs[position] = candidates.pop()
+    rows, other_rows = np.array(sorted(pairs.items()), np.int64).reshape(-1, 2).T
+    return rows, other_rows
 
 
 def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> tuple[Floats, list[Fault]]:
@@ -65,15 +97,17 @@ def compare_served(first: LiveRows, second: LiveRows) -> dict[str, dict[str, Est
     if len(first.y) and first.model.schema.target.kind == second.model.schema.target.kind:
         own, other = (all_scores(*_held_out(served, first.model)) for served in (first, second))
     sides = {"own": own, "other": other, "difference": {k: other[k] - own[k] for k in own if k in other}}
-    return {side: {name: score.estimate(None) for name, score in scores.items()} for side, scores in sides.items()}
+    return {
+        side: {name: score.estimate(first.cases) for name, score in scores.items()} for side, scores in sides.items()
+    }
 
 
 def _held_out(served: LiveRows, reference: Model) -> tuple[HeldOut, HeldOut]:
     """`reference` says which class is positive and what mistakes cost, so that two models are judged alike."""
-    model, outputs, y = served
+    model, outputs, y, cases = served
     target, rows = model.schema.target, np.arange(len(y))
     reference = reference if reference.schema.target == target else model
-    truth = Dataset(model.schema, np.empty((len(y), 0)), y, np.ones(len(y)), reference.costs)
+    truth = Dataset(model.schema, np.empty((len(y), 0)), y, np.ones(len(y)), reference.costs, groups=cases)
     positive = reference.assessment.positive
     scoring = ScoringOptions(None if positive is None else target.classes[0].index(positive))
     return with_baseline(model, truth, [Fold(rows, rows)], outputs, scoring)

@@ -418,11 +418,16 @@ class Client:
         return OutcomesReceipt(self._change("POST", _path("models", name, "outcomes"), body))
 
     def live_metrics(
-        self, model: ModelRef, *, hours: int | None = None, against: ModelRef | None = None
+        self,
+        model: ModelRef,
+        *,
+        hours: int | None = None,
+        against: ModelRef | None = None,
+        answers: Literal["all", "first", "last"] | None = None,
     ) -> LiveMetrics:
         """Metrics on the logged rows that have an outcome, compared with the shadow or with `against`."""
         path = _path("models", model, "live-metrics")
-        return LiveMetrics(self._connection.get(path, hours=hours, against=against and _ref(against)))
+        return LiveMetrics(self._connection.get(path, hours=hours, against=against and _ref(against), answers=answers))
 
     # Keys
 

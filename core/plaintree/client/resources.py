@@ -511,6 +511,7 @@ class LiveComparison(Resource):
 
 class LiveMetrics(_Measurements):
     model: str
+    ids: int
     rows_without_outcome: int
     against: LiveComparison | None
 

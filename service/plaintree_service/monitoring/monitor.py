@@ -98,6 +98,10 @@ class Monitor:
         if for_shadow:
             self._shadows.add(version, recorder, for_shadow)
 
+    async def save_log(self) -> None:
+        """So that a caller finds the answers that this process has just given."""
+        await self._log.catch_up()
+
     async def refresh(self) -> None:
         async with self._reading:
             recordings = await self._database.read(store.recordings)

@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar, TypeVarTuple
 
 from fastapi import APIRouter, Query, Request
 
+from plaintree.assess.live import CountedAnswers
 from plaintree_service.database.engine import latest_revision
 from plaintree_service.database.tables import now
 from plaintree_service.http.bodies import save_body
@@ -107,18 +108,25 @@ async def delete_log(name: PathName, state: StateDep) -> None:
 
 @router.get("/{ref}/predictions", response_model_exclude_unset=True)
 async def list_predictions(
-    ref: PathRef, paging: PaginationDep, state: StateDep, row_id: _Id = None, prediction_id: _Id = None
+    ref: PathRef,
+    paging: PaginationDep,
+    state: StateDep,
+    monitor: MonitorDep,
+    row_id: _Id = None,
+    prediction_id: _Id = None,
 ) -> LoggedPage:
     """A version's logged rows, newest first, with their outcomes."""
+    await monitor.save_log()
     return await state.database.read(log_store.logged_page, ref, paging, row_id, prediction_id)
 
 
 @router.post("/{name}/outcomes", responses=error_responses(400, 413), openapi_extra=json_body(OutcomesRequest))
 async def post_outcomes(
-    name: PathName, request: Request, state: StateDep, models: ModelLoaderDep, folder: TempFolder
+    name: PathName, request: Request, state: StateDep, models: ModelLoaderDep, monitor: MonitorDep, folder: TempFolder
 ) -> OutcomesReceipt:
     """Say what happened to rows, by your own ids. Posting an id again corrects its outcome."""
     body = await save_body(request, folder)
+    await monitor.save_log()
     return await _in_child(state, models, tasks.post_outcomes, name, body)
 
 
@@ -129,10 +137,11 @@ async def get_live_metrics(
     models: ModelLoaderDep,
     hours: Annotated[int, Query(ge=1, le=_EVER, description="Only rows scored within this time.")] = _EVER,
     against: Annotated[str | None, Query(description="A ref to compare with. Default: the shadow, if any.")] = None,
+    answers: Annotated[CountedAnswers, Query(description="Which of the answers for one id count.")] = "all",
 ) -> LiveMetrics:
     """How well a version did on the logged rows that have an outcome, and against another version on the same rows."""
     other, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
-    return await _in_child(state, models, tasks.live_metrics, ref, other, since)
+    return await _in_child(state, models, tasks.live_metrics, ref, other, since, answers)
 
 
 async def _in_child(state: AppState, models: ModelLoader, task: Callable[[Parent, str, *Args], T], *args: *Args) -> T:

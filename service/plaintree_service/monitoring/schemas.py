@@ -116,6 +116,7 @@ class LiveMetrics(Measurements):
     """Measured on the logged rows that have an outcome, which `rows` counts. The others count for nothing."""
 
     model: str = Field(examples=["churn@3"])
+    ids: int = Field(description="How many ids those rows have. An id counts as one observation in the intervals.")
     rows_without_outcome: int
     against: LiveComparison | None
     warnings: list[Notice]

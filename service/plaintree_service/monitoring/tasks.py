@@ -57,21 +57,24 @@ def post_outcomes(parent: Parent, url: str, name: str, body: Path) -> OutcomesRe
     return OutcomesReceipt(stored=len(stored), withdrawn=withdrawn, unmatched=len(stored) - matched)
 
 
-def live_metrics(parent: Parent, url: str, ref: Ref, against: Ref | None, since: datetime) -> LiveMetrics:
+def live_metrics(
+    parent: Parent, url: str, ref: Ref, against: Ref | None, since: datetime, answers: live.CountedAnswers
+) -> LiveMetrics:
     database = child_database(url)
     version, comparison = _load(parent, database, ref), None
     database.read_now(store.get_log, ref.name, 409)
-    positions, served, waiting, warnings = database.read_now(_served_rows, version, since)
-    measurements, diagnostics = live.measure_served(served)
+    known, served, waiting, warnings = database.read_now(_served_rows, version, since)
+    counted_rows = served.subset(live.counted_answers(served.cases, answers))
+    measurements, diagnostics = live.measure_served(counted_rows)
     if against := against or database.read_now(_shadow_of, version.ref):
         other = _load(parent, database, against)
-        other_positions, other_served = database.read_now(_served_rows, other, since)[:2]
-        pairs = [(row, other_positions[row_id]) for row_id, row in positions.items() if row_id in other_positions]
-        rows, other_rows = np.array(pairs, np.int64).reshape(-1, 2).T
-        sides = live.compare_served(served.subset(rows), other_served.subset(other_rows))
+        other_known, other_served = database.read_now(_served_rows, other, since)[:2]
+        rows, other_rows = live.pair_answers(*([(row.row_id, row.key) for row in own] for own in (known, other_known)))
+        pairs = live.counted_answers(served.cases[rows], answers)
+        sides = live.compare_served(served.subset(rows[pairs]), other_served.subset(other_rows[pairs]))
         comparison = LiveComparison(model=str(other.ref), rows=len(pairs), **sides)
     fields = {name: getattr(measurements, name) for name in Measurements.model_fields}
-    fields["warnings"] = warnings + diagnostics
+    fields |= {"ids": len(np.unique(served.cases)), "warnings": warnings + diagnostics}
     return LiveMetrics(model=str(version.ref), rows_without_outcome=waiting, against=comparison, **fields)
 
 
@@ -97,22 +100,20 @@ def _by_target(row: int, outcome: Any, names: tuple[str, ...]) -> dict[str, Any]
 
 def _served_rows(
     connection: Connection, version: _Version, since: datetime
-) -> tuple[dict[str, int], live.LiveRows, int, list[Notice]]:
-    """The latest logged row of each row id that has an outcome.
-
-    Returns each id's position among those rows, the rows, the number of logged rows without an outcome, and warnings.
-    """
+) -> tuple[list[log_store.KnownRow], live.LiveRows, int, list[Notice]]:
+    """The logged rows that have an outcome, oldest first and in both forms; the number of the others; and warnings."""
     model = version.model
     newest, waiting = log_store.known_rows(connection, version.ref.name, version.id, since, _MAX_ROWS)
-    latest = {row.row_id: row for row in newest}
-    y, _ = live.read_outcomes(model.schema, [row.outcome for row in latest.values()])
-    outputs = np.array([row.outputs for row in latest.values()]).reshape(-1, model.schema.target.n_outputs)
-    row_ids, readable = list(latest), np.flatnonzero(~np.isnan(y).any(axis=1))
-    positions = {row_ids[index]: position for position, index in enumerate(readable)}
-    warnings = []
+    outcomes = {row.row_id: row.outcome for row in newest}
+    codes = {row_id: code for code, row_id in enumerate(outcomes)}
+    y, _ = live.read_outcomes(model.schema, list(outcomes.values()))
+    outputs = np.array([row.outputs for row in newest]).reshape(-1, model.schema.target.n_outputs)
+    cases, is_unread = np.array([codes[row.row_id] for row in newest], np.int64), np.isnan(y).any(axis=1)
+    readable, warnings = np.flatnonzero(~is_unread[cases]), []
     if len(newest) == _MAX_ROWS:
         warnings.append(Notice(code="newest_rows", message=f"Only the newest {_MAX_ROWS:,} outcomes' rows count."))
-    if unreadable := len(latest) - len(positions):
+    if unreadable := int(is_unread.sum()):
         message = f"Left out {counted(unreadable, 'outcome')} that this version's target cannot have."
         warnings.append(Notice(code="unreadable_outcomes", message=message))
-    return positions, live.LiveRows(model, outputs, y).subset(readable), waiting, warnings
+    served = live.LiveRows(model, outputs, y[cases], cases).subset(readable)
+    return [newest[row] for row in readable], served, waiting, warnings

@@ -124,6 +124,15 @@ class LogWriter:
             raise
         return True
 
+    async def catch_up(self) -> None:
+        """Wait, for up to a second, until the small requests that were answered so far are stored."""
+        asked_at = time.monotonic()
+        if self._small:
+            self._hurry.set()
+            await self._wait_while(
+                lambda: bool(self._small) and self._small[0].queued_at <= asked_at and time.monotonic() < asked_at + 1
+            )
+
     async def finish(self) -> None:
         """Wait until all is stored, or a write has failed."""
         self._failing = False
