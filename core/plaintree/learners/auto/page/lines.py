@@ -16,6 +16,7 @@ from plaintree.learners.auto.page.penalties import Penalties, start_penalty
 from plaintree.learners.auto.page.shapes import MAX_ENTRIES, best_shapes
 from plaintree.learners.auto.page.state import Shape, State, fit_state, spans
 from plaintree.learners.auto.page.variables import LABELS, SLOTS, Variable, cross_products, own_products, slot_sums
+from plaintree.model.layout import RATIO
 
 MAX_PAIRS = 3
 LENIENCY = 0.5
@@ -137,23 +138,19 @@ class LineSearch:
     def _idle(self, without: int | None = None) -> list[int]:
         """The variables that could have a line.
 
-        A feature is in at most one line of two columns, and such a line stands in for at least one of its columns.
+        A feature is in at most one line of two columns, unless it is an average that others are divided by. Such a line
+        stands in for at least one of its columns.
         """
         subjects = [variable.subject for variable in self._variables.list]
         present = [subjects[at] for at in self.lines if at != without]
         alone = {feature for feature, operator, _ in present if not operator}
-        partners = {
-            a: b for first, operator, second in present if operator for a, b in ((first, second), (second, first))
-        }
+        pairs = [{first, second} for first, operator, second in present if operator]
 
         def is_allowed(feature: int, operator: int, second: int) -> bool:
             if not operator:
-                return partners.get(feature) not in alone
-            return (
-                len(partners) < 2 * MAX_PAIRS
-                and not partners.keys() & {feature, second}
-                and not {feature, second} <= alone
-            )
+                return not any(feature in pair and pair - {feature} <= alone for pair in pairs)
+            own = {feature} if operator == RATIO and second in self._variables.averages else {feature, second}
+            return len(pairs) < MAX_PAIRS and all(map(own.isdisjoint, pairs)) and not {feature, second} <= alone
 
         free = (at for at, variable in enumerate(self._variables.list) if at not in self.lines and not variable.is_code)
         return [at for at in free if is_allowed(*subjects[at])]

@@ -17,12 +17,34 @@ N_WITH_A_LINE, N_ALIKE = 100, 20
 """The pairs that are screened: those with the columns of the strongest lines, and those of the most correlated."""
 ALIKE = 0.5
 """A correlation. Without it, two columns are hardly the same kind of quantity, and their difference means nothing."""
-N_KEPT = 8
+N_KEPT, N_OF_HISTORY = 8, 20
 MIN_GAIN = 6.0
 """In units of noise."""
 LARGE_SHARE = 0.1
 """Of the squared residuals."""
 MIN_VALUES = 5
+
+
+def history_pairs(rows: TrainingRows) -> list[Subject]:
+    """An amount, or its highest or last, over its entity's average. A rare class would not show in a screening."""
+    schema, directions = rows.dataset.schema, rows.dataset.monotone
+    amounts: list[tuple[int, str, str | None]] = []
+    averages: list[tuple[int, str, str | None]] = []
+    for feature in rows.features.tolist() if schema.histories() else ():
+        column, is_free = schema.origins[feature][0], directions is None or not directions[feature]
+        if column.type != "number" or column.special or not is_free or (rows.x[:, feature] < 0).any():
+            continue
+        if (history := column.history) is None:
+            amounts.append((feature, column.name, None))
+        elif history.of and history.of.type == "number" and history.equals is None:
+            if history.take in ("mean", "max", "last") and history.of.name not in schema.target.names:
+                (averages if history.take == "mean" else amounts).append((feature, history.of.name, history.by))
+    return [
+        Subject(feature, RATIO, average)
+        for average, of, entity in averages
+        for feature, name, by in amounts
+        if name == of and by in (None, entity)
+    ][:N_OF_HISTORY]
 
 
 def promising_pairs(state: State, rows: TrainingRows, is_best: bool) -> list[Subject]:

@@ -10,7 +10,7 @@ from plaintree.learners.auto.page import rules
 from plaintree.learners.auto.page.cuts import greedy_proposals
 from plaintree.learners.auto.page.lines import improve_lines, keep_directions, shorten_lines
 from plaintree.learners.auto.page.loss import Loss
-from plaintree.learners.auto.page.pairs import promising_pairs
+from plaintree.learners.auto.page.pairs import history_pairs, promising_pairs
 from plaintree.learners.auto.page.penalties import FIRST_TERM, Penalties
 from plaintree.learners.auto.page.state import Cut, Problem, State, fit_state, null_state
 from plaintree.learners.auto.page.steps import with_steps
@@ -34,7 +34,8 @@ CLOSE_TO_LINES = 0.9
 def search_page(rows: TrainingRows, budget: Budget, progress: Progress = silent) -> State:
     dataset, truth = rows.dataset, _winsorised(rows)
     errors = truth[:, -1] - truth[:, -1].mean()
-    variables = Variables(single_variables(dataset, rows.features, errors), rows)
+    usual = [own for pair in history_pairs(rows) if (own := make_variable(dataset, pair, errors))]
+    variables = Variables(single_variables(dataset, rows.features, errors) + usual, rows)
     has_odds = dataset.schema.target.kind == "classes" and truth.shape[1] > 1  # The estimators allow a single class.
     loss = Loss.with_link("softmax" if has_odds else "identity", truth, rows.weights)
     null = null_state(Problem(rows.x, variables, loss, budget, 0.0, _clusters(dataset)))
@@ -99,9 +100,9 @@ def _with_pairs_and_steps(
     null: State, state: State, rows: TrainingRows, errors: Floats, is_best: bool
 ) -> tuple[State, State] | None:
     """None for the link that is behind, unless it finds something new."""
-    pairs = [
-        own for pair in promising_pairs(state, rows, is_best) if (own := make_variable(rows.dataset, pair, errors))
-    ]
+    present = {variable.subject for variable in state.problem.variables.list}
+    new = [pair for pair in promising_pairs(state, rows, is_best) if pair not in present]
+    pairs = [own for pair in new if (own := make_variable(rows.dataset, pair, errors))]
     sharpened, lines = with_steps(state)
     if sharpened + pairs != state.problem.variables.list:
         problem = replace(state.problem, variables=Variables(sharpened + pairs, rows))

@@ -200,6 +200,9 @@ class Variables:
         self.list, count, n_real = list(variables), len(variables), rows.dataset.n_rows
         layouts = [(v.kind, len(v.knots), v.missing_slot, v.direction, v.max_turns) for v in variables]
         self.layouts = np.array(layouts, np.int64).reshape(-1, 5)
+        histories = (column.history for column, _ in rows.dataset.schema.origins)
+        self.averages = {at for at, history in enumerate(histories) if history and history.take == "mean"}
+        """The features that are an entity's average, which several ratios may have as their divisor."""
         self.is_pair = np.array([bool(variable.subject.operator) for variable in variables], np.bool_)
         self.features = np.array([variable.subject.feature for variable in variables], np.int64)
         self.slots, self.fractions = np.empty((count, len(rows.x)), np.uint8), np.empty((count, len(rows.x)))
