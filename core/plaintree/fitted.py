@@ -329,10 +329,10 @@ class FittedModel:
         listed = edits if isinstance(edits, Sequence) else [edits]
         spec, origin = read_spec(EditSpec, {"edits": listed, "refit": refit, "note": note}), self._origin
         if data is not None:
-            model, origin = edit_on_table(self.model, spec, self._read(data, read), origin and origin.spec), None
+            model, origin = edit_on_table(self.model, spec, self._read(data, read), origin and origin.spec).model, None
         elif origin:
             with report_progress(progress, "reading the table") as report_stage:
-                model = edit_fit(self.model, spec, origin.reread()[1], origin.spec, report_stage)
+                model = edit_fit(self.model, spec, origin.reread()[1], origin.spec, report_stage).model
         else:
             raise InputError.about(
                 "data", "This model holds no rows. Give `data` that it has not seen, to measure the edit on."

@@ -23,7 +23,7 @@ from plaintree.assess.served import edited_outputs, served_outputs
 from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, tested_rows, with_baseline
 from plaintree.errors import InputError, Notice
 from plaintree.learners.common.base import Run, ShorterModel
-from plaintree.model.assessment import ScoreTable
+from plaintree.model.assessment import WITH_EDITS, ScoreTable
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import HeldOutOutputs, Model
 from plaintree.predict.novelty import describe_training
@@ -207,7 +207,7 @@ def _is_number(dataset: Dataset) -> bool:
 def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None) -> tuple[Model, HeldOut]:
     dataset, _, folds, scoring = plan
     held_out, baseline = with_baseline(model, dataset, folds, outputs, scoring)
-    scheme = describe_scheme(dataset, folds, holdout) + ", with the edits applied" * bool(model.edits and not holdout)
+    scheme = describe_scheme(dataset, folds, holdout) + WITH_EDITS * bool(model.edits and not holdout)
     assessment = measure(held_out, baseline, scheme)
     if model.uncertainty:
         if holdout:

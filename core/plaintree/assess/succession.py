@@ -12,7 +12,7 @@ from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.assess.metrics import all_scores
 from plaintree.assess.validation import HeldOut, ScoringOptions, with_baseline
 from plaintree.errors import InputError
-from plaintree.model.assessment import Estimate, Record
+from plaintree.model.assessment import WITH_EDITS, Estimate, Record
 from plaintree.model.model import Model
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers
@@ -129,7 +129,8 @@ def _read(model: Model, table: Table) -> Dataset | None:
 def _validated_shortfall(earlier: Model, model: Model) -> Shortfall | None:
     """The two errors are taken as independent, which overstates that of their difference."""
     before, after = (side.assessment.metrics.get("skill") for side in (earlier, model))
-    if not (before and after) or earlier.assessment.scheme != model.assessment.scheme:
+    schemes = {(side.assessment.scheme or "").removesuffix(WITH_EDITS) for side in (earlier, model)}
+    if not (before and after) or len(schemes) > 1:
         return None
     if before.low is None or after.high is None:
         return None

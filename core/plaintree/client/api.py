@@ -156,6 +156,26 @@ class Client:
         path, table = _path("models", model, "retrain"), sent[0] if sent else None
         return self._start_fit(path, table, fields, None, wait, progress, idempotency_key)
 
+    def edit(
+        self,
+        model: ModelRef,
+        edits: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        data: Dataset | None = None,
+        *,
+        wait: bool | float = True,
+        progress: bool | Progress = True,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> ModelVersion:
+        """Make a new version with these edits to a version's page. `fields` are `refit`, `note` and `promote`.
+
+        It is measured on the rows that its fit held out or, given `data`, on that stored table.
+        """
+        if not isinstance(data, Dataset | None):
+            raise ArgumentError("`data` must be a stored table. Store it with `create_dataset`.")
+        fields["edits"] = [edits] if isinstance(edits, Mapping) else edits
+        return self._start_fit(_path("models", model, "edit"), data, fields, None, wait, progress, idempotency_key)
+
     def wait(self, model: ModelRef, *, timeout: float | None = None, progress: bool | Progress = True) -> ModelVersion:
         """Return a version once it is ready. Raise `FitFailedError`, or `TimeoutError` after `timeout` seconds.
 

@@ -180,6 +180,7 @@ class ModelVersion(Resource):
     details: Json
     warnings: list[Notice]
     parent: str | None
+    edit: Json | None
     changes: Changes | None
     dataset: str | None
     spec: Json | None

@@ -1,6 +1,7 @@
 """Edit a model and measure the result anew. `docs/editing.md` gives the method."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from plaintree.assess import evaluation
 from plaintree.assess.evaluation import EvaluationSpec
 from plaintree.assess.intervals import learn_uncertainty
 from plaintree.assess.metrics import headline_metrics
-from plaintree.assess.ranking import rank
+from plaintree.assess.reference import with_reference
+from plaintree.assess.segments import check_stand_ins, read_segments, stand_ins
+from plaintree.assess.validation import HeldOut, with_baseline
 from plaintree.editing.draft import apply_edits
 from plaintree.editing.spec import EditSpec
 from plaintree.errors import InputError, Notice
@@ -19,6 +22,7 @@ from plaintree.model.model import Model
 from plaintree.model.node import read_nodes
 from plaintree.model.page import Subject, term_values
 from plaintree.progress import Progress, silent
+from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers, listed
 from plaintree.table.dataset import Dataset
 from plaintree.table.directions import with_directions
@@ -33,6 +37,13 @@ _MEASURED = Notice(
 )
 
 
+class Edited(NamedTuple):
+    model: Model
+    dataset: Dataset
+    held: HeldOut | None
+    """The rows of that dataset on which it was measured."""
+
+
 def draft_from_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpec) -> Model:
     """The edited model, not yet measured. `dataset` and `spec` are those of the fit that `model` comes from."""
     if (dataset.schema.features, dataset.schema.target) != (model.schema.features, model.schema.target):
@@ -44,40 +55,60 @@ def draft_from_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpe
     return _draft(model, edits, plan.dataset.subset(plan.folds[0].train) if spec.validation.holdout else plan.dataset)
 
 
-def edit_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Model:
+def edit_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpec, progress: Progress = silent) -> Edited:
     """Measured on the rows that its fit held out."""
-    edited, _ = fit_with_held_out(dataset, spec, progress, edited=draft_from_fit(model, edits, dataset, spec))
-    return replace(edited, warnings=[*edited.warnings, _MEASURED]) if edited.metrics else edited
+    edited, held = fit_with_held_out(dataset, spec, progress, draft_from_fit(model, edits, dataset, spec))
+    return Edited(replace(edited, warnings=[*edited.warnings, _MEASURED]) if held else edited, dataset, held)
 
 
-def edit_on_table(model: Model, edits: EditSpec, table: Table, fit: FitSpec | None) -> Model:
-    """Measured on a labelled table that the model has not seen, from which its intervals and policies come too.
-
-    The weights and groups are those of its `fit`, if that is known.
-    """
-    spec = EvaluationSpec(weight=fit and fit.weight, group=fit and fit.validation.group)
+def draft_on_table(
+    model: Model, edits: EditSpec, table: Table, fit: FitSpec | None
+) -> tuple[Model, Dataset, EvaluationSpec]:
+    """The edited model, not yet measured, and the table's rows with the weights and groups of its `fit`, if known."""
+    spec = EvaluationSpec(weight=fit.weight, group=fit.validation.group) if fit else EvaluationSpec()
     dataset = evaluation.labelled_dataset(model, table, spec, model.interval_features)
     _refuse_training_rows(model, dataset)
-    if model.monotone:
-        dataset = with_directions(dataset, model.monotone, model.positive)
+    directed = with_directions(dataset, model.monotone, model.positive) if model.monotone else dataset
     kept = {name: getattr(model, name) for name in ("algorithm", "params", "monotone", "training")}
-    edited = replace(_draft(model, edits, dataset), **kept)
-    assessment, warnings = evaluation.assess_table(
-        replace(edited, assessment=model.assessment.model_copy(update={"leaves": []})), table, spec
-    )
-    fields: dict[str, object] = {"leaves": evaluation.without_single_rows(assessment.leaves)}
-    outputs = edited.outputs(dataset.x)
-    if model.assessment.scores and assessment.positive is not None:
-        positive = model.schema.target.classes[0].index(assessment.positive)
-        ranking = rank(dataset.y[:, 0] == positive, outputs[:, positive], dataset.weights)
-        fields["scores"] = ranking and ranking.table(in_sample=False)
-    return replace(
+    return replace(_draft(model, edits, directed), **kept), dataset, spec
+
+
+def edit_on_table(model: Model, edits: EditSpec, table: Table, fit: FitSpec | None) -> Edited:
+    """Measured on a labelled table that the model has not seen, from which its intervals and policies come too."""
+    edited, dataset, spec = draft_on_table(model, edits, table, fit)
+    assessment, warnings = evaluation.assess_table(edited, table, spec)
+    assert dataset.rows is not None
+    rows, scoring = np.arange(dataset.n_rows), spec.scoring_options(dataset, assessment.positive)
+    held, _ = with_baseline(edited, dataset, [Fold(rows, rows)], edited.outputs(dataset.x), scoring)
+    breakdowns = [
+        own.model_copy(
+            update={
+                "stand_ins": stand_ins(edited, dataset, read_segments(model.schema, table, own.column, dataset.rows))
+            }
+        )
+        for own in assessment.breakdowns
+    ]
+    fields: dict[str, object] = {"leaves": evaluation.without_single_rows(assessment.leaves), "breakdowns": breakdowns}
+    if model.assessment.scores and scoring.positive is not None and (ranking := held.ranking(0, scoring.positive)):
+        fields["scores"] = ranking.table(in_sample=False)
+    edited = replace(
         edited,
         metrics=headline_metrics(assessment, 1),
         assessment=assessment.model_copy(update=fields),
-        uncertainty=model.uncertainty and learn_uncertainty(dataset, np.arange(dataset.n_rows), outputs[:, 0]),
-        warnings=[*warnings, *edited.warnings, _MEASURED],
+        uncertainty=model.uncertainty and learn_uncertainty(dataset, rows, held.outputs[:, 0]),
+        warnings=[*warnings, *check_stand_ins(breakdowns), *edited.warnings, _MEASURED],
     )
+    return Edited(with_reference(edited, dataset, None), dataset, held)
+
+
+def check_lost_edits(former: Model | None) -> list[Notice]:
+    """For a model that was retrained from `former`."""
+    if not (former and former.edits):
+        return []
+    message = (
+        f"Retraining does not repeat the parent's edits, so review this page anew. They were: {' '.join(former.edits)}"
+    )
+    return [Notice(code="edits_not_repeated", message=message)]
 
 
 def _refuse_training_rows(model: Model, dataset: Dataset) -> None:

@@ -8,6 +8,8 @@ from plaintree.model.reference import Reference
 from plaintree.table.schema import Label
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
+WITH_EDITS = ", with the edits applied"
+"""The end of the `scheme` of a model that was edited after its folds were fitted."""
 
 
 class Record(BaseModel):

@@ -34,6 +34,8 @@ def find_refittable(connection: Connection, ref: Ref) -> RowMapping:
     if row["dataset"] is None:
         cause = "was imported without one" if row["spec"] is None else "has lost its own, which was deleted"
         raise ApiError(409, f"An analysis refits a model on its table, and {ref} {cause}. Fit a new version.")
+    if row["description"].get("edits"):
+        raise ApiError(409, f"An analysis refits a model, which would undo the edits of {ref}. Evaluate it instead.")
     return row
 
 

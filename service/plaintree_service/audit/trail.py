@@ -14,6 +14,7 @@ from plaintree_service.http.paging import Page, Pagination
 
 class Action(StrEnum):
     FIT_SUBMITTED = "fit_submitted"
+    EDIT_SUBMITTED = "edit_submitted"
     MODEL_IMPORTED = "model_imported"
     MODEL_READY = "model_ready"
     FIT_FAILED = "fit_failed"

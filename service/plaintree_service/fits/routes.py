@@ -1,4 +1,4 @@
-"""Submit a fit or a retraining, and list the algorithms."""
+"""Submit a fit, a retraining or an edit, and list the algorithms."""
 
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
@@ -14,6 +14,7 @@ from plaintree_service.fits import store, tasks
 from plaintree_service.fits.schemas import (
     AlgorithmInfo,
     AlgorithmListing,
+    EditRequest,
     FitFileOptions,
     FitRequest,
     RetrainFileOptions,
@@ -130,18 +131,44 @@ async def retrain_file(
 async def _check_retraining(
     state: AppState, models: ModelLoader, ref: Ref, source: Path, upload: tasks.Upload | None
 ) -> tasks.Submission:
-    row, fetch = (
-        await state.database.read(lookup.find_ready, ref),
-        datasets.table_fetcher(state.database, source.parent),
-    )
+    row = await state.database.read(lookup.find_ready, ref)
     if row["spec"] is None:
         raise ApiError(409, f"{lookup.ref_of(row)} was imported, so its fit's settings are unknown. Use POST /fit.")
-
-    async def answer(question: Ref | str) -> object:
-        return await (models.source(question) if isinstance(question, Ref) else fetch(question))
-
     arguments = str(lookup.ref_of(row)), row["spec"], source, upload, state.settings.limits
-    return await state.pool.run(tasks.check_retraining, *arguments, listener=answer)
+    return await state.pool.run(tasks.check_retraining, *arguments, listener=_fetcher(state, models, source.parent))
+
+
+def _fetcher(state: AppState, models: ModelLoader, folder: Path) -> Callable[[Ref | str], Awaitable[object]]:
+    """Gives a child the model of a ref, and the path of a copy of a stored table."""
+    fetch = datasets.table_fetcher(state.database, folder)
+    return lambda question: models.source(question) if isinstance(question, Ref) else fetch(question)
+
+
+@router.post("/models/{ref}/edit", status_code=201, responses=_RESPONSES, openapi_extra=json_body(EditRequest))
+async def edit(
+    ref: PathRef,
+    request: Request,
+    response: Response,
+    state: StateDep,
+    models: ModelLoaderDep,
+    folder: TempFolder,
+    key: IdempotencyKey = None,
+) -> ModelVersion:
+    """Make a new version by changing a version's page by hand. It is queued as a fit is, and measured anew."""
+    asked = await state.parse_body(EditRequest, request)
+    identity = await state.pool.run(tasks.identify_edit, key, asked, str(ref)) if key else None
+
+    async def check() -> tasks.Submission:
+        row = await state.database.read(lookup.find_ready, ref)
+        if asked.dataset == row["dataset"]:  # only the rows that its fit held out can measure it
+            asked.dataset = None
+        if (table := asked.dataset or row["dataset"]) is None:
+            remedy = "Give as `dataset` a stored table of labelled rows that it has not seen."
+            raise ApiError(409, f"{lookup.ref_of(row)} has no training table to measure an edit on. {remedy}")
+        arguments = str(lookup.ref_of(row)), row["spec"], table, asked, state.settings.limits
+        return await state.pool.run(tasks.check_edit, *arguments, listener=_fetcher(state, models, folder))
+
+    return await _submit(state, check, identity, response)
 
 
 @router.get("/algorithms")

@@ -8,6 +8,7 @@ from plaintree.fitting import FitSpec
 from plaintree_service.datasets.schemas import FileOptions, require_one_table
 from plaintree_service.http.bodies import RequestModel, Rows
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
+from plaintree_service.models.schemas import PageEdit
 
 MAX_TABLES = 1000
 _EXAMPLE_ROWS: Any = [
@@ -62,6 +63,10 @@ class RetrainRequest(RetrainOptions):
 
 class RetrainFileOptions(RetrainOptions, FileOptions):
     pass
+
+
+class EditRequest(JobOptions, PageEdit):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"edits": [{"action": "drop", "rule": 1}]}]})
 
 
 class AlgorithmInfo(BaseModel):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, update
 
 from plaintree.errors import InputError
 from plaintree_service.database.engine import next_revision
@@ -85,7 +85,7 @@ class FitHandler:
             else None
         )
         task = partial(tasks.fit, table=table, spec=claim.fit_spec, limits=settings.limits, max_model_mb=max_mb)
-        return partial(task, origin=origin, live=live)
+        return partial(task, origin=origin, live=live, edit=own["description"].get("edit"))
 
     def set_status(self, connection: Connection, claim: Claim, status: Status, **columns: Any) -> None:
         models.set_status(connection, claim.version_id, status, **columns)
@@ -93,3 +93,6 @@ class FitHandler:
     def save(self, connection: Connection, claim: Claim, result: PackedModel) -> None:
         models.store_parts(connection, claim.version_id, result)
         models.make_ready(connection, claim.ref, result, next_revision(connection))
+        if (lookup.find(connection, claim.ref)["description"]["edit"] or {}).get("dataset"):  # it only measured it
+            connection.execute(update(versions).filter_by(id=claim.version_id).values(dataset=None))
+            datasets.release(connection, claim.dataset)

@@ -10,16 +10,20 @@ import orjson
 
 from plaintree import fitting, warming
 from plaintree.assess.succession import Predecessor, compare_with_predecessor
+from plaintree.editing import measuring
 from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree.explain.changes import describe_changes, describe_shortfall
 from plaintree.files.read import read_file
+from plaintree.model.model import Model
+from plaintree.progress import Progress
 from plaintree.table.joining import join_tables
 from plaintree.table.limits import Limits, check_bytes
 from plaintree.table.prepare import prepare
 from plaintree.table.table import Table, from_records
 from plaintree_service.datasets import tasks as datasets
 from plaintree_service.fits.schemas import (
+    EditRequest,
     FitFileOptions,
     FitOptions,
     FitRequest,
@@ -31,6 +35,7 @@ from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import nested_too_deeply
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import packing
+from plaintree_service.models.schemas import PageEdit
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.runner import progress_reporter
 
@@ -42,7 +47,7 @@ class Submission:
     name: str
     wait: float
     promote: bool
-    spec: dict[str, Any]
+    spec: dict[str, Any] | None
     description: dict[str, Any]
     table: datasets.PackedTable | str
     """The table that came with it, or the id of a stored one."""
@@ -129,20 +134,40 @@ def check_retraining(
     return replace(submission, description=submission.description | {"parent": ref})
 
 
+def check_edit(
+    parent: Parent, ref: str, spec: dict[str, Any] | None, dataset: str, request: EditRequest, limits: Limits
+) -> Submission:
+    """Makes the edits once, without measuring them. Asks its parent for `ref`'s model, and for the table."""
+    model, table = packing.unpack(parent.ask(Ref.parse(ref))), Table.load(parent.ask(dataset))
+    if request.dataset:
+        measuring.draft_on_table(model, request, table, fitting.FitSpec(**spec) if spec else None)
+    else:
+        fit_spec = fitting.FitSpec.model_validate(spec)
+        measuring.draft_from_fit(model, request, prepare(table, fit_spec, limits), fit_spec)
+    edit = request.model_dump(mode="json", include=set(PageEdit.model_fields))
+    description = packing.describe(model.schema, algorithm=model.algorithm, warnings=[], parent=ref, edit=edit)
+    return Submission(Ref.parse(ref).name, request.wait, request.promote, spec, description, dataset)
+
+
 def fit(
     parent: Parent,
     table: Path,
-    spec: dict[str, Any],
+    spec: dict[str, Any] | None,
     limits: Limits,
     max_model_mb: int,
     origin: Earlier | None = None,
     live: Earlier | None = None,
+    edit: dict[str, Any] | None = None,
 ) -> packing.PackedModel:
-    """It is compared with the version that it is retrained from, and with the one that its promotion would replace."""
-    fit_spec, progress = fitting.FitSpec.model_validate(spec), progress_reporter(parent)
+    """It is compared with the version that it is made from, and with the one that its promotion would replace."""
+    progress, former = progress_reporter(parent), origin and packing.unpack(origin.document.read_bytes())
     progress(0, "reading the table")
-    dataset = prepare(Table.load(table), fit_spec, limits)
-    model, held_out = fitting.fit_with_held_out(dataset, fit_spec, progress)
+    if edit:
+        model, dataset, held_out = _edit(former, PageEdit.model_validate(edit), table, spec, limits, progress)
+    else:
+        dataset = prepare(Table.load(table), fit_spec := fitting.FitSpec.model_validate(spec), limits)
+        model, held_out = fitting.fit_with_held_out(dataset, fit_spec, progress)
+        model = replace(model, warnings=[*model.warnings, *measuring.check_lost_edits(former)])
     packed = packing.pack(model, table.parent, max_model_mb)
     for earlier in {origin, live} - {None}:
         assert earlier
@@ -155,6 +180,21 @@ def fit(
         if succession and (message := describe_shortfall(succession, earlier.ref)):
             packed.description.setdefault("shortfalls", {})[earlier.ref] = message
     return packed
+
+
+def _edit(
+    model: Model | None, edit: PageEdit, table: Path, spec: dict[str, Any] | None, limits: Limits, progress: Progress
+) -> measuring.Edited:
+    if model is None:
+        raise InputError("The version to edit was deleted while this one waited.")
+    if edit.dataset:
+        return measuring.edit_on_table(model, edit, Table.load(table), fitting.FitSpec(**spec) if spec else None)
+    dataset = prepare(Table.load(table), fit_spec := fitting.FitSpec.model_validate(spec), limits)
+    return measuring.edit_fit(model, edit, dataset, fit_spec, progress)
+
+
+def identify_edit(_: Parent, key: str, request: EditRequest, ref: str) -> FitIdentity:
+    return _identify(key, request, None, ref)
 
 
 def identify_request(_: Parent, key: str, body: Path, ref: str | None = None) -> FitIdentity:

@@ -58,6 +58,8 @@ def objections(connection: Connection, description: dict[str, Any], current: Row
         found.append(Notice(code="no_skill", message=message))
     if difference := _other_answers(new, old, ref):
         found.append(Notice(code="other_answers", message=difference))
+    if old.edits and not new.edits and new.parent == ref:
+        found.append(Notice(code="edits_not_repeated", message=f"It lacks the edits that were made to {ref} by hand."))
     found += _unsent_columns(connection, new, old, current)
     if shortfall := description.get("shortfalls", {}).get(ref):
         found.append(Notice(code="worse", message=shortfall))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, field_serializer
 
+from plaintree.editing.spec import EditSpec
 from plaintree.errors import Notice
 from plaintree.explain.changes import Changes
 from plaintree.explain.importance import Importance
@@ -34,6 +35,14 @@ class InputColumn(BaseModel):
     type: str = Field(examples=["number"])
 
 
+class PageEdit(EditSpec):
+    dataset: str | None = Field(
+        default=None,
+        description="A stored table of labelled rows that the model has not seen, to measure the new version on. By "
+        "default it is measured on the rows that the model's fit held out.",
+    )
+
+
 class Description(BaseModel):
     """What a version says of its model. The fields that have defaults are known once it is ready."""
 
@@ -59,6 +68,7 @@ class Description(BaseModel):
     details: dict[str, Any] = Field(default={}, description="What the algorithm reports, such as a pruning table.")
     warnings: list[Notice]
     parent: str | None = Field(default=None, description="The version that it was made from.", examples=["churn@2"])
+    edit: PageEdit | None = Field(default=None, description="The edit that made it from its parent, if one did.")
     changes: Changes | None = Field(default=None, description="How it differs from its parent.")
 
     @field_serializer("metrics")

@@ -37,6 +37,8 @@ def add(connection: Connection, version_id: str, name: str, revision: int, **col
     connection.execute(insert(versions), row | {"status": Status.QUEUED.value} | columns)
     origin = Action.FIT_SUBMITTED if columns.get("dataset") else Action.MODEL_IMPORTED
     facts = {"algorithm": columns["description"]["algorithm"], "dataset": columns.get("dataset")}
+    if columns["description"].get("edit"):
+        origin, facts["parent"] = Action.EDIT_SUBMITTED, columns["description"]["parent"]
     record_event(connection, origin, name, version=number, promote=columns["promote"], **facts)
     return Ref(name, number)
 
@@ -57,7 +59,7 @@ def store_parts(connection: Connection, version_id: str, model: PackedModel) -> 
 
 def make_ready(connection: Connection, ref: Ref, model: PackedModel, revision: int) -> None:
     row = lookup.find(connection, ref)
-    description = model.description | {"parent": row["description"].get("parent")}
+    description = model.description | {name: row["description"].get(name) for name in ("parent", "edit")}
     held_back = aliases.promote_if_due(connection, row, description, revision)
     description["warnings"] = [*description["warnings"], *(notice.model_dump() for notice in held_back)]
     set_status(connection, row["id"], Status.READY, description=description, finished_at=now())

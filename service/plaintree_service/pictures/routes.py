@@ -95,8 +95,9 @@ async def draw_path(request: Request, state: StateDep, renderer: RendererDep) ->
 async def get_card(renderer: RendererDep) -> HTMLResponse:
     """The model card: one self-contained, printable HTML file for an auditor."""
     version = renderer.version
+    made = f"Edited from {version.parent}" if version.edit else "Fitted" if version.spec else "Imported"
     facts = {
-        "Fitted" if version.spec else "Imported": f"{version.created_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
+        made: f"{version.created_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
         "Aliases": f"{', '.join(version.aliases) or 'None'}, as of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }
     if version.spec:
