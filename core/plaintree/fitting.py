@@ -153,7 +153,7 @@ def fit_with_held_out(
 def settings_for_retraining(model: Model, sent: dict[str, Any], table: Table) -> dict[str, Any]:
     """The settings that were `sent` for `model`, with what its own table settled and a new one may leave open."""
     schema, headers = model.schema, Headers(table.names)
-    if absent := [name for name in model.used_columns if not headers.find(name)]:
+    if absent := [name for name in model.used_columns if not (headers.find(name) or name in schema.histories())]:
         remedy = "Add what is lacking, or fit anew to do without it."
         raise InputError(f"The new table lacks {listed(absent)}, which the model uses. {remedy}")
     columns = {headers.find(name) or name: own for name, own in sent.get("columns", {}).items()}

@@ -82,6 +82,19 @@ def test_a_new_column_goes_live_only_if_every_caller_sends_it(each_service):
     assert "'z', which 1 of 2 requests" in why_not(fit(each_service, name, rows=rows, promote=True))
 
 
+def test_a_history_column_goes_live_only_if_callers_send_earlier_rows(service):
+    rows = [{"card": f"c{i % 20}", "at": i / 20, "x": i % 7, "y": "ab"[i % 20 < 10], "sum": i % 20} for i in range(400)]
+    spent = {"spent": {"by": "card", "time": "at", "of": "sum", "take": "mean"}}
+    for earlier, is_live in ((None, False), (without(rows[:3], "sum"), False), (rows[:3], True), ([], True)):
+        name = fit(service, rows=rows, features=["x"])["name"]
+        ok(send_predict(service, name, rows[-1:], earlier=earlier))
+        second = fit(service, name, rows=rows, history=spent, features=["spent"], promote=True)
+        assert second["aliases"] == ["live"] if is_live else "It needs 'spent'" in why_not(second)
+    later = [row | {"at": row["at"] + 20} for row in rows]
+    third = ok(retrain(service, name, datasets=[second["dataset"]], rows=later, promote=True), 201)
+    assert (third["aliases"], third["changes"]["changed_share"]) == (["live"], 0)
+
+
 def test_an_import_is_held_back_as_a_fit_is(service):
     name, document = fit(service)["name"], service.client.get(f"/models/{fit(service, rows=table(0, 1))['ref']}/export")
     imported = ok(service.client.post(f"/models/{name}/import?promote=true", content=document.content), 201)

@@ -23,7 +23,7 @@ MIN_NEW_ROWS = 30
 MATERIAL_LOSS = 0.1
 """Of the earlier model's error, or of its skill if that is less. A fold's model has fewer rows, and so loses a bit."""
 SAME_TABLE = 0.8
-"""If the earlier model was fitted on this share of the rows, the two models' own validations are comparable."""
+"""If two tables have this share of their rows in common, the two models' own validations are comparable."""
 
 
 class Predecessor(NamedTuple):
@@ -94,7 +94,7 @@ def compare_with_predecessor(
         gain = head_to_head.difference.get("skill")
         if gain and (gain.high or 0) < 0 and _is_material(before["skill"].value, after["skill"].value):
             shortfall = Shortfall(before["skill"].value, after["skill"].value, is_paired=True)
-    if not shortfall and trained and is_new[read.rows].mean() <= 1 - SAME_TABLE:
+    if not shortfall and trained and np.sum(~is_new[read.rows]) >= SAME_TABLE * max(read.n_rows, trained.n_rows):
         shortfall = _validated_shortfall(earlier.model, model)
     known = np.flatnonzero(~np.isnan(outputs[dataset.rows, 0]))
     first, second, weights = outputs[dataset.rows[known]], own[known], dataset.weights[known]
@@ -106,7 +106,9 @@ def compare_with_predecessor(
 
 def seen_rows(dataset: Dataset, training: Dataset) -> Flags:
     """The rows whose features are those of a training row. Each training row stands for one, so repeats are new."""
-    known = np.flatnonzero(~np.isnan(dataset.x).all(axis=0))
+    known = np.flatnonzero(~np.isnan(dataset.x).all(axis=0)).tolist()
+    # A row's history depends on where its table starts.
+    known = [feature for feature in known if not dataset.schema.origins[feature][0].history] or known
     asked, trained = (
         pl.DataFrame([pl.zeros(side.n_rows, eager=True), *(pl.Series(str(k), side.x[:, k]) for k in known)])
         .hash_rows()
@@ -118,7 +120,7 @@ def seen_rows(dataset: Dataset, training: Dataset) -> Flags:
 
 
 def _read(model: Model, table: Table) -> Dataset | None:
-    if not all(map(Headers(table.names).find, model.used_columns)):
+    if not all(map(Headers(table.names).find, set(model.used_columns) - model.schema.histories().keys())):
         return None
     try:
         return labelled_dataset(model, table, EvaluationSpec(absent_as_missing=True), range(len(model.schema.features)))

@@ -13,7 +13,7 @@ from plaintree.errors import InputError
 from plaintree.explain import summary, wording
 from plaintree.explain.importance import importance
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
-from plaintree.explain.page import PageListing, PageWriter
+from plaintree.explain.page import PageListing, PageRule, PageWriter
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
@@ -24,6 +24,7 @@ MAX_RULES = 50
 SLIGHT_CHANGE = 0.1
 """Of the span of a line's amounts."""
 NOTABLE_IMPORTANCE = 0.05
+EVERY_ROW = "every row"
 
 Change: TypeAlias = Literal["added", "dropped", "changed"]
 
@@ -148,9 +149,13 @@ def _line_changes(before: PageListing, after: PageListing) -> list[LineChange]:
 def _rule_changes(before: PageListing, after: PageListing) -> list[RuleChange]:
     if max(len(before.rules), len(after.rules)) > MAX_RULES:
         return []
-    old, new = ({rule.text: rule.amounts for rule in page.rules} for page in (before, after))
+    old, new = ({_conditions(rule): rule.amounts for rule in page.rules} for page in (before, after))
     sides = ((text, old.get(text, []), new.get(text, [])) for text in new | old)
     return [RuleChange(text=text, change=_change(a, b), before=a, after=b) for text, a, b in sides if a != b]
+
+
+def _conditions(rule: PageRule) -> str:
+    return " and ".join(condition.text for condition in rule.conditions) or EVERY_ROW
 
 
 def _about_rules(before: PageListing, after: PageListing, changes: list[RuleChange]) -> Iterator[str]:
@@ -161,7 +166,8 @@ def _about_rules(before: PageListing, after: PageListing, changes: list[RuleChan
     for rule in changes:
         now, then = ", ".join(rule.after), ", ".join(rule.before)
         if rule.change == "changed":
-            yield f"For {rule.text}, it {'starts from' if after.lines else 'gives'} {now}, where it was {then}."
+            subject = "It" if rule.text == EVERY_ROW else f"If {rule.text}, it"
+            yield f"{subject} {'starts from' if after.lines else 'gives'} {now}, where it was {then}."
         else:
             yield f"New rule: {rule.text} ({now})." if rule.after else f"Dropped rule: {rule.text} ({then})."
 
@@ -196,8 +202,8 @@ def _largest_move(old: PageLine, new: PageLine, view: PageView) -> str | None:
     at, output = np.unravel_index((moves[:-1] if moves[:-1].max(initial=0) > least else moves).argmax(), moves.shape)
     value = "missing" if at == len(values) else _value_text(values[at])
     whose = f" for {view.outputs[output]}" if view.outputs[1:] else ""
-    amounts = (view.amount_text(float(side[at, output]), int(output)) for side in (now, then))
-    return f"The line for {new.feature} changed most at {value}: {next(amounts)}{whose}, where it was {next(amounts)}."
+    is_now, was = (view.amount_text(float(side[at, output]), int(output)) for side in (now, then))
+    return f"Where {new.feature} is {value}, its line gives {is_now}{whose} in place of {was}, its largest change."
 
 
 def _effect(line: PageLine, value: Label) -> Floats | list[float]:

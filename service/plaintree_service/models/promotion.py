@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from itertools import islice
 from typing import Any
@@ -18,7 +18,13 @@ from plaintree_service.models.schemas import Description
 
 RECENT_DAYS = 7
 _REQUESTS = "requests"
+_EARLIER = "\0"
 _MAX_FIELDS, _LONGEST_FIELD = 5000, 1000
+
+
+def sent_fields(own: Iterable[str], earlier: Iterable[str] | None) -> tuple[str, ...]:
+    """Those of a request's rows and, marked, of its earlier rows. If those show none, they are taken to have all."""
+    return tuple(own) if earlier is None else (*own, *([_EARLIER + name for name in earlier] or [_EARLIER]))
 
 
 class FieldCounter:
@@ -91,19 +97,29 @@ def _unsent_columns(
     connection: Connection, new: Description, old: Description, current: RowMapping
 ) -> Iterator[Notice]:
     """Without requests to go by, callers are taken to have the columns of the current version's table."""
-    if not (needed := [name for name in new.used_columns if name not in old.used_columns]):
+    is_old = {name for name in old.used_columns if old.history.get(name) == new.history.get(name)}
+    if not (needed := [name for name in new.used_columns if name not in is_old]):
         return
-    keys, counts = [_REQUESTS, *map(_field_key, needed)], Counter[str]()
+    counts = Counter[str]()
     recent = (traffic.c.version_id == current["id"]) & (traffic.c.hour >= now() - timedelta(days=RECENT_DAYS))
     for hour in connection.scalars(select(traffic.c.counts).where(recent)):
-        counts.update({key: hour.get(key, 0) for key in keys})
+        counts.update(hour)
+
+    def n_requests_with(name: str) -> int:
+        if not (history := new.history.get(name)):
+            return counts[_field_key(name)]
+        earlier = counts[_field_key(_EARLIER)] + counts[_field_key(_EARLIER + (history.of or history.time))]
+        worked_out = min(earlier, *(counts[_field_key(field)] for field in (history.time, history.by) if field))
+        # A value that callers worked out by another definition will not do.
+        return max(worked_out, 0 if name in old.history else counts[_field_key(name)])
+
     ref, requests = lookup.ref_of(current), counts[_REQUESTS]
     if requests:
-        lacking = {name: requests - counts[_field_key(name)] for name in needed if counts[_field_key(name)] < requests}
-        unsent, most = list(lacking), max(lacking.values(), default=0)
+        unsent = [name for name in needed if n_requests_with(name) < requests]
+        most = requests - min(map(n_requests_with, needed))
         evidence = f"{most:,} of {counted(requests, 'request')} to {ref} lacked in the last {RECENT_DAYS} days"
     else:
-        known = {_field_key(column.name) for column in old.columns}
+        known = {_field_key(column.name) for column in old.columns if column.name not in old.used_columns}
         unsent, evidence = [name for name in needed if _field_key(name) not in known], f"{ref} never had"
     if unsent:
         yield Notice(code="unsent_columns", message=f"It needs {listed(unsent)}, which {evidence}.")

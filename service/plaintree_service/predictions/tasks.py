@@ -21,6 +21,7 @@ from plaintree.table.table import Table
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelCache
+from plaintree_service.models.promotion import sent_fields
 from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import OnError, PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.runtime.child import Parent
@@ -81,7 +82,10 @@ class PredictedRequest:
     def fields(self) -> tuple[str, ...] | None:
         """The first row speaks for all, so that this costs a batch nothing."""
         request = self.request
-        return tuple(request.rows[0]) if request.rows and not request.absent_as_missing else None
+        if not request.rows or request.absent_as_missing:
+            return None
+        earlier = request.rows if request.own_history else request.earlier
+        return sent_fields(request.rows[0], earlier and earlier[0])
 
     def to_json(self) -> bytes:
         """The response of `/predict`."""
@@ -193,5 +197,7 @@ def score_file(
             if recording:
                 recording.add(part, predictions, columns["reason"])
     counts, served = traffic.total() if options.monitor else None, recording.served() if recording else None
-    fields = None if options.absent_as_missing else tuple(table.names)
+    has_earlier = options.earlier is not None or options.earlier_dataset
+    earlier_names = table.names if options.own_history else () if has_earlier else None
+    fields = None if options.absent_as_missing else sent_fields(table.names, earlier_names)
     return ChildReport(loaded.ref, policy_ref, counts, served, fields), path, [*table.notices, *warnings]

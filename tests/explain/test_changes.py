@@ -1,0 +1,35 @@
+"""What is said to have changed between two models is what their pages show."""
+
+import numpy as np
+
+import plaintree
+from plaintree.explain.changes import describe_changes
+
+
+def fitted(slope, **fields):
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(0, 10, (2, 400)).round(2)
+    y = slope * x + np.where(slope > 1, 0, z) - 8
+    rows = [{"x": a, "z": b, "y": c} for a, b, c in zip(x.tolist(), z.tolist(), y.tolist(), strict=True)]
+    return plaintree.fit(rows, "y", validation={"folds": 0}, **fields)
+
+
+def test_a_line_that_moved_and_one_that_went_are_named_with_their_printed_amounts():
+    before, after = fitted(1), fitted(3)
+    changes = describe_changes(before.model, after.model)
+    assert [(line.feature, line.change) for line in changes.lines] == [("x", "changed"), ("z", "dropped")]
+    assert (changes.lines[0].after, changes.dropped_columns) == (after.page().lines[0].entries, ["z"])
+    (sentence,) = [text for text in changes.summary if text.startswith("Where x is ")]
+    value, now, then = (float(sentence.split()[place].rstrip(",")) for place in (3, 7, 11))
+    for model, amount in ((before, then), (after, now)):
+        (line,) = [line for line in model.page().lines if line.feature == "x"]
+        on_the_page = np.interp(value, [knot.at for knot in line.knots], [knot.effect[0] for knot in line.knots])
+        assert abs(on_the_page - amount) < 0.06
+    assert describe_changes(after.model, after.model).summary == ["The page is the same."]
+
+
+def test_ensembles_are_compared_by_importance():
+    before, after = (fitted(slope, algorithm="boosting").model for slope in (1, 3))
+    changes = describe_changes(before, after)
+    assert (changes.lines, changes.rules) == ([], [])
+    assert any(text.startswith("x has 100% of the importance, and had") for text in changes.summary)
