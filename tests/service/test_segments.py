@@ -1,6 +1,8 @@
 import json
 
+from plaintree.client import Client
 from tests.assess.test_segments import POLICY, applicants
+from tests.conftest import eventually
 from tests.service.support import as_csv, fit, new_name, ok, problem
 
 
@@ -22,3 +24,23 @@ def test_the_report_and_an_evaluation_are_broken_down_under_a_policy(service):
     imported = ok(client.post(f"/models/{new_name()}/import", content=client.get(f"{path}/export").content), 201)
     assert ok(client.get(f"/models/{imported['ref']}/report"))["breakdowns"] == [stored]
     assert "/evaluate" in problem(client.get(f"/models/{imported['ref']}/report?by=region"), 409)["detail"]
+
+
+def test_live_metrics_are_broken_down_by_logged_and_by_joined_columns(each_service):
+    rows = [row | {"id": at} for at, row in enumerate(applicants(500, 1))]
+    model = fit(each_service, rows=applicants(600, 0), features=["debt", "district"], protected=["sex"])["name"]
+    with Client(each_service.url, key="") as client:
+        policy = client.create_policy(new_name(), POLICY["bands"])
+        client.set_log(model, id_field="id")
+        client.predict(model, rows[:400], policy=policy)
+        client.predict(model, rows[400:])
+        client.post_outcomes(model, {row["id"]: row["y"] for row in rows})
+        eventually(lambda: client.live_metrics(model).rows == 500)
+        options = {"by": ["debt", "region"], "policy": policy}
+        table = client.create_dataset([{name: row[name] for name in ("id", "region", "sex")} for row in rows[::-1]])
+        found = client.live_metrics(model, dataset=table, **options)
+        expected = client.evaluate(model, rows[:400], **options)
+        assert [own["tables"] for own in found.breakdowns] == [own["tables"] for own in expected.breakdowns]
+        assert "other_policy" in [warning.code for warning in found.warnings]
+        assert "Predictions by sex, which is protected" in str(found)
+    assert "`dataset`" in problem(each_service.client.get(f"/models/{model}/live-metrics?by=region"), 422)["detail"]

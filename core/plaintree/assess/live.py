@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.assess import diagnostics
 from plaintree.assess.metrics import all_scores, measure
+from plaintree.assess.segments import Bands, table_breakdowns
 from plaintree.assess.validation import HeldOut, ScoringOptions, with_baseline
 from plaintree.errors import Fault, Notice
-from plaintree.model.assessment import Estimate, Measurements
+from plaintree.model.assessment import Breakdown, Estimate, Measurements
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
 from plaintree.predict.engine import label_probabilities
@@ -89,6 +91,12 @@ def measure_served(served: LiveRows) -> tuple[Measurements, list[Notice]]:
         message = "All outcomes are the same. A row without one counts for nothing, so post the other classes too."
         warnings = [Notice(code="one_outcome", message=message)]
     return measure(held, baseline, "served rows with an outcome"), warnings
+
+
+def break_down_served(served: LiveRows, table: Table, by: Sequence[str], bands: Bands | None) -> list[Breakdown]:
+    """`table` has a row for each served one, and every column in `by`."""
+    held, rows = _held_out(served, served.model)[0], np.arange(len(served.y))
+    return table_breakdowns(served.model, held, table, replace(held.truth, rows=rows), rows, by, bands)
 
 
 def compare_served(first: LiveRows, second: LiveRows) -> dict[str, dict[str, Estimate]]:

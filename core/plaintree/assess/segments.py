@@ -271,7 +271,13 @@ def computed_features(schema: Schema, names: Sequence[str]) -> dict[str, int]:
 
 
 def table_breakdowns(
-    model: Model, held: HeldOut, table: Table, dataset: Dataset, scored: Ints, by: Sequence[str], policy: Policy | None
+    model: Model,
+    held: HeldOut,
+    table: Table,
+    dataset: Dataset,
+    scored: Ints,
+    by: Sequence[str],
+    policy: Policy | Bands | None,
 ) -> list[Breakdown]:
     """By the columns in `by`, and then by each protected one that the table has.
 
@@ -284,9 +290,9 @@ def table_breakdowns(
     protected = {header: name for name in model.training.protected if (header := headers.find(name))}
     if policy and not (by or protected):
         raise InputError.about("policy", "A `policy` is measured in each segment. Name a column in `by` too.")
-    bands = _apply(policy, model, table, rows, held.outputs) if policy else None
+    bands = _apply(policy, model, table, rows, held.outputs) if isinstance(policy, Policy) else policy
     for name in dict.fromkeys([*(headers.find(name) or name for name in by), *protected]):
-        if (feature := computed.get(name)) is None:
+        if (feature := computed.get(name)) is None or headers.find(name):
             segments = read_segments(model.schema, table, name, rows)
         else:
             segments = segments_of(model.schema.origins[feature][0], dataset.x[scored, feature])

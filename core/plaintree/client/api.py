@@ -444,10 +444,19 @@ class Client:
         hours: int | None = None,
         against: ModelRef | None = None,
         answers: Literal["all", "first", "last"] | None = None,
+        by: str | Sequence[str] = (),
+        policy: PolicyRef | None = None,
+        dataset: str | Dataset | None = None,
     ) -> LiveMetrics:
-        """Metrics on the logged rows that have an outcome, compared with the shadow or with `against`."""
+        """Metrics on the logged rows that have an outcome, compared with the shadow or with `against`.
+
+        `by` breaks them down by logged columns, or by those of a stored `dataset` that has the rows' ids.
+        """
         path = _path("models", model, "live-metrics")
-        return LiveMetrics(self._connection.get(path, hours=hours, against=against and _ref(against), answers=answers))
+        query = _breakdown_options(by, policy) | {"dataset": dataset and _ref(dataset)}
+        return LiveMetrics(
+            self._connection.get(path, hours=hours, against=against and _ref(against), answers=answers, **query)
+        )
 
     # Keys
 

@@ -515,6 +515,10 @@ class LiveMetrics(_Measurements):
     ids: int
     rows_without_outcome: int
     against: LiveComparison | None
+    breakdowns: list[Json]
+
+    def __str__(self) -> str:
+        return summary.format_report(self.json)
 
 
 class Key(Resource):

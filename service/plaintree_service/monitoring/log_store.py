@@ -4,7 +4,7 @@ An index takes rows more slowly than we can serve them, so it follows in the bac
 the blocks that are not in it, and so every row is found from the moment that it is stored.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -57,6 +57,7 @@ class KnownRow(NamedTuple):
     row_id: str
     outputs: Floats
     outcome: dict[str, Any]
+    kept: Any = None
 
 
 def add_blocks(connection: Connection, additions: Iterable[tuple[Destination, Sequence[Block]]]) -> None:
@@ -141,9 +142,17 @@ def logged_page(
 
 
 def known_rows(
-    connection: Connection, name: str, version_id: str, since: datetime, limit: int
+    connection: Connection,
+    name: str,
+    version_id: str,
+    since: datetime,
+    limit: int,
+    keep: Callable[[dict[str, Any] | None, dict[str, Any]], Any] | None = None,
 ) -> tuple[list[KnownRow], int]:
-    """The newest `limit` rows that have an outcome, oldest first, and the number of rows that have none."""
+    """The newest `limit` rows that have an outcome, oldest first, and the number of rows that have none.
+
+    `keep` takes what is needed of a row's inputs and answer. Without it, they are not read.
+    """
     allow_long_statements(connection)
     has_outcome = log_keys.c.key.in_(select(outcomes.c.row_id).filter_by(name=name))
     candidates = _candidates(version_id, log_keys.c.is_row_id & has_outcome).subquery()
@@ -157,10 +166,14 @@ def known_rows(
     for block_id, row_id, posted in newest:
         by_block.setdefault(block_id, {})[row_id] = posted
     rows = []
-    for block in _read_blocks(connection, list(by_block), log_blocks.c.outputs):
+    for block in _read_blocks(connection, list(by_block), log_blocks.c.outputs, *[log_blocks.c.data] * bool(keep)):
         keys, outputs, posted = blocks.row_keys(block), blocks.row_outputs(block), by_block[block["id"]]
         found = [(row, row_id) for row, row_id in enumerate(block["row_ids"]) if row_id in posted]
-        rows += [KnownRow(keys[row], row_id, outputs[row].copy(), posted[row_id]) for row, row_id in found]
+        contents = blocks.inputs_and_answers(block) if keep else []
+        rows += [
+            KnownRow(keys[row], row_id, outputs[row].copy(), posted[row_id], keep and keep(*contents[row]))
+            for row, row_id in found
+        ]
     n_known = len(newest)
     if n_known == limit:
         n_known = connection.execute(known.with_only_columns(func.count())).scalar_one()

@@ -9,8 +9,10 @@ from typing import Annotated, TypeVar, TypeVarTuple
 from fastapi import APIRouter, Query, Request
 
 from plaintree.assess.live import CountedAnswers
+from plaintree.assess.segments import MAX_BY
 from plaintree_service.database.engine import latest_revision
 from plaintree_service.database.tables import now
+from plaintree_service.datasets.store import copy_table
 from plaintree_service.http.bodies import save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
@@ -33,6 +35,8 @@ from plaintree_service.monitoring.schemas import (
     ReferenceRequest,
     ShadowReport,
 )
+from plaintree_service.monitoring.segments import SegmentRequest
+from plaintree_service.policies.store import PolicyCacheDep
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.polling import POLL_SECONDS
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
@@ -135,13 +139,25 @@ async def get_live_metrics(
     ref: PathRef,
     state: StateDep,
     models: ModelLoaderDep,
+    policies: PolicyCacheDep,
+    folder: TempFolder,
     hours: Annotated[int, Query(ge=1, le=_EVER, description="Only rows scored within this time.")] = _EVER,
     against: Annotated[str | None, Query(description="A ref to compare with. Default: the shadow, if any.")] = None,
     answers: Annotated[CountedAnswers, Query(description="Which of the answers for one id count.")] = "all",
+    by: Annotated[
+        list[str] | None, Query(max_length=MAX_BY, description="Columns to break the metrics down by.")
+    ] = None,
+    policy: Annotated[str | None, Query(description="Break down the rows that it decided, with their bands.")] = None,
+    dataset: Annotated[
+        str | None, Query(description="A stored table with the rows' ids, and further columns for `by`.")
+    ] = None,
 ) -> LiveMetrics:
     """How well a version did on the logged rows that have an outcome, and against another version on the same rows."""
     other, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
-    return await _in_child(state, models, tasks.live_metrics, ref, other, since, answers)
+    table = None if dataset is None else await state.database.read(copy_table, folder, dataset)
+    chosen = None if policy is None else await policies.get(policy)
+    segments = SegmentRequest(by or [], chosen, table) if by or chosen or table else None
+    return await _in_child(state, models, tasks.live_metrics, ref, other, since, answers, segments)
 
 
 async def _in_child(state: AppState, models: ModelLoader, task: Callable[[Parent, str, *Args], T], *args: *Args) -> T:

@@ -9,6 +9,7 @@ from plaintree.assess.reference import ReferenceSpec
 from plaintree.errors import Notice
 from plaintree.explain.answers import Answer
 from plaintree.explain.drift import Drift
+from plaintree.explain.segments import BreakdownListing
 from plaintree.model.assessment import Estimate, Measurements
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
@@ -119,4 +120,7 @@ class LiveMetrics(Measurements):
     ids: int = Field(description="How many ids those rows have. An id counts as one observation in the intervals.")
     rows_without_outcome: int
     against: LiveComparison | None
+    breakdowns: list[BreakdownListing] = Field(
+        description="By each column in `by`, and each protected one in `dataset`."
+    )
     warnings: list[Notice]

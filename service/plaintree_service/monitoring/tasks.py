@@ -25,6 +25,7 @@ from plaintree_service.monitoring.schemas import (
     OutcomesReceipt,
     OutcomesRequest,
 )
+from plaintree_service.monitoring.segments import Segmenter, SegmentRequest
 from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.runtime.child import Parent
 
@@ -58,14 +59,25 @@ def post_outcomes(parent: Parent, url: str, name: str, body: Path) -> OutcomesRe
 
 
 def live_metrics(
-    parent: Parent, url: str, ref: Ref, against: Ref | None, since: datetime, answers: live.CountedAnswers
+    parent: Parent,
+    url: str,
+    ref: Ref,
+    against: Ref | None,
+    since: datetime,
+    answers: live.CountedAnswers,
+    segments: SegmentRequest | None,
 ) -> LiveMetrics:
     database = child_database(url)
     version, comparison = _load(parent, database, ref), None
-    database.read_now(store.get_log, ref.name, 409)
-    known, served, waiting, warnings = database.read_now(_served_rows, version, since)
-    counted_rows = served.subset(live.counted_answers(served.cases, answers))
+    log, segmenter, breakdowns = database.read_now(store.get_log, ref.name, 409), None, []
+    if segments:
+        segmenter = Segmenter(segments, version.model.schema, log.id_field)
+    known, served, waiting, warnings = database.read_now(_served_rows, version, since, segmenter)
+    counted_rows = served.subset(chosen := live.counted_answers(served.cases, answers))
     measurements, diagnostics = live.measure_served(counted_rows)
+    if segmenter:
+        breakdowns, notices = segmenter.break_down([known[row] for row in chosen], counted_rows)
+        warnings += notices
     if against := against or database.read_now(_shadow_of, version.ref):
         other = _load(parent, database, against)
         other_known, other_served = database.read_now(_served_rows, other, since)[:2]
@@ -74,7 +86,7 @@ def live_metrics(
         sides = live.compare_served(served.subset(rows[pairs]), other_served.subset(other_rows[pairs]))
         comparison = LiveComparison(model=str(other.ref), rows=len(pairs), **sides)
     fields = {name: getattr(measurements, name) for name in Measurements.model_fields}
-    fields |= {"ids": len(np.unique(served.cases)), "warnings": warnings + diagnostics}
+    fields |= {"ids": len(np.unique(served.cases)), "warnings": warnings + diagnostics, "breakdowns": breakdowns}
     return LiveMetrics(model=str(version.ref), rows_without_outcome=waiting, against=comparison, **fields)
 
 
@@ -99,11 +111,13 @@ def _by_target(row: int, outcome: Any, names: tuple[str, ...]) -> dict[str, Any]
 
 
 def _served_rows(
-    connection: Connection, version: _Version, since: datetime
+    connection: Connection, version: _Version, since: datetime, segmenter: Segmenter | None = None
 ) -> tuple[list[log_store.KnownRow], live.LiveRows, int, list[Notice]]:
     """The logged rows that have an outcome, oldest first and in both forms; the number of the others; and warnings."""
     model = version.model
-    newest, waiting = log_store.known_rows(connection, version.ref.name, version.id, since, _MAX_ROWS)
+    newest, waiting = log_store.known_rows(
+        connection, version.ref.name, version.id, since, _MAX_ROWS, segmenter.keep if segmenter else None
+    )
     outcomes = {row.row_id: row.outcome for row in newest}
     codes = {row_id: code for code, row_id in enumerate(outcomes)}
     y, _ = live.read_outcomes(model.schema, list(outcomes.values()))
