@@ -14,14 +14,26 @@ if TYPE_CHECKING:
     from plaintree.client import Client
     from plaintree.errors import InputError, PlaintreeWarning
     from plaintree.fitted import FittedModel, fit, import_model, load
+    from plaintree.predict.policy import Policy
 
     __version__: str
 
-__all__ = ["Client", "FittedModel", "InputError", "PlaintreeWarning", "__version__", "fit", "import_model", "load"]
+__all__ = [
+    "Client",
+    "FittedModel",
+    "InputError",
+    "PlaintreeWarning",
+    "Policy",
+    "__version__",
+    "fit",
+    "import_model",
+    "load",
+]
 
 _MODULES = {
     "fitted": ("fit", "load", "import_model", "FittedModel"),
     "client": ("Client",),
+    "predict.policy": ("Policy",),
     "errors": ("InputError", "PlaintreeWarning"),
 }
 

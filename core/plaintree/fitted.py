@@ -32,6 +32,7 @@ from plaintree.explain.importance import Importance, importance
 from plaintree.explain.page import PageListing, list_page
 from plaintree.explain.pictures.options import RowOptions
 from plaintree.explain.predictor import Answers, Predictor
+from plaintree.explain.preview import Preview, preview, preview_on_table
 from plaintree.explain.report import Report, evaluate, report
 from plaintree.explain.rules import RuleListing, list_rules
 from plaintree.files.read import read_file
@@ -44,7 +45,7 @@ from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
 from plaintree.parallel import limit_threads
 from plaintree.predict.forecasts import ForecastSpec
-from plaintree.predict.policy import BandEffect, Decider, Policy, preview
+from plaintree.predict.policy import Decider, Policy
 from plaintree.progress import Progress, report_progress
 from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
@@ -178,7 +179,8 @@ class FittedModel:
     ) -> None:
         self.model, self.name = model, name
         self._training_sample, self._origin = training_sample, origin
-        self._decider = lru_cache(8)(lambda policy: Decider(model, _policy(json.loads(policy))))
+        self._decider_of_json = lru_cache(8)(lambda policy: Decider(model, _policy(json.loads(policy))))
+        self._last_decider: tuple[Policy, Decider] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle, like a saved document, leaves out the training rows."""
@@ -234,12 +236,12 @@ class FittedModel:
             forecast = read_spec(
                 ForecastSpec, {"interval": interval, "quantiles": quantiles, "exceeds": exceeds}
             ).forecast
-        decider = None if policy is None else self._decider(interop.to_json(policy))
+        decider = None if policy is None else self._decider(policy)
         gives_records = is_records(data)
         rows, faults = self._rows(data, read), ()
         if earlier is not None or own_history:
             source = Earlier(self._earlier(earlier, read), own_history)
-            rows, faults = predictor.engine.history(forecast).complete(rows, source, absent_as_missing)
+            rows, faults = predictor.engine.history(forecast, decider).complete(rows, source, absent_as_missing)
         predict = predictor.predict if reasons or gives_records else predictor.engine.predict
         predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast, faults)
         warn([*getattr(rows, "notices", ()), *RowWarnings(predictions.encoded)])
@@ -350,12 +352,25 @@ class FittedModel:
     def importance(self) -> list[Importance]:
         return importance(self.model)
 
-    def preview(self, policy: Fields, amount: float | None = None) -> list[BandEffect]:
-        """Each band's lowest score, its share of the rows, and how many positive rows it would hold."""
-        bands, in_sample = preview(_policy(policy), self.model, amount)
-        if in_sample:
-            warn([Notice(code="in_sample", message="This is measured on the training rows, which flatter the model.")])
-        return bands
+    def preview(
+        self,
+        policy: Fields,
+        data: Data = None,
+        *,
+        amount: float | None = None,
+        earlier: Data = None,
+        read: Fields | None = None,
+    ) -> Preview:
+        """What each band would hold: by the held-out scores, or on a table with its real amounts and the overrides."""
+        if data is not None and amount is not None:
+            raise InputError.about("amount", "A table has its own amounts. Remove `amount`.")
+        decider = self._decider(policy)
+        if data is None:
+            result = preview(decider, amount)
+        else:
+            result = preview_on_table(decider, self._read(data, read), self._earlier(earlier, read))
+        warn(result.warnings)
+        return result
 
     def picture(self, name: str | None = None, data: Data = None, **options: Any) -> "Picture":
         """One of the pictures in `docs/pictures.md`. Those that show rows take `data`, or else the training rows.
@@ -380,15 +395,21 @@ class FittedModel:
 
         return model_card(self._gallery(), self.name)
 
-    def to_sql(self, dialect: Literal["sqlite", "postgresql"] = "sqlite", keep: Sequence[str] = ()) -> str:
+    def to_sql(
+        self,
+        dialect: Literal["sqlite", "postgresql"] = "sqlite",
+        keep: Sequence[str] = (),
+        policy: Fields | None = None,
+    ) -> str:
         """One SELECT over a table called `data`. `keep` names columns of it, such as its key, to return too."""
         if dialect not in DIALECTS:
             raise InputError.about("dialect", "`dialect` must be 'sqlite' or 'postgresql'.")
-        return to_sql(self.model, dialect, self.name, [keep] if isinstance(keep, str) else keep)
+        decider = None if policy is None else self._decider(policy)
+        return to_sql(self.model, dialect, self.name, [keep] if isinstance(keep, str) else keep, decider)
 
-    def to_python(self) -> str:
+    def to_python(self, policy: Fields | None = None) -> str:
         """A module with no dependencies, whose `predict(row)` gives the same answers."""
-        return to_python(self.model, self.name)
+        return to_python(self.model, self.name, None if policy is None else self._decider(policy))
 
     def row_schema(self) -> dict[str, Any]:
         """The JSON Schema of a row to predict."""
@@ -437,6 +458,14 @@ class FittedModel:
     def predictor(self) -> Predictor:
         return Predictor(self.model)
 
+    def _decider(self, policy: Fields) -> Decider:
+        """A `Policy` is known by its identity, which spares going through its lists for every row."""
+        if not isinstance(policy, Policy):
+            return self._decider_of_json(interop.to_json(policy))
+        if not (last := self._last_decider) or last[0] is not policy:
+            last = self._last_decider = policy, Decider(self.model, policy)
+        return last[1]
+
     def _read(self, data: Data, read: Fields | None = None) -> Table:
         return _table(data, read, self.model.schema)
 
@@ -476,7 +505,7 @@ def read_spec(spec: type[Spec], fields: Fields) -> Spec:
 
 
 def _policy(policy: Any) -> Policy:
-    if not isinstance(policy, Mapping | Policy):
+    if not isinstance(policy, Mapping):
         example = '{"bands": [{"name": "allow"}, {"name": "review", "capacity": 0.05}]}'
         raise InputError.about("policy", f"`policy` must be the policy itself, such as {example}.")
     return read_spec(Policy, policy)

@@ -26,7 +26,9 @@ from plaintree.learners.common.base import Run, ShorterModel
 from plaintree.model.assessment import WITH_EDITS, ScoreTable
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import HeldOutOutputs, Model
+from plaintree.predict.amounts import describe_amounts
 from plaintree.predict.novelty import describe_training
+from plaintree.predict.typical import typical_values
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
 from plaintree.table.cells import Headers, listed
@@ -146,6 +148,7 @@ def fit_with_held_out(
         fields["positive"] = target.classes[0][scoring.positive]
         if not spec.positive_is_ambiguous(dataset):  # A policy might then flag the wrong class.
             fields["scores"] = _score_table(model, training, scoring.positive, unseen)
+            model = replace(model, training=model.training.model_copy(update={"typical": typical_values(dataset)}))
     model = replace(model, assessment=model.assessment.model_copy(update=fields))
     return with_reference(model, training, held_out and (held_out.outputs, held_out.truth.weights)), held_out
 
@@ -223,7 +226,9 @@ def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None)
 
 
 def _score_table(model: Model, training: Dataset, positive: int, unseen: HeldOut | None) -> ScoreTable | None:
-    if unseen and (ranking := unseen.ranking(0, positive)):
-        return ranking.table(in_sample=False)
-    ranking = rank(training.y[:, 0] == positive, model.outputs(training.x)[:, positive], training.weights)
-    return ranking.table(in_sample=True) if ranking else None
+    held_out = unseen.ranking(0, positive) if unseen else None
+    ranking = held_out or rank(training.y[:, 0] == positive, model.outputs(training.x)[:, positive], training.weights)
+    if not ranking:
+        return None
+    amounts = describe_amounts(model, training, positive)
+    return ranking.table(in_sample=not held_out).model_copy(update={"amounts": amounts})

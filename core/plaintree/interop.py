@@ -107,7 +107,7 @@ def answer_frame(columns: dict[str, list[Any]], like: Any) -> Any:
     """Columns of answers as a pandas frame with the index of `like`, if that is one, and else as a polars frame."""
     # A column that holds only None would have no type.
     integers = ["rule"] if "rule" in columns else []
-    texts = [name for name in columns if name.startswith(("reason", "decision", "warnings", "error"))]
+    texts = [name for name in columns if name.startswith(("reason", "decision", "override", "warnings", "error"))]
     if hasattr(like, "iloc"):
         import pandas as pd
 

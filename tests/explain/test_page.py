@@ -16,7 +16,7 @@ from plaintree.explain.predictor import Predictor
 from plaintree.explain.report import report
 from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.fitted import FittedModel
-from plaintree.model.assessment import Assessment, ScoreTable
+from plaintree.model.assessment import Assessment, ScoreTable, Training
 from plaintree.model.document import from_json
 from plaintree.model.layout import RATIO
 from plaintree.model.model import Model
@@ -254,10 +254,11 @@ def test_a_scored_table_has_the_sum_too():
     assert (columns["start"], columns["amount_member"], columns["total"][1]) == ([-36, -22], [48, 0], -58)
 
 
-def test_a_line_of_two_columns_is_one_reason_code_and_shares_its_importance():
+def test_a_line_of_two_columns_cites_each_and_shares_its_importance():
     model, policy = loans(), Policy(bands=[{"name": "allow"}, {"name": "review", "min_score": 0.5}])
+    model = replace(model, training=Training(typical={"amount": [30], "price": [120]}))
     (answer,) = answers(model, [LOAN | {"amount": 66, "price": 60, "member": False}], decider=Decider(model, policy))
-    assert answer["reason_codes"][0] | {"effect": 0} == {"code": "amount", "text": "amount / price is 1.1", "effect": 0}
+    assert {"amount is 66", "price is 60"} <= {reason["text"] for reason in answer["reason_codes"]}
     shares = {entry.feature: entry.importance for entry in importance(model)}
     assert (shares["amount"], shares["price"]) == pytest.approx((4.5 / 28, 4.5 / 28))
     assert [entry.feature for entry in importance(example("sum")[0])] == ["amount", "job", "months", "price"]

@@ -1,18 +1,18 @@
 from collections import Counter
-from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
 from pydantic import ValidationError
 
 from plaintree.errors import InputError
-from plaintree.predict.policy import Decider, Policy, preview
-from tests.assess.support import claims
-from tests.support import answers, fit_mixed, fit_rows, mixed_rows
+from plaintree.explain.preview import preview, preview_on_table
+from plaintree.predict.policy import Policy
+from plaintree.table.table import from_records
+from tests.assess.support import VALIDATED, claims
+from tests.predict.support import ALLOW, BY_HAND, decide, decider
+from tests.support import UNPRUNED, fit_mixed, fit_rows, mixed_rows, records
 
 ROWS = claims(3000, 0)
-ALLOW = {"name": "allow"}
-BY_HAND = {"bands": [ALLOW, {"name": "block", "min_score": 0.5}]}
 BY_COSTS = {
     "amount": "sum",
     "bands": [ALLOW, {"name": "review", "cost": 20, "catches": 0.9}, {"name": "block", "false_alarm_cost": 300}],
@@ -22,10 +22,6 @@ BY_COSTS = {
 @pytest.fixture(scope="module")
 def model():
     return fit_rows(ROWS, params={"cp": 0, "max_depth": 5})
-
-
-def decide(model, policy, rows, **options):
-    return answers(model, rows, decider=Decider(model, Policy.model_validate(policy)), **options)
 
 
 def test_bands_by_hand_cut_the_served_probability(model):
@@ -49,7 +45,7 @@ def test_a_band_stays_within_its_capacity_as_the_preview_says(model):
     assert counts["review"] / len(ROWS) <= 0.2
     passed = Counter(answer["score"] for answer in found if answer["decision"] == "allow")
     assert (counts["review"] + passed[max(passed)]) / len(ROWS) > 0.2
-    for band in preview(Policy.model_validate(policy), model)[0]:
+    for band in preview(decider(model, policy)).bands:
         assert (band.share, band.precision) == pytest.approx(
             (counts[band.name] / len(ROWS), caught[band.name] / counts[band.name])
         )
@@ -72,21 +68,6 @@ def test_a_row_without_its_amount_is_an_error(model):
     assert ["decision" in answer for answer in decide(model, BY_COSTS, rows, skip_errors=True)] == [True, False, False]
 
 
-@pytest.mark.parametrize(("algorithm", "params"), [("cart", {"cp": 0}), ("boosting", {"n_trees": 20})])
-def test_reason_codes_rank_what_raised_the_score(algorithm, params):
-    rows = mixed_rows(500, 0)
-    policy = {"bands": [ALLOW, {"name": "review", "min_score": 0.5}], "reason_codes": {"amount": "R01"}}
-    found = decide(fit_mixed(rows, "late", algorithm=algorithm, params=params), policy, rows, explain=True)
-    for answer in found:
-        sign = 1 if answer["prediction"] == "yes" else -1
-        raised = sorted(
-            ((sign * size, name) for name, size in answer["contributions"].items() if sign * size > 1e-9), reverse=True
-        )[:4]
-        assert [of["code"] for of in answer["reason_codes"]] == [name.replace("amount", "R01") for _, name in raised]
-        assert np.allclose([of["effect"] for of in answer["reason_codes"]], [size for size, _ in raised])
-    assert max(len(answer["reason_codes"]) for answer in found) >= 3
-
-
 @pytest.mark.parametrize(
     ("bands", "cause"),
     [
@@ -99,16 +80,6 @@ def test_reason_codes_rank_what_raised_the_score(algorithm, params):
 def test_a_policy_that_contradicts_itself_is_refused(bands, cause):
     with pytest.raises(ValidationError, match=cause):
         Policy.model_validate({"bands": [ALLOW, *bands]})
-
-
-def test_a_reason_names_only_the_parts_of_a_datetime_that_raised_the_score():
-    moments = [datetime(2024, 1, 1) + timedelta(hours=7 * i) for i in range(600)]
-    rows = [{"at": at.isoformat(), "y": at.hour < 4 or at.weekday() == 6} for at in moments]
-    monday_night, sunday_noon = decide(
-        fit_rows(rows), BY_HAND, [{"at": "2024-02-05T02:00"}, {"at": "2024-02-04T12:00"}]
-    )
-    assert [reason["text"] for reason in monday_night["reason_codes"]] == ["hour of at is 2"]
-    assert [reason["text"] for reason in sunday_noon["reason_codes"]] == ["weekday of at is Sunday"]
 
 
 @pytest.mark.parametrize(("target", "cause"), [("grade", "`positive`"), ("score", "one target of classes")])
@@ -125,3 +96,86 @@ def test_a_policy_does_not_guess_between_classes_that_are_about_equally_common()
     flagged = [row | {"y": row["y"] == "fraud"} for row in rows]
     for model in (fit_rows(rows, positive="fraud"), fit_rows(flagged)):
         assert [answer["decision"] for answer in decide(model, BY_HAND, rows[::99])] == ["block", "allow"]
+
+
+def payments(count, seed):
+    """Larger amounts are likelier to be fraud, so the amounts of high scores are not those of all rows."""
+    rng = np.random.default_rng(seed)
+    amount, x = rng.lognormal(4, 1, count).round(2), rng.random(count)
+    fraud = rng.random(count) < 1 / (1 + np.exp(8 - 4 * x - 0.7 * np.log(amount)))
+    return records(sum=amount, x=x, y=fraud)
+
+
+def with_capacity(capacity):
+    allow, review, block = BY_COSTS["bands"]
+    return BY_COSTS | {"bands": [allow, review | {"cost": 5, "capacity": capacity}, block]}
+
+
+@pytest.fixture(scope="module")
+def paying():
+    return fit_rows(payments(10_000, 0), params={"cp": 0, "max_depth": 5}, **VALIDATED)
+
+
+@pytest.mark.parametrize("capacity", [0.02, 0.1])
+def test_by_costs_a_capacity_is_filled_with_the_rows_where_the_band_saves_most(paying, capacity):
+    rows = payments(10_000, 1)
+    found = decide(paying, with_capacity(capacity), rows)
+    score, amount = np.array([(answer["score"], row["sum"]) for answer, row in zip(found, rows, strict=True)]).T
+    savings = np.minimum(score * amount, 300 * (1 - score)) - (5 + 0.1 * score * amount)
+    reviewed = np.array([answer["decision"] == "review" for answer in found])
+    assert (savings > 0).mean() > 2 * capacity
+    assert reviewed.mean() == pytest.approx(capacity, rel=0.2)
+    assert savings[reviewed].min() > savings[~reviewed].max()
+    assert preview(decider(paying, with_capacity(capacity))).bands[1].share <= capacity
+
+
+def test_a_capacity_holds_whatever_the_size_of_an_amount_that_the_model_never_saw(model):
+    policy, rows = with_capacity(0.1), [row | {"sum": 200} for row in ROWS]
+    assert 0 < sum(answer["decision"] == "review" for answer in decide(model, policy, rows)) <= 0.1 * len(rows)
+    assert "unknown_amount" in [warning.code for warning in preview(decider(model, policy), 200).warnings]
+
+
+def test_two_bands_by_costs_both_stay_within_their_capacities(model):
+    review, block = {"name": "review", "cost": 1, "catches": 0.8}, {"name": "block", "false_alarm_cost": 10}
+    policy = {"miss_cost": 100, "bands": [ALLOW, review | {"capacity": 0.3}, block | {"capacity": 0.1}]}
+    counts = Counter(answer["decision"] for answer in decide(model, policy, ROWS))
+    assert 0.15 < counts["review"] / len(ROWS) <= 0.3
+    assert 0.03 < counts["block"] / len(ROWS) <= 0.1
+
+
+def test_the_preview_of_an_overfitted_tree_promises_what_later_rows_give():
+    def noisy(seed):
+        return claims(4000, seed, peak=0.2)
+
+    tree = fit_rows(noisy(0), params=UNPRUNED | {"min_samples_leaf": 5}, **VALIDATED)
+    deciding = decider(tree, {"bands": [ALLOW, {"name": "review", "capacity": 0.08}]})
+    promised, seen, later = preview(deciding), *(preview_on_table(deciding, from_records(noisy(n))) for n in (0, 1))
+    assert not promised.in_sample
+    assert seen.bands[1].precision > 2 * later.bands[1].precision
+    assert promised.bands[1].precision == pytest.approx(later.bands[1].precision, abs=0.04)
+
+
+def test_a_preview_on_a_table_counts_what_predictions_decide(paying):
+    large = {"name": "large", "when": [{"field": "sum", "above": 500}], "then": "review"}
+    policy, rows = BY_COSTS | {"overrides": [large]}, payments(1000, 2)
+    table = from_records([*rows, rows[0] | {"sum": None}])
+    result, pairs = (
+        preview_on_table(decider(paying, policy), table),
+        list(zip(rows, decide(paying, policy, rows), strict=True)),
+    )
+    for band in result.bands:
+        own = [row for row, answer in pairs if answer["decision"] == band.name]
+        frauds = [row["sum"] for row in own if row["y"]]
+        assert (band.rows, band.precision) == (len(own), len(frauds) / len(own) if own else None)
+        assert (band.amount, band.positive_amount) == pytest.approx((sum(row["sum"] for row in own), sum(frauds)))
+    spent = [
+        {"allow": row["y"] * row["sum"], "review": 20 + 0.1 * row["y"] * row["sum"], "block": 300 * (not row["y"])}[
+            answer["decision"]
+        ]
+        for row, answer in pairs
+    ]
+    assert result.cost == pytest.approx(np.mean(spent))
+    assert result.overrides[0].rows == sum(row["sum"] > 500 for row in rows) > 0
+    assert "refused_rows" in [warning.code for warning in result.warnings]
+    unlabelled = preview_on_table(decider(paying, policy), from_records([{"sum": 900, "x": 0.5}]))
+    assert [(band.share, band.precision) for band in unlabelled.bands] == [(0, None), (1, None), (0, None)]

@@ -93,8 +93,8 @@ def expected_bands(
     """From the scores that the model stores, where they can tell, and from the reference's table, if there is one."""
     scores, is_ensemble, views = model.assessment.scores, len(model.trees) > 1, []
     is_held_out = spec.held_out
-    if is_training and scores and scores.steps and not policy.amount:
-        views.append([band.share for band in Banding(policy, model).effects(0.0)])
+    if is_training and scores and scores.steps and not (policy.amount or policy.overrides):
+        views.append(Banding(policy, model).shares())
         is_held_out = not scores.in_sample
     if load_table and (is_ensemble or not views):
         with suppress(InputError):  # It may lack a column that only the policy reads.
@@ -109,8 +109,8 @@ def with_history(model: Model, table: Table, earlier: Rows | None = None) -> Com
 
 
 def _table_bands(model: Model, policy: Policy, table: Table, spec: ReferenceSpec) -> list[float]:
-    table, unread = with_history(model, table)
-    predictions = Engine(model).predict(table, skip_errors=True, decider=Decider(model, policy), faults=unread)
+    table, unread = (decider := Decider(model, policy)).history.complete(table, Earlier(None, True))
+    predictions = Engine(model).predict(table, skip_errors=True, decider=decider, faults=unread)
     assert predictions.decisions
     weights = _weights(table, spec, predictions.encoded.faults)
     return list(_shares(np.bincount(predictions.decisions.bands, weights, len(policy.bands))))

@@ -351,9 +351,11 @@ class Client:
         *,
         dialect: Literal["sqlite", "postgresql"] | None = None,
         keep: Sequence[str] | None = None,
+        policy: PolicyRef | None = None,
     ) -> str:
         """The model's document, an SQL query or a Python module. `dialect` and `keep` go with SQL."""
         path, query = _path("models", model, "export"), {"format": format, "dialect": dialect, "keep": keep}
+        query["policy"] = None if policy is None else _ref(policy)
         media_type = JSON_TYPE if format == "json" else "text/plain"
         return self._connection.send("GET", path, Effect.NONE, media_type, params=query).text
 
@@ -366,14 +368,22 @@ class Client:
     def policy(self, policy: PolicyRef) -> PolicyVersion:
         return PolicyVersion(self._connection.get(_path("policies", policy)))
 
-    def policies(self, name: str | None = None, *, limit: int | None = None, offset: int = 0) -> Page[PolicyVersion]:
-        return self._list("/policies", "policies", PolicyVersion, limit, offset, name=name)
+    def policies(
+        self, name: str | None = None, *, retired: bool | None = None, limit: int | None = None, offset: int = 0
+    ) -> Page[PolicyVersion]:
+        """The versions that are in use or, with `retired=True`, those that are not."""
+        return self._list("/policies", "policies", PolicyVersion, limit, offset, name=name, retired=retired)
 
-    def preview_policy(self, policy: PolicyRef, model: ModelRef, *, amount: float | None = None) -> PolicyPreview:
-        """What each band would hold with this model."""
-        return PolicyPreview(
-            self._connection.get(_path("policies", policy, "preview"), model=_ref(model), amount=amount)
-        )
+    def retire_policy(self, policy: PolicyRef) -> None:
+        """Stop a version from deciding or, given only a name, every version. They can still be read."""
+        self._connection.send("POST", _path("policies", policy, "retire"), Effect.STORED)
+
+    def preview_policy(
+        self, policy: PolicyRef, model: ModelRef, *, dataset: str | Dataset | None = None, amount: float | None = None
+    ) -> PolicyPreview:
+        """What each band would hold with this model: by its held-out scores, or on a stored table."""
+        query = {"model": _ref(model), "dataset": dataset and _ref(dataset), "amount": amount}
+        return PolicyPreview(self._connection.get(_path("policies", policy, "preview"), **query))
 
     # Stored tables
 

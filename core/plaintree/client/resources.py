@@ -336,8 +336,9 @@ class PolicyVersion(Resource):
     ref: str
     name: str
     version: int
-    policy: Json
+    policy: Json | None
     created_at: datetime
+    retired_at: datetime | None
 
 
 class BandEffect(Resource):
@@ -345,14 +346,41 @@ class BandEffect(Resource):
     min_score: float | None
     share: float
     precision: float | None
-    recall: float
+    recall: float | None
+    surcharge: float | None
+    rows: int | None
+    amount: float | None
+    positive_amount: float | None
+
+
+class OverrideEffect(Resource):
+    name: str
+    rows: int
+    changed: int
+    precision: float | None
+
+
+class ReasonUse(Resource):
+    code: str
+    typical: Json
+    message: str | None
+    rows: int | None
 
 
 class PolicyPreview(Resource):
     policy: str
     model: str
     in_sample: bool
+    rows: int | None
     bands: list[BandEffect]
+    overrides: list[OverrideEffect]
+    reasons: list[ReasonUse]
+    cost: float | None
+    cost_if_all_pass: float | None
+    warnings: list[Notice]
+
+    def __str__(self) -> str:
+        return summary.format_preview(self.json)
 
 
 class Dataset(Resource):

@@ -78,6 +78,10 @@ class Dialect(ABC):
         """A constant that the database reads as exactly this 64-bit float."""
 
     @abstractmethod
+    def error(self, message: str, column: str) -> str:
+        """An integer expression that fails. It reads `column`, so that it is not worked out before the rows are."""
+
+    @abstractmethod
     def read_number(self, column: str) -> str: ...
 
     def read_label(self, column: str) -> str:
@@ -106,6 +110,9 @@ class SQLite(Dialect):
             return f"({self.number(value * 2.0**250)} / {self.number(2.0**250)})"
         gap = abs(value - math.nextafter(value, 0))
         return repr(value) if abs(Fraction(repr(value)) - Fraction(value)) <= 0.49 * gap else f"{value:.17e}"
+
+    def error(self, message: str, column: str) -> str:
+        return self._error(f"' ' || {self.text(message)} || substr({column}, 1, 0)")
 
     def read_number(self, column: str) -> str:
         # A cast alone makes 0 of any text. The comparison converts only text that is a number.
@@ -188,6 +195,9 @@ class PostgreSQL(Dialect):
 
     def number(self, value: float) -> str:
         return f"{float(value)!r}::float8"  # A bare constant is a decimal, with other arithmetic.
+
+    def error(self, message: str, column: str) -> str:
+        return f"CAST({self.text(message)} || left({column}::text, 0) AS integer)"
 
     def read_number(self, column: str) -> str:
         # A `real` is the number that it prints as: 0.1, not 0.10000000149.

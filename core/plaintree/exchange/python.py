@@ -5,6 +5,8 @@ import math
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
+
 from plaintree.explain.wording import history_text
 from plaintree.model.layout import FRACTIONAL, OPERATORS
 from plaintree.model.links import TIE
@@ -20,16 +22,20 @@ from plaintree.model.node import (
     read_nodes,
 )
 from plaintree.model.tree import Tree
+from plaintree.predict.overrides import Test
+from plaintree.predict.policy import LARGEST_COST, Decider
+from plaintree.predict.reason_codes import LEAST_EFFECT, LEAST_ODDS_RATIO, MAX_REASON_CODES
 from plaintree.table.labels import FLAG_WORDS
-from plaintree.table.schema import SECONDS_IN
+from plaintree.table.schema import SECONDS_IN, Schema
 
 _KINDS = {NumericSplit: "threshold", CategoricalSplit: "groups", MissingSplit: "presence", ObliqueSplit: "linear"}
 
 
-def to_python(model: Model, title: str) -> str:
+def to_python(model: Model, title: str, decider: Decider | None = None) -> str:
     target = model.schema.target
+    schema, used = (decider.schema, decider.features) if decider else (model.schema, model.used_features)
     fields = {
-        "features": {model.schema.features[index].name: _feature(model, index) for index in model.used_features},
+        "features": {schema.features[index].name: _feature(schema, index) for index in used},
         "flags": {word: position for pair in FLAG_WORDS for position, word in enumerate(pair)},
         "target": target.model_dump(),
         "keys": model.label_texts,
@@ -40,25 +46,68 @@ def to_python(model: Model, title: str) -> str:
         "bounds": None if model.bounds is None else model.bounds.tolist(),
         "costs": None if model.costs is None else model.costs.tolist(),
         "tie": TIE,
+        "policy": _policy(decider) if decider else None,
     }
     trees = ",\n".join("[\n" + ",\n".join(map(json.dumps, _nodes(model, tree))) + "\n]" for tree in model.trees)
     lines = "".join(f'"{name}": {json.dumps(value)},\n' for name, value in fields.items())
     # JSON escapes every quote and line end within a text, so none can end the string or the comment.
     code = files(__package__).joinpath("standalone.py").read_text("utf-8")
     code = code.replace('"""{}"""', f'"""{{\n{lines}"trees": [{trees}]}}"""')
-    histories = model.schema.histories(model.used_features).items()
+    histories = schema.histories(used).items()
     asked = "".join(f"# Each row must bring this column: {json.dumps(history_text(*named))}\n" for named in histories)
     return f"# Plaintree model {json.dumps(title)}\n{asked}{code}"
 
 
-def _feature(model: Model, index: int) -> dict[str, Any]:
-    column, part = model.schema.origins[index]
+def _policy(decider: Decider) -> dict[str, Any]:
+    policy, banding, features = decider.policy, decider.banding, decider.schema.features
+    matcher, finder = decider.matcher, decider.reasons
+    numbers = np.array([banding.floors, banding.costs + banding.surcharges, banding.false_alarms, banding.missed])
+    bands = [
+        {"name": name, "min_score": floor, "cost": cost, "false_alarm_cost": false_alarm, "missed": missed}
+        for name, (floor, cost, false_alarm, missed) in zip(decider.names.bands, numbers.T.tolist(), strict=True)
+        if floor < math.inf
+    ]
+    inputs = [
+        {"field": column.name, "form": form, "is_number": is_number, "is_computed": feature is not None}
+        for column, form, is_number, feature in matcher.inputs
+    ]
+    overrides = [
+        {"name": rule.name, "then": rule.then, "code": rule.reason_code, "when": list(map(_condition, tests))}
+        for rule, tests in zip(policy.overrides, matcher.tests, strict=True)
+    ]
+    substitutions: dict[str, list[dict[str, float]]] = {code: [] for code in finder.codes}
+    for slot, values in finder.substitutions:
+        if slot < len(finder.codes):
+            substitutions[finder.codes[slot]].append({features[index].name: value for index, value in values.items()})
+    return {
+        "positive": decider.positive,
+        "bands": bands,
+        "miss_cost": (policy.miss_cost or 0) if policy.by_costs else None,
+        "amount": None if decider.amount is None else features[decider.amount].name,
+        "largest_cost": LARGEST_COST,
+        "typical": substitutions,
+        "reasons": {"most": MAX_REASON_CODES, "effect": LEAST_EFFECT, "odds_ratio": LEAST_ODDS_RATIO},
+        "wording": policy.wording,
+        "inputs": inputs,
+        "overrides": overrides,
+    }
+
+
+def _condition(test: Test) -> dict[str, Any]:
+    condition, fields = test.condition, {"input": test.input, "if_missing": test.if_missing}
+    if condition.entries:  # As the keys of an object, which are quick to look up.
+        return fields | {"listed": bool(condition.one_of), "keys": dict.fromkeys(sorted(test.keys), 1)}
+    return fields | ({"range": condition.interval} if condition.limits else {"known": not condition.is_missing})
+
+
+def _feature(schema: Schema, index: int) -> dict[str, Any]:
+    column, part = schema.origins[index]
     if between := column.between:
         ends = [{"column": end.name, "zone": end.time_zone, "special": end.special} for end in column.inputs]
         return {"between": ends, "seconds": SECONDS_IN[between.unit]}
     fields: dict[str, Any] = {"column": column.name, "type": column.type}
     if column.special:
-        fields |= {"special": column.special, "holds_codes": model.schema.features[index].holds_codes}
+        fields |= {"special": column.special, "holds_codes": schema.features[index].holds_codes}
     fields |= column.model_dump(include={"zero_within", "numbered"})
     if column.parts:
         return fields | {"part": part or "date", "zone": column.time_zone}

@@ -9,11 +9,13 @@ import numpy as np
 from plaintree.errors import InputError
 from plaintree.exchange.dialects import DIALECTS, Dialect, identifier
 from plaintree.exchange.query import Query, UniqueNames, batches, call
+from plaintree.exchange.sql_policy import decision_columns, decision_fields, policy_inputs
 from plaintree.exchange.sql_trees import Expressions, TreeSql, descend
 from plaintree.explain.answers import outcome_columns, outcome_names
 from plaintree.explain.wording import history_text
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
+from plaintree.predict.policy import Decider
 from plaintree.table.schema import Label, label_text, shared_type
 
 MAX_CONSTANTS = 200_000
@@ -22,23 +24,32 @@ LOWEST_EXPONENT = -700
 """PostgreSQL raises an error where a result would round to 0, so a probability under 1e-304 is given as 0."""
 
 
-def to_sql(model: Model, dialect_name: str, title: str, keep: Sequence[str] = ()) -> str:
+def to_sql(
+    model: Model, dialect_name: str, title: str, keep: Sequence[str] = (), decider: Decider | None = None
+) -> str:
     """`keep` names columns of `data`, such as a key, to return before the answers."""
     dialect = DIALECTS[dialect_name]
     if sum(tree.values[tree.is_leaf].size + len(tree.named_features) for tree in model.trees) > MAX_CONSTANTS:
         raise dialect.refusal(f"its trees hold more than {MAX_CONSTANTS:,} tests and values")
     input_names, output_names, query = UniqueNames(dialect), UniqueNames(dialect), Query(dialect)
-    inputs = {name: input_names.claim(name) for name in model.used_columns}
-    fields = outcome_names(model.schema.target)
-    outputs = {name: output_names.claim(name) for name in [*fields, *["rule"][: len(model.trees) == 1]]}
+    schema, used = (decider.schema, decider.features) if decider else (model.schema, model.used_features)
+    inputs = {name: input_names.claim(name) for name in (decider.columns if decider else model.used_columns)}
+    fields = [*outcome_names(schema.target), *["rule"][: len(model.trees) == 1]]
+    outputs = {name: output_names.claim(name) for name in [*fields, *(decision_fields(decider) if decider else ())]}
     if any(not name or "\0" in name for name in keep):
         raise InputError.about("keep", "`keep` must name a column of the table, such as its key.")
     kept = {identifier(output_names.claim(name)): f"_keep{index}" for index, name in enumerate(keep)}
 
     # Unqualified, the quoted name of an absent column would be text to SQLite.
-    expressions = Expressions(model, dialect, {name: f"data.{identifier(column)}" for name, column in inputs.items()})
-    query.step({f"_keep{i}": f"data.{identifier(name)}" for i, name in enumerate(keep)} | expressions.inputs)
+    sources = {name: f"data.{identifier(column)}" for name, column in inputs.items()}
+    expressions = Expressions(schema, used, dialect, sources)
+    first = {f"_keep{i}": f"data.{identifier(name)}" for i, name in enumerate(keep)} | expressions.inputs
+    if decider:
+        first |= policy_inputs(decider, dialect, sources, dict(zip(used, expressions.inputs.values(), strict=True)))
+    query.step(first)
     answers = _output_columns(model, query, expressions)
+    if decider:
+        answers += decision_columns(decider, query, answers[1 + decider.positive])
     result = kept | {identifier(name): answer for name, answer in zip(outputs.values(), answers, strict=True)}
     return _comment(model, dialect, title, inputs, outputs) + query.select(result)
 
@@ -59,6 +70,10 @@ def _comment(model: Model, dialect: Dialect, title: str, inputs: Mapping[str, st
             lines.append(f"  {json.dumps(name)}: {column.type}{zone}{meant}")
             if column.history:
                 lines.append(f"    Work it out first: {json.dumps(history_text(column.name, column.history))}")
+    own = {column.name for column in model.schema.inputs()}
+    lines += [
+        f"  {json.dumps(name)}: the policy's {json.dumps(field)}" for field, name in inputs.items() if field not in own
+    ]
     lines += [
         f"The result has {json.dumps(field)} as {json.dumps(name)}." for field, name in outputs.items() if field != name
     ]

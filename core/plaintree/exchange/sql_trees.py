@@ -9,7 +9,6 @@ from plaintree.arrays import Floats
 from plaintree.exchange.dialects import Dialect, identifier
 from plaintree.exchange.query import BATCH_SIZE, Query, UniqueNames, call, lookup
 from plaintree.model.layout import FRACTIONAL, OPERATORS, RATIO
-from plaintree.model.model import Model
 from plaintree.model.node import (
     CategoricalSplit,
     MissingSplit,
@@ -23,7 +22,7 @@ from plaintree.model.node import (
 )
 from plaintree.model.tree import Tree
 from plaintree.table.labels import FLAG_WORDS
-from plaintree.table.schema import NO_CODE, OTHER, SECONDS_IN, Between, Column, Feature, FeaturePart
+from plaintree.table.schema import NO_CODE, OTHER, SECONDS_IN, Between, Column, Feature, FeaturePart, Schema
 
 MAX_OBLIQUE_TERMS = 900
 """SQLite allows an expression to be 1,000 operations deep."""
@@ -34,15 +33,15 @@ FIRST_LEVELS, LATER_LEVELS = 8, 5
 class Expressions:
     """Features, terms and splits in SQL. NULL stands for a missing value, and for a split that cannot decide."""
 
-    def __init__(self, model: Model, dialect: Dialect, sources: Mapping[str, str]) -> None:
-        """`sources` has the expression for each column that the model uses."""
-        self._dialect, self._features = dialect, model.schema.features
+    def __init__(self, schema: Schema, used: Iterable[int], dialect: Dialect, sources: Mapping[str, str]) -> None:
+        """`sources` has the expression for each column of the `used` features."""
+        self._dialect, self._features = dialect, schema.features
         self._names: dict[int, str] = {}
         self.inputs: dict[str, str] = {}
         """A column for each feature. A category's holds its label, and any other a number."""
         # SQLite renames a subquery's column that is called true or false.
-        origins, names = model.schema.origins, UniqueNames(dialect, reserved=("true", "false"))
-        for index in model.used_features:
+        origins, names = schema.origins, UniqueNames(dialect, reserved=("true", "false"))
+        for index in used:
             feature, (column, part) = self._features[index], origins[index]
             wanted = f"position of {feature.name}" if feature.kind == "ordinal" else feature.name.lstrip("_")
             self._names[index] = identifier(names.claim(wanted))

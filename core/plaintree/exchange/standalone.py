@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import json
 import math
+import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import date, datetime, tzinfo
 from statistics import median
@@ -17,11 +19,19 @@ from zoneinfo import ZoneInfo
 
 
 def predict(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The `prediction`, any `probabilities`, and the `rule` that fired, if a single one did."""
+    """The `prediction`, any `probabilities`, and the `rule` that fired, if a single one did.
+
+    With a policy, also the `decision`, the `score`, any `override` and the `reason_codes`.
+    """
     x = {name: _feature(row, feature) for name, feature in MODEL["features"].items()}
+    (outputs, rule), policy = _run(x), MODEL["policy"]
+    answer = {**_decide(outputs), "rule": rule}
+    return {**answer, **_apply(policy, row, x, outputs[policy["positive"]])} if policy else answer
+
+
+def _run(x: dict[str, float]) -> tuple[list[float], int | None]:
     visits = [_visit(nodes, x) for nodes in MODEL["trees"]]
-    rule = visits[0][1] if len(visits) == 1 else None
-    return {**_decide(_link(_combine([reached for reached, _ in visits], x))), "rule": rule}
+    return _link(_combine([reached for reached, _ in visits], x)), visits[0][1] if len(visits) == 1 else None
 
 
 def _feature(row: Mapping[str, Any], feature: dict[str, Any]) -> float:
@@ -186,6 +196,83 @@ def _decide(outputs: list[float]) -> dict[str, Any]:
     chosen = next(k for k in classes if losses[k] <= best + MODEL["tie"] * abs(best))
     probabilities = {key: outputs[k] for k, key in enumerate(MODEL["keys"][0])}
     return {"prediction": target["classes"][0][chosen], "probabilities": probabilities}
+
+
+def _apply(policy: dict[str, Any], row: Mapping[str, Any], x: dict[str, float], score: float) -> dict[str, Any]:
+    answer: dict[str, Any] = {"decision": _band(policy, x, score), "score": score}
+    values = [_input(entry, (x if entry["is_computed"] else row)[entry["field"]]) for entry in policy["inputs"]]
+    override = next((rule for rule in policy["overrides"] if _holds(rule, values, policy["inputs"])), None)
+    if policy["overrides"]:
+        answer["override"] = override and override["name"]
+    if override:
+        answer["decision"], reasons = override["then"], [{"code": override["code"], "effect": 0.0}]
+    else:
+        reasons = _reasons(policy, x, score)
+    for reason in reasons if policy["wording"] else ():
+        reason["message"] = policy["wording"].get(reason["code"])
+    return {**answer, "reason_codes": reasons}
+
+
+def _band(policy: dict[str, Any], x: dict[str, float], score: float) -> Any:
+    bands = [band for band in policy["bands"] if score >= band["min_score"]]
+    if policy["miss_cost"] is None:
+        return bands[-1]["name"]
+    if math.isnan(amount := x[policy["amount"]] if policy["amount"] else 0.0):
+        raise ValueError(f"The policy weighs {policy['amount']!r}, so it cannot be missing.")
+    stake = score * (policy["miss_cost"] + min(max(amount, 0), policy["largest_cost"]))
+    costs = [band["cost"] + (1 - score) * band["false_alarm_cost"] + stake * band["missed"] for band in bands]
+    return bands[costs.index(min(costs))]["name"]
+
+
+def _input(entry: dict[str, Any], cell: Any) -> float | str | None:
+    """A number, or the key to look up in a list; None if it is missing."""
+    if cell is None or cell != cell or cell == "":
+        return None
+    if isinstance(cell, (list, tuple, dict, bytes)) or (entry["form"] == "number" and isinstance(cell, bool)):
+        raise ValueError(f"An override cannot test {cell!r} in {entry['field']!r}.")
+    if entry["is_number"] and math.isnan(cell := _read(cell, {"type": "number"})):
+        return None
+    if entry["form"] == "number":
+        return float(cell)
+    loose, key = entry["form"] == "loose", re.sub("[\ufeff\u200b]", "", _text(cell))
+    key = unicodedata.normalize("NFC", re.sub("[\xa0\u202f]", " ", key)).strip()
+    if loose:
+        key = unicodedata.normalize("NFKC", key).casefold().replace("\u2019", "'").replace("\u2013", "-")
+    if re.fullmatch(r"[0-9]\.[0-9]+[eE]\+[0-9]+", key) or (isinstance(cell, float) and abs(cell) >= 2**53):
+        raise ValueError(f"{cell!r} in {entry['field']!r} is a number that has lost its last digits.")
+    if key and re.fullmatch(r"[-+]*[0-9]*\.?[0-9]*", key):
+        key = key.rstrip("0").rstrip(".") if "." in key else key
+        return (key.lstrip("+0") if loose else key) or "0"
+    return key or None
+
+
+def _holds(override: dict[str, Any], values: list[Any], inputs: list[dict[str, Any]]) -> bool:
+    unknown = None
+    for test in override["when"]:
+        if (value := values[test["input"]]) is None:
+            holds = test["if_missing"]
+        elif "keys" in test:
+            holds = (value in test["keys"]) == test["listed"]
+        else:
+            holds = test["range"][0] <= value <= test["range"][1] if "range" in test else test["known"]
+        if holds is None:
+            unknown = inputs[test["input"]]["field"]
+        elif not holds:
+            return False
+    if unknown:
+        raise ValueError(f"{unknown!r} is missing, so the override {override['name']!r} cannot be decided.")
+    return True
+
+
+def _reasons(policy: dict[str, Any], x: dict[str, float], score: float) -> list[dict[str, Any]]:
+    """The codes whose typical values would have given a clearly lower score."""
+    reasons, limits = [], policy["reasons"]
+    for code, variants in policy["typical"].items():
+        lower = max(_run({**x, **values})[0][policy["positive"]] for values in variants)
+        is_clear = score * (1 - lower) >= limits["odds_ratio"] * lower * (1 - score)
+        if is_clear and score - lower >= min(limits["effect"], score / 2) > 0:
+            reasons.append({"code": code, "effect": score - lower})
+    return sorted(reasons, key=lambda reason: -round(reason["effect"], 12))[: limits["most"]]
 
 
 # Each tree is a list of nodes, root first. A node's first test that can decide picks one of its `children`.

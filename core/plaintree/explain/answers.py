@@ -36,7 +36,10 @@ class Interval(BaseModel):
 class ReasonCode(BaseModel):
     code: str = Field(description="The column's name, or the policy's code for it; the same in every model version.")
     text: str = Field(description="What this row has there.")
-    effect: float = Field(description="How much that raised the score.")
+    effect: float = Field(
+        description="How much lower the score would be with typical values there; 0 for an override's code."
+    )
+    message: str | None = Field(default=None, description="The policy's `wording` of the code, for the customer.")
 
 
 class SumLine(BaseModel):
@@ -77,8 +80,13 @@ class Answer(Outcome):
     sum: Sum | None = Field(default=None, description="With `explain`, for a page that has lines: the whole sum.")
     decision: str | None = Field(default=None, description="With `policy`: the name of the row's band.")
     score: float | None = Field(default=None, description="With `policy`: the probability of the positive class.")
+    override: str | None = Field(
+        default=None, description="With a policy that has overrides: the one that decided, or null if the score did."
+    )
     reason_codes: list[ReasonCode] | None = Field(
-        default=None, description="With `policy`: up to four columns that raised the score, the strongest first."
+        default=None,
+        description="With `policy`: up to four codes that clearly raised the score, the strongest first; or else the "
+        "code of the override that decided.",
     )
     quantiles: dict[str, float] | None = Field(default=None, description="On request, keyed by the level as text.")
     interval: Interval | None = Field(default=None, description="On request, the prediction interval.")

@@ -4,20 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from plaintree.errors import Fault, Notice
 from plaintree.explain import wording
 from plaintree.explain.answers import Columns, outcome_columns, outcomes
+from plaintree.explain.decisions import DecisionWriter
 from plaintree.explain.nested_dichotomies import DichotomyReasons
-from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PageReasons, PathReasons, ValuePhrase
+from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PageReasons, PathReasons
+from plaintree.model.assessment import Assessment, ScoreTable
 from plaintree.model.model import Model
 from plaintree.model.node import Node, NumericSplit, Term, build_tree
 from plaintree.model.page import line_name, used_subjects
 from plaintree.predict.engine import Engine, Predictions
 from plaintree.predict.forecasts import Forecast, ForecastSpec
-from plaintree.predict.policy import MAX_REASON_CODES, Decider
+from plaintree.predict.policy import Band, Decider, Policy
 from plaintree.table.encode import Rows
 from plaintree.table.schema import Schema, Target
 
@@ -38,6 +41,7 @@ class Predictor:
         # By node. The last entry is for FRACTIONAL, which is -1, and for an ensemble's rows.
         self._rules = [*(model.only_tree.rule_ids.tolist() if is_tree else ()), None]
         self._supports = [*map(wording.count, model.only_tree.nodes["rows"].tolist() if is_tree else ()), None]
+        self._writers: WeakKeyDictionary[Decider, DecisionWriter] = WeakKeyDictionary()
 
     def answer(self, rows: Rows, *, explain: bool = False, **options: Any) -> Answers:
         """What `/predict` answers for these records. The options are those of `predict`."""
@@ -78,8 +82,8 @@ class Predictor:
             answer["warnings"] = []
         if explain:
             self._add_explanations(answers, predictions)
-        if predictions.decisions:
-            self._add_decisions(answers, predictions)
+        if decisions := predictions.decisions:
+            self._writer(decisions.decider).add_to(answers, decisions, predictions.encoded)
         if predictions.forecast:
             _add_forecast(answers, predictions.forecast)
         if (encoded := predictions.encoded).notices or encoded.faults:
@@ -103,11 +107,7 @@ class Predictor:
         if explain:
             columns |= self._contribution_columns(predictions)
         if decisions := predictions.decisions:
-            columns["decision"] = [decisions.names.bands[band] for band in decisions.bands.tolist()]
-            codes = np.full((n_rows, MAX_REASON_CODES), None)
-            rows, ranks = decisions.reason_effects.nonzero()
-            codes[rows, ranks] = np.array(decisions.names.codes, object)[decisions.reason_columns[rows, ranks]]
-            columns |= {f"reason_code_{rank}": cells for rank, cells in enumerate(codes.T.tolist(), 1)}
+            columns |= self._writer(decisions.decider).columns(decisions)
         for field, by_key in _forecast_fields(predictions.forecast).items() if predictions.forecast else ():
             prefix = "quantile" if field == "quantiles" else field
             columns |= {f"{prefix}_{key}": cells for key, cells in by_key.items()}
@@ -120,9 +120,8 @@ class Predictor:
             columns["error"] = [faults[row].message if row in faults else None for row in range(n_rows)]
         return columns
 
-    @cached_property
-    def _phrases(self) -> list[ValuePhrase]:
-        return [ValuePhrase(self.model, subject) for subject in used_subjects(self.model)]
+    def _writer(self, decider: Decider) -> DecisionWriter:
+        return self._writers.get(decider) or self._writers.setdefault(decider, DecisionWriter(decider))
 
     @cached_property
     def _feature_names(self) -> list[str]:
@@ -159,26 +158,6 @@ class Predictor:
             columns[f"baseline{suffix}"] = predictions.contributions.baselines[:, k].tolist()
             columns |= {f"contribution{suffix}_{name}": values[slot] for slot, name in enumerate(self._feature_names)}
         return columns | (self._page.sum_columns(predictions) if self._page else {})
-
-    def _add_decisions(self, answers: Answers, predictions: Predictions) -> None:
-        assert predictions.decisions
-        assert predictions.contributions
-        names, encoded, phrases = predictions.decisions.names, predictions.encoded, self._phrases
-        bands, scores, columns, effects = (array.tolist() for array in predictions.decisions[:-1])
-        raises_score = (predictions.contributions.to_positive > 0).tolist()
-
-        def text(row: int, column: int) -> str:
-            unseen = encoded.unseen.get(row, NONE_UNSEEN)
-            cited = (phrases[slot] for slot in names.slots[column] if raises_score[row][slot])
-            return " and ".join(phrase.text(encoded.x[row], unseen) for phrase in cited)
-
-        for row, answer in enumerate(answers):
-            answer["decision"], answer["score"] = names.bands[bands[row]], scores[row]
-            answer["reason_codes"] = [
-                {"code": names.codes[column], "text": text(row, column), "effect": effect}
-                for column, effect in zip(columns[row], effects[row], strict=True)
-                if effect
-            ]
 
 
 def _warning_texts(notices: Mapping[Notice, list[int]], n_rows: int) -> list[str | None]:
@@ -223,3 +202,7 @@ def warm_up() -> None:
         replace(summed, combine="median"),
     ):
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)
+    scored = Assessment(positive=0, scores=ScoreTable(in_sample=False, rate=0, steps=[]))
+    model = replace(summed, assessment=scored)
+    policy = Policy(bands=[Band(name="allow"), Band(name="block", min_score=0.5)])
+    Predictor(model).answer([{"x": 1}], decider=Decider(model, policy))

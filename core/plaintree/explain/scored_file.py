@@ -36,7 +36,7 @@ def predict_slices(
     **options: Any,
 ) -> Iterator[tuple[Table, Predictions]]:
     """The options are those of `Predictor.predict`. An error counts rows from the start of the table."""
-    first_row, history = 0, predictor.engine.history(options.get("forecast"))
+    first_row, history = 0, predictor.engine.history(options.get("forecast"), options.get("decider"))
     parts = partial(slices, table, predictor.model)
     for part, unread in history.complete_slices(parts, earlier, options.get("absent_as_missing", False)):
         predictions = predictor.predict(part, skip_errors=True, faults=unread, **options)

@@ -269,6 +269,31 @@ def format_importance(importance: Sequence[Json], limit: int = 20) -> str:
     return _section("Feature importance (share of the gain in training):", lines) if lines else ""
 
 
+def format_preview(preview: Json) -> str:
+    """What a policy would do: its bands and, on a table, its overrides and costs."""
+
+    def percent(share: float | None) -> str:
+        return "" if share is None else f"{share:.1%}"
+
+    bands = [["", "lowest score", "share", "precision", "recall"]]
+    for band in preview["bands"]:
+        lowest = "" if band["min_score"] is None else f"{band['min_score']:.3g}"
+        bands.append([band["name"], lowest, *(percent(band[name]) for name in ("share", "precision", "recall"))])
+    overrides = [["", "rows", "changed", "precision"]]
+    overrides += [
+        [o["name"], f"{o['rows']:,}", f"{o['changed']:,}", percent(o["precision"])] for o in preview["overrides"]
+    ]
+    source = "the training rows" if preview["in_sample"] else "held-out rows"
+    source = source if preview["rows"] is None else f"a table of {_counted(preview['rows'], 'row')}"
+    cost, without = preview["cost"], preview["cost_if_all_pass"]
+    return join_paragraphs(
+        _section(f"Bands, on {source}:", _table(bands, "<>>>>")),
+        _section("Overrides:", _table(overrides, "<>>>")) if preview["overrides"] else "",
+        "" if cost is None else f"A row costs {cost:,.2f} on average, against {without:,.2f} if all pass.",
+        format_warnings(preview["warnings"]),
+    )
+
+
 def join_paragraphs(*paragraphs: str) -> str:
     """The paragraphs that are not empty, with a blank line between them."""
     return "\n\n".join(filter(None, paragraphs))

@@ -1,8 +1,8 @@
 """The validation results and training counts that a model stores. `docs/trust.md` gives the methods."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.model.reference import Reference
 from plaintree.table.schema import Label
@@ -10,6 +10,8 @@ from plaintree.table.schema import Label
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 WITH_EDITS = ", with the edits applied"
 """The end of the `scheme` of a model that was edited after its folds were fitted."""
+_Amount = Annotated[float, Field(ge=0, le=1e100)]
+AMOUNT_LEVELS = (0.02, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)
 
 
 class Record(BaseModel):
@@ -132,12 +134,29 @@ class ScoreStep(Record):
     recall: float = Field(ge=0, le=1, description="The share of positive rows whose score does.")
 
 
+class AmountTable(Record):
+    """How large the number columns are in each stretch of the scores, from the highest down."""
+
+    ends: list[Annotated[float, Field(gt=0, le=1)]] = Field(
+        min_length=1, max_length=20, description="The share of the rows at which each stretch ends."
+    )
+    columns: dict[str, list[list[_Amount]]] = Field(description="For each stretch, the quantiles at AMOUNT_LEVELS.")
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        shape = [len(AMOUNT_LEVELS)] * len(self.ends)
+        if any(list(map(len, rows)) != shape for rows in self.columns.values()):
+            raise ValueError(f"each column needs {len(AMOUNT_LEVELS)} quantiles for each stretch")
+        return self
+
+
 class ScoreTable(Record):
     """How the scores of the positive class are distributed, from the highest down."""
 
     in_sample: bool
     rate: float = Field(ge=0, le=1, description="The share of positive rows.")
     steps: list[ScoreStep]
+    amounts: AmountTable | None = None
 
 
 class Compared(Estimate):
@@ -251,3 +270,6 @@ class Training(Record):
     )
     reference: Reference | None = Field(default=None, description="The distributions that traffic is compared with.")
     protected: list[str] = Field(default=[], description="The columns that the fit was told not to use.")
+    typical: dict[str, Annotated[list[float], Field(min_length=1, max_length=4)]] = Field(
+        default={}, description="With a positive class: the values that a feature's reason code is measured against."
+    )

@@ -120,6 +120,10 @@ def check_model(model: Model) -> None:
         require(target.kind == "classes" and positive in target.classes[0], "the positive class must be a class")
     limits = [model.training.limits.get(f.name, (0, 0)) for f in model.schema.features if f.kind == "date"]
     require([DATE_RANGE[0] <= day <= DATE_RANGE[1] for ends in limits for day in ends], "a date's limits must be days")
+    for feature in model.schema.features:
+        low, high = (0, len(feature.levels) - 1) if feature.levels else _threshold_range(feature)
+        typical = model.training.typical.get(feature.name, ())
+        require([low <= value <= high for value in typical], "a typical value does not suit its feature")
     if model.joins:
         require(len(model.joins) == len(model.trees) and model.link == "softmax", "joins need a tree each, and softmax")
         sides = [side for join in model.joins for side in join]

@@ -33,14 +33,17 @@ class Contributions(NamedTuple):
     baselines: Floats
     """(rows, targets)"""
     values: Floats
-    """(rows, targets, slots). If a positive class was given, both have one more "target": that class."""
+    """(rows, targets, slots)."""
     top: Floats
     """(rows, targets, N_TOP, 3): the largest first, each as its slot, the row's value there and its size, or as 0s.
     For two classes these are to the probability of the positive one."""
 
-    @property
-    def to_positive(self) -> Floats:
-        return self.values[:, -1]
+
+def max_visited(model: Model) -> int:
+    """The most nodes that a row can visit in one tree, or 0 if every row follows one plain path."""
+    trees, bounds = model.joined
+    is_simple = not len(trees.terms) and FRACTIONAL not in trees.nodes["missing"]
+    return 0 if is_simple else int(np.diff(bounds[:, 0]).max())
 
 
 class Attributor:
@@ -52,8 +55,7 @@ class Attributor:
         owners = [subject_of(schema, feature) for feature in range(len(schema.features))]
         owners += term_subjects(schema, trees.terms) if model.is_page else []
         slots = np.array([subjects.get(owner, 0) for owner in owners], np.int64)
-        is_simple = not len(trees.terms) and FRACTIONAL not in trees.nodes["missing"]
-        max_nodes = 0 if is_simple else int(np.diff(bounds[:, 0]).max())
+        max_nodes = max_visited(model)
         kind = {"numbers": _NUMBERS, "classes": _CLASSES, "flags": _FLAGS}[model.schema.target.kind]
         expected = _expected_outputs(trees, bounds)
         spoken, link = _NO_CLASS if model.positive is None else model.positive, LINKS[model.link]
@@ -61,22 +63,21 @@ class Attributor:
         self._tree_weights = model.weight_array.reshape(-1, 1, 1)
         self._step = max(1, NUMBERS_AT_ONCE // ((len(used) + len(model.trees)) * model.schema.target.n_outputs))
 
-    def attribute(self, x: Floats, predicted: Floats, positive: int = _NO_CLASS) -> Contributions:
+    def attribute(self, x: Floats, predicted: Floats) -> Contributions:
         model, weights, step = self._model, self._tree_weights, self._step
         if len(x) > step:
             starts = range(0, len(x), step)
-            chunks = [self.attribute(x[at : at + step], predicted[at : at + step], positive) for at in starts]
+            chunks = [self.attribute(x[at : at + step], predicted[at : at + step]) for at in starts]
             return Contributions(*map(np.concatenate, zip(*chunks, strict=True)))
         if model.combine != "sum":
             weights = model.member_weights(x, np.stack([tree.outputs(x) for tree in model.trees]))
-        return Contributions._make(_attribute(x, predicted, positive, weights, *self._arguments))
+        return Contributions._make(_attribute(x, predicted, weights, *self._arguments))
 
 
 @kernel
 def _attribute(
     x: Floats,
     predicted: Floats,
-    positive: int,
     weights: Floats,
     trees: TreeArrays,
     bounds: Ints,
@@ -105,12 +106,11 @@ def _attribute(
             else:
                 _credit_path(tree, means, weight, slots, x[i], by_output[i])
 
-    width = n_targets + (positive != _NO_CLASS)
-    baselines, values = np.empty((len(x), width)), np.empty((len(x), width, len(used)))
+    baselines, values = np.empty((len(x), n_targets)), np.empty((len(x), n_targets, len(used)))
     top, scratch = np.zeros((len(x), n_targets, N_TOP, 3)), np.empty((3, n_outputs))
     for i in range(len(x)):
-        for j in range(width):
-            k = j if kind != _CLASSES else positive if j else int64(predicted[i, 0])
+        for j in range(n_targets):
+            k = j if kind != _CLASSES else int64(predicted[i, 0])
             if link == SOFTMAX:
                 baselines[i, j] = through_softmax(starts[i], by_output[i], k, scratch, values[i, j])
             elif link == NORMALIZE:
@@ -122,7 +122,6 @@ def _attribute(
                 baselines[i, j] = 1 - starts[i, k] if says_no else starts[i, k]
                 for slot in range(len(used)):
                     values[i, j, slot] = -by_output[i, slot, k] if says_no else by_output[i, slot, k]
-        for j in range(n_targets):
             keep_largest(x[i], used, values[i, j], top[i, j])
             for rank in range(N_TOP * (spoken != _NO_CLASS and predicted[i, j] != spoken)):
                 top[i, j, rank, 2] *= -1

@@ -81,8 +81,7 @@ class Engine:
         encoded = encoder.encode(rows, absent_as_missing)
         if faults:
             encoded.add_faults(faults)
-        if decider:
-            decider.require_amounts(encoded)
+        matched = decider.read(rows, encoded, absent_as_missing) if decider else None
         if encoded.faults and not skip_errors:
             raise InputError.in_rows(encoded.faults, rows.origin.place if isinstance(rows, Table) else str)
         self._novelty.add_warnings(encoded)
@@ -97,17 +96,16 @@ class Engine:
         else:
             result = Predictions(encoded, outputs := self.model.outputs(x), self.model.decide(outputs))
         if decider:
-            result.contributions = self._attributor.attribute(x, result.predicted, decider.positive)
-            result.decisions = decider.decide(x, outputs, result.contributions.to_positive)
-        elif contributions:
+            result.decisions = decider.decide(x, outputs, matched)
+        if contributions:
             result.contributions = self._attributor.attribute(x, result.predicted)
         if forecast:
             result.forecast = make_forecast(self.model, forecast, x, outputs)
         return result
 
-    def history(self, forecast: ForecastSpec | None = None) -> HistoryColumns:
+    def history(self, forecast: ForecastSpec | None = None, decider: Decider | None = None) -> HistoryColumns:
         """What completes rows before they are predicted."""
-        return self._forecast_history if forecast else self._history
+        return self._forecast_history if forecast else decider.history if decider else self._history
 
     @cached_property
     def _forecast_history(self) -> HistoryColumns:

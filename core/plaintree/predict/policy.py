@@ -1,5 +1,6 @@
-"""A decision policy: named bands of the positive class's score, set by hand, by capacity or by costs."""
+"""A decision policy: overrides, then named bands of the positive class's score, set by hand, capacity or costs."""
 
+from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -9,14 +10,18 @@ from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.model import Model
-from plaintree.model.page import used_subjects
-from plaintree.table.cells import quoted
-from plaintree.table.encode import Encoded, Encoder
+from plaintree.predict.amounts import expected_rows
+from plaintree.predict.overrides import MAX_ENTRIES, NO_OVERRIDE, Name, Override, OverrideMatcher
+from plaintree.predict.reason_codes import NO_REASON, ReasonFinder, Reasons
+from plaintree.table.cells import Headers, listed, normalize_case, quoted
+from plaintree.table.encode import Encoded, Encoder, Rows
+from plaintree.table.history import HistoryColumns
 from plaintree.table.schema import Column, Schema
 
-Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Wording = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]*$")]
 LARGEST_COST = 1e100
-MAX_REASON_CODES = 4
+MAX_ALL_ENTRIES = 5 * MAX_ENTRIES
+_ROUNDS = 50
 
 
 class Band(BaseModel):
@@ -57,7 +62,16 @@ class Policy(BaseModel):
         default=None, description="By costs: a field of the row whose number is added to `miss_cost`."
     )
     reason_codes: dict[Name, Name] = Field(
-        default={}, max_length=2000, description="A code for each column. Any other's code is its name."
+        default={}, max_length=2000, description="A code for each column, which several may share; by default its name."
+    )
+    wording: dict[Name, Wording] = Field(
+        default={}, max_length=2000, description="For each reason code, the `message` for the customer."
+    )
+    never_cite: list[Name] = Field(
+        default=[], max_length=2000, description="Columns that must not be reasons. A model that uses one is refused."
+    )
+    overrides: list[Override] = Field(
+        default=[], max_length=100, description="Rules that come before the score. The first that holds decides."
     )
 
     @property
@@ -72,10 +86,8 @@ class Policy(BaseModel):
         if first.has_costs or first.n_limits:
             raise ValueError("the first band takes the rows that no other does, so it has only a name")
         if self.by_costs:
-            if any(band.n_limits or not (band.cost or band.false_alarm_cost) for band in others):
-                raise ValueError(
-                    "by costs, each later band needs `cost` or `false_alarm_cost`, and no score or capacity"
-                )
+            if not all(band.cost or band.false_alarm_cost for band in others):
+                raise ValueError("by costs, each later band needs `cost` or `false_alarm_cost`")
         elif any(band.has_costs for band in others):
             raise ValueError("a band's costs need `miss_cost` or `amount` to be weighed against")
         elif any(band.n_limits != 1 for band in others):
@@ -87,116 +99,196 @@ class Policy(BaseModel):
             raise ValueError("the capacities must add up to less than 1")
         return self
 
+    @model_validator(mode="after")
+    def _overrides_fit(self) -> Self:
+        if len({override.name for override in self.overrides}) < len(self.overrides):
+            raise ValueError("every override needs a name of its own")
+        names = [band.name for band in self.bands]
+        for override in self.overrides:
+            if override.then not in names:
+                raise ValueError(f"the override {quoted(override.name)} must name one of the bands {listed(names)}")
+        conditions = [condition for override in self.overrides for condition in override.when]
+        if sum(len(condition.entries) for condition in conditions) > MAX_ALL_ENTRIES:
+            raise ValueError(f"all lists together may hold {MAX_ALL_ENTRIES:,} entries")
+        if banned := self.never_cited([self.amount or "", *(condition.field for condition in conditions)]):
+            raise ValueError(f"{listed(banned)} is in `never_cite`, so neither an override nor `amount` may read it")
+        return self
 
-class BandEffect(BaseModel):
-    name: str
-    min_score: float | None = Field(description="The lowest score that falls in it; null if none does.")
-    share: float = Field(description="Its share of the rows.")
-    precision: float | None = Field(description="The share of its rows that are positive.")
-    recall: float = Field(description="Its share of the positive rows.")
+    def never_cited(self, columns: list[str]) -> list[str]:
+        banned = set(map(normalize_case, self.never_cite))
+        return [name for name in dict.fromkeys(columns) if normalize_case(name) in banned]
 
 
 class Banding:
-    """The scores at which a policy's bands start, for one model."""
+    """Which band a score and an amount fall in, for one model.
+
+    By costs, a band that would pass its capacity gets a surcharge, the least that keeps it within: the Lagrange
+    multiplier of that limit. So it takes the rows for which it saves the most.
+    """
 
     def __init__(self, policy: Policy, model: Model) -> None:
-        self.table, self._policy = _score_table(model), policy
-        if any(band.capacity for band in policy.bands):
-            _require_steps(self.table, "A capacity")
-        steps = [(step.score, step.threshold, step.share, step.recall) for step in self.table.steps]
-        self._scores, self._thresholds, self._shares, self._recalls = np.array([(np.inf, np.inf, 0, 0), *steps]).T
-        self._missed = np.array([1, *(1 - (band.catches or 1) for band in policy.bands[1:])])
-        self._costs = np.array([band.cost or 0 for band in policy.bands])
-        self._false_alarms = np.array([band.false_alarm_cost or 0 for band in policy.bands])
-        self._floors = np.zeros(len(policy.bands))
-        for index in range(len(policy.bands) - 1, 0, -1):
-            band, ceiling = policy.bands[index], self._floors[index + 1 :].min(initial=np.inf)
-            floor = band.min_score or 0.0
-            if band.capacity:  # Rows that share a score are never parted, so a band may stay below its capacity.
-                max_share = self._shares[self._scores >= ceiling].max() + band.capacity + 1e-12
-                floor = self._thresholds[self._shares <= max_share].min()
-            self._floors[index] = min(floor, ceiling)
+        self.table, self._policy, self._by_costs = _score_table(model), policy, policy.by_costs
+        bands, steps = policy.bands, self.table.steps
+        if not steps and any(band.capacity for band in bands):
+            raise InputError.about(
+                "policy",
+                "A capacity needs to know how the scores are distributed, which this model's document does not say. "
+                "Import it again with labelled rows that it has not seen, as `dataset` or in the library `data`, or "
+                "set `min_score` instead.",
+            )
+        self.expected = expected_rows(self.table, policy.amount)
+        """None if the policy reads an amount that the model knows nothing about."""
+        self.missed = np.array([1, *(1 - (band.catches or 1) for band in bands[1:])])
+        self.costs = np.array([band.cost or 0.0 for band in bands])
+        self.false_alarms = np.array([band.false_alarm_cost or 0.0 for band in bands])
+        self.floors, self.surcharges = np.array([band.min_score or 0.0 for band in bands]), np.zeros(len(bands))
+        scores, thresholds, shares = np.array(
+            [(np.inf, np.inf, 0), *((s.score, s.threshold, s.share) for s in steps)]
+        ).T
+        for index in range(len(bands) - 1, 0, -1):
+            ceiling = np.inf if self._by_costs else self.floors[index + 1 :].min(initial=np.inf)
+            if (capacity := bands[index].capacity) and not (self._by_costs and self.expected):
+                # Rows that share a score are never parted, so a band may stay below its capacity.
+                max_share = shares[scores >= ceiling].max() + capacity + 1e-12
+                self.floors[index] = max(self.floors[index], thresholds[shares <= max_share].min())
+            self.floors[index] = min(self.floors[index], ceiling)
+        self._later_floors, self._has_floors = self.floors[1:], bool(self.floors.any())
+        if self._by_costs and self.expected and any(band.capacity for band in bands):
+            self._set_surcharges(*self.expected[:3])
+
+    def _set_surcharges(self, scores: Floats, amounts: Floats, shares: Floats) -> None:
+        """Rows that one band turns away may overfill another, so they take turns until all are within their limits."""
+        costs = self._expected_costs(scores, amounts)
+        for _ in range(_ROUNDS):
+            before = self.surcharges.copy()
+            for index, band in enumerate(self._policy.bands):
+                if band.capacity and shares[costs.argmin(axis=1) == index].sum() > band.capacity + 1e-12:
+                    savings = np.delete(costs, index, axis=1).min(axis=1) - costs[:, index]
+                    order = np.argsort(-savings)
+                    refused = savings[order[shares[order].cumsum().searchsorted(band.capacity + 1e-12)]]
+                    admitted = savings[savings > refused * (1 + 1e-9)]
+                    surcharge = (refused + admitted.min()) / 2 if len(admitted) else 2 * refused + 1
+                    self.surcharges[index] += surcharge
+                    costs[:, index] += surcharge
+            if (self.surcharges == before).all():
+                return
+        raise InputError.about(
+            "policy", "Bands with capacities compete for the same rows at nearly the same cost. Join them in one."
+        )
+
+    def _expected_costs(self, scores: Floats, amounts: Floats | float) -> Floats:
+        """(rows, bands). The exports do the same arithmetic in the same order."""
+        at_stake = scores * ((self._policy.miss_cost or 0) + np.minimum(np.maximum(amounts, 0), LARGEST_COST))
+        costs = (self.costs + self.surcharges) + (1 - scores[:, None]) * self.false_alarms
+        costs += at_stake[:, None] * self.missed
+        if self._has_floors:
+            costs[scores[:, None] < self.floors] = np.inf
+        return np.asarray(costs)
 
     def bands(self, scores: Floats, amounts: Floats | float) -> Ints:
         """Each row's position in the policy's bands. Of two that cost the same, the milder wins."""
-        if not self._policy.by_costs:
-            return self._floors.searchsorted(scores, side="right") - 1
-        at_stake = scores * ((self._policy.miss_cost or 0) + np.clip(amounts, 0, LARGEST_COST))
-        expected = self._costs + (1 - scores[:, None]) * self._false_alarms + at_stake[:, None] * self._missed
-        return np.asarray(expected.argmin(axis=1))
+        if self._by_costs:
+            return np.asarray(self._expected_costs(scores, amounts).argmin(axis=1))
+        return self._later_floors.searchsorted(scores, "right")
 
-    def effects(self, amount: float) -> list[BandEffect]:
-        chosen, grid = self.bands(self._scores[1:], amount), np.linspace(0, 1, 10_001)
-        grid_bands = self.bands(grid, amount)
-        effects = []
-        for index, band in enumerate(self._policy.bands):
-            share, recall = (np.diff(totals)[chosen == index].sum() for totals in (self._shares, self._recalls))
-            taken = grid[grid_bands == index]
-            lowest = (taken[0].round(4) if self._policy.by_costs else self._floors[index]) if len(taken) else None
-            precision = recall * self.table.rate / share if share else None
-            effects.append(
-                BandEffect(name=band.name, min_score=lowest, share=share, precision=precision, recall=recall)
-            )
-        return effects
+    def shares(self) -> list[float]:
+        """Each band's share of the rows that the model expects."""
+        assert self.expected
+        scores, amounts, shares, _ = self.expected
+        return np.bincount(self.bands(scores, amounts), shares, len(self.floors)).tolist()
 
 
 class DecisionNames(NamedTuple):
     bands: list[str]
     codes: list[str]
-    """The reason code of each column that the model uses."""
-    slots: list[list[int]]
-    """For each such column, its slots in the contributions."""
+    """The model's reason codes, and then each override's."""
+    overrides: list[str]
 
 
-class Decisions(NamedTuple):
+@dataclass(slots=True)
+class Decisions:
     """A policy's result for some rows."""
 
+    decider: "Decider"
+    x: Floats
     bands: Ints
     """Each row's position in `names.bands`."""
     scores: Floats
-    reason_columns: Ints
-    """(rows, reasons): positions in `names.codes`, from the column that raised the score most."""
-    reason_effects: Floats
-    """(rows, reasons): how much each did. Where it is 0, the column is no reason."""
-    names: DecisionNames
+    overrides: list[int] | None
+    """Each row's position in `names.overrides`, or NO_OVERRIDE. None if the policy has none."""
+    _reasons: Reasons | None = None
+
+    @property
+    def names(self) -> DecisionNames:
+        return self.decider.names
+
+    def reasons(self) -> Reasons:
+        """Worked out on demand, since they run the model again. A row that an override decided has only its code."""
+        if self._reasons is None:
+            codes, effects, _ = self._reasons = (finder := self.decider.reasons).find(self.x, self.scores)
+            for row, override in enumerate(self.overrides or ()):
+                if override != NO_OVERRIDE:
+                    codes[row], effects[row] = NO_REASON, 0
+                    codes[row, 0] = len(finder.codes) + override
+        return self._reasons
 
 
 class Decider:
     """Applies a policy to one model's outputs. Make one for the pair and keep it."""
 
     def __init__(self, model: Model, policy: Policy) -> None:
-        self._policy, self._banding = policy, Banding(policy, model)
+        self.model, self.policy, self.banding = model, policy, Banding(policy, model)
         assert model.assessment.positive is not None
         self.positive = model.schema.target.classes[0].index(model.assessment.positive)
-        schema, self._amount = _with_amount(model.schema, policy.amount)
-        self.encoder = Encoder(schema, [*model.used_features, *([] if self._amount is None else [self._amount])])
-        # The parts of a datetime are several features of one column, and make one reason. A line of two columns
-        # is a reason of its first.
-        owners = [model.schema.features[subject.feature].column for subject in used_subjects(model)]
-        columns = list(dict.fromkeys(owners))
-        self._column_of_slot = np.array([columns.index(name) for name in owners], np.int64)
-        self._names = DecisionNames(
-            [band.name for band in policy.bands],
-            [policy.reason_codes.get(name, name) for name in columns],
-            [np.flatnonzero(self._column_of_slot == k).tolist() for k in range(len(columns))],
+        bands = [band.name for band in policy.bands]
+        self.schema, self.amount = _with_amount(model.schema, policy.amount)
+        self.matcher = OverrideMatcher(policy.overrides, bands[0], model.schema)
+        self.features = sorted({*model.used_features, *self.matcher.features, *{self.amount} - {None}})
+        self.encoder = Encoder(self.schema, self.features)
+        self.history = HistoryColumns(self.schema.histories(self.features))
+        self._refuse_never_cited()
+        columns = {model.schema.features[index].column for index in model.used_features}
+        headers, names = Headers(policy.reason_codes), {column.name for column in model.schema.columns}
+        codes = {name: policy.reason_codes.get(headers.find(name, names) or "", name) for name in columns}
+        self.reasons = ReasonFinder(model, self.positive, codes)
+        self._override_bands = [bands.index(override.then) for override in policy.overrides]
+        self.names = DecisionNames(
+            bands,
+            [*self.reasons.codes, *(override.reason_code for override in policy.overrides)],
+            [override.name for override in policy.overrides],
         )
 
-    def require_amounts(self, encoded: Encoded) -> None:
-        """Add a fault for each row that lacks the policy's amount, unless it has a fault already."""
-        if self._amount is not None and (gaps := np.isnan(encoded.x[:, self._amount]).nonzero()[0].tolist()):
-            rows = set(gaps) - {fault.row for fault in encoded.faults}
-            message = "The policy weighs this amount, so it cannot be missing."
-            encoded.add_faults([Fault(row=row, field=self._policy.amount, message=message) for row in rows])
+    @property
+    def columns(self) -> list[str]:
+        """Those that a row must have."""
+        fields = (entry.column.name for entry in self.matcher.inputs if entry.feature is None)
+        return list(dict.fromkeys([*(column.name for column in self.schema.inputs(self.features)), *fields]))
 
-    def decide(self, x: Floats, outputs: Floats, contributions: Floats) -> Decisions:
-        """`contributions` (rows, slots) are to the probability of the positive class."""
-        scores = outputs[:, self.positive]
-        bands = self._banding.bands(scores, 0.0 if self._amount is None else x[:, self._amount])
-        effects = np.zeros((len(x), len(self._names.codes)))
-        np.add.at(effects.T, self._column_of_slot, contributions.T)
-        columns = (-effects).argsort(axis=1, kind="stable")[:, :MAX_REASON_CODES]
-        effects = effects[np.arange(len(x))[:, None], columns]
-        return Decisions(bands, scores, columns, effects * (effects > 1e-12), self._names)
+    def _refuse_never_cited(self) -> None:
+        own = [self.schema.features[index].column for index in self.features]
+        sources = [name for history in self.history.definitions.values() for name in history.inputs]
+        if banned := self.policy.never_cited([*own, *self.columns, *sources]):
+            raise InputError.about(
+                "policy",
+                f"The policy must never cite {listed(banned)}, which would drive this model's decisions. Fit the "
+                "model again with it in `ignore`.",
+            )
+
+    def read(self, rows: Rows, encoded: Encoded, absent_as_missing: bool) -> list[int] | None:
+        """Each row's override, for `decide`. A row that lacks what the policy needs gets a fault in `encoded`."""
+        if self.amount is not None and (gaps := np.isnan(encoded.x[:, self.amount]).nonzero()[0].tolist()):
+            lacking = set(gaps) - {fault.row for fault in encoded.faults}
+            message = "The policy weighs this amount, so it cannot be missing."
+            encoded.add_faults([Fault(row=row, field=self.policy.amount, message=message) for row in lacking])
+        return self.matcher.match(rows, encoded, absent_as_missing) if self.policy.overrides else None
+
+    def decide(self, x: Floats, outputs: Floats, matched: list[int] | None) -> Decisions:
+        scores = outputs[:, self.positive].copy()
+        bands = self.banding.bands(scores, 0.0 if self.amount is None else x[:, self.amount])
+        for row, override in enumerate(matched or ()):
+            if override != NO_OVERRIDE:
+                bands[row] = self._override_bands[override]
+        return Decisions(self, x, bands, scores, matched)
 
 
 def _with_amount(schema: Schema, name: str | None) -> tuple[Schema, int | None]:
@@ -210,22 +302,6 @@ def _with_amount(schema: Schema, name: str | None) -> tuple[Schema, int | None]:
             return schema, index
     columns = (*schema.columns, Column(name=name, type="number"))
     return Schema(columns=columns, target=schema.target), len(schema.features)
-
-
-def preview(policy: Policy, model: Model, amount: float | None = None) -> tuple[list[BandEffect], bool]:
-    """What each band would hold, and whether that was measured in sample."""
-    if (amount is None) != (policy.amount is None):
-        need = f"depends on each row's {policy.amount}. Give an" if amount is None else "reads no amount. Remove"
-        raise InputError.about("amount", f"This policy {need} `amount`.")
-    banding = Banding(policy, model)
-    _require_steps(banding.table, "A preview")
-    return banding.effects(amount or 0.0), banding.table.in_sample
-
-
-def _require_steps(table: ScoreTable, subject: str) -> None:
-    if not table.steps:
-        remedy = "Import it again with labelled rows that it has not seen, as `dataset` or in the library `data`."
-        raise InputError.about("policy", f"{subject} needs the spread of the scores, which this import lacks. {remedy}")
 
 
 def _score_table(model: Model) -> ScoreTable:

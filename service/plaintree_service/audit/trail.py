@@ -29,6 +29,7 @@ class Action(StrEnum):
     REFERENCE_SET = "reference_set"
     REFERENCE_REMOVED = "reference_removed"
     POLICY_CREATED = "policy_created"
+    POLICY_RETIRED = "policy_retired"
     KEY_CREATED = "key_created"
     KEY_REVOKED = "key_revoked"
 

@@ -192,12 +192,13 @@ def export(
     format: Annotated[Literal["json", "sql", "python"], Option(help="json can be imported again.")] = "json",
     dialect: Annotated[Literal["sqlite", "postgresql"] | None, Option(help="For sql.  [default: sqlite]")] = None,
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help=_KEEP_HELP)] = None,
+    policy: Annotated[str | None, Option(help="For sql and python: add this policy's decision.")] = None,
     output: OutputFile = None,
 ) -> None:
     """Write a model as JSON, as an SQL query or as a Python module."""
     with open_output(output) as sink, connect() as client:
         ref = client.version(model).ref if output else model
-        sink.write(client.export(ref, format, dialect=dialect, keep=keep).encode())
+        sink.write(client.export(ref, format, dialect=dialect, keep=keep, policy=policy).encode())
     if output:
         print_message(f"Wrote {ref} to {output}.")
 

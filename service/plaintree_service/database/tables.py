@@ -128,6 +128,7 @@ policies = Table(
     Column("revision", BigInteger, nullable=False, index=True),
     Column("created_at", Instant, nullable=False),
     Column("policy", JSON, nullable=False),
+    Column("retired_at", Instant),
 )
 
 # Work that is queued or running. Ending a job deletes its row.

@@ -7,8 +7,10 @@ from pydantic import Field, model_validator
 
 from plaintree.exchange.python import to_python
 from plaintree.exchange.sql import to_sql
+from plaintree.predict.policy import Decider
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.models.packing import ModelSource, unpack
+from plaintree_service.policies.store import StoredPolicy
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.scratch import Payload, Spool
 
@@ -32,16 +34,22 @@ class ExportOptions(RequestModel):
         max_length=100,
         description="For `sql`: columns of `data`, such as its key, to return before the answers.",
     )
+    policy: str | None = Field(default=None, description="For `sql` and `python`: a policy whose decision to add.")
 
     @model_validator(mode="after")
     def _check_sql_options(self) -> Self:
         if self.format is not ExportFormat.SQL and (self.dialect or self.keep):
             raise ValueError("`dialect` and `keep` go with format=sql only")
+        if self.format is ExportFormat.JSON and self.policy is not None:
+            raise ValueError("`policy` goes with format=sql or format=python")
         return self
 
 
-def write_code(_: Parent, ref: str, source: ModelSource, options: ExportOptions, spool: Spool) -> Payload:
+def write_code(
+    _: Parent, ref: str, source: ModelSource, options: ExportOptions, policy: StoredPolicy | None, spool: Spool
+) -> Payload:
     model = unpack(source)
+    decider, title = (Decider(model, policy.policy), f"{ref} with the policy {policy.ref}") if policy else (None, ref)
     if options.format is ExportFormat.PYTHON:
-        return spool.hold(to_python(model, ref).encode())
-    return spool.hold(to_sql(model, options.dialect or SqlDialect.SQLITE, ref, options.keep).encode())
+        return spool.hold(to_python(model, title, decider).encode())
+    return spool.hold(to_sql(model, options.dialect or SqlDialect.SQLITE, title, options.keep, decider).encode())

@@ -35,6 +35,7 @@ RecordRequest = Callable[[str, str, int, float], None]
 """Takes a request's method, route, status and duration in seconds."""
 
 _MAX_QUERY_FIELDS = 200  # FastAPI's time to read them grows with their square
+_MAX_POLICY_MB = 16
 _CLIENT_LEFT = 499  # as nginx records it
 _JSON = (b"content-type", b"application/json")
 _URL_ENCODED = b"application/x-www-form-urlencoded"
@@ -131,6 +132,8 @@ class RequestMiddleware:
             remedy = "Send a smaller file, or raise PLAINTREE_MAX_FILE_MB."
         elif _TAKES_A_MODEL.fullmatch(path):
             megabytes, slack, remedy = settings.max_model_mb, 0, "Raise PLAINTREE_MAX_MODEL_MB."
+        elif path == "/policies":
+            megabytes, slack, remedy = _MAX_POLICY_MB, 0, "Shorten the lists of its overrides."
         else:
             megabytes, slack, remedy = 1, 0, "This route takes no table."
         return megabytes * MB + slack, f"The request is larger than the limit of {megabytes} MB. {remedy}"

@@ -10,6 +10,7 @@ from plaintree.errors import InputError
 LIVE, SHADOW = "live", "shadow"
 MAX_VERSION = 2**31 - 1
 PREDICTION_HEADER = "Plaintree-Prediction-Id"
+POLICY_HEADER = "Plaintree-Policy"
 MODEL_HEADER = "Plaintree-Model"
 """Names the version that answered."""
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, select
@@ -43,6 +43,14 @@ _KEPT_DECIDERS = 8
 _parse = lru_cache(1024)(Ref.parse)
 
 
+class PolicySource(Protocol):
+    @property
+    def ref(self) -> str: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     ref: str
@@ -55,6 +63,7 @@ class LoadedModel:
     max_inline_rows: int
     """So many can be scored on the event loop, even if every cell is wrong and every answer is explained."""
     _deciders: LRUCache[str, Decider] = field(default_factory=lambda: LRUCache(_KEPT_DECIDERS))
+    _making: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @classmethod
     def load(cls, version: Ref, source: ModelSource) -> "LoadedModel":
@@ -71,11 +80,23 @@ class LoadedModel:
     def has_lost_its_file(self) -> bool:
         return isinstance(self.source, SharedModel) and not self.source.path.exists()
 
-    def decider(self, policy_ref: str, policy: Policy) -> Decider:
+    def known_decider(self, policy_ref: str) -> Decider | None:
         try:
             return self._deciders[policy_ref]
         except KeyError:
-            return self._deciders.setdefault(policy_ref, Decider(self.predictor.model, policy))
+            return None
+
+    def decider(self, policy_ref: str, policy: Policy) -> Decider:
+        return self.known_decider(policy_ref) or self._deciders.setdefault(
+            policy_ref, Decider(self.predictor.model, policy)
+        )
+
+    async def make_decider(self, stored: PolicySource) -> Decider:
+        """On a thread, since long lists take a while. Requests that come meanwhile wait for the same one."""
+        async with self._making:
+            if not (decider := self.known_decider(stored.ref)):
+                decider = await asyncio.to_thread(lambda: Decider(self.predictor.model, stored.policy))
+            return self._deciders.setdefault(stored.ref, decider)
 
 
 def _own_bytes(model: Model, source: ModelSource) -> int:

@@ -41,6 +41,9 @@ class OutputParameters(Hints):
 class InferParameters(Hints):
     binary_data_output: bool = Field(default=False, description="The default for each output's `binary_data`.")
     absent_as_missing: bool = Field(default=False, description="Take an absent input as missing values.")
+    policy: str | None = Field(
+        default=None, max_length=200, description="A policy's ref, as in `/predict`. It adds the decision's outputs."
+    )
 
 
 class InputTensor(RequestModel):
@@ -93,10 +96,15 @@ class OutputTensor(TensorMetadata):
     data: list[Any] | None = None
 
 
+class ResponseParameters(BaseModel):
+    policy: str = Field(description="The version of the policy that decided.")
+
+
 class InferResponse(BaseModel):
     model_name: str
     model_version: str
     id: str
+    parameters: ResponseParameters | None = None
     outputs: list[OutputTensor]
 
 

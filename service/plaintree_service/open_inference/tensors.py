@@ -19,7 +19,7 @@ from plaintree.explain.answers import outcome_names
 from plaintree.model.model import Model
 from plaintree.table.schema import Label, Target, label_text, shared_type
 from plaintree_service.http.errors import invalid_request
-from plaintree_service.http.refs import PREDICTION_HEADER, Ref
+from plaintree_service.http.refs import POLICY_HEADER, PREDICTION_HEADER, Ref
 from plaintree_service.open_inference.schemas import (
     Datatype,
     InferOptions,
@@ -82,8 +82,8 @@ def to_predict_request(
         for tensor, size in zip(request.inputs, sizes, strict=True)
     }
     earlier = {name.removeprefix(EARLIER): columns.pop(name) for name in list(columns) if name.startswith(EARLIER)}
-    absent_as_missing = (request.parameters or InferParameters()).absent_as_missing
-    fields = {"model": ref, "rows": _as_records(columns) if columns else [{}], "absent_as_missing": absent_as_missing}
+    options = (request.parameters or InferParameters()).model_dump(include={"absent_as_missing", "policy"})
+    fields = {"model": ref, "rows": _as_records(columns) if columns else [{}], **options}
     body = to_json(fields | {"earlier": _as_records(earlier)} if earlier else fields)
     return spool.hold(body), InferOptions(id=request.id, parameters=request.parameters, outputs=request.outputs)
 
@@ -112,11 +112,17 @@ def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
 def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Reply:
     loaded, predictions = predicted.loaded, predicted.predictions
     datatypes = {tensor.name: tensor.datatype for tensor in output_tensors(loaded.predictor.model.schema.target)}
+    has_reasons = not options.outputs or any(output.name == "reason" for output in options.outputs)
+    columns, outputs, binary = loaded.predictor.columns(predictions, reasons=has_reasons), [], []
+    if predictions.decisions:
+        added = [name for name in columns if name not in datatypes]
+        columns |= {name: [cell or "" for cell in columns[name]] for name in added}
+        columns["score"] = predictions.decisions.scores.tolist()
+        datatypes |= dict.fromkeys(added, Datatype.BYTES) | {"score": Datatype.FP64}
     wanted = {output.name: output for output in options.outputs or [RequestedOutput(name=name) for name in datatypes]}
-    columns, outputs, binary = loaded.predictor.columns(predictions, reasons="reason" in wanted), [], []
     for name, output in wanted.items():
         if name not in datatypes:
-            remedy = "Its metadata lists those that it has."
+            remedy = "Its metadata lists those that it has, and the parameter `policy` adds a decision's."
             raise InputError.about("outputs", f"{loaded.ref} has no output {name[:100]!r}. {remedy}")
         cells = columns[name]
         if name in _NULL_SUBSTITUTES:
@@ -130,8 +136,11 @@ def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Rep
         else:
             outputs.append(tensor | {"data": cells})
     ref, request_id = Ref.parse(loaded.ref), predicted.id if options.id is None else options.id
-    head = orjson.dumps({"model_name": ref.name, "model_version": str(ref.label), "id": request_id, "outputs": outputs})
+    whole: dict[str, Any] = {"model_name": ref.name, "model_version": str(ref.label), "id": request_id}
     headers = {PREDICTION_HEADER: predicted.id}
+    if predicted.policy:
+        whole["parameters"], headers[POLICY_HEADER] = {"policy": predicted.policy}, predicted.policy
+    head = orjson.dumps(whole | {"outputs": outputs})
     if binary:
         return Reply(b"".join([head, *binary]), BINARY, headers | {JSON_LENGTH: str(len(head))})
     return Reply(head, "application/json", headers)

@@ -4,7 +4,8 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from plaintree.predict.policy import BandEffect, Policy
+from plaintree.explain.preview import Preview
+from plaintree.predict.policy import Policy
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
@@ -27,16 +28,15 @@ class PolicyVersion(BaseModel):
     ref: str = Field(examples=["claims@2"])
     name: str
     version: int
-    policy: Policy
+    policy: Policy | None = Field(description="In a listing it is null if its overrides are long; get it by its ref.")
     created_at: datetime
+    retired_at: datetime | None = Field(description="From then on it decides nothing.")
 
 
 class PolicyPage(Page):
     policies: list[PolicyVersion]
 
 
-class PolicyPreview(BaseModel):
+class PolicyPreview(Preview):
     policy: str = Field(examples=["claims@2"])
     model: str = Field(examples=["fraud@1"])
-    in_sample: bool = Field(description="True if measured on the model's training rows, which flatter it.")
-    bands: list[BandEffect]

@@ -16,15 +16,15 @@ from plaintree.assess.traffic import Segment, Traffic
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
 from plaintree_service.http.openapi import error_responses, json_body
-from plaintree_service.http.refs import MODEL_HEADER, PREDICTION_HEADER, Ref
+from plaintree_service.http.refs import MODEL_HEADER, POLICY_HEADER, PREDICTION_HEADER, Ref
 from plaintree_service.http.uploads import SMALL_BODY
 from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.models.packing import ModelSource
-from plaintree_service.policies.schemas import PolicyVersion
-from plaintree_service.policies.store import PolicyCache
+from plaintree_service.policies.store import PolicyCache, StoredPolicy
 from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
 from plaintree_service.predictions.tasks import (
     ChildReport,
+    FetchPolicy,
     PredictedRequest,
     Recorder,
     ResolveRefs,
@@ -84,9 +84,14 @@ class PredictionService:
         if isinstance(body, bytes) and len(body) <= SMALL_BODY:
             request = parse(PredictRequest, body)
             loaded = await self.models.get(request.model)
-            if len(request.rows) <= loaded.max_inline_rows:
-                policy = None if request.policy is None else await self.policies.get(request.policy)
-                predicted = predict_request(answer_id, loaded, request, policy)
+            # Reason codes run the trees again, and overrides add their own work.
+            max_rows = loaded.max_inline_rows if request.policy is None else 1 + loaded.max_inline_rows // 4
+            if len(request.rows) <= max_rows:
+                policy = decider = None
+                if request.policy is not None:
+                    policy = (stored := await self.policies.get(request.policy)).ref
+                    decider = loaded.known_decider(policy) or await loaded.make_decider(stored)
+                predicted = predict_request(answer_id, loaded, request, policy, decider)
                 response = write(predicted)
                 if request.monitor:
                     if recorder := monitor.recorder(loaded.ref):
@@ -107,18 +112,19 @@ class PredictionService:
 
     async def score_in_child(self, lane: Lane, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
         """No child waits for a model to load or for the database: the task ends, and starts again afterwards."""
-        lookup: asyncio.Task[tuple[LoadedModel, PolicyVersion | None]] | None = None
-        found: tuple[LoadedModel, PolicyVersion | None] | None = None
+        lookup: asyncio.Task[tuple[LoadedModel, StoredPolicy | None]] | None = None
+        found: tuple[LoadedModel, StoredPolicy | None] | None = None
 
         async def answer(
-            question: ResolveRefs | Ref,
-        ) -> tuple[Ref, PolicyVersion | None, Recorder | None] | ModelSource:
+            question: ResolveRefs | FetchPolicy | Ref,
+        ) -> tuple[Ref, str | None, Recorder | None] | ModelSource:
             nonlocal lookup, found
             if not (found or lookup):
                 refs = cast("ResolveRefs", question)
                 # A task would cost three rounds of the event loop, which are slow when it is busy.
-                if refs.policy is None and (ready := self.models.peek(refs.model)):
-                    found = ready, None
+                ready, stored = self.models.peek(refs.model), self.policies.peek(refs.policy) if refs.policy else None
+                if ready and (stored or refs.policy is None):
+                    found = ready, stored
                 else:
                     lookup = asyncio.create_task(self._look_up(refs))
             if lookup and not found:
@@ -128,8 +134,8 @@ class PredictionService:
             assert found
             loaded, policy = found
             if isinstance(question, ResolveRefs):
-                return Ref.parse(loaded.ref), policy, self.monitor.recorder(loaded.ref)
-            return loaded.source
+                return Ref.parse(loaded.ref), policy.ref if policy else None, self.monitor.recorder(loaded.ref)
+            return policy.json if policy and isinstance(question, FetchPolicy) else loaded.source
 
         try:
             with suppress(_NotLoaded):
@@ -149,7 +155,7 @@ class PredictionService:
             self.monitor.add_counts(scored.version, scored.counts)
             self.monitor.note_fields(scored.version, scored.fields)
 
-    async def _look_up(self, refs: ResolveRefs) -> tuple[LoadedModel, PolicyVersion | None]:
+    async def _look_up(self, refs: ResolveRefs) -> tuple[LoadedModel, StoredPolicy | None]:
         loaded = await self.models.get_for_child(refs.model)
         return loaded, None if refs.policy is None else await self.policies.get(refs.policy)
 
@@ -192,7 +198,7 @@ async def predict_file(
     )
     await predictions.report(scored)
     headers = {MODEL_HEADER: scored.version, PREDICTION_HEADER: answer_id}
-    headers |= {"Plaintree-Policy": scored.policy} if scored.policy else {}
+    headers |= {POLICY_HEADER: scored.policy} if scored.policy else {}
     if notices:  # `json` writes only ASCII, and no line breaks.
         headers["Plaintree-Warnings"] = json.dumps(
             [notice.model_dump(include={"code", "message"}) for notice in notices[:_MOST_WARNINGS]]

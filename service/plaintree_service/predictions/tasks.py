@@ -14,6 +14,7 @@ from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.predict.engine import Predictions
 from plaintree.predict.forecasts import ForecastSpec
+from plaintree.predict.policy import Decider, Policy
 from plaintree.table.encode import RowWarnings
 from plaintree.table.history import Completed, Earlier
 from plaintree.table.limits import Limits
@@ -22,7 +23,6 @@ from plaintree_service.http.bodies import parse
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelCache
 from plaintree_service.models.promotion import sent_fields
-from plaintree_service.policies.schemas import PolicyVersion
 from plaintree_service.predictions.schemas import OnError, PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.scratch import Payload, Spool, read_payload
@@ -68,6 +68,12 @@ class ResolveRefs(NamedTuple):
     policy: str | None
 
 
+class FetchPolicy(NamedTuple):
+    """A child's question about a version that it has not met with this model. The answer is the policy's JSON."""
+
+    ref: str
+
+
 @dataclass(slots=True)
 class PredictedRequest:
     """A request for records, with its predictions."""
@@ -107,21 +113,22 @@ Writer: TypeAlias = Callable[[PredictedRequest], bytes | Reply]
 
 
 def predict_request(
-    answer_id: str, loaded: LoadedModel, request: PredictRequest, policy: PolicyVersion | None
+    answer_id: str, loaded: LoadedModel, request: PredictRequest, policy: str | None, decider: Decider | None
 ) -> PredictedRequest:
-    decider = loaded.decider(policy.ref, policy.policy) if policy else None
     forecast, skips, faults = request.forecast, request.on_error is _SKIP, ()
     if request.earlier is not None or request.own_history:  # The log reads the rows, so it keeps the values.
-        request.rows, faults = with_history(loaded.predictor, request, forecast)
+        request.rows, faults = with_history(loaded.predictor, request, forecast, decider)
     predictions = loaded.predictor.predict(
         request.rows, request.absent_as_missing, skips, request.explain, decider, forecast, faults
     )
-    return PredictedRequest(answer_id, loaded, request, policy.ref if policy else None, predictions)
+    return PredictedRequest(answer_id, loaded, request, policy, predictions)
 
 
-def with_history(predictor: Predictor, request: PredictRequest, forecast: ForecastSpec | None = None) -> Completed:
+def with_history(
+    predictor: Predictor, request: PredictRequest, forecast: ForecastSpec | None = None, decider: Decider | None = None
+) -> Completed:
     earlier = Earlier(request.earlier, request.own_history)
-    return predictor.engine.history(forecast).complete(request.rows, earlier, request.absent_as_missing)
+    return predictor.engine.history(forecast, decider).complete(request.rows, earlier, request.absent_as_missing)
 
 
 def warm_up_for_batches() -> None:
@@ -140,17 +147,20 @@ def load_in_child(parent: Parent, version: Ref) -> LoadedModel:
 
 def _fetch_model(
     parent: Parent, ref: str, options: PredictOptions
-) -> tuple[LoadedModel, PolicyVersion | None, Recorder | None]:
+) -> tuple[LoadedModel, str | None, Decider | None, Recorder | None]:
     version, policy, recorder = parent.ask(ResolveRefs(ref, options.policy))
-    return load_in_child(parent, version), policy, recorder if options.monitor else None
+    loaded, decider = load_in_child(parent, version), None
+    if policy and not (decider := loaded.known_decider(policy)):
+        decider = loaded.decider(policy, Policy.model_validate_json(parent.ask(FetchPolicy(policy))))
+    return loaded, policy, decider, recorder if options.monitor else None
 
 
 def score_batch(
     parent: Parent, body: Payload, answer_id: str, write: Writer, spool: Spool
 ) -> tuple[ChildReport, Reply]:
     request = parse(PredictRequest, raw := read_payload(body))
-    loaded, policy, recorder = _fetch_model(parent, request.model, request)
-    predicted, traffic = predict_request(answer_id, loaded, request, policy), Traffic(loaded.predictor.model)
+    loaded, policy, decider, recorder = _fetch_model(parent, request.model, request)
+    predicted, traffic = predict_request(answer_id, loaded, request, policy, decider), Traffic(loaded.predictor.model)
     response = write(predicted)
     if request.monitor:
         traffic.count(predicted.predictions, predicted.policy)
@@ -171,9 +181,8 @@ def score_file(
     stored: Path | None,
 ) -> tuple[ChildReport, Path, list[Notice]]:
     """`stored` is a copy of the table that `earlier_dataset` names."""
-    loaded, policy, recorder = _fetch_model(parent, ref, options)
+    loaded, policy_ref, decider, recorder = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
-    decider, policy_ref = (loaded.decider(policy.ref, policy.policy), policy.ref) if policy else (None, None)
     traffic, warnings = Traffic(predictor.model), RowWarnings()
     table = SpooledTable(read_pieces(file, options.read, limits, predictor.model.schema), file.parent)
     parts = predict_slices(

@@ -20,6 +20,8 @@ from plaintree.exchange.importing.spec import ImportFormat, ImportSpec
 from plaintree.exchange.importing.xgboost import read_xgboost
 from plaintree.model.document import from_json
 from plaintree.model.model import Model
+from plaintree.predict.amounts import describe_amounts
+from plaintree.predict.typical import typical_values
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table
 
@@ -110,7 +112,8 @@ def with_measurements(model: Model, table: Table) -> Model:
     if scores and positive is not None:
         index = model.schema.target.classes[0].index(positive)
         if ranking := rank(rows.y[:, 0] == index, model.outputs(rows.x)[:, index], rows.weights):
-            scores = ranking.table(in_sample=False)
+            scores = ranking.table(in_sample=False).model_copy(update={"amounts": describe_amounts(model, rows, index)})
+        model = replace(model, training=model.training.model_copy(update={"typical": typical_values(rows)}))
     assessment = assessment.model_copy(update={"scheme": "a table given at import", "leaves": leaves, "scores": scores})
     warnings = [*model.warnings, *warnings]
     return replace(model, assessment=assessment, metrics=headline_metrics(assessment, 1), warnings=warnings)
