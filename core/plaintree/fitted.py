@@ -505,6 +505,8 @@ def read_spec(spec: type[Spec], fields: Fields) -> Spec:
 
 
 def _policy(policy: Any) -> Policy:
+    if isinstance(policy, Policy):
+        return policy
     if not isinstance(policy, Mapping):
         example = '{"bands": [{"name": "allow"}, {"name": "review", "capacity": 0.05}]}'
         raise InputError.about("policy", f"`policy` must be the policy itself, such as {example}.")

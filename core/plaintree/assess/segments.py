@@ -26,6 +26,7 @@ from plaintree.predict.policy import Decider, Policy
 from plaintree.resampling.losses import count_groups
 from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.dataset import Dataset
+from plaintree.table.history import Earlier
 from plaintree.table.identifiers import screen_column
 from plaintree.table.infer import RawColumn
 from plaintree.table.reading import feature_values
@@ -303,8 +304,12 @@ def table_breakdowns(
 
 def _apply(policy: Policy, model: Model, table: Table, rows: Ints, outputs: Floats) -> Bands:
     decider = Decider(model, policy)
-    x = decider.encoder.encode(table, True).x[rows]
-    decisions = decider.decide(x, outputs, np.zeros((len(x), len(used_subjects(model)))))
+    table, faults = decider.history.complete(table, Earlier(None, True))
+    (encoded := decider.encoder.encode(table, True)).add_faults(faults)
+    matched, scored = decider.read(table, encoded, False), set(rows.tolist())
+    if faults := [fault for fault in encoded.faults if fault.row in scored]:
+        raise InputError.in_rows(faults, table.origin.place)
+    decisions = decider.decide(encoded.x[rows], outputs, matched and [matched[row] for row in rows.tolist()])
     return Bands(decisions.names.bands, decisions.bands)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from plaintree.errors import Notice
-from plaintree.model.assessment import Assessment
+from plaintree.model.assessment import Assessment, ScoreTable
 from plaintree.model.model import SELECTION_LOSS, Model
 
 DIGEST = "evidence_digest"
@@ -60,7 +60,9 @@ def _pieces(value: Any) -> Iterator[bytes]:
 
 def without_evidence(model: Model) -> Model:
     """The model with only what it needs to answer, and a warning if it claimed more."""
-    assessment = Assessment(positive=model.assessment.positive)
+    # An empty table claims nothing, but tells a policy that the positive class is no guess.
+    scores = model.assessment.scores and ScoreTable(in_sample=False, rate=0, steps=[])
+    assessment = Assessment(positive=model.assessment.positive, scores=scores)
     if not (model.metrics or model.uncertainty or model.monotone or model.assessment != assessment):
         return model
     trees = [

@@ -133,8 +133,8 @@ class Banding:
             raise InputError.about(
                 "policy",
                 "A capacity needs to know how the scores are distributed, which this model's document does not say. "
-                "Import it again with labelled rows that it has not seen, as `dataset` or in the library `data`, or "
-                "set `min_score` instead.",
+                "Set `min_score` instead, or import a model of another library again with labelled rows that it has "
+                "not seen, as `dataset` or in the library `data`.",
             )
         self.expected = expected_rows(self.table, policy.amount)
         """None if the policy reads an amount that the model knows nothing about."""
