@@ -2,15 +2,18 @@
 
 import json
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.stats import sem
 from sklearn.metrics import brier_score_loss, roc_auc_score
 from sqlalchemy import func, select, update
 
+import plaintree
 from plaintree.assess.live import pair_answers
 from plaintree_service.database import tables
 from plaintree_service.database.engine import Database
@@ -107,6 +110,49 @@ def test_live_metrics_use_only_rows_with_an_outcome_and_compare_the_shadow(each_
     assert (report["rows"], report["mean_difference"]) == (300, pytest.approx(np.abs(own - other).mean()))
 
 
+def test_the_shadow_decides_by_each_requests_policy_and_is_compared_band_by_band(each_service):
+    service, name, rows = each_service, new_name(), numbered(mixed_rows(300, seed=1))
+    fit_mixed(service, name, params={"max_depth": 1}, positive="yes")
+    unused = set(fit_mixed(service, name, positive="yes")["used_columns"]) - set(
+        ok(service.client.get(f"/models/{name}"))["used_columns"]
+    )
+    bands = [{"name": "allow"}, {"name": "review", "min_score": 0.55}, {"name": "block", "min_score": 0.8}]
+    policy, strict = (
+        ok(service.client.post("/policies", json={"name": name, "bands": bands, "never_cite": banned}), 201)["ref"]
+        for banned in ([], [min(unused)])
+    )
+    ok(service.client.put(f"/models/{name}/aliases/shadow", json={"version": 2}))
+    start_log(service, name)
+    decided = [
+        [
+            answer["decision"]
+            for answer in ok(send_predict(service, ref, rows, policy=policy, monitor=False))["predictions"]
+        ]
+        for ref in (name, f"{name}@2")
+    ]
+    for part in (rows[:1], rows[1:200]):
+        ok(send_predict(service, name, part, policy=policy))
+    form = {"model": name, "options": json.dumps({"policy": policy})}
+    file = pl.DataFrame(rows[200:]).write_csv().encode()
+    service.client.post("/predict/file", data=form, files={"file": file}).raise_for_status()
+    ok(send_predict(service, name, rows[:5], policy=strict))
+
+    report = eventually(lambda: (found := ok(service.client.get(f"/models/{name}/shadow")))["rows"] == 305 and found)
+    used, unusable, labels = report["decisions"]
+    expected = Counter(zip(*decided, strict=True))
+    assert {(a, b): n for a, row in used["pairs"].items() for b, n in row.items() if n} == expected
+    flagged, differing = 300 - expected["allow", "allow"], sum(n for (a, b), n in expected.items() if a != b)
+    assert f"differently on {differing} of the {flagged} rows that either flags" in report["summary"][0]
+    assert [band["shadow"] for band in used["bands"]] == [decided[1].count(band["name"]) for band in used["bands"]]
+    assert (unusable["policy"], unusable["undecided_rows"], labels["policy"], labels["rows"]) == (strict, 5, None, 305)
+    (first,) = ok(service.client.get(f"/models/{name}@2/predictions?row_id=7"))["rows"]
+    assert (first["answer"]["decision"], first["answer"]["policy"]) == (decided[1][7], policy)
+    assert (
+        f"cannot be used with {strict}"
+        in ok(service.client.put(f"/models/{name}/aliases/live", json={"version": 2}))["warnings"][-1]["message"]
+    )
+
+
 def test_a_shadow_needs_no_log_and_its_failures_are_its_own(service):
     name = fit(service)["name"]
     fit(service, name, rows=[{"z": row["x"], "y": row["y"]} for row in table()])
@@ -129,9 +175,13 @@ def test_a_shadow_of_other_classes_is_not_compared(service):
 def test_the_shadow_gets_requests_joined_but_a_bounded_number_of_rows_at_once():
     def queued(n_rows):
         request = json.dumps({"model": "m", "rows": [{"x": x} for x in range(n_rows)]}).encode()
-        return ShadowRecords(0, str(n_rows), request, np.arange(float(n_rows)).tobytes(), (1, 2500))
+        return ShadowRecords(0, str(n_rows), request, None, np.arange(float(n_rows)).tobytes(), [], (1, 2500))
 
-    chunks = list(shadow._record_chunks([queued(3), queued(4100)]))
+    chunks = list(
+        shadow._record_chunks(
+            [queued(3), queued(4100)], plaintree.fit(table(), "y", algorithm="cart").predictor, lambda _: None
+        )
+    )
     assert [len(chunk.source) for chunk in chunks] == [2003, 2000, 100]
     assert [
         (part.first_position + row - start, chunk.source[row]["x"], *part.outputs[row - start])
@@ -254,8 +304,11 @@ def test_the_log_and_the_shadow_get_what_tensors_files_and_large_batches_were_an
         201,
     )
     start_log(service, name)
-    plain, shadow = (ok(send_predict(service, ref, rows, monitor=False))["predictions"] for ref in (name, f"{name}@2"))
-    decided = ok(send_predict(service, name, rows, policy=name, monitor=False))["predictions"]
+    refs = (f"{name}@1", f"{name}@2")
+
+    def answers(ref, **fields):
+        given = ok(send_predict(service, ref, rows, monitor=False, **fields))["predictions"]
+        return [answer | {"policy": f"{name}@1"} for answer in given] if fields else given
 
     def tensors(count):
         types = {"amount": "FP64", "age": "INT64", "port": "BYTES", "size": "BYTES", "member": "BOOL"}
@@ -267,13 +320,10 @@ def test_the_log_and_the_shadow_get_what_tensors_files_and_large_batches_were_an
 
     form = {"model": name, "options": f'{{"policy": "{name}"}}'}
     file = service.client.post("/predict/file", data=form, files={"file": json.dumps(rows).encode()})
-    with_policy = [answer | {"policy": f"{name}@1"} for answer in decided]
-    expected = {
-        tensors(2): plain[:2],
-        tensors(300): plain,
-        ok(send_predict(service, name, rows, policy=name, explain=True))["id"]: with_policy,
-        file.headers["Plaintree-Prediction-Id"]: with_policy,
-    }
-    for version, answers_of in ((1, expected.get), (2, lambda answer_id: shadow)):
-        for row in logged(service, f"{name}@{version}", 902):
-            assert row["answer"] == answers_of(row["prediction_id"])[row["position"]]
+    decided = ok(send_predict(service, name, rows, policy=name, explain=True))["id"]
+    options = {tensors(2): {}, tensors(300): {}, decided: {"policy": name}}
+    options[file.headers["Plaintree-Prediction-Id"]] = {"policy": name}
+    for ref in refs:
+        expected = {answer_id: answers(ref, **fields) for answer_id, fields in options.items()}
+        for row in logged(service, ref, 902):
+            assert row["answer"] == expected[row["prediction_id"]][row["position"]]

@@ -29,6 +29,14 @@ CountedAnswers: TypeAlias = Literal["all", "first", "last"]
 _MAX_DIFFERENCE = 1e100  # so that sums stay finite
 
 
+class Choice(NamedTuple):
+    """A policy's band, or a label."""
+
+    rank: int
+    """0 for the one that flags nothing."""
+    name: str
+
+
 class LiveRows(NamedTuple):
     """What a model answered for some rows, and what then happened."""
 
@@ -138,6 +146,22 @@ def compare_with_shadow(live: Model, outputs: Floats, shadow: Model, shadow_outp
             agreed &= labels[key] == shadow_labels[key]
         totals |= {"labels": len(outputs), "agreed": int(agreed.sum())}
     return totals
+
+
+def count_pairs(
+    own: Ints, own_choices: Sequence[Choice], other: Ints, other_choices: Sequence[Choice]
+) -> dict[tuple[Choice, Choice], int]:
+    """How many rows have each pair of choices, which `own` and `other` give by position."""
+    pairs, counts = np.unique(own * len(other_choices) + other, return_counts=True)
+    positions = (divmod(pair, len(other_choices)) for pair in pairs.tolist())
+    return {(own_choices[a], other_choices[b]): n for (a, b), n in zip(positions, counts.tolist(), strict=True)}
+
+
+def chosen_labels(model: Model, outputs: Floats, flagging: Model) -> tuple[Ints, list[Choice]]:
+    """For one target of classes. Of two, `flagging` says which is the positive one."""
+    usual = None if flagging.positive is None else flagging.label_texts[0][1 - flagging.positive]
+    choices = [Choice(int(text != usual), text) for text in model.label_texts[0]]
+    return model.decide(outputs)[:, 0].astype(np.int64), choices
 
 
 def _target_keys(target: Target) -> Sequence[str]:

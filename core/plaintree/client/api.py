@@ -415,7 +415,7 @@ class Client:
         self._connection.send("DELETE", _path("models", model, "drift", "reference"), Effect.STORED)
 
     def shadow(self, name: str, *, hours: int | None = None) -> ShadowReport:
-        """How often the version with the alias `shadow` agrees with the live one."""
+        """How the decisions of the version with the alias `shadow` differ from the live one's."""
         return ShadowReport(self._connection.get(_path("models", name, "shadow"), hours=hours))
 
     def set_log(self, name: str, **settings: Any) -> Log:

@@ -496,13 +496,22 @@ class DriftReport(_DriftFindings):
 
 
 class ShadowReport(Resource):
+    """Printing it gives the `summary`."""
+
     live: str
     shadow: str
     since: datetime
+    summary: list[str]
     rows: int
     failed_rows: int
+    decisions: list[Json]
     agreement: float | None
     mean_difference: float | None
+
+    def __str__(self) -> str:
+        return summary.format_sentences(
+            f"{self.shadow} in the shadow of {self.live}:", self.summary or ["No rows yet."]
+        )
 
 
 class Log(Resource):

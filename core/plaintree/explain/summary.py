@@ -130,8 +130,11 @@ def format_skill_by_size(details: Json) -> str:
 
 
 def format_changes(changes: Json, parent: str | None = None) -> str:
-    lines = (line for sentence in changes["summary"] for line in _wrapped(sentence, PAGE_WIDTH - 2, "  "))
-    return _section(f"Changes from {parent or 'its parent'}:", lines)
+    return format_sentences(f"Changes from {parent or 'its parent'}:", changes["summary"])
+
+
+def format_sentences(heading: str, sentences: Iterable[str]) -> str:
+    return _section(heading, (line for sentence in sentences for line in _wrapped(sentence, PAGE_WIDTH - 2, "  ")))
 
 
 def format_warnings(warnings: Iterable[Json]) -> str:

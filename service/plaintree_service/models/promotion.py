@@ -9,10 +9,12 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, select
 
+from plaintree.assess.traffic import Counts, Segment, policies_in
 from plaintree.errors import Notice
 from plaintree.table.cells import counted, listed, normalize_case, quoted
 from plaintree.table.schema import label_text
-from plaintree_service.database.tables import now, traffic
+from plaintree_service.database.tables import now, policies, traffic
+from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.schemas import Description
 
@@ -66,7 +68,11 @@ def objections(connection: Connection, description: dict[str, Any], current: Row
         found.append(Notice(code="other_answers", message=difference))
     if old.edits and not new.edits and new.parent == ref:
         found.append(Notice(code="edits_not_repeated", message=f"It lacks the edits that were made to {ref} by hand."))
-    found += _unsent_columns(connection, new, old, current)
+    counts = Counter[str]()
+    recent = (traffic.c.version_id == current["id"]) & (traffic.c.hour >= now() - timedelta(days=RECENT_DAYS))
+    for hour in connection.scalars(select(traffic.c.counts).where(recent)):
+        counts.update(hour)
+    found += [*_unsent_columns(new, old, ref, counts), *_unusable_policies(connection, new, counts)]
     if shortfall := description.get("shortfalls", {}).get(ref):
         found.append(Notice(code="worse", message=shortfall))
     return found
@@ -93,17 +99,11 @@ def _other_answers(new: Description, old: Description, ref: str) -> str | None:
     return None
 
 
-def _unsent_columns(
-    connection: Connection, new: Description, old: Description, current: RowMapping
-) -> Iterator[Notice]:
+def _unsent_columns(new: Description, old: Description, ref: str, counts: Counts) -> Iterator[Notice]:
     """Without requests to go by, callers are taken to have the columns of the current version's table."""
     is_old = {name for name in old.used_columns if old.history.get(name) == new.history.get(name)}
     if not (needed := [name for name in new.used_columns if name not in is_old]):
         return
-    counts = Counter[str]()
-    recent = (traffic.c.version_id == current["id"]) & (traffic.c.hour >= now() - timedelta(days=RECENT_DAYS))
-    for hour in connection.scalars(select(traffic.c.counts).where(recent)):
-        counts.update(hour)
 
     def n_requests_with(name: str) -> int:
         if not (history := new.history.get(name)):
@@ -113,8 +113,7 @@ def _unsent_columns(
         # A value that callers worked out by another definition will not do.
         return max(worked_out, 0 if name in old.history else counts[_field_key(name)])
 
-    ref, requests = lookup.ref_of(current), counts[_REQUESTS]
-    if requests:
+    if requests := counts[_REQUESTS]:
         unsent = [name for name in needed if n_requests_with(name) < requests]
         most = requests - min(map(n_requests_with, needed))
         evidence = f"{most:,} of {counted(requests, 'request')} to {ref} lacked in the last {RECENT_DAYS} days"
@@ -123,3 +122,20 @@ def _unsent_columns(
         unsent, evidence = [name for name in needed if _field_key(name) not in known], f"{ref} never had"
     if unsent:
         yield Notice(code="unsent_columns", message=f"It needs {listed(unsent)}, which {evidence}.")
+
+
+def _unusable_policies(connection: Connection, new: Description, counts: Counts) -> Iterator[Notice]:
+    """Of those that callers have named lately."""
+    sources = [name for history in new.history.values() for name in (history.by, history.time, history.of) if name]
+    for ref in map(Ref.parse, sorted(policies_in([Segment(0, counts)]))):
+        query = select(policies.c.policy["never_cite"]).filter_by(name=ref.name, version=ref.label, retired_at=None)
+        if not (row := connection.execute(query).first()):
+            continue
+        never_cited = set(map(normalize_case, row[0] or ()))
+        if banned := [name for name in [*new.used_columns, *sources] if normalize_case(name) in never_cited]:
+            cause = f"which must never cite {listed(banned)}"
+        elif new.positive is None:
+            cause = "since it has no `positive` class"
+        else:
+            continue
+        yield Notice(code="unusable_policy", message=f"It cannot be used with {ref}, {cause}.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from plaintree.arrays import Floats
 from plaintree.explain.predictor import Predictor
 from plaintree.predict.engine import Predictions
 from plaintree.table.table import Table
@@ -27,8 +28,11 @@ class ShadowRecords(NamedTuple):
     at: int
     prediction_id: str
     request: bytes
+    policy: str | None
     outputs: bytes
     """The floats of the live version's `Predictions.outputs`."""
+    bands: list[int]
+    """Its decisions, if there is a policy."""
     failed: tuple[int, ...]
     """The rows that got an error."""
 
@@ -38,9 +42,10 @@ class ShadowFile(NamedTuple):
 
     at: int
     prediction_id: str
+    policy: str | None
     file: Path
     answered: Path
-    """For each of the file's `slices`, a pickle of its outputs and its failed rows."""
+    """For each of the file's `slices`, a pickle of its outputs, its bands and its failed rows."""
     options: PredictFileOptions
 
 
@@ -64,8 +69,8 @@ class Recorder(NamedTuple):
         at, log, request, predictions = time.time_ns() // 1000, self.log, predicted.request, predicted.predictions
         rows, for_shadow = request.rows, None
         if self.shadow and rows:
-            failed = tuple(predictions.encoded.first_faults())
-            for_shadow = ShadowRecords(at, predicted.id, body, predictions.outputs.tobytes(), failed)
+            outputs, bands, failed = _answered(predictions)
+            for_shadow = ShadowRecords(at, predicted.id, body, predicted.policy, outputs.tobytes(), bands, failed)
         if not (log and rows):
             return Served(self, [], None, for_shadow)
         is_large = len(rows) > blocks.MAX_ROWS or len(body) > blocks.MAX_BYTES
@@ -94,7 +99,7 @@ class FileRecorder:
     ) -> None:
         self._recorder, self._stamp, self._predictor, self._n_rows = recorder, stamp, predictor, 0
         self._packed = file.with_name("logged")
-        self._for_shadow = ShadowFile(stamp.at, stamp.prediction_id, file, file.with_name("answered"), options)
+        self._for_shadow = ShadowFile(*stamp, file, file.with_name("answered"), options)
 
     def add(self, part: Table, predictions: Predictions, reasons: list[Any]) -> None:
         if log := self._recorder.log:
@@ -104,12 +109,17 @@ class FileRecorder:
                 packed.writelines(_packed(parts))
         if self._recorder.shadow:
             with self._for_shadow.answered.open("ab") as answered:
-                pickle.dump((predictions.outputs, tuple(predictions.encoded.first_faults())), answered)
+                pickle.dump(_answered(predictions), answered)
         self._n_rows += part.n_rows
 
     def served(self) -> Served:
         log, shadow = self._recorder.log, self._recorder.shadow
         return Served(self._recorder, [], self._packed if log else None, self._for_shadow if shadow else None)
+
+
+def _answered(predictions: Predictions) -> tuple[Floats, list[int], tuple[int, ...]]:
+    bands = predictions.decisions.bands.tolist() if predictions.decisions else []
+    return predictions.outputs, bands, tuple(predictions.encoded.first_faults())
 
 
 def _packed(parts: Iterable[Entry]) -> Iterator[bytes]:

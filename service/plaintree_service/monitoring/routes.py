@@ -20,6 +20,7 @@ from plaintree_service.http.refs import PathName, PathRef, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.models.store import erase_some_of_log
 from plaintree_service.monitoring import drift, log_store, store, tasks
+from plaintree_service.monitoring.agreement import shadow_report
 from plaintree_service.monitoring.monitor import MonitorDep
 from plaintree_service.monitoring.schemas import (
     LONGEST_ID,
@@ -83,9 +84,9 @@ async def delete_drift_reference(ref: PathRef, state: StateDep) -> None:
 
 @router.get("/{name}/shadow")
 async def get_shadow(name: PathName, state: StateDep, monitor: MonitorDep, hours: _Hours = _WEEK) -> ShadowReport:
-    """How often the version under the alias `shadow` agrees with the live one. It needs no log."""
+    """How the decisions of the version under the alias `shadow` differ from the live one's. It needs no log."""
     await monitor.save_counts()
-    return await state.database.read(store.shadow_report, name, store.start_of_hour(hours))
+    return await state.database.read(shadow_report, name, store.start_of_hour(hours))
 
 
 @router.put("/{name}/log", responses=error_responses(400, 413), openapi_extra=json_body(LogSettings))

@@ -35,16 +35,41 @@ class DriftReport(Drift):
     reference: DriftReference | None = Field(description="The table that stands for training, if one was given.")
 
 
+class BandAgreement(BaseModel):
+    """How many rows each version gave one band, or one label."""
+
+    name: str
+    live: int
+    shadow: int
+    both: int
+
+
+class DecisionAgreement(BaseModel):
+    policy: str | None = Field(description="The one that callers named; null for the predicted labels of all rows.")
+    rows: int
+    undecided_rows: int = Field(description="Further rows, if the shadow cannot be used with this policy.")
+    flagged_rows: int = Field(
+        description="Rows that either put above the first band, or gave the positive class. With more classes, all."
+    )
+    differing_rows: int
+    bands: list[BandAgreement]
+    pairs: dict[str, dict[str, int]] = Field(description="Rows by `pairs[live][shadow]`.")
+
+
 class ShadowReport(BaseModel):
     live: str = Field(examples=["churn@3"])
     shadow: str = Field(examples=["churn@4"])
     since: datetime
+    summary: list[str] = Field(description="The findings in words.")
     rows: int = Field(description="How many rows both scored.")
     failed_rows: int = Field(
         description="Rows that only the shadow could not read, as when it needs another field, or that it answered "
         "with none of the live version's classes or numbers."
     )
-    agreement: float | None = Field(description="The share of rows with the same prediction; null for numbers.")
+    decisions: list[DecisionAgreement] = Field(description="For each policy, the most used first; then for the labels.")
+    agreement: float | None = Field(
+        description="The share of rows with the same label, which is high whenever a class is rare; null for numbers."
+    )
     mean_difference: float | None = Field(
         description="The mean of each row's largest difference between the two: in probability, or in the number."
     )

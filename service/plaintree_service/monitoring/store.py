@@ -30,7 +30,7 @@ from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.store import erase_log
-from plaintree_service.monitoring.schemas import Log, LogSettings, ShadowReport
+from plaintree_service.monitoring.schemas import Log, LogSettings
 
 KEPT_HOURS = 90 * 24
 _LISTED_HOURS = 48
@@ -127,28 +127,6 @@ def total_counts(connection: Connection, version_id: str, since: datetime) -> Co
     for hour in connection.scalars(query):
         counts.update(hour)
     return counts
-
-
-def shadow_key(live: Ref, total: str) -> str:
-    """The key under which a shadow counts its `rows`, `failed`, `labels`, `agreed` and `difference`."""
-    return f"against:{live.label}:{total}"
-
-
-def shadow_report(connection: Connection, name: str, since: datetime) -> ShadowReport:
-    shadow, live = lookup.find(connection, Ref(name, SHADOW)), lookup.ref_of(lookup.find(connection, Ref(name, LIVE)))
-    counts = total_counts(connection, shadow["id"], since)
-    rows, failed, labels, agreed, difference = (
-        counts[shadow_key(live, total)] for total in ("rows", "failed", "labels", "agreed", "difference")
-    )
-    return ShadowReport(
-        live=str(live),
-        shadow=str(lookup.ref_of(shadow)),
-        since=since,
-        rows=rows,
-        failed_rows=failed,
-        agreement=agreed / labels if labels else None,
-        mean_difference=difference / rows if rows else None,
-    )
 
 
 def prune_counts(connection: Connection) -> None:

@@ -122,7 +122,7 @@ def _served_rows(
     codes = {row_id: code for code, row_id in enumerate(outcomes)}
     y, _ = live.read_outcomes(model.schema, list(outcomes.values()))
     outputs = np.array([row.outputs for row in newest]).reshape(-1, model.schema.target.n_outputs)
-    cases, is_unread = np.array([codes[row.row_id] for row in newest], np.int64), np.isnan(y).any(axis=1)
+    cases, is_unread = np.array([codes[row.row_id] for row in newest], np.int64), np.isnan(y).sum(axis=1) > 0
     readable, warnings = np.flatnonzero(~is_unread[cases]), []
     if len(newest) == _MAX_ROWS:
         warnings.append(Notice(code="newest_rows", message=f"Only the newest {_MAX_ROWS:,} outcomes' rows count."))

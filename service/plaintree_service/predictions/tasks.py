@@ -91,7 +91,7 @@ class PredictedRequest:
         if not request.rows or request.absent_as_missing:
             return None
         earlier = request.rows if request.own_history else request.earlier
-        return sent_fields(request.rows[0], earlier and earlier[0])
+        return sent_fields(request.rows[0], earlier[0] if earlier else None if earlier is None else ())
 
     def to_json(self) -> bytes:
         """The response of `/predict`."""
