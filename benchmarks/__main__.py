@@ -15,6 +15,7 @@ SPEED = [
     "growth",
     "huge_fit",
     "history_speed",
+    "imports",
 ]
 
 for name in sys.argv[1:] or SPEED:

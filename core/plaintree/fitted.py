@@ -14,7 +14,8 @@ import polars as pl
 from pydantic import BaseModel, ValidationError
 
 from plaintree import interop
-from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
+from plaintree.assess.evaluation import EvaluationSpec, LabelledSpec, labelled_dataset
+from plaintree.assess.matchup import Rival
 from plaintree.assess.reference import ReferenceSpec, with_history
 from plaintree.assess.segments import held_out_breakdowns
 from plaintree.editing.measuring import edit_fit, edit_on_table
@@ -29,6 +30,7 @@ from plaintree.exchange.sql import to_sql
 from plaintree.explain import summary
 from plaintree.explain.drift import Drift, table_drift
 from plaintree.explain.importance import Importance, importance
+from plaintree.explain.matchup import Matchup, matchup
 from plaintree.explain.page import PageListing, list_page
 from plaintree.explain.pictures.options import RowOptions
 from plaintree.explain.predictor import Answers, Predictor
@@ -152,7 +154,7 @@ def import_model(
     model = import_file(bytes(source), spec) if is_file else import_object(source, spec)
     model = model if data is None else with_measurements(model, _table(data, read, model.schema))
     warn(model.warnings)
-    return FittedModel(model, name or "model")
+    return FittedModel(model, name or model.algorithm)
 
 
 class PredictKeywords(TypedDict, total=False):
@@ -341,6 +343,22 @@ class FittedModel:
             )
         warn(notice for notice in model.warnings if notice not in self.model.warnings)
         return FittedModel(model, self.name, self._training_sample, origin)
+
+    def compare(
+        self, against: "FittedModel", data: Data, *, earlier: Data = None, read: Fields | None = None, **fields: Any
+    ) -> Matchup:
+        """Set it against another model, on labelled rows that neither has seen. See `docs/analyses.md`."""
+        if not isinstance(against, FittedModel):
+            raise InputError.about("against", "`against` must be a model from `fit`, `load` or `import_model`.")
+        names = (self.name, against.name) if self.name != against.name else ("this model", "the other")
+        own, other = (
+            Rival(name, side.model, side._training_sample) for name, side in zip(names, (self, against), strict=True)
+        )
+        result = matchup(
+            own, other, self._read(data, read), read_spec(LabelledSpec, fields), self._earlier(earlier, read)
+        )
+        warn(result.warnings)
+        return result
 
     def page(self) -> PageListing:
         """A single tree as a page to check by hand: the rules' starts, and the lines that add to them."""

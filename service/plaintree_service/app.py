@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Lifespan
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
-from plaintree_service.analyses import reports
+from plaintree_service.analyses import matchups, reports
 from plaintree_service.analyses import routes as analyses
 from plaintree_service.analyses.store import AnalysisHandler
 from plaintree_service.audit import routes as audit
@@ -72,6 +72,7 @@ _ROUTERS = (
     models.router,
     reports.router,
     analyses.router,
+    matchups.router,
     policies.router,
     exports.router,
     pictures.router,

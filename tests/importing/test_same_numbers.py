@@ -10,6 +10,7 @@ import xgboost as xgb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import ensemble, tree
+from threadpoolctl import threadpool_limits
 
 from plaintree.exchange.importing.source import float32_boundary
 from tests.importing.support import (
@@ -176,6 +177,24 @@ def test_scikit_learn(estimator, seed, width):
         assert model.predict(rows, reasons=False).prediction.tolist() == estimator.predict(rows).tolist()
 
 
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "log_loss"])
+@examples(3)
+@given(seed=SEEDS, width=st.sampled_from([2, 3]), labelled=st.booleans())
+def test_scikit_learns_histogram_boosting(loss, seed, width, labelled):
+    frame, score = ships(seed=seed)
+    frame, is_classifier = frame if labelled else as_codes(frame), loss == "log_loss"
+    kind = ensemble.HistGradientBoostingClassifier if is_classifier else ensemble.HistGradientBoostingRegressor
+    estimator = kind(
+        loss=loss, max_iter=4, min_samples_leaf=3, categorical_features=["port", "code", "size"] if labelled else None
+    )
+    with threadpool_limits(1):
+        estimator.fit(frame, classes(score, width) if is_classifier else np.exp(score / 4))
+        thresholds = np.concatenate([member.nodes["num_threshold"] for member in estimator._predictors[0]])
+        rows = hard_rows(frame, dict.fromkeys(frame, thresholds), seed)
+        expected = (estimator.predict_proba if is_classifier else estimator.predict)(rows)
+    assert_same_numbers(imported(estimator), rows, expected)
+
+
 def test_xgboost_with_pruned_nodes_and_several_targets():
     frame, score = ships()
     frame = as_codes(frame)
@@ -213,9 +232,9 @@ def test_after_early_stopping_it_uses_the_rounds_that_what_saved_it_would(tmp_pa
 
     stop = [lgb.early_stopping(3, verbose=False)]
     estimator = lgb.LGBMClassifier(learning_rate=1, verbose=-1, n_jobs=1)
-    names = np.array(["low", "mid", "high"])[y]
-    estimator.fit(frame[:200], names[:200], eval_X=frame[200:], eval_y=names[200:], callbacks=stop)
-    assert imported(estimator).model.schema.target.classes == (("high", "low", "mid"),)
+    names = np.array([20, 30, 10])[y]
+    estimator.fit(frame[:200], names[:200], eval_X=frame[200:], eval_y=(y[200:] + 1) % 3, callbacks=stop)
+    assert imported(estimator).model.schema.target.classes == ((10, 20, 30),)
     assert_same_numbers(imported(estimator), frame, estimator.predict_proba(frame))
 
 
@@ -252,13 +271,14 @@ def test_labels_follow_their_outputs_in_any_order():
 
 def test_labels_that_are_numbers_or_flags_and_a_column_that_lightgbm_dropped():
     frame, score = ships(gaps=0)
-    frame.insert(0, "constant", pd.Categorical(["same"] * len(frame)))
-    frame = frame.assign(code=(frame.code.astype(int) - 2).astype("category"))
+    frame.insert(5, "rare", pd.Categorical(["odd"] + ["usual"] * (len(frame) - 1)))
+    frame = frame.drop(columns="size").assign(code=(frame.code.astype(int) - 2).astype("category"))
     booster = train_xgboost(matrix(frame, score))
     assert_same_numbers(imported(booster), frame, booster.predict(matrix(frame)), FLOAT32)
-    frame = frame.assign(member=frame.member.astype("category"))
-    booster = train_lightgbm(frame, score)
-    assert_same_numbers(imported(booster), frame, booster.predict(frame))
+    for rows in (frame, frame.assign(member=frame.member.astype("category"))):
+        booster = train_lightgbm(rows, score)
+        assert " none " in booster.model_to_string()
+        assert_same_numbers(imported(booster), rows, booster.predict(rows))
 
 
 def test_trees_without_a_split():

@@ -63,7 +63,10 @@ def test_a_table_gives_it_metrics_and_capacities(service, booster):
         bands = [{"name": "pass"}, {"name": "review", "capacity": 0.1}]
         policy, named = client.create_policy(new_name(), bands), {"target": "late", "labels": ["no", "yes"]}
         bare = client.push(booster.model_to_string(), name=new_name(), **named)
-        assert "this import lacks" in problem(send_predict(service, bare.ref, ROWS, policy=policy.ref), 422)["detail"]
+        assert (
+            "how the scores are distributed"
+            in problem(send_predict(service, bare.ref, ROWS, policy=policy.ref), 422)["detail"]
+        )
         version = client.push(booster, name=new_name(), dataset=client.create_dataset(NEW), **named)
         assert version.metrics.auc == client.evaluate(bare, NEW).metrics["auc"].value
         decisions = [answer["decision"] for answer in client.predict(version, ROWS, policy=policy)]
@@ -82,3 +85,24 @@ def test_the_command_names_labels_and_codes(service, tmp_path):
     answers = ok(send_predict(service, name, as_records(codes.assign(port=FRAME.port))))["predictions"]
     assert [answer["prediction"] for answer in answers] == (booster.predict(codes) > 0.5).tolist()
     assert {type(answer["prediction"]) for answer in answers} == {bool}
+
+
+def test_a_fit_is_compared_with_the_live_import(each_service, booster, tmp_path):
+    table, name = FRAME.assign(late=np.array(["no", "yes"])[LATE]), new_name()
+    with Client(each_service.url) as client:
+        client.push(booster, name=name, target="late", labels=["no", "yes"])
+        tree = client.fit(table[:600], name=name, target="late", algorithm="cart", params={"max_leaves": 3})
+        answer = ok(each_service.client.post(f"/models/{tree.ref}/compare", json={"rows": ROWS}))
+        assert (answer["verdict"], answer["rows"], answer["against"]["name"]) == ("worse", 300, f"{name}@1")
+        whole = client.compare(tree, name, client.create_dataset(table))
+        assert (whole.conclusion, whole.model.training_rows) == (answer["conclusion"], "left_out")
+    NEW.to_csv(tmp_path / "new.csv", index=False)
+    command = f"plaintree compare new.csv --model {tree.ref} --against {name}"
+    assert answer["conclusion"] in " ".join(run(command, tmp_path, PLAINTREE_URL=each_service.url).stdout.split())
+    assert (
+        "Both are" in problem(each_service.client.post(f"/models/{name}/compare", json={"rows": ROWS}), 422)["detail"]
+    )
+    assert (
+        "/compare"
+        in problem(each_service.client.post(f"/models/{name}/analyses", json={"kind": "comparison"}), 409)["detail"]
+    )

@@ -77,7 +77,7 @@ def compare(
                 **_describe_candidate(candidate),
                 metrics={name: score.estimate(groups) for name, score in scores.items()},
                 differences=differences,
-                verdict=_verdict(differences.get("skill")) if contenders else "reference",
+                verdict=verdict_on(differences.get("skill")) if contenders else "reference",
                 size=_mean_size([result.size for result in fold_results if result.size]),
                 seconds=float(np.mean([result.seconds for result in fold_results])),
             )
@@ -114,7 +114,7 @@ def _describe_candidate(candidate: Candidate) -> dict[str, Any]:
     }
 
 
-def _verdict(gain: Estimate | None) -> Literal["better", "worse", "no_clear_difference"]:
+def verdict_on(gain: Estimate | None) -> Literal["better", "worse", "no_clear_difference"]:
     if gain and (gain.low or 0) > 0:
         return "better"
     return "worse" if gain and (gain.high or 0) < 0 else "no_clear_difference"

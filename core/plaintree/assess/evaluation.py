@@ -36,13 +36,18 @@ MAX_LEAVES = 500
 CHUNK_ROWS = 2**14
 
 
-class EvaluationSpec(ScoringSpec):
+class LabelledSpec(ScoringSpec):
+    """How a labelled table is read and scored."""
+
     weight: str | None = Field(default=None, description="A column of case weights.")
     group: str | None = Field(default=None, description="A column whose rows count as one observation in intervals.")
     absent_as_missing: bool = Field(default=False, description="Take a column that the table lacks as missing values.")
     own_history: bool = Field(
         default=True, description="Whether the table's rows are each other's history, as they are in a fit."
     )
+
+
+class EvaluationSpec(LabelledSpec):
     by: list[str] = Field(
         default=[], max_length=MAX_BY, description="Columns to break the result down by, besides any protected ones."
     )
@@ -66,7 +71,7 @@ def assess_table(
 
 
 def labelled_dataset(
-    model: Model, table: Table, spec: EvaluationSpec, features: Collection[int], earlier: Rows | None = None
+    model: Model, table: Table, spec: LabelledSpec, features: Collection[int], earlier: Rows | None = None
 ) -> Dataset:
     history, n_columns = HistoryColumns(model.schema.histories(features)), len(table.names)
     table, unread = history.complete(table, Earlier(earlier, spec.own_history), spec.absent_as_missing)

@@ -1,6 +1,7 @@
 """Tells whether a table holds a model's own training rows, which flatter it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +10,21 @@ import polars as pl
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
+from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 
-MAX_TREES, MAX_ROWS, N_PAIRS = 100, 200_000, 20_000
+MIN_TREES, MAX_TREES, MAX_WALKS, N_PAIRS = 10, 100, 10**7, 20_000
 MIN_LEAF_ROWS = 20
 """A smaller leaf's size was chosen to fit its rows, so new rows do not vary about it as they would by chance."""
 LOW_RATIO, LOW_Z = 0.85, -3.7
 """Both must be passed. By chance, the second is once in 10,000 times."""
+MANY_SHORT = 10
+"""If so many leaves should fall short, none does once in e^10 times."""
 
 
 class Matches(NamedTuple):
     rows: Flags
-    """The rows that equal a training row in every feature and the target."""
+    """The rows that equal a training row in the features and the target."""
     by_chance: float
     """The share of new rows that would: that of the training rows that have a twin (Good and Turing's estimate)."""
 
@@ -30,42 +34,54 @@ class Matches(NamedTuple):
         return bool(self.rows.sum() > expected - LOW_Z * math.sqrt(2 * expected * (1 - self.by_chance)) + 2)
 
 
-def matching_rows(rows: Dataset, training: Dataset) -> Matches:
+def matching_rows(rows: Dataset, training: Dataset, features: Sequence[int]) -> Matches:
     """Both must be encoded by one schema."""
-    known, counts = np.unique(_row_keys(training), return_counts=True)
-    return Matches(np.isin(_row_keys(rows), known), float(counts[counts > 1].sum() / counts.sum()))
+    known, counts = np.unique(_row_keys(training, features), return_counts=True)
+    return Matches(np.isin(_row_keys(rows, features), known), float(counts[counts > 1].sum() / counts.sum()))
 
 
-def _row_keys(dataset: Dataset) -> Ints:
-    cells = pl.DataFrame(np.hstack([dataset.x, dataset.y]), orient="row", nan_to_null=True)
+def _row_keys(dataset: Dataset, features: Sequence[int]) -> Ints:
+    cells = pl.DataFrame(np.hstack([dataset.x[:, features], dataset.y]), orient="row", nan_to_null=True)
     return cells.hash_rows().to_numpy().view(np.int64)
 
 
 def mirrors_training(model: Model, x: Floats) -> bool:
     """Whether the rows fill the leaves more nearly as the training rows did than a new sample would.
 
-    This needs no training table, only the leaves' counts. Between samples of n and N rows with m in common, Pearson's
-    chi-square is 1 - 2m / (n + N) times its usual size. Trees are alike, so the degrees of freedom of their sum come
-    from how often two rows share leaves (Satterthwaite's approximation), and z from Wilson and Hilferty's cube root.
+    This needs no training table, only the leaves' counts. Besides equal counts, there are two signs:
+
+    - Between samples of n and N rows with m in common, Pearson's chi-square is 1 - 2m / (n + N) times its usual size.
+    - A table that holds all the training rows leaves no leaf short of its count, where a new one leaves many.
+
+    Trees are alike, so their degrees of freedom come from how often two rows share leaves (Satterthwaite's
+    approximation). The chi-square's z is Wilson and Hilferty's.
     """
     rng = np.random.default_rng(0)
-    x = x if len(x) <= MAX_ROWS else x[np.sort(rng.choice(len(x), MAX_ROWS, replace=False))]
     first, second = rng.integers(len(x), size=(2, N_PAIRS))
     counted = [tree for tree in model.trees if tree.nodes["rows"][0] and FRACTIONAL not in tree.nodes["missing"]]
-    chi_square, usual, kernel = 0.0, 0, np.zeros(N_PAIRS)
-    for whole in counted[:: 1 + len(counted) // MAX_TREES]:
-        is_small = whole.nodes["rows"] < MIN_LEAF_ROWS
+    chi_square, usual, kernel, n_short, usually_short = 0.0, 0, np.zeros(N_PAIRS), 0, 0.0
+    for whole in counted[:: 1 + len(counted) // int(np.clip(MAX_WALKS // len(x), MIN_TREES, MAX_TREES))]:
+        share, is_small = len(x) / whole.nodes["rows"][0], whole.nodes["rows"] < MIN_LEAF_ROWS
+        _, counts, trained = _fill(whole, x)
+        if len(counts) > 3 and np.array_equal(counts, trained):
+            return True
+        n_short += np.count_nonzero(counts < trained)
+        usually_short += (rng.negative_binomial(trained, 1 / (1 + share), (10, len(trained))) < trained).sum() / 10
         tree = whole.pruned(np.bincount(whole.parents[1:], is_small[1:], len(is_small)) == 0)
-        leaves, trained = tree.leaves(x), tree.nodes["rows"]
-        share = len(x) / trained[0]
-        counts, expected = np.bincount(leaves, minlength=len(trained))[tree.is_leaf], share * trained[tree.is_leaf]
-        chi_square += float(((counts - expected) ** 2 / expected).sum() / (1 + share))
+        leaves, counts, trained = _fill(tree, x)
+        chi_square += float(((counts - share * trained) ** 2 / trained).sum() / (share + share**2))
         usual += len(counts) - 1
-        kernel += (leaves[first] == leaves[second]) * trained[0] / trained[leaves[first]] - 1
-    if not usual or not (first != second).any():
+        kernel += (leaves[first] == leaves[second]) * trained.sum() / tree.nodes["rows"][leaves[first]] - 1
+    if not usual or len(x) < 2:
         return False
-    if not chi_square and usual > 1:
-        return True
     freedom = usual**2 / max(float(np.mean(kernel[first != second] ** 2)), usual)
+    if not n_short and usually_short * freedom / usual > MANY_SHORT:
+        return True
     ratio, variance = chi_square / usual, 2 / (9 * freedom)
-    return ratio < LOW_RATIO and (ratio ** (1 / 3) - 1 + variance) / math.sqrt(variance) < LOW_Z
+    return bool(ratio < LOW_RATIO and (ratio ** (1 / 3) - 1 + variance) / math.sqrt(variance) < LOW_Z)
+
+
+def _fill(tree: Tree, x: Floats) -> tuple[Ints, Ints, Floats]:
+    """Each row's leaf. Then, for each leaf that had training rows, its count of these rows and of those."""
+    leaves, reached = tree.leaves(x), tree.is_leaf & (tree.nodes["rows"] > 0)
+    return leaves, np.bincount(leaves, minlength=len(reached))[reached], tree.nodes["rows"][reached]

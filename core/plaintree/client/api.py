@@ -32,6 +32,7 @@ from plaintree.client.resources import (
     LiveMetrics,
     Log,
     LoggedRow,
+    Matchup,
     ModelVersion,
     MovedAlias,
     OutcomesReceipt,
@@ -344,6 +345,11 @@ class Client:
         fields |= _breakdown_options(by, policy)
         return Report(self._post_table(_path("models", model, "evaluate"), Effect.NONE, data, _with_earlier(fields)))
 
+    def compare(self, model: ModelRef, against: ModelRef, data: TableSource | None = None, **fields: Any) -> Matchup:
+        """One version against another, on a labelled table that neither has seen. The rest is as for `evaluate`."""
+        path, query = _path("models", model, "compare"), {"against": _ref(against)}
+        return Matchup(self._post_table(path, Effect.NONE, data, _with_earlier(fields), params=query))
+
     def export(
         self,
         model: ModelRef,
@@ -513,21 +519,30 @@ class Client:
             return self.wait(version, progress=report) if wait is True else version
 
     def _post_table(
-        self, path: str, effect: Effect, data: Any, fields: Json, name: str | None = None, headers: Json | None = None
+        self,
+        path: str,
+        effect: Effect,
+        data: Any,
+        fields: Json,
+        name: str | None = None,
+        headers: Json | None = None,
+        params: Json | None = None,
     ) -> Json:
         """Post records or a stored table's id to `path`, or a file or frame to `path/file`."""
         named = {} if name is None else {"name": name}
         if payloads.is_file(data) or is_frame(data):
             with payloads.file_upload(data) as files:
                 form = named | {"options": to_json(fields)}
-                return self._connection.call("POST", f"{path}/file", effect, data=form, files=files, headers=headers)
+                return self._connection.call(
+                    "POST", f"{path}/file", effect, data=form, files=files, headers=headers, params=params
+                )
         if isinstance(data, Dataset):
             fields = fields | {"dataset": data.id}
         elif data is not None:
             fields = fields | {"rows": payloads.to_records(data)}
         request = json_body(named | fields)
         request["headers"] |= headers or {}
-        return self._connection.call("POST", path, effect, **request)
+        return self._connection.call("POST", path, effect, params=params, **request)
 
     def _list(
         self, path: str, field: str, kind: type[Item], limit: int | None, offset: int, **filters: Any

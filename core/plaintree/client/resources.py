@@ -332,6 +332,29 @@ class Report(_Measurements):
         return summary.format_report(self.json)
 
 
+class MatchupSide(Resource):
+    name: str
+    algorithm: str
+    size: Size
+    metrics: dict[str, Estimate]
+    training_rows: str
+
+
+class Matchup(Resource):
+    verdict: str
+    conclusion: str
+    rows: int
+    positive: Label | None
+    top_k: int | None
+    model: MatchupSide
+    against: MatchupSide
+    differences: dict[str, Estimate]
+    warnings: list[Notice]
+
+    def __str__(self) -> str:
+        return summary.format_matchup(self.json)
+
+
 class PolicyVersion(Resource):
     ref: str
     name: str

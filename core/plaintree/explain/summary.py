@@ -101,6 +101,19 @@ def format_breakdown(breakdown: Json) -> str:
     return _section(f"{breakdown['title']}:", lines)
 
 
+def format_matchup(matchup: Json) -> str:
+    """A `Matchup`: its conclusion, the two models' scores, and its warnings."""
+    sides = matchup["model"], matchup["against"]
+    rows = [["", *(side["name"] for side in sides), "difference", "95% interval"]]
+    for name, label in _SCORE_LABELS.items():
+        if difference := matchup["differences"].get(name):
+            scores = (_score({name: side["metrics"][name]["value"]}, name) for side in sides)
+            value, low, high = (_score({name: difference[end]}, name) for end in ("value", "low", "high"))
+            rows.append([label, *scores, value, f"{low} to {high}" if low else ""])
+    conclusion = _join_lines(_wrapped(matchup["conclusion"], PAGE_WIDTH))
+    return join_paragraphs(conclusion, _join_lines(_table(rows, "<>>>>")), format_warnings(matchup["warnings"]))
+
+
 def _format_recurrences(recurrence: Json | None) -> str:
     if not recurrence or not recurrence["lines"]:
         return ""
@@ -327,7 +340,7 @@ def _score(scores: Json, name: str) -> str:
         return ""
     if name in _UNITLESS_SCORES:
         return f"{value:z.3f}"
-    return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
 
 
 def _counted(number: int, noun: str) -> str:

@@ -78,7 +78,7 @@ def _estimated(model: Model, used: list[int]) -> Typical:
         if len(cuts):
             values = _quantiles(feature, tests["threshold"][cuts], levels[cuts], sizes[splits[cuts]])
         elif len(groups):
-            values = _commonest(trees, nodes[groups], tests[groups], sizes)
+            values = _commonest(len(feature.levels), trees, nodes[groups], tests[groups], sizes)
         else:
             values = _from_terms(feature, trees, terms)
         if values:
@@ -122,16 +122,23 @@ def _quantiles(feature: Feature, thresholds: Floats, levels: Floats, sizes: Floa
     return list(dict.fromkeys((values.clip(0, len(feature.levels) - 1) if feature.levels else values).tolist()))
 
 
-def _commonest(trees: TreeArrays, nodes: Records, tests: Records, sizes: Floats) -> list[float]:
-    """The labels that may be the mode. Each branch's rows are shared among its labels as the last round had them."""
+def _commonest(n_levels: int, trees: TreeArrays, nodes: Records, tests: Records, sizes: Floats) -> list[float]:
+    """The labels that may be the mode. Each branch's rows are shared among its labels as the last round had them.
+
+    An imported split lists the labels of one branch only, and all the rest take the branch of a missing value.
+    """
     counts = tests["n_labels"]
     owners = np.repeat(np.arange(len(tests)), counts)
     labels = trees.labels[np.arange(len(owners)) + (tests["first_label"] - counts.cumsum() + counts)[owners]]
     children = nodes["first_child"][owners] + labels["branch"]
     codes, rows = labels["code"], sizes[children]
-    branches, shares = np.unique(children, return_inverse=True)[1], np.ones(codes.max() + 1)
+    branches, shares = np.unique(children, return_inverse=True)[1], np.ones(n_levels)
+    is_one_sided = (np.bincount(owners, labels["branch"] == nodes["missing"][owners]) == 0) & (nodes["missing"] >= 0)
+    unlisted_rows = sizes[nodes["first_child"] + nodes["missing"]] * (is_one_sided & (counts < n_levels))
     for _ in range(_ROUNDS):
-        shares = np.bincount(codes, rows * shares[codes] / np.bincount(branches, shares[codes])[branches]) + 1e-300
+        rest = unlisted_rows / np.maximum(shares.sum() - np.bincount(owners, shares[codes]), 1e-9 * shares.sum())
+        listed = rows / np.bincount(branches, shares[codes])[branches]
+        shares = shares * np.maximum(np.bincount(codes, listed - rest[owners], n_levels) + rest.sum(), 0) + 1e-300
     likeliest = np.argsort(-shares, kind="stable")[:_MOST_MODES]
     return list(map(float, likeliest[shares[likeliest] > _NEAR_THE_MODE * shares.max()]))
 

@@ -57,6 +57,8 @@ NO_CODE = "none"
 """A column with special values gives its usual features, which are NaN at a code, and then the code as a label.
 This is the last label, that of an ordinary value. All are NaN where the cell is empty."""
 MAX_CODES = 10
+UNNAMED_TARGET = "target"
+"""The target of an imported model whose caller named none."""
 OTHER = "other"
 """In a column of `numbered` labels, the one that stands for every number that is not listed."""
 DATE_RANGE = (-719162, 2932896)

@@ -1,11 +1,11 @@
-"""Analyses and evaluations as clients see them."""
+"""Analyses, evaluations and comparisons as clients see them."""
 
 from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.analysis import AnalysisSpec, Findings
-from plaintree.assess.evaluation import EvaluationSpec
+from plaintree.assess.evaluation import EvaluationSpec, LabelledSpec
 from plaintree_service.datasets.schemas import EarlierTable, FileOptions, require_one_table
 from plaintree_service.http.bodies import Rows
 from plaintree_service.http.paging import Page
@@ -42,7 +42,7 @@ class _EvaluationOptions(EvaluationSpec, EarlierTable):
     policy: str | None = Field(default=None, description="A policy whose bands are measured in each segment.")
 
 
-class EvaluationRequest(_EvaluationOptions):
+class MatchupRequest(LabelledSpec, EarlierTable):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"rows": [{"months": 3, "plan": "basic", "left": "yes"}]}]}
     )
@@ -51,6 +51,14 @@ class EvaluationRequest(_EvaluationOptions):
     dataset: str | None = Field(default=None, description="The id of a stored table. Give this or `rows`.")
 
     _has_one_table = model_validator(mode="after")(require_one_table)
+
+
+class MatchupFileOptions(LabelledSpec, EarlierTable, FileOptions):
+    pass
+
+
+class EvaluationRequest(MatchupRequest, _EvaluationOptions):
+    pass
 
 
 class EvaluationFileOptions(_EvaluationOptions, FileOptions):

@@ -10,7 +10,7 @@ from plaintree_service.cli.terminal import CommandError, print_message
 
 app = typer.Typer(
     help="Turn a table into a tree model that a person can read, and serve it.",
-    epilog="fit, import, predict, page, rules, export, models and keys call the service at PLAINTREE_URL "
+    epilog="All but serve, example and warm-up call the service at PLAINTREE_URL "
     "(default http://127.0.0.1:8000) with the key in PLAINTREE_API_KEY.",
     no_args_is_help=True,
     add_completion=False,
@@ -21,6 +21,7 @@ _CLIENT_COMMANDS = (commands.fit, commands.retrain, commands.predict, commands.r
 for command in (serve.serve, *_CLIENT_COMMANDS, serve.example, serve.warm_up):
     app.command()(command)
 app.command("import")(commands.import_model)
+app.command()(commands.compare)
 app.command("page")(commands.show_page)
 keys = typer.Typer(help="Make, list and revoke named API keys.", no_args_is_help=True, rich_markup_mode=None)
 keys.command("create")(commands.create_key)

@@ -1,4 +1,4 @@
-"""The commands that call a running service: fit, retrain, import, predict, page, rules, export, models and keys."""
+"""The commands that call a running service."""
 
 import json
 from contextlib import ExitStack
@@ -169,6 +169,19 @@ def predict(
         print_message(f"Warning: {notice.message}")
     if output:
         print_message(f"Wrote the predictions of {scored.model} to {output}.")
+
+
+def compare(
+    file: TableFile,
+    model: Annotated[str, Option(help=_REF_HELP)],
+    against: Annotated[str, Option(help="The other version, such as an imported one.")],
+    options: Annotated[str, Option(metavar="JSON", help="Any fields of an evaluation, as a JSON object.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Set two versions against each other, on a labelled file that neither has seen."""
+    with connect() as client:
+        result = client.compare(model, against, file, **_parse_options(options))
+    print_json(result.json) if as_json else print_result(*str(result).splitlines())
 
 
 def rules(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = False) -> None:

@@ -10,7 +10,7 @@ from plaintree.arrays import Floats, Ints, Records
 from plaintree.assess.validation import positive_index, yes_index
 from plaintree.errors import InputError
 from plaintree.exchange.importing.source import Output, Source, SourceTree, check, unsupported
-from plaintree.exchange.importing.spec import UNNAMED_TARGET, ImportSpec
+from plaintree.exchange.importing.spec import ImportSpec
 from plaintree.model import layout
 from plaintree.model.assessment import Assessment, ScoreTable
 from plaintree.model.integrity import LARGEST, check_model, check_records
@@ -18,7 +18,7 @@ from plaintree.model.model import Link, Model
 from plaintree.model.tree import Tree
 from plaintree.table.cells import cell_text, check_names, counted, listed, quoted
 from plaintree.table.limits import MAX_CLASS_LENGTH, Limits
-from plaintree.table.schema import OTHER, Column, Label, Schema, Target, label_text
+from plaintree.table.schema import OTHER, UNNAMED_TARGET, Column, Label, Schema, Target, label_text
 
 MAX_NUMBERS = 2**27
 """Of the nodes' values, and of the splits' labels. A small file can ask for far more of either than it holds."""
@@ -199,10 +199,7 @@ class _Columns:
 
 
 def _names(source: Source, spec: ImportSpec, limits: Limits) -> Sequence[str]:
-    names = spec.features or source.names
-    if len(names) != len(source.names):
-        detail = f"`features` has {counted(len(names), 'name')}, and the model's columns are {listed(source.names)}."
-        raise InputError.about("features", detail)
+    names = spec.names(source.names)
     if len(names) > limits.columns:
         raise unsupported(source.library, f"it has {len(names):,} columns, and the limit is {limits.columns:,}")
     check_names(names)

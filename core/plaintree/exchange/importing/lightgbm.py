@@ -9,7 +9,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import Notice
-from plaintree.exchange.importing.source import Output, Source, SourceTree, check, unsupported
+from plaintree.exchange.importing.source import Output, Source, SourceTree, check, set_bits, unsupported
 from plaintree.exchange.importing.spec import ImportSpec
 from plaintree.table.cells import listed, quoted
 from plaintree.table.schema import Label
@@ -62,7 +62,7 @@ def read_lightgbm(text: str, spec: ImportSpec) -> Source:
         _OUTPUTS[objective],
         np.zeros(width),
         {"objective": objective, "iterations": rounds} | {name: stated[name] for name in _PARAMS if name in stated},
-        categories=_pandas_categories(tail, header["feature_infos"].split(" "), trees, spec.features or names, spec),
+        categories=_pandas_categories(tail, header["feature_infos"].split(" "), trees, spec.names(names), spec),
         missing=0.0,
         missing_columns=_zero_columns(blocks, trees, names),
         zero_within=ZERO,
@@ -115,9 +115,9 @@ def _left_codes(block: Mapping[str, str], is_categorical: Flags, threshold: Floa
     if not is_categorical.any():
         return {}
     starts = _numbers(block, "cat_boundaries", int(block["num_cat"]) + 1, np.int64)
-    bitsets = _numbers(block, "cat_threshold", starts[-1], np.uint32).astype("<u4")
+    bitsets = _numbers(block, "cat_threshold", starts[-1], np.uint32)
     return {
-        node: np.unpackbits(bitsets[starts[at] : starts[at + 1]].view(np.uint8), bitorder="little").nonzero()[0]
+        node: set_bits(bitsets[starts[at] : starts[at + 1]])
         for node in np.flatnonzero(is_categorical).tolist()
         for at in [int(threshold[node])]
     }
@@ -150,26 +150,28 @@ def _pandas_categories(
     check(len(lists) <= len(infos) == len(names), "it has more lists of labels than features")
     check([isinstance(labels, list) for labels in lists], "pandas_categorical must hold lists")
     sizes = np.array([len(labels) for labels in lists])
-    suits = np.column_stack([_suitability(info, sizes) for info in infos])
+    declared = re.search(r"^\[categorical_feature: ([\d,]+)\]$", tail, re.MULTILINE)
+    are_labels = declared[1].split(",") if declared else []
+    suits = np.column_stack([_suitability(info, str(k) in are_labels, sizes) for k, info in enumerate(infos)])
     suits += 10 * (sizes[:, None] == [len(spec.categories.get(name, ())) or -1 for name in names])
     first = dict(zip(_best_match(suits), lists, strict=True))
     last = dict(zip((len(infos) - 1 - at for at in _best_match(suits[::-1, ::-1])), lists[::-1], strict=True))
     used = {feature for tree in trees for feature in tree.feature[tree.left >= 0].tolist()}
     if doubts := [names[k] for k in sorted(used) if first.get(k) != last.get(k) and names[k] not in spec.categories]:
-        what = f"its file does not tell which of {listed(doubts)} were ordered categories"
+        what = f"its file does not tell which of {listed(doubts)} were pandas categories"
         raise unsupported("lightgbm", what, "Give the labels of each that was in `categories`.")
     return first
 
 
-def _suitability(info: str, sizes: Ints) -> Floats:
+def _suitability(info: str, is_declared: bool, sizes: Ints) -> Floats:
     """How well lists of these sizes suit a column. `info` is `none`, a range such as `[0:3]`, or codes."""
     if info == "none":  # LightGBM dropped the column.
-        return np.ones(len(sizes))
+        return np.full(len(sizes), 4.0 if is_declared else 2.0)
     if not info.startswith("["):
         return np.where(max(map(int, info.split(":"))) < sizes, 4.0, -np.inf)
     low, high = map(float, info.strip("[]").split(":"))
     are_codes = (low >= 0 and low.is_integer() and high.is_integer()) & (high < sizes)
-    return np.where(are_codes, 2.0 * (high == sizes - 1), -np.inf)
+    return np.where(are_codes, 2.0 * (2 * high >= sizes), -np.inf)
 
 
 def _best_match(suits: Floats) -> list[int]:

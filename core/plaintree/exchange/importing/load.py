@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from plaintree.assess.evaluation import EvaluationSpec, assess_table, labelled_dataset
-from plaintree.assess.metrics import MIN_SUMMARY_ROWS, headline_metrics
+from plaintree.assess.evaluation import EvaluationSpec, assess_table, labelled_dataset, without_single_rows
+from plaintree.assess.metrics import headline_metrics
 from plaintree.assess.overlap import mirrors_training
 from plaintree.assess.ranking import rank
+from plaintree.assess.reference import ReferenceSpec, table_reference
 from plaintree.errors import InputError
 from plaintree.exchange.importing.convert import convert
 from plaintree.exchange.importing.lightgbm import read_lightgbm
 from plaintree.exchange.importing.source import LIBRARIES
 from plaintree.exchange.importing.spec import ImportFormat, ImportSpec
 from plaintree.exchange.importing.xgboost import read_xgboost
+from plaintree.model.assessment import Training
 from plaintree.model.document import from_json
 from plaintree.model.model import Model
 from plaintree.predict.amounts import describe_amounts
@@ -97,7 +99,7 @@ def import_object(model: Any, spec: ImportSpec) -> Model:
 
 
 def with_measurements(model: Model, table: Table) -> Model:
-    """Give an imported model the metrics, and the scores behind a policy's capacity, that a fit has from validation."""
+    """Give an import what a fit has from validation: metrics, the scores behind a capacity, and figures for drift."""
     if model.algorithm not in LIBRARIES:
         raise InputError("A fitted model has its own metrics. Import it without a table, and evaluate it on that.")
     rows = labelled_dataset(model, table, EvaluationSpec(), model.used_features)
@@ -107,16 +109,20 @@ def with_measurements(model: Model, table: Table) -> Model:
             "those did. Give only rows that it has not seen."
         )
     assessment, warnings = assess_table(model, table, EvaluationSpec())
-    leaves = [leaf for leaf in assessment.leaves if leaf.rows >= MIN_SUMMARY_ROWS]
+    leaves = without_single_rows(assessment.leaves)
     scores, positive = model.assessment.scores, model.assessment.positive
     if scores and positive is not None:
         index = model.schema.target.classes[0].index(positive)
         if ranking := rank(rows.y[:, 0] == index, model.outputs(rows.x)[:, index], rows.weights):
-            scores = ranking.table(in_sample=False).model_copy(update={"amounts": describe_amounts(model, rows, index)})
-        model = replace(model, training=model.training.model_copy(update={"typical": typical_values(rows)}))
+            amounts = describe_amounts(model, rows, index)
+            scores = ranking.table(in_sample=False).model_copy(update={"amounts": amounts})
     assessment = assessment.model_copy(update={"scheme": "a table given at import", "leaves": leaves, "scores": scores})
-    warnings = [*model.warnings, *warnings]
-    return replace(model, assessment=assessment, metrics=headline_metrics(assessment, 1), warnings=warnings)
+    training = Training(
+        typical=typical_values(rows) if scores else {},
+        reference=table_reference(model, table, ReferenceSpec(held_out=True)),
+    )
+    metrics, warnings = headline_metrics(assessment, 1), [*model.warnings, *warnings]
+    return replace(model, assessment=assessment, metrics=metrics, training=training, warnings=warnings)
 
 
 def _refuse_xgboost_settings(library: str, spec: ImportSpec) -> None:

@@ -66,6 +66,11 @@ def check(condition: Any, rule: str) -> None:
         raise ValueError(rule)
 
 
+def set_bits(words: Ints) -> Ints:
+    """The members of a bitset of 32-bit words."""
+    return np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little").nonzero()[0]
+
+
 def float32_boundary(thresholds: Floats, strict: bool) -> Floats:
     """The greatest 64-bit numbers that, rounded to 32 bits, are at most the thresholds or, if `strict`, below them.
 

@@ -1,14 +1,16 @@
 """What a caller can say about a model beyond what its file does."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from plaintree.errors import InputError
+from plaintree.table.cells import counted, listed
 from plaintree.table.limits import MAX_CELL_LENGTH
-from plaintree.table.schema import Label
+from plaintree.table.schema import UNNAMED_TARGET, Label
 
 ImportFormat = Literal["plaintree", "lightgbm", "xgboost"]
-UNNAMED_TARGET = "target"
 _Name = Annotated[str, Field(min_length=1, max_length=MAX_CELL_LENGTH, pattern=r"^[^\x00]*$")]
 
 
@@ -31,3 +33,10 @@ class ImportSpec(BaseModel):
     missing: float | None = Field(
         default=None, description="For XGBoost, the number that stood for a missing value, which its file lacks."
     )
+
+    def names(self, own: Sequence[str]) -> Sequence[str]:
+        """Those of the model's columns, given the original's."""
+        if self.features is not None and len(self.features) != len(own):
+            given = counted(len(self.features), "name")
+            raise InputError.about("features", f"`features` has {given}, and the model's columns are {listed(own)}.")
+        return self.features or own

@@ -25,7 +25,10 @@ _OUTPUTS: dict[str, Output] = {
 
 
 def read_xgboost(text: bytes, spec: ImportSpec) -> Source:
-    learner = from_json(text)["learner"]  # Not orjson, since some releases write NaN.
+    document = from_json(text)  # Not orjson, since some releases write NaN.
+    learner, version = document["learner"], document["version"]
+    if version[0] > 3:
+        raise unsupported("xgboost", f"its format, {quoted(version[0])}, is not known", "Upgrade Plaintree.")
     booster, objective, sizes = (
         learner["gradient_booster"],
         learner["objective"]["name"],
@@ -65,7 +68,7 @@ def read_xgboost(text: bytes, spec: ImportSpec) -> Source:
     check(0 < n_features <= 2**20, "num_feature is out of range")
     names = learner.get("feature_names") or [f"f{index}" for index in range(n_features)]
     check(len(names) == n_features and all(isinstance(name, str) for name in names), "it does not name each feature")
-    stored = zip(forest.get("cats", {}).get("enc", ()), spec.features or names, strict=False)
+    stored = zip(forest.get("cats", {}).get("enc", ()), spec.names(names), strict=False)
     return Source(
         "xgboost",
         names,
@@ -74,9 +77,9 @@ def read_xgboost(text: bytes, spec: ImportSpec) -> Source:
         start,
         {"objective": objective, "iterations": rounds, "booster": booster["name"]},
         categories={
-            index: _labels(entry, name)
+            index: labels
             for index, (entry, name) in enumerate(stored)
-            if entry["values"] and name not in spec.categories
+            if name not in spec.categories and (labels := _labels(entry, name, version))
         },
         missing=spec.missing,
         missing_columns=set(range(n_features)) if spec.missing is not None else set(),
@@ -143,13 +146,12 @@ def _count_rows(trees: Sequence[SourceTree], first_round: int, objective: str, s
             tree.rows = rows.round()
 
 
-def _labels(entry: Mapping[str, Any], name: str) -> list[Label]:
+def _labels(entry: Mapping[str, Any], name: str, version: list[int]) -> list[Label]:
     """Whole numbers, or UTF-8 text with the offset of each label."""
     if "offsets" not in entry:
         return list(entry["values"])
-    text = np.array(entry["values"], np.int64).astype(np.uint8).tobytes()
-    if not text.isascii():
-        # The offsets count characters, and the text is cut off at as many bytes.
-        what = f"XGBoost does not save the labels of {quoted(name)} whole, since some are not ASCII"
+    text = np.array(entry.get("utf8_bytes", entry.get("values")), np.int64).astype(np.uint8).tobytes()
+    if not text.isascii() and version < [3, 4]:  # Its offsets count characters, and the text ends at as many bytes.
+        what = f"this XGBoost does not save the labels of {quoted(name)} whole, since some are not ASCII"
         raise unsupported("xgboost", what, "Give them in `categories`, in the order of their codes.")
     return [text[start:end].decode() for start, end in pairwise(entry["offsets"])]
