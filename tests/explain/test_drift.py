@@ -91,7 +91,7 @@ def test_every_value_lies_in_its_bucket(linear):
     values = np.r_[extremes, rng.normal(42, 0.1, 200), rng.normal(0, 40, 200), rng.lognormal(0, 30, 200)]
     buckets = Windows(linear, traffic_of(linear, [{"big": 1, "small": 1}])).buckets
     for slot in buckets.used:
-        closed, open_ends = buckets.ends(slot, buckets.of(values[None], [slot])[0])
+        closed, open_ends = buckets.ends(slot, buckets.of(slot, values))
         assert ((np.minimum(closed, open_ends) <= values) & (values <= np.maximum(closed, open_ends))).all()
         distances = np.minimum(np.abs(values), np.abs(values - buckets.anchors[slot]))
         assert (np.abs(open_ends - closed) <= distances / 7.99).all()
@@ -257,6 +257,19 @@ def test_a_month_that_has_passed_is_no_drift(name, cell, columns):
         assert (drift.status, drift.features[0].calendar, drift.features[0].psi > 1) == ("stable", True, True)
     assert messages(drift_of(model, orders(190, 200, seed=1, scale=2)))[0].startswith("x: median")
     assert drift_of(model, [row | {name: None} for row in orders(190, 200, seed=1)]).drifted
+
+
+@pytest.mark.parametrize("window", [10, None])
+@pytest.mark.parametrize("validation", [{}, {"group": "card"}])
+def test_history_that_has_filled_up_is_no_drift_but_history_that_is_lost_is(window, validation):
+    rng = np.random.default_rng(0)
+    days, cards = np.sort(rng.uniform(0, 40, 4000)), rng.integers(0, 100, 4000)
+    rows = records(at=[f"{date(2024, 1, 1) + timedelta(day)} 12:00" for day in days], card=cards, y=days.clip(max=10))
+    history = {"recent": {"by": "card", "time": "at", "take": "count", "window": window}}
+    fields = {"history": history, "validation": {"folds": 0} | validation, "features": ["recent", "date of at"]}
+    model = FittedModel(fit_rows(rows[:3000], algorithm="forest", params={"n_trees": 3}, **fields))
+    assert model.drift(rows[-300:], earlier=rows[:-300]).status == "stable"
+    assert messages(model.drift(rows[-300:]))[0].startswith("recent: median ")
 
 
 def test_a_date_that_time_cannot_bring_is_drift():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.assess.reference import ExpectedBands
+from plaintree.assess.reference import ExpectedBands, accumulates
 from plaintree.assess.traffic import MIN_ROWS, Histogram, Windows
 from plaintree.model.model import Model
 from plaintree.model.reference import QUANTILE_LEVELS, Distribution, Reference, ScoreDistribution
@@ -139,7 +139,8 @@ class DriftTests:
         values = _compare_bins(sizes, expected, then.rows, alpha, is_ordered=not feature.levels)
         if then.calendar:
             self._calendar += self._parts[slot] * ((values.p_value < 0.01) | (unseen > 0))
-            values = values._replace(evidence=np.zeros(len(rows)))
+            has_fallen = (_normalized(sizes) - expected) @ np.arange(len(expected)) < 0
+            values = values._replace(evidence=values.evidence * has_fallen * accumulates(schema.origins[slot][0]))
         if then.usual:
             hits, known = histogram.outside(*then.usual), sizes.sum(axis=1)
             # New rows fall beyond the third value from each end a little more often than the rows that set it.

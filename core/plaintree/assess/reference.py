@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.arrays import Floats, Ints
-from plaintree.assess.traffic import Buckets, Histogram, buckets_of
+from plaintree.assess.traffic import BUCKET_BITS, Buckets, Histogram, buckets_of
 from plaintree.errors import Fault, InputError
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
@@ -23,17 +23,18 @@ from plaintree.table.encode import Encoder, Rows
 from plaintree.table.history import Completed, Earlier, HistoryColumns
 from plaintree.table.identifiers import group_codes
 from plaintree.table.infer import RawColumn
-from plaintree.table.schema import MONTHS, WEEKDAYS, Feature, cell_feature
+from plaintree.table.schema import MONTHS, WEEKDAYS, Column, Feature, cell_feature
 from plaintree.table.table import Table
 from plaintree.table.targets import read_amounts
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 10_000
 BINS, FEWEST_BINS, ROWS_PER_BIN = 10, 4, 12
 MAX_LABELS, ROWS_PER_LABEL = 20, 5
 TAIL_ROWS, TAIL_SHARE = 3, 0.001
 """The usual range ends at the third value from each end or further in, so that it tells no single row's value."""
 MIN_TABLE_ROWS = 20
 
+_CENTRED_ROWS, _MOST_WARM_UP = 500, 0.75
 _YEAR, _YEARS_AHEAD = 365.25, 30
 _PERIODS = {"quarter": 4, "month": 12, "mo": 12, "week": 53, "weekday": 7, "dow": 7, "day": 366, "hour": 24}
 _YEARS = {"year", "yr"}
@@ -59,9 +60,32 @@ class ExpectedBands(BaseModel):
 
 def with_reference(model: Model, training: Dataset, held_out: tuple[Floats, Floats] | None) -> Model:
     """`held_out` has outputs for rows that the model, or a fold's, had not seen, and those rows' weights."""
-    buckets, sample = Buckets(model), training.sample(SAMPLE_ROWS)
+    sample = _after_warm_up(model, training).sample(SAMPLE_ROWS)
+    buckets = Buckets(model, _centres(sample.x[:: 1 + sample.n_rows // _CENTRED_ROWS]))
     reference = _describe(model, buckets, sample, buckets.for_intervals, {}, held_out if len(model.trees) > 1 else None)
     return replace(model, training=model.training.model_copy(update={"reference": reference}))
+
+
+def _after_warm_up(model: Model, training: Dataset) -> Dataset:
+    """Without the first rows, whose history is cut short by the table's start, unless they are most of it."""
+    is_warm = np.ones(training.n_rows, np.bool_)
+    for history in model.schema.histories(model.interval_features).values():
+        days = training.times if training.time_column == history.time.name else None
+        for index, (column, part) in enumerate(model.schema.origins):
+            if days is None and column.name == history.time.name and part in ("date", None):
+                days = training.x[:, index]
+        if days is not None and len(known := days[~np.isnan(days)]):
+            start = known.min() + history.known_after + (history.window or 0)
+            is_warm &= days >= min(start, np.quantile(known, _MOST_WARM_UP))
+    return training if is_warm.all() or not is_warm.any() else training.subset(np.flatnonzero(is_warm))
+
+
+def _centres(x: Floats) -> Floats:
+    """The middle of each column's interquartile range, rounded to a power of two of about its width."""
+    ordered, n_known = np.nan_to_num(np.sort(x, axis=0)), (~np.isnan(x)).sum(axis=0)
+    low, high = (ordered[n_known * quarters // 4, np.arange(x.shape[1])] / 2 for quarters in (1, 3))
+    step = np.ldexp(1.0, np.frexp(np.maximum(high - low, np.abs(high) * 1e-3 * (high == low)))[1] - 1)
+    return np.asarray(np.round((low + high) / step) * step)
 
 
 def table_reference(model: Model, table: Table, spec: ReferenceSpec) -> Reference:
@@ -199,7 +223,8 @@ def _describe_feature(buckets: Buckets, index: int, rows: Dataset, unseen: float
         bins, n_bins = histogram.between(edges), len(edges) + 1
         if len(bins):
             usual = _usual_range(histogram, places)
-            if calendar := _calendar_range(feature, usual, feature.column == rows.time_column, values):
+            grows = feature.column == rows.time_column or accumulates(rows.schema.origins[index][0])
+            if calendar := _calendar_range(feature, usual, grows, values):
                 usual, fields["calendar"] = calendar, True
             fields |= {"usual": usual, "outside": _rounded(histogram.outside(*usual)[0] / histogram.sizes.sum())}
     if rows.schema.origins[index][1] is not None:
@@ -236,13 +261,16 @@ def _describe_score(
 
 def _histogram(buckets: Buckets, slot: int, values: Floats, weights: Floats) -> tuple[Histogram, Ints]:
     """With each row's position in it, or -1."""
-    found = buckets.of(values[None], [slot])[0]
-    sizes = np.bincount(found, weights)
-    taken = np.flatnonzero(sizes > 0)
-    histogram, numbers = (Histogram.of(buckets.ends(slot, taken), of[None]) for of in (sizes[taken], taken))
-    places = np.full(len(sizes), -1)
-    places[numbers.sizes[0]] = np.arange(len(numbers.closed))
-    return histogram, places[found]
+    found = buckets.of(slot, values) + 1
+    is_taken = np.zeros(1 + (1 << BUCKET_BITS), np.bool_)
+    is_taken[found] = True
+    taken = is_taken[1:].nonzero()[0]
+    closed, open_ends = buckets.ends(slot, taken)
+    order = (closed / 2 + open_ends / 2).argsort()
+    positions = np.empty(len(is_taken), np.int32)
+    positions[0], positions[taken[order] + 1] = -1, np.arange(len(taken))
+    places = positions[found]
+    return Histogram(closed[order], open_ends[order], np.bincount(places + 1, weights, 1)[None, 1:]), places
 
 
 def _edges(histogram: Histogram, n_rows: int) -> tuple[float, ...]:
@@ -266,14 +294,19 @@ def _usual_range(histogram: Histogram, places: Ints) -> tuple[float, float]:
     return float(histogram.middles[first]), float(histogram.middles[last])
 
 
+def accumulates(column: Column) -> bool:
+    """Whether it is a history without a window, whose values rise as time passes."""
+    return bool(column.history and not column.history.window and column.history.take not in ("mean", "last"))
+
+
 def _calendar_range(
-    feature: Feature, usual: tuple[float, float], is_time: bool, values: Floats
+    feature: Feature, usual: tuple[float, float], grows: bool, values: Floats
 ) -> tuple[float, float] | None:
     """For a date, and for a number that is named and sized like a part of one, the values that time may bring."""
     low, high = usual
     if feature.kind == "date":
         return low - max(high - low, _YEAR), high + _YEARS_AHEAD * _YEAR
-    if is_time:
+    if grows:
         return low - min(high - low, low + LARGEST_VALUE), LARGEST_VALUE
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", feature.column)]
     if not words or any(map(_AMOUNT_WORDS.fullmatch, words)):

@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints, for_kernel
+from plaintree.compiled import inlined, int64, kernel
 from plaintree.model.integrity import LARGEST
 from plaintree.model.layout import FRACTIONAL, NUMERIC
 from plaintree.model.model import Model
@@ -34,8 +35,7 @@ BUCKET_BITS = 16
 _BUFFERED_ROWS, _BUFFERED_CELLS = 250, 2**15
 _LOOSE_SEGMENTS = 24
 _DROPPED_BITS = 49  # of a float, which leaves its sign, its exponent and three bits of its fraction
-_ANCHORED, _NEGATIVE, _INFINITE = 1 << 15, 1 << 14, 0x7FF << 3
-_NO_LABEL = _ANCHORED - 1  # as a float's bits, this is NaN too
+_ANCHORED, _NEGATIVE = 1 << 15, 1 << 14
 _ANCHOR_BITS = 20
 _NO_KEYS = np.empty(0, np.int32)
 
@@ -47,7 +47,7 @@ class Segment(NamedTuple):
     """When the first came, in seconds since 1970."""
     counts: Counts
     keys: Ints = _NO_KEYS
-    """Rising. Each is a slot, and then `BUCKET_BITS` of a bucket."""
+    """Distinct. Each is a slot, and then `BUCKET_BITS` of a bucket."""
     sizes: Ints = _NO_KEYS
     """The rows under each key."""
 
@@ -63,9 +63,11 @@ def merge(segments: Sequence[Segment]) -> Segment:
     for segment in segments:
         counts.update(segment.counts)
     keys = np.concatenate([segment.keys for segment in segments])
-    order = keys.argsort(kind="stable")  # It makes use of the sorted runs.
-    sizes = np.concatenate([segment.sizes for segment in segments])[order]
-    starts = _run_starts(keys := keys[order])
+    # One plain sort of both together is several times as quick as `argsort`.
+    packed = keys.astype(np.int64) << 32 | np.arange(len(keys))
+    packed.sort()
+    sizes = np.concatenate([segment.sizes for segment in segments])[packed & (2**32 - 1)]
+    starts = np.flatnonzero(np.diff(keys := (packed >> 32).astype(np.int32), prepend=-1))
     return Segment(min(segment.at for segment in segments), counts, keys[starts], np.add.reduceat(sizes, starts))
 
 
@@ -106,12 +108,6 @@ def policies_in(segments: Iterable[Segment]) -> set[str]:
     return {key.split(":", 2)[2] for segment in segments for key in segment.counts if key.startswith("band:")}
 
 
-def _run_starts(keys: Ints) -> Ints:
-    is_first = np.ones(len(keys), np.bool_)
-    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-    return is_first.nonzero()[0]
-
-
 class Buckets:
     """A log-linear histogram, as in HdrHistogram, for each slot: a feature by its position, then the scores.
 
@@ -120,7 +116,8 @@ class Buckets:
     is its code. Stored counts depend on all of this, so a model's buckets must never change.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, centres: Floats | None = None) -> None:
+        """`centres` are the features' anchors for a new reference, which then stores them."""
         features, target = model.schema.features, model.schema.target
         self.used, self.for_intervals = (
             sorted({*used, *(cell_feature(features, index) for index in used)})
@@ -133,54 +130,77 @@ class Buckets:
         elif target.kind == "classes" and model.positive is not None:
             self.outputs = [model.positive]
         self.score_slots = list(range(len(features), len(features) + len(self.outputs)))
-        self.anchors = _anchors(model, self.outputs)
+        self.anchors = _anchors(model, self.outputs, centres)
         self._has_levels = np.array([*(bool(feature.levels) for feature in features), *[False] * len(self.outputs)])
 
-    def of(self, values: Floats, slots: Sequence[int]) -> Ints:
-        """(slots, rows) for values of that shape."""
-        anchors = self.anchors[slots, None]
-        is_anchored = values / np.where(anchors, np.sign(anchors), np.nan) > np.abs(anchors) / 2
-        distances = values - is_anchored * anchors
-        distances += 0.0  # turns -0 into 0
-        buckets = (distances.view(np.uint64) >> _DROPPED_BITS).astype(np.int32)
-        buckets += is_anchored * np.int32(_ANCHORED)
-        if (has_levels := self._has_levels[slots]).any():
-            codes = values[has_levels]
-            buckets[has_levels] = np.where(np.isnan(codes), _NO_LABEL, np.minimum(codes, _INFINITE - 1))
-        return buckets
+    def of(self, slot: int, values: Floats) -> Ints:
+        return _buckets(for_kernel(values), self.anchors[slot], self._has_levels[slot])
+
+    def count(self, table: Floats, columns: Sequence[int], slots: Sequence[int]) -> tuple[Ints, Ints, Ints]:
+        """The keys and sizes of a `Segment` for these columns of the table, and the missing values of each."""
+        chosen = np.array([columns, slots], np.int64)
+        return _count(for_kernel(table), chosen, self.anchors, self._has_levels)
 
     def ends(self, slot: int, buckets: Ints) -> tuple[Floats, Floats]:
-        """Each bucket's closed end, which faces 0 or the anchor, and its open end. Both are NaN for missing values."""
-        magnitudes, anchor = (buckets & (_NEGATIVE - 1)).astype(np.uint64), self.anchors[slot]
+        """Each bucket's closed end, which faces 0 or the anchor, and its open end."""
         if self._has_levels[slot]:
-            return (codes := np.where(buckets == _NO_LABEL, np.nan, buckets)), codes
+            return (codes := buckets.astype(np.float64)), codes
+        magnitudes, anchor = (buckets & (_NEGATIVE - 1)).astype(np.int64), self.anchors[slot]
         is_anchored, signs = buckets >= _ANCHORED, np.where(buckets & _NEGATIVE, -1.0, 1.0)
-
-        def end(bits: Ints) -> Floats:
-            distances = np.minimum((np.minimum(bits, _INFINITE) << _DROPPED_BITS).view(np.float64), LARGEST_VALUE)
-            values = np.where(magnitudes < _INFINITE, signs * distances + is_anchored * anchor, np.nan)
-            is_past_halfway = np.where(is_anchored, 1, -1) * np.sign(anchor) * (values - anchor / 2) < 0
-            return np.where(is_past_halfway, anchor / 2, values)
-
-        return end(magnitudes), end(magnitudes + (magnitudes > 0))
+        distances = (np.array([magnitudes, magnitudes + (magnitudes > 0)]) << _DROPPED_BITS).view(np.float64)
+        ends = signs * np.minimum(distances, LARGEST_VALUE) + is_anchored * anchor
+        is_past_halfway = np.where(is_anchored, 1, -1) * np.sign(anchor) * (ends - anchor / 2) < 0
+        closed, open_ends = np.where(is_past_halfway, anchor / 2, ends)
+        return closed, open_ends
 
 
-def _anchors(model: Model, outputs: list[int]) -> Floats:
-    """A feature's is its first threshold or a term's mean, and a predicted number's the prediction at those."""
-    features, reference = model.schema.features, model.training.reference
-    anchors = np.zeros(len(features) + 1)  # The tree of the intervals has one more feature.
-    anchors[:-1] = [sum(model.training.limits.get(feature.name, ())) / 2 for feature in features]
-    for arrays in [*([model.uncertainty.tree.arrays] if model.uncertainty else []), model.joined[0]]:
-        terms, tests = arrays.terms, arrays.tests
-        terms = terms[(terms["operator"] == 0) & (terms["n_labels"] == 0) & (terms["low"] < terms["high"])]
-        tests = tests[(tests["kind"] == NUMERIC) & (np.abs(tests["threshold"]) < LARGEST)]
-        for owners, values in (
-            (terms["feature"], terms["centre"] + terms["origin"]),
-            (tests["feature"], tests["threshold"]),
-        ):
-            indices, firsts = np.unique(owners, return_index=True)
-            anchors[indices] = values[firsts]
-    anchors = np.where([bool(feature.levels) for feature in features], 0, anchors[:-1].clip(-LARGEST, LARGEST))
+@inlined
+def _bucket(value: float, anchor: float, has_levels: bool) -> int:
+    """-1 for a missing value."""
+    if np.isnan(value):
+        return -1
+    if has_levels:
+        return min(int64(value), (1 << BUCKET_BITS) - 1)
+    is_anchored = np.sign(anchor) * value > abs(anchor) / 2
+    distance = min(max(value - is_anchored * anchor, -LARGEST_VALUE), LARGEST_VALUE) + 0.0  # The sum turns -0 into 0.
+    return (int64(np.float64(distance).view(np.int64)) >> _DROPPED_BITS & (_ANCHORED - 1)) + is_anchored * _ANCHORED
+
+
+@kernel
+def _buckets(values: Floats, anchor: float, has_levels: bool) -> Ints:
+    buckets = np.empty(len(values), np.int64)
+    for row in range(len(values)):
+        buckets[row] = _bucket(values[row], anchor, has_levels)
+    return buckets
+
+
+@kernel
+def _count(table: Floats, chosen: Ints, anchors: Floats, has_levels: Flags) -> tuple[Ints, Ints, Ints]:
+    """The keys come in no order."""
+    room = 1 + chosen.shape[1] * min(len(table), 1 << BUCKET_BITS)
+    keys, sizes, gaps = np.empty(room, np.int32), np.empty(room, np.int64), np.zeros(chosen.shape[1], np.int64)
+    seen, end = np.zeros(1 << BUCKET_BITS, np.int32), 0
+    for at in range(chosen.shape[1]):
+        column, slot, start = chosen[0, at], chosen[1, at], end
+        for row in range(len(table)):
+            bucket = _bucket(table[row, column], anchors[slot], has_levels[slot])
+            if bucket < 0:
+                gaps[at] += 1
+            else:
+                keys[end] = bucket  # It stays only if it is new, which spares a branch that is hard to predict.
+                end += seen[bucket] == 0
+                seen[bucket] += 1
+        for found in range(start, end):
+            sizes[found], seen[keys[found]] = seen[keys[found]], 0
+            keys[found] += slot << BUCKET_BITS
+    return keys[:end], sizes[:end], gaps
+
+
+def _anchors(model: Model, outputs: list[int], centres: Floats | None) -> Floats:
+    """A predicted number's is the prediction at those of the features."""
+    features, reference = model.schema.features, model.training.reference if centres is None else None
+    anchors = (_typical_values(model) if centres is None else centres).clip(-LARGEST, LARGEST)
+    anchors[[bool(feature.levels) for feature in features]] = 0
     is_number = model.schema.target.kind == "numbers"
     scores = model.outputs(anchors[None])[0, outputs] if is_number else np.ones(len(outputs))
     # Rounded, so that the last bits of a common value, which may differ between machines, do not change its bucket.
@@ -191,6 +211,19 @@ def _anchors(model: Model, outputs: list[int]) -> Floats:
         for slot, distribution in enumerate(stored[: len(anchors)]):
             anchors[slot] = np.clip(distribution.anchor, -LARGEST, LARGEST) if distribution else anchors[slot]
     return np.asarray(anchors)
+
+
+def _typical_values(model: Model) -> Floats:
+    """Each feature's first threshold, or else the mean of its first term."""
+    typical = np.zeros(len(model.schema.features) + 1)  # The tree of the intervals has one more feature.
+    for arrays in [*([model.uncertainty.tree.arrays] if model.uncertainty else []), model.joined[0]]:
+        terms, tests = arrays.terms, arrays.tests
+        terms = terms[(terms["operator"] == 0) & (terms["n_labels"] == 0) & (terms["low"] < terms["high"])]
+        tests = tests[(tests["kind"] == NUMERIC) & (np.abs(tests["threshold"]) < LARGEST)]
+        for records, values in ((terms, terms["centre"] + terms["origin"]), (tests, tests["threshold"])):
+            indices, firsts = np.unique(records["feature"], return_index=True)
+            typical[indices] = values[firsts]
+    return typical[:-1]
 
 
 _BUCKETS: WeakKeyDictionary[Model, Buckets] = WeakKeyDictionary()
@@ -256,18 +289,16 @@ class Traffic:
         model, buckets = self._model, self._buckets
         rows, outputs, leaves, forecasts = zip(*self._buffer, strict=True)
         x, counts = _joined(rows), Counter(rows=self._n_rows)
-        values = np.concatenate([x.T[buckets.used], _joined(outputs).T[buckets.outputs]])
-        parts = [(values, buckets.used + buckets.score_slots)]
+        parts = [buckets.count(x, buckets.used, buckets.used)]
+        empty = dict(zip(buckets.used, parts[0][2].tolist(), strict=True))
         if any(forecasts):  # Only these requests have the columns that only intervals use.
             asked = _joined([part for part, forecast in zip(rows, forecasts, strict=True) if forecast])
             further = sorted({*buckets.for_intervals} - {*buckets.used})
-            parts.append((asked.T[further], further))
+            parts.append(buckets.count(asked, further, further))
+            empty |= zip(further, parts[1][2].tolist(), strict=True)
             counts["forecast_rows"] = len(asked)
-        keys, empty = [], {}
-        for values, slots in parts:
-            keys.append((buckets.of(values, slots) + (np.array(slots, np.int32)[:, None] << BUCKET_BITS)).ravel())
-            empty |= dict(zip(slots, np.isnan(values).sum(axis=1).tolist(), strict=True))
-        for slot in {slot for slot, n_rows in empty.items() if n_rows and slot < self._width}:
+        parts.append(buckets.count(_joined(outputs), buckets.outputs, buckets.score_slots))
+        for slot in filter(empty.get, empty):
             owner = model.schema.owners[slot]
             counts[f"unseen:{owner}"] = self._unseen[owner]
             counts[f"missing:{owner}"] = empty[cell_feature(model.schema.features, slot)] - self._unseen[owner]
@@ -276,9 +307,8 @@ class Traffic:
             counts.update(_named("rule:", model.only_tree.rule_ids[reached[reached != FRACTIONAL]]))
         for policy, bands in self._bands.items():
             counts.update(_named("band:", _joined(bands), f":{policy}"))
-        (ordered := _joined(keys)).sort()
-        starts = _run_starts(ordered)
-        return Segment(self._at, +counts, ordered[starts], np.diff(starts, append=len(ordered)))
+        keys, sizes, _ = map(np.concatenate, zip(*parts, strict=True))
+        return Segment(self._at, +counts, keys, sizes)
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -302,8 +332,7 @@ class Histogram(NamedTuple):
 
     @classmethod
     def of(cls, ends: tuple[Floats, Floats], sizes: Floats) -> "Histogram":
-        middles = ends[0] / 2 + ends[1] / 2
-        order = middles.argsort()[: np.count_nonzero(~np.isnan(middles))]
+        order = (ends[0] / 2 + ends[1] / 2).argsort()
         return cls(ends[0][order], ends[1][order], sizes[:, order])
 
     @property

@@ -341,7 +341,7 @@ class _Writer:
         if tests.unseen.evidence[at]:
             share = rough_percent(tests.unseen.hits[at] / tests.unseen.rows[at])
             yield "unseen_drift", f"a label that training never saw in {share} of the rows"
-        if any(test and test.evidence[at] for test in (tests.values, tests.outside)):
+        elif any(test and test.evidence[at] for test in (tests.values, tests.outside)):
             yield "value_drift", self._value_change(tests, at, histogram, quantiles) or _bin_change(bins)
         if missing.drifted and not has_more_gaps:
             yield "missing_drift", f"missing in only {_against(missing)}"
@@ -424,7 +424,7 @@ class _Writer:
         )
         if not entry.drifted or mean is None:
             return entry, ""
-        if abs(mean - then.mean) < 0.2 * then.deviation:
+        if abs(mean - then.mean) < 0.1 * then.deviation:
             return entry, f"{self._score_phrase(position)} is {_bin_change(entry.bins)}."
         before, now = (
             _value_text(None, value, then.deviation / 10) if self._is_number else rough_percent(value)
@@ -524,8 +524,12 @@ def _bin_texts(then: Distribution, feature: Feature | None, as_percent: bool = F
     ends = [
         f"{_number_text(100 * edge, 3)}%" if as_percent else _value_text(feature, edge, scale) for edge in then.edges
     ]
-    inner = [low if low == high else f"between {low} and {high}" for low, high in pairwise(ends)]
-    return [f"below {ends[0]}", *inner, f"above {ends[-1]}"]
+    texts = [low if low == high else f"between {low} and {high}" for low, high in pairwise(ends)]
+    for at, (low, high) in enumerate(pairwise(then.edges)):  # A common value has a bin of one bucket.
+        within = [value for value in then.quantiles if low <= value <= high]
+        if len(set(within)) == 1 < len(within) and 0 < high - low <= abs(within[0]) / 7:
+            texts[at] = f"about {_value_text(feature, within[0], 0)}"
+    return [f"below {ends[0]}", *texts, f"above {ends[-1]}"]
 
 
 def _value_text(feature: Feature | None, value: float, precision: float) -> str:

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from plaintree.assess.traffic import Buckets
 from plaintree.errors import Fault, Notice
 from plaintree.explain import wording
 from plaintree.explain.answers import Columns, outcome_columns, outcomes
@@ -206,3 +207,4 @@ def warm_up() -> None:
     model = replace(summed, assessment=scored)
     policy = Policy(bands=[Band(name="allow"), Band(name="block", min_score=0.5)])
     Predictor(model).answer([{"x": 1}], decider=Decider(model, policy))
+    Buckets(summed).count(np.zeros((1, 1)), [0], [0])

@@ -81,7 +81,8 @@ def _add_latest(connection: Connection, version_id: str, segments: list[Segment]
 
 def _packed(segment: Segment) -> dict[str, Any]:
     """The histogram is the steps between its keys, then its sizes, as little-endian 64-bit integers under zlib."""
-    numbers = np.concatenate([np.diff(segment.keys, prepend=0), segment.sizes]).astype("<i8")
+    order = segment.keys.argsort()
+    numbers = np.concatenate([np.diff(segment.keys[order], prepend=0), segment.sizes[order]]).astype("<i8")
     return {"counts": segment.counts, "histogram": zlib.compress(numbers.tobytes(), 1)}
 
 
