@@ -2,9 +2,10 @@
 
 `python -m benchmarks.drift [--algorithms A B ...] [--splits N]`
 
-A model is fitted to a random half of a table, and the traffic is up to 500 rows of the other half. Another is fitted to
-the whole table, and the traffic is 1,000 of its own rows and then 500 more. Requests have 100 rows, so that every
-stretch of the latest rows is judged. The shift adds half a standard deviation to the most important number.
+There are three kinds of trial. A model is fitted to a random half of a table, or to 200 of its rows, and the traffic is
+up to 500 of the others. Or it is fitted to the whole table, and the traffic is 1,000 draws from that and then 500 more.
+Requests have 100 rows, so that every stretch of the latest rows is judged. The shift adds half a standard deviation to
+the most important number, in the last 500 rows.
 """
 
 import argparse
@@ -35,8 +36,8 @@ TABLES = {
     "modeldata/mlc_churn": "churn",
     "mosaicData/SaratogaHouses": "price",
 }
-WINDOW, EARLIER, REQUEST, WINDOWS_PER_FIT = 500, 1000, 100, 10
-KINDS = "new rows", "own rows"
+WINDOW, EARLIER, REQUEST, FEW, WINDOWS_PER_FIT = 500, 1000, 100, 200, 3
+KINDS = "half", f"{FEW} rows", "whole"
 
 
 def public_tables():
@@ -69,14 +70,16 @@ def trials(model, frame, windows):
 def measure(frame, target, algorithm, splits, folds):
     rng = np.random.default_rng(0)
     spec = FitSpec(target=target, algorithm=algorithm, validation={"folds": folds})
-    new = Counter()
-    for _ in range(splits if len(frame) >= 2 * MIN_ROWS else 0):
-        order = rng.permutation(len(frame))
-        training, rest = frame[order[: len(frame) // 2]], frame[order[len(frame) // 2 :]]
-        windows = [(rest[:0], rest[start : start + WINDOW]) for start in range(0, max(len(rest) - WINDOW, 1), WINDOW)]
-        new.update(trials(fit_table(from_frame(training), spec), frame, windows[:WINDOWS_PER_FIT]))
+    half, few = Counter(), Counter()
+    for found, n_trained, n_windows in ((half, len(frame) // 2, WINDOWS_PER_FIT), (few, FEW, 1)) * splits:
+        if len(frame) - n_trained >= (MIN_ROWS if found is half else WINDOW):
+            order = rng.permutation(len(frame))
+            training, rest = frame[order[:n_trained]], frame[order[n_trained:]]
+            starts = range(0, max(len(rest) - WINDOW, 0) + 1, WINDOW)[:n_windows]
+            windows = [(rest[:0], rest[start : start + WINDOW]) for start in starts]
+            found.update(trials(fit_table(from_frame(training), spec), frame, windows))
     draws = [[frame[rng.integers(0, len(frame), n)] for n in (EARLIER, WINDOW)] for _ in range(2 * splits)]
-    return new, trials(fit_table(from_frame(frame), spec), frame, draws)
+    return half, few, trials(fit_table(from_frame(frame), spec), frame, draws)
 
 
 def cells(counts):
@@ -93,7 +96,7 @@ def main(tables):
     headers = [f"{kind}: {what}" for kind in KINDS for what in ("false alarms", "shifts named")]
     print_row("algorithm", "table", "rows", *headers, header=True)
     for algorithm in arguments.algorithms:
-        totals = Counter(), Counter()
+        totals = [Counter() for _ in KINDS]
         for name, frame, target in tables():
             counts = measure(frame, target, algorithm, arguments.splits, arguments.folds)
             print_row(algorithm, name, len(frame), *cells(counts))

@@ -299,7 +299,7 @@ class FittedModel:
     ) -> Drift:
         """How a table of new rows differs from training, as `GET /models/{ref}/drift` reports on traffic.
 
-        A `reference` table stands in for the training rows. `fields` describe it: `weight`, `group` and `held_out`.
+        A `reference` table stands for training. `fields` describe it: `weight`, `group`, `time` and `held_out`.
         """
         table = None if reference is None else self._read(reference, read)
         chosen = None if policy is None else _policy(policy)

@@ -150,7 +150,7 @@ def fit_with_held_out(
             fields["scores"] = _score_table(model, training, scoring.positive, unseen)
             model = replace(model, training=model.training.model_copy(update={"typical": typical_values(dataset)}))
     model = replace(model, assessment=model.assessment.model_copy(update=fields))
-    return with_reference(model, training, held_out and (held_out.outputs, held_out.truth.weights)), held_out
+    return with_reference(model, training, (held_out.outputs, held_out.truth.weights) if held_out else None), held_out
 
 
 def settings_for_retraining(model: Model, sent: dict[str, Any], table: Table) -> dict[str, Any]:

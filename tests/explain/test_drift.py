@@ -272,6 +272,13 @@ def test_history_that_has_filled_up_is_no_drift_but_history_that_is_lost_is(wind
     assert messages(model.drift(rows[-300:]))[0].startswith("recent: median ")
 
 
+def test_a_count_of_days_may_rise_once_it_is_named_as_the_time():
+    rows = records(t=np.arange(900) + 0.5, y=np.arange(900))
+    model = FittedModel(fit_rows(rows[:600], validation={"time": "t"}, features=["t"]))
+    statuses = [model.drift(rows[600:], **fields).status for fields in ({}, {"reference": rows[:600], "time": "t"})]
+    assert [*statuses, model.drift(rows[600:], reference=rows[:600]).status] == ["stable", "stable", "drifted"]
+
+
 def test_a_date_that_time_cannot_bring_is_drift():
     days = [(date(2024, 1, 1) + timedelta(day)).isoformat() for day in range(300)]
     model = fit_rows(records(at=days, y=np.arange(300)), columns={"at": {"type": "datetime", "parts": ["date"]}})
@@ -319,6 +326,35 @@ def test_a_special_code_is_not_missing():
     assert (features["months"].missing.share, features["months"].median) == (0.25, 5)
     assert features["months"].missing.training_share == pytest.approx(1 / 15, rel=1e-4)
     assert "code of months: -9 in 100%" in " ".join(messages(drift_of(model, [{"months": -9}] * 200)))
+
+
+@pytest.mark.parametrize("cell", [1.7e308, -1.7e308, 5e-324])
+def test_the_most_extreme_numbers_are_reported(linear, cell):
+    drift = drift_of(linear, [{"big": cell, "small": 42}] * 200)
+    assert drift.status == "drifted"
+    json.dumps(drift.model_dump(mode="json"), allow_nan=False)
+
+
+@pytest.mark.parametrize("target", ["grade", ["score", "spend"], ["late", "large"]])
+def test_every_class_or_target_has_a_score(target):
+    model = fit_mixed(mixed_rows(400, seed=0), target)
+    drift = drift_of(model, [row | {"amount": 500} for row in mixed_rows(400, seed=1)])
+    assert [score.name.removeprefix("chance of ") for score in drift.scores] == (
+        ["high", "low", "middle"] if target == "grade" else target
+    )
+    assert (drift.features[0].feature, drift.scores[0].drifted) == ("amount", True)
+
+
+def test_a_constant_model_has_nothing_to_drift():
+    model = fit_rows(records(x=np.arange(50), y=np.arange(50) % 2.5), params={"cp": 1})
+    assert (model.used_features, drift_of(model, [{}] * 200).status) == ([], "stable")
+
+
+def test_a_changed_document_loses_the_figures_of_its_scores(model):
+    document = json.loads(to_json(model))
+    document["trees"][0]["tests"]["threshold"][0] += 1
+    drift = drift_of(from_json(json.dumps(document)), mixed_rows(300, seed=1))
+    assert (drift.status, messages(drift)[0][:27]) == ("not_checked", "Could not check the scores,")
 
 
 def test_a_damaged_reference_is_refused(model):

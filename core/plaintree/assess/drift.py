@@ -55,12 +55,12 @@ class FeatureTests(NamedTuple):
     outside: ShareTest | None = None
     values: BinsTest | None = None
     psi: Floats | None = None
-    """With missing values as one more bin."""
+    """With missing values and unseen labels as further bins."""
 
     @property
     def evidence(self) -> Floats:
         tests = (self.missing, self.unseen, self.outside, self.values)
-        return np.sum([test.evidence for test in tests if test], axis=0)
+        return np.asarray(np.sum([test.evidence for test in tests if test], axis=0))
 
 
 def psi(sizes: Floats, expected: Floats) -> Floats:
@@ -102,10 +102,11 @@ class DriftTests:
         self._new_labels = sum(own.unseen or 0 for own in reference.features.values())
         self._calendar = np.zeros(len(self.rows))
         self.features = [self._test_feature(slot) for slot in sorted(slots, key=lambda slot: -self._parts[slot])]
-        columns_drifted = sum((tests.evidence for tests in self.features), np.zeros(len(self.rows))) > 0
+        in_columns = sum((tests.evidence for tests in self.features), np.zeros(len(self.rows)))
+        columns_drifted = in_columns > 0
         self.follows_calendar: Flags = (self._calendar > _CALENDAR_IMPORTANCE) & ~columns_drifted
         """Where time alone may have moved the scores, the bands and the rules, which then raise no alarm."""
-        alpha = self._allowance * ~self.follows_calendar
+        alpha = np.where(self.follows_calendar, 0.0, self._allowance)
         self.scores = [
             (slot, score, self._test_score(slot, score, alpha * _SCORES_ALPHA / len(reference.scores)))
             for slot, score in zip(windows.buckets.score_slots, reference.scores, strict=False)
@@ -118,7 +119,7 @@ class DriftTests:
         }
         others = [*(test for *_, test in self.scores), *self.rules.values()]
         others += [test for tests in self.bands.values() for test in tests]
-        self.evidence: Floats = sum((test.evidence for test in (*self.features, *others)), np.zeros(len(self.rows)))
+        self.evidence: Floats = sum((test.evidence for test in others), in_columns)
 
     def _test_feature(self, slot: int) -> FeatureTests:
         schema, windows, trained = self.model.schema, self.windows, self._reference.rows
@@ -127,11 +128,12 @@ class DriftTests:
         alpha = (rows >= MIN_ROWS) * self._allowance * _COLUMNS_ALPHA * (self._parts[slot] + 1 / len(self._parts)) / 2
         missing, unseen = windows.count(f"missing:{owner}"), windows.count(f"unseen:{owner}")
         if not (then := self._reference.features.get(feature.name)):
-            n_rows, gaps = self.model.training.rows, self.model.training.missing.get(feature.name, 0)
+            n_rows, n_missing = self.model.training.rows, self.model.training.missing.get(feature.name, 0)
+            usually = [min(n_missing / n_rows, 1)] if n_rows else []
             return FeatureTests(
                 slot,
                 None,
-                compare_shares(missing, rows, [min(gaps / n_rows, 1)] if n_rows else [], n_rows, alpha * _SHARE_PART),
+                compare_shares(missing, rows, usually, n_rows, alpha * _SHARE_PART),
                 compare_shares(unseen, rows, [0] if n_rows else [], n_rows, alpha * _SHARE_PART),
             )
         histogram, outside = windows.histogram(slot), None
@@ -146,8 +148,8 @@ class DriftTests:
             # New rows fall beyond the third value from each end a little more often than the rows that set it.
             usually = [then.outside, 0, min(then.outside + 2 / (then.rows + 2), 1)]
             outside = compare_shares(hits, known, usually, then.rows, alpha * _SHARE_PART)
-        with_gaps = np.column_stack([sizes, missing])
-        with_gaps[:, -2] += unseen * (then.unseen is not None)
+        gaps = np.column_stack([missing, unseen]) / np.maximum(rows, 1)[:, None]
+        usual_gaps = np.column_stack([np.full(len(rows), then.missing), gaps[:, 1].clip(0, then.unseen or 0)])
         return FeatureTests(
             slot,
             then,
@@ -155,7 +157,7 @@ class DriftTests:
             compare_shares(unseen, rows, [] if then.unseen is None else [then.unseen, 0], trained, alpha * _SHARE_PART),
             outside,
             values,
-            psi(with_gaps, np.r_[expected * (1 - then.missing), then.missing]),
+            psi(_with_gaps(_normalized(sizes), gaps), _with_gaps(expected, usual_gaps)),
         )
 
     def _test_score(self, slot: int, then: ScoreDistribution, alpha: Floats) -> BinsTest:
@@ -205,13 +207,18 @@ class DriftTests:
         return [*shares, max(min(shares) - new, 0), min(max(shares) + new, 1)] if shares else []
 
 
+def _with_gaps(shares: Floats, gaps: Floats) -> Floats:
+    """Shares of the known values as shares of all rows, followed by those of the `gaps`."""
+    return np.column_stack([shares * (1 - gaps.sum(axis=1, keepdims=True)).clip(0), gaps])
+
+
 def _from_counts(model: Model) -> Reference:
     """What a document without distributions still tells."""
     if len(model.trees) > 1 or not model.training.rows:
         return Reference(rows=model.training.rows)
     tree = model.only_tree
     weights = np.bincount(tree.rule_ids[tree.is_leaf], tree.nodes["weight"][tree.is_leaf])[1:]
-    return Reference(rows=model.training.rows, rules=tuple(_normalized(weights)))
+    return Reference(rows=model.training.rows, rules=tuple(weights / (weights.sum() or 1)))
 
 
 def compare_shares(hits: Floats, rows: Floats, usually: Sequence[float], trained: float, alpha: Floats) -> ShareTest:
@@ -289,9 +296,10 @@ class Effects:
 
     def __init__(self, tests: DriftTests) -> None:
         self._model, self._buckets = tests.model, tests.windows.buckets
-        self._scales = np.array([score.deviation or 1 for _, score, _ in tests.scores] or 1)
-        if self._model.schema.target.kind != "numbers":
-            self._scales = np.array(1)
+        self.scales = np.ones(len(self._buckets.outputs))
+        """They make effects on several numeric targets comparable."""
+        if self._model.schema.target.kind == "numbers":
+            self.scales[: len(tests.scores)] = [score.deviation or 1 for _, score, _ in tests.scores]
         self._x = np.full((_SYNTHETIC_ROWS, len(self._model.schema.features)), np.nan)
         for own in tests.features:
             if then := own.distribution:
@@ -306,7 +314,7 @@ class Effects:
         x = self._x.copy()
         x[:, tests.slot] = self._draw(tests.slot, tests.distribution, gaps, quantiles, tests.values.sizes[window])
         changes = self._scores(x) - self._before
-        score = int(((sizes := np.abs(changes).mean(axis=0)) / self._scales).argmax())
+        score = int(((sizes := np.abs(changes).mean(axis=0)) / self.scales).argmax())
         return Effect(float(sizes[score]), float(changes[:, score].mean()), score)
 
     def _draw(

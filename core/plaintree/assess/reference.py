@@ -47,6 +47,7 @@ class ReferenceSpec(BaseModel):
 
     weight: str | None = Field(default=None, description="A column of case weights.")
     group: str | None = Field(default=None, description="A column whose rows are not independent of each other.")
+    time: str | None = Field(default=None, description="A number column that rises as time passes, which is no drift.")
     held_out: bool = Field(default=False, description="True if the model was trained on none of these rows.")
 
 
@@ -104,8 +105,11 @@ def table_reference(model: Model, table: Table, spec: ReferenceSpec) -> Referenc
     for row, indices in encoded.unseen.items():
         for index in indices:
             unseen[index] += weights[row]
-    rows = Dataset(schema, encoded.x, np.empty((len(weights), 0)), weights, groups=groups)
-    sample = rows.subset(np.flatnonzero(weights)).sample(SAMPLE_ROWS)
+    time = None if spec.time is None else Headers(column.name for column in schema.columns).find(spec.time)
+    if spec.time is not None:
+        headers.require(spec.time, "time")
+    rows = Dataset(schema, encoded.x, np.empty((len(weights), 0)), weights, groups=groups, time_column=time)
+    sample = _after_warm_up(model, rows.subset(np.flatnonzero(weights))).sample(SAMPLE_ROWS)
     shares = {index: weight / weights.sum() for index, weight in unseen.items()}
     held_out = (model.outputs(sample.x), sample.weights) if spec.held_out else None
     return _describe(model, buckets, sample, features, shares, held_out)
@@ -167,7 +171,7 @@ def _describe(
 ) -> Reference:
     groups = None if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
     rows = replace(rows, weights=rows.weights / rows.weights.max(), groups=groups)
-    outputs, rules = model.outputs(rows.x), np.empty(0)
+    outputs, rules = model.outputs(rows.x), np.empty(0, np.int64)
     if len(model.trees) == 1:
         leaves, ids = model.only_tree.leaves(rows.x), model.only_tree.rule_ids
         whole = leaves != FRACTIONAL
@@ -218,7 +222,7 @@ def _describe_feature(buckets: Buckets, index: int, rows: Dataset, unseen: float
         fields |= _calendar_labels(feature) if rows.schema.origins[index][1] is None else {}
         n_bins = len(common) + 1
     else:
-        fields |= {"edges": (edges := _edges(histogram, np.count_nonzero(places >= 0)))}
+        fields |= {"edges": (edges := _edges(histogram, int((places >= 0).sum())))}
         fields |= {"anchor": buckets.anchors[index], "quantiles": histogram.quantiles(QUANTILE_LEVELS)}
         bins, n_bins = histogram.between(edges), len(edges) + 1
         if len(bins):
@@ -270,7 +274,8 @@ def _histogram(buckets: Buckets, slot: int, values: Floats, weights: Floats) -> 
     positions = np.empty(len(is_taken), np.int32)
     positions[0], positions[taken[order] + 1] = -1, np.arange(len(taken))
     places = positions[found]
-    return Histogram(closed[order], open_ends[order], np.bincount(places + 1, weights, 1)[None, 1:]), places
+    sizes = np.bincount(places + 1, weights, 1).astype(np.float64)
+    return Histogram(closed[order], open_ends[order], sizes[None, 1:]), places
 
 
 def _edges(histogram: Histogram, n_rows: int) -> tuple[float, ...]:
@@ -353,7 +358,7 @@ def _kish(weights: Floats) -> float:
     return _rounded(weights.sum() ** 2 / (weights @ weights))
 
 
-def _shares(sizes: Floats) -> tuple[float, ...]:
+def _shares(sizes: Floats | Ints) -> tuple[float, ...]:
     return tuple(map(_rounded, (sizes / (sizes.sum() or 1)).tolist()))
 
 

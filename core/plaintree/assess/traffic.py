@@ -163,7 +163,8 @@ def _bucket(value: float, anchor: float, has_levels: bool) -> int:
         return min(int64(value), (1 << BUCKET_BITS) - 1)
     is_anchored = np.sign(anchor) * value > abs(anchor) / 2
     distance = min(max(value - is_anchored * anchor, -LARGEST_VALUE), LARGEST_VALUE) + 0.0  # The sum turns -0 into 0.
-    return (int64(np.float64(distance).view(np.int64)) >> _DROPPED_BITS & (_ANCHORED - 1)) + is_anchored * _ANCHORED
+    bits = int64(np.float64(distance).view(np.int64))
+    return (bits >> _DROPPED_BITS & (_ANCHORED - 1)) + int64(is_anchored) * _ANCHORED
 
 
 @kernel

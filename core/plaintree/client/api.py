@@ -413,7 +413,7 @@ class Client:
         return DriftReport(self._connection.get(_path("models", model, "drift"), hours=hours))
 
     def set_drift_reference(self, model: ModelRef, dataset: str | Dataset, **fields: Any) -> DriftReference:
-        """Measure drift against a stored table. `fields` are `weight`, `group` and `held_out`."""
+        """Measure drift against a stored table. `fields` are `weight`, `group`, `time` and `held_out`."""
         body = {"dataset": dataset.id if isinstance(dataset, Dataset) else dataset, **fields}
         return DriftReference(self._change("PUT", _path("models", model, "drift", "reference"), body))
 

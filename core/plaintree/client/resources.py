@@ -500,6 +500,7 @@ class DriftReference(Resource):
     dataset: str
     weight: str | None
     group: str | None
+    time: str | None
     held_out: bool
     rows: int
     set_at: datetime

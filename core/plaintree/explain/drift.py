@@ -154,8 +154,8 @@ def measure_drift(
     whole, newest = writer.findings(0), None
     if stretches:
         rows, evidence = (part[1 : 1 + len(stretches)] for part in (tests.rows, tests.evidence))
-        at = 1 + int(evidence.argmax() if evidence.any() else min(rows.searchsorted(_USUAL_LATEST_ROWS), len(rows) - 1))
-        newest = writer.findings(at)
+        usual = int(rows[:-1].searchsorted(_USUAL_LATEST_ROWS))
+        newest = writer.findings(1 + (int(evidence.argmax()) if evidence.any() else usual))
     warnings = _warnings(whole, newest)
     status = "drifted" if warnings else "stable" if windows.n_counted() >= MIN_ROWS else "too_few_rows"
     notes = list(writer.notes([0, newest.window] if newest else [0]))
@@ -182,7 +182,7 @@ def table_drift(
     headers, traffic, bands = Headers(rows.rows.names), Traffic(model), {}
     further = {*(model.interval_columns or ())} - {*model.used_columns}
     forecast = ForecastSpec(interval=0.8) if further and all(map(headers.find, further)) else None
-    decider = policy and Decider(model, policy)
+    decider = Decider(model, policy) if policy else None
     predictions = Engine(model).predict(rows.rows, True, decider=decider, forecast=forecast, faults=rows.faults)
     traffic.count(predictions, _LONE_POLICY)
     if policy:
@@ -310,7 +310,7 @@ class _Writer:
             change, effect = "; ".join(changes.values()), self._effects.of(tests, at, quantiles)
             name = feature.name if "value_drift" in changes else feature.column
             text = f"{name}: {change}.{self._swap_text(tests, at)}{self._effect_text(tests.slot, effect)}"
-            size = effect.size / self._scale(effect.score) if effect else 0
+            size = effect.size / self._effects.scales[effect.score] if effect else 0
             finding = _Finding(next(iter(changes)), text, size)
         entry = FeatureDrift(
             feature=feature.name,
@@ -390,15 +390,10 @@ class _Writer:
         names = [self._features[own.slot].name for own in drifted if moved_to(tests, own) and moved_to(own, tests)]
         return f" It may have been swapped with {names[0]}." if len(names) == 1 else ""
 
-    def _scale(self, position: int) -> float:
-        """Makes effects on several numeric targets comparable."""
-        scores = self._tests.scores
-        return (scores[position][1].deviation or 1) if self._is_number and position < len(scores) else 1
-
     def _effect_text(self, slot: int, effect: Effect | None) -> str:
         if slot not in self._tests.windows.buckets.used:
             return " Only the intervals use it."
-        if not effect or effect.size < 0.001 * self._scale(effect.score):
+        if not effect or effect.size < 0.001 * self._effects.scales[effect.score]:
             return ""
         is_one_way = abs(effect.net) >= 0.8 * effect.size
         verb = "moves" if not is_one_way else "raises" if effect.net > 0 else "lowers"

@@ -63,6 +63,9 @@ def without_evidence(model: Model) -> Model:
     # An empty table claims nothing, but tells a policy that the positive class is no guess.
     scores = model.assessment.scores and ScoreTable(in_sample=False, rate=0, steps=[])
     assessment = Assessment(positive=model.assessment.positive, scores=scores)
+    if reference := model.training.reference:  # The columns were what they were, whatever the model now makes of them.
+        reference = reference.model_copy(update={"scores": (), "rules": ()})
+        model = replace(model, training=model.training.model_copy(update={"reference": reference}))
     if not (model.metrics or model.uncertainty or model.monotone or model.assessment != assessment):
         return model
     trees = [

@@ -66,7 +66,8 @@ def _measure(
     model, stored = _model(parent, version), database.read_now(_read, version["id"])
     given = DriftReference.model_validate(stored.given) if stored.given else None
     fit = version["spec"] or {}
-    spec = given or ReferenceSpec(weight=fit.get("weight"), group=(fit.get("validation") or {}).get("group"))
+    folds = fit.get("validation") or {}
+    spec = given or ReferenceSpec(weight=fit.get("weight"), group=folds.get("group"), time=folds.get("time"))
     load_table = _table_loader(database, given.dataset if given else version["dataset"], folder)
     reference = Reference.model_validate(stored.figures) if stored.figures else model.training.reference
     figures, bands = stored.figures, {name: ExpectedBands(**own) for name, own in stored.bands.items()}
