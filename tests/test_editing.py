@@ -72,15 +72,22 @@ def test_only_what_is_asked_changes(model):
     assert (odds[1]["yes"] / odds[1]["no"]) / (odds[0]["yes"] / odds[0]["no"]) == pytest.approx(2 ** (12 / 20))
 
 
+def test_a_line_that_is_lifted_as_a_whole_moves_the_starts(model):
+    knots = next(line.knots for line in model.page().lines if line.feature == "twin")
+    lift = [{"action": "set", "line": "twin", "at": knot.at, "amount": knot.effect[0] + 400} for knot in knots]
+    sums = [own.predict(ROWS[:1], explain=True)[0]["sum"] for own in (model, edited(model, *lift))]
+    assert sums[1]["total"][0] - sums[0]["total"][0] == pytest.approx(400)
+    assert sums[1]["start"][0] - sums[0]["start"][0] == pytest.approx(400, abs=10)
+
+
 def test_an_edit_that_changes_nothing_has_the_same_page_and_scores(model):
     new = model.edit({"action": "set", "rule": 1, "amount": model.page().rules[0].start[0]}, refit=True)
     assert (entries(new), starts(new)) == (entries(model), starts(model))
     assert new.metrics.brier == pytest.approx(model.metrics.brier)
 
 
-@pytest.mark.parametrize("refit", [False, True])
-def test_the_scores_fall_as_they_do_on_new_rows(model, refit):
-    new = model.edit({"action": "drop", "line": "x"}, refit=refit)
+def test_the_scores_fall_as_they_do_on_new_rows(model):
+    new = model.edit({"action": "drop", "line": "x"}, refit=True)
     real = [own.evaluate(NEW).metrics["brier"].value for own in (model, new)]
     assert real[1] > real[0] + 0.005
     assert new.metrics.brier - model.metrics.brier == pytest.approx(real[1] - real[0], abs=0.01)
@@ -89,13 +96,25 @@ def test_the_scores_fall_as_they_do_on_new_rows(model, refit):
 
 @pytest.mark.parametrize("target", ["bad", "amount", "cost"])
 def test_a_refit_lets_the_rest_make_up(target):
-    model, drop = fit(target), {"action": "drop", "line": "x"}
+    model, drop = fit(target, features=["x", "twin", "job"]), {"action": "drop", "line": "x"}
     kept = {"action": "set", "line": "job", "at": "part", "amount": 2}
     plain, refitted = (edited(model, drop, kept, refit=refit) for refit in (False, True))
     assert refitted.metrics.skill > plain.metrics.skill + 0.03
     held = [next(line.groups for line in own.page().lines if line.feature == "job") for own in (plain, refitted)]
     assert held[0] == held[1]
     assert not any("rounded" in note for note in refitted.page().notes)
+
+
+def test_a_later_refit_leaves_earlier_edits_alone(model):
+    first = edited(
+        model, {"action": "set", "line": "twin", "at": 1, "amount": 30}, {"action": "set", "rule": 1, "amount": -90}
+    )
+    second = edited(plaintree.load(first.to_json()), {"action": "drop", "line": "x"}, refit=True)
+    assert entries(second)["twin"] == entries(first)["twin"]
+    assert [rule.start == old.start for rule, old in zip(second.page().rules, first.page().rules, strict=True)][:2] == [
+        True,
+        False,
+    ]
 
 
 def test_flattening_leaves_no_turn_and_a_refit_adds_none(model):

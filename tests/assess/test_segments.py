@@ -98,6 +98,16 @@ def test_the_report_uses_held_out_predictions_of_the_right_rows(validation):
     assert mean_error > 0.7
 
 
+def test_a_trees_report_has_its_own_shares_and_held_out_misses():
+    rows = applicants(1500, 6)
+    model = fit(rows, features=["debt", "age"], params={"cp": 0, "min_samples_leaf": 3, "min_samples_split": 6})
+    options = {"by": "region", "policy": POLICY}
+    reports = model.report(**options), model.evaluate(rows, **options), model.evaluate(applicants(5000, 7), **options)
+    held, trained, new = (report.breakdowns[0].segments[0].bands[1] for report in reports)
+    assert held.share.value == pytest.approx(trained.share.value)
+    assert trained.misses.high < held.misses.low < new.misses.value < held.misses.high
+
+
 def test_counted_cases_keep_their_segment():
     rows = records(x=["a", "a", "b", "b"], y=[0, 1, 0, 1], sex=["f", "m", "f", "m"], n=[70, 30, 20, 60])
     segments = fit(rows, weight="n", weights_are_counts=True, protected=["sex"]).report().breakdowns[0].segments

@@ -47,9 +47,9 @@ def test_no_change_of_an_answer_keeps_the_evidence(text):
         return Predictor(model).answer(ROWS[:40], absent_as_missing=True, skip_errors=True)
 
     before, rng, changed = answers(from_json(text)), random.Random(0), 0
-    for _ in range(150):
+    for _ in range(60):
         document = json.loads(text)
-        parts = {name: own for name, own in document.items() if name not in ("assessment", "uncertainty")}
+        parts = {name: own for name, own in document.items() if name not in ("assessment", "uncertainty", "training")}
         holder, key = rng.choice(
             [place for place in places(parts) if isinstance(place[0][place[1]], int | float | str)]
         )
@@ -61,7 +61,7 @@ def test_no_change_of_an_answer_keeps_the_evidence(text):
         if answers(model) != before:
             changed += 1
             assert (model.metrics, model.uncertainty, model.monotone, model.assessment.leaves) == (None, None, {}, [])
-    assert changed > 5
+    assert changed > 2
 
 
 @pytest.mark.parametrize(

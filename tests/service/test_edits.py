@@ -42,7 +42,8 @@ def test_a_bad_edit_makes_no_version(service, parent):
     assert ok(service.client.get("/models", params={"name": parent["name"]}))["total"] == 1
 
 
-def test_an_imported_version_is_measured_on_a_stored_table(service, parent):
+def test_an_imported_version_is_measured_on_a_stored_table(each_service):
+    service, parent = each_service, fit(each_service, rows=ROWS, target="bad", features=["x", "twin"])
     client = service.client
     document = client.get(f"/models/{parent['ref']}/export").content
     path = f"/models/{ok(client.post(f'/models/{new_name()}/import', content=document), 201)['ref']}/edit"

@@ -12,7 +12,7 @@ from plaintree.assess import diagnostics
 from plaintree.assess.estimates import weighted_mean, weighted_share
 from plaintree.assess.intervals import coverage
 from plaintree.assess.metrics import MIN_SUMMARY_ROWS, measure
-from plaintree.assess.segments import MAX_BY, computed_features, table_breakdowns
+from plaintree.assess.segments import MAX_BY, computed_features, policy_banding, table_breakdowns
 from plaintree.assess.validation import ScoringSpec, with_baseline
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.model.assessment import Assessment, Estimate, LeafOutcome, Observation
@@ -63,7 +63,9 @@ def assess_table(
     rows = np.arange(dataset.n_rows)
     held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
     fields: dict[str, Any] = {"leaves": leaf_outcomes(model, dataset, scoring.positive, in_sample=False)}
-    fields["breakdowns"] = table_breakdowns(model, held, table, dataset, rows, spec.by, policy)
+    assert dataset.rows is not None
+    banding = policy_banding(policy, model, table, dataset.rows, held.outputs) if policy else None
+    fields["breakdowns"] = table_breakdowns(model, held, table, dataset, rows, spec.by, banding)
     if model.uncertainty:
         fields["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
     warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(dataset)]

@@ -104,7 +104,9 @@ def measure_served(served: LiveRows) -> tuple[Measurements, list[Notice]]:
 def break_down_served(served: LiveRows, table: Table, by: Sequence[str], bands: Bands | None) -> list[Breakdown]:
     """`table` has a row for each served one, and every column in `by`."""
     held, rows = _held_out(served, served.model)[0], np.arange(len(served.y))
-    return table_breakdowns(served.model, held, table, replace(held.truth, rows=rows), rows, by, bands)
+    return table_breakdowns(
+        served.model, held, table, replace(held.truth, rows=rows), rows, by, (lambda _: bands) if bands else None
+    )
 
 
 def compare_served(first: LiveRows, second: LiveRows) -> dict[str, dict[str, Estimate]]:

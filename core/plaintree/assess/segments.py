@@ -4,11 +4,11 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -61,6 +61,9 @@ class Bands(NamedTuple):
     names: Sequence[str]
     """From the mildest to the sternest."""
     codes: Ints
+
+
+AssignBands: TypeAlias = Callable[[Segments], Bands]
 
 
 def read_segments(schema: Schema, table: Table, name: str, rows: Ints) -> Segments:
@@ -278,7 +281,7 @@ def table_breakdowns(
     dataset: Dataset,
     scored: Ints,
     by: Sequence[str],
-    policy: Policy | Bands | None,
+    banding: AssignBands | None,
 ) -> list[Breakdown]:
     """By the columns in `by`, and then by each protected one that the table has.
 
@@ -289,28 +292,49 @@ def table_breakdowns(
     stored = {breakdown.column: breakdown.stand_ins for breakdown in model.assessment.breakdowns}
     headers, breakdowns = Headers(table.names), []
     protected = {header: name for name in model.training.protected if (header := headers.find(name))}
-    if policy and not (by or protected):
+    if banding and not (by or protected):
         raise InputError.about("policy", "A `policy` is measured in each segment. Name a column in `by` too.")
-    bands = _apply(policy, model, table, rows, held.outputs) if isinstance(policy, Policy) else policy
     for name in dict.fromkeys([*(headers.find(name) or name for name in by), *protected]):
         if (feature := computed.get(name)) is None or headers.find(name):
             segments = read_segments(model.schema, table, name, rows)
         else:
             segments = segments_of(model.schema.origins[feature][0], dataset.x[scored, feature])
         facts = {"protected": True, "stand_ins": stored.get(protected[name])} if name in protected else {}
+        bands = banding(segments) if banding else None
         breakdowns += [own.model_copy(update=facts) for own in break_down(held, segments, bands)]
     return breakdowns
 
 
-def _apply(policy: Policy, model: Model, table: Table, rows: Ints, outputs: Floats) -> Bands:
+def policy_banding(
+    policy: Policy, model: Model, table: Table, rows: Ints, outputs: Floats, own: Floats | None = None
+) -> AssignBands:
+    """Decides these rows of the table by their `outputs` or, given the model's `own`, by those in that order.
+
+    A tree has few distinct scores, and a policy cuts between them, so the folds' scores would fill its bands
+    differently. Each segment therefore keeps the model's own scores, dealt to its rows by their held-out ranks.
+    """
     decider = Decider(model, policy)
     table, faults = decider.history.complete(table, Earlier(None, True))
     (encoded := decider.encoder.encode(table, True)).add_faults(faults)
     matched, scored = decider.read(table, encoded, False), set(rows.tolist())
     if faults := [fault for fault in encoded.faults if fault.row in scored]:
         raise InputError.in_rows(faults, table.origin.place)
-    decisions = decider.decide(encoded.x[rows], outputs, matched and [matched[row] for row in rows.tolist()])
-    return Bands(decisions.names.bands, decisions.bands)
+    matched, ties = matched and [matched[row] for row in rows.tolist()], np.random.default_rng(0).random(len(rows))
+
+    def decide(scores: Floats) -> Bands:
+        return Bands(decider.names.bands, decider.decide(encoded.x[rows], scores, matched).bands)
+
+    if own is None:
+        bands = decide(outputs)
+        return lambda _: bands
+
+    def decide_by_rank(segments: Segments) -> Bands:
+        takers, givers = (np.lexsort((ties, side[:, decider.positive], segments.codes)) for side in (outputs, own))
+        dealt = np.empty(own.shape)
+        dealt[takers] = own[givers]
+        return decide(dealt)
+
+    return decide_by_rank
 
 
 def held_out_breakdowns(
@@ -323,7 +347,12 @@ def held_out_breakdowns(
     positive = model.assessment.positive
     scoring = ScoringOptions(None if positive is None else model.schema.target.classes[0].index(positive))
     held = scored_rows(model, dataset, model.held_out, scoring)
-    return table_breakdowns(model, held, table, dataset, model.held_out.rows, by, policy)
+    assert held.truth.rows is not None
+    rows, banding = model.held_out.rows, None
+    if policy:  # An ensemble's own scores are too bold on its training rows.
+        own = model.outputs(dataset.x[rows]) if len(model.trees) == 1 else None
+        banding = policy_banding(policy, model, table, held.truth.rows, held.outputs, own)
+    return table_breakdowns(model, held, table, dataset, rows, by, banding)
 
 
 def scored_rows(model: Model, dataset: Dataset, scored: HeldOutOutputs, scoring: ScoringOptions) -> HeldOut:

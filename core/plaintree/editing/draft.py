@@ -24,6 +24,8 @@ from plaintree.table.labels import LabelReader
 from plaintree.table.schema import Label, day_number, label_text
 
 MOST_POINTS = 50 * DOUBLING
+HELD = "set_by_hand"
+"""The detail that lists lines, and the statistic that marks rules, which this and later refits leave as they are."""
 _ORDER = ("drop", "flatten", "set")
 """Flattening may move other amounts, so one that is set must come after it."""
 
@@ -38,7 +40,8 @@ def apply_edits(model: Model, spec: EditSpec, dataset: Dataset) -> Model:
             sentences[at] = draft.apply(edit)
         except InputError as error:
             raise InputError.about(f"edits.{at}", f"Edit {at + 1} cannot be made. {error.detail}") from None
-    told = [sentences[at] for at in sorted(sentences)] + ["Refitted the rest around that."] * spec.refit
+    told = [sentences[at] for at in sorted(sentences)] + draft.restore_zeros()
+    told += ["Refitted the rest around that."] * spec.refit
     return replace(draft.finished(), edits=[*model.edits, *told, *[f"Reason: {spec.note}"] * bool(spec.note)])
 
 
@@ -51,8 +54,8 @@ class _Draft:
             node.value, node.terms = start.copy(), ()
         self._root, self._lines = nodes[0], dict(enumerate(self._view.page.lines))
         self._rules = {int(tree.rule_ids[leaf]): nodes[leaf] for leaf in np.flatnonzero(tree.is_leaf)}
-        self._held: set[int | Node] = set()
-        """The lines and rules that a refit leaves as they are."""
+        earlier = model.details.get(HELD)  # The details of an imported document may have any shape.
+        self._held = {at for at, name in enumerate(self._view.names) if isinstance(earlier, list) and name in earlier}
         self._is_plain = not model.has_formulas and model.link in ("identity", "normalize")
 
     def apply(self, edit: Edit) -> str:
@@ -61,7 +64,7 @@ class _Draft:
             printed = next((rule for rule in self._printed.rules if rule.id == edit.rule), None)
             if printed is None or edit.rule not in self._rules:
                 raise InputError(f"The page has no rule {edit.rule}{', since it is dropped' * bool(printed)}.")
-            name = f"the rule for {printed.text}"
+            name = f"the rule for {' and '.join(own.text for own in printed.conditions) or 'every row'}"
             return self._drop_rule(edit.rule, name) if edit.action == "drop" else self._set_start(edit, name)
         slot = self._slot(edit.line or "")
         if edit.action == "drop":
@@ -132,7 +135,7 @@ class _Draft:
                 if name in node.statistics and own.n_rows:
                     average = np.average(own.outputs()[:, k], weights=own.weights)
                     node.statistics[name] += share * (average - node.statistics[name])
-            if self._refits and self._is_plain:
+            if self._refits and self._is_plain and HELD not in node.statistics:
                 node.value = node.value + share * (dropped.value - node.value)
             node.rows += dropped.rows * own.n_rows / moved.n_rows if own.n_rows else dropped.rows
             node.weight += weight
@@ -148,7 +151,7 @@ class _Draft:
         assert edit.rule
         node, (column, of) = self._rules[edit.rule], self._column(edit)
         before, node.value = node.value, self._with_amount(node.value, column, edit)
-        self._held.add(node)
+        node.statistics[HELD] = 1
         old, new = (self._view.start_texts(self._view.shown(value))[column] for value in (before, node.value))
         if self._is_plain and self._model.schema.target.classes:
             old, new = (wording.percent(value[column]) for value in (before, node.value))
@@ -253,12 +256,17 @@ class _Draft:
                 replace(line, knots=line.knots[kept], amounts=line.amounts[kept]),
                 f"Flattened {name} at {where}.",
             )
-        self._lines[slot], shift = refit.centred(self._view, line, self._dataset)
+        self._lines[slot] = line
+        return sentence + " Its amounts and the starts moved, so that it is 0 at a typical value again." * self._centre(
+            slot
+        )
+
+    def _centre(self, slot: int) -> bool:
+        """Changes no answer. Returns whether it changed the page."""
+        self._lines[slot], shift = refit.centred(self._view, self._lines[slot], self._dataset)
         for node in self._rules.values():
             node.value = refit.rounded_starts(self._view, node.value[None] + shift)[0] if shift.any() else node.value
-        return sentence + " Its amounts and the starts moved, so that it is 0 at a typical value again." * bool(
-            shift.any()
-        )
+        return bool(shift.any())
 
     def _one_way(self, line: Line, name: str, edit: Edit) -> tuple[Line, str]:
         """The nearest line without a turn, by isotonic regression with each entry weighed by its rows."""
@@ -285,6 +293,11 @@ class _Draft:
 
     # The result
 
+    def restore_zeros(self) -> list[str]:
+        """A line of numbers is stored from a value at which it is 0, so it must have one."""
+        lifted = [slot for slot, line in self._lines.items() if not refit.crosses_zero(line) and self._centre(slot)]
+        return [f"Moved what {self._view.names[slot]} gives at a typical value into the starts." for slot in lifted]
+
     def finished(self) -> Model:
         model, dataset, nodes = self._model, self._dataset, self._nodes()
         self._drop_leftover_lines()
@@ -292,7 +305,7 @@ class _Draft:
         if self._refits and not self._is_plain:
             leaves = build_tree(self._root).leaves(dataset.x)
             starts = np.array([node.value for node in nodes])
-            free_rules = [at for at, node in enumerate(nodes) if not node.children and node not in self._held]
+            free_rules = [at for at, node in enumerate(nodes) if not node.children and HELD not in node.statistics]
             free_lines = [at for at, slot in enumerate(self._lines) if slot not in self._held]
             page = Page(self._view.combine, starts, list(self._lines.values()))
             page = refit.make_up(self._view, page, dataset, leaves, free_rules, free_lines)
@@ -307,6 +320,7 @@ class _Draft:
         if not model.is_page:
             return rules
         lines = [self._weighed(slot, line) for slot, line in self._lines.items()]
+        rules = replace(rules, details={HELD: [self._view.names[slot] for slot in self._lines if slot in self._held]})
         return page_model(rules, Page(self._view.combine, rules.only_tree.values, lines), dataset.x, dataset.weights)
 
     def _drop_leftover_lines(self) -> None:
@@ -328,9 +342,6 @@ class _Draft:
         signs = self._dataset.monotone
         for slot, line in self._lines.items():
             name = quoted(self._view.names[slot])
-            if not refit.crosses_zero(line):
-                detail = f"The line {name} would be without effect nowhere. To move every row, set the rules' starts."
-                raise InputError.about("edits", detail)
             if signs is not None and (sign := signs[line.subject.feature]):
                 line = refit.in_order(line, self._dataset)
                 entries = line.entries[: refit.n_ordered(line, self._dataset)]

@@ -21,6 +21,7 @@ from plaintree.model.assessment import Assessment
 from plaintree.model.model import Model
 from plaintree.model.node import read_nodes
 from plaintree.model.page import Subject, term_values
+from plaintree.predict.amounts import describe_amounts
 from plaintree.progress import Progress, silent
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers, listed
@@ -80,17 +81,17 @@ def edit_on_table(model: Model, edits: EditSpec, table: Table, fit: FitSpec | No
     assert dataset.rows is not None
     rows, scoring = np.arange(dataset.n_rows), spec.scoring_options(dataset, assessment.positive)
     held, _ = with_baseline(edited, dataset, [Fold(rows, rows)], edited.outputs(dataset.x), scoring)
-    breakdowns = [
-        own.model_copy(
-            update={
-                "stand_ins": stand_ins(edited, dataset, read_segments(model.schema, table, own.column, dataset.rows))
-            }
-        )
-        for own in assessment.breakdowns
-    ]
+    breakdowns = []
+    for own in assessment.breakdowns:
+        found = stand_ins(edited, dataset, read_segments(model.schema, table, own.column, dataset.rows))
+        breakdowns.append(own.model_copy(update={"stand_ins": found}))
+    if absent := [name for name in model.training.protected if Headers(table.names).find(name) is None]:
+        message = f"The table lacks the protected {listed(absent)}, so the report is not broken down by that."
+        warnings.append(Notice(code="protected_absent", message=message))
     fields: dict[str, object] = {"leaves": evaluation.without_single_rows(assessment.leaves), "breakdowns": breakdowns}
     if model.assessment.scores and scoring.positive is not None and (ranking := held.ranking(0, scoring.positive)):
-        fields["scores"] = ranking.table(in_sample=False)
+        amounts = describe_amounts(edited, dataset, scoring.positive)
+        fields["scores"] = ranking.table(in_sample=False).model_copy(update={"amounts": amounts})
     edited = replace(
         edited,
         metrics=headline_metrics(assessment, 1),

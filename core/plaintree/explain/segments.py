@@ -56,7 +56,7 @@ class _Writer:
         if len(self._segments) < 2:
             findings = ["There are no two segments to compare."]
         elif not findings:
-            findings = ["No segment is clearly treated worse than another."]
+            findings = [f"No segment is clearly {'treated' if self._bands else 'predicted'} worse than another."]
         if small := [segment.label for segment in breakdown.segments if segment.rows < MIN_ROWS]:
             findings.append(f"There are too few rows to judge where {self._column} is {_joined(small, 'or')}.")
         return BreakdownListing(
@@ -152,6 +152,7 @@ class _Writer:
         else:
             headings = ["really", "predicted", "wrong class"]
             caption = f"How often {self._positive or 'the predicted class is right'}."
+            caption += " More classes are wrong where the rarer one is commoner." * bool(self._positive)
             caption += " AUC says how well the scores sort the rows: 0.5 is by chance, and 1 perfectly." * has_auc
 
         def cells(own: Segment) -> list[str]:
@@ -218,7 +219,7 @@ def _number(number: float) -> str:
 
 
 def _times(ratio: float) -> str:
-    return f"{ratio:.{2 if ratio < 1.3 else 1 if ratio < 10 else 0}f}×"
+    return f"{ratio:.{2 if ratio < 1.295 else 1 if ratio < 10 else 0}f}×"
 
 
 def _joined(names: Sequence[str], word: str) -> str:

@@ -3,13 +3,16 @@
 The digest is no signature. It catches a document that was changed, not a person who sets out to deceive.
 """
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
+import orjson
 
+from plaintree.arrays import Floats
 from plaintree.errors import Notice
 from plaintree.model.assessment import Assessment, ScoreTable
 from plaintree.model.model import SELECTION_LOSS, Model
@@ -32,30 +35,21 @@ UNCHECKED = Notice(
 
 
 def digest(document: Mapping[str, Any]) -> str:
-    """The same for any order of keys and any spelling of a number. Long lists may be given as arrays."""
-    hashed = sha256()
-    for piece in _pieces({name: value for name, value in document.items() if name not in _UNBOUND}):
-        hashed.update(piece)
-    return hashed.hexdigest()
+    """The same for any order of keys and any spelling of a number. The trees' lists must be given as arrays."""
+    bound = {name: value for name, value in document.items() if name not in _UNBOUND}
+    bound |= {name: orjson.Fragment(orjson.dumps(bound[name], _array_digest)) for name in ("trees", "uncertainty")}
+    canonical = json.loads(
+        orjson.dumps(bound, option=orjson.OPT_SERIALIZE_NUMPY),
+        parse_int=float,
+        parse_float=lambda text: float(text) + 0.0,  # Some libraries write -0.0 as 0, and some leave out nulls.
+        object_hook=lambda fields: {name: value for name, value in fields.items() if value is not None},
+    )
+    return sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()
 
 
-def _pieces(value: Any) -> Iterator[bytes]:
-    if isinstance(value, np.ndarray):  # JSON has null for all that is not finite, and some libraries write -0 as 0.
-        yield f"a{value.size}:".encode()
-        yield np.where(np.isfinite(value), value + 0.0, np.nan).astype("<f8", copy=False).tobytes()
-    elif isinstance(value, Mapping):
-        for key in sorted(key for key, inner in value.items() if inner is not None):
-            yield from _pieces(key)
-            yield from _pieces(value[key])
-        yield b"}"
-    elif isinstance(value, list | tuple):
-        yield f"l{len(value)}:".encode()
-        for inner in value:
-            yield from _pieces(inner)
-    elif isinstance(value, str):
-        yield f"s{len(value)}:{value}".encode()
-    else:
-        yield f"{value if value is None or isinstance(value, bool) else (float(value) + 0.0).hex()};".encode()
+def _array_digest(array: Floats) -> str:
+    """JSON has null for all that is not finite."""
+    return sha256(np.where(np.isfinite(array), array + 0.0, np.nan).astype("<f8").tobytes()).hexdigest()
 
 
 def without_evidence(model: Model) -> Model:

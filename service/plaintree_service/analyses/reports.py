@@ -9,7 +9,6 @@ from fastapi import APIRouter, Query, Response
 from plaintree.assess.segments import MAX_BY, held_out_breakdowns
 from plaintree.explain.report import Report, report
 from plaintree.fitting import FitSpec
-from plaintree.predict.policy import Policy
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
 from plaintree.table.table import Table
@@ -21,7 +20,7 @@ from plaintree_service.models import lookup
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import ModelSource, Part, unpack, unpack_held_out
 from plaintree_service.models.routes import send_part
-from plaintree_service.policies.store import PolicyCacheDep
+from plaintree_service.policies.store import PolicyCacheDep, StoredPolicy
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.state import StateDep, TempFolder
 
@@ -44,7 +43,7 @@ async def get_report(
     if not by and policy is None:
         return await send_part(state, ref, Part.REPORT)
     row = await state.database.read(lookup.find_ready, ref)
-    version, chosen = lookup.ref_of(row), None if policy is None else (await policies.get(policy)).policy
+    version, chosen = lookup.ref_of(row), None if policy is None else await policies.get(policy)
     if row["dataset"] is None or not row["description"].get("has_held_out"):
         lack = "its training table" if row["dataset"] is None else "held-out predictions"
         remedy = f"Give `by` and a labelled table to POST /models/{version}/evaluate."
@@ -64,8 +63,10 @@ def _break_down(
     spec: dict[str, Any],
     limits: Limits,
     by: list[str],
-    policy: Policy | None,
+    stored: StoredPolicy | None,
 ) -> str:
     model, table = replace(unpack(source), held_out=unpack_held_out(held_out)), Table.load(path)
     dataset = prepare(table, FitSpec.model_validate(spec), limits)
-    return report(model, held_out_breakdowns(model, table, dataset, by, policy)).model_dump_json()
+    return report(
+        model, held_out_breakdowns(model, table, dataset, by, stored.policy if stored else None)
+    ).model_dump_json()

@@ -91,7 +91,7 @@ def _fetcher(
     async def fetch(wanted: str | tasks.PolicyNamed) -> Any:
         if isinstance(wanted, str):
             return await datasets.table_fetcher(state.database, folder)(wanted)
-        return (await policies.get(wanted.ref)).policy
+        return await policies.get(wanted.ref)
 
     return fetch
 

@@ -56,4 +56,4 @@ def evaluate_file(
 
 
 def _policy(parent: Parent, ref: str | None) -> Policy | None:
-    return None if ref is None else parent.ask(PolicyNamed(ref))
+    return None if ref is None else parent.ask(PolicyNamed(ref)).policy

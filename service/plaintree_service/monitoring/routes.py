@@ -37,7 +37,6 @@ from plaintree_service.monitoring.schemas import (
     ShadowReport,
 )
 from plaintree_service.monitoring.segments import SegmentRequest
-from plaintree_service.policies.store import PolicyCacheDep
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.polling import POLL_SECONDS
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
@@ -140,7 +139,6 @@ async def get_live_metrics(
     ref: PathRef,
     state: StateDep,
     models: ModelLoaderDep,
-    policies: PolicyCacheDep,
     folder: TempFolder,
     hours: Annotated[int, Query(ge=1, le=_EVER, description="Only rows scored within this time.")] = _EVER,
     against: Annotated[str | None, Query(description="A ref to compare with. Default: the shadow, if any.")] = None,
@@ -156,8 +154,7 @@ async def get_live_metrics(
     """How well a version did on the logged rows that have an outcome, and against another version on the same rows."""
     other, since = Ref.parse(against) if against else None, now() - timedelta(hours=hours)
     table = None if dataset is None else await state.database.read(copy_table, folder, dataset)
-    chosen = None if policy is None else await policies.get(policy)
-    segments = SegmentRequest(by or [], chosen, table) if by or chosen or table else None
+    segments = SegmentRequest(by or [], policy, table) if by or policy or table else None
     return await _in_child(state, models, tasks.live_metrics, ref, other, since, answers, segments)
 
 

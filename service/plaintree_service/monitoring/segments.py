@@ -21,14 +21,16 @@ from plaintree_service.policies.schemas import PolicyVersion
 
 class SegmentRequest(NamedTuple):
     by: list[str]
-    policy: PolicyVersion | None
+    policy: str | None
     table: Path | None
     """A copy of a stored one."""
 
 
 class Segmenter:
-    def __init__(self, request: SegmentRequest, schema: Schema, id_field: str | None) -> None:
-        self._request, self._id_field = request, id_field
+    def __init__(
+        self, request: SegmentRequest, schema: Schema, id_field: str | None, policy: PolicyVersion | None
+    ) -> None:
+        self._request, self._id_field, self._policy = request, id_field, policy
         self._durations = [column for column in schema.columns if column.between and column.name in request.by]
         names = [*request.by, *(name.partition(" of ")[2] for name in request.by)]
         names += [end.name for column in self._durations for end in column.inputs]
@@ -36,7 +38,7 @@ class Segmenter:
 
     def keep(self, inputs: dict[str, Any] | None, answer: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
         """What is needed of a logged row: some inputs, and its band if the policy decided it."""
-        policy = self._request.policy
+        policy = self._policy
         cells = {name: cell for key, cell in (inputs or {}).items() if (name := self._wanted.get(normalize_case(key)))}
         return cells, answer.get("decision") if policy and answer.get("policy") == policy.ref else None
 
@@ -44,13 +46,14 @@ class Segmenter:
         self, known: Sequence[KnownRow], served: live.LiveRows
     ) -> tuple[list[BreakdownListing], list[Notice]]:
         notices, bands = [], None
-        if policy := self._request.policy:
+        if policy := self._policy:
+            assert policy.policy
             rows = np.flatnonzero([row.kept[1] is not None for row in known])
             if others := len(known) - len(rows):
                 message = f"The breakdowns leave out {counted(others, 'row')} that {policy.ref} did not decide."
                 notices.append(Notice(code="other_policy", message=message))
             known, served, names = (
-                [known[row] for row in rows],
+                [known[row] for row in rows.tolist()],
                 served.subset(rows),
                 [b.name for b in policy.policy.bands],
             )

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 
 from plaintree.assess import live
 from plaintree.errors import MAX_FAULTS, Fault, InputError, Notice
+from plaintree.explain.segments import BreakdownListing
 from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
@@ -26,6 +27,7 @@ from plaintree_service.monitoring.schemas import (
     OutcomesRequest,
 )
 from plaintree_service.monitoring.segments import Segmenter, SegmentRequest
+from plaintree_service.policies import store as policies
 from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.runtime.child import Parent
 
@@ -69,9 +71,12 @@ def live_metrics(
 ) -> LiveMetrics:
     database = child_database(url)
     version, comparison = _load(parent, database, ref), None
-    log, segmenter, breakdowns = database.read_now(store.get_log, ref.name, 409), None, []
+    log, segmenter = database.read_now(store.get_log, ref.name, 409), None
+    breakdowns: list[BreakdownListing] = []
     if segments:
-        segmenter = Segmenter(segments, version.model.schema, log.id_field)
+        # A retired policy's decisions can still be measured.
+        policy = database.read_now(policies.get, policies.parse_ref(segments.policy)) if segments.policy else None
+        segmenter = Segmenter(segments, version.model.schema, log.id_field, policy)
     known, served, waiting, warnings = database.read_now(_served_rows, version, since, segmenter)
     counted_rows = served.subset(chosen := live.counted_answers(served.cases, answers))
     measurements, diagnostics = live.measure_served(counted_rows)
