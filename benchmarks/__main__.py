@@ -11,6 +11,7 @@ SPEED = [
     "serving_speed",
     "isolation",
     "prediction_log",
+    "policy_speed",
     "auto_speed",
     "growth",
     "huge_fit",

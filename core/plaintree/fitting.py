@@ -228,7 +228,4 @@ def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None)
 def _score_table(model: Model, training: Dataset, positive: int, unseen: HeldOut | None) -> ScoreTable | None:
     held_out = unseen.ranking(0, positive) if unseen else None
     ranking = held_out or rank(training.y[:, 0] == positive, model.outputs(training.x)[:, positive], training.weights)
-    if not ranking:
-        return None
-    amounts = describe_amounts(model, training, positive)
-    return ranking.table(in_sample=not held_out).model_copy(update={"amounts": amounts})
+    return ranking.table(not held_out, describe_amounts(model, training, positive)) if ranking else None

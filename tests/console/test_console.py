@@ -244,7 +244,9 @@ def test_the_time_between_two_dates_can_be_predicted(service, visit):
 def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     name = fit(service, rows=CUSTOMERS, target="left")["name"]
     bands = [{"name": "leave alone"}, {"name": "call them", "min_score": 0.5}]
-    ok(service.client.post("/policies", json={"name": name, "bands": bands, "reason_codes": {"months": "NEW"}}), 201)
+    asked = {"name": "opted out", "when": [{"field": "phone", "one_of": list(range(1, 30_000))}], "then": "leave alone"}
+    policy = {"name": name, "bands": bands, "reason_codes": {"months": "NEW"}, "overrides": [asked]}
+    ok(service.client.post("/policies", json=policy), 201)
     page = visit(service, f"#/models/{name}/reliability")
     press(page, "Check its reliability")
     expect(page.get_by_role("img", name="The reliability square")).to_contain_text("50 refits")
@@ -254,6 +256,8 @@ def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     expect(page.get_by_text("Decision: call them")).to_be_visible()
     expect(page.locator(".notice li")).to_have_count(2)
     expect(page.locator(".notice li code")).to_have_text(["NEW"])
+    page.get_by_label("phone").fill("112")
+    expect(page.get_by_text("The override opted out decided")).to_be_visible()
 
 
 def test_a_model_without_features_starts_from_its_own_prediction(service, visit):

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from plaintree.errors import InputError
 from plaintree.explain.preview import preview, preview_on_table
+from plaintree.fitted import FittedModel
 from plaintree.predict.policy import Policy
 from plaintree.table.table import from_records
 from tests.assess.support import VALIDATED, claims
@@ -179,3 +180,10 @@ def test_a_preview_on_a_table_counts_what_predictions_decide(paying):
     assert "refused_rows" in [warning.code for warning in result.warnings]
     unlabelled = preview_on_table(decider(paying, policy), from_records([{"sum": 900, "x": 0.5}]))
     assert [(band.share, band.precision) for band in unlabelled.bands] == [(0, None), (1, None), (0, None)]
+
+
+def test_segments_count_the_overrides(paying):
+    rule = {"name": "staff", "when": [{"field": "staff", "one_of": [True]}], "then": "block"}
+    rows = [row | {"staff": i % 2 == 0} for i, row in enumerate(payments(200, 3))]
+    [breakdown] = FittedModel(paying).evaluate(rows, by="staff", policy=BY_HAND | {"overrides": [rule]}).breakdowns
+    assert [segment.bands[1].share.value > 0.99 for segment in breakdown.segments] == [False, True]

@@ -144,6 +144,21 @@ def test_an_override_can_test_a_duration_that_the_model_does_not_use():
     assert outcomes(fitted, policy(("review", {"field": "age", "at_most": 1})), rows[:2]) == ["review", "allow"]
 
 
+def test_an_override_can_test_a_history_column_that_the_model_does_not_use():
+    rows = [{"card": x % 7, "at": f"2024-01-{1 + x % 28:02}T10:00", "x": x, "y": x >= 70} for x in range(100)]
+    history = {"uses": {"by": "card", "time": "at", "take": "count", "window": 9}}
+    fitted = FittedModel(fit_rows(rows, history=history, features=["x", "uses"]))
+    busy, asked = policy(("block", {"field": "uses", "at_least": 2})), {"card": 1, "at": "2024-03-02T10:00", "x": 0}
+    earlier = [asked | {"at": "2024-03-01T10:00"}]
+    assert fitted.columns == ["x"]
+    assert [fitted.predict([asked], policy=busy, earlier=earlier * n)[0]["decision"] for n in (1, 2)] == [
+        "allow",
+        "block",
+    ]
+    with pytest.raises(InputError, match="must never cite 'card'"):
+        fitted.predict([asked], policy=busy | {"never_cite": ["card"]})
+
+
 @pytest.mark.parametrize(
     ("rule", "cause"),
     [

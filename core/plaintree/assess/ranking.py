@@ -5,6 +5,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.assess.estimates import Statistic, effective_rows, weighted_share
 from plaintree.model.assessment import (
+    AmountTable,
     CalibrationPoint,
     Curves,
     PrecisionRecallPoint,
@@ -90,7 +91,7 @@ class Ranking:
             calibration=self._calibration(groups),
         )
 
-    def table(self, in_sample: bool) -> ScoreTable:
+    def table(self, in_sample: bool, amounts: AmountTable | None) -> ScoreTable:
         thresholds = np.append((self._distinct_scores[:-1] + self._distinct_scores[1:]) / 2, 0.0)
         kept = _subsample_curve(self._flagged, np.geomspace(1e-4, 1, SCORE_STEPS))
         points = np.column_stack([self._distinct_scores, thresholds, self._flagged / self._flagged[-1], self._recall])
@@ -98,7 +99,7 @@ class Ranking:
             ScoreStep(score=score, threshold=threshold, share=share, recall=recall)
             for score, threshold, share, recall in points[kept]
         ]
-        return ScoreTable(in_sample=in_sample, rate=self._tp[-1] / self._flagged[-1], steps=steps)
+        return ScoreTable(in_sample=in_sample, rate=self._tp[-1] / self._flagged[-1], steps=steps, amounts=amounts)
 
     def _calibration(self, groups: Ints | None) -> list[CalibrationPoint]:
         count = len(self._tie)

@@ -90,8 +90,7 @@ def edit_on_table(model: Model, edits: EditSpec, table: Table, fit: FitSpec | No
         warnings.append(Notice(code="protected_absent", message=message))
     fields: dict[str, object] = {"leaves": evaluation.without_single_rows(assessment.leaves), "breakdowns": breakdowns}
     if model.assessment.scores and scoring.positive is not None and (ranking := held.ranking(0, scoring.positive)):
-        amounts = describe_amounts(edited, dataset, scoring.positive)
-        fields["scores"] = ranking.table(in_sample=False).model_copy(update={"amounts": amounts})
+        fields["scores"] = ranking.table(False, describe_amounts(edited, dataset, scoring.positive))
     edited = replace(
         edited,
         metrics=headline_metrics(assessment, 1),

@@ -1,18 +1,16 @@
 """A policy's decisions in words: as fields of answers, and as columns."""
 
-from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
-from plaintree.arrays import Floats
 from plaintree.explain import wording
 from plaintree.explain.answers import Columns
 from plaintree.explain.reasons import NONE_UNSEEN, ValuePhrase
 from plaintree.model.page import Subject
 from plaintree.predict.overrides import FieldCondition, Override
 from plaintree.predict.policy import Decider, Decisions
-from plaintree.predict.reason_codes import NO_REASON
+from plaintree.predict.reason_codes import NO_REASON, Reasons
 from plaintree.table.encode import Encoded
 
 
@@ -24,7 +22,12 @@ class DecisionWriter:
         self._bands, self._codes, self._overrides = names.bands, names.codes, [*names.overrides, None]
         self._parts, self._slots, self._typical = finder.parts, finder.part_slots, finder.typical
         self._phrases = {part: ValuePhrase(decider.model, Subject(part)) for part in finder.typical}
-        self._override_texts = [""] * len(finder.codes) + list(map(override_text, policy.overrides))
+        # For each code, a text and the feature whose number ends it. Most reasons need no more, and that is quick.
+        self._openings: list[tuple[str, int | None]] = [
+            (self._phrases[part].opening, part if self._phrases[part].is_number and not others else None)
+            for part, *others in finder.parts
+        ]
+        self._openings += [(override_text(override), None) for override in policy.overrides]
         self._messages = [policy.wording.get(code) for code in names.codes] if policy.wording else []
 
     def add_to(self, answers: list[dict[str, Any]], decisions: Decisions, encoded: Encoded) -> None:
@@ -35,22 +38,25 @@ class DecisionWriter:
             answer["decision"], answer["score"] = self._bands[bands[row]], scores[row]
             if overrides:
                 answer["override"] = self._overrides[overrides[row]]
-            for code, effect in zip(codes, effects[row], strict=False):
+            for rank, code in enumerate(codes):
                 if code == NO_REASON:
                     break
-                text = self._override_texts[code] or self._text(
-                    self._parts[code], encoded.x[row], encoded.unseen.get(row, NONE_UNSEEN), decisions, row
-                )
-                reasons.append(reason := {"code": self._codes[code], "text": text, "effect": effect})
+                text, feature = self._openings[code]
+                if feature is not None and (number := encoded.x.item(row, feature)) == number:
+                    text += wording.exact(number)
+                elif code < len(self._parts):
+                    text = self._text(self._parts[code], encoded, found, row)
+                reasons.append(reason := {"code": self._codes[code], "text": text, "effect": effects[row][rank]})
                 if self._messages:
                     reason["message"] = self._messages[code]
             answer["reason_codes"] = reasons
 
-    def _text(self, parts: list[int], x: Floats, unseen: Set[int], decisions: Decisions, row: int) -> str:
+    def _text(self, parts: list[int], encoded: Encoded, found: Reasons, row: int) -> str:
         """The parts that are reasons on their own or, if they count only together, those that are not typical."""
+        x, unseen = encoded.x[row], encoded.unseen.get(row, NONE_UNSEEN)
         if len(parts) == 1:
             return self._phrases[parts[0]].text(x, unseen)
-        effects = decisions.reasons().by_slot[row].tolist()
+        effects = found.by_slot[row].tolist()
         cited = sorted((part for part in parts if effects[self._slots[part]]), key=lambda p: -effects[self._slots[p]])
         cited = cited or [part for part in parts if self._phrases[part].number(x) not in self._typical[part]] or parts
         return " and ".join([self._phrases[part].text(x, unseen) for part in cited])

@@ -205,6 +205,6 @@ def warm_up() -> None:
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)
     scored = Assessment(positive=0, scores=ScoreTable(in_sample=False, rate=0, steps=[]))
     model = replace(summed, assessment=scored)
-    policy = Policy(bands=[Band(name="allow"), Band(name="block", min_score=0.5)])
+    policy = Policy(bands=[Band(name="allow"), Band(name="block", cost=1)], miss_cost=2)
     Predictor(model).answer([{"x": 1}], decider=Decider(model, policy))
     Buckets(summed).count(np.zeros((1, 1)), [0], [0])

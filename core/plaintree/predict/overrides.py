@@ -34,9 +34,10 @@ Form: TypeAlias = Literal["number", "exact", "loose"]
 """What a cell is turned into to be tested: a number, or its `list_key` of either kind."""
 
 NO_OVERRIDE = -1
-DECIMAL = re.compile(r"[-+]*[0-9]*\.?[0-9]*")
-ROUNDED_ID = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]+")
+_DECIMAL = re.compile(r"[-+]*[0-9]*\.?[0-9]*")
+_ROUNDED_ID = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]+")
 """As a spreadsheet writes a card's number."""
+_PLAIN_WORD = re.compile(r"[A-Za-z][A-Za-z0-9@._-]{0,200}")
 _ABSENT = "The policy's overrides read this field. Send it, as null if it is unknown."
 
 
@@ -86,7 +87,7 @@ class FieldCondition(BaseModel):
         if self.interval[0] > self.interval[1]:
             raise ValueError("no number lies in this range")
         # An entry that no cell can equal would be a gap that nobody sees. One of letters and digits is sound.
-        doubtful = (entry for entry in self.entries if not (type(entry) is str and entry.isalnum()))
+        doubtful = (entry for entry in self.entries if not (type(entry) is int or str(entry).isalnum()))
         if not all(list_key(entry, loose=False) for entry in doubtful):
             raise ValueError("a list has an empty entry; test for that with `is_missing`")
         return self
@@ -110,13 +111,15 @@ def list_key(cell: Cell, loose: bool) -> str | None:
 
     A loose key also ignores case, and the zeros or the plus before a number.
     """
+    if type(cell) is str and _PLAIN_WORD.fullmatch(cell):  # Most cells are such, and need none of the rest.
+        return cell.lower() if loose else cell
     if not (key := label_of(cell)):
         return None
     key = normalize_case(key) if loose else key
-    if DECIMAL.fullmatch(key):
+    if _DECIMAL.fullmatch(key):
         key = key.rstrip("0").rstrip(".") if "." in key else key
         return (key.lstrip("+0") if loose else key) or "0"
-    if "+" in key and ROUNDED_ID.fullmatch(key):
+    if "+" in key and _ROUNDED_ID.fullmatch(key):
         raise CellError(f"{quoted(cell)} is a number that has lost its last digits; send it as text, in full")
     return key
 
@@ -283,6 +286,6 @@ def _known(number: float) -> float | None:
 
 
 def _read(entry: Input, read_number: Callable[[Cell], float], cell: Cell) -> float | str | None:
-    if entry.is_number:
+    if entry.is_number and not (type(cell) is float and math.isfinite(cell)):
         cell = _known(read_number(cell))
     return cell if entry.form == "number" else list_key(cell, entry.form == "loose")

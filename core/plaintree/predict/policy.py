@@ -1,12 +1,14 @@
 """A decision policy: overrides, then named bands of the positive class's score, set by hand, capacity or costs."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats, Ints, for_kernel
+from plaintree.compiled import kernel
 from plaintree.errors import Fault, InputError
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.model import Model
@@ -138,10 +140,14 @@ class Banding:
             )
         self.expected = expected_rows(self.table, policy.amount)
         """None if the policy reads an amount that the model knows nothing about."""
-        self.missed = np.array([1, *(1 - (band.catches or 1) for band in bands[1:])])
-        self.costs = np.array([band.cost or 0.0 for band in bands])
-        self.false_alarms = np.array([band.false_alarm_cost or 0.0 for band in bands])
-        self.floors, self.surcharges = np.array([band.min_score or 0.0 for band in bands]), np.zeros(len(bands))
+        self._terms = np.array(
+            [
+                [band.min_score or 0, band.cost or 0, 0, band.false_alarm_cost or 0, 1 - (band.catches or index > 0)]
+                for index, band in enumerate(bands)
+            ],
+            np.float64,
+        ).T.copy()
+        self.floors, self.costs, self.surcharges, self.false_alarms, self.missed = self._terms
         scores, thresholds, shares = np.array(
             [(np.inf, np.inf, 0), *((s.score, s.threshold, s.share) for s in steps)]
         ).T
@@ -152,13 +158,13 @@ class Banding:
                 max_share = shares[scores >= ceiling].max() + capacity + 1e-12
                 self.floors[index] = max(self.floors[index], thresholds[shares <= max_share].min())
             self.floors[index] = min(self.floors[index], ceiling)
-        self._later_floors, self._has_floors = self.floors[1:], bool(self.floors.any())
+        self._later_floors, self._miss_cost = self.floors[1:], float(policy.miss_cost or 0)
         if self._by_costs and self.expected and any(band.capacity for band in bands):
             self._set_surcharges(*self.expected[:3])
 
     def _set_surcharges(self, scores: Floats, amounts: Floats, shares: Floats) -> None:
         """Rows that one band turns away may overfill another, so they take turns until all are within their limits."""
-        costs = self._expected_costs(scores, amounts)
+        costs, _ = _weigh(for_kernel(scores), amounts, self._miss_cost, self._terms)
         for _ in range(_ROUNDS):
             before = self.surcharges.copy()
             for index, band in enumerate(self._policy.bands):
@@ -176,19 +182,11 @@ class Banding:
             "policy", "Bands with capacities compete for the same rows at nearly the same cost. Join them in one."
         )
 
-    def _expected_costs(self, scores: Floats, amounts: Floats | float) -> Floats:
-        """(rows, bands). The exports do the same arithmetic in the same order."""
-        at_stake = scores * ((self._policy.miss_cost or 0) + np.minimum(np.maximum(amounts, 0), LARGEST_COST))
-        costs = (self.costs + self.surcharges) + (1 - scores[:, None]) * self.false_alarms
-        costs += at_stake[:, None] * self.missed
-        if self._has_floors:
-            costs[scores[:, None] < self.floors] = np.inf
-        return np.asarray(costs)
-
     def bands(self, scores: Floats, amounts: Floats | float) -> Ints:
-        """Each row's position in the policy's bands. Of two that cost the same, the milder wins."""
+        """Each row's position in the policy's bands."""
         if self._by_costs:
-            return np.asarray(self._expected_costs(scores, amounts).argmin(axis=1))
+            own = for_kernel(amounts) if isinstance(amounts, np.ndarray) else np.full(len(scores), amounts, np.float64)
+            return _weigh(for_kernel(scores), own, self._miss_cost, self._terms)[1]
         return self._later_floors.searchsorted(scores, "right")
 
     def shares(self) -> list[float]:
@@ -196,6 +194,24 @@ class Banding:
         assert self.expected
         scores, amounts, shares, _ = self.expected
         return np.bincount(self.bands(scores, amounts), shares, len(self.floors)).tolist()
+
+
+@kernel
+def _weigh(scores: Floats, amounts: Floats, miss_cost: float, terms: Floats) -> tuple[Floats, Ints]:
+    """Each band's expected cost (rows, bands), and the cheapest; of two that cost the same, the milder.
+
+    The exports do the same arithmetic in the same order.
+    """
+    floors, fixed, surcharges, false_alarms, missed = terms[0], terms[1], terms[2], terms[3], terms[4]
+    costs, chosen = np.full((len(scores), len(floors)), np.inf), np.zeros(len(scores), np.int64)
+    for row, score in enumerate(scores):
+        at_stake = score * (miss_cost + min(max(amounts[row], 0.0), LARGEST_COST))
+        for k in range(len(floors)):
+            if score >= floors[k]:
+                costs[row, k] = (fixed[k] + surcharges[k]) + (1 - score) * false_alarms[k] + at_stake * missed[k]
+            if costs[row, k] < costs[row, chosen[row]]:
+                chosen[row] = k
+    return costs, chosen
 
 
 class DecisionNames(NamedTuple):
@@ -276,8 +292,8 @@ class Decider:
 
     def read(self, rows: Rows, encoded: Encoded, absent_as_missing: bool) -> list[int] | None:
         """Each row's override, for `decide`. A row that lacks what the policy needs gets a fault in `encoded`."""
-        if self.amount is not None and (gaps := np.isnan(encoded.x[:, self.amount]).nonzero()[0].tolist()):
-            lacking = set(gaps) - {fault.row for fault in encoded.faults}
+        if self.amount is not None and any(map(math.isnan, amounts := encoded.x[:, self.amount].tolist())):
+            lacking = set(np.flatnonzero(np.isnan(amounts)).tolist()) - {fault.row for fault in encoded.faults}
             message = "The policy weighs this amount, so it cannot be missing."
             encoded.add_faults([Fault(row=row, field=self.policy.amount, message=message) for row in lacking])
         return self.matcher.match(rows, encoded, absent_as_missing) if self.policy.overrides else None

@@ -66,7 +66,8 @@ class ReasonFinder:
         order = features.argsort(kind="stable")
         first_users = features[order].searchsorted(np.arange(len(model.schema.features) + 1))
         table = _Table(owners.searchsorted(np.arange(len(slots) + 1)), features, numbers, first_users, owners[order])
-        self._arguments = *model.joined, model.weight_array, LINKS[model.link], positive, max_visited(model), table
+        trees = *model.joined, model.weight_array, LINKS[model.link], positive, max_visited(model)
+        self._arguments = *trees, table, *self._ranking
         self._step = max(1, _NUMBERS_AT_ONCE // ((len(slots) + 1) * model.schema.target.n_outputs))
 
     def _values(self, parts: list[int], variant: int) -> dict[int, float]:
@@ -80,7 +81,7 @@ class ReasonFinder:
             chunks = [self.find(x[at : at + step], scores[at : at + step]) for at in range(0, len(x), step)]
             return Reasons(*map(np.concatenate, zip(*chunks, strict=True)))
         if self._model.combine == "sum":
-            return Reasons(*_rank(scores, _substituted_scores(x, *self._arguments), *self._ranking))
+            return Reasons._make(_find(x, scores, *self._arguments))
         substituted = np.empty((len(x), len(self.substitutions)))
         for at, (_, values) in enumerate(self.substitutions):
             (varied := x.copy())[:, list(values)] = list(values.values())
@@ -110,8 +111,9 @@ class _Table(NamedTuple):
 
 
 @kernel
-def _substituted_scores(
+def _find(
     x: Floats,
+    scores: Floats,
     trees: TreeArrays,
     bounds: Ints,
     weights: Floats,
@@ -119,8 +121,11 @@ def _substituted_scores(
     positive: int,
     max_nodes: int,
     table: _Table,
-) -> Floats:
-    """(rows, substitutions). `max_nodes` is 0 if every row follows one plain path."""
+    slots: Ints,
+    n_codes: int,
+    n_slots: int,
+) -> tuple[Ints, Floats, Floats]:
+    """`Reasons`, for trees that are summed. `max_nodes` is 0 if every row follows one plain path."""
     x, count, n_outputs = x.copy(), len(table.starts) - 1, trees.values.shape[1]
     table = _Table(table.starts, table.features, table.values.copy(), table.first_users, table.users)
     totals = np.zeros((len(x), count + 1, n_outputs))  # What each substitution changes, and last the row's own.
@@ -134,15 +139,15 @@ def _substituted_scores(
                 _vary_nodes(tree, weight, x[i], table, seen, turn, nodes, shares, own, totals[i])
             else:
                 _vary_path(tree, weight, x[i], table, seen, turn, totals[i])
-    scores = np.empty((len(x), count))
+    substituted = np.empty((len(x), count))
     for i in range(len(x)):
         for s in range(count):
             for k in range(n_outputs):
                 own[k] = totals[i, count, k] + totals[i, s, k]
             if link != IDENTITY:
                 link_in_place(link, own)
-            scores[i, s] = own[positive]
-    return scores
+            substituted[i, s] = own[positive]
+    return _rank(scores, substituted, slots, n_codes, n_slots)
 
 
 @inlined

@@ -114,8 +114,7 @@ def with_measurements(model: Model, table: Table) -> Model:
     if scores and positive is not None:
         index = model.schema.target.classes[0].index(positive)
         if ranking := rank(rows.y[:, 0] == index, model.outputs(rows.x)[:, index], rows.weights):
-            amounts = describe_amounts(model, rows, index)
-            scores = ranking.table(in_sample=False).model_copy(update={"amounts": amounts})
+            scores = ranking.table(False, describe_amounts(model, rows, index))
     assessment = assessment.model_copy(update={"scheme": "a table given at import", "leaves": leaves, "scores": scores})
     training = Training(
         typical=typical_values(rows) if scores else {},

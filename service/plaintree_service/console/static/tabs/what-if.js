@@ -68,26 +68,32 @@ export async function whatIfTab({ version }) {
 async function policiesFor(version) {
   if (version.metrics.average_precision == null || Array.isArray(version.target)) return [];
   const byName = Map.groupBy(await getAll("policies", "policies"), ({ name }) => name);
-  return [...byName.values()].map(([newest]) => newest);
+  // A listing leaves out a policy with long lists.
+  return Promise.all([...byName.values()].map(([newest]) => (newest.policy ? newest : get(path`policies/${newest.ref}`))));
 }
 
 /** The inputs for a limit and a policy. `read` gives their fields of the request, with the row. */
 function extrasFor(version, policies, inputs) {
   const limit = h("input", { type: "number", step: "any" });
   const picker = select([["", "None"], ...policies.map(({ ref }) => ref)], "");
-  const amount = h("input", { type: "number", step: "any", min: 0, value: 0 });
-  const amountField = h("div");
+  const policyFields = h("div.stack.tight");
   const policy = () => policies.find(({ ref }) => ref === picker.value)?.policy;
-  const amountName = () => policy()?.amount;
-  picker.oninput = () => fill(amountField, amountName() && !inputs.has(amountName()) && field(amountName(), amount));
+  let further = new Map();
+  picker.oninput = () => {
+    const { amount, overrides = [] } = policy() ?? {};
+    const names = [amount, ...overrides.flatMap(({ when }) => when.map((condition) => condition.field))];
+    const input = (name) => h("input", { placeholder: "(missing)", autocomplete: "off", value: name === amount ? 0 : "" });
+    further = new Map(names.filter((name) => name && !inputs.has(name)).map((name) => [name, input(name)]));
+    fill(policyFields, [...further].map(([name, own]) => field(name, own)));
+  };
   return {
     policy,
     fields: [
       version.interval_columns && field(`Chance that ${version.target} is above`, limit, "Optional."),
-      policies.length > 0 && [field("Decide by the policy", picker), amountField],
+      policies.length > 0 && [field("Decide by the policy", picker), policyFields],
     ],
     read: (row) => ({
-      rows: [amount.isConnected ? { ...row, [amountName()]: amount.value || null } : row],
+      rows: [{ ...row, ...Object.fromEntries([...further].map(([name, { value }]) => [name, value || null])) }],
       policy: picker.value || undefined,
       interval: version.interval_columns ? INTERVAL : undefined,
       exceeds: limit.value ? [limit.valueAsNumber] : undefined,
@@ -149,12 +155,15 @@ function forecast({ interval, exceeds }) {
   ];
 }
 
-function decision({ decision: band, score, reason_codes: codes }, policy) {
+function decision({ decision: band, score, override, reason_codes: codes }, policy) {
   if (!band) return null;
   // Any other code is a column's name, which the text already has.
   const policyCodes = Object.values(policy?.reason_codes ?? {});
-  const items = codes.map(({ code, text }) => h("li", text, policyCodes.includes(code) && [" ", h("code", code)]));
-  return notice("accent", `Decision: ${band}`, `The score is ${percent(score)}.`, items.length > 0 && h("ol", items));
+  const items = codes.map(({ code, text, message }) =>
+    h("li", text, policyCodes.includes(code) && [" ", h("code", code)], message && ` “${message}”`),
+  );
+  const cause = override ? `The override ${override} decided, whatever the score of` : "The score is";
+  return notice("accent", `Decision: ${band}`, `${cause} ${percent(score)}.`, items.length > 0 && h("ol", items));
 }
 
 function shares(probabilities, prediction) {
