@@ -130,7 +130,7 @@ def test_a_change_that_may_have_been_made_is_not_sent_again(proxy, service, clie
 
     fails(lambda: proxy.client.push(document, name=name), fault)
     fails(lambda: proxy.client.promote(client.version(f"{name}@2")), fault)
-    fails(lambda: proxy.client.rollback(name), lambda forward: forward(), fault)
+    fails(lambda: proxy.client.rollback(name), fault)
     assert client.versions(name).total == 2
     assert [change.version for change in client.alias_history(name)] == [1, 2, 1]
 

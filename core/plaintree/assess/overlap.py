@@ -12,6 +12,7 @@ from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
+from plaintree.table.schema import Schema
 
 MIN_TREES, MAX_TREES, MAX_WALKS, N_PAIRS = 10, 100, 10**7, 20_000
 MIN_LEAF_ROWS = 20
@@ -36,13 +37,27 @@ class Matches(NamedTuple):
 
 def matching_rows(rows: Dataset, training: Dataset, features: Sequence[int]) -> Matches:
     """Both must be encoded by one schema."""
-    known, counts = np.unique(_row_keys(training, features), return_counts=True)
-    return Matches(np.isin(_row_keys(rows, features), known), float(counts[counts > 1].sum() / counts.sum()))
+    features = _lasting(rows.schema, features)
+    asked, trained = (_row_keys(np.hstack([side.x[:, features], side.y])) for side in (rows, training))
+    known, counts = np.unique(trained, return_counts=True)
+    return Matches(np.isin(asked, known), float(counts[counts > 1].sum() / counts.sum()))
 
 
-def _row_keys(dataset: Dataset, features: Sequence[int]) -> Ints:
-    cells = pl.DataFrame(np.hstack([dataset.x[:, features], dataset.y]), orient="row", nan_to_null=True)
-    return cells.hash_rows().to_numpy().view(np.int64)
+def seen_rows(rows: Dataset, training: Dataset) -> Flags:
+    """Those with a training row's features, whatever their target. A training row stands for one, so more are new."""
+    features = _lasting(rows.schema, np.flatnonzero(~np.isnan(rows.x).all(axis=0)).tolist() or [0])
+    asked, trained = (pl.DataFrame({"key": _row_keys(side.x[:, features])}) for side in (rows, training))
+    copies = asked.join(trained.group_by("key").len(), on="key", how="left", maintain_order="left")
+    return copies.select(pl.int_range(pl.len()).over("key") < pl.col("len").fill_null(0)).to_series().to_numpy()
+
+
+def _lasting(schema: Schema, features: Sequence[int]) -> Sequence[int]:
+    """Without history, if any others are left, since that depends on where a table starts."""
+    return [feature for feature in features if not schema.origins[feature][0].history] or features
+
+
+def _row_keys(cells: Floats) -> Ints:
+    return pl.DataFrame(cells, orient="row", nan_to_null=True).hash_rows().to_numpy().view(np.int64)
 
 
 def mirrors_training(model: Model, x: Floats) -> bool:

@@ -4,12 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from pydantic import Field
 
-from plaintree.arrays import Flags
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.assess.metrics import all_scores
+from plaintree.assess.overlap import seen_rows
 from plaintree.assess.validation import HeldOut, ScoringOptions, with_baseline
 from plaintree.errors import InputError
 from plaintree.model.assessment import WITH_EDITS, Estimate, Record
@@ -102,21 +101,6 @@ def compare_with_predecessor(
     changed_share = float(np.average(changed, weights=weights)) if model.schema.target.classes else None
     difference = float(np.average(np.abs(first - second).max(axis=1), weights=weights))
     return Succession(head_to_head, shortfall, changed_share, difference)
-
-
-def seen_rows(dataset: Dataset, training: Dataset) -> Flags:
-    """The rows whose features are those of a training row. Each training row stands for one, so repeats are new."""
-    known = np.flatnonzero(~np.isnan(dataset.x).all(axis=0)).tolist()
-    # A row's history depends on where its table starts.
-    known = [feature for feature in known if not dataset.schema.origins[feature][0].history] or known
-    asked, trained = (
-        pl.DataFrame([pl.zeros(side.n_rows, eager=True), *(pl.Series(str(k), side.x[:, k]) for k in known)])
-        .hash_rows()
-        .to_frame("hash")
-        for side in (dataset, training)
-    )
-    copies = asked.join(trained.group_by("hash").len(), on="hash", how="left", maintain_order="left")
-    return copies.select(pl.int_range(pl.len()).over("hash") < pl.col("len").fill_null(0)).to_series().to_numpy()
 
 
 def _read(model: Model, table: Table) -> Dataset | None:

@@ -105,18 +105,18 @@ def describe_shortfall(succession: Succession, ref: str) -> str | None:
 
 def _about_scores(parent: Model, model: Model, paired: HeadToHead | None) -> Iterator[str]:
     if paired and (gain := paired.difference.get("skill")):
-        before, after = (
-            summary.format_main_score({name: score.value for name, score in side.items()})
-            for side in (paired.before, paired.after)
-        )
+        before, after = ({name: score.value for name, score in side.items()} for side in (paired.before, paired.after))
+        scores = f"skill {after['skill']:z.3f} against {before['skill']:z.3f}"
+        if "auc" in after:
+            scores += f", and AUC {after['auc']:.3f} against {before['auc']:.3f}"
         is_better, is_worse = (gain.low or 0) > 0, (gain.high or 0) < 0
         verdict = "better than" if is_better else "worse than" if is_worse else "not clearly different from"
         rows = "that the parent has not seen" if paired.certainly_new else "that the parent may have been fitted on"
-        sentence = f"On {counted(paired.rows, 'row')} {rows}, it is {verdict} the parent: {after}, against {before}."
+        sentence = f"On {counted(paired.rows, 'row')} {rows}, it is {verdict} the parent: {scores}."
         yield sentence + " It was fitted on those rows itself, which flatters it." * (not paired.held_out)
     if parent.metrics and model.metrics:
-        before, after = (summary.format_main_score(side.model_dump()) for side in (parent.metrics, model.metrics))
-        yield f"In its own validation it has {after}. The parent had {before} in its own."
+        then, now = (summary.format_main_score(side.model_dump()) for side in (parent.metrics, model.metrics))
+        yield f"In its own validation it has {now}. The parent had {then} in its own."
 
 
 def _about_answers(model: Model, succession: Succession) -> Iterator[str]:
