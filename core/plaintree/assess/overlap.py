@@ -80,7 +80,7 @@ def mirrors_training(model: Model, x: Floats) -> bool:
         _, counts, trained = _fill(whole, x)
         if len(counts) > 3 and np.array_equal(counts, trained):
             return True
-        n_short += np.count_nonzero(counts < trained)
+        n_short += int((counts < trained).sum())
         usually_short += (rng.negative_binomial(trained, 1 / (1 + share), (10, len(trained))) < trained).sum() / 10
         tree = whole.pruned(np.bincount(whole.parents[1:], is_small[1:], len(is_small)) == 0)
         leaves, counts, trained = _fill(tree, x)
