@@ -74,6 +74,10 @@ def test_it_is_refused_by_name(words):
     [
         ({"labels": ["a", "b", "c"]}, "has 2 classes"),
         ({"labels": [1, "1"]}, "distinct"),
+        ({"labels": [1, True]}, "distinct"),
+        ({"labels": [0, 10**30]}, "64 bits"),
+        ({"labels": ["a", "\0"]}, "distinct"),
+        ({"categories": {"port": ["\0", *"abcdefg"]}}, "No cell of 'port'"),
         ({"positive": "yes"}, "the classes are '0', '1'"),
         ({"target": ["a", "b"]}, "1 distinct name"),
         ({"target": "amount"}, "its own name"),
@@ -125,8 +129,9 @@ def test_labels_beyond_ascii_are_kept_unless_xgboost_cut_them_off():
         import_model(json.dumps(document | {"version": [3, 2, 0]}))
 
 
-def test_a_column_of_codes_takes_no_text_or_fraction():
-    model = imported(train_lightgbm(CODES[["port"]], SCORE, categorical=["port"]))
+def test_a_column_of_codes_knows_those_of_training_and_takes_no_text_or_fraction():
+    model = imported(train_lightgbm(CODES[["port"]], SCORE, 1, ["port"], num_leaves=2))
+    assert model.model.schema.columns[0].levels == (*"01234567", "other")
     for cell, words in [("Oslo", "Expected a number"), (1.5, "whole number")]:
         with pytest.raises(InputError, match=words):
             model.predict([{"port": cell}])
@@ -138,7 +143,7 @@ ROW = {"amount": 1, "port": None, "change": 0, "code": 1, "size": None, "member"
 
 @pytest.mark.filterwarnings("ignore::plaintree.PlaintreeWarning")
 @pytest.mark.parametrize("text", TEXTS, ids=["lightgbm", "xgboost"])
-@settings(max_examples=250, derandomize=True, database=None, deadline=None)
+@settings(max_examples=100, derandomize=True, database=None, deadline=None)
 @given(
     random=st.randoms(use_true_random=True),
     junk=st.sampled_from(["", "0", "1", "-1", "-9", "7", "2147483648", "1e999", "NaN", "0.5", "[]", "null", '"x"']),

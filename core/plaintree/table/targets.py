@@ -28,7 +28,7 @@ from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.labels import LabelReader, label_of, opposite_flag, read_flag
 from plaintree.table.limits import MAX_CLASS_LENGTH, Limits
 from plaintree.table.reading import adapt_to_file, feature_values, read_cells, read_series, reader_of
-from plaintree.table.schema import Column, Label, Schema, Target, Task, label_text
+from plaintree.table.schema import UNNAMED_TARGET, Column, Label, Schema, Target, Task, label_text
 from plaintree.table.stand_ins import heaped_numbers, stand_in_numbers, wild_numbers
 from plaintree.table.table import Table
 
@@ -274,7 +274,9 @@ def encode_target(schema: Schema, table: Table) -> tuple[Floats, list[Fault]]:
             durations, unread = read_duration(column.between, table)
             source_table, header, faults = Table({name: pl.Series(durations, nan_to_null=True)}), name, faults + unread
         if header is None:
-            raise InputError(no_such_column(name, table.names), [Fault(field=name, message="The target is absent.")])
+            hint = " An import takes the name of what it predicts as `target`." * (name == UNNAMED_TARGET)
+            absent = Fault(field=name, message="The target is absent.")
+            raise InputError(no_such_column(name, table.names) + hint, [absent])
         classes = LabelReader([label_text(label) for label in target.classes[index]] if target.classes else [])
         by_text = bool(target.classes) if column is None else column.type == "category"
         column = column or Column(name=name, type="number")

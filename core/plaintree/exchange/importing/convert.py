@@ -1,5 +1,6 @@
 """Turns a `Source` into a `Model`: its columns, its target and its trees."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from plaintree.model.integrity import LARGEST, check_model, check_records
 from plaintree.model.model import Link, Model
 from plaintree.model.tree import Tree
 from plaintree.table.cells import cell_text, check_names, counted, listed, quoted
-from plaintree.table.limits import MAX_CLASS_LENGTH, Limits
+from plaintree.table.limits import MAX_CELL_LENGTH, MAX_CLASS_LENGTH, Limits
 from plaintree.table.schema import OTHER, UNNAMED_TARGET, Column, Label, Schema, Target, label_text
 
 MAX_NUMBERS = 2**27
@@ -74,15 +75,21 @@ def _target(source: Source, spec: ImportSpec, limits: Limits) -> tuple[Target, I
         raise unsupported(source.library, f"it has {n_classes:,} classes, and the limit is {limits.classes:,}")
     labels = spec.labels or source.classes or range(n_classes)
     texts = {label_text(label).strip() for label in labels}
-    if not len(texts) == len(labels) == n_classes or not all(0 < len(text) <= MAX_CLASS_LENGTH for text in texts):
+    are_fit = all(text and _is_storable(text, MAX_CLASS_LENGTH) for text in texts)
+    are_fit &= not any(isinstance(label, int) and abs(label) >= 2**63 for label in labels)
+    if not (are_fit and len(texts) == len(set(labels)) == len(labels) == n_classes):
         detail = (
             f"The model has {n_classes:,} classes, so `labels` needs as many distinct ones, of 1 to "
-            f"{MAX_CLASS_LENGTH} characters. It has {listed(list(labels))}."
+            f"{MAX_CLASS_LENGTH} characters or 64 bits. It has {listed(list(labels))}."
         )
         raise InputError.about("labels", detail)
     order = sorted(range(n_classes), key=lambda k: (isinstance(labels[k], str), labels[k]))
     target = Target(kind="classes", names=tuple(names), classes=(tuple(labels[k] for k in order),))
     return target, np.argsort(order)[-width:]
+
+
+def _is_storable(text: str, limit: int) -> bool:
+    return len(text) <= limit and not re.search(r"[\0\ud800-\udfff]", text)
 
 
 def _assessment(target: Target, spec: ImportSpec) -> Assessment:
@@ -163,10 +170,12 @@ class _Columns:
             if len(set(texts.values())) < len(texts) or not any(texts.values()) or not codes <= texts.keys():
                 needed = counted(max(codes, default=0) + 1, "distinct label")
                 raise InputError.about("categories", f"{quoted(name)} needs at least {needed} in `categories`.")
+            if bad := [text for text in texts.values() if not _is_storable(text, MAX_CELL_LENGTH)]:
+                raise InputError.about("categories", f"No cell of {quoted(name)} can hold the label {quoted(bad[0])}.")
         elif has_thresholds:
             raise unsupported(source.library, f"it splits {quoted(name)} both as a number and as a label")
         else:
-            texts = {code: str(code) for code in codes} | {-1: OTHER}
+            texts = {code: str(code) for code in (*codes, *source.seen_codes.get(index, ()))} | {-1: OTHER}
         if has_missing and (source.missing in texts or index not in self._labels):
             raise unsupported(source.library, f"a code of the labels of {quoted(name)} counts as missing")
         if has_thresholds and "" in texts.values():

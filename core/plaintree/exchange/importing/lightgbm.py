@@ -11,6 +11,7 @@ from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import Notice
 from plaintree.exchange.importing.source import Output, Source, SourceTree, check, set_bits, unsupported
 from plaintree.exchange.importing.spec import ImportSpec
+from plaintree.interop import json_or_text
 from plaintree.table.cells import listed, quoted
 from plaintree.table.schema import Label
 
@@ -54,15 +55,18 @@ def read_lightgbm(text: str, spec: ImportSpec) -> Source:
     if objective == "binary":
         scale *= float(settings[0].removeprefix("sigmoid:"))
     trees = [_tree(block, index % width, scale) for index, block in enumerate(blocks)]
-    stated = dict(re.findall(r"^\[(\w+): (.*)\]$", tail, re.MULTILINE))
+    infos = header["feature_infos"].split(" ")
+    stated = dict(re.findall(r"^\[(\w+): ([a-z]+|[\d.-]{1,16})\]$", tail, re.MULTILINE))
     return Source(
         "lightgbm",
         names,
         trees,
         _OUTPUTS[objective],
         np.zeros(width),
-        {"objective": objective, "iterations": rounds} | {name: stated[name] for name in _PARAMS if name in stated},
-        categories=_pandas_categories(tail, header["feature_infos"].split(" "), trees, spec.names(names), spec),
+        {"objective": objective, "iterations": rounds}
+        | {name: json_or_text(stated[name]) for name in _PARAMS if name in stated},
+        categories=_pandas_categories(tail, infos, trees, spec.names(names), spec),
+        seen_codes={k: [int(code) for code in info.split(":") if code.isdecimal()] for k, info in enumerate(infos)},
         missing=0.0,
         missing_columns=_zero_columns(blocks, trees, names),
         zero_within=ZERO,

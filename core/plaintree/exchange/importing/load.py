@@ -68,7 +68,7 @@ def import_file(content: bytes, spec: ImportSpec, limits: Limits = Limits()) -> 
             return convert(source, spec, limits)
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         cause = error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else cause
         remedy = _SAVE_JSON if library == "xgboost" else _SAVE_TEXT

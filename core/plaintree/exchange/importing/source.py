@@ -48,6 +48,8 @@ class Source:
     classes: Sequence[Label] | None = None
     categories: Mapping[int, Sequence[Label]] = field(default_factory=dict)
     """For a column whose labels are known: these, in the order of their codes."""
+    seen_codes: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """For a column whose labels are not: codes that a reason should name, though no split lists them."""
     missing: float | None = None
     """A number that counts as missing in `missing_columns`, as any of a size up to `zero_within` does."""
     missing_columns: Set[int] = frozenset()

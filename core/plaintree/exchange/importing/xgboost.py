@@ -22,6 +22,7 @@ _OUTPUTS: dict[str, Output] = {
     **dict.fromkeys(["binary:logistic", "reg:logistic"], "log_odds"),
     **dict.fromkeys(["multi:softprob", "multi:softmax"], "class_scores"),
 }
+_FEW_CODES = 256
 
 
 def read_xgboost(text: bytes, spec: ImportSpec) -> Source:
@@ -81,6 +82,7 @@ def read_xgboost(text: bytes, spec: ImportSpec) -> Source:
             for index, (entry, name) in enumerate(stored)
             if name not in spec.categories and (labels := _labels(entry, name, version))
         },
+        seen_codes=_likely_codes(trees),
         missing=spec.missing,
         missing_columns=set(range(n_features)) if spec.missing is not None else set(),
         float32=True,
@@ -144,6 +146,16 @@ def _count_rows(trees: Sequence[SourceTree], first_round: int, objective: str, s
         rows = np.where(tree.left < 0, tree.weight / hessians[tree.first_output], 0)
         if np.allclose(rows, rows.round(), rtol=1e-5, atol=0.01):
             tree.rows = rows.round()
+
+
+def _likely_codes(trees: Sequence[SourceTree]) -> dict[int, range]:
+    """The file does not say which codes training had, but they usually count from 0."""
+    ends: dict[int, int] = {}
+    for tree in trees:
+        for node, codes in tree.codes.items():
+            feature = int(tree.feature[node])
+            ends[feature] = int(codes.max(initial=ends.get(feature, 0)))
+    return {feature: range(end) for feature, end in ends.items() if end < _FEW_CODES}
 
 
 def _labels(entry: Mapping[str, Any], name: str, version: list[int]) -> list[Label]:

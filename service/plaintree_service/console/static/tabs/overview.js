@@ -14,7 +14,7 @@ export async function overviewTab(model) {
         `Measured on ${counted(metrics.rows, "row")} that the model had not seen (${metrics.scheme}). `,
         h("a", { href: address("report") }, "The full report"),
       ]
-    : "This version was fitted without validation, so nothing says how good it is.";
+    : "This version was fitted without validation, or imported without a table, so nothing says how good it is.";
   return [
     h("dl.tiles", tiles(version)),
     hint(source),

@@ -16,7 +16,8 @@ export async function reportTab(model) {
     pictures.filter(({ name }) => names.includes(name)).map(({ name }) => card("", picture(version, name, options)));
   const sizeCards = drawn(SIZE_PICTURES);
   if (!report.rows) {
-    const text = "This version was fitted without validation. Fit another with the default settings to get a report.";
+    const text =
+      "This version was fitted without validation, or imported without a table. Make another with one to get a report.";
     return [
       warnings(report.warnings),
       empty("Nothing was measured", text, link(`#/new?name=${version.name}`, "New version")),
