@@ -90,7 +90,7 @@ def cells(counts):
 def main(tables):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithms", nargs="+", default=["auto", "cart", "forest"])
-    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--folds", type=int, default=0, help="With folds, an ensemble's scores are tested in full.")
     arguments = parser.parse_args()
     headers = [f"{kind}: {what}" for kind in KINDS for what in ("false alarms", "shifts named")]

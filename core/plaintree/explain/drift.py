@@ -211,7 +211,8 @@ def _warnings(whole: _Window, newest: _Window | None) -> list[Notice]:
     columns, others, lead, tail = whole.columns, whole.others, "", ""
     if newest and (n_rows := newest.fields["rows"]) < whole.fields["rows"]:
         lead = f"In the latest {rows_text(n_rows)}, "
-        tail = f" The latest {rows_text(n_rows)} do not show it." if n_rows >= _USUAL_LATEST_ROWS else ""
+        if n_rows >= _USUAL_LATEST_ROWS and 2 * _largest_psi(newest) < _largest_psi(whole):
+            tail = f" The latest {rows_text(n_rows)} do not show it."
 
     def merged(earlier: dict[str, _Finding], later: dict[str, _Finding]) -> list[_Finding]:
         found = {key: own._replace(text=_opened(own, "") + tail) for key, own in earlier.items() if key not in later}
@@ -222,6 +223,11 @@ def _warnings(whole: _Window, newest: _Window | None) -> list[Notice]:
         found[_NAMED_COLUMNS:] = [_Finding("value_drift", f"{n_further:,} more drifted, with less effect.")]
     found += merged(others, newest.others if newest and lead else {})
     return [Notice(code=finding.code, message=finding.text) for finding in found]
+
+
+def _largest_psi(window: _Window) -> float:
+    entries = [*(entry for entry in window.fields["features"] if not entry.calendar), *window.fields["scores"]]
+    return max((entry.psi or 0 for entry in entries), default=0)
 
 
 def _opened(finding: _Finding, lead: str) -> str:
@@ -357,9 +363,7 @@ class _Writer:
         )
         if len(histogram.closed) == 1:
             about = "" if histogram.closed[0] == histogram.open[0] or feature.kind == "whole" else "about "
-            return f"always {about}{after} now, " + (
-                f"median {before} in training" if gap else "though not in training"
-            )
+            return f"always {about}{after} now, " + (f"median {before} in training" if gap else "unlike in training")
         if tests.values.evidence[at] and gap > 0.15 * _spread(then.quantiles) and before != after:
             return f"median {before} in training, {after} now"
         if then.usual and tests.outside and tests.outside.evidence[at]:
