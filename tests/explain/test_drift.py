@@ -235,6 +235,18 @@ def test_labels_that_are_often_new_raise_no_alarm():
     assert (drift.status, drift.features[0].unseen.share > 0.05) == ("stable", True)
 
 
+def test_many_rare_labels_raise_no_alarm_until_one_takes_over():
+    def states(count, seed):
+        codes = np.random.default_rng(seed).integers(0, 50, count)
+        return records(state=[f"s{code}" for code in codes], y=codes % 2)
+
+    models = [fit_rows(states(300, seed), columns={"state": {"type": "category"}}) for seed in range(4)]
+    assert [drift_of(model, states(2000, seed=9), step=2000).features[0].drifted for model in models] == [False] * 4
+    assert messages(drift_of(models[0], [{"state": "s7"}] * 200))[0].startswith(
+        "state: s7 in 100% of the rows, against"
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "cell", "columns"),
     [

@@ -22,7 +22,7 @@ SMALLEST_SHARE = 1e-4
 """What the PSI takes for an empty bin."""
 
 # The chances of a false alarm that one window's tests may spend.
-_COLUMNS_ALPHA, _SCORES_ALPHA, _SHARES_ALPHA = 0.006, 0.0005, 0.0005
+_COLUMNS_ALPHA, _SCORES_ALPHA, _SHARES_ALPHA = 0.005, 0.0005, 0.0005
 _LOCATION_PART, _SHAPE_PART, _SHARE_PART = 0.7, 0.15, 0.05
 _SHORT_ROWS, _SHORT_PART = 400, 0.1
 """Short windows are many and nearly independent, so each may spend only a part."""
@@ -75,6 +75,12 @@ def bins_of(histogram: Histogram, distribution: Distribution, feature: Feature |
     if not (feature and feature.levels):
         return histogram.binned(histogram.between(distribution.edges), n_bins)
     return histogram.binned(_label_bins(distribution, feature)[histogram.closed.astype(np.int64)], n_bins)
+
+
+def rare_labels(histogram: Histogram, distribution: Distribution, feature: Feature) -> Floats:
+    """The histogram's sizes, with 0 for the labels that have a bin of their own."""
+    bins = _label_bins(distribution, feature)[histogram.closed.astype(np.int64)]
+    return np.asarray(histogram.sizes * (bins == len(distribution.labels)))
 
 
 def _label_bins(distribution: Distribution, feature: Feature) -> Ints:
@@ -143,9 +149,14 @@ class DriftTests:
             self._calendar += self._parts[slot] * ((values.p_value < 0.01) | (unseen > 0))
             has_fallen = (_normalized(sizes) - expected) @ np.arange(len(expected)) < 0
             values = values._replace(evidence=values.evidence * has_fallen * accumulates(schema.origins[slot][0]))
-        if then.usual:
-            hits, known = histogram.outside(*then.usual), sizes.sum(axis=1)
-            # New rows fall beyond the third value from each end a little more often than the rows that set it.
+        if then.usual or (feature.levels and not then.calendar):
+            known = sizes.sum(axis=1)
+            hits = (
+                histogram.outside(*then.usual)
+                if then.usual
+                else rare_labels(histogram, then, feature).max(1, initial=0)
+            )
+            # New rows are unusual a little more often than the rows that set what is usual.
             usually = [then.outside, 0, min(then.outside + 2 / (then.rows + 2), 1)]
             outside = compare_shares(hits, known, usually, then.rows, alpha * _SHARE_PART)
         gaps = np.column_stack([missing, unseen]) / np.maximum(rows, 1)[:, None]

@@ -29,7 +29,8 @@ from plaintree.table.targets import read_amounts
 
 SAMPLE_ROWS = 10_000
 BINS, FEWEST_BINS, ROWS_PER_BIN = 10, 4, 12
-MAX_LABELS, ROWS_PER_LABEL = 20, 5
+MAX_LABELS, FEW_LABELS, ROWS_PER_LABEL, ROWS_AMONG_MANY = 20, 10, 5, 20
+"""Of many labels, the commonest are so partly by luck, and would seem to fall. So they need more rows for a bin."""
 TAIL_ROWS, TAIL_SHARE = 3, 0.001
 """The usual range ends at the third value from each end or further in, so that it tells no single row's value."""
 MIN_TABLE_ROWS = 20
@@ -211,10 +212,14 @@ def _describe_feature(buckets: Buckets, index: int, rows: Dataset, unseen: float
     fields: dict[str, Any] = {"missing": _rounded(min(max(empty - unseen, 0), 1))}
     if feature.levels:
         n_rows, codes = np.bincount(places[places >= 0], minlength=len(histogram.closed)), histogram.closed.astype(int)
-        common = [at for at in (-histogram.sizes[0]).argsort(kind="stable") if n_rows[at] >= ROWS_PER_LABEL]
+        fewest = ROWS_PER_LABEL if len(codes) <= FEW_LABELS else ROWS_AMONG_MANY
+        common = [at for at in (-histogram.sizes[0]).argsort(kind="stable") if n_rows[at] >= fewest]
         common = sorted(common[:MAX_LABELS])
         bins = np.full(len(codes), len(common))
         bins[common] = np.arange(len(common))
+        fields["outside"] = _rounded(
+            np.delete(histogram.sizes[0], common).max(initial=0) / (histogram.sizes.sum() or 1)
+        )
         if rows.schema.origins[index][0].type == "category":  # Good and Turing: new labels are as common as lone ones.
             unseen = min(unseen + float(histogram.sizes[0, n_rows == 1].sum() / weights.sum()), 1)
             histogram = histogram._replace(sizes=histogram.sizes * (n_rows > 1))

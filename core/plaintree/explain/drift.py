@@ -18,6 +18,7 @@ from plaintree.assess.drift import (
     FeatureTests,
     ShareTest,
     psi,
+    rare_labels,
 )
 from plaintree.assess.reference import ExpectedBands, ReferenceSpec, expected_bands, table_reference
 from plaintree.assess.traffic import MIN_ROWS, Histogram, Segment, Traffic, Windows, merge
@@ -353,8 +354,11 @@ class _Writer:
             yield "missing_drift", f"missing in only {_against(missing)}"
 
     def _value_change(self, tests: FeatureTests, at: int, histogram: Histogram, now: list[float]) -> str | None:
-        """The change of a number, unless only its bins can tell it."""
+        """None if the bins tell it best."""
         feature, then = self._features[tests.slot], tests.distribution
+        if then and feature.levels and tests.outside and tests.outside.evidence[at]:
+            label = quoted(feature.levels[int(histogram.closed[rare_labels(histogram, then, feature).argmax()])])
+            return f"{label} in {_against(Shift(**_shift(tests.outside, at)), 'at most ')}"
         if not (then and then.quantiles and now and tests.values):
             return None
         gap = abs(now[_MEDIAN] - then.quantiles[_MEDIAN])
@@ -363,7 +367,7 @@ class _Writer:
         )
         if len(histogram.closed) == 1:
             about = "" if histogram.closed[0] == histogram.open[0] or feature.kind == "whole" else "about "
-            return f"always {about}{after} now, " + (f"median {before} in training" if gap else "unlike in training")
+            return f"always {about}{after} now, {f'median {before}' if gap else 'which was the median'} in training"
         if tests.values.evidence[at] and gap > 0.15 * _spread(then.quantiles) and before != after:
             return f"median {before} in training, {after} now"
         if then.usual and tests.outside and tests.outside.evidence[at]:
@@ -485,9 +489,9 @@ def _distance(shift: Shift | DriftBin) -> float:
     return abs((shift.share or 0) - (shift.training_share or 0))
 
 
-def _against(shift: Shift | DriftBin) -> str:
+def _against(shift: Shift | DriftBin, bound: str = "") -> str:
     now, then = rough_percent(shift.share or 0), rough_percent(shift.training_share or 0)
-    return f"{now} of the rows, against {then} in training"
+    return f"{now} of the rows, against {bound}{then} in training"
 
 
 def _shares_text(shifts: Sequence[tuple[str, Shift]], most: int) -> str:

@@ -36,6 +36,7 @@ class Distribution(_Frozen):
     usual: tuple[Value, Value] | None = None
     """The range of nearly all values or, for a part of the calendar, of those that time may bring."""
     outside: Share = 0.0
+    """The share beyond that range or, for labels, that of the commonest one without a bin."""
     calendar: bool = False
     """Whether its values change as time passes."""
 
