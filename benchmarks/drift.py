@@ -67,8 +67,7 @@ def trials(model, frame, windows):
     return found
 
 
-def measure(frame, target, algorithm, splits, folds):
-    rng = np.random.default_rng(0)
+def measure(frame, target, algorithm, splits, folds, rng):
     spec = FitSpec(target=target, algorithm=algorithm, validation={"folds": folds})
     half, few = Counter(), Counter()
     for found, n_trained, n_windows in ((half, len(frame) // 2, WINDOWS_PER_FIT), (few, FEW, 1)) * splits:
@@ -92,13 +91,13 @@ def main(tables):
     parser.add_argument("--algorithms", nargs="+", default=["auto", "cart", "forest"])
     parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--folds", type=int, default=0, help="With folds, an ensemble's scores are tested in full.")
-    arguments = parser.parse_args()
+    arguments, rng = parser.parse_args(), np.random.default_rng(0)
     headers = [f"{kind}: {what}" for kind in KINDS for what in ("false alarms", "shifts named")]
     print_row("algorithm", "table", "rows", *headers, header=True)
     for algorithm in arguments.algorithms:
         totals = [Counter() for _ in KINDS]
         for name, frame, target in tables():
-            counts = measure(frame, target, algorithm, arguments.splits, arguments.folds)
+            counts = measure(frame, target, algorithm, arguments.splits, arguments.folds, rng)
             print_row(algorithm, name, len(frame), *cells(counts))
             for total, found in zip(totals, counts, strict=True):
                 total.update(found)

@@ -22,10 +22,10 @@ SMALLEST_SHARE = 1e-4
 """What the PSI takes for an empty bin."""
 
 # The chances of a false alarm that one window's tests may spend.
-_COLUMNS_ALPHA, _SCORES_ALPHA, _SHARES_ALPHA = 0.005, 0.0005, 0.0005
+_COLUMNS_ALPHA, _SCORES_ALPHA, _SHARES_ALPHA = 0.004, 0.0005, 0.0005
 _LOCATION_PART, _SHAPE_PART, _SHARE_PART = 0.7, 0.15, 0.05
-_SHORT_ROWS, _SHORT_PART = 400, 0.1
-"""Short windows are many and nearly independent, so each may spend only a part."""
+_STRETCH_PART = 0.1
+"""What each may spend of the many stretches that are judged beside the usual one."""
 _MIN_KNOWN_ROWS = 20
 _CALENDAR_IMPORTANCE = 0.01
 _SYNTHETIC_ROWS = 400
@@ -89,7 +89,7 @@ def _label_bins(distribution: Distribution, feature: Feature) -> Ints:
 
 
 class DriftTests:
-    """`importance` has a share for each feature. Half of the columns' allowance for chance is divided by it."""
+    """`importance` has a share for each feature. It divides two thirds of the columns' allowance for chance."""
 
     def __init__(
         self,
@@ -98,10 +98,12 @@ class DriftTests:
         windows: Windows,
         importance: Floats,
         bands: Mapping[str, ExpectedBands],
+        further_stretches: Sequence[int] = (),
     ) -> None:
         self.model, self.windows, self.rows = model, windows, windows.count("rows")
         self._reference = reference = reference or _from_counts(model)
-        self._allowance = (self.rows >= MIN_ROWS) * np.where(self.rows < _SHORT_ROWS, _SHORT_PART, 1)
+        self._allowance = (self.rows >= MIN_ROWS).astype(np.float64)
+        self._allowance[list(further_stretches)] *= _STRETCH_PART
         slots = windows.buckets.for_intervals
         parts = np.maximum(importance[slots], 0) if importance[slots].sum() > 0 else np.ones(len(slots))
         self._parts = dict(zip(slots, parts / (parts.sum() or 1), strict=True))
@@ -131,7 +133,9 @@ class DriftTests:
         schema, windows, trained = self.model.schema, self.windows, self._reference.rows
         feature, owner = schema.features[slot], schema.owners[slot]
         rows = self.rows if slot in windows.buckets.used else windows.count("forecast_rows")
-        alpha = (rows >= MIN_ROWS) * self._allowance * _COLUMNS_ALPHA * (self._parts[slot] + 1 / len(self._parts)) / 2
+        alpha = (
+            (rows >= MIN_ROWS) * self._allowance * _COLUMNS_ALPHA * (2 * self._parts[slot] + 1 / len(self._parts)) / 3
+        )
         missing, unseen = windows.count(f"missing:{owner}"), windows.count(f"unseen:{owner}")
         if not (then := self._reference.features.get(feature.name)):
             n_rows, n_missing = self.model.training.rows, self.model.training.missing.get(feature.name, 0)

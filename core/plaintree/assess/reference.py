@@ -288,7 +288,7 @@ def _edges(histogram: Histogram, n_rows: int) -> tuple[float, ...]:
     if not n_rows or not len(histogram.closed):
         return ()
     shares, lows, highs = histogram.sizes[0] / histogram.sizes.sum(), histogram.lows, histogram.highs
-    n_bins = min(BINS, max(FEWEST_BINS, n_rows // ROWS_PER_BIN))
+    n_bins = min(BINS, max(FEWEST_BINS, 2 * n_rows // ROWS_PER_BIN))
     is_common = shares >= max(1 / n_bins, min(ROWS_PER_BIN / n_rows, 0.5))
     totals = (shares * ~is_common).cumsum()
     n_rest = max(round(n_bins * totals[-1]), min(FEWEST_BINS, int(n_rows * totals[-1] / ROWS_PER_BIN)))

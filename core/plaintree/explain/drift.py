@@ -150,13 +150,13 @@ def measure_drift(
     """`periods` together are the traffic, and `latest` its last segments. Both are oldest first."""
     stretches = list(accumulate(reversed(latest), lambda newer, older: merge([older, newer])))
     windows = Windows(model, [merge(periods), *stretches, *(periods if has_history else ())])
-    tests = DriftTests(model, reference or model.training.reference, windows, importance_shares(model), bands)
+    positions = range(1, 1 + len(stretches))
+    usual = next((at for at in positions if stretches[at - 1].rows >= _USUAL_LATEST_ROWS), len(stretches))
+    further = [at for at in positions if at != usual]
+    tests = DriftTests(model, reference or model.training.reference, windows, importance_shares(model), bands, further)
     writer = _Writer(tests, bands)
-    whole, newest = writer.findings(0), None
-    if stretches:
-        rows, evidence = (part[1 : 1 + len(stretches)] for part in (tests.rows, tests.evidence))
-        usual = int(rows[:-1].searchsorted(_USUAL_LATEST_ROWS))
-        newest = writer.findings(1 + (int(evidence.argmax()) if evidence.any() else usual))
+    clearest = max([usual, *further], key=tests.evidence.__getitem__)
+    whole, newest = writer.findings(0), writer.findings(clearest) if stretches else None
     warnings = _warnings(whole, newest)
     status = "drifted" if warnings else "stable" if windows.n_counted() >= MIN_ROWS else "too_few_rows"
     notes = list(writer.notes([0, newest.window] if newest else [0]))
