@@ -30,7 +30,9 @@ def scores(seed):
     at = pl.col("at").dt
     x = pl.concat([table.select("amount", hour=at.hour(), weekday=at.weekday()), page.history(table)], how="horizontal")
     for settings in ({}, CAREFUL):
-        peer = lightgbm.LGBMClassifier(verbose=-1, **settings).fit(x.filter(is_training).to_numpy(), training["fraud"])
+        peer = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1, **settings).fit(
+            x.filter(is_training).to_numpy(), training["fraud"]
+        )
         chances.append(peer.predict_proba(x.filter(is_test).to_numpy())[:, 1])
     return page, [float(average_precision_score(test["fraud"], chance)) for chance in chances]
 

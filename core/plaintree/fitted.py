@@ -53,7 +53,7 @@ from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Rows, RowWarnings
 from plaintree.table.frames import from_frame
-from plaintree.table.history import Earlier, HistoryColumns
+from plaintree.table.history import Completed, Earlier, HistoryColumns
 from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare
 from plaintree.table.schema import Schema
@@ -240,7 +240,7 @@ class FittedModel:
             ).forecast
         decider = None if policy is None else self._decider(policy)
         gives_records = is_records(data)
-        rows, faults = self._rows(data, read), ()
+        rows, faults = Completed(self._rows(data, read))
         if earlier is not None or own_history:
             source = Earlier(self._earlier(earlier, read), own_history)
             rows, faults = predictor.engine.history(forecast, decider).complete(rows, source, absent_as_missing)

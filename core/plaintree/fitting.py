@@ -198,7 +198,9 @@ def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
         raise InputError.about(
             "validation",
             "No rows can be held out as `validation` asks: it needs enough rows, two groups, and rows before the gap "
-            'whose group does not come again later. Change it, or send {"folds": 0}.',
+            'whose group does not come again later. Change it, or send {"folds": 0}.'
+            + " With `history`, it tests later rows, and the gap is the outcome's `known_after`."
+            * bool(spec.history),
         )
     return Plan(dataset, pipeline, folds, scoring)
 

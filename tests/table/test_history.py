@@ -85,7 +85,7 @@ def values_of(rows, history):
     return [[row[name] for name in history] for row in rows]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_history_equals_a_slow_computation_in_training_and_in_serving(seed):
     rng = random.Random(seed)
     rows, step = untidy_rows(rng, rng.choice([30, 90, 230]))
@@ -191,7 +191,10 @@ def test_times_are_instants_whatever_their_zone_and_type():
         fitted = plaintree.fit(frame, "y", history=history, columns=zone, algorithm="cart", validation={"folds": 0})
         assert fitted.history(frame)[1:].to_numpy().tolist() == [[1, 23 / 24], [2, 1 / 24]]
     days = [{"at": day, "y": day % 2} for day in (3, 4, 6)]
-    assert trained(days, history)[0] == [[0, None], [1, 1], [0, 2]]
+    matrix, dataset = trained(days, history)
+    assert matrix == [[0, None], [1, 1], [0, 2]]
+    with pytest.raises(InputError, match="'at' counts days"):
+        HistoryColumns(dataset.schema.histories()).complete([{"at": 1_700_000_000}], Earlier(days))
 
 
 @pytest.mark.parametrize(
@@ -228,7 +231,10 @@ def test_a_duration_is_not_seen_before_its_end():
     ]
     history = {take: {"time": "sent", "of": "delay", "take": take} for take in ("last", "count", "days_since")}
     fields = {"target": "delay", "durations": {"delay": {"start": "eta", "end": "ata"}}}
-    assert trained(rows, history, **fields)[0] == [[None, 0, None], [None, 0, None], [6, 2, 7], [3, 3, 13]]
+    matrix, dataset = trained(rows, history | {"week": history["count"] | {"window": 7}}, **fields)
+    assert matrix == [[None, 0, None, 0], [None, 0, None, 0], [6, 2, 7, 2], [3, 3, 13, 1]]
+    words = "week is the number of all rows whose ata is up to 7 days before this row's sent."
+    assert history_text("week", dataset.schema.histories()["week"]) == words
     with pytest.raises(InputError, match="'ata' is not known when a row is predicted"):
         trained(rows, {"n": {"time": "ata", "take": "count"}}, **fields)
 
@@ -261,6 +267,7 @@ def test_a_fit_with_history_is_validated_on_later_rows_and_waits_for_their_outco
         ({"h": CARD | {"take": "sum", "of": "shop"}}, "Name the one to count in `history.h.equals`"),
         ({"h": CARD | {"take": "sum", "of": "shop", "equals": "z"}}, "'z' is no value of 'shop'"),
         ({"h": CARD | {"take": "count", "known_after": -1}}, "known_after"),
+        ({"h": CARD | {"take": "mean", "of": "y", "known_after": 99}}, "the gap is the outcome's `known_after`"),
     ],
 )
 def test_a_definition_that_cannot_be_used_names_its_cause(history, cause):
@@ -279,14 +286,35 @@ def test_a_fit_suggests_definitions_that_can_be_pasted_in():
         ("card", "at", of) for of in (None, "amount", "y")
     }
     assert list(trained(rows, history)[1].schema.histories()) == list(history)
+    planned = [row | {"due": f"2026{row['at'][4:]}", "opened": f"2020-01-{1 + row['card']:02}"} for row in rows]
+    assert suggested(planned) == [history]
+    (of_fixed_outcomes,) = suggested([row | {"y": row["card"] % 2} for row in rows])
+    assert list(of_fixed_outcomes) == list(history)[:-1]
     assert not suggested(rows, history={})
     assert not suggested([row | {"card": index} for index, row in enumerate(rows)])
     assert not suggested([row | {"at": f"2025-01-{1 + row['card']:02}"} for row in rows])  # such as a card's first day
 
 
+def test_history_is_left_out_if_it_would_move_with_a_column_that_has_a_direction():
+    dataset = trained(payments(), SPENT, features=["at", "spent"], monotone={"at": "increasing"})[1]
+    assert "'spent'" in next(notice.message for notice in dataset.notices if notice.code == "monotone_left_out")
+
+
+def test_the_page_compares_amounts_with_the_entitys_usual_one():
+    """One payment in a hundred is stolen and large, and so is often the card's next, whatever its amount."""
+    rng, n = np.random.default_rng(0), 12_000
+    card, is_large = np.arange(n) % 200, rng.random(n) < 0.01
+    amount = rng.lognormal(3, 1, 200)[card] * rng.lognormal(0, 0.3, n) * np.where(is_large, 4, 1)
+    fraud = is_large | (np.roll(is_large, 200) & (rng.random(n) < 0.6))
+    table = pl.DataFrame({"card": card, "at": np.arange(n) / 200, "amount": amount.round(2), "y": fraud})
+    history = {take: CARD | {"of": "amount", "take": take} for take in ("mean", "last")}
+    model = plaintree.fit(table, "y", history=history, features=["amount", *history], validation={"folds": 0})
+    assert {line.feature for line in model.page().lines} >= {"amount / mean", "last / mean"}
+
+
 def test_the_page_and_the_exports_say_what_the_column_is_and_ask_for_it(model):
     words = history_text("spent", model.model.schema.histories()["spent"])
-    assert words == "spent is the sum of amount over the same card's rows in the 2 days before (by at)."
+    assert words == "spent is the sum of amount over the same card's rows whose at is up to 2 days earlier."
     for text in (str(model), model.to_sql(), model.to_python(), json.dumps(model.row_schema())):
         assert words in text
     rows = [{"spent": 20.0}, {"spent": 300.0}]

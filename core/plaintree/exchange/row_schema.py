@@ -20,7 +20,8 @@ def row_schema(model: Model, title: str) -> dict[str, Any]:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": title,
-        "description": "A row to predict. null is a missing value. A field that is not required is for intervals.",
+        "description": "A row to predict. null is a missing value. A field that is not required is for intervals"
+        f"{' or history' * bool(choices)}.",
         "type": "object",
         "properties": properties,
         "required": [name for name in model.used_columns if name not in used],

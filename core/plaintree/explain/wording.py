@@ -177,36 +177,42 @@ def sum_text(products: Sequence[tuple[float, str]]) -> str:
 
 
 def history_text(name: str, history: History) -> str:
-    """A history column's definition, in a sentence or two."""
-    of, take, time = history.of, history.take, history.time.name
-    value = "" if of is None else f"{of.name} in {of.between.unit}" if of.between else of.name
-    holds = None if history.equals is None else f"{value} is {label_text(history.equals).removesuffix('.0')}"
-    holds = holds or (
-        f"{value} is yes" if of and of.type == "boolean" and take not in ("count", "days_since") else None
-    )
-    rows = f"the same {history.by}'s rows" if history.by is not None else "all rows"
-    if history.window is None:
-        span = f"over {_days(history.known_after)} earlier" if history.known_after else "that are earlier"
+    """A history column's definition."""
+    of, take, delay, window = history.of, history.take, history.known_after, history.window
+    time, rows = history.time.name, "all rows" if history.by is None else f"the same {history.by}'s rows"
+    if of and of.between:
+        age = f"{'' if window is None else f'up to {_span(window)} '}before this row's {time}"
+        age += f", each taken to end no sooner than {_span(delay)} after its {time}" if delay else ""
+    elif window is None:
+        age = f"over {_span(delay)} earlier" if delay else "earlier"
     else:
-        before = f"up to {_days(history.known_after)} before" if history.known_after else "before"
-        span = f"in the {_days(history.window).removeprefix('1 ')} {before}"
-    rows = f"{rows} {span} (by {time})"
-    where = f", where {holds}" if holds else f", where {value} is known" * bool(value)
-    summary = {
-        "count": f"the number of {rows}{where}",
-        "days_since": f"the days since the last of {rows}{where}",
-        "sum": f"the number of {rows}{where}" if holds else f"the sum of {value} over {rows}",
-        "mean": f"the share, from 0 to 1, of {rows}{where}" if holds else f"the average {value} of {rows}",
-        "max": f"1 if {holds} in any of {rows}, and else 0" if holds else f"the highest {value} of {rows}",
-        "last": f"1 if {holds} in the last of {rows}, and else 0" if holds else f"the last {value} of {rows}",
-    }[take]
-    ended = f" A row counts only once its {of.between.end.name} has passed." if of and of.between else ""
-    return f"{name} is {summary}.{ended}{' With no such rows it is missing.' * (take not in ('count', 'sum'))}"
+        age = f"from {_span(delay)} to {_span(delay + window)} earlier" if delay else f"up to {_span(window)} earlier"
+    rows += f" whose {of.between.end.name if of and of.between else time} is {age}"
+    value = "" if of is None else f"{of.name}, in {of.between.unit}," if of.between else of.name
+    if history.equals is None:
+        where = f", where {of.name} is known" if of and not of.between else ""
+        summaries = {
+            "sum": f"the sum of {value} over {rows}",
+            "mean": f"the average {value} of {rows}",
+            "max": f"the highest {value} of {rows}",
+            "last": f"the {value} of the last of {rows}",
+        }
+    else:
+        holds = f"{value} is {label_text(history.equals)}"
+        where = f", where {holds}"
+        summaries = {
+            "mean": f"the share (0 to 1) where {holds}, among {rows}",
+            "max": f"1 if {holds} in any of {rows}, and else 0",
+            "last": f"1 if {holds} in the last of {rows}, and else 0",
+        }
+    summaries["days_since"] = f"the days since the last of {rows}{where}"
+    summary = summaries.get(take, f"the number of {rows}{where}")
+    return f"{name} is {summary}{' (missing if there are none)' * (take not in ('count', 'sum'))}."
 
 
-def _days(days: float) -> str:
+def _span(days: float) -> str:
     """In the largest unit that makes it whole."""
     for unit, seconds in reversed(SECONDS_IN.items()):
-        if (amount := round(days * SECONDS_IN["days"] / seconds, 6)).is_integer() and 0 < amount < 10_000:
+        if (amount := round(days * SECONDS_IN["days"] / seconds, 6)).is_integer() and 0 < amount < 100:
             return f"{amount:g} {unit.removesuffix('s' * (amount == 1))}"
     return f"{days:g} days"

@@ -53,7 +53,8 @@ class Expected:
     def by(cls, schema: Schema | None) -> "Expected":
         if schema is None:
             return cls()
-        names = frozenset(normalize_case(column.name) for column in schema.inputs())
+        sources = [name for history in schema.histories().values() for name in history.inputs]
+        names = frozenset(map(normalize_case, [*(column.name for column in schema.inputs()), *sources]))
         return cls(schema.file or TrainingFile(), names, schema.target.names[0])
 
     def names_in(self, row: Row) -> int:

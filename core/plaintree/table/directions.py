@@ -27,11 +27,15 @@ def with_directions(dataset: Dataset, directions: Mapping[str, Direction], posit
         signs[feature] = (1 if direction == "increasing" else -1) * (-1 if positive == 0 else 1)
         whole_columns += [schema.origins[feature][0]] * is_column
     inputs = {source.name for column in whole_columns for source in column.inputs if source.type == "datetime"}
+    stated = {column.name for column in whole_columns}
     tied = [
         feature
         for feature, (column, _) in enumerate(schema.origins)
         if not (signs[feature] or schema.features[feature].holds_codes)
-        and inputs & {source.name for source in column.inputs}
+        and (
+            inputs & {source.name for source in column.inputs}
+            or (column.history and stated & {column.history.time.name, column.history.by})
+        )
     ]
     notices = dataset.notices
     if tied:

@@ -19,12 +19,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import MAX_FAULTS, Fault, InputError
 from plaintree.table.cells import Cell, Headers, distinct_cells, no_such_column, quoted
-from plaintree.table.dates import DAY, DateReader
+from plaintree.table.dates import DAY
 from plaintree.table.encode import Rows
 from plaintree.table.labels import UnseenLabelError, label_key, label_of
+from plaintree.table.limits import MAX_CELL_LENGTH
 from plaintree.table.numbers import MISSING_MARKS
 from plaintree.table.reading import (
     Reader,
@@ -144,7 +145,8 @@ class _EntityReader:
         self._codes: dict[str, int] = defaultdict(count().__next__)
 
     def read(self, cell: Cell) -> float:
-        key = str(cell) if type(cell) is int else label_key(label_of(cell))
+        is_plain = type(cell) is str and cell.isascii() and cell.isalnum() and len(cell) <= MAX_CELL_LENGTH
+        key = cell.lower() if is_plain else str(cell) if type(cell) is int else label_key(label_of(cell))
         return nan if key in MISSING_MARKS else self._codes[key.lstrip("0") if key.isdecimal() else key]
 
 
@@ -181,19 +183,19 @@ class _Field(NamedTuple):
         return reading
 
 
-def time_reader(column: Column) -> Reader:
-    reader: DateReader | None = moment_reader(column) if column.type == "datetime" else None
-    return replace(reader, microseconds=True) if reader else reader_of(column)
+def _time_field(column: Column) -> _Field:
+    reader = replace(moment_reader(column), microseconds=True) if column.type == "datetime" else reader_of(column)
+    return _Field(column.name, column, reader)
 
 
 def _fields(history: History) -> tuple[dict[_Key, _Field], dict[_Key, _Field]]:
     """Those that a row needs in order to ask, and the further ones that it needs in order to be history."""
     time, of = history.time, history.of
-    asking = {("time", time.name): _Field(time.name, time, time_reader(time))}
+    asking = {("time", time.name): _time_field(time)}
     if history.by is not None:
         asking["by", history.by] = _Field(history.by)
     if of and of.between:
-        return asking, {("time", end.name): _Field(end.name, end, time_reader(end)) for end in of.inputs}
+        return asking, {("time", end.name): _time_field(end) for end in of.inputs}
     return asking, {("of", of.name): _Field(of.name, of, reader_of(of))} if of else {}
 
 
@@ -271,6 +273,20 @@ def _ticks(seconds: Floats) -> Ints:
     return np.rint(seconds * _TICKS).astype(np.int64)
 
 
+class _Events(NamedTuple):
+    """Rows as the windows see them."""
+
+    entities: Floats
+    times: Ints
+    positions: Ints
+    """The time at which a row stands among the others: earlier for one that asks, and later for a long duration."""
+    values: Floats
+    """(rows, definitions)"""
+
+    def take(self, rows: Ints | Flags) -> "_Events":
+        return _Events(*(array[rows] for array in self))
+
+
 class _Windows:
     """The definitions that order their rows alike: by the same entity and time, and with the same `known_after`."""
 
@@ -282,51 +298,55 @@ class _Windows:
             for name, history in definitions.items()
             if history.of and history.equals is not None
         }
-        self._summaries = [
-            _summary(history, pl.col(str(index))).alias(str(index))
-            for index, history in enumerate(definitions.values())
-        ]
+        self._columns = list(map(str, range(len(definitions))))
+        # For one row, grouping by its one entity would take as long as all else.
+        self._of_one, self._of_several = (
+            [_summary(history, name, by) for name, history in zip(self._columns, definitions.values(), strict=True)]
+            for by in (None, "by")
+        )
 
     def compute(self, asking: _Inputs, past: _Inputs | None, own: bool) -> dict[str, Floats]:
-        entities, seconds = self._places(asking)
-        rows = np.flatnonzero(~np.isnan(entities + seconds))
-        events = [self._events(inputs) for inputs in (past, asking if own else None) if inputs is not None]
-        if len(events) == 2:
-            is_new = pl.DataFrame(events[1][:2], ["by", "time"]).with_row_index()
-            is_new = is_new.join(pl.DataFrame(events[0][:2], ["by", "time"]), ["by", "time"], "anti")
-            events[1] = [column[is_new["index"].to_numpy()] for column in events[1]]
-        times, blank = _ticks(seconds[rows]), np.full(len(rows), nan)
-        questions = [entities[rows].astype(np.int64), times, times - self._delay, *[blank] * len(self._summaries)]
-        by, _, known, *values = map(np.concatenate, zip(questions, *events, strict=True))
-        order = np.lexsort((known, by))  # It is stable, so a row that asks comes before those of its instant.
-        columns = {str(index): column[order] for index, column in enumerate(values)}
-        frame = pl.DataFrame({"by": by[order], "time": known[order], **columns}, nan_to_null=True)
-        results = frame.lazy().select(self._summaries).collect(engine="in-memory")
+        rows, entities, times = self._placed(asking)
+        parts = [_Events(entities, times, times - self._delay, np.full((len(rows), len(self._columns)), nan))]
+        parts += [self._events(inputs, entities) for inputs in (past, asking if own else None) if inputs is not None]
+        if len(parts) == 3:
+            given, table = (pl.DataFrame({"by": part.entities, "time": part.times}) for part in parts[1:])
+            parts[2] = parts[2].take(table.with_row_index().join(given, ["by", "time"], "anti")["index"].to_numpy())
+        events = _Events(*map(np.concatenate, zip(*parts, strict=True)))
+        order = np.lexsort((events.positions, events.entities))  # Stable, so a row that asks is first at its instant.
+        events, is_several = events.take(order), len(rows) > 1 and np.ptp(entities) > 0
+        frame = pl.DataFrame(events.values, self._columns, orient="row", nan_to_null=True)
+        frame.hstack([pl.Series("by", events.entities), pl.Series("time", events.positions)], in_place=True)
+        results = frame.select(self._of_several if is_several else self._of_one).to_numpy()
         asks = np.flatnonzero(order < len(rows))
-        summaries = np.full((len(values), len(seconds)), nan)
-        summaries[:, rows[order[asks]]] = results.to_numpy()[asks].T
+        summaries = np.full((len(self._columns), len(asking["time", self._first.time.name])), nan)
+        summaries[:, rows[order[asks]]] = results[asks].T
         for summary, history in zip(summaries, self._definitions.values(), strict=True):
             if history.take == "days_since":
                 summary[rows] = (times - summary[rows]) / (DAY * _TICKS)
         return dict(zip(self._definitions, summaries, strict=True))
 
-    def _places(self, inputs: _Inputs) -> tuple[Floats, Floats]:
-        """Each row's entity, and its time in seconds."""
-        by, times = self._first.by, inputs["time", self._first.time.name]
-        if self._first.time.type == "number":
-            times = np.where(np.abs(times) < History.MAX_DAYS, times, nan) * DAY
-        return np.zeros(len(times)) if by is None else inputs["by", by], times
+    def _placed(self, inputs: _Inputs, wanted: Flags | bool = True) -> tuple[Ints, Floats, Ints]:
+        """The rows that have an entity and a time, and those."""
+        by, seconds = self._first.by, inputs["time", self._first.time.name]
+        if (time := self._first.time).type == "number":
+            if (np.abs(seconds) >= History.MAX_DAYS).any():
+                message = f"{quoted(time.name)} counts days, so its numbers must be under {History.MAX_DAYS:,}."
+                raise InputError.about(time.name, message)
+            seconds = seconds * DAY
+        entities = np.zeros(len(seconds)) if by is None else inputs["by", by]
+        (rows,) = np.nonzero(wanted & ~np.isnan(entities + seconds))
+        return rows, entities[rows], _ticks(seconds[rows])
 
-    def _events(self, inputs: _Inputs) -> list[Any]:
-        """For the rows that can be history: the entity, the time, the time from which it counts, and each value."""
-        entities, seconds = self._places(inputs)
-        ends = None if (end := _end_of(self._first)) is None else inputs["time", end]
-        rows = np.flatnonzero(~np.isnan(entities + seconds + (0 if ends is None else ends)))
-        times = _ticks(seconds[rows])
+    def _events(self, inputs: _Inputs, asking: Floats) -> _Events:
+        """The rows that can be history for these entities."""
+        by, end = self._first.by, _end_of(self._first)
+        wanted = True if by is None else np.isin(inputs["by", by], asking)
+        rows, entities, times = self._placed(inputs, wanted if end is None else wanted & ~np.isnan(inputs["time", end]))
         # Nobody knows a duration before its end, whatever `known_after` says.
-        known = times if ends is None else np.maximum(times, _ticks(ends[rows]) - self._delay)
-        values = [self._values(name, inputs, rows, times) for name in self._definitions]
-        return [entities[rows].astype(np.int64), times, known, *values]
+        positions = times if end is None else np.maximum(times, _ticks(inputs["time", end][rows]) - self._delay)
+        values = np.array([self._values(name, inputs, rows, times) for name in self._definitions])
+        return _Events(entities, times, positions, values.T)
 
     def _values(self, name: str, inputs: _Inputs, rows: Ints, times: Ints) -> Floats:
         history = self._definitions[name]
@@ -337,21 +357,23 @@ class _Windows:
         else:
             values = inputs["of", of.name][rows]
         if name in self._equals:
-            other = nan if history.take in ("count", "days_since") else values * 0
-            values = np.where(values == self._equals[name], 1.0, other) + 0.0
-        if history.take in ("sum", "mean") and np.abs(values).sum(where=values == values) > _LARGEST_TOTAL:
-            assert of
+            is_skipped = np.isnan(values) | (history.take in ("count", "days_since"))
+            values = np.where(values == self._equals[name], 1.0, np.where(is_skipped, nan, 0.0))
+        if of and history.take in ("sum", "mean") and np.abs(values).sum(where=~np.isnan(values)) > _LARGEST_TOTAL:
             raise InputError.about(of.name, f"{quoted(of.name)} adds up to over {_LARGEST_TOTAL:g}. Use a larger unit.")
-        return values * 0 + times if history.take == "days_since" else values
+        return np.where(np.isnan(values), nan, times) if history.take == "days_since" else values
 
 
-def _summary(history: History, value: pl.Expr) -> pl.Expr:
-    """For `days_since`, the value is a time, and the summary is the latest."""
-    window = f"{_FOREVER if history.window is None else max(1, round(history.window * DAY * _TICKS))}i"
+def _summary(history: History, name: str, by: str | None) -> pl.Expr:
+    """Of the column `name`. For `days_since` that holds times, and the summary is the latest."""
+    value, span = pl.col(name), _FOREVER if history.window is None else max(1, round(history.window * DAY * _TICKS))
+
+    def rolling(function: Callable[..., pl.Expr], ticks: int = span, closed: str = "left") -> pl.Expr:
+        windows = function("time", f"{ticks}i", closed=closed)
+        return windows.over(by) if by else windows
 
     def total(whole_numbers: pl.Expr) -> pl.Expr:
-        sums = whole_numbers.rolling_sum_by("time", window, closed="left").over("by")
-        return sums.fill_null(0).cast(pl.Float64)
+        return rolling(whole_numbers.rolling_sum_by).fill_null(0).cast(pl.Float64)
 
     n_values = total(value.is_not_null().cast(pl.Int64))
     amount = total((value.fill_null(0) * _FIXED_POINT).round().cast(pl.Int128)) / _FIXED_POINT
@@ -363,8 +385,8 @@ def _summary(history: History, value: pl.Expr) -> pl.Expr:
         case "mean":
             return (amount / n_values).round_sig_figs(15)
         case "max" | "days_since":
-            return value.rolling_max_by("time", window, closed="left").over("by")
+            return rolling(value.rolling_max_by)
         case "last":
             # Of several values at the last instant the greatest counts, so that the rows' order does not.
-            of_instant = value.rolling_max_by("time", "1i").over("by")
-            return pl.when(n_values > 0).then(pl.when(value.is_not_null()).then(of_instant).forward_fill())
+            of_instant = pl.when(value.is_not_null()).then(rolling(value.rolling_max_by, 1, "right"))
+            return pl.when(n_values > 0).then(of_instant.forward_fill())

@@ -10,21 +10,21 @@ import polars as pl
 from plaintree.arrays import Floats
 from plaintree.errors import InputError, Notice
 from plaintree.table import names as hints
-from plaintree.table.cells import CellError, Headers, listed, quoted
+from plaintree.table.cells import CellError, Headers, int_if_whole, listed, quoted
+from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import read_endpoint
 from plaintree.table.history import Earlier, HistoryColumns
 from plaintree.table.infer import RawColumn
 from plaintree.table.numbers import is_missing
 from plaintree.table.reading import reader_of
-from plaintree.table.schema import Between, Column, History, Label, Schema
+from plaintree.table.schema import Between, Column, History, Label
 from plaintree.table.spec import ColumnSpec, HistorySpec
 from plaintree.table.table import Table
 
-_SAMPLE_ROWS = 50_000
-_MIN_ROWS, _MIN_LATER_SHARE = 200, 0.3
-"""History is suggested for a table of so many rows, if this share of them are not their entity's first."""
-_SUGGESTED_DELAY = 7
+_SAMPLE_ROWS, _MAX_CANDIDATES = 50_000, 5
+_MIN_ROWS, _MIN_ENTITIES, _MIN_LATER_SHARE = 200, 10, 0.3
+"""History is suggested from so many rows and entities, if this share of the rows are not their entity's first."""
 
 
 class HistoryDefinitions:
@@ -138,68 +138,94 @@ class HistoryDefinitions:
             typed = source.read()
             self._amounts[name] = typed.column, typed.values
         (column, values), equals = self._amounts[name], spec.equals
-        if equals is None and column.levels:
-            if name not in self._targets or len(column.levels) != 2:
-                message = (
-                    f"{quoted(name)} holds labels: {listed(column.levels)}. Name the one to count in `{field}.equals`"
-                    f"{', or leave `of` out to count rows' * (spec.take in ('count', 'days_since'))}."
-                )
-                raise InputError.about(f"{field}.equals", message)
-            if spec.take not in ("count", "days_since"):
-                rarer = column.levels[int(np.nanmean(values) <= 0.5)]
-                equals = rarer if self._positive is None else self._positive
-        if equals is None:
-            return column, None
-        try:
-            number = reader_of(column).read(equals)
-        except CellError:
-            number = np.nan
-        if np.isnan(number):
-            known = f" Its labels are {listed(column.levels)}." if column.levels else ""
-            raise InputError.about(f"{field}.equals", f"{quoted(equals)} is no value of {quoted(name)}.{known}")
-        return column, column.levels[int(number)] if column.levels else bool(
-            number
-        ) if column.type == "boolean" else number
+        counts_rows = spec.take in ("count", "days_since")
+        if equals is None and column.levels and not (name in self._targets and len(column.levels) == 2):
+            message = (
+                f"{quoted(name)} holds labels: {listed(column.levels)}. Name the one to count in `{field}.equals`"
+                f"{', or leave `of` out to count rows' * counts_rows}."
+            )
+            raise InputError.about(f"{field}.equals", message)
+        if equals is None and not counts_rows:
+            if column.levels:
+                equals = column.levels[int(np.nanmean(values) <= 0.5)] if self._positive is None else self._positive
+            elif column.type == "boolean" or (
+                name in self._targets and np.isin(values[values == values], (0, 1)).all()
+            ):
+                equals = 1
+        return column, None if equals is None else _as_stored(equals, column, f"{field}.equals")
 
 
-def suggest_history(
-    table: Table, schema: Schema, candidates: Callable[[], list[str]], time: str | None
-) -> list[Notice]:
-    """Definitions for the first two candidates that come again at other times. `time` is validation's, if any."""
-    dates = [c.name for c in schema.columns if "date" in c.parts and c.name not in hints.PAST]
-    if table.n_rows < _MIN_ROWS or not dates or not (entities := candidates()):
+def _as_stored(equals: Label, column: Column, field: str) -> Label:
+    """One of the column's labels as training spelt it, or a boolean, or a number."""
+    try:
+        number = reader_of(column).read(equals)
+    except CellError:
+        number = np.nan
+    if np.isnan(number):
+        known = f" Its labels are {listed(column.levels)}." if column.levels else ""
+        raise InputError.about(field, f"{quoted(equals)} is no value of {quoted(column.name)}.{known}")
+    if column.levels:
+        return column.levels[int(number)]
+    return bool(number) if column.type == "boolean" else int_if_whole(number)
+
+
+def suggest_history(table: Table, dataset: Dataset, find_entities: Callable[[], list[str]]) -> list[Notice]:
+    """Definitions for the first two entities that come again at other times."""
+    schema, times = dataset.schema, _likely_times(dataset)
+    if dataset.n_rows < _MIN_ROWS or not times:
         return []
-    head = {name: table.columns[name].head(_SAMPLE_ROWS) for name in (*dates, *entities)}
-    time = time if time in dates else max(dates, key=lambda name: head[name].n_unique())
-    assert time is not None
 
-    def recurs(entity: str) -> bool:
-        pairs = pl.DataFrame({"by": head[entity], "time": head[time]}).drop_nulls()
-        return pairs.n_unique() - pairs["by"].n_unique() >= _MIN_LATER_SHARE * len(head[time])
+    assert dataset.rows is not None
+    candidates, sample = find_entities()[:_MAX_CANDIDATES], dataset.rows[:_SAMPLE_ROWS]
+    cells = {name: table.columns[name].gather(sample) for name in (*candidates, *times)}
 
-    if not (entities := [entity for entity in entities if entity != time and recurs(entity)][:2]):
+    def n_changes(entity: str, values: pl.Series | Floats) -> int:
+        """How many more values the entities have than one each."""
+        pairs = pl.DataFrame({"by": cells[entity], "value": values}).drop_nulls()
+        return pairs.n_unique() - pairs["by"].n_unique()
+
+    # Those with the most rows each come first.
+    counts = {name: cells[name].n_unique() for name in candidates}
+    candidates = sorted((name for name in candidates if counts[name] >= _MIN_ENTITIES), key=counts.__getitem__)
+    least = _MIN_LATER_SHARE * len(sample)
+    found = {time: [name for name in candidates if n_changes(name, cells[time]) >= least][:2] for time in times}
+    # A date such as a card's first day is no time of the rows: fewer entities, or none, have several.
+    time = max(times, key=lambda time: len(found[time]))
+    if not (entities := found[time]):
         return []
-    amount = next((c.name for c in schema.columns if c.type == "number" and c.name in hints.AMOUNT), None)
-    target, outcome = schema.target, schema.target_columns[0]
-    has_mean = len(target.names) == 1 and (target.kind == "numbers" or target.n_outputs == 2)
-    delay = {} if outcome.between else {"known_after": _SUGGESTED_DELAY}
-    definitions: dict[str, dict[str, Any]] = {}
-    for entity in entities:
-        rows = {"by": entity, "time": time}
-        if entity == entities[0]:
-            definitions[f"{entity}'s rows in 1 day"] = rows | {"take": "count", "window": 1}
-            definitions[f"days since {entity}'s last row"] = rows | {"take": "days_since"}
-        if amount and entity == entities[0]:
-            definitions[f"{entity}'s usual {amount}"] = rows | {"of": amount, "take": "mean", "window": 30}
-        if has_mean:
-            is_rate = target.kind != "numbers" and (outcome.type != "number" or target.classes[0] == (0, 1))
-            name = f"{entity}'s past {outcome.name}{' rate' * is_rate}"
-            definitions[name] = rows | {"of": outcome.name, "take": "mean", "window": 14 if is_rate else 90} | delay
+    first, rows = entities[0], {"by": entities[0], "time": time}
+    definitions: dict[str, dict[str, Any]] = {
+        f"{first}'s rows in 1 day": rows | {"take": "count", "window": 1},
+        f"days since {first}'s last row": rows | {"take": "days_since"},
+    }
+    for amount in [column.name for column in schema.columns if column.type == "number" and column.name in hints.AMOUNT][
+        :1
+    ]:
+        definitions[f"{first}'s usual {amount}"] = rows | {"of": amount, "take": "mean", "window": 30}
+    target, outcome, check = schema.target, schema.target_columns[0], "`time` is when a row is predicted"
+    if len(target.names) == 1 and (target.kind == "numbers" or target.n_outputs == 2):
+        past = {"time": time, "of": outcome.name, "take": "mean", "window": 30}
+        # An outcome that never changes is the entity's, and its history would give it away.
+        varying = [entity for entity in entities if n_changes(entity, dataset.y[: len(sample), 0])]
+        if varying and not outcome.between:
+            past, check = past | {"known_after": 7}, f"{check}, and `known_after` the days until its outcome is known"
+        for entity in varying:
+            definitions[f"{entity}'s past {outcome.name}{' rate' * bool(target.classes)}"] = {"by": entity} | past
     message = (
-        f"Rows with the same {' or '.join(map(quoted, entities))} come again over {quoted(time)}, and their history "
-        f"often predicts better than a row alone. To try it, set `history` to "
-        f"{json.dumps(definitions, ensure_ascii=False)}"
-        f"{' with `known_after` as the days until an outcome is known' * bool(has_mean and delay)}. "
-        "To hide this, set it to {}."
+        f"Rows with the same {' or '.join(map(quoted, entities))} come again, and their history often predicts better "
+        f"than a row alone. To try it, set `history` to {json.dumps(definitions, ensure_ascii=False)} and check that "
+        f"{check}. An empty `history` hides this."
     )
     return [Notice(code="history_possible", message=message)]
+
+
+def _likely_times(dataset: Dataset) -> list[str]:
+    """Validation's, or else the earliest dates first. A later one may be a plan, whose past is a row's future."""
+    if dataset.time_column and dataset.times_are_days:
+        return [dataset.time_column]
+    medians = {
+        column.name: np.median(known)
+        for (column, part), days in zip(dataset.schema.origins, dataset.x[:_SAMPLE_ROWS].T, strict=True)
+        if part == "date" and column.name not in hints.PAST and len(known := days[~np.isnan(days)])
+    }
+    return sorted(medians, key=medians.__getitem__)[:_MAX_CANDIDATES]

@@ -173,8 +173,6 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     )
     times, times_are_days, gap = _time_order(roles, spec)
     group, groups = _groups(roles, spec, screenings, times, notices)
-    if spec.history is None:
-        notices += suggest_history(roles.table, schema, partial(_entities, roles, screenings), roles.time)
     notices += roles.history.notices(spec.history or {})
     x = _matrix(columns, len(weights), len(schema.features))
     dataset = Dataset(
@@ -193,6 +191,9 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         rows=np.arange(len(weights)) if roles.rows is None else roles.rows,
         protected=[_protected(roles, name) for name in roles.protected],
     )
+    if spec.history is None:
+        suggestions = suggest_history(roles.table, dataset, partial(_entities, roles, screenings))
+        dataset = replace(dataset, notices=(*dataset.notices, *suggestions))
     if roles.weight is not None:
         if spec.weights_are_counts or (spec.weights_are_counts is None and look_like_counts(roles.weight, dataset)):
             return as_cases(roles.weight, dataset, stated=bool(spec.weights_are_counts))

@@ -1,6 +1,6 @@
 """Score rows with a loaded model, and the tasks that do so for batches and files in a child process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import orjson
 
 from plaintree.assess.traffic import Segment, Traffic
-from plaintree.errors import Notice
+from plaintree.errors import Fault, Notice
 from plaintree.explain.predictor import Predictor, warm_up
 from plaintree.explain.scored_file import predict_slices, scored_csv
 from plaintree.files.read import SpooledTable, read_pieces
@@ -115,7 +115,8 @@ Writer: TypeAlias = Callable[[PredictedRequest], bytes | Reply]
 def predict_request(
     answer_id: str, loaded: LoadedModel, request: PredictRequest, policy: str | None, decider: Decider | None
 ) -> PredictedRequest:
-    forecast, skips, faults = request.forecast, request.on_error is _SKIP, ()
+    forecast, skips = request.forecast, request.on_error is _SKIP
+    faults: Sequence[Fault] = ()
     if request.earlier is not None or request.own_history:  # The log reads the rows, so it keeps the values.
         request.rows, faults = with_history(loaded.predictor, request, forecast, decider)
     predictions = loaded.predictor.predict(

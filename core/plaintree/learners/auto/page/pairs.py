@@ -36,14 +36,13 @@ def history_pairs(rows: TrainingRows) -> list[Subject]:
             continue
         if (history := column.history) is None:
             amounts.append((feature, column.name, None))
-        elif history.of and history.of.type == "number" and history.equals is None:
-            if history.take in ("mean", "max", "last") and history.of.name not in schema.target.names:
-                (averages if history.take == "mean" else amounts).append((feature, history.of.name, history.by))
+        elif history.take in ("mean", "max", "last") and history.equals is None and history.of:
+            (averages if history.take == "mean" else amounts).append((feature, history.of.name, history.by))
     return [
         Subject(feature, RATIO, average)
         for average, of, entity in averages
         for feature, name, by in amounts
-        if name == of and by in (None, entity)
+        if name == of and by in (None, entity) and of not in schema.target.names
     ][:N_OF_HISTORY]
 
 

@@ -73,7 +73,9 @@ export async function fitPage(id, query) {
       durations: { ...chosen.durations, ...target.durations },
     };
     const taken = [...targets.columns(), body.weight, body.validation.group];
-    const version = await send("POST", "fit", { ...body, ...columns.read(taken) });
+    const ticked = columns.read(taken);
+    ticked.features?.push(...Object.keys(body.history ?? {}));
+    const version = await send("POST", "fit", { ...body, ...ticked });
     location.hash = `#/models/${version.name}/${version.version}`;
   };
   const content = [
