@@ -54,10 +54,11 @@ def slowly(row, others, by=None, time="at", of=None, take="count", window=None, 
 def untidy_rows(rng, count):
     """Many ties and rows at a window's very ends, long gaps, and empty cells, in no order."""
     step = rng.choice([timedelta(hours=6), timedelta(1), timedelta(milliseconds=250)])
+    gap = rng.choice([400, 2_000_000])  # Over thousands of years, the entities do not fit on one axis.
     return [
         {
-            "card": rng.choice([None, *range(1, 6)]),
-            "at": None if rng.random() < 0.05 else START + step * (rng.randrange(24) + rng.choice([0, 0, 400])),
+            "card": rng.choice([None, *range(1, rng.choice([6, 40]))]),
+            "at": None if rng.random() < 0.05 else START + step * (rng.randrange(24) + rng.choice([0, 0, gap])),
             "amount": rng.choice([None, 0, 1e12, *(round(rng.uniform(-50, 50), 2) for _ in range(5))]),
             "y": index % 2,
         }

@@ -11,7 +11,7 @@ is then a rolling window that ends just before its row. With a window of 7 days 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from math import nan
 from typing import Any, NamedTuple, TypeAlias
@@ -42,7 +42,9 @@ from plaintree.table.table import Table
 
 _TICKS = 10**6
 """Times are compared in whole microseconds, so that a window's ends are exact."""
-_FOREVER = 2**61
+_END_OF_TIME = 2**62
+_YEAR_BITS = 45
+"""Most requests span less than a year of microseconds, and so share their compiled windows."""
 _FIXED_POINT, _LARGEST_TOTAL = 2.0**60, 1e20
 """Sums are of 128-bit integers. A rolling sum of floats would depend on the rows that have left the window."""
 _ABSENT = "History needs this field. Send it, as null if it is unknown, or set `absent_as_missing`."
@@ -299,11 +301,7 @@ class _Windows:
             if history.of and history.equals is not None
         }
         self._columns = list(map(str, range(len(definitions))))
-        # For one row, grouping by its one entity would take as long as all else.
-        self._of_one, self._of_several = (
-            [_summary(history, name, by) for name, history in zip(self._columns, definitions.values(), strict=True)]
-            for by in (None, "by")
-        )
+        self._summaries = lru_cache(16)(partial(_summaries, tuple(definitions.values())))
 
     def compute(self, asking: _Inputs, past: _Inputs | None, own: bool) -> dict[str, Floats]:
         rows, entities, times = self._placed(asking)
@@ -314,10 +312,11 @@ class _Windows:
             parts[2] = parts[2].take(table.with_row_index().join(given, ["by", "time"], "anti")["index"].to_numpy())
         events = _Events(*map(np.concatenate, zip(*parts, strict=True)))
         order = np.lexsort((events.positions, events.entities))  # Stable, so a row that asks is first at its instant.
-        events, is_several = events.take(order), len(rows) > 1 and np.ptp(entities) > 0
+        events = events.take(order)
+        axis, lanes, longest = _one_after_another(events.entities, events.positions)
         frame = pl.DataFrame(events.values, self._columns, orient="row", nan_to_null=True)
-        frame.hstack([pl.Series("by", events.entities), pl.Series("time", events.positions)], in_place=True)
-        results = frame.select(self._of_several if is_several else self._of_one).to_numpy()
+        frame.hstack([pl.Series("time", axis), pl.Series("lane", lanes)], in_place=True)
+        results = frame.select(self._summaries(longest, bool(lanes.any()))).to_numpy()
         asks = np.flatnonzero(order < len(rows))
         summaries = np.full((len(self._columns), len(asking["time", self._first.time.name])), nan)
         summaries[:, rows[order[asks]]] = results[asks].T
@@ -364,13 +363,31 @@ class _Windows:
         return np.where(np.isnan(values), nan, times) if history.take == "days_since" else values
 
 
-def _summary(history: History, name: str, by: str | None) -> pl.Expr:
-    """Of the column `name`. For `days_since` that holds times, and the summary is the latest."""
-    value, span = pl.col(name), _FOREVER if history.window is None else max(1, round(history.window * DAY * _TICKS))
+def _one_after_another(entities: Floats, times: Ints) -> tuple[Ints, Ints, int]:
+    """Lay sorted entities on one axis of time, further apart than any window, which is faster than grouping by them.
+
+    Returns the axis; each row's lane, since 64 bits hold only so many entities; and the longest window that matters.
+    """
+    times = times - times.min(initial=_END_OF_TIME)
+    longest = 1 << max(int(times.max(initial=0)).bit_length(), _YEAR_BITS)
+    ranks = np.cumsum(np.diff(entities, prepend=entities[:1]) > 0)
+    lanes, places = np.divmod(ranks, _END_OF_TIME // (2 * longest))
+    return places * (2 * longest) + times, lanes, longest
+
+
+def _summaries(histories: Sequence[History], longest: int, has_lanes: bool) -> list[pl.Expr]:
+    return [
+        _summary(history, pl.col(str(at)), longest, has_lanes).alias(str(at)) for at, history in enumerate(histories)
+    ]
+
+
+def _summary(history: History, value: pl.Expr, longest: int, has_lanes: bool) -> pl.Expr:
+    """For `days_since` the values are times, and the summary is the latest."""
+    span = longest if history.window is None else min(max(1, round(history.window * DAY * _TICKS)), longest)
 
     def rolling(function: Callable[..., pl.Expr], ticks: int = span, closed: str = "left") -> pl.Expr:
         windows = function("time", f"{ticks}i", closed=closed)
-        return windows.over(by) if by else windows
+        return windows.over("lane") if has_lanes else windows
 
     def total(whole_numbers: pl.Expr) -> pl.Expr:
         return rolling(whole_numbers.rolling_sum_by).fill_null(0).cast(pl.Float64)
