@@ -109,7 +109,7 @@ async def get_importance(ref: PathRef, state: StateDep) -> Response:
 @router.post(
     "/models/{name}/import",
     status_code=201,
-    responses=error_responses(413),
+    responses=error_responses(404, 413),
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": DOCUMENT}}}},
 )
 async def import_model(
