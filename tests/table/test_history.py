@@ -279,7 +279,7 @@ def test_a_definition_that_cannot_be_used_names_its_cause(history, cause):
 
 def test_a_fit_suggests_definitions_that_can_be_pasted_in():
     def suggested(rows, **fields):
-        notices = check(from_records(rows), FitSpec(target="y", **fields)).notices
+        notices = check(from_records(rows), FitSpec(**{"target": "y"} | fields)).notices
         return [json.loads(re.search(r"\{.*\}\}", n.message)[0]) for n in notices if n.code == "history_possible"]
 
     (history,) = suggested(rows := payments())
@@ -289,6 +289,9 @@ def test_a_fit_suggests_definitions_that_can_be_pasted_in():
     assert list(trained(rows, history)[1].schema.histories()) == list(history)
     planned = [row | {"due": f"2026{row['at'][4:]}", "opened": f"2020-01-{1 + row['card']:02}"} for row in rows]
     assert suggested(planned) == [history]
+    lasting = [row | {"y": None, "until": f"2025-06-{1 + i % 28:02}"} for i, row in enumerate(rows)]
+    fields = {"target": "stay", "durations": {"stay": {"start": "at", "end": "until"}}, "validation": {"time": "until"}}
+    assert {spec["time"] for spec in suggested(lasting, **fields)[0].values()} == {"at"}
     (of_fixed_outcomes,) = suggested([row | {"y": row["card"] % 2} for row in rows])
     assert list(of_fixed_outcomes) == list(history)[:-1]
     assert not suggested(rows, history={})

@@ -56,9 +56,7 @@ class HistoryDefinitions:
         for name, history in self.histories.items():
             if (of := history.of) and of.levels and of.name not in self._targets:
                 counted = {other.equals for other in self.histories.values() if other.of and other.of.name == of.name}
-                levels = tuple(
-                    level for level in self._amounts[of.name][0].levels if level in counted or is_missing(level)
-                )
+                levels = tuple(level for level in of.levels if level in counted or is_missing(level))
                 self.histories[name] = history.model_copy(update={"of": of.model_copy(update={"levels": levels})})
         completed = HistoryColumns(self.histories).complete(self._table, Earlier(own=True))
         if completed.faults:
@@ -146,11 +144,10 @@ class HistoryDefinitions:
             )
             raise InputError.about(f"{field}.equals", message)
         if equals is None and not counts_rows:
+            is_flag = name in self._targets and np.isin(values[~np.isnan(values)], (0, 1)).all()
             if column.levels:
                 equals = column.levels[int(np.nanmean(values) <= 0.5)] if self._positive is None else self._positive
-            elif column.type == "boolean" or (
-                name in self._targets and np.isin(values[values == values], (0, 1)).all()
-            ):
+            elif column.type == "boolean" or is_flag:
                 equals = 1
         return column, None if equals is None else _as_stored(equals, column, f"{field}.equals")
 
@@ -198,9 +195,8 @@ def suggest_history(table: Table, dataset: Dataset, find_entities: Callable[[], 
         f"{first}'s rows in 1 day": rows | {"take": "count", "window": 1},
         f"days since {first}'s last row": rows | {"take": "days_since"},
     }
-    for amount in [column.name for column in schema.columns if column.type == "number" and column.name in hints.AMOUNT][
-        :1
-    ]:
+    numbers = (column.name for column in schema.columns if column.type == "number")
+    if amount := next((name for name in numbers if name in hints.AMOUNT), None):
         definitions[f"{first}'s usual {amount}"] = rows | {"of": amount, "take": "mean", "window": 30}
     target, outcome, check = schema.target, schema.target_columns[0], "`time` is when a row is predicted"
     if len(target.names) == 1 and (target.kind == "numbers" or target.n_outputs == 2):
@@ -221,7 +217,8 @@ def suggest_history(table: Table, dataset: Dataset, find_entities: Callable[[], 
 
 def _likely_times(dataset: Dataset) -> list[str]:
     """Validation's, or else the earliest dates first. A later one may be a plan, whose past is a row's future."""
-    if dataset.time_column and dataset.times_are_days:
+    ends = [column.between.end.name for column in dataset.schema.target_columns if column.between]
+    if dataset.time_column and dataset.times_are_days and dataset.time_column not in ends:
         return [dataset.time_column]
     medians = {
         column.name: np.median(known)
