@@ -228,7 +228,7 @@ class _Plan:
         required = () if absent_as_missing else fields if past is None else self._asking
         read = [_read_asking(part, fields, required, entities) for part in parts]
         inputs = {key: np.concatenate([own[key] for own, _ in read]) for key in fields}
-        values = {}
+        values: dict[str, Floats] = {}
         for windows in self._windows:
             values |= windows.compute(inputs, past, earlier.own)
         return values, [faults for _, faults in read]
@@ -286,7 +286,7 @@ class _Events(NamedTuple):
     """(rows, definitions)"""
 
     def take(self, rows: Ints | Flags) -> "_Events":
-        return _Events(*(array[rows] for array in self))
+        return _Events(self.entities[rows], self.times[rows], self.positions[rows], self.values[rows])
 
 
 class _Windows:
