@@ -148,7 +148,8 @@ def fit_with_held_out(
         fields["positive"] = target.classes[0][scoring.positive]
         if not spec.positive_is_ambiguous(dataset):  # A policy might then flag the wrong class.
             fields["scores"] = _score_table(model, training, scoring.positive, unseen)
-            model = replace(model, training=model.training.model_copy(update={"typical": typical_values(dataset)}))
+            typical = typical_values(model, dataset)
+            model = replace(model, training=model.training.model_copy(update={"typical": typical}))
     model = replace(model, assessment=model.assessment.model_copy(update=fields))
     return with_reference(model, training, (held_out.outputs, held_out.truth.weights) if held_out else None), held_out
 

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -14,6 +16,15 @@ from tests.service.support import fit, ok, send_predict
 from tests.support import answers
 
 pytestmark = pytest.mark.parametrize("folder", [FOLDER / str(n) for n in range(1, VERSION + 1)], ids=lambda f: f.name)
+
+UNSET = dict.fromkeys(["min_score", "capacity", "cost", "false_alarm_cost", "catches"])
+FIRST_POLICY = {
+    "bands": [UNSET | {"name": "allow"}, UNSET | {"name": "block", "min_score": 0.5}],
+    "miss_cost": None,
+    "amount": None,
+    "reason_codes": {"placed": "NIGHT"},
+}
+"""As 0.1.0 stored it."""
 
 
 def expected_in(folder):
@@ -30,6 +41,9 @@ def to_rounding(value):
 def restore(folder, url, work):
     """The stored SQLite file as it is; or its rows in PostgreSQL, in the tables as they then were."""
     (work / "plaintree.db").write_bytes(gzip.decompress((folder / "plaintree.db.gz").read_bytes()))
+    with closing(sqlite3.connect(work / "plaintree.db")) as stored, stored:
+        row = "INSERT INTO policies (name, version, revision, created_at, policy) VALUES ('old', 1, 1, ?, ?)"
+        stored.execute(row, ("2025-01-01 00:00:00.000000", json.dumps(FIRST_POLICY)))
     if url.startswith("sqlite"):
         return
     engines = [sa.create_engine(of, poolclass=sa.NullPool) for of in (f"sqlite:///{work / 'plaintree.db'}", url)]
@@ -62,6 +76,9 @@ def test_a_stored_database_serves_as_it_did_and_takes_new_fits(folder, database_
     for name, given in expected["answers"].items():
         served = ok(send_predict(service, name, expected["rows"], monitor=False))["predictions"]
         assert list(map(outcome, served)) == list(map(to_rounding, given)), name
+    night = [expected["rows"][0] | {"placed": "2024-01-01 23:00:00"}]
+    (decided,) = ok(send_predict(service, "default-two-classes", night, policy="old"))["predictions"]
+    assert (decided["decision"], decided["reason_codes"][0]["code"]) == ("block", "NIGHT")
     assert ok(service.client.get("/models/costs/rules"))["rules"]
     assert ok(service.client.get("/models/costs/log"))["id_field"] == "id"
     (logged,) = ok(service.client.get("/models/costs/predictions?row_id=1"))["rows"]

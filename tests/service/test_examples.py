@@ -24,8 +24,11 @@ def run(service, monkeypatch, capsys):
 
 def test_claims_are_allowed_reviewed_and_blocked(run):
     printed = run("claims_fraud.py")
-    assert re.findall(r"A claim of [\d,]+: (\w+)", printed) == ["allow", "review", "block"]
-    assert "NEW_POLICY: policy_months is 4" in printed
+    assert re.findall(r"A claim of [\d,]+: (\w+)", printed) == ["allow", "review", "block", "block"]
+    assert "NEW: policy_months is 4. To the customer: The policy began recently." in printed
+    assert "block, by the override sanctions" in printed
+    assert 4 < float(re.search(r"review +\S+ +(\S+)%", printed)[1]) < 6
+    assert len(re.findall("Honest claims that are held up", printed)) == 2
 
 
 def test_wind_widens_the_interval_of_an_arrival(run):

@@ -172,7 +172,8 @@ def preview_on_table(
     if unexplained := np.count_nonzero((bands > 0) & (codes[:, 0] == NO_REASON)):
         message = (
             f"Of the rows beyond the first band, {unexplained:,} have no reason code, since no one code's typical "
-            "values would have given a clearly lower score. Columns that count together can share a code."
+            "values would have given a clearly lower score. Either a typical row is in that band too, or columns "
+            "count only together, and should share a code."
         )
         notices.append(Notice(code="no_reason", message=message))
     return Preview(
@@ -250,7 +251,7 @@ def _notices(decider: Decider, in_sample: bool) -> list[Notice]:
         messages["in_sample"] = "This is measured on the training rows, which flatter the model."
     if policy.wording and (bare := [code for code in decider.names.codes if code not in policy.wording]):
         messages["no_wording"] = f"The policy has no `wording` for the reason codes {listed(bare)}."
-    if not decider.model.training.typical:
+    if decider.model.used_features and not decider.model.training.typical:
         messages["estimated_typical"] = (
             "This model's document does not hold its columns' typical values, so they are estimated from its splits."
         )

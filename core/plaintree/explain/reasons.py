@@ -44,10 +44,11 @@ class ValuePhrase:
         self._subject, self.opening = subject, f"{line_name(schema, subject)}{wording.zone_note(feature)} is "
         self._feature, self._codes = feature, () if operator else feature.codes
         self._code_feature = cell_feature(schema.features, index)
-        self.is_number = not (feature.levels or feature.kind == "date" or operator or column.between)
+        is_computed = operator or column.between or column.history
+        self.is_number = not (feature.levels or feature.kind == "date" or is_computed)
         """Whether a known value is written as `wording.exact` does."""
         self._value_text: Callable[[float], str] = wording.exact
-        if operator or column.between:
+        if is_computed:
             self._value_text = wording.computed
         elif not self.is_number:
             self._value_text = lru_cache(CACHED_TEXTS)(partial(wording.value_text, feature))

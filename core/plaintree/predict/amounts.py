@@ -12,7 +12,7 @@ from plaintree.table.dataset import Dataset
 
 _ENDS = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7])
 """Shares of the rows, from the highest score down, at which a stretch ends."""
-_LEAST_ROWS, _DRAWN_ROWS, _SCORED_ROWS = 30, 1000, 100_000
+_LEAST_ROWS, _DRAWN_ROWS, _SCORED_ROWS = 30, 500, 20_000
 _MOST_COLUMNS = 100
 _EDGES = 1 - np.append(np.linspace(1, 0.1, 46)[:-1], np.append(np.geomspace(0.1, 0.001, 40), 0))
 """They divide the amounts of a stretch, most finely where those are large."""

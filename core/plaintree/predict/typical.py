@@ -15,28 +15,31 @@ from plaintree.table.schema import Feature
 Typical: TypeAlias = dict[int, list[float]]
 """By the features in `Schema.owners`. Where several values have a claim, a reason must hold against each."""
 
-_MOST_MODES = 3
+_ROWS, _MOST_MODES = 100_000, 3
 _NEAR_THE_MODE, _ROUNDS = 0.6, 5
 _ESTIMATED_QUANTILES = (0.4, 0.5, 0.6)
 """Splits only hint at the median, so a reason must also hold against a value on either side."""
 
 
-def typical_values(dataset: Dataset) -> dict[str, list[float]]:
+def typical_values(model: Model, dataset: Dataset) -> dict[str, list[float]]:
     """A number's median, among which its special codes count, and a label's mode. Labels in order have both."""
-    schema, weights, found = dataset.schema, dataset.weights, {}
+    rows = np.random.default_rng(0).integers(0, dataset.n_rows, _ROWS) if dataset.n_rows > _ROWS else slice(None)
+    schema, weights, found = dataset.schema, dataset.weights[rows], {}
     is_weighted = bool(np.ptp(weights))
-    for index in sorted(set(schema.owners)):
-        feature, values = schema.features[index], dataset.x[:, index]
+    for index in _used(model):
+        feature, values = schema.features[index], dataset.x[:, index][rows]
         if (coded := schema.code_feature(index)) is not None:
-            codes = dataset.x[:, coded]
+            codes = dataset.x[:, coded][rows]
             values = np.select([codes == code for code in range(len(feature.special))], feature.special, values)
         if not (known := ~np.isnan(values)).any():
             continue
         values, shares = values[known], weights[known] if is_weighted else None
         if feature.levels:
             found[feature.name] = _typical_labels(feature, np.bincount(values.astype(np.int64), shares))
-        else:
+        elif is_weighted:
             found[feature.name] = [float(np.quantile(values, 0.5, weights=shares, method="inverted_cdf"))]
+        else:  # Several times as quick, which shows in the time of a quick learner.
+            found[feature.name] = [float(np.partition(values, middle := (len(values) - 1) // 2)[middle])]
     return found
 
 
@@ -52,10 +55,14 @@ def _typical_labels(feature: Feature, counts: Floats | Ints) -> list[float]:
 def typical_of(model: Model) -> Typical:
     """For the features that the model uses. One that it knows nothing about has no entry."""
     schema, stored = model.schema, model.training.typical
-    used = sorted({schema.owners[index] for index in model.used_features})
+    used = _used(model)
     if not stored:
         return _estimated(model, used)
     return {index: stored[name] for index in used if (name := schema.features[index].name) in stored}
+
+
+def _used(model: Model) -> list[int]:
+    return sorted({model.schema.owners[index] for index in model.used_features})
 
 
 def _estimated(model: Model, used: list[int]) -> Typical:

@@ -117,7 +117,7 @@ def with_measurements(model: Model, table: Table) -> Model:
             scores = ranking.table(False, describe_amounts(model, rows, index))
     assessment = assessment.model_copy(update={"scheme": "a table given at import", "leaves": leaves, "scores": scores})
     training = Training(
-        typical=typical_values(rows) if scores else {},
+        typical=typical_values(model, rows) if scores else {},
         reference=table_reference(model, table, ReferenceSpec(held_out=True)),
     )
     metrics, warnings = headline_metrics(assessment, 1), [*model.warnings, *warnings]
