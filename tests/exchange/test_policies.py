@@ -19,7 +19,12 @@ OVERRIDES = [
         "then": "block",
     },
     {"name": "known", "when": [{"field": "account", "one_of": ["aB", "07", 12]}], "then": "allow", "code": "K"},
-    {"name": "flag", "when": [{"field": "flag", "one_of": [True]}, {"field": "sum", "above": 50}], "then": ODD},
+    {
+        "name": "flag",
+        "when": [{"field": "flag", "one_of": [True]}, {"field": "sum", "above": 50}],
+        "then": ODD,
+        "or_sterner": True,
+    },
     {"name": "no age", "when": [{"field": "age", "is_missing": True}, {"field": "sum", "below": 6}], "then": ODD},
     {"name": "aged", "when": [{"field": "age", "one_of": [30, "31"], "if_missing": False}], "then": "block"},
     {"name": "odd", "when": [{"field": "account", "none_of": ["x", "ab", "7"], "if_missing": True}], "then": ODD},

@@ -63,6 +63,14 @@ def test_the_first_override_that_holds_decides_and_is_the_only_reason(model):
     ]
 
 
+def test_an_override_can_leave_a_sterner_band_to_the_score(model):
+    rows, hard = [{"x": x, "amount": 5000} for x in (0, 99)], policy(("review", {"field": "amount", "above": 1000}))
+    soft = hard | {"overrides": [hard["overrides"][0] | {"or_sterner": True}]}
+    assert outcomes(model, hard, rows) == ["review", "review"]
+    found = [(answer["decision"], answer["reason_codes"][0]["code"]) for answer in decide(model, soft, rows)]
+    assert found == [("review", "rule 1"), ("block", "x")]
+
+
 @pytest.mark.parametrize(
     ("entry", "same", "other"),
     [

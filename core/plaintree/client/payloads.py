@@ -177,7 +177,7 @@ def _answer_columns(answers: Predictions, with_errors: bool) -> dict[str, list[A
 
 def _cells(field: str, value: Any) -> Iterable[tuple[str, Any]]:
     if field == "reason_codes":
-        ranks = [*value, *[{}] * _REASON_CODES][:_REASON_CODES]
+        ranks: list[Json] = [*value, *[{}] * _REASON_CODES][:_REASON_CODES]
         parts = ["code", "message"] if value and "message" in value[0] else ["code"]
         return [(f"reason_{part}_{rank}", reason.get(part)) for part in parts for rank, reason in enumerate(ranks, 1)]
     return _flatten(_COLUMN_PREFIXES.get(field, field), value)

@@ -73,6 +73,7 @@ def _policy(decider: Decider) -> dict[str, Any]:
     ]
     overrides = [
         {"name": rule.name, "then": rule.then, "code": rule.reason_code, "when": list(map(_condition, tests))}
+        | {"unless": policy.overruling_bands(rule)}
         for rule, tests in zip(policy.overrides, matcher.tests, strict=True)
     ]
     substitutions: dict[str, list[dict[str, float]]] = {code: [] for code in finder.codes}

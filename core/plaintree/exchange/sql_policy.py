@@ -47,14 +47,21 @@ def decision_columns(decider: Decider, query: Query, score: str) -> list[str]:
         names = " or ".join(dict.fromkeys(test.condition.field for test in tests if test.if_missing is None))
         error = dialect.error(f"{names}: {undecided(override)}", "_chance")
         cases.append(f"CASE {holds} WHEN {dialect.true} THEN {index} WHEN {dialect.false} THEN NULL ELSE {error} END")
-    query.step({"_override": "COALESCE(" + ",\n      ".join([*cases, "-1"]) + ")"})
+    query.step({"_override": "COALESCE(" + ",\n      ".join([*cases, "-1"]) + ")", "_scored": band})
+    yielding = [
+        f"_override = {index} AND _scored IN ({', '.join(map(dialect.text, sterner))})"
+        for index, override in enumerate(overrides)
+        if (sterner := decider.policy.overruling_bands(override))
+    ]
+    if yielding:
+        query.step({"_override": f"CASE WHEN {' OR '.join(yielding)} THEN -1 ELSE _override END"})
     bands, names = (
         " ".join(
             f"WHEN {index} THEN {dialect.text(getattr(override, part))}" for index, override in enumerate(overrides)
         )
         for part in ("then", "name")
     )
-    return [f"CASE _override {bands} ELSE {band} END", "_chance", f"CASE _override {names} END"]
+    return [f"CASE _override {bands} ELSE _scored END", "_chance", f"CASE _override {names} END"]
 
 
 def _key(text: str, entry: Input, dialect: Dialect) -> str:

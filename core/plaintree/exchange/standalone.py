@@ -202,6 +202,7 @@ def _apply(policy: dict[str, Any], row: Mapping[str, Any], x: dict[str, float], 
     answer: dict[str, Any] = {"decision": _band(policy, x, score), "score": score}
     values = [_input(entry, (x if entry["is_computed"] else row)[entry["field"]]) for entry in policy["inputs"]]
     override = next((rule for rule in policy["overrides"] if _holds(rule, values, policy["inputs"])), None)
+    override = None if override and answer["decision"] in override["unless"] else override
     if policy["overrides"]:
         answer["override"] = override and override["name"]
     if override:

@@ -203,7 +203,7 @@ def _decide_rows(
         amounts = (
             np.zeros(part.n_rows) if decider.amount is None else encoded.x[:, decider.amount].clip(0, LARGEST_COST)
         )
-        overrides = decisions.overrides or [NO_OVERRIDE] * part.n_rows
+        overrides = np.array(decisions.overrides or [NO_OVERRIDE] * part.n_rows)
         parts.append((decisions.scores, amounts, decisions.bands, overrides, decisions.reasons().codes))
         start += part.n_rows
     kept, notices = np.ones(table.n_rows, np.bool_), list(warnings)
@@ -211,7 +211,7 @@ def _decide_rows(
         error = InputError.in_rows(faults, table.origin.place)
         if len(faults) == table.n_rows:
             raise error
-        kept[[fault.row for fault in faults]] = False
+        kept[[fault.row or 0 for fault in faults]] = False
         message = f"Left out {counted(len(faults), 'row')} that a prediction would refuse. {error.detail}"
         notices.append(Notice(code="refused_rows", message=message))
     scores, amounts, bands, overrides, codes = (np.concatenate(arrays)[kept] for arrays in zip(*parts, strict=True))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
+import numpy as np
+import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
 
 from plaintree.errors import Fault, InputError
@@ -17,7 +19,6 @@ from plaintree.table.cells import (
     no_such_column,
     normalize_case,
     quoted,
-    series_of,
 )
 from plaintree.table.encode import Encoded, Rows
 from plaintree.table.labels import FLAG_WORDS, label_of
@@ -99,6 +100,7 @@ class Override(BaseModel):
     name: Name = Field(description="The answer and the log give it as `override`.")
     when: list[FieldCondition] = Field(min_length=1, max_length=10, description="All must hold.")
     then: Name = Field(description="The name of a band.")
+    or_sterner: bool = Field(default=False, description="Let the score decide where it gives a sterner band.")
     code: Name | None = Field(default=None, description="The reason code of the rows that it decides; else its name.")
 
     @property
@@ -197,7 +199,7 @@ class OverrideMatcher:
         """Positions in the overrides, or NO_OVERRIDE. A row for which that cannot be told gets a fault in `encoded`."""
         faults: list[Fault] = []
         if isinstance(rows, Table):
-            columns = [self._column(rows, at, encoded, absent_as_missing, faults) for at in range(len(self.inputs))]
+            columns = [self._column(rows, entry, encoded, absent_as_missing, faults) for entry in self.inputs]
             records: Iterable[Sequence[Any]] = zip(*columns, strict=True)
         else:
             records = [self._record(row, at, encoded, absent_as_missing, faults) for at, row in enumerate(rows)]
@@ -224,14 +226,16 @@ class OverrideMatcher:
         return chosen
 
     def _record(self, row: Any, position: int, encoded: Encoded, lenient: bool, faults: list[Fault]) -> list[Any]:
-        values = []
+        values, headers = [], None
         for (column, _, _, feature), read in zip(self.inputs, self._readers, strict=True):
             try:
                 if feature is not None:
                     cell = _known(encoded.x.item(position, feature))
                 elif not isinstance(row, dict):  # The encoder has refused it.
                     cell = None
-                elif (header := column.name) in row or (header := Headers(row).find(header, self._fields) or ""):
+                elif column.name in row:
+                    cell = row[column.name]
+                elif (header := (headers := headers or Headers(row)).find(column.name, self._fields)) is not None:
                     cell = row[header]
                 elif lenient:
                     cell = None
@@ -240,13 +244,13 @@ class OverrideMatcher:
                 values.append(read(cell))
             except CellError as error:
                 faults.append(Fault(row=position, field=column.name, message=f"{error}."))
-                values.append(None)
+                return [None] * len(self.inputs)
         return values
 
-    def _column(self, table: Table, at: int, encoded: Encoded, lenient: bool, faults: list[Fault]) -> list[Any]:
-        column, form, is_number, feature = self.inputs[at]
+    def _column(self, table: Table, entry: Input, encoded: Encoded, lenient: bool, faults: list[Fault]) -> list[Any]:
+        column, form, is_number, feature = entry
         if feature is not None:
-            cells = list(map(_known, encoded.x[:, feature].tolist()))
+            series = pl.Series(encoded.x[:, feature], nan_to_null=True)
         elif (header := Headers(table.names).find(column.name, self._fields)) is None:
             if lenient:
                 return [None] * table.n_rows
@@ -255,23 +259,21 @@ class OverrideMatcher:
         elif is_number:
             reading = read_series(table.columns[header], adapt_to_file(reader_of(column), column, table, header))
             faults += reading.faults(column.name)
-            cells = list(map(_known, reading.values.tolist()))
-        if is_number and form == "number":
-            return cells
-        cells, codes = distinct_cells(series_of(cells) if is_number else table.columns[header])
-        keys, errors = [], {}
+            series = pl.Series(reading.values, nan_to_null=True)
+        else:
+            series = table.columns[header]
+        if form == "number":
+            return series.to_list()
+        (cells, codes), keys, errors = distinct_cells(series), [], {}
         for code, cell in enumerate(cells):
             try:
                 keys.append(list_key(cell, form == "loose"))
             except CellError as error:
                 keys.append(None)
                 errors[code] = f"{error}."
-        positions = codes.tolist()
-        if errors:
-            faults += [
-                Fault(row=i, field=column.name, message=errors[k]) for i, k in enumerate(positions) if k in errors
-            ]
-        return [keys[code] for code in positions]
+        bad_rows = np.flatnonzero(np.isin(codes, list(errors))).tolist()
+        faults += [Fault(row=row, field=column.name, message=errors[codes[row]]) for row in bad_rows]
+        return [keys[code] for code in codes.tolist()]
 
 
 def undecided(override: Override) -> str:

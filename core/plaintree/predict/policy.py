@@ -116,6 +116,11 @@ class Policy(BaseModel):
             raise ValueError(f"{listed(banned)} is in `never_cite`, so neither an override nor `amount` may read it")
         return self
 
+    def overruling_bands(self, override: Override) -> list[str]:
+        """Those in which a row stays if the score puts it there, although this override holds."""
+        names = [band.name for band in self.bands]
+        return names[names.index(override.then) + 1 :] if override.or_sterner else []
+
     def never_cited(self, columns: list[str]) -> list[str]:
         banned = set(map(normalize_case, self.never_cite))
         return [name for name in dict.fromkeys(columns) if normalize_case(name) in banned]
@@ -158,7 +163,8 @@ class Banding:
                 max_share = shares[scores >= ceiling].max() + capacity + 1e-12
                 self.floors[index] = max(self.floors[index], thresholds[shares <= max_share].min())
             self.floors[index] = min(self.floors[index], ceiling)
-        self._later_floors, self._miss_cost = self.floors[1:], float(policy.miss_cost or 0)
+        self._later_floors: Floats = self.floors[1:]
+        self._miss_cost = float(policy.miss_cost or 0)
         if self._by_costs and self.expected and any(band.capacity for band in bands):
             self._set_surcharges(*self.expected[:3])
 
@@ -193,7 +199,7 @@ class Banding:
         """Each band's share of the rows that the model expects."""
         assert self.expected
         scores, amounts, shares, _ = self.expected
-        return np.bincount(self.bands(scores, amounts), shares, len(self.floors)).tolist()
+        return list(map(float, np.bincount(self.bands(scores, amounts), shares, len(self.floors))))
 
 
 @kernel
@@ -259,7 +265,8 @@ class Decider:
         bands = [band.name for band in policy.bands]
         self.schema, self.amount = _with_amount(model.schema, policy.amount)
         self.matcher = OverrideMatcher(policy.overrides, bands[0], model.schema)
-        self.features = sorted({*model.used_features, *self.matcher.features, *{self.amount} - {None}})
+        weighed = [] if self.amount is None else [self.amount]
+        self.features = sorted({*model.used_features, *self.matcher.features, *weighed})
         self.encoder = Encoder(self.schema, self.features)
         self.history = HistoryColumns(self.schema.histories(self.features))
         self._refuse_never_cited()
@@ -267,7 +274,7 @@ class Decider:
         headers, names = Headers(policy.reason_codes), {column.name for column in model.schema.columns}
         codes = {name: policy.reason_codes.get(headers.find(name, names) or "", name) for name in columns}
         self.reasons = ReasonFinder(model, self.positive, codes)
-        self._override_bands = [bands.index(override.then) for override in policy.overrides]
+        self._thens = [(bands.index(override.then), override.or_sterner) for override in policy.overrides]
         self.names = DecisionNames(
             bands,
             [*self.reasons.codes, *(override.reason_code for override in policy.overrides)],
@@ -301,10 +308,15 @@ class Decider:
     def decide(self, x: Floats, outputs: Floats, matched: list[int] | None) -> Decisions:
         scores = outputs[:, self.positive].copy()
         bands = self.banding.bands(scores, 0.0 if self.amount is None else x[:, self.amount])
-        for row, override in enumerate(matched or ()):
-            if override != NO_OVERRIDE:
-                bands[row] = self._override_bands[override]
-        return Decisions(self, x, bands, scores, matched)
+        overrides = list(matched or ())
+        for row, index in enumerate(overrides):
+            if index != NO_OVERRIDE:
+                band, or_sterner = self._thens[index]
+                if or_sterner and bands[row] > band:
+                    overrides[row] = NO_OVERRIDE
+                else:
+                    bands[row] = band
+        return Decisions(self, x, bands, scores, None if matched is None else overrides)
 
 
 def _with_amount(schema: Schema, name: str | None) -> tuple[Schema, int | None]:
