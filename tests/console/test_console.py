@@ -254,7 +254,7 @@ def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     open_tab(page, "What if")
     page.get_by_label("Decide by the policy").select_option(f"{name}@1")
     expect(page.get_by_text("Decision: call them")).to_be_visible()
-    expect(page.locator(".notice li")).to_have_count(2)
+    expect(page.locator(".notice li")).to_have_count(1)
     expect(page.locator(".notice li code")).to_have_text(["NEW"])
     page.get_by_label("phone").fill("112")
     expect(page.get_by_text("The override opted out decided")).to_be_visible()

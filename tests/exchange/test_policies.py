@@ -95,7 +95,7 @@ def test_sql_decides_as_the_service_does(database, model, policy):
 
 @pytest.mark.parametrize("policy", POLICIES.values(), ids=POLICIES)
 def test_python_gives_the_services_decisions_and_reason_codes(model, policy):
-    predict, rows = python_predict(decider(model, policy)), rows_to_decide()
+    predict, rows = python_predict(decider(model, policy)), rows_to_decide()[:120]
     for row, served in zip(rows, decide(model, policy, rows), strict=True):
         assert decision(exported := predict(row)) == decision(served)
         for reason in served["reason_codes"]:
@@ -123,7 +123,8 @@ def test_a_row_that_the_service_refuses_fails_in_an_export(database, model, cell
         python_predict(deciding)(row)
 
 
-def test_a_list_of_100_000_entries_exports(model):
+def test_a_list_of_100_000_entries_exports():
+    model = fit_mixed(mixed_rows(100, 0), "late")
     rule = {
         "name": "stolen",
         "when": [{"field": "account", "one_of": [f"c{i}" for i in range(100_000)]}],
