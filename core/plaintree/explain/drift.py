@@ -403,10 +403,9 @@ class _Writer:
             return " Only the intervals use it."
         if not effect or effect.size < 0.001 * self._effects.scales[effect.score]:
             return ""
-        is_one_way = abs(effect.net) >= 0.8 * effect.size
+        is_one_way = abs(effect.net) >= 0.9 * effect.size
         verb = "moves" if not is_one_way else "raises" if effect.net > 0 else "lowers"
-        size = abs(effect.net) if is_one_way else effect.size
-        amount = _number_text(size, 2) if self._is_number else f"{_number_text(100 * size, 2)} points"
+        amount = _number_text(effect.size, 2) if self._is_number else f"{_number_text(100 * effect.size, 2)} points"
         return f" This {verb} {self._score_phrase(effect.score)} by about {amount}."
 
     def _score_phrase(self, position: int) -> str:

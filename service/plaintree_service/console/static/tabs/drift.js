@@ -63,12 +63,12 @@ function driftView({ address }, drift) {
     index(drift.latest?.scores[at].psi),
     (drifted || drift.latest?.scores[at].drifted) && badge("Drifted", "caution"),
   ]);
-  const bandRows = drift.bands.map((band) => [
-    band.name,
-    band.policy,
-    ...compared(band, 1),
-    band.drifted && badge("Drifted", "caution"),
-  ]);
+  const bandRows = drift.bands.map((band) => {
+    const newest = drift.latest?.bands.find(({ name, policy }) => name === band.name && policy === band.policy);
+    const flag = (band.drifted || newest?.drifted) && badge("Drifted", "caution");
+    return [band.name, band.policy, ...compared(band, 1), newest && compared(newest, 1)[1], flag];
+  });
+  const shares = [numeric("In training"), numeric("Now"), numeric("In the latest rows")];
   const indices = [numeric("PSI"), numeric("PSI of the latest rows")];
   const gaps = [numeric("Missing in training"), numeric("Missing now"), numeric("Unseen now")];
   return [
@@ -80,8 +80,7 @@ function driftView({ address }, drift) {
       table("Features", ["Feature", ...indices, ...gaps, ""], featureRows),
     ),
     scoreRows.length > 0 && card("Scores", table("Scores", ["Score", ...indices, ""], scoreRows)),
-    bandRows.length > 0 &&
-      card("Decisions", table("Bands", ["Band", "Policy", numeric("In training"), numeric("Now"), ""], bandRows)),
+    bandRows.length > 0 && card("Decisions", table("Bands", ["Band", "Policy", ...shares, ""], bandRows)),
     rules.length > 0 &&
       card(
         "Share of the rows that each rule takes",
