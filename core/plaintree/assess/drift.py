@@ -125,7 +125,7 @@ class DriftTests:
             policy: self._test_bands(policy, own, alpha * (own.is_sure | has_cause) * _SHARES_ALPHA / len(bands))
             for policy, own in bands.items()
         }
-        others = [*(test for *_, test in self.scores), *self.rules.values()]
+        others: list[BinsTest | ShareTest] = [*(test for *_, test in self.scores), *self.rules.values()]
         others += [test for tests in self.bands.values() for test in tests]
         self.evidence: Floats = sum((test.evidence for test in others), in_columns)
 

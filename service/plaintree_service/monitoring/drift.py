@@ -77,6 +77,7 @@ def _measure(
     used = sorted(policies_in([*periods, *latest]))
     for name in set(used) - bands.keys():
         policy = database.read_now(policies.get, policies.parse_ref(name)).policy
+        assert policy  # Only a listing leaves it out.
         bands[name] = expected_bands(model, policy, load_table, spec, is_training=not given)
     if (found := _Stored(stored.given, figures, {name: own.model_dump() for name, own in bands.items()})) != stored:
         database.write_now(_remember, lookup.ref_of(version), found)
