@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from plaintree.errors import InputError
 from plaintree.model.assessment import Training
 from plaintree.model.document import from_json, to_json
+from plaintree.predict.typical import typical_of
 from tests.formats.write import FOLDER
 from tests.predict.support import BY_HAND, decide
 from tests.support import MIXED_FEATURES, fit_mixed, fit_rows, mixed_rows, records
@@ -130,3 +131,12 @@ def test_a_document_of_version_1_gives_reasons():
         ["hour of placed is 23"],
         [],
     )
+
+
+@pytest.mark.parametrize("name", ["boosting", "c50", "hhcart", "model_tree", "sassc", "tors_forest"])
+def test_typical_values_are_estimated_for_every_kind_of_stored_model(name):
+    model = from_json(gzip.decompress((FOLDER / "1" / f"{name}.json.gz").read_bytes()))
+    estimates = {model.schema.features[index].name: values for index, values in typical_of(model).items()}
+    assert len(estimates) == len(model.used_features)
+    assert all(5 < hour < 19 for hour in estimates.get("hour of placed", ()))
+    assert all(5 < amount < 70 for amount in estimates.get("amount", ()))

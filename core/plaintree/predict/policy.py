@@ -145,17 +145,14 @@ class Banding:
             )
         self.expected = expected_rows(self.table, policy.amount)
         """None if the policy reads an amount that the model knows nothing about."""
-        self._terms = np.array(
-            [
-                [band.min_score or 0, band.cost or 0, 0, band.false_alarm_cost or 0, 1 - (band.catches or index > 0)]
-                for index, band in enumerate(bands)
-            ],
-            np.float64,
-        ).T.copy()
+        self._terms = np.zeros((5, len(bands)))
         self.floors, self.costs, self.surcharges, self.false_alarms, self.missed = self._terms
-        scores, thresholds, shares = np.array(
-            [(np.inf, np.inf, 0), *((s.score, s.threshold, s.share) for s in steps)]
-        ).T
+        self.floors[:] = [band.min_score or 0 for band in bands]
+        self.costs[:] = [band.cost or 0 for band in bands]
+        self.false_alarms[:] = [band.false_alarm_cost or 0 for band in bands]
+        self.missed[:] = [1, *(1 - (band.catches or 1) for band in bands[1:])]
+        points = [(step.score, step.threshold, step.share) for step in steps]
+        scores, thresholds, shares = np.array([(np.inf, np.inf, 0), *points]).T
         for index in range(len(bands) - 1, 0, -1):
             ceiling = np.inf if self._by_costs else self.floors[index + 1 :].min(initial=np.inf)
             if (capacity := bands[index].capacity) and not (self._by_costs and self.expected):
@@ -288,7 +285,8 @@ class Decider:
         return list(dict.fromkeys([*(column.name for column in self.schema.inputs(self.features)), *fields]))
 
     def _refuse_never_cited(self) -> None:
-        own = [self.schema.features[index].column for index in self.features]
+        features = [self.schema.features[index] for index in self.features]
+        own = [name for feature in features for name in (feature.column, feature.name)]
         sources = [name for history in self.history.definitions.values() for name in history.inputs]
         if banned := self.policy.never_cited([*own, *self.columns, *sources]):
             raise InputError.about(

@@ -74,6 +74,8 @@ def _estimated(model: Model, used: list[int]) -> Typical:
     tests = trees.tests[nodes["first_test"] + offsets[:, 1]]
     tests["first_label"] += offsets[:, 3]
     nodes["first_child"] += offsets[:, 0]
+    all_terms = trees.terms.copy()
+    all_terms["first_label"] += np.repeat(bounds[:-1, 3], np.diff(bounds[:, 2]))
     sizes = np.ascontiguousarray(trees.nodes["rows" if trees.nodes["rows"].all() else "weight"])
     levels = _quantile_levels(nodes, tests, splits, sizes)
     order = np.lexsort((tests["threshold"], tests["feature"]))
@@ -81,13 +83,15 @@ def _estimated(model: Model, used: list[int]) -> Typical:
     for index in used:
         feature, own = model.schema.features[index], order[slice(*features.searchsorted([index, index + 1]))]
         cuts, groups = (own[tests["kind"][own] == kind] for kind in (NUMERIC, CATEGORICAL))
-        terms = trees.terms[(trees.terms["feature"] == index) & (trees.terms["operator"] == ALONE)]
         if len(cuts):
             values = _quantiles(feature, tests["threshold"][cuts], levels[cuts], sizes[splits[cuts]])
         elif len(groups):
             values = _commonest(len(feature.levels), trees, nodes[groups], tests[groups], sizes)
         else:
-            values = _from_terms(feature, trees, terms)
+            is_own = (all_terms["feature"] == index) & (all_terms["operator"] == ALONE)
+            values = _from_terms(feature, trees, all_terms[is_own])
+            if not values and (is_own.any() or len(own)):  # Only being missing matters, so any value will do.
+                values = [0.0]
         if values:
             found[index] = values
     return found
