@@ -138,5 +138,5 @@ def test_typical_values_are_estimated_for_every_kind_of_stored_model(name):
     model = from_json(gzip.decompress((FOLDER / "1" / f"{name}.json.gz").read_bytes()))
     estimates = {model.schema.features[index].name: values for index, values in typical_of(model).items()}
     assert len(estimates) == len(model.used_features)
-    assert all(5 < hour < 19 for hour in estimates.get("hour of placed", ()))
+    assert all(abs(hour - 17) <= 3 for hour in estimates["hour of placed"])
     assert all(5 < amount < 70 for amount in estimates.get("amount", ()))

@@ -157,8 +157,11 @@ def _commonest(n_levels: int, trees: TreeArrays, nodes: Records, tests: Records,
 def _from_terms(feature: Feature, trees: TreeArrays, terms: Records) -> list[float]:
     """A term's centre is its training mean: of the clipped number, or of being one of its labels."""
     if len(numbers := terms[(terms["n_labels"] == 0) & (terms["low"] < terms["high"])]):
-        widest = numbers[np.argmax(numbers["high"] - numbers["low"])]
-        mean = float(widest["centre"] + widest["origin"])
+        # Of a line's stretches, the one whose mean is nearest its middle has half of the rows on either side.
+        means = numbers["centre"] + numbers["origin"]
+        is_line = len(np.unique(numbers["low"])) == len(numbers) and np.isfinite(numbers["high"] - numbers["low"]).all()
+        places = (means - numbers["low"]) / (numbers["high"] - numbers["low"]) if is_line else np.zeros(1)
+        mean = float(means[np.abs(places - 0.5).argmin()])
         return [float(np.clip(round(mean), 0, len(feature.levels) - 1)) if feature.levels else mean]
     shares = np.full(len(feature.levels), np.nan)
     for term in terms[terms["n_labels"] > 0][::-1]:
