@@ -1,6 +1,7 @@
 """From a table and a request to a validated model."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,12 +32,13 @@ from plaintree.predict.novelty import describe_training
 from plaintree.predict.typical import typical_values
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
-from plaintree.table.cells import Headers, listed
+from plaintree.table.cells import Headers, distinct_cells, listed, series_of
 from plaintree.table.dataset import Dataset
 from plaintree.table.directions import Direction, with_directions
+from plaintree.table.labels import LabelReader
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
-from plaintree.table.schema import Column, Label
+from plaintree.table.schema import Column, Label, shared_type
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -168,6 +170,21 @@ def settings_for_retraining(model: Model, sent: dict[str, Any], table: Table) ->
     positive = model.assessment.positive if model.assessment.scores else None  # without scores it is a mere guess
     found = {"task": schema.target.task, "positive": positive, "columns": columns or None}
     return sent | {key: value for key, value in found.items() if value is not None}
+
+
+def with_known_classes(model: Model, table: Table) -> Table:
+    """The table, with its target spelt as `model` answers: callers who get `yes` must not get `Yes` from one file."""
+    target, header = model.schema.target, Headers(table.names).find(model.schema.target.names[0])
+    if target.kind != "classes" or shared_type(target.classes[0]) is not str or not header:
+        return table
+    (cells, positions), reader = distinct_cells(table.columns[header]), LabelReader(model.label_texts[0])
+    known = list(cells)
+    for at, cell in enumerate(cells):
+        with suppress(ValueError):  # a new class, or a missing value
+            known[at] = target.classes[0][int(reader.read(cell))]
+    return (
+        table if known == cells else Table(table.columns | {header: series_of(known).gather(positions)}, table.origin)
+    )
 
 
 def _settled_reading(column: Column, table: Table, header: str) -> dict[str, Any]:

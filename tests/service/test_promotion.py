@@ -19,6 +19,10 @@ def without(rows, name):
     return [{field: cell for field, cell in row.items() if field != name} for row in rows]
 
 
+def with_z(change):
+    return {"rows": [row | {"z": change(row["z"])} for row in customers(1)]}
+
+
 def why_not(version):
     assert version["aliases"] == []
     return next(warning["message"] for warning in version["warnings"] if warning["code"] == "not_promoted")
@@ -50,7 +54,12 @@ GOOD = {"rows": customers(0)}
         ({"rows": without(customers(0), "z")}, {"rows": customers(1)}, "It needs 'z', which"),
         (GOOD, {"rows": customers(1), "features": ["x"]}, "On 400 rows that"),
         (GOOD, {"rows": customers(1), "params": {"max_depth": 1}, **UNVALIDATED}, "it is clearly worse"),
-        (GOOD, {**GOOD, "features": ["x"]}, "on much the same table it is clearly worse"),
+        (GOOD, {**GOOD, "features": ["x"]}, "own table it is clearly worse"),
+        (GOOD, {**GOOD, "features": ["x"], "validation": {"folds": 3}}, "own table it is clearly worse"),
+        (GOOD, {**GOOD, "params": {"max_depth": 1}, **UNVALIDATED}, "own table it is clearly worse"),
+        (GOOD, {"rows": customers(0) + [row | {"y": "No"} for row in customers(1, 800)]}, "own table it is clearly"),
+        (with_z(lambda z: "ab"[z > 0]), with_z(lambda z: int(z > 0)), "reads 'z' as a number, where"),
+        ({**GOOD, "protected": ["z"]}, {"rows": customers(1)}, "It uses 'z', which"),
     ],
 )
 def test_a_promotion_that_would_harm_callers_is_held_back_and_by_hand_it_warns(service, live, new, reason):
@@ -80,6 +89,32 @@ def test_a_new_column_goes_live_only_if_every_caller_sends_it(each_service):
     ok(send_predict(each_service, name, rows[:1]))
     ok(send_predict(each_service, name, without(rows * 5, "z")))
     assert "'z', which 1 of 2 requests" in why_not(fit(each_service, name, rows=rows, promote=True))
+
+
+def test_a_table_in_another_unit_goes_live_only_once_callers_have_changed_too(service):
+    name, changed = fit(service, **GOOD)["name"], with_z(lambda z: 60 * z + 100)["rows"]
+    ok(send_predict(service, name, customers(2)))
+    ok(service.client.get(f"/models/{name}/drift"))
+    assert "unlike those that callers send now, in z (" in why_not(
+        ok(retrain(service, name, rows=changed, promote=True), 201)
+    )
+    ok(send_predict(service, name, changed * 3))
+    ok(service.client.get(f"/models/{name}/drift"))
+    assert ok(retrain(service, name, rows=changed, promote=True), 201)["aliases"] == ["live"]
+
+
+def test_a_move_by_hand_to_a_version_that_validated_much_worse_warns(service):
+    name = fit(service, **GOOD)["name"]
+    fit(service, name, **GOOD, params={"max_depth": 1})
+    moved = ok(service.client.put(f"/models/{name}/aliases/live", json={"version": 2}))
+    assert [warning["code"] for warning in moved["warnings"]] == ["lower_skill"]
+
+
+def test_retraining_keeps_the_spelling_of_the_classes_and_sees_no_new_rows_in_a_copy(service):
+    first = fit(service, **GOOD)
+    copy = store(service, customers(0, labels=("no", "YES")))
+    second = ok(retrain(service, first["ref"], datasets=[copy, store(service, customers(0))], promote=True), 201)
+    assert (second["classes"], second["aliases"], second["changes"]["new_rows"]) == (["No", "Yes"], ["live"], None)
 
 
 def test_a_history_column_goes_live_only_if_callers_send_earlier_rows(service):
@@ -168,6 +203,7 @@ def test_retraining_refuses_what_it_cannot_do_and_makes_no_version(service):
         ([whole, partial], f"The table {partial} lacks 'z'"),
         ([partial], "lacks 'z', which the model uses"),
         ([whole, comma], "differ in the decimal mark of 'x'"),
+        ([whole, store(service, customers(2, labels=("N", "Y")))], "write yes and no differently in 'y'"),
     ]:
         assert cause in problem(retrain(service, name, datasets=tables), 422)["detail"]
     problem(retrain(service, name, datasets=["absent"]), 404)

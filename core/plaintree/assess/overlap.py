@@ -44,10 +44,15 @@ def matching_rows(rows: Dataset, training: Dataset, features: Sequence[int]) -> 
 
 
 def seen_rows(rows: Dataset, training: Dataset) -> Flags:
-    """Those with a training row's features, whatever their target. A training row stands for one, so more are new."""
+    """Those with a training row's features, whatever their target.
+
+    Where most training rows have a twin, new rows match by chance, so each training row stands for only one.
+    """
     features = _lasting(rows.schema, np.flatnonzero(~np.isnan(rows.x).all(axis=0)).tolist() or [0])
     asked, trained = (pl.DataFrame({"key": _row_keys(side.x[:, features])}) for side in (rows, training))
     copies = asked.join(trained.group_by("key").len(), on="key", how="left", maintain_order="left")
+    if trained["key"].is_duplicated().sum() < training.n_rows / 2:
+        return copies["len"].is_not_null().to_numpy()
     return copies.select(pl.int_range(pl.len()).over("key") < pl.col("len").fill_null(0)).to_series().to_numpy()
 
 

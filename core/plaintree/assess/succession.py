@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
+from plaintree.arrays import Floats, Ints
+from plaintree.assess.estimates import TWO_SIDED_95, Statistic
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.assess.metrics import all_scores
 from plaintree.assess.overlap import seen_rows
@@ -14,15 +16,18 @@ from plaintree.errors import InputError
 from plaintree.model.assessment import WITH_EDITS, Estimate, Record
 from plaintree.model.model import Model
 from plaintree.resampling.folds import Fold
+from plaintree.resampling.losses import count_groups
 from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
 from plaintree.table.table import Table
 
-MIN_NEW_ROWS = 30
+MIN_NEW_ROWS = 50
 MATERIAL_LOSS = 0.1
 """Of the earlier model's error, or of its skill if that is less. A fold's model has fewer rows, and so loses a bit."""
 SAME_TABLE = 0.8
-"""If two tables have this share of their rows in common, the two models' own validations are comparable."""
+"""If the new table has this share of the earlier one's rows, the earlier model's validation speaks for those."""
+HARSHER_SCHEME_LOSS = 0.5
+"""Holding out groups or later rows lowers any model's skill, so against a milder validation it must lose this much."""
 
 
 class Predecessor(NamedTuple):
@@ -48,7 +53,7 @@ class Shortfall(NamedTuple):
     before: float
     after: float
     is_paired: bool
-    """Whether they are those of the head-to-head, and not of each model's own validation."""
+    """Whether they are those of the head-to-head, and not on the earlier model's own table."""
 
 
 class Succession(NamedTuple):
@@ -70,31 +75,44 @@ def compare_with_predecessor(
     assert dataset.rows is not None
     outputs, own = np.full((table.n_rows, model.schema.target.n_outputs), np.nan), model.outputs(dataset.x)
     outputs[read.rows] = earlier.model.outputs(read.x)
-    is_new = ~np.isnan(outputs[:, 0])
+    is_seen = np.zeros(table.n_rows, np.bool_)
     if trained := earlier.table and _read(earlier.model, earlier.table):
-        is_new[read.rows] = ~seen_rows(read, trained)
+        is_seen[read.rows] = seen_rows(read, trained)
+    is_new = ~(is_seen | np.isnan(outputs[:, 0]))
     truth, answers = (held.truth, held.outputs) if held else (dataset, own)
     assert truth.rows is not None
-    head_to_head, shortfall = None, None
+    folds = held.folds if held else np.zeros(truth.n_rows, np.int64)
+    scoring = held.scoring if held else ScoringOptions(model.positive if truth.y.shape[1] == 1 else None)
+
+    def scores(side: Floats, rows: Ints) -> dict[str, Statistic]:
+        whole = Fold(*[np.arange(len(rows))] * 2)
+        return all_scores(*with_baseline(model, truth.subset(rows, features=False), [whole], side[rows], scoring))
+
+    def margin(skill: Statistic, rows: Ints) -> float:
+        return _margin(skill, None if truth.groups is None else truth.groups[rows], folds[rows])
+
+    head_to_head, shortfall, has_gained = None, None, False
     if len(rows := np.flatnonzero(is_new[truth.rows])) >= MIN_NEW_ROWS:
-        fresh, folds = truth.subset(rows, features=False), [Fold(*[np.arange(len(rows))] * 2)]
-        scoring = held.scoring if held else ScoringOptions(model.positive if fresh.y.shape[1] == 1 else None)
-        before, after = (
-            all_scores(*with_baseline(model, fresh, folds, side, scoring))
-            for side in (outputs[truth.rows[rows]], answers[rows])
-        )
+        before, after = scores(outputs[truth.rows], rows), scores(answers, rows)
         sides = {"before": before, "after": after, "difference": {k: after[k] - before[k] for k in before}}
-        head_to_head = HeadToHead(
-            rows=len(rows),
-            held_out=bool(held),
-            certainly_new=bool(trained),
-            **{side: {k: score.estimate(fresh.groups) for k, score in own.items()} for side, own in sides.items()},
-        )
-        gain = head_to_head.difference.get("skill")
-        if gain and (gain.high or 0) < 0 and _is_material(before["skill"].value, after["skill"].value):
-            shortfall = Shortfall(before["skill"].value, after["skill"].value, is_paired=True)
-    if not shortfall and trained and np.sum(~is_new[read.rows]) >= SAME_TABLE * max(read.n_rows, trained.n_rows):
-        shortfall = _validated_shortfall(earlier.model, model)
+        groups = None if truth.groups is None else truth.groups[rows]
+        estimates = {side: {k: score.estimate(groups) for k, score in own.items()} for side, own in sides.items()}
+        head_to_head = HeadToHead(rows=len(rows), held_out=bool(held), certainly_new=bool(trained), **estimates)
+        if gain := sides["difference"].get("skill"):
+            has_gained = gain.value > 0
+            if -gain.value > max(margin(gain, rows), _material_loss(before["skill"].value)):
+                shortfall = Shortfall(before["skill"].value, after["skill"].value, is_paired=True)
+    validated, rows = earlier.model.assessment.metrics.get("skill"), np.flatnonzero(is_seen[truth.rows])
+    has_its_table = trained and is_seen.sum() >= SAME_TABLE * trained.n_rows and len(rows) >= MIN_NEW_ROWS
+    is_open = has_its_table and not (shortfall or has_gained)
+    if is_open and validated and validated.low is not None and (skill := scores(answers, rows).get("skill")):
+        # The two errors are taken as independent, which overstates that of their difference.
+        least = max(math.hypot(validated.value - validated.low, margin(skill, rows)), _material_loss(validated.value))
+        schemes = {(side.assessment.scheme or "").removesuffix(WITH_EDITS) for side in (earlier.model, model)}
+        if held and len(schemes) > 1 and (dataset.time_column or dataset.group_column):
+            least = max(least, HARSHER_SCHEME_LOSS * validated.value)
+        if validated.value - skill.value > least:
+            shortfall = Shortfall(validated.value, skill.value, is_paired=False)
     known = np.flatnonzero(~np.isnan(outputs[dataset.rows, 0]))
     first, second, weights = outputs[dataset.rows[known]], own[known], dataset.weights[known]
     changed = (earlier.model.decide(first) != model.decide(second)).any(axis=1)
@@ -112,18 +130,12 @@ def _read(model: Model, table: Table) -> Dataset | None:
         return None
 
 
-def _validated_shortfall(earlier: Model, model: Model) -> Shortfall | None:
-    """The two errors are taken as independent, which overstates that of their difference."""
-    before, after = (side.assessment.metrics.get("skill") for side in (earlier, model))
-    schemes = {(side.assessment.scheme or "").removesuffix(WITH_EDITS) for side in (earlier, model)}
-    if not (before and after) or len(schemes) > 1:
-        return None
-    if before.low is None or after.high is None:
-        return None
-    is_clear = before.value - after.value > math.hypot(before.value - before.low, after.high - after.value)
-    is_worse = is_clear and _is_material(before.value, after.value)
-    return Shortfall(before.value, after.value, is_paired=False) if is_worse else None
+def _margin(skill: Statistic, groups: Ints | None, folds: Ints) -> float:
+    """Half a 95% interval for the served model, which differs from the folds' models as they do from each other."""
+    variance, n_folds = skill.standard_error(groups) ** 2, count_groups(folds)
+    between_fits = (n_folds + 1) * max(0, skill.standard_error(folds) ** 2 - variance) if n_folds > 1 else 0
+    return TWO_SIDED_95 * math.sqrt(variance + between_fits)
 
 
-def _is_material(before: float, after: float) -> bool:
-    return before - after > MATERIAL_LOSS * min(1 - before, before)
+def _material_loss(skill: float) -> float:
+    return MATERIAL_LOSS * min(1 - skill, skill)

@@ -168,6 +168,7 @@ class ModelVersion(Resource):
     classes: list[Label]
     positive: Label | None
     unit: str | None
+    protected: list[str]
     columns: list[Json]
     used_columns: list[str]
     interval_columns: list[str] | None

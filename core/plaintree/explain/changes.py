@@ -8,9 +8,12 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats
+from plaintree.assess.reference import ReferenceSpec, table_reference
 from plaintree.assess.succession import HeadToHead, Succession
-from plaintree.errors import InputError
+from plaintree.assess.traffic import Segment
+from plaintree.errors import InputError, Notice
 from plaintree.explain import summary, wording
+from plaintree.explain.drift import measure_drift
 from plaintree.explain.importance import importance
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
 from plaintree.explain.page import PageListing, PageRule, PageWriter
@@ -18,12 +21,15 @@ from plaintree.model.assessment import Metrics
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
 from plaintree.table.schema import Label, label_text
+from plaintree.table.table import Table
 
 MAX_RULES = 50
 """Of a tree with more, only the number of rules is compared."""
 SLIGHT_CHANGE = 0.1
 """Of the span of a line's amounts."""
 NOTABLE_IMPORTANCE = 0.05
+UNLIKE_PSI = 2
+"""As far apart as two normal distributions whose means differ by 1.4 standard deviations."""
 EVERY_ROW = "every row"
 
 Change: TypeAlias = Literal["added", "dropped", "changed"]
@@ -52,7 +58,7 @@ class Changes(BaseModel):
     added_columns: list[str] = Field(description="Those that a row to predict newly needs.")
     dropped_columns: list[str]
     parent_metrics: Metrics | None = Field(description="The parent's own held-out scores, on its own table.")
-    new_rows: HeadToHead | None = Field(description="Null if the parent can answer fewer than 30 rows that are new.")
+    new_rows: HeadToHead | None = Field(description="Null if the parent can answer fewer than 50 rows that are new.")
     changed_share: float | None = Field(description="The share of the table's rows that get another label.")
     mean_difference: float | None = Field(description="How far a row's probability or number moves on average.")
 
@@ -87,20 +93,40 @@ def describe_changes(parent: Model, model: Model, succession: Succession | None 
     )
 
 
-def describe_shortfall(succession: Succession, ref: str) -> str | None:
-    """That the new model is clearly worse than the earlier one, which is called `ref`; or None if it is not."""
-    if not succession.shortfall:
-        return None
+def check_shortfall(succession: Succession | None, ref: str) -> Iterator[Notice]:
+    """Says so if the new model is clearly worse than the earlier one, which is called `ref`."""
+    if not (succession and succession.shortfall):
+        return
     before, after, is_paired = succession.shortfall
-    place, doubt = "In its validation on much the same table", ""
+    place, doubt = f"On the rows of {ref}'s own table", ""
     if is_paired and (paired := succession.head_to_head):
         place = f"On {counted(paired.rows, 'row')}"
         if paired.certainly_new:
             place += f" that {ref} has not seen"
         else:
             doubt = f" If {ref}, whose table is unknown, was fitted on those rows, they flatter it."
-    scale = "where 0 is always the average and 1 is perfect"
-    return f"{place} it is clearly worse: its skill is {after:z.3f} against {before:z.3f} for {ref}, {scale}.{doubt}"
+    skills = f"its skill is {after:z.3f} against {before:z.3f} for {ref}, where 0 is the average and 1 is perfect"
+    yield Notice(code="worse", message=f"{place} it is clearly worse: {skills}.{doubt}")
+
+
+def check_traffic(
+    model: Model, table: Table, weight: str | None, live: Model, latest: list[Segment]
+) -> Iterator[Notice]:
+    """Names the columns in which `model`'s table is nothing like the `latest` rows of `live`, though its own was."""
+    try:
+        reference = table_reference(live, table, ReferenceSpec(weight=weight))
+    except InputError:  # A column of another type is told from the two versions' descriptions.
+        return
+    usual = {entry.feature for entry in measure_drift(live, latest).features if not entry.drifted}
+    changes = [
+        f"{entry.feature} ({entry.change})"
+        for entry in measure_drift(live, latest, reference=reference).features
+        if entry.drifted and (entry.psi or 0) > UNLIKE_PSI and entry.feature in usual
+        if entry.column in model.used_columns and not entry.calendar
+    ]
+    if changes:
+        message = f"It was trained on values unlike those that callers send now, in {'; '.join(changes[:3])}."
+        yield Notice(code="unlike_traffic", message=message)
 
 
 def _about_scores(parent: Model, model: Model, paired: HeadToHead | None) -> Iterator[str]:

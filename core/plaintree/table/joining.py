@@ -1,13 +1,16 @@
 """One table from several with the same columns, such as daily files."""
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import polars as pl
 
 from plaintree.errors import InputError
-from plaintree.table.cells import Headers, cells_of, listed, quoted, series_of
+from plaintree.table.cells import CellError, Headers, cells_of, listed, quoted, series_of, text_series
+from plaintree.table.labels import label_key, label_of, read_flag
 from plaintree.table.table import Mark, Origin, Table
 
 _REMEDY = "Store the tables in one form, or join them yourself."
@@ -23,6 +26,9 @@ def join_tables(tables: Mapping[str, Table]) -> Table:
     for name in first.names:
         parts = [(table, own[name]) for table, own in zip(tables.values(), headers, strict=True)]
         columns[name] = _joined([table.columns[header] for table, header in parts])
+        if len({_vocabulary(table.columns[header]) for table, header in parts} - {None}) > 1:
+            spellings = listed(sorted(set(text_series(columns[name].unique().drop_nulls()))))
+            raise InputError(f"The tables write yes and no differently in {quoted(name)}: {spellings}. {_REMEDY}")
         decimals = [table.decimal_of(header) for table, header in parts if table.has_decimal_text(header)]
         _agreed(f"the decimal mark of {quoted(name)}", [mark for mark in decimals if mark != "doubtful"])
         kinds = [table.origin.marks.get(header) for table, header in parts]
@@ -61,6 +67,15 @@ def _joined(parts: list[pl.Series]) -> pl.Series:
     if len({part.dtype for part in parts}) == 1:
         return pl.concat(parts, rechunk=True)
     return series_of(list(chain.from_iterable(map(cells_of, parts))))
+
+
+def _vocabulary(series: pl.Series) -> frozenset[str] | None:
+    """The two words of a column that says yes or no, or None for any other column."""
+    cells = cells_of(series.slice(0, 1000).unique())
+    with suppress(CellError):
+        words = frozenset(label_key(label_of(cell)) for cell in cells if not math.isnan(read_flag(cell)))
+        return words if len(words) == 2 else None
+    return None
 
 
 def _agreed(subject: str, values: Sequence[Any]) -> Any:

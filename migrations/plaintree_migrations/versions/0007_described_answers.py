@@ -1,4 +1,4 @@
-"""A version's description says what it answers with, which a promotion compares. The stored documents have that."""
+"""A version says what it reads and answers, which a promotion compares. The stored documents have that."""
 
 import gzip
 from itertools import chain
@@ -21,6 +21,9 @@ def upgrade() -> None:
         document = orjson.loads(gzip.decompress(b"".join(connection.scalars(pieces))))
         schema, assessment = document["schema"], document["assessment"]
         units = {(column.get("between") or column).get("unit") for column in schema.get("target_columns", ())}
+        levels = {column["name"]: column.get("levels") or [""] for column in schema["columns"]}
+        for column in description["columns"]:
+            column["numbered"] = all(level.removeprefix("-").isdecimal() for level in levels.get(column["name"], [""]))
         answers = {
             "classes": [*chain(*schema["target"].get("classes", ()))],
             "positive": assessment.get("positive") if assessment.get("scores") else None,

@@ -23,7 +23,9 @@ from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import aliases, lookup
 from plaintree_service.models import store as models
 from plaintree_service.models.packing import PackedModel, Part
+from plaintree_service.models.promotion import RECENT_DAYS
 from plaintree_service.models.schemas import ModelVersion
+from plaintree_service.monitoring import store as monitoring
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Claim, Status
 from plaintree_service.settings import Settings
@@ -79,13 +81,11 @@ class FitHandler:
         table, max_mb = datasets.copy_table(connection, folder, claim.dataset), settings.max_model_mb
         own, copy = lookup.find(connection, claim.ref), cache(partial(_copy_version, connection, folder))
         origin = copy(Ref.parse(parent)) if (parent := own["description"].get("parent")) else None
-        live = (
-            copy(lookup.ref_of(row))
-            if own["promote"] and (row := aliases.holder(connection, own["name"], LIVE))
-            else None
-        )
         task = partial(tasks.fit, table=table, spec=claim.fit_spec, limits=settings.limits, max_model_mb=max_mb)
-        return partial(task, origin=origin, live=live, edit=own["description"].get("edit"))
+        if own["promote"] and (live := aliases.holder(connection, own["name"], LIVE)):
+            traffic = monitoring.latest(connection, live["id"], monitoring.start_of_hour(24 * RECENT_DAYS))
+            task = partial(task, live=copy(lookup.ref_of(live)), traffic=traffic)
+        return partial(task, origin=origin, edit=own["description"].get("edit"))
 
     def set_status(self, connection: Connection, claim: Claim, status: Status, **columns: Any) -> None:
         models.set_status(connection, claim.version_id, status, **columns)

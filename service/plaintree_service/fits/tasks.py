@@ -10,10 +10,11 @@ import orjson
 
 from plaintree import fitting, warming
 from plaintree.assess.succession import Predecessor, compare_with_predecessor
+from plaintree.assess.traffic import Segment
 from plaintree.editing import measuring
 from plaintree.errors import InputError
 from plaintree.explain import predictor
-from plaintree.explain.changes import describe_changes, describe_shortfall
+from plaintree.explain.changes import check_shortfall, check_traffic, describe_changes
 from plaintree.files.read import read_file
 from plaintree.model.model import Model
 from plaintree.progress import Progress
@@ -125,10 +126,10 @@ def check_retraining(
         tables["that was sent"] = from_records(request.rows, limits)
     if not tables:
         raise InputError("There is nothing to retrain on. Give `datasets`, `rows` or both.")
-    table = join_tables(tables)
+    table = fitting.with_known_classes(model, joined := join_tables(tables))
     job = {"name": Ref.parse(ref).name, "wait": options.wait, "promote": options.promote}
     fit_options = FitOptions.model_validate(fitting.settings_for_retraining(model, spec, table) | job)
-    is_stored = list(tables) == options.datasets[:1]
+    is_stored = list(tables) == options.datasets[:1] and table is joined
     stored = options.datasets[0] if is_stored else (upload and upload.file_name, source.parent)
     submission = _check(fit_options, table, limits, stored)
     return replace(submission, description=submission.description | {"parent": ref})
@@ -157,9 +158,10 @@ def fit(
     max_model_mb: int,
     origin: Earlier | None = None,
     live: Earlier | None = None,
+    traffic: list[Segment] | None = None,
     edit: dict[str, Any] | None = None,
 ) -> packing.PackedModel:
-    """It is compared with the version that it is made from, and with the one that its promotion would replace."""
+    """It is compared with the version that it is made from, and with the live one and its latest `traffic`."""
     progress, former = progress_reporter(parent), origin and packing.unpack(origin.document.read_bytes())
     progress(0, "reading the table")
     if edit:
@@ -177,8 +179,10 @@ def fit(
         succession = compare_with_predecessor(model, Table.load(table), dataset, held_out, before)
         if earlier == origin:
             packed.description["changes"] = describe_changes(before.model, model, succession).model_dump(mode="json")
-        if succession and (message := describe_shortfall(succession, earlier.ref)):
-            packed.description.setdefault("shortfalls", {})[earlier.ref] = message
+        found = [*check_shortfall(succession, earlier.ref)]
+        if earlier == live and traffic and not edit:
+            found += check_traffic(model, Table.load(table), (spec or {}).get("weight"), before.model, traffic)
+        packed.description.setdefault("objections", {})[earlier.ref] = [notice.model_dump() for notice in found]
     return packed
 
 

@@ -12,7 +12,7 @@ from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.promotion import objections
+from plaintree_service.models.promotion import doubts, objections
 from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, AliasListing, Cause, MovedAlias
 from plaintree_service.runtime.queue import Status
 
@@ -115,7 +115,10 @@ def _move_by_request(
 ) -> MovedAlias:
     description = lookup.find_ready(connection, Ref(name, version))["description"]
     current = _require_holder(connection, name, alias, expected)
-    warnings = objections(connection, description, current) if current and current["version"] != version else []
+    warnings = []
+    if current and current["version"] != version:
+        warnings = objections(connection, description, current)
+        warnings += [] if any(notice.code == "worse" for notice in warnings) else doubts(description, current)
     move(connection, name, alias, version, cause, revision, requested=revision)
     return MovedAlias(**dict(get(connection, name, alias)), previous=current and current["version"], warnings=warnings)
 

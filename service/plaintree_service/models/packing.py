@@ -18,7 +18,7 @@ from plaintree.explain.report import report
 from plaintree.explain.rules import list_nodes, list_rules
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import HeldOutOutputs, Model
-from plaintree.table.schema import Schema
+from plaintree.table.schema import Column, Schema
 from plaintree.table.spec import HistorySpec
 from plaintree_service.models.schemas import Description, ImportanceListing
 from plaintree_service.models.sharing import SharedModel
@@ -57,18 +57,25 @@ class PackedModel:
     description: dict[str, Any]
     """A `Description`, and under `unlisted` the reason for each `Part` that the model does not have.
 
-    `shortfalls` has a sentence for each ref that its fit found it to be clearly worse than.
+    `objections` has, by ref, what its fit found against its taking that version's place.
     """
     files: dict[Part, Path]
 
 
 def describe(schema: Schema, **facts: Any) -> dict[str, Any]:
     names = list(schema.target.names)
-    columns = [{"name": column.name, "type": column.type} for column in schema.inputs()]
+    columns = [
+        {"name": column.name, "type": column.type, "numbered": _has_numbers_as_labels(column)}
+        for column in schema.inputs()
+    ]
     facts |= {"task": schema.target.task, "target": names[0] if len(names) == 1 else names, "columns": columns}
     units = {column.between.unit if column.between else column.unit for column in schema.target_columns}
     facts |= {"classes": [*chain(*schema.target.classes)], "unit": units.pop() if len(units) == 1 else None}
     return Description.model_validate(facts).model_dump(mode="json")
+
+
+def _has_numbers_as_labels(column: Column) -> bool:
+    return bool(column.levels) and all(level.removeprefix("-").isdecimal() for level in column.levels)
 
 
 def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
@@ -88,6 +95,7 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
     facts = {name: getattr(model, name) for name in _DESCRIBED}
     histories = model.schema.histories(model.interval_features)
     facts["history"] = {name: HistorySpec.of_history(history) for name, history in histories.items()}
+    facts["protected"] = model.training.protected
     facts["positive"] = model.assessment.positive if model.assessment.scores else None
     description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
     description |= {"unlisted": unlisted, "has_held_out": Part.HELD_OUT in values}

@@ -16,9 +16,18 @@ from plaintree.table.schema import label_text
 from plaintree_service.database.tables import now, policies, traffic
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.schemas import Description
+from plaintree_service.models.schemas import Description, InputColumn
 
 RECENT_DAYS = 7
+DOUBTFUL_LOSS = 0.25
+"""Of the current version's error, or of its skill if that is less."""
+_KINDS = {
+    "number": "a number",
+    "category": "a label",
+    "ordinal": "a label",
+    "boolean": "yes or no",
+    "datetime": "a time",
+}
 _REQUESTS = "requests"
 _EARLIER = "\0"
 _MAX_FIELDS, _LONGEST_FIELD = 5000, 1000
@@ -66,16 +75,50 @@ def objections(connection: Connection, description: dict[str, Any], current: Row
         found.append(Notice(code="no_skill", message=message))
     if difference := _other_answers(new, old, ref):
         found.append(Notice(code="other_answers", message=difference))
-    if old.edits and not new.edits and new.parent == ref:
+    found += _other_columns(new, old, ref)
+    if not set(old.edits) <= set(new.edits):
         found.append(Notice(code="edits_not_repeated", message=f"It lacks the edits that were made to {ref} by hand."))
     counts = Counter[str]()
     recent = (traffic.c.version_id == current["id"]) & (traffic.c.hour >= now() - timedelta(days=RECENT_DAYS))
     for hour in connection.scalars(select(traffic.c.counts).where(recent)):
         counts.update(hour)
     found += [*_unsent_columns(new, old, ref, counts), *_unusable_policies(connection, new, counts)]
-    if shortfall := description.get("shortfalls", {}).get(ref):
-        found.append(Notice(code="worse", message=shortfall))
-    return found
+    return found + [Notice(**notice) for notice in description.get("objections", {}).get(ref, ())]
+
+
+def doubts(description: dict[str, Any], current: RowMapping) -> list[Notice]:
+    """For a move by hand, where no fit has compared the two."""
+    new, old = (side["metrics"].get("skill") for side in (description, current["description"]))
+    if new is None or old is None or new >= old - DOUBTFUL_LOSS * min(old, 1 - old) or old <= 0:
+        return []
+    message = (
+        f"Its validation gave a skill of {new:z.3f}, and that of {lookup.ref_of(current)} gave {old:.3f}. Compare "
+        "the two on a table that neither has seen."
+    )
+    return [Notice(code="lower_skill", message=message)]
+
+
+def _other_columns(new: Description, old: Description, ref: str) -> Iterator[Notice]:
+    def kind(column: InputColumn) -> str:
+        return "a number" if column.numbered else _KINDS[column.type]
+
+    before = {_field_key(column.name): kind(column) for column in old.columns}
+    for column in (column for column in new.columns if column.name in new.used_columns):
+        kind_now, kind_then = kind(column), before.get(_field_key(column.name))
+        if kind_then not in (None, kind_now) and (kind_then, kind_now) != (
+            "a number",
+            "yes or no",
+        ):  # which 1 and 0 may say
+            message = f"It reads {quoted(column.name)} as {kind_now}, where {ref} takes {kind_then}."
+            yield Notice(code="other_columns", message=message)
+    if used := [name for name in _sources(new) if _field_key(name) in map(_field_key, old.protected)]:
+        yield Notice(code="protected", message=f"It uses {listed(used)}, which {ref} protects.")
+
+
+def _sources(version: Description) -> list[str]:
+    """The columns that its answers depend on."""
+    behind = (name for history in version.history.values() for name in (history.by, history.time, history.of) if name)
+    return list(dict.fromkeys([*version.used_columns, *behind]))
 
 
 def _lacks_skill(version: Description) -> bool:
@@ -126,13 +169,12 @@ def _unsent_columns(new: Description, old: Description, ref: str, counts: Counts
 
 def _unusable_policies(connection: Connection, new: Description, counts: Counts) -> Iterator[Notice]:
     """Of those that callers have named lately."""
-    sources = [name for history in new.history.values() for name in (history.by, history.time, history.of) if name]
     for ref in map(Ref.parse, sorted(policies_in([Segment(0, counts)]))):
         query = select(policies.c.policy["never_cite"]).filter_by(name=ref.name, version=ref.label, retired_at=None)
         if not (row := connection.execute(query).first()):
             continue
         never_cited = set(map(normalize_case, row[0] or ()))
-        if banned := [name for name in [*new.used_columns, *sources] if normalize_case(name) in never_cited]:
+        if banned := [name for name in _sources(new) if normalize_case(name) in never_cited]:
             cause = f"which must never cite {listed(banned)}"
         elif new.positive is None:
             cause = "since it has no `positive` class"

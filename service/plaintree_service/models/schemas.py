@@ -33,6 +33,7 @@ class Cause(StrEnum):
 class InputColumn(BaseModel):
     name: str
     type: str = Field(examples=["number"])
+    numbered: bool = Field(default=False, description="Whether its labels are all whole numbers.")
 
 
 class PageEdit(EditSpec):
@@ -52,6 +53,7 @@ class Description(BaseModel):
     classes: list[Label] = Field(default=[], description="The labels that it answers with; for each target in turn.")
     positive: Label | None = Field(default=None, description="The class that policies are about, if it is settled.")
     unit: str | None = Field(default=None, description="That of a numeric target, if it has one.", examples=["hours"])
+    protected: list[str] = Field(default=[], description="The columns that it must not use, and reports on.")
     columns: list[InputColumn] = Field(description="The columns that the fit could use.")
     used_columns: list[str] = Field(default=[], description="The columns that a row must have to be predicted.")
     interval_columns: list[str] | None = Field(
