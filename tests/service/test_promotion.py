@@ -103,6 +103,14 @@ def test_a_table_in_another_unit_goes_live_only_once_callers_have_changed_too(se
     assert ok(retrain(service, name, rows=changed, promote=True), 201)["aliases"] == ["live"]
 
 
+def test_a_table_whose_labels_callers_do_not_send_stays_out(service):
+    rows = with_z(lambda z: ["north", "south"][z > 0])["rows"]
+    name = fit(service, rows=rows)["name"]
+    ok(send_predict(service, name, rows))
+    ok(service.client.get(f"/models/{name}/drift"))
+    assert "in z (other labels)" in why_not(fit(service, name, **with_z(lambda z: "NS"[z > 0]), promote=True))
+
+
 def test_a_move_by_hand_to_a_version_that_validated_much_worse_warns(service):
     name = fit(service, **GOOD)["name"]
     fit(service, name, **GOOD, params={"max_depth": 1})

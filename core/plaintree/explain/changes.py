@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 from plaintree.arrays import Floats
 from plaintree.assess.reference import ReferenceSpec, table_reference
 from plaintree.assess.succession import HeadToHead, Succession
-from plaintree.assess.traffic import Segment
+from plaintree.assess.traffic import MIN_ROWS, Segment
 from plaintree.errors import InputError, Notice
 from plaintree.explain import summary, wording
-from plaintree.explain.drift import measure_drift
+from plaintree.explain.drift import FeatureDrift, measure_drift
 from plaintree.explain.importance import importance
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
 from plaintree.explain.page import PageListing, PageRule, PageWriter
@@ -119,14 +119,19 @@ def check_traffic(
         return
     usual = {entry.feature for entry in measure_drift(live, latest).features if not entry.drifted}
     changes = [
-        f"{entry.feature} ({entry.change})"
+        f"{entry.feature} ({entry.change or 'other labels'})"
         for entry in measure_drift(live, latest, reference=reference).features
-        if entry.drifted and (entry.psi or 0) > UNLIKE_PSI and entry.feature in usual
+        if _is_far_apart(entry) and entry.feature in usual
         if entry.column in model.used_columns and not entry.calendar
     ]
     if changes:
         message = f"It was trained on values unlike those that callers send now, in {'; '.join(changes[:3])}."
         yield Notice(code="unlike_traffic", message=message)
+
+
+def _is_far_apart(entry: FeatureDrift) -> bool:
+    has_other_labels = (entry.unseen.training_share or 0) - (entry.unseen.share or 0) > 0.5
+    return entry.rows >= MIN_ROWS and (has_other_labels or (entry.drifted and (entry.psi or 0) > UNLIKE_PSI))
 
 
 def _about_scores(parent: Model, model: Model, paired: HeadToHead | None) -> Iterator[str]:
