@@ -45,7 +45,7 @@ def test_a_champion_is_replaced_by_a_page_that_meets_a_broken_feed_and_is_retrai
     champion, page = map(float, re.search(r"AUC (\S+) for the champion, (\S+) for the page", printed).groups())
     assert page > champion - 0.02 > 0.7
     assert re.findall(r"Drift in (\w+): (\w+)", printed) == [("April", "stable"), ("May", "drifted")]
-    assert re.search(r"drifted\n  amount: median", printed)
+    assert re.search(r"drifted\n  In the latest 500 rows, amount: median", printed)
     assert "rows that the parent has not seen" in printed
     assert re.findall(r"Live now: \S+@(\d)", printed) == ["2", "3"]
 
