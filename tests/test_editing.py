@@ -72,12 +72,29 @@ def test_only_what_is_asked_changes(model):
     assert (odds[1]["yes"] / odds[1]["no"]) / (odds[0]["yes"] / odds[0]["no"]) == pytest.approx(2 ** (12 / 20))
 
 
-def test_a_line_that_is_lifted_as_a_whole_moves_the_starts(model):
+def test_numbers_that_are_set_are_never_moved(model):
     knots = next(line.knots for line in model.page().lines if line.feature == "twin")
     lift = [{"action": "set", "line": "twin", "at": knot.at, "amount": knot.effect[0] + 400} for knot in knots]
-    sums = [own.predict(ROWS[:1], explain=True)[0]["sum"] for own in (model, edited(model, *lift))]
-    assert sums[1]["total"][0] - sums[0]["total"][0] == pytest.approx(400)
-    assert sums[1]["start"][0] - sums[0]["start"][0] == pytest.approx(400, abs=10)
+    with pytest.raises(InputError, match=r"'twin' would be 0 at no value.* move the \+\d+ "):
+        edited(model, *lift)
+    first = edited(model, *lift[1:], {"action": "set", "rule": 1, "amount": -50})
+    second = edited(first, {"action": "flatten", "line": "bump", "direction": "increasing"}, refit=True)
+    for own in (first, second):
+        kept = next(line.knots for line in own.page().lines if line.feature == "twin")
+        assert [knot.effect[0] for knot in kept[1:]] == [edit["amount"] for edit in lift[1:]]
+        assert own.page().rules[0].start == [-50]
+    assert "Each line that was not edited is 0" in " ".join(second.page().notes)
+
+
+@pytest.mark.parametrize("validation", [{"folds": 0}, {"holdout": 0.2}])
+def test_a_table_with_training_rows_cannot_measure_an_edit(validation):
+    model, drop = fit(features=["x", "twin", "bump", "job"], validation=validation), {"action": "drop", "line": "x"}
+    for own in [model, *[plaintree.load(model.to_json())] * ("folds" in validation)]:
+        with pytest.raises(InputError, match="would flatter it"):
+            own.edit(drop, ROWS[5:])
+        assert own.edit(drop, NEW[:1200]).edit({"action": "drop", "line": "job"}, NEW[:1200]).metrics
+    with pytest.raises(InputError, match="holds 100 rows"):
+        model.edit(drop, ROWS[:100] + NEW[:1000])
 
 
 def test_an_edit_that_changes_nothing_has_the_same_page_and_scores(model):

@@ -333,7 +333,8 @@ class FittedModel:
         listed = edits if isinstance(edits, Sequence) else [edits]
         spec, origin = read_spec(EditSpec, {"edits": listed, "refit": refit, "note": note}), self._origin
         if data is not None:
-            model, origin = edit_on_table(self.model, spec, self._read(data, read), origin and origin.spec).model, None
+            table, fit_spec = self._read(data, read), origin and origin.spec
+            model, origin = edit_on_table(self.model, spec, table, fit_spec, self._training_sample).model, None
         elif origin:
             with report_progress(progress, "reading the table") as report_stage:
                 model = edit_fit(self.model, spec, origin.reread()[1], origin.spec, report_stage).model

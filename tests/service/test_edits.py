@@ -54,3 +54,12 @@ def test_an_imported_version_is_measured_on_a_stored_table(each_service):
     report = ok(client.post(f"/models/{version['ref']}/evaluate", json={"dataset": dataset}))
     assert (version["dataset"], version["metrics"]["auc"]) == (None, report["metrics"]["auc"]["value"])
     assert version["changes"]["new_rows"]["rows"] == 500
+
+
+def test_training_rows_are_refused_in_any_table_and_after_any_edit(service, parent):
+    def edit(ref, rows):
+        dataset = ok(service.client.post("/datasets", json={"rows": rows}), 201)["id"]
+        return service.client.post(f"/models/{ref}/edit", json={"edits": SET, "dataset": dataset})
+
+    for ref in (parent["ref"], ok(edit(parent["ref"], NEW[:300]), 201)["ref"]):
+        assert "would flatter it" in problem(edit(ref, ROWS[:100] + NEW[:300]), 422)["detail"]

@@ -50,7 +50,7 @@ def score_rivals(
     judge = min((own, other), key=lambda rival: rival.model.schema.target.names == (UNNAMED_TARGET,))
     rivals = [rival._replace(model=_in_terms_of(judge, rival)) for rival in (own, other)]
     datasets = [labelled_dataset(rival.model, table, spec, rival.model.used_features, earlier) for rival in rivals]
-    found = [_training_rows(rival, table, spec, rows.n_rows) for rival, rows in zip(rivals, datasets, strict=True)]
+    found = [training_rows(rival, table, spec, rows.n_rows) for rival, rows in zip(rivals, datasets, strict=True)]
     unseen = np.flatnonzero(~(found[0][0] | found[1][0]))
     if len(unseen) < MIN_ROWS:
         seen = (
@@ -104,7 +104,7 @@ def _in_terms_of(judge: Rival, rival: Rival) -> Model:
     return replace(model, schema=schema, assessment=model.assessment.model_copy(update={"positive": positive}))
 
 
-def _training_rows(rival: Rival, table: Table, spec: LabelledSpec, n_rows: int) -> tuple[Flags, TrainingRows]:
+def training_rows(rival: Rival, table: Table, spec: LabelledSpec, n_rows: int) -> tuple[Flags, TrainingRows]:
     """The rows to leave out, which are compared in every column that the table shares with the fit's."""
     model, headers, none = rival.model, Headers(table.names), np.zeros(n_rows, np.bool_)
     shared = [

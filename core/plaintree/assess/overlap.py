@@ -10,6 +10,8 @@ import polars as pl
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
+from plaintree.model.node import read_nodes
+from plaintree.model.page import Subject, term_values
 from plaintree.model.tree import Tree
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Schema
@@ -68,7 +70,8 @@ def _row_keys(cells: Floats) -> Ints:
 def mirrors_training(model: Model, x: Floats) -> bool:
     """Whether the rows fill the leaves more nearly as the training rows did than a new sample would.
 
-    This needs no training table, only the leaves' counts. Besides equal counts, there are two signs:
+    This needs no training table, only the leaves' counts. Besides equal counts and a page's equal means,
+    there are two signs:
 
     - Between samples of n and N rows with m in common, Pearson's chi-square is 1 - 2m / (n + N) times its usual size.
     - A table that holds all the training rows leaves no leaf short of its count, where a new one leaves many.
@@ -76,6 +79,8 @@ def mirrors_training(model: Model, x: Floats) -> bool:
     Trees are alike, so their degrees of freedom come from how often two rows share leaves (Satterthwaite's
     approximation). The chi-square's z is Wilson and Hilferty's.
     """
+    if _mirrors_means(model, x):
+        return True
     rng = np.random.default_rng(0)
     first, second = rng.integers(len(x), size=(2, N_PAIRS))
     counted = [tree for tree in model.trees if tree.nodes["rows"][0] and FRACTIONAL not in tree.nodes["missing"]]
@@ -99,6 +104,26 @@ def mirrors_training(model: Model, x: Floats) -> bool:
         return True
     ratio, variance = chi_square / usual, 2 / (9 * freedom)
     return bool(ratio < LOW_RATIO and (ratio ** (1 / 3) - 1 + variance) / math.sqrt(variance) < LOW_Z)
+
+
+def _mirrors_means(model: Model, x: Floats) -> bool:
+    """A page may have a single rule, but its terms know their training means. An edit may have measured those anew."""
+    if not model.is_page or model.edits or not model.training.rows or len(x) < MIN_LEAF_ROWS:
+        return False
+    gaps, samples = [], []
+    for term in read_nodes(model.only_tree)[0].terms:
+        values = term_values(term, Subject(term.feature, term.operator, term.second).values(x))
+        if spread := (sample := values[:: 1 + len(x) // N_PAIRS]).std():
+            gaps.append((values.mean() - term.centre) / spread)
+            samples.append((sample - sample.mean()) / spread)
+    if len(gaps) < 4:  # So few means, if they are of labels, are too often equal by chance.
+        return False
+    correlations = np.array(samples) @ np.transpose(samples) / len(samples[0])
+    distance = np.linalg.lstsq(correlations, gaps, rcond=1e-9)
+    chi_square = max(float(gaps @ distance[0]) / (1 / len(x) + 1 / model.training.rows), 1e-300)
+    half = distance[2] / 2  # of the degrees of freedom
+    # The first term of the chi-square's series, which bounds the chance of one so small.
+    return bool(half >= 2 and half * math.log(chi_square / 2) - math.lgamma(half + 1) < math.log(1e-4))
 
 
 def _fill(tree: Tree, x: Floats) -> tuple[Ints, Ints, Floats]:

@@ -40,7 +40,7 @@ def apply_edits(model: Model, spec: EditSpec, dataset: Dataset) -> Model:
             sentences[at] = draft.apply(edit)
         except InputError as error:
             raise InputError.about(f"edits.{at}", f"Edit {at + 1} cannot be made. {error.detail}") from None
-    told = [sentences[at] for at in sorted(sentences)] + draft.restore_zeros()
+    told = [sentences[at] for at in sorted(sentences)]
     told += ["Refitted the rest around that."] * spec.refit
     return replace(draft.finished(), edits=[*model.edits, *told, *[f"Reason: {spec.note}"] * bool(spec.note)])
 
@@ -56,6 +56,7 @@ class _Draft:
         self._rules = {int(tree.rule_ids[leaf]): nodes[leaf] for leaf in np.flatnonzero(tree.is_leaf)}
         earlier = model.details.get(HELD)  # The details of an imported document may have any shape.
         self._held = {at for at, name in enumerate(self._view.names) if isinstance(earlier, list) and name in earlier}
+        self._held_before = frozenset(self._held)
         self._is_plain = not model.has_formulas and model.link in ("identity", "normalize")
 
     def apply(self, edit: Edit) -> str:
@@ -257,9 +258,9 @@ class _Draft:
                 f"Flattened {name} at {where}.",
             )
         self._lines[slot] = line
-        return sentence + " Its amounts and the starts moved, so that it is 0 at a typical value again." * self._centre(
-            slot
-        )
+        is_free = slot not in self._held_before and not any(HELD in node.statistics for node in self._rules.values())
+        moved = is_free and self._centre(slot)
+        return sentence + " Its amounts and the starts moved, so that it is 0 at a typical value again." * moved
 
     def _centre(self, slot: int) -> bool:
         """Changes no answer. Returns whether it changed the page."""
@@ -292,11 +293,6 @@ class _Draft:
         return line.with_entries(entries), f"Flattened {name}, so that it {way}."
 
     # The result
-
-    def restore_zeros(self) -> list[str]:
-        """A line of numbers is stored from a value at which it is 0, so it must have one."""
-        lifted = [slot for slot, line in self._lines.items() if not refit.crosses_zero(line) and self._centre(slot)]
-        return [f"Moved what {self._view.names[slot]} gives at a typical value into the starts." for slot in lifted]
 
     def finished(self) -> Model:
         model, dataset, nodes = self._model, self._dataset, self._nodes()
@@ -342,6 +338,8 @@ class _Draft:
         signs = self._dataset.monotone
         for slot, line in self._lines.items():
             name = quoted(self._view.names[slot])
+            if not refit.crosses_zero(line):
+                raise self._without_zero(name, line)
             if signs is not None and (sign := signs[line.subject.feature]):
                 line = refit.in_order(line, self._dataset)
                 entries = line.entries[: refit.n_ordered(line, self._dataset)]
@@ -355,6 +353,16 @@ class _Draft:
             pooled = monotone_tree(tree, self._dataset)
             if set(pooled.values[pooled.is_leaf, -1]) != set(tree.values[tree.is_leaf, -1]):
                 raise self._against_directions("The rules")
+
+    def _without_zero(self, name: str, line: Line) -> InputError:
+        neutral = "× 1" if self._view.combine == "product" else "0"
+        typical = ", ".join(self._view.amount_texts(refit.centred(self._view, line, self._dataset)[1]))
+        return InputError.about(
+            "edits",
+            f"The line {name} would be {neutral} at no value, and a page measures each line from a value at which it "
+            f"is {neutral}. Set one of its values to that. Or move the {typical} that it would give at a typical value "
+            "out of all its amounts and into the starts, which changes no answer.",
+        )
 
     def _against_directions(self, subject: str) -> InputError:
         stated = ", ".join(f"{quoted(name)} {direction}" for name, direction in self._model.monotone.items())

@@ -8,7 +8,9 @@ import numpy as np
 from plaintree.assess import evaluation
 from plaintree.assess.evaluation import EvaluationSpec
 from plaintree.assess.intervals import learn_uncertainty
+from plaintree.assess.matchup import Rival, training_rows
 from plaintree.assess.metrics import headline_metrics
+from plaintree.assess.overlap import mirrors_training
 from plaintree.assess.reference import with_reference
 from plaintree.assess.segments import check_stand_ins, read_segments, stand_ins
 from plaintree.assess.validation import HeldOut, with_baseline
@@ -19,12 +21,10 @@ from plaintree.explain import wording
 from plaintree.fitting import FitSpec, fit_with_held_out, make_plan
 from plaintree.model.assessment import Assessment
 from plaintree.model.model import Model
-from plaintree.model.node import read_nodes
-from plaintree.model.page import Subject, term_values
 from plaintree.predict.amounts import describe_amounts
 from plaintree.progress import Progress, silent
 from plaintree.resampling.folds import Fold
-from plaintree.table.cells import Headers, listed
+from plaintree.table.cells import Headers, counted, listed
 from plaintree.table.dataset import Dataset
 from plaintree.table.directions import with_directions
 from plaintree.table.table import Table
@@ -63,20 +63,31 @@ def edit_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpec, pro
 
 
 def draft_on_table(
-    model: Model, edits: EditSpec, table: Table, fit: FitSpec | None
+    model: Model, edits: EditSpec, table: Table, fit: FitSpec | None, training: Table | Dataset | None
 ) -> tuple[Model, Dataset, EvaluationSpec]:
-    """The edited model, not yet measured, and the table's rows with the weights and groups of its `fit`, if known."""
+    """The edited model, not yet measured, and the table's rows with the weights and groups of its `fit`, if known.
+
+    `training` has the rows that it was fitted on, or a sample of them, if they are at hand.
+    """
     spec = EvaluationSpec(weight=fit.weight, group=fit.validation.group) if fit else EvaluationSpec()
     dataset = evaluation.labelled_dataset(model, table, spec, model.interval_features)
-    _refuse_training_rows(model, dataset)
+    seen, state = training_rows(Rival("", model, training), table, spec, dataset.n_rows)
+    if state in ("left_out", "suspected") or mirrors_training(model, dataset.x):
+        found = f"holds {counted(int(seen.sum()), 'row')}" if seen.any() else "seems to hold rows"
+        raise InputError(
+            f"This table {found} of the one that the model was fitted on, which would flatter it. Give only rows "
+            "that it has not seen, or edit it where it was fitted and give no table."
+        )
     directed = with_directions(dataset, model.monotone, model.positive) if model.monotone else dataset
     kept = {name: getattr(model, name) for name in ("algorithm", "params", "monotone", "training")}
     return replace(_draft(model, edits, directed), **kept), dataset, spec
 
 
-def edit_on_table(model: Model, edits: EditSpec, table: Table, fit: FitSpec | None) -> Edited:
+def edit_on_table(
+    model: Model, edits: EditSpec, table: Table, fit: FitSpec | None, training: Table | Dataset | None = None
+) -> Edited:
     """Measured on a labelled table that the model has not seen, from which its intervals and policies come too."""
-    edited, dataset, spec = draft_on_table(model, edits, table, fit)
+    edited, dataset, spec = draft_on_table(model, edits, table, fit, training)
     assessment, warnings = evaluation.assess_table(edited, table, spec)
     assert dataset.rows is not None
     rows, scoring = np.arange(dataset.n_rows), spec.scoring_options(dataset, assessment.positive)
@@ -85,9 +96,6 @@ def edit_on_table(model: Model, edits: EditSpec, table: Table, fit: FitSpec | No
     for own in assessment.breakdowns:
         found = stand_ins(edited, dataset, read_segments(model.schema, table, own.column, dataset.rows))
         breakdowns.append(own.model_copy(update={"stand_ins": found}))
-    if absent := [name for name in model.training.protected if Headers(table.names).find(name) is None]:
-        message = f"The table lacks the protected {listed(absent)}, so the report is not broken down by that."
-        warnings.append(Notice(code="protected_absent", message=message))
     fields: dict[str, object] = {"leaves": evaluation.without_single_rows(assessment.leaves), "breakdowns": breakdowns}
     if model.assessment.scores and scoring.positive is not None and (ranking := held.ranking(0, scoring.positive)):
         fields["scores"] = ranking.table(False, describe_amounts(edited, dataset, scoring.positive))
@@ -109,22 +117,6 @@ def check_lost_edits(former: Model | None) -> list[Notice]:
         f"Retraining does not repeat the parent's edits, so review this page anew. They were: {' '.join(former.edits)}"
     )
     return [Notice(code="edits_not_repeated", message=message)]
-
-
-def _refuse_training_rows(model: Model, dataset: Dataset) -> None:
-    """The training table is told by its size, each rule's count of rows, and each term's mean."""
-    tree = model.only_tree
-    counts = np.bincount(tree.leaves(dataset.x) + 1, minlength=len(tree.nodes) + 1)  # First those that are shared.
-    same_rules = counts[0] or np.array_equal(counts[1:][tree.is_leaf], tree.nodes["rows"][tree.is_leaf])
-    terms = read_nodes(tree)[0].terms
-    means = [term_values(own, Subject(own.feature, own.operator, own.second).values(dataset.x)).mean() for own in terms]
-    is_weighted = tree.nodes["weight"][0] != tree.nodes["rows"][0]
-    same_lines = is_weighted or np.allclose(means, [term.centre for term in terms])
-    if dataset.n_rows == model.training.rows and same_rules and same_lines:
-        raise InputError(
-            "These are the rows that the model was fitted to, so they would flatter it. Give rows that it has not "
-            "seen, or edit it where it was fitted and give no table."
-        )
 
 
 def _draft(model: Model, edits: EditSpec, dataset: Dataset) -> Model:

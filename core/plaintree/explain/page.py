@@ -215,7 +215,8 @@ class PageWriter:
         if self._has_lines:
             neutral = "× 1" if view.combine == "product" else "0"
             where = "a typical value" if self._model.is_page else "its training average"
-            notes.append(f"Each line is {neutral} at {where}, so a row's largest amounts are its reasons.")
+            each = "Each line that was not edited" if self._model.edits else "Each line"
+            notes.append(f"{each} is {neutral} at {where}, so a row's largest amounts are its reasons.")
         if any(line.subject.operator == RATIO for line in view.page.lines):
             notes.append("A division by 0 counts as missing.")
         if view.recurrence and self._has_lines:

@@ -1,12 +1,14 @@
 """Submit a fit, a retraining or an edit, and list the algorithms."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import Field
+from sqlalchemy import Connection
 
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree_service.datasets import store as datasets
@@ -165,10 +167,21 @@ async def edit(
         if (table := asked.dataset or row["dataset"]) is None:
             remedy = "Give as `dataset` a stored table of labelled rows that it has not seen."
             raise ApiError(409, f"{lookup.ref_of(row)} has no training table to measure an edit on. {remedy}")
-        arguments = str(lookup.ref_of(row)), row["spec"], table, asked, state.settings.limits
+        trained_on = await state.database.read(_training_table, ref)
+        arguments = str(lookup.ref_of(row)), row["spec"], table, trained_on, asked, state.settings.limits
         return await state.pool.run(tasks.check_edit, *arguments, listener=_fetcher(state, models, folder))
 
     return await _submit(state, check, identity, response)
+
+
+def _training_table(connection: Connection, ref: Ref) -> str | None:
+    """A version that was edited on another table has none of its own, but was fitted on its parent's."""
+    with suppress(ApiError):  # The parent may have been deleted.
+        row = lookup.find(connection, ref)
+        while row["dataset"] is None and row["description"].get("edit"):
+            row = lookup.find(connection, Ref.parse(row["description"]["parent"]))
+        return cast("str | None", row["dataset"])
+    return None
 
 
 @router.get("/algorithms")

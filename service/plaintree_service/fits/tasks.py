@@ -136,12 +136,19 @@ def check_retraining(
 
 
 def check_edit(
-    parent: Parent, ref: str, spec: dict[str, Any] | None, dataset: str, request: EditRequest, limits: Limits
+    parent: Parent,
+    ref: str,
+    spec: dict[str, Any] | None,
+    dataset: str,
+    trained_on: str | None,
+    request: EditRequest,
+    limits: Limits,
 ) -> Submission:
-    """Makes the edits once, without measuring them. Asks its parent for `ref`'s model, and for the table."""
+    """Makes the edits once, without measuring them. Asks its parent for `ref`'s model, and for the tables."""
     model, table = packing.unpack(parent.ask(Ref.parse(ref))), Table.load(parent.ask(dataset))
     if request.dataset:
-        measuring.draft_on_table(model, request, table, fitting.FitSpec(**spec) if spec else None)
+        training = Table.load(parent.ask(trained_on)) if trained_on else None
+        measuring.draft_on_table(model, request, table, fitting.FitSpec(**spec) if spec else None, training)
     else:
         fit_spec = fitting.FitSpec.model_validate(spec)
         measuring.draft_from_fit(model, request, prepare(table, fit_spec, limits), fit_spec)
