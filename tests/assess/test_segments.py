@@ -166,6 +166,7 @@ def test_a_stored_segment_gives_no_single_target_away():
         ({"protected": ["born"], "features": ["month of born"]}, "in `features`"),
         ({"protected": ["born"], "durations": {"age": {"start": "born", "end": "at"}}}, "worked out from 'born'"),
         ({"protected": ["sex"], "history": {"n": {"by": "sex", "time": "at", "take": "count"}}}, "out from 'sex'"),
+        ({"protected": ["age"], "features": ["born"], "durations": {"age": {"start": "born", "end": "at"}}}, "'born'"),
         ({"protected": ["bron"]}, "Did you mean 'born'"),
     ],
 )
@@ -175,3 +176,38 @@ def test_a_protected_column_cannot_come_in_another_way(fields, complaint):
     )
     with pytest.raises(InputError, match=complaint):
         fit(rows, **fields)
+
+
+@pytest.mark.parametrize("ends", [("born", "at"), ("at", "born")])
+def test_a_protected_age_protects_the_date_of_birth(ends):
+    born = [f"{1950 + at % 50}-03-01" for at in range(200)]
+    rows = records(born=born, at=["2024-01-01", "2024-02-01"] * 100, y=[int(day > "1980") for day in born])
+    model = fit(rows, protected=["age"], durations={"age": dict(zip(("start", "end"), ends, strict=True))})
+    assert [column.name for column in model.model.schema.columns] == ["at"]
+
+
+def test_a_policy_cannot_read_a_protected_column(model):
+    override = {"name": "o", "when": [{"field": "SEX", "one_of": ["f"]}], "then": "block"}
+    with pytest.raises(InputError, match="protects 'SEX'"):
+        model.predict(applicants(1, 1), policy=POLICY | {"overrides": [override]})
+
+
+def test_an_evaluation_says_which_protected_column_it_lacks(model):
+    rows = [{name: cell for name, cell in row.items() if name != "sex"} for row in applicants(200, 1)]
+    assert ["'sex'" in own.message for own in model.evaluate(rows).warnings if own.code == "protected_absent"] == [True]
+
+
+def test_a_label_that_stands_out_is_not_pooled(model):
+    rows = [row | {"town": f"t{at % 100}"} for at, row in enumerate(applicants(4000, 1))]
+    rows += [row | {"town": "rare", "y": 1} for row in applicants(35, 2)]
+    breakdown = model.evaluate(rows, by="town", policy=POLICY).breakdowns[0]
+    assert 62 <= len(breakdown.segments) <= 64
+    assert sum(own.rows for own in breakdown.segments) == len(rows)
+    assert any(text.startswith("Where town is rare, the chances are too low") for text in breakdown.findings)
+
+
+def test_a_gap_to_nothing_is_told_without_a_ratio(model):
+    rows = applicants(600, 1)
+    is_right = [own["prediction"] == row["y"] for own, row in zip(model.predict(rows), rows, strict=True)]
+    rows = [row | {"c": "a" if right and row["y"] else "b"} for row, right in zip(rows, is_right, strict=True)]
+    assert "wrong more often than where it is a: " in " ".join(model.evaluate(rows, by="c").breakdowns[0].findings)

@@ -37,7 +37,8 @@ def test_live_metrics_are_broken_down_by_logged_and_by_joined_columns(each_servi
         client.post_outcomes(model, {row["id"]: row["y"] for row in rows})
         eventually(lambda: client.live_metrics(model).rows == 500)
         options = {"by": ["debt", "region"], "policy": policy}
-        table = client.create_dataset([{name: row[name] for name in ("id", "region", "sex")} for row in rows[::-1]])
+        joined = [{"id": f"{row['id']}.0", "region": row["region"], "sex": row["sex"]} for row in rows[::-1]]
+        table = client.create_dataset(joined)
         found = client.live_metrics(model, dataset=table, **options)
         expected = client.evaluate(model, rows[:400], **options)
         assert [own["tables"] for own in found.breakdowns] == [own["tables"] for own in expected.breakdowns]

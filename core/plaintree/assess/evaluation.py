@@ -69,6 +69,9 @@ def assess_table(
     if model.uncertainty:
         fields["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
     warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(dataset)]
+    if absent := [name for name in model.training.protected if Headers(table.names).find(name) is None]:
+        message = f"The table lacks the protected {listed(absent)}, so the report is not broken down by that."
+        warnings.append(Notice(code="protected_absent", message=message))
     return measure(held, baseline, "a new table").model_copy(update=fields), warnings
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
+from statistics import NormalDist
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,7 +37,7 @@ from plaintree.table.table import Table
 
 MIN_ROWS, MIN_SHARE = 30, 0.02
 """A label with fewer rows is pooled. A figure from fewer, or from a smaller share, is never taken as the best."""
-MAX_BY, MAX_LABELS, MAX_SINGLE_NUMBERS, N_BANDS = 20, 30, 12, 5
+MAX_BY, MAX_LABELS, MAX_SINGLE_NUMBERS, N_BANDS = 20, 60, 12, 5
 STAND_IN_BINS, MIN_STRENGTH = 20, 0.1
 OTHER, MISSING = "any other", "missing"
 
@@ -53,6 +54,18 @@ class Segments(NamedTuple):
         """Without the segments that these rows leave empty."""
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return Segments(self.column, [self.labels[code] for code in used], codes)
+
+    def pooled(self, notable: Sequence[int] = ()) -> "Segments":
+        """With only the commonest labels, and those at the `notable` positions."""
+        named = np.flatnonzero([label not in (OTHER, MISSING) for label in self.labels])
+        commonest = named[np.argsort(-np.bincount(self.codes)[named], kind="stable")[:MAX_LABELS]]
+        kept = named[np.isin(named, [*commonest, *notable])]
+        if len(named) <= len(kept) + 1:
+            return self
+        positions = len(kept) + np.array([label == MISSING for label in self.labels], np.int64)
+        positions[kept] = np.arange(len(kept))
+        labels = [*(self.labels[code] for code in kept), OTHER, MISSING]
+        return Segments(self.column, labels, positions[self.codes]).take(slice(None))
 
 
 class Bands(NamedTuple):
@@ -120,7 +133,7 @@ def _divide(feature: Feature, values: Floats) -> tuple[list[str], Ints]:
 
     distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     if feature.levels or len(distinct) <= MAX_SINGLE_NUMBERS:
-        kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_LABELS, np.count_nonzero(counts >= MIN_ROWS))])
+        kept = np.flatnonzero(counts >= MIN_ROWS)
         if np.count_nonzero(counts >= MIN_SUMMARY_ROWS) <= len(kept) + 1 or len(distinct) <= N_BANDS:
             kept = np.flatnonzero(counts >= MIN_SUMMARY_ROWS)  # Pooling so few would only hide their names.
         positions = np.full(len(distinct), len(kept))
@@ -157,25 +170,28 @@ def _roundest_day(low: float, high: float) -> float:
 def break_down(held: HeldOut, segments: Segments, bands: Bands | None = None) -> list[Breakdown]:
     """One for each target."""
     names = held.truth.schema.target.names
-    members = [segments.codes == code for code in range(len(segments.labels))]
     return [
-        Breakdown(column=segments.column, target=name, segments=_segments(held, index, segments.labels, members, bands))
+        Breakdown(column=segments.column, target=name, segments=_segments(held, index, segments, bands))
         for index, name in enumerate(names)
     ]
 
 
-def _segments(held: HeldOut, index: int, labels: list[str], members: list[Flags], bands: Bands | None) -> list[Segment]:
+def _segments(held: HeldOut, index: int, division: Segments, bands: Bands | None) -> list[Segment]:
     truth, y = held.truth, held.truth.y[:, index]
     actual: Any  # numbers, or whether each row is of the class
     if is_number := truth.schema.target.kind == "numbers":
         actual, predicted = y, held.outputs[:, index]
-        errors = _compare(truth, np.abs(y - predicted), members)
+        wrong: Floats | Flags = np.abs(y - predicted)
     else:
         decided = held.decisions[:, index].astype(np.int64)
         # Without a positive class, each row is about the class that was predicted for it.
         about = decided if held.positive is None else np.full(len(y), held.positive)
         actual, predicted = y == about, held.probabilities(index)[np.arange(len(y)), about]
-        errors = _compare(truth, y != decided, members)
+        wrong = y != decided
+    if len(division.labels) > MAX_LABELS:
+        division = division.pooled(_notable(division, truth.weights, actual, predicted, wrong, bands))
+    labels, members = division.labels, [division.codes == code for code in range(len(division.labels))]
+    errors = _compare(truth, wrong, members)
     by_band = list(_band_outcomes(truth, actual, members, bands)) if bands else []
     segments = []
     for at, (label, rows) in enumerate(zip(labels, members, strict=True)):
@@ -195,6 +211,25 @@ def _segments(held: HeldOut, index: int, labels: list[str], members: list[Flags]
             segment = segment.model_copy(update=fields)
         segments.append(segment)
     return segments
+
+
+def _notable(
+    division: Segments, weights: Floats, actual: Any, predicted: Floats, wrong: Floats | Flags, bands: Bands | None
+) -> list[int]:
+    """The segments in which some figure is clearly not that of all rows, the clearest first."""
+    figures = [(predicted - actual, weights), (wrong, weights)]
+    if bands:
+        for code in range(1, len(bands.names)):
+            figures += [(bands.codes >= code, weights * rows) for rows in (True, actual, ~actual)]
+    count = len(division.labels)
+    z = np.zeros(count)
+    for values, own in figures:
+        if own.any():
+            gaps = values - np.average(values, weights=own)
+            variances = np.bincount(division.codes, own**2, count) * np.average(gaps**2, weights=own)
+            z = np.maximum(z, np.abs(np.bincount(division.codes, own * gaps, count)) / np.sqrt(variances + 1e-300))
+    clearest = np.argsort(-z, kind="stable")[:MAX_LABELS]
+    return [int(code) for code in clearest if z[code] > NormalDist().inv_cdf(1 - 0.025 / count)]
 
 
 def _bias(predicted: float, observed: Estimate) -> Estimate:
@@ -386,6 +421,7 @@ def protected_breakdowns(model: Model, dataset: Dataset, scoring: ScoringOptions
 
 def stand_ins(model: Model, dataset: Dataset, segments: Segments) -> list[StandIn]:
     """The model's features and lines that tell, beyond chance, whether a row is in some segment. Strongest first."""
+    segments = segments.pooled()
     schema, weights, n_segments = model.schema, dataset.weights / dataset.weights.sum(), len(segments.labels)
     units, found = _units(dataset, np.ones(dataset.n_rows, np.bool_)), []
     shares = np.bincount(segments.codes, weights, n_segments)

@@ -18,6 +18,8 @@ NOTABLE_RATIO = 0.8
 NOTABLE_BIAS = 0.1
 """As a share of the real rate or, for a number, of the average miss."""
 MAX_NAMED = 5
+HINTS = (0.8, "nearly always tells"), (0.3, "helps a lot to guess"), (-math.inf, "helps a little to guess")
+"""A stand-in's strength in words."""
 
 
 class PrintedTable(Record):
@@ -124,9 +126,10 @@ class _Writer:
         if not worse:
             return
         (segment, own), *others = sorted(worse, key=lambda pair: -abs(pair[1].value - best.value))
-        times = _times(own.ratio.value).replace("×", " times") if own.ratio else "many times"
+        more = "more often" if adverb == "often" else "larger"
+        times = f"{_times(own.ratio.value).replace('×', ' times')} as {adverb} as" if own.ratio else f"{more} than"
         sentence = (
-            f"Where {self._column} is {segment.label}, {phrase} {times} as {adverb} as where it is {reference.label}: "
+            f"Where {self._column} is {segment.label}, {phrase} {times} where it is {reference.label}: "
             f"{self._text(own.value)} against {self._text(best.value)}."
         )
         if more_is_better and segment.actual and reference.actual:
@@ -138,9 +141,10 @@ class _Writer:
 
     def _stand_in_findings(self) -> Iterator[str]:
         for own in self._breakdown.stand_ins or ():
+            hint = next(words for least, words in HINTS if own.strength >= least)
             yield (
-                f"The model uses {own.feature}, which stands in for {self._column}: it goes {own.strength:.0%} of the "
-                f"way to telling whether {self._column} is {own.segment}."
+                f"The model uses {own.feature}, which stands in for {self._column}: knowing it {hint} whether "
+                f"{self._column} is {own.segment}."
             )
         if self._breakdown.stand_ins == []:
             yield f"No single feature that the model uses stands in for {self._column}."

@@ -266,7 +266,7 @@ class Decider:
         self.features = sorted({*model.used_features, *self.matcher.features, *weighed})
         self.encoder = Encoder(self.schema, self.features)
         self.history = HistoryColumns(self.schema.histories(self.features))
-        self._refuse_never_cited()
+        self._refuse_banned_columns()
         columns = {model.schema.features[index].column for index in model.used_features}
         headers, names = Headers(policy.reason_codes), {column.name for column in model.schema.columns}
         codes = {name: policy.reason_codes.get(headers.find(name, names) or "", name) for name in columns}
@@ -284,7 +284,7 @@ class Decider:
         fields = (entry.column.name for entry in self.matcher.inputs if entry.feature is None)
         return list(dict.fromkeys([*(column.name for column in self.schema.inputs(self.features)), *fields]))
 
-    def _refuse_never_cited(self) -> None:
+    def _refuse_banned_columns(self) -> None:
         features = [self.schema.features[index] for index in self.features]
         own = [name for feature in features for name in (feature.column, feature.name)]
         sources = [name for history in self.history.definitions.values() for name in history.inputs]
@@ -293,6 +293,12 @@ class Decider:
                 "policy",
                 f"The policy must never cite {listed(banned)}, which would drive this model's decisions. Fit the "
                 "model again with it in `ignore`.",
+            )
+        if protected := [name for name in self.columns if Headers(self.model.training.protected).find(name)]:
+            raise InputError.about(
+                "policy",
+                f"This model protects {listed(protected)}, so that must not drive a decision. Use a policy whose "
+                "overrides and `amount` do not read it.",
             )
 
     def read(self, rows: Rows, encoded: Encoded, absent_as_missing: bool) -> list[int] | None:

@@ -88,7 +88,19 @@ class _Roles:
         if both := [name for name in self.features or () if name in self.ignored]:
             raise InputError.about("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
         self.protected = self._resolve_all("protected", spec.protected)
+        self._protect_sources()
         self._check_protected()
+
+    def _protect_sources(self) -> None:
+        """An age is told by the date of birth: the end of the duration that varies more."""
+        for name in [name for name in self.protected if name in self.durations]:
+            ends = self.durations[name].start.name, self.durations[name].end.name
+            source = max(ends, key=lambda end: np.nanstd(self.source(end).read().values))
+            if source in (self.features or ()):
+                detail = f"The protected {quoted(name)} is worked out from {quoted(source)}, so that can be no feature."
+                raise InputError.about("protected", f"{detail} Remove it from `features`.")
+            if source not in (*self.protected, *self.targets):
+                self.protected.append(source)
 
     def _check_protected(self) -> None:
         for role, names in (("the target", self.targets), ("in `features`", self.features or ())):

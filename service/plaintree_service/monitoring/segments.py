@@ -1,5 +1,6 @@
 """Live metrics by segment. A column comes from the logged inputs, or from a stored table that has the rows' ids."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,9 @@ from plaintree.table.schema import Schema
 from plaintree.table.table import Table
 from plaintree_service.monitoring.log_store import KnownRow
 from plaintree_service.policies.schemas import PolicyVersion
+
+_WHOLE = re.compile(r"^(-?\d+)\.0+$")
+"""A column of whole ids is often written as `4001.0`, once it has had a gap."""
 
 
 class SegmentRequest(NamedTuple):
@@ -82,7 +86,10 @@ class Segmenter:
         stored = Table.load(self._request.table)
         ids = cells_of(stored.columns[Headers(stored.names).require(self._id_field or "", "dataset")])
         places = {cell_text(cell): place for place, cell in enumerate(ids)}
-        rows = pl.Series([places.get(row.row_id) for row in known], dtype=pl.Int64)
+        numbers = {_WHOLE.sub(r"\1", text): place for text, place in places.items()}
+        rows = pl.Series(
+            [places.get(row.row_id, numbers.get(_WHOLE.sub(r"\1", row.row_id))) for row in known], dtype=pl.Int64
+        )
         if absent := rows.null_count():
             message = f"The table lacks the ids of {counted(absent, 'row')}, which count as missing in its columns."
             notices.append(Notice(code="unmatched_ids", message=message))
