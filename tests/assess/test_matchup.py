@@ -1,5 +1,7 @@
 """Two finished models on the same rows."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -105,3 +107,22 @@ def test_the_leaves_counts_show_training_rows_and_no_others():
 def test_they_must_predict_the_same(small, booster, fields, words):
     with pytest.raises(InputError, match=words):
         small.compare(imported(booster, **fields), NEW)
+
+
+def test_labels_in_the_wrong_order_are_refused(small, booster):
+    fields = {"target": "late", "labels": ["yes", "no"]}
+    with pytest.raises(InputError, match="model ranks the rows of 'no', 'yes' backwards"):
+        small.compare(imported(booster, **fields), NEW)
+    three = train_lightgbm(FRAME[:1000], classes(SCORE, 3)[:1000], objective="multiclass", num_class=3)
+    table = FRAME.assign(target=np.array(["low", "mid", "high"])[classes(SCORE, 3)])[1000:]
+    with pytest.raises(InputError, match="wrong order"):
+        imported(three, labels=["high", "low", "mid"], data=table)
+    assert imported(three, labels=["low", "mid", "high"], data=table).metrics.auc > 0.8
+
+
+def test_the_counts_in_a_conclusion_add_up_despite_ties(small):
+    other = fit(OLD, params={"max_leaves": 2})
+    for top_k in range(300, 400, 17):
+        conclusion = small.compare(other, NEW, top_k=top_k).conclusion
+        own, against, difference = map(int, re.search(r"finds (\d+) .* against (\d+): (\d+)", conclusion).groups())
+        assert abs(own - against) == difference

@@ -1,9 +1,13 @@
 """An import has reasons, rules, policies, exports, evaluation and drift, as a fitted model does."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import tree
+from sklearn import ensemble, tree
+from threadpoolctl import threadpool_limits
 
 from plaintree import InputError
 from plaintree.predict.typical import typical_of
@@ -12,6 +16,7 @@ from tests.exchange.runners import Database, assert_same
 from tests.importing.support import (
     as_codes,
     as_records,
+    assert_same_numbers,
     classes,
     hard_rows,
     imported,
@@ -102,3 +107,31 @@ def test_it_has_drift_once_it_has_a_table(booster):
 def test_its_training_rows_give_it_no_metrics(booster):
     with pytest.raises(InputError, match="training rows"):
         imported(booster, target="late", data=FRAME.assign(late=LATE))
+
+
+@pytest.mark.parametrize("kind", ["lightgbm", "ordered", "histogram", "histogram of bool"])
+def test_a_category_of_yes_and_no_is_read_as_words_and_as_digits(kind):
+    member = FRAME.member if kind == "histogram of bool" else pd.Categorical(FRAME.member, ordered=kind == "ordered")
+    frame, y = pd.DataFrame({"member": member, "whole": FRAME.whole}), SCORE + 3 * FRAME.member
+    with threadpool_limits(1):
+        if kind.startswith("histogram"):
+            original = ensemble.HistGradientBoostingRegressor(max_iter=2, categorical_features=["member"]).fit(frame, y)
+        else:
+            original = train_lightgbm(frame, y, 2)
+        model, expected = imported(original), original.predict(frame)
+    for rows in (frame, frame.astype({"member": int})):
+        assert_same_numbers(model, rows, expected)
+    with closing(sqlite3.connect(":memory:")) as database:
+        frame.astype({"member": bool}).to_sql("data", database)
+        np.testing.assert_allclose(pd.read_sql(model.to_sql(), database).prediction, expected)
+
+
+def test_a_table_restores_the_spaces_in_lightgbms_names():
+    names = {"amount": "amount in euros", "whole": "whole_part"}
+    booster, table = (
+        train_lightgbm(OLD.rename(columns=names), LATE[:600], objective="binary"),
+        NEW.rename(columns=names),
+    )
+    model = imported(booster, target="late", data=table)
+    assert set(names.values()) <= set(model.columns)
+    assert_same_numbers(model, table, booster.predict(table.drop(columns="late")))

@@ -287,3 +287,10 @@ def test_trees_without_a_split():
     assert_same_numbers(imported(booster), frame, booster.predict(frame))
     booster = train_xgboost(matrix(frame, score), gamma=1e9)
     assert_same_numbers(imported(booster), frame, booster.predict(matrix(frame)), FLOAT32)
+
+
+def test_a_frame_of_32_bit_floats_stays_on_its_side_of_each_threshold():
+    frame = pd.DataFrame({"x": np.random.default_rng(0).random(2000).round(3).astype(np.float32)})
+    with threadpool_limits(1):
+        booster = ensemble.HistGradientBoostingRegressor(max_iter=3).fit(frame, frame.x)
+        np.testing.assert_allclose(imported(booster).predict(frame).prediction, booster.predict(frame), rtol=1e-12)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from plaintree.arrays import Flags
 from plaintree.assess.estimates import Statistic
@@ -25,6 +26,7 @@ USUAL_TOP_K = 0.05
 MIN_ROWS = 30
 RARE_TWINS = 0.05
 """If more training rows than this share have a twin, leaving out the rows that match would distort the rest."""
+_BACKWARDS_AUC, _BACKWARDS_ERRORS = 0.4, 4
 
 TrainingRows = Literal["none_found", "left_out", "suspected", "unknown"]
 
@@ -68,8 +70,9 @@ def score_rivals(
     scoring = spec.scoring_options(datasets[0], positive)
     scoring = scoring if scoring.positive is None else replace(scoring, top_k=scoring.top_k or USUAL_TOP_K)
     results, every = [], np.arange(len(unseen))
-    for model, whole, (seen_rows, state) in zip(models, datasets, found, strict=True):
+    for (name, model, _), whole, (seen_rows, state) in zip(rivals, datasets, found, strict=True):
         rows = replace(whole.subset(unseen), costs=costs)
+        check_class_order(name, model, rows)
         held, baseline = with_baseline(model, rows, [Fold(every, every)], model.outputs(rows.x), scoring)
         state = "suspected" if mirrors_training(model, rows.x) else state
         results.append(Scored(held, all_scores(held, baseline), state, int(seen_rows.sum())))
@@ -80,6 +83,24 @@ def score_rivals(
         for notice in rows.notices
         if notice not in shared
     ]
+
+
+def check_class_order(name: str, model: Model, rows: Dataset) -> None:
+    """Refuse an import that gives a class's rows far lower chances of it than others, as misordered `labels` do."""
+    if model.algorithm not in ("lightgbm", "xgboost", "sklearn") or not model.schema.target.classes:
+        return
+    ranks, found = pl.DataFrame(model.outputs(rows.x), orient="row").select(pl.all().rank()).to_numpy(), []
+    for index, label in enumerate(model.schema.target.classes[0]):
+        own = ranks[rows.y[:, 0] == index, index]
+        if pairs := len(own) * (rows.n_rows - len(own)):
+            auc = (own.sum() - len(own) * (len(own) + 1) / 2) / pairs
+            error = np.sqrt((rows.n_rows + 1) / (12 * pairs))  # Mann and Whitney's, for a model without skill.
+            found += [label] * bool(auc < min(_BACKWARDS_AUC, 0.5 - _BACKWARDS_ERRORS * error))
+    if found:
+        raise InputError(
+            f"{name} ranks the rows of {listed(found)} backwards, so its classes seem to be named in the wrong order. "
+            "Import it with `labels` in the order of the original's classes: first the one that was 0 in training."
+        )
 
 
 def _in_terms_of(judge: Rival, rival: Rival) -> Model:

@@ -116,11 +116,16 @@ def _findings(name: str, results: list[Scored], differences: Mapping[str, Estima
     held, percent = results[0].held, "{:.1%}".format
     target, positive, top_k = held.truth.schema.target, held.scoring.positive, held.scoring.top_k
 
-    def sentence(key: str, before: str, after: str, text: _Text | None = None, less: str = "less") -> Iterator[str]:
+    def sentence(
+        key: str, before: str, after: str, text: _Text | None = None, less: str = "less", steps: int = 1000
+    ) -> Iterator[str]:
+        """`text` shows whole parts of 1/`steps`. The difference is that of the numbers shown, so that they add up."""
         if key in differences:
             values = [result.scores[key].value for result in results]
+            values = [round(value * steps) / steps for value in values] if text else values
             text = text or partial(wording.approximate, scale=10 * max(values))
-            difference = _difference_text(differences[key], text, less)
+            shown = differences[key].model_copy(update={"value": values[0] - values[1]})
+            difference = _difference_text(shown, text, less)
             yield f"{before} {text(values[0])}{after}, against {text(values[1])}: {difference}."
 
     if target.kind == "numbers":
@@ -132,9 +137,9 @@ def _findings(name: str, results: list[Scored], differences: Mapping[str, Estima
         if np.ptp(held.truth.weights):
             yield from sentence("recall_at_k", review, f" of the weight {which}", percent)
         else:
-            count = np.count_nonzero(held.truth.y == positive)
+            count = int(np.count_nonzero(held.truth.y == positive))
             yield from sentence(
-                "recall_at_k", review, f" of the {count:,} rows {which}", lambda r: f"{r * count:,.0f}", "fewer"
+                "recall_at_k", review, f" of the {count:,} rows {which}", lambda r: f"{r * count:,.0f}", "fewer", count
             )
     else:
         yield from sentence("accuracy", f"The answers of {name} are right for", " of the rows", percent)

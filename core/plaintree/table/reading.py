@@ -121,6 +121,8 @@ def read_cells(read: Callable[[Cell], float], cells: list[Cell], codes: Ints) ->
 def plain_numbers(series: pl.Series, reader: NumberReader) -> tuple[Floats, Ints]:
     """The fast path: the values that polars can cast, and the rows that are left for `reader`."""
     is_in_hours = series.dtype == pl.Duration and reader.clock == "h:mm"
+    if reader.booleans and series.dtype == pl.Float32:  # An import's column, which its library widens exactly.
+        series = series.cast(pl.Float64)
     if (series := widened(series)).dtype.is_numeric():
         values = series.cast(pl.Float64).to_numpy()
         values = values / 3600 if is_in_hours else values

@@ -156,7 +156,8 @@ class _Columns:
     def _column(self, index: int, name: str) -> Column:
         source, codes = self._source, self._codes.get(index, set())
         has_thresholds, has_missing = self._has_thresholds[index], index in source.missing_columns
-        if index not in self._labels and index not in self._codes:
+        is_ordered_flag = has_thresholds and list(map(repr, self._labels.get(index, ()))) == ["False", "True"]
+        if (index not in self._labels or is_ordered_flag) and index not in self._codes:
             return Column(
                 name=name,
                 type="number",
@@ -180,13 +181,13 @@ class _Columns:
             raise unsupported(source.library, f"a code of the labels of {quoted(name)} counts as missing")
         if has_thresholds and "" in texts.values():
             raise self._empty_label(name)
-        levels = list(texts.values()) if has_thresholds else sorted(filter(None, texts.values()))
-        places = {text: position for position, text in enumerate(levels)}
+        if has_thresholds:
+            column = Column(name=name, type="ordinal", levels=tuple(texts.values()))
+        else:
+            column = _category(name, sorted(filter(None, texts.values())), self._labels.get(index))
+        places = {text: position for position, text in enumerate(column.features[0].levels)}
         self._positions[index] = {code: places.get(text, _EMPTY) for code, text in texts.items()}
-        kind = "ordinal" if has_thresholds else "category"
-        return Column.model_validate(
-            {"name": name, "type": kind, "levels": levels, "numbered": index not in self._labels}
-        )
+        return column
 
     def labels(self, index: int, left_codes: Ints, missing_left: bool) -> Records:
         """A split lists only the labels that go another way than a missing value, since any other follows that."""
@@ -205,6 +206,17 @@ class _Columns:
     def _empty_label(self, name: str) -> InputError:
         what = f"it tells an empty label of {quoted(name)} from a missing one, and Plaintree reads both alike"
         return unsupported(self._source.library, what, "Give that label a name in `categories`, and send it so.")
+
+
+def _category(name: str, levels: Sequence[str], labels: Sequence[Label] | None) -> Column:
+    """Yes and no must be read as true and false and as 1 and 0: SQL has the latter, and scikit-learn may keep them."""
+    if labels is None:
+        return Column(name=name, type="category", levels=tuple(levels), numbered=True)
+    if all(isinstance(label, bool) for label in labels):
+        return Column(name=name, type="boolean")
+    if set(labels) == {0, 1}:
+        return Column(name=name, type="category", levels=(*levels, OTHER), numbered=True)
+    return Column(name=name, type="category", levels=tuple(levels))
 
 
 def _names(source: Source, spec: ImportSpec, limits: Limits) -> Sequence[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from plaintree.assess.evaluation import EvaluationSpec, assess_table, labelled_dataset, without_single_rows
+from plaintree.assess.matchup import check_class_order
 from plaintree.assess.metrics import headline_metrics
 from plaintree.assess.overlap import mirrors_training
 from plaintree.assess.ranking import rank
@@ -25,6 +26,7 @@ from plaintree.model.model import Model
 from plaintree.predict.amounts import describe_amounts
 from plaintree.predict.typical import typical_values
 from plaintree.table.limits import Limits
+from plaintree.table.schema import Schema
 from plaintree.table.table import Table
 
 _SAVE_JSON = 'Save it with `save_model("model.json")`.'
@@ -102,7 +104,9 @@ def with_measurements(model: Model, table: Table) -> Model:
     """Give an import what a fit has from validation: metrics, the scores behind a capacity, and figures for drift."""
     if model.algorithm not in LIBRARIES:
         raise InputError("A fitted model has its own metrics. Import it without a table, and evaluate it on that.")
+    model = _with_spaces(model, table) if model.algorithm == "lightgbm" else model
     rows = labelled_dataset(model, table, EvaluationSpec(), model.used_features)
+    check_class_order("The model", model, rows)
     if mirrors_training(model, rows.x):
         raise InputError(
             "The table seems to hold the model's training rows, which flatter it: they fill its leaves too nearly as "
@@ -122,6 +126,19 @@ def with_measurements(model: Model, table: Table) -> Model:
     )
     metrics, warnings = headline_metrics(assessment, 1), [*model.warnings, *warnings]
     return replace(model, assessment=assessment, metrics=metrics, training=training, warnings=warnings)
+
+
+def _with_spaces(model: Model, table: Table) -> Model:
+    """LightGBM writes a name's spaces as underscores. The team's table tells which were spaces."""
+    own = {*(column.name for column in model.schema.columns), *model.schema.target.names}
+    spelt = {name.replace(" ", "_"): name for name in table.names if name not in own}
+    columns = tuple(
+        column
+        if column.name in table.names
+        else column.model_copy(update={"name": spelt.get(column.name, column.name)})
+        for column in model.schema.columns
+    )
+    return replace(model, schema=Schema(columns=columns, target=model.schema.target))
 
 
 def _refuse_xgboost_settings(library: str, spec: ImportSpec) -> None:
