@@ -326,3 +326,34 @@ def test_the_page_and_the_exports_say_what_the_column_is_and_ask_for_it(model):
         assert runner.run(model.model, rows) == [flat(model.model, answer) for answer in answers(model.model, rows)]
     is_valid = validator_for(model.row_schema()).is_valid
     assert list(map(is_valid, [rows[0], {"card": 7, "at": "2025-01-01"}, {"card": 7}])) == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("ids", "counts"),
+    [
+        (["001Gv7qJ", "001Gv7qj", "001Gv7qK", "001Gv7qJ"], [0, 0, 0, 1]),
+        (["MSC Anna", "MSC ANNA", "MSC Lena", "msc anna"], [0, 1, 0, 2]),
+        (["Ab1", "AB1", "cd2", "ab1"], [0, 1, 0, 2]),
+    ],
+)
+def test_case_tells_tokens_apart_and_not_names(ids, counts):
+    rows = [{"card": card, "at": day, "y": day % 2} for day, card in enumerate(ids)]
+    matrix, dataset = trained(rows, history := {"n": CARD | {"take": "count"}})
+    served = HistoryColumns(dataset.schema.histories()).complete(rows, Earlier(rows)).rows
+    assert matrix == values_of(served, history) == [[count] for count in counts]
+
+
+def test_an_earlier_outcome_in_unknown_words_is_not_counted_as_honest():
+    rows = [row | {"y": ["honest", "fraud"][i % 3 == 0]} for i, row in enumerate(payments(40))]
+    columns = HistoryColumns(trained(rows, {"rate": CARD | {"of": "y", "take": "mean"}})[1].schema.histories())
+    for outcome in (1, "pending"):
+        with pytest.raises(InputError, match=r"field y: .* is not a known label"):
+            columns.complete(rows[-1:], Earlier([rows[0] | {"y": outcome}]))
+
+
+def test_no_past_duration_is_suggested_of_rows_that_wait_for_one_end():
+    rows = [row | {"until": f"2026-06-{1 + row['card'] % 28:02}"} for row in payments()]
+    spec = FitSpec(target="stay", durations={"stay": {"start": "at", "end": "until"}})
+    (message,) = [n.message for n in check(from_records(rows), spec).notices if n.code == "history_possible"]
+    assert "days_since" in message
+    assert "past stay" not in message

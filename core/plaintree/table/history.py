@@ -151,6 +151,12 @@ class _EntityReader:
         key = cell.lower() if is_plain else str(cell) if type(cell) is int else label_key(label_of(cell))
         return nan if key in MISSING_MARKS else self._codes[key.lstrip("0") if key.isdecimal() else key]
 
+    def read_with_case(self, cell: Cell) -> float:
+        label = label_of(cell)
+        return (
+            self._codes[label] if label != label.lower() and label_key(label) not in MISSING_MARKS else self.read(cell)
+        )
+
 
 class _Field(NamedTuple):
     """An input column, and how it is read. Without a `column` it names an entity."""
@@ -158,27 +164,30 @@ class _Field(NamedTuple):
     name: str
     column: Column | None = None
     reader: Reader | None = None
+    is_strict: bool = False
+    """For an entity, whether its case counts. For labels, whether an unknown one is an error."""
 
     def read(self, rows: Table | _Records, entities: _EntityReader) -> tuple[Reading, list[int] | None]:
         """Also returns the records that lack the field, or None if a table does."""
         absent: list[int] | None = []
+        read = self.reader.read if self.reader else entities.read_with_case if self.is_strict else entities.read
         if isinstance(rows, _Records):
             cells = rows.cells(self.name)
             if absent := [row for row, cell in enumerate(cells) if cell is _NO_CELL]:
                 cells = [None if cell is _NO_CELL else cell for cell in cells]
-            reading = read_cells((self.reader or entities).read, cells, np.arange(len(cells)))
+            reading = read_cells(read, cells, np.arange(len(cells)))
         elif (header := Headers(rows.names).find(self.name)) is None:
             reading, absent = Reading(np.full(rows.n_rows, nan)), None
         elif self.column and self.reader:
             reading = read_series(rows.columns[header], adapt_to_file(self.reader, self.column, rows, header))
         else:
-            reading = read_cells(entities.read, *distinct_cells(rows.columns[header]))
+            reading = read_cells(read, *distinct_cells(rows.columns[header]))
         return self._as_numbers(reading), absent
 
     def _as_numbers(self, reading: Reading) -> Reading:
         if (column := self.column) and column.type == "number" and column.special:
             reading.values = feature_values(column, 0, reading.values)
-        if any(are_new := [isinstance(error, UnseenLabelError) for error in reading.errors]):
+        if not self.is_strict and any(are_new := [isinstance(error, UnseenLabelError) for error in reading.errors]):
             reading.values[reading.bad_rows[are_new]] = -1  # It differs from the label that is counted.
             errors = [error for error, is_new in zip(reading.errors, are_new, strict=True) if not is_new]
             return Reading(reading.values, reading.bad_rows[~np.array(are_new)], errors)
@@ -195,10 +204,10 @@ def _fields(history: History) -> tuple[dict[_Key, _Field], dict[_Key, _Field]]:
     time, of = history.time, history.of
     asking = {("time", time.name): _time_field(time)}
     if history.by is not None:
-        asking["by", history.by] = _Field(history.by)
+        asking["by", history.by] = _Field(history.by, is_strict=history.case_sensitive)
     if of and of.between:
         return asking, {("time", end.name): _time_field(end) for end in of.inputs}
-    return asking, {("of", of.name): _Field(of.name, of, reader_of(of))} if of else {}
+    return asking, {("of", of.name): _Field(of.name, of, reader_of(of), history.of_target)} if of else {}
 
 
 class _Plan:

@@ -10,7 +10,7 @@ import polars as pl
 from plaintree.arrays import Floats
 from plaintree.errors import InputError, Notice
 from plaintree.table import names as hints
-from plaintree.table.cells import CellError, Headers, int_if_whole, listed, quoted
+from plaintree.table.cells import CellError, Headers, int_if_whole, listed, only_texts, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import read_endpoint
@@ -106,6 +106,8 @@ class HistoryDefinitions:
             equals=equals,
             window=spec.window,
             known_after=spec.known_after or 0.0,
+            case_sensitive=by is not None and _differ_by_case(self._table.columns[by]),
+            of_target=bool(column and column.levels and column.name in self._targets),
         )
 
     def _source(self, name: str) -> RawColumn:
@@ -150,6 +152,14 @@ class HistoryDefinitions:
             elif column.type == "boolean" or is_flag:
                 equals = 1
         return column, None if equals is None else _as_stored(equals, column, f"{field}.equals")
+
+
+def _differ_by_case(cells: pl.Series) -> bool:
+    """Whether most ids are tokens of mixed case, such as `001Gv7qJ`, and some differ in nothing else."""
+    ids = only_texts(cells).drop_nulls().unique()
+    tokens = ids.filter(ids.str.contains(r"^[\w+/=-]+$"))
+    is_mixed = tokens.str.contains(r"^.+[A-Z]") & tokens.str.contains(r"[a-z]")
+    return 2 * is_mixed.sum() > len(ids) and tokens.str.to_lowercase().n_unique() < len(tokens)
 
 
 def _as_stored(equals: Label, column: Column, field: str) -> Label:
@@ -201,8 +211,11 @@ def suggest_history(table: Table, dataset: Dataset, find_entities: Callable[[], 
     target, outcome, check = schema.target, schema.target_columns[0], "`time` is when a row is predicted"
     if len(target.names) == 1 and (target.kind == "numbers" or target.n_outputs == 2):
         past = {"time": time, "of": outcome.name, "take": "mean", "window": 30}
-        # An outcome that never changes is the entity's, and its history would give it away.
-        varying = [entity for entity in entities if n_changes(entity, dataset.y[: len(sample), 0])]
+        # An outcome that never changes is the entity's, and its history would give it away. If its rows all wait for
+        # one end, as the revised ETAs of a call do, none of them sees an outcome.
+        ends = [table.columns[outcome.between.end.name].gather(sample)] if outcome.between else []
+        outcomes: list[pl.Series | Floats] = [dataset.y[: len(sample), 0], *ends]
+        varying = [entity for entity in entities if all(n_changes(entity, values) for values in outcomes)]
         if varying and not outcome.between:
             past, check = past | {"known_after": 7}, f"{check}, and `known_after` the days until its outcome is known"
         for entity in varying:

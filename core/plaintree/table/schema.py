@@ -190,6 +190,10 @@ class History(_Frozen):
     """With it, a value of `of` is 1 if it is this and else 0, and `count` and `days_since` see only the former."""
     window: float | None = Field(default=None, gt=0, le=MAX_DAYS)
     known_after: float = Field(default=0.0, ge=0, le=MAX_DAYS)
+    case_sensitive: bool = Field(default=False, exclude_if=not_)
+    """Whether ids in `by` that differ only in case are different entities."""
+    of_target: bool = Field(default=False, exclude_if=not_)
+    """Whether `of` is a target of labels, so that an unknown label is an error."""
 
     @property
     def inputs(self) -> list[str]:

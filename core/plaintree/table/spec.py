@@ -136,7 +136,7 @@ class HistorySpec(BaseModel):
     @classmethod
     def of_history(cls, history: History) -> Self:
         names = {"time": history.time.name, "of": history.of and history.of.name}
-        return cls.model_validate(dict(history) | names)
+        return cls.model_validate({field: getattr(history, field) for field in cls.model_fields} | names)
 
     @model_validator(mode="after")
     def _has_something_to_take(self) -> Self:
