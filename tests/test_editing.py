@@ -111,6 +111,19 @@ def test_the_scores_fall_as_they_do_on_new_rows(model):
     assert new.metrics.brier > new.evaluate(ROWS).metrics["brier"].value
 
 
+def test_what_is_dropped_leaves_no_noise_in_the_scores():
+    page, tree = (
+        fit(features=["x", "twin", "bump", "job"], validation={"folds": 3}),
+        fit(algorithm="cart", validation={"folds": 3}),
+    )
+    lines = [{"action": "drop", "line": line.feature} for line in page.page().lines if line.feature != "job"]
+    rules = [{"action": "drop", "rule": rule.id} for rule in tree.page().rules[2:]]
+    for new in (page.edit(lines), tree.edit(rules)):
+        own = new.evaluate(ROWS).metrics  # So small a model gains next to nothing from having seen these rows.
+        assert new.metrics.auc == pytest.approx(own["auc"].value, abs=0.02)
+        assert own["brier"].value - 1e-9 <= new.metrics.brier < own["brier"].value + 0.005
+
+
 @pytest.mark.parametrize("target", ["bad", "amount", "cost"])
 def test_a_refit_lets_the_rest_make_up(target):
     model, drop = fit(target, features=["x", "twin", "job"]), {"action": "drop", "line": "x"}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.assess.metrics import all_scores
 from plaintree.assess.validation import ScoringOptions, tested_rows, with_baseline
 from plaintree.errors import Notice
@@ -47,8 +47,10 @@ def edited_outputs(edited: Model, trained: Model, dataset: Dataset, folds: Seque
 
     A fold's scores differ from the trained model's by what that one gained from seeing the fold's rows. The edited
     model's scores are charged with this difference, less the part of it that lies in lines and rules that are gone.
+    What no start or amount explains comes from other knots and splits. It must not tell apart rows that the edited
+    model cannot, which would break their ties by their own targets.
     """
-    in_logs = edited.link in ("softmax", "exp")
+    in_logs, is_merged = edited.link in ("softmax", "exp"), _in_merged_rules(edited, trained, dataset.x)
 
     def scores(values: Floats) -> Floats:
         return np.log(values.clip(min=1e-300)) if in_logs else values
@@ -62,28 +64,45 @@ def edited_outputs(edited: Model, trained: Model, dataset: Dataset, folds: Seque
             if edited.link == "softmax":
                 weights = weights * (1 + 1e-9 - (before**2).sum(axis=1))
             had, has = (_explained(model, test, difference, weights) for model in (trained, edited))
-            moved = moved + difference - (had - has)
+            rest = difference - had
+            if set(edited.used_features) != set(trained.used_features):
+                cells = np.nan_to_num(test.x[:, list(edited.used_features)], nan=np.inf)
+                rest = _group_means(rest, np.unique(cells, axis=0, return_inverse=True)[1].ravel(), weights)
+            moved = moved + has + rest * ~is_merged[fold.test, None]
         pieces.append(edited.linked(moved) if in_logs else moved)
     moved = np.concatenate(pieces)
     if edited.schema.target.kind == "numbers":
-        return moved if edited.bounds is None else moved.clip(*edited.bounds.T)
-    moved = moved.clip(0, 1)
-    return moved if edited.schema.target.kind == "flags" else moved / moved.sum(axis=1, keepdims=True)
+        moved = moved if edited.bounds is None else moved.clip(*edited.bounds.T)
+    else:
+        moved = moved.clip(0, 1)
+        moved = moved if edited.schema.target.kind == "flags" else moved / moved.sum(axis=1, keepdims=True)
+    # The folds' models may undo a part of a harmful edit, but no model is better on new rows than on its own.
+    rows = tested_rows(folds)
+    return edited.outputs(dataset.x[rows]) if _fits_worse(edited, dataset, rows, moved) else moved
+
+
+def _in_merged_rules(edited: Model, trained: Model, x: Floats) -> Flags:
+    """The rows whose rule took over those of a dropped one."""
+    before, after = (model.only_tree.leaves(x) - FRACTIONAL for model in (trained, edited))
+    pairs = np.unique((after * (size := before.max() + 1) + before)[before > 0])
+    return np.asarray(np.bincount(pairs // size, minlength=after.max() + 1)[after] > 1)
+
+
+def _group_means(values: Floats, groups: Ints, weights: Floats) -> Floats:
+    """For each row, those of its group."""
+    totals = np.column_stack([np.bincount(groups, weights * column) for column in values.T])
+    return np.asarray(totals[groups] / np.bincount(groups, weights)[groups, None])
 
 
 def _explained(model: Model, rows: Dataset, values: Floats, weights: Floats) -> Floats:
     """The least-squares fit of `values` by other starts and amounts on the model's page."""
     leaves, roots = model.only_tree.leaves(rows.x) - FRACTIONAL, np.sqrt(weights)[:, None]
-
-    def within_rules(columns: Floats) -> Floats:
-        totals = np.column_stack([np.bincount(leaves, weights * column) for column in columns.T])
-        return np.asarray(columns - totals[leaves] / np.bincount(leaves, weights)[leaves, None])
-
-    left = within_rules(values)
+    left = values - _group_means(values, leaves, weights)
     # A fold's model may have grouped the labels in another way.
     lines = [line.ungrouped if len(line.ungrouped.groups) <= MAX_LABELS else line for line in read_page(model).lines]
     if lines:
-        design = within_rules(np.hstack([line.basis.scores(rows.schema, rows.x) for line in lines]))
+        design = np.hstack([line.basis.scores(rows.schema, rows.x) for line in lines])
+        design -= _group_means(design, leaves, weights)
         left = left - design @ np.linalg.lstsq(design * roots, left * roots, rcond=1e-9)[0]
     return np.asarray(values - left)
 
