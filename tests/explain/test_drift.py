@@ -4,7 +4,7 @@ import json
 import pickle
 from collections import Counter
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -295,6 +295,37 @@ def test_a_date_that_time_cannot_bring_is_drift():
     days = [(date(2024, 1, 1) + timedelta(day)).isoformat() for day in range(300)]
     model = fit_rows(records(at=days, y=np.arange(300)), columns={"at": {"type": "datetime", "parts": ["date"]}})
     assert "1970-" in messages(drift_of(model, [{"at": "1970-01-01"}] * 200))[0]
+
+
+def hourly_rows(hours, seed, as_parts, change=lambda moment: moment):
+    rng = np.random.default_rng(seed)
+    moments = [datetime(2024, 1, 1) + timedelta(hours=int(hour), minutes=20) for hour in hours]
+    y = [moment.hour + 4 * moment.weekday() + rng.normal() for moment in moments]
+    moments = list(map(change, moments))
+    if as_parts:
+        return records(order_hour=[at.hour for at in moments], order_day=[f"{at:%a}" for at in moments], y=y)
+    return records(at=list(map(str, moments)), y=y)
+
+
+@pytest.mark.parametrize("as_parts", [False, True])
+def test_an_hour_or_a_day_that_is_stuck_is_drift_but_one_hours_traffic_is_not(as_parts, monkeypatch):
+    model = fit_rows(hourly_rows(np.arange(2016) // 2, 0, as_parts))
+
+    def live(hours, per_hour, **options):
+        segments = []
+        for hour in hours:
+            monkeypatch.setattr("time.time", lambda hour=hour: 1.8e9 + 3600 * hour)
+            segments += traffic_of(model, hourly_rows([hour] * per_hour, hour, as_parts, **options))
+        return measure_drift(model, segments, latest_of(segments), has_history=True)
+
+    for hours, per_hour in [([0], 500), (range(20, 30), 150), (range(0, 200, 5), 10)]:
+        assert live(hours, per_hour).status == "stable"
+    week = np.arange(504) % 168
+    at_midnight = drift_of(model, hourly_rows(week, 1, as_parts, lambda at: at.replace(hour=0, minute=0)))
+    assert ": 0 in 100% of the rows, against at most " in messages(at_midnight)[0]
+    assert "not from one hour" in messages(live(range(5), 50, change=lambda _: datetime(1970, 1, 1)))[0]
+    on_monday = live(range(0, 120, 5), 10, change=lambda at: at.replace(day=1))
+    assert "not from one day" in messages(on_monday)[0]
 
 
 def test_a_column_that_only_intervals_use_is_checked():

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.assess.reference import ExpectedBands, accumulates
-from plaintree.assess.traffic import MIN_ROWS, Histogram, Windows
+from plaintree.assess.reference import ExpectedBands, accumulates, name_words
+from plaintree.assess.traffic import MIN_ROWS, WEEK_HOURS, Histogram, Windows
 from plaintree.model.model import Model
-from plaintree.model.reference import QUANTILE_LEVELS, Distribution, Reference, ScoreDistribution
+from plaintree.model.reference import LARGEST_VALUE, QUANTILE_LEVELS, Distribution, Reference, ScoreDistribution
 from plaintree.table.schema import Feature
 
 LARGE_PSI = 0.1
@@ -29,6 +29,16 @@ _STRETCH_PART = 0.1
 _MIN_KNOWN_ROWS = 20
 _CALENDAR_IMPORTANCE = 0.01
 _SYNTHETIC_ROWS = 400
+_HOUR, _DAY, _LONGER = range(3)
+_UNITS = (
+    dict.fromkeys(("hour", "time"), _HOUR)
+    | dict.fromkeys(("day", "weekday", "dow", "date"), _DAY)
+    | dict.fromkeys(("week", "month", "mo", "quarter"), _LONGER)
+)
+"""A `year` is left out, since it is as often that of a car or a birth."""
+_CYCLES = {_HOUR: (24, 3, 24), _DAY: (7, 48, WEEK_HOURS)}
+"""The largest value; within how many hours the rows of one value come, generously; and after how many it returns."""
+_STUCK_MARGIN = 0.1
 
 
 class ShareTest(NamedTuple):
@@ -47,6 +57,14 @@ class BinsTest(NamedTuple):
     evidence: Floats
 
 
+class StuckTest(NamedTuple):
+    """Of the commonest hour or weekday."""
+
+    unit: str
+    values: Ints
+    share: ShareTest
+
+
 class FeatureTests(NamedTuple):
     slot: int
     distribution: Distribution | None
@@ -56,10 +74,11 @@ class FeatureTests(NamedTuple):
     values: BinsTest | None = None
     psi: Floats | None = None
     """With missing values and unseen labels as further bins."""
+    stuck: StuckTest | None = None
 
     @property
     def evidence(self) -> Floats:
-        tests = (self.missing, self.unseen, self.outside, self.values)
+        tests = (self.missing, self.unseen, self.outside, self.values, self.stuck and self.stuck.share)
         return np.asarray(np.sum([test.evidence for test in tests if test], axis=0))
 
 
@@ -108,11 +127,13 @@ class DriftTests:
         parts = np.maximum(importance[slots], 0) if importance[slots].sum() > 0 else np.ones(len(slots))
         self._parts = dict(zip(slots, parts / (parts.sum() or 1), strict=True))
         self._new_labels = sum(own.unseen or 0 for own in reference.features.values())
-        self._calendar = np.zeros(len(self.rows))
+        self.moved: dict[int, Flags] = {}
+        """For each calendar feature, where it differs from training."""
         self.features = [self._test_feature(slot) for slot in sorted(slots, key=lambda slot: -self._parts[slot])]
         in_columns = sum((tests.evidence for tests in self.features), np.zeros(len(self.rows)))
         columns_drifted = in_columns > 0
-        self.follows_calendar: Flags = (self._calendar > _CALENDAR_IMPORTANCE) & ~columns_drifted
+        by_time = sum((self._parts[slot] * moved for slot, moved in self.moved.items()), np.zeros(len(self.rows)))
+        self.follows_calendar: Flags = (by_time > _CALENDAR_IMPORTANCE) & ~columns_drifted
         """Where time alone may have moved the scores, the bands and the rules, which then raise no alarm."""
         alpha = np.where(self.follows_calendar, 0.0, self._allowance)
         self.scores = [
@@ -150,7 +171,7 @@ class DriftTests:
         sizes, expected = bins_of(histogram, then, feature), np.array(then.shares)
         values = _compare_bins(sizes, expected, then.rows, alpha, is_ordered=not feature.levels)
         if then.calendar:
-            self._calendar += self._parts[slot] * ((values.p_value < 0.01) | (unseen > 0))
+            self.moved[slot] = (values.p_value < 0.01) | (unseen > 0)
             has_fallen = (_normalized(sizes) - expected) @ np.arange(len(expected)) < 0
             values = values._replace(evidence=values.evidence * has_fallen * accumulates(schema.origins[slot][0]))
         if then.usual or (feature.levels and not then.calendar):
@@ -173,7 +194,39 @@ class DriftTests:
             outside,
             values,
             psi(_with_gaps(_normalized(sizes), gaps), _with_gaps(expected, usual_gaps)),
+            self._test_stuck(slot, then, histogram, alpha * _SHARE_PART),
         )
+
+    def _moment(self, slot: int) -> tuple[int, list[str]] | None:
+        """A calendar feature's unit, and what it shares with the other parts of the same moment."""
+        column, part = self.model.schema.origins[slot]
+        then = self._reference.features.get(self.model.schema.features[slot].name)
+        if not (then and then.calendar) or (then.usual and then.usual[1] >= LARGEST_VALUE):
+            return None
+        if part:
+            return _UNITS[part], [column.name]
+        words = name_words(column.name)
+        units = [_UNITS[word] for word in words if word in _UNITS and word not in ("time", "date")]
+        return (units[0], [word for word in words if word not in _UNITS and word != "of"]) if units else None
+
+    def _test_stuck(self, slot: int, then: Distribution, histogram: Histogram, alpha: Floats) -> StuckTest | None:
+        """Rows may share an hour or a weekday only as far as they came together, and share the longer units too."""
+        if not (moment := self._moment(slot)) or moment[0] not in _CYCLES:
+            return None
+        unit, stem = moment
+        largest, hours, cycle = _CYCLES[unit]
+        if max(then.quantiles, default=0) > largest:
+            return None
+        allowed = self.windows.busiest_share(hours, cycle)
+        for other in self._parts:
+            if (own := self._moment(other)) and own[0] > unit and own[1] == stem:
+                shares = _normalized(self.windows.histogram(other).sizes)
+                allowed = np.minimum(allowed, 1 - shares.sum(axis=1) + shares.max(axis=1, initial=0))
+        sizes = histogram.binned(np.floor(histogram.closed.clip(-1, 25)).astype(np.int64), 25)
+        hits, known = sizes.max(axis=1), histogram.sizes.sum(axis=1)
+        test = compare_shares(hits, known, [max(then.shares), 0], then.rows, alpha)
+        test = test._replace(evidence=test.evidence * (hits > (allowed + _STUCK_MARGIN) * known))
+        return StuckTest("hour" if unit == _HOUR else "day", sizes.argmax(axis=1), test)
 
     def _test_score(self, slot: int, then: ScoreDistribution, alpha: Floats) -> BinsTest:
         from scipy.special import ndtr  # Here, so that serving never imports SciPy.

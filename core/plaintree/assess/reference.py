@@ -309,6 +309,10 @@ def accumulates(column: Column) -> bool:
     return bool(column.history and not column.history.window and column.history.take not in ("mean", "last"))
 
 
+def name_words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
+
+
 def _calendar_range(
     feature: Feature, usual: tuple[float, float], grows: bool, values: Floats
 ) -> tuple[float, float] | None:
@@ -318,7 +322,7 @@ def _calendar_range(
         return low - max(high - low, _YEAR), high + _YEARS_AHEAD * _YEAR
     if grows:
         return low - min(high - low, low + LARGEST_VALUE), LARGEST_VALUE
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", feature.column)]
+    words = name_words(feature.column)
     if not words or any(map(_AMOUNT_WORDS.fullmatch, words)):
         return None
     # As in `day_of_week`, `MonthClaimed` and `order_month`.

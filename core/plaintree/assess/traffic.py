@@ -23,13 +23,14 @@ from plaintree.table.schema import cell_feature
 
 Counts: TypeAlias = Counter[str]
 """Under `rows`, `forecast_rows`, `rule:ID`, `band:POSITION:POLICY`, `missing:FEATURE` and `unseen:FEATURE`, where a
-feature is named by its position."""
+feature is named by its position, and `clock:HOUR`, the hour of the week in which the rows came."""
 
 MIN_ROWS = 100
 """No fewer are judged."""
 LATEST_ROWS = 1000
 """The order in which rows came is kept for so many."""
 MAX_SCORES = 20
+WEEK_HOURS = 168
 BUCKET_BITS = 16
 
 _BUFFERED_ROWS, _BUFFERED_CELLS = 250, 2**15
@@ -290,6 +291,7 @@ class Traffic:
         model, buckets = self._model, self._buckets
         rows, outputs, leaves, forecasts = zip(*self._buffer, strict=True)
         x, counts = _joined(rows), Counter(rows=self._n_rows)
+        counts[f"clock:{int(self._at // 3600 % WEEK_HOURS)}"] = self._n_rows
         parts = [buckets.count(x, buckets.used, buckets.used)]
         empty = dict(zip(buckets.used, parts[0][2].tolist(), strict=True))
         if any(forecasts):  # Only these requests have the columns that only intervals use.
@@ -399,6 +401,13 @@ class Windows:
 
     def count(self, key: str) -> Floats:
         return np.array([segment.counts[key] for segment in self.segments], np.float64)
+
+    def busiest_share(self, hours: int, cycle: int) -> Floats:
+        """The largest share of the rows that came within so many hours of a day or a week, or at an unknown time."""
+        by_hour = np.column_stack([self.count(f"clock:{hour}") for hour in range(WEEK_HOURS)])
+        by_hour = by_hour.reshape(len(by_hour), -1, cycle).sum(axis=1)
+        busiest = np.sum([np.roll(by_hour, step, axis=1) for step in range(hours)], axis=0).max(axis=1)
+        return np.asarray(1 - (by_hour.sum(axis=1) - busiest) / np.maximum(self.count("rows"), 1))
 
     def n_counted(self) -> int:
         """The first window's rows whose values were counted. An earlier release stored rows without them."""

@@ -350,6 +350,11 @@ class _Writer:
             yield "unseen_drift", f"a label that training never saw in {share} of the rows"
         elif any(test and test.evidence[at] for test in (tests.values, tests.outside)):
             yield "value_drift", self._value_change(tests, at, histogram, quantiles) or _bin_change(bins)
+        elif (stuck := tests.stuck) and stuck.share.evidence[at]:
+            levels, value = self._features[tests.slot].levels, int(stuck.values[at])
+            shares = _against(Shift(**_shift(stuck.share, at)), "at most ")
+            text = quoted(levels[value]) if levels else value
+            yield "value_drift", f"{text} in {shares}, though they are not from one {stuck.unit}"
         if missing.drifted and not has_more_gaps:
             yield "missing_drift", f"missing in only {_against(missing)}"
 
@@ -405,7 +410,8 @@ class _Writer:
             return ""
         is_one_way = abs(effect.net) >= 0.9 * effect.size
         verb = "moves" if not is_one_way else "raises" if effect.net > 0 else "lowers"
-        amount = _number_text(effect.size, 2) if self._is_number else f"{_number_text(100 * effect.size, 2)} points"
+        amount = _number_text(effect.size * (1 if self._is_number else 100), 2)
+        amount += "" if self._is_number else f" percentage point{'s' * (amount != '1')}"
         return f" This {verb} {self._score_phrase(effect.score)} by about {amount}."
 
     def _score_phrase(self, position: int) -> str:
@@ -448,12 +454,22 @@ class _Writer:
     def notes(self, windows: list[int]) -> Iterator[str]:
         tests, used = self._tests, self._tests.windows.buckets.used
         if tests.follows_calendar[windows].any():
-            names = [
-                self._features[own.slot].name
-                for own in tests.features
-                if own.distribution and own.distribution.calendar
-            ]
-            yield f"Time has moved {listed(names)}, so scores, bands and rules count as drifted only if a column has."
+            names = [self._features[slot].name for slot, moved in tests.moved.items() if moved[windows].any()]
+            yield (
+                f"The change in {listed(names)} is taken for time passing, so scores, bands and rules count as "
+                "drifted only if a column has."
+            )
+        for own in tests.features:
+            if (
+                own.distribution
+                and own.distribution.unseen is None
+                and own.distribution.calendar
+                and own.unseen.hits[0]
+            ):
+                yield (
+                    f"{self._features[own.slot].name} has new labels in {rows_text(int(own.unseen.hits[0]))}. They are "
+                    "taken for months or days that training lacked, and are not checked."
+                )
         if len(self._model.trees) > 1 and any(then.held_out is None for _, then, _ in tests.scores):
             yield "Only the scores' average is tested, since no held-out rows show how they spread on new ones."
         for policy, bands in self._bands.items():
