@@ -111,6 +111,8 @@ def test_python_gives_the_services_decisions_and_reason_codes(model, policy):
         ({"flag": None}, "cannot be decided"),
         ({"sum": None}, "is missing|be missing"),
         ({"account": "4.1E+18"}, "last digits"),
+        ({"account": "4.1E18"}, "last digits"),
+        ({"account": "4E+18"}, "last digits"),
     ],
 )
 def test_a_row_that_the_service_refuses_fails_in_an_export(database, model, cells, cause):
@@ -121,6 +123,24 @@ def test_a_row_that_the_service_refuses_fails_in_an_export(database, model, cell
         run_sql(database, deciding, [row])
     with pytest.raises(ValueError, match=cause):
         python_predict(deciding)(row)
+
+
+@pytest.mark.parametrize("then", ["block", "allow"])
+def test_spaces_and_unicode_forms_count_in_an_export_as_in_the_service(database, model, then):
+    entries = ["KP", "São Tomé", "4111 1111", "AB-1", "O'Hare"]
+    same = ["KP\u200b", "\ufeffKP", "KP\u3000", "São\xa0Tomé", "Sa\u0303o Tome\u0301"]
+    alike = ["SÃO  TOMÉ", "SA\u0303O TOME\u0301", "41111111", "4 111\u202f1111", "ab\u20131", "O\u2019Hare"]
+    rule = {"name": "listed", "when": [{"field": "account", "one_of": entries}], "then": then}
+    policy = POLICIES["scores"] | {"overrides": [rule]}
+    rows = [rows_to_decide()[0] | {"account": account} for account in [*same, *alike, "KPX", "e.ee"]]
+    expected = ["listed"] * len(same) + ["listed" if then == "block" else None] * len(alike) + [None] * 2
+    deciding = decider(model, policy)
+    for answers in (
+        decide(model, policy, rows),
+        run_sql(database, deciding, rows),
+        map(python_predict(deciding), rows),
+    ):
+        assert [answer["override"] for answer in answers] == expected
 
 
 def test_a_list_of_100_000_entries_exports():

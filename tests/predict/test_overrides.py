@@ -79,6 +79,8 @@ def test_an_override_can_leave_a_sterner_band_to_the_score(model):
         (123, ["123", 123.0, "123.00", "00123", "+123"], [1230, "12.3", -123]),
         ("00123", [123, "123"], ["1230"]),
         ("4111111111111111111", [4111111111111111111], [4111111111111111112]),
+        ("4111 1111 1111 1111", [4111111111111111, "4111\xa01111 1111 1111"], ["4111 1111 1111"]),
+        ("New York", ["new  york", "NEW\tYORK"], ["York"]),
         ("10.0.0.10", ["10.0.0.10"], ["10.0.0.1"]),
         (True, ["true", "TRUE", "yes", 1, "Y"], [False, "no", 0]),
         ("yes", [True], [False]),
@@ -102,8 +104,8 @@ def test_a_list_that_spares_a_row_needs_the_exact_spelling(model):
 
 def test_a_value_that_cannot_be_tested_is_an_error(model):
     listed, large = {"field": "card", "one_of": ["4111111111111111111"]}, {"field": "sum", "at_least": 100}
-    cards = [None, " ", ["4111111111111111111"], 4.111111111111111e18, "4.11111E+18"]
-    assert outcomes(model, policy(("block", listed)), [{"x": 0, "card": card} for card in cards]) == ["error"] * 5
+    cards = [None, " ", ["4111111111111111111"], 4.111111111111111e18, "4.11111E+18", "4.1111E18", "4E+18"]
+    assert outcomes(model, policy(("block", listed)), [{"x": 0, "card": card} for card in cards]) == ["error"] * 7
     sums = ["100", "1,000.50", 99, None, "NA", "much", True, {"value": 500}]
     found = outcomes(model, policy(("block", large)), [{"x": 0, "sum": cell} for cell in sums])
     assert found == ["block", "block", "allow", *["error"] * 5]
@@ -176,6 +178,7 @@ def test_an_override_can_test_a_history_column_that_the_model_does_not_use():
         (("block", {"field": "a", "above": 1, "at_most": 1}), "no number lies"),
         (("block", {"field": "a", "one_of": [" "]}), "empty entry"),
         (("block", {"field": "a", "one_of": [4.1e18]}), "send it as text"),
+        (("block", {"field": "a", "one_of": ["x" * 100_000]}), "the limit is"),
         (("block", {"field": "a", "one_of": [None]}), "valid string"),
         (("block", {"field": "a", "one_of": list(range(100_001))}), "at most 100000"),
     ],

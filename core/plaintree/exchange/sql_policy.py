@@ -2,6 +2,7 @@
 
 import math
 import string
+import unicodedata
 from collections.abc import Mapping
 
 from plaintree.exchange.dialects import Dialect
@@ -10,7 +11,12 @@ from plaintree.predict.overrides import Input, Test, list_keys, undecided
 from plaintree.predict.policy import LARGEST_COST, Decider
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_SPACES = " \t\r\n\xa0"
+_SPACES = " \t\r\n\v\f\x85\u2028\u2029\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_REPLACED = {
+    "exact": {"\ufeff": "", "\u200b": "", "\xa0": " ", "\u202f": " "},
+    "loose": dict.fromkeys("\ufeff\u200b\xa0\u202f\u2009\u3000\t ", "") | {"\u2019": "'", "\u2013": "-"},
+}
+"""As `list_key` does."""
 
 
 def decision_fields(decider: Decider) -> list[str]:
@@ -26,7 +32,10 @@ def policy_inputs(
         cell = sources[column.name] if feature is None else features[feature]
         cell = dialect.read_number(cell) if is_number and feature is None else cell
         if form != "number":
-            cell = f"trim({dialect.read_label(f'({cell})')}, {dialect.text(_SPACES)}) COLLATE {dialect.exact_collation}"
+            cell = f"{dialect.read_label(f'({cell})')} COLLATE {dialect.exact_collation}"
+            for old, new in () if is_number else _REPLACED[form].items():
+                cell = f"replace({cell}, {dialect.text(old)}, {dialect.text(new)})"
+            cell = f"trim({cell}, {dialect.text(_SPACES)})"
             cell = f"NULLIF({f'lower({cell})' if form == 'loose' else cell}, '')"
         columns[f"_field{at}"] = cell
     return columns
@@ -72,7 +81,10 @@ def _key(text: str, entry: Input, dialect: Dialect) -> str:
     is_decimal = f"ltrim(ltrim({text}, '-+'), '0123456789.') = '' AND {n_points} < 2"
     number = f"CASE WHEN {n_points} = 1 THEN rtrim(rtrim({text}, '0'), '.') ELSE {text} END"
     number = f"ltrim({number}, '+0')" if entry.form == "loose" else number
-    is_rounded = f"lower({text}) LIKE '_.%e+%' AND ltrim({text}, '0123456789.eE+') = ''"
+    is_rounded = (
+        f"(lower({text}) LIKE '_.%e_%' OR lower({text}) LIKE '_e+_%') AND substr({text}, 1, 1) BETWEEN '0' AND '9' "
+        f"AND ltrim({text}, '0123456789.eE+') = ''"
+    )
     error = dialect.error(f"{entry.column.name}: a number has lost its last digits; store it as text", text)
     return (
         f"CASE WHEN {is_decimal} THEN COALESCE(NULLIF({number}, ''), '0') "
@@ -89,7 +101,11 @@ def _holds(test: Test, entry: Input, dialect: Dialect) -> str:
         if entry.form == "loose":  # A database lowers only ASCII letters, so the others are listed in each case.
             others = [text for text in condition.entries if isinstance(text, str) and not text.isascii()]
             spelt = (spell(text) for text in others for spell in (str, str.lower, str.upper, str.title))
-            keys |= {key.translate(_ASCII_LOWER) for key in list_keys(spelt, loose=False)}
+            keys |= list_keys(spelt, loose=False)
+        keys |= {unicodedata.normalize("NFD", key) for key in keys}
+        if entry.form == "loose":
+            changes = _ASCII_LOWER | str.maketrans(_REPLACED["loose"])
+            keys = frozenset(key.translate(changes) for key in keys)
         holds = f"{value} {'IN' if condition.one_of else 'NOT IN'} ({', '.join(map(dialect.text, sorted(keys)))})"
     else:
         signs = {"above": ">", "at_least": ">=", "below": "<", "at_most": "<="}

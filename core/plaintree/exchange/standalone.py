@@ -233,13 +233,16 @@ def _input(entry: dict[str, Any], cell: Any) -> float | str | None:
         raise ValueError(f"An override cannot test {cell!r} in {entry['field']!r}.")
     if entry["is_number"] and math.isnan(cell := _read(cell, {"type": "number"})):
         return None
+    if entry["is_number"] and math.isinf(cell):
+        raise ValueError(f"An override cannot test {cell!r} in {entry['field']!r}.")
     if entry["form"] == "number":
         return float(cell)
     loose, key = entry["form"] == "loose", re.sub("[\ufeff\u200b]", "", _text(cell))
     key = unicodedata.normalize("NFC", re.sub("[\xa0\u202f]", " ", key)).strip()
     if loose:
         key = unicodedata.normalize("NFKC", key).casefold().replace("\u2019", "'").replace("\u2013", "-")
-    if re.fullmatch(r"[0-9]\.[0-9]+[eE]\+[0-9]+", key) or (isinstance(cell, float) and abs(cell) >= 2**53):
+        key = re.sub("[ \t]", "", key)
+    if re.fullmatch(r"[0-9](\.[0-9]+[eE]\+?|[eE]\+)[0-9]+", key) or (isinstance(cell, float) and abs(cell) >= 2**53):
         raise ValueError(f"{cell!r} in {entry['field']!r} is a number that has lost its last digits.")
     if key and re.fullmatch(r"[-+]*[0-9]*\.?[0-9]*", key):
         key = key.rstrip("0").rstrip(".") if "." in key else key

@@ -36,8 +36,9 @@ Form: TypeAlias = Literal["number", "exact", "loose"]
 
 NO_OVERRIDE = -1
 _DECIMAL = re.compile(r"[-+]*[0-9]*\.?[0-9]*")
-_ROUNDED_ID = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]+")
-"""As a spreadsheet writes a card's number."""
+_ROUNDED_ID = re.compile(r"[0-9](\.[0-9]+[eE]\+?|[eE]\+)[0-9]+")
+"""As a spreadsheet or Java writes a card's number."""
+_PLAIN_ENTRY = re.compile(r"[A-Za-z0-9]{1,200}")
 _PLAIN_WORD = re.compile(r"[A-Za-z][A-Za-z0-9@._-]{0,200}")
 _ABSENT = "The policy's overrides read this field. Send it, as null if it is unknown."
 
@@ -88,8 +89,8 @@ class FieldCondition(BaseModel):
         if self.interval[0] > self.interval[1]:
             raise ValueError("no number lies in this range")
         # An entry that no cell can equal would be a gap that nobody sees. One of letters and digits is sound.
-        doubtful = (entry for entry in self.entries if not (type(entry) is int or str(entry).isalnum()))
-        if not all(list_key(entry, loose=False) for entry in doubtful):
+        doubtful = (entry for entry in self.entries if not (type(entry) is int or _PLAIN_ENTRY.fullmatch(str(entry))))
+        if not all(list_key(entry, loose=True) for entry in doubtful):
             raise ValueError("a list has an empty entry; test for that with `is_missing`")
         return self
 
@@ -111,17 +112,17 @@ class Override(BaseModel):
 def list_key(cell: Cell, loose: bool) -> str | None:
     """What is looked up in a list; None for a missing value. A number equals its text, and 7.50 equals 7.5.
 
-    A loose key also ignores case, and the zeros or the plus before a number.
+    A loose key also ignores case, spaces, and the zeros or the plus before a number.
     """
     if type(cell) is str and _PLAIN_WORD.fullmatch(cell):  # Most cells are such, and need none of the rest.
         return cell.lower() if loose else cell
     if not (key := label_of(cell)):
         return None
-    key = normalize_case(key) if loose else key
+    key = normalize_case(key).replace(" ", "").replace("\t", "") if loose else key
     if _DECIMAL.fullmatch(key):
         key = key.rstrip("0").rstrip(".") if "." in key else key
         return (key.lstrip("+0") if loose else key) or "0"
-    if "+" in key and _ROUNDED_ID.fullmatch(key):
+    if _ROUNDED_ID.fullmatch(key):
         raise CellError(f"{quoted(cell)} is a number that has lost its last digits; send it as text, in full")
     return key
 
