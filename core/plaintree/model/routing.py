@@ -75,8 +75,7 @@ def choose_branch(tree: TreeArrays, index: int, row: Floats) -> tuple[int, int]:
     return node["missing"], node["n_tests"]
 
 
-@kernel
-def member(trees: TreeArrays, bounds: Ints, index: int) -> TreeArrays:
+def _member(trees: TreeArrays, bounds: Ints, index: int) -> TreeArrays:
     """One tree out of the concatenated arrays of an ensemble. `bounds[index]` is where each of its arrays starts."""
     starts = bounds[index]
     return TreeArrays(
@@ -88,6 +87,11 @@ def member(trees: TreeArrays, bounds: Ints, index: int) -> TreeArrays:
         trees.coefficients[starts[5] :],
         trees.steps[starts[6] :],
     )
+
+
+member = kernel(_member)
+borrow_member = inlined(_member)
+"""The same for `inner` functions only. Counting references to a tree's arrays takes longer than walking it."""
 
 
 @inner
@@ -176,10 +180,26 @@ def _add_leaves(values: Floats, leaves: Ints, weight: float, totals: Floats) -> 
 def add_outputs(trees: TreeArrays, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
     """Add each tree's output for each row, times the tree's weight, to `totals`."""
     leaves, by_primary = np.full(BLOCK, FRACTIONAL, np.int64), np.empty(BLOCK, np.bool_)
-    has_nan = np.empty(len(x), np.bool_)
+    size = 0
     for index in range(len(weights)):
-        tree, size = member(trees, bounds, index), bounds[index + 1, 0] - bounds[index, 0]
-        nodes, shares = np.empty(0, np.int64), np.empty(0)
+        size = max(size, bounds[index + 1, 0] - bounds[index, 0])
+    scratch = leaves, by_primary, np.empty(len(x), np.bool_), np.empty(size, np.int64), np.empty(size)
+    _add_trees(trees, bounds, weights, formulas, x, totals, scratch)
+
+
+@inner
+def _add_trees(
+    trees: TreeArrays,
+    bounds: Ints,
+    weights: Floats,
+    formulas: bool,
+    x: Floats,
+    totals: Floats,
+    scratch: tuple[Ints, Flags, Flags, Ints, Floats],
+) -> None:
+    leaves, by_primary, has_nan, nodes, shares = scratch
+    for index in range(len(weights)):
+        tree = borrow_member(trees, bounds, index)
         for start in range(0, len(x), BLOCK):
             block = x[start : start + BLOCK]
             if index == 0:
@@ -192,8 +212,6 @@ def add_outputs(trees: TreeArrays, bounds: Ints, weights: Floats, formulas: bool
                     for k in range(totals.shape[1]):
                         totals[start + i, k] += weights[index] * tree.values[leaves[i], k]
                 else:
-                    if not len(nodes):
-                        nodes, shares = np.empty(size, np.int64), np.empty(size)
                     add_row_output(tree, block[i], weights[index], nodes, shares, totals[start + i])
 
 
