@@ -242,7 +242,7 @@ def test_a_rollback_undoes_the_last_move_that_changed_something(client, name, tm
 def test_retraining_says_what_changed_and_a_harmful_move_warns(client, name):
     stored = client.create_dataset(table("b", "a"))
     second = client.retrain(name, stored, table("b", "a"))
-    assert (second.parent, second.changes.changed_share, second.metrics.rows) == (f"{name}@1", 1, 80)
+    assert (second.parent, second.changes.changed_share, second.metrics.rows) == (f"{name}@1", 1, 40)
     assert f"Changes from {name}@1:" in str(second)
     with pytest.raises(ArgumentError, match="Only one table"):
         client.retrain(name, table(), table())

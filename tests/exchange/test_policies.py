@@ -129,7 +129,15 @@ def test_a_row_that_the_service_refuses_fails_in_an_export(database, model, cell
 def test_spaces_and_unicode_forms_count_in_an_export_as_in_the_service(database, model, then):
     entries = ["KP", "São Tomé", "4111 1111", "AB-1", "O'Hare"]
     same = ["KP\u200b", "\ufeffKP", "KP\u3000", "São\xa0Tomé", "Sa\u0303o Tome\u0301"]
-    alike = ["SÃO  TOMÉ", "SA\u0303O TOME\u0301", "41111111", "4 111\u202f1111", "ab\u20131", "O\u2019Hare"]
+    alike = [
+        "SÃO  TOMÉ",
+        "SA\u0303O TOME\u0301",
+        "41111111",
+        "04111-1111",
+        "4 111\u202f1111",
+        "ab\u20131",
+        "O\u2019Hare",
+    ]
     rule = {"name": "listed", "when": [{"field": "account", "one_of": entries}], "then": then}
     policy = POLICIES["scores"] | {"overrides": [rule]}
     rows = [rows_to_decide()[0] | {"account": account} for account in [*same, *alike, "KPX", "e.ee"]]

@@ -155,6 +155,8 @@ def test_no_part_of_a_model_is_overlooked():
         "assessment",
         "training",
         "from_format_1",
+        "edits",
+        "held_out",
     }
     on_request = {"uncertainty"}
     assert {field.name for field in fields(Model)} == exported | descriptive | on_request

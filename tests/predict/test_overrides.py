@@ -5,12 +5,13 @@ import pytest
 from pydantic import ValidationError
 
 from plaintree.errors import InputError
+from plaintree.explain.preview import preview
 from plaintree.files.read import read_file
 from plaintree.fitted import FittedModel
 from plaintree.predict.policy import Policy
 from plaintree.table.options import ReadOptions
 from plaintree.table.table import from_records
-from tests.predict.support import ALLOW, decide
+from tests.predict.support import ALLOW, decide, decider
 from tests.support import fit_rows
 
 BANDS = [ALLOW, {"name": "review", "min_score": 0.4}, {"name": "block", "min_score": 0.9}]
@@ -40,6 +41,12 @@ TRIAGE = policy(
     ("allow", {"field": "account", "one_of": [7, "A-1"]}),
     ("review", {"field": "amount", "above": 1000}, {"field": "country", "none_of": ["NL"]}),
 ) | {"wording": {"rule 1": "We cannot serve this country."}}
+
+
+def test_a_preview_says_when_a_capacity_holds_no_row(model):
+    tight, roomy = ({"bands": [ALLOW, {"name": "review", "capacity": share}]} for share in (0.05, 0.5))
+    codes = [[warning.code for warning in preview(decider(model, own)).warnings] for own in (tight, roomy)]
+    assert ["empty_band" in found for found in codes] == [True, False]
 
 
 def test_the_first_override_that_holds_decides_and_is_the_only_reason(model):
@@ -79,7 +86,11 @@ def test_an_override_can_leave_a_sterner_band_to_the_score(model):
         (123, ["123", 123.0, "123.00", "00123", "+123"], [1230, "12.3", -123]),
         ("00123", [123, "123"], ["1230"]),
         ("4111111111111111111", [4111111111111111111], [4111111111111111112]),
-        ("4111 1111 1111 1111", [4111111111111111, "4111\xa01111 1111 1111"], ["4111 1111 1111"]),
+        (
+            "4111 1111 1111 1111",
+            [4111111111111111, "4111\xa01111 1111 1111", "4111-1111-1111-1111"],
+            ["4111 1111 1111"],
+        ),
         ("New York", ["new  york", "NEW\tYORK"], ["York"]),
         ("10.0.0.10", ["10.0.0.10"], ["10.0.0.1"]),
         (True, ["true", "TRUE", "yes", 1, "Y"], [False, "no", 0]),

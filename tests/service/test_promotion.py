@@ -125,6 +125,18 @@ def test_retraining_keeps_the_spelling_of_the_classes_and_sees_no_new_rows_in_a_
     assert (second["classes"], second["aliases"], second["changes"]["new_rows"]) == (["No", "Yes"], ["live"], None)
 
 
+def test_rows_that_two_tables_share_count_once_unless_rows_are_alike_anyway(service):
+    rows, alike = customers(1), [{"x": x % 4, "z": 0, "y": ["No", "Yes"][x % 4 > 1]} for x in range(100)]
+    name = fit(service, **GOOD)["name"]
+    second = ok(retrain(service, name, datasets=[store(service, rows[:300]), store(service, rows[200:])]), 201)
+    assert second["metrics"]["rows"] == 400
+    assert "Left out 100 rows that an earlier table has too." in [warning["message"] for warning in second["warnings"]]
+    assert (
+        ok(retrain(service, name, datasets=[store(service, alike), store(service, alike)]), 201)["metrics"]["rows"]
+        == 200
+    )
+
+
 def test_a_history_column_goes_live_only_if_callers_send_earlier_rows(service):
     rows = [{"card": f"c{i % 20}", "at": i / 20, "x": i % 7, "y": "ab"[i % 20 < 10], "sum": i % 20} for i in range(400)]
     spent = {"spent": {"by": "card", "time": "at", "of": "sum", "take": "mean"}}

@@ -81,13 +81,17 @@ def _key(text: str, entry: Input, dialect: Dialect) -> str:
     is_decimal = f"ltrim(ltrim({text}, '-+'), '0123456789.') = '' AND {n_points} < 2"
     number = f"CASE WHEN {n_points} = 1 THEN rtrim(rtrim({text}, '0'), '.') ELSE {text} END"
     number = f"ltrim({number}, '+0')" if entry.form == "loose" else number
+    dashed = (
+        f"WHEN ltrim({text}, '0123456789-') = '' AND substr({text}, 1, 1) <> '-' "
+        f"THEN COALESCE(NULLIF(ltrim(replace({text}, '-', ''), '0'), ''), '0') "
+    )
     is_rounded = (
         f"(lower({text}) LIKE '_.%e_%' OR lower({text}) LIKE '_e+_%') AND substr({text}, 1, 1) BETWEEN '0' AND '9' "
         f"AND ltrim({text}, '0123456789.eE+') = ''"
     )
     error = dialect.error(f"{entry.column.name}: a number has lost its last digits; store it as text", text)
     return (
-        f"CASE WHEN {is_decimal} THEN COALESCE(NULLIF({number}, ''), '0') "
+        f"CASE WHEN {is_decimal} THEN COALESCE(NULLIF({number}, ''), '0') {dashed if entry.form == 'loose' else ''}"
         f"WHEN {is_rounded} THEN CAST({error} AS TEXT) ELSE {text} END"
     )
 

@@ -242,6 +242,7 @@ def _input(entry: dict[str, Any], cell: Any) -> float | str | None:
     if loose:
         key = unicodedata.normalize("NFKC", key).casefold().replace("\u2019", "'").replace("\u2013", "-")
         key = re.sub("[ \t]", "", key)
+        key = key.replace("-", "") if re.fullmatch("[0-9][0-9-]*", key) else key
     if re.fullmatch(r"[0-9](\.[0-9]+[eE]\+?|[eE]\+)[0-9]+", key) or (isinstance(cell, float) and abs(cell) >= 2**53):
         raise ValueError(f"{cell!r} in {entry['field']!r} is a number that has lost its last digits.")
     if key and re.fullmatch(r"[-+]*[0-9]*\.?[0-9]*", key):

@@ -95,7 +95,7 @@ def preview(decider: Decider, amount: float | None = None) -> Preview:
                 surcharge=banding.surcharges[index] or None,
             )
         )
-    notices = _notices(decider, in_sample)
+    notices = _notices(decider, in_sample, effects)
     if policy.overrides:
         message = (
             "The overrides are left out, since a model keeps no rows. Preview the policy on a table to count them."
@@ -182,7 +182,7 @@ def preview_on_table(
         bands=effects,
         overrides=by_override,
         reasons=_reasons(decider, codes[bands > 0]),
-        warnings=[*_notices(decider, in_sample), *notices],
+        warnings=[*_notices(decider, in_sample, effects), *notices],
         **costs,
     )
 
@@ -245,10 +245,15 @@ def _reasons(decider: Decider, cited: Ints | None) -> list[ReasonUse]:
     ]
 
 
-def _notices(decider: Decider, in_sample: bool) -> list[Notice]:
+def _notices(decider: Decider, in_sample: bool, effects: list[BandEffect]) -> list[Notice]:
     policy, messages = decider.policy, {}
     if in_sample:
         messages["in_sample"] = "This is measured on the training rows, which flatter the model."
+    if empty := [band.name for band, own in zip(policy.bands, effects, strict=True) if band.capacity and not own.share]:
+        messages["empty_band"] = (
+            f"No row goes to {listed(empty)}. Rows with one score are never parted, so a small tree may have no group "
+            "that fits a capacity. Raise the capacity, or fit a model with finer scores."
+        )
     if policy.wording and (bare := [code for code in decider.names.codes if code not in policy.wording]):
         messages["no_wording"] = f"The policy has no `wording` for the reason codes {listed(bare)}."
     if decider.model.used_features and not decider.model.training.typical:

@@ -36,6 +36,7 @@ Form: TypeAlias = Literal["number", "exact", "loose"]
 
 NO_OVERRIDE = -1
 _DECIMAL = re.compile(r"[-+]*[0-9]*\.?[0-9]*")
+_DASHED_NUMBER = re.compile(r"[0-9][0-9-]*")
 _ROUNDED_ID = re.compile(r"[0-9](\.[0-9]+[eE]\+?|[eE]\+)[0-9]+")
 """As a spreadsheet or Java writes a card's number."""
 _PLAIN_ENTRY = re.compile(r"[A-Za-z0-9]{1,200}")
@@ -112,13 +113,14 @@ class Override(BaseModel):
 def list_key(cell: Cell, loose: bool) -> str | None:
     """What is looked up in a list; None for a missing value. A number equals its text, and 7.50 equals 7.5.
 
-    A loose key also ignores case, spaces, and the zeros or the plus before a number.
+    A loose key also ignores case, spaces, dashes among digits, and the zeros or the plus before a number.
     """
     if type(cell) is str and _PLAIN_WORD.fullmatch(cell):  # Most cells are such, and need none of the rest.
         return cell.lower() if loose else cell
     if not (key := label_of(cell)):
         return None
     key = normalize_case(key).replace(" ", "").replace("\t", "") if loose else key
+    key = key.replace("-", "") if loose and _DASHED_NUMBER.fullmatch(key) else key
     if _DECIMAL.fullmatch(key):
         key = key.rstrip("0").rstrip(".") if "." in key else key
         return (key.lstrip("+0") if loose else key) or "0"

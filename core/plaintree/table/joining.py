@@ -6,13 +6,15 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from plaintree.errors import InputError
-from plaintree.table.cells import CellError, Headers, cells_of, listed, quoted, series_of, text_series
+from plaintree.errors import InputError, Notice
+from plaintree.table.cells import CellError, Headers, cells_of, counted, listed, quoted, series_of, text_series
 from plaintree.table.labels import label_key, label_of, read_flag
 from plaintree.table.table import Mark, Origin, Table
 
+_FEW_TWINS = 0.05
 _REMEDY = "Store the tables in one form, or join them yourself."
 
 
@@ -49,7 +51,23 @@ def join_tables(tables: Mapping[str, Table]) -> Table:
         marks=marks,
         notices=tuple(dict.fromkeys(notice for origin in origins for notice in origin.notices)),
     )
-    return Table(columns, origin)
+    return _without_overlap(Table(columns, origin), [table.n_rows for table in tables.values()])
+
+
+def _without_overlap(table: Table, sizes: list[int]) -> Table:
+    """Exports often overlap, and a row that comes twice would count twice in history, and be tested on itself.
+
+    Where rows have twins within one table too, equal rows are separate cases.
+    """
+    cells = pl.DataFrame({str(at): series for at, series in enumerate(table.columns.values())})
+    rows = pl.DataFrame({"key": cells.hash_rows(), "table": np.repeat(np.arange(len(sizes)), sizes)})
+    is_first = rows.select(pl.col("table") == pl.col("table").first().over("key")).to_series()
+    if is_first.all() or rows.is_duplicated().sum() > _FEW_TWINS * len(rows):
+        return table
+    message = f"Left out {counted(int((~is_first).sum()), 'row')} that an earlier table has too."
+    notices = (*table.notices, Notice(code="overlapping_tables", message=message))
+    columns = {name: series.filter(is_first) for name, series in table.columns.items()}
+    return Table(columns, table.origin.model_copy(update={"notices": notices}))
 
 
 def _matching_headers(first_name: str, first: Table, name: str, table: Table) -> dict[str, str]:

@@ -33,7 +33,11 @@ class Cause(StrEnum):
 class InputColumn(BaseModel):
     name: str
     type: str = Field(examples=["number"])
-    numbered: bool = Field(default=False, description="Whether its labels are all whole numbers.")
+    numbered: bool = Field(
+        default=False,
+        exclude_if=lambda numbered: not numbered,
+        description="Present if its labels are all whole numbers.",
+    )
 
 
 class PageEdit(EditSpec):
