@@ -51,7 +51,7 @@ def drift_of(model, *frames):
     for frame in frames:
         for request in frame.iter_slices(REQUEST):
             traffic.count(engine.predict(from_frame(request)))
-    return measure_drift(model, traffic.segments(), latest_of(traffic.segments()))
+    return measure_drift(model, traffic.cohorts(), latest_of(traffic.cohorts()))
 
 
 def trials(model, frame, windows):

@@ -1,7 +1,6 @@
 """From a table and a request to a validated model."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,13 +31,11 @@ from plaintree.predict.novelty import describe_training
 from plaintree.predict.typical import typical_values
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_holdout
-from plaintree.table.cells import Headers, distinct_cells, listed, series_of
 from plaintree.table.dataset import Dataset
 from plaintree.table.directions import Direction, with_directions
-from plaintree.table.labels import LabelReader
 from plaintree.table.limits import Limits
 from plaintree.table.prepare import prepare
-from plaintree.table.schema import Column, Label, shared_type
+from plaintree.table.schema import Label
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -154,45 +151,6 @@ def fit_with_held_out(
             model = replace(model, training=model.training.model_copy(update={"typical": typical}))
     model = replace(model, assessment=model.assessment.model_copy(update=fields))
     return with_reference(model, training, (held_out.outputs, held_out.truth.weights) if held_out else None), held_out
-
-
-def settings_for_retraining(model: Model, sent: dict[str, Any], table: Table) -> dict[str, Any]:
-    """The settings that were `sent` for `model`, with what its own table settled and a new one may leave open."""
-    schema, headers = model.schema, Headers(table.names)
-    if absent := [name for name in model.used_columns if not (headers.find(name) or name in schema.histories())]:
-        remedy = "Add what is lacking, or fit anew to do without it."
-        raise InputError(f"The new table lacks {listed(absent)}, which the model uses. {remedy}")
-    columns = {headers.find(name) or name: own for name, own in sent.get("columns", {}).items()}
-    for column in schema.inputs():
-        if (header := headers.find(column.name)) and (settled := _settled_reading(column, table, header)):
-            own = {key: value for key, value in columns.get(header, {}).items() if value is not None}
-            columns[header] = own if "levels" in own else settled | own
-    positive = model.assessment.positive if model.assessment.scores else None  # without scores it is a mere guess
-    found = {"task": schema.target.task, "positive": positive, "columns": columns or None}
-    return sent | {key: value for key, value in found.items() if value is not None}
-
-
-def with_known_classes(model: Model, table: Table) -> Table:
-    """The table, with its target spelt as `model` answers: callers who get `yes` must not get `Yes` from one file."""
-    target, header = model.schema.target, Headers(table.names).find(model.schema.target.names[0])
-    if target.kind != "classes" or shared_type(target.classes[0]) is not str or not header:
-        return table
-    (cells, positions), reader = distinct_cells(table.columns[header]), LabelReader(model.label_texts[0])
-    known = list(cells)
-    for at, cell in enumerate(cells):
-        with suppress(ValueError):  # a new class, or a missing value
-            known[at] = target.classes[0][int(reader.read(cell))]
-    return (
-        table if known == cells else Table(table.columns | {header: series_of(known).gather(positions)}, table.origin)
-    )
-
-
-def _settled_reading(column: Column, table: Table, header: str) -> dict[str, Any]:
-    if column.type == "category":  # In a short table, labels may look like numbers or identifiers.
-        return {"type": "category"}
-    if column.date_order and len(table.date_orders_of(header)) != 1 and not table.origin.stated.date_order:
-        return {"date_order": column.date_order}
-    return {"decimal": column.decimal} if column.decimal and table.decimal_of(header) == "doubtful" else {}
 
 
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:

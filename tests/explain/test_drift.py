@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency
 
-from plaintree.assess.traffic import LATEST_ROWS, Segment, Traffic, Windows, latest_of
+from plaintree.assess.traffic import LATEST_ROWS, Cohort, Traffic, Windows, latest_of
 from plaintree.errors import InputError
 from plaintree.explain.drift import measure_drift
 from plaintree.explain.predictor import Predictor
@@ -34,12 +34,12 @@ def traffic_of(model, rows, step=1000, **options):
     traffic, predictor = Traffic(model), Predictor(model)
     for start in range(0, len(rows), step):
         traffic.count(predictor.predict(rows[start : start + step], skip_errors=True, **options))
-    return traffic.segments()
+    return traffic.cohorts()
 
 
 def drift_of(model, rows, step=1000, **options):
-    segments = traffic_of(model, rows, step, **options)
-    return measure_drift(model, segments, latest_of(segments))
+    cohorts = traffic_of(model, rows, step, **options)
+    return measure_drift(model, cohorts, latest_of(cohorts))
 
 
 def by_name(drift):
@@ -180,7 +180,7 @@ def test_a_fresh_shift_is_not_hidden_by_earlier_rows(linear, step):
     rows = linear_rows(500, seed=2, big=lambda x: x + 200)
     for start in range(0, 500, step):
         traffic.count(predictor.predict(rows[start : start + step]))
-    drift = measure_drift(linear, traffic.segments(), latest_of(traffic.segments()))
+    drift = measure_drift(linear, traffic.cohorts(), latest_of(traffic.cohorts()))
     assert (drift.drifted, by_name(drift)["big"].drifted, by_name(drift.latest)["big"].drifted) == (True, False, True)
     assert messages(drift)[0].startswith("In the latest 500 rows, big: median 2,770 in training, 2,970 now")
 
@@ -193,14 +193,14 @@ def test_a_mended_feed_is_told_from_a_broken_one_and_a_sorted_file_from_both(lin
 
 
 def test_counts_stay_small_and_whole_however_many_requests_come(linear):
-    segments = traffic_of(linear, linear_rows(20_000, seed=1), step=100)
-    assert sum(segment.rows for segment in segments) == 20_000 == sum(s.sizes.sum() for s in segments) / 3
-    assert sum(segment.rows for segment in latest_of(segments)) == LATEST_ROWS
-    assert len(pickle.dumps(segments)) < 100_000
+    cohorts = traffic_of(linear, linear_rows(20_000, seed=1), step=100)
+    assert sum(cohort.rows for cohort in cohorts) == 20_000 == sum(s.sizes.sum() for s in cohorts) / 3
+    assert sum(cohort.rows for cohort in latest_of(cohorts)) == LATEST_ROWS
+    assert len(pickle.dumps(cohorts)) < 100_000
 
 
 def test_counts_without_values_are_no_all_clear(linear):
-    drift = measure_drift(linear, [Segment(0, Counter(rows=5000))])
+    drift = measure_drift(linear, [Cohort(0, Counter(rows=5000))])
     assert (drift.status, [entry.psi for entry in drift.features]) == ("too_few_rows", [None, None])
 
 
@@ -312,11 +312,11 @@ def test_an_hour_or_a_day_that_is_stuck_is_drift_but_one_hours_traffic_is_not(as
     model = fit_rows(hourly_rows(np.arange(2016) // 2, 0, as_parts))
 
     def live(hours, per_hour, **options):
-        segments = []
+        cohorts = []
         for hour in hours:
             monkeypatch.setattr("time.time", lambda hour=hour: 1.8e9 + 3600 * hour)
-            segments += traffic_of(model, hourly_rows([hour] * per_hour, hour, as_parts, **options))
-        return measure_drift(model, segments, latest_of(segments), has_history=True)
+            cohorts += traffic_of(model, hourly_rows([hour] * per_hour, hour, as_parts, **options))
+        return measure_drift(model, cohorts, latest_of(cohorts), has_history=True)
 
     for hours, per_hour in [([0], 500), (range(20, 30), 150), (range(0, 200, 5), 10)]:
         assert live(hours, per_hour).status == "stable"

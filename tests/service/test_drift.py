@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
-from plaintree.assess.traffic import Segment
+from plaintree.assess.traffic import Cohort
 from plaintree_service.database import tables
 from plaintree_service.database.engine import Database
 from plaintree_service.monitoring import store
@@ -113,6 +113,6 @@ def test_the_latest_rows_are_those_that_came_last_whichever_process_saves_first(
         first, second = (Monitor(Settings(), database, ServiceMetrics(), None, None, bool) for _ in range(2))
         start = store.start_of_hour(1)
         for monitor, seconds, rows in [(first, 2, 500), (second, 1, 5000), (second, 0, 7), *[(first, 3, 40)] * 4]:
-            monitor.add_counts("m@1", Segment((start + timedelta(seconds=seconds)).timestamp(), Counter(rows=rows)))
+            monitor.add_counts("m@1", Cohort((start + timedelta(seconds=seconds)).timestamp(), Counter(rows=rows)))
             asyncio.run(monitor.save_counts())
-        assert [segment.rows for segment in database.read_now(store.latest, "id", start)] == [5000, 500, 120, 40]
+        assert [cohort.rows for cohort in database.read_now(store.latest, "id", start)] == [5000, 500, 120, 40]

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-from plaintree.assess.traffic import Segment
+from plaintree.assess.traffic import Cohort
 from plaintree_service.database.engine import Database
 from plaintree_service.models import store
 from plaintree_service.monitoring.monitor import Monitor
@@ -41,7 +41,7 @@ def add_version(connection):
 
 
 def serve_and_save(monitor, rows):
-    monitor.add_counts("m@1", Segment(time.time(), Counter(rows=rows)))
+    monitor.add_counts("m@1", Cohort(time.time(), Counter(rows=rows)))
     asyncio.run(monitor.save_counts())
 
 

@@ -41,7 +41,7 @@ _ANCHOR_BITS = 20
 _NO_KEYS = np.empty(0, np.int32)
 
 
-class Segment(NamedTuple):
+class Cohort(NamedTuple):
     """The counts of consecutive requests. A request is never split, since a file may be sorted in any way."""
 
     at: float
@@ -57,56 +57,56 @@ class Segment(NamedTuple):
         return self.counts["rows"]
 
 
-def merge(segments: Sequence[Segment]) -> Segment:
-    if len(segments) < 2:
-        return segments[0] if segments else Segment(time.time(), Counter())
+def merge(cohorts: Sequence[Cohort]) -> Cohort:
+    if len(cohorts) < 2:
+        return cohorts[0] if cohorts else Cohort(time.time(), Counter())
     counts: Counts = Counter()
-    for segment in segments:
-        counts.update(segment.counts)
-    keys = np.concatenate([segment.keys for segment in segments])
+    for cohort in cohorts:
+        counts.update(cohort.counts)
+    keys = np.concatenate([cohort.keys for cohort in cohorts])
     # One plain sort of both together is several times as quick as `argsort`.
     packed = keys.astype(np.int64) << 32 | np.arange(len(keys))
     packed.sort()
-    sizes = np.concatenate([segment.sizes for segment in segments])[packed & (2**32 - 1)]
+    sizes = np.concatenate([cohort.sizes for cohort in cohorts])[packed & (2**32 - 1)]
     starts = np.flatnonzero(np.diff(keys := (packed >> 32).astype(np.int32), prepend=-1))
-    return Segment(min(segment.at for segment in segments), counts, keys[starts], np.add.reduceat(sizes, starts))
+    return Cohort(min(cohort.at for cohort in cohorts), counts, keys[starts], np.add.reduceat(sizes, starts))
 
 
 def n_latest(rows: Sequence[int]) -> int:
-    """How many of these segments, from the newest on, it takes to reach `LATEST_ROWS`."""
+    """How many of these cohorts, from the newest on, it takes to reach `LATEST_ROWS`."""
     return min(len(rows), 1 + int(np.cumsum(rows).searchsorted(LATEST_ROWS)))
 
 
-def compact(segments: Iterable[Segment]) -> list[Segment]:
+def compact(cohorts: Iterable[Cohort]) -> list[Cohort]:
     """Oldest first: all the older ones as one, then the latest. Of those, only the last has fewer than `MIN_ROWS`."""
-    runs: list[list[Segment]] = []
+    runs: list[list[Cohort]] = []
     rows: list[int] = []
-    for segment in sorted(segments, key=lambda segment: segment.at):
-        if not runs or (rows[-1] >= MIN_ROWS and segment.rows):
+    for cohort in sorted(cohorts, key=lambda cohort: cohort.at):
+        if not runs or (rows[-1] >= MIN_ROWS and cohort.rows):
             runs.append([])
             rows.append(0)
-        runs[-1].append(segment)
-        rows[-1] += segment.rows
+        runs[-1].append(cohort)
+        rows[-1] += cohort.rows
     first = len(runs) - n_latest(rows[::-1])
-    runs[:first] = [[segment for run in runs[:first] for segment in run]]
+    runs[:first] = [[cohort for run in runs[:first] for cohort in run]]
     # A few rows of long ago must not date the many that came after them.
-    return [merge(run)._replace(at=max(run, key=lambda segment: segment.rows).at) for run in runs if run]
+    return [merge(run)._replace(at=max(run, key=lambda cohort: cohort.rows).at) for run in runs if run]
 
 
-def latest_of(segments: Iterable[Segment]) -> list[Segment]:
-    kept = compact(segments)
-    return kept[len(kept) - n_latest([segment.rows for segment in reversed(kept)]) :]
+def latest_of(cohorts: Iterable[Cohort]) -> list[Cohort]:
+    kept = compact(cohorts)
+    return kept[len(kept) - n_latest([cohort.rows for cohort in reversed(kept)]) :]
 
 
-def append(segments: list[Segment], segment: Segment) -> None:
+def append(cohorts: list[Cohort], cohort: Cohort) -> None:
     """The list stays short however many are added."""
-    segments.append(segment)
-    if len(segments) > _LOOSE_SEGMENTS:
-        segments[:] = compact(segments)
+    cohorts.append(cohort)
+    if len(cohorts) > _LOOSE_SEGMENTS:
+        cohorts[:] = compact(cohorts)
 
 
-def policies_in(segments: Iterable[Segment]) -> set[str]:
-    return {key.split(":", 2)[2] for segment in segments for key in segment.counts if key.startswith("band:")}
+def policies_in(cohorts: Iterable[Cohort]) -> set[str]:
+    return {key.split(":", 2)[2] for cohort in cohorts for key in cohort.counts if key.startswith("band:")}
 
 
 class Buckets:
@@ -138,7 +138,7 @@ class Buckets:
         return _buckets(for_kernel(values), self.anchors[slot], self._has_levels[slot])
 
     def count(self, table: Floats, columns: Sequence[int], slots: Sequence[int]) -> tuple[Ints, Ints, Ints]:
-        """The keys and sizes of a `Segment` for these columns of the table, and the missing values of each."""
+        """The keys and sizes of a `Cohort` for these columns of the table, and the missing values of each."""
         chosen = np.array([columns, slots], np.int64)
         return _count(for_kernel(table), chosen, self.anchors, self._has_levels)
 
@@ -243,7 +243,7 @@ class Traffic:
     def __init__(self, model: Model) -> None:
         self._model, self._buckets, self._width = model, buckets_of(model), len(model.schema.features)
         self._capacity = min(_BUFFERED_ROWS, _BUFFERED_CELLS // (self._width or 1))
-        self._segments: list[Segment] = []
+        self._cohorts: list[Cohort] = []
         self._start()
 
     def _start(self) -> None:
@@ -275,19 +275,19 @@ class Traffic:
         if self._n_rows >= self._capacity or len(x) >= MIN_ROWS:
             self._flush()
 
-    def segments(self) -> list[Segment]:
+    def cohorts(self) -> list[Cohort]:
         self._flush()
-        return self._segments
+        return self._cohorts
 
-    def total(self) -> Segment:
-        return merge(self.segments())
+    def total(self) -> Cohort:
+        return merge(self.cohorts())
 
     def _flush(self) -> None:
         if self._n_rows:
-            append(self._segments, self._count_buffer())
+            append(self._cohorts, self._count_buffer())
         self._start()
 
-    def _count_buffer(self) -> Segment:
+    def _count_buffer(self) -> Cohort:
         model, buckets = self._model, self._buckets
         rows, outputs, leaves, forecasts = zip(*self._buffer, strict=True)
         x, counts = _joined(rows), Counter(rows=self._n_rows)
@@ -311,7 +311,7 @@ class Traffic:
         for policy, bands in self._bands.items():
             counts.update(_named("band:", _joined(bands), f":{policy}"))
         keys, sizes, _ = map(np.concatenate, zip(*parts, strict=True))
-        return Segment(self._at, +counts, keys, sizes)
+        return Cohort(self._at, +counts, keys, sizes)
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -392,15 +392,15 @@ def _round_within(closed: float, open_end: float, position: float, is_spike: boo
 class Windows:
     """The counts of several stretches of traffic side by side, so that one NumPy call judges them all."""
 
-    def __init__(self, model: Model, segments: Sequence[Segment]) -> None:
-        self.segments, self.buckets = segments, buckets_of(model)
-        keys = np.concatenate([segment.keys for segment in segments])
+    def __init__(self, model: Model, cohorts: Sequence[Cohort]) -> None:
+        self.cohorts, self.buckets = cohorts, buckets_of(model)
+        keys = np.concatenate([cohort.keys for cohort in cohorts])
         order = keys.argsort(kind="stable")
-        self._keys, self._sizes = keys[order], np.concatenate([segment.sizes for segment in segments])[order]
-        self._windows = np.repeat(np.arange(len(segments)), [len(segment.keys) for segment in segments])[order]
+        self._keys, self._sizes = keys[order], np.concatenate([cohort.sizes for cohort in cohorts])[order]
+        self._windows = np.repeat(np.arange(len(cohorts)), [len(cohort.keys) for cohort in cohorts])[order]
 
     def count(self, key: str) -> Floats:
-        return np.array([segment.counts[key] for segment in self.segments], np.float64)
+        return np.array([cohort.counts[key] for cohort in self.cohorts], np.float64)
 
     def busiest_share(self, hours: int, cycle: int) -> Floats:
         """The largest share of the rows that came within so many hours of a day or a week, or at an unknown time."""
@@ -416,6 +416,6 @@ class Windows:
     def histogram(self, slot: int) -> Histogram:
         span = slice(*self._keys.searchsorted(np.array([slot, slot + 1], np.int32) << BUCKET_BITS))
         keys, columns = np.unique(self._keys[span], return_inverse=True)
-        sizes = np.zeros((len(self.segments), len(keys)))
+        sizes = np.zeros((len(self.cohorts), len(keys)))
         sizes[self._windows[span], columns] = self._sizes[span]
         return Histogram.of(self.buckets.ends(slot, keys - (slot << BUCKET_BITS)), sizes)

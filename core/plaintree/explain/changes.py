@@ -8,12 +8,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats
-from plaintree.assess.reference import ReferenceSpec, table_reference
 from plaintree.assess.succession import HeadToHead, Succession
-from plaintree.assess.traffic import MIN_ROWS, Segment
-from plaintree.errors import InputError, Notice
+from plaintree.errors import InputError
 from plaintree.explain import summary, wording
-from plaintree.explain.drift import FeatureDrift, measure_drift
 from plaintree.explain.importance import importance
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
 from plaintree.explain.page import PageListing, PageRule, PageWriter
@@ -21,15 +18,12 @@ from plaintree.model.assessment import Metrics
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
 from plaintree.table.schema import Label, label_text
-from plaintree.table.table import Table
 
 MAX_RULES = 50
 """Of a tree with more, only the number of rules is compared."""
 SLIGHT_CHANGE = 0.1
 """Of the span of a line's amounts."""
 NOTABLE_IMPORTANCE = 0.05
-UNLIKE_PSI = 2
-"""As far apart as two normal distributions whose means differ by 1.4 standard deviations."""
 EVERY_ROW = "every row"
 
 Change: TypeAlias = Literal["added", "dropped", "changed"]
@@ -91,47 +85,6 @@ def describe_changes(parent: Model, model: Model, succession: Succession | None 
         changed_share=succession.changed_share,
         mean_difference=succession.mean_difference,
     )
-
-
-def check_shortfall(succession: Succession | None, ref: str) -> Iterator[Notice]:
-    """Says so if the new model is clearly worse than the earlier one, which is called `ref`."""
-    if not (succession and succession.shortfall):
-        return
-    before, after, is_paired = succession.shortfall
-    place, doubt = f"On the rows of {ref}'s own table", ""
-    if is_paired and (paired := succession.head_to_head):
-        place = f"On {counted(paired.rows, 'row')}"
-        if paired.certainly_new:
-            place += f" that {ref} has not seen"
-        else:
-            doubt = f" If {ref}, whose table is unknown, was fitted on those rows, they flatter it."
-    skills = f"its skill is {after:z.3f} against {before:z.3f} for {ref}, where 0 is the average and 1 is perfect"
-    yield Notice(code="worse", message=f"{place} it is clearly worse: {skills}.{doubt}")
-
-
-def check_traffic(
-    model: Model, table: Table, weight: str | None, live: Model, latest: list[Segment]
-) -> Iterator[Notice]:
-    """Names the columns in which `model`'s table is nothing like the `latest` rows of `live`, though its own was."""
-    try:
-        reference = table_reference(live, table, ReferenceSpec(weight=weight))
-    except InputError:  # A column of another type is told from the two versions' descriptions.
-        return
-    usual = {entry.feature for entry in measure_drift(live, latest).features if not entry.drifted}
-    changes = [
-        f"{entry.feature} ({entry.change or 'other labels'})"
-        for entry in measure_drift(live, latest, reference=reference).features
-        if _is_far_apart(entry) and entry.feature in usual
-        if entry.column in model.used_columns and not entry.calendar
-    ]
-    if changes:
-        message = f"It was trained on values unlike those that callers send now, in {'; '.join(changes[:3])}."
-        yield Notice(code="unlike_traffic", message=message)
-
-
-def _is_far_apart(entry: FeatureDrift) -> bool:
-    has_other_labels = (entry.unseen.training_share or 0) - (entry.unseen.share or 0) > 0.5
-    return entry.rows >= MIN_ROWS and (has_other_labels or (entry.drifted and (entry.psi or 0) > UNLIKE_PSI))
 
 
 def _about_scores(parent: Model, model: Model, paired: HeadToHead | None) -> Iterator[str]:

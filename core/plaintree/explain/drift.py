@@ -21,7 +21,7 @@ from plaintree.assess.drift import (
     rare_labels,
 )
 from plaintree.assess.reference import ExpectedBands, ReferenceSpec, expected_bands, table_reference
-from plaintree.assess.traffic import MIN_ROWS, Histogram, Segment, Traffic, Windows, merge
+from plaintree.assess.traffic import MIN_ROWS, Cohort, Histogram, Traffic, Windows, merge
 from plaintree.errors import InputError, Notice
 from plaintree.explain import summary
 from plaintree.explain.importance import importance_shares
@@ -141,13 +141,13 @@ class Drift(DriftFindings):
 
 def measure_drift(
     model: Model,
-    periods: Sequence[Segment],
-    latest: Sequence[Segment] = (),
+    periods: Sequence[Cohort],
+    latest: Sequence[Cohort] = (),
     reference: Reference | None = None,
     bands: Mapping[str, ExpectedBands] = {},
     has_history: bool = False,
 ) -> Drift:
-    """`periods` together are the traffic, and `latest` its last segments. Both are oldest first."""
+    """`periods` together are the traffic, and `latest` its last cohorts. Both are oldest first."""
     stretches = list(accumulate(reversed(latest), lambda newer, older: merge([older, newer])))
     windows = Windows(model, [merge(periods), *stretches, *(periods if has_history else ())])
     positions = range(1, 1 + len(stretches))
@@ -190,7 +190,7 @@ def table_drift(
         load_table = None if reference is None else lambda: reference
         bands[_LONE_POLICY] = expected_bands(model, policy, load_table, spec, is_training=reference is None)
     figures = None if reference is None else table_reference(model, reference, spec)
-    return measure_drift(model, traffic.segments(), (), figures, bands)
+    return measure_drift(model, traffic.cohorts(), (), figures, bands)
 
 
 class _Finding(NamedTuple):
@@ -256,7 +256,7 @@ class _Writer:
         return {rule.id: rule.text for rule in list_rules(self._model).rules} if self._tests.rules else {}
 
     def start(self, at: int) -> datetime:
-        return datetime.fromtimestamp(self._tests.windows.segments[at].at, UTC)
+        return datetime.fromtimestamp(self._tests.windows.cohorts[at].at, UTC)
 
     def period(self, at: int) -> DriftPeriod:
         tests = self._tests

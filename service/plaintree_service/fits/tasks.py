@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from plaintree import fitting, warming
+from plaintree import fitting, retraining, warming
 from plaintree.assess.succession import Predecessor, compare_with_predecessor
-from plaintree.assess.traffic import Segment
+from plaintree.assess.traffic import Cohort
 from plaintree.editing import measuring
 from plaintree.errors import InputError
 from plaintree.explain import predictor
-from plaintree.explain.changes import check_shortfall, check_traffic, describe_changes
+from plaintree.explain.changes import describe_changes
+from plaintree.explain.objections import check_shortfall, check_traffic
 from plaintree.files.read import read_file
 from plaintree.model.model import Model
 from plaintree.progress import Progress
@@ -126,9 +127,9 @@ def check_retraining(
         tables["that was sent"] = from_records(request.rows, limits)
     if not tables:
         raise InputError("There is nothing to retrain on. Give `datasets`, `rows` or both.")
-    table = fitting.with_known_classes(model, joined := join_tables(tables))
+    table = retraining.with_known_classes(model, joined := join_tables(tables))
     job = {"name": Ref.parse(ref).name, "wait": options.wait, "promote": options.promote}
-    fit_options = FitOptions.model_validate(fitting.settings_for_retraining(model, spec, table) | job)
+    fit_options = FitOptions.model_validate(retraining.settled_spec(model, spec, table) | job)
     is_stored = list(tables) == options.datasets[:1] and table is joined
     stored = options.datasets[0] if is_stored else (upload and upload.file_name, source.parent)
     submission = _check(fit_options, table, limits, stored)
@@ -165,7 +166,7 @@ def fit(
     max_model_mb: int,
     origin: Earlier | None = None,
     live: Earlier | None = None,
-    traffic: list[Segment] | None = None,
+    traffic: list[Cohort] | None = None,
     edit: dict[str, Any] | None = None,
 ) -> packing.PackedModel:
     """It is compared with the version that it is made from, and with the live one and its latest `traffic`."""

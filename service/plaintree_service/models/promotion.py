@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, select
 
-from plaintree.assess.traffic import Counts, Segment, policies_in
+from plaintree.assess.traffic import Cohort, Counts, policies_in
 from plaintree.errors import Notice
 from plaintree.table.cells import counted, listed, normalize_case, quoted
 from plaintree.table.schema import label_text
@@ -169,7 +169,7 @@ def _unsent_columns(new: Description, old: Description, ref: str, counts: Counts
 
 def _unusable_policies(connection: Connection, new: Description, counts: Counts) -> Iterator[Notice]:
     """Of those that callers have named lately."""
-    for ref in map(Ref.parse, sorted(policies_in([Segment(0, counts)]))):
+    for ref in map(Ref.parse, sorted(policies_in([Cohort(0, counts)]))):
         query = select(policies.c.policy["never_cite"]).filter_by(name=ref.name, version=ref.label, retired_at=None)
         if not (row := connection.execute(query).first()):
             continue

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, RowMapping, delete, select
 
 from plaintree.assess.reference import ExpectedBands, ReferenceSpec, expected_bands, table_reference
-from plaintree.assess.traffic import Segment, policies_in
+from plaintree.assess.traffic import Cohort, policies_in
 from plaintree.errors import InputError
 from plaintree.explain.drift import Drift, measure_drift
 from plaintree.model.model import Model
@@ -57,8 +57,8 @@ def _measure(
     parent: Parent,
     database: Database,
     version: RowMapping,
-    periods: list[Segment],
-    latest: list[Segment],
+    periods: list[Cohort],
+    latest: list[Cohort],
     folder: Path,
     has_history: bool,
 ) -> tuple[Drift, DriftReference | None]:

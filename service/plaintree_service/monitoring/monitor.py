@@ -11,7 +11,7 @@ from itertools import count
 from typing import Annotated
 from uuid import uuid4
 
-from plaintree.assess.traffic import Segment, Traffic, append
+from plaintree.assess.traffic import Cohort, Traffic, append
 from plaintree_service.database.engine import CONNECTION_ERRORS, Database, turn_at
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelLoader
@@ -46,7 +46,7 @@ class Monitor:
         self._traffic: dict[str, Traffic] = {}
         self._fields = FieldCounter()
         self.note_fields = self._fields.note
-        self._unsaved: defaultdict[tuple[str, datetime], list[Segment]] = defaultdict(list)
+        self._unsaved: defaultdict[tuple[str, datetime], list[Cohort]] = defaultdict(list)
         self._saves: deque[store.Save] = deque()
         self._process, self._numbers = uuid4().hex, count(1)
         self._recorders: dict[str, Recorder] = {}
@@ -79,9 +79,9 @@ class Monitor:
             traffic = self._traffic[loaded.ref] = Traffic(loaded.predictor.model)
         return traffic
 
-    def add_counts(self, version: str, segment: Segment, role: str = "served") -> None:
-        append(self._unsaved[version, store.start_of_hour()], segment)
-        self._metrics.predicted_rows.labels(*version.split("@"), role).inc(segment.rows)
+    def add_counts(self, version: str, cohort: Cohort, role: str = "served") -> None:
+        append(self._unsaved[version, store.start_of_hour()], cohort)
+        self._metrics.predicted_rows.labels(*version.split("@"), role).inc(cohort.rows)
 
     def recorder(self, version: str) -> Recorder | None:
         """None unless the version has a log or a shadow."""
@@ -113,17 +113,17 @@ class Monitor:
         """Move the counts of rows that this process scored itself to the metrics and the next save."""
         traffic, self._traffic = self._traffic, {}
         for version, counter in traffic.items():
-            for segment in counter.segments():
-                self.add_counts(version, segment)
+            for cohort in counter.cohorts():
+                self.add_counts(version, cohort)
         for version, counts in self._fields.take().items():
-            append(self._unsaved[version, store.start_of_hour()], Segment(time.time(), counts))
+            append(self._unsaved[version, store.start_of_hour()], Cohort(time.time(), counts))
 
     async def save_counts(self) -> None:
         self.flush_traffic()
         async with turn_at(self._saving):
             await self._finish_saves()  # In an outage this raises, so new counts are summed and not queued.
-            for (version, hour), segments in self._unsaved.items():
-                self._saves.append(store.Save(self._process, next(self._numbers), Ref.parse(version), hour, segments))
+            for (version, hour), cohorts in self._unsaved.items():
+                self._saves.append(store.Save(self._process, next(self._numbers), Ref.parse(version), hour, cohorts))
             self._unsaved.clear()
             await self._finish_saves()
 

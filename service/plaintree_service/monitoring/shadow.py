@@ -15,7 +15,7 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.assess.live import Choice, chosen_labels, compare_with_shadow, count_pairs
-from plaintree.assess.traffic import Counts, Segment, Traffic
+from plaintree.assess.traffic import Cohort, Counts, Traffic
 from plaintree.errors import Fault, InputError
 from plaintree.explain import predictor
 from plaintree.explain.predictor import Predictor
@@ -83,7 +83,7 @@ def warm_up() -> None:
         os.nice(10)
 
 
-def score(parent: Parent, settings: Settings, batch: Batch) -> Segment:
+def score(parent: Parent, settings: Settings, batch: Batch) -> Cohort:
     """Return the shadow's counts. A batch may be tried again after a failure, since a row is logged only once."""
     database, log, counts = child_database(settings.database_url), batch.recorder.log, Counter[str]()
     assert batch.recorder.shadow

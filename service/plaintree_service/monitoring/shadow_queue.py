@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from plaintree.assess.traffic import Segment
+from plaintree.assess.traffic import Cohort
 from plaintree.errors import InputError
 from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.models.cache import ModelLoader
@@ -30,7 +30,7 @@ class ShadowQueue:
         settings: Settings,
         scratch: ScratchDirectory,
         models: ModelLoader,
-        on_scored: Callable[[str, Segment], None],
+        on_scored: Callable[[str, Cohort], None],
         on_missed: Callable[[str, int], None],
     ) -> None:
         self._settings, self._scratch, self._on_scored, self._on_missed = settings, scratch, on_scored, on_missed

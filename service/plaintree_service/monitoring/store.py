@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection, case, delete, exists, func, insert, literal, select
 
-from plaintree.assess.traffic import MIN_ROWS, Counts, Segment, latest_of, merge, n_latest
+from plaintree.assess.traffic import MIN_ROWS, Cohort, Counts, latest_of, merge, n_latest
 from plaintree_service.audit.trail import Action, record_event
 from plaintree_service.database.engine import next_revision, upsert
 from plaintree_service.database.tables import (
@@ -45,7 +45,7 @@ class Save(NamedTuple):
     number: int
     version: Ref
     hour: datetime
-    segments: list[Segment]
+    cohorts: list[Cohort]
 
 
 def start_of_hour(hours_ago: int = 0) -> datetime:
@@ -59,39 +59,39 @@ def add_counts(connection: Connection, save: Save) -> None:
         stored = connection.execute(select(*_HOUR, traffic.c.last_saves).filter_by(**key)).first()
         last_saves = stored.last_saves if stored else {}
         if save.number > last_saves.get(save.process, 0):
-            total = merge([*([_unpacked(*stored[:3])] if stored else []), *save.segments])
+            total = merge([*([_unpacked(*stored[:3])] if stored else []), *save.cohorts])
             upsert(
                 connection, traffic, [key | _packed(total) | {"last_saves": last_saves | {save.process: save.number}}]
             )
-            _add_latest(connection, version_id, [segment for segment in save.segments if segment.rows])
+            _add_latest(connection, version_id, [cohort for cohort in save.cohorts if cohort.rows])
 
 
-def _add_latest(connection: Connection, version_id: str, segments: list[Segment]) -> None:
+def _add_latest(connection: Connection, version_id: str, cohorts: list[Cohort]) -> None:
     """They are ordered by when they came, since processes save in any order."""
     own, columns = latest_traffic.c.version_id == version_id, latest_traffic.c
     is_short = own & (columns.n_rows < MIN_ROWS)
     short = [_unpacked(*row) for row in connection.execute(delete(latest_traffic).where(is_short).returning(*_LATEST))]
-    for segment in latest_of([*short, *segments]):
-        place = {"version_id": version_id, "at": datetime.fromtimestamp(segment.at, UTC), "n_rows": segment.rows}
-        connection.execute(insert(latest_traffic), place | _packed(segment))
+    for cohort in latest_of([*short, *cohorts]):
+        place = {"version_id": version_id, "at": datetime.fromtimestamp(cohort.at, UTC), "n_rows": cohort.rows}
+        connection.execute(insert(latest_traffic), place | _packed(cohort))
     newest = connection.execute(select(columns.id, columns.n_rows).where(own).order_by(columns.at.desc())).all()
     if older := [row.id for row in newest[n_latest([row.n_rows for row in newest]) :]]:
         connection.execute(delete(latest_traffic).where(columns.id.in_(older)))
 
 
-def _packed(segment: Segment) -> dict[str, Any]:
+def _packed(cohort: Cohort) -> dict[str, Any]:
     """The histogram is the steps between its keys, then its sizes, as little-endian 64-bit integers under zlib."""
-    order = segment.keys.argsort()
-    numbers = np.concatenate([np.diff(segment.keys[order], prepend=0), segment.sizes[order]]).astype("<i8")
-    return {"counts": segment.counts, "histogram": zlib.compress(numbers.tobytes(), 1)}
+    order = cohort.keys.argsort()
+    numbers = np.concatenate([np.diff(cohort.keys[order], prepend=0), cohort.sizes[order]]).astype("<i8")
+    return {"counts": cohort.counts, "histogram": zlib.compress(numbers.tobytes(), 1)}
 
 
-def _unpacked(at: datetime, counts: dict[str, int], histogram: bytes | None) -> Segment:
+def _unpacked(at: datetime, counts: dict[str, int], histogram: bytes | None) -> Cohort:
     steps, sizes = np.frombuffer(zlib.decompress(histogram) if histogram else b"", "<i8").reshape(2, -1)
-    return Segment(at.timestamp(), Counter(counts), steps.cumsum(dtype=np.int32), sizes)
+    return Cohort(at.timestamp(), Counter(counts), steps.cumsum(dtype=np.int32), sizes)
 
 
-def periods(connection: Connection, version_id: str, since: datetime) -> list[Segment]:
+def periods(connection: Connection, version_id: str, since: datetime) -> list[Cohort]:
     """Each hour with traffic or, if there are many, each day."""
     chosen = traffic.c.version_id == version_id, traffic.c.hour >= since
     by_day = (connection.scalar(select(func.count()).where(*chosen)) or 0) > _LISTED_HOURS
@@ -100,7 +100,7 @@ def periods(connection: Connection, version_id: str, since: datetime) -> list[Se
     return [period for _, rows in groups if (period := merge([_unpacked(*row) for row in rows])).rows]
 
 
-def latest(connection: Connection, version_id: str, since: datetime) -> list[Segment]:
+def latest(connection: Connection, version_id: str, since: datetime) -> list[Cohort]:
     query = select(*_LATEST).where(latest_traffic.c.version_id == version_id, latest_traffic.c.at >= since)
     return [_unpacked(*row) for row in connection.execute(query.order_by(latest_traffic.c.at))]
 

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 
-from plaintree.assess.traffic import Segment, Traffic
+from plaintree.assess.traffic import Cohort, Traffic
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
 from plaintree_service.http.openapi import error_responses, json_body
@@ -58,7 +58,7 @@ class PredictionMonitor(Protocol):
 
     async def record(self, version: str, served: Any) -> None: ...
 
-    def add_counts(self, version: str, segment: Segment) -> None: ...
+    def add_counts(self, version: str, cohort: Cohort) -> None: ...
 
     def note_fields(self, version: str, fields: tuple[str, ...] | None) -> None: ...
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import orjson
 
-from plaintree.assess.traffic import Segment, Traffic
+from plaintree.assess.traffic import Cohort, Traffic
 from plaintree.errors import Fault, Notice
 from plaintree.explain.predictor import Predictor, warm_up
 from plaintree.explain.scored_file import predict_slices, scored_csv
@@ -53,7 +53,7 @@ class ChildReport(NamedTuple):
 
     version: str
     policy: str | None
-    counts: Segment | None
+    counts: Cohort | None
     """None if the request asked not to be monitored."""
     served: Any
     """None unless the log or a shadow wants the rows."""
