@@ -54,7 +54,7 @@ from plaintree_service.runtime.pool import ProcessPool, TaskLimits
 from plaintree_service.runtime.queue import JobHandler
 from plaintree_service.runtime.runner import JobRunner
 from plaintree_service.runtime.scratch import ScratchDirectory
-from plaintree_service.runtime.shutdown import Shutdown
+from plaintree_service.runtime.shutdown import Shutdown, let_cancelled_requests_answer
 from plaintree_service.runtime.state import AppState, register
 from plaintree_service.settings import MB, Settings
 from plaintree_service.telemetry import routes as telemetry
@@ -124,6 +124,7 @@ def create_app(settings: Settings) -> ASGIApp:
             batches.keep_one_warm()
             await stack.enter_async_context(jobs.running())
             yield
+            await let_cancelled_requests_answer()
 
     app = _create_api(lifespan)
     state = AppState(settings, database, scratch, pool, jobs, poller, shutdown)

@@ -5,7 +5,7 @@ import re
 
 from tests.cli.support import ROOT, require, run
 from tests.conftest import eventually
-from tests.service.support import fit, ok
+from tests.service.support import as_csv, fit, ok
 
 
 def shell_blocks(page):
@@ -18,6 +18,7 @@ def test_the_pages_commands_run(start_service, tmp_path):
     rows = [{"months": months, "plan": "basic", "left": "yes" if months < 20 else "no"} for months in range(40)]
     for _ in range(4):
         fit(service, "churn", rows=rows, target="left")
+    (tmp_path / "training.csv").write_bytes(as_csv(rows))
     for block in shell_blocks("monitoring.md"):
         run(block.replace("curl ", "curl --fail --noproxy '*' ").replace("localhost:8000", service.url), tmp_path)
     eventually(lambda: ok(service.client.get("/models/churn/live-metrics"))["against"]["rows"] == 1)

@@ -56,7 +56,8 @@ def restore(folder, url, work):
             target.execute(table.delete())
             for row in source.execute(sa.Table(table.name, sa.MetaData(), autoload_with=source).select()).mappings():
                 target.execute(table.insert(), dict(row))
-        target.execute(sa.text("SELECT setval('audit_events_id_seq', max(id)) FROM audit_events"))
+            if table.autoincrement_column is not None and table.autoincrement_column.server_default:
+                target.execute(sa.text(f"SELECT setval('{table.name}_id_seq', max(id)) FROM {table.name}"))
 
 
 def test_stored_documents_predict_as_they_did(folder):

@@ -14,7 +14,7 @@ ROWS = [
     for i in range(120)
 ]
 MODELS = [
-    ("churn", {"target": "left"}),
+    ("churn", {"target": "left", "features": ["months", "plan"]}),  # which the OpenAPI document's examples send
     ("churn", {"target": "left", "params": {"max_depth": 1}}),
     ("amounts", {"target": "spend"}),
     ("flags", {"target": ["left", "late"]}),
@@ -26,6 +26,7 @@ def stock(service):
     """Fit the models, and return the id of their table."""
     dataset = ok(service.client.post("/datasets", json={"rows": ROWS}), 201)["id"]
     for name, fields in MODELS:
-        fit(service, name, dataset=dataset, features=["months", "plan", "seen"], **{"params": {"cp": 0.01}} | fields)
+        defaults = {"features": ["months", "plan", "seen"], "params": {"cp": 0.01}}
+        fit(service, name, dataset=dataset, **defaults | fields)
     ok(service.client.put("/models/churn/aliases/challenger", json={"version": 2}))
     return dataset

@@ -8,7 +8,7 @@ from plaintree.explain import wording
 from plaintree.explain.answers import Columns
 from plaintree.explain.reasons import NONE_UNSEEN, ValuePhrase
 from plaintree.model.page import Subject
-from plaintree.predict.overrides import FieldCondition, Override
+from plaintree.predict.overrides import FieldCondition, OverrideRule
 from plaintree.predict.policy import Decider, Decisions
 from plaintree.predict.reason_codes import NO_REASON, Reasons
 from plaintree.table.encode import Encoded
@@ -72,7 +72,7 @@ class DecisionWriter:
         return columns
 
 
-def override_text(override: Override) -> str:
+def override_text(override: OverrideRule) -> str:
     """It quotes no list, which a caller who may only predict must not learn."""
     return " and ".join(map(_condition_text, override.when))
 

@@ -96,7 +96,7 @@ class FieldCondition(BaseModel):
         return self
 
 
-class Override(BaseModel):
+class OverrideRule(BaseModel):  # A generated Java class called `Override` would hide Java's own.
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: Name = Field(description="The answer and the log give it as `override`.")
@@ -167,7 +167,7 @@ class OverrideMatcher:
     Doubt goes to the sterner side: a list that stops a row is matched loosely, and one that spares it exactly.
     """
 
-    def __init__(self, overrides: Sequence[Override], first_band: str, schema: Schema) -> None:
+    def __init__(self, overrides: Sequence[OverrideRule], first_band: str, schema: Schema) -> None:
         self._overrides, self._schema = overrides, schema
         self._headers = Headers(column.name for column in (*schema.columns, *schema.inputs()))
         self.inputs: list[Input] = []
@@ -279,7 +279,7 @@ class OverrideMatcher:
         return [keys[code] for code in codes.tolist()]
 
 
-def undecided(override: Override) -> str:
+def undecided(override: OverrideRule) -> str:
     return (
         f"It is missing, so the override {quoted(override.name)} cannot be decided. Send it, or give that condition "
         "`if_missing`."

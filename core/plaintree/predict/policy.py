@@ -13,7 +13,7 @@ from plaintree.errors import Fault, InputError
 from plaintree.model.assessment import ScoreTable
 from plaintree.model.model import Model
 from plaintree.predict.amounts import expected_rows
-from plaintree.predict.overrides import MAX_ENTRIES, NO_OVERRIDE, Name, Override, OverrideMatcher
+from plaintree.predict.overrides import MAX_ENTRIES, NO_OVERRIDE, Name, OverrideMatcher, OverrideRule
 from plaintree.predict.reason_codes import NO_REASON, ReasonFinder, Reasons
 from plaintree.table.cells import Headers, listed, normalize_case, quoted
 from plaintree.table.encode import Encoded, Encoder, Rows
@@ -72,7 +72,7 @@ class Policy(BaseModel):
     never_cite: list[Name] = Field(
         default=[], max_length=2000, description="Columns that must not be reasons. A model that uses one is refused."
     )
-    overrides: list[Override] = Field(
+    overrides: list[OverrideRule] = Field(
         default=[], max_length=100, description="Rules that come before the score. The first that holds decides."
     )
 
@@ -116,7 +116,7 @@ class Policy(BaseModel):
             raise ValueError(f"{listed(banned)} is in `never_cite`, so neither an override nor `amount` may read it")
         return self
 
-    def overruling_bands(self, override: Override) -> list[str]:
+    def overruling_bands(self, override: OverrideRule) -> list[str]:
         """Those in which a row stays if the score puts it there, although this override holds."""
         names = [band.name for band in self.bands]
         return names[names.index(override.then) + 1 :] if override.or_sterner else []

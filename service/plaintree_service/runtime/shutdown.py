@@ -9,6 +9,14 @@ from types import FrameType
 
 from plaintree_service.http.errors import ApiError
 
+_LAST_ANSWER_SECONDS = 1
+
+
+async def let_cancelled_requests_answer() -> None:
+    """uvicorn cancels the requests that outlast a stop, and does not wait for their 503."""
+    if cancelled := [task for task in asyncio.all_tasks() if task.cancelling()]:
+        await asyncio.wait(cancelled, timeout=_LAST_ANSWER_SECONDS)
+
 
 class Shutdown:
     def __init__(self, drain_seconds: float) -> None:

@@ -27,7 +27,7 @@ public class Main {
     String ref = fits.fit(request, null).getRef();
     models.getRules(ref);
     models.getTree(ref);
-    models.getReport(ref);
+    models.getReport(ref, null, null);
     var question = new PredictRequest().model(ref).addRowsItem(Map.of("x", 30)).explain(true);
     return predictions.predict(question).getPredictions().get(0);
   }
@@ -68,7 +68,7 @@ public class Main {
     String ref = fits.fitFile(file, "java-file", null, "y", "{\"wait\": 300}").getRef();
     models.getPage(ref);
     read.put("scored", predictions.predictFile(file, ref, null));
-    read.put("sql", models.exportModel(ref, ExportFormat.SQL, null, null));
+    read.put("sql", models.exportModel(ref, ExportFormat.SQL, null, null, null));
 
     // Gson leaves a null out of its row.
     var question = new PredictRequest().model("java-text").addRowsItem(Collections.singletonMap("x", null));
