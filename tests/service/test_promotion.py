@@ -1,8 +1,11 @@
 """What holds a promotion back, moving an alias by hand and back, and retraining."""
 
 import numpy as np
+import polars as pl
 import pytest
 
+from plaintree.table.joining import join_tables
+from plaintree.table.table import Table
 from tests.service.support import as_csv, fit, label, new_name, ok, problem, send_predict, table
 
 UNVALIDATED = {"validation": {"folds": 0}}
@@ -135,6 +138,18 @@ def test_rows_that_two_tables_share_count_once_unless_rows_are_alike_anyway(serv
         ok(retrain(service, name, datasets=[store(service, alike), store(service, alike)]), 201)["metrics"]["rows"]
         == 200
     )
+
+
+def test_many_tables_whose_rows_match_by_chance_keep_them_all():
+    days = np.random.default_rng(0).integers(16_000, size=(30, 500))
+    assert join_tables({str(day): Table({"x": pl.Series(x)}) for day, x in enumerate(days)}).n_rows == days.size
+
+
+def test_a_column_that_is_respelt_or_unused_and_unreadable_changes_no_verdict(service):
+    name = fit(service, rows=[row | {"note": 1 + i % 2} for i, row in enumerate(customers(0))])["name"]
+    rows = [{"X": row["x"], "z": row["z"], "note": "ab"[i % 2], "y": row["y"]} for i, row in enumerate(customers(1))]
+    assert "clearly worse" in why_not(fit(service, name, rows=rows, features=["X"], promote=True))
+    assert fit(service, name, rows=rows, features=["X", "z"], promote=True)["aliases"] == ["live"]
 
 
 def test_a_history_column_goes_live_only_if_callers_send_earlier_rows(service):

@@ -1,6 +1,7 @@
 """Measure a newly fitted model against an earlier one that it may replace, on rows that neither has seen."""
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -124,10 +125,10 @@ def compare_with_predecessor(
 def _read(model: Model, table: Table) -> Dataset | None:
     if not all(map(Headers(table.names).find, set(model.used_columns) - model.schema.histories().keys())):
         return None
-    try:
-        return labelled_dataset(model, table, EvaluationSpec(absent_as_missing=True), range(len(model.schema.features)))
-    except InputError:
-        return None
+    for features in (range(len(model.schema.features)), model.used_features):  # All tell rows apart best.
+        with suppress(InputError):
+            return labelled_dataset(model, table, EvaluationSpec(absent_as_missing=True), features)
+    return None
 
 
 def _margin(skill: Statistic, groups: Ints | None, folds: Ints) -> float:

@@ -14,7 +14,7 @@ from plaintree.table.cells import CellError, Headers, cells_of, counted, listed,
 from plaintree.table.labels import label_key, label_of, read_flag
 from plaintree.table.table import Mark, Origin, Table
 
-_FEW_TWINS = 0.05
+_BEYOND_CHANCE = 10
 _REMEDY = "Store the tables in one form, or join them yourself."
 
 
@@ -57,17 +57,23 @@ def join_tables(tables: Mapping[str, Table]) -> Table:
 def _without_overlap(table: Table, sizes: list[int]) -> Table:
     """Exports often overlap, and a row that comes twice would count twice in history, and be tested on itself.
 
-    Where rows have twins within one table too, equal rows are separate cases.
+    Twins within one table are separate cases, and tell how many would match across the tables by chance.
     """
     cells = pl.DataFrame({str(at): series for at, series in enumerate(table.columns.values())})
     rows = pl.DataFrame({"key": cells.hash_rows(), "table": np.repeat(np.arange(len(sizes)), sizes)})
     is_first = rows.select(pl.col("table") == pl.col("table").first().over("key")).to_series()
-    if is_first.all() or rows.is_duplicated().sum() > _FEW_TWINS * len(rows):
+    twins, within = _n_pairs(rows.group_by("key", "table").len()["len"].to_list()), _n_pairs(sizes)
+    by_chance = twins * (_n_pairs([table.n_rows]) - within) / max(within, 1)
+    if (~is_first).sum() <= _BEYOND_CHANCE * by_chance:
         return table
     message = f"Left out {counted(int((~is_first).sum()), 'row')} that an earlier table has too."
     notices = (*table.notices, Notice(code="overlapping_tables", message=message))
     columns = {name: series.filter(is_first) for name, series in table.columns.items()}
     return Table(columns, table.origin.model_copy(update={"notices": notices}))
+
+
+def _n_pairs(sizes: list[int]) -> int:
+    return sum(size * (size - 1) // 2 for size in sizes)
 
 
 def _matching_headers(first_name: str, first: Table, name: str, table: Table) -> dict[str, str]:

@@ -104,12 +104,10 @@ def _other_columns(new: Description, old: Description, ref: str) -> Iterator[Not
 
     before = {_field_key(column.name): kind(column) for column in old.columns}
     for column in (column for column in new.columns if column.name in new.used_columns):
-        kind_now, kind_then = kind(column), before.get(_field_key(column.name))
-        if kind_then not in (None, kind_now) and (kind_then, kind_now) != (
-            "a number",
-            "yes or no",
-        ):  # which 1 and 0 may say
-            message = f"It reads {quoted(column.name)} as {kind_now}, where {ref} takes {kind_then}."
+        wanted, sent = kind(column), before.get(_field_key(column.name))
+        are_ones_and_zeros = (sent, wanted) == (_KINDS["number"], _KINDS["boolean"])
+        if sent not in (None, wanted) and not are_ones_and_zeros:
+            message = f"It reads {quoted(column.name)} as {wanted}, where {ref} takes {sent}."
             yield Notice(code="other_columns", message=message)
     if used := [name for name in _sources(new) if _field_key(name) in map(_field_key, old.protected)]:
         yield Notice(code="protected", message=f"It uses {listed(used)}, which {ref} protects.")
@@ -144,8 +142,8 @@ def _other_answers(new: Description, old: Description, ref: str) -> str | None:
 
 def _unsent_columns(new: Description, old: Description, ref: str, counts: Counts) -> Iterator[Notice]:
     """Without requests to go by, callers are taken to have the columns of the current version's table."""
-    is_old = {name for name in old.used_columns if old.history.get(name) == new.history.get(name)}
-    if not (needed := [name for name in new.used_columns if name not in is_old]):
+    is_old = {_field_key(name) for name in old.used_columns if old.history.get(name) == new.history.get(name)}
+    if not (needed := [name for name in new.used_columns if _field_key(name) not in is_old]):
         return
 
     def n_requests_with(name: str) -> int:
