@@ -22,8 +22,7 @@ def settled_spec(model: Model, sent: dict[str, Any], table: Table) -> dict[str, 
         if (header := headers.find(column.name)) and (settled := _settled_reading(column, table, header)):
             own = {key: value for key, value in columns.get(header, {}).items() if value is not None}
             columns[header] = own if "levels" in own else settled | own
-    positive = model.assessment.positive if model.assessment.scores else None  # without scores it is a mere guess
-    found = {"task": schema.target.task, "positive": positive, "columns": columns or None}
+    found = {"task": schema.target.task, "positive": model.settled_positive, "columns": columns or None}
     return sent | {key: value for key, value in found.items() if value is not None}
 
 

@@ -159,10 +159,7 @@ class PageWriter:
         if self._target.kind == "flags":
             return f"The chances of {names}"
         if self._target.kind == "numbers":
-            units = {
-                column.between.unit if column.between else column.unit for column in self._model.schema.target_columns
-            }
-            return f"The expected {names}" + (f", in {unit}" if len(units) == 1 and (unit := units.pop()) else "")
+            return f"The expected {names}" + (f", in {unit}" if (unit := self._model.schema.target_unit) else "")
         if positive is None:
             return f"The chance of each {names}"
         return f"The chance that {names} is {wording.quoted(self._model.label_texts[0][positive])}"

@@ -20,7 +20,7 @@ from plaintree.files.workbook import read_workbook
 from plaintree.table.limits import Limits, check_bytes
 from plaintree.table.options import ReadOptions, TrainingFile
 from plaintree.table.schema import Schema
-from plaintree.table.table import ColumnFormats, Origin, Table, from_records
+from plaintree.table.table import ColumnFormats, Origin, Table, from_records, joint_decimal
 
 _NO_OPTIONS = ReadOptions()
 _FORMATS = "Send CSV, xlsx, Parquet or JSON records."
@@ -193,9 +193,7 @@ class SpooledTable:
                 self._pieces[path] = piece.names
                 origins.append(piece.origin)
         self.names = list(dict.fromkeys(name for names in self._pieces.values() for name in names))
-        marks = {origin.decimal for origin in origins} - {None}
-        marks = marks - {"doubtful"} or marks  # A piece without fractions has no say.
-        decimal = "doubtful" if len(marks) > 1 else next(iter(marks), None)
+        decimal = joint_decimal(origins)
         self.origin, self._formats = origins[-1].model_copy(update={"decimal": decimal}), ColumnFormats(self._column)
 
     def slices(self, n_rows: int) -> Iterator[Table]:

@@ -18,7 +18,7 @@ from plaintree.model.tree import Tree
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
 from plaintree.table.directions import Direction
-from plaintree.table.schema import Schema, label_text
+from plaintree.table.schema import Label, Schema, label_text
 
 Combine: TypeAlias = Literal["sum", "median", "minimum", "maximum", "selection"]
 Link: TypeAlias = Literal["identity", "normalize", "softmax", "exp"]
@@ -163,6 +163,11 @@ class Model:
         if target.kind == "numbers" or len(target.classes[0]) != 2:
             return None
         return int(target.kind == "flags" or self.assessment.positive != target.classes[0][0])
+
+    @property
+    def settled_positive(self) -> Label | None:
+        """None if the positive class is a mere guess, for which a fit keeps no scores."""
+        return self.assessment.positive if self.assessment.scores else None
 
     @cached_property
     def joined(self) -> tuple[TreeArrays, Ints]:

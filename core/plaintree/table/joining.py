@@ -12,7 +12,7 @@ import polars as pl
 from plaintree.errors import InputError, Notice
 from plaintree.table.cells import CellError, Headers, cells_of, counted, listed, quoted, series_of, text_series
 from plaintree.table.labels import label_key, label_of, read_flag
-from plaintree.table.table import Mark, Origin, Table
+from plaintree.table.table import Mark, Origin, Table, joint_decimal
 
 _BEYOND_CHANCE = 10
 _REMEDY = "Store the tables in one form, or join them yourself."
@@ -42,12 +42,10 @@ def join_tables(tables: Mapping[str, Table]) -> Table:
         option: _agreed(f"`read.{option}`", [getattr(origin.stated, option) for origin in origins])
         for option in ("decimal", "date_order")
     }
-    suggested = {origin.decimal for origin in origins} - {None}
-    suggested = suggested - {"doubtful"} or suggested
     origin = Origin(
         typed=all(origin.typed for origin in origins),
         stated=origins[-1].stated.model_copy(update=stated),
-        decimal="doubtful" if len(suggested) > 1 else next(iter(suggested), None),
+        decimal=joint_decimal(origins),
         marks=marks,
         notices=tuple(dict.fromkeys(notice for origin in origins for notice in origin.notices)),
     )

@@ -341,6 +341,12 @@ class Schema(_Frozen):
         """For each feature, its column and which part of a datetime it is."""
         return tuple((column, part) for column in self.columns for part in column.feature_parts)
 
+    @property
+    def target_unit(self) -> str | None:
+        """None unless all targets have the same."""
+        units = {column.between.unit if column.between else column.unit for column in self.target_columns}
+        return units.pop() if len(units) == 1 else None
+
     def code_feature(self, feature: int) -> int | None:
         """For a number or a date with special values, the feature that holds them."""
         own = self.features[feature]

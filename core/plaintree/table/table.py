@@ -104,6 +104,13 @@ class Origin(BaseModel):
         return f"{row} (line {line} of the file)"
 
 
+def joint_decimal(origins: Iterable[Origin]) -> DecimalMark | Literal["doubtful"] | None:
+    """What several tables suggest together. One without fractions has no say."""
+    marks = {origin.decimal for origin in origins} - {None}
+    marks = marks - {"doubtful"} or marks
+    return "doubtful" if len(marks) > 1 else next(iter(marks), None)
+
+
 class _Stored(BaseModel):
     names: list[str]
     origin: Origin

@@ -69,8 +69,7 @@ def describe(schema: Schema, **facts: Any) -> dict[str, Any]:
         for column in schema.inputs()
     ]
     facts |= {"task": schema.target.task, "target": names[0] if len(names) == 1 else names, "columns": columns}
-    units = {column.between.unit if column.between else column.unit for column in schema.target_columns}
-    facts |= {"classes": [*chain(*schema.target.classes)], "unit": units.pop() if len(units) == 1 else None}
+    facts |= {"classes": [*chain(*schema.target.classes)], "unit": schema.target_unit}
     return Description.model_validate(facts).model_dump(mode="json")
 
 
@@ -96,7 +95,7 @@ def pack(model: Model, folder: Path, max_megabytes: int) -> PackedModel:
     histories = model.schema.histories(model.interval_features)
     facts["history"] = {name: HistorySpec.of_history(history) for name, history in histories.items()}
     facts["protected"] = model.training.protected
-    facts["positive"] = model.assessment.positive if model.assessment.scores else None
+    facts["positive"] = model.settled_positive
     description = describe(model.schema, metrics=model.metrics or {}, warnings=model.warnings, **facts)
     description |= {"unlisted": unlisted, "has_held_out": Part.HELD_OUT in values}
     return PackedModel(description, {part: folder / part for part in values})
