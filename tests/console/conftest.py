@@ -2,14 +2,30 @@
 
 import os
 import shutil
+from functools import cache
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 180_000  # the first fit and the first picture may compile
+from tests.service.support import fit
+from tests.support import MIXED_FEATURES, mixed_rows
+
+PATIENCE_MS = int(os.environ.get("CONSOLE_PATIENCE_MS", 180_000))  # the first fit and the first picture may compile
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
+def shared_model(service):
+    """`shared_model(target, algorithm)` is a version of `mixed_rows`, fitted once on `service`. Only read it."""
+
+    @cache
+    def fitted(target="late", algorithm="auto"):
+        fields = {"rows": mixed_rows(400, 0), "features": MIXED_FEATURES, "validation": {"folds": 2}, "wait": 600}
+        return fit(service, target=target, algorithm=algorithm, **fields)
+
+    return fitted
+
+
+@pytest.fixture(scope="module")  # Playwright holds the thread's event loop, which other modules' tests need
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")

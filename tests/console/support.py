@@ -43,6 +43,10 @@ def settle(page):
     expect(page.locator(".waiting, [aria-busy]")).to_have_count(0)
 
 
+def overflows(page):
+    return page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]
+
+
 def downloaded(page, act):
     with page.expect_download() as download:
         act()
