@@ -46,6 +46,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         columns: Mapping[str, Any] | None = None,
         costs: Mapping[Any, Mapping[Any, float]] | None = None,
         monotone: Mapping[str, str] | None = None,
+        loss: str | None = None,
+        quantile: float | None = None,
         positive: Any = None,
         calibrate: bool = False,
         treatment: str | None = None,
@@ -58,6 +60,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if unknown := params.keys() - Params.model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)}")
         self.algorithm, self.columns, self.costs, self.monotone = algorithm, columns, costs, monotone
+        self.loss, self.quantile = loss, quantile
         self.positive, self.calibrate, self.treatment = positive, calibrate, treatment
         self.folds, self.gap, self.random_state, self.n_jobs = folds, gap, random_state, n_jobs
         for name in Params.model_fields:
@@ -111,7 +114,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _spec(self, roles: dict[str, Any], validation: dict[str, Any], names: list[str], added: list[str]) -> FitSpec:
         """Every column of an array is a number to use. Of a frame's, identifiers and free text are left out."""
         seed = self.random_state
-        fields = {name: getattr(self, name) for name in ("algorithm", "costs", "positive", "calibrate", "treatment")}
+        as_given = "algorithm", "costs", "loss", "quantile", "positive", "calibrate", "treatment"
+        fields = {name: getattr(self, name) for name in as_given}
         numbers = {} if hasattr(self, "feature_names_in_") else {name: {"type": "number"} for name in names}
         fields |= (
             {"ignore": added}

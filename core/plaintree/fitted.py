@@ -90,8 +90,8 @@ def fit(
 
     `data` is the path of a CSV, xlsx, Parquet or JSON file, a pandas or polars frame, or a list of records. `fields`
     are those of the request: `algorithm`, `params`, `positive`, `features`, `ignore`, `protected`, `columns`,
-    `durations`, `weight`, `costs`, `monotone`, `validation`, `treatment`, `calibrate`, `top_k`, `task` and `seed`.
-    `read` settles an ambiguous file. `history` adds summaries of an entity's earlier rows.
+    `durations`, `weight`, `costs`, `monotone`, `loss`, `quantile`, `validation`, `treatment`, `calibrate`, `top_k`,
+    `task` and `seed`. `read` settles an ambiguous file. `history` adds summaries of an entity's earlier rows.
     `name` titles the card and the exports. `progress` is a bar on a terminal or in a notebook, nothing, or a function
     of the fraction done and the stage. `n_jobs` limits the threads, and never changes the model.
     """

@@ -34,15 +34,16 @@ from plaintree.resampling.folds import Fold, describe_scheme, make_folds, make_h
 from plaintree.table.dataset import Dataset
 from plaintree.table.directions import Direction, with_directions
 from plaintree.table.limits import Limits
+from plaintree.table.loss import LossSpec
 from plaintree.table.prepare import prepare
-from plaintree.table.schema import Label
+from plaintree.table.schema import Label, Task
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
 RESIDUAL_FOLDS = 5
 
 
-class FitSpec(ScoringSpec, RecipeSpec, DataSpec):
+class FitSpec(LossSpec, ScoringSpec, RecipeSpec, DataSpec):
     monotone: dict[str, Direction] = Field(
         default_factory=dict,
         description="By column, the only way in which the number, or the positive class's chance, may move as the "
@@ -53,6 +54,11 @@ class FitSpec(ScoringSpec, RecipeSpec, DataSpec):
     @property
     def ordered_columns(self) -> Iterable[str]:
         return self.monotone
+
+    @property
+    def stated_task(self) -> Task | None:
+        """A loss says that the target is a number, even if it has only the values 0 and 1."""
+        return self.task or (None if self.chosen_loss == "squared" else "regression")
 
     @property
     def stated_positive(self) -> Label | None:
@@ -156,7 +162,7 @@ def fit_with_held_out(
 def make_plan(dataset: Dataset, spec: FitSpec) -> Plan:
     if np.abs(dataset.y).max() * np.sqrt(max(dataset.weights.sum(), 1)) > LARGEST**0.5:
         raise InputError.about("target", "The target's values are too large to compute with. Use a larger unit.")
-    dataset = replace(dataset, unproven=unstated_trends(dataset.schema, spec))
+    dataset = replace(spec.with_loss(dataset), unproven=unstated_trends(dataset.schema, spec))
     scoring = spec.scoring_options(dataset)
     if spec.monotone:
         dataset = with_directions(dataset, spec.monotone, scoring.positive)

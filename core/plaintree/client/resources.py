@@ -168,6 +168,8 @@ class ModelVersion(Resource):
     classes: list[Label]
     positive: Label | None
     unit: str | None
+    loss: str
+    quantile: float | None
     protected: list[str]
     columns: list[Json]
     used_columns: list[str]

@@ -60,7 +60,8 @@ def configure(algorithm: str, params: Mapping[str, Any], dataset: Dataset) -> tu
     learner = LEARNERS[algorithm]
     if target := learner.unsupported_target(dataset):
         able = ", ".join(name for name, other in LEARNERS.items() if not other.unsupported_target(dataset))
-        raise InputError.about("target", f"{algorithm} cannot predict {target}. These can: {able}.")
+        field = "target" if dataset.schema.target.loss in learner.losses else "loss"
+        raise InputError.about(field, f"{algorithm} cannot predict {target}. These can: {able}.")
     if dataset.monotone is not None and not learner.monotone:
         able = ", ".join(name for name, other in LEARNERS.items() if other.monotone)
         raise InputError.about("monotone", f"{algorithm} cannot keep the directions in `monotone`. These can: {able}.")

@@ -249,7 +249,7 @@ def _target_and_weights(
     roles: _Roles, spec: DataSpec, limits: Limits, notices: list[Notice]
 ) -> tuple[EncodedTarget, Floats]:
     """Also sets `roles.rows`, leaving out rows without a target or of weight 0."""
-    target = read_target([roles.source(name) for name in roles.targets], spec.task, limits)
+    target = read_target([roles.source(name) for name in roles.targets], spec.stated_task, limits)
     rows = np.flatnonzero(~np.isnan(target.y).any(axis=1))
     if not len(rows):
         raise InputError.about(

@@ -46,6 +46,7 @@ Clock: TypeAlias = Literal["h:mm:ss", "[h:]m:ss", "h:mm"]
 Label: TypeAlias = bool | int | float | str
 Take: TypeAlias = Literal["count", "sum", "mean", "max", "last", "days_since"]
 Task: TypeAlias = Literal["classification", "regression"]
+LossName: TypeAlias = Literal["squared", "absolute", "quantile", "poisson"]
 TargetKind: TypeAlias = Literal["classes", "numbers", "flags"]
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -140,6 +141,11 @@ def cell_feature(features: Sequence[Feature], index: int) -> int:
     return index
 
 
+def statistic_name(level: float | None) -> str:
+    """What is predicted of a number: `average`, `median`, or such as `90% quantile`."""
+    return "average" if level is None else "median" if level == 0.5 else f"{100 * level:.10g}% quantile"
+
+
 class Target(_Frozen):
     """What is predicted: one column of `classes`, columns of `numbers`, or several yes/no `flags`."""
 
@@ -147,6 +153,26 @@ class Target(_Frozen):
     names: tuple[str, ...]
     classes: tuple[tuple[Label, ...], ...] = ()
     """For each name, its sorted labels in their original JSON type. A flag has two: no, then yes."""
+    loss: LossName = Field(default="squared", exclude_if=lambda loss: loss == "squared")
+    """What the model minimises, and is judged by."""
+    quantile: float | None = Field(default=None, gt=0, lt=1, exclude_if=lambda level: level is None)
+
+    @model_validator(mode="after")
+    def _loss_suits_it(self) -> Self:
+        if self.loss != "squared" and (self.kind != "numbers" or len(self.names) != 1):
+            raise ValueError("a loss needs one numeric target")
+        if (self.loss == "quantile") != (self.quantile is not None):
+            raise ValueError("the quantile loss, and no other, has a level")
+        return self
+
+    @property
+    def level(self) -> float | None:
+        """That of the quantile which is predicted; None for a mean."""
+        return 0.5 if self.loss == "absolute" else self.quantile
+
+    @property
+    def statistic(self) -> str:
+        return statistic_name(self.level)
 
     @property
     def task(self) -> Task:

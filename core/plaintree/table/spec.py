@@ -252,6 +252,10 @@ class DataSpec(BaseModel):
         return self
 
     @property
+    def stated_task(self) -> Task | None:
+        return self.task
+
+    @property
     def stated_positive(self) -> Label | None:
         """The class that a history of the target counts."""
         return None

@@ -201,6 +201,7 @@ def _algorithm_listing() -> AlgorithmListing:
             weights=True,
             costs=True,
             monotone=learner.monotone,
+            losses=list(learner.losses) if "numbers" in learner.targets else [],
             provenance=learner.provenance,
             settings=learner.settings.model_json_schema(),
         )

@@ -77,6 +77,7 @@ class AlgorithmInfo(BaseModel):
     weights: bool = Field(description="Whether it takes case weights.")
     costs: bool = Field(description="Whether it takes misclassification costs.")
     monotone: bool = Field(description="Whether it keeps the directions in `monotone`.")
+    losses: list[str] = Field(description="The values of `loss` that it takes for a number; none if it predicts none.")
     provenance: str = Field(description="Where the method comes from, and how closely it is followed.")
     settings: dict[str, Any] = Field(description="The JSON Schema of its `params`, with their defaults.")
 

@@ -70,6 +70,7 @@ def describe(schema: Schema, **facts: Any) -> dict[str, Any]:
     ]
     facts |= {"task": schema.target.task, "target": names[0] if len(names) == 1 else names, "columns": columns}
     facts |= {"classes": [*chain(*schema.target.classes)], "unit": schema.target_unit}
+    facts |= {"loss": schema.target.loss, "quantile": schema.target.quantile}
     return Description.model_validate(facts).model_dump(mode="json")
 
 

@@ -57,6 +57,8 @@ class Description(BaseModel):
     classes: list[Label] = Field(default=[], description="The labels that it answers with; for each target in turn.")
     positive: Label | None = Field(default=None, description="The class that policies are about, if it is settled.")
     unit: str | None = Field(default=None, description="That of a numeric target, if it has one.", examples=["hours"])
+    loss: str = Field(default="squared", description="What it minimises, and is judged by.")
+    quantile: float | None = Field(default=None, description="The level that it predicts, under the loss `quantile`.")
     protected: list[str] = Field(default=[], description="The columns that it must not use, and reports on.")
     columns: list[InputColumn] = Field(description="The columns that the fit could use.")
     used_columns: list[str] = Field(default=[], description="The columns that a row must have to be predicted.")

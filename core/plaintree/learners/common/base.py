@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -16,9 +16,10 @@ from plaintree.model.node import Node
 from plaintree.model.tree import Tree
 from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
-from plaintree.table.schema import TargetKind
+from plaintree.table.schema import LossName, TargetKind
 
 MAX_DEPTH = 200
+ALL_LOSSES: tuple[LossName, ...] = get_args(LossName)
 
 # Settings that several learners have keep one name and one meaning.
 MaxDepth: TypeAlias = Annotated[int, Field(ge=0, le=MAX_DEPTH, description="The most splits between root and leaf.")]
@@ -105,6 +106,8 @@ class Learner:
     """Whether it fills `Run.shorter`."""
     monotone: bool = False
     """Whether its models keep the directions in `Dataset.monotone`."""
+    losses: tuple[LossName, ...] = ("squared",)
+    """Those of `Target.loss` that it minimises."""
     forest_defaults: Mapping[str, Any] | None = None
     """The settings that grow a full tree, for a learner that can be a forest's member."""
 
@@ -136,7 +139,7 @@ class Learner:
             return {"flags": "several yes/no targets"}.get(target.kind, target.kind)
         if len(target.names) > 1 and not self.several_targets:
             return "several targets at once"
-        return None
+        return None if target.loss in self.losses else f"with the loss {target.loss}"
 
 
 def squared_error_reduction(node: Node, scales: Floats | float = 1.0) -> float:
