@@ -9,7 +9,7 @@ from plaintree.assess.estimates import weighted_share
 from plaintree.learners.cart import CART, CartSettings
 from plaintree.learners.common.base import Run
 from plaintree.model.assessment import Coverage
-from plaintree.model.uncertainty import LOGITS, Uncertainty, region_schema, with_tails
+from plaintree.model.uncertainty import LOGITS, Uncertainty, with_outputs, with_tails
 from plaintree.parallel import limit_threads
 from plaintree.table.dataset import Dataset
 
@@ -32,7 +32,7 @@ def learn_uncertainty(dataset: Dataset, rows: Ints, predictions: Floats) -> Unce
     sizes, subset = np.abs(residuals[sample] - np.median(residuals)), dataset.subset(rows[sample])
     subset = replace(
         subset,
-        schema=region_schema(dataset.schema, 1),
+        schema=with_outputs(dataset.schema, 1, 1),
         x=np.asfortranarray(np.column_stack([subset.x, predictions[sample]])),
         y=(np.searchsorted(np.sort(sizes), sizes) / len(sizes))[:, None],
         monotone=None,
@@ -55,7 +55,8 @@ def learn_uncertainty(dataset: Dataset, rows: Ints, predictions: Floats) -> Unce
     for leaf in np.flatnonzero(tree.is_leaf):
         values[leaf] = _quantiles(residuals[leaves == leaf], weights[leaves == leaf])
     arrays = tree.arrays._replace(values=values, coefficients=np.empty((0, len(LOGITS))))
-    return Uncertainty(replace(tree, arrays=arrays, statistics={}), bool(dataset.y.min() >= 0))
+    logits = np.tile(LOGITS, (len(values), 1))
+    return Uncertainty(replace(tree, arrays=arrays, statistics={}), logits, bool(dataset.y.min() >= 0))
 
 
 def coverage(uncertainty: Uncertainty, dataset: Dataset, predictions: Floats) -> list[Coverage]:
@@ -93,7 +94,8 @@ def _chunks(count: int) -> list[slice]:
 def _bounds(uncertainty: Uncertainty, x: Floats, predictions: Floats) -> Floats:
     """(levels, low and high, rows)"""
     chunks = (uncertainty.distributions(x[chunk], predictions[chunk]) for chunk in _chunks(len(x)))
-    return np.concatenate([[chunk.interval(level) for level in LEVELS] for chunk in chunks], axis=2)
+    ends = [(1 + side * level) / 2 for level in LEVELS for side in (-1, 1)]
+    return np.concatenate([chunk.quantiles(ends) for chunk in chunks]).T.reshape(len(LEVELS), 2, -1)
 
 
 def _coverage(truth: Dataset, bounds: Floats) -> list[Coverage]:

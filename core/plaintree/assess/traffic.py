@@ -217,15 +217,17 @@ def _anchors(model: Model, outputs: list[int], centres: Floats | None) -> Floats
 
 def _typical_values(model: Model) -> Floats:
     """Each feature's first threshold, or else the mean of its first term."""
-    typical = np.zeros(len(model.schema.features) + 1)  # The tree of the intervals has one more feature.
-    for arrays in [*([model.uncertainty.tree.arrays] if model.uncertainty else []), model.joined[0]]:
+    typical = np.zeros(len(model.schema.features))
+    further = [*model.uncertainty.scorers[::-1], model.uncertainty.tree] if model.uncertainty else []
+    for arrays in [*(tree.arrays for tree in further), model.joined[0]]:
         terms, tests = arrays.terms, arrays.tests
         terms = terms[(terms["operator"] == 0) & (terms["n_labels"] == 0) & (terms["low"] < terms["high"])]
         tests = tests[(tests["kind"] == NUMERIC) & (np.abs(tests["threshold"]) < LARGEST)]
+        tests = tests[tests["feature"] < len(typical)]  # The regions of a forecast also read the prediction.
         for records, values in ((terms, terms["centre"] + terms["origin"]), (tests, tests["threshold"])):
             indices, firsts = np.unique(records["feature"], return_index=True)
             typical[indices] = values[firsts]
-    return typical[:-1]
+    return typical
 
 
 _BUCKETS: WeakKeyDictionary[Model, Buckets] = WeakKeyDictionary()

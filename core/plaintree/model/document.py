@@ -15,7 +15,7 @@ from plaintree.model.assessment import Assessment, Metrics, Training
 from plaintree.model.integrity import check_model, check_records, require
 from plaintree.model.model import Combine, Join, Link, Model
 from plaintree.model.tree import Tree
-from plaintree.model.uncertainty import Uncertainty, region_schema
+from plaintree.model.uncertainty import FARTHEST, LOGITS, Uncertainty, with_outputs
 from plaintree.table.directions import Direction
 from plaintree.table.schema import Schema
 
@@ -28,6 +28,7 @@ NEW_FIELDS, NEW_TERM_FIELDS = (
     ("origin", "operator", "second"),
 )
 """Those that version 1 lacks."""
+NEW_UNCERTAINTY_FIELDS = ("logits", "relative", "scorers")
 NULL_BOUNDS = {"low": -np.inf, "high": np.inf}
 
 
@@ -36,6 +37,9 @@ class _Uncertainty(BaseModel):
 
     tree: dict[str, Any]
     never_negative: bool
+    logits: list[list[float]] | None = None
+    relative: bool = True
+    scorers: list[dict[str, Any]] = []
 
 
 class _Document(BaseModel):
@@ -114,6 +118,8 @@ def from_json(text: bytes | str) -> Model:
         raise InputError(f"The model document is damaged: {faults[0].field}: {faults[0].message}.", faults) from None
     if document.version == 1:
         require(not raw.keys() & NEW_FIELDS, f"version 1 has none of {', '.join(NEW_FIELDS)}")
+        new = NEW_UNCERTAINTY_FIELDS
+        require(not (raw["uncertainty"] or {}).keys() & new, f"version 1 has no uncertainty with {', '.join(new)}")
         for tree in [*document.trees, *([document.uncertainty.tree] if document.uncertainty else [])]:
             _add_term_fields(tree)
     schema, costs, bounds = document.table_schema, document.costs, document.bounds
@@ -146,6 +152,8 @@ def _as_version_1(document: dict[str, Any], model: Model) -> None:
     document["warnings"] = [warning.model_dump() for warning in model.warnings if warning != evidence.UNCHECKED]
     for name in NEW_FIELDS:
         del document[name]
+    for name in NEW_UNCERTAINTY_FIELDS if model.uncertainty else ():
+        del document["uncertainty"][name]
     for tree in [*document["trees"], *([document["uncertainty"]["tree"]] if model.uncertainty else [])]:
         for name in NEW_TERM_FIELDS:
             del tree["terms"][name]
@@ -180,15 +188,36 @@ def _read_tree(stored: dict[str, Any], schema: Schema) -> Tree:
 
 
 def _write_uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
-    return {"tree": _write_tree(uncertainty.tree), "never_negative": uncertainty.never_negative}
+    return {
+        "tree": _write_tree(uncertainty.tree),
+        "never_negative": uncertainty.never_negative,
+        "logits": uncertainty.logits,
+        "relative": uncertainty.relative,
+        "scorers": [_write_tree(tree) for tree in uncertainty.scorers],
+    }
 
 
 def _read_uncertainty(stored: _Uncertainty, schema: Schema) -> Uncertainty:
     require(schema.target.kind == "numbers" and len(schema.target.names) == 1, "uncertainty needs one numeric target")
-    tree = _read_tree(stored.tree, region_schema(schema))
-    require(np.diff(tree.values) >= 0, "the quantiles of residuals must not fall")
-    require(not tree.has_formulas and tree.nodes["missing"].min() >= 0, "uncertainty takes no formulas or shared rows")
-    return Uncertainty(tree, stored.never_negative)
+    n_scores = _width(stored.scorers[0].get("values")) if stored.scorers else 0
+    n_knots = _width(stored.logits) if stored.logits else len(LOGITS)
+    scorers = [_read_tree(tree, with_outputs(schema, n_scores)) for tree in stored.scorers]
+    tree = _read_tree(stored.tree, with_outputs(schema, n_knots, 1 + n_scores))
+    logits = _numbers(stored.logits or [LOGITS] * len(tree.nodes), "logits", n_knots)
+    require(len(logits) == len(tree.nodes), "uncertainty needs logits for each node")
+    require(np.diff(logits, prepend=-FARTHEST, append=FARTHEST) > 0, f"logits must rise, within ±{FARTHEST:g}")
+    require(np.diff(tree.values) >= 0, "the quantiles of a region must not fall")
+    for own in (tree, *scorers):
+        require(
+            not own.has_formulas and own.nodes["missing"].min() >= 0, "uncertainty takes no formulas or shared rows"
+        )
+    return Uncertainty(tree, logits, stored.never_negative, stored.relative, scorers)
+
+
+def _width(rows: Any) -> int:
+    is_matrix = isinstance(rows, list) and rows and isinstance(rows[0], list) and rows[0]
+    require(bool(is_matrix), "uncertainty needs lists of numbers as its values and logits")
+    return len(rows[0])
 
 
 def _require_keys(stored: Any, name: str, keys: list[str]) -> None:

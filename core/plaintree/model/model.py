@@ -14,7 +14,7 @@ from plaintree.model import routing
 from plaintree.model.assessment import Assessment, Metrics, Training
 from plaintree.model.layout import TreeArrays
 from plaintree.model.links import LINKS, choose_classes, hold_within, link_rows
-from plaintree.model.tree import Tree
+from plaintree.model.tree import Tree, join_trees
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
 from plaintree.table.directions import Direction
@@ -171,12 +171,9 @@ class Model:
 
     @cached_property
     def joined(self) -> tuple[TreeArrays, Ints]:
-        """The trees' arrays concatenated, and each tree's offsets, so that one kernel call runs a whole ensemble."""
-        lengths = [[len(array) for array in tree.arrays] for tree in self.trees]
-        bounds = np.cumsum([[0] * len(TreeArrays._fields), *lengths], axis=0)
+        arrays, bounds = join_trees(self.trees)
         if len(self.trees) == 1:
-            return self.trees[0].arrays, bounds
-        arrays = TreeArrays(*map(np.concatenate, zip(*(tree.arrays for tree in self.trees), strict=True)))
+            return arrays, bounds
         views = [
             replace(tree, arrays=TreeArrays(*(array[a:b] for array, a, b in zip(arrays, starts, ends, strict=True))))
             for tree, starts, ends in zip(self.trees, bounds, bounds[1:], strict=False)

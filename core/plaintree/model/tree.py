@@ -1,6 +1,6 @@
 """The one tree that every learner produces: immutable, and backed by arrays in breadth-first order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -117,8 +117,7 @@ class Tree:
 
     def outputs(self, x: Floats) -> Floats:
         totals = np.zeros((len(x), self.values.shape[1]))
-        bounds = np.array([[0] * len(self.arrays), [len(array) for array in self.arrays]])
-        routing.add_outputs(self.arrays, bounds, np.ones(1), self.has_formulas, for_kernel(x), totals)
+        routing.add_outputs(*join_trees([self]), np.ones(1), self.has_formulas, for_kernel(x), totals)
         return totals
 
     def with_values(self, values: Floats) -> Self:
@@ -132,6 +131,14 @@ class Tree:
             nodes[count] *= keep_split[kept]
         statistics = {name: column[kept] for name, column in self.statistics.items()}
         return self.gathered(nodes, tests, terms, labels, values[kept], coefficients, statistics)
+
+
+def join_trees(trees: Sequence[Tree]) -> tuple[TreeArrays, Ints]:
+    """The trees' arrays concatenated, and each tree's offsets, so that one kernel call runs a whole ensemble."""
+    bounds = np.cumsum([[0] * len(TreeArrays._fields), *([*map(len, tree.arrays)] for tree in trees)], axis=0)
+    if len(trees) == 1:
+        return trees[0].arrays, bounds
+    return TreeArrays(*map(np.concatenate, zip(*(tree.arrays for tree in trees), strict=True))), bounds
 
 
 def _set_offsets(start: int, owners: Records, singular: str, plural: str) -> int:

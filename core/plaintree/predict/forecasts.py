@@ -53,8 +53,9 @@ def forecast_encoder(model: Model) -> Encoder:
 def make_forecast(model: Model, spec: ForecastSpec, x: Floats, outputs: Floats) -> Forecast:
     assert model.uncertainty
     distributions = model.uncertainty.distributions(x, outputs[:, 0])
+    levels, values = spec.quantiles or (), spec.exceeds or ()
     return Forecast(
-        {level: distributions.quantile(level) for level in spec.quantiles or ()},
-        distributions.interval(spec.interval) if spec.interval else (),
-        {value: distributions.chance_above(value) for value in spec.exceeds or ()},
+        dict(zip(levels, distributions.quantiles(levels).T, strict=True)),
+        tuple(distributions.quantiles([(1 - spec.interval) / 2, (1 + spec.interval) / 2]).T) if spec.interval else (),
+        dict(zip(values, distributions.chances_above(values).T, strict=True)),
     )
