@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from plaintree.arrays import Floats
 from plaintree.errors import InputError
 from plaintree.model.model import Model
+from plaintree.model.uncertainty import Distributions
 from plaintree.table.encode import Encoder
 
 Level = Annotated[float, Field(ge=1e-6, le=1 - 1e-6)]
@@ -36,6 +37,9 @@ class Forecast(NamedTuple):
     interval: tuple[Floats, ...]
     """The low and the high end."""
     exceeds: dict[float, Floats]
+    spec: ForecastSpec
+    distributions: Distributions
+    """The prediction log keeps each row's region and `after`, and the levels of `spec`."""
 
 
 def forecast_encoder(model: Model) -> Encoder:
@@ -58,4 +62,6 @@ def make_forecast(model: Model, spec: ForecastSpec, x: Floats, outputs: Floats) 
         dict(zip(levels, distributions.quantiles(levels).T, strict=True)),
         tuple(distributions.quantiles([(1 - spec.interval) / 2, (1 + spec.interval) / 2]).T) if spec.interval else (),
         dict(zip(values, distributions.chances_above(values).T, strict=True)),
+        spec,
+        distributions,
     )
