@@ -11,6 +11,10 @@ from tests.service.support import fit
 from tests.support import MIXED_FEATURES, mixed_rows
 
 PATIENCE_MS = int(os.environ.get("CONSOLE_PATIENCE_MS", 180_000))  # the first fit and the first picture may compile
+BROWSERS = {
+    "chromium": (["chromium", "chromium-browser"], {"args": ["--disable-gpu"]}),
+    "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),  # WebDriver BiDi, which drives a stock build
+}
 
 
 @pytest.fixture(scope="session")
@@ -25,13 +29,20 @@ def shared_model(service):
     return fitted
 
 
+@pytest.fixture(scope="session")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
 @pytest.fixture(scope="module")  # Playwright holds the thread's event loop, which other modules' tests need
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+def browser(request, downloads):
+    """Chromium, unless a test's indirect parameter names another of `BROWSERS`."""
+    programs, options = BROWSERS[name := getattr(request, "param", "chromium")]
+    if not (program := next(filter(None, map(shutil.which, programs)), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{programs[0]} is not on the PATH")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        yield playwright[name].launch(executable_path=program, downloads_path=downloads, **options)
 
 
 @pytest.fixture

@@ -176,10 +176,22 @@ def test_a_preview_on_a_table_counts_what_predictions_decide(paying):
         for row, answer in pairs
     ]
     assert result.cost == pytest.approx(np.mean(spent))
+    for band in result.bands:
+        own = [cost for cost, (_, answer) in zip(spent, pairs, strict=True) if answer["decision"] == band.name]
+        assert band.cost == pytest.approx(sum(own) / len(rows))
     assert result.overrides[0].rows == sum(row["sum"] > 500 for row in rows) > 0
     assert "refused_rows" in [warning.code for warning in result.warnings]
     unlabelled = preview_on_table(decider(paying, policy), from_records([{"sum": 900, "x": 0.5}]))
     assert [(band.share, band.precision) for band in unlabelled.bands] == [(0, None), (1, None), (0, None)]
+
+
+def test_the_cost_from_held_out_scores_is_near_that_of_later_rows(paying):
+    deciding = decider(paying, {"miss_cost": 200, "bands": BY_COSTS["bands"]})
+    promised, later = preview(deciding), preview_on_table(deciding, from_records(payments(20_000, 3)))
+    assert (promised.cost, promised.cost_if_all_pass) == pytest.approx((later.cost, later.cost_if_all_pass), rel=0.15)
+    assert sum(band.cost for band in promised.bands) == pytest.approx(promised.cost)
+    by_amount = decider(paying, BY_COSTS)
+    assert (preview(by_amount).cost, preview(by_amount, 200).cost) == (None, promised.cost)
 
 
 def test_segments_count_the_overrides(paying):

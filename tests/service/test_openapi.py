@@ -54,7 +54,7 @@ def test_a_wrong_method_is_told_all_the_right_ones(service, document):
         return methods - {"HEAD"}
 
     for path, methods in document["paths"].items():
-        if path != "/datasets/file":
+        if path not in ("/datasets/file", "/policies/preview"):  # These may also name a table or a policy.
             assert allowed(re.sub(r"{\w+}", "x", path)) == set(map(str.upper, methods)), path
     assert allowed("/datasets/file") == {"POST", "GET", "DELETE"}  # the others take `file` for an id
     assert allowed("/") == {"GET"}

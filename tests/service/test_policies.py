@@ -80,6 +80,18 @@ def test_the_client_lists_previews_and_exports_it(service, name):
     problem(service.client.get(f"/models/{name}/export", params={"policy": name}), 422)
 
 
+def test_a_policy_is_previewed_as_it_would_be_once_stored(service, name):
+    with Client(service.url) as client:
+        fields, table, stored = client.policy(name).policy, client.create_dataset(ROWS), len(client.policies())
+        for rows in ({}, {"dataset": table}):
+            expected = client.preview_policy(name, name, **rows).json
+            assert client.preview_policy(fields, name, **rows).json == expected | {"policy": None}
+        assert len(client.policies()) == stored
+    falling = {"bands": [BANDS[0], BANDS[2], BANDS[1]]}
+    refusal = problem(service.client.post("/policies/preview", json={"model": name, "policy": falling}), 422)
+    assert "must rise" in refusal["detail"]
+
+
 def test_a_preview_on_the_training_table_says_so(service, name):
     ref = ok(service.client.post("/policies", json={"name": new_name(), "bands": BANDS}), 201)["ref"]
     query = {"model": name, "dataset": ok(service.client.get(f"/models/{name}"))["dataset"]}

@@ -385,10 +385,21 @@ class Client:
         self._connection.send("POST", _path("policies", policy, "retire"), Effect.STORED)
 
     def preview_policy(
-        self, policy: PolicyRef, model: ModelRef, *, dataset: str | Dataset | None = None, amount: float | None = None
+        self,
+        policy: PolicyRef | Json,
+        model: ModelRef,
+        *,
+        dataset: str | Dataset | None = None,
+        amount: float | None = None,
     ) -> PolicyPreview:
-        """What each band would hold with this model: by its held-out scores, or on a stored table."""
+        """What each band would hold with this model: by its held-out scores, or on a stored table.
+
+        `policy` is a stored one, or the fields of one that is not.
+        """
         query = {"model": _ref(model), "dataset": dataset and _ref(dataset), "amount": amount}
+        if isinstance(policy, dict):
+            body = json_body(query | {"policy": policy})
+            return PolicyPreview(self._connection.call("POST", "/policies/preview", Effect.NONE, **body))
         return PolicyPreview(self._connection.get(_path("policies", policy, "preview"), **query))
 
     # Stored tables

@@ -377,6 +377,7 @@ class BandEffect(Resource):
     rows: int | None
     amount: float | None
     positive_amount: float | None
+    cost: float | None
 
 
 class OverrideEffect(Resource):
@@ -388,13 +389,14 @@ class OverrideEffect(Resource):
 
 class ReasonUse(Resource):
     code: str
+    columns: list[str]
     typical: Json
     message: str | None
     rows: int | None
 
 
 class PolicyPreview(Resource):
-    policy: str
+    policy: str | None
     model: str
     in_sample: bool
     rows: int | None

@@ -35,6 +35,7 @@ class BandEffect(BaseModel):
     rows: int | None = Field(default=None, description="On a table: its rows.")
     amount: float | None = Field(default=None, description="On a table: the sum of the policy's amount.")
     positive_amount: float | None = Field(default=None, description="The same over its positive rows.")
+    cost: float | None = Field(default=None, description="By costs: its rows' part of the preview's `cost`.")
 
 
 class OverrideEffect(BaseModel):
@@ -46,6 +47,7 @@ class OverrideEffect(BaseModel):
 
 class ReasonUse(BaseModel):
     code: str
+    columns: list[str] = Field(description="Those that share it.")
     typical: dict[str, list[str]] = Field(description="For each of its features, what a row's value is set against.")
     message: str | None = Field(description="The policy's wording.")
     rows: int | None = Field(description="On a table: the rows beyond the first band that cite it.")
@@ -57,7 +59,7 @@ class Preview(BaseModel):
     bands: list[BandEffect]
     overrides: list[OverrideEffect] = Field(default=[], description="On a table.")
     reasons: list[ReasonUse] = Field(description="Every code that the score can give.")
-    cost: float | None = Field(default=None, description="By costs, on a table: the mean cost of a row, as it ended.")
+    cost: float | None = Field(default=None, description="By costs: the mean cost of a row. Real amounts need a table.")
     cost_if_all_pass: float | None = Field(default=None, description="The same with every row in the first band.")
     warnings: list[Notice]
 
@@ -101,7 +103,24 @@ def preview(decider: Decider, amount: float | None = None) -> Preview:
             "The overrides are left out, since a model keeps no rows. Preview the policy on a table to count them."
         )
         notices.append(Notice(code="without_overrides", message=message))
-    return Preview(in_sample=in_sample, bands=effects, reasons=_reasons(decider, None), warnings=notices)
+    costs: dict[str, Any] = {}
+    # A model does not keep the amounts of its positive rows, which are often larger than those of others at one score.
+    if policy.by_costs and (amount is not None or not policy.amount):
+        positives = np.minimum(found * rate, expected.shares)
+        costs = _add_costs(decider, effects, chosen, amount or 0, expected.shares, positives)
+    return Preview(in_sample=in_sample, bands=effects, reasons=_reasons(decider, None), warnings=notices, **costs)
+
+
+def _add_costs(
+    decider: Decider, effects: list[BandEffect], bands: Ints, amounts: Floats | float, shares: Floats, positives: Floats
+) -> dict[str, Any]:
+    """Set each band's cost, and return the preview's. `positives` is the part of each row's share that is positive."""
+    banding, misses = decider.banding, positives * ((decider.policy.miss_cost or 0) + amounts)
+    spent = shares * banding.costs[bands] + (shares - positives) * banding.false_alarms[bands]
+    spent += misses * banding.missed[bands]
+    for index, effect in enumerate(effects):
+        effect.cost = float(spent[bands == index].sum())
+    return {"cost": spent.sum(), "cost_if_all_pass": misses.sum()}
 
 
 def _gains(decider: Decider) -> tuple[float, Floats, Floats, bool]:
@@ -166,9 +185,7 @@ def preview_on_table(
     ]
     costs: dict[str, Any] = {}
     if policy.by_costs and known.any():
-        misses = positive * ((policy.miss_cost or 0) + amounts)
-        spent = banding.costs[bands] + ~positive * banding.false_alarms[bands] + misses * banding.missed[bands]
-        costs = {"cost": spent[known].mean(), "cost_if_all_pass": misses[known].mean()}
+        costs = _add_costs(decider, effects, bands, amounts, known / known.sum(), positive / known.sum())
     if unexplained := np.count_nonzero((bands > 0) & (codes[:, 0] == NO_REASON)):
         message = (
             f"Of the rows beyond the first band, {unexplained:,} have no reason code, since no one code's typical "
@@ -234,6 +251,7 @@ def _reasons(decider: Decider, cited: Ints | None) -> list[ReasonUse]:
     return [
         ReasonUse(
             code=code,
+            columns=list(dict.fromkeys(features[part].column for part in parts)),
             typical={
                 features[part].name: [wording.value_text(features[part], value) for value in finder.typical[part]]
                 for part in parts

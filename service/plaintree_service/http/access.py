@@ -61,7 +61,7 @@ OPEN_FOLDERS = (f"{STATIC_PATH}/", "/console/")
 _SCOPES = [
     (re.compile(r"\S+ /keys.*", re.DOTALL), (KeyScope.ADMIN,)),
     (re.compile(r"POST (/predict(/file)?|/models/[^/]+/outcomes|/v2/models/.+/infer)"), (KeyScope.PREDICT,)),
-    (re.compile(r"POST /models/[^/]+/path"), (KeyScope.READ,)),
+    (re.compile(r"POST (/models/[^/]+/path|/policies/preview)"), (KeyScope.READ,)),
     (re.compile(r"GET /v2(/.*)?"), (KeyScope.PREDICT, KeyScope.READ)),
 ]
 _FORWARDING_HEADERS = frozenset(

@@ -132,7 +132,7 @@ class RequestMiddleware:
             remedy = "Send a smaller file, or raise PLAINTREE_MAX_FILE_MB."
         elif _TAKES_A_MODEL.fullmatch(path):
             megabytes, slack, remedy = settings.max_model_mb, 0, "Raise PLAINTREE_MAX_MODEL_MB."
-        elif path == "/policies":
+        elif path in ("/policies", "/policies/preview"):
             megabytes, slack, remedy = _MAX_POLICY_MB, 0, "Shorten the lists of its overrides."
         else:
             megabytes, slack, remedy = 1, 0, "This route takes no table."

@@ -1,22 +1,33 @@
 """Make, read and retire policies, and see what one would do with a model."""
 
 import asyncio
+import pathlib
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
 
 from plaintree.errors import InputError
-from plaintree.explain.preview import preview
+from plaintree.explain.preview import Preview, preview
+from plaintree.predict.policy import LARGEST_COST, Decider, Policy
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import NAME_PATTERN, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models.cache import ModelLoaderDep
+from plaintree_service.models.cache import LoadedModel, ModelLoaderDep
 from plaintree_service.policies import store, tasks
-from plaintree_service.policies.schemas import PolicyPage, PolicyPreview, PolicyRequest, PolicyVersion
+from plaintree_service.policies.schemas import (
+    AMOUNT_HELP,
+    DATASET_HELP,
+    MODEL_HELP,
+    PolicyPage,
+    PolicyPreview,
+    PolicyRequest,
+    PolicyVersion,
+    PreviewRequest,
+)
 from plaintree_service.policies.store import PolicyCacheDep
-from plaintree_service.runtime.state import StateDep, TempFolder
+from plaintree_service.runtime.state import AppState, StateDep, TempFolder
 
 router = APIRouter(prefix="/policies", tags=["policies"])
 PolicyRef = Annotated[str, Path(description="`claims@2`, or `claims` for the newest version.")]
@@ -56,26 +67,40 @@ async def retire_policy(
 @router.get("/{policy}/preview", responses=error_responses(404, 409))
 async def preview_policy(
     policy: PolicyRef,
-    model: Annotated[str, Query(description="The ref of a model.")],
+    model: Annotated[str, Query(description=MODEL_HELP)],
     policies: PolicyCacheDep,
     models: ModelLoaderDep,
     state: StateDep,
     folder: TempFolder,
-    dataset: Annotated[
-        str | None, Query(description="The id of a stored table to decide, with its real amounts and the overrides.")
-    ] = None,
-    amount: Annotated[
-        float | None, Query(ge=0, le=1e100, description="Without a table: one amount to assume for every row.")
-    ] = None,
+    dataset: Annotated[str | None, Query(description=DATASET_HELP)] = None,
+    amount: Annotated[float | None, Query(ge=0, le=LARGEST_COST, description=AMOUNT_HELP)] = None,
 ) -> PolicyPreview:
     """What each band would hold with this model: by its held-out scores, or on a stored table."""
     stored, loaded = await policies.get(policy), await models.get_for_child(model)
-    if dataset is None:
-        result = await asyncio.to_thread(preview, await loaded.make_decider(stored), amount)
-    elif amount is not None:
-        raise InputError.about("amount", "A table has its own amounts. Remove `amount`.")
-    else:
-        version = await state.database.read(lookup.find_ready, Ref.parse(loaded.ref))
-        table = await state.database.read(datasets.copy_table, folder, dataset)
-        result = await state.pool.run(tasks.preview_table, loaded.source, stored, table, dataset == version["dataset"])
+    result = await _preview(state, folder, loaded, stored.json, dataset, amount)
     return PolicyPreview(policy=stored.ref, model=loaded.ref, **dict(result))
+
+
+@router.post("/preview", responses=error_responses(400, 404, 409, 413), openapi_extra=json_body(PreviewRequest))
+async def preview_unsaved_policy(
+    request: Request, models: ModelLoaderDep, state: StateDep, folder: TempFolder
+) -> PolicyPreview:
+    """The preview of a policy that is sent along, and is not stored."""
+    asked = await state.parse_body(PreviewRequest, request)
+    loaded, policy = await models.get_for_child(asked.model), asked.policy.model_dump_json().encode()
+    result = await _preview(state, folder, loaded, policy, asked.dataset, asked.amount)
+    return PolicyPreview(policy=None, model=loaded.ref, **dict(result))
+
+
+async def _preview(
+    state: AppState, folder: pathlib.Path, loaded: LoadedModel, policy: bytes, dataset: str | None, amount: float | None
+) -> Preview:
+    if dataset is None:
+        return await asyncio.to_thread(
+            lambda: preview(Decider(loaded.predictor.model, Policy.model_validate_json(policy)), amount)
+        )
+    if amount is not None:
+        raise InputError.about("amount", "A table has its own amounts. Remove `amount`.")
+    version = await state.database.read(lookup.find_ready, Ref.parse(loaded.ref))
+    table = await state.database.read(datasets.copy_table, folder, dataset)
+    return await state.pool.run(tasks.preview_table, loaded.source, policy, table, dataset == version["dataset"])

@@ -5,10 +5,14 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from plaintree.explain.preview import Preview
-from plaintree.predict.policy import Policy
+from plaintree.predict.policy import LARGEST_COST, Policy
+from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
+MODEL_HELP = "The ref of a model."
+DATASET_HELP = "The id of a stored table to decide, with its real amounts and the overrides."
+AMOUNT_HELP = "Without a table: one amount to assume for every row."
 _EXAMPLE_BANDS: list[JsonValue] = [
     {"name": "allow"},
     {"name": "review", "capacity": 0.05},
@@ -37,6 +41,15 @@ class PolicyPage(Page):
     policies: list[PolicyVersion]
 
 
+class PreviewRequest(RequestModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"model": "churn", "policy": {"bands": _EXAMPLE_BANDS}}]})
+
+    policy: Policy
+    model: str = Field(description=MODEL_HELP)
+    dataset: str | None = Field(default=None, description=DATASET_HELP)
+    amount: float | None = Field(default=None, ge=0, le=LARGEST_COST, description=AMOUNT_HELP)
+
+
 class PolicyPreview(Preview):
-    policy: str = Field(examples=["claims@2"])
+    policy: str | None = Field(description="Null for one that is not stored.", examples=["claims@2"])
     model: str = Field(examples=["fraud@1"])
