@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, overload
@@ -165,6 +166,9 @@ class PredictKeywords(TypedDict, total=False):
     interval: float | None
     quantiles: Sequence[float] | None
     exceeds: Sequence[float] | None
+    times: bool
+    windows: Sequence[Fields] | None
+    now: str | date | None
     absent_as_missing: bool
     on_error: Literal["fail", "skip"]
     reasons: bool
@@ -218,6 +222,9 @@ class FittedModel:
         interval: float | None = None,
         quantiles: Sequence[float] | None = None,
         exceeds: Sequence[float] | None = None,
+        times: bool = False,
+        windows: Sequence[Fields] | None = None,
+        now: str | date | None = None,
         absent_as_missing: bool = False,
         on_error: Literal["fail", "skip"] = "fail",
         reasons: bool = True,
@@ -234,10 +241,9 @@ class FittedModel:
         if on_error not in ("fail", "skip"):
             raise InputError.about("on_error", "`on_error` must be 'fail' or 'skip'.")
         predictor, forecast = self.predictor, None
-        if not (interval is None and quantiles is None and exceeds is None):
-            forecast = read_spec(
-                ForecastSpec, {"interval": interval, "quantiles": quantiles, "exceeds": exceeds}
-            ).forecast
+        asked = {"interval": interval, "quantiles": quantiles, "exceeds": exceeds, "windows": windows, "now": now}
+        if times or any(option is not None for option in asked.values()):
+            forecast = read_spec(ForecastSpec, asked | {"times": times}).forecast
         decider = None if policy is None else self._decider(policy)
         gives_records = is_records(data)
         rows, faults = Completed(self._rows(data, read))

@@ -107,15 +107,30 @@ def answer_frame(columns: dict[str, list[Any]], like: Any) -> Any:
     """Columns of answers as a pandas frame with the index of `like`, if that is one, and else as a polars frame."""
     # A column that holds only None would have no type.
     integers = ["rule"] if "rule" in columns else []
-    texts = [name for name in columns if name.startswith(("reason", "decision", "override", "warnings", "error"))]
+    words = ("reason", "decision", "override", "outlook", "time_zone", "warnings", "error")
+    texts = [name for name in columns if name.startswith(words)]
+    zone = next(filter(None, columns.get("time_zone", ())), None)
+    times = [name for name in columns if name.startswith("time_") and name != "time_zone"]
     if hasattr(like, "iloc"):
         import pandas as pd
 
         # Without a nullable type, a skipped row would turn whole-number labels into floats.
         labels = [name for name in columns if name.startswith("prediction") and None in columns[name]]
         frame = pd.DataFrame(columns | {name: pd.array(columns[name]) for name in labels}, index=like.index)
+        for name in times:
+            moments = pd.to_datetime(frame[name], format="ISO8601", utc=True).dt.as_unit("us")
+            frame[name] = moments.dt.tz_convert(zone)
         return frame.astype(dict.fromkeys(integers, "Int64") | dict.fromkeys(texts, "string"))
     import polars as pl
 
-    types = dict.fromkeys(integers, pl.Int64) | dict.fromkeys(texts, pl.String)
-    return pl.DataFrame(columns, schema_overrides=types, strict=False)
+    types = dict.fromkeys(integers, pl.Int64) | dict.fromkeys([*texts, *times], pl.String)
+    frame = pl.DataFrame(columns, schema_overrides=types, strict=False)
+    return frame.with_columns(_as_datetimes(pl.col(name), zone) for name in times) if times else frame
+
+
+def _as_datetimes(texts: Any, zone: str | None) -> Any:
+    """Beside times with an offset, one without is in UTC. So are all if the zone is an offset, as polars has none."""
+    if zone is None:
+        return texts.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us")
+    moments = (texts + "+00:00").str.head(25).str.to_datetime("%Y-%m-%dT%H:%M:%S%:z", time_unit="us")
+    return moments if zone[0] in "+-" else moments.dt.convert_time_zone(zone)

@@ -35,6 +35,7 @@ File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 _REASON_CODES = 4
 _COLUMN_PREFIXES = {"probabilities": "probability", "quantiles": "quantile", "contributions": "contribution"}
+_COLUMN_PREFIXES |= {"windows": "window"}
 
 
 def is_file(data: object) -> bool:
@@ -180,6 +181,10 @@ def _cells(field: str, value: Any) -> Iterable[tuple[str, Any]]:
         ranks: list[Json] = [*value, *[{}] * _REASON_CODES][:_REASON_CODES]
         parts = ["code", "message"] if value and "message" in value[0] else ["code"]
         return [(f"reason_{part}_{rank}", reason.get(part)) for part in parts for rank, reason in enumerate(ranks, 1)]
+    if field in ("time", "windows") and value is None:
+        return []
+    if field == "time":
+        value = {_COLUMN_PREFIXES.get(key, key): item for key, item in value.items()}
     return _flatten(_COLUMN_PREFIXES.get(field, field), value)
 
 

@@ -1,31 +1,57 @@
 """The JSON Schema of a model's input row."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from plaintree.explain.wording import history_text
 from plaintree.model.model import Model
-from plaintree.table.schema import Column
+from plaintree.table.schema import Column, History, Schema
 
 
 def row_schema(model: Model, title: str) -> dict[str, Any]:
     """Describes a clean row. The service also reads other spellings, such as a number written as text."""
-    properties = {column.name: _property(column) for column in model.schema.inputs(model.interval_features)}
-    choices, used = [], model.schema.histories(model.used_features)
-    for name, history in model.schema.histories(model.interval_features).items():
-        asking = {history.time.name: _property(history.time)}
-        if history.by is not None:
-            asking[history.by] = {"type": ["string", "number", "null"], "description": "Whose history it is."}
-        properties |= asking | properties
-        choices += [{"anyOf": [{"required": [name]}, {"required": list(asking)}]}] * (name in used)
+    schema, targets = model.schema, model.schema.target_columns
+    properties = {column.name: _property(column) for column in schema.inputs(model.interval_features)}
+    for history in schema.histories(model.interval_features).values():
+        properties |= _asking(history) | properties
+    further: dict[str, dict[str, Any]] = {}
+    if model.uncertainty:
+        further["intervals"] = {"description": "A row for quantiles, intervals and chances.", "$ref": "#"}
+        further["intervals"] |= _demands(schema, model.interval_features)
+        for name in {*(model.interval_columns or ())} - {*model.used_columns}:
+            _add_note(properties[name], "Needed only for quantiles, intervals and chances.")
+    if len(targets) == 1 and (between := targets[0].between):
+        start, end = between.start, between.end
+        further["times"] = {"description": "A row for answers as times.", "$ref": "#", "required": [start.name]}
+        properties |= {column.name: _property(column) for column in (start, end)} | properties
+        _add_note(properties[start.name], f"Answers as times count {targets[0].name}, in {between.unit}, from it.")
+        _add_note(properties[end.name], "With `now`, it tells of a row that has ended.")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": title,
-        "description": "A row to predict. null is a missing value. A field that is not required is for intervals"
-        f"{' or history' * bool(choices)}.",
+        "description": "A row to predict. null is a missing value."
+        + " `$defs` has what further answers need." * bool(further),
         "type": "object",
         "properties": properties,
-        "required": [name for name in model.used_columns if name not in used],
-    } | ({"allOf": choices} if choices else {})
+        **_demands(schema, model.used_features),
+    } | ({"$defs": further} if further else {})
+
+
+def _demands(schema: Schema, features: Sequence[int]) -> dict[str, Any]:
+    """A history column may be sent, or else the fields by which it is worked out."""
+    histories = schema.histories(features)
+    choices = [{"anyOf": [{"required": [name]}, {"required": list(_asking(of))}]} for name, of in histories.items()]
+    required = [column.name for column in schema.inputs(features) if column.name not in histories]
+    return {"required": required} | ({"allOf": choices} if choices else {})
+
+
+def _asking(history: History) -> dict[str, Any]:
+    whose = {"type": ["string", "number", "null"], "description": "Whose history it is."}
+    return {history.time.name: _property(history.time)} | ({} if history.by is None else {history.by: whose})
+
+
+def _add_note(field: dict[str, Any], note: str) -> None:
+    field["description"] = f"{field.get('description', '')} {note}".lstrip()
 
 
 def _property(column: Column) -> dict[str, Any]:

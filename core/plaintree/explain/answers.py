@@ -33,6 +33,22 @@ class Interval(BaseModel):
     high: float
 
 
+class TimeInterval(BaseModel):
+    low: str
+    high: str
+
+
+class AnswerTimes(BaseModel):
+    """A duration's answers as the moments at which it ends, in ISO 8601."""
+
+    prediction: str
+    quantiles: dict[str, str] | None = None
+    interval: TimeInterval | None = None
+    zone: str | None = Field(
+        description="That of the duration's start. If null, the times have no offset, as training's and the row's."
+    )
+
+
 class ReasonCode(BaseModel):
     code: str = Field(description="The column's name, or the policy's code for it; the same in every model version.")
     text: str = Field(description="What this row has there.")
@@ -93,6 +109,16 @@ class Answer(Outcome):
     exceeds: dict[str, float] | None = Field(
         default=None, description="On request, the chance that the target is above each value, keyed by that as text."
     )
+    time: AnswerTimes | None = Field(
+        default=None, description="With `times`, `now` or `windows`. If null, a warning says why."
+    )
+    windows: dict[str, float] | None = Field(
+        default=None, description="On request, the chance that the duration ends in each, keyed by its name."
+    )
+    prior_prediction: float | None = Field(
+        default=None, description="With `now`: the prediction without it, to which `sum` and `contributions` add up."
+    )
+    outlook: str | None = Field(default=None, description="With any quantile, interval or chance: its gist in words.")
     error: Fault | None = None
 
 

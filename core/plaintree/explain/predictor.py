@@ -13,14 +13,16 @@ from plaintree.errors import Fault, Notice
 from plaintree.explain import wording
 from plaintree.explain.answers import Columns, outcome_columns, outcomes
 from plaintree.explain.decisions import DecisionWriter
+from plaintree.explain.forecasts import ForecastWriter
 from plaintree.explain.nested_dichotomies import DichotomyReasons
 from plaintree.explain.reasons import NONE_UNSEEN, EffectReasons, PageReasons, PathReasons
 from plaintree.model.assessment import Assessment, ScoreTable
 from plaintree.model.model import Model
 from plaintree.model.node import Node, NumericSplit, Term, build_tree
 from plaintree.model.page import line_name, used_subjects
+from plaintree.model.uncertainty import Uncertainty
 from plaintree.predict.engine import Engine, Predictions
-from plaintree.predict.forecasts import Forecast, ForecastSpec
+from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import Band, Decider, Policy
 from plaintree.table.encode import Rows
 from plaintree.table.schema import Schema, Target
@@ -69,6 +71,8 @@ class Predictor:
         if self._dichotomies:
             for row, reason in enumerate(reasons):
                 reasons[row] = "; ".join([*(step["text"] for step in self._path(predictions, row)), reason])
+        if predictions.forecast and predictions.forecast.waiting:
+            self._forecasts.append_to(reasons, predictions.outputs[:, 0], predictions.forecast.waiting)
         return reasons
 
     def answers(self, predictions: Predictions, explain: bool = False, reasons: Sequence[Any] = ()) -> Answers:
@@ -85,8 +89,8 @@ class Predictor:
             self._add_explanations(answers, predictions)
         if decisions := predictions.decisions:
             self._writer(decisions.decider).add_to(answers, decisions, predictions.encoded)
-        if predictions.forecast:
-            _add_forecast(answers, predictions.forecast)
+        if predictions.forecast or predictions.times:
+            self._forecasts.add_to(answers, predictions)
         if (encoded := predictions.encoded).notices or encoded.faults:
             for notice, rows in encoded.notices.items():
                 for row in rows:
@@ -109,9 +113,8 @@ class Predictor:
             columns |= self._contribution_columns(predictions)
         if decisions := predictions.decisions:
             columns |= self._writer(decisions.decider).columns(decisions)
-        for field, by_key in _forecast_fields(predictions.forecast).items() if predictions.forecast else ():
-            prefix = "quantile" if field == "quantiles" else field
-            columns |= {f"{prefix}_{key}": cells for key, cells in by_key.items()}
+        if predictions.forecast or predictions.times:
+            columns |= self._forecasts.columns(predictions, outlook=reasons)
         columns["warnings"] = _warning_texts(encoded.notices, n_rows)
         faults = encoded.first_faults()
         for cells in columns.values():
@@ -123,6 +126,10 @@ class Predictor:
 
     def _writer(self, decider: Decider) -> DecisionWriter:
         return self._writers.get(decider) or self._writers.setdefault(decider, DecisionWriter(decider))
+
+    @cached_property
+    def _forecasts(self) -> ForecastWriter:
+        return ForecastWriter(self.model.schema)
 
     @cached_property
     def _feature_names(self) -> list[str]:
@@ -172,22 +179,6 @@ def _warning_texts(notices: Mapping[Notice, list[int]], n_rows: int) -> list[str
     return list(np.array(texts, object)[chosen]) if notices else texts * n_rows
 
 
-def _forecast_fields(forecast: Forecast) -> dict[str, Columns]:
-    """For each field of an answer that was asked for, all rows' numbers under each of its keys."""
-    fields = {
-        "quantiles": {wording.exact(level): values for level, values in forecast.quantiles.items()},
-        "interval": dict(zip(("low", "high"), forecast.interval, strict=False)),
-        "exceeds": {wording.exact(value): chances for value, chances in forecast.exceeds.items()},
-    }
-    return {name: {key: array.tolist() for key, array in keyed.items()} for name, keyed in fields.items() if keyed}
-
-
-def _add_forecast(answers: Answers, forecast: Forecast) -> None:
-    for field, by_key in _forecast_fields(forecast).items():
-        for row, answer in enumerate(answers):
-            answer[field] = {key: cells[row] for key, cells in by_key.items()}
-
-
 def warm_up() -> None:
     """Load, or compile, the kernels that predictions need."""
     leaves = [Node(np.array([value]), 1, 1) for value in (0.0, 1.0)]
@@ -203,6 +194,9 @@ def warm_up() -> None:
         replace(summed, combine="median"),
     ):
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)
+    regions = build_tree(Node(np.array([0.0, 1.0]), 2, 2))
+    uncertain = Model(schema, [tree], uncertainty=Uncertainty(regions, np.array([[-2.0, 2.0]]), False, scorers=[tree]))
+    Predictor(uncertain).answer([{"x": 1}], forecast=ForecastSpec(interval=0.8, exceeds=[0]))
     scored = Assessment(positive=0, scores=ScoreTable(in_sample=False, rate=0, steps=[]))
     model = replace(summed, assessment=scored)
     policy = Policy(bands=[Band(name="allow"), Band(name="block", cost=1)], miss_cost=2)

@@ -15,9 +15,10 @@ from plaintree.model.links import IDENTITY, LINKS, choose_classes, hold_within, 
 from plaintree.model.model import Model
 from plaintree.model.routing import add_row_output, find_leaves
 from plaintree.predict.contributions import Attributor, Contributions
-from plaintree.predict.forecasts import Forecast, ForecastSpec, forecast_encoder, make_forecast
+from plaintree.predict.forecasts import Forecast, ForecastSpec, Times, forecast_encoder, make_forecast, make_times
 from plaintree.predict.novelty import NoveltyCheck
 from plaintree.predict.policy import Decider, Decisions
+from plaintree.predict.times import Timeline
 from plaintree.table.encode import Encoded, Encoder, Rows
 from plaintree.table.history import HistoryColumns
 from plaintree.table.schema import Target
@@ -40,6 +41,7 @@ class Predictions:
     contributions: Contributions | None = None
     decisions: Decisions | None = None
     forecast: Forecast | None = None
+    times: Times | None = None
 
 
 def label_probabilities(target: Target, outputs: Floats) -> Floats:
@@ -77,11 +79,15 @@ class Engine:
     ) -> Predictions:
         """`faults` are those that were found in working out the rows' history."""
         # A forecast may read further features, and a policy an amount. No model can have both.
-        encoder = self._forecast_encoder if forecast else decider.encoder if decider else self._encoder
+        spread = forecast if forecast and forecast.needs_distribution else None
+        encoder = self._forecast_encoder if spread else decider.encoder if decider else self._encoder
         encoded = encoder.encode(rows, absent_as_missing)
         if faults:
             encoded.add_faults(faults)
         matched = decider.read(rows, encoded, absent_as_missing) if decider else None
+        timing = None
+        if forecast and forecast.needs_times:
+            timing = self._timeline.read(rows, encoded, forecast.now, forecast.windows or (), absent_as_missing)
         if encoded.faults and not skip_errors:
             raise InputError.in_rows(encoded.faults, rows.origin.place if isinstance(rows, Table) else str)
         self._novelty.add_warnings(encoded)
@@ -99,13 +105,21 @@ class Engine:
             result.decisions = decider.decide(x, outputs, matched)
         if contributions:
             result.contributions = self._attributor.attribute(x, result.predicted)
-        if forecast:
-            result.forecast = make_forecast(self.model, forecast, x, outputs)
+        if spread:
+            result.forecast = make_forecast(self.model, spread, encoded, outputs, timing)
+        if timing:
+            result.times = make_times(self._timeline, timing, encoded, outputs, result.forecast)
         return result
 
     def history(self, forecast: ForecastSpec | None = None, decider: Decider | None = None) -> HistoryColumns:
         """What completes rows before they are predicted."""
-        return self._forecast_history if forecast else decider.history if decider else self._history
+        if forecast and forecast.needs_distribution:
+            return self._forecast_history
+        return decider.history if decider else self._history
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return Timeline(self.model.schema)
 
     @cached_property
     def _forecast_history(self) -> HistoryColumns:

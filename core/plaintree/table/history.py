@@ -48,7 +48,7 @@ _YEAR_BITS = 45
 _FIXED_POINT, _LARGEST_TOTAL = 2.0**60, 1e20
 """Sums are of 128-bit integers. A rolling sum of floats would depend on the rows that have left the window."""
 _ABSENT = "History needs this field. Send it, as null if it is unknown, or set `absent_as_missing`."
-_NO_CELL = object()
+NO_CELL = object()
 
 _Key: TypeAlias = tuple[str, str]
 """A column's role, which is `by`, `time` or `of`, and its name."""
@@ -83,7 +83,7 @@ class HistoryColumns:
             return next(self.complete_slices(lambda: [rows], earlier, absent_as_missing))
         if not self.definitions or (earlier.rows is None and not earlier.own):
             return Completed(rows)
-        records = _Records(rows)
+        records = RecordCells(rows)
         lacking = {name: found for name in self.definitions if (found := records.lacking(name))}
         if not lacking:
             return Completed(rows)
@@ -117,7 +117,7 @@ class HistoryColumns:
             yield Completed(part.with_columns(added), own_faults)
 
 
-class _Records:
+class RecordCells:
     """Finds records' fields as the encoder does: by name, or else by a spelling that differs in case or spaces."""
 
     def __init__(self, rows: Sequence[Any]) -> None:
@@ -132,12 +132,12 @@ class _Records:
             return [self._cell(row, name) if isinstance(row, dict) else None for row in self.rows]
 
     def lacking(self, name: str) -> list[int]:
-        return [row for row, cell in enumerate(self.cells(name)) if cell is _NO_CELL]
+        return [row for row, cell in enumerate(self.cells(name)) if cell is NO_CELL]
 
     def _cell(self, row: dict[str, Cell], name: str) -> Cell:
         if (keys := tuple(row)) not in self._headers:
             self._headers[keys] = Headers(keys)
-        return _NO_CELL if (key := self._headers[keys].find(name)) is None else row[key]
+        return NO_CELL if (key := self._headers[keys].find(name)) is None else row[key]
 
 
 class _EntityReader:
@@ -167,14 +167,14 @@ class _Field(NamedTuple):
     is_strict: bool = False
     """For an entity, whether its case counts. For labels, whether an unknown one is an error."""
 
-    def read(self, rows: Table | _Records, entities: _EntityReader) -> tuple[Reading, list[int] | None]:
+    def read(self, rows: Table | RecordCells, entities: _EntityReader) -> tuple[Reading, list[int] | None]:
         """Also returns the records that lack the field, or None if a table does."""
         absent: list[int] | None = []
         read = self.reader.read if self.reader else entities.read_with_case if self.is_strict else entities.read
-        if isinstance(rows, _Records):
+        if isinstance(rows, RecordCells):
             cells = rows.cells(self.name)
-            if absent := [row for row, cell in enumerate(cells) if cell is _NO_CELL]:
-                cells = [None if cell is _NO_CELL else cell for cell in cells]
+            if absent := [row for row, cell in enumerate(cells) if cell is NO_CELL]:
+                cells = [None if cell is NO_CELL else cell for cell in cells]
             reading = read_cells(read, cells, np.arange(len(cells)))
         elif (header := Headers(rows.names).find(self.name)) is None:
             reading, absent = Reading(np.full(rows.n_rows, nan)), None
@@ -226,7 +226,7 @@ class _Plan:
         self._windows = [_Windows(histories) for histories in alike.values()]
 
     def compute(
-        self, parts: Iterable[Table | _Records], earlier: Earlier, absent_as_missing: bool
+        self, parts: Iterable[Table | RecordCells], earlier: Earlier, absent_as_missing: bool
     ) -> tuple[dict[str, Floats], list[list[Fault]]]:
         """Each definition's value for all the parts' rows, and each part's faults."""
         entities, past = _EntityReader(), None
@@ -244,7 +244,7 @@ class _Plan:
 
     def _read_earlier(self, rows: Rows, entities: _EntityReader, absent_as_missing: bool) -> _Inputs:
         """As in a table to fit, a field that only some records lack is a missing value."""
-        source, place = (rows, rows.origin.place) if isinstance(rows, Table) else (_Records(rows), str)
+        source, place = (rows, rows.origin.place) if isinstance(rows, Table) else (RecordCells(rows), str)
         if not isinstance(rows, Table) and not all(isinstance(row, dict) for row in rows):
             raise InputError.about("earlier", "`earlier` must hold records: objects of column names and values.")
         inputs = {}
@@ -261,7 +261,7 @@ class _Plan:
 
 
 def _read_asking(
-    rows: Table | _Records, fields: Mapping[_Key, _Field], required: Iterable[_Key], entities: _EntityReader
+    rows: Table | RecordCells, fields: Mapping[_Key, _Field], required: Iterable[_Key], entities: _EntityReader
 ) -> tuple[_Inputs, list[Fault]]:
     inputs, faults = {}, []
     for key, field in fields.items():

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from plaintree.client.resources import ModelVersion, PageListing
 
 _REF_HELP = "churn@3 (a version), churn@challenger (an alias), or churn for churn@live."
+_WINDOW_HELP = "For a duration: add the chance that it ends in this window. May be repeated."
 _KEEP_HELP = "For sql: a column, such as a key, to return before the answers. Repeat it for several."
 _CLIENT_KEYWORDS = {"idempotency_key", "output", "progress"}
 
@@ -156,10 +157,21 @@ def predict(
     absent_as_missing: Annotated[bool, Option("--absent-as-missing", help="Take an absent column as missing.")] = False,
     own_history: Annotated[bool, Option("--own-history", help="Work out history from the file's own rows.")] = False,
     earlier_dataset: Annotated[str | None, Option(metavar="ID", help="Work out history from a stored table.")] = None,
+    quantile: Annotated[list[float] | None, Option(metavar="LEVEL", help="Add this quantile. May be repeated.")] = None,
+    interval: Annotated[float | None, Option(metavar="SHARE", help="Add the interval that holds this share.")] = None,
+    times: Annotated[bool, Option("--times", help="For a duration: add the answers as timestamps.")] = False,
+    window: Annotated[list[str] | None, Option(metavar="[NAME=]START/END", help=_WINDOW_HELP)] = None,
+    now: Annotated[str | None, Option(metavar="TIME", help="For a duration: it has not ended by this time.")] = None,
     options: Annotated[str, Option(metavar="JSON", help="Any other options, as a JSON object.")] = "{}",
 ) -> None:
     """Predict each row of a file, with its rule and reason."""
-    flags = {"own_history": own_history or None, "earlier_dataset": earlier_dataset}
+    flags: dict[str, Any] = {
+        "own_history": own_history or None,
+        "earlier_dataset": earlier_dataset,
+        "quantiles": quantile,
+    }
+    flags |= {"interval": interval, "times": times or None, "now": now}
+    flags["windows"] = list(map(_parse_window, window)) if window else None
     fields = _merge_flags(_parse_options(options), flags)
     if skip_bad_rows:
         fields["on_error"] = "skip"
@@ -173,6 +185,14 @@ def predict(
         print_message(f"Warning: {notice.message}")
     if output:
         print_message(f"Wrote the predictions of {scored.model} to {output}.")
+
+
+def _parse_window(text: str) -> dict[str, str | None]:
+    name, _, span = text.rpartition("=")
+    if len(ends := span.split("/")) != 2:
+        raise CommandError(f"--window {text!r} must be like early=2024-12-02T06:00/2024-12-02T14:00.")
+    start, end = (None if moment in ("", "..") else moment for moment in ends)
+    return {"name": name or None, "start": start, "end": end}
 
 
 def compare(

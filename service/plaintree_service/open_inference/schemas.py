@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from plaintree_service.http.bodies import RequestModel
 
 Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+Numbers = Annotated[str | None, Field(max_length=3000, coerce_numbers_to_str=True)]
+"""A parameter of the protocol cannot be a list."""
 
 
 class Datatype(StrEnum):
@@ -44,6 +46,11 @@ class InferParameters(Hints):
     policy: str | None = Field(
         default=None, max_length=200, description="A policy's ref, as in `/predict`. It adds the decision's outputs."
     )
+    quantiles: Numbers = Field(default=None, description="As in `/predict`, but as text: `0.1,0.5,0.9`.")
+    interval: float | None = Field(default=None, description="As in `/predict`.")
+    exceeds: Numbers = Field(default=None, description="As in `/predict`, but as text: `4,12`.")
+    times: bool = Field(default=False, description="As in `/predict`.")
+    now: str | None = Field(default=None, max_length=100, description="As in `/predict`.")
 
 
 class InputTensor(RequestModel):

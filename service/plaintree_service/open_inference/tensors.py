@@ -41,6 +41,8 @@ EARLIER = "earlier:"
 _NULL_SUBSTITUTES: dict[str, Label] = {"rule": 0, "warnings": ""}  # a tensor cannot hold a null
 _INPUT_TYPES = {"number": Datatype.FP64, "boolean": Datatype.BOOL}
 _LABEL_TYPES = {bool: Datatype.BOOL, int: Datatype.INT64, float: Datatype.FP64, str: Datatype.BYTES}
+_PASSED_ON = {"absent_as_missing", "policy", "quantiles", "interval", "exceeds", "times", "now"}
+_ADDED_NUMBERS = ("score", "prior_prediction", "quantile_", "interval_", "exceeds_")
 _TEXT_LENGTH = struct.Struct("<I")
 
 
@@ -82,7 +84,8 @@ def to_predict_request(
         for tensor, size in zip(request.inputs, sizes, strict=True)
     }
     earlier = {name.removeprefix(EARLIER): columns.pop(name) for name in list(columns) if name.startswith(EARLIER)}
-    options = (request.parameters or InferParameters()).model_dump(include={"absent_as_missing", "policy"})
+    options = request.parameters.model_dump(include=_PASSED_ON, exclude_defaults=True) if request.parameters else {}
+    options |= {name: options[name].split(",") for name in ("quantiles", "exceeds") if name in options}
     fields = {"model": ref, "rows": _as_records(columns) if columns else [{}], **options}
     body = to_json(fields | {"earlier": _as_records(earlier)} if earlier else fields)
     return spool.hold(body), InferOptions(id=request.id, parameters=request.parameters, outputs=request.outputs)
@@ -112,17 +115,19 @@ def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
 def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Reply:
     loaded, predictions = predicted.loaded, predicted.predictions
     datatypes = {tensor.name: tensor.datatype for tensor in output_tensors(loaded.predictor.model.schema.target)}
-    has_reasons = not options.outputs or any(output.name == "reason" for output in options.outputs)
+    has_reasons = not options.outputs or any(output.name in ("reason", "outlook") for output in options.outputs)
     columns, outputs, binary = loaded.predictor.columns(predictions, reasons=has_reasons), [], []
     if predictions.decisions:
-        added = [name for name in columns if name not in datatypes]
-        columns |= {name: [cell or "" for cell in columns[name]] for name in added}
         columns["score"] = predictions.decisions.scores.tolist()
-        datatypes |= dict.fromkeys(added, Datatype.BYTES) | {"score": Datatype.FP64}
+    for name in [name for name in columns if name not in datatypes]:
+        if name.startswith(_ADDED_NUMBERS):
+            datatypes[name] = Datatype.FP64
+        else:
+            datatypes[name], columns[name] = Datatype.BYTES, [cell or "" for cell in columns[name]]
     wanted = {output.name: output for output in options.outputs or [RequestedOutput(name=name) for name in datatypes]}
     for name, output in wanted.items():
         if name not in datatypes:
-            remedy = "Its metadata lists those that it has, and the parameter `policy` adds a decision's."
+            remedy = "Its metadata lists those that it has, and parameters such as `policy` and `quantiles` add more."
             raise InputError.about("outputs", f"{loaded.ref} has no output {name[:100]!r}. {remedy}")
         cells = columns[name]
         if name in _NULL_SUBSTITUTES:
