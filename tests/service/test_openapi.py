@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.support import new_name, ok, problem
+from plaintree_service.cli.serve import simulate_customers
+from tests.service.support import ok, problem
 
 DOCS = Path(__file__).parents[2] / "docs"
 PROBLEM = {"schema": {"$ref": "#/components/schemas/Problem"}}
@@ -62,11 +63,34 @@ def test_a_wrong_method_is_told_all_the_right_ones(service, document):
     assert allowed("/docs/static/fit") == {"GET"}
 
 
-def test_the_examples_work(service, document):
-    schemas, name = document["components"]["schemas"], new_name()
-    ok(service.client.post("/fit", json=schemas["FitRequest"]["examples"][0] | {"name": name}), 201)
-    answer = ok(service.client.post("/predict", json=schemas["PredictRequest"]["examples"][0] | {"model": name}))
-    assert answer["predictions"][0]["prediction"] == "yes"
+def test_the_examples_work_on_the_model_of_the_readme(start_service, document):
+    service, schemas = start_service(), document["components"]["schemas"]
+    ok(
+        service.client.post(
+            "/fit", json={"name": "example", "target": "left", "rows": simulate_customers(), "wait": 100}
+        ),
+        201,
+    )
+    tried = []
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+            if examples := schemas.get(body.get("$ref", "").rpartition("/")[2], {}).get("examples"):
+                given = {
+                    p["name"]: p["schema"]["examples"][0]
+                    for p in operation.get("parameters", ())
+                    if "examples" in p["schema"]
+                }
+                query = {name: value for name, value in given.items() if f"{{{name}}}" not in path}
+                tried.append((method, path.format(**given), query, examples[0]))
+    # A comparison needs the fit's second version, and a rollback an earlier move.
+    tried.sort(key=lambda call: (call[1] != "/fit", call[1].endswith("rollback")))
+    answers = {
+        path: service.client.request(method, path, params=query, json=body) for method, path, query, body in tried
+    }
+    assert {path: answer.text for path, answer in answers.items() if not answer.is_success} == {}
+    assert answers["/predict"].json()["predictions"][0]["prediction"] == "yes"
+    assert len(answers) > 10
 
 
 def test_the_api_page_needs_no_other_host(service):

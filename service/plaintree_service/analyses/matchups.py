@@ -15,6 +15,7 @@ from plaintree_service.analyses.routes import EvaluationForm
 from plaintree_service.analyses.schemas import MatchupFileOptions, MatchupRequest
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, parse, save_body
+from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, PathRef, Ref
 from plaintree_service.models import lookup
@@ -40,7 +41,11 @@ async def _versions(
     state: StateDep,
     models: ModelLoaderDep,
     against: Annotated[
-        str | None, Query(description="The other version, of any model. By default this model's live one.")
+        str | None,
+        Query(
+            description="The other version, of any model. By default this model's live one.",
+            examples=[f"{EXAMPLE_MODEL}@2"],
+        ),
     ] = None,
 ) -> list[_Version]:
     versions = []

@@ -8,6 +8,7 @@ from plaintree.analysis import AnalysisSpec, Findings
 from plaintree.assess.evaluation import EvaluationSpec, LabelledSpec
 from plaintree_service.datasets.schemas import EarlierTable, FileOptions, require_one_table
 from plaintree_service.http.bodies import Rows
+from plaintree_service.http.examples import example_rows
 from plaintree_service.http.paging import Page
 from plaintree_service.runtime.queue import Failure, Progress, Status
 
@@ -43,9 +44,7 @@ class _EvaluationOptions(EvaluationSpec, EarlierTable):
 
 
 class MatchupRequest(LabelledSpec, EarlierTable):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"rows": [{"months": 3, "plan": "basic", "left": "yes"}]}]}
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": example_rows(range(2, 32, 2))}]})
 
     rows: Rows | None = Field(default=None, description="Records with their targets. Give this or `dataset`.")
     dataset: str | None = Field(default=None, description="The id of a stored table. Give this or `rows`.")

@@ -15,13 +15,12 @@ from typer import Option
 
 from plaintree.progress import silent
 from plaintree_service.cli.terminal import CommandError, connect, print_message, print_result
+from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.runtime.startup import gc_frozen_after
 
 if TYPE_CHECKING:
     from plaintree.client import Client
 
-# Not `churn`: a user's own first `churn` would be a second version, and the simulated one would go on answering.
-_EXAMPLE_NAME = "example"
 _RISKS = {"basic": (0.75, 0.25), "plus": (0.35, 0.08), "premium": (0.10, 0.05)}  # in the first year, and later
 _EXAMPLE_ROW = {"months": 3, "plan": "basic"}
 
@@ -50,7 +49,7 @@ def warm_up() -> None:
 
 def example() -> None:
     """Print the example, a simulated table of 1,000 customers, as CSV."""
-    rows = _simulate_customers()
+    rows = simulate_customers()
     writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
@@ -97,22 +96,22 @@ def _has_had_example() -> bool:
     from plaintree_service.database.tables import models
     from plaintree_service.settings import Settings
 
-    query = select(exists().where(models.c.name == _EXAMPLE_NAME))
+    query = select(exists().where(models.c.name == EXAMPLE_MODEL))
     with closing(Database(Settings().database_url)) as database:
         return bool(database.read_now(lambda connection: connection.scalar(query)))
 
 
 def _fit_example(client: "Client") -> None:
     print_result(
-        f"Fitting `{_EXAMPLE_NAME}` to a simulated table of customers. The first fit after an install compiles code."
+        f"Fitting `{EXAMPLE_MODEL}` to a simulated table of customers. The first fit after an install compiles code."
     )
     # One long request, since polling would fill the log that the user is watching.
-    client.fit(_simulate_customers(), name=_EXAMPLE_NAME, target="left", wait=240, progress=silent)
+    client.fit(simulate_customers(), name=EXAMPLE_MODEL, target="left", wait=240, progress=silent)
 
 
 def _print_invitation(client: "Client") -> None:
     """Print a request to try, unless the user has deleted the example or put another model in its place."""
-    for version in client.versions(_EXAMPLE_NAME, limit=50):
+    for version in client.versions(EXAMPLE_MODEL, limit=50):
         if version.version == 1 and version.pending:
             version = client.wait(version, progress=silent)
         if "live" in version.aliases and _EXAMPLE_ROW.keys() >= set(version.used_columns):
@@ -122,11 +121,11 @@ def _print_invitation(client: "Client") -> None:
 
 def _curl_line(url: str) -> str:
     key = ' -H "Authorization: Bearer $PLAINTREE_API_KEY"' if os.environ.get("PLAINTREE_API_KEY") else ""
-    body = json.dumps({"model": _EXAMPLE_NAME, "rows": [_EXAMPLE_ROW]})
+    body = json.dumps({"model": EXAMPLE_MODEL, "rows": [_EXAMPLE_ROW]})
     return f"curl {shlex.quote(f'{url}/predict')}{key} -H 'Content-Type: application/json' -d '{body}'"
 
 
-def _simulate_customers() -> list[dict[str, Any]]:
+def simulate_customers() -> list[dict[str, Any]]:
     draw, rows = random.Random(0).random, []  # only `random()` is the same in every version of Python
     for _ in range(1000):
         months, plan = 1 + int(48 * draw() ** 1.5), list(_RISKS)[int(3 * draw() ** 1.3)]

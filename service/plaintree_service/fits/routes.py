@@ -25,6 +25,7 @@ from plaintree_service.fits.schemas import (
 from plaintree_service.fits.tasks import FitIdentity
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.http.errors import ApiError
+from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, PathRef, Ref
 from plaintree_service.models import lookup
@@ -51,8 +52,10 @@ IdempotencyKey = Annotated[
 
 
 class FitForm(FileForm):
-    name: str = Field(description=NAME_RULE, examples=["churn"])
-    target: str | None = Field(default=None, description="The column to predict. List several in `options` instead.")
+    name: str = Field(description=NAME_RULE, examples=[EXAMPLE_MODEL])
+    target: str | None = Field(
+        default=None, description="The column to predict. List several in `options` instead.", examples=["left"]
+    )
     options: str = Field(
         default="{}",
         description="A JSON object with the other fields of a fit, and `read` for how to read the file.",

@@ -7,15 +7,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from plaintree.fitting import FitSpec
 from plaintree_service.datasets.schemas import FileOptions, require_one_table
 from plaintree_service.http.bodies import RequestModel, Rows
+from plaintree_service.http.examples import EXAMPLE_MODEL, example_rows
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 from plaintree_service.models.schemas import PageEdit
 
 MAX_TABLES = 1000
-_EXAMPLE_ROWS: Any = [
-    {"months": months, "plan": plan, "left": "yes" if months < 12 else "no"}
-    for months in range(1, 25, 2)
-    for plan in ("basic", "plus")
-]
+_EXAMPLE_ROWS = example_rows(range(1, 30, 2))
 
 
 class JobOptions(RequestModel):
@@ -36,7 +33,7 @@ class FitOptions(JobOptions, FitSpec):
 
 class FitRequest(FitOptions):
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"name": "churn", "target": "left", "rows": _EXAMPLE_ROWS}]}
+        json_schema_extra={"examples": [{"name": EXAMPLE_MODEL, "target": "left", "rows": _EXAMPLE_ROWS}]}
     )
 
     rows: Rows | None = Field(default=None, description="The table, as records. Give this or `dataset`.")
@@ -58,6 +55,8 @@ class RetrainOptions(JobOptions):
 class RetrainRequest(RetrainOptions):
     """The new table is the rows of `datasets`, followed by `rows`."""
 
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": _EXAMPLE_ROWS}]})
+
     rows: Rows | None = Field(default=None, description="Records.")
 
 
@@ -66,7 +65,7 @@ class RetrainFileOptions(RetrainOptions, FileOptions):
 
 
 class EditRequest(JobOptions, PageEdit):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"edits": [{"action": "drop", "rule": 1}]}]})
+    model_config = ConfigDict(json_schema_extra={"examples": [{"edits": [{"action": "drop", "line": "plan"}]}]})
 
 
 class AlgorithmInfo(BaseModel):

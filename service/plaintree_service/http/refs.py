@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 from fastapi import Depends, Path
 
 from plaintree.errors import InputError
+from plaintree_service.http.examples import EXAMPLE_MODEL
 
 LIVE, SHADOW = "live", "shadow"
 MAX_VERSION = 2**31 - 1
@@ -40,12 +41,19 @@ class Ref(NamedTuple):
 
 async def _ref(
     ref: Annotated[
-        str, Path(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.", examples=["churn"])
+        str, Path(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.", examples=[EXAMPLE_MODEL])
     ],
 ) -> Ref:
     return Ref.parse(ref)
 
 
 PathRef = Annotated[Ref, Depends(_ref)]
-PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE, examples=["churn"])]
-PathAlias = Annotated[str, Path(pattern=ALIAS_PATTERN, description="Like a name, but starting with a letter.")]
+PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE, examples=[EXAMPLE_MODEL])]
+PathAlias = Annotated[
+    str,
+    Path(
+        pattern=ALIAS_PATTERN,
+        description="Like a name, but starting with a letter.",
+        examples=["live"],
+    ),
+]

@@ -37,7 +37,7 @@ _INFERENCE: dict[str, Any] = {
     "openapi_extra": json_body(InferRequest),
 }
 
-PathVersion = Annotated[str, Path(description="A version number or an alias.")]
+PathVersion = Annotated[str, Path(description="A version number or an alias.", examples=["1"])]
 JsonLength = Annotated[
     int | None, Header(alias=JSON_LENGTH, ge=0, lt=2**63, description="The JSON's bytes, if binary data follows it.")
 ]

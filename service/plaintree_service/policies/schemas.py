@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from plaintree.explain.preview import Preview
 from plaintree.predict.policy import LARGEST_COST, Policy
 from plaintree_service.http.bodies import RequestModel
+from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.http.paging import Page
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
 
@@ -42,7 +43,9 @@ class PolicyPage(Page):
 
 
 class PreviewRequest(RequestModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"model": "churn", "policy": {"bands": _EXAMPLE_BANDS}}]})
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"model": EXAMPLE_MODEL, "policy": {"bands": _EXAMPLE_BANDS}}]}
+    )
 
     policy: Policy
     model: str = Field(description=MODEL_HELP)
