@@ -1,9 +1,13 @@
 """Short ways to make tables and models."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 
 from plaintree.explain.predictor import Predictor
-from plaintree.explain.scored_file import predict_slices, scored_csv
+from plaintree.explain.scored_file import in_file_order, predict_slices
+from plaintree.files.write import write_file
 from plaintree.fitting import FitSpec, fit_table
 from plaintree.table.table import from_records
 
@@ -28,13 +32,13 @@ def answers(model, rows, **options):
     return Predictor(model).answer(rows, **options)
 
 
-def scored_file(model, table, skip_errors=False, **options):
+def scored_file(model, table, skip_errors=False, file_format="csv", **options):
     predictor = Predictor(model)
-    parts = enumerate(predict_slices(predictor, table, skip_errors=skip_errors, **options))
-    return b"".join(
-        scored_csv(part, predictor.columns(result, errors=skip_errors), header=index == 0)
-        for index, (part, result) in parts
-    )
+    parts = predict_slices(predictor, table, skip_errors=skip_errors, **options)
+    with TemporaryDirectory() as folder:
+        scored = ((part, in_file_order(predictor.columns(result, errors=skip_errors))) for part, result in parts)
+        write_file(path := Path(folder, "scored"), scored, model.schema, file_format)
+        return path.read_bytes()
 
 
 def predictions(model, rows):

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 
+import openpyxl
 import pytest
 
 from plaintree.explain.page import list_page
@@ -87,6 +88,20 @@ def test_predictions_are_the_services_bytes(plaintree, service, table, tmp_path)
     assert "cli@1" in plaintree("predict", table, "--model", "cli", "-o", link).stderr
     assert (kept.read_bytes(), kept.stat().st_mode & 0o777) == (served.content, 0o600)
     assert plaintree("predict", table, "--model", "cli").stdout == served.text
+
+
+def test_a_scored_file_suits_its_spreadsheet_and_failed_rows_are_counted(plaintree, tmp_path):
+    (tmp_path / "german.csv").write_text("months;plan\n3,5;basic\nsoon;plus\n")
+    command = "predict", "german.csv", "--model", "cli", "--skip-bad-rows"
+    result = plaintree(*command)
+    assert result.stdout.splitlines()[1].startswith("3,5;basic;yes;0,")
+    assert "1 of 2 rows could not be scored" in result.stderr
+    plaintree(*command, "-o", "scored.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook(tmp_path / "scored.xlsx").active[2][:3]] == [
+        3.5,
+        "basic",
+        "yes",
+    ]
 
 
 def test_skipped_lines_are_told(plaintree, tmp_path):

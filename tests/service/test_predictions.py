@@ -49,6 +49,7 @@ def test_a_bad_file_is_a_problem_and_not_half_an_answer(service, ref):
     assert problem(service.client.post(**send, data={"model": ref}), 422)["errors"][0]["row"] == 1
     skipped = service.client.post(**send, data={"model": ref, "options": '{"on_error": "skip"}'})
     assert len(skipped.text.splitlines()) == 3
+    assert json.loads(skipped.headers["plaintree-counts"]) == {"rows": 2, "failed_rows": 1, "unknown_label_rows": 0}
 
 
 def test_the_least_recently_used_model_is_evicted_and_one_larger_than_the_cache_is_kept():

@@ -261,7 +261,13 @@ class Client:
     def predict_file(
         self, model: ModelRef, file: File | Frame, /, output: File, *, policy: PolicyRef | None = None, **options: Any
     ) -> ScoredFile:
-        """Write a table with its predictions to `output` as CSV. A path is replaced only once the answer is whole."""
+        """Write a table with its predictions to `output`: as CSV, or as a workbook to a path that ends in `.xlsx`.
+
+        A path is replaced only once the answer is whole.
+        """
+        if isinstance(output, str | os.PathLike) and Path(output).suffix.lower() == ".xlsx":
+            options.setdefault("format", "xlsx")
+        media_type = "application/vnd.openxmlformats" if options.get("format") == "xlsx" else "text/csv"
         form = {"model": _ref(model), "options": to_json(_predict_options(options, policy))}
         with (
             payloads.file_upload(file) as files,
@@ -271,11 +277,12 @@ class Client:
         ):
             request: Json = {"sink": sink, "data": form, "files": files}
             headers = self._connection.send(
-                "POST", "/predict/file", _predict_effect(options), "text/csv", **request
+                "POST", "/predict/file", _predict_effect(options), media_type, **request
             ).headers
         names = {"id": "Plaintree-Prediction-Id", "model": "Plaintree-Model", "policy": "Plaintree-Policy"}
-        notices = json.loads(headers.get("Plaintree-Warnings", "[]"))
-        return ScoredFile({field: headers.get(header) for field, header in names.items()} | {"warnings": notices})
+        facts = {field: headers.get(header) for field, header in names.items()}
+        facts |= json.loads(headers.get("Plaintree-Counts", "{}"))
+        return ScoredFile(facts | {"warnings": json.loads(headers.get("Plaintree-Warnings", "[]"))})
 
     # Versions and aliases
 

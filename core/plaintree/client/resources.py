@@ -96,6 +96,9 @@ class ScoredFile(Resource):
     id: str
     model: str
     policy: str | None
+    rows: int
+    failed_rows: int
+    unknown_label_rows: int
     warnings: list[Notice]
 
 

@@ -1,10 +1,10 @@
-"""Score a table a slice at a time, and write it with its predictions as CSV."""
+"""Score a table a slice at a time, and count how its rows fared."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import polars as pl
+from pydantic import BaseModel
 
 from plaintree.errors import InputError
 from plaintree.explain.answers import Columns
@@ -13,13 +13,9 @@ from plaintree.files.read import SpooledTable
 from plaintree.model.model import Model
 from plaintree.predict.engine import Predictions
 from plaintree.table.history import Earlier
-from plaintree.table.schema import label_text
 from plaintree.table.table import Table
 
 CELLS_AT_ONCE = 500_000
-
-_STARTS_A_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_A_NUMBER = r"^\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*$"
 
 
 def slices(table: Table | SpooledTable, model: Model) -> Iterator[Table]:
@@ -47,31 +43,19 @@ def predict_slices(
         first_row += part.n_rows
 
 
-def scored_csv(table: Table, columns: Columns, *, header: bool) -> bytes:
-    """The table's own columns, then the answers from `Predictor.columns`."""
-    names = sorted(columns, key=lambda name: name == "warnings")
-    frame = table.as_text()
-    taken = {*names, *frame.columns}
-    frame = frame.rename({name: _unused(name, taken) for name in frame.columns if name in names})
-    texts = ([None if cell is None else label_text(cell) for cell in columns[name]] for name in names)
-    frame = frame.with_columns(pl.Series(name, cells, pl.String) for name, cells in zip(names, texts, strict=True))
-    return (_as_csv(pl.DataFrame([frame.columns], orient="row")) if header else b"") + _as_csv(frame)
+class RowCounts(BaseModel):
+    """How a file's rows fared."""
+
+    rows: int = 0
+    failed_rows: int = 0
+    unknown_label_rows: int = 0
+
+    def add(self, predictions: Predictions) -> None:
+        self.rows += len(predictions.outputs)
+        self.failed_rows += len(predictions.encoded.first_faults())
+        self.unknown_label_rows += len(predictions.encoded.unseen)
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += " (input)"
-    return name
-
-
-def _as_csv(frame: pl.DataFrame) -> bytes:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
-    cells = (pl.nth(index) for index in range(frame.width))
-    safe = frame.select(
-        pl.when(cell.str.contains(_STARTS_A_FORMULA) & ~cell.str.contains(_A_NUMBER))
-        .then("'" + cell)
-        .otherwise(cell)
-        .alias(str(index))
-        for index, cell in enumerate(cells)
-    )
-    return safe.write_csv(include_header=False).encode()
+def in_file_order(columns: Columns) -> Columns:
+    """Those of `Predictor.columns`, with the warnings last."""
+    return {name: columns[name] for name in sorted(columns, key=lambda name: name == "warnings")}

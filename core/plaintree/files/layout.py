@@ -138,7 +138,8 @@ class Layout:
             named = {name: series_of(cells_of(s)) if s.dtype == pl.Binary else s for name, s in named.items()}
         marked = {name: marks[position] for name, position in columns.items() if position in marks}
         decimal = _decimal(list(named.values()), separator)
-        return Table(named, origin.model_copy(update={"decimal": decimal, "marks": marked}))
+        found = {"decimal": decimal, "separator": separator if self.width > 1 else None, "marks": marked}
+        return Table(named, origin.model_copy(update=found))
 
     def _named(self, body: Sequence[pl.Series]) -> dict[str, int]:
         """Each column's position. One with neither a name nor a value is none."""

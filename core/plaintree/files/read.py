@@ -50,14 +50,15 @@ def read_pieces(
     path: Path, options: ReadOptions, limits: Limits, like: Schema | None = None, piece_bytes: int = 2**22
 ) -> Iterator[Table]:
     """The same rows as `read_file`, a piece at a time. A workbook, an archive, JSON and UTF-16 are one piece."""
-    expected, notices = Expected.by(like), list[Notice]()
+    expected = Expected.by(like)
     check_bytes(size := path.stat().st_size, limits, "The file")
     if (first_bytes := _first_bytes(path)).startswith(_PARQUET):
         return _read_parquet(path, options, limits, expected, piece_bytes)
     if size < 2 * piece_bytes or b"\0" in first_bytes or _NOT_DELIMITED.match(first_bytes):
         return iter([read_file(path, options, limits, like)])
-    texts = (_decode(data, options, expected, notices) for data in _whole_lines(path, piece_bytes))
-    return read_delimited(texts, options, limits, expected, notices, piece_bytes)
+    decoder = _Decoder(options, expected)
+    texts = map(decoder.decode, _whole_lines(path, piece_bytes))
+    return map(decoder.noted, read_delimited(texts, options, limits, expected, decoder.notices, piece_bytes))
 
 
 def _read_parquet(
@@ -100,14 +101,14 @@ def _read_bytes(data: bytes, options: ReadOptions, limits: Limits, expected: Exp
         return _read_bytes(unpacked.getvalue(), options, limits, expected, unpack=False)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("The file is an old xls workbook or has a password. Save it as xlsx or CSV, without one.")
-    text = _decode(data, options, expected, notices := list[Notice]())
+    text = (decoder := _Decoder(options, expected)).decode(data)
     if _JSON_START.match(text):
-        return _with_options(from_records(_parse_json(text), limits), expected.stated(options), notices)
+        return _with_options(from_records(_parse_json(text), limits), expected.stated(options), decoder.notices)
     if re.match(r"\s*<(?:[?!]|html|table)", text, re.IGNORECASE):
         raise InputError(f"The file is HTML or XML. {_FORMATS}")
     if _ARFF.search(re.sub(r"(?m)^%.*|^[ \t]+", "", text[:200_000])):
         raise InputError(f"The file is in Weka's format, ARFF. {_FORMATS} Weka can save it as CSV.")
-    return next(read_delimited([text], options, limits, expected, notices))
+    return decoder.noted(next(read_delimited([text], options, limits, expected, decoder.notices)))
 
 
 def _with_options(table: Table, stated: TrainingFile, notices: Iterable[Notice] = ()) -> Table:
@@ -131,7 +132,24 @@ def _open_archive(data: bytes, limits: Limits) -> zipfile.ZipFile:
     return archive
 
 
-def _decode(data: bytes, options: ReadOptions, expected: Expected, notices: list[Notice]) -> str:
+class _Decoder:
+    """Decodes the pieces of one file. The first that is not ASCII shows its encoding."""
+
+    def __init__(self, options: ReadOptions, expected: Expected) -> None:
+        self._options, self._expected, self._encoding = options, expected, "ascii"
+        self.notices: list[Notice] = []
+
+    def decode(self, data: bytes) -> str:
+        text, used = _decode(data, self._options, self._expected, self.notices)
+        if self._encoding == "ascii" and not data.isascii():
+            self._encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else codecs.lookup(used).name
+        return text
+
+    def noted(self, table: Table) -> Table:
+        return Table(table.columns, table.origin.model_copy(update={"encoding": self._encoding}))
+
+
+def _decode(data: bytes, options: ReadOptions, expected: Expected, notices: list[Notice]) -> tuple[str, str]:
     from bs4 import UnicodeDammit  # Here, so that serving starts without it.
 
     stated, trained = [options.encoding] if options.encoding else [], expected.file.encoding
@@ -154,7 +172,7 @@ def _decode(data: bytes, options: ReadOptions, expected: Expected, notices: list
     if not (stated or notices or used.startswith("utf") or (trained and codecs.lookup(used) is codecs.lookup(trained))):
         message = f"The file is not UTF-8, and was read as {used}. If letters look wrong, set `read.encoding`."
         notices.append(Notice(code="encoding", message=message))
-    return text
+    return text, used
 
 
 def _parse_json(text: str) -> list[Any]:

@@ -80,6 +80,9 @@ class Origin(BaseModel):
     stated: TrainingFile = TrainingFile()
     decimal: DecimalMark | Literal["doubtful"] | None = None
     """What the file as a whole suggests."""
+    separator: str | None = None
+    encoding: str | None = None
+    """These two are what a text file was found to have. With a byte order mark, UTF-8 is `utf-8-sig`."""
     marks: dict[str, Mark] = {}
     skipped_lines: tuple[int, ...] | None = None
     """For a text file or a sheet: the lines, in order and from 1, that are no rows of data."""

@@ -180,7 +180,12 @@ def predict(
     if output and output.is_file() and output.samefile(file):
         raise CommandError("The output would replace the input. Choose another --output.")
     with open_output(output) as sink, connect() as client:
+        is_workbook = output and output.suffix.lower() == ".xlsx"
+        fields.setdefault("format", "xlsx" if is_workbook else "plain_csv" if sink.isatty() else "csv")
         scored = client.predict_file(model, file, sink, **fields)
+    if scored.failed_rows:
+        failed = f"{scored.failed_rows:,} of {scored.rows:,}"
+        print_message(f"Warning: {failed} rows could not be scored. The column `error` says why.")
     for notice in scored.warnings:
         print_message(f"Warning: {notice.message}")
     if output:

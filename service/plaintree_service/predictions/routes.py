@@ -1,7 +1,6 @@
 """Predict rows or a file."""
 
 import asyncio
-import json
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from pydantic import Field
 from plaintree.assess.traffic import Cohort, Traffic
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
+from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, POLICY_HEADER, PREDICTION_HEADER, Ref
 from plaintree_service.http.uploads import SMALL_BODY
@@ -46,7 +46,6 @@ router = APIRouter(tags=["predictions"], responses=error_responses(400, 404, 409
 
 _BATCH_OBJECTS = 2000  # rows, and objects within them
 _LOOKUP_SECONDS = 0.01  # how long a child waits for a model before it is given other work
-_MOST_WARNINGS = 10  # proxies limit the size of headers
 
 
 class PredictionMonitor(Protocol):
@@ -164,10 +163,11 @@ PredictionServiceDep = Annotated[PredictionService, instance_of(PredictionServic
 
 
 class PredictForm(FileForm):
-    model: str = Field(description=PredictRequest.model_fields["model"].description, examples=["churn"])
+    model: str = Field(description=PredictRequest.model_fields["model"].description, examples=[EXAMPLE_MODEL])
     options: str = Field(
         default="{}",
-        description="A JSON object with the options of `/predict` but `explain`, and `read` for reading the file.",
+        description="A JSON object with the options of `/predict` but `explain`; `read` for reading the file; "
+        "and the answer's `format`: `csv`, `plain_csv` or `xlsx`.",
         examples=['{"on_error": "skip"}'],
     )
 
@@ -187,23 +187,19 @@ async def predict(request: Request, predictions: PredictionServiceDep) -> Respon
 async def predict_file(
     form: Annotated[PredictForm, MULTIPART], state: StateDep, predictions: PredictionServiceDep, folder: TempFolder
 ) -> Response:
-    """The file's rows as UTF-8 CSV, each followed by its prediction, probabilities, rule and reason."""
+    """The file's rows, each followed by its prediction, probabilities, rule and reason. It is CSV like the file's."""
     options = await state.parse_options(PredictFileOptions, form.options)
     file, limits, answer_id = await form.save(folder), predictions.settings.limits, _new_id()
     stored = None
     if options.earlier_dataset is not None:
         stored = await state.database.read(datasets.copy_table, folder, options.earlier_dataset)
-    scored, path, notices = await predictions.score_in_child(
+    scored, reply = await predictions.score_in_child(
         predictions.bulk, score_file, form.model, file, answer_id, options, limits, stored
     )
     await predictions.report(scored)
     headers = {MODEL_HEADER: scored.version, PREDICTION_HEADER: answer_id}
     headers |= {POLICY_HEADER: scored.policy} if scored.policy else {}
-    if notices:  # `json` writes only ASCII, and no line breaks.
-        headers["Plaintree-Warnings"] = json.dumps(
-            [notice.model_dump(include={"code", "message"}) for notice in notices[:_MOST_WARNINGS]]
-        )
-    return respond(path, CsvResponse.media_type, headers)
+    return respond(reply.body, reply.media_type, headers | reply.headers)
 
 
 def _new_id() -> str:

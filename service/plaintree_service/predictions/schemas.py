@@ -5,9 +5,11 @@ from enum import StrEnum
 from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.explain.answers import Answer
+from plaintree.files.write import FileFormat
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree_service.datasets.schemas import EarlierRows, EarlierTable, FileOptions
 from plaintree_service.http.bodies import Rows
+from plaintree_service.http.examples import EXAMPLE_MODEL
 
 
 class OnError(StrEnum):
@@ -27,7 +29,7 @@ class PredictOptions(ForecastSpec, EarlierRows):
 
 class PredictRequest(PredictOptions):
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"model": "churn", "rows": [{"months": 3, "plan": "basic"}]}]}
+        json_schema_extra={"examples": [{"model": EXAMPLE_MODEL, "rows": [{"months": 3, "plan": "basic"}]}]}
     )
 
     model: str = Field(description="`churn@3`, `churn@challenger`, or `churn` for `churn@live`.")
@@ -36,7 +38,11 @@ class PredictRequest(PredictOptions):
 
 
 class PredictFileOptions(PredictOptions, EarlierTable, FileOptions):
-    pass
+    format: FileFormat = Field(
+        default="csv",
+        description="`csv` has the separator and decimal mark of the file that was sent. `plain_csv` always has commas "
+        "and points, and is UTF-8 without a byte order mark.",
+    )
 
 
 class Predictions(BaseModel):

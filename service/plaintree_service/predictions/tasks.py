@@ -1,5 +1,6 @@
 """Score rows with a loaded model, and the tasks that do so for batches and files in a child process."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,9 @@ import orjson
 from plaintree.assess.traffic import Cohort, Traffic
 from plaintree.errors import Fault, Notice
 from plaintree.explain.predictor import Predictor, warm_up
-from plaintree.explain.scored_file import predict_slices, scored_csv
+from plaintree.explain.scored_file import RowCounts, in_file_order, predict_slices
 from plaintree.files.read import SpooledTable, read_pieces
+from plaintree.files.write import Parts, write_file
 from plaintree.predict.engine import Predictions
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import Decider, Policy
@@ -29,6 +31,7 @@ from plaintree_service.runtime.scratch import Payload, Spool, read_payload
 from plaintree_service.settings import MB
 
 _SKIP = OnError.SKIP
+_MOST_WARNINGS = 10  # proxies limit the size of headers
 _child_cache = ModelCache(128 * MB)
 
 
@@ -180,11 +183,11 @@ def score_file(
     options: PredictFileOptions,
     limits: Limits,
     stored: Path | None,
-) -> tuple[ChildReport, Path, list[Notice]]:
+) -> tuple[ChildReport, Reply]:
     """`stored` is a copy of the table that `earlier_dataset` names."""
     loaded, policy_ref, decider, recorder = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
-    traffic, warnings = Traffic(predictor.model), RowWarnings()
+    traffic, warnings, fared = Traffic(predictor.model), RowWarnings(), RowCounts()
     table = SpooledTable(read_pieces(file, options.read, limits, predictor.model.schema), file.parent)
     parts = predict_slices(
         predictor,
@@ -195,19 +198,31 @@ def score_file(
         decider=decider,
         forecast=options.forecast,
     )
-    path = file.with_name("scored")
     recording = recorder.of_file(answer_id, predictor, file, options, policy_ref) if recorder else None
-    with path.open("wb") as scored:
-        for index, (part, predictions) in enumerate(parts):
+
+    def scored() -> Parts:
+        for part, predictions in parts:
             columns = predictor.columns(predictions, errors=skip_errors)
-            scored.write(scored_csv(part, columns, header=index == 0))
             if options.monitor:
                 traffic.count(predictions, policy_ref)
             warnings.add(predictions.encoded)
+            fared.add(predictions)
             if recording:
                 recording.add(part, predictions, columns["reason"])
+            yield part, in_file_order(columns)
+
+    path = file.with_name("scored")
+    media_type = write_file(path, scored(), predictor.model.schema, options.format, options.read.decimal)
     counts, served = traffic.total() if options.monitor else None, recording.served() if recording else None
     has_earlier = options.earlier is not None or options.earlier_dataset
     earlier_names = table.names if options.own_history else () if has_earlier else None
     fields = None if options.absent_as_missing else sent_fields(table.names, earlier_names)
-    return ChildReport(loaded.ref, policy_ref, counts, served, fields), path, [*table.notices, *warnings]
+    headers = _file_headers(fared, [*table.notices, *warnings])
+    return ChildReport(loaded.ref, policy_ref, counts, served, fields), Reply(path, media_type, headers)
+
+
+def _file_headers(counts: RowCounts, notices: list[Notice]) -> dict[str, str]:
+    """`json` writes only ASCII, and no line breaks."""
+    warnings = [notice.model_dump(include={"code", "message"}) for notice in notices[:_MOST_WARNINGS]]
+    headers = {"Plaintree-Counts": counts.model_dump_json()}
+    return headers | {"Plaintree-Warnings": json.dumps(warnings)} if warnings else headers
