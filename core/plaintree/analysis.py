@@ -2,7 +2,7 @@
 
 from typing import Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
 from plaintree.assess.comparison import BaselineName, Candidate, Comparison, compare
 from plaintree.assess.metrics import confusion_matrix
@@ -11,6 +11,7 @@ from plaintree.assess.reliability import Reliability, reliability
 from plaintree.assess.stability import Stability, bootstrap, stability
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
+from plaintree.explain.comparison import conclude
 from plaintree.fitting import FitSpec, Plan, make_plan
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree.model.model import Model
@@ -55,6 +56,11 @@ class Findings(BaseModel):
     reliability: Reliability | None = None
     stability: Stability | None = None
     comparison: Comparison | None = None
+
+    @computed_field(description="For a comparison: what it comes to, in words.")  # type: ignore[prop-decorator]
+    @property
+    def conclusion(self) -> str | None:
+        return conclude(self.comparison) if self.comparison else None
 
 
 def check(table: Table, fit: FitSpec, spec: AnalysisSpec, limits: Limits = Limits()) -> None:

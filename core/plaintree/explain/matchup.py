@@ -88,7 +88,7 @@ def matchup(own: Rival, other: Rival, table: Table, spec: LabelledSpec, earlier:
     # Not the Brier score for classes: a model trained on rebalanced classes would lose by it, however well it ranks.
     measure = "auc" if "auc" in differences else "skill"
     verdict, flattered = verdict_on(differences.get(measure)), [s.name for s in sides if s.training_rows == "suspected"]
-    opening = _OPENINGS[measure, verdict].format(*(f"{side.name} ({_size_text(side.size)})" for side in sides))
+    opening = _OPENINGS[measure, verdict].format(*(f"{side.name} ({size_text(side.size)})" for side in sides))
     conclusion = " ".join([f"On {held.truth.n_rows:,} rows, {opening}", *_findings(own.name, results, differences)])
     if flattered:
         conclusion = f"No conclusion can be drawn: the table seems to hold training rows of {' and '.join(flattered)}."
@@ -105,7 +105,7 @@ def matchup(own: Rival, other: Rival, table: Table, spec: LabelledSpec, earlier:
     )
 
 
-def _size_text(size: Size) -> str:
+def size_text(size: Size) -> str:
     if size.trees > 1:
         return counted(size.trees, "tree")
     return counted(size.leaves, "rule") + (f" and {counted(size.lines, 'line')}" if size.lines else "")

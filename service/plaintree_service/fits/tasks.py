@@ -19,6 +19,7 @@ from plaintree.explain.objections import check_shortfall, check_traffic
 from plaintree.files.read import read_file
 from plaintree.model.model import Model
 from plaintree.progress import Progress
+from plaintree.table.cells import counted
 from plaintree.table.joining import join_tables
 from plaintree.table.limits import Limits, check_bytes
 from plaintree.table.prepare import prepare
@@ -131,7 +132,10 @@ def check_retraining(
     job = {"name": Ref.parse(ref).name, "wait": options.wait, "promote": options.promote}
     fit_options = FitOptions.model_validate(retraining.settled_spec(model, spec, table) | job)
     is_stored = list(tables) == options.datasets[:1] and table is joined
-    stored = options.datasets[0] if is_stored else (upload and upload.file_name, source.parent)
+    name = upload and upload.file_name
+    if name and options.datasets:
+        name = f"{name[:150]}, after {counted(len(options.datasets), 'earlier table')}"
+    stored = options.datasets[0] if is_stored else (name, source.parent)
     submission = _check(fit_options, table, limits, stored)
     return replace(submission, description=submission.description | {"parent": ref})
 

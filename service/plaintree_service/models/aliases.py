@@ -13,7 +13,15 @@ from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import LIVE, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.promotion import doubts, objections
-from plaintree_service.models.schemas import Alias, AliasChange, AliasHistory, AliasListing, Cause, MovedAlias
+from plaintree_service.models.schemas import (
+    Alias,
+    AliasChange,
+    AliasHistory,
+    AliasListing,
+    Cause,
+    MovedAlias,
+    MovePreview,
+)
 from plaintree_service.runtime.queue import Status
 
 
@@ -44,6 +52,13 @@ def history(connection: Connection, name: str, alias: str, paging: Pagination) -
 
 def point_at(connection: Connection, name: str, alias: str, version: int, expected: int | None) -> MovedAlias:
     return _move_by_request(connection, name, alias, version, expected, Cause.REQUEST, next_revision(connection))
+
+
+def preview(connection: Connection, name: str, alias: str, version: int) -> MovePreview:
+    description = lookup.find_ready(connection, Ref(name, version))["description"]
+    current = holder(connection, name, alias)
+    warnings = _warnings(connection, description, version, current)
+    return MovePreview(previous=current and current["version"], warnings=warnings)
 
 
 def roll_back(connection: Connection, name: str, alias: str, expected: int | None) -> MovedAlias:
@@ -86,7 +101,7 @@ def promote_if_due(
     if not connection.scalar(select(others_ready)):
         move(connection, name, LIVE, number, Cause.FIRST_READY, revision)
     elif reasons:
-        message = " ".join(["This version did not go live.", *reasons, "To serve it anyway, move the alias."])
+        message = " ".join(["This version did not go live.", *reasons, "To serve it anyway, make it live by hand."])
         return [Notice(code="not_promoted", message=message)]
     return []
 
@@ -115,12 +130,18 @@ def _move_by_request(
 ) -> MovedAlias:
     description = lookup.find_ready(connection, Ref(name, version))["description"]
     current = _require_holder(connection, name, alias, expected)
-    warnings = []
-    if current and current["version"] != version:
-        warnings = objections(connection, description, current)
-        warnings += [] if any(notice.code == "worse" for notice in warnings) else doubts(description, current)
+    warnings = _warnings(connection, description, version, current)
     move(connection, name, alias, version, cause, revision, requested=revision)
     return MovedAlias(**dict(get(connection, name, alias)), previous=current and current["version"], warnings=warnings)
+
+
+def _warnings(
+    connection: Connection, description: dict[str, Any], version: int, current: RowMapping | None
+) -> list[Notice]:
+    if not current or current["version"] == version:
+        return []
+    found = objections(connection, description, current)
+    return found if any(notice.code == "worse" for notice in found) else found + doubts(description, current)
 
 
 def _require_holder(connection: Connection, name: str, alias: str, expected: int | None) -> RowMapping | None:

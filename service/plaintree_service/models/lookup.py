@@ -12,7 +12,7 @@ from plaintree_service.database import chunks
 from plaintree_service.database.tables import aliases, jobs, versions
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.paging import Pagination
-from plaintree_service.http.refs import MAX_VERSION, Ref
+from plaintree_service.http.refs import LIVE, MAX_VERSION, Ref
 from plaintree_service.models.packing import Part
 from plaintree_service.models.schemas import ModelPage, ModelVersion
 from plaintree_service.runtime.queue import Progress, Status
@@ -95,5 +95,7 @@ def _to_response(connection: Connection, rows: Sequence[RowMapping]) -> list[Mod
     for row in rows:
         ref, progress = ref_of(row), progress_of(row)
         fields = {**row, **row["description"], "ref": str(ref), "aliases": labels[ref], "progress": progress}
+        if LIVE in labels[ref]:  # It has been made live since.
+            fields["warnings"] = [warning for warning in fields["warnings"] if warning["code"] != "not_promoted"]
         responses.append(ModelVersion.model_validate(fields))
     return responses

@@ -21,7 +21,7 @@ from plaintree_service.http.bodies import save_body
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
-from plaintree_service.http.refs import MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
+from plaintree_service.http.refs import MAX_VERSION, MODEL_HEADER, NAME_PATTERN, PathAlias, PathName, PathRef, Ref
 from plaintree_service.http.uploads import LARGEST_IN_MEMORY
 from plaintree_service.models import aliases, lookup, schemas, store
 from plaintree_service.models.cache import ModelLoaderDep
@@ -168,6 +168,17 @@ async def set_alias(name: PathName, alias: PathAlias, request: Request, state: S
     """Point an alias at a version that is ready. Every process follows within a second."""
     wanted = await state.parse_body(AliasRequest, request)
     return await state.write_and_refresh(aliases.point_at, name, alias, wanted.version, wanted.expected)
+
+
+@alias_router.get("/{alias}/preview", responses=error_responses(409))
+async def preview_move(
+    name: PathName,
+    alias: PathAlias,
+    version: Annotated[int, Query(ge=1, le=MAX_VERSION, examples=[2])],
+    state: StateDep,
+) -> schemas.MovePreview:
+    """What pointing the alias at a version would warn of. Nothing is moved."""
+    return await state.database.read(aliases.preview, name, alias, version)
 
 
 @alias_router.post(

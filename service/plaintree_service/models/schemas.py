@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, Field, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from plaintree.editing.spec import EditSpec
 from plaintree.errors import Notice
@@ -112,6 +112,8 @@ class ImportanceListing(BaseModel):
 
 
 class RollbackRequest(RequestModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
+
     expected: int | None = Field(
         default=None,
         strict=True,
@@ -122,7 +124,9 @@ class RollbackRequest(RequestModel):
 
 
 class AliasRequest(RollbackRequest):
-    version: int = Field(strict=True, ge=1, le=MAX_VERSION, examples=[3])
+    model_config = ConfigDict(json_schema_extra={"examples": [{"version": 2}]})
+
+    version: int = Field(strict=True, ge=1, le=MAX_VERSION)
 
 
 class Alias(BaseModel):
@@ -135,6 +139,11 @@ class Alias(BaseModel):
 class MovedAlias(Alias):
     previous: int | None = Field(description="The version that it pointed at before.")
     warnings: list[Notice] = Field(description="What would have held back a promotion. The alias has moved anyway.")
+
+
+class MovePreview(BaseModel):
+    previous: int | None = Field(description="The version that the alias points at now.")
+    warnings: list[Notice] = Field(description="Those that the move would give.")
 
 
 class AliasListing(BaseModel):

@@ -20,10 +20,9 @@ export class ApiError extends Error {
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 
 /** The answer as a Blob. XMLHttpRequest, since fetch cannot tell how far an upload is. */
-export function request(method, address, { query = {}, body, onProgress, onWarnings } = {}) {
-  const search = String(
-    new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")),
-  );
+export function request(method, address, { query = {}, body, onProgress, onHeaders } = {}) {
+  const pairs = Object.entries(query).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
+  const search = String(new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")));
   const isJson = body?.constructor === Object;
   const call = new XMLHttpRequest();
   call.open(method, search ? `${address}?${search}` : address);
@@ -34,7 +33,7 @@ export function request(method, address, { query = {}, body, onProgress, onWarni
   return new Promise((resolve, reject) => {
     call.onerror = () => reject(new ApiError({ detail: "The service cannot be reached. Check that it is running." }));
     call.onload = async () => {
-      onWarnings?.(JSON.parse(call.getResponseHeader("Plaintree-Warnings") ?? "[]"));
+      onHeaders?.((name) => call.getResponseHeader(name));
       if (call.status < 400) resolve(call.response);
       else reject(await apiError(call));
     };
@@ -48,7 +47,7 @@ async function apiError({ status, response }) {
   return new ApiError({ status, detail: `The service, or a proxy before it, answered ${status}. Try again shortly.` });
 }
 
-async function json(...call) {
+export async function json(...call) {
   const text = await (await request(...call)).text();
   return text ? JSON.parse(text) : null;
 }

@@ -97,7 +97,7 @@ export function confirmed(question, consequence, verb) {
   const id = newId();
   const answer = (value) => ({ onclick: () => dialog.close(value) });
   const buttons = h("div.row", h("button", answer(""), "Cancel"), h("button.primary", answer("yes"), verb));
-  const dialog = h("dialog", { "aria-labelledby": id }, h("h2", { id }, question), h("p", consequence), buttons);
+  const dialog = h("dialog", { "aria-labelledby": id }, h("h2", { id }, question), h("div.stack", consequence), buttons);
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {
@@ -113,6 +113,12 @@ export function field(label, control, help) {
   const note = help && h("small", { id: newId() }, withCodeSpans(help));
   if (note) control.setAttribute("aria-describedby", note.id);
   return h("div.field", h("label", { for: control.id }, label), control, note);
+}
+
+/** `input` is the box itself. */
+export function checkbox(text, checked = false) {
+  const input = h("input", { type: "checkbox", checked });
+  return Object.assign(h("label.row", input, text), { input });
 }
 
 /** Each choice is a value, or a value and its text. */

@@ -1,9 +1,13 @@
-// The file upload control.
+// The controls that take a table.
 
-import { attempt, waiting } from "./components.js";
+import { formOf } from "./api.js";
+import { attempt, field, select, waiting } from "./components.js";
 import { fill, h } from "./dom.js";
+import { counted, time } from "./format.js";
 import { schemaForm } from "./schema-form.js";
 
+const FORMATS = "CSV, TSV, xlsx or Parquet";
+const A_FILE = "file";
 const READ_OPTIONS = {
   sheet: { type: "string", description: "The workbook's sheet that holds the table." },
   header_row: {
@@ -32,7 +36,7 @@ export function fileUpload(text, working, use) {
 
 function dropZone(text, onFile) {
   const input = h("input", { type: "file" });
-  const zone = h("label.drop", h("strong", text), h("span", "or choose one: CSV, TSV, xlsx or Parquet"), input);
+  const zone = h("label.drop", h("strong", text), h("span", `or choose one: ${FORMATS}`), input);
   input.onchange = () => {
     const [file] = input.files;
     input.value = "";
@@ -57,3 +61,36 @@ function uploadProgress(report, name, then) {
   fill(report, waiting(`Sending ${name}…`), progress);
   return (share) => (share < 1 ? (progress.value = share) : fill(report, waiting(then)));
 }
+
+/** The settings that settle an ambiguous file. They open when `sending` it fails for want of one. */
+function readSettings() {
+  const { element, read } = schemaForm(READ_OPTIONS);
+  const details = h("details", h("summary", "If the file is read wrongly"), element);
+  const sending = (work) =>
+    work(read()).catch((error) => {
+      details.open ||= error.message.includes("`read.");
+      throw error;
+    });
+  return { details, sending };
+}
+
+/** A form's choice between a file and a stored table. `use` calls `withFile(file, read)` or `withTable(id)`. */
+export function tableChoice(label, datasets, { optional = false, help } = {}) {
+  const stored = datasets.map((entry) => [entry.id, `${tableName(entry)} · ${time(entry.created_at)}`]);
+  const source = select([...(optional ? [["", "None"]] : []), [A_FILE, "A file…"], ...stored], optional ? "" : A_FILE);
+  const input = h("input", { type: "file", required: true });
+  const { details, sending } = readSettings();
+  const upload = h("div.stack.tight", field("The table's file", input, FORMATS), details);
+  source.onchange = () => (upload.hidden = input.disabled = source.value !== A_FILE);
+  source.onchange();
+  return {
+    element: h("div.stack", field(label, source, help), upload),
+    use: (withFile, withTable) =>
+      source.value === A_FILE ? sending((read) => withFile(input.files[0], read)) : withTable(source.value || null),
+  };
+}
+
+export const tableName = ({ name, n_rows }) => `${name ?? "Unnamed table"} (${counted(n_rows, "row")})`;
+
+/** The form in which a route takes a file. */
+export const fileForm = (file, options, fields) => formOf({ file, options: JSON.stringify(options), ...fields });

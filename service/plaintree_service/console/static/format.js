@@ -17,7 +17,7 @@ export const sentenceCase = (name) => name[0].toUpperCase() + name.slice(1).repl
 export function percent(share) {
   if (share > 0 && share < 0.0005) return "<0.1%";
   if (share < 1 && share >= 0.9995) return ">99.9%";
-  return english({ style: "percent", maximumFractionDigits: 1 })(share);
+  return withMinus(english({ style: "percent", maximumFractionDigits: 1 })(share));
 }
 
 /** A format with as many decimals as give `scale` three digits, so that a column of numbers lines up. */
@@ -29,6 +29,13 @@ export function toScale(scale) {
 export function size({ trees, leaves, lines, terms }) {
   if (trees > 1) return counted(trees, "tree");
   return `${counted(leaves, "rule")}, ${lines ? counted(lines, "line") : counted(terms, "term")}`;
+}
+
+/** How a version was made. */
+export function origin({ edit, parent, spec }) {
+  if (edit) return "Edited";
+  if (parent) return "Retrained";
+  return spec ? "Fitted" : "Imported";
 }
 
 const metric = (name, format, better, meaning) => ({ name, format, better, meaning });

@@ -4,6 +4,7 @@ import { get, key } from "./api.js";
 import { empty, failure, link, waiting } from "./components.js";
 import { fill } from "./dom.js";
 import { fitPage } from "./pages/fit.js";
+import { importPage } from "./pages/import.js";
 import { keyPage } from "./pages/key.js";
 import { modelPage } from "./pages/model.js";
 import { modelsPage } from "./pages/models.js";
@@ -13,6 +14,7 @@ const ROUTES = [
   [/^\/?$/, modelsPage],
   [/^\/new$/, uploadPage],
   [/^\/new\/(\w+)$/, fitPage],
+  [/^\/import$/, importPage],
   [/^\/models\/([\w.-]+)(?:\/(\d+))?(?:\/([\w-]+))?$/, modelPage],
 ];
 const SPINNER_DELAY_MS = 200;

@@ -3,16 +3,18 @@
 import { ApiError, get, getAll, path } from "../api.js";
 import { asyncView, badges, card, empty, failure, link, select } from "../components.js";
 import { h } from "../dom.js";
-import { listed, time } from "../format.js";
+import { listed, origin, time } from "../format.js";
+import { promoteButton } from "../moves.js";
 import { progressOf } from "../progress.js";
 import { driftTab } from "../tabs/drift.js";
 import { featuresTab } from "../tabs/features.js";
 import { overviewTab } from "../tabs/overview.js";
 import { reliabilityTab } from "../tabs/reliability.js";
+import { replaceTab } from "../tabs/replace.js";
 import { reportTab } from "../tabs/report.js";
 import { rulesTab } from "../tabs/rules.js";
 import { useTab } from "../tabs/use.js";
-import { promoteButton, versionsTab } from "../tabs/versions.js";
+import { versionsTab } from "../tabs/versions.js";
 import { whatIfTab } from "../tabs/what-if.js";
 
 const TABS = new Map([
@@ -23,6 +25,7 @@ const TABS = new Map([
   ["reliability", ["Reliability", reliabilityTab]],
   ["features", ["Features", featuresTab]],
   ["versions", ["Versions", versionsTab]],
+  ["replace", ["Replace", replaceTab]],
   ["drift", ["Drift", driftTab]],
   ["use", ["Use it", useTab]],
 ]);
@@ -53,14 +56,14 @@ function heading(model, tabName) {
   ]);
   const picker = select(choices, version.version, { "aria-label": "Version" });
   picker.onchange = () => (location.hash = address(tabName, { version: picker.value }));
-  const origin = `${version.spec ? "Fitted" : "Imported"} ${time(version.created_at)}`;
+  const made = `${origin(version)} ${time(version.created_at)}`;
   return [
     h(
       "header.title",
       h(
         "div",
         h("div.row", h("h1", version.name), badges(version)),
-        h("p.lead", "Predicts ", h("b", listed(version.target)), ` · ${version.algorithm} · ${origin}`),
+        h("p.lead", "Predicts ", h("b", listed(version.target)), ` · ${version.algorithm} · ${made}`),
       ),
       h("div.row", picker, promoteButton(model, version, report), link(`#/new?name=${version.name}`, "New version")),
     ),

@@ -3,6 +3,7 @@ import { action, asyncView, card, confirmed, numeric, refresh, table } from "../
 import { h } from "../dom.js";
 import { fileUpload } from "../files.js";
 import { count, time } from "../format.js";
+import { importLink } from "./import.js";
 
 export async function uploadPage(query) {
   const name = query.get("name");
@@ -21,6 +22,7 @@ export async function uploadPage(query) {
     h("h1", name ? `A new version of ${name}` : "Turn a table into rules that you can read"),
     h("p.lead", "Bring a table with a row for each past case, and a column that says how it turned out."),
     card("", fileUpload("Drop a file here", "Reading the columns…", upload)),
+    importLink(name),
     asyncView(() => storedTables(fitAddress)),
   );
 }

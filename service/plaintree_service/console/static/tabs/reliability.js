@@ -6,6 +6,7 @@ import {
   badge,
   bar,
   card,
+  empty,
   failure,
   hint,
   notice,
@@ -15,7 +16,7 @@ import {
   withCodeSpans,
 } from "../components.js";
 import { fill, h } from "../dom.js";
-import { count, counted, fixed, interval, number, percent, signed, size, time } from "../format.js";
+import { METRICS, count, counted, fixed, interval, number, percent, signed, size, time } from "../format.js";
 import { picture } from "../picture.js";
 import { progressOf } from "../progress.js";
 
@@ -32,7 +33,7 @@ const VERDICTS = {
 };
 const MAX_FEATURES = 15;
 
-export async function reliabilityTab({ version }) {
+export async function reliabilityTab({ version, address }) {
   const analyses = await getAll(path`models/${version.ref}/analyses`, "analyses");
   const latest = (...kinds) => analyses.find(({ kind, status }) => kinds.includes(kind) && status !== "cancelled");
   const refits = {
@@ -49,17 +50,26 @@ export async function reliabilityTab({ version }) {
     verb: "Compare methods",
     view: comparisonView,
   };
+  const [refitted, compared] = [latest("reliability", "stability"), latest("comparison")];
+  const cause = whyNotRefittable(version);
+  if (!cause) return [section(version, refits, refitted), section(version, comparison, compared)];
+  const instead = h("a", { href: address("replace") }, "Compare it with another version on a table");
   return [
-    section(version, refits, latest("reliability", "stability")),
-    section(version, comparison, latest("comparison")),
+    refitted?.status === "ready" && section(version, refits, refitted),
+    compared?.status === "ready" && section(version, comparison, compared),
+    empty("This version cannot be refitted", `These checks fit the model again many times, but ${cause}.`, instead),
   ];
+}
+
+function whyNotRefittable({ spec, edits, dataset }) {
+  if (edits.length) return "that would undo its edits";
+  if (!spec) return "it was imported, so its settings and its training table are not known here";
+  return !dataset && "its training table is no longer stored";
 }
 
 function section(version, { kind, title, offer, verb, view }, analysis) {
   if (analysis?.status === "ready") return card(title, hint(`Measured ${time(analysis.finished_at)}.`), view(analysis));
   if (analysis && !analysis.finished_at) return card(title, progressOf(analysis, path`analyses/${analysis.id}`));
-  if (!version.dataset)
-    return card(title, hint("This needs the training table, which this version does not have. Fit a new version."));
   const report = fill(h("div"), analysis?.error && failure(new ApiError(analysis.error)));
   const start = async () => {
     await send("POST", path`models/${version.ref}/analyses`, { kind, wait: 0 });
@@ -90,7 +100,7 @@ function refitsView(version, { reliability, stability }) {
   ];
 }
 
-function comparisonView({ comparison }) {
+function comparisonView({ comparison, conclusion }) {
   const rows = comparison.contenders.map(({ name, yardstick, metrics, differences, verdict, ...rest }) => [
     [name, yardstick && h("small", "A yardstick; it cannot be served here.")],
     badge(...VERDICTS[verdict]),
@@ -107,5 +117,9 @@ function comparisonView({ comparison }) {
     "Size",
     numeric("Time for a fold"),
   ];
-  return [table("Methods", headings, rows), hint(`On ${counted(comparison.rows, "row")} (${comparison.scheme}).`)];
+  return [
+    conclusion && notice("accent", "Conclusion", conclusion),
+    table("Methods", headings, rows),
+    hint(`On ${counted(comparison.rows, "row")} (${comparison.scheme}). Skill: ${METRICS.skill.meaning}`),
+  ];
 }

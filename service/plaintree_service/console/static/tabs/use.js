@@ -1,62 +1,142 @@
 // A scored file, the exports, and how a program asks.
 
-import { formOf, key, path, request } from "../api.js";
-import { action, card, hint, notice, numeric, table, warnings } from "../components.js";
-import { h, saveAs } from "../dom.js";
-import { fileUpload } from "../files.js";
-import { listed } from "../format.js";
+import { get, getAll, key, path, request } from "../api.js";
+import { action, card, checkbox, field, hint, notice, numeric, select, table, warnings } from "../components.js";
+import { h, newId, saveAs } from "../dom.js";
+import { fileForm, fileUpload } from "../files.js";
+import { count, counted, listed } from "../format.js";
 
-const DOWNLOADS = [
-  ["Model card", "One printable page for an auditor, with the rules and the report.", "card", {}, "-card.html"],
-  [
-    "SQL for PostgreSQL",
-    "One query that gives the service's answers.",
-    "export",
-    { format: "sql", dialect: "postgresql" },
-    "-postgresql.sql",
-  ],
-  ["SQL for SQLite", "The same in SQLite's dialect.", "export", { format: "sql", dialect: "sqlite" }, "-sqlite.sql"],
-  ["Python", "A module with no dependencies.", "export", { format: "python" }, ".py"],
-  ["Model document", "JSON, which another Plaintree can import.", "export", { format: "json" }, ".json"],
-];
+const INTERVAL = 0.8;
 
 export async function useTab({ version }) {
-  return [h("div.grid", scoring(version), downloads(version)), calling(version)];
+  const [policies, dataset] = await Promise.all([
+    version.positive == null ? [] : getAll("policies", "policies"),
+    version.dataset && get(path`datasets/${version.dataset}`),
+  ]);
+  const newest = [...Map.groupBy(policies, ({ name }) => name).values()].map(([{ ref }]) => ref);
+  const policyPicker = () => select([["", "None"], ...newest], "");
+  const { columns } = dataset ?? version;
+  return [
+    h("div.grid", scoring(version, policyPicker()), downloads(version, columns, policyPicker())),
+    calling(version),
+  ];
 }
 
-function scoring(version) {
-  const skip = h("input", { type: "checkbox" });
+const policyField = (label, picker) => picker.length > 1 && field(label, picker);
+
+function scoring(version, policy) {
+  const skip = checkbox("Mark rows that cannot be read, and score the rest");
+  const monitor = checkbox("Count these rows as live traffic, for drift, the log and the shadow");
+  const interval = version.interval_columns && checkbox("Add the range that holds 8 times in 10");
+  const derived = Object.keys(version.history);
+  const history = derived.length > 0 && checkbox(`Work out ${listed(derived)} from the file's own rows`, true);
   const score = async (file, read, onProgress) => {
-    const options = JSON.stringify({ read, on_error: skip.checked ? "skip" : "fail" });
-    const name = `${file.name.replace(/\.\w+$/, "")}-scored.csv`;
-    const body = formOf({ file, model: version.ref, options });
-    let cautions;
-    const onWarnings = (notices) => (cautions = warnings(notices));
-    saveAs(name, await request("POST", "predict/file", { body, onProgress, onWarnings }));
-    return [notice("good", "Scored", `${name} is among your downloads.`), cautions];
+    const [, stem, ending = ""] = file.name.match(/^(.*?)(\.\w+)?$/s);
+    const format = /^\.xls[xm]$/i.test(ending) ? "xlsx" : "csv";
+    const name = `${stem}-scored${/^\.(tsv|txt)$/i.test(ending) ? ending : `.${format}`}`;
+    const options = {
+      read,
+      format,
+      on_error: skip.input.checked ? "skip" : "fail",
+      monitor: monitor.input.checked,
+      policy: policy.value || undefined,
+      interval: interval?.input.checked ? INTERVAL : undefined,
+      own_history: history && history.input.checked,
+    };
+    let counts, notices;
+    const onHeaders = (header) => {
+      [counts, notices] = [JSON.parse(header("Plaintree-Counts")), JSON.parse(header("Plaintree-Warnings") ?? "[]")];
+    };
+    const body = fileForm(file, options, { model: version.ref });
+    saveAs(name, await request("POST", "predict/file", { body, onProgress, onHeaders }));
+    return [outcome(counts, name), warnings(notices)];
   };
+  const needed = version.used_columns.filter((column) => !derived.includes(column));
   return card(
     "Score a file",
     hint(
       "Each row comes back with its prediction and reason.",
-      version.used_columns.length > 0 && ` The file needs ${listed(version.used_columns)}.`,
+      needed.length > 0 && ` The file needs ${listed(needed)}.`,
     ),
-    h("label.row", skip, "Mark rows that cannot be read, and score the rest"),
+    policyField("Add the decisions of a policy", policy),
+    h("div.stack.tight", interval, history, skip, monitor),
     fileUpload("Drop a file to score", "Scoring…", score),
   );
 }
 
-function downloads(version) {
+function outcome({ rows, failed_rows: failed, unknown_label_rows: unknown }, name) {
+  const tone = failed === rows ? "bad" : failed || unknown ? "caution" : "good";
+  const scored = failed ? `${count(rows - failed)} of ${counted(rows, "row")}` : counted(rows, "row");
+  const box = notice(
+    tone,
+    failed === rows ? "No row was scored" : `Scored ${scored}`,
+    failed > 0 && `${counted(failed, "row")} could not be read; the column “error” says why. `,
+    unknown > 0 && `${counted(unknown, "row")} had a label that the model does not know, which counts as missing. `,
+    `${name} is among your downloads.`,
+  );
+  box.setAttribute("role", "status");
+  return box;
+}
+
+function downloads(version, columns, policy) {
   const report = h("div");
   const stem = `${version.name}_${version.version}`.replace(/\W/g, "_");
-  const rows = DOWNLOADS.map(([name, purpose, route, query, ending]) => {
+  const suggestions = h(
+    "datalist",
+    { id: newId() },
+    columns.map(({ name }) => h("option", { value: name })),
+  );
+  const identifier = columns.find(({ left_out_code }) => left_out_code === "identifier");
+  const keyColumn = h("input", {
+    value: identifier?.name,
+    list: suggestions.id,
+    autocomplete: "off",
+    spellcheck: "false",
+  });
+  const row = (name, purpose, ending, route, query = () => ({})) => {
     const button = action("Download", report, async () =>
-      saveAs(stem + ending, await request("GET", path`models/${version.ref}/${route}`, { query })),
+      saveAs(stem + ending, await request("GET", path`models/${version.ref}/${route}`, { query: query() })),
     );
     button.setAttribute("aria-label", `Download: ${name}`);
     return [[name, h("small", purpose)], button];
-  });
-  return card("Download", table("Downloads", ["Format", numeric("")], rows), report);
+  };
+  const code = (query) => ({ ...query, policy: policy.value });
+  const sql = (dialect) => () => code({ format: "sql", dialect, keep: keyColumn.value });
+  const formats = (label, ...rows) => table(label, ["Format", numeric("")], rows);
+  return card(
+    "Download",
+    formats(
+      "Documents",
+      row("Model card", "A printable account of the model, for an auditor.", "-card.html", "card"),
+      row("Model document", "JSON, which another Plaintree can import.", ".json", "export"),
+    ),
+    notice(
+      "plain",
+      "SQL and Python need clean input",
+      "The service forgives untidy cells, and they do not. Give numbers as numbers, labels spelt exactly as in " +
+        "training, and NULL or None for a missing value. A label in another spelling counts as missing, with no warning.",
+    ),
+    field(
+      "Key column for SQL",
+      keyColumn,
+      "It comes back beside each answer. Without one, SQL cannot say which row an answer is for.",
+    ),
+    suggestions,
+    policyField("Write a policy into the code", policy),
+    formats(
+      "Code",
+      row(
+        "SQL for PostgreSQL",
+        "One query over a table or view called data.",
+        "-postgresql.sql",
+        "export",
+        sql("postgresql"),
+      ),
+      row("SQL for SQLite", "The same in SQLite's dialect.", "-sqlite.sql", "export", sql("sqlite")),
+      row("Python", "A module with no dependencies.", ".py", "export", () => code({ format: "python" })),
+    ),
+    report,
+  );
 }
 
 function calling(version) {

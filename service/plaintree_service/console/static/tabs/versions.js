@@ -1,116 +1,156 @@
 // Versions side by side, and which of them answers.
 
-import { get, path, send } from "../api.js";
-import { action, badges, card, confirmed, hint, refresh, table, withCodeSpans } from "../components.js";
+import { ApiError, get, getAll, path, send } from "../api.js";
+import {
+  action,
+  badges,
+  card,
+  confirmed,
+  failure,
+  hint,
+  notice,
+  refresh,
+  table,
+  withCodeSpans,
+} from "../components.js";
 import { h } from "../dom.js";
-import { count, listed, metricsIn, size, time } from "../format.js";
+import { tableName } from "../files.js";
+import { counted, listed, metricsIn, origin, size, time } from "../format.js";
+import { promoteButton, rollbackButton } from "../moves.js";
+import { progressOf } from "../progress.js";
+import { changesCard, parentLink } from "./changes.js";
 
+const LONG_TEXT = 150;
 const CAUSES = {
   first_ready: "It was the first to be ready",
-  promote: "Its fit asked for it",
+  promote: "Its fit or import asked for it",
   request: "On request",
   rollback: "Rolled back",
   version_deleted: "The version was deleted",
 };
 
-function makeLive({ live }, version, question, verb, isRollback = false) {
-  return async () => {
-    const needs = version.used_columns.filter((column) => live && !live.used_columns.includes(column));
-    const consequence = [
-      `Within a second, it answers everyone who asks for ${version.name}${live ? `, in place of version ${live.version}` : ""}.`,
-      needs.length > 0 && h("b", ` Their rows must then also have ${listed(needs)}.`),
-    ];
-    if (!(await confirmed(question, consequence, verb))) return;
-    const [address, expected] = [path`models/${version.name}/aliases/live`, live?.version ?? 0];
-    if (isRollback) await send("POST", `${address}/rollback`, { expected });
-    else await send("PUT", address, { version: version.version, expected });
-    refresh();
-  };
-}
-
-export function promoteButton(model, version, report, selector = "button.primary") {
-  const work = makeLive(model, version, `Make version ${version.version} live?`, "Make it live");
-  return version.status === "ready" && version !== model.live && action("Make live", report, work, selector);
-}
-
 export async function versionsTab(model) {
-  const { version, versions, live } = model;
+  const { version, versions, live, address } = model;
   const report = h("div");
-  const { history = [], rollback_to } = live ? await get(path`models/${version.name}/aliases/live/history`) : {};
+  const [{ history = [], rollback_to }, datasets] = await Promise.all([
+    live ? get(path`models/${version.name}/aliases/live/history`) : {},
+    getAll("datasets", "datasets"),
+  ]);
   const previous = versions.find((entry) => entry.version === rollback_to);
-  const text = previous && `Roll back to version ${previous.version}`;
-  const rollback = previous && action(text, report, makeLive(model, previous, `${text}?`, "Roll back", true));
   const moves = history.map((move) => [
     time(move.changed_at),
     move.version ?? "None",
     move.previous ?? "None",
     CAUSES[move.cause],
   ]);
-  const note =
-    versions.length > 1
-      ? "★ marks the best score. Scores compare well only if the tables are alike."
-      : "Fit a new version to compare it with this one.";
+  const note = versions.length > 1 && [
+    "Each version was measured by itself, so a higher score here does not make it the better one. To find out, ",
+    h("a", { href: address("replace") }, "compare two on one table"),
+    ".",
+  ];
   return [
     report,
-    card("Side by side", hint(note), h("div.side-by-side", sideBySide(model, report))),
+    !version.finished_at && card(`Making version ${version.version}`, progressOf(version, path`models/${version.ref}`)),
+    version.error && card(`Version ${version.version} failed`, failure(new ApiError(version.error))),
+    changesCard(model),
+    card("Side by side", note && hint(note), h("div.side-by-side", sideBySide(model, datasets, report))),
     live &&
       card(
         "What was live when",
-        rollback && h("div", rollback),
+        previous && h("div", rollbackButton(model, previous, report)),
         table("History", ["Since", "Live version", "Before", "Why"], moves),
       ),
   ];
 }
 
-function remarks({ error, warnings }) {
-  if (error) return [error.detail];
-  return warnings.length ? warnings.map(({ message }) => message) : ["None"];
-}
-
-function sideBySide(model, report) {
+function sideBySide(model, datasets, report) {
   const { versions, address } = model;
   const row = (name, cell) => [name, ...versions.map(cell)];
-  const scoreRow = ([id, { name, format, better }]) => {
-    const scores = versions
-      .map(({ metrics }) => metrics[id])
-      .filter((score) => score != null)
-      .map((score) => score * better);
-    const best = Math.max(...scores) > Math.min(...scores) && Math.max(...scores) * better;
-    return row(
-      name,
-      ({ metrics }) =>
-        metrics[id] != null && (metrics[id] === best ? h("b", `${format(best)} ★`) : format(metrics[id])),
-    );
+  const small = (texts) => texts.map((text) => h("small", withCodeSpans(text)));
+  /** A row that is left out if no version has anything for it. An import does not say how it was fitted. */
+  const optional = (name, cell, isOfTheFit = false) =>
+    versions.some(cell)
+      ? [row(name, (entry) => cell(entry) || (isOfTheFit && !entry.spec ? "Not known" : "None"))]
+      : [];
+  const trainedOn = ({ spec, dataset }) => {
+    const found = datasets.find(({ id }) => id === dataset);
+    return found ? tableName(found) : spec ? "Not stored" : "Not known";
   };
-  const remove = (version) => async () => {
-    if (!(await confirmed(`Delete version ${version.version}?`, "It is removed for good.", "Delete"))) return;
-    await send("DELETE", path`models/${version.ref}`);
-    if (version !== model.version) refresh();
-    else location.hash = versions.length > 1 ? `#/models/${version.name}/versions` : "#/";
-  };
-  const deleteButton = (entry) =>
-    (!entry.aliases.length || versions.length === 1) && action("Delete", report, remove(entry), "button.link");
-  const settings = ({ spec }) => Object.entries(spec?.params ?? {}).map((pair) => pair.join(" "));
   const headings = versions.map((entry) =>
     h("span.row", h("a", { href: address("overview", entry) }, `Version ${entry.version}`), badges(entry)),
   );
-  return table(
-    "Versions",
-    ["", ...headings],
-    [
-      row("Actions", (entry) => h("span.row", promoteButton(model, entry, report, "button"), deleteButton(entry))),
-      row("Made", (entry) => time(entry.created_at)),
-      row("Predicts", (entry) => listed(entry.target)),
-      row("Algorithm", (entry) => [entry.algorithm, h("small", listed(settings(entry)))]),
-      row("Size", (entry) => entry.size && size(entry.size)),
-      ...metricsIn(...versions.map((entry) => entry.metrics)).map(scoreRow),
-      row(
-        "Measured on",
-        ({ metrics }) => metrics.rows > 0 && [`${count(metrics.rows)} rows`, h("small", metrics.scheme)],
-      ),
-      row("Columns used", (entry) => h("small", listed(entry.used_columns))),
-      row("Warnings", (entry) => remarks(entry).map((text) => h("small", withCodeSpans(text)))),
-    ],
-    { isMatrix: true },
+  const actions = (entry) => [promoteButton(model, entry, report, "button"), deleteButton(model, entry, report)];
+  const rows = [
+    row("Actions", (entry) => h("span.row", actions(entry))),
+    row("Made", (entry) => [
+      origin(entry),
+      entry.parent && [" from ", parentLink(model, entry)],
+      h("small", time(entry.created_at)),
+    ]),
+    ...optional("Edits", ({ edits }) => edits.length > 0 && small(edits)),
+    row("Table", trainedOn),
+    row("Predicts", ({ target, unit }) => [listed(target), unit && h("small", `In ${unit}`)]),
+    ...optional("Class to find", (entry) => String(entry.positive ?? entry.metrics.positive ?? "")),
+    row("Algorithm", ({ algorithm, spec }) => [algorithm, h("small", pairs(spec?.params))]),
+    ...optional("Treatment", ({ spec }) => spec?.treatment, true),
+    ...optional("Costs", ({ spec }) => spec?.costs && small(costs(spec.costs)), true),
+    ...optional("Other settings", ({ spec }) => otherSettings(spec) && folded(otherSettings(spec)), true),
+    row("Size", (entry) => entry.size && size(entry.size)),
+    ...metricsIn(...versions.map(({ metrics }) => metrics)).map(([id, { name, format }]) =>
+      row(name, ({ metrics }) => metrics[id] != null && format(metrics[id])),
+    ),
+    row("Measured on", ({ metrics: { rows, scheme } }) =>
+      rows ? [counted(rows, "row"), h("small", scheme)] : "Not measured",
+    ),
+    row("Columns used", (entry) => folded(listed(entry.used_columns))),
+    ...optional("Warnings", (entry) => remarks(entry).length > 0 && small(remarks(entry))),
+  ];
+  return table("Versions", ["", ...headings], rows, { isMatrix: true });
+}
+
+const folded = (text) =>
+  text.length > LONG_TEXT ? h("details", h("summary", "Show all"), h("small", text)) : h("small", text);
+
+const remarks = ({ error, warnings }) => (error ? [error.detail] : warnings.map(({ message }) => message));
+
+/** Nested settings in a line, such as `validation: (folds: 3; group: card)`. */
+function pairs(settings) {
+  const text = (value) => (value?.constructor === Object ? `(${pairs(value)})` : listed(value));
+  return Object.entries(settings ?? {})
+    .filter(([, value]) => value != null && !(typeof value === "object" && !Object.keys(value).length))
+    .map(([name, value]) => `${name}: ${text(value)}`)
+    .join("; ");
+}
+
+/** All that has no row of its own, so that no difference between two fits is hidden. */
+function otherSettings(spec) {
+  const { target, positive, algorithm, params, treatment, costs, ...others } = spec ?? {};
+  return pairs(others);
+}
+
+const costs = (byActual) =>
+  Object.entries(byActual).flatMap(([actual, row]) =>
+    Object.entries(row).map(([predicted, cost]) => `Taking ${actual} for ${predicted} costs ${cost}.`),
   );
+
+function deleteButton({ versions, version: shown }, version, report) {
+  const remove = async () => {
+    const { aliases, status } = await get(path`models/${version.ref}`); // They may have changed since the page was drawn.
+    const names = [
+      ...aliases.map((alias) => (alias === "live" ? version.name : `${version.name}@${alias}`)),
+      version.ref,
+    ];
+    const callers = `Every program that asks for ${names.join(" or ")} will get an error (404) in place of an answer.`;
+    const consequence = [
+      h("p", "It is removed for good, with its logged predictions."),
+      status === "ready" &&
+        (aliases.includes("live") ? notice("bad", "This version is live", callers) : h("p", callers)),
+    ];
+    if (!(await confirmed(`Delete version ${version.version}?`, consequence, "Delete"))) return;
+    await send("DELETE", path`models/${version.ref}`);
+    if (version !== shown) refresh();
+    else if (versions.length === 1) location.hash = "#/";
+    else location.hash = `#/models/${version.name}/${versions.find((other) => other !== version).version}/versions`;
+  };
+  return (!version.aliases.length || versions.length === 1) && action("Delete", report, remove, "button.link");
 }

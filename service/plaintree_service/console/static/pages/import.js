@@ -1,0 +1,104 @@
+// Importing a model that was made elsewhere.
+
+import { get, getAll, json, path, send } from "../api.js";
+import { card, checkbox, field, form, hint } from "../components.js";
+import { h } from "../dom.js";
+import { fileForm, tableChoice } from "../files.js";
+import { schemaForm } from "../schema-form.js";
+
+const RARE_OPTIONS = {
+  categories: { type: "string", description: 'For columns that it takes as codes: {"plan": ["basic", "plus"]}.' },
+  iterations: { type: "integer", minimum: 1, description: "For XGBoost, how many rounds to use." },
+  missing: { type: "number", description: "For XGBoost, the number that stood for a missing value." },
+};
+
+export const importLink = (name) =>
+  hint(
+    "Have a LightGBM or XGBoost model? ",
+    h("a", { href: name ? path`#/import?name=${name}` : "#/import" }, "Import it"),
+    ".",
+  );
+
+const linesOf = ({ value }) =>
+  value
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
+
+export async function importPage(query) {
+  const file = h("input", { type: "file", required: true });
+  const name = h("input", { value: query.get("name"), required: true, spellcheck: "false" });
+  const [target, positive] = [h("input"), h("input")];
+  const [labels, features] = [h("textarea", { rows: 2 }), h("textarea", { rows: 2 })];
+  const rare = schemaForm(RARE_OPTIONS);
+  const rows = tableChoice("Rows to measure it on", await getAll("datasets", "datasets"), {
+    optional: true,
+    help: "A model's file holds no scores. Rows with outcomes that it has not seen give it a report, and figures for drift.",
+  });
+  const promote = checkbox("Make it live, unless that would harm callers");
+  const existing = h("p.hint", { role: "status" });
+  const noteExisting = async () => {
+    const asked = name.value;
+    const { total } = /^\w[\w.-]*$/.test(asked) ? await get("models", { name: asked, limit: 1 }) : {};
+    if (asked !== name.value) return;
+    promote.hidden = !total;
+    existing.textContent = total
+      ? `It becomes a new version of ${asked}.`
+      : "The first version of a model is live at once.";
+  };
+  name.onchange = noteExisting;
+  await noteExisting();
+
+  const importWith = (dataset) => {
+    const lists = { labels: linesOf(labels), features: linesOf(features) };
+    const texts = { target: target.value.trim(), positive: positive.value.trim() };
+    const query = { ...texts, ...lists, ...rare.read(), dataset, promote: promote.input.checked };
+    return json("POST", path`models/${name.value}/import`, { query, body: file.files[0] });
+  };
+  const importWithFile = async (table, read) => {
+    const { id } = await send("POST", "datasets/file", fileForm(table, { read }));
+    return importWith(id).catch(async (error) => {
+      await send("DELETE", path`datasets/${id}`); // Or each try would leave a copy.
+      throw error;
+    });
+  };
+  const submit = async () => {
+    const version = await rows.use(importWithFile, importWith);
+    location.hash = `#/models/${version.name}/${version.version}/overview`;
+  };
+  const content = [
+    field(
+      "The model's file",
+      file,
+      "What LightGBM's or XGBoost's `save_model` wrote, as text or JSON; or a Plaintree model document.",
+    ),
+    field("Name of the model", name),
+    existing,
+    h(
+      "div.fields",
+      field("Column to predict", target, "Its name in your tables, which the file does not hold."),
+      field("Classes", labels, "One on each line, first the one that was 0 in training. By default 0, 1 and on."),
+      field("Class to find", positive, "Of two, by default the one that means yes."),
+    ),
+    rows.element,
+    h(
+      "details",
+      h("summary", "More options"),
+      h(
+        "div.stack",
+        field("New names for its columns", features, "One on each line, for all of them in order."),
+        rare.element,
+      ),
+    ),
+    promote,
+  ];
+  return h(
+    "div.medium",
+    h("h1", "Import a model"),
+    h(
+      "p.lead",
+      "It gives the original's numbers with a reason for each, and can be compared with a model fitted here.",
+    ),
+    card("", form(content, "Import", submit)),
+  );
+}
