@@ -425,16 +425,17 @@ class FittedModel:
         dialect: Literal["sqlite", "postgresql"] = "sqlite",
         keep: Sequence[str] = (),
         policy: Fields | None = None,
+        quantiles: Sequence[float] = (),
     ) -> str:
         """One SELECT over a table called `data`. `keep` names columns of it, such as its key, to return too."""
         if dialect not in DIALECTS:
             raise InputError.about("dialect", "`dialect` must be 'sqlite' or 'postgresql'.")
         decider = None if policy is None else self._decider(policy)
-        return to_sql(self.model, dialect, self.name, [keep] if isinstance(keep, str) else keep, decider)
+        return to_sql(self.model, dialect, self.name, [keep] if isinstance(keep, str) else keep, decider, quantiles)
 
-    def to_python(self, policy: Fields | None = None) -> str:
+    def to_python(self, policy: Fields | None = None, quantiles: Sequence[float] = ()) -> str:
         """A module with no dependencies, whose `predict(row)` gives the same answers."""
-        return to_python(self.model, self.name, None if policy is None else self._decider(policy))
+        return to_python(self.model, self.name, None if policy is None else self._decider(policy), quantiles)
 
     def row_schema(self) -> dict[str, Any]:
         """The JSON Schema of a row to predict."""

@@ -271,6 +271,13 @@ def test_the_row_schema_names_what_intervals_and_times_need(model):
     assert [for_intervals.is_valid(row) for row in (SHIP, {}, {"storm": 3})] == [True, False, False]
 
 
+def test_the_command_exports_quantiles(model, service, tmp_path):
+    ok(service.client.post(f"/models/{(name := new_name())}/import", content=model.to_json()), 201)
+    command = f"plaintree export {name} --format python --quantile 0.4 --quantile 0.9"
+    exec(run(command, tmp_path, PLAINTREE_URL=service.url).stdout, module := {})
+    assert module["predict"](SHIP)["quantiles"] == pytest.approx({"0.4": 0, "0.9": 8})
+
+
 def fleet(count):
     rng, first = np.random.default_rng(1), datetime(2024, 6, 2)
     etas = [(first + timedelta(minutes=int(minutes))).isoformat() for minutes in rng.integers(0, 3000, count)]

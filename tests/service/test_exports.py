@@ -70,6 +70,8 @@ def test_the_command_passes_its_options_on(service, tmp_path):
         ({"format": "sql", "dialect": "mysql"}, "'sqlite' or 'postgresql'"),
         ({"format": "python", "dialect": "sqlite"}, "format=sql only"),
         ({"format": "sql", "dialekt": "postgresql"}, "no such field"),
+        ({"quantiles": 0.5}, "`quantiles` goes with format=sql"),
+        ({"format": "sql", "quantiles": 0.5}, "one numeric target"),
         ({"format": "sql", "keep": "\0"}, "must name a column"),
     ],
 )

@@ -365,10 +365,12 @@ class Client:
         dialect: Literal["sqlite", "postgresql"] | None = None,
         keep: Sequence[str] | None = None,
         policy: PolicyRef | None = None,
+        quantiles: Sequence[float] | None = None,
     ) -> str:
         """The model's document, an SQL query or a Python module. `dialect` and `keep` go with SQL."""
-        path, query = _path("models", model, "export"), {"format": format, "dialect": dialect, "keep": keep}
-        query["policy"] = None if policy is None else _ref(policy)
+        path = _path("models", model, "export")
+        query: Json = {"format": format, "dialect": dialect, "keep": keep}
+        query |= {"policy": None if policy is None else _ref(policy), "quantiles": quantiles}
         media_type = JSON_TYPE if format == "json" else "text/plain"
         return self._connection.send("GET", path, Effect.NONE, media_type, params=query).text
 

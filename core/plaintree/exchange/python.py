@@ -2,11 +2,13 @@
 
 import json
 import math
+from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from plaintree.exchange.quantiles import ExportedQuantiles, exported_quantiles
 from plaintree.explain.wording import history_text
 from plaintree.model.layout import FRACTIONAL, OPERATORS
 from plaintree.model.links import TIE
@@ -28,12 +30,15 @@ from plaintree.predict.reason_codes import LEAST_EFFECT, LEAST_ODDS_RATIO, MAX_R
 from plaintree.table.labels import FLAG_WORDS
 from plaintree.table.schema import SECONDS_IN, Schema
 
+_Names: TypeAlias = Sequence[str | int]
+"""The key of each feature in the evaluator."""
 _KINDS = {NumericSplit: "threshold", CategoricalSplit: "groups", MissingSplit: "presence", ObliqueSplit: "linear"}
 
 
-def to_python(model: Model, title: str, decider: Decider | None = None) -> str:
-    target = model.schema.target
+def to_python(model: Model, title: str, decider: Decider | None = None, quantiles: Sequence[float] = ()) -> str:
+    target, spread = model.schema.target, exported_quantiles(model, quantiles)
     schema, used = (decider.schema, decider.features) if decider else (model.schema, model.used_features)
+    used, names = model.interval_features if spread else used, [feature.name for feature in model.schema.features]
     fields = {
         "features": {schema.features[index].name: _feature(schema, index) for index in used},
         "flags": {word: position for pair in FLAG_WORDS for position, word in enumerate(pair)},
@@ -47,8 +52,10 @@ def to_python(model: Model, title: str, decider: Decider | None = None) -> str:
         "costs": None if model.costs is None else model.costs.tolist(),
         "tie": TIE,
         "policy": _policy(decider) if decider else None,
+        "quantiles": _quantiles(spread, names) if spread else None,
     }
-    trees = ",\n".join("[\n" + ",\n".join(map(json.dumps, _nodes(model, tree))) + "\n]" for tree in model.trees)
+    listings = (_nodes(names, tree, with_losses=model.combine == "selection") for tree in model.trees)
+    trees = ",\n".join("[\n" + ",\n".join(map(json.dumps, nodes)) + "\n]" for nodes in listings)
     lines = "".join(f'"{name}": {json.dumps(value)},\n' for name, value in fields.items())
     # JSON escapes every quote and line end within a text, so none can end the string or the comment.
     code = files(__package__).joinpath("standalone.py").read_text("utf-8")
@@ -56,6 +63,19 @@ def to_python(model: Model, title: str, decider: Decider | None = None) -> str:
     histories = schema.histories(used).items()
     asked = "".join(f"# Each row must bring this column: {json.dumps(history_text(*named))}\n" for named in histories)
     return f"# Plaintree model {json.dumps(title)}\n{asked}{code}"
+
+
+def _quantiles(spread: ExportedQuantiles, names: _Names) -> dict[str, Any]:
+    """The prediction and the scores are named by numbers, which no column's name is."""
+    uncertainty = spread.uncertainty
+    return {
+        "keys": spread.keys,
+        "relative": uncertainty.relative,
+        "never_negative": uncertainty.never_negative,
+        "n_scores": spread.n_scores,
+        "scorers": [_nodes(names, tree) for tree in uncertainty.scorers],
+        "regions": _nodes([*names, *range(1 + spread.n_scores)], spread.regions),
+    }
 
 
 def _policy(decider: Decider) -> dict[str, Any]:
@@ -115,36 +135,36 @@ def _feature(schema: Schema, index: int) -> dict[str, Any]:
     return fields | ({"positions": {label: i for i, label in enumerate(column.levels)}} if column.levels else {})
 
 
-def _nodes(model: Model, tree: Tree) -> list[dict[str, Any]]:
+def _nodes(names: _Names, tree: Tree, with_losses: bool = False) -> list[dict[str, Any]]:
     listing = []
     for node, rule, first in zip(read_nodes(tree), tree.rule_ids.tolist(), tree.nodes["first_child"], strict=True):
-        fields = _split(model, node, int(first)) if node.children else {"rule": rule, "value": node.value.tolist()}
+        fields = _split(names, node, int(first)) if node.children else {"rule": rule, "value": node.value.tolist()}
         if node.terms:
-            fields["terms"] = [_term(model, term) for term in node.terms]
-        if model.combine == "selection" and not node.children:
+            fields["terms"] = [_term(names, term) for term in node.terms]
+        if with_losses and not node.children:
             fields["loss"] = node.statistics[SELECTION_LOSS]
         listing.append(fields)
     return listing
 
 
-def _split(model: Model, node: Node, first: int) -> dict[str, Any]:
-    tests, weights = [_test(model, test) for test in node.tests], [child.weight for child in node.children]
+def _split(names: _Names, node: Node, first: int) -> dict[str, Any]:
+    tests, weights = [_test(names, test) for test in node.tests], [child.weight for child in node.children]
     fields = {"tests": tests, "children": list(range(first, first + len(weights)))}
     if node.missing == FRACTIONAL:
         return fields | {"weights": weights, "weight": sum(weights)}
     return fields | {"missing": node.missing}
 
 
-def _test(model: Model, test: Split) -> dict[str, Any]:
+def _test(names: _Names, test: Split) -> dict[str, Any]:
     fields = {"kind": _KINDS[type(test)]} | {name: value for name, value in vars(test).items() if name != "gain"}
     if isinstance(test, ObliqueSplit):
-        return fields | {"terms": [_term(model, term) for term in test.terms]}
-    return fields | {"feature": model.schema.features[test.feature].name}
+        return fields | {"terms": [_term(names, term) for term in test.terms]}
+    return fields | {"feature": names[test.feature]}
 
 
-def _term(model: Model, term: Term) -> dict[str, Any]:
+def _term(names: _Names, term: Term) -> dict[str, Any]:
     numbers = {name: value for name in ("low", "high", "missing") if math.isfinite(value := getattr(term, name))}
-    fields = {"feature": model.schema.features[term.feature].name, "coefficients": term.coefficients} | numbers
+    fields = {"feature": names[term.feature], "coefficients": term.coefficients} | numbers
     if term.operator:
-        fields |= {"operator": OPERATORS[term.operator], "second": model.schema.features[term.second].name}
+        fields |= {"operator": OPERATORS[term.operator], "second": names[term.second]}
     return fields | {name: value for name in ("labels", "origin") if (value := getattr(term, name))}

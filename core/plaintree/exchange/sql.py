@@ -8,6 +8,7 @@ import numpy as np
 
 from plaintree.errors import InputError
 from plaintree.exchange.dialects import DIALECTS, Dialect, identifier
+from plaintree.exchange.quantiles import ExportedQuantiles, exported_quantiles
 from plaintree.exchange.query import Query, UniqueNames, batches, call
 from plaintree.exchange.sql_policy import decision_columns, decision_fields, policy_inputs
 from plaintree.exchange.sql_trees import Expressions, TreeSql, descend
@@ -15,6 +16,7 @@ from plaintree.explain.answers import outcome_columns, outcome_names
 from plaintree.explain.wording import history_text
 from plaintree.model.links import TIE
 from plaintree.model.model import SELECTION_LOSS, Model
+from plaintree.model.tree import Tree
 from plaintree.predict.policy import Decider
 from plaintree.table.schema import Label, label_text, shared_type
 
@@ -25,16 +27,25 @@ LOWEST_EXPONENT = -700
 
 
 def to_sql(
-    model: Model, dialect_name: str, title: str, keep: Sequence[str] = (), decider: Decider | None = None
+    model: Model,
+    dialect_name: str,
+    title: str,
+    keep: Sequence[str] = (),
+    decider: Decider | None = None,
+    quantiles: Sequence[float] = (),
 ) -> str:
     """`keep` names columns of `data`, such as a key, to return before the answers."""
-    dialect = DIALECTS[dialect_name]
-    if sum(tree.values[tree.is_leaf].size + len(tree.named_features) for tree in model.trees) > MAX_CONSTANTS:
+    dialect, spread = DIALECTS[dialect_name], exported_quantiles(model, quantiles)
+    trees = [*model.trees, *([*spread.uncertainty.scorers, spread.regions] if spread else ())]
+    if sum(tree.values[tree.is_leaf].size + len(tree.named_features) for tree in trees) > MAX_CONSTANTS:
         raise dialect.refusal(f"its trees hold more than {MAX_CONSTANTS:,} tests and values")
     input_names, output_names, query = UniqueNames(dialect), UniqueNames(dialect), Query(dialect)
     schema, used = (decider.schema, decider.features) if decider else (model.schema, model.used_features)
-    inputs = {name: input_names.claim(name) for name in (decider.columns if decider else model.used_columns)}
+    used = model.interval_features if spread else used
+    read = decider.columns if decider else [column.name for column in schema.inputs(used)]
+    inputs = {name: input_names.claim(name) for name in read}
     fields = [*outcome_names(schema.target), *["rule"][: len(model.trees) == 1]]
+    fields += [f"quantile_{key}" for key in spread.keys] if spread else []
     outputs = {name: output_names.claim(name) for name in [*fields, *(decision_fields(decider) if decider else ())]}
     if any(not name or "\0" in name for name in keep):
         raise InputError.about("keep", "`keep` must name a column of the table, such as its key.")
@@ -48,6 +59,8 @@ def to_sql(
         first |= policy_inputs(decider, dialect, sources, dict(zip(used, expressions.inputs.values(), strict=True)))
     query.step(first)
     answers = _output_columns(model, query, expressions)
+    if spread:
+        answers += _quantile_columns(spread, query, expressions, answers[0])
     if decider:
         answers += decision_columns(decider, query, answers[1 + decider.positive])
     result = kept | {identifier(name): answer for name, answer in zip(outputs.values(), answers, strict=True)}
@@ -95,6 +108,22 @@ def _output_columns(model: Model, query: Query, expressions: Expressions) -> lis
     return [*_decided(model, query, _linked(model, query, scores)), trees[0].rule]
 
 
+def _quantile_columns(spread: ExportedQuantiles, query: Query, expressions: Expressions, prediction: str) -> list[str]:
+    uncertainty, dialect = spread.uncertainty, query.dialect
+    further = query.step({"_prediction": prediction})
+    if trees := uncertainty.scorers:
+        members = [(TreeSql(tree, f"_scorer{i}", query, expressions), tree, 1.0) for i, tree in enumerate(trees)]
+        further += _summed(query, members, [f"_likeness{k}" for k in range(spread.n_scores)])
+    expressions.add_features(further)
+    descend(query, [regions := TreeSql(spread.regions, "_region", query, expressions)])
+    columns = [regions.by_rule(list(map(dialect.number, values))) for values in spread.regions.values.T]
+    if uncertainty.relative:
+        columns = [f"{column} + _prediction" for column in columns]
+    if uncertainty.never_negative:
+        columns = [f"{dialect.greatest}({column}, {dialect.number(0)})" for column in columns]
+    return columns
+
+
 def _constant_outputs(model: Model, dialect: Dialect) -> list[list[str]]:
     """For each field, its value at each node."""
     target, columns = model.schema.target, []
@@ -109,17 +138,22 @@ def _constant_outputs(model: Model, dialect: Dialect) -> list[list[str]]:
     return columns
 
 
+def _summed(query: Query, members: Sequence[tuple[TreeSql, Tree, float]], names: Sequence[str]) -> list[str]:
+    """Add up weighted trees into a column for each output."""
+    addends = {name: [query.dialect.number(0)] for name in names}
+    for batch in batches(members):
+        descend(query, [sql for sql, _, _ in batch if not sql.is_fractional])
+        for sql, tree, weight in batch:
+            sql.add_outputs(tree.values, weight, addends)
+        query.add_up(addends)
+    return list(addends)
+
+
 def _combined(model: Model, query: Query, trees: Sequence[TreeSql]) -> list[str]:
     dialect, outputs = query.dialect, range(model.schema.target.n_outputs)
     zero, members = dialect.number(0), list(zip(trees, model.trees, model.tree_weights, strict=True))
     if model.combine == "sum":
-        addends = {f"_score{k}": [zero] for k in outputs}
-        for batch in batches(members):
-            descend(query, [sql for sql, _, _ in batch if not sql.is_fractional])
-            for sql, tree, weight in batch:
-                sql.add_outputs(tree.values, weight, addends)
-            query.add_up(addends)
-        return list(addends)
+        return _summed(query, members, [f"_score{k}" for k in outputs])
 
     descend(query, [sql for sql in trees if not sql.is_fractional])
     selecting, per_tree = model.combine == "selection", []

@@ -51,6 +51,11 @@ class Expressions:
                 else self._read(sources[column.name], column, part, feature)
             )
 
+    def add_features(self, columns: Sequence[str]) -> None:
+        """Columns of numbers that the query has computed become the features that follow the schema's."""
+        self._names |= dict(enumerate(columns, len(self._features)))
+        self._features += tuple(Feature(name=name, column=name, kind="number") for name in columns)
+
     def _duration(self, sources: Mapping[str, str], between: Between) -> str:
         start, end = (self._moment(sources[column.name], column) for column in (between.start, between.end))
         return f"({end} - {start}) / {self._dialect.number(SECONDS_IN[between.unit])}"

@@ -21,17 +21,32 @@ from zoneinfo import ZoneInfo
 def predict(row: Mapping[str, Any]) -> dict[str, Any]:
     """The `prediction`, any `probabilities`, and the `rule` that fired, if a single one did.
 
-    With a policy, also the `decision`, the `score`, any `override` and the `reason_codes`.
+    With a policy, also the `decision`, the `score`, any `override` and the `reason_codes`. If it was exported with
+    levels, also the `quantiles`.
     """
     x = {name: _feature(row, feature) for name, feature in MODEL["features"].items()}
     (outputs, rule), policy = _run(x), MODEL["policy"]
     answer = {**_decide(outputs), "rule": rule}
+    if MODEL["quantiles"]:
+        answer["quantiles"] = _quantiles(MODEL["quantiles"], x, outputs[0])
     return {**answer, **_apply(policy, row, x, outputs[policy["positive"]])} if policy else answer
 
 
 def _run(x: dict[str, float]) -> tuple[list[float], int | None]:
     visits = [_visit(nodes, x) for nodes in MODEL["trees"]]
     return _link(_combine([reached for reached, _ in visits], x)), visits[0][1] if len(visits) == 1 else None
+
+
+def _quantiles(spread: dict[str, Any], x: dict[str, float], prediction: float) -> dict[str, float]:
+    """Those of the row's region, which is found by its features, its prediction and its scores."""
+    scores = [0.0] * spread["n_scores"]
+    for nodes in spread["scorers"]:
+        _add(_visit(nodes, x)[0], x, 1.0, scores)
+    inputs: dict[Any, float] = {**x}
+    inputs.update(enumerate([prediction, *scores]))
+    region, _ = _visit(spread["regions"], inputs)[0][-1]
+    shift, floor = prediction if spread["relative"] else 0.0, 0.0 if spread["never_negative"] else -math.inf
+    return {key: max(region["value"][k] + shift, floor) for k, key in enumerate(spread["keys"])}
 
 
 def _feature(row: Mapping[str, Any], feature: dict[str, Any]) -> float:

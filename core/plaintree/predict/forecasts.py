@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, field_validator
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError, Notice
 from plaintree.model.model import Model
-from plaintree.model.uncertainty import Distributions
+from plaintree.model.uncertainty import Distributions, Uncertainty
 from plaintree.predict.times import Now, Timeline, TimeWindow, Timing, warn_of
 from plaintree.table.cells import quoted
 from plaintree.table.encode import Encoded, Encoder
@@ -122,13 +122,14 @@ def forecast_encoder(model: Model) -> Encoder:
     return Encoder(model.schema, model.interval_features)
 
 
-def require_uncertainty(model: Model) -> None:
+def require_uncertainty(model: Model) -> Uncertainty:
     if model.uncertainty is None:
         target = model.schema.target
         remedy = "Fit it with validation, on at least 10 rows."
         if target.kind != "numbers" or len(target.names) > 1:
             remedy = "They apply to a model of one numeric target."
         raise InputError(f"This model has no out-of-sample residuals for quantiles, intervals or chances. {remedy}")
+    return model.uncertainty
 
 
 def make_forecast(

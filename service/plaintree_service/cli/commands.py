@@ -23,6 +23,7 @@ _KEEP_HELP = "For sql: a column, such as a key, to return before the answers. Re
 _CLIENT_KEYWORDS = {"idempotency_key", "output", "progress"}
 
 TableFile = Annotated[Path, Argument(dir_okay=False, help="A CSV, TSV, xlsx or Parquet file.")]
+Quantiles = Annotated[list[float] | None, Option(metavar="LEVEL", help="Add this quantile. May be repeated.")]
 OutputFile = Annotated[Path | None, Option("--output", "-o", dir_okay=False, help="Write here, not to stdout.")]
 AsJson = Annotated[bool, Option("--json", help="Print the service's answer as JSON.")]
 KeyName = Annotated[str, Argument(help="The key's name, as the audit trail shows it.")]
@@ -157,7 +158,7 @@ def predict(
     absent_as_missing: Annotated[bool, Option("--absent-as-missing", help="Take an absent column as missing.")] = False,
     own_history: Annotated[bool, Option("--own-history", help="Work out history from the file's own rows.")] = False,
     earlier_dataset: Annotated[str | None, Option(metavar="ID", help="Work out history from a stored table.")] = None,
-    quantile: Annotated[list[float] | None, Option(metavar="LEVEL", help="Add this quantile. May be repeated.")] = None,
+    quantile: Quantiles = None,
     interval: Annotated[float | None, Option(metavar="SHARE", help="Add the interval that holds this share.")] = None,
     times: Annotated[bool, Option("--times", help="For a duration: add the answers as timestamps.")] = False,
     window: Annotated[list[str] | None, Option(metavar="[NAME=]START/END", help=_WINDOW_HELP)] = None,
@@ -235,12 +236,13 @@ def export(
     dialect: Annotated[Literal["sqlite", "postgresql"] | None, Option(help="For sql.  [default: sqlite]")] = None,
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help=_KEEP_HELP)] = None,
     policy: Annotated[str | None, Option(help="For sql and python: add this policy's decision.")] = None,
+    quantile: Quantiles = None,
     output: OutputFile = None,
 ) -> None:
     """Write a model as JSON, as an SQL query or as a Python module."""
     with open_output(output) as sink, connect() as client:
         ref = client.version(model).ref if output else model
-        sink.write(client.export(ref, format, dialect=dialect, keep=keep, policy=policy).encode())
+        sink.write(client.export(ref, format, dialect=dialect, keep=keep, policy=policy, quantiles=quantile).encode())
     if output:
         print_message(f"Wrote {ref} to {output}.")
 

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from plaintree.exchange.python import to_python
 from plaintree.exchange.sql import to_sql
+from plaintree.predict.forecasts import Level
 from plaintree.predict.policy import Decider
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.models.packing import ModelSource, unpack
@@ -35,13 +36,16 @@ class ExportOptions(RequestModel):
         description="For `sql`: columns of `data`, such as its key, to return before the answers.",
     )
     policy: str | None = Field(default=None, description="For `sql` and `python`: a policy whose decision to add.")
+    quantiles: list[Level] = Field(
+        default_factory=list, max_length=100, description="For `sql` and `python`: levels whose quantiles to add."
+    )
 
     @model_validator(mode="after")
     def _check_sql_options(self) -> Self:
         if self.format is not ExportFormat.SQL and (self.dialect or self.keep):
             raise ValueError("`dialect` and `keep` go with format=sql only")
-        if self.format is ExportFormat.JSON and self.policy is not None:
-            raise ValueError("`policy` goes with format=sql or format=python")
+        if self.format is ExportFormat.JSON and (self.policy is not None or self.quantiles):
+            raise ValueError(f"`{'quantiles' if self.quantiles else 'policy'}` goes with format=sql or format=python")
         return self
 
 
@@ -51,5 +55,6 @@ def write_code(
     model = unpack(source)
     decider, title = (Decider(model, policy.policy), f"{ref} with the policy {policy.ref}") if policy else (None, ref)
     if options.format is ExportFormat.PYTHON:
-        return spool.hold(to_python(model, title, decider).encode())
-    return spool.hold(to_sql(model, options.dialect or SqlDialect.SQLITE, title, options.keep, decider).encode())
+        return spool.hold(to_python(model, title, decider, options.quantiles).encode())
+    dialect = options.dialect or SqlDialect.SQLITE
+    return spool.hold(to_sql(model, dialect, title, options.keep, decider, options.quantiles).encode())

@@ -68,7 +68,7 @@ public class Main {
     String ref = fits.fitFile(file, "java-file", null, "y", "{\"wait\": 300}").getRef();
     models.getPage(ref);
     read.put("scored", predictions.predictFile(file, ref, null));
-    read.put("sql", models.exportModel(ref, ExportFormat.SQL, null, null, null));
+    read.put("sql", models.exportModel(ref, ExportFormat.SQL, null, null, null, null));
 
     // Gson leaves a null out of its row.
     var question = new PredictRequest().model("java-text").addRowsItem(Collections.singletonMap("x", null));
