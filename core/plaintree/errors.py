@@ -16,6 +16,11 @@ class Fault(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     row: int | None = Field(default=None, description="The data row, counted from 0.")
+    line: int | None = Field(
+        default=None,
+        exclude_if=lambda line: line is None,
+        description="That row's line, from 1. Present if a fit refuses a row of a text file or a sheet.",
+    )
     field: str | None = Field(default=None, description="The column or setting.")
     message: str
 

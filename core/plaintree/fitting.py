@@ -76,7 +76,11 @@ class Plan(NamedTuple):
 
 def check(table: Table, spec: FitSpec, limits: Limits = Limits()) -> Dataset:
     """Raise InputError for all that can be known to be wrong without fitting."""
-    return make_plan(prepare(table, spec, limits), spec).dataset
+    try:
+        return make_plan(prepare(table, spec, limits), spec).dataset
+    except InputError as error:
+        error.faults = table.origin.with_lines(error.faults)
+        raise
 
 
 def fit_table(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progress = silent) -> Model:

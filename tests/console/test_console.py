@@ -35,7 +35,7 @@ def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, 
         page.get_by_label("API key").fill(KEY)
         page.keyboard.press("Enter")
     page.get_by_label("Drop a file here").set_input_files(csv_file(CUSTOMERS, "churn.csv"))
-    expect(page.get_by_label("Type of plan")).to_have_value("category")
+    expect(page.get_by_label("Type of plan")).to_contain_text("Category (detected)")
     page.get_by_label("Column to predict").select_option("left")
     press(page, "Fit the model")
     expect(page.get_by_role("img", name=re.compile("The tree for left|The chance that left"))).to_be_visible()

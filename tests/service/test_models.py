@@ -144,3 +144,20 @@ def test_the_algorithms_come_with_their_settings(service):
     algorithms = {entry["name"]: entry for entry in ok(service.client.get("/algorithms"))["algorithms"]}
     assert "max_depth" in algorithms["cart"]["settings"]["properties"]
     assert sum(entry["default"] for entry in algorithms.values()) == 1
+
+
+def test_a_model_is_deleted_whole_and_its_neighbours_stay(each_service):
+    client, other = each_service.client, fit(each_service)["name"]
+    first = fit(each_service)
+    name = fit(each_service, first["name"])["name"]
+    ok(client.put(f"/models/{name}/aliases/shadow", json={"version": 2}))
+    ok(client.put(f"/models/{name}/log", json={}))
+    assert label(each_service, name) == "a"
+    ok(client.delete(f"/models/{name}/versions"), 204)
+    problem(send_predict(each_service, name), 404)
+    problem(client.get(f"/datasets/{first['dataset']}"), 404)
+    problem(client.delete(f"/models/{name}/versions"), 404)
+    assert label(each_service, other) == "a"
+    again = fit(each_service, name)
+    assert (again["version"], again["aliases"]) == (3, ["live"])
+    problem(client.get(f"/models/{name}/log"), 404)

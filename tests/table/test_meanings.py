@@ -15,7 +15,7 @@ from plaintree.table.dates import DateReader
 from plaintree.table.encode import Encoder
 from plaintree.table.labels import LabelReader, read_flag
 from plaintree.table.numbers import NumberReader
-from plaintree.table.prepare import describe
+from plaintree.table.preview import describe
 from plaintree.table.table import from_records
 from tests.support import answers, fit_rows, records
 from tests.table.test_prepare import fit, table

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from plaintree.errors import InputError
 from plaintree.files.read import read_file
 from plaintree.table.frames import from_frame
-from plaintree.table.prepare import describe, prepare
+from plaintree.table.prepare import prepare
+from plaintree.table.preview import describe
 from plaintree.table.schema import Schema
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import from_records

@@ -298,6 +298,10 @@ class Client:
     def delete_version(self, model: ModelRef) -> None:
         self._connection.send("DELETE", _path("models", model), Effect.STORED)
 
+    def delete_model(self, name: str) -> None:
+        """Remove every version of a name for good, the live one too, with its aliases, log and outcomes."""
+        self._connection.send("DELETE", _path("models", name, "versions"), Effect.STORED)
+
     def promote(self, model: ModelRef, alias: str = "live", *, expected: int | None = None) -> MovedAlias:
         """Point an alias at a version: `promote("churn@3")`, or `promote("churn@4", "shadow")`.
 

@@ -78,6 +78,7 @@ class Predictions(list[Json]):
 
 class Fault(Resource):
     row: int | None
+    line: int | None
     field: str | None
     message: str
 

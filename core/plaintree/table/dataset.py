@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
@@ -40,6 +40,8 @@ class Dataset:
     """Each row's position in the table that it was read from."""
     protected: Sequence[tuple[Column, Floats]] = ()
     """The columns that no learner may see, each with its values by position in that table."""
+    suggested_history: dict[str, dict[str, Any]] | None = None
+    """The definitions that the notice `history_possible` quotes."""
 
     @property
     def n_rows(self) -> int:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -176,11 +177,11 @@ def _as_stored(equals: Label, column: Column, field: str) -> Label:
     return bool(number) if column.type == "boolean" else int_if_whole(number)
 
 
-def suggest_history(table: Table, dataset: Dataset, find_entities: Callable[[], list[str]]) -> list[Notice]:
+def with_suggested_history(table: Table, dataset: Dataset, find_entities: Callable[[], list[str]]) -> Dataset:
     """Definitions for the first two entities that come again at other times."""
     schema, times = dataset.schema, _likely_times(dataset)
     if dataset.n_rows < _MIN_ROWS or not times:
-        return []
+        return dataset
 
     assert dataset.rows is not None
     candidates, sample = find_entities()[:_MAX_CANDIDATES], dataset.rows[:_SAMPLE_ROWS]
@@ -199,7 +200,7 @@ def suggest_history(table: Table, dataset: Dataset, find_entities: Callable[[], 
     # A date such as a card's first day is no time of the rows: fewer entities, or none, have several.
     time = max(times, key=lambda time: len(found[time]))
     if not (entities := found[time]):
-        return []
+        return dataset
     first, rows = entities[0], {"by": entities[0], "time": time}
     definitions: dict[str, dict[str, Any]] = {
         f"{first}'s rows in 1 day": rows | {"take": "count", "window": 1},
@@ -225,7 +226,8 @@ def suggest_history(table: Table, dataset: Dataset, find_entities: Callable[[], 
         f"than a row alone. To try it, set `history` to {json.dumps(definitions, ensure_ascii=False)} and check that "
         f"{check}. An empty `history` hides this."
     )
-    return [Notice(code="history_possible", message=message)]
+    notices = (*dataset.notices, Notice(code="history_possible", message=message))
+    return replace(dataset, notices=notices, suggested_history=definitions)
 
 
 def _likely_times(dataset: Dataset) -> list[str]:

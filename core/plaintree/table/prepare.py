@@ -1,4 +1,4 @@
-"""Builds the training `Dataset` from a table and its settings, and previews how columns would be read."""
+"""Builds the training `Dataset` from a table and its settings."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,6 @@ from functools import partial
 from typing import cast, get_args
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, InputError, Notice
@@ -17,12 +16,12 @@ from plaintree.table.counts import as_cases, doubt_about, look_like_counts
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
 from plaintree.table.durations import with_durations
-from plaintree.table.history_settings import HistoryDefinitions, suggest_history
+from plaintree.table.history_settings import HistoryDefinitions, with_suggested_history
 from plaintree.table.identifiers import Screening, duplicate_groups, group_codes, screen_column
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.limits import Limits, check_width
 from plaintree.table.reading import feature_values
-from plaintree.table.schema import Column, ColumnType, DatePart, Schema
+from plaintree.table.schema import Column, DatePart, Schema, Target
 from plaintree.table.spec import ColumnSpec, DataSpec
 from plaintree.table.stand_ins import stand_in_numbers
 from plaintree.table.table import Table
@@ -204,14 +203,22 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         protected=[_protected(roles, name) for name in roles.protected],
     )
     if spec.history is None:
-        suggestions = suggest_history(roles.table, dataset, partial(_entities, roles, screenings))
-        dataset = replace(dataset, notices=(*dataset.notices, *suggestions))
+        dataset = with_suggested_history(roles.table, dataset, partial(_entities, roles, screenings))
     if roles.weight is not None:
         if spec.weights_are_counts or (spec.weights_are_counts is None and look_like_counts(roles.weight, dataset)):
             return as_cases(roles.weight, dataset, stated=bool(spec.weights_are_counts))
         if spec.weights_are_counts is None:
             dataset = replace(dataset, notices=(*dataset.notices, *doubt_about(roles.weight, dataset)))
     return _with_copies_grouped(dataset) if groups is None and times is None and spec.validation.auto_group else dataset
+
+
+def screen_table(table: Table, spec: DataSpec, limits: Limits) -> tuple[Target, list[tuple[RawColumn, Screening]]]:
+    """The target, and what `prepare` would make of each of the table's columns, whether or not the spec uses it."""
+    roles = _Roles(table, spec)
+    target, _ = _target_and_weights(roles, spec, limits, [])
+    screen = partial(screen_column, weighted=roles.weight is not None, outcomes=_outcomes(target))
+    sources = map(roles.source, table.names)
+    return target.target, [(own, Screening() if own.name in roles.targets else screen(own)) for own in sources]
 
 
 def _protected(roles: _Roles, name: str) -> tuple[Column, Floats]:
@@ -461,43 +468,3 @@ def _times(roles: _Roles, name: str) -> Floats:
     times = source.read().values / (DAY if source.type == "datetime" else 1)
     roles.refuse_rows(name, np.flatnonzero(np.isnan(times)), "a time")
     return times
-
-
-class ColumnSummary(BaseModel):
-    name: str
-    type: ColumnType | None = Field(description="The inferred type; null for a column without values.")
-    missing: int = Field(description="The number of rows without a value.")
-    distinct: int = Field(description="The number of different values.")
-    left_out: str | None = Field(default=None, description="Why a fit would not use the column unless it is listed.")
-    left_out_code: str | None = Field(default=None, description="The same as a warning's code, such as `identifier`.")
-    unreadable: str | None = Field(default=None, description="Why a fit would refuse the column, and the remedy.")
-
-
-def describe(table: Table) -> list[ColumnSummary]:
-    """How a fit would read each column, for previews."""
-    return [_summary(RawColumn(table, name)) for name in table.names]
-
-
-def _summary(source: RawColumn) -> ColumnSummary:
-    series, screening = source.series, screen_column(source)
-    left_out = screening.left_out
-    summary = ColumnSummary(
-        name=source.name,
-        type="category" if screening.as_labels else source.type,
-        missing=len(series) if source.type is None else series.null_count(),
-        distinct=0,
-        left_out=left_out.message if left_out else None,
-        left_out_code=left_out.code if left_out else None,
-    )
-    if not left_out:
-        try:
-            values = source.read().values
-        except InputError as error:
-            summary.unreadable = error.detail
-        else:
-            known = values[~np.isnan(values)]
-            summary.missing, summary.distinct = len(values) - len(known), len(np.unique(known))
-            return summary
-    if source.type:
-        summary.distinct = series.drop_nulls().n_unique()
-    return summary

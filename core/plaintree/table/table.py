@@ -99,12 +99,20 @@ class Origin(BaseModel):
 
     def place(self, row: int) -> str:
         """A row as messages name it: counted from 0, as in `Fault.row`, and with its line for a person to look up."""
-        if self.skipped_lines is None:
-            return str(row)
+        return str(row) if self.skipped_lines is None else f"{row} (line {self._line(row)} of the file)"
+
+    def with_lines(self, faults: Iterable[Fault]) -> list[Fault]:
+        return [
+            fault if self.skipped_lines is None or row is None else fault.model_copy(update={"line": self._line(row)})
+            for fault in faults
+            for row in [fault.row]
+        ]
+
+    def _line(self, row: int) -> int:
         line = row + 1
-        for skipped in self.skipped_lines:
+        for skipped in self.skipped_lines or ():
             line += skipped <= line
-        return f"{row} (line {line} of the file)"
+        return line
 
 
 def joint_decimal(origins: Iterable[Origin]) -> DecimalMark | Literal["doubtful"] | None:

@@ -224,7 +224,7 @@ def find_extremes(target: Target, y: Floats, rows: Ints, place: Callable[[int], 
         if odd:
             own, rest = rows[is_odd := np.isin(values, odd)], values[~is_odd]
             noun = "rows" if len(own) > 1 else "row"
-            places = ", ".join([place(int(own[0])), *[listed(own[1:].tolist(), 7)][: len(own) - 1]])
+            places = ", ".join(map(place, own[:3].tolist())) + f" and {len(own) - 3:,} more" * (len(own) > 3)
             description = (
                 f"The target {quoted(name)} has {listed(odd)} in {noun} {places}, "
                 f"while its other values lie from {rest.min():.12g} to {rest.max():.12g}. That looks like a typing "

@@ -6,7 +6,15 @@ from fastapi import APIRouter, Path, Request
 from pydantic import Field
 
 from plaintree_service.datasets import store, tasks
-from plaintree_service.datasets.schemas import DatasetDetail, DatasetName, DatasetPage, DatasetRequest, FileOptions
+from plaintree_service.datasets.schemas import (
+    DatasetDetail,
+    DatasetName,
+    DatasetPage,
+    DatasetRequest,
+    FileOptions,
+    ReadingRequest,
+    TableReading,
+)
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, save_body
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
@@ -46,6 +54,16 @@ async def list_datasets(paging: PaginationDep, state: StateDep) -> DatasetPage:
 async def get_dataset(dataset_id: DatasetId, state: StateDep) -> DatasetDetail:
     """A table's first rows, and how its columns would be read."""
     return await state.database.read(store.get, dataset_id)
+
+
+@router.post(
+    "/datasets/{dataset_id}/reading", responses=error_responses(400, 404, 413), openapi_extra=json_body(ReadingRequest)
+)
+async def read_dataset(dataset_id: DatasetId, request: Request, state: StateDep, folder: TempFolder) -> TableReading:
+    """How a fit with these settings would read the table: its columns, its target's classes, and what is wrong."""
+    spec = await state.parse_body(ReadingRequest, request)
+    table = await state.database.read(store.copy_table, folder, dataset_id)
+    return await state.pool.run(tasks.read_as_fit, table, spec, state.settings.limits)
 
 
 @router.delete("/datasets/{dataset_id}", status_code=204, responses=error_responses(404, 409))

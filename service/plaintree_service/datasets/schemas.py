@@ -8,11 +8,15 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.errors import Notice
+from plaintree.fitting import FitSpec
 from plaintree.table.options import ReadOptions
-from plaintree.table.prepare import ColumnSummary
+from plaintree.table.preview import ColumnReading, ColumnSummary
+from plaintree.table.schema import Label, Task
+from plaintree.table.spec import HistorySpec
 from plaintree.table.table import Table
 from plaintree_service.http.bodies import RequestModel, Rows
 from plaintree_service.http.paging import Page
+from plaintree_service.runtime.queue import Failure
 
 DatasetName = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -81,3 +85,20 @@ class DatasetDetail(Contents, Dataset):
 
 class DatasetPage(Page):
     datasets: list[Dataset]
+
+
+class ReadingRequest(RequestModel, FitSpec):
+    """The settings of a fit, as far as they are chosen."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"target": "left"}]})
+
+    target: str | list[str] = Field(default=[], description="The column to predict, or several, or none yet.")
+
+
+class TableReading(BaseModel):
+    columns: list[ColumnReading]
+    task: Task | None = Field(default=None, description="Null until there is a target that can be read.")
+    classes: list[Label] = Field(default=[], description="Those of one target of classes.")
+    positive: Label | None = Field(default=None, description="The class that a fit would find, if it is settled.")
+    suggested_history: dict[str, HistorySpec] = Field(default={}, description="For a request without `history`.")
+    target_error: Failure | None = Field(default=None, description="Why a fit could not read its target and rows.")

@@ -68,6 +68,15 @@ async def delete_model(ref: PathRef, state: StateDep) -> None:
     await state.database.erase_deleted()
 
 
+@router.delete("/models/{name}/versions", status_code=204, responses=error_responses(404))
+async def delete_all_versions(name: PathName, state: StateDep) -> None:
+    """Remove a model for good: every version, the live one too, with its aliases, pending fits, log and outcomes."""
+    await state.database.write_in_steps(partial(store.erase_some_of_log, name=name))
+    await state.write_and_refresh(store.remove_all, name)
+    state.jobs.notify()
+    await state.database.erase_deleted()
+
+
 @router.post("/models/{ref}/cancel", responses=error_responses(404, 409))
 async def cancel_fit(ref: PathRef, state: StateDep) -> ModelVersion:
     """Stop a fit that is queued or running."""

@@ -102,6 +102,15 @@ def remove(connection: Connection, ref: Ref) -> None:
     record_event(connection, Action.MODEL_DELETED, ref.name, version=version.version)
 
 
+def remove_all(connection: Connection, name: str) -> None:
+    queue.dequeue(connection, jobs.c.version_id.in_(select(versions.c.id).filter_by(name=name)))
+    revision = next_revision(connection)
+    for entry in aliases.listing(connection, name).aliases:
+        aliases.move(connection, name, entry.alias, None, Cause.VERSION_DELETED, revision)
+    for number in connection.scalars(select(versions.c.version).filter_by(name=name)).all():
+        remove(connection, Ref(name, number))
+
+
 def _removable(connection: Connection, ref: Ref) -> tuple[ModelVersion, bool]:
     """The version, and whether its name has others. Raises a 409 if an alias needs it."""
     version = lookup.get(connection, ref)

@@ -3,6 +3,7 @@
 import { ApiError } from "./api.js";
 import { fill, h, newId } from "./dom.js";
 import { sentenceCase } from "./format.js";
+import { labelInMessage, reworded } from "./words.js";
 
 export const refresh = () => dispatchEvent(new Event("refresh"));
 export const link = (href, text) => h("a.button", { href }, text);
@@ -12,8 +13,13 @@ export const card = (title, ...content) => h("section.card", title && h("h2", ti
 export const empty = (title, text, ...actions) => h("section.empty", h("h2", title), h("p", text), actions);
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 
-/** The service's messages mark names with backticks. */
-export const withCodeSpans = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", part) : part));
+const marked = (name) => (labelInMessage(name) ? `“${labelInMessage(name)}”` : h("code", name));
+
+/** A message of the service, in the console's words. It marks names with backticks. */
+export const withCodeSpans = (text) =>
+  reworded(text)
+    .split(/`([^`]+)`/)
+    .map((part, i) => (i % 2 ? marked(part) : part));
 export const notice = (tone, title, ...content) => h(`div.notice.${tone}`, h("strong", title), " ", content);
 
 const ROUTINE = new Set(["identifier", "free_text", "empty_column", "default_group", "copied_rows"]);
@@ -34,17 +40,16 @@ export function badges({ status, aliases }) {
   return [state, aliases.map((alias) => badge(alias, alias === "live" ? "good" : "plain"))];
 }
 
-export function failure(error, retry) {
+export function failure(error, retry, title = "That did not work") {
   if (!(error instanceof ApiError)) reportError(error);
-  const places = (error.errors ?? []).filter(({ row }) => row != null).slice(0, 5);
-  const item = ({ row, field, message }) =>
-    h("li", `Data row ${row + 1}${field ? `, ${field}` : ""}: `, withCodeSpans(message));
-  const box = notice(
-    "bad",
-    "That did not work",
-    withCodeSpans(error.message),
-    places.length > 0 && h("ul", places.map(item)),
-  );
+  // A row has one number: its line where the message gives lines, and else the API's.
+  const hasLines = error.message.includes(" of the file)");
+  const places = (error.errors ?? []).filter(({ row, line }) => (hasLines ? line : row) != null);
+  const item = ({ row, line, field, message }) =>
+    h("li", hasLines ? `Line ${line}` : `Row ${row}`, field && `, ${field}`, ": ", withCodeSpans(message));
+  const list = places.length > 1 && h("ul", places.slice(0, 5).map(item));
+  const counting = places.length > 0 && !hasLines && h("small", "The first row is row 0.");
+  const box = notice("bad", title, withCodeSpans(error.message), list, counting);
   if (retry) box.append(h("button", { type: "button", onclick: () => retry() }, "Try again"));
   box.setAttribute("role", "alert");
   return box;
@@ -65,14 +70,14 @@ export function asyncView(make, text = "Loading…") {
 }
 
 /** Runs `work` unless it is running already, and shows its failure in `report`. */
-export async function attempt(control, report, work) {
+export async function attempt(control, report, work, showError = failure) {
   if (control.hasAttribute("aria-busy")) return;
   control.setAttribute("aria-busy", "true");
   fill(report);
   try {
     await work();
   } catch (error) {
-    fill(report, failure(error)).scrollIntoView({ block: "nearest" });
+    fill(report, showError(error)).scrollIntoView({ block: "nearest" });
   } finally {
     control.removeAttribute("aria-busy");
   }
@@ -83,29 +88,33 @@ export function action(text, report, work, selector = "button") {
   return button;
 }
 
-export function form(content, submitText, work) {
+/** `beside` stands next to the button, and `showError` makes an element of what `work` throws. */
+export function form(content, submitText, work, { beside, showError } = {}) {
   const report = h("div");
   const button = h("button.primary", submitText);
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(button, report, work);
+    attempt(button, report, work, showError);
   };
-  return h("form.stack", { onsubmit }, content, h("div.stack.submit", report, h("div", button)));
+  return h("form.stack", { onsubmit }, content, report, h("div.row.submit", beside, button));
+}
+
+/** An open dialog, which goes once it is closed. */
+export function modal(title, ...content) {
+  const id = newId();
+  const onclose = () => dialog.remove();
+  const dialog = h("dialog", { "aria-labelledby": id, onclose }, h("h2", { id }, title), content);
+  document.body.append(dialog);
+  dialog.showModal();
+  addEventListener("hashchange", () => dialog.close(), { once: true });
+  return dialog;
 }
 
 export function confirmed(question, consequence, verb) {
-  const id = newId();
   const answer = (value) => ({ onclick: () => dialog.close(value) });
   const buttons = h("div.row", h("button", answer(""), "Cancel"), h("button.primary", answer("yes"), verb));
-  const dialog = h("dialog", { "aria-labelledby": id }, h("h2", { id }, question), h("div.stack", consequence), buttons);
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    };
-  });
+  const dialog = modal(question, h("div.stack", consequence), buttons);
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
 export function field(label, control, help) {

@@ -1,7 +1,7 @@
 // The controls that take a table.
 
 import { formOf } from "./api.js";
-import { attempt, field, select, waiting } from "./components.js";
+import { attempt, failure, field, select, waiting } from "./components.js";
 import { fill, h } from "./dom.js";
 import { counted, time } from "./format.js";
 import { schemaForm } from "./schema-form.js";
@@ -24,14 +24,14 @@ const READ_OPTIONS = {
 /** A drop zone with the settings that settle an ambiguous file. `use(file, read, onProgress)` sends it. */
 export function fileUpload(text, working, use) {
   const report = h("div.stack");
-  const reading = schemaForm(READ_OPTIONS);
-  const zone = dropZone(text, (file) =>
-    attempt(zone, report, async () => {
-      const result = await use(file, reading.read(), uploadProgress(report, file.name, working));
-      fill(report, result);
-    }),
-  );
-  return h("div.stack", zone, report, h("details", h("summary", "If the file is read wrongly"), reading.element));
+  const { details, sending } = readSettings();
+  const submit = (file) => {
+    const work = async (read) => fill(report, await use(file, read, uploadProgress(report, file.name, working)));
+    const showError = (error) => failure(error, details.open && (() => submit(file)));
+    attempt(zone, report, () => sending(work), showError);
+  };
+  const zone = dropZone(text, submit);
+  return h("div.stack", zone, report, details);
 }
 
 function dropZone(text, onFile) {

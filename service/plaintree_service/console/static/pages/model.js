@@ -72,7 +72,8 @@ function heading(model, tabName) {
 }
 
 function unfinished({ version, address }) {
-  const again = link(version.dataset ? `#/new/${version.dataset}?name=${version.name}` : "#/new", "Fit again");
+  const table = version.dataset ? `/${version.dataset}` : "";
+  const again = link(`#/new${table}?name=${version.name}&from=${version.version}`, "Fit again");
   const next = h("div.row", again, link(address("versions"), "See the versions"));
   if (version.status === "failed") return card("The fit failed", failure(new ApiError(version.error)), next);
   if (version.status === "cancelled") return card("The fit was cancelled", next);

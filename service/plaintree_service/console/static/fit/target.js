@@ -1,0 +1,135 @@
+// What to predict, and the questions that this raises.
+
+import { field, withCodeSpans } from "../components.js";
+import { h } from "../dom.js";
+import { choiceControl } from "../schema-form.js";
+import { labelOf } from "../words.js";
+import { bound, region } from "./draft.js";
+import { describedControl, settingField, settingsUnder } from "./fields.js";
+import { withDefinition } from "./new-columns.js";
+import { remediesOf, remedyFields, uniquePaths } from "./remedies.js";
+import { keysOf, targetsOf, withValue } from "./spec.js";
+
+// No column has this name, since a header's outer spaces are dropped.
+const DURATION = " duration";
+const ENDS = ["start", "end", "unit"];
+/** Settings that mean nothing for another target. */
+const OF_THE_TARGET = ["task", "positive", "costs", "extreme_targets"];
+
+const durationName = ({ start, end, unit = "hours" }) => `${unit} from ${start} to ${end}`;
+const datesOf = (draft) => draft.headers.filter((name) => draft.typeOf(name) === "datetime");
+
+/** The name of the duration that is predicted, if the first target is one. */
+const predictedDuration = (draft) =>
+  targetsOf(draft.spec)
+    .slice(0, 1)
+    .find((name) => draft.get("durations", name));
+
+export function targetFields(draft) {
+  const extras = h(
+    "div.stack.tight",
+    targetsOf(draft.spec)
+      .slice(1)
+      .map((_, i) => picker(draft, i + 1)),
+  );
+  const addPicker = () =>
+    extras
+      .appendChild(picker(draft, extras.children.length + 1))
+      .querySelector("select")
+      .focus();
+  const another = h("button.link", { type: "button", onclick: addPicker }, "Predict another column too");
+  return h("div.stack.tight", picker(draft, 0), extras, h("div", another));
+}
+
+function picker(draft, position) {
+  const control = choiceControl(
+    () => [
+      [undefined, "Choose a column…"],
+      ...draft.headers.filter((name) => ![null, "datetime"].includes(draft.typeOf(name))).map((name) => [name, name]),
+      ...(!position && datesOf(draft).length > 1 ? [[DURATION, "The time between two dates…"]] : []),
+    ],
+    (name) => (name === DURATION ? "The time between two dates…" : name),
+  );
+  const get = () => (!position && predictedDuration(draft) ? DURATION : targetsOf(draft.spec)[position]);
+  const set = (choice) => {
+    const [targets, before] = [targetsOf(draft.spec), !position && predictedDuration(draft)];
+    let spec = before ? withDefinition(draft.spec, "durations", before) : draft.spec;
+    targets[position] = choice;
+    if (choice === DURATION) {
+      const [start, end] = datesOf(draft);
+      targets[0] = durationName({ start, end });
+      spec = withValue(spec, ["durations", targets[0]], { start, end, unit: "hours" });
+    }
+    const chosen = [...new Set(targets.filter(Boolean))];
+    spec = OF_THE_TARGET.reduce((rest, key) => withValue(rest, [key], undefined), spec);
+    draft.replace(withValue(spec, ["target"], chosen.length > 1 ? chosen : chosen[0]));
+  };
+  const element = bound(control, get, set);
+  element.required = !position;
+  element.toggleAttribute("data-start", !position);
+  return field(position ? "And also" : labelOf("target"), element);
+}
+
+/** A duration that the form named is renamed as its ends change. */
+function durationField(draft, key) {
+  const { control, label, help } = describedControl(draft, ["durations", "", key]);
+  const set = (value) => {
+    const name = predictedDuration(draft);
+    const before = draft.get("durations", name);
+    if (value === undefined && ["start", "end"].includes(key)) return draft.replace(draft.spec);
+    const after = withValue(before, [key], value);
+    draft.replace(
+      withDefinition(draft.spec, "durations", name, name === durationName(before) ? durationName(after) : name, after),
+    );
+  };
+  return field(
+    label,
+    bound(control, () => draft.get("durations", predictedDuration(draft), key), set),
+    help,
+  );
+}
+
+function durationFields(draft) {
+  const others = keysOf(settingsUnder(draft, ["durations", ""])).filter((key) => !ENDS.includes(key));
+  const fields = (keys) =>
+    h(
+      "div.fields",
+      keys.map((key) => durationField(draft, key)),
+    );
+  return [fields(ENDS), others.length > 0 && h("details", h("summary", "Rows without an end"), fields(others))];
+}
+
+/** A question stays once it is answered, until the target changes. */
+export function targetQuestions(draft) {
+  let [target, asked] = [null, []];
+  const questions = () => {
+    const { target_error: error, classes } = draft.reading;
+    const now = JSON.stringify(predictedDuration(draft) ? DURATION : draft.spec.target);
+    const stated = ["task", "extreme_targets", "positive"]
+      .filter((key) => draft.get(key) !== undefined)
+      .map((key) => [key]);
+    const remedies = error
+      ? remediesOf(draft, error).filter(([group, name]) => group !== "durations" || name !== predictedDuration(draft))
+      : [];
+    asked = uniquePaths([...(now === target ? asked : []), ...stated, ...remedies]).filter(
+      ([key]) => key !== "positive",
+    );
+    target = now;
+    return asked;
+  };
+  const hasClasses = () => draft.reading.classes.length > 0 || draft.get("positive") !== undefined;
+  return [
+    region(
+      "div.stack",
+      () => Boolean(predictedDuration(draft)),
+      (isDuration) => isDuration && durationFields(draft),
+    ),
+    region(
+      "div",
+      () => draft.reading.target_error?.detail,
+      (detail) => detail && h("p.notice.caution", { role: "status" }, withCodeSpans(detail)),
+    ),
+    region("div", questions, (paths) => paths.length > 0 && remedyFields(draft, paths)),
+    region("div.fields", hasClasses, (has) => has && settingField(draft, ["positive"])),
+  ];
+}

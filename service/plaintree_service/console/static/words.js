@@ -1,0 +1,69 @@
+// The console's names for the API's settings, for forms and for the service's messages that name them.
+
+import { sentenceCase } from "./format.js";
+
+/** Only those that are not simply the setting's own name, in words. */
+const LABELS = new Map(
+  Object.entries({
+    target: "Column to predict",
+    task: "Kind of answer",
+    positive: "Class to find",
+    loss: "What to aim for",
+    extreme_targets: "Values that look like mistakes",
+    features: "Use",
+    ignore: "Use",
+    monotone: "Direction",
+    type: "Read as",
+    levels: "Labels",
+    decimal: "Decimal mark",
+    special: "Special codes",
+    top_k: "Rows that can be reviewed",
+    auto_group: "Find a group by itself",
+    start: "From",
+    end: "To",
+    unit: "In",
+    by: "For each",
+  }),
+);
+export const labelOf = (setting) => LABELS.get(setting) ?? sentenceCase(setting);
+
+const VALUES = new Map([
+  [true, "yes"],
+  [false, "no"],
+  ["\t", "tab"],
+  ["dmy", "Day first"],
+  ["mdy", "Month first"],
+]);
+export const valueText = (value) => VALUES.get(value) ?? String(value);
+
+const NESTED = /^(?:columns|history|durations|validation|params|read)\.(?:.+\.)?(\w+)$/s;
+const PLAIN = new Set(
+  `target task positive loss extreme_targets features ignore protected monotone columns history durations weight
+  weights_are_counts costs validation algorithm treatment calibrate top_k seed levels special known_after time group
+  folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
+);
+
+/** The label of the setting that a message has in backticks, if it is one. */
+export function labelInMessage(name) {
+  const setting = name.match(NESTED)?.[1] ?? (PLAIN.has(name) && name);
+  return setting && labelOf(setting);
+}
+
+// Advice that is worded for a program, and the same for a person at a form.
+const REWORDINGS = [
+  [/List it in `features` to use it/g, "To use it, tick it when fitting"],
+  [/list its column in `ignore`/g, "untick its column in a new version"],
+  [/Remove it from `features`/g, "Untick it"],
+  [/set `history` to \{.*/gs, "add the suggested history in a new version."],
+  [/send \{"folds": 0\}/g, "set `folds` to 0"],
+  [/(` to )dmy or mdy/g, "$1day first or month first"],
+  [/(` to )datetime/g, "$1date or time"],
+  [/(` to )true/g, "$1yes"],
+  [/(` to )false/g, "$1no"],
+  [/(` to |or else to )\[\]/g, "$1none"],
+  [/(\.special` to )\[(.+?)\]/g, "$1$2"],
+  [/Row \d+ \(line (\d+) of the file\)/g, "Line $1 of the file"],
+  [/(?:rows? )?\d+ \((line \d+) of the file\)/g, "$1"],
+  [/(?<=\.) [^.']*\b(?:GET|POST) \/(?:datasets|models|policies|keys|fit)\b[^']*?\.(?= |$)/g, ""],
+];
+export const reworded = (message) => REWORDINGS.reduce((text, pair) => text.replace(...pair), message);
