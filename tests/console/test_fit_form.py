@@ -107,7 +107,7 @@ def test_a_column_that_cannot_be_read_asks_in_its_own_row(service, visit):
     ]
     page = open_form(visit, service, rows, "grade")
     expect(page.get_by_role("row", name="a.day The column")).to_contain_text("set “Date order” to day first or month")
-    expect(page.locator("main code")).to_have_count(0)
+    expect(page.locator(".wrong code, .notice code")).to_have_count(0)
     choose(settings_of(page, "a.day"), "Date order", "Day first")
     choose(settings_of(page, "sum"), "Decimal mark", ".")
     choose(page, "Type of date", "number")
@@ -155,13 +155,16 @@ def test_the_form_says_how_the_fit_will_read_a_column(service, visit):
     expect(page.get_by_label("Type of q")).to_contain_text("Category (detected)")
 
 
-def test_columns_corrected_to_dates_offer_the_time_between_them(service, visit):
+def test_columns_corrected_to_dates_offer_the_time_between_them_and_a_loss(service, visit):
     page = open_form(visit, service, [{"a": 45000 + i, "b": 45001.5 + i + i % 3, "x": i % 3} for i in range(60)])
     for column in "ab":
         choose(page, f"Type of {column}", "datetime")
     choose(page, "Column to predict", "The time between two dates…")
     choose(page, "In", "days")
+    choose(page, "What to aim for", "quantile")
+    page.get_by_label("Quantile", exact=True).fill("0.8")
     spec = submitted(page, service)
+    assert (spec["loss"], spec["quantile"]) == ("quantile", 0.8)
     assert spec["durations"] == {spec["target"]: {"start": "a", "end": "b", "unit": "days"}}
     assert spec["target"] == "days from a to b"
 

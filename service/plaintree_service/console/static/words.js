@@ -38,7 +38,7 @@ export const valueText = (value) => VALUES.get(value) ?? String(value);
 
 const NESTED = /^(?:columns|history|durations|validation|params|read)\.(?:.+\.)?(\w+)$/s;
 const PLAIN = new Set(
-  `target task positive loss extreme_targets features ignore protected monotone columns history durations weight
+  `target task positive loss quantile extreme_targets features ignore protected monotone columns history durations weight
   weights_are_counts costs validation algorithm treatment calibrate top_k seed levels special known_after time group
   folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
 );

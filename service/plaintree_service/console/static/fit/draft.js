@@ -103,6 +103,18 @@ export function region(selector, state, draw) {
   });
 }
 
+/** The same for a list. An item that stays is not touched as others come and go. */
+export function listRegion(selector, items, draw) {
+  const element = h(selector);
+  let drawn = new Map();
+  return following(element, () => {
+    const wanted = new Map(items().map((item) => [JSON.stringify(item), item]));
+    for (const [key, child] of drawn) if (!wanted.has(key)) child.remove();
+    drawn = new Map([...wanted].map(([key, item]) => [key, drawn.get(key) ?? draw(item)]));
+    [...drawn.values()].forEach((child, i) => child.parentNode || element.insertBefore(child, element.children[i]));
+  });
+}
+
 /** The control's element, tied to a value. Text that is not valid stays as typed, and stops the form. */
 export function bound({ element, show, read }, get, set) {
   let shown = null;

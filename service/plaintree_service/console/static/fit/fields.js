@@ -22,6 +22,12 @@ export const TAKES = {
   last: "last",
   days_since: "days since the last",
 };
+const LOSSES = [
+  [undefined, "The average"],
+  ["absolute", "The median: half are above, half below"],
+  ["quantile", "A quantile: a limit that most stay within"],
+  ["poisson", "The average of a count (Poisson)"],
+];
 const READING_SETTINGS = {
   number: ["special", "decimal"],
   category: ["levels"],
@@ -35,6 +41,8 @@ const HELP = new Map(
   Object.entries({
     task: "Whether the numbers stand for classes, or measure something.",
     positive: "Scores, directions and policies are about the chance of this class.",
+    loss: "The median suits delays, where a few long ones would pull up the average.",
+    quantile: "With 0.9, 9 rows in 10 stay at or below the prediction.",
     extreme_targets: "Such as −999: refuse the table, omit those rows, or keep them because they are real.",
     weight: "A column that says how much each row matters. Rows of weight 0 are left out.",
     "columns.date_order": "Whether 04/07/2024 is 4 July or 7 April.",
@@ -122,6 +130,8 @@ const CONTROLS = new Map(
         const blank = positive == null ? "None chosen" : `${positive} (detected)`;
         return [[undefined, blank], ...classes.map((label) => [label, String(label)])];
       }, String),
+    quantile: () =>
+      textControl(h("input", { type: "number", required: true, min: 0.001, max: 0.999, step: "any" }), Number),
     weight: (draft) => columnControl(draft, "None", (type) => type === "number"),
     "validation.group": (draft) => columnControl(draft, "Default"),
     "validation.time": (draft) => columnControl(draft, "Default", isTime),
@@ -264,6 +274,16 @@ function algorithmField(draft, path, label) {
   );
 }
 
+function lossField(draft, _, label) {
+  const get = () =>
+    draft.get("quantile") ? "quantile" : draft.get("loss") === "squared" ? undefined : draft.get("loss");
+  const set = (loss) =>
+    draft.replace(
+      withValue(withValue(draft.spec, ["loss"], loss), ["quantile"], loss === "quantile" ? 0.9 : undefined),
+    );
+  return field(label, bound(choices(...LOSSES), get, set), HELP.get("loss"));
+}
+
 const tied = (draft, path, control) =>
   bound(
     control,
@@ -285,6 +305,7 @@ const FIELDS = new Map(
     protected: protectedField,
     monotone: directionField,
     costs: costFields,
+    loss: lossField,
     algorithm: algorithmField,
   }),
 );

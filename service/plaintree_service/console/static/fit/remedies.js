@@ -23,7 +23,7 @@ export function remediesOf(draft, { detail, errors = [] }) {
     ...fields.flatMap((name) => (draft.columns.has(name) ? [] : pathsOf(draft, name, quoted))),
     // Whatever else is wrong with a column, the fit can do without it.
     ...fields.filter((name) => draft.columns.has(name) && !roleOf(draft.spec, name)).map((name) => ["use", name]),
-    ...(draft.spec.algorithm && detail.includes(draft.spec.algorithm) ? [["algorithm"]] : []),
+    ...(detail.split(/[ :.,]/).includes(draft.algorithm.name) ? [["algorithm"]] : []),
   ];
   return uniquePaths(paths).slice(0, MOST_FIELDS);
 }

@@ -23,7 +23,7 @@ export function optionalSettings(draft) {
     );
   const chosen = (paths) =>
     paths.filter((path) => draft.get(...path) !== undefined).map((path) => labelOf(path.at(-1)));
-  const others = under().filter(([key]) => ![...NOT_PLAIN, "algorithm", "positive"].includes(key));
+  const others = under().filter(([key]) => ![...NOT_PLAIN, "algorithm", "positive", "loss", "quantile"].includes(key));
   const method = () => [...(draft.algorithm.default ? [] : [draft.algorithm.name]), ...chosen(under("params"))];
   const params = region(
     "div.stack",

@@ -89,10 +89,11 @@ export function requestOf(spec) {
   return Object.entries(kept).reduce((request, [key, value]) => withValue(request, [key], value), spec);
 }
 
-/** The settings on which the reading of the table depends. */
+const READ_WITH =
+  "target task loss quantile extreme_targets columns durations features ignore protected monotone weight";
+
+/** The settings on which the reading of the table depends. History is slow to work out, and changes no column. */
 export function readingRequestOf(spec) {
-  const { target, task, columns, durations, features, ignore, monotone, weight, extreme_targets, ...others } =
-    withNames(requestOf(spec), (name) => (keysOf(spec.history).includes(name) ? null : name));
-  const roles = { target, features, ignore, protected: others.protected, weight };
-  return { ...roles, task, columns, durations, monotone, extreme_targets };
+  const request = withNames(requestOf(spec), (name) => (keysOf(spec.history).includes(name) ? null : name));
+  return Object.fromEntries(READ_WITH.split(" ").map((key) => [key, request[key]]));
 }

@@ -4,17 +4,17 @@ import { field, withCodeSpans } from "../components.js";
 import { h } from "../dom.js";
 import { choiceControl } from "../schema-form.js";
 import { labelOf } from "../words.js";
-import { bound, region } from "./draft.js";
+import { bound, listRegion, region } from "./draft.js";
 import { describedControl, settingField, settingsUnder } from "./fields.js";
 import { withDefinition } from "./new-columns.js";
-import { remediesOf, remedyFields, uniquePaths } from "./remedies.js";
+import { remediesOf, uniquePaths } from "./remedies.js";
 import { keysOf, targetsOf, withValue } from "./spec.js";
 
 // No column has this name, since a header's outer spaces are dropped.
 const DURATION = " duration";
 const ENDS = ["start", "end", "unit"];
 /** Settings that mean nothing for another target. */
-const OF_THE_TARGET = ["task", "positive", "costs", "extreme_targets"];
+const OF_THE_TARGET = ["task", "positive", "costs", "extreme_targets", "loss", "quantile"];
 
 const durationName = ({ start, end, unit = "hours" }) => `${unit} from ${start} to ${end}`;
 const datesOf = (draft) => draft.headers.filter((name) => draft.typeOf(name) === "datetime");
@@ -99,37 +99,37 @@ function durationFields(draft) {
   return [fields(ENDS), others.length > 0 && h("details", h("summary", "Rows without an end"), fields(others))];
 }
 
-/** A question stays once it is answered, until the target changes. */
+/** What may be chosen for this kind of target. A setting that has a value is always among them. */
+function choicesFor({ spec, reading }) {
+  const offered = {
+    task: false,
+    extreme_targets: false,
+    positive: reading.classes.length > 0,
+    loss: (reading.task === "regression" && targetsOf(spec).length === 1) || spec.quantile != null,
+    quantile: spec.loss === "quantile",
+  };
+  return keysOf(offered).filter((key) => offered[key] || spec[key] != null);
+}
+
+/** With the fields that would settle an error. They stay once it is settled, until the target changes. */
 export function targetQuestions(draft) {
   let [target, asked] = [null, []];
-  const questions = () => {
-    const { target_error: error, classes } = draft.reading;
-    const now = JSON.stringify(predictedDuration(draft) ? DURATION : draft.spec.target);
-    const stated = ["task", "extreme_targets", "positive"]
-      .filter((key) => draft.get(key) !== undefined)
-      .map((key) => [key]);
-    const remedies = error
-      ? remediesOf(draft, error).filter(([group, name]) => group !== "durations" || name !== predictedDuration(draft))
-      : [];
-    asked = uniquePaths([...(now === target ? asked : []), ...stated, ...remedies]).filter(
-      ([key]) => key !== "positive",
-    );
-    target = now;
-    return asked;
+  const paths = () => {
+    const [error, duration] = [draft.reading.target_error, predictedDuration(draft)];
+    const now = JSON.stringify(duration ? DURATION : draft.spec.target);
+    const isElsewhere = ([group, name]) => group === "durations" && name === duration;
+    const remedies = error ? remediesOf(draft, error).filter((path) => !isElsewhere(path)) : [];
+    [target, asked] = [now, uniquePaths([...(now === target ? asked : []), ...remedies])];
+    return uniquePaths([...asked, ...choicesFor(draft).map((key) => [key])]);
   };
-  const hasClasses = () => draft.reading.classes.length > 0 || draft.get("positive") !== undefined;
+  const fault = (detail) => detail && h("p.notice.caution", { role: "status" }, withCodeSpans(detail));
   return [
     region(
       "div.stack",
       () => Boolean(predictedDuration(draft)),
       (isDuration) => isDuration && durationFields(draft),
     ),
-    region(
-      "div",
-      () => draft.reading.target_error?.detail,
-      (detail) => detail && h("p.notice.caution", { role: "status" }, withCodeSpans(detail)),
-    ),
-    region("div", questions, (paths) => paths.length > 0 && remedyFields(draft, paths)),
-    region("div.fields", hasClasses, (has) => has && settingField(draft, ["positive"])),
+    region("div", () => draft.reading.target_error?.detail, fault),
+    listRegion("div.fields", paths, (path) => settingField(draft, path, { namesColumn: true })),
   ];
 }
