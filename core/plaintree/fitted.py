@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from plaintree import interop
 from plaintree.assess.evaluation import EvaluationSpec, LabelledSpec, labelled_dataset
 from plaintree.assess.matchup import Rival
+from plaintree.assess.recalibration import Recalibration
 from plaintree.assess.reference import ReferenceSpec, with_history
 from plaintree.assess.segments import held_out_breakdowns
 from plaintree.editing.measuring import edit_fit, edit_on_table
@@ -50,6 +51,7 @@ from plaintree.parallel import limit_threads
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import Decider, Policy
 from plaintree.progress import Progress, report_progress
+from plaintree.recalibrating import RecalibrationSpec, inherited_columns, recalibrate_on_table
 from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Rows, RowWarnings
@@ -196,6 +198,12 @@ class FittedModel:
     def metrics(self) -> Metrics | None:
         """The scores on held-out rows; None without validation."""
         return self.model.metrics
+
+    @property
+    def recalibration(self) -> Recalibration | None:
+        """The coverage and the loss before and after, if its quantiles were recalibrated."""
+        found = self.model.details.get("recalibration")
+        return None if found is None else Recalibration.model_validate(found)
 
     @property
     def warnings(self) -> list[Notice]:
@@ -350,6 +358,23 @@ class FittedModel:
             )
         warn(notice for notice in model.warnings if notice not in self.model.warnings)
         return FittedModel(model, self.name, self._training_sample, origin)
+
+    def recalibrate(
+        self, data: Data, *, earlier: Data = None, read: Fields | None = None, **fields: Any
+    ) -> "FittedModel":
+        """A new model whose quantiles suit these recent rows, as `POST /models/{ref}/recalibrate` makes it.
+
+        Leave in the rows that have no outcome yet. `fields` are `days`, `group`, `weight`, `own_history` and
+        `absent_as_missing`. Its `recalibration` says what changed.
+        """
+        table, training = self._read(data, read), None
+        if origin := self._origin:
+            fields = inherited_columns(table, origin.spec.weight, origin.spec.validation.group) | fields
+            training = origin.data if isinstance(origin.data, Table) else None
+        spec, before = read_spec(RecalibrationSpec, fields), self._earlier(earlier, read)
+        model = recalibrate_on_table(self.model, table, spec, before, training or self._training_sample).model
+        warn(notice for notice in model.warnings if notice not in self.model.warnings and notice.code != "recalibrated")
+        return FittedModel(model, self.name, self._training_sample, self._origin)
 
     def compare(
         self, against: "FittedModel", data: Data, *, earlier: Data = None, read: Fields | None = None, **fields: Any

@@ -25,6 +25,7 @@ from plaintree_service.console import routes as console
 from plaintree_service.database.engine import Database
 from plaintree_service.datasets import routes as datasets
 from plaintree_service.exports import routes as exports
+from plaintree_service.fits import recalibration
 from plaintree_service.fits import routes as fits
 from plaintree_service.fits.store import FitHandler
 from plaintree_service.fits.tasks import warm_up_for_fits, warm_up_for_requests
@@ -68,6 +69,7 @@ or `churn` (short for `churn@live`)."""
 _LOADER_PROCESSES = 2
 _ROUTERS = (
     fits.router,
+    recalibration.router,
     predictions.router,
     models.router,
     reports.router,

@@ -226,7 +226,8 @@ def test_only_the_cells_that_were_read_are_kept_however_they_were_sent():
     def logged(source, n_rows):
         predictions = predictor.predict(source, absent_as_missing=True, skip_errors=True)
         log, answers = Log(id_field="id", started_at=tables.now()), predictor.answers(predictions)
-        (block,) = blocks.pack(entries(log, Stamp(0, "p", None), source, predictions, answers, range(n_rows), 10))
+        stamp, schema = Stamp(0, "p", None), predictor.model.schema
+        (block,) = blocks.pack(entries(log, stamp, schema, source, predictions, answers, range(n_rows), 10))
         block, positions = block._asdict(), [key.position for key in blocks.row_keys(block._asdict())]
         return list(zip(positions, block["row_ids"], (row for row, _ in blocks.inputs_and_answers(block)), strict=True))
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.assess import diagnostics
 from plaintree.assess.metrics import all_scores, measure
 from plaintree.assess.segments import Bands, table_breakdowns
@@ -20,7 +20,8 @@ from plaintree.predict.engine import label_probabilities
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import series_of
 from plaintree.table.dataset import Dataset
-from plaintree.table.schema import Schema, Target
+from plaintree.table.reading import moment_reader, read_series
+from plaintree.table.schema import Between, Schema, Target
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target
 
@@ -78,15 +79,40 @@ def pair_answers(own: Sequence[tuple[str, Hashable]], other: Sequence[tuple[str,
     return rows, other_rows
 
 
-def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> tuple[Floats, list[Fault]]:
-    """Outcomes keyed by target, as `Dataset.y` holds them; NaN where one cannot be read."""
+class Outcomes(NamedTuple):
+    y: Floats
+    """As `Dataset.y` holds them; NaN where one is a time, or cannot be read."""
+    ends: Floats
+    """In seconds, for a duration whose outcome is the time at which it ended; else NaN."""
+    faults: list[Fault]
+    duration: Between | None
+
+    @property
+    def is_unread(self) -> Flags:
+        return np.asarray(np.isnan(self.y).any(axis=1) & np.isnan(self.ends))
+
+    def of_rows(self, cases: Ints, starts: Floats) -> Floats:
+        """Each answer's own. One end gives each revision of an announced time another delay."""
+        y, ends = self.y[cases], self.ends[cases, None]
+        return np.where(np.isnan(ends), y, self.duration.elapsed(starts[:, None], ends)) if self.duration else y
+
+
+def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> Outcomes:
+    """Each is keyed by target, or by a duration's end."""
+    duration, ends = schema.target_duration, np.full(len(outcomes), np.nan)
     if not outcomes:
-        return np.empty((0, len(schema.target.names))), []
+        return Outcomes(np.empty((0, len(schema.target.names))), ends, [], duration)
     columns = {name: series_of([outcome.get(name) for outcome in outcomes]) for name in schema.target.names}
     y, faults = encode_target(schema, Table(columns))
     too_large = np.flatnonzero((np.abs(y) > LARGEST**0.5).any(axis=1))
     y[too_large] = np.nan
-    return y, faults + [Fault(row=row, message="The number is too large.") for row in too_large.tolist()]
+    faults += [Fault(row=row, message="The number is too large.") for row in too_large.tolist()]
+    if duration:
+        cells = series_of([outcome.get(duration.end.name) for outcome in outcomes])
+        # Not adapted to the other cells, so that a time is read in one way whatever is posted with it.
+        reading = read_series(cells, moment_reader(duration.end))
+        ends, faults = reading.values, faults + reading.faults(duration.end.name)
+    return Outcomes(y, ends, faults, duration)
 
 
 def measure_served(served: LiveRows) -> tuple[Measurements, list[Notice]]:

@@ -177,6 +177,16 @@ class Client:
         fields["edits"] = [edits] if isinstance(edits, Mapping) else edits
         return self._start_fit(_path("models", model, "edit"), data, fields, None, wait, progress, idempotency_key)
 
+    def recalibrate(
+        self, model: ModelRef, data: TableSource | None = None, *, idempotency_key: str | None = None, **fields: Any
+    ) -> ModelVersion:
+        """Make a new version whose quantiles suit the recent outcomes: those of the log, or else of the table `data`.
+
+        `fields` are any of `POST /models/{ref}/recalibrate`, such as `promote` and `days`.
+        """
+        path = _path("models", model, "recalibrate")
+        return self._start_fit(path, data, _with_earlier(fields), None, True, False, idempotency_key)
+
     def wait(self, model: ModelRef, *, timeout: float | None = None, progress: bool | Progress = True) -> ModelVersion:
         """Return a version once it is ready. Raise `FitFailedError`, or `TimeoutError` after `timeout` seconds.
 
@@ -473,7 +483,10 @@ class Client:
         return self._list(path, "rows", LoggedRow, limit, offset, row_id=row_id, prediction_id=prediction_id)
 
     def post_outcomes(self, name: str, outcomes: Mapping[Any, Any]) -> OutcomesReceipt:
-        """Store what happened to rows, keyed by your id for each. A missing value withdraws an outcome."""
+        """Store what happened to rows, keyed by your id for each. A missing value withdraws an outcome.
+
+        For a duration, an outcome may be the time at which it ended, as a `datetime` or as text.
+        """
         body = {"outcomes": [{"id": row_id, "outcome": outcome} for row_id, outcome in outcomes.items()]}
         return OutcomesReceipt(self._change("POST", _path("models", name, "outcomes"), body))
 

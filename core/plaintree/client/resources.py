@@ -141,6 +141,19 @@ class Metrics(Scores):
     targets: dict[str, "Metrics"] | None
 
 
+class Recalibration(Resource):
+    rows: int
+    ids: int
+    too_recent: int
+    overdue: int
+    strength: float
+    before: list["IntervalOutcome"]
+    after: list["IntervalOutcome"]
+    pinball_loss_before: float
+    pinball_loss_after: float
+    pinball_loss_change: "Estimate"
+
+
 class Changes(Resource):
     """How a version differs from its parent. Printing it gives the `summary`."""
 
@@ -153,6 +166,7 @@ class Changes(Resource):
     new_rows: Json | None
     changed_share: float | None
     mean_difference: float | None
+    recalibration: Recalibration | None
 
     def __str__(self) -> str:
         return summary.format_changes(self.json)
@@ -304,6 +318,33 @@ class Coverage(Resource):
     level: float
     covered: Estimate
     mean_width: float
+
+
+class IntervalOutcome(Resource):
+    level: float
+    covered: Estimate
+    mean_width: float
+    below: float
+    above: float
+    pinball_loss: float
+    rows: int
+    ids: int
+
+
+class QuantileOutcome(Resource):
+    level: float
+    below: float
+    above: float
+    pinball_loss: float
+    rows: int
+
+
+class ServedCoverage(Resource):
+    intervals: list[IntervalOutcome]
+    quantiles: list[QuantileOutcome]
+    too_recent: int
+    overdue: int
+    slipped: bool
 
 
 class Performance(Resource):
@@ -519,6 +560,7 @@ class DriftReport(_DriftFindings):
     model: str
     status: str
     reference: DriftReference | None
+    served: ServedCoverage | None
     latest: LatestDrift | None
     history: list[DriftPeriod]
     warnings: list[Notice]
@@ -570,6 +612,7 @@ class OutcomesReceipt(Resource):
     stored: int
     withdrawn: int
     unmatched: int
+    warnings: list[Notice]
 
 
 class LiveComparison(Resource):
@@ -584,6 +627,8 @@ class LiveMetrics(_Measurements):
     model: str
     ids: int
     rows_without_outcome: int
+    coverage: list[IntervalOutcome]  # type: ignore[assignment]
+    served: ServedCoverage | None
     against: LiveComparison | None
     breakdowns: list[Json]
 

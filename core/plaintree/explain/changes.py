@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from plaintree.arrays import Floats
+from plaintree.assess.recalibration import Recalibration
 from plaintree.assess.succession import HeadToHead, Succession
 from plaintree.errors import InputError
 from plaintree.explain import summary, wording
@@ -55,6 +56,12 @@ class Changes(BaseModel):
     new_rows: HeadToHead | None = Field(description="Null if the parent can answer fewer than 50 rows that are new.")
     changed_share: float | None = Field(description="The share of the table's rows that get another label.")
     mean_difference: float | None = Field(description="How far a row's probability or number moves on average.")
+    recalibration: Recalibration | None = Field(default=None, description="Null unless that is how it was made.")
+
+
+def recalibration_changes(parent: Model, found: Recalibration, sentences: list[str]) -> Changes:
+    unchanged = describe_changes(parent, parent)
+    return unchanged.model_copy(update={"summary": sentences, "mean_difference": 0.0, "recalibration": found})
 
 
 def describe_changes(parent: Model, model: Model, succession: Succession | None = None) -> Changes:

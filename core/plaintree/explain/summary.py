@@ -86,10 +86,25 @@ def format_report(report: Json) -> str:
     scores = format_scores({**report, **values(report), "targets": targets})
     return join_paragraphs(
         scores,
+        _format_served(report.get("served")),
         _format_recurrences(report.get("line_recurrence")),
         *map(format_breakdown, report.get("breakdowns") or ()),
         format_warnings(report["warnings"]),
     )
+
+
+def _format_served(served: Json | None) -> str:
+    """A `ServedCoverage`."""
+    if not (served and served["quantiles"]):
+        return ""
+    rows = [["", "held", "below", "above", "mean width", "pinball loss", "answers"]]
+    for own in [*served["intervals"], *served["quantiles"]]:
+        kind, held, width = "quantile", "", ""
+        if "covered" in own:
+            kind, held, width = "interval", f"{own['covered']['value']:.1%}", f"{own['mean_width']:,.4g}"
+        figures = f"{own['below']:.1%}", f"{own['above']:.1%}", width, f"{own['pinball_loss']:,.4g}", f"{own['rows']:,}"
+        rows.append([f"{100 * own['level']:.10g}% {kind}", held, *figures])
+    return _section("As served:", _table(rows, "<>>>>>>"))
 
 
 def format_breakdown(breakdown: Json) -> str:
@@ -164,6 +179,7 @@ def format_drift(drift: Json) -> str:
     ]
     return join_paragraphs(
         _join_lines([verdict, *(f"  {warning['message']}" for warning in drift["warnings"])]),
+        _format_served(drift.get("served")),
         _section("Population stability index:", align_columns(rows)) if rows else "",
         _section("Notes:", drift["notes"]) if drift["notes"] else "",
     )

@@ -6,7 +6,7 @@ from plaintree.arrays import Floats
 from plaintree.errors import Fault, InputError
 from plaintree.table.cells import Headers, no_such_column, quoted
 from plaintree.table.infer import RawColumn
-from plaintree.table.reading import adapt_to_file, moment_reader, read_series
+from plaintree.table.reading import Reading, adapt_to_file, moment_reader, read_series
 from plaintree.table.schema import Between, Column
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
@@ -35,15 +35,18 @@ def with_durations(table: Table, spec: DataSpec) -> tuple[Table, dict[str, Betwe
 
 def read_duration(between: Between, table: Table) -> tuple[Floats, list[Fault]]:
     """Compute a duration for a new table, with the formats that training decided."""
-    moments, faults = [], []
-    for column in (between.start, between.end):
-        if (header := Headers(table.names).find(column.name)) is None:
-            absent = Fault(field=column.name, message="A duration needs this column.")
-            raise InputError(no_such_column(column.name, table.names), [absent])
-        reading = read_series(table.columns[header], adapt_to_file(moment_reader(column), column, table, header))
-        moments.append(reading.values)
-        faults += reading.faults(column.name)
-    return between.elapsed(*moments), faults
+    starts, ends = read_moments(between.start, table), read_moments(between.end, table)
+    return between.elapsed(starts.values, ends.values), starts.faults(between.start.name) + ends.faults(
+        between.end.name
+    )
+
+
+def read_moments(column: Column, table: Table) -> Reading:
+    """A duration's start or end in a new table, as seconds in UTC."""
+    if (header := Headers(table.names).find(column.name)) is None:
+        absent = Fault(field=column.name, message="A duration needs this column.")
+        raise InputError(no_such_column(column.name, table.names), [absent])
+    return read_series(table.columns[header], adapt_to_file(moment_reader(column), column, table, header))
 
 
 def read_endpoint(source: RawColumn, field: str, purpose: str) -> tuple[Column, Floats]:

@@ -191,6 +191,11 @@ class Between(_Frozen):
     end: "Column"
     unit: TimeUnit
 
+    @property
+    def seconds(self) -> float:
+        """In one of its units."""
+        return SECONDS_IN[self.unit]
+
     def elapsed(self, starts: Floats, ends: Floats) -> Floats:
         """`ends - starts` in this duration's unit. Both are in seconds."""
         return (ends - starts) / SECONDS_IN[self.unit]
@@ -372,6 +377,11 @@ class Schema(_Frozen):
         """None unless all targets have the same."""
         units = {column.between.unit if column.between else column.unit for column in self.target_columns}
         return units.pop() if len(units) == 1 else None
+
+    @cached_property
+    def target_duration(self) -> Between | None:
+        """None unless the one target is the time between two datetimes."""
+        return self.target_columns[0].between if len(self.target_columns) == 1 else None
 
     def code_feature(self, feature: int) -> int | None:
         """For a number or a date with special values, the feature that holds them."""

@@ -16,6 +16,7 @@ class Action(StrEnum):
     FIT_SUBMITTED = "fit_submitted"
     EDIT_SUBMITTED = "edit_submitted"
     MODEL_IMPORTED = "model_imported"
+    MODEL_RECALIBRATED = "model_recalibrated"
     MODEL_READY = "model_ready"
     FIT_FAILED = "fit_failed"
     FIT_CANCELLED = "fit_cancelled"

@@ -23,6 +23,8 @@ for command in (serve.serve, *_CLIENT_COMMANDS, serve.example, serve.warm_up):
 app.command("import")(commands.import_model)
 app.command()(commands.compare)
 app.command("page")(commands.show_page)
+for monitoring in (commands.outcomes, commands.live_metrics, commands.drift, commands.recalibrate):
+    app.command()(monitoring)
 keys = typer.Typer(help="Make, list and revoke named API keys.", no_args_is_help=True, rich_markup_mode=None)
 keys.command("create")(commands.create_key)
 keys.command("list")(commands.list_keys)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _REF_HELP = "churn@3 (a version), churn@challenger (an alias), or churn for churn@live."
 _WINDOW_HELP = "For a duration: add the chance that it ends in this window. May be repeated."
 _KEEP_HELP = "For sql: a column, such as a key, to return before the answers. Repeat it for several."
+_OUTCOMES_AT_ONCE = 3000  # With the longest ids, a request stays under 1 MB.
 _CLIENT_KEYWORDS = {"idempotency_key", "output", "progress"}
 
 TableFile = Annotated[Path, Argument(dir_okay=False, help="A CSV, TSV, xlsx or Parquet file.")]
@@ -107,6 +108,76 @@ def retrain(
             version = client.retrain(parent, files[-1], datasets=tables, promote=promote, wait=0, progress=progress)
         version = _await_fit(client, version, progress)
     _print_version(version, None, as_json)
+
+
+def recalibrate(
+    model: Annotated[str, Argument(help=_REF_HELP)],
+    file: Annotated[Path | None, Argument(dir_okay=False, help="Recent rows. Without it, the log is used.")] = None,
+    days: Annotated[float | None, Option(help="Use only so many of the latest days that can be judged.")] = None,
+    promote: Annotated[bool, Option("--promote", help="Make this version live.")] = False,
+    options: Annotated[str, Option(metavar="JSON", help="Any other options, as a JSON object.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Make a new version whose quantiles suit the recent outcomes."""
+    fields = _merge_flags(_parse_options(options), {"days": days, "promote": promote or None})
+    with connect() as client:
+        version = client.recalibrate(model, file, **fields)
+    _print_version(version, None, as_json)
+
+
+def outcomes(
+    file: TableFile,
+    name: Annotated[str, Option(help="The model's name.")],
+    column: Annotated[str, Option(help="The column of outcomes. For a duration, it may hold the actual times.")],
+    id_column: Annotated[str | None, Option("--id", help="The column of ids.  [default: the log's id_field]")] = None,
+) -> None:
+    """Post what happened to logged rows. Rows without an outcome are passed over."""
+    from plaintree.errors import InputError  # Here, so that the other commands start without the numeric code.
+    from plaintree.files.read import read_file
+    from plaintree.table.cells import Headers, cell_text, cells_of, counted
+    from plaintree.table.numbers import is_missing
+    from plaintree.table.options import ReadOptions
+
+    with connect() as client:
+        try:
+            table = read_file(file, ReadOptions())
+            named = {"--id": id_column or client.log(name).id_field or "id", "--column": column}
+            ids, cells = (
+                cells_of(table.columns[Headers(table.names).require(own, flag)]) for flag, own in named.items()
+            )
+        except InputError as error:
+            raise CommandError(error.detail) from None
+        pairs = zip(map(cell_text, ids), cells, strict=True)
+        known = [*{row_id: cell for row_id, cell in pairs if row_id and not is_missing(cell_text(cell))}.items()]
+        parts = (dict(known[start : start + _OUTCOMES_AT_ONCE]) for start in range(0, len(known), _OUTCOMES_AT_ONCE))
+        receipts = [client.post_outcomes(name, part) for part in parts]
+    for message in dict.fromkeys(notice.message for receipt in receipts for notice in receipt.warnings):
+        print_message(f"Warning: {message}")
+    unmatched = sum(receipt.unmatched for receipt in receipts)
+    print_message(f"Stored {counted(len(known), 'outcome')}, of which {unmatched:,} match no logged row yet.")
+
+
+def live_metrics(
+    model: Annotated[str, Argument(help=_REF_HELP)],
+    hours: Annotated[int | None, Option(help="Only the rows that were scored within this time.")] = None,
+    answers: Annotated[Literal["all", "first", "last"], Option(help="Which of the answers for one id count.")] = "all",
+    as_json: AsJson = False,
+) -> None:
+    """Print how a version did on the logged rows that have an outcome, and the coverage of its intervals."""
+    with connect() as client:
+        metrics = client.live_metrics(model, hours=hours, answers=answers)
+    print_json(metrics.json) if as_json else print_result(*str(metrics).splitlines())
+
+
+def drift(
+    model: Annotated[str, Argument(help=_REF_HELP)],
+    hours: Annotated[int | None, Option(help="Full hours before the current one.  [default: 168]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print how a version's traffic differs from training, and whether its coverage has slipped."""
+    with connect() as client:
+        report = client.drift(model, hours=hours)
+    print_json(report.json) if as_json else print_result(*str(report).splitlines())
 
 
 def _await_fit(client: "Client", version: "ModelVersion", progress: Progress) -> "ModelVersion":

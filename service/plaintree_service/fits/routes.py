@@ -29,6 +29,7 @@ from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, PathRef, Ref
 from plaintree_service.models import lookup
+from plaintree_service.models import store as models_store
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.models.schemas import ModelVersion
 from plaintree_service.runtime import queue
@@ -170,18 +171,18 @@ async def edit(
         if (table := asked.dataset or row["dataset"]) is None:
             remedy = "Give as `dataset` a stored table of labelled rows that it has not seen."
             raise ApiError(409, f"{lookup.ref_of(row)} has no training table to measure an edit on. {remedy}")
-        trained_on = await state.database.read(_training_table, ref)
+        trained_on = await state.database.read(training_table, ref)
         arguments = str(lookup.ref_of(row)), row["spec"], table, trained_on, asked, state.settings.limits
         return await state.pool.run(tasks.check_edit, *arguments, listener=_fetcher(state, models, folder))
 
     return await _submit(state, check, identity, response)
 
 
-def _training_table(connection: Connection, ref: Ref) -> str | None:
+def training_table(connection: Connection, ref: Ref) -> str | None:
     """A version that was edited on another table has none of its own, but was fitted on its parent's."""
     with suppress(ApiError):  # The parent may have been deleted.
         row = lookup.find(connection, ref)
-        while row["dataset"] is None and row["description"].get("edit"):
+        while row["dataset"] is None and models_store.keeps_parents_fit(row["description"]):
             row = lookup.find(connection, Ref.parse(row["description"]["parent"]))
         return cast("str | None", row["dataset"])
     return None
@@ -218,15 +219,15 @@ async def _submit(
 ) -> ModelVersion:
     """A retry skips every check: since the first try, the queue may have filled or the table been deleted."""
     if identity and (version := await state.database.read(store.find_earlier_version, identity)):
-        return await _await_fit(state, version, identity.wait, response)
+        return await await_fit(state, version, identity.wait, response)
     await state.database.read(queue.require_capacity, state.settings.max_queued_fits)
     submission = await check()
     version = await state.database.write(store.submit, submission, state.settings.max_queued_fits, identity)
     state.jobs.notify()
-    return await _await_fit(state, version, submission.wait, response)
+    return await await_fit(state, version, submission.wait, response)
 
 
-async def _await_fit(state: AppState, version: ModelVersion, seconds: float, response: Response) -> ModelVersion:
+async def await_fit(state: AppState, version: ModelVersion, seconds: float, response: Response) -> ModelVersion:
     reload = partial(state.database.read, lookup.get, Ref.parse(version.ref))
     version = await state.jobs.wait(version, seconds, reload)
     if version.error:

@@ -1,11 +1,12 @@
 """Requests for a fit, and the algorithms on offer."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plaintree.fitting import FitSpec
-from plaintree_service.datasets.schemas import FileOptions, require_one_table
+from plaintree.recalibrating import RecalibrationSpec
+from plaintree_service.datasets.schemas import EarlierTable, FileOptions, require_one_table
 from plaintree_service.http.bodies import RequestModel, Rows
 from plaintree_service.http.examples import EXAMPLE_MODEL, example_rows
 from plaintree_service.http.refs import NAME_PATTERN, NAME_RULE
@@ -66,6 +67,29 @@ class RetrainFileOptions(RetrainOptions, FileOptions):
 
 class EditRequest(JobOptions, PageEdit):
     model_config = ConfigDict(json_schema_extra={"examples": [{"edits": [{"action": "drop", "line": "plan"}]}]})
+
+
+class RecalibrateOptions(JobOptions, RecalibrationSpec, EarlierTable):
+    pass
+
+
+class RecalibrateRequest(RecalibrateOptions):
+    """Without `rows` or `dataset`, the outcomes are those of the prediction log."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"promote": True}]})
+
+    rows: Rows | None = Field(default=None, description="Recent records, also those that have no outcome yet.")
+    dataset: str | None = Field(default=None, description="The id of a stored table of them.")
+
+    @model_validator(mode="after")
+    def _at_most_one_table(self) -> Self:
+        if self.rows is not None and self.dataset is not None:
+            raise ValueError("Give either `rows` or `dataset`, and not both")
+        return self
+
+
+class RecalibrateFileOptions(RecalibrateOptions, FileOptions):
+    pass
 
 
 class AlgorithmInfo(BaseModel):

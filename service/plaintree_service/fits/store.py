@@ -56,11 +56,14 @@ def submit(
     queue.require_capacity(connection, max_queued)
     datasets.require(connection, dataset)
     columns = {"promote": fit.promote, "dataset": dataset, "spec": fit.spec, "description": fit.description}
-    if identity:
-        columns |= _key_columns(identity) | {"fingerprint": identity.fingerprint}
-    ref = models.add(connection, version_id, fit.name, revision, **columns)
+    ref = models.add(connection, version_id, fit.name, revision, **columns, **retry_columns(identity))
     queue.enqueue(connection, revision, version_id)
     return lookup.get(connection, ref)
+
+
+def retry_columns(identity: FitIdentity | None) -> dict[str, str]:
+    """Those of a new version by which a retry finds it."""
+    return _key_columns(identity) | {"fingerprint": identity.fingerprint} if identity else {}
 
 
 def _key_columns(identity: FitIdentity) -> dict[str, str]:

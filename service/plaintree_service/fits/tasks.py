@@ -210,21 +210,21 @@ def _edit(
 
 
 def identify_edit(_: Parent, key: str, request: EditRequest, ref: str) -> FitIdentity:
-    return _identify(key, request, None, ref)
+    return identify(key, request, None, ref)
 
 
 def identify_request(_: Parent, key: str, body: Path, ref: str | None = None) -> FitIdentity:
     """`ref` is the one that is to be retrained, if any."""
     request = parse(RetrainRequest, body.read_bytes()) if ref else parse(FitRequest, body.read_bytes())
-    return _identify(key, request, request.rows, ref)
+    return identify(key, request, request.rows, ref)
 
 
 def identify_file(_: Parent, key: str, file: Path, options: JobOptions, ref: str | None = None) -> FitIdentity:
     with file.open("rb") as source:
-        return _identify(key, options, hashlib.file_digest(source, "sha256").hexdigest(), ref)
+        return identify(key, options, hashlib.file_digest(source, "sha256").hexdigest(), ref)
 
 
-def _identify(key: str, options: JobOptions, table: object, ref: str | None) -> FitIdentity:
+def identify(key: str, options: JobOptions, table: object, ref: str | None) -> FitIdentity:
     fields = options.model_dump(mode="json", exclude={"wait", "rows"}, exclude_unset=True)
     fields |= {"retrain": ref} if ref else {}
     try:

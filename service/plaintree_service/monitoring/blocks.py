@@ -6,11 +6,14 @@ measuring rows needs neither their inputs nor their words. It has a line of JSON
     [{"predictions": [answer, ...], "policy": "triage@2"}, [[["amount", "port"], [[80, "Oslo"], ...]], ...]]
 
 The first item may be the very response. The second has the inputs, as runs of rows with the same fields, or is null.
+
+After a tab, which JSON never holds, a line may have the columns of its rows' `Note`s. They are read without the rest.
 """
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +61,22 @@ class RowKey(NamedTuple):
     at: int
     prediction_id: str
     position: int
+
+
+class Note(NamedTuple):
+    """What is needed to judge an answer about a duration, or one with a forecast. What does not apply is None."""
+
+    levels: tuple[float, ...] = ()
+    start: float | None = None
+    """Of the duration, in seconds."""
+    quantiles: Sequence[float] | None = None
+    region: int | None = None
+    after: float | None = None
+    """What the duration was known to exceed."""
+    revised: float | None = None
+    """The prediction that was served in place of the output, given `now`."""
+    outcome: float | None = None
+    """If the row told it, so that the answer was no forecast."""
 
 
 def pack(entries: Iterable[Entry]) -> Iterator[Block]:
@@ -108,9 +127,23 @@ def row_outputs(block: Mapping[Any, Any]) -> Floats:
 def inputs_and_answers(block: Mapping[Any, Any]) -> list[tuple[dict[str, Any] | None, dict[str, Any]]]:
     rows: list[tuple[dict[str, Any] | None, dict[str, Any]]] = []
     for line in zlib.decompress(block["data"]).split(b"\n"):
-        response, inputs = orjson.loads(line)
+        response, inputs = orjson.loads(line.partition(b"\t")[0])
         policy = {"policy": response["policy"]} if response.get("policy") else {}
         answers = [answer | policy for answer in response["predictions"]]
         records: list[Any] = [dict(zip(fields, cells, strict=True)) for fields, run in inputs or () for cells in run]
         rows += zip(records or [None] * len(answers), answers, strict=True)
     return rows
+
+
+def row_notes(block: Mapping[Any, Any]) -> list[Note]:
+    if b"\t" not in (data := zlib.decompress(block["data"])):
+        return [Note()] * int(block["n_rows"])
+    notes: list[Note] = []
+    for line in data.split(b"\n"):
+        answers, _, noted = line.partition(b"\t")
+        if noted:
+            levels, *columns = orjson.loads(noted)
+            notes += map(Note, repeat(tuple(levels)), *(column or repeat(None) for column in columns))
+        else:
+            notes += [Note()] * len(orjson.loads(answers)[0]["predictions"])
+    return notes

@@ -11,7 +11,8 @@ from sqlalchemy import Connection, RowMapping, delete, select
 
 from plaintree.assess.reference import ExpectedBands, ReferenceSpec, expected_bands, table_reference
 from plaintree.assess.traffic import Cohort, policies_in
-from plaintree.errors import InputError
+from plaintree.errors import InputError, Notice
+from plaintree.explain.coverage import SLIPPED
 from plaintree.explain.drift import Drift, measure_drift
 from plaintree.model.model import Model
 from plaintree.model.reference import Reference
@@ -23,11 +24,13 @@ from plaintree_service.datasets.store import copy_table
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
-from plaintree_service.monitoring import store
-from plaintree_service.monitoring.schemas import DriftReference, DriftReport, ReferenceRequest
+from plaintree_service.monitoring import forecasts, store
+from plaintree_service.monitoring.schemas import DriftReference, DriftReport, ReferenceRequest, ServedCoverage
 from plaintree_service.policies import store as policies
 from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.runtime.child import Parent
+
+_JUDGED_FORECASTS = 50_000
 
 
 class _Stored(NamedTuple):
@@ -43,14 +46,33 @@ def report(parent: Parent, url: str, ref: Ref, since: datetime, folder: Path) ->
     version = database.read_now(lookup.find_ready, ref)
     periods, latest = (database.read_now(read, version["id"], since) for read in (store.periods, store.latest))
     drift, given = _measure(parent, database, version, periods, latest, folder, has_history=True)
-    return DriftReport(model=str(lookup.ref_of(version)), since=since, reference=given, **dict(drift))
+    coverage, notices = served_coverage(parent, database, version)
+    fields = dict(drift) | {"notes": [*drift.notes, *(own.message for own in notices if own.code != SLIPPED)]}
+    if coverage and coverage.slipped:
+        fields |= {"status": "drifted", "drifted": True, "warnings": [notices[0], *drift.warnings]}
+    return DriftReport(model=str(lookup.ref_of(version)), since=since, reference=given, served=coverage, **fields)
 
 
-def of_latest_rows(parent: Parent, url: str, ref: Ref, since: datetime, folder: Path) -> Drift:
+def served_coverage(
+    parent: Parent, database: Database, version: RowMapping
+) -> tuple[ServedCoverage | None, list[Notice]]:
+    """A forecast can be judged only some time after it was served, so this has no regard for `hours`."""
+    model, name = _model(parent, version), version["name"]
+    if not (model.uncertainty and database.read_now(store.has_outcomes, name)):
+        return None, []
+    since = store.start_of_hour(store.KEPT_HOURS)
+    logged = database.read_now(forecasts.read, model, name, [version["id"]], since, _JUDGED_FORECASTS)
+    return forecasts.measure(model, logged)
+
+
+def of_latest_rows(
+    parent: Parent, url: str, ref: Ref, since: datetime, folder: Path
+) -> tuple[Drift, ServedCoverage | None]:
     database = child_database(url)
     version = database.read_now(lookup.find_ready, ref)
     latest = database.read_now(store.latest, version["id"], since)
-    return _measure(parent, database, version, latest, latest, folder, has_history=False)[0]
+    drift = _measure(parent, database, version, latest, latest, folder, has_history=False)[0]
+    return drift, served_coverage(parent, database, version)[0]
 
 
 def _measure(

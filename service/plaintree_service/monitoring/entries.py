@@ -11,13 +11,16 @@ import polars as pl
 
 from plaintree.explain.predictor import Answers
 from plaintree.predict.engine import Predictions
-from plaintree.table.cells import Headers, cell_text, cells_of, normalize_case
+from plaintree.table.cells import CellError, Headers, cell_text, cells_of, normalize_case
 from plaintree.table.encode import Rows
+from plaintree.table.reading import adapt_to_file, moment_reader, read_series
+from plaintree.table.schema import Column, Schema
 from plaintree.table.table import Table
 from plaintree_service.monitoring.blocks import MAX_ROWS, Entry
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
 
 _EXPLANATIONS = frozenset({"path", "baseline", "contributions", "sum"})
+_ALL = slice(None)
 _CELLS_IN_AN_ENTRY = 50_000
 _MOST_CACHED_FIELDS = 1000
 _LONGEST_RESPELLING = 1000  # A longer field is found only by its exact name, since normalising it would take long.
@@ -43,15 +46,23 @@ class _Layout(NamedTuple):
 
 
 def whole_response(
-    log: Log, at: int, prediction_id: str, rows: Sequence[dict[str, Any]], predictions: Predictions, response: bytes
+    log: Log, stamp: Stamp, schema: Schema, rows: Sequence[dict[str, Any]], predictions: Predictions, response: bytes
 ) -> Entry:
     """The quick way, for a response that has no error and nothing to leave out."""
     row_ids, inputs = _read_records(rows, predictions.encoded.columns, log.id_field)
-    return Entry(at, prediction_id, range(len(rows)), row_ids, predictions.outputs.tobytes(), _line(response, inputs))
+    line = _line(response, inputs) + _notes(_starts(schema, rows, predictions, _ALL), predictions, _ALL)
+    return Entry(stamp.at, stamp.prediction_id, range(len(rows)), row_ids, predictions.outputs.tobytes(), line)
 
 
 def entries(
-    log: Log, stamp: Stamp, source: Rows, predictions: Predictions, answers: Answers, rows: Sequence[int], shift: int
+    log: Log,
+    stamp: Stamp,
+    schema: Schema,
+    source: Rows,
+    predictions: Predictions,
+    answers: Answers,
+    rows: Sequence[int],
+    shift: int,
 ) -> Iterator[Entry]:
     """Of these `rows` of `source`, those that got no error. Adding `shift` gives a row's position in its request."""
     rows, columns = [row for row in rows if "error" not in answers[row]], predictions.encoded.columns
@@ -66,8 +77,56 @@ def entries(
         if not (log.keep_inputs and _EXPLANATIONS.isdisjoint(kept[0])):
             kept = [_trimmed(answer, log) for answer in kept]
         line = _line(orjson.dumps({"predictions": kept, "policy": stamp.policy}), inputs if log.keep_inputs else None)
+        line += _notes(_starts(schema, source, predictions, part), predictions, part)
         positions, outputs = [row + shift for row in part], predictions.outputs[part].tobytes()
         yield Entry(stamp.at, stamp.prediction_id, positions, row_ids, outputs, line)
+
+
+def _starts(schema: Schema, source: Rows, predictions: Predictions, rows: slice | list[int]) -> list[Any] | None:
+    """Of a duration target. The model may not need them, so one that is absent or unreadable is only missing."""
+    if not (duration := schema.target_duration):
+        return None
+    if predictions.times:
+        starts = predictions.times.timing.starts
+    elif not isinstance(source, Table):
+        chosen = source[rows] if isinstance(rows, slice) else map(source.__getitem__, rows)
+        return list(map(_start_reader(duration.start), chosen))
+    elif header := Headers(source.names).find(duration.start.name):
+        reader = adapt_to_file(moment_reader(duration.start), duration.start, source, header)
+        starts, rows = read_series(source.columns[header][rows], reader).values, _ALL
+    else:
+        return None
+    return list(starts[rows].tolist())
+
+
+@lru_cache(256)
+def _start_reader(column: Column) -> Callable[[dict[str, Any]], float | None]:
+    name, reader = column.name, moment_reader(column)
+
+    def read(row: dict[str, Any]) -> float | None:
+        field = name if name in row else _layout(tuple(row), frozenset(), name).id_field
+        try:
+            return None if field is None else reader.read(row[field])
+        except CellError:
+            return None
+
+    return read
+
+
+def _notes(starts: list[Any] | None, predictions: Predictions, rows: slice | list[int]) -> bytes:
+    """The columns of `blocks.Note`, after a tab."""
+    if not (forecast := predictions.forecast):
+        return b"" if starts is None else b"\t" + orjson.dumps([(), starts])
+    levels, distributions = forecast.spec.levels, forecast.distributions
+    columns = [
+        levels,
+        starts,
+        forecast.quantiles[rows].tolist() if levels else None,
+        distributions.regions[rows].tolist(),
+    ]
+    if waiting := forecast.waiting:
+        columns += [column[rows].tolist() for column in (distributions.after, waiting.prediction, waiting.outcomes)]
+    return b"\t" + orjson.dumps(columns)
 
 
 def _trimmed(answer: dict[str, Any], log: Log) -> dict[str, Any]:

@@ -27,8 +27,9 @@ _GAUGES = {
     "drift_not_checked": ("1 if a version's drift cannot be checked in full.", ()),
     "drift_rows": ("How many of a version's latest rows were judged.", ()),
     "drift_psi": ("The population stability index of a feature or a score.", ("kind", "name")),
-    "drift_alarm": ("1 if a feature, a score or a policy's band has drifted.", ("kind", "name")),
+    "drift_alarm": ("1 if a feature, a score, a policy's band or the coverage has drifted.", ("kind", "name")),
     "drift_band_share": ("The share of the latest rows that a policy's band took.", ("policy", "band")),
+    "interval_coverage": ("The share of outcomes that the served intervals of a level held.", ("level",)),
 }
 
 
@@ -93,13 +94,17 @@ DriftGaugesDep = Annotated[DriftGauges, instance_of(DriftGauges)]
 
 
 def _samples(parent: Parent, url: str, version: Ref, folder: Path) -> list[Sample]:
-    found = drift.of_latest_rows(parent, url, version, store.start_of_hour(store.KEPT_HOURS), folder)
+    found, coverage = drift.of_latest_rows(parent, url, version, store.start_of_hour(store.KEPT_HOURS), folder)
     is_lacking, latest = any(warning.code == "not_checked" for warning in found.warnings), found.latest
     samples = [Sample("drift_not_checked", is_lacking), Sample("drift_rows", latest.rows if latest else 0)]
+    if coverage and coverage.quantiles:
+        samples.append(Sample("drift_alarm", coverage.slipped, ("coverage", "the coverage")))
+        samples += [Sample("interval_coverage", own.covered.value, (str(own.level),)) for own in coverage.intervals]
+    has_slipped = bool(coverage and coverage.slipped)
     if not latest or latest.rows < MIN_ROWS:
-        return samples
-    if latest.drifted or not is_lacking:  # 0 would be an all-clear.
-        samples.append(Sample("drifted", latest.drifted))
+        return samples + [Sample("drifted", 1)] * has_slipped
+    if latest.drifted or has_slipped or not is_lacking:  # 0 would be an all-clear.
+        samples.append(Sample("drifted", latest.drifted or has_slipped))
     entries = [(("feature", own.feature), own.psi, own.drifted) for own in latest.features[:_MAX_FEATURES]]
     for labels, psi, drifted in [*entries, *((("score", own.name), own.psi, own.drifted) for own in latest.scores)]:
         if psi is not None:

@@ -9,12 +9,14 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
+    BigInteger,
     ColumnElement,
     CompoundSelect,
     Connection,
     RowMapping,
     Select,
     Table,
+    cast,
     delete,
     func,
     insert,
@@ -32,7 +34,7 @@ from plaintree_service.http.paging import Pagination
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
 from plaintree_service.monitoring import blocks
-from plaintree_service.monitoring.blocks import Block, RowKey
+from plaintree_service.monitoring.blocks import Block, Note, RowKey
 from plaintree_service.monitoring.schemas import LoggedPage, LoggedRow
 from plaintree_service.monitoring.store import get_log, lock_log, lock_version
 
@@ -57,7 +59,17 @@ class KnownRow(NamedTuple):
     row_id: str
     outputs: Floats
     outcome: dict[str, Any]
+    note: Note
     kept: Any = None
+
+
+class ForecastRow(NamedTuple):
+    """A logged row that has an id, and was answered from its predictive distribution."""
+
+    at: int
+    row_id: str
+    output: float
+    note: Note
 
 
 def add_blocks(connection: Connection, additions: Iterable[tuple[Destination, Sequence[Block]]]) -> None:
@@ -148,6 +160,7 @@ def known_rows(
     since: datetime,
     limit: int,
     keep: Callable[[dict[str, Any] | None, dict[str, Any]], Any] | None = None,
+    with_notes: bool = False,
 ) -> tuple[list[KnownRow], int]:
     """The newest `limit` rows that have an outcome, oldest first, and the number of rows that have none.
 
@@ -166,12 +179,14 @@ def known_rows(
     for block_id, row_id, posted in newest:
         by_block.setdefault(block_id, {})[row_id] = posted
     rows = []
-    for block in _read_blocks(connection, list(by_block), log_blocks.c.outputs, *[log_blocks.c.data] * bool(keep)):
+    data = [log_blocks.c.data] * bool(keep or with_notes)
+    for block in _read_blocks(connection, list(by_block), log_blocks.c.outputs, *data):
         keys, outputs, posted = blocks.row_keys(block), blocks.row_outputs(block), by_block[block["id"]]
         found = [(row, row_id) for row, row_id in enumerate(block["row_ids"]) if row_id in posted]
         contents = blocks.inputs_and_answers(block) if keep else []
+        notes = blocks.row_notes(block) if with_notes else [Note()] * len(keys)
         rows += [
-            KnownRow(keys[row], row_id, outputs[row].copy(), posted[row_id], keep and keep(*contents[row]))
+            KnownRow(keys[row], row_id, outputs[row].copy(), posted[row_id], notes[row], keep and keep(*contents[row]))
             for row, row_id in found
         ]
     n_known = len(newest)
@@ -179,6 +194,34 @@ def known_rows(
         n_known = connection.execute(known.with_only_columns(func.count())).scalar_one()
     n_rows = _count_rows(connection, version_id, log_blocks.c.at >= since)
     return sorted(rows, key=lambda row: row.key)[-limit:], n_rows - n_known
+
+
+def forecast_rows(
+    connection: Connection, name: str, version_ids: Sequence[str], since: datetime, limit: int
+) -> tuple[list[ForecastRow], dict[str, dict[str, Any]], bool]:
+    """The rows, oldest first and with or without an outcome; the outcomes by id; and whether the rows are a sample.
+
+    A log of over `limit` rows is sampled evenly, since its newest rows may all be still to come.
+    """
+    allow_long_statements(connection)
+    chosen = [log_blocks.c.version_id.in_(version_ids), log_blocks.c.at >= since]
+    total = connection.scalar(select(func.sum(log_blocks.c.n_rows)).where(*chosen)) or 0
+    if total > limit:  # Multiples of the golden ratio spread evenly, and keep in step with no caller's rhythm.
+        chosen.append(cast(log_blocks.c.id, BigInteger) * 648_055 % 2**20 < int(2**20 * limit / total))
+    rows = []
+    ids = list(connection.scalars(select(log_blocks.c.id).where(*chosen)))
+    for block in _read_blocks(connection, ids, log_blocks.c.outputs, log_blocks.c.data):
+        times = (at for at, _, length in block["runs"] for _ in range(length))
+        found = map(
+            ForecastRow, times, block["row_ids"], blocks.row_outputs(block)[:, 0].tolist(), blocks.row_notes(block)
+        )
+        rows += [row for row in found if row.row_id and row.note.region is not None and row.note.outcome is None]
+    row_ids, posted = sorted({row.row_id for row in rows}), dict[str, Any]()
+    query = select(*outcomes.c["row_id", "outcome"]).filter_by(name=name)
+    for start in range(0, len(row_ids), _ROWS_AT_ONCE):
+        some = query.where(outcomes.c.row_id.in_(row_ids[start : start + _ROWS_AT_ONCE]))
+        posted |= {row.row_id: row.outcome for row in connection.execute(some)}
+    return sorted(rows, key=lambda row: row.at), posted, total > limit
 
 
 def _all_rows(connection: Connection, version_id: str) -> Iterator[tuple[int, Sequence[int]]]:

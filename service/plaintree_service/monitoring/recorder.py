@@ -73,14 +73,15 @@ class Recorder(NamedTuple):
             for_shadow = ShadowRecords(at, predicted.id, body, predicted.policy, outputs.tobytes(), bands, failed)
         if not (log and rows):
             return Served(self, [], None, for_shadow)
+        stamp, schema = Stamp(at, predicted.id, predicted.policy), predicted.loaded.predictor.model.schema
         is_large = len(rows) > blocks.MAX_ROWS or len(body) > blocks.MAX_BYTES
         if not isinstance(response, bytes):
             answers = predicted.loaded.predictor.answers(predictions)
         elif is_large or request.explain or predictions.encoded.faults or not log.keep_inputs:
             answers = orjson.loads(response)["predictions"]
         else:
-            return Served(self, [whole_response(log, at, predicted.id, rows, predictions, response)], None, for_shadow)
-        parts = entries(log, Stamp(at, predicted.id, predicted.policy), rows, predictions, answers, range(len(rows)), 0)
+            return Served(self, [whole_response(log, stamp, schema, rows, predictions, response)], None, for_shadow)
+        parts = entries(log, stamp, schema, rows, predictions, answers, range(len(rows)), 0)
         if spool and is_large:
             return Served(self, [], spool.hold(b"".join(_packed(parts))), for_shadow)
         return Served(self, list(parts), None, for_shadow)
@@ -104,7 +105,8 @@ class FileRecorder:
     def add(self, part: Table, predictions: Predictions, reasons: list[Any]) -> None:
         if log := self._recorder.log:
             answers = self._predictor.answers(predictions, reasons=reasons)
-            parts = entries(log, self._stamp, part, predictions, answers, range(part.n_rows), self._n_rows)
+            schema = self._predictor.model.schema
+            parts = entries(log, self._stamp, schema, part, predictions, answers, range(part.n_rows), self._n_rows)
             with self._packed.open("ab") as packed:
                 packed.writelines(_packed(parts))
         if self._recorder.shadow:

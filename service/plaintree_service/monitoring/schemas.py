@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, StrictInt, StrictStr
 
 from plaintree.assess.reference import ReferenceSpec
+from plaintree.assess.served_intervals import IntervalOutcome, QuantileOutcome
 from plaintree.errors import Notice
 from plaintree.explain.answers import Answer
 from plaintree.explain.drift import Drift
@@ -29,10 +30,23 @@ class DriftReference(ReferenceRequest):
     set_at: datetime
 
 
+class ServedCoverage(BaseModel):
+    """How the intervals and quantiles that were served did, on the forecasts that are due and have an outcome."""
+
+    intervals: list[IntervalOutcome]
+    quantiles: list[QuantileOutcome] = Field(description="The ends of the intervals too.")
+    too_recent: int = Field(description="Forecasts that were left out, since the late ones among them are not in yet.")
+    overdue: int = Field(description="Due forecasts without an outcome: very late, cancelled or never posted.")
+    slipped: bool = Field(description="Whether the misses are too many, by a margin both large and beyond chance.")
+
+
 class DriftReport(Drift):
     model: str = Field(examples=["churn@3"])
     since: datetime = Field(description="Traffic is counted by the hour, so this is a full hour.")
     reference: DriftReference | None = Field(description="The table that stands for training, if one was given.")
+    served: ServedCoverage | None = Field(
+        description="Of the whole log, whatever `hours` says. Null without outcomes, or if the model has no intervals."
+    )
 
 
 class BandAgreement(BaseModel):
@@ -113,7 +127,8 @@ class LoggedPage(Page):
 class PostedOutcome(RequestModel):
     id: ShortText | StrictInt = Field(description="The row's value in the log's `id_field`.", examples=["A-1041"])
     outcome: Any = Field(
-        description="What happened: a label, a number, or an object keyed by target. Null withdraws an outcome.",
+        description="What happened: a label, a number, or an object keyed by target; for a duration, also the time at "
+        "which it ended. Null withdraws an outcome.",
         examples=["yes"],
     )
 
@@ -126,6 +141,7 @@ class OutcomesReceipt(BaseModel):
     stored: int = Field(description="New outcomes and corrections.")
     withdrawn: int
     unmatched: int = Field(description="Stored outcomes whose row is not in the log, or not yet.")
+    warnings: list[Notice]
 
 
 class LiveComparison(BaseModel):
@@ -144,6 +160,8 @@ class LiveMetrics(Measurements):
     model: str = Field(examples=["churn@3"])
     ids: int = Field(description="How many ids those rows have. An id counts as one observation in the intervals.")
     rows_without_outcome: int
+    coverage: list[IntervalOutcome] = Field(description="Of the intervals that were served.")  # type: ignore[assignment]
+    served: ServedCoverage | None = Field(description="Null unless the model has intervals.")
     against: LiveComparison | None
     breakdowns: list[BreakdownListing] = Field(
         description="By each column in `by`, and each protected one in `dataset`."

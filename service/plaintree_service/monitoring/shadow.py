@@ -228,6 +228,7 @@ def _write(database: Database, shadow: LoadedModel, log: Log, chunk: _Chunk, pre
         entries(
             log,
             part.stamp._replace(policy=policy),
+            shadow.predictor.model.schema,
             chunk.source,
             predictions,
             answers,

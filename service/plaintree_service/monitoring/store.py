@@ -108,15 +108,17 @@ def latest(connection: Connection, version_id: str, since: datetime) -> list[Coh
 def watched_versions(connection: Connection) -> dict[Ref, object]:
     """Those with traffic in this hour or the last, or with an alias and traffic this week.
 
-    Each has a value that changes whenever its latest rows or its reference do.
+    Each has a value that changes whenever its latest rows or its reference do, or the outcomes of a number.
     """
     has_alias = exists().where(aliases.c.name == versions.c.name, aliases.c.version == versions.c.version)
     since = case((has_alias, literal(start_of_hour(7 * 24), Instant)), else_=literal(start_of_hour(1), Instant))
     is_active = exists().where(traffic.c.version_id == versions.c.id, traffic.c.hour >= since)
     own = latest_traffic.c.version_id == versions.c.id
-    stamps = [
+    stamps: list[Any] = [
         select(of).where(own).scalar_subquery() for of in (func.max(_LATEST[0]), func.sum(latest_traffic.c.n_rows))
     ]
+    posted = select(func.max(outcomes.c.posted_at)).where(outcomes.c.name == versions.c.name).scalar_subquery()
+    stamps.append(case((versions.c.description["task"].as_string() == "regression", posted)))
     query = select(versions.c.name, versions.c.version, drift_references.c.given, *stamps)
     rows = connection.execute(query.select_from(versions.outerjoin(drift_references)).where(is_active))
     return {Ref(name, number): stamp for name, number, *stamp in rows}
@@ -178,6 +180,10 @@ def put_outcomes(connection: Connection, name: str, posted: dict[str, dict[str, 
     get_log(connection, name, 409)  # it may have been deleted during the wait for its lock
     upsert(connection, outcomes, [shared | {"row_id": row_id, "outcome": outcome} for row_id, outcome in known.items()])
     return withdrawn
+
+
+def has_outcomes(connection: Connection, name: str) -> bool:
+    return bool(connection.scalar(select(exists().where(outcomes.c.name == name))))
 
 
 def lock_version(connection: Connection, version: Ref, *, exclusive: bool = False) -> str | None:

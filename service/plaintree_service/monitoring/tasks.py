@@ -1,5 +1,6 @@
 """Outcomes and live metrics, in child processes, which read the database themselves."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,19 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection, select
 
+from plaintree.arrays import Floats, Ints
 from plaintree.assess import live
 from plaintree.errors import MAX_FAULTS, Fault, InputError, Notice
 from plaintree.explain.segments import BreakdownListing
 from plaintree.model.assessment import Measurements
 from plaintree.model.model import Model
-from plaintree.table.cells import counted, listed
+from plaintree.table.cells import counted, listed, quoted, series_of
+from plaintree.table.dates import DATE_LIKE, parse_date
+from plaintree.table.reading import read_series, reader_of
+from plaintree.table.schema import Schema
 from plaintree_service.database.engine import Database, child_database
 from plaintree_service.database.tables import aliases
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import LIVE, SHADOW, Ref
 from plaintree_service.models import lookup
-from plaintree_service.monitoring import log_store, store
+from plaintree_service.monitoring import forecasts, log_store, store
 from plaintree_service.monitoring.schemas import (
     LiveComparison,
     LiveMetrics,
@@ -45,11 +50,11 @@ def post_outcomes(parent: Parent, url: str, name: str, body: Path) -> OutcomesRe
     if not database.read_now(store.get_log, name, 409).id_field:
         raise ApiError(409, f"The log of {name} keeps no row ids. Give it an `id_field` with PUT /models/{name}/log.")
     schema = _load(parent, database, Ref(name, LIVE)).model.schema
-    given = [(row, _by_target(row, entry.outcome, schema.target.names)) for row, entry in enumerate(posted)]
+    given = [(row, _by_target(row, entry.outcome, schema)) for row, entry in enumerate(posted)]
     known = [(row, outcome) for row, outcome in given if outcome is not None]
-    y, faults = live.read_outcomes(schema, [outcome for _, outcome in known])
-    causes = {fault.row: fault.message for fault in faults}
-    if bad := np.flatnonzero(np.isnan(y).any(axis=1)).tolist():
+    read = live.read_outcomes(schema, [outcome for _, outcome in known])
+    causes = {fault.row: fault.message for fault in read.faults}
+    if bad := np.flatnonzero(read.is_unread).tolist():
         unread = "It reads as a missing value. Send null to withdraw an outcome."
         faults = [Fault(row=known[i][0], field="outcome", message=causes.get(i, unread)) for i in bad[:MAX_FAULTS]]
         raise InputError(f"Outcome {faults[0].row}: {faults[0].message} Nothing was stored.", faults)
@@ -57,7 +62,21 @@ def post_outcomes(parent: Parent, url: str, name: str, body: Path) -> OutcomesRe
     withdrawn = database.write_now(store.put_outcomes, name, by_id)
     stored = [row_id for row_id, outcome in by_id.items() if outcome is not None]
     matched = database.read_now(log_store.count_logged, name, stored)
-    return OutcomesReceipt(stored=len(stored), withdrawn=withdrawn, unmatched=len(stored) - matched)
+    warnings = _check_offsets(schema, [outcome for _, outcome in known])
+    return OutcomesReceipt(stored=len(stored), withdrawn=withdrawn, unmatched=len(stored) - matched, warnings=warnings)
+
+
+def _check_offsets(schema: Schema, outcomes: list[dict[str, Any]]) -> list[Notice]:
+    if not (duration := schema.target_duration) or duration.end.zoned is not False:
+        return []
+    cells = series_of([outcome.get(duration.end.name) for outcome in outcomes])
+    if not (count := len(read_series(cells, reader_of(duration.end)).bad_rows)):
+        return []
+    message = (
+        f"Training's times had no offset, unlike {counted(count, 'outcome')} here. A time without one is taken as UTC, "
+        f"so write {quoted(duration.start.name)} and the outcomes alike."
+    )
+    return [Notice(code="assumed_utc", message=message)]
 
 
 def live_metrics(
@@ -90,7 +109,12 @@ def live_metrics(
         pairs = live.counted_answers(served.cases[rows], answers)
         sides = live.compare_served(served.subset(rows[pairs]), other_served.subset(other_rows[pairs]))
         comparison = LiveComparison(model=str(other.ref), rows=len(pairs), **sides)
-    fields = {name: getattr(measurements, name) for name in Measurements.model_fields}
+    fields = {name: getattr(measurements, name) for name in Measurements.model_fields} | {"served": None}
+    if version.model.uncertainty:
+        logged = database.read_now(forecasts.read, version.model, ref.name, [version.id], since)
+        coverage, notices = forecasts.measure(version.model, logged, answers)
+        fields |= {"coverage": coverage.intervals, "served": coverage}
+        warnings += notices
     fields |= {"ids": len(np.unique(served.cases)), "warnings": warnings + diagnostics, "breakdowns": breakdowns}
     return LiveMetrics(model=str(version.ref), rows_without_outcome=waiting, against=comparison, **fields)
 
@@ -105,11 +129,14 @@ def _shadow_of(connection: Connection, version: Ref) -> Ref | None:
     return None if number in (None, version.label) else Ref(version.name, number)
 
 
-def _by_target(row: int, outcome: Any, names: tuple[str, ...]) -> dict[str, Any] | None:
+def _by_target(row: int, outcome: Any, schema: Schema) -> dict[str, Any] | None:
+    """A time is keyed by the duration's end instead."""
     if outcome is None:
         return None
-    keyed = outcome if isinstance(outcome, dict) else {names[0]: outcome}
-    if keyed.keys() != set(names) or any(isinstance(value, list | dict) for value in keyed.values()):
+    names, end = schema.target.names, schema.target_duration.end.name if schema.target_duration else None
+    is_time = isinstance(outcome, str) and (parse_date(outcome) or DATE_LIKE.match(outcome))
+    keyed = outcome if isinstance(outcome, dict) else {end if end and is_time else names[0]: outcome}
+    if keyed.keys() not in (set(names), {end}) or any(isinstance(value, list | dict) for value in keyed.values()):
         message = f"Expected a label or a number for each of {listed(names)}; for several, an object keyed by target."
         raise InputError(f"Outcome {row}: {message}", [Fault(row=row, field="outcome", message=message)])
     return keyed
@@ -119,20 +146,44 @@ def _served_rows(
     connection: Connection, version: _Version, since: datetime, segmenter: Segmenter | None = None
 ) -> tuple[list[log_store.KnownRow], live.LiveRows, int, list[Notice]]:
     """The logged rows that have an outcome, oldest first and in both forms; the number of the others; and warnings."""
-    model = version.model
+    model, keep = version.model, segmenter.keep if segmenter else None
+    is_duration = model.schema.target_duration is not None
     newest, waiting = log_store.known_rows(
-        connection, version.ref.name, version.id, since, _MAX_ROWS, segmenter.keep if segmenter else None
+        connection, version.ref.name, version.id, since, _MAX_ROWS, keep, is_duration
     )
     outcomes = {row.row_id: row.outcome for row in newest}
     codes = {row_id: code for code, row_id in enumerate(outcomes)}
-    y, _ = live.read_outcomes(model.schema, list(outcomes.values()))
-    outputs = np.array([row.outputs for row in newest]).reshape(-1, model.schema.target.n_outputs)
-    cases, is_unread = np.array([codes[row.row_id] for row in newest], np.int64), np.isnan(y).sum(axis=1) > 0
-    readable, warnings = np.flatnonzero(~is_unread[cases]), []
+    read, cases = (
+        live.read_outcomes(model.schema, list(outcomes.values())),
+        np.array([codes[row.row_id] for row in newest], np.int64),
+    )
+    as_served = [row.outputs if row.note.revised is None else [row.note.revised] for row in newest]
+    outputs, starts = (
+        np.array(as_served).reshape(-1, model.schema.target.n_outputs),
+        np.array([row.note.start for row in newest], np.float64),
+    )
+    y, is_forecast = read.of_rows(cases, starts), np.array([row.note.outcome is None for row in newest], np.bool_)
+    readable, warnings = np.flatnonzero(~np.isnan(y).any(axis=1) & is_forecast), [*_check_starts(read, cases, starts)]
     if len(newest) == _MAX_ROWS:
         warnings.append(Notice(code="newest_rows", message=f"Only the newest {_MAX_ROWS:,} outcomes' rows count."))
-    if unreadable := int(is_unread.sum()):
+    if unreadable := int(read.is_unread.sum()):
         message = f"Left out {counted(unreadable, 'outcome')} that this version's target cannot have."
         warnings.append(Notice(code="unreadable_outcomes", message=message))
-    served = live.LiveRows(model, outputs, y[cases], cases).subset(readable)
+    served = live.LiveRows(model, outputs, y, cases).subset(readable)
     return [newest[row] for row in readable], served, waiting, warnings
+
+
+def _check_starts(read: live.Outcomes, cases: Ints, starts: Floats) -> Iterator[Notice]:
+    if not read.duration:
+        return
+    name, is_time = quoted(read.duration.start.name), ~np.isnan(read.ends[cases])
+    if lacking := int((is_time & np.isnan(starts)).sum()):
+        message = f"Left out {counted(lacking, 'row')} whose outcome is a time, but which came without {name}."
+        yield Notice(code="no_start", message=message)
+    ids = np.unique(np.column_stack([cases, starts])[~is_time & ~np.isnan(starts)], axis=0)[:, 0]
+    if revised := int((np.unique(ids, return_counts=True)[1] > 1).sum()):
+        message = (
+            f"For {counted(revised, 'id')}, {name} was revised, so one number cannot suit all the answers. "
+            "Post the actual time instead."
+        )
+        yield Notice(code="revised_start", message=message)

@@ -1,0 +1,140 @@
+"""Which recent outcomes can be judged, and how much each says. `docs/monitoring.md` gives the method.
+
+The outcomes that are known first are the short durations, and those of one day share their weather.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plaintree.arrays import Flags, Floats, Ints
+from plaintree.model.model import Model
+from plaintree.model.uncertainty import Distributions
+from plaintree.table.dates import DAY
+
+DUE_LEVEL = 0.98
+"""A forecast is due once this share of all durations would have ended."""
+MAX_WEIGHT = 4.0
+"""Or one very late outcome would stand for all the calls that never took place."""
+USUAL_CORRELATION, USUAL_DAYS = 0.03, 8
+"""Until the days show otherwise, two rows of a day are so correlated. That belief counts for so many days."""
+_MOST_SERIAL = 0.6
+
+
+class Arrivals(NamedTuple):
+    """Forecasts, with or without an outcome."""
+
+    y: Floats
+    """NaN without one."""
+    cases: Ints
+    """A code for each row's id."""
+    moments: Floats
+    """In seconds: a duration's start, or else when the row was answered. NaN if that is unknown."""
+    after: Floats
+    """What the target was known to exceed, or minus infinity."""
+    weights: Floats
+
+    def subset(self, rows: Ints | Flags) -> "Arrivals":
+        return Arrivals._make(column[rows] for column in self)
+
+
+class Judged(NamedTuple):
+    """Forecasts that are due and have an outcome."""
+
+    rows: Ints
+    """Positions among the `Arrivals`."""
+    y: Floats
+    weights: Floats
+    cases: Ints
+    days: Ints
+    """That of the first forecast for its case, so that a case has one. All 0 if time is unknown."""
+    is_dated: bool
+
+    def subset(self, rows: Ints | Flags) -> "Judged":
+        return Judged(
+            self.rows[rows], self.y[rows], self.weights[rows], self.cases[rows], self.days[rows], self.is_dated
+        )
+
+    def latest(self, days: float) -> "Judged":
+        return self.subset(self.days > self.days.max(initial=np.iinfo(np.int32).min) - days)
+
+    @property
+    def n_cases(self) -> int:
+        return len(np.unique(self.cases))
+
+    def share(self, hits: Flags | Floats) -> float:
+        return float(np.average(hits, weights=self.weights))
+
+    def variance(self, values: Flags | Floats, spread: float, correlation: float = 0.0) -> tuple[float, float]:
+        """That of the mean of `values`, and its degrees of freedom. `spread` is the variance of one of them.
+
+        What the days show, allowing for one day being like the last, is blended with what `correlation` would give.
+        """
+        shares = self.weights / self.weights.sum()
+        assumed = spread * float((np.bincount(self.cases, shares) ** 2).sum())
+        units = np.unique(self.days if self.is_dated else self.cases, return_inverse=True)[1]
+        totals = np.bincount(units, shares * (values - self.share(values)))
+        n_units, observed, spell = len(totals), float(totals @ totals), 1.0
+        if self.is_dated:
+            assumed += spread * correlation * float((np.bincount(units, shares) ** 2).sum())
+            serial = float(totals[1:] @ totals[:-1]) / (observed or 1)
+            serial = min(max(serial + (1 + 3 * serial) / n_units, 0), _MOST_SERIAL)  # A short series understates it.
+            spell = (1 + serial) / (1 - serial)
+        variance = (USUAL_DAYS * assumed + n_units * observed * spell) / (USUAL_DAYS + n_units - 1)
+        return variance, USUAL_DAYS + (n_units - 1) / spell
+
+
+class Due(NamedTuple):
+    judged: Judged
+    too_recent: int
+    """Forecasts that are not due, with or without an outcome."""
+    overdue: int
+    """Those that are due and have none."""
+
+
+def due_outcomes(model: Model, arrivals: Arrivals, predictions: Floats, latest: float, is_complete: bool) -> Due:
+    """The table or log ends with its last outcome that is no later than `latest`, in seconds.
+
+    `is_complete` says that the forecasts without an outcome are all there, as they are in the log.
+    """
+    y, cases, moments, after, weights = arrivals
+    is_known, is_due = ~np.isnan(y), np.ones(len(y), np.bool_)
+    if (duration := model.schema.target_duration) and is_known.any():
+        ends = moments + y * duration.seconds
+        ends = ends[~np.isnan(ends)]
+        cut_off = (ends[ends <= latest] if (ends <= latest).any() else ends).max(initial=-np.inf)
+        waited = np.nan_to_num(duration.elapsed(moments, np.full(len(y), cut_off)), nan=np.inf)
+        slack = waited - np.maximum(after, 0)
+        is_due = slack >= max(_usual_limit(model, predictions[is_known]), float(np.quantile(y[is_known], DUE_LEVEL)))
+        if is_complete:  # Nothing is missing from the time before the first forecast that is still open.
+            is_due |= slack > slack[~is_due & ~is_known].max(initial=-np.inf)
+        weights = weights.copy()
+        weights[is_due] *= _stand_in_weights(np.where(is_known, y, waited)[is_due], is_known[is_due])
+    rows, is_dated = np.flatnonzero(is_due & is_known), not np.isnan(moments).all()
+    first = np.full(cases.max(initial=0) + 1, np.nan)
+    np.fmin.at(first, cases, moments)
+    days = np.nan_to_num(first[cases[rows]], nan=np.nanmin(moments) if is_dated else 0) // DAY
+    judged = Judged(rows, y[rows], weights[rows], cases[rows], days.astype(np.int64), is_dated)
+    return Due(judged, int((~is_due).sum()), int((is_due & ~is_known).sum()))
+
+
+def _usual_limit(model: Model, predictions: Floats) -> float:
+    """The quantile at DUE_LEVEL of all the regions together."""
+    assert model.uncertainty
+    tree, levels = model.uncertainty.tree, (np.arange(200) + 0.5) / 200
+    regions = np.flatnonzero(tree.is_leaf)
+    shifts = np.full(len(regions), np.quantile(predictions, 0.9) if model.uncertainty.relative else 0.0)
+    values = Distributions(model.uncertainty, regions, shifts, np.full(len(regions), -np.inf)).quantiles(levels)
+    sizes = np.repeat(np.maximum(tree.nodes["rows"][regions], 1), len(levels))
+    return float(np.quantile(values.ravel(), DUE_LEVEL, weights=sizes, method="inverted_cdf"))
+
+
+def _stand_in_weights(times: Floats, is_known: Flags) -> Floats:
+    """Kaplan and Meier's: a row without an outcome passes its weight on to all that took longer than it has.
+
+    What is left with no outcome to go to is the share that never takes place or is never posted.
+    """
+    order, weights = np.lexsort((~is_known, times)), np.empty(len(times))
+    remaining = np.cumprod(np.where(is_known[order], 1.0, 1 - 1 / np.arange(len(times), 0, -1)))
+    weights[order] = 1 / np.maximum(remaining, 1 / MAX_WEIGHT)
+    return weights
