@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class ForecastWriter:
             for answer, chances in zip(answers, forecast.exceeds.tolist(), strict=False):
                 answer["exceeds"] = dict(zip(keys, chances, strict=True))
         if times := predictions.times:
-            rows = zip(*times.timeline.texts(times.timing, times.moments), strict=True)
+            rows = zip(*times.timeline.texts(times), strict=True)
             for answer, (moment, *texts, zone) in zip(answers, rows, strict=True):
                 answer["time"] = moment and _add_quantiles({"prediction": moment}, levels, texts) | {"zone": zone}
         if forecast:
@@ -67,7 +67,7 @@ class ForecastWriter:
             columns.update(zip(keys, forecast.exceeds.T.tolist(), strict=True))
         if times := predictions.times:
             keys = (f"time_{name}" for name in ("prediction", *names, "zone"))
-            columns.update(zip(keys, times.timeline.texts(times.timing, times.moments), strict=True))
+            columns.update(zip(keys, times.timeline.texts(times), strict=True))
         if forecast:
             chances = forecast.windows.T.astype(object)
             chances[np.isnan(forecast.windows.T)] = None
@@ -81,10 +81,12 @@ class ForecastWriter:
         """Where `now` has moved the model's `own` prediction, its reason says so."""
         assert self._between
         end = self._between.end.name
-        for row in np.flatnonzero(waiting.prediction != own).tolist():
-            cause = f"no {end} yet" if math.isnan(waiting.outcomes[row]) else f"{end} is known"
-            change = f"{cause}, so {self._amount(waiting.prediction[row])} in place of {wording.computed(own[row])}"
-            reasons[row] = f"{reasons[row]}; {change}" if reasons[row] else change
+        facts = zip(own.tolist(), waiting.prediction.tolist(), waiting.outcomes.tolist(), strict=True)
+        for row, (prior, revised, outcome) in enumerate(facts):
+            if revised != prior:
+                cause = f"no {end} yet" if math.isnan(outcome) else f"{end} is known"
+                change = f"{cause}, so {self._amount(revised)} in place of {wording.computed(prior)}"
+                reasons[row] = f"{reasons[row]}; {change}" if reasons[row] else change
 
     def _amount(self, number: float) -> str:
         return self._with_unit(wording.computed(number))
@@ -94,45 +96,41 @@ class ForecastWriter:
         return f"{text} {unit}" if unit else text
 
     def _outlooks(self, forecast: Forecast) -> list[str]:
-        """Rows that `now` has not touched share their sentence with all others of the same distribution."""
         share, distributions, waiting = forecast.spec.interval or _USUAL_SHARE, forecast.distributions, forecast.waiting
-        keys = [
-            (share, *own) for own in zip(distributions.regions.tolist(), distributions.shifts.tolist(), strict=True)
-        ]
-        known = {key: self._kept.get(key, "") for key in keys}
-        if new := {key: row for row, key in enumerate(keys) if not known[key]}:
-            some = distributions if len(new) == len(keys) else of_rows(distributions, list(new.values()))
-            some = some._replace(after=np.full(len(new), -np.inf)) if waiting else some
-            for key, similar, gist in zip(new, some.similar.tolist(), self._gists(some, share), strict=True):
-                known[key] = f"Going by {similar:,.0f} similar rows, {gist}."
-            if len(known) <= _MOST_KEPT:
-                self._kept = known if len(self._kept) > _MOST_KEPT else self._kept
-                self._kept.update(known)
-        outlooks = [known[key] for key in keys]
-        if waiting:
-            self._revise(outlooks, distributions, waiting, share)
-        return outlooks
-
-    def _revise(self, outlooks: list[str], distributions: Distributions, waiting: Waiting, share: float) -> None:
+        if not waiting:
+            return self._usual_outlooks(distributions, share)
         assert self._between
-        start, end = self._between.start.name, self._between.end.name
-        for row in np.flatnonzero(~np.isnan(waiting.outcomes)).tolist():
-            outlooks[row] = f"{end} is known: {self._target} was {self._amount(waiting.outcomes[row])}."
-        if not len(rows := np.flatnonzero(waiting.remaining < UNAFFECTED)):
-            return
-        some = of_rows(distributions, rows)
-        facts = (rows, some.after, some.similar, waiting.remaining[rows], waiting.overdue[rows])
-        for gist, row, after, similar, remaining, overdue in zip(
-            self._gists(some, share), *(array.tolist() for array in facts), strict=True
-        ):
-            when = f"{self._amount(abs(after))} {'before' if after < 0 else 'after'}"
-            if overdue:
-                basis = f"Hardly any of {similar:,.0f} similar rows took longer, so as a guess"
-            elif (longer := round(similar * remaining)) < similar:
-                basis = f"Going by the {longer:,} or so of {similar:,.0f} similar rows that took longer"
-            else:
-                basis = f"Going by {similar:,.0f} similar rows"
-            outlooks[row] = f"No {end} yet, {when} {start}. {basis}, {gist}."
+        remaining, outlooks = waiting.remaining.tolist(), {}
+        if rows := [row for row, left in enumerate(remaining) if left >= UNAFFECTED]:
+            some = of_rows(distributions, rows)._replace(after=np.full(len(rows), -np.inf))
+            outlooks.update(zip(rows, self._usual_outlooks(some, share), strict=True))
+        if rows := [row for row, left in enumerate(remaining) if left < UNAFFECTED]:
+            some, overdue = of_rows(distributions, rows), set(waiting.overdue.tolist())
+            facts = zip(rows, some.after.tolist(), some.similar.tolist(), self._gists(some, share), strict=True)
+            for row, after, similar, gist in facts:
+                when = f"{self._amount(abs(after))} {'before' if after < 0 else 'after'} {self._between.start.name}"
+                basis = _basis(similar, remaining[row], row in overdue)
+                outlooks[row] = f"No {self._between.end.name} yet, {when}. {basis}, {gist}."
+        for row in waiting.ended.tolist():
+            outcome = self._amount(waiting.outcomes[row])
+            outlooks[row] = f"{self._between.end.name} is known: {self._target} was {outcome}."
+        return [outlooks[row] for row in range(len(remaining))]
+
+    def _usual_outlooks(self, distributions: Distributions, share: float) -> list[str]:
+        """Rows with the same distribution share their sentence, also from one request to the next."""
+        pairs = zip(distributions.regions.tolist(), distributions.shifts.tolist(), strict=True)
+        keys = [(share, region, shift) for region, shift in pairs]
+        if all(outlooks := list(map(self._kept.get, keys))):
+            return cast("list[str]", outlooks)
+        firsts: dict[tuple[float, int, float], int] = {}
+        for row, key in enumerate(keys):
+            firsts.setdefault(key, row)
+        some = of_rows(distributions, list(firsts.values()))
+        facts = zip(firsts, some.similar.tolist(), self._gists(some, share), strict=True)
+        written = {key: f"{_basis(similar)}, {gist}." for key, similar, gist in facts}
+        if len(self._kept) + len(written) <= _MOST_KEPT:
+            self._kept.update(written)
+        return [written[key] for key in keys]
 
     def _gists(self, distributions: Distributions, share: float) -> Iterator[str]:
         """The stated share is that between the stated ends, which is more than was asked for if a spike lies on one."""
@@ -182,6 +180,14 @@ def _add_quantiles(fields: dict[str, Any], keys: Sequence[str], values: Sequence
     if len(values) > len(keys):
         fields["interval"] = {"low": values[-2], "high": values[-1]}
     return fields
+
+
+def _basis(similar: float, remaining: float = 1, is_overdue: bool = False) -> str:
+    if is_overdue:
+        return f"Hardly any of {similar:,.0f} similar rows took longer, so as a guess"
+    if (longer := round(similar * remaining)) < round(similar):
+        return f"Going by the {longer:,} or so of {similar:,.0f} similar rows that took longer"
+    return f"Going by {similar:,.0f} similar rows"
 
 
 def _cases(share: float) -> str:

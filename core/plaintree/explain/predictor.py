@@ -24,8 +24,9 @@ from plaintree.model.uncertainty import Uncertainty
 from plaintree.predict.engine import Engine, Predictions
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import Band, Decider, Policy
+from plaintree.predict.times import TimeWindow
 from plaintree.table.encode import Rows
-from plaintree.table.schema import Schema, Target
+from plaintree.table.schema import Between, Column, Schema, Target
 
 Answers: TypeAlias = list[dict[str, Any]]
 """An `Answer`, as a plain dictionary, for each row."""
@@ -195,8 +196,12 @@ def warm_up() -> None:
     ):
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)
     regions = build_tree(Node(np.array([0.0, 1.0]), 2, 2))
-    uncertain = Model(schema, [tree], uncertainty=Uncertainty(regions, np.array([[-2.0, 2.0]]), False, scorers=[tree]))
-    Predictor(uncertain).answer([{"x": 1}], forecast=ForecastSpec(interval=0.8, exceeds=[0]))
+    start, end = (Column(name=name, type="datetime", parts=("date",), time_zone="UTC") for name in "ab")
+    duration = Column(name="y", type="number", between=Between(start=start, end=end, unit="days"))
+    timed = schema.model_copy(update={"target_columns": (duration,)})
+    uncertain = Model(timed, [tree], uncertainty=Uncertainty(regions, np.array([[-2.0, 2.0]]), False, scorers=[tree]))
+    asked = ForecastSpec(interval=0.8, now="2000-01-02", windows=[TimeWindow(end="2000-01-03")])
+    Predictor(uncertain).answer([{"x": 1, "a": "2000-01-01"}], forecast=asked)
     scored = Assessment(positive=0, scores=ScoreTable(in_sample=False, rate=0, steps=[]))
     model = replace(summed, assessment=scored)
     policy = Policy(bands=[Band(name="allow"), Band(name="block", cost=1)], miss_cost=2)

@@ -15,10 +15,10 @@ from plaintree.model.links import IDENTITY, LINKS, choose_classes, hold_within, 
 from plaintree.model.model import Model
 from plaintree.model.routing import add_row_output, find_leaves
 from plaintree.predict.contributions import Attributor, Contributions
-from plaintree.predict.forecasts import Forecast, ForecastSpec, Times, forecast_encoder, make_forecast, make_times
+from plaintree.predict.forecasts import Forecast, ForecastSpec, forecast_encoder, make_forecast, make_times
 from plaintree.predict.novelty import NoveltyCheck
 from plaintree.predict.policy import Decider, Decisions
-from plaintree.predict.times import Timeline
+from plaintree.predict.times import Timeline, Times
 from plaintree.table.encode import Encoded, Encoder, Rows
 from plaintree.table.history import HistoryColumns
 from plaintree.table.schema import Target

@@ -1,18 +1,19 @@
 """Quantiles, a prediction interval and chances for a numeric target; for a duration also given that it is `now`."""
 
-from collections import Counter
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
-from plaintree.arrays import Flags, Floats, Ints
+from plaintree.arrays import Floats, Ints, for_kernel
+from plaintree.compiled import kernel
 from plaintree.errors import InputError, Notice
 from plaintree.model.model import Model
 from plaintree.model.uncertainty import Distributions, Uncertainty
-from plaintree.predict.times import Now, Timeline, TimeWindow, Timing, warn_of
+from plaintree.predict.times import Now, Timeline, Times, TimeWindow, Timing, warn_of
 from plaintree.table.cells import quoted
 from plaintree.table.encode import Encoded, Encoder
+from plaintree.table.schema import SECONDS_IN
 
 Level = Annotated[float, Field(ge=1e-6, le=1 - 1e-6)]
 
@@ -23,7 +24,7 @@ _FEW_ROWS, _FEW_SHARE = 5, 0.1
 _OVERDUE = Notice(
     code="overdue", message="Hardly any similar row took as long as this one has, so the answer is a guess."
 )
-_NOTHING = np.empty((0, 0))
+_NONE, _NOTHING = np.empty(0), np.empty((0, 0))
 
 
 class ForecastSpec(BaseModel):
@@ -57,8 +58,8 @@ class ForecastSpec(BaseModel):
     @field_validator("windows")
     @classmethod
     def _distinct(cls, windows: list[TimeWindow] | None) -> list[TimeWindow] | None:
-        if windows and len(counts := Counter(window.key for window in windows)) < len(windows):
-            raise ValueError(f"two windows are called {quoted(counts.most_common(1)[0][0])}; give each its own name")
+        if len(set(keys := [window.key for window in windows or ()])) < len(keys):
+            raise ValueError(f"two windows are called {quoted(max(keys, key=keys.count))}; give each its own name")
         return windows
 
     @property
@@ -91,9 +92,11 @@ class Waiting(NamedTuple):
     """In place of the model's own."""
     remaining: Floats
     """The chance that it had of lasting until now."""
-    overdue: Flags
     outcomes: Floats
     """The duration of a row that has ended, which is its whole answer; else NaN."""
+    overdue: Ints
+    ended: Ints
+    """These two list rows."""
 
 
 class Forecast(NamedTuple):
@@ -108,13 +111,6 @@ class Forecast(NamedTuple):
     windows: Floats
     """NaN for a row without a start."""
     waiting: Waiting | None
-
-
-class Times(NamedTuple):
-    timeline: Timeline
-    timing: Timing
-    moments: Floats
-    """Of the prediction, and then of the forecast's quantiles."""
 
 
 def forecast_encoder(model: Model) -> Encoder:
@@ -136,21 +132,17 @@ def make_forecast(
     model: Model, spec: ForecastSpec, encoded: Encoded, outputs: Floats, timing: Timing | None
 ) -> Forecast:
     assert model.uncertainty
-    distributions, waiting, windows = model.uncertainty.distributions(encoded.x, outputs[:, 0]), None, _NOTHING
+    distributions, waiting, windows = model.uncertainty.distributions(encoded.x, outputs.ravel()), None, _NOTHING
     if timing and timing.now:
-        distributions, waiting = _given_now(model, timing, timing.now, distributions, outputs[:, 0])
+        distributions, waiting = _given_now(model, timing, timing.now, distributions, outputs.ravel())
         warn_of(encoded, _OVERDUE, waiting.overdue)
     quantiles = distributions.quantiles(levels) if (levels := spec.levels) else _NOTHING
     exceeds = distributions.chances_above(spec.exceeds) if spec.exceeds else _NOTHING
-    if timing and timing.edges:
+    if timing and spec.windows:
         # Worked out as the training targets were, so that an edge and a spike at the same time are the same number.
-        edges = timing.between.elapsed(timing.starts[:, None], np.array(timing.edges))
-        chances = distributions.chances_from(edges)
-        if waiting:
-            np.copyto(chances, waiting.outcomes[:, None] >= edges, where=~np.isnan(waiting.outcomes)[:, None])
-        windows = np.maximum(chances[:, ::2] - chances[:, 1::2], 0)
-        windows[np.isnan(timing.starts)] = np.nan
-    if timing and waiting and (ended := ~np.isnan(waiting.outcomes)).any():
+        edges = timing.between.elapsed(timing.starts[:, None], timing.edges)
+        windows = _window_chances(edges, distributions.chances_from(edges), waiting.outcomes if waiting else _NONE)
+    if timing and waiting and len(ended := waiting.ended):
         outcomes = waiting.outcomes[ended, None]
         if levels:
             quantiles[ended] = outcomes
@@ -164,33 +156,85 @@ def make_forecast(
 def _given_now(
     model: Model, timing: Timing, now: Now, before: Distributions, predictions: Floats
 ) -> tuple[Distributions, Waiting]:
-    outcomes = timing.between.elapsed(timing.starts, now.ends)
-    elapsed = timing.between.elapsed(timing.starts, np.array(now.moment))
-    after = np.where(np.isnan(outcomes) & ~np.isnan(elapsed), elapsed, -np.inf)
-    remaining, given = before.chances_above(after[:, None])[:, 0], before._replace(after=after)
-    revised = np.where(np.isnan(outcomes), predictions, outcomes)
-    if len(rows := np.flatnonzero((remaining < UNAFFECTED) | (predictions < after))):
-        # The model's prediction is not exactly the statistic of its distribution. Their gap fades as the chance is
-        # used up, so that an early `now` changes nothing and a late one gives the statistic of what remains.
-        level, left, floor = model.schema.target.level, remaining[rows], after[rows]
+    outcomes, after = _elapsed(timing.starts, now.ends, now.moment, SECONDS_IN[timing.between.unit])
+    remaining = before.chances_above(after[:, None]).ravel()
+    given = Distributions(before.uncertainty, before.regions, before.shifts, after)
+    revised, moved, overdue, ended = _sort_out(predictions, outcomes, after, remaining, for_kernel(before.similar))
+    if len(moved):
+        level = model.schema.target.level
         old, new = (
-            some.mean() if level is None else some.quantiles([level])[:, 0]
-            for some in (of_rows(before, rows), of_rows(given, rows))
+            some.mean() if level is None else some.quantiles([level]).ravel()
+            for some in (of_rows(before, moved), of_rows(given, moved))
         )
-        moved = np.maximum(predictions[rows] + new - old, floor)
-        revised[rows] = np.maximum(left * moved + (1 - left) * new, floor)
-    return given, Waiting(revised, remaining, remaining < np.minimum(_FEW_ROWS / before.similar, _FEW_SHARE), outcomes)
+        _move(revised, moved, old, new, remaining, after)
+    return given, Waiting(revised, remaining, outcomes, overdue, ended)
 
 
 def of_rows(distributions: Distributions, rows: Ints | list[int]) -> Distributions:
+    """`rows` are distinct and in order."""
     uncertainty, regions, shifts, after = distributions
+    if len(rows) == len(regions):
+        return distributions
     return Distributions(uncertainty, regions[rows], shifts[rows], after[rows])
 
 
 def make_times(
     timeline: Timeline, timing: Timing, encoded: Encoded, outputs: Floats, forecast: Forecast | None
 ) -> Times:
-    durations = forecast.waiting.prediction[:, None] if forecast and forecast.waiting else outputs
-    if forecast and forecast.quantiles is not _NOTHING:
-        durations = np.concatenate([durations, forecast.quantiles], axis=1)
-    return Times(timeline, timing, timeline.moments(timing, durations, encoded))
+    predictions = forecast.waiting.prediction if forecast and forecast.waiting else outputs.ravel()
+    return timeline.times(timing, predictions, forecast.quantiles if forecast else _NOTHING, encoded)
+
+
+# For one row, each of these is several times as quick as NumPy's separate calls.
+
+
+@kernel
+def _elapsed(starts: Floats, ends: Floats, now: float, unit: int) -> tuple[Floats, Floats]:
+    """The durations of the rows that have ended, and how long each other row has lasted if that is known."""
+    outcomes, after = np.empty(len(starts)), np.empty(len(starts))
+    for row, start in enumerate(starts):
+        outcomes[row] = (ends[row] - start) / unit
+        after[row] = (now - start) / unit if np.isnan(ends[row]) and not np.isnan(start) else -np.inf
+    return outcomes, after
+
+
+@kernel
+def _sort_out(
+    predictions: Floats, outcomes: Floats, after: Floats, remaining: Floats, similar: Floats
+) -> tuple[Floats, Ints, Ints, Ints]:
+    """The predictions with the known outcomes in their place; the rows that move, are overdue, and have ended."""
+    revised, rows, counts = predictions.copy(), np.empty((3, len(after)), np.int64), np.zeros(3, np.int64)
+    for row, left in enumerate(remaining):
+        moves, ended = left < UNAFFECTED or predictions[row] < after[row], not np.isnan(outcomes[row])
+        for kind, holds in enumerate((moves, left < _FEW_SHARE and left * similar[row] < _FEW_ROWS, ended)):
+            rows[kind, counts[kind]] = row
+            counts[kind] += holds
+        if ended:
+            revised[row] = outcomes[row]
+    return revised, rows[0, : counts[0]], rows[1, : counts[1]], rows[2, : counts[2]]
+
+
+@kernel
+def _move(predictions: Floats, rows: Ints, old: Floats, new: Floats, remaining: Floats, after: Floats) -> None:
+    """A prediction is not exactly the statistic of its distribution, which went from `old` to `new`.
+
+    Their gap fades as the chance is used up: an early `now` changes nothing, and a late one gives the new statistic.
+    """
+    for at, row in enumerate(rows):
+        shifted = max(predictions[row] + new[at] - old[at], after[row])
+        predictions[row] = max(remaining[row] * shifted + (1 - remaining[row]) * new[at], after[row])
+
+
+@kernel
+def _window_chances(edges: Floats, reaching: Floats, outcomes: Floats) -> Floats:
+    """`reaching` has the chance of reaching each of a row's edges. `outcomes` may be empty."""
+    chances = np.empty((len(edges), edges.shape[1] // 2))
+    for row, own in enumerate(edges):
+        for k in range(chances.shape[1]):
+            if np.isnan(own[0]):
+                chances[row, k] = np.nan
+            elif len(outcomes) and not np.isnan(outcomes[row]):
+                chances[row, k] = own[2 * k] <= outcomes[row] < own[2 * k + 1]
+            else:
+                chances[row, k] = max(reaching[row, 2 * k] - reaching[row, 2 * k + 1], 0.0)
+    return chances

@@ -5,16 +5,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
-from plaintree.arrays import Flags, Floats
+from plaintree.arrays import Floats, Ints, for_kernel
+from plaintree.compiled import kernel
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.table.cells import CellError, Headers, cells_of, no_such_column, quoted
-from plaintree.table.dates import DateReader
 from plaintree.table.encode import Encoded, Rows
 from plaintree.table.history import NO_CELL, RecordCells
 from plaintree.table.reading import adapt_to_file, moment_reader, read_series
@@ -57,10 +57,10 @@ class Timing(NamedTuple):
 
     between: Between
     starts: Floats
-    offsets: Flags | None
+    offsets: list[bool] | None
     """Whether each row's times are written with an offset. None if all are."""
     now: Now | None
-    edges: list[float]
+    edges: Floats
     """Each window's start, and then its end."""
 
 
@@ -76,6 +76,7 @@ class Timeline:
         self.between, start = between, between.start
         self._readers = {column.name: moment_reader(column) for column in (start, between.end)}
         self._request_reader = replace(moment_reader(start), missing_days=())
+        self._edges = lru_cache(16)(self._read_edges)  # Callers send the same shifts all day.
         self._zone_name = start.time_zone or "UTC"
         self._zone = zone_of(self._zone_name)
         # Times that never had a zone are some clock's, which is only taken for UTC. An offset would be a false claim.
@@ -88,69 +89,65 @@ class Timeline:
     ) -> Timing:
         """The rows' faults and warnings are added to `encoded`."""
         moment = None if now is None else self._moment(now, "now")
-        edges = [edge for index, window in enumerate(windows) for edge in self._edges(window, f"windows.{index}")]
+        edges, has_offset = self._edges(*[(window.start, window.end) for window in windows])
         starts, offsets = self._column(rows, encoded, self.between.start, not absent_as_missing)
         present = None
         if moment is not None:
             ends = self._column(rows, encoded, self.between.end, required=False)[0]
             present = Now(moment, np.where(ends <= moment, ends, np.nan))
-        if math.isnan(starts.sum()):
-            warn_of(encoded, self._no_start, np.isnan(starts))
-        if offsets is not None and (now or windows):
-            texts = [now, *(text for window in windows for text in (window.start, window.end))]
-            if any(map(_has_offset, filter(None, texts))):
-                warn_of(encoded, _ASSUMED_UTC, ~offsets & ~np.isnan(starts))
+        if offsets is not None and (has_offset or (now and _has_offset(now))):
+            warn_of(encoded, _ASSUMED_UTC, np.flatnonzero(~np.array(offsets, np.bool_) & ~np.isnan(starts)))
         return Timing(self.between, starts, offsets, present, edges)
 
-    def moments(self, timing: Timing, durations: Floats, encoded: Encoded) -> Floats:
-        """When (rows, any) durations end, to the second. A row is all NaN unless each of its times can be written."""
-        moments = np.rint(timing.starts[:, None] + durations * SECONDS_IN[self.between.unit])
-        if now := timing.now:  # Rounding must not reach the past.
-            np.maximum(moments, now.moment + 1, out=moments, where=np.isnan(now.ends)[:, None])
-        if len(moments) and not FIRST_MOMENT <= moments.min() <= moments.max() <= LAST_MOMENT:
-            is_off = ~((moments >= FIRST_MOMENT) & (moments <= LAST_MOMENT)).all(axis=1)
-            moments[is_off] = np.nan
-            warn_of(encoded, _OFF_CALENDAR, is_off & ~np.isnan(timing.starts))
-        return moments
+    def times(self, timing: Timing, predictions: Floats, quantiles: Floats, encoded: Encoded) -> "Times":
+        """When durations end that have these predictions and quantiles, of which there may be none."""
+        now, ends = timing.now or (-math.inf, timing.starts)
+        moments, lacking = _moments(timing.starts, predictions, quantiles, SECONDS_IN[self.between.unit], now, ends)
+        if len(lacking):
+            no_start = np.isnan(timing.starts[lacking])
+            warn_of(encoded, self._no_start, lacking[no_start])
+            warn_of(encoded, _OFF_CALENDAR, lacking[~no_start])
+        return Times(self, timing, moments, lacking)
 
-    def texts(self, timing: Timing, moments: Floats) -> list[list[str | None]]:
-        """A list for each column of `moments`, and then one of each row's zone."""
-        (n_rows, width), is_known = moments.shape, moments[:, 0] == moments[:, 0]
-        known = is_known.tolist()
-        whole = moments if all(known) else np.where(is_known[:, None], moments, 0)
-        texts = timestamps(whole.T.ravel().astype(np.int64), self._zone)
-        columns: list[list[str | None]] = [[*texts[k * n_rows : (k + 1) * n_rows]] for k in range(width)]
-        zones: list[str | None] = [self._zone_name] * n_rows
-        if timing.offsets is not None:
-            keeps = timing.offsets.tolist()
-            zones = [self._zone_name if keep else None for keep in keeps]
+    def texts(self, times: "Times") -> list[list[str | None]]:
+        """A list for each kind of moment, and then one of each row's zone."""
+        (width, n_rows), offsets = times.moments.shape, times.timing.offsets
+        zone = self._zone if offsets is None or any(offsets) else None
+        texts: list[Any] = timestamps(times.moments.ravel(), zone)
+        columns = [texts[k * n_rows : (k + 1) * n_rows] for k in range(width)]
+        columns.append([zone and self._zone_name] * n_rows)
+        if zone and offsets:
+            for row in (row for row, has_offset in enumerate(offsets) if not has_offset):
+                for column in columns:
+                    column[row] = None if column is columns[-1] else column[row][:CLOCK_LENGTH]
+        for row in times.lacking.tolist():
             for column in columns:
-                column[:] = [
-                    text if keep else text and text[:CLOCK_LENGTH] for text, keep in zip(column, keeps, strict=True)
-                ]
-        columns.append(zones)
-        if not all(known):
-            columns = [[cell if has else None for cell, has in zip(cells, known, strict=True)] for cells in columns]
+                column[row] = None
         return columns
 
     def _moment(self, text: str, field: str) -> float:
         try:
-            return _read_moment(self._request_reader, text)
+            if math.isnan(moment := self._request_reader.read(text)):
+                raise CellError(f"Expected a time such as 2024-01-31T09:30, not {quoted(text)}")
         except CellError as error:
             raise InputError.about(field, f"`{field}` cannot be read. {error}.") from None
+        return moment
 
-    def _edges(self, window: TimeWindow, field: str) -> tuple[float, float]:
-        if window.start is None and window.end is None:
-            raise InputError.about(field, f"`{field}` needs a `start`, an `end` or both.")
-        start = -math.inf if window.start is None else self._moment(window.start, f"{field}.start")
-        end = math.inf if window.end is None else self._moment(window.end, f"{field}.end")
-        if end <= start:
-            raise InputError.about(
-                field, f"The window {quoted(window.key)} must end after it starts. One over midnight ends a day later."
-            )
-        return start, end
+    def _read_edges(self, *windows: tuple[str | None, str | None]) -> tuple[Floats, bool]:
+        """Each window's start and end, and whether any has an offset."""
+        edges: list[float] = []
+        for index, (first, last) in enumerate(windows):
+            field = f"windows.{index}"
+            if first is None and last is None:
+                raise InputError.about(field, f"`{field}` needs a `start`, an `end` or both.")
+            edges.append(-math.inf if first is None else self._moment(first, f"{field}.start"))
+            edges.append(math.inf if last is None else self._moment(last, f"{field}.end"))
+            if edges[-1] <= edges[-2]:
+                span = f"{quoted(first)} to {quoted(last)}"
+                raise InputError.about(field, f"`{field}` must end after it starts, which {span} does not.")
+        return np.array(edges), any(_has_offset(text) for window in windows for text in window if text)
 
-    def _column(self, rows: Rows, encoded: Encoded, column: Column, required: bool) -> tuple[Floats, Flags | None]:
+    def _column(self, rows: Rows, encoded: Encoded, column: Column, required: bool) -> tuple[Floats, list[bool] | None]:
         """Its moments, and which have an offset if that matters."""
         name, reader, faults = column.name, self._readers[column.name], []
         finds_offsets = not self._is_zoned and column is self.between.start
@@ -173,7 +170,7 @@ class Timeline:
                 pl.repeat(None, rows.n_rows, dtype=pl.String, eager=True) if header is None else rows.columns[header]
             )
             reading = read_series(series, reader if header is None else adapt_to_file(reader, column, rows, header))
-            values, faults = reading.values, reading.faults(name)
+            values, faults = for_kernel(reading.values), reading.faults(name)
             offsets = _series_offsets(series) if finds_offsets else None
         if faults:  # As a feature, the column may have been refused already.
             known = {fault.row for fault in encoded.faults if fault.field == name}
@@ -183,28 +180,46 @@ class Timeline:
         return values, offsets
 
 
-@lru_cache(1024)
-def _read_moment(reader: DateReader, text: str) -> float:
-    """Callers send the same shifts all day."""
-    if math.isnan(moment := reader.read(text)):
-        raise CellError(f"Expected a time such as 2024-01-31T09:30, not {quoted(text)}")
-    return moment
+class Times(NamedTuple):
+    timeline: Timeline
+    timing: Timing
+    moments: Ints
+    """(kinds, rows): of the prediction, and then of the forecast's quantiles."""
+    lacking: Ints
+    """The rows that have none, since their start is missing or a time cannot be written."""
 
 
-def _offsets(cells: Sequence[object]) -> Flags:
-    return np.array([type(cell) is str and bool(_has_offset(cell)) for cell in cells], np.bool_)
+@kernel
+def _moments(
+    starts: Floats, predictions: Floats, quantiles: Floats, unit: int, now: float, ends: Floats
+) -> tuple[Ints, Ints]:
+    moments = np.zeros((1 + quantiles.shape[1], len(starts)), np.int64)
+    lacking, count = np.empty(len(starts), np.int64), 0
+    for row, start in enumerate(starts):
+        for k in range(len(moments)):
+            moment = np.rint(start + unit * (quantiles[row, k - 1] if k else predictions[row]))
+            if moment <= now and np.isnan(ends[row]):  # Rounding must not reach the past.
+                moment = now + 1
+            if not FIRST_MOMENT <= moment <= LAST_MOMENT:
+                lacking[count], count = row, count + 1
+                break
+            moments[k, row] = moment
+    return moments, lacking[:count]
 
 
-def _series_offsets(series: pl.Series) -> Flags:
+def _offsets(cells: Sequence[object]) -> list[bool]:
+    return [type(cell) is str and bool(_has_offset(cell)) for cell in cells]
+
+
+def _series_offsets(series: pl.Series) -> list[bool]:
     if series.dtype == pl.String:
-        return series.str.contains(_OFFSET).fill_null(False).to_numpy()
+        return series.str.contains(_OFFSET).fill_null(False).to_list()
     if series.dtype == pl.Binary:
         return _offsets(cells_of(series))
-    return np.full(len(series), bool(getattr(series.dtype, "time_zone", None)))
+    return [bool(getattr(series.dtype, "time_zone", None))] * len(series)
 
 
-def warn_of(encoded: Encoded, notice: Notice, applies: Flags) -> None:
+def warn_of(encoded: Encoded, notice: Notice, rows: Ints) -> None:
     """A row with a fault gets no warning."""
-    faulty = encoded.first_faults()
-    if rows := [row for row in np.flatnonzero(applies).tolist() if row not in faulty]:
-        encoded.notices[notice] = rows
+    if len(rows) and (sound := sorted(set(rows.tolist()).difference(encoded.first_faults()))):
+        encoded.notices[notice] = sound
