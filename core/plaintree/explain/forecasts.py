@@ -100,7 +100,7 @@ class ForecastWriter:
         if not waiting:
             return self._usual_outlooks(distributions, share)
         assert self._between
-        remaining, outlooks = waiting.remaining.tolist(), {}
+        remaining, outlooks = waiting.remaining.tolist(), dict[int, str]()
         if rows := [row for row, left in enumerate(remaining) if left >= UNAFFECTED]:
             some = of_rows(distributions, rows)._replace(after=np.full(len(rows), -np.inf))
             outlooks.update(zip(rows, self._usual_outlooks(some, share), strict=True))
