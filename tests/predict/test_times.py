@@ -154,6 +154,11 @@ def test_a_bad_time_in_the_request_is_named(model, options, cause):
         model.predict([SHIP], on_error="skip", **options)
 
 
+def test_the_page_and_the_rules_print_the_unit(model):
+    assert str(model.page()).splitlines()[0].endswith("delay, in hours")
+    assert "delay is about 2 hours" in str(model.rules())
+
+
 def test_times_need_a_duration():
     with pytest.raises(InputError, match="Fit it with `durations`"):
         FittedModel(fit_rows([{"x": x, "y": x / 2} for x in range(30)])).predict([{"x": 1}], times=True)

@@ -89,11 +89,7 @@ class ForecastWriter:
                 reasons[row] = f"{reasons[row]}; {change}" if reasons[row] else change
 
     def _amount(self, number: float) -> str:
-        return self._with_unit(wording.computed(number))
-
-    def _with_unit(self, text: str) -> str:
-        unit = self._unit.removesuffix("s") if self._unit and self._between and text == "1" else self._unit
-        return f"{text} {unit}" if unit else text
+        return wording.with_unit(wording.computed(number), self._unit)
 
     def _outlooks(self, forecast: Forecast) -> list[str]:
         share, distributions, waiting = forecast.spec.interval or _USUAL_SHARE, forecast.distributions, forecast.waiting
@@ -139,7 +135,7 @@ class ForecastWriter:
         for (low, high, spike), reached, passed in zip(marks.tolist(), reaching, passing, strict=True):
             chance = reached[2] - passed[2]
             if low < high:
-                span = f"between {wording.exact(low)} and {self._with_unit(wording.exact(high))}"
+                span = f"between {wording.exact(low)} and {wording.with_unit(wording.exact(high), self._unit)}"
                 peak = f", and {self._exactly(spike)} in {_percent(chance)}" if chance >= _SPIKE else ""
                 yield f"{self._target} is {span} in {_cases(reached[0] - passed[1])}{peak}"
             elif chance >= _SPIKE:

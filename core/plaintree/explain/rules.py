@@ -155,7 +155,8 @@ def _outcome_text(model: Model, outcome: dict[str, Any], scales: Floats) -> str:
     clauses = []
     for (name, prediction), scale in zip(predictions.items(), scales, strict=False):
         if target.kind == "numbers":
-            clauses.append(f"{name} is about {wording.approximate(prediction, scale)}")
+            amount = wording.approximate(prediction, scale)
+            clauses.append(f"{name} is about {wording.with_unit(amount, model.schema.target_unit)}")
         else:
             label = label_text(prediction)
             clauses.append(f"{name} is {wording.quoted(label)} ({wording.percent(probabilities[name][label])})")

@@ -69,6 +69,13 @@ def computed(number: float) -> str:
     return exact(round(number, 0) if abs(number) >= 1000 else float(f"{number:.4g}"))
 
 
+def with_unit(number: str, unit: str | None) -> str:
+    """Such as `1 hour`, `2.5 hours` or `12%`."""
+    if unit in SECONDS_IN and number in ("1", "-1"):
+        unit = unit.removesuffix("s")
+    return number + ("" if unit is None else unit if unit == "%" else f" {unit}")
+
+
 def signed(number: float) -> str:
     return f"{number:+,}".removesuffix(".0") if number else "0"
 
