@@ -155,6 +155,13 @@ def test_the_form_says_how_the_fit_will_read_a_column(service, visit):
     expect(page.get_by_label("Type of q")).to_contain_text("Category (detected)")
 
 
+def test_labels_with_numbers_start_in_their_order(service, visit):
+    bands = ["-10", "-2", "under 20", "20-29", "100 or more"]
+    page = open_form(visit, service, [{"band": bands[i % 5], "y": i % 2} for i in range(40)])
+    choose(page, "Type of band", "ordinal")
+    expect(settings_of(page, "band").get_by_label("Labels")).to_have_value("\n".join(bands))
+
+
 def test_columns_corrected_to_dates_offer_the_time_between_them_and_a_loss(service, visit):
     page = open_form(visit, service, [{"a": 45000 + i, "b": 45001.5 + i + i % 3, "x": i % 3} for i in range(60)])
     for column in "ab":

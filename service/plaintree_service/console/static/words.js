@@ -36,17 +36,18 @@ const VALUES = new Map([
 ]);
 export const valueText = (value) => VALUES.get(value) ?? String(value);
 
-const NESTED = /^(?:columns|history|durations|validation|params|read)\.(?:.+\.)?(\w+)$/s;
+const NESTED = /^(?:(?:columns|history|durations)\..+|validation|params|read)\.(\w+)$/s;
+const OWNER = /^(?:columns|history|durations)\.(.+)$/s;
 const PLAIN = new Set(
   `target task positive loss quantile extreme_targets features ignore protected monotone columns history durations weight
   weights_are_counts costs validation algorithm treatment calibrate top_k seed levels special known_after time group
-  folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
+  of equals folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
 );
 
 /** The label of the setting that a message has in backticks, if it is one. */
 export function labelInMessage(name) {
   const setting = name.match(NESTED)?.[1] ?? (PLAIN.has(name) && name);
-  return setting && labelOf(setting);
+  return setting ? labelOf(setting) : name.match(OWNER)?.[1];
 }
 
 // Advice that is worded for a program, and the same for a person at a form.

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { count, percent } from "../format.js";
 import { labelOf, valueText } from "../words.js";
 import { region } from "./draft.js";
+import { predictedDuration } from "./duration.js";
 import { readingSettingsOf, settingField, typeSelect, useTick } from "./fields.js";
 import { remediesOf, uniquePaths } from "./remedies.js";
 import { roleOf } from "./spec.js";
@@ -28,7 +29,7 @@ export function columnsTable(draft) {
     element.querySelectorAll("tbody tr").forEach((row, i) => row.after(parts.get(names[i]).panel));
     return element;
   };
-  return region("div.columns", () => draft.names, draw);
+  return region("div.columns", () => draft.names.filter((name) => name !== predictedDuration(draft)), draw);
 }
 
 /** The cells of a column's row, and the row under it that holds its settings. */

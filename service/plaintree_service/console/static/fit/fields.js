@@ -45,6 +45,7 @@ const HELP = new Map(
     quantile: "With 0.9, 9 rows in 10 stay at or below the prediction.",
     extreme_targets: "Such as −999: refuse the table, omit those rows, or keep them because they are real.",
     weight: "A column that says how much each row matters. Rows of weight 0 are left out.",
+    "validation.auto_group": "Whether an identifier that repeats becomes the group, if none is chosen.",
     "columns.date_order": "Whether 04/07/2024 is 4 July or 7 April.",
     "columns.decimal": "Whether 8,481 is a little over 8, or over 8 thousand.",
     "columns.special": "Values that are no amounts or real dates, such as -9, -8. Each stands apart, like a label.",
@@ -158,8 +159,11 @@ export function describedControl(draft, path) {
   const [kind, setting] = [kindOf(path), path[0] === "monotone" ? path[0] : path.at(-1)];
   const schema = settingsUnder(draft, path[0] === "monotone" ? [] : path.slice(0, -1))[setting];
   const definitions = path[0] === "params" ? draft.algorithm.settings.$defs : draft.api.schemas;
-  const control = CONTROLS.get(kind)?.(draft, path) ?? schemaControl(schema, definitions);
-  return { control, label: labelOf(setting), help: HELP.get(kind) ?? schema.description };
+  // The OpenAPI document gives a default at the end of the description, where generated clients do not copy it.
+  const [, description, fallback] = (schema.description ?? "").match(/^(.*?) ?(?:Default: `(.+)`\.)?$/s);
+  const withDefault = fallback ? { ...schema, default: JSON.parse(fallback) } : schema;
+  const control = CONTROLS.get(kind)?.(draft, path) ?? schemaControl(withDefault, definitions);
+  return { control, label: labelOf(setting), help: HELP.get(kind) ?? description };
 }
 
 export const useTick = (draft, name) =>
@@ -169,8 +173,14 @@ export const useTick = (draft, name) =>
     (isOn) => draft.tick(name, isOn),
   );
 
-const byText = new Intl.Collator("en", { numeric: true }).compare;
-const labelsOf = (draft, name) => (draft.columns.get(name).labels ?? []).toSorted(byText);
+/** A first guess at their order: by the mean of the numbers in each, so `under 20` comes before `20 to 29`. */
+function labelsOf(draft, name) {
+  const size = (label) => {
+    const numbers = label.match(/(?<![\d.])-?\d+(?:\.\d+)?/g) ?? [-Infinity];
+    return numbers.reduce((sum, number) => sum + Number(number), 0) / numbers.length;
+  };
+  return (draft.columns.get(name).labels ?? []).toSorted((a, b) => size(a) - size(b) || 0);
+}
 
 /** Until a type is chosen the service detects one, so choosing the detected type says something too. */
 export function typeSelect(draft, name) {

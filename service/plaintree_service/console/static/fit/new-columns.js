@@ -5,7 +5,7 @@ import { field, form, hint, modal } from "../components.js";
 import { h } from "../dom.js";
 import { counted, listed } from "../format.js";
 import { region } from "./draft.js";
-import { describedControl, settingsUnder, TAKES } from "./fields.js";
+import { describedControl, TAKES } from "./fields.js";
 import { keysOf, targetsOf, toggled, withNames, withValue } from "./spec.js";
 
 const KINDS = {
@@ -13,7 +13,7 @@ const KINDS = {
     title: "History",
     add: "Add a history",
     required: ["time", "take"],
-    order: ["by", "time", "take"],
+    keys: ["by", "time", "take", "of", "equals", "window", "known_after"],
     describe: ({ by, time, take, of, equals, window, known_after: wait }) =>
       [
         `${TAKES[take]} of ${of ?? "the rows"}${equals == null ? "" : ` = ${equals}`}`,
@@ -27,7 +27,7 @@ const KINDS = {
     title: "The time between two dates",
     add: "Add the time between two dates",
     required: ["start", "end"],
-    order: [],
+    keys: ["start", "end", "unit"],
     describe: ({ start, end, unit }) => [`${unit ?? "hours"} from ${start} to ${end}`],
   },
 };
@@ -88,21 +88,21 @@ export function suggestedHistory(draft, onAdded) {
 }
 
 function edit(draft, kind, before) {
-  const { title, required, order, describe } = KINDS[kind];
-  const keys = [...new Set([...order, ...keysOf(settingsUnder(draft, [kind, ""]))])];
+  const { title, required, keys, describe } = KINDS[kind];
   const controls = keys.map((key) => ({ key, ...describedControl(draft, [kind, "", key]) }));
   for (const { key, control } of controls) {
     control.show(draft.get(kind, before, key));
     control.element.required = required.includes(key);
   }
-  const name = h("input", { value: before, maxlength: 200 });
+  const nameOf = (definition) =>
+    describe(definition)
+      .filter((part) => !/^(by|known) /.test(part))
+      .join(" ");
+  const isOwnName = before && before !== nameOf(draft.get(kind, before));
+  const name = h("input", { value: isOwnName && before, maxlength: 200 });
   const save = async () => {
     const definition = controls.reduce((all, { key, control }) => withValue(all, [key], control.read()), {});
-    const chosen =
-      name.value.trim() ||
-      describe(definition)
-        .filter((part) => !/^(by|known) /.test(part))
-        .join(" ");
+    const chosen = name.value.trim() || nameOf(definition);
     if (chosen !== before && draft.names.includes(chosen)) {
       throw new ApiError({ detail: `There is a column called ${chosen} already. Give this one another name.` });
     }

@@ -1,7 +1,6 @@
 // The settings that would settle an error: those that its message has in backticks, and those that its faults name.
 
-import { h } from "../dom.js";
-import { readingSettingsOf, settingField, settingsUnder } from "./fields.js";
+import { readingSettingsOf, settingsUnder } from "./fields.js";
 import { keysOf, roleOf } from "./spec.js";
 
 /** Settings that have a place of their own in the form, or none. */
@@ -51,10 +50,12 @@ function pathsOf(draft, name, quoted) {
     return only(settings, name.slice(`${group}.${owner}.`.length).split(".")[0]);
   }
   if (group === "validation" || group === "params") return only(under(group), rest[0]);
-  if (group === "features" || group === "ignore") return quoted.map((own) => ["use", own]);
+  const ticks = quoted.filter((own) => !roleOf(draft.spec, own)).map((own) => ["use", own]);
+  if (group === "features" || group === "ignore") return ticks;
   if (group === "columns") return quoted.filter((own) => draft.columns.has(own)).map((own) => [group, own, "type"]);
   if (group === "monotone") return ofColumns(keysOf(draft.spec.monotone));
-  if (group === "protected") return ofColumns(draft.spec.protected ?? []);
+  if (group === "protected") return [...ofColumns(draft.spec.protected ?? []), ...ticks];
+  if (group === "target") return [[group]];
   if (NOT_PLAIN.includes(group)) return [];
   const histories = keysOf(draft.spec.history).filter(
     (own) => quoted.includes(own) || draft.get("history", own, group),
@@ -62,9 +63,3 @@ function pathsOf(draft, name, quoted) {
   const places = [[], ["validation"], ["params"], ...histories.map((own) => ["history", own])];
   return places.flatMap((place) => only(under(...place), group));
 }
-
-export const remedyFields = (draft, paths) =>
-  h(
-    "div.fields",
-    paths.map((path) => settingField(draft, path, { namesColumn: true })),
-  );

@@ -5,40 +5,37 @@ import { h } from "../dom.js";
 import { choiceControl } from "../schema-form.js";
 import { labelOf } from "../words.js";
 import { bound, listRegion, region } from "./draft.js";
-import { describedControl, settingField, settingsUnder } from "./fields.js";
+import { durationField, durationFields, durationName, predictedDuration } from "./duration.js";
+import { settingField } from "./fields.js";
 import { withDefinition } from "./new-columns.js";
 import { remediesOf, uniquePaths } from "./remedies.js";
 import { keysOf, targetsOf, withValue } from "./spec.js";
 
 // No column has this name, since a header's outer spaces are dropped.
 const DURATION = " duration";
-const ENDS = ["start", "end", "unit"];
 /** Settings that mean nothing for another target. */
 const OF_THE_TARGET = ["task", "positive", "costs", "extreme_targets", "loss", "quantile"];
 
-const durationName = ({ start, end, unit = "hours" }) => `${unit} from ${start} to ${end}`;
 const datesOf = (draft) => draft.headers.filter((name) => draft.typeOf(name) === "datetime");
 
-/** The name of the duration that is predicted, if the first target is one. */
-const predictedDuration = (draft) =>
-  targetsOf(draft.spec)
-    .slice(0, 1)
-    .find((name) => draft.get("durations", name));
-
 export function targetFields(draft) {
-  const extras = h(
+  const nOthers = Math.max(targetsOf(draft.spec).length - 1, 0);
+  const others = h(
     "div.stack.tight",
-    targetsOf(draft.spec)
-      .slice(1)
-      .map((_, i) => picker(draft, i + 1)),
+    Array.from({ length: nOthers }, (_, i) => picker(draft, i + 1)),
   );
-  const addPicker = () =>
-    extras
-      .appendChild(picker(draft, extras.children.length + 1))
-      .querySelector("select")
-      .focus();
+  const addPicker = () => {
+    others.append(picker(draft, others.children.length + 1));
+    others.lastChild.querySelector("select").focus();
+  };
   const another = h("button.link", { type: "button", onclick: addPicker }, "Predict another column too");
-  return h("div.stack.tight", picker(draft, 0), extras, h("div", another));
+  return h("div.stack.tight", picker(draft, 0), others, h("div", another));
+}
+
+/** The field that the first step has for this path, if it is the target or a setting of the predicted duration. */
+export function targetField(draft, [group, name, key]) {
+  if (group === "target") return picker(draft, 0);
+  return group === "durations" && name === predictedDuration(draft) ? durationField(draft, key) : null;
 }
 
 function picker(draft, position) {
@@ -56,7 +53,7 @@ function picker(draft, position) {
     let spec = before ? withDefinition(draft.spec, "durations", before) : draft.spec;
     targets[position] = choice;
     if (choice === DURATION) {
-      const [start, end] = datesOf(draft);
+      const [start, end] = datesOf(draft).slice(-2);
       targets[0] = durationName({ start, end });
       spec = withValue(spec, ["durations", targets[0]], { start, end, unit: "hours" });
     }
@@ -68,35 +65,6 @@ function picker(draft, position) {
   element.required = !position;
   element.toggleAttribute("data-start", !position);
   return field(position ? "And also" : labelOf("target"), element);
-}
-
-/** A duration that the form named is renamed as its ends change. */
-function durationField(draft, key) {
-  const { control, label, help } = describedControl(draft, ["durations", "", key]);
-  const set = (value) => {
-    const name = predictedDuration(draft);
-    const before = draft.get("durations", name);
-    if (value === undefined && ["start", "end"].includes(key)) return draft.replace(draft.spec);
-    const after = withValue(before, [key], value);
-    draft.replace(
-      withDefinition(draft.spec, "durations", name, name === durationName(before) ? durationName(after) : name, after),
-    );
-  };
-  return field(
-    label,
-    bound(control, () => draft.get("durations", predictedDuration(draft), key), set),
-    help,
-  );
-}
-
-function durationFields(draft) {
-  const others = keysOf(settingsUnder(draft, ["durations", ""])).filter((key) => !ENDS.includes(key));
-  const fields = (keys) =>
-    h(
-      "div.fields",
-      keys.map((key) => durationField(draft, key)),
-    );
-  return [fields(ENDS), others.length > 0 && h("details", h("summary", "Rows without an end"), fields(others))];
 }
 
 /** What may be chosen for this kind of target. A setting that has a value is always among them. */
@@ -117,19 +85,18 @@ export function targetQuestions(draft) {
   const paths = () => {
     const [error, duration] = [draft.reading.target_error, predictedDuration(draft)];
     const now = JSON.stringify(duration ? DURATION : draft.spec.target);
-    const isElsewhere = ([group, name]) => group === "durations" && name === duration;
-    const remedies = error ? remediesOf(draft, error).filter((path) => !isElsewhere(path)) : [];
+    const remedies = error ? remediesOf(draft, error).filter((path) => !targetField(draft, path)) : [];
     [target, asked] = [now, uniquePaths([...(now === target ? asked : []), ...remedies])];
     return uniquePaths([...asked, ...choicesFor(draft).map((key) => [key])]);
   };
   const fault = (detail) => detail && h("p.notice.caution", { role: "status" }, withCodeSpans(detail));
   return [
     region(
-      "div.stack",
+      "div.contents",
       () => Boolean(predictedDuration(draft)),
       (isDuration) => isDuration && durationFields(draft),
     ),
-    region("div", () => draft.reading.target_error?.detail, fault),
-    listRegion("div.fields", paths, (path) => settingField(draft, path, { namesColumn: true })),
+    region("div.wide", () => draft.reading.target_error?.detail, fault),
+    listRegion("div.contents", paths, (path) => settingField(draft, path, { namesColumn: true })),
   ];
 }

@@ -5,12 +5,13 @@ import { card, failure, field, form, hint, notice, refresh, select, warnings } f
 import { h } from "../dom.js";
 import { columnsTable } from "../fit/columns.js";
 import { Draft, updateAll } from "../fit/draft.js";
+import { settingField } from "../fit/fields.js";
 import { nameField, nameFrom } from "../fit/name.js";
 import { newColumns, suggestedHistory } from "../fit/new-columns.js";
-import { remediesOf, remedyFields } from "../fit/remedies.js";
+import { remediesOf } from "../fit/remedies.js";
 import { folded, optionalSettings } from "../fit/settings.js";
 import { carriedOver, newColumnsOf, requestOf, targetsOf } from "../fit/spec.js";
-import { targetFields, targetQuestions } from "../fit/target.js";
+import { targetField, targetFields, targetQuestions } from "../fit/target.js";
 import { counted, listed } from "../format.js";
 
 /** The query's `name` is that of an existing model, and `from` the version to start from: by default the last. */
@@ -40,7 +41,8 @@ export async function fitPage(id, query) {
   const withRemedies = (error, title) => {
     const paths = remediesOf(draft, { detail: error.message, errors: error.errors });
     const box = failure(error, null, title);
-    if (paths.length) box.append(remedyFields(draft, paths));
+    const fieldAt = (place) => targetField(draft, place) ?? settingField(draft, place, { namesColumn: true });
+    box.append(h("div.fields", paths.map(fieldAt)));
     return box;
   };
   const content = [
@@ -116,7 +118,7 @@ function steps(draft, name) {
     added.querySelector("summary").focus();
   };
   return [
-    card("1. What to predict", h("div.fields", targetFields(draft), name), targetQuestions(draft)),
+    card("1. What to predict", h("div.fields", targetFields(draft), targetQuestions(draft), name)),
     card(
       "2. Check the columns",
       hint(
