@@ -202,6 +202,8 @@ def test_every_setting_survives_a_new_version_a_reload_and_going_back(service, v
     page.go_forward()
     expect(page.get_by_text("The form is as you left it")).to_be_visible()
     assert submitted(page, service) == settings | {"costs": {"late": {"in time": 9}}}
+    page.go_back()
+    expect(page.get_by_label("Cost of predicting in time when it is late")).to_have_value("9")
 
     fit(service, name, dataset=dataset, target="sex", **QUICK)
     page.goto(f"{service.url}/#/new/{dataset}?name={name}&from=1")
@@ -225,6 +227,22 @@ def test_fit_again_starts_from_the_failed_fit_and_its_error(service, visit):
     page.get_by_role("link", name="Fit again").click()
     choose(page.get_by_role("alert"), "Calibrate", "no")
     assert submitted(page, service) == settings | {"calibrate": False}
+
+
+def test_a_models_warnings_give_advice_that_the_console_can_follow(service, visit):
+    version = fit(service, rows=LOANS, target="paid", **QUICK)
+    assert {"identifier", "default_group", "possible_codes", "history_possible"} <= {
+        warning["code"] for warning in version["warnings"]
+    }
+    page = visit(service, f"#/models/{version['name']}")
+    for advice in (
+        "tick it when fitting",
+        "“Find a group by itself” to no",
+        "to -999, or else to none",
+        "suggested history",
+    ):
+        expect(page.get_by_role("main")).to_contain_text(advice)
+    expect(page.locator(".notice code")).to_have_count(0)
 
 
 def test_a_name_is_never_shared_without_notice(service, visit):

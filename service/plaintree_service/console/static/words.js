@@ -10,8 +10,6 @@ const LABELS = new Map(
     positive: "Class to find",
     loss: "What to aim for",
     extreme_targets: "Values that look like mistakes",
-    features: "Use",
-    ignore: "Use",
     monotone: "Direction",
     type: "Read as",
     levels: "Labels",
@@ -39,7 +37,7 @@ export const valueText = (value) => VALUES.get(value) ?? String(value);
 const NESTED = /^(?:(?:columns|history|durations)\..+|validation|params|read)\.(\w+)$/s;
 const OWNER = /^(?:columns|history|durations)\.(.+)$/s;
 const PLAIN = new Set(
-  `target task positive loss quantile extreme_targets features ignore protected monotone columns history durations weight
+  `target task positive loss quantile extreme_targets protected monotone history durations weight
   weights_are_counts costs validation algorithm treatment calibrate top_k seed levels special known_after time group
   of equals folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
 );
@@ -53,14 +51,17 @@ export function labelInMessage(name) {
 // Advice that is worded for a program, and the same for a person at a form.
 const REWORDINGS = [
   [/List it in `features` to use it/g, "To use it, tick it when fitting"],
-  [/list its column in `ignore`/g, "untick its column in a new version"],
+  [/list (it|its column) in `ignore`/g, "untick $1 in a new version"],
+  [/with it in `ignore`/g, "with it unticked"],
+  [/`features` is empty\..*/g, "No column is ticked. Tick those to predict from."],
+  [/list them from lowest to highest as its `levels` in `columns`/g, "read it as an ordered category"],
   [/Remove it from `features`/g, "Untick it"],
   [/set `history` to \{.*/gs, "add the suggested history in a new version."],
   [/send \{"folds": 0\}/g, "set `folds` to 0"],
   [/(` to )dmy or mdy/g, "$1day first or month first"],
   [/(` to )datetime/g, "$1date or time"],
-  [/(` to )true/g, "$1yes"],
-  [/(` to )false/g, "$1no"],
+  [/((?:auto_group|weights_are_counts)` to )true/g, "$1yes"],
+  [/((?:auto_group|weights_are_counts)` to )false/g, "$1no"],
   [/(` to |or else to )\[\]/g, "$1none"],
   [/(\.special` to )\[(.+?)\]/g, "$1$2"],
   [/Row \d+ \(line (\d+) of the file\)/g, "Line $1 of the file"],

@@ -35,7 +35,9 @@ export async function fitPage(id, query) {
 
   const fit = async () => {
     const version = await send("POST", "fit", { ...requestOf(draft.spec), dataset: id, name: name.value, wait: 0 });
-    if (earlier) sessionStorage.removeItem(storageKey);
+    // Back then leads to the settings that were sent.
+    history.replaceState(null, "", path`#/new/${id}?name=${version.name}&from=${version.version}`);
+    sessionStorage.removeItem(storageKey);
     location.hash = `#/models/${version.name}/${version.version}`;
   };
   const withRemedies = (error, title) => {
@@ -75,6 +77,8 @@ export async function fitPage(id, query) {
         "Columns are lacking",
         `The settings of ${earlier.ref} name ${listed(start.lacking)}, which this table does not have.`,
       ),
+    earlier?.edits.length > 0 &&
+      notice("caution", "Edits do not carry over", `${earlier.ref} was edited by hand, and a fit starts afresh.`),
     warnings(dataset.warnings),
     element,
   ];
