@@ -1,5 +1,6 @@
 """Importing, retraining, comparing and promoting versions, and scoring a file, in the console."""
 
+import csv
 import io
 import re
 import sqlite3
@@ -211,6 +212,33 @@ def test_the_sql_returns_the_tables_key_and_a_policys_decision(service, visit, o
         database.execute("CREATE VIEW data AS SELECT 'o-7' AS order_id, 4.5 AS size, 'a' AS shop")
         row = database.execute(query).fetchone()
     assert (row["order_id"], row["prediction"], row["decision"]) == ("o-7", "dû", "remind")
+
+
+def test_a_forecast_reaches_the_scored_file_and_the_export(service, visit):
+    calls = [
+        {"ship": ship, "due": f"2024-03-{day:02} 06:00", "came": f"2024-03-{day:02} {hour}:{2 * day:02}"}
+        for day in range(1, 29)
+        for ship, hour in (("small", "07"), ("large", "16"))
+    ]
+    delay = {"delay": {"start": "due", "end": "came"}}
+    name = fit(service, rows=calls, target="delay", durations=delay, features=["ship"], **QUICK)["name"]
+    row = {"ship": "large", "due": "2024-04-01 06:00"}
+    (answer,) = ok(send_predict(service, name, [row], quantiles=[0.1, 0.975], times=True))["predictions"]
+    page = visit(service, f"#/models/{name}/use")
+    page.get_by_label("Add the range").check()
+    page.get_by_label("as dates and times").check()
+    expect(page.get_by_text("The file needs")).to_contain_text("due")
+    (line,) = csv.DictReader(io.StringIO(score(page, csv_file([row]))[1].decode()))
+    assert (float(line["interval_low"]), line["time_prediction"]) == (
+        answer["quantiles"]["0.1"],
+        answer["time"]["prediction"],
+    )
+    page.get_by_label("Quantiles to add").fill("ten")
+    press(page, "Download: Python")
+    expect(page.get_by_role("alert")).to_contain_text("between 0 and 100")
+    page.get_by_label("Quantiles to add").fill("10%, 97.5%")
+    exec(downloaded(page, lambda: press(page, "Download: Python")), module := {})
+    assert module["predict"](row)["quantiles"] == pytest.approx(answer["quantiles"])
 
 
 def test_a_comparison_of_methods_has_a_conclusion(service, visit):

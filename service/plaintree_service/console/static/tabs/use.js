@@ -1,15 +1,16 @@
 // A scored file, the exports, and how a program asks.
 
-import { get, getAll, key, path, request } from "../api.js";
+import { ApiError, get, getAll, key, path, request } from "../api.js";
 import { action, card, checkbox, field, hint, notice, numeric, select, table, warnings } from "../components.js";
-import { h, newId, saveAs } from "../dom.js";
+import { fill, h, newId, saveAs } from "../dom.js";
 import { fileForm, fileUpload } from "../files.js";
 import { count, counted, listed } from "../format.js";
 
 const INTERVAL = 0.8;
 
 export async function useTab({ version }) {
-  const [policies, dataset] = await Promise.all([
+  const [schema, policies, dataset] = await Promise.all([
+    get(path`models/${version.ref}/schema`),
     version.positive == null ? [] : getAll("policies", "policies"),
     version.dataset && get(path`datasets/${version.dataset}`),
   ]);
@@ -17,17 +18,18 @@ export async function useTab({ version }) {
   const policyPicker = () => select([["", "None"], ...newest], "");
   const { columns } = dataset ?? version;
   return [
-    h("div.grid", scoring(version, policyPicker()), downloads(version, columns, policyPicker())),
+    h("div.grid", scoring(version, schema, policyPicker()), downloads(version, columns, policyPicker())),
     calling(version),
   ];
 }
 
 const policyField = (label, picker) => picker.length > 1 && field(label, picker);
 
-function scoring(version, policy) {
+function scoring(version, schema, policy) {
   const skip = checkbox("Mark rows that cannot be read, and score the rest");
   const monitor = checkbox("Count these rows as live traffic, for drift, the log and the shadow");
   const interval = version.interval_columns && checkbox("Add the range that holds 8 times in 10");
+  const times = schema.$defs?.times && checkbox("Add the answers as dates and times");
   const derived = Object.keys(version.history);
   const history = derived.length > 0 && checkbox(`Work out ${listed(derived)} from the file's own rows`, true);
   const score = async (file, read, onProgress) => {
@@ -41,6 +43,7 @@ function scoring(version, policy) {
       monitor: monitor.input.checked,
       policy: policy.value || undefined,
       interval: interval?.input.checked ? INTERVAL : undefined,
+      times: times?.input.checked,
       own_history: history && history.input.checked,
     };
     let counts, notices;
@@ -51,15 +54,25 @@ function scoring(version, policy) {
     saveAs(name, await request("POST", "predict/file", { body, onProgress, onHeaders }));
     return [outcome(counts, name), warnings(notices)];
   };
-  const needed = version.used_columns.filter((column) => !derived.includes(column));
+  const needs = hint();
+  const showNeeds = () => {
+    const used = interval?.input.checked ? version.interval_columns : version.used_columns;
+    const required = [...used, ...(times?.input.checked ? schema.$defs.times.required : [])];
+    const sources = ({ by, time, of }) => [by, time, of].filter(Boolean);
+    const own = (name) => (derived.includes(name) && history.input.checked ? sources(version.history[name]) : name);
+    const names = [...new Set(required.flatMap(own))];
+    fill(
+      needs,
+      "Each row comes back with its prediction and reason.",
+      names.length > 0 && ` The file needs ${listed(names)}.`,
+    );
+  };
+  showNeeds();
   return card(
     "Score a file",
-    hint(
-      "Each row comes back with its prediction and reason.",
-      needed.length > 0 && ` The file needs ${listed(needed)}.`,
-    ),
+    needs,
     policyField("Add the decisions of a policy", policy),
-    h("div.stack.tight", interval, history, skip, monitor),
+    h("div.stack.tight", { onchange: showNeeds }, interval, times, history, skip, monitor),
     fileUpload("Drop a file to score", "Scoring…", score),
   );
 }
@@ -100,7 +113,8 @@ function downloads(version, columns, policy) {
     button.setAttribute("aria-label", `Download: ${name}`);
     return [[name, h("small", purpose)], button];
   };
-  const code = (query) => ({ ...query, policy: policy.value });
+  const levels = h("input", { placeholder: "10 50 90", autocomplete: "off" });
+  const code = (query) => ({ ...query, policy: policy.value, quantiles: quantilesOf(levels.value) });
   const sql = (dialect) => () => code({ format: "sql", dialect, keep: keyColumn.value });
   const formats = (label, ...rows) => table(label, ["Format", numeric("")], rows);
   return card(
@@ -123,6 +137,8 @@ function downloads(version, columns, policy) {
     ),
     suggestions,
     policyField("Write a policy into the code", policy),
+    version.interval_columns &&
+      field("Quantiles to add, in percent", levels, "With 90, it also gives the number that 9 rows in 10 stay under."),
     formats(
       "Code",
       row(
@@ -137,6 +153,17 @@ function downloads(version, columns, policy) {
     ),
     report,
   );
+}
+
+function quantilesOf(text) {
+  const shares = text
+    .split(/[\s;%]+|,\s/)
+    .filter(Boolean)
+    .map((level) => Number(`${level}e-2`));
+  if (shares.every((share) => share > 0 && share < 1)) return shares;
+  throw new ApiError({
+    detail: "Quantiles are numbers between 0 and 100 with spaces between them, such as 10 50 97.5.",
+  });
 }
 
 function calling(version) {
