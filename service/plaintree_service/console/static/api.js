@@ -31,7 +31,10 @@ export function request(method, address, { query = {}, body, onProgress, onHeade
   if (isJson) call.setRequestHeader("Content-Type", "application/json");
   if (onProgress) call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
   return new Promise((resolve, reject) => {
-    call.onerror = () => reject(new ApiError({ detail: "The service cannot be reached. Check that it is running." }));
+    // A browser also refuses to send a file that was saved again after it was chosen.
+    const file = body && !isJson ? " If the file has changed since you chose it, choose it again." : "";
+    const detail = `The service cannot be reached. Check that it is running.${file}`;
+    call.onerror = () => reject(new ApiError({ detail }));
     call.onload = async () => {
       onHeaders?.((name) => call.getResponseHeader(name));
       if (call.status < 400) resolve(call.response);

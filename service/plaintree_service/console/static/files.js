@@ -21,13 +21,14 @@ const READ_OPTIONS = {
   encoding: { type: "string", description: "Such as cp1251, unless it is Unicode or Windows-1252." },
 };
 
-/** A drop zone with the settings that settle an ambiguous file. `use(file, read, onProgress)` sends it. */
-export function fileUpload(text, working, use) {
+/** A drop zone with the settings that settle an ambiguous file. `use(file, read, onProgress)` sends it.
+ *  If other options stand beside it, any refused file can be tried again. */
+export function fileUpload(text, working, use, { hasOptions = false } = {}) {
   const report = h("div.stack");
   const { details, sending } = readSettings();
   const submit = (file) => {
     const work = async (read) => fill(report, await use(file, read, uploadProgress(report, file.name, working)));
-    const showError = (error) => failure(error, details.open && (() => submit(file)));
+    const showError = (error) => failure(error, (hasOptions || details.open) && (() => submit(file)));
     attempt(zone, report, () => sending(work), showError);
   };
   const zone = dropZone(text, submit);

@@ -21,6 +21,8 @@ const LABELS = new Map(
     end: "To",
     unit: "In",
     by: "For each",
+    absent_as_missing: "Take columns that the file lacks as missing",
+    own_history: "Work out history from the file's own rows",
   }),
 );
 export const labelOf = (setting) => LABELS.get(setting) ?? sentenceCase(setting);
@@ -39,7 +41,7 @@ const OWNER = /^(?:columns|history|durations)\.(.+)$/s;
 const PLAIN = new Set(
   `target task positive loss quantile extreme_targets protected monotone history durations weight
   weights_are_counts costs validation algorithm treatment calibrate top_k seed levels special known_after time group
-  of equals folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
+  absent_as_missing own_history of equals folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
 );
 
 /** The label of the setting that a message has in backticks, if it is one. */

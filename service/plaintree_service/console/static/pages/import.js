@@ -1,11 +1,13 @@
 // Importing a model that was made elsewhere.
 
 import { get, getAll, json, path, send } from "../api.js";
-import { card, checkbox, field, form, hint } from "../components.js";
+import { card, checkbox, failure, field, form, hint } from "../components.js";
 import { h } from "../dom.js";
 import { fileForm, tableChoice } from "../files.js";
 import { schemaForm } from "../schema-form.js";
 
+// In a fit, which most messages concern, `features` is another control.
+const LABELS = { labels: "Classes", features: "New names for its columns", categories: "Categories" };
 const RARE_OPTIONS = {
   categories: { type: "string", description: 'For columns that it takes as codes: {"plan": ["basic", "plus"]}.' },
   iterations: { type: "integer", minimum: 1, description: "For XGBoost, how many rounds to use." },
@@ -24,6 +26,11 @@ const linesOf = ({ value }) =>
     .split("\n")
     .map((line) => line.trim())
     .filter(Boolean);
+
+function showError(error) {
+  error.message = error.message.replace(/`(labels|features|categories)`/g, (_, name) => `“${LABELS[name]}”`);
+  return failure(error);
+}
 
 export async function importPage(query) {
   const file = h("input", { type: "file", required: true });
@@ -77,18 +84,14 @@ export async function importPage(query) {
     h(
       "div.fields",
       field("Column to predict", target, "Its name in your tables, which the file does not hold."),
-      field("Classes", labels, "One on each line, first the one that was 0 in training. By default 0, 1 and on."),
+      field(LABELS.labels, labels, "One on each line, first the one that was 0 in training. By default 0, 1 and on."),
       field("Class to find", positive, "Of two, by default the one that means yes."),
     ),
     rows.element,
     h(
       "details",
       h("summary", "More options"),
-      h(
-        "div.stack",
-        field("New names for its columns", features, "One on each line, for all of them in order."),
-        rare.element,
-      ),
+      h("div.stack", field(LABELS.features, features, "One on each line, for all of them in order."), rare.element),
     ),
     promote,
   ];
@@ -99,6 +102,6 @@ export async function importPage(query) {
       "p.lead",
       "It gives the original's numbers with a reason for each, and can be compared with a model fitted here.",
     ),
-    card("", form(content, "Import", submit)),
+    card("", form(content, "Import", submit, { showError })),
   );
 }

@@ -20,6 +20,7 @@ import { fileForm, tableChoice, tableName } from "../files.js";
 import { count, counted } from "../format.js";
 import { endShadowButton, holderOf, shadowButton } from "../moves.js";
 import { importLink } from "../pages/import.js";
+import { labelOf } from "../words.js";
 import { pairedScores } from "./changes.js";
 
 const VERDICTS = {
@@ -78,10 +79,11 @@ function comparing({ version, versions, live }, datasets, result) {
   const against = select(choices, live?.ref);
   const rows = tableChoice("Rows to compare on", datasets);
   const hasHistory = [version, ...others].some(({ history }) => Object.keys(history).length);
-  const history = hasHistory && checkbox("Work out history columns from the table's own rows", true);
+  const history = hasHistory && checkbox(labelOf("own_history"), true);
+  const absent = checkbox(labelOf("absent_as_missing"));
   const compare = async () => {
     const [route, query] = [path`models/${version.ref}/compare`, { against: against.value }];
-    const options = { own_history: hasHistory && history.input.checked };
+    const options = { own_history: hasHistory && history.input.checked, absent_as_missing: absent.input.checked };
     fill(result);
     const matchup = await rows.use(
       (file, read) => json("POST", `${route}/file`, { query, body: fileForm(file, { ...options, read }) }),
@@ -92,7 +94,7 @@ function comparing({ version, versions, live }, datasets, result) {
   return card(
     title,
     hint("Both answer the same rows. Give rows with their outcomes that neither version was fitted on."),
-    form([field("Against", against), rows.element, history], "Compare", compare),
+    form([field("Against", against), rows.element, history, absent], "Compare", compare),
   );
 }
 

@@ -5,6 +5,7 @@ import { action, card, checkbox, field, hint, notice, numeric, select, table, wa
 import { fill, h, newId, saveAs } from "../dom.js";
 import { fileForm, fileUpload } from "../files.js";
 import { count, counted, listed } from "../format.js";
+import { labelOf } from "../words.js";
 
 const INTERVAL = 0.8;
 
@@ -27,11 +28,12 @@ const policyField = (label, picker) => picker.length > 1 && field(label, picker)
 
 function scoring(version, schema, policy) {
   const skip = checkbox("Mark rows that cannot be read, and score the rest");
+  const absent = checkbox(labelOf("absent_as_missing"));
   const monitor = checkbox("Count these rows as live traffic, for drift, the log and the shadow");
   const interval = version.interval_columns && checkbox("Add the range that holds 8 times in 10");
   const times = schema.$defs?.times && checkbox("Add the answers as dates and times");
   const derived = Object.keys(version.history);
-  const history = derived.length > 0 && checkbox(`Work out ${listed(derived)} from the file's own rows`, true);
+  const history = derived.length > 0 && checkbox(labelOf("own_history"), true);
   const score = async (file, read, onProgress) => {
     const [, stem, ending = ""] = file.name.match(/^(.*?)(\.\w+)?$/s);
     const format = /^\.xls[xm]$/i.test(ending) ? "xlsx" : "csv";
@@ -40,6 +42,7 @@ function scoring(version, schema, policy) {
       read,
       format,
       on_error: skip.input.checked ? "skip" : "fail",
+      absent_as_missing: absent.input.checked,
       monitor: monitor.input.checked,
       policy: policy.value || undefined,
       interval: interval?.input.checked ? INTERVAL : undefined,
@@ -72,8 +75,8 @@ function scoring(version, schema, policy) {
     "Score a file",
     needs,
     policyField("Add the decisions of a policy", policy),
-    h("div.stack.tight", { onchange: showNeeds }, interval, times, history, skip, monitor),
-    fileUpload("Drop a file to score", "Scoring…", score),
+    h("div.stack.tight", { onchange: showNeeds }, interval, times, history, skip, absent, monitor),
+    fileUpload("Drop a file to score", "Scoring…", score, { hasOptions: true }),
   );
 }
 
