@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 from tests.conftest import eventually
 from tests.console.support import csv_file, downloaded, open_tab, overflows, press, settle, take_refusal
 from tests.service.support import fit, new_name, ok, send_predict
-from tests.service.test_promotion import customers
+from tests.service.test_promotion import customers, without
 
 pytestmark = pytest.mark.system
 
@@ -106,6 +106,10 @@ def test_a_retraining_says_what_changed_and_why_it_was_held_back(service, visit)
     expect(page.get_by_role("main")).not_to_contain_text("did not go live")
 
     open_tab(page, "Replace")
+    page.get_by_label("The table's file").first.set_input_files(csv_file(without(customers(2), "x")))
+    press(page, "Retrain")
+    expect(page.get_by_role("alert")).to_contain_text("lacks 'x', which march.csv (400 rows) has")
+    take_refusal(page, 422)
     page.get_by_label("The table's file").first.set_input_files(csv_file(customers(2), "april.csv"))
     press(page, "Retrain")
     expect(cells(page, "Table").first).to_have_text("april.csv, after 1 earlier table (800 rows)")

@@ -2,7 +2,18 @@
 
 import { card, hint, notice, numeric, table, withCodeSpans } from "../components.js";
 import { h } from "../dom.js";
-import { counted, interval, listed, metricsIn, origin, percent, sentenceCase, signed, toScale } from "../format.js";
+import {
+  counted,
+  interval,
+  listed,
+  metricsIn,
+  number,
+  origin,
+  percent,
+  sentenceCase,
+  signed,
+  toScale,
+} from "../format.js";
 
 export function changesCard(model) {
   const { version } = model;
@@ -38,7 +49,7 @@ export function pairedScores(label, names, own, other, difference) {
     [name, h("small", meaning)],
     format(own[id].value),
     format(other[id].value),
-    gap(difference[id], format === percent ? points : format),
+    gap(difference[id], format === percent ? points : format === number ? toScale(own[id].value / 10) : format),
   ]);
   return table(label, ["Score", ...names.map(numeric), numeric("Difference, with its 95% interval")], rows);
 }

@@ -5,6 +5,7 @@ import {
   asyncView,
   card,
   checkbox,
+  failure,
   field,
   form,
   hint,
@@ -62,11 +63,15 @@ function retraining({ version, address }, datasets) {
     );
     location.hash = address("versions", made);
   };
+  const showError = (error) => {
+    for (const dataset of datasets) error.message = error.message.replaceAll(dataset.id, () => tableName(dataset));
+    return failure(error);
+  };
   return card(
     title,
     hint("This fits a new version with the same settings on newer rows, and says what changed."),
     version.edits.length > 0 && notice("caution", "Its edits are not repeated", "Make them again on the new version."),
-    form([rows.element, keep, promote], "Retrain", retrain),
+    form([rows.element, keep, promote], "Retrain", retrain, { showError }),
     importLink(version.name),
   );
 }

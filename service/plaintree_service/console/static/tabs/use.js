@@ -17,9 +17,8 @@ export async function useTab({ version }) {
   ]);
   const newest = [...Map.groupBy(policies, ({ name }) => name).values()].map(([{ ref }]) => ref);
   const policyPicker = () => select([["", "None"], ...newest], "");
-  const { columns } = dataset ?? version;
   return [
-    h("div.grid", scoring(version, schema, policyPicker()), downloads(version, columns, policyPicker())),
+    h("div.grid", scoring(version, schema, policyPicker()), downloads(version, dataset, policyPicker())),
     calling(version),
   ];
 }
@@ -94,7 +93,8 @@ function outcome({ rows, failed_rows: failed, unknown_label_rows: unknown }, nam
   return box;
 }
 
-function downloads(version, columns, policy) {
+function downloads(version, dataset, policy) {
+  const { columns } = dataset ?? version;
   const report = h("div");
   const stem = `${version.name}_${version.version}`.replace(/\W/g, "_");
   const suggestions = h(
@@ -102,7 +102,9 @@ function downloads(version, columns, policy) {
     { id: newId() },
     columns.map(({ name }) => h("option", { value: name })),
   );
-  const identifier = columns.find(({ left_out_code }) => left_out_code === "identifier");
+  const identifier = columns.find(
+    ({ left_out_code, distinct }) => left_out_code === "identifier" && distinct === dataset.n_rows,
+  );
   const keyColumn = h("input", {
     value: identifier?.name,
     list: suggestions.id,
