@@ -73,6 +73,8 @@ def test_the_examples_work_on_the_model_of_the_readme(start_service, document):
     )
     tried = []
     for path, methods in document["paths"].items():
+        if "_id}" in path or path.endswith("/recalibrate"):  # These need an upload's id, or a model of numbers.
+            continue
         for method, operation in methods.items():
             body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
             if examples := schemas.get(body.get("$ref", "").rpartition("/")[2], {}).get("examples"):

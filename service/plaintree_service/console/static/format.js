@@ -32,8 +32,9 @@ export function size({ trees, leaves, lines, terms }) {
 }
 
 /** How a version was made. */
-export function origin({ edit, parent, spec }) {
+export function origin({ edit, changes, parent, spec }) {
   if (edit) return "Edited";
+  if (changes?.recalibration) return "Recalibrated";
   if (parent) return "Retrained";
   return spec ? "Fitted" : "Imported";
 }

@@ -23,7 +23,7 @@ import { changesCard, parentLink } from "./changes.js";
 const LONG_TEXT = 150;
 const CAUSES = {
   first_ready: "It was the first to be ready",
-  promote: "Its fit or import asked for it",
+  promote: "It was made in order to go live",
   request: "On request",
   rollback: "Rolled back",
   version_deleted: "The version was deleted",
