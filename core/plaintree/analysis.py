@@ -12,13 +12,12 @@ from plaintree.assess.stability import Stability, bootstrap, stability
 from plaintree.assess.validation import out_of_fold, tested_rows
 from plaintree.errors import InputError
 from plaintree.explain.comparison import conclude
-from plaintree.fitting import FitSpec, Plan, make_plan
+from plaintree.fitting import FitSpec, Plan, make_plan, read_dataset
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree.model.model import Model
 from plaintree.progress import Progress, portion, silent
 from plaintree.resampling.folds import describe_scheme, make_folds
 from plaintree.table.limits import Limits
-from plaintree.table.prepare import prepare
 from plaintree.table.spec import Validation
 from plaintree.table.table import Table
 
@@ -93,7 +92,7 @@ def analyse(
 
 
 def _plan(table: Table, fit: FitSpec, spec: AnalysisSpec, limits: Limits) -> Plan:
-    plan = make_plan(dataset := prepare(table, fit, limits), fit)
+    plan = make_plan(dataset := read_dataset(table, fit, limits), fit)
     if spec.kind == "reliability" and dataset.schema.target.kind != "classes":
         raise InputError.about("kind", "Reliability is defined for one target of classes. Ask for `stability`.")
     if not (folds := plan.folds or make_folds(dataset, Validation().folds, fit.seed)):

@@ -40,7 +40,7 @@ from plaintree.explain.preview import Preview, preview, preview_on_table
 from plaintree.explain.report import Report, evaluate, report
 from plaintree.explain.rules import RuleListing, list_rules
 from plaintree.files.read import read_file
-from plaintree.fitting import FitSpec, fit_dataset
+from plaintree.fitting import FitSpec, fit_dataset, read_dataset
 from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_records, plain_records
 from plaintree.learners.registry import Params
 from plaintree.model import evidence
@@ -58,7 +58,6 @@ from plaintree.table.encode import Rows, RowWarnings
 from plaintree.table.frames import from_frame
 from plaintree.table.history import Completed, Earlier, HistoryColumns
 from plaintree.table.options import ReadOptions
-from plaintree.table.prepare import prepare
 from plaintree.table.schema import Schema
 from plaintree.table.table import Table, from_records
 
@@ -105,7 +104,7 @@ def fit(
         raise InputError.about(misplaced[0], f"`{misplaced[0]}` concerns a service. Use `plaintree.Client.fit`.")
     spec = read_spec(FitSpec, fields | {"target": str(target) if isinstance(target, int) else target})
     with report_progress(progress, "reading the table") as report_stage, limit_threads(n_jobs):
-        dataset = prepare(table := _table(data, read), spec)
+        dataset = read_dataset(table := _table(data, read), spec)
         if table.n_rows * len(table.names) <= _KEPT_CELLS:
             data = table
         del table
@@ -131,7 +130,7 @@ class _Origin(NamedTuple):
     checksum: int
 
     def reread(self) -> tuple[Table, Dataset]:
-        dataset = prepare(table := _table(self.data, self.read), self.spec)
+        dataset = read_dataset(table := _table(self.data, self.read), self.spec)
         if dataset.checksum != self.checksum:
             raise InputError("The training table has changed since this model was fitted. Fit it again.")
         return table, dataset
@@ -476,7 +475,7 @@ class FittedModel:
         Path(path).write_bytes(self.to_json())
 
     def __str__(self) -> str:
-        model = self.model
+        model, forecast = self.model, self.model.assessment.forecast
         if model.has_lines or model.edits:
             body = str(self.page())
         elif len(model.trees) == 1 or model.joins:
@@ -487,6 +486,7 @@ class FittedModel:
             f"{self._title}.\n{summary.format_size(model.size.model_dump())}",
             body,
             summary.format_scores(model.metrics.model_dump() if model.metrics else None),
+            summary.format_forecast(forecast.model_dump()) if forecast and forecast.announced else "",
             summary.format_warnings(warning.model_dump() for warning in model.warnings),
         )
 

@@ -12,8 +12,9 @@ from plaintree.assess import diagnostics
 from plaintree.assess.calendar_trends import later_dates, unstated_trends
 from plaintree.assess.calibration import orient_scores
 from plaintree.assess.evaluation import leaf_outcomes, without_single_rows
-from plaintree.assess.intervals import coverage, coverage_across_folds, learn_uncertainty
+from plaintree.assess.intervals import Forecasts, check_forecasts, forecast, judge, learn_uncertainty
 from plaintree.assess.metrics import headline_metrics, measure
+from plaintree.assess.pending import with_pending_settled
 from plaintree.assess.pipeline import Pipeline, RecipeSpec
 from plaintree.assess.ranking import rank
 from plaintree.assess.reference import with_reference
@@ -83,9 +84,14 @@ def check(table: Table, spec: FitSpec, limits: Limits = Limits()) -> Dataset:
         raise
 
 
+def read_dataset(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
+    """The rows that a fit learns from."""
+    return with_pending_settled(prepare(table, spec, limits))
+
+
 def fit_table(table: Table, spec: FitSpec, limits: Limits = Limits(), progress: Progress = silent) -> Model:
     progress(0, "reading the table")
-    dataset = prepare(table, spec, limits)
+    dataset = read_dataset(table, spec, limits)
     del table  # It is as large as the dataset, and this is often its last reference.
     return fit_dataset(dataset, spec, progress)
 
@@ -132,14 +138,17 @@ def fit_with_held_out(
     if outputs is not None and not holdout and (model.used_features or not edited):
         outputs, notices = served_outputs(model, training, refit_folds, outputs, scoring)
         model = replace(model, warnings=[*model.warnings, *notices])
+    forecasts = None
     if outputs is not None and _is_number(dataset):
-        model = replace(model, uncertainty=learn_uncertainty(training, tested_rows(refit_folds), outputs[:, 0]))
+        uncertainty, forecasts = learn_uncertainty(model, training, refit_folds, outputs[:, 0])
+        model = replace(model, uncertainty=uncertainty)
     scored, held_out = dataset, None
     if holdout:
         scored, refits = dataset.subset(folds[0].test), [tested(model, shorter, dataset, folds[0])]
         outputs = refits[0].outputs
+        forecasts = forecast(model.uncertainty, dataset, folds[0], outputs[:, 0]) if model.uncertainty else None
     if outputs is not None:
-        model, held_out = _validated(model, plan, outputs, holdout)
+        model, held_out = _validated(model, plan, outputs, forecasts, holdout)
         if pipeline.learner.has_sizes and not pipeline.treatment and not edited:
             progress(1, "boosting, to compare with")
             model = replace(model, details={**model.details, **skill_by_size(model, dataset, folds, refits, spec.seed)})
@@ -195,19 +204,18 @@ def _is_number(dataset: Dataset) -> bool:
     return dataset.schema.target.kind == "numbers" and dataset.y.shape[1] == 1
 
 
-def _validated(model: Model, plan: Plan, outputs: Floats, holdout: float | None) -> tuple[Model, HeldOut]:
+def _validated(
+    model: Model, plan: Plan, outputs: Floats, forecasts: Forecasts | None, holdout: float | None
+) -> tuple[Model, HeldOut]:
     dataset, _, folds, scoring = plan
     held_out, baseline = with_baseline(model, dataset, folds, outputs, scoring)
     scheme = describe_scheme(dataset, folds, holdout) + WITH_EDITS * bool(model.edits and not holdout)
     assessment = measure(held_out, baseline, scheme)
-    if model.uncertainty:
-        if holdout:
-            covered = coverage(model.uncertainty, dataset.subset(folds[0].test), outputs[:, 0])
-        else:
-            covered = coverage_across_folds(dataset, tested_rows(folds), held_out.folds, outputs[:, 0])
-        assessment = assessment.model_copy(update={"coverage": covered})
+    if forecasts:
+        assessment = assessment.model_copy(update=judge(forecasts, dataset))
     warnings = [*model.warnings, *diagnostics.check_rare_classes(held_out.truth)]
     warnings += diagnostics.check_skill(held_out, baseline) if model.used_features else []
+    warnings += check_forecasts(assessment.forecast, dataset.schema)
     metrics = headline_metrics(assessment, len(folds))
     kept = HeldOutOutputs(tested_rows(folds), outputs, dataset.checksum)
     return replace(model, metrics=metrics, assessment=assessment, warnings=warnings, held_out=kept), held_out

@@ -23,6 +23,8 @@ def settled_spec(model: Model, sent: dict[str, Any], table: Table) -> dict[str, 
             own = {key: value for key, value in columns.get(header, {}).items() if value is not None}
             columns[header] = own if "levels" in own else settled | own
     found = {"task": schema.target.task, "positive": model.settled_positive, "columns": columns or None}
+    if durations := sent.get("durations"):  # A cut-off belongs to the earlier table.
+        found["durations"] = {name: {k: v for k, v in own.items() if k != "cutoff"} for name, own in durations.items()}
     return sent | {key: value for key, value in found.items() if value is not None}
 
 

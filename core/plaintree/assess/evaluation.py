@@ -10,8 +10,9 @@ from pydantic import Field
 from plaintree.arrays import Floats
 from plaintree.assess import diagnostics
 from plaintree.assess.estimates import weighted_mean, weighted_share
-from plaintree.assess.intervals import coverage
+from plaintree.assess.intervals import check_forecasts, forecast, judge
 from plaintree.assess.metrics import MIN_SUMMARY_ROWS, measure
+from plaintree.assess.pending import with_pending_settled
 from plaintree.assess.segments import MAX_BY, computed_features, policy_banding, table_breakdowns
 from plaintree.assess.validation import ScoringSpec, with_baseline
 from plaintree.errors import Fault, InputError, Notice
@@ -23,7 +24,9 @@ from plaintree.parallel import in_threads
 from plaintree.predict.policy import Policy
 from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers, counted, listed
+from plaintree.table.censoring import with_open_rows
 from plaintree.table.dataset import Dataset
+from plaintree.table.durations import lead_times
 from plaintree.table.encode import Encoder, Rows
 from plaintree.table.history import Earlier, HistoryColumns
 from plaintree.table.identifiers import group_codes
@@ -58,7 +61,7 @@ def assess_table(
 ) -> tuple[Assessment, list[Notice]]:
     """Evaluate on a new labelled table. The baseline predicts that table's mean."""
     features = {*model.interval_features, *computed_features(model.schema, spec.by).values()}
-    dataset = labelled_dataset(model, table, spec, features, earlier)
+    dataset = labelled_dataset(model, table, spec, features, earlier, pending=True)
     scoring = spec.scoring_options(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
     held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
@@ -67,8 +70,9 @@ def assess_table(
     banding = policy_banding(policy, model, table, dataset.rows, held.outputs) if policy else None
     fields["breakdowns"] = table_breakdowns(model, held, table, dataset, rows, spec.by, banding)
     if model.uncertainty:
-        fields["coverage"] = coverage(model.uncertainty, dataset, held.outputs[:, 0])
+        fields |= judge(forecast(model.uncertainty, dataset, Fold(rows, rows), held.outputs[:, 0]), dataset)
     warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(dataset)]
+    warnings += check_forecasts(fields.get("forecast"), model.schema)
     if absent := [name for name in model.training.protected if Headers(table.names).find(name) is None]:
         message = f"The table lacks the protected {listed(absent)}, so the report is not broken down by that."
         warnings.append(Notice(code="protected_absent", message=message))
@@ -76,8 +80,14 @@ def assess_table(
 
 
 def labelled_dataset(
-    model: Model, table: Table, spec: LabelledSpec, features: Collection[int], earlier: Rows | None = None
+    model: Model,
+    table: Table,
+    spec: LabelledSpec,
+    features: Collection[int],
+    earlier: Rows | None = None,
+    pending: bool = False,
 ) -> Dataset:
+    """With `pending`, a duration's rows that are under way count too."""
     history, n_columns = HistoryColumns(model.schema.histories(features)), len(table.names)
     table, unread = history.complete(table, Earlier(earlier, spec.own_history), spec.absent_as_missing)
     y, faults = encode_target(model.schema, table)
@@ -100,7 +110,12 @@ def labelled_dataset(
             "the rows before it as `earlier` or `earlier_dataset`."
         )
         notices.append(Notice(code="short_history", message=message))
-    if left_out := len(y) - len(rows):
+    between, censoring, left_out = model.schema.target_duration, None, len(y) - len(rows)
+    if pending and between and all(map(Headers(table.names).find, (between.start.name, between.end.name))):
+        found = with_open_rows(between, table, y[:, 0], rows, weights)
+        rows, y, censoring, left_out = found.rows, found.y[:, None], found.censoring, left_out - found.n_open
+        notices += found.notices
+    if left_out:
         message = f"Left out {counted(left_out, 'row')} without a value in {names}, or of weight 0."
         notices.append(Notice(code="missing_target", message=message))
     if encoded.unseen:
@@ -108,7 +123,8 @@ def labelled_dataset(
         notices.append(Notice(code="unseen_label", message=message))
     groups = None if spec.group is None else group_codes(_raw_column(table, "group", spec.group))
     dataset = Dataset(model.schema, encoded.x, y, weights, model.costs, groups=groups, notices=tuple(notices))
-    return replace(dataset.subset(rows), rows=rows)
+    dataset = replace(dataset, censoring=censoring, lead_times=lead_times(model.schema, encoded.x))
+    return with_pending_settled(replace(dataset.subset(rows), rows=rows))
 
 
 def _raw_column(table: Table, setting: str, name: str) -> RawColumn:

@@ -1,110 +1,166 @@
-"""Prediction intervals from held-out residuals, by region as in Mondrian conformal prediction, and their coverage."""
+"""Choose a model's predictive distribution by its pinball loss on held-out rows, and say how good it is."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.assess.estimates import weighted_share
-from plaintree.learners.cart import CART, CartSettings
-from plaintree.learners.common.base import Run
-from plaintree.model.assessment import Coverage
-from plaintree.model.uncertainty import LOGITS, Uncertainty, with_outputs, with_tails
-from plaintree.parallel import limit_threads
+from plaintree.assess.estimates import weighted_mean, weighted_share
+from plaintree.assess.regions import MIN_RESIDUALS, calendar_features, chunks, residual_regions, score_regions
+from plaintree.assess.validation import tested_rows
+from plaintree.errors import Notice
+from plaintree.model.assessment import Coverage, ForecastQuality, ForecastScores, LeadTimeScores, PointScores
+from plaintree.model.model import Model
+from plaintree.model.uncertainty import Uncertainty
+from plaintree.parallel import in_threads
+from plaintree.resampling.folds import Fold
+from plaintree.table.cells import quoted
 from plaintree.table.dataset import Dataset
+from plaintree.table.schema import Schema
 
-LEVELS = (0.5, 0.8, 0.9, 0.95)
-MIN_RESIDUALS = 10
-MIN_REGION_ROWS, MAX_REGIONS = 80, 48
-MAX_SAMPLE_ROWS = 30_000
-CHUNK_ROWS = 50_000
-
-
-def learn_uncertainty(dataset: Dataset, rows: Ints, predictions: Floats) -> Uncertainty | None:
-    """Fit the residual tree, from out-of-sample `predictions` for these rows.
-
-    Its leaves are the regions. It is grown on the ranks of the absolute residuals, so outliers cannot dominate it.
-    """
-    if len(rows) < MIN_RESIDUALS:
-        return None
-    residuals, weights = dataset.y[rows, 0] - predictions, dataset.weights[rows]
-    sample = np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_SAMPLE_ROWS])
-    sizes, subset = np.abs(residuals[sample] - np.median(residuals)), dataset.subset(rows[sample])
-    subset = replace(
-        subset,
-        schema=with_outputs(dataset.schema, 1, 1),
-        x=np.asfortranarray(np.column_stack([subset.x, predictions[sample]])),
-        y=(np.searchsorted(np.sort(sizes), sizes) / len(sizes))[:, None],
-        monotone=None,
-    )
-    # No splits on dates: every future row would fall into the region of the last few training days.
-    # A month's residuals would bring back what `calendar_trends` keeps out of the prediction.
-    dates = [index for index, feature in enumerate(dataset.schema.features) if feature.kind == "date"]
-    subset.x[:, [*dates, *dataset.unproven]] = 0
-    settings = CartSettings(
-        min_samples_leaf=max(MIN_REGION_ROWS, len(sample) // (3 * MAX_REGIONS)),
-        max_leaves=MAX_REGIONS,
-        size_rule="minimum",
-        pruning_folds=4,
-    )
-    with limit_threads(1):  # The trees are too small to repay starting threads.
-        tree = CART.train(subset, settings, Run(reporting=False)).only_tree
-    leaves, values = np.empty(len(rows), np.int64), np.zeros((len(tree.nodes), len(LOGITS)))
-    for chunk in _chunks(len(rows)):
-        leaves[chunk] = tree.leaves(np.column_stack([dataset.x[rows[chunk]], predictions[chunk]]))
-    for leaf in np.flatnonzero(tree.is_leaf):
-        values[leaf] = _quantiles(residuals[leaves == leaf], weights[leaves == leaf])
-    arrays = tree.arrays._replace(values=values, coefficients=np.empty((0, len(LOGITS))))
-    logits = np.tile(LOGITS, (len(values), 1))
-    return Uncertainty(replace(tree, arrays=arrays, statistics={}), logits, bool(dataset.y.min() >= 0))
+INTERVALS = (0.5, 0.8, 0.9, 0.95)
+LEVELS = np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])
+"""The median and the ends of INTERVALS."""
+MEDIAN, PINBALL = 4, [2, 4, 6]
+"""Positions in LEVELS. The stated pinball loss is that of the median and the ends of the 80% interval."""
+SPIKE_SHARE, SPIKE_ALLOWANCE, LEAST_GAIN = 0.1, 1.05, 0.99
+"""Residuals blur a value that so many rows share, so scores may then lose a little; else they must gain a little."""
+LEAST_COVERAGE = 0.75
+LEAD_TIME_BANDS, MIN_BAND_ROWS = 4, 100
 
 
-def coverage(uncertainty: Uncertainty, dataset: Dataset, predictions: Floats) -> list[Coverage]:
-    """Coverage on rows that neither the model nor its uncertainty has seen."""
-    return _coverage(dataset, _bounds(uncertainty, dataset.x, predictions))
+class Forecasts(NamedTuple):
+    """For rows that neither the model nor its distribution had seen."""
+
+    rows: Ints
+    predictions: Floats
+    quantiles: Floats
+    """(rows, LEVELS)"""
+    baseline: Floats
+    """The same from the training targets alone."""
+
+    def subset(self, chosen: Any) -> "Forecasts":
+        return Forecasts(*(part[chosen] for part in self))
 
 
-def coverage_across_folds(dataset: Dataset, rows: Ints, fold_ids: Ints, predictions: Floats) -> list[Coverage]:
-    """Each fold's intervals come from the residuals of the other folds or, in time, of the earlier ones."""
-    tested, bounds = [], []
-    for fold in range(fold_ids.max() + 1):
-        in_fold, usable = fold_ids == fold, fold_ids != fold
-        if dataset.times is not None:
-            usable = dataset.times[rows] < dataset.times[rows[in_fold]].min() - dataset.gap
-        if uncertainty := learn_uncertainty(dataset, rows[usable], predictions[usable]):
-            tested.append(rows[in_fold])
-            bounds.append(_bounds(uncertainty, dataset.x[rows[in_fold]], predictions[in_fold]))
-    if not tested:
-        return []
-    return _coverage(dataset.subset(np.concatenate(tested), features=False), np.concatenate(bounds, axis=2))
+def learn_uncertainty(
+    model: Model, dataset: Dataset, folds: Sequence[Fold], predictions: Floats
+) -> tuple[Uncertainty | None, Forecasts | None]:
+    """The better kind of regions, and its forecasts in the folds. `predictions` are for the folds' tested rows."""
+    rows = tested_rows(folds)
+    by_row = np.full(dataset.n_rows, np.nan)
+    by_row[rows] = predictions
+
+    def from_residuals(fold: Fold) -> Uncertainty | None:
+        known = rows[np.isin(rows, fold.train)]
+        return residual_regions(dataset, known, by_row[known])
+
+    def in_folds(learn: Callable[[Fold], Uncertainty | None]) -> Forecasts | None:
+        learned = zip(folds, in_threads(learn, folds), strict=True)
+        parts = [forecast(own, dataset, fold, by_row[fold.test]) for fold, own in learned if own]
+        return Forecasts(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+
+    by_residuals = in_folds(from_residuals)
+    has_spike = np.unique(dataset.y, return_counts=True)[1].max() >= max(3, SPIKE_SHARE * dataset.n_rows)
+    if len(rows) >= MIN_RESIDUALS and (has_spike or dataset.times is not None or dataset.schema.target_duration):
+        unused = [feature for feature in calendar_features(dataset) if feature not in model.used_features]
+        by_scores = in_folds(lambda fold: score_regions(dataset.subset(fold.train), unused))
+        if by_residuals and by_scores:
+            shared = by_scores.subset(np.isin(by_scores.rows, by_residuals.rows))
+            bar = (SPIKE_ALLOWANCE if has_spike else LEAST_GAIN) * _loss(dataset, by_residuals)
+            if _loss(dataset, shared) <= bar:
+                return score_regions(dataset, unused), by_scores
+    return residual_regions(dataset, rows, predictions), by_residuals
 
 
-def _quantiles(residuals: Floats, weights: Floats) -> Floats:
-    """Quantiles at LOGITS. The i-th of n residuals has level i / (n + 1), the chance that a new one is below it."""
-    order = np.argsort(residuals)
-    weights = weights[order] / weights.mean()
-    levels = (weights.cumsum() - weights / 2 + 0.5) / (len(weights) + 1)
-    return np.maximum.accumulate(np.interp(LOGITS, *with_tails(np.log(levels / (1 - levels)), residuals[order])))
-
-
-def _chunks(count: int) -> list[slice]:
-    return [slice(start, start + CHUNK_ROWS) for start in range(0, count, CHUNK_ROWS)]
-
-
-def _bounds(uncertainty: Uncertainty, x: Floats, predictions: Floats) -> Floats:
-    """(levels, low and high, rows)"""
-    chunks = (uncertainty.distributions(x[chunk], predictions[chunk]) for chunk in _chunks(len(x)))
-    ends = [(1 + side * level) / 2 for level in LEVELS for side in (-1, 1)]
-    return np.concatenate([chunk.quantiles(ends) for chunk in chunks]).T.reshape(len(LEVELS), 2, -1)
-
-
-def _coverage(truth: Dataset, bounds: Floats) -> list[Coverage]:
-    actual = truth.y[:, 0]
-    return [
-        Coverage(
-            level=level,
-            covered=weighted_share((low <= actual) & (actual <= high), truth.weights).estimate(truth.groups),
-            mean_width=np.average(high - low, weights=truth.weights),
-        )
-        for level, (low, high) in zip(LEVELS, bounds, strict=True)
+def forecast(uncertainty: Uncertainty, dataset: Dataset, fold: Fold, predictions: Floats) -> Forecasts:
+    """For the fold's tested rows, whose `predictions` these are."""
+    quantiles = [
+        uncertainty.distributions(dataset.x[fold.test[chunk]], predictions[chunk]).quantiles(LEVELS)
+        for chunk in chunks(len(fold.test))
     ]
+    baseline = np.quantile(dataset.y[fold.train, 0], LEVELS, weights=dataset.weights[fold.train], method="inverted_cdf")
+    return Forecasts(fold.test, predictions, np.concatenate(quantiles), np.tile(baseline, (len(fold.test), 1)))
+
+
+def judge(forecasts: Forecasts, dataset: Dataset) -> dict[str, Any]:
+    """The fields of an `Assessment` that are about forecasts."""
+    truth = dataset.subset(forecasts.rows, features=False)
+    overall, bands = _scores(truth, forecasts), []
+    for low, high, rows in _lead_time_bands(truth):
+        scores = _scores(truth.subset(rows, features=False), forecasts.subset(rows))
+        bands.append(LeadTimeScores(low=low, high=high, **dict(scores)))
+    return {
+        "coverage": [_coverage(truth, forecasts.quantiles, level) for level in INTERVALS],
+        "forecast": ForecastQuality(by_lead_time=bands, **dict(overall)),
+    }
+
+
+def check_forecasts(quality: ForecastQuality | None, schema: Schema) -> list[Notice]:
+    notices, between = [], schema.target_duration
+    if quality and (held := quality.interval.covered).high is not None and held.high < LEAST_COVERAGE:
+        message = (
+            f"The 80% interval held only {held.value:.0%} of the held-out rows, which differ from those that it was "
+            "learned on. Expect intervals to be too narrow, and recalibrate them on recent outcomes."
+        )
+        notices.append(Notice(code="narrow_intervals", message=message))
+    # Any other quantile than the median is meant to be off.
+    if quality and between and quality.announced and schema.target.level in (None, 0.5):
+        own, median, announced = quality.prediction.mae, quality.median.mae, quality.announced.mae
+        message = (
+            f"The prediction is no better than taking {quoted(between.start.name)} as right: on held-out rows it is "
+            f"off by {own:.3g} {between.unit} on average, against {announced:.3g}. The forecast's median is off by "
+            f"{median:.3g}.{' To predict the median, set `loss` to absolute.' * (schema.target.level is None)}"
+        )
+        notices += [Notice(code="no_better_than_announced", message=message)] * (own > LEAST_GAIN * announced)
+    return notices
+
+
+def pinball_losses(actual: Floats, quantiles: Floats, levels: Floats) -> Floats:
+    """Each row's mean over the levels. `actual` is (rows, 1)."""
+    errors = actual - quantiles
+    return np.asarray(np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1))
+
+
+def _loss(dataset: Dataset, forecasts: Forecasts) -> float:
+    losses = pinball_losses(dataset.y[forecasts.rows], forecasts.quantiles, LEVELS)
+    return float(np.average(losses, weights=dataset.weights[forecasts.rows]))
+
+
+def _coverage(truth: Dataset, quantiles: Floats, level: float) -> Coverage:
+    actual, reach = truth.y[:, 0], 1 + INTERVALS.index(level)
+    low, high = quantiles[:, MEDIAN - reach], quantiles[:, MEDIAN + reach]
+    covered = weighted_share((low <= actual) & (actual <= high), truth.weights).estimate(truth.groups)
+    return Coverage(level=level, covered=covered, mean_width=np.average(high - low, weights=truth.weights))
+
+
+def _scores(truth: Dataset, forecasts: Forecasts) -> ForecastScores:
+    def mean(values: Floats) -> float:
+        return float(np.average(values, weights=truth.weights))
+
+    def point_scores(predicted: Floats | float) -> PointScores:
+        errors = truth.y[:, 0] - predicted
+        return PointScores(mae=mean(np.abs(errors)), rmse=mean(errors**2) ** 0.5)
+
+    own, usual = (pinball_losses(truth.y, of[:, PINBALL], LEVELS[PINBALL]) for of in forecasts[2:])
+    return ForecastScores(
+        rows=truth.n_rows,
+        pinball=weighted_mean(own, truth.weights, "positive").estimate(truth.groups),
+        baseline_pinball=mean(usual),
+        interval=_coverage(truth, forecasts.quantiles, 0.8),
+        prediction=point_scores(forecasts.predictions),
+        median=point_scores(forecasts.quantiles[:, MEDIAN]),
+        announced=point_scores(0.0) if truth.schema.target_duration else None,
+    )
+
+
+def _lead_time_bands(truth: Dataset) -> list[tuple[float, float, Ints]]:
+    """About equally many rows in each, between round bounds. The lower bound is inside, and so is the last upper."""
+    if truth.lead_times is None or len(leads := truth.lead_times[~np.isnan(truth.lead_times)]) < 2 * MIN_BAND_ROWS:
+        return []
+    cuts = np.quantile(leads, np.linspace(0, 1, min(LEAD_TIME_BANDS, len(leads) // MIN_BAND_ROWS) + 1)[1:-1])
+    inner = [cut for cut in sorted({float(f"{cut:.2g}") for cut in cuts}) if leads.min() < cut <= leads.max()]
+    bounds, bands = [np.floor(leads.min()), *inner, np.ceil(leads.max())], np.digitize(truth.lead_times, inner)
+    rows = [np.flatnonzero((bands == band) & ~np.isnan(truth.lead_times)) for band in range(len(inner) + 1)]
+    return [own for own in zip(bounds, bounds[1:], rows, strict=False) if inner and len(own[2]) >= MIN_RESIDUALS]

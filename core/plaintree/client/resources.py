@@ -361,6 +361,7 @@ class _Measurements(Performance):
     scheme: str | None
     rows: int
     positive: Label | None
+    forecast: Json | None
     targets: dict[str, Performance] | None
     warnings: list[Notice]
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from plaintree.assess import evaluation
 from plaintree.assess.evaluation import EvaluationSpec
-from plaintree.assess.intervals import learn_uncertainty
 from plaintree.assess.matchup import Rival, training_rows
 from plaintree.assess.metrics import headline_metrics
 from plaintree.assess.overlap import mirrors_training
 from plaintree.assess.reference import with_reference
+from plaintree.assess.regions import residual_regions
 from plaintree.assess.segments import check_stand_ins, read_segments, stand_ins
 from plaintree.assess.validation import HeldOut, with_baseline
 from plaintree.editing.draft import apply_edits
@@ -70,7 +70,7 @@ def draft_on_table(
     `training` has the rows that it was fitted on, or a sample of them, if they are at hand.
     """
     spec = EvaluationSpec(weight=fit.weight, group=fit.validation.group) if fit else EvaluationSpec()
-    dataset = evaluation.labelled_dataset(model, table, spec, model.interval_features)
+    dataset = evaluation.labelled_dataset(model, table, spec, model.interval_features, pending=True)
     seen, state = training_rows(Rival("", model, training), table, spec, dataset.n_rows)
     if state in ("left_out", "suspected") or mirrors_training(model, dataset.x):
         found = f"holds {counted(int(seen.sum()), 'row')}" if seen.any() else "seems to hold rows"
@@ -99,11 +99,13 @@ def edit_on_table(
     fields: dict[str, object] = {"leaves": evaluation.without_single_rows(assessment.leaves), "breakdowns": breakdowns}
     if model.assessment.scores and scoring.positive is not None and (ranking := held.ranking(0, scoring.positive)):
         fields["scores"] = ranking.table(False, describe_amounts(edited, dataset, scoring.positive))
+    if (uncertainty := model.uncertainty) and uncertainty.relative:
+        uncertainty = residual_regions(dataset, rows, held.outputs[:, 0])
     edited = replace(
         edited,
         metrics=headline_metrics(assessment, 1),
         assessment=assessment.model_copy(update=fields),
-        uncertainty=model.uncertainty and learn_uncertainty(dataset, rows, held.outputs[:, 0]),
+        uncertainty=uncertainty,
         warnings=[*warnings, *check_stand_ins(breakdowns), *edited.warnings, _MEASURED],
     )
     return Edited(with_reference(edited, dataset, None), dataset, held)

@@ -87,6 +87,7 @@ def format_report(report: Json) -> str:
     return join_paragraphs(
         scores,
         _format_served(report.get("served")),
+        format_forecast(report.get("forecast")),
         _format_recurrences(report.get("line_recurrence")),
         *map(format_breakdown, report.get("breakdowns") or ()),
         format_warnings(report["warnings"]),
@@ -105,6 +106,38 @@ def _format_served(served: Json | None) -> str:
         figures = f"{own['below']:.1%}", f"{own['above']:.1%}", width, f"{own['pinball_loss']:,.4g}", f"{own['rows']:,}"
         rows.append([f"{100 * own['level']:.10g}% {kind}", held, *figures])
     return _section("As served:", _table(rows, "<>>>>>>"))
+
+
+def format_forecast(forecast: Json | None) -> str:
+    """A `ForecastQuality`: the forecast beside its baselines, and then by lead time."""
+    if not forecast:
+        return ""
+
+    def amount(value: float) -> str:
+        return _score({"": value}, "")
+
+    sides = {"the prediction": forecast["prediction"], "the forecast's median": forecast["median"]}
+    rows = [
+        ["", "MAE", "RMSE", "pinball loss"],
+        *([name, amount(of["mae"]), amount(of["rmse"])] for name, of in sides.items()),
+    ]
+    rows.append(["the forecast's quantiles", "", "", amount(forecast["pinball"]["value"])])
+    rows.append(["the same quantiles for every row", "", "", amount(forecast["baseline_pinball"])])
+    if announced := forecast["announced"]:
+        errors = announced["mae"], announced["rmse"], announced["mae"] / 2
+        rows.append(["the announced time is right", *map(amount, errors)])
+    held, width = forecast["interval"]["covered"]["value"], forecast["interval"]["mean_width"]
+    lines = [
+        *_table(rows, "<>>>"),
+        f"The 80% interval held {held:.0%} of them, and was {amount(width)} wide on average.",
+    ]
+    bands = [["lead time", "rows", "pinball loss", "80% held", "width", "median's MAE", "announced MAE"]]
+    for band in forecast["by_lead_time"]:
+        errors = (band["interval"]["mean_width"], band["median"]["mae"], band["announced"]["mae"])
+        span, held = f"{band['low']:,.10g} to {band['high']:,.10g}", band["interval"]["covered"]["value"]
+        bands.append([span, f"{band['rows']:,}", amount(band["pinball"]["value"]), f"{held:.0%}", *map(amount, errors)])
+    lines += ["", *_table(bands, "<>>>>>>")] if forecast["by_lead_time"] else []
+    return _section(f"Forecasts for {forecast['rows']:,} held-out rows (less error or loss is better):", lines)
 
 
 def format_breakdown(breakdown: Json) -> str:

@@ -95,6 +95,36 @@ class Coverage(Record):
     mean_width: float
 
 
+class PointScores(Record):
+    mae: float = Field(description="Mean absolute error, in the target's units.")
+    rmse: float = Field(description="Root mean squared error, in the target's units.")
+
+
+class ForecastScores(Record):
+    rows: int
+    pinball: Estimate = Field(
+        description="The mean pinball loss of the quantiles 0.1, 0.5 and 0.9, in the target's units. Less is better."
+    )
+    baseline_pinball: float = Field(description="The same for giving every row the training targets' quantiles.")
+    interval: Coverage = Field(description="The 80% interval's coverage and width.")
+    prediction: PointScores = Field(description="The errors of the model's prediction.")
+    median: PointScores = Field(description="Those of the forecast's median.")
+    announced: PointScores | None = Field(
+        default=None,
+        description="For a duration: those of taking its start, such as the announced time, as right. The pinball loss "
+        "of that is half its `mae`.",
+    )
+
+
+class LeadTimeScores(ForecastScores):
+    low: float = Field(description="The time from the forecast to the duration's start, in its unit: at least this.")
+    high: float = Field(description="And below this or, in the last band, at most this.")
+
+
+class ForecastQuality(ForecastScores):
+    by_lead_time: list[LeadTimeScores] = []
+
+
 class Performance(Record):
     """On rows that the model being scored had not seen. What does not apply to the task is empty."""
 
@@ -111,6 +141,7 @@ class Measurements(Performance):
     scheme: str | None = Field(default=None, description="How the rows were held out; null if none were.")
     rows: int = Field(default=0, description="How many rows were scored.")
     positive: Label | None = Field(default=None, description="The class that scores, curves and policies are about.")
+    forecast: ForecastQuality | None = Field(default=None, description="For one numeric target: its quantiles' scores.")
     targets: dict[str, Performance] | None = Field(default=None, description="With several targets, each one's part.")
 
 

@@ -10,6 +10,8 @@ from plaintree.arrays import Flags, Floats, Ints
 from plaintree.table.cells import counted
 from plaintree.table.dataset import Dataset
 
+PERIODS_PER_FOLD = 4
+
 
 class Fold(NamedTuple):
     train: Ints
@@ -22,18 +24,33 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
     scikit-learn's splitters refuse such tables and rare classes, and cannot honour time and groups together.
     """
     if dataset.times is not None:
-        folds = _forward_in_time(dataset, count)
-    else:
-        rng = np.random.default_rng(seed)
-        row_folds = _assign_rows(dataset, count, rng) if dataset.groups is None else _assign_groups(dataset, count, rng)
-        folds = [Fold(np.flatnonzero(row_folds != fold), np.flatnonzero(row_folds == fold)) for fold in range(count)]
-    return [fold for fold in folds if len(fold.train) and len(fold.test)]
+        return [fold for fold in _forward_in_time(dataset, count) if len(fold.train) and len(fold.test)]
+    assign = _assign_rows if dataset.groups is None else _assign_groups
+    return _folds_of(assign(dataset, count, np.random.default_rng(seed)), count)
 
 
 def enough_folds(dataset: Dataset, count: int, seed: int, held_out_rows: int) -> list[Fold]:
     """Only enough of the `count` folds to test about `held_out_rows`: the last, which in time train on the most."""
     folds = make_folds(dataset, count, seed)
     return folds[-1 - int(np.searchsorted(np.cumsum([len(fold.test) for fold in folds[::-1]]), held_out_rows)) :]
+
+
+def interleaved_folds(dataset: Dataset, count: int) -> list[Fold]:
+    """Folds that test every row. In time they take periods in turn, so that neighbouring rows stay together."""
+    if dataset.times is None:
+        return make_folds(dataset, count, 0)
+    times = dataset.times
+    if dataset.groups is not None:
+        firsts = np.full(dataset.groups.max() + 1, np.inf)
+        np.minimum.at(firsts, dataset.groups, times)
+        times = firsts[dataset.groups]
+    row_folds = np.searchsorted(np.sort(times), times) * PERIODS_PER_FOLD * count // len(times) % count
+    return _folds_of(row_folds, count)
+
+
+def _folds_of(row_folds: Ints, count: int) -> list[Fold]:
+    folds = (Fold(np.flatnonzero(row_folds != fold), np.flatnonzero(row_folds == fold)) for fold in range(count))
+    return [fold for fold in folds if len(fold.train) and len(fold.test)]
 
 
 def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:

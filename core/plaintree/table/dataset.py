@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
@@ -10,6 +10,21 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
 from plaintree.table.schema import Column, Schema, cell_feature
+
+_BY_ROW = ("groups", "times", "rows", "lead_times")
+
+
+class Censoring(NamedTuple):
+    """The rows of a duration target that have no end yet. Their `y` is a first draw."""
+
+    rows: Ints
+    """Rising positions in the table."""
+    lasted: Floats
+    """How long each had lasted at the cut-off."""
+    chances: Floats
+    """That each is under way."""
+    never: float
+    """The share of all rows that never end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +57,10 @@ class Dataset:
     """The columns that no learner may see, each with its values by position in that table."""
     suggested_history: dict[str, dict[str, Any]] | None = None
     """The definitions that the notice `history_possible` quotes."""
+    censoring: Censoring | None = None
+    """Until `assess/pending.py` has settled which of its rows stay."""
+    lead_times: Floats | None = None
+    """For a duration: from the moment of each row's forecast to its start, in its unit."""
 
     @property
     def n_rows(self) -> int:
@@ -81,12 +100,11 @@ class Dataset:
 
     def subset(self, rows: Ints, features: bool = True) -> Self:
         """Leave out the features where only the targets are needed, since they are the bulk of a copy."""
+        optional: dict[str, Any] = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
         return replace(
             self,
             x=self.x.T.take(rows, axis=1).T if features else np.empty((len(rows), 0)),
             y=self.y.take(rows, axis=0),
             weights=self.weights[rows],
-            groups=None if self.groups is None else self.groups[rows],
-            times=None if self.times is None else self.times[rows],
-            rows=None if self.rows is None else self.rows[rows],
+            **optional,
         )

@@ -1,13 +1,17 @@
 """The time between two datetime columns, as a column of its own."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import polars as pl
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Flags, Floats
 from plaintree.errors import Fault, InputError
-from plaintree.table.cells import Headers, no_such_column, quoted
+from plaintree.table.cells import CellError, Headers, distinct_cells, no_such_column, quoted
 from plaintree.table.infer import RawColumn
+from plaintree.table.labels import label_key, label_of, read_flag
 from plaintree.table.reading import Reading, adapt_to_file, moment_reader, read_series
-from plaintree.table.schema import Between, Column
+from plaintree.table.schema import SECONDS_IN, Between, Column, Label, Schema
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -36,9 +40,8 @@ def with_durations(table: Table, spec: DataSpec) -> tuple[Table, dict[str, Betwe
 def read_duration(between: Between, table: Table) -> tuple[Floats, list[Fault]]:
     """Compute a duration for a new table, with the formats that training decided."""
     starts, ends = read_moments(between.start, table), read_moments(between.end, table)
-    return between.elapsed(starts.values, ends.values), starts.faults(between.start.name) + ends.faults(
-        between.end.name
-    )
+    faults = starts.faults(between.start.name) + ends.faults(between.end.name)
+    return between.elapsed(starts.values, ends.values), faults
 
 
 def read_moments(column: Column, table: Table) -> Reading:
@@ -47,6 +50,25 @@ def read_moments(column: Column, table: Table) -> Reading:
         absent = Fault(field=column.name, message="A duration needs this column.")
         raise InputError(no_such_column(column.name, table.names), [absent])
     return read_series(table.columns[header], adapt_to_file(moment_reader(column), column, table, header))
+
+
+def lead_times(schema: Schema, x: Floats) -> Floats | None:
+    """The first feature that is a duration up to the start of the target's, in the target's unit."""
+    if target := schema.target_duration:
+        for (column, _), values in zip(schema.origins, x.T, strict=True):
+            if column.between and column.between.end.name == target.start.name:
+                return np.asarray(values * SECONDS_IN[column.between.unit] / SECONDS_IN[target.unit])
+    return None
+
+
+def cancelled_rows(source: RawColumn, labels: Sequence[Label], field: str) -> Flags:
+    keys, (cells, positions) = {label_key(label_of(label)) for label in labels}, distinct_cells(source.series)
+    try:
+        marks = [label_key(label_of(cell)) in keys if labels else read_flag(cell) == 1 for cell in cells]
+    except CellError as error:
+        remedy = "" if labels else f" List the labels that mark a cancelled row in `{field}.labels`."
+        raise InputError.about(field, f"In {quoted(source.name)}: {error}.{remedy}") from None
+    return np.asarray(np.array(marks, np.bool_)[positions])
 
 
 def read_endpoint(source: RawColumn, field: str, purpose: str) -> tuple[Column, Floats]:

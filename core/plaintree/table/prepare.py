@@ -1,181 +1,48 @@
 """Builds the training `Dataset` from a table and its settings."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast, get_args
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints
-from plaintree.errors import Fault, InputError, Notice
+from plaintree.arrays import Flags, Floats, Ints
+from plaintree.errors import InputError, Notice
 from plaintree.table import names as hints
-from plaintree.table.cells import Headers, counted, listed, quoted
+from plaintree.table.cells import counted, listed, quoted
+from plaintree.table.censoring import known_later_notice, tells_pending
 from plaintree.table.counts import as_cases, doubt_about, look_like_counts
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
-from plaintree.table.durations import with_durations
-from plaintree.table.history_settings import HistoryDefinitions, with_suggested_history
+from plaintree.table.durations import lead_times, read_endpoint
+from plaintree.table.history_settings import with_suggested_history
 from plaintree.table.identifiers import Screening, duplicate_groups, group_codes, screen_column
 from plaintree.table.infer import RawColumn, TypedColumn
 from plaintree.table.limits import Limits, check_width
+from plaintree.table.outcomes import read_outcomes
 from plaintree.table.reading import feature_values
-from plaintree.table.schema import Column, DatePart, Schema, Target
+from plaintree.table.roles import Roles
+from plaintree.table.schema import Column, Schema, Target
 from plaintree.table.spec import ColumnSpec, DataSpec
 from plaintree.table.stand_ins import stand_in_numbers
 from plaintree.table.table import Table
 from plaintree.table.targets import (
     EncodedTarget,
-    check_classes_vary,
     cost_matrix,
-    find_extremes,
-    read_amounts,
-    read_target,
 )
 
 _MIN_GROUPS = 10
 _MAX_LOST_TO_GROUPS, _NOTABLY_LOST_TO_GROUPS, _NEARLY_ALL_LOST = 0.2, 0.4, 0.9
 
 
-class _Roles:
-    """The columns that a spec names, resolved to the table's headers."""
-
-    def __init__(self, table: Table, spec: DataSpec) -> None:
-        self.table, self.durations = with_durations(table, spec)
-        self._headers = Headers(self.table.names)
-        self.targets = self._resolve_all("target", [spec.target] if isinstance(spec.target, str) else spec.target)
-        self.specs = dict(zip(self._resolve_all("columns", spec.columns), spec.columns.values(), strict=True))
-        self.specs |= dict.fromkeys(self.durations, ColumnSpec(type="number"))
-        self.rows: Ints | None = None
-        """The rows in use, if not all."""
-        self.history = HistoryDefinitions(
-            self.table, self.specs, self.durations, self.targets, self.leaking_columns(), spec.stated_positive
-        )
-        if spec.history:
-            self.table = self.history.add_columns(spec.history)
-            self._headers = Headers(self.table.names)
-            self.specs |= dict.fromkeys(spec.history, ColumnSpec(type="number"))
-        listed_columns, listed_parts = self._split_parts(spec.features or [])
-        ignored_columns, ignored_parts = self._split_parts(spec.ignore)
-        self.features = None if spec.features is None else self._resolve_all("features", listed_columns)
-        if self.features is not None:
-            self.features += [name for name in listed_parts if name not in self.features]
-        self.ignored = {self._resolve("ignore", name) for name in ignored_columns}
-        for name in listed_parts | ignored_parts:
-            own = self.specs.get(name, ColumnSpec())
-            parts = set(listed_parts.get(name) or own.parts or get_args(DatePart)) - ignored_parts.get(name, set())
-            self.specs[name] = own.model_copy(update={"parts": sorted(parts)})
-            if not parts or (len(parts) == 1 and name in ignored_parts and not parts & self._parts_of(name)):
-                self.ignored.add(name)
-        for name in filter(None, map(self._headers.find, spec.ordered_columns)):
-            if self.source(name).type == "number":
-                self.specs[name] = self.specs.get(name, ColumnSpec()).model_copy(update={"type": "number"})
-        self.weight = self._resolve("weight", spec.weight)
-        self.group = self._resolve("validation.group", spec.validation.group)
-        self.time = self._resolve("validation.time", spec.validation.time)
-        if not self.targets:
-            raise InputError.about("target", "`target` is empty. Name the column to predict.")
-        if self.features == []:
-            raise InputError.about(
-                "features", "`features` is empty. List some columns, or leave it out to use them all."
-            )
-        others = ("features", self.features or []), ("weight", [self.weight]), ("validation.group", [self.group])
-        for setting, names in others:
-            if both := [name for name in names if name in self.targets]:
-                raise InputError.about(setting, f"{listed(both)} is the target, so it cannot also be in `{setting}`.")
-        if both := [name for name in self.features or () if name in self.ignored]:
-            raise InputError.about("ignore", f"{listed(both)} is in both `features` and `ignore`. Remove it from one.")
-        self.protected = self._resolve_all("protected", spec.protected)
-        self._protect_sources()
-        self._check_protected()
-
-    def _protect_sources(self) -> None:
-        """An age is told by the date of birth: the end of the duration that varies more."""
-        for name in [name for name in self.protected if name in self.durations]:
-            ends = self.durations[name].start.name, self.durations[name].end.name
-            source = max(ends, key=lambda end: np.nanstd(self.source(end).read().values))
-            if source in (self.features or ()):
-                detail = f"The protected {quoted(name)} is worked out from {quoted(source)}, so that can be no feature."
-                raise InputError.about("protected", f"{detail} Remove it from `features`.")
-            if source not in (*self.protected, *self.targets):
-                self.protected.append(source)
-
-    def _check_protected(self) -> None:
-        for role, names in (("the target", self.targets), ("in `features`", self.features or ())):
-            if both := [name for name in self.protected if name in names]:
-                raise InputError.about("protected", f"{listed(both)} is {role}, so it cannot also be in `protected`.")
-        inputs = {name: {between.start.name, between.end.name} for name, between in self.durations.items()}
-        inputs |= {
-            name: {*own.inputs, *([own.of.name] if own.of else [])} for name, own in self.history.histories.items()
-        }
-        unused = {*self.leaking_columns(), *self.ignored, *self.protected}
-        for name in self.features or [name for name in inputs if name not in unused]:
-            if both := [column for column in self.protected if column in inputs.get(name, ())]:
-                detail = (
-                    f"{quoted(name)} is worked out from {listed(both)}, which is protected, so it can be no feature."
-                )
-                raise InputError.about("protected", f"{detail} Remove it, or protect it too.")
-
-    def _split_parts(self, names: Iterable[str]) -> tuple[list[str], dict[str, set[DatePart]]]:
-        """Names such as `month of created` are parts of a column. Returns the other names, and the parts by column."""
-        parts: dict[str, set[DatePart]] = {}
-        others = []
-        for name in names:
-            part, _, rest = name.partition(" of ")
-            is_part = part.lower() in get_args(DatePart) and self._headers.find(name) is None
-            if is_part and (header := self._headers.find(rest)) and self.source(header).type == "datetime":
-                parts.setdefault(header, set()).add(cast("DatePart", part.lower()))
-            else:
-                others.append(name)
-        return others, parts
-
-    def _parts_of(self, name: str) -> set[DatePart]:
-        spec = self.specs[name].model_copy(update={"type": "datetime", "parts": None})
-        return set(RawColumn(self.table, name, spec).read().column.parts)
-
-    def _resolve(self, setting: str, name: str | None) -> str | None:
-        return None if name is None else self._headers.require(name, setting)
-
-    def _resolve_all(self, setting: str, names: Iterable[str]) -> list[str]:
-        headers = [self._headers.require(name, setting) for name in names]
-        if repeated := [header for header, count in Counter(headers).items() if count > 1]:
-            raise InputError.about(
-                setting, f"`{setting}` names {listed(repeated)} more than once. Name each column once."
-            )
-        return headers
-
-    def leaking_columns(self) -> set[str]:
-        """The columns that reveal the target: itself, the end of a target duration, and durations that use either."""
-        durations = self.durations.items()
-        known = {*self.targets, *(between.end.name for name, between in durations if name in self.targets)}
-        return known | {name for name, between in durations if known & {between.start.name, between.end.name}}
-
-    def with_definitions(self, columns: Iterable[Column]) -> tuple[Column, ...]:
-        durations, histories = self.durations, self.history.histories
-        return tuple(
-            column.model_copy(update={"between": durations.get(column.name), "history": histories.get(column.name)})
-            for column in columns
-        )
-
-    def source(self, name: str) -> RawColumn:
-        return RawColumn(self.table, name, self.specs.get(name), self.rows)
-
-    def refuse_rows(self, name: str, bad: Ints, need: str) -> None:
-        if len(bad):
-            rows = (bad if self.rows is None else self.rows[bad])[:20].tolist()
-            raise InputError(
-                f"Every row needs {need} in {quoted(name)}, which is not so in {counted(len(bad), 'row')}, "
-                f"starting with row {self.table.origin.place(rows[0])}. Correct or remove them.",
-                [Fault(row=row, field=name, message=f"Expected {need}.") for row in rows],
-            )
-
-
 def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
     check_width(len(table.names) + len(spec.durations) + len(spec.history or ()), limits)
-    roles, notices = _Roles(table, spec), list(table.notices)
-    target, weights = _target_and_weights(roles, spec, limits, notices)
-    columns, screenings = _read_features(roles, _outcomes(target), notices)
+    roles, notices = Roles(table, spec), list(table.notices)
+    target, weights, censoring = read_outcomes(roles, spec, limits, notices)
+    columns, screenings = _read_features(roles, _rough_outcomes(target), notices)
+    if censoring and roles.rows is not None:
+        columns = _known_beforehand(roles, columns, np.isin(roles.rows, censoring.rows), notices)
     schema = Schema(
         columns=roles.with_definitions(typed.column for typed in columns),
         target=target.target,
@@ -201,6 +68,8 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         notices=(*notices, *_undeclared_codes(roles, schema, x)),
         rows=np.arange(len(weights)) if roles.rows is None else roles.rows,
         protected=[_protected(roles, name) for name in roles.protected],
+        censoring=censoring,
+        lead_times=_lead_times(roles, schema, x),
     )
     if spec.history is None:
         dataset = with_suggested_history(roles.table, dataset, partial(_entities, roles, screenings))
@@ -214,14 +83,14 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
 
 def screen_table(table: Table, spec: DataSpec, limits: Limits) -> tuple[Target, list[tuple[RawColumn, Screening]]]:
     """The target, and what `prepare` would make of each of the table's columns, whether or not the spec uses it."""
-    roles = _Roles(table, spec)
-    target, _ = _target_and_weights(roles, spec, limits, [])
-    screen = partial(screen_column, weighted=roles.weight is not None, outcomes=_outcomes(target))
+    roles = Roles(table, spec)
+    target = read_outcomes(roles, spec, limits, [])[0]
+    screen = partial(screen_column, weighted=roles.weight is not None, outcomes=_rough_outcomes(target))
     sources = map(roles.source, table.names)
     return target.target, [(own, Screening() if own.name in roles.targets else screen(own)) for own in sources]
 
 
-def _protected(roles: _Roles, name: str) -> tuple[Column, Floats]:
+def _protected(roles: Roles, name: str) -> tuple[Column, Floats]:
     typed, values = _read(source := roles.source(name), screen_column(source)), np.full(roles.table.n_rows, np.nan)
     values[slice(None) if roles.rows is None else roles.rows] = typed.values
     return typed.column, values
@@ -239,7 +108,7 @@ def _with_copies_grouped(dataset: Dataset) -> Dataset:
     return replace(dataset, groups=groups, group_column="set of identical rows", notices=notices)
 
 
-def _undeclared_codes(roles: _Roles, schema: Schema, x: Floats) -> Iterator[Notice]:
+def _undeclared_codes(roles: Roles, schema: Schema, x: Floats) -> Iterator[Notice]:
     for feature, values in zip(schema.features, x.T, strict=True):
         spec = roles.specs.get(name := feature.column, ColumnSpec())
         is_open = feature.kind == "number" and spec.special is None
@@ -252,57 +121,32 @@ def _undeclared_codes(roles: _Roles, schema: Schema, x: Floats) -> Iterator[Noti
             yield Notice(code="possible_codes", message=message)
 
 
-def _target_and_weights(
-    roles: _Roles, spec: DataSpec, limits: Limits, notices: list[Notice]
-) -> tuple[EncodedTarget, Floats]:
-    """Also sets `roles.rows`, leaving out rows without a target or of weight 0."""
-    target = read_target([roles.source(name) for name in roles.targets], spec.stated_task, limits)
-    rows = np.flatnonzero(~np.isnan(target.y).any(axis=1))
-    if not len(rows):
-        raise InputError.about(
-            "target", f"No row has a value in {listed(roles.targets)}, so there is nothing to learn."
-        )
-    if absent := roles.table.n_rows - len(rows):
-        message = f"Left out {counted(absent, 'row')} without a value in {listed(roles.targets)}."
-        notices.append(Notice(code="missing_target", message=message))
-        roles.rows, target.y = rows, target.y[rows]
-    weights = np.ones(len(rows))
-    if roles.weight is not None:
-        weights = np.array(read_amounts(roles.source(roles.weight)).values)
-        roles.refuse_rows(roles.weight, np.flatnonzero(~(weights >= 0)), "a weight of 0 or more")
-        if spec.weights_are_counts:
-            roles.refuse_rows(roles.weight, np.flatnonzero(weights % 1), "a whole number of cases")
-        if not weights.any():
-            raise InputError.about(
-                "weight", f"Every weight in {quoted(roles.weight)} is 0, so there is nothing to learn."
-            )
-        if zeros := np.count_nonzero(weights == 0):
-            notices.append(Notice(code="zero_weight", message=f"Left out {counted(int(zeros), 'row')} of weight 0."))
-            roles.rows, target.y, weights = rows[weights > 0], target.y[weights > 0], weights[weights > 0]
-    elif spec.weights_are_counts:
-        raise InputError.about("weight", "`weights_are_counts` needs a `weight`. Name the column of counts.")
-    check_classes_vary(target.target, target.y)
-    rows = rows if roles.rows is None else roles.rows
-    for name, odd_rows, description in (
-        () if spec.extreme_targets == "keep" else find_extremes(target.target, target.y, rows, roles.table.origin.place)
-    ):
-        if spec.extreme_targets == "refuse":
-            raise InputError(
-                f"{description} Correct or empty such cells, or set `extreme_targets` to omit, "
-                "or to keep if they are real.",
-                [Fault(row=row, field=name, message="Far from the other values.") for row in odd_rows[:20].tolist()],
-            )
-        notices.append(
-            Notice(code="extreme_target", message=f"{description} Left out {counted(len(odd_rows), 'row')}.")
-        )
-        kept = ~np.isin(rows, odd_rows)
-        roles.rows = rows = rows[kept]
-        target.y, weights = target.y[kept], weights[kept]
-    notices += target.notices
-    return target, weights
+def _known_beforehand(
+    roles: Roles, columns: list[TypedColumn], is_pending: Flags, notices: list[Notice]
+) -> list[TypedColumn]:
+    """A column that is filled in on arrival would teach that every row without it, so every new one, is very late."""
+    later = [
+        typed.column.name
+        for typed in columns
+        if tells_pending(typed.values, is_pending, typed.column.type in ("category", "ordinal", "boolean"))
+    ]
+    leaves_out = roles.features is None and len(later) < len(columns)
+    notices += [known_later_notice(later, leaves_out)] if later else []
+    return [typed for typed in columns if not (leaves_out and typed.column.name in later)]
 
 
-def _outcomes(target: EncodedTarget) -> Floats:
+def _lead_times(roles: Roles, schema: Schema, x: Floats) -> Floats | None:
+    """Without a feature that holds them, a forecast is taken to be made at `validation.time`."""
+    between, leads = schema.target_duration, lead_times(schema, x)
+    if leads is not None or not between or roles.time in (None, between.start.name, between.end.name):
+        return leads
+    made, start = (roles.source(name) for name in (roles.time or "", between.start.name))
+    if made.type != "datetime" or "date" not in made.read().column.parts:
+        return None
+    return between.elapsed(*(read_endpoint(source, "validation.time", "A lead time")[1] for source in (made, start)))
+
+
+def _rough_outcomes(target: EncodedTarget) -> Floats:
     """Whether each row has one of the commonest classes, or its target's rough rank."""
     y = target.y[:, :1]
     if target.target.classes:
@@ -313,7 +157,7 @@ def _outcomes(target: EncodedTarget) -> Floats:
 
 
 def _read_features(
-    roles: _Roles, outcomes: Floats, notices: list[Notice]
+    roles: Roles, outcomes: Floats, notices: list[Notice]
 ) -> tuple[list[TypedColumn], dict[str, Screening]]:
     excluded = {*roles.leaking_columns(), *roles.ignored, *roles.protected, roles.weight, roles.group}
     columns, errors, screenings = [], [], {}
@@ -368,7 +212,7 @@ def _matrix(columns: list[TypedColumn], n_rows: int, n_features: int) -> Floats:
 
 
 def _groups(
-    roles: _Roles, spec: DataSpec, screenings: dict[str, Screening], times: Floats | None, notices: list[Notice]
+    roles: Roles, spec: DataSpec, screenings: dict[str, Screening], times: Floats | None, notices: list[Notice]
 ) -> tuple[str | None, Ints | None]:
     if roles.group is not None:
         groups = group_codes(roles.source(roles.group))
@@ -416,7 +260,7 @@ def _lost_to_groups(groups: Ints, times: Floats) -> list[float]:
     return [float(np.mean(last[groups[times < cut]] >= cut)) for cut in cuts if cut > times.min()]
 
 
-def _default_groups(roles: _Roles, screenings: dict[str, Screening]) -> Sequence[str]:
+def _default_groups(roles: Roles, screenings: dict[str, Screening]) -> Sequence[str]:
     """Identifiers that repeat, best first. Those that are not features count too."""
     ranks = {}
     for name in roles.table.names:
@@ -427,7 +271,7 @@ def _default_groups(roles: _Roles, screenings: dict[str, Screening]) -> Sequence
     return sorted((name for name in ranks if ranks[name]), key=lambda name: -ranks[name])
 
 
-def _entities(roles: _Roles, screenings: dict[str, Screening]) -> list[str]:
+def _entities(roles: Roles, screenings: dict[str, Screening]) -> list[str]:
     """The columns that may say whom a row is about, whether or not they are features."""
     hinted = (hints.ENTITY, hints.NUMBERED_ENTITY)
     labels = [name for name in screenings if name in hints.ENTITY_OR_AMOUNT and roles.source(name).type == "category"]
@@ -436,7 +280,7 @@ def _entities(roles: _Roles, screenings: dict[str, Screening]) -> list[str]:
     return [name for name in found if name not in {*roles.leaking_columns(), *roles.durations, *roles.protected}]
 
 
-def _time_order(roles: _Roles, spec: DataSpec) -> tuple[Floats | None, bool, float]:
+def _time_order(roles: Roles, spec: DataSpec) -> tuple[Floats | None, bool, float]:
     """The rows' times, whether they are days, and the gap. Also sets `roles.time`, if it comes from the history.
 
     With random folds, the history of a training row would hold the outcomes of test rows, and rows that share most of
@@ -456,7 +300,7 @@ def _time_order(roles: _Roles, spec: DataSpec) -> tuple[Floats | None, bool, flo
     return times, are_days, validation.gap
 
 
-def _times(roles: _Roles, name: str) -> Floats:
+def _times(roles: Roles, name: str) -> Floats:
     source = roles.source(name)
     if source.type not in ("number", "datetime", "ordinal"):
         raise InputError.about(

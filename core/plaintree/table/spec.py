@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from plaintree.table.cells import Headers
 from plaintree.table.options import DateOrder, DecimalMark
 from plaintree.table.schema import (
     MAX_CODES,
@@ -92,6 +93,17 @@ class ColumnSpec(BaseModel):
         return self
 
 
+class CancelledSpec(BaseModel):
+    """The rows that never took place."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    column: str = Field(description="It is known only afterwards, so it is no feature.")
+    labels: list[Label] = Field(
+        default=[], max_length=100, description="Those that mark such a row. Without any, the column is yes/no."
+    )
+
+
 class DurationSpec(BaseModel):
     """`end` minus `start`, in time that really passed."""
 
@@ -103,6 +115,23 @@ class DurationSpec(BaseModel):
         "no feature."
     )
     unit: TimeUnit = "hours"
+    cutoff: str | None = Field(
+        default=None,
+        max_length=100,
+        description="For the target: when the table was taken, so how long a row without an end had lasted. By default "
+        "the latest end.",
+        examples=["2024-05-31T18:00"],
+    )
+    cancelled: CancelledSpec | None = Field(
+        default=None,
+        description="For the target: the rows to leave out. Any others that never took place are told from those "
+        "under way by how long overdue they are.",
+    )
+
+    @field_validator("cutoff", mode="before")
+    @classmethod
+    def _as_text(cls, cutoff: object) -> object:
+        return cutoff.isoformat() if isinstance(cutoff, date) else cutoff
 
 
 class HistorySpec(BaseModel):
@@ -249,6 +278,16 @@ class DataSpec(BaseModel):
     def _gap_needs_time(self) -> Self:
         if self.validation.gap and self.validation.time is None and (self.validation.group or not self.history):
             raise ValueError("`validation.gap` needs a `time` column")
+        return self
+
+    @model_validator(mode="after")
+    def _only_a_target_is_censored(self) -> Self:
+        targets = Headers([self.target] if isinstance(self.target, str) else self.target[: len(self.target) == 1])
+        for name, duration in self.durations.items():
+            if (duration.cutoff or duration.cancelled) and targets.find(name) is None:
+                raise ValueError(
+                    f"`cutoff` and `cancelled` apply only to a duration that is the one target, not {name}"
+                )
         return self
 
     @property

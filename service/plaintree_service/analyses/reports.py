@@ -8,9 +8,8 @@ from fastapi import APIRouter, Query, Response
 
 from plaintree.assess.segments import MAX_BY, held_out_breakdowns
 from plaintree.explain.report import Report, report
-from plaintree.fitting import FitSpec
+from plaintree.fitting import FitSpec, read_dataset
 from plaintree.table.limits import Limits
-from plaintree.table.prepare import prepare
 from plaintree.table.table import Table
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.errors import ApiError
@@ -66,7 +65,7 @@ def _break_down(
     stored: StoredPolicy | None,
 ) -> str:
     model, table = replace(unpack(source), held_out=unpack_held_out(held_out)), Table.load(path)
-    dataset = prepare(table, FitSpec.model_validate(spec), limits)
+    dataset = read_dataset(table, FitSpec.model_validate(spec), limits)
     return report(
         model, held_out_breakdowns(model, table, dataset, by, stored.policy if stored else None)
     ).model_dump_json()

@@ -22,7 +22,6 @@ from plaintree.progress import Progress
 from plaintree.table.cells import counted
 from plaintree.table.joining import join_tables
 from plaintree.table.limits import Limits, check_bytes
-from plaintree.table.prepare import prepare
 from plaintree.table.table import Table, from_records
 from plaintree_service.datasets import tasks as datasets
 from plaintree_service.fits.schemas import (
@@ -156,7 +155,7 @@ def check_edit(
         measuring.draft_on_table(model, request, table, fitting.FitSpec(**spec) if spec else None, training)
     else:
         fit_spec = fitting.FitSpec.model_validate(spec)
-        measuring.draft_from_fit(model, request, prepare(table, fit_spec, limits), fit_spec)
+        measuring.draft_from_fit(model, request, fitting.read_dataset(table, fit_spec, limits), fit_spec)
     edit = request.model_dump(mode="json", include=set(PageEdit.model_fields))
     description = packing.describe(model.schema, algorithm=model.algorithm, warnings=[], parent=ref, edit=edit)
     return Submission(Ref.parse(ref).name, request.wait, request.promote, spec, description, dataset)
@@ -179,7 +178,7 @@ def fit(
     if edit:
         model, dataset, held_out = _edit(former, PageEdit.model_validate(edit), table, spec, limits, progress)
     else:
-        dataset = prepare(Table.load(table), fit_spec := fitting.FitSpec.model_validate(spec), limits)
+        dataset = fitting.read_dataset(Table.load(table), fit_spec := fitting.FitSpec.model_validate(spec), limits)
         model, held_out = fitting.fit_with_held_out(dataset, fit_spec, progress)
         model = replace(model, warnings=[*model.warnings, *measuring.check_lost_edits(former)])
     packed = packing.pack(model, table.parent, max_model_mb)
@@ -205,7 +204,7 @@ def _edit(
         raise InputError("The version to edit was deleted while this one waited.")
     if edit.dataset:
         return measuring.edit_on_table(model, edit, Table.load(table), fitting.FitSpec(**spec) if spec else None)
-    dataset = prepare(Table.load(table), fit_spec := fitting.FitSpec.model_validate(spec), limits)
+    dataset = fitting.read_dataset(Table.load(table), fit_spec := fitting.FitSpec.model_validate(spec), limits)
     return measuring.edit_fit(model, edit, dataset, fit_spec, progress)
 
 

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from plaintree.assess.reliability import Reliability
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions
-from plaintree.fitting import FitSpec
+from plaintree.fitting import FitSpec, read_dataset
 from plaintree.table.dataset import Dataset
 from plaintree.table.limits import Limits
-from plaintree.table.prepare import prepare
 from plaintree.table.table import Table
 from plaintree_service.models.packing import ModelSource, unpack
 from plaintree_service.runtime.child import Parent
@@ -31,7 +30,7 @@ class StoredVersion:
         from plaintree.explain.pictures.gallery import Gallery
 
         def load_rows() -> Dataset:
-            return prepare(Table.load(parent.ask(self.dataset)), FitSpec.model_validate(self.spec), self.limits)
+            return read_dataset(Table.load(parent.ask(self.dataset)), FitSpec.model_validate(self.spec), self.limits)
 
         return Gallery(unpack(self.source), load_rows if self.dataset else None, self.reliability)
 
