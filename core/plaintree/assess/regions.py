@@ -35,7 +35,6 @@ SCORER = BoostingSettings(
 SCORE_REGIONS, NEIGHBOUR_POWER = 64, 0.68
 """Of n rows or groups, a region takes the n ** NEIGHBOUR_POWER whose scores are nearest: 660 of 14,000."""
 
-NOISE = 1
 KNOTS, MAX_SPIKES, SPIKE_SHARE = 56, 16, 0.03
 """An even count puts no knot at the median, which would be one row's target."""
 
@@ -91,8 +90,8 @@ def score_regions(dataset: Dataset, unused: list[int]) -> Uncertainty:
     units = dataset.n_rows if dataset.groups is None else len(np.unique(dataset.groups))
     count = max(MIN_REGION_ROWS, round(dataset.n_rows * units ** (NEIGHBOUR_POWER - 1))) if scorers else dataset.n_rows
     distances = (((scores - centre) ** 2).sum(axis=1) for centre in grown.values[grown.is_leaf])
-    # Rows that differ by less than the noise in a mean of so many can only help.
-    noise = NOISE * (progress.var(axis=0) - scores.var(axis=0)).sum() / (count * units / dataset.n_rows)
+    # Rows that differ by less than two standard errors of a mean of so many can only help.
+    noise = 4 * (progress.var(axis=0) - scores.var(axis=0)).sum() / (count * units / dataset.n_rows)
     members = [np.flatnonzero(own <= max(noise, np.partition(own, count - 1)[count - 1])) for own in distances]
     nodes, tests, terms, labels, values, coefficients, _ = grown.arrays
     tests["feature"] += len(dataset.schema.features) + 1

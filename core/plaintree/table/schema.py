@@ -373,11 +373,6 @@ class Schema(_Frozen):
         return tuple((column, part) for column in self.columns for part in column.feature_parts)
 
     @property
-    def target_duration(self) -> Between | None:
-        """If the only target is a duration."""
-        return self.target_columns[0].between if len(self.target_columns) == 1 and not self.target.classes else None
-
-    @property
     def target_unit(self) -> str | None:
         """None unless all targets have the same."""
         units = {column.between.unit if column.between else column.unit for column in self.target_columns}
@@ -386,7 +381,7 @@ class Schema(_Frozen):
     @cached_property
     def target_duration(self) -> Between | None:
         """None unless the one target is the time between two datetimes."""
-        return self.target_columns[0].between if len(self.target_columns) == 1 else None
+        return self.target_columns[0].between if len(self.target_columns) == 1 and not self.target.classes else None
 
     def code_feature(self, feature: int) -> int | None:
         """For a number or a date with special values, the feature that holds them."""
