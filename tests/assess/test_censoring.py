@@ -81,9 +81,11 @@ def test_leaving_them_out_would_lose_the_longest_delays():
 
 
 def test_a_table_is_evaluated_with_them():
-    model, table = fit(calls(200, 1, count=20_000)), calls(8, 2, count=20_000)
-    assert model.evaluate(table).residuals.mean.value == pytest.approx(0, abs=1)
-    assert model.evaluate(table.drop_nulls()).residuals.mean.value < -2
+    model, table = fit(calls(200, 1, count=500)), calls(8, 2, count=20_000)
+    calm, storm = model.predict([{"storm": kind, "announced": "2024-03-01"} for kind in TRUTH])
+    true = 0.7 * (TRUTH[False].mean() - calm["prediction"]) + 0.3 * (TRUTH[True].mean() - storm["prediction"])
+    assert model.evaluate(table).residuals.mean.value == pytest.approx(true, abs=1)
+    assert model.evaluate(table.drop_nulls()).residuals.mean.value < true - 3
 
 
 def test_the_curve_is_that_of_scipy():
