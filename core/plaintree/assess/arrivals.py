@@ -16,9 +16,12 @@ DUE_LEVEL = 0.98
 """A forecast is due once this share of all durations would have ended."""
 MAX_WEIGHT = 4.0
 """Or one very late outcome would stand for all the calls that never took place."""
-USUAL_CORRELATION, USUAL_DAYS = 0.03, 8
-"""Until the days show otherwise, two rows of a day are so correlated. That belief counts for so many days."""
-_MOST_SERIAL = 0.6
+SCHEDULE_CORRELATION, OTHER_CORRELATION = 0.05, 0.01
+"""That of two misses on one day, until the days show otherwise: for a duration, and for any other number."""
+USUAL_SERIAL, MOST_SERIAL = 0.4, 0.7
+"""The same for one day's misses and the next's."""
+USUAL_DAYS = 8
+"""Those beliefs count for so many days."""
 
 
 class Arrivals(NamedTuple):
@@ -49,11 +52,10 @@ class Judged(NamedTuple):
     days: Ints
     """That of the first forecast for its case, so that a case has one. All 0 if time is unknown."""
     is_dated: bool
+    correlation: float
 
     def subset(self, rows: Ints | Flags) -> "Judged":
-        return Judged(
-            self.rows[rows], self.y[rows], self.weights[rows], self.cases[rows], self.days[rows], self.is_dated
-        )
+        return Judged._make([*(column[rows] for column in self[:5]), *self[5:]])
 
     def latest(self, days: float) -> "Judged":
         return self.subset(self.days > self.days.max(initial=np.iinfo(np.int32).min) - days)
@@ -65,10 +67,11 @@ class Judged(NamedTuple):
     def share(self, hits: Flags | Floats) -> float:
         return float(np.average(hits, weights=self.weights))
 
-    def variance(self, values: Flags | Floats, spread: float, correlation: float = 0.0) -> tuple[float, float]:
+    def variance(self, values: Flags | Floats, spread: float, is_wary: bool = True) -> tuple[float, float]:
         """That of the mean of `values`, and its degrees of freedom. `spread` is the variance of one of them.
 
-        What the days show, allowing for one day being like the last, is blended with what `correlation` would give.
+        It comes from the days' totals, as a first-order autoregression. Few days say little, so it is blended with the
+        variance of independent cases, which if `is_wary` share their day's weather.
         """
         shares = self.weights / self.weights.sum()
         assumed = spread * float((np.bincount(self.cases, shares) ** 2).sum())
@@ -76,10 +79,12 @@ class Judged(NamedTuple):
         totals = np.bincount(units, shares * (values - self.share(values)))
         n_units, observed, spell = len(totals), float(totals @ totals), 1.0
         if self.is_dated:
-            assumed += spread * correlation * float((np.bincount(units, shares) ** 2).sum())
             serial = float(totals[1:] @ totals[:-1]) / (observed or 1)
-            serial = min(max(serial + (1 + 3 * serial) / n_units, 0), _MOST_SERIAL)  # A short series understates it.
-            spell = (1 + serial) / (1 - serial)
+            serial += (1 + 3 * serial) / n_units  # A short series understates it.
+            serial = (n_units * serial + USUAL_DAYS * USUAL_SERIAL * is_wary) / (n_units + USUAL_DAYS)
+            spell = 2 / (1 - min(max(serial, 0), MOST_SERIAL)) - 1
+            weather = self.correlation * is_wary * float((np.bincount(units, shares) ** 2).sum())
+            assumed += spread * weather * min(spell, n_units)
         variance = (USUAL_DAYS * assumed + n_units * observed * spell) / (USUAL_DAYS + n_units - 1)
         return variance, USUAL_DAYS + (n_units - 1) / spell
 
@@ -114,7 +119,8 @@ def due_outcomes(model: Model, arrivals: Arrivals, predictions: Floats, latest: 
     first = np.full(cases.max(initial=0) + 1, np.nan)
     np.fmin.at(first, cases, moments)
     days = np.nan_to_num(first[cases[rows]], nan=np.nanmin(moments) if is_dated else 0) // DAY
-    judged = Judged(rows, y[rows], weights[rows], cases[rows], days.astype(np.int64), is_dated)
+    correlation = SCHEDULE_CORRELATION if duration else OTHER_CORRELATION
+    judged = Judged(rows, y[rows], weights[rows], cases[rows], days.astype(np.int64), is_dated, correlation)
     return Due(judged, int((~is_due).sum()), int((is_due & ~is_known).sum()))
 
 

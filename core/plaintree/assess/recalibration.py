@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Floats
-from plaintree.assess.arrivals import USUAL_CORRELATION, Due, Judged
+from plaintree.assess.arrivals import Due, Judged
 from plaintree.assess.estimates import TWO_SIDED_95
 from plaintree.assess.intervals import LEVELS
 from plaintree.assess.served_intervals import (
@@ -82,7 +82,7 @@ def recalibrated(distributions: Distributions, due: Due) -> tuple[Uncertainty, R
     sides = [dict(zip(levels, side.T, strict=True)) for side in (before, after)]
     old, new = (np.mean([pinball_losses(k, side[k], judged.y) for k in LOSS_LEVELS], axis=0) for side in sides)
     change = judged.share(new - old)
-    margin = TWO_SIDED_95 * judged.variance(new - old, judged.share((new - old - change) ** 2))[0] ** 0.5
+    margin = TWO_SIDED_95 * judged.variance(new - old, judged.share((new - old - change) ** 2), False)[0] ** 0.5
     level_map, strength = _learn_map(judged, places)
     return _with_levels(uncertainty, level_map), Recalibration(
         rows=len(judged.y),
@@ -166,7 +166,7 @@ def _strength(judged: Judged, logits: Floats) -> float:
     evidence = np.mean(
         [
             (judged.share(below := logits < _logit(np.array(level))) - level) ** 2
-            / judged.variance(below, level * (1 - level), USUAL_CORRELATION)[0]
+            / judged.variance(below, level * (1 - level))[0]
             for level in (0.1, 0.3, 0.5, 0.7, 0.9)
         ]
     )

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from plaintree.arrays import Flags, Floats
-from plaintree.assess.arrivals import USUAL_CORRELATION, Judged
+from plaintree.assess.arrivals import Judged
 from plaintree.assess.estimates import wilson_interval
 from plaintree.model.assessment import Estimate, Record
 
@@ -106,7 +106,7 @@ def _p_value(judged: Judged, misses: Flags, allowed: float) -> float:
         return 1.0
     # The variance is taken halfway to the share that was seen, since a count of rare misses is skewed.
     middle = min((allowed + share) / 2, max(allowed, 0.5))
-    variance, freedom = judged.variance(misses, middle * (1 - middle), USUAL_CORRELATION)
+    variance, freedom = judged.variance(misses, middle * (1 - middle))
     return float(stdtr(freedom, (allowed - share) / variance**0.5))
 
 
@@ -144,7 +144,7 @@ def _interval(level: float, judged: Judged, low: Floats, high: Floats) -> Interv
     return IntervalOutcome(
         level=level,
         covered=wilson_interval(
-            covered, spread / judged.variance(inside, spread)[0] if spread > 1e-9 else judged.n_cases
+            covered, spread / judged.variance(inside, spread, is_wary=False)[0] if spread > 1e-9 else judged.n_cases
         ),
         mean_width=judged.share(high - low),
         below=lower.below,
