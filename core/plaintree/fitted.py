@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property, lru_cache
@@ -30,6 +31,7 @@ from plaintree.exchange.python import to_python
 from plaintree.exchange.row_schema import row_schema
 from plaintree.exchange.sql import to_sql
 from plaintree.explain import summary
+from plaintree.explain.coverage import describe_recalibration
 from plaintree.explain.drift import Drift, table_drift
 from plaintree.explain.importance import Importance, importance
 from plaintree.explain.matchup import Matchup, matchup
@@ -51,7 +53,7 @@ from plaintree.parallel import limit_threads
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import Decider, Policy
 from plaintree.progress import Progress, report_progress
-from plaintree.recalibrating import RecalibrationSpec, inherited_columns, recalibrate_on_table
+from plaintree.recalibrating import RECALIBRATED, RecalibrationSpec, inherited_columns, recalibrate_on_table
 from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Rows, RowWarnings
@@ -201,8 +203,9 @@ class FittedModel:
     @property
     def recalibration(self) -> Recalibration | None:
         """The coverage and the loss before and after, if its quantiles were recalibrated."""
-        found = self.model.details.get("recalibration")
-        return None if found is None else Recalibration.model_validate(found)
+        with suppress(KeyError, ValidationError):  # A document's details may have any shape.
+            return Recalibration.model_validate(self.model.details["recalibration"])
+        return None
 
     @property
     def warnings(self) -> list[Notice]:
@@ -372,7 +375,7 @@ class FittedModel:
             training = origin.data if isinstance(origin.data, Table) else None
         spec, before = read_spec(RecalibrationSpec, fields), self._earlier(earlier, read)
         model = recalibrate_on_table(self.model, table, spec, before, training or self._training_sample).model
-        warn(notice for notice in model.warnings if notice not in self.model.warnings and notice.code != "recalibrated")
+        warn(notice for notice in model.warnings if notice not in (*self.model.warnings, RECALIBRATED))
         return FittedModel(model, self.name, self._training_sample, self._origin)
 
     def compare(
@@ -487,6 +490,9 @@ class FittedModel:
             body,
             summary.format_scores(model.metrics.model_dump() if model.metrics else None),
             summary.format_forecast(forecast.model_dump()) if forecast and forecast.announced else "",
+            summary.format_sentences("Recalibration:", describe_recalibration(found, model.schema.target_unit))
+            if (found := self.recalibration)
+            else "",
             summary.format_warnings(warning.model_dump() for warning in model.warnings),
         )
 

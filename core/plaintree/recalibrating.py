@@ -26,7 +26,12 @@ from plaintree.table.durations import read_moments
 from plaintree.table.encode import Rows
 from plaintree.table.table import Table
 
-_REPLACED = ("recalibrated", "still_miscalibrated", "many_overdue", "seen_rows")
+RECALIBRATED = Notice(
+    code="recalibrated",
+    message="The quantiles were recalibrated. The report's coverage is that of the recent outcomes, and its other "
+    "figures are the fit's.",
+)
+_REPLACED = (RECALIBRATED.code, "still_miscalibrated", "many_overdue", "seen_rows")
 """The codes of the warnings that an earlier recalibration left."""
 
 
@@ -84,7 +89,7 @@ def recalibrate(
     summary = describe_recalibration(found, model.schema.target_unit)
     coverage = [Coverage(level=own.level, covered=own.covered, mean_width=own.mean_width) for own in found.after]
     warnings = [notice for notice in model.warnings if notice.code not in _REPLACED]
-    warnings += [Notice(code="recalibrated", message=" ".join(summary[:2])), *check_recalibration(found), *notices]
+    warnings += [RECALIBRATED, *check_recalibration(found), *notices]
     model = replace(
         model,
         uncertainty=uncertainty,

@@ -159,3 +159,10 @@ def test_the_warning_is_rare_without_a_change_and_not_fooled_by_ships_at_sea(mod
     assert grown[0] > 0.75
     assert [calm[1], grown[1]] == pytest.approx([0.1, 0.266], abs=0.015)
     assert grown[2] < 0.24
+
+
+def test_an_edit_says_that_it_undoes_the_recalibration(recalibrated):
+    assert "the 80% interval holds" in " ".join(str(recalibrated).split())
+    edited = recalibrated.edit({"action": "set", "rule": 1, "amount": 5})
+    codes = {notice.code for notice in edited.warnings}
+    assert (edited.recalibration, codes & {"recalibrated", "recalibration_lost"}) == (None, {"recalibration_lost"})

@@ -88,7 +88,8 @@ def test_one_actual_time_gives_each_revision_its_own_delay(service, client):
     name = start(service, columns=OSLO)
     revisions = ["2024-03-31 01:00", "2024-03-31 04:00", "2024-03-31T03:00Z"]  # The clocks go forward at 02:00.
     answers = client.predict(name, [{"call": 1, "size": 1, "announced": at} for at in revisions], interval=0.8)
-    client.predict(name, [{"call": 1, "size": 1}])
+    odd = [[], {}, True, 10**30, 1e308, "0001-01-01", "9999-12-31 23:59", "soon"]  # It reads no start, so they pass.
+    client.predict(name, [{"call": 1, "size": 1}, *({"call": 2, "size": 1, "Announced": cell} for cell in odd)])
     ended = {"call": 1, "size": 1, "announced": revisions[0], "actual": "2024-03-31 06:00"}
     client.predict(name, [ended], interval=0.8, now="2024-04-01")
     in_tokyo = datetime(2024, 3, 31, 4, tzinfo=UTC).astimezone(ZoneInfo("Asia/Tokyo"))

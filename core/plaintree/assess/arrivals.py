@@ -104,7 +104,9 @@ def due_outcomes(model: Model, arrivals: Arrivals, predictions: Floats, latest: 
     """
     y, cases, moments, after, weights = arrivals
     is_known, is_due = ~np.isnan(y), np.ones(len(y), np.bool_)
-    if (duration := model.schema.target_duration) and is_known.any():
+    if (duration := model.schema.target_duration) and not is_known.any():
+        is_due[:] = False
+    elif duration:
         ends = moments + y * duration.seconds
         ends = ends[~np.isnan(ends)]
         cut_off = (ends[ends <= latest] if (ends <= latest).any() else ends).max(initial=-np.inf)

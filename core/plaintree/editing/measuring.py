@@ -133,6 +133,9 @@ def _draft(model: Model, edits: EditSpec, dataset: Dataset) -> Model:
         notices = [
             Notice(code="edit_moves_average", message=message + " `refit` makes up for that." * (not edits.refit))
         ]
+    if "recalibration" in model.details:
+        message = "An edit learns the quantiles anew, so the parent's recalibration is lost. Recalibrate this one too."
+        notices.append(Notice(code="recalibration_lost", message=message))
     dropped = [edit.line or "" for edit in edits.edits if edit.action == "drop"]
     if remaining := [name for name in map(Headers(edited.used_columns).find, dropped) if name]:
         message = f"The page still uses {listed(remaining)}, in its rules or in another line."

@@ -107,7 +107,10 @@ def live_metrics(
         other_known, other_served = database.read_now(_served_rows, other, since)[:2]
         rows, other_rows = live.pair_answers(*([(row.row_id, row.key) for row in own] for own in (known, other_known)))
         pairs = live.counted_answers(served.cases[rows], answers)
-        sides = live.compare_served(served.subset(rows[pairs]), other_served.subset(other_rows[pairs]))
+        sides = live.compare_served(
+            _unrevised(served, known).subset(rows[pairs]),
+            _unrevised(other_served, other_known).subset(other_rows[pairs]),
+        )
         comparison = LiveComparison(model=str(other.ref), rows=len(pairs), **sides)
     fields = {name: getattr(measurements, name) for name in Measurements.model_fields} | {"served": None}
     if version.model.uncertainty:
@@ -117,6 +120,11 @@ def live_metrics(
         warnings += notices
     fields |= {"ids": len(np.unique(served.cases)), "warnings": warnings + diagnostics, "breakdowns": breakdowns}
     return LiveMetrics(model=str(version.ref), rows_without_outcome=waiting, against=comparison, **fields)
+
+
+def _unrevised(served: live.LiveRows, known: list[log_store.KnownRow]) -> live.LiveRows:
+    """A shadow is not told `now`, so two versions are compared without it."""
+    return served._replace(outputs=np.array([row.outputs for row in known]).reshape(served.outputs.shape))
 
 
 def _load(parent: Parent, database: Database, ref: Ref) -> _Version:
