@@ -94,7 +94,7 @@ def test_live_metrics_use_only_rows_with_an_outcome_and_compare_the_shadow(each_
     assert [row["shadow"] for row in logged(service, f"{name}@2", 300)] == [True] * 300
     truth = {str(row["order"]): row["late"].upper() for row in rows[:200]}
     receipt = ok(post_outcomes(service, name, truth | {250: None, "unknown": "no"}))
-    assert receipt == {"stored": 201, "withdrawn": 1, "unmatched": 1}
+    assert receipt == {"stored": 201, "withdrawn": 1, "unmatched": 1, "warnings": []}
 
     found, late = ok(service.client.get(f"/models/{name}/live-metrics")), [row["late"] == "yes" for row in rows[:200]]
     own, other = (np.array([answer["probabilities"]["yes"] for answer in answers]) for answers in (live, shadow))
