@@ -93,7 +93,7 @@ def recalibrate(
     model = replace(
         model,
         uncertainty=uncertainty,
-        assessment=model.assessment.model_copy(update={"coverage": coverage}),
+        assessment=model.assessment.model_copy(update={"coverage": coverage, "forecast": None}),
         details={**model.details, "recalibration": found.model_dump(mode="json")},
         warnings=warnings,
     )

@@ -71,6 +71,8 @@ def test_it_keeps_the_predictions_and_the_spike_and_survives_saving(model, recal
     assert (str(loaded.page()), loaded.recalibration) == (str(model.page()), recalibrated.recalibration)
     assert (quantiles(loaded, rows) == quantiles(recalibrated, rows)).all()
     assert (np.diff(quantiles(loaded, rows, np.linspace(0.001, 0.999, 100))) >= 0).all()
+    on_time = [a["exceeds"]["-1e-09"] - a["exceeds"]["0"] for a in loaded.predict(rows, exceeds=[-1e-9, 0])]
+    assert np.mean(on_time) == pytest.approx(0.3, abs=0.04)
 
 
 def test_recalibrating_again_and_again_keeps_the_document_small(recalibrated):

@@ -73,6 +73,7 @@ def test_coverage_is_that_of_the_bounds_that_each_answer_had(service, client):
     halves, interval = found.coverage
     outputs = {tensor["name"]: np.array(tensor["data"]) for tensor in tensors["outputs"]}
     inside = (outputs["interval_low"] <= y[200:250]) & (y[200:250] <= outputs["interval_high"])
+    assert (y[200:250] == outputs["interval_low"]).any()  # exactly on time
     assert (halves.level, halves.rows, halves.covered.value) == (0.5, 50, pytest.approx(inside.mean()))
     y = y[:200]
     loss = np.mean([np.maximum(level * (y - end), (level - 1) * (y - end)) for level, end in ((0.1, low), (0.9, high))])

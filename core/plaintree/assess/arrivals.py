@@ -10,12 +10,11 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.model.model import Model
 from plaintree.model.uncertainty import Distributions
+from plaintree.table.censoring import kaplan_meier
 from plaintree.table.dates import DAY
 
 DUE_LEVEL = 0.98
 """A forecast is due once this share of all durations would have ended."""
-MAX_WEIGHT = 4.0
-"""Or one very late outcome would stand for all the calls that never took place."""
 SCHEDULE_CORRELATION, OTHER_CORRELATION = 0.05, 0.01
 """That of two misses on one day, until the days show otherwise: for a duration, and for any other number."""
 USUAL_SERIAL, MOST_SERIAL = 0.4, 0.7
@@ -115,8 +114,9 @@ def due_outcomes(model: Model, arrivals: Arrivals, predictions: Floats, latest: 
         is_due = slack >= max(_usual_limit(model, predictions[is_known]), float(np.quantile(y[is_known], DUE_LEVEL)))
         if is_complete:  # Nothing is missing from the time before the first forecast that is still open.
             is_due |= slack > slack[~is_due & ~is_known].max(initial=-np.inf)
-        weights = weights.copy()
-        weights[is_due] *= _stand_in_weights(np.where(is_known, y, waited)[is_due], is_known[is_due])
+        if (ended := is_due & is_known).any() and (waiting := is_due & ~is_known).any():
+            weights = weights.copy()
+            weights[ended] = _stand_in_weights(y[ended], weights[ended], waited[waiting], weights[waiting])
     rows, is_dated = np.flatnonzero(is_due & is_known), not np.isnan(moments).all()
     first = np.full(cases.max(initial=0) + 1, np.nan)
     np.fmin.at(first, cases, moments)
@@ -137,12 +137,10 @@ def _usual_limit(model: Model, predictions: Floats) -> float:
     return float(np.quantile(values.ravel(), DUE_LEVEL, weights=sizes, method="inverted_cdf"))
 
 
-def _stand_in_weights(times: Floats, is_known: Flags) -> Floats:
-    """Kaplan and Meier's: a row without an outcome passes its weight on to all that took longer than it has.
+def _stand_in_weights(y: Floats, weights: Floats, bounds: Floats, bound_weights: Floats) -> Floats:
+    """Kaplan and Meier's: a row that has lasted until its bound passes its weight on to all that took longer.
 
     What is left with no outcome to go to is the share that never takes place or is never posted.
     """
-    order, weights = np.lexsort((~is_known, times)), np.empty(len(times))
-    remaining = np.cumprod(np.where(is_known[order], 1.0, 1 - 1 / np.arange(len(times), 0, -1)))
-    weights[order] = 1 / np.maximum(remaining, 1 / MAX_WEIGHT)
-    return weights
+    drops, ties = -np.diff(kaplan_meier(y, weights, bounds, bound_weights)[1]), np.unique(y, return_inverse=True)[1]
+    return np.asarray(np.maximum(drops, 1e-12)[ties] * weights / np.bincount(ties, weights)[ties])

@@ -13,13 +13,11 @@ from pydantic import Field
 from plaintree.arrays import Floats
 from plaintree.assess.arrivals import Due, Judged
 from plaintree.assess.estimates import TWO_SIDED_95
-from plaintree.assess.intervals import LEVELS
+from plaintree.assess.intervals import LEVELS, PINBALL, pinball_losses
 from plaintree.assess.served_intervals import (
     MIN_CASES,
     IntervalOutcome,
-    interval_ends,
     measure_intervals,
-    pinball_losses,
 )
 from plaintree.errors import InputError
 from plaintree.model.assessment import Estimate, Record
@@ -28,7 +26,6 @@ from plaintree.table.cells import counted
 
 MIN_OUTCOMES = 100
 FOLDS = 5
-LOSS_LEVELS = (0.1, 0.5, 0.9)
 _BAND_EDGES = np.array([0, 0.01, 0.035, 0.075, 0.15, 0.3, 0.5, 0.7, 0.85, 0.925, 0.965, 0.99, 1])
 _BAND_CASES = 8
 """The fewest that a knot of the map is the mean of, so that it tells of no single one."""
@@ -72,15 +69,14 @@ def recalibrated(distributions: Distributions, due: Due) -> tuple[Uncertainty, R
     judged, uncertainty = due.judged, distributions.uncertainty
     _require_enough(due)
     places, folds = _places(distributions, judged.y), _folds(judged)
-    levels = sorted({*LOSS_LEVELS, *(end for level in LEVELS for end in interval_ends(level))})
-    before = distributions.quantiles(levels)
+    before = distributions.quantiles(LEVELS)
     after = np.empty_like(before)
     for fold in np.unique(folds):
         inside = folds == fold
         its_own = _with_levels(uncertainty, _learn_map(judged.subset(~inside), places[:, ~inside])[0])
-        after[inside] = distributions._replace(uncertainty=its_own).quantiles(levels)[inside]
-    sides = [dict(zip(levels, side.T, strict=True)) for side in (before, after)]
-    old, new = (np.mean([pinball_losses(k, side[k], judged.y) for k in LOSS_LEVELS], axis=0) for side in sides)
+        after[inside] = distributions._replace(uncertainty=its_own).quantiles(LEVELS)[inside]
+    sides = [dict(zip(LEVELS.tolist(), side.T, strict=True)) for side in (before, after)]
+    old, new = (pinball_losses(judged.y[:, None], side[:, PINBALL], LEVELS[PINBALL]) for side in (before, after))
     change = judged.share(new - old)
     margin = TWO_SIDED_95 * judged.variance(new - old, judged.share((new - old - change) ** 2), False)[0] ** 0.5
     level_map, strength = _learn_map(judged, places)

@@ -9,6 +9,7 @@ from pydantic import Field
 from plaintree.arrays import Flags, Floats
 from plaintree.assess.arrivals import Judged
 from plaintree.assess.estimates import wilson_interval
+from plaintree.assess.intervals import pinball_losses
 from plaintree.model.assessment import Estimate, Record
 
 MIN_CASES = 30
@@ -58,10 +59,6 @@ def plain_level(level: float) -> float:
 
 def interval_ends(level: float) -> tuple[float, float]:
     return plain_level((1 - level) / 2), plain_level((1 + level) / 2)
-
-
-def pinball_losses(level: float, quantiles: Floats, y: Floats) -> Floats:
-    return np.asarray(np.maximum(level * (y - quantiles), (level - 1) * (y - quantiles)))
 
 
 def measure_intervals(judged: Judged, quantiles: Quantiles) -> list[IntervalOutcome]:
@@ -132,7 +129,7 @@ def _quantile(level: float, judged: Judged, values: Floats) -> QuantileOutcome:
         level=level,
         below=judged.share(_is_below(judged.y, values)),
         above=judged.share(_is_below(values, judged.y)),
-        pinball_loss=judged.share(pinball_losses(level, values, judged.y)),
+        pinball_loss=judged.share(pinball_losses(judged.y[:, None], values[:, None], np.array([level]))),
         rows=len(values),
     )
 
