@@ -11,12 +11,13 @@ from plaintree.errors import InputError
 from plaintree.learners.common import base, pruning
 from plaintree.learners.common.greedy.grower import Grower, GrownTree
 from plaintree.learners.common.greedy.state import EXHAUSTIVE_LABELS
+from plaintree.learners.common.loss_trees import grow_for_loss
 from plaintree.learners.common.objective import Criterion, Objective, make_objective, regrets
 from plaintree.learners.common.pruning_cv import GrowthSettings, PruningFolds, SizeRule, prune_by_cv, pruning_table
 from plaintree.model.model import Model
 from plaintree.parallel import CELLS_IN_PARALLEL
 from plaintree.progress import silent
-from plaintree.resampling.losses import average_outputs, rare_share
+from plaintree.resampling.losses import average_outputs, best_constant, rare_share, row_losses
 from plaintree.table.dataset import Dataset
 
 RPART_SURROGATES = 5
@@ -57,6 +58,8 @@ class CartSettings(GrowthSettings):
         if self.criterion not in (None, *allowed):
             detail = f"The criterion {self.criterion} does not suit this target. Use {' or '.join(allowed)}."
             raise InputError.about("params.criterion", detail)
+        if (loss := dataset.schema.target.loss) != "squared":
+            self.refuse_changed(["criterion"], f"the loss is {loss}")
         if self.cp is not None:
             self.refuse_changed(["size_rule", "pruning_folds"], "with cp the size is not cross-validated")
         if self.surrogates and dataset.monotone is not None:
@@ -92,10 +95,14 @@ def grow_unpruned(
     as_rpart = settings.cp is not None
     surrogates = -1 if not as_rpart else 0 if grower.has_directions else RPART_SURROGATES
     params = settings.growth_params(run)._replace(
-        min_gain=settings.min_gain * grower.impurity(objective) if settings.min_gain else 0.0,
-        min_impurity=ccp_alpha,  # Impurity is never below risk, so any split of a purer node would be pruned.
         surrogates=surrogates if settings.surrogates is None else settings.surrogates,
         exhaustive_labels=RPART_EXHAUSTIVE_LABELS if as_rpart else EXHAUSTIVE_LABELS,
+    )
+    if objective.level or objective.is_poisson:
+        return grow_for_loss(grower, objective, params, settings.min_gain).limit_leaves(settings.max_leaves)
+    params = params._replace(
+        min_gain=settings.min_gain * grower.impurity(objective) if settings.min_gain else 0.0,
+        min_impurity=ccp_alpha,  # Impurity is never below risk, so any split of a purer node would be pruned.
     )
     return grower.grow(objective, params).limit_leaves(settings.max_leaves)
 
@@ -105,6 +112,8 @@ def _fit_as_rpart(dataset: Dataset, objective: Objective, settings: CartSettings
     if objective.n_classes:
         totals = average_outputs(dataset) * dataset.weights.sum()
         root_risk = float(_class_risks(totals[None], dataset.costs)[0])
+    elif dataset.schema.target.loss != "squared":
+        root_risk = float(dataset.weights @ row_losses(dataset, best_constant(dataset))[:, 0])
     else:
         root_risk = grower.impurity(objective)
     ccp_alpha = (settings.cp or 0.0) * root_risk
@@ -132,5 +141,6 @@ CART = base.Learner(
     provenance="checked",
     several_targets=True,
     monotone=True,
+    losses=base.ALL_LOSSES,
     forest_defaults={"min_samples_split": 2, "min_samples_leaf": 1, "max_depth": 60},
 )

@@ -1,6 +1,6 @@
 """Held-out losses, their standard error by group, and choosing a model's size by the two.
 
-The loss is squared error, which is the Brier score when the outputs are class probabilities.
+The loss is the target's own. By default that is squared error, which for class probabilities is the Brier score.
 """
 
 import math
@@ -10,14 +10,40 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.table.dataset import Dataset
 
+LEVEL_SLACK = 1e-12
+"""A share of the weight that falls so little short of a level reaches it, as nine weights of 0.1 reach 0.9."""
+COMMON_SHARE = 0.1
+LEAST_RATE = 1e-12
+"""As a share of the count. A prediction below it, such as an edited 0, would have an infinite deviance."""
+
 
 def average_outputs(dataset: Dataset) -> Floats:
-    """What a model that knows nothing of the features predicts."""
+    """The mean of each number, or the share of each class."""
     target = dataset.schema.target
     if target.kind == "classes":
         totals = np.bincount(dataset.y[:, 0].astype(np.int64), dataset.weights, target.n_outputs)
         return np.asarray(totals / totals.sum())
     return np.asarray(dataset.y[0] + np.average(dataset.y - dataset.y[0], axis=0, weights=dataset.weights))
+
+
+def best_constant(dataset: Dataset) -> Floats:
+    """What a model that knows nothing of the features predicts."""
+    if level := dataset.schema.target.level:
+        return np.array([weighted_quantile(dataset.y[:, 0], dataset.weights, level)])
+    return average_outputs(dataset)
+
+
+def weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
+    """The least value with this share of the weight at or below it. Nothing is interpolated, so ties stay exact."""
+    order = values.argsort(kind="stable")
+    running = weights[order].cumsum()
+    return float(values[order[running.searchsorted(min(level, 1) * running[-1] * (1 - LEVEL_SLACK))]])
+
+
+def common_value(values: Floats) -> float | None:
+    """The commonest value, such as a delay of exactly 0, if so many rows have it that a quantile will often be it."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return float(distinct[counts.argmax()]) if counts.max() >= max(3, COMMON_SHARE * len(values)) else None
 
 
 def rare_share(dataset: Dataset) -> float:
@@ -33,6 +59,34 @@ def squared_errors(dataset: Dataset, outputs: Floats) -> Floats:
     """(rows, targets). The errors of one target's classes are summed."""
     errors = (outputs - dataset.outputs()) ** 2
     return errors.sum(axis=1, keepdims=True) if dataset.schema.target.kind == "classes" else errors
+
+
+def row_losses(dataset: Dataset, outputs: Floats) -> Floats:
+    """(rows, targets), by the target's own loss."""
+    target = dataset.schema.target
+    if target.level:
+        return pinball_losses(dataset.y - outputs, target.level)
+    return poisson_deviances(dataset.y, outputs) if target.loss == "poisson" else squared_errors(dataset, outputs)
+
+
+def pinball_losses(errors: Floats, level: float) -> Floats:
+    """`errors` are actual minus predicted. At the level 0.5 this is half the absolute error."""
+    return np.asarray(np.maximum(level * errors, (level - 1) * errors))
+
+
+def pinball_slopes(errors: Floats, weights: Floats, level: float) -> Floats:
+    """How fast each row's loss falls as its prediction rises. An exact hit takes what best balances the others."""
+    slopes, hits = level - (errors < 0), errors == 0
+    if weight := weights[hits].sum():
+        slopes[hits] = min(max(level - weights @ slopes / weight, level - 1), level)
+    return np.asarray(slopes)
+
+
+def poisson_deviances(actual: Floats, predicted: Floats | float) -> Floats:
+    actual = np.maximum(actual, 0)
+    predicted = np.maximum(predicted, LEAST_RATE * actual)
+    logarithms = np.log(np.divide(actual, predicted, out=np.ones(actual.shape), where=actual > 0))
+    return np.asarray(2 * np.maximum(actual * logarithms - (actual - predicted), 0))
 
 
 def target_scales(dataset: Dataset) -> Floats:

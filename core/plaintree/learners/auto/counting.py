@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
+from plaintree.learners.common.loss_trees import positive_rates
 from plaintree.learners.common.node_values import shrunk_tree
 from plaintree.learners.common.rounding import roundest, roundest_threshold
 from plaintree.model.node import Node, NumericSplit, ObliqueSplit, build_tree, read_nodes
 from plaintree.model.page import term_values
 from plaintree.model.tree import Tree
-from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
+from plaintree.resampling.losses import best_constant, row_losses, target_scales
 from plaintree.table.dataset import Dataset
 
 SHRINKAGE = 30.0
@@ -19,27 +20,29 @@ SHRINKAGE = 30.0
 
 
 def counted_tree(tree: Tree, dataset: Dataset, new_values: bool = False) -> Tree:
-    """Every row keeps its leaf. With `new_values`, each node that has rows takes their average."""
+    """Every row keeps its leaf. With `new_values`, each node that has rows takes their best constant."""
     nodes = read_nodes(tree)
     for node, rows in zip(nodes, _rows_by_node(tree, dataset.x), strict=True):
         node.rows, node.weight = len(rows), float(dataset.weights[rows].sum())
         if new_values and len(rows):
-            node.value = average_outputs(dataset.subset(rows, features=False))
+            node.value = best_constant(dataset.subset(rows, features=False))
         if node.tests:
             _round_split(node, dataset, rows)
-    return build_tree(nodes[0])
+    tree, is_poisson = build_tree(nodes[0]), dataset.schema.target.loss == "poisson"
+    return positive_rates(tree, dataset.y[:, 0], dataset.weights) if is_poisson else tree
 
 
 def unexplained_share(predict: Callable[[Floats], Floats], dataset: Dataset) -> float:
     left, whole = (
-        squared_errors(dataset, outputs) @ target_scales(dataset) ** 2 @ (dataset.weights / dataset.weights.max())
-        for outputs in (predict(dataset.x), average_outputs(dataset))
+        row_losses(dataset, outputs) @ target_scales(dataset) ** 2 @ (dataset.weights / dataset.weights.max())
+        for outputs in (predict(dataset.x), best_constant(dataset))
     )
     return float(left / whole) if whole else 1.0
 
 
-def shrunk_rules(tree: Tree, unexplained: float) -> Tree:
-    return shrunk_tree(tree, SHRINKAGE * unexplained)
+def shrunk_rules(tree: Tree, unexplained: float, level: float | None = None) -> Tree:
+    """Quantiles stay as they are: a blend of two is no quantile, and would miss a value that many rows have."""
+    return tree if level else shrunk_tree(tree, SHRINKAGE * unexplained)
 
 
 def _rows_by_node(tree: Tree, x: Floats) -> list[Ints]:

@@ -15,6 +15,7 @@ from plaintree.learners.auto.page import search
 from plaintree.learners.auto.page.cuts import MAX_CONDITIONS
 from plaintree.learners.auto.page.finishing import finished_model
 from plaintree.learners.auto.page.lines import keep_directions
+from plaintree.learners.auto.page.quantiles import exact_quantiles
 from plaintree.learners.auto.page.teacher import distil
 from plaintree.learners.auto.plain_rules.search import fit_plain_rules
 from plaintree.learners.auto.training_rows import Budget, TrainingRows, affordable_rows, sampled
@@ -69,7 +70,8 @@ def fit_page(dataset: Dataset, settings: PageSettings, run: base.Run) -> Model:
         rows = TrainingRows.from_dataset(sampled(dataset, affordable_rows(dataset), run.seed))
         state = search.search_page(rows, settings.budget, run.progress)
         run.progress(0.8, "settling the amounts")
-        if state.n_terms and dataset.n_rows in DISTILLED_ROWS:
+        level = dataset.schema.target.level
+        if state.n_terms and dataset.n_rows in DISTILLED_ROWS and not level:  # The teachers predict means.
             state = distil(state, rows, run.seed) or state
         if run.shorter is not None:
             pages = search.shorter_pages(state)
@@ -77,7 +79,7 @@ def fit_page(dataset: Dataset, settings: PageSettings, run: base.Run) -> Model:
         if state.lines and rows.dataset is not dataset:
             rows = TrainingRows.from_dataset(sampled(dataset, REFITTED_ROWS * affordable_rows(dataset), run.seed))
             state = keep_directions(search.on_rows(state, rows, list(state.lines)))
-        model = finished_model(state, dataset)
+        model = finished_model(exact_quantiles(state) if level else state, dataset)
         if dataset.n_rows < DISTILLED_ROWS.stop or not state.n_terms:
             model = _cart_if_better(model, rows.dataset, dataset, settings.budget, run)
     return replace(model, details={"method": "model_tree" if model.has_formulas else "cart"})
@@ -107,6 +109,7 @@ MODEL_TREE = base.Learner(
     several_targets=True,
     has_sizes=True,
     monotone=True,
+    losses=base.ALL_LOSSES,
 )
 
 
@@ -128,13 +131,16 @@ class AutoSettings(PageSettings):
             self.refuse_changed(["features_per_condition"], "with formulas every condition names one feature")
         else:
             self.refuse_changed(["max_lines"], "the model has rules alone")
+        if (loss := dataset.schema.target.loss) != "squared":
+            self.refuse_changed(["features_per_condition"], f"with the loss {loss} every condition names one feature")
 
 
 def fit_auto(dataset: Dataset, settings: AutoSettings, run: base.Run) -> Model:
     if settings.has_formulas(dataset.schema.target):
         return fit_page(dataset, settings, run)
-    # Of the growers of plain rules, only CART's keeps directions.
-    may_sum = dataset.schema.target.n_outputs <= MAX_FORMULA_OUTPUTS and dataset.monotone is None
+    # Of the growers of plain rules, only CART's keeps directions and other losses.
+    target = dataset.schema.target
+    may_sum = target.n_outputs <= MAX_FORMULA_OUTPUTS and dataset.monotone is None and target.loss == "squared"
     with single_threaded_blas:
         return fit_plain_rules(dataset, settings.budget, settings.features_per_condition * may_sum, run)
 
@@ -149,4 +155,5 @@ AUTO = base.Learner(
     several_targets=True,
     has_sizes=True,
     monotone=True,
+    losses=base.ALL_LOSSES,
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
+from plaintree.resampling.losses import average_outputs, best_constant, pinball_slopes, squared_errors, target_scales
 from plaintree.table.dataset import Dataset
 
 MAX_FEATURES = 200
@@ -41,6 +41,8 @@ class TrainingRows:
 def _effective_weights(dataset: Dataset) -> Floats:
     """The weights, scaled so that chance gains as much as it would if each were a count of rows."""
     weights = dataset.weights / dataset.weights.max()
+    if dataset.schema.target.level:  # How far a row lies from a quantile adds nothing to its pull.
+        return np.asarray(weights * weights.sum() / (weights @ weights))
     errors = squared_errors(dataset, average_outputs(dataset)) @ target_scales(dataset) ** 2
     errors = errors / errors.max() if errors.any() else np.ones(len(errors))
     return np.asarray(weights * (weights @ errors / (weights**2 @ errors + 1e-300) or 1))
@@ -60,7 +62,10 @@ def _screened_features(dataset: Dataset) -> Ints:
     """All the features or, of a very wide table, those that say most about the target on their own."""
     if dataset.x.shape[1] <= MAX_FEATURES:
         return np.arange(dataset.x.shape[1])
-    errors = (dataset.outputs() - average_outputs(dataset)) * target_scales(dataset) * dataset.weights[:, None]
+    errors = (dataset.outputs() - best_constant(dataset)) * target_scales(dataset)
+    if level := dataset.schema.target.level:
+        errors = pinball_slopes(errors[:, 0], dataset.weights, level)[:, None]
+    errors = errors * dataset.weights[:, None]
     ranks = centred_ranks(dataset.x)
     gains = ((errors.T @ ranks) ** 2).sum(axis=0) / ((ranks**2).sum(axis=0) + 1e-9)
     for at, feature in enumerate(dataset.schema.features):

@@ -26,6 +26,9 @@ class Objective:
     """A factor for each target, under squared error."""
     case_weights: Floats | None = None
     """The table's weights, if costs have altered `weights`. Node values and node weights use these."""
+    level: float | None = None
+    """With it, `loss_trees` grows a tree of this quantile."""
+    is_poisson: bool = False
 
     @property
     def target_scales(self) -> Floats:
@@ -35,7 +38,8 @@ class Objective:
 def make_objective(dataset: Dataset, criterion: Criterion | None = None, standardize: bool = True) -> Objective:
     target = dataset.schema.target
     if target.kind != "classes":
-        return Objective(dataset.y, dataset.weights, scales=target_scales(dataset) if standardize else None)
+        scales, is_poisson = target_scales(dataset) if standardize else None, target.loss == "poisson"
+        return Objective(dataset.y, dataset.weights, scales=scales, level=target.level, is_poisson=is_poisson)
     objective = Objective(dataset.y, dataset.weights, criterion or "gini", target.n_outputs)
     if dataset.costs is None:
         return objective

@@ -85,22 +85,23 @@ def one_pass_complexities(nodes: Records, risks: Floats, ccp_alpha: float) -> Fl
     return _cap_by_ancestors(nodes, complexities, tie)
 
 
-def _savings(tree: Tree, risks: Floats) -> Floats:
+def savings(tree: Tree, risks: Floats) -> Floats:
+    """How much less risk each node's children have than it has."""
     below = np.bincount(tree.parents[1:], risks[1:], len(risks))
     return np.where(tree.is_leaf, 0, risks - below)
 
 
 def best_first(tree: Tree, risks: Floats, max_leaves: int) -> Flags:
     """The splits that growth would have made had it always taken the largest saving, until `max_leaves`."""
-    savings, keep = _savings(tree, risks), np.zeros(len(risks), np.bool_)
-    open_nodes, leaves = [(-savings[0], 0)], 1
+    saved, keep = savings(tree, risks), np.zeros(len(risks), np.bool_)
+    open_nodes, leaves = [(-saved[0], 0)], 1
     while open_nodes:
         _, node = heapq.heappop(open_nodes)
         first, count = int(tree.nodes[node]["first_child"]), int(tree.nodes[node]["n_children"])
         if count and leaves + count - 1 <= max_leaves:
             keep[node], leaves = True, leaves + count - 1
             for child in range(first, first + count):
-                heapq.heappush(open_nodes, (-savings[child], child))
+                heapq.heappush(open_nodes, (-saved[child], child))
     return keep
 
 
@@ -124,5 +125,5 @@ def pruning_path(tree: Tree, risks: Floats, complexities: Floats, min_alpha: flo
     # A subtree ends where the next split's complexity is lower by more than rounding.
     kept = np.flatnonzero(np.append(True, ordered[:-1] - ordered[1:] > TIE * risks[0]) | (ordered == min_alpha))
     leaves = np.append(1, 1 + (tree.nodes["n_children"][splits] - 1).cumsum())
-    saved = np.append(0, _savings(tree, risks)[splits].cumsum())
+    saved = np.append(0, savings(tree, risks)[splits].cumsum())
     return PruningPath(ordered[kept], leaves[kept], np.maximum(risks[0] - saved[kept], 0))

@@ -19,7 +19,7 @@ from plaintree.model.model import Model
 from plaintree.parallel import parallel_map
 from plaintree.progress import tracked
 from plaintree.resampling.folds import Fold, enough_folds
-from plaintree.resampling.losses import count_groups, select_size, standard_error_from_squares
+from plaintree.resampling.losses import LEAST_RATE, count_groups, select_size, standard_error_from_squares
 from plaintree.table.dataset import Dataset
 
 SizeRule: TypeAlias = Annotated[
@@ -66,6 +66,16 @@ class FoldTree(NamedTuple):
     leaves: Ints
     y: Floats
     weights: Floats
+
+
+class RowLoss(NamedTuple):
+    """An `Objective`'s loss, as the kernel takes it."""
+
+    scales: Floats
+    by_class: bool
+    is_poisson: bool
+    level: float
+    """0 unless it is the pinball loss."""
 
 
 class PathLosses(NamedTuple):
@@ -134,7 +144,7 @@ def _concatenate(trees: Sequence[FoldTree]) -> FoldTree:
 
 
 def _path_losses(trees: Sequence[FoldTree], groups: Ints | None, alphas: Floats, objective: Objective) -> PathLosses:
-    """The held-out squared error, or Brier score, at each of the falling `alphas`.
+    """The held-out loss at each of the falling `alphas`.
 
     A sampling unit is a group, or else a row. With `d` its weighted loss less that at the best alpha, `w` its share of
     the weight and `D = Σd`, the standard error needs `Σ(d - wD)² = Σd² - 2D Σwd + D² Σw²`. Summing those moments takes
@@ -145,7 +155,8 @@ def _path_losses(trees: Sequence[FoldTree], groups: Ints | None, alphas: Floats,
     units = np.arange(len(joined.y)) if groups is None else groups
     order, n_units = np.argsort(units, kind="stable"), count_groups(units)
     starts = np.searchsorted(-alphas, -joined.complexities, side="right")
-    moments = partial(_moment_steps, joined, starts, units, order, objective.target_scales, objective.n_classes > 0)
+    loss = RowLoss(objective.target_scales, objective.n_classes > 0, objective.is_poisson, objective.level or 0.0)
+    moments = partial(_moment_steps, joined, starts, units, order, loss)
     means = moments(len(alphas), -1)[:, 0].cumsum()
     excess, crossed, squared = moments(len(alphas), int(np.argmin(means))).cumsum(axis=0).T
     unit_weights = [tree.weights for tree in trees] if groups is None else [np.bincount(groups, joined.weights) * total]
@@ -158,7 +169,7 @@ def _path_losses(trees: Sequence[FoldTree], groups: Ints | None, alphas: Floats,
 
 @kernel
 def _moment_steps(
-    trees: FoldTree, starts: Ints, units: Ints, order: Ints, scales: Floats, by_class: bool, n_alphas: int, best: int
+    trees: FoldTree, starts: Ints, units: Ints, order: Ints, loss: RowLoss, n_alphas: int, best: int
 ) -> Floats:
     """How `Σd`, `Σwd` and `Σd²` change from one alpha to the next. With `best` -1, `d` is the weighted loss itself.
 
@@ -166,7 +177,7 @@ def _moment_steps(
     start up to the node's, and its loss is a step function with one step for each node on its path.
     """
     steps, norms = np.zeros((n_alphas + 1, 3)), np.zeros(len(starts))
-    if by_class:
+    if loss.by_class:
         for node in range(len(starts)):
             for share in trees.values[node]:
                 norms[node] += share * share
@@ -182,13 +193,13 @@ def _moment_steps(
                 parent = trees.parents[node]
                 start = starts[parent] if parent >= 0 else 0
                 if recording and start < end:
-                    difference = trees.weights[row] * (_loss(trees, norms, scales, by_class, row, node) - best_loss)
+                    difference = trees.weights[row] * (_loss(trees, norms, loss, row, node) - best_loss)
                     starting[start] += difference
                     ending[end] += difference
                     if not is_break[start]:
                         is_break[start], breaks[n_breaks], n_breaks = True, start, n_breaks + 1
                 elif start <= best < end:
-                    best_loss = _loss(trees, norms, scales, by_class, row, node)
+                    best_loss = _loss(trees, norms, loss, row, node)
                 node, end = parent, start
         if i + 1 < len(order) and units[order[i + 1]] == units[row]:
             continue
@@ -208,10 +219,15 @@ def _moment_steps(
 
 
 @inlined
-def _loss(trees: FoldTree, norms: Floats, scales: Floats, by_class: bool, row: int, node: int) -> float:
-    if by_class:
+def _loss(trees: FoldTree, norms: Floats, loss: RowLoss, row: int, node: int) -> float:
+    if loss.by_class:
         return float(norms[node] + 1 - 2 * trees.values[node, int64(trees.y[row, 0])])
-    loss = 0.0
-    for k in range(len(scales)):
-        loss += ((trees.y[row, k] - trees.values[node, k]) * scales[k]) ** 2
-    return loss
+    actual, value = trees.y[row, 0], trees.values[node, 0]
+    if loss.level:
+        return float((actual - value) * (loss.level - (actual < value)))
+    if loss.is_poisson:
+        return float(2 * (value - actual + (actual * np.log(actual / (value or LEAST_RATE * actual)) if actual else 0)))
+    total = 0.0
+    for k in range(len(loss.scales)):
+        total += ((trees.y[row, k] - trees.values[node, k]) * loss.scales[k]) ** 2
+    return total

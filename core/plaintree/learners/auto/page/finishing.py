@@ -17,7 +17,7 @@ from plaintree.model.model import AVERAGE, Model
 from plaintree.model.node import CategoricalSplit, MissingSplit, Node, NumericSplit, Split, build_tree, read_nodes
 from plaintree.model.page import COMBINES, POINT, Group, Line, Page, page_model
 from plaintree.model.tree import Tree
-from plaintree.resampling.losses import average_outputs
+from plaintree.resampling.losses import COMMON_SHARE, average_outputs, common_value, weighted_quantile
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Schema
 
@@ -25,6 +25,8 @@ ROUNDING = 0.04
 """The most by which an amount is rounded, as a share of the typical error or, if less, of the answers' spread."""
 FINEST = 2e-5
 """Nor is one written more exactly than this share of the target's spread."""
+COARSER = 2
+"""A quantile is rounded so much more if many rows share a value, so that it says that value and not one beside it."""
 
 
 def finished_model(state: State, dataset: Dataset) -> Model:
@@ -37,10 +39,10 @@ def finished_model(state: State, dataset: Dataset) -> Model:
     ]
     tree = counted_tree(_rule_tree(state, dataset.schema), dataset, new_values=True)
     if not lines:
-        tree = shrunk_rules(tree, unexplained_share(tree.outputs, sample))
+        tree = shrunk_rules(tree, unexplained_share(tree.outputs, sample), dataset.schema.target.level)
         return Model(dataset.schema, [_with_gains(tree, scale.unit_gain(False))], costs=dataset.costs)
     link, averages = state.problem.loss.link, {AVERAGE.format(k): own.copy() for k, own in enumerate(tree.values.T)}
-    starts = _fitted_starts(state, lines, scale, dataset.schema)
+    starts = (_quantile_starts if state.problem.loss.level else _fitted_starts)(state, lines, scale, dataset.schema)
     tree = _with_gains(
         replace(tree, statistics=averages).with_values(_node_starts(tree, state.rules, starts)), scale.unit_gain(True)
     )
@@ -67,13 +69,22 @@ class _Scale:
         else:
             self.to_model, self.offset = np.diag(loss.scale), loss.centre
         errors = np.sqrt(np.average((loss.truth - state.point.outputs) ** 2, axis=1, weights=loss.weights))
+        if loss.level:  # A long tail says nothing of how exactly a quantile is known.
+            errors = np.average(np.abs(loss.truth - state.point.outputs), axis=1, weights=loss.weights)
         spreads = state.point.outputs.std(axis=1)
         self._tolerances = np.maximum(ROUNDING * np.minimum(errors, spreads), FINEST)
+        self._has_common = bool(loss.level) and common_value(loss.truth[0]) is not None
+        self._tolerances *= COARSER if self._has_common else 1
 
     def rounded(self, scores: Floats) -> Floats:
         """`scores` is (any, outputs). Rounding keeps their order, and so a line's direction."""
         if self._loss.link == "softmax":
             return np.asarray(np.round(scores / POINT) * POINT + 0.0)
+        if self._loss.link == "identity" and self._has_common:
+            tolerance = float((self._tolerances * self._loss.scale)[0])
+            if 0.05 <= tolerance < 0.5:  # Tenths would add up to nearly the common value, and not to it.
+                unit = 0.5 if tolerance >= 0.2 else 0.25
+                return np.asarray(np.round(scores / unit) * unit + 0.0)
         if self._loss.link == "identity":
             return np.asarray(np.vectorize(round_within)(scores, self._tolerances * self._loss.scale))
         factors = np.exp(scores.clip(-300, 300))
@@ -143,6 +154,24 @@ def _fitted_starts(state: State, lines: list[Line], scale: _Scale, schema: Schem
     missed = state.point.scores.T @ scale.to_model + scale.offset - rounded
     members = design_of(rules, state.columns[:0]) * (weights + 1e-300)
     return scale.rounded(members @ missed / (members.sum(axis=1)[:, None] + 1e-300))
+
+
+def _quantile_starts(state: State, lines: list[Line], scale: _Scale, schema: Schema) -> Floats:
+    """Each rule's quantile of what the rounded lines leave. One that many of its rows hit exactly is not rounded."""
+    loss, starts = state.problem.loss, []
+    assert loss.level
+    truth, added = loss.unscaled(loss.truth)[:, 0], sum(line.scores(schema, state.problem.x)[:, 0] for line in lines)
+    left, weights = truth - added, loss.weights
+    if loss.link == "exp":
+        left, weights = np.log(truth) - added, weights * np.exp(added)
+    for rows in design_of(state.rules, state.columns[:0]) > 0:
+        start = weighted_quantile(left[rows], weights[rows], loss.level) if rows.any() else float(np.median(left))
+        hits = np.count_nonzero(np.abs(left[rows] - start) <= 1e-9 * loss.scale)
+        if loss.link == "identity" and hits >= max(3, COMMON_SHARE * np.count_nonzero(rows)):
+            starts.append(round_within(start, 1e-6 * loss.scale[0]))
+        else:
+            starts.append(scale.rounded(np.array([[start]])).item())
+    return np.array(starts)[:, None]
 
 
 def _rule_tree(state: State, schema: Schema) -> Tree:

@@ -16,6 +16,8 @@ from plaintree.learners.auto.page.variables import LABELS, SLOTS, Variables
 
 ENTRY_SHARE = 0.0003
 """The share of the null deviance that an entry must explain, where the page explains half. It falls towards 0 and 1."""
+QUANTILE_ENTRY = 0.7
+"""The same line explains less of the pinball loss than of the squared error."""
 RIDGE_OF_CLASSES, RIDGE_OF_NUMBERS = 0.12, 1.0
 """The precision of a line's prior: in log-odds, and in the target's standard deviations."""
 START_ROUGHNESS = 1.5
@@ -95,7 +97,11 @@ def penalties_at(
 ) -> Penalties:
     total, left = loss.weights.sum(), min(max(point.deviance / null_deviance, 1e-7), 0.99)
     noise, ridge, inflation = 1.0, RIDGE_OF_CLASSES, np.ones(n_features)
-    if loss.link != "softmax":
+    if loss.level:  # The variance of the slopes over their rate of change, as in the sandwich estimator.
+        slopes = max(float((point.residuals**2 / loss.weights).sum()), 1e-6 * total)
+        noise = slopes / point.curvature.sum() * total / max(total - 1.5 * n_amounts, total / 4)
+        ridge = RIDGE_OF_NUMBERS * noise
+    elif loss.link != "softmax":
         # With factors, heavy tails gain more by chance than the deviance shows. Pearson's statistic shows it.
         pearson = min(float((point.residuals**2 / (point.curvature + 1e-300)).sum()), 4 * point.deviance)
         noise = max(left * null_deviance, pearson) / loss.n_dimensions / max(total - 1.5 * n_amounts, total / 4)
@@ -105,6 +111,7 @@ def penalties_at(
         effects = _design_effects(variables.slots, widths, groups, np.argsort(groups), loss.whitened(point))
         np.maximum.at(inflation, variables.features, effects)
     entry = ENTRY_SHARE * null_deviance * 2 * math.sqrt(left * (1 - left))
+    entry *= QUANTILE_ENTRY if loss.level else 1
     return Penalties(noise, entry, ridge, loss.n_dimensions, len(variables), inflation)
 
 

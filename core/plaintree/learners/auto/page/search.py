@@ -16,6 +16,7 @@ from plaintree.learners.auto.page.state import Cut, Problem, State, fit_state, n
 from plaintree.learners.auto.page.steps import with_steps
 from plaintree.learners.auto.page.variables import Variables, make_variable, single_variables
 from plaintree.learners.auto.training_rows import Budget, TrainingRows
+from plaintree.model.model import Link
 from plaintree.progress import Progress, silent
 from plaintree.table.dataset import Dataset
 
@@ -27,6 +28,7 @@ WILD_ROWS = 4
 FACTOR_TOLL = 0.01
 """Amounts are easier to add than factors to multiply. So factors must save this share of what is explained, or of what
 is left if that is less."""
+QUANTILE_ROUNDS = 3
 CLOSE_TO_LINES = 0.9
 """Plain rules that explain this share of what lines do are tried with lines too."""
 
@@ -37,12 +39,13 @@ def search_page(rows: TrainingRows, budget: Budget, progress: Progress = silent)
     usual = [own for pair in history_pairs(rows) if (own := make_variable(dataset, pair, errors))]
     variables = Variables(single_variables(dataset, rows.features, errors) + usual, rows)
     has_odds = dataset.schema.target.kind == "classes" and truth.shape[1] > 1  # The estimators allow a single class.
-    loss = Loss.with_link("softmax" if has_odds else "identity", truth, rows.weights)
+    link: Link = "softmax" if has_odds else "exp" if dataset.schema.target.loss == "poisson" else "identity"
+    loss = Loss.with_link(link, truth, rows.weights, dataset.schema.target.level)
     null = null_state(Problem(rows.x, variables, loss, budget, 0.0, _clusters(dataset)))
     if not len(variables) or not budget.terms or not np.ptp(truth, axis=0).any():
         return null
     progress(0.1, "choosing the lines")
-    null, state = _best_lines(null, rows, truth, errors)
+    null, state = (_quantile_lines if loss.level else _best_lines)(null, rows, truth, errors)
     progress(0.4, "choosing the rules")
     state = within_budget(_with_best_rules(null, state))
     doubt = FIRST_TERM * state.penalties.noise * state.penalties.inflation[_features_of(state)].min(initial=1e9)
@@ -94,6 +97,32 @@ def _best_lines(null: State, rows: TrainingRows, truth: Floats, errors: Floats) 
     best = min(options, key=squared_error)
     refined = [own for option in options if (own := _with_pairs_and_steps(*option, rows, errors, option is best))]
     return min(refined, key=squared_error)
+
+
+def _quantile_lines(null: State, rows: TrainingRows, truth: Floats, errors: Floats) -> tuple[State, State]:
+    """As `_best_lines`. The errors shrink as lines are found, so each round rounds off less of the loss's corner."""
+    nulls, options = [null], []
+    if rows.truth.min() > 0:
+        loss = null.problem.loss
+        nulls.append(null_state(replace(null.problem, loss=Loss.with_link("exp", truth, loss.weights, loss.level))))
+    for state in nulls:
+        for _ in range(QUANTILE_ROUNDS):
+            state = improve_lines(state)
+            null = null_state(replace(state.problem, loss=state.problem.loss.around(state.point.outputs)))
+            state = replace(state, problem=null.problem).with_rules(state.rules, state.starts).repenalised()
+        options.append((null, state))
+
+    def cost(option: tuple[State, State]) -> float:
+        """With the loss and the penalties of amounts."""
+        (null, amounts), state = options[0], option[1]
+        loss = amounts.problem.loss
+        error = loss.at((state.problem.loss.unscaled(state.point.outputs) - loss.centre).T / loss.scale).deviance
+        toll = FACTOR_TOLL * min(error, null.point.deviance - error) * (state is not amounts)
+        return error + toll + state.penalty(amounts.penalties)
+
+    refined = _with_pairs_and_steps(*min(options, key=cost), rows, errors, True)
+    assert refined
+    return refined
 
 
 def _with_pairs_and_steps(

@@ -17,6 +17,8 @@ ROOT = 1
 """Node n has the children 2n and 2n + 1."""
 TOLERANCE = 8.0
 """In units of noise. Newton's method converges so fast that a step which promised this much leaves next to nothing."""
+QUANTILE_TOLERANCE = 0.5
+"""A quantile's curvature is only an estimate, so it converges more slowly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,6 +208,8 @@ def fit_state(
     for at, span in spans(lines, count).items():
         roughness[span, span] = lines[at].basis.T @ variables.roughness[at] @ lines[at].basis
     design, tolerance = design_of(rules, columns), TOLERANCE * penalties.noise
+    if problem.loss.level:
+        tolerance = QUANTILE_TOLERANCE * penalties.noise
     return State(
         problem,
         penalties,

@@ -14,7 +14,7 @@ from plaintree.model.model import Model
 from plaintree.parallel import in_threads
 from plaintree.progress import Progress
 from plaintree.resampling.folds import enough_folds
-from plaintree.resampling.losses import average_outputs, select_size, squared_errors, standard_error, target_scales
+from plaintree.resampling.losses import best_constant, row_losses, select_size, standard_error, target_scales
 from plaintree.table.dataset import Dataset
 
 FOLDS = 5
@@ -64,7 +64,7 @@ class CVResult:
     candidates: list[list[Candidate]]
     """For each size, each fold's."""
     losses: Floats
-    """(sizes, held-out rows), as shares of the total loss of always predicting the average."""
+    """(sizes, held-out rows), as shares of the total loss of the best constant."""
 
     @property
     def skills(self) -> Floats:
@@ -82,13 +82,11 @@ class InnerCV:
         self._is_worth_threads = dataset.n_rows >= WORTH_THREADS
         self._is_numbers = dataset.schema.target.kind == "numbers"
         self._unit = dataset.weights.max()
-        self._total = (
-            sum(self._losses(fold, average_outputs(own)).sum() for fold, own in enumerate(self.trainings)) or 1
-        )
+        self._total = sum(self._losses(fold, best_constant(own)).sum() for fold, own in enumerate(self.trainings)) or 1
 
     def _losses(self, fold: int, outputs: Floats) -> Floats:
         test = self._tests[fold]
-        return np.asarray(squared_errors(test, outputs) @ self._scales * (test.weights / self._unit) / self._total)
+        return np.asarray(row_losses(test, outputs) @ self._scales * (test.weights / self._unit) / self._total)
 
     def losses(self, models: Sequence[Predict]) -> Floats:
         """Of one model for each fold, on every held-out row."""

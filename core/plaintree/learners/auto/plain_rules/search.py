@@ -66,7 +66,7 @@ def _cart_path(dataset: Dataset, budget: Budget) -> Path:
     for size in sizes_within(budget):
         leaves = min(size + 1, grown.tree.n_leaves)
         finish = partial(_finish, dataset, budget, grown, leaves)
-        yield Candidate(leaves - 1, leaves, _cut_back(grown, leaves).outputs, finish)
+        yield Candidate(leaves - 1, leaves, _cut_back(grown, leaves, dataset).outputs, finish)
         if leaves == grown.tree.n_leaves:
             return
 
@@ -83,11 +83,11 @@ def _grow(dataset: Dataset, budget: Budget) -> GrownTree:
     return grow_unpruned(Grower(dataset, keep_sorted=False), objective, settings, Run())
 
 
-def _cut_back(grown: GrownTree, leaves: int) -> Tree:
+def _cut_back(grown: GrownTree, leaves: int, dataset: Dataset) -> Tree:
     tree, _, _, summary = grown.limit_leaves(leaves)
-    return shrunk_rules(tree, summary.risks[tree.is_leaf].sum() / (summary.risks[0] or 1))
+    return shrunk_rules(tree, summary.risks[tree.is_leaf].sum() / (summary.risks[0] or 1), dataset.schema.target.level)
 
 
 def _finish(seen: Dataset, budget: Budget, grown: GrownTree, leaves: int, dataset: Dataset) -> Model:
-    tree = _cut_back(grown if dataset is seen else _grow(dataset, budget._replace(leaves=leaves)), leaves)
+    tree = _cut_back(grown if dataset is seen else _grow(dataset, budget._replace(leaves=leaves)), leaves, dataset)
     return Model(dataset.schema, [monotone_tree(counted_tree(tree, dataset), dataset)], costs=dataset.costs)

@@ -1,11 +1,12 @@
 """Growing trees on one table, with any targets, weights and parameters."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints, Records, for_kernel
+from plaintree.arrays import Flags, Floats, Ints, Records, for_kernel
 from plaintree.compiled import inner, int64, kernel
 from plaintree.learners.common.columns import CATEGORY, MIN_ROWS_FOR_THREADS, feature_kinds, select_rows, sort_columns
 from plaintree.learners.common.greedy import state
@@ -29,12 +30,17 @@ _CRITERIA = {
 
 START, END, DEPTH = range(3)
 
+Relabel: TypeAlias = Callable[[Ints], None]
+"""Given a node's rows before it is split, overwrites their targets in the `Objective`. It may reorder the rows."""
+RELABELLED_SHARE = 0.002
+"""Of the rows. A smaller node grows its whole subtree on the targets that it is given, without a return to Python."""
+
 
 class NodeSummary(NamedTuple):
     values: Floats
     weights: Floats
     risks: Floats
-    """Each node's weighted squared error, or Brier score, as a leaf."""
+    """Each node's weighted loss as a leaf: its squared error or Brier score, unless `loss_trees` grew it."""
 
 
 class GrownTree(NamedTuple):
@@ -52,9 +58,9 @@ class GrownTree(NamedTuple):
 
     def limit_leaves(self, max_leaves: int | None) -> "GrownTree":
         """Keep the splits that best-first growth to `max_leaves` would have made."""
-        if max_leaves is None:
-            return self
-        keep_split = best_first(self.tree, self.summary.risks, max_leaves)
+        return self if max_leaves is None else self.pruned(best_first(self.tree, self.summary.risks, max_leaves))
+
+    def pruned(self, keep_split: Flags) -> "GrownTree":
         kept = breadth_first(self.tree.nodes, keep_split)
         summary = NodeSummary(*(part[kept] for part in self.summary))
         return GrownTree(self.tree.pruned(keep_split), self.rows, self.spans[kept], summary)
@@ -89,10 +95,10 @@ class Grower:
         data = self.training_data(objective)
         return node_impurity(data, make_scratch(data, 0), np.flatnonzero(objective.weights))
 
-    def grow(self, objective: Objective, params: GrowthParams) -> GrownTree:
+    def grow(self, objective: Objective, params: GrowthParams, relabel: Relabel | None = None) -> GrownTree:
         data, columns = self.training_data(objective), self.columns(objective)
         params = params._replace(surrogates=min(params.surrogates, len(self._kinds)))
-        return assemble_tree(data, objective, _grow_subtrees(data, params, columns), columns[-1].copy())
+        return assemble_tree(data, objective, _grow_subtrees(data, params, columns, relabel), columns[-1].copy())
 
     def columns(self, objective: Objective) -> Ints:
         """The sorted columns of the rows that take part, for growth to rearrange."""
@@ -149,12 +155,16 @@ def make_scratch(data: TrainingData, n_rows: int) -> Scratch:
     )
 
 
-def _grow_subtrees(data: TrainingData, params: GrowthParams, columns: Ints) -> Subtree:
+def _grow_subtrees(data: TrainingData, params: GrowthParams, columns: Ints, relabel: Relabel | None) -> Subtree:
     """Split large nodes one at a time, so that their children can go to different threads."""
     sides, n_rows, threads = np.empty(len(data.y), np.int8), columns.shape[1], available_threads()
     max_task_rows = n_rows if threads == 1 else max(MIN_ROWS_FOR_THREADS, n_rows // (4 * threads))
+    if relabel:
+        max_task_rows = int(RELABELLED_SHARE * n_rows)
 
     def grow(span: Ints) -> Subtree:
+        if relabel:
+            relabel(columns[-1, span[START] : span[END]])
         rows, levels = int(span[END] - span[START]), min(params.max_depth - int(span[DEPTH]), 40)
         splits = 1 if rows > max_task_rows else max(0, min(rows // params.min_samples_leaf, 2**levels) - 1)
         nodes, spans = np.zeros(2 * splits + 1, NODE), np.empty((2 * splits + 1, 3), np.int64)
@@ -169,7 +179,11 @@ def _grow_subtrees(data: TrainingData, params: GrowthParams, columns: Ints) -> S
     places, waiting, counts = [], [(0, np.array([0, n_rows, 0]))], np.zeros(3, np.int64)
     while waiting:
         batch, waiting = sorted(waiting, key=lambda job: job[1][START] - job[1][END]), []
-        for (place, span), subtree in zip(batch, in_threads(grow, [span for _, span in batch]), strict=True):
+        spans = [span for _, span in batch]
+        # Small relabelled nodes spend their time in Python, where threads only hold each other up.
+        is_small = relabel and spans[0][END] - spans[0][START] < MIN_ROWS_FOR_THREADS
+        grown = map(grow, spans) if is_small else in_threads(grow, spans)
+        for (place, span), subtree in zip(batch, grown, strict=True):
             subtree.nodes["first_child"] += counts[0]
             subtree.nodes["first_test"] += counts[1]
             subtree.tests["first_label"] += counts[2]
