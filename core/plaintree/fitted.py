@@ -508,7 +508,7 @@ class FittedModel:
     @property
     def _title(self) -> str:
         target = self.model.schema.target
-        task = summary.format_task(self.model.algorithm, target.task, target.names)
+        task = summary.format_task(self.model.algorithm, target.task, target.names, target.loss, target.quantile)
         return f"{summary.escape_controls(self.name)}: {task}"
 
     @cached_property

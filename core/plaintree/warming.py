@@ -55,6 +55,7 @@ def _warm_up_the_rest() -> None:
     # In this order, those that build on CART come once the other process has compiled it.
     _try_each(["c45", *(name for name in LEARNERS if name not in _OBLIQUE)])
     warm_up()
+    _fit("cart", target="amount", loss="absolute")
 
 
 def _try_each(algorithms: list[str]) -> None:

@@ -13,7 +13,7 @@ from plaintree.errors import Notice
 from plaintree.learners.common.base import LearnerSettings
 from plaintree.learners.common.columns import ROW_MASK, sort_columns
 from plaintree.model.model import Model
-from plaintree.resampling.losses import squared_errors, target_scales
+from plaintree.resampling.losses import row_losses, target_scales
 from plaintree.table.cells import counted, listed, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Target, label_text
@@ -56,17 +56,18 @@ def check_size(model: Model, settings: LearnerSettings) -> list[Notice]:
 
 
 def check_skill(held: HeldOut, baseline: HeldOut) -> list[Notice]:
-    """A paired test of the squared errors, in which a group of rows counts as one observation."""
+    """A paired test of the losses, in which a group of rows counts as one observation."""
     truth, scales = held.truth, target_scales(held.truth) ** 2
     loss, reference = (
-        weighted_mean(squared_errors(truth, side.outputs) @ scales, truth.weights) for side in (held, baseline)
+        weighted_mean(row_losses(truth, side.outputs) @ scales, truth.weights) for side in (held, baseline)
     )
     if reference.value:
         skill = skill_score(loss, reference)
         if skill.value > ONE_SIDED_95 * skill.standard_error(truth.groups) + 1e-12:
             return []
     message = (
-        "On held-out rows this model is not measurably better than always predicting the average. Do not rely on it."
+        "On held-out rows this model is not measurably better than always predicting the "
+        f"{truth.schema.target.statistic}. Do not rely on it."
     )
     return [Notice(code="no_skill", message=message)]
 

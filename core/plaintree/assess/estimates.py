@@ -8,7 +8,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.model.assessment import Estimate
-from plaintree.resampling.losses import standard_error
+from plaintree.resampling.losses import pinball_slopes, standard_error, weighted_quantile
 
 TWO_SIDED_95 = 1.959964
 
@@ -66,6 +66,25 @@ def weighted_mean(values: Floats, weights: Floats, bounds: Literal["none", "posi
 def weighted_share(hits: Flags | Floats, weights: Floats) -> Statistic:
     mean = weighted_mean(hits.astype(np.float64), weights)
     return Statistic(mean.value, mean.influence, "share", effective_rows(weights))
+
+
+def quantile_estimate(values: Floats, weights: Floats, level: float, groups: Ints | None) -> Estimate:
+    """With Woodruff's interval: the quantiles at the two ends of the interval for the share of rows below it."""
+    value = weighted_quantile(values, weights, level)
+    error = weighted_mean(pinball_slopes(values - value, weights, level), weights).standard_error(groups)
+    if not math.isfinite(error):
+        return Estimate(value=value)
+    error = max(error, math.sqrt(level * (1 - level) / effective_rows(weights)))  # Ties hide some of the spread.
+    low, high = (weighted_quantile(values, weights, level + side * TWO_SIDED_95 * error) for side in (-1, 1))
+    return Estimate(value=value, low=low, high=high)
+
+
+def observed_quantile(
+    actual: Floats, predicted: Floats, weights: Floats, level: float, groups: Ints | None
+) -> Estimate:
+    """What these predictions of a quantile should have averaged. If they are all alike, that is the rows' quantile."""
+    shifts = predicted - predicted[0]
+    return quantile_estimate(actual - (shifts - np.average(shifts, weights=weights)), weights, level, groups)
 
 
 def skill_score(loss: Statistic, reference: Statistic) -> Statistic:

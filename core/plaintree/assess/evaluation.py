@@ -9,7 +9,7 @@ from pydantic import Field
 
 from plaintree.arrays import Floats
 from plaintree.assess import diagnostics
-from plaintree.assess.estimates import weighted_mean, weighted_share
+from plaintree.assess.estimates import observed_quantile, weighted_mean, weighted_share
 from plaintree.assess.intervals import check_forecasts, forecast, judge
 from plaintree.assess.metrics import MIN_SUMMARY_ROWS, measure
 from plaintree.assess.pending import with_pending_settled
@@ -31,6 +31,7 @@ from plaintree.table.encode import Encoder, Rows
 from plaintree.table.history import Earlier, HistoryColumns
 from plaintree.table.identifiers import group_codes
 from plaintree.table.infer import RawColumn
+from plaintree.table.loss import check_counts
 from plaintree.table.schema import label_text
 from plaintree.table.table import Table
 from plaintree.table.targets import encode_target, read_amounts
@@ -59,9 +60,10 @@ class EvaluationSpec(LabelledSpec):
 def assess_table(
     model: Model, table: Table, spec: EvaluationSpec, earlier: Rows | None = None, policy: Policy | None = None
 ) -> tuple[Assessment, list[Notice]]:
-    """Evaluate on a new labelled table. The baseline predicts that table's mean."""
+    """Evaluate on a new labelled table. The baseline predicts that table's best constant."""
     features = {*model.interval_features, *computed_features(model.schema, spec.by).values()}
     dataset = labelled_dataset(model, table, spec, features, earlier, pending=True)
+    check_counts(dataset)
     scoring = spec.scoring_options(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
     held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
@@ -158,6 +160,10 @@ def without_single_rows(leaves: list[LeafOutcome]) -> list[LeafOutcome]:
 
 def _observations(truth: Dataset, outputs: Floats, positive: int | None, in_sample: bool) -> list[Observation]:
     target, predicted = truth.schema.target, truth.weights @ outputs / truth.weights.sum()
+    if target.level:
+        found = observed_quantile(truth.y[:, 0], outputs[:, 0], truth.weights, target.level, truth.groups)
+        found = Estimate(value=found.value) if in_sample else found
+        return [Observation(of=target.names[0], predicted=predicted[0], observed=found)]
     if target.kind == "classes":
         label = int(predicted.argmax()) if positive is None else positive
         share = weighted_share(truth.y[:, 0] == label, truth.weights)

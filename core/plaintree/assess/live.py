@@ -116,7 +116,7 @@ def read_outcomes(schema: Schema, outcomes: Sequence[dict[str, Any]]) -> Outcome
 
 
 def measure_served(served: LiveRows) -> tuple[Measurements, list[Notice]]:
-    """The baseline is the outcomes' own average."""
+    """The baseline is the outcomes' own best constant."""
     if not len(served.y):
         return Measurements(), []
     held, baseline = _held_out(served, served.model)
@@ -147,14 +147,14 @@ def compare_served(first: LiveRows, second: LiveRows) -> dict[str, dict[str, Est
 
 
 def _held_out(served: LiveRows, reference: Model) -> tuple[HeldOut, HeldOut]:
-    """`reference` says which class is positive and what mistakes cost, so that two models are judged alike."""
+    """`reference` says which class is positive, and what mistakes cost or lose, so that two models are judged alike."""
     model, outputs, y, cases = served
     target, rows = model.schema.target, np.arange(len(y))
-    reference = reference if reference.schema.target == target else model
+    reference = reference if reference.schema.target.has_values_of(target) else model
     truth = Dataset(model.schema, np.empty((len(y), 0)), y, np.ones(len(y)), reference.costs, groups=cases)
     positive = reference.assessment.positive
     scoring = ScoringOptions(None if positive is None else target.classes[0].index(positive))
-    return with_baseline(model, truth, [Fold(rows, rows)], outputs, scoring)
+    return with_baseline(reference, truth, [Fold(rows, rows)], outputs, scoring)
 
 
 def compare_with_shadow(live: Model, outputs: Floats, shadow: Model, shadow_outputs: Floats) -> dict[str, float]:

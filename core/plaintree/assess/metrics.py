@@ -19,11 +19,13 @@ from plaintree.model.assessment import (
     ResidualPoint,
     Residuals,
 )
+from plaintree.resampling.losses import row_losses, weighted_quantile
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import label_text
 
 UNITLESS = ("accuracy", "auc", "average_precision", "brier", "r2", "skill")
 """The metrics that are averaged over several targets."""
+_LOSS_SCORES = {"quantile": "pinball_loss", "poisson": "poisson_deviance"}
 TOP_K_SHARES = (0.01, 0.05, 0.1)
 CLASSES_WITH_CURVES = 10
 RESIDUAL_LEVELS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
@@ -37,8 +39,8 @@ def target_scores(held: HeldOut, index: int, baseline: HeldOut | None = None) ->
     """The metrics of one target. `skill` is among them only if `baseline` is given."""
     is_number = held.truth.schema.target.kind == "numbers"
     scores = (_number_scores if is_number else _class_scores)(held, index)
-    if baseline and (reference := _squared_error(baseline, index)).value:
-        scores["skill"] = skill_score(_squared_error(held, index), reference)
+    if baseline and (reference := _loss(baseline, index)).value:
+        scores["skill"] = skill_score(_loss(held, index), reference)
     return scores
 
 
@@ -63,6 +65,12 @@ def confusion_matrix(truth: Dataset, decisions: Floats, index: int = 0) -> Float
     return np.asarray(np.bincount(cells, truth.weights, count**2), np.float64).reshape(count, count)
 
 
+def _loss(held: HeldOut, index: int) -> Statistic:
+    if held.truth.schema.target.loss == "squared":
+        return _squared_error(held, index)
+    return weighted_mean(row_losses(held.truth, held.outputs)[:, index], held.truth.weights, "positive")
+
+
 def _squared_error(held: HeldOut, index: int) -> Statistic:
     """For classes, the Brier score."""
     actual = held.truth.y[:, index]
@@ -81,6 +89,11 @@ def _number_scores(held: HeldOut, index: int) -> dict[str, Statistic]:
         "rmse": Statistic(root, squared.influence / (2 * root or 1), "positive"),
         "mae": weighted_mean(np.abs(held.outputs[:, index] - actual), weights, "positive"),
     }
+    if (target := held.truth.schema.target).loss in _LOSS_SCORES:
+        scores[_LOSS_SCORES[target.loss]] = _loss(held, index)
+    if target.level:  # A quantile does not aim at the mean, so R² would hold its very purpose against it.
+        shares = {"share_below": actual < held.outputs[:, index], "share_above": actual > held.outputs[:, index]}
+        return scores | {name: weighted_share(rows, weights) for name, rows in shares.items()}
     variance = weighted_mean((shifted - np.average(shifted, weights=weights)) ** 2, weights)
     return scores | ({"r2": skill_score(squared, variance)} if variance.value else {})
 
@@ -123,7 +136,11 @@ def measure(held: HeldOut, baseline: HeldOut, scheme: str) -> Assessment:
     per_target = [_performance(held, baseline, index, target) for index, target in enumerate(scores)]
     if len(per_target) == 1:
         positive = None if held.scoring.positive is None else classes[0][held.scoring.positive]
-        return Assessment(**dict(per_target[0]), positive=positive, scheme=scheme, rows=held.truth.n_rows)
+        facts = {
+            "positive": positive,
+            "statistic": target.statistic if (target := held.truth.schema.target).level else None,
+        }
+        return Assessment(**dict(per_target[0]), **facts, scheme=scheme, rows=held.truth.n_rows)
     metrics = {name: score.estimate(held.truth.groups) for name, score in average_over_targets(scores).items()}
     targets = dict(zip(names, per_target, strict=True))
     return Assessment(metrics=metrics, targets=targets, scheme=scheme, rows=held.truth.n_rows)
@@ -138,7 +155,9 @@ def headline_metrics(assessment: Assessment, folds: int) -> Metrics:
 
     targets = {name: values(performance) for name, performance in (assessment.targets or {}).items()} or None
     summary = {"scheme": assessment.scheme, "folds": folds, "rows": assessment.rows, "targets": targets}
-    return Metrics.model_validate(values(assessment) | summary | {"positive": assessment.positive})
+    return Metrics.model_validate(
+        values(assessment) | summary | {"positive": assessment.positive, "statistic": assessment.statistic}
+    )
 
 
 def _performance(held: HeldOut, baseline: HeldOut, index: int, scores: dict[str, Statistic]) -> Performance:
@@ -176,11 +195,11 @@ def _residuals(held: HeldOut, index: int) -> Residuals:
         mean=weighted_mean(errors, weights).estimate(held.truth.groups),
         quantiles=dict(zip(map(str, RESIDUAL_LEVELS), quantiles, strict=True)),
         histogram=_histogram(errors, lowest, highest),
-        points=_points(predicted, errors, weights),
+        points=_points(predicted, errors, weights, held.truth.schema.target.level),
     )
 
 
-def _points(predicted: Floats, errors: Floats, weights: Floats) -> list[ResidualPoint]:
+def _points(predicted: Floats, errors: Floats, weights: Floats, level: float | None) -> list[ResidualPoint]:
     if len(errors) < MIN_SUMMARY_ROWS:
         return []
     # Ties are shuffled, since a table's order may follow its target.
@@ -189,6 +208,8 @@ def _points(predicted: Floats, errors: Floats, weights: Floats) -> list[Residual
     for rows in np.array_split(order, min(RESIDUAL_POINTS, max(1, len(errors) // ROWS_PER_POINT))):
         centre, error = (float(np.average(values[rows], weights=weights[rows])) for values in (predicted, errors))
         spread = math.sqrt(np.average((errors[rows] - error) ** 2, weights=weights[rows]))
+        if level:
+            error = round_within(weighted_quantile(errors[rows], weights[rows], level), spread / 20)
         points.append(ResidualPoint(predicted=centre, actual=centre + error, spread=spread, rows=len(rows)))
     return points
 

@@ -20,7 +20,7 @@ from plaintree.model.page import Subject, line_name, term_subjects, used_subject
 from plaintree.parallel import limit_threads, parallel_map
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
-from plaintree.resampling.losses import average_outputs, squared_errors, target_scales
+from plaintree.resampling.losses import best_constant, row_losses, target_scales
 from plaintree.table.dataset import Dataset
 
 CELLS_WORTH_THREADS = 100_000
@@ -43,7 +43,7 @@ class Refit(NamedTuple):
     subjects: set[Subject]
     """Of its lines and its splits. A column that moves from a line into the rules has not gone away."""
     losses: list[SizedLoss]
-    """Its own, those of its ever shorter forms, and that of the training average."""
+    """Its own, those of its ever shorter forms, and that of the best constant."""
 
 
 def refit_each(dataset: Dataset, pipeline: Pipeline, folds: Sequence[Fold], progress: Progress) -> list[Refit]:
@@ -64,10 +64,10 @@ def _refit(dataset: Dataset, pipeline: Pipeline, fold: Fold) -> Refit:
 
 def tested(model: Model, shorter: Sequence[ShorterModel], dataset: Dataset, fold: Fold) -> Refit:
     test, scales = dataset.subset(fold.test), target_scales(dataset) ** 2
-    outputs, average = model.outputs(test.x), average_outputs(dataset.subset(fold.train, features=False))
+    outputs, average = model.outputs(test.x), best_constant(dataset.subset(fold.train, features=False))
 
     def loss(predicted: Floats) -> float:
-        return float(squared_errors(test, predicted) @ scales @ (test.weights / dataset.weights.max()))
+        return float(row_losses(test, predicted) @ scales @ (test.weights / dataset.weights.max()))
 
     losses = [SizedLoss(model.size.terms, model.size.leaves, loss(outputs))]
     losses += [SizedLoss(terms, leaves, loss(predict(test.x))) for terms, leaves, predict in shorter]
@@ -134,7 +134,7 @@ def _lead_of_boosting(dataset: Dataset, folds: Sequence[Fold], refits: Sequence[
         Fold(np.sort(rng.permutation(fold.train)[:most]), fold.test[at]) for fold, at in zip(folds, tests, strict=True)
     ]
     own = sum(
-        squared_errors(test := dataset.subset(fold.test, features=False), refit.outputs[at]).sum(axis=1) @ test.weights
+        row_losses(test := dataset.subset(fold.test, features=False), refit.outputs[at]).sum(axis=1) @ test.weights
         for fold, refit, at in zip(folds, refits, tests, strict=True)
     )
     rows = np.unique(np.concatenate([side for fold in folds for side in fold]))

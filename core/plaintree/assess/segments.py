@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.assess.estimates import effective_rows, weighted_mean, weighted_share
+from plaintree.assess.estimates import effective_rows, observed_quantile, weighted_mean, weighted_share
 from plaintree.assess.metrics import MIN_SUMMARY_ROWS
 from plaintree.assess.ranking import rank
 from plaintree.assess.validation import HeldOut, ScoringOptions
@@ -24,7 +24,7 @@ from plaintree.model.assessment import BandOutcome, Breakdown, Compared, Estimat
 from plaintree.model.model import HeldOutOutputs, Model
 from plaintree.model.page import line_name, used_subjects
 from plaintree.predict.policy import Decider, Policy
-from plaintree.resampling.losses import count_groups
+from plaintree.resampling.losses import count_groups, pinball_slopes
 from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.history import Earlier
@@ -177,7 +177,7 @@ def break_down(held: HeldOut, segments: Segments, bands: Bands | None = None) ->
 
 
 def _segments(held: HeldOut, index: int, division: Segments, bands: Bands | None) -> list[Segment]:
-    truth, y = held.truth, held.truth.y[:, index]
+    truth, y, level = held.truth, held.truth.y[:, index], held.truth.schema.target.level
     actual: Any  # numbers, or whether each row is of the class
     if is_number := truth.schema.target.kind == "numbers":
         actual, predicted = y, held.outputs[:, index]
@@ -189,7 +189,8 @@ def _segments(held: HeldOut, index: int, division: Segments, bands: Bands | None
         actual, predicted = y == about, held.probabilities(index)[np.arange(len(y)), about]
         wrong = y != decided
     if len(division.labels) > MAX_LABELS:
-        division = division.pooled(_notable(division, truth.weights, actual, predicted, wrong, bands))
+        excess = -pinball_slopes(y - predicted, truth.weights, level) if level else predicted - actual
+        division = division.pooled(_notable(division, truth.weights, actual, excess, wrong, bands))
     labels, members = division.labels, [division.codes == code for code in range(len(division.labels))]
     errors = _compare(truth, wrong, members)
     by_band = list(_band_outcomes(truth, actual, members, bands)) if bands else []
@@ -199,11 +200,13 @@ def _segments(held: HeldOut, index: int, division: Segments, bands: Bands | None
         if segment.rows >= MIN_SUMMARY_ROWS:
             weights, groups = truth.weights[rows], None if truth.groups is None else truth.groups[rows]
             observed, mean = _estimate(truth, actual, rows), float(np.average(predicted[rows], weights=weights))
+            if level:
+                observed = observed_quantile(y[rows], predicted[rows], weights, level, groups)
             ranking = None if is_number or held.positive is None else rank(actual[rows], predicted[rows], weights)
             fields = {
                 "actual": observed,
                 "predicted": mean,
-                "bias": _estimate(truth, predicted - y, rows) if is_number else _bias(mean, observed),
+                "bias": _estimate(truth, predicted - y, rows) if is_number and not level else _bias(mean, observed),
                 "error": errors[at],
                 "auc": ranking and ranking.auc().estimate(groups),
                 "bands": [outcomes[at] for outcomes in by_band],
@@ -214,10 +217,10 @@ def _segments(held: HeldOut, index: int, division: Segments, bands: Bands | None
 
 
 def _notable(
-    division: Segments, weights: Floats, actual: Any, predicted: Floats, wrong: Floats | Flags, bands: Bands | None
+    division: Segments, weights: Floats, actual: Any, excess: Floats, wrong: Floats | Flags, bands: Bands | None
 ) -> list[int]:
     """The segments in which some figure is clearly not that of all rows, the clearest first."""
-    figures = [(predicted - actual, weights), (wrong, weights)]
+    figures = [(excess, weights), (wrong, weights)]
     if bands:
         for code in range(1, len(bands.names)):
             figures += [(bands.codes >= code, weights * rows) for rows in (True, actual, ~actual)]

@@ -12,7 +12,7 @@ from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
 from plaintree.model.page import read_page
 from plaintree.resampling.folds import Fold
-from plaintree.resampling.losses import squared_errors, target_scales
+from plaintree.resampling.losses import row_losses, target_scales
 from plaintree.table.dataset import Dataset
 
 CHECKED_ROWS, MAX_LABELS = 20_000, 60
@@ -109,5 +109,5 @@ def _explained(model: Model, rows: Dataset, values: Floats, weights: Floats) -> 
 
 def _fits_worse(model: Model, dataset: Dataset, rows: Ints, outputs: Floats) -> bool:
     sample = dataset.subset(rows)
-    excess = squared_errors(sample, model.outputs(sample.x)) - squared_errors(sample, outputs)
+    excess = row_losses(sample, model.outputs(sample.x)) - row_losses(sample, outputs)
     return bool(sample.weights @ excess @ target_scales(dataset) ** 2 > 0)

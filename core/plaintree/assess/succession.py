@@ -69,8 +69,11 @@ class Succession(NamedTuple):
 def compare_with_predecessor(
     model: Model, table: Table, dataset: Dataset, held: HeldOut | None, earlier: Predecessor
 ) -> Succession | None:
-    """None if the earlier model has another target or cannot read the table. `model` was fitted on `dataset`."""
-    if model.schema.target != earlier.model.schema.target or not (read := _read(earlier.model, table)):
+    """None if the earlier model has another target or cannot read the table. `model` was fitted on `dataset`.
+
+    Both are judged by the loss of `model`.
+    """
+    if not model.schema.target.has_values_of(earlier.model.schema.target) or not (read := _read(earlier.model, table)):
         return None
     assert read.rows is not None
     assert dataset.rows is not None
@@ -105,7 +108,7 @@ def compare_with_predecessor(
                 shortfall = Shortfall(before["skill"].value, after["skill"].value, is_paired=True)
     validated, rows = earlier.model.assessment.metrics.get("skill"), np.flatnonzero(is_seen[truth.rows])
     has_its_table = trained and is_seen.sum() >= SAME_TABLE * trained.n_rows and len(rows) >= MIN_NEW_ROWS
-    is_open = has_its_table and not (shortfall or has_gained)
+    is_open = has_its_table and model.schema.target == earlier.model.schema.target and not (shortfall or has_gained)
     if is_open and validated and validated.low is not None and (skill := scores(answers, rows).get("skill")):
         # The two errors are taken as independent, which overstates that of their difference.
         least = max(math.hypot(validated.value - validated.low, margin(skill, rows)), _material_loss(validated.value))

@@ -16,7 +16,7 @@ from plaintree.model.model import Model
 from plaintree.parallel import parallel_map
 from plaintree.progress import Progress, tracked
 from plaintree.resampling.folds import Fold
-from plaintree.resampling.losses import average_outputs
+from plaintree.resampling.losses import average_outputs, best_constant
 from plaintree.table.cells import listed, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.labels import LabelReader, read_flag
@@ -143,10 +143,11 @@ def out_of_fold(dataset: Dataset, fit: FitModel, folds: Sequence[Fold], progress
 def with_baseline(
     model: Model, dataset: Dataset, folds: Sequence[Fold], outputs: Floats, scoring: ScoringOptions
 ) -> tuple[HeldOut, HeldOut]:
-    """Pair the outputs for `tested_rows` with a baseline that always predicts its fold's training mean."""
+    """Pair the outputs for `tested_rows` with a baseline that always predicts its fold's best constant."""
+    dataset = dataset.judged_as(model.schema.target)
     truth = dataset.subset(tested_rows(folds), features=False)
     fold_ids = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
-    averages = np.array([average_outputs(dataset.subset(fold.train, features=False)) for fold in folds])[fold_ids]
+    averages = np.array([best_constant(dataset.subset(fold.train, features=False)) for fold in folds])[fold_ids]
     held = HeldOut(truth, fold_ids, outputs, model.decide(outputs), scoring)
     return held, HeldOut(truth, fold_ids, averages, model.decide(averages), scoring)
 

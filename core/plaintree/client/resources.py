@@ -128,6 +128,10 @@ class Scores(Resource):
     rmse: float | None
     mae: float | None
     r2: float | None
+    pinball_loss: float | None
+    poisson_deviance: float | None
+    share_below: float | None
+    share_above: float | None
 
 
 class Metrics(Scores):
@@ -135,6 +139,7 @@ class Metrics(Scores):
     folds: int | None
     rows: int | None
     positive: Label | None
+    statistic: str | None
     skill: float | None
     confusion: dict[str, dict[str, float]] | None
     baseline: Scores | None
@@ -218,13 +223,14 @@ class ModelVersion(Resource):
         return f"<ModelVersion {self.ref}: {', '.join([self.status, *self.aliases])}>"
 
     def __str__(self) -> str:
-        heading = f"{self.ref} is {self.status}: {summary.format_task(self.algorithm, self.task, self.target)}."
+        task = summary.format_task(self.algorithm, self.task, self.target, self.loss, self.quantile)
+        heading = f"{self.ref} is {self.status}: {task}."
         if not self.size:
             return heading
         return summary.join_paragraphs(
             f"{heading}\n{summary.format_size(self.size.json)}",
             summary.format_scores(self.metrics.json),
-            summary.format_skill_by_size(self.details),
+            summary.format_skill_by_size(self.details, self.metrics.statistic),
             summary.format_changes(self.changes.json, self.parent) if self.changes else "",
             summary.format_warnings(self.json["warnings"]),
         )
@@ -362,6 +368,7 @@ class _Measurements(Performance):
     rows: int
     positive: Label | None
     forecast: Json | None
+    statistic: str | None
     targets: dict[str, Performance] | None
     warnings: list[Notice]
 

@@ -18,6 +18,7 @@ from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model, average_names
 from plaintree.model.node import CategoricalSplit, Node, build_tree, read_nodes
 from plaintree.model.page import DOUBLING, Group, Line, Page, as_scores, page_model
+from plaintree.resampling.losses import best_constant
 from plaintree.table.cells import Headers, listed, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.labels import LabelReader
@@ -132,21 +133,31 @@ class _Draft:
             node, own = nodes[leaf], moved.subset(np.flatnonzero(leaves == leaf), features=False)
             weight = dropped.weight * (own.weights.sum() / moved.weights.sum() if own.n_rows else 1)
             share = weight / (weight + node.weight or 1)
+            merged = self._merged_quantile(leaf)
             for k, name in enumerate(average_names(self._model)):
                 if name in node.statistics and own.n_rows:
-                    average = np.average(own.outputs()[:, k], weights=own.weights)
-                    node.statistics[name] += share * (average - node.statistics[name])
+                    step = np.average(own.outputs()[:, k], weights=own.weights) - node.statistics[name]
+                    node.statistics[name] = node.statistics[name] + share * step if merged is None else merged[k]
             if self._refits and self._is_plain and HELD not in node.statistics:
-                node.value = node.value + share * (dropped.value - node.value)
+                node.value = node.value + share * (dropped.value - node.value) if merged is None else merged
             node.rows += dropped.rows * own.n_rows / moved.n_rows if own.n_rows else dropped.rows
             node.weight += weight
         for node in reversed([node for node in nodes if node.children]):
             node.rows, node.weight = (
                 sum(getattr(child, name) for child in node.children) for name in ("rows", "weight")
             )
+            if self._model.schema.target.level:  # A quantile does not follow from the children's.
+                continue
             for name in node.statistics.keys() & set(average_names(self._model)):
                 averages = [child.statistics.get(name, node.statistics[name]) for child in node.children]
                 node.statistics[name] = float(_mean_over(node, np.array(averages)))
+
+    def _merged_quantile(self, leaf: int) -> Floats | None:
+        """That of all the rows that a leaf now has. None if the model predicts means, which are blended."""
+        if not self._model.schema.target.level:
+            return None
+        rows = np.flatnonzero(build_tree(self._root).leaves(self._dataset.x) == leaf)
+        return best_constant(self._dataset.subset(rows, features=False)) if len(rows) else None
 
     def _set_start(self, edit: Edit, name: str) -> str:
         assert edit.rule

@@ -47,6 +47,7 @@ class Edited(NamedTuple):
 
 def draft_from_fit(model: Model, edits: EditSpec, dataset: Dataset, spec: FitSpec) -> Model:
     """The edited model, not yet measured. `dataset` and `spec` are those of the fit that `model` comes from."""
+    dataset = dataset.judged_as(model.schema.target)
     if (dataset.schema.features, dataset.schema.target) != (model.schema.features, model.schema.target):
         raise InputError(
             "The training table is not read now as it was for this model. Retrain it first, or give new rows to "

@@ -14,6 +14,7 @@ from plaintree.arrays import Floats, Ints
 from plaintree.explain.lines import PageView
 from plaintree.learners.common.rounding import round_significant
 from plaintree.model.page import Line, Page, as_scores, shown
+from plaintree.resampling.losses import weighted_quantile
 from plaintree.table.dataset import Dataset
 
 MAX_ROWS = 30_000
@@ -79,8 +80,24 @@ def make_up(
     # The starts come last, so that they also make up for the lines' rounding.
     starts[free_rules] += changes
     starts[free_rules] += solve(in_rules, unbounded)
+    if level := sample.schema.target.level:
+        scores = starts[leaves] + sum(line.scores(sample.schema, sample.x) for line in lines)
+        for rule in free_rules:
+            starts[rule] += _quantile_shift(
+                view, sample.subset(np.flatnonzero(leaves == rule)), scores[leaves == rule], level
+            )
     starts[free_rules] = rounded_starts(view, starts[free_rules])
     return replace(page, starts=starts, lines=lines)
+
+
+def _quantile_shift(view: PageView, rows: Dataset, scores: Floats, level: float) -> float:
+    """What keeps as many rows below a rule's answers as before. Their mean would not, since its errors have grown."""
+    if not rows.n_rows:
+        return 0.0
+    actual = np.log(rows.y.clip(min=1e-300)) if view.model.link == "exp" else rows.y
+    former = view.model.only_tree.outputs(rows.x)
+    now, then = (weighted_quantile((actual - own)[:, 0], rows.weights, level) for own in (scores, former))
+    return now - then
 
 
 def rounded_starts(view: PageView, starts: Floats) -> Floats:

@@ -105,7 +105,7 @@ def _about_scores(parent: Model, model: Model, paired: HeadToHead | None) -> Ite
         rows = "that the parent has not seen" if paired.certainly_new else "that the parent may have been fitted on"
         sentence = f"On {counted(paired.rows, 'row')} {rows}, it is {verdict} the parent: {scores}."
         yield sentence + " It was fitted on those rows itself, which flatters it." * (not paired.held_out)
-    if parent.metrics and model.metrics:
+    if parent.metrics and model.metrics and parent.schema.target.loss == model.schema.target.loss:
         then, now = (summary.format_main_score(side.model_dump()) for side in (parent.metrics, model.metrics))
         yield f"In its own validation it has {now}. The parent had {then} in its own."
 

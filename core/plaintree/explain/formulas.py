@@ -189,7 +189,9 @@ class TreeFormulas:
     def average_text(self, averages: Floats, scales: Floats) -> str:
         """The mean outcome of a rule's training rows, such as `average 5.2` or `71% yes`."""
         if not self._is_points:
-            return "average " + _tuple_text([wording.approximate(*pair) for pair in zip(averages, scales, strict=True)])
+            return f"{self._target.statistic} " + _tuple_text(
+                [wording.approximate(*pair) for pair in zip(averages, scales, strict=True)]
+            )
         k = self.shown_outputs[0] if len(self.shown_outputs) == 1 else int(averages.argmax())
         return f"{wording.percent(averages[k])} {wording.quoted(self.outputs[k])}"
 

@@ -129,6 +129,11 @@ def _findings(name: str, results: list[Scored], differences: Mapping[str, Estima
             yield f"{before} {text(values[0])}{after}, against {text(values[1])}: {difference}."
 
     if target.kind == "numbers":
+        if "pinball_loss" in differences:
+            yield from sentence("pinball_loss", f"For the {target.statistic}, {name} has a pinball loss of", "")
+            yield from sentence("share_above", "The outcome exceeds its answer in", " of the rows", percent)
+            return
+        yield from sentence("poisson_deviance", f"The Poisson deviance of {name} is", "")
         yield from sentence("mae", f"On average {name} is off by", "")
         yield from sentence("r2", "It explains", " of the variation", percent)
     elif positive is not None and top_k:

@@ -27,7 +27,7 @@ def check_shortfall(succession: Succession | None, ref: str) -> Iterator[Notice]
             place += f" that {ref} has not seen"
         else:
             doubt = f" If {ref}, whose table is unknown, was fitted on those rows, they flatter it."
-    skills = f"its skill is {after:z.3f} against {before:z.3f} for {ref}, where 0 is the average and 1 is perfect"
+    skills = f"its skill is {after:z.3f} against {before:z.3f} for {ref}, where 0 is a constant answer and 1 is perfect"
     yield Notice(code="worse", message=f"{place} it is clearly worse: {skills}.{doubt}")
 
 

@@ -150,7 +150,7 @@ class PageWriter:
             return ""
         averages = self._averages[node]
         if self._target.kind == "numbers":
-            return f"average {number_text(float(f'{averages[0]:.4g}'))}"
+            return f"{self._target.statistic} {number_text(float(f'{averages[0]:.4g}'))}"
         k = int(averages.argmax()) if self._model.positive is None else self._model.positive
         return f"{wording.rough_percent(averages[k])} were {wording.quoted(self._model.label_texts[0][k])}"
 
@@ -159,7 +159,8 @@ class PageWriter:
         if self._target.kind == "flags":
             return f"The chances of {names}"
         if self._target.kind == "numbers":
-            return f"The expected {names}" + (f", in {unit}" if (unit := self._model.schema.target_unit) else "")
+            subject = f"{self._target.statistic} of" if self._target.level else "expected"
+            return f"The {subject} {names}" + (f", in {unit}" if (unit := self._model.schema.target_unit) else "")
         if positive is None:
             return f"The chance of each {names}"
         return f"The chance that {names} is {wording.quoted(self._model.label_texts[0][positive])}"

@@ -202,6 +202,11 @@ def shared_notes(model: Model, first_id: int = 1) -> list[str]:
     """What a reader of the rules, or of the page, needs besides in order to get the served answer."""
     features, notes = model.schema.features, []
     nodes, ids = read_nodes(model.only_tree), (model.only_tree.rule_ids + first_id - 1).tolist()
+    if level := (target := model.schema.target).level:
+        notes.append(
+            f"The answer is the {target.statistic}, not the average: in {wording.so_many_in(level)} such rows, "
+            f"{target.names[0]} is at or below it."
+        )
     if any(features[index].levels and not features[index].holds_codes for index in model.used_features):
         notes.append("A label that training never saw counts as missing.")
     if any(features[index].float32 for index in model.used_features):

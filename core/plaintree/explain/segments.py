@@ -43,6 +43,7 @@ def list_breakdowns(breakdowns: Sequence[Breakdown], target: Target, positive: L
 class _Writer:
     def __init__(self, breakdown: Breakdown, target: Target, positive: Label | None) -> None:
         self._breakdown, self._column, self._is_number = breakdown, breakdown.column, target.kind == "numbers"
+        self._statistic = target.statistic + " of" * bool(target.level)
         self._segments = [segment for segment in breakdown.segments if segment.actual]
         self._of = f" of {breakdown.target}" * (len(target.names) > 1)
         label = "yes" if target.kind == "flags" else None if positive is None else wording.quoted(label_text(positive))
@@ -152,7 +153,10 @@ class _Writer:
     def _main_table(self) -> PrintedTable:
         has_auc = any(segment.auc for segment in self._segments)
         if self._is_number:
-            headings, caption = ["really", "predicted", "average miss"], f"The average {self._breakdown.target}."
+            headings, caption = (
+                ["really", "predicted", "average miss"],
+                f"The {self._statistic} {self._breakdown.target}.",
+            )
         else:
             headings = ["really", "predicted", "wrong class"]
             caption = f"How often {self._positive or 'the predicted class is right'}."

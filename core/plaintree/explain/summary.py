@@ -28,9 +28,13 @@ _SCORE_LABELS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "pinball_loss": "pinball loss",
+    "poisson_deviance": "Poisson deviance",
+    "share_below": "share below it",
+    "share_above": "share above it",
 }
 _MAIN_SCORES = ("auc", "r2", "accuracy", "skill")
-_UNITLESS_SCORES = (*_MAIN_SCORES, "average_precision", "precision_at_k", "recall_at_k")
+_UNITLESS_SCORES = (*_MAIN_SCORES, "average_precision", "precision_at_k", "recall_at_k", "share_below", "share_above")
 # Control characters, line separators, and the marks that reorder text.
 _DRIFT_VERDICTS = {
     "drifted": "Drift in {}.",
@@ -41,9 +45,10 @@ _DRIFT_VERDICTS = {
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def format_task(algorithm: str, task: str, target: str | Sequence[str]) -> str:
+def format_task(algorithm: str, task: str, target: str | Sequence[str], loss: str | None, level: float | None) -> str:
     """Such as `cart, classification of left`."""
-    return escape_controls(f"{algorithm}, {task} of {format_target(target)}")
+    way = f", {loss} loss" if loss not in (None, "squared") else ""
+    return escape_controls(f"{algorithm}, {task} of {format_target(target)}{way}{f' at {level}' if level else ''}")
 
 
 def format_target(target: str | Sequence[str]) -> str:
@@ -59,10 +64,10 @@ def format_size(size: Json) -> str:
 
 
 def format_scores(metrics: Json | None) -> str:
-    """A table of the held-out scores, beside those of always predicting the average."""
+    """A table of the held-out scores, beside those of always giving the best constant."""
     if not metrics or not metrics.get("rows"):
         return "Not validated, so there are no metrics."
-    rows = [["", "model", "always the average"]]
+    rows = [["", "model", f"always the {metrics.get('statistic') or 'average'}"]]
     for target, scores in (metrics.get("targets") or {"": metrics}).items():
         rows += [
             [f"{target} {label}".lstrip(), _score(scores, name), _score(scores.get("baseline") or {}, name)]
@@ -171,11 +176,12 @@ def _format_recurrences(recurrence: Json | None) -> str:
 
 def format_main_score(metrics: Json) -> str:
     """The most informative score, such as `AUC 0.812`; empty without validation."""
-    name = next((name for name in _MAIN_SCORES if metrics.get(name) is not None), None)
+    names = _MAIN_SCORES if metrics.get("poisson_deviance") is None else ["skill"]
+    name = next((name for name in names if metrics.get(name) is not None), None)
     return f"{_SCORE_LABELS.get(name, name)} {_score(metrics, name)}" if name else ""
 
 
-def format_skill_by_size(details: Json) -> str:
+def format_skill_by_size(details: Json, statistic: str | None = None) -> str:
     """The skill that `auto` reached at each number of terms; empty if a model's `details` have no such curve."""
     curve = details.get("skill_by_size")
     if not curve:
@@ -187,7 +193,8 @@ def format_skill_by_size(details: Json) -> str:
         ["terms", *(f"{point['terms']}{'*' * (point['terms'] == chosen)}" for point in points), *ensembles],
         ["skill", *(f"{point['skill']:z.2f}" for point in points), *(f"{curve[name]:z.2f}" for name in ensembles)],
     ]
-    return _section("Held-out skill by size (* is this model; 0 is the average, 1 is perfect):", align_columns(rows))
+    scale = f"0 is the {statistic or 'average'}, 1 is perfect"
+    return _section(f"Held-out skill by size (* is this model; {scale}):", align_columns(rows))
 
 
 def format_changes(changes: Json, parent: str | None = None) -> str:

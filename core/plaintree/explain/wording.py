@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -92,6 +93,15 @@ def percent(share: float) -> str:
 def rough_percent(share: float) -> str:
     """In whole per cents, except near the ends."""
     return f"{share:.0%}" if 0.015 <= share <= 0.985 else percent(share)
+
+
+def so_many_in(share: float) -> str:
+    """Such as `9 in 10` or `1 in 4`."""
+    ratio = Fraction(share).limit_denominator(100)
+    if abs(ratio - share) > 1e-12:
+        return f"{100 * share:.10g} in 100"
+    parts = next(parts for parts in (2, 4, 10, 20, 100, ratio.denominator) if parts % ratio.denominator == 0)
+    return f"{round(share * parts)} in {parts}"
 
 
 def count(rows: float) -> int | float:

@@ -11,6 +11,13 @@ _Count = Annotated[int, Field(ge=0, lt=2**53)]
 WITH_EDITS = ", with the edits applied"
 """The end of the `scheme` of a model that was edited after its folds were fitted."""
 _Amount = Annotated[float, Field(ge=0, le=1e100)]
+_Statistic = Annotated[
+    str | None,
+    Field(
+        description="What the model and the baseline predict, if it is not the average.",
+        examples=["median", "90% quantile"],
+    ),
+]
 AMOUNT_LEVELS = (0.02, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)
 
 
@@ -129,7 +136,7 @@ class Performance(Record):
     """On rows that the model being scored had not seen. What does not apply to the task is empty."""
 
     metrics: dict[str, Estimate] = Field(default={}, description="By the names of a version's `metrics`.")
-    baseline: dict[str, float] = Field(default={}, description="The same for always predicting the average.")
+    baseline: dict[str, float] = Field(default={}, description="The same for always giving the best constant.")
     confusion: dict[str, dict[str, float]] | None = Field(default=None, description="`confusion[actual][predicted]`.")
     curves: list[Curves] = Field(default=[], description="For the positive class, or else for the largest classes.")
     top_k: list[TopK] = []
@@ -142,6 +149,7 @@ class Measurements(Performance):
     rows: int = Field(default=0, description="How many rows were scored.")
     positive: Label | None = Field(default=None, description="The class that scores, curves and policies are about.")
     forecast: ForecastQuality | None = Field(default=None, description="For one numeric target: its quantiles' scores.")
+    statistic: _Statistic = None
     targets: dict[str, Performance] | None = Field(default=None, description="With several targets, each one's part.")
 
 
@@ -269,6 +277,20 @@ class Scores(Record):
     rmse: float | None = Field(default=None, description="Root mean squared error, in the target's units.")
     mae: float | None = Field(default=None, description="Mean absolute error, in the target's units.")
     r2: float | None = Field(default=None, description="The share of the target's variance that is explained.")
+    pinball_loss: float | None = Field(
+        default=None,
+        description="The mean error, where one above the prediction counts by the quantile's level, and one below it "
+        "by 1 minus that.",
+    )
+    poisson_deviance: float | None = Field(
+        default=None, description="The mean error of a count, in which a miss counts more where few were expected."
+    )
+    share_below: float | None = Field(
+        default=None, description="The share of rows below their prediction, which should not exceed its level."
+    )
+    share_above: float | None = Field(
+        default=None, description="The share of rows above their prediction, which should not exceed 1 minus its level."
+    )
 
 
 class Metrics(Scores):
@@ -280,12 +302,15 @@ class Metrics(Scores):
     positive: Label | None = Field(
         default=None, description="The class that precision, recall and the mean score are of."
     )
+    statistic: _Statistic = None
     skill: float | None = Field(
         default=None,
-        description="1 minus the squared error over that of always predicting the average: 0 is useless, 1 perfect.",
+        description="1 minus the model's loss over that of always giving the same answer: 0 is useless, 1 perfect.",
     )
     confusion: dict[str, dict[str, float]] | None = Field(default=None, description="`confusion[actual][predicted]`.")
-    baseline: Scores | None = Field(default=None, description="The scores of always predicting the training average.")
+    baseline: Scores | None = Field(
+        default=None, description="The scores of always predicting the training average, or `statistic`."
+    )
     targets: dict[str, "Metrics"] | None = Field(default=None, description="With several targets, each one's scores.")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from plaintree.arrays import Floats, Ints
 from plaintree.errors import Notice
-from plaintree.table.schema import Column, Schema, cell_feature
+from plaintree.table.schema import Column, Schema, Target, cell_feature
 
 _BY_ROW = ("groups", "times", "rows", "lead_times")
 
@@ -75,6 +75,11 @@ class Dataset:
         """(rows, outputs): the targets in the form of `Model.outputs`, with classes one-hot encoded."""
         target = self.schema.target
         return (self.y == np.arange(target.n_outputs)).astype(np.float64) if target.kind == "classes" else self.y
+
+    def judged_as(self, target: Target) -> Self:
+        """The same rows under the loss of another target."""
+        own, fields = self.schema.target, {"loss": target.loss, "quantile": target.quantile}
+        return replace(self, schema=self.schema.model_copy(update={"target": own.model_copy(update=fields)}))
 
     def missing_counts(self) -> dict[str, int]:
         """By name, for the features that have any missing value. A code is none."""

@@ -1,6 +1,5 @@
 """The `loss` of a fit, which says what is predicted of a number: its mean, its median or another quantile."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -55,8 +54,7 @@ class LossSpec(BaseModel):
         if target.kind != "numbers" or len(target.names) > 1:
             remedy = "Fit a model for each target." if target.kind == "numbers" else "Remove it."
             raise InputError.about("loss", f"The loss {loss} applies only to one target that is a number. {remedy}")
-        target = target.model_copy(update={"loss": loss, "quantile": self.quantile})
-        dataset = replace(dataset, schema=dataset.schema.model_copy(update={"target": target}))
+        dataset = dataset.judged_as(target.model_copy(update={"loss": loss, "quantile": self.quantile}))
         check_counts(dataset)
         if loss == "poisson" and not dataset.y.any():
             raise InputError.about("loss", f"{quoted(target.names[0])} is 0 in every row, so there is no rate to fit.")

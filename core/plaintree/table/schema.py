@@ -141,11 +141,6 @@ def cell_feature(features: Sequence[Feature], index: int) -> int:
     return index
 
 
-def statistic_name(level: float | None) -> str:
-    """What is predicted of a number: `average`, `median`, or such as `90% quantile`."""
-    return "average" if level is None else "median" if level == 0.5 else f"{100 * level:.10g}% quantile"
-
-
 class Target(_Frozen):
     """What is predicted: one column of `classes`, columns of `numbers`, or several yes/no `flags`."""
 
@@ -165,6 +160,10 @@ class Target(_Frozen):
             raise ValueError("the quantile loss, and no other, has a level")
         return self
 
+    def has_values_of(self, other: "Target") -> bool:
+        """Whether the two are alike but for their loss."""
+        return (self.kind, self.names, self.classes) == (other.kind, other.names, other.classes)
+
     @property
     def level(self) -> float | None:
         """That of the quantile which is predicted; None for a mean."""
@@ -172,7 +171,8 @@ class Target(_Frozen):
 
     @property
     def statistic(self) -> str:
-        return statistic_name(self.level)
+        """What is predicted of a number: `average`, `median`, or such as `90% quantile`."""
+        return "average" if not self.level else "median" if self.level == 0.5 else f"{100 * self.level:.10g}% quantile"
 
     @property
     def task(self) -> Task:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, RowMapping, select
 from plaintree.assess.traffic import Cohort, Counts, policies_in
 from plaintree.errors import Notice
 from plaintree.table.cells import counted, listed, normalize_case, quoted
-from plaintree.table.schema import label_text
+from plaintree.table.schema import Target, label_text
 from plaintree_service.database.tables import now, policies, traffic
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
@@ -71,7 +71,7 @@ def objections(connection: Connection, description: dict[str, Any], current: Row
     new, old = Description.model_validate(description), Description.model_validate(current["description"])
     ref, found = str(lookup.ref_of(current)), []
     if _lacks_skill(new) and not _lacks_skill(old):
-        message = "It is not measurably better than always predicting the average."
+        message = f"It is not measurably better than always predicting the {_statistic(new)}."
         found.append(Notice(code="no_skill", message=message))
     if difference := _other_answers(new, old, ref):
         found.append(Notice(code="other_answers", message=difference))
@@ -89,6 +89,9 @@ def objections(connection: Connection, description: dict[str, Any], current: Row
 def doubts(description: dict[str, Any], current: RowMapping) -> list[Notice]:
     """For a move by hand, where no fit has compared the two."""
     new, old = (side["metrics"].get("skill") for side in (description, current["description"]))
+    losses = {(side.get("loss", "squared"), side.get("quantile")) for side in (description, current["description"])}
+    if len(losses) > 1:  # Their skills are on different scales.
+        return []
     if new is None or old is None or new >= old - DOUBTFUL_LOSS * min(old, 1 - old) or old <= 0:
         return []
     message = (
@@ -119,6 +122,10 @@ def _sources(version: Description) -> list[str]:
     return list(dict.fromkeys([*version.used_columns, *behind]))
 
 
+def _statistic(version: Description) -> str:
+    return Target(kind="numbers", names=("",), loss=version.loss, quantile=version.quantile).statistic
+
+
 def _lacks_skill(version: Description) -> bool:
     return any(warning.code == "no_skill" for warning in version.warnings)
 
@@ -135,6 +142,8 @@ def _other_answers(new: Description, old: Description, ref: str) -> str | None:
     if None not in (new.positive, old.positive) and new.positive != old.positive:
         now, then = (quoted(label_text(version.positive or False)) for version in (new, old))
         return f"Its score is the chance of {now}, where that of {ref} is the chance of {then}."
+    if _statistic(new) != _statistic(old):
+        return f"It predicts the {_statistic(new)}, where {ref} predicts the {_statistic(old)}."
     if new.unit and old.unit and new.unit != old.unit:
         return f"It answers in {new.unit}, where {ref} answers in {old.unit}."
     return None

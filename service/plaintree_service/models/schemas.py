@@ -12,7 +12,7 @@ from plaintree.explain.changes import Changes
 from plaintree.explain.importance import Importance
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
-from plaintree.table.schema import Label
+from plaintree.table.schema import Label, LossName
 from plaintree.table.spec import HistorySpec
 from plaintree_service.http.bodies import RequestModel
 from plaintree_service.http.paging import Page
@@ -57,7 +57,7 @@ class Description(BaseModel):
     classes: list[Label] = Field(default=[], description="The labels that it answers with; for each target in turn.")
     positive: Label | None = Field(default=None, description="The class that policies are about, if it is settled.")
     unit: str | None = Field(default=None, description="That of a numeric target, if it has one.", examples=["hours"])
-    loss: str = Field(default="squared", description="What it minimises, and is judged by.")
+    loss: LossName = Field(default="squared", description="What it minimises, and is judged by.")
     quantile: float | None = Field(default=None, description="The level that it predicts, under the loss `quantile`.")
     protected: list[str] = Field(default=[], description="The columns that it must not use, and reports on.")
     columns: list[InputColumn] = Field(description="The columns that the fit could use.")

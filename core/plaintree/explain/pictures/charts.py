@@ -83,10 +83,12 @@ def draw_calibration(curves: Sequence[Curves], colours: Sequence[str]) -> Pictur
     return chart.picture("Predicted probability", "Observed share", min(1, 1.05 * top))
 
 
-def draw_predictions(target: str, residuals: Residuals) -> Picture:
+def draw_predictions(target: str, residuals: Residuals, statistic: str | None = None) -> Picture:
     title = f"Predicted and actual {target}"
     are_groups = any(point.rows > 1 for point in residuals.points)
     subject = "Means of held-out rows, ± one standard deviation" if are_groups else "A sample of held-out rows"
+    if statistic:
+        subject, are_groups = f"The {statistic} of held-out rows, in groups", False
     figure, axes = style.chart(title, f"{subject}. On the diagonal, the prediction was right.")
     predicted, actual = [point.predicted for point in residuals.points], [point.actual for point in residuals.points]
     if are_groups:
@@ -134,7 +136,7 @@ def draw_pruning(steps: Sequence[PruningStep]) -> Picture:
 
 def draw_skill(table: SkillBySize) -> Picture:
     title, points = "The price of readability", sorted(table.points, key=lambda point: point.terms)
-    note = "Held-out skill against the terms to be read. 0 is no better than the average; 1 is perfect."
+    note = "Held-out skill against the terms to be read. 0 is no better than a constant; 1 is perfect."
     figure, axes = style.chart(title, note)
     terms, skills = [point.terms for point in points], [point.skill for point in points]
     axes.plot(terms, skills, color=BLUE, marker="o", ms=4, label="Readable models")

@@ -183,6 +183,10 @@ def _residuals(draw: Callable[[str, Residuals], Picture], gallery: Gallery, targ
     return draw(name, residuals)
 
 
+def _predictions(gallery: Gallery) -> Picture:
+    return _residuals(partial(charts.draw_predictions, statistic=gallery.report.statistic), gallery)
+
+
 def _skill(gallery: Gallery) -> Picture:
     assert gallery.report.skill_by_size
     return charts.draw_skill(gallery.report.skill_by_size)
@@ -270,9 +274,7 @@ KINDS = {
     PictureName.CALIBRATION: PictureKind(
         "Predicted probabilities against observed shares.", partial(_curves, charts.draw_calibration), [_CURVES]
     ),
-    PictureName.PREDICTIONS: PictureKind(
-        "Predicted against actual values.", partial(_residuals, charts.draw_predictions), [_RESIDUALS]
-    ),
+    PictureName.PREDICTIONS: PictureKind("Predicted against actual values.", _predictions, [_RESIDUALS]),
     PictureName.RESIDUALS: PictureKind(
         "How the errors are distributed.", partial(_residuals, charts.draw_residuals), [_RESIDUALS]
     ),

@@ -63,6 +63,10 @@ class ClassShares(OutcomeColumn):
             x += width
 
 
+def _centre_name(view: TreeView) -> str:
+    return view.target.statistic if view.target.level else "mean"
+
+
 class TargetSpreads(OutcomeColumn):
     """A histogram of a numeric target or, without the training rows, a bar from the overall mean to the leaf's."""
 
@@ -73,8 +77,8 @@ class TargetSpreads(OutcomeColumn):
         extent = [*means[[0, *tips]], *(np.quantile(rows.y, [0.005, 0.995]) if rows else [])]
         padding = (0.02 if rows else 0.08) * (np.ptp(extent) or abs(extent[0]) or 1)
         self._low, self._high, self._average = min(extent) - padding, max(extent) + padding, means[0]
-        self.heading = "Distribution" if rows else "Against the average"
-        self.note = "The black tick is a leaf's mean." if rows else ""
+        self.heading = "Distribution" if rows else f"Against the {view.target.statistic}"
+        self.note = f"The black tick is a leaf's {_centre_name(view)}." if rows else ""
 
     def _x_position(self, x: float, value: float) -> float:
         return float(x + self.width * (value - self._low) / (self._high - self._low))
@@ -192,7 +196,7 @@ class LeafTable:
         view, target = self._view, self._view.target
         if not view.tree.is_leaf[node]:
             means = view.typical if isinstance(self.outcomes, TargetSpreads) else None
-            detail = "folded" if means is None else f"mean {number(means[node, 0])}"
+            detail = "folded" if means is None else f"{_centre_name(view)} {number(means[node, 0])}"
             return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", detail
         if page := self._page:
             start = page.start_phrase(page.starts[node])

@@ -106,6 +106,8 @@ class TreeDrawing:
     @property
     def _title(self) -> str:
         names = self._view.target.names
+        if self._view.target.level:
+            return f"The tree for the {self._view.target.statistic} of {names[0]}"
         return f"The tree for {', '.join(names) if len(names) <= 3 else f'{len(names)} targets'}"
 
     def _layout_x(self, drawn: DrawnNode, caption: Caption, start: float) -> None:
@@ -209,5 +211,6 @@ class TreeDrawing:
                 label = shorten(self._view.model.label_texts[0][self._positive], 200)
                 sentences.append(f"The share of “{label}” is above average where it is orange, and below where blue.")
             else:
-                sentences.append("Orange is above average, and blue below.")
+                usual = f"the overall {self._view.target.statistic}" if self._view.target.level else "average"
+                sentences.append(f"Orange is above {usual}, and blue below.")
         return " ".join([*sentences, self._table.outcomes.note]).strip()
