@@ -37,7 +37,7 @@ from plaintree.table.directions import Direction, with_directions
 from plaintree.table.limits import Limits
 from plaintree.table.loss import LossSpec
 from plaintree.table.prepare import prepare
-from plaintree.table.schema import Label, Task
+from plaintree.table.schema import Label
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -57,9 +57,8 @@ class FitSpec(LossSpec, ScoringSpec, RecipeSpec, DataSpec):
         return self.monotone
 
     @property
-    def stated_task(self) -> Task | None:
-        """A loss says that the target is a number, even if it has only the values 0 and 1."""
-        return self.task or (None if self.chosen_loss == "squared" else "regression")
+    def expects_amounts(self) -> bool:
+        return self.chosen_loss != "squared"
 
     @property
     def stated_positive(self) -> Label | None:

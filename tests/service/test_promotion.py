@@ -54,6 +54,7 @@ GOOD = {"rows": customers(0)}
         (GOOD, {"rows": RENAMED, "target": "left"}, "It predicts 'left' as a label"),
         (GOOD, {"rows": customers(1), "positive": "No"}, "Its score is the chance of 'No'"),
         (delays("hours"), delays("minutes"), "It answers in minutes"),
+        (delays("hours"), delays("hours") | {"quantile": 0.9}, "It predicts the 90% quantile, where"),
         ({"rows": without(customers(0), "z")}, {"rows": customers(1)}, "It needs 'z', which"),
         (GOOD, {"rows": customers(1), "features": ["x"]}, "On 400 rows that"),
         (GOOD, {"rows": customers(1), "params": {"max_depth": 1}, **UNVALIDATED}, "it is clearly worse"),

@@ -9,6 +9,7 @@ import numpy as np
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.model.assessment import Estimate
 from plaintree.resampling.losses import pinball_slopes, standard_error, weighted_quantile
+from plaintree.table.dataset import Dataset
 
 TWO_SIDED_95 = 1.959964
 
@@ -79,12 +80,15 @@ def quantile_estimate(values: Floats, weights: Floats, level: float, groups: Int
     return Estimate(value=value, low=low, high=high)
 
 
-def observed_quantile(
-    actual: Floats, predicted: Floats, weights: Floats, level: float, groups: Ints | None
-) -> Estimate:
-    """What these predictions of a quantile should have averaged. If they are all alike, that is the rows' quantile."""
-    shifts = predicted - predicted[0]
-    return quantile_estimate(actual - (shifts - np.average(shifts, weights=weights)), weights, level, groups)
+def observed_quantile(truth: Dataset, predicted: Floats) -> tuple[float, Estimate]:
+    """The middle one of these predictions of a quantile, and what it should have been.
+
+    If the predictions are all alike, the latter is the rows' own quantile.
+    """
+    assert truth.schema.target.level
+    middle = weighted_quantile(predicted, truth.weights, 0.5)
+    moved = truth.y[:, 0] - (predicted - middle)
+    return middle, quantile_estimate(moved, truth.weights, truth.schema.target.level, truth.groups)
 
 
 def skill_score(loss: Statistic, reference: Statistic) -> Statistic:

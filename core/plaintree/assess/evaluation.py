@@ -161,9 +161,9 @@ def without_single_rows(leaves: list[LeafOutcome]) -> list[LeafOutcome]:
 def _observations(truth: Dataset, outputs: Floats, positive: int | None, in_sample: bool) -> list[Observation]:
     target, predicted = truth.schema.target, truth.weights @ outputs / truth.weights.sum()
     if target.level:
-        found = observed_quantile(truth.y[:, 0], outputs[:, 0], truth.weights, target.level, truth.groups)
+        middle, found = observed_quantile(truth, outputs[:, 0])
         found = Estimate(value=found.value) if in_sample else found
-        return [Observation(of=target.names[0], predicted=predicted[0], observed=found)]
+        return [Observation(of=target.names[0], predicted=middle, observed=found)]
     if target.kind == "classes":
         label = int(predicted.argmax()) if positive is None else positive
         share = weighted_share(truth.y[:, 0] == label, truth.weights)

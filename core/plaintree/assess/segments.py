@@ -201,7 +201,7 @@ def _segments(held: HeldOut, index: int, division: Segments, bands: Bands | None
             weights, groups = truth.weights[rows], None if truth.groups is None else truth.groups[rows]
             observed, mean = _estimate(truth, actual, rows), float(np.average(predicted[rows], weights=weights))
             if level:
-                observed = observed_quantile(y[rows], predicted[rows], weights, level, groups)
+                mean, observed = observed_quantile(truth.subset(np.flatnonzero(rows), features=False), predicted[rows])
             ranking = None if is_number or held.positive is None else rank(actual[rows], predicted[rows], weights)
             fields = {
                 "actual": observed,

@@ -44,6 +44,7 @@ class _Writer:
     def __init__(self, breakdown: Breakdown, target: Target, positive: Label | None) -> None:
         self._breakdown, self._column, self._is_number = breakdown, breakdown.column, target.kind == "numbers"
         self._statistic = target.statistic + " of" * bool(target.level)
+        self._usually = "typically" if target.level else "on average"
         self._segments = [segment for segment in breakdown.segments if segment.actual]
         self._of = f" of {breakdown.target}" * (len(target.names) > 1)
         label = "yes" if target.kind == "flags" else None if positive is None else wording.quoted(label_text(positive))
@@ -80,7 +81,7 @@ class _Writer:
                 side = "high" if bias.value > 0 else "low"
                 yield (
                     f"Where {self._column} is {segment.label}, the {'predictions' if self._is_number else 'chances'} "
-                    f"are too {side}: {self._text(segment.predicted)} on average, against a real "
+                    f"are too {side}: {self._text(segment.predicted)} {self._usually}, against a real "
                     f"{self._text(actual.value)}."
                 )
 

@@ -24,7 +24,7 @@ def read_outcomes(
     roles: Roles, spec: DataSpec, limits: Limits, notices: list[Notice]
 ) -> tuple[EncodedTarget, Floats, Censoring | None]:
     """Also sets `roles.rows`, leaving out rows without a target or of weight 0."""
-    target = read_target([roles.source(name) for name in roles.targets], spec.stated_task, limits)
+    target = read_target([roles.source(name) for name in roles.targets], spec.task, limits, spec.expects_amounts)
     took_place = _took_place(roles, notices)
     is_open = np.isnan(target.y).any(axis=1) & took_place
     rows = np.flatnonzero(~is_open & took_place)

@@ -291,8 +291,9 @@ class DataSpec(BaseModel):
         return self
 
     @property
-    def stated_task(self) -> Task | None:
-        return self.task
+    def expects_amounts(self) -> bool:
+        """Whether a target of numbers is known to hold amounts, even if they are only 0 and 1."""
+        return False
 
     @property
     def stated_positive(self) -> Label | None:

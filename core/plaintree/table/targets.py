@@ -45,7 +45,9 @@ class EncodedTarget:
     notices: list[Notice]
 
 
-def read_target(sources: Sequence[RawColumn], task: Task | None, limits: Limits) -> EncodedTarget:
+def read_target(
+    sources: Sequence[RawColumn], task: Task | None, limits: Limits, expects_amounts: bool
+) -> EncodedTarget:
     for source in sources:
         source.is_target = True
         if source.type is None:
@@ -58,6 +60,8 @@ def read_target(sources: Sequence[RawColumn], task: Task | None, limits: Limits)
                 f"The target {quoted(source.name)} holds dates or times. Predict a number instead, such as the hours "
                 "from another column's time, or set `task` to classification.",
             )
+    if expects_amounts and not task and all(source.type == "number" for source in sources):
+        task = "regression"
     names = tuple(source.name for source in sources)
     if len(sources) == 1 and (single := _read_classes(sources[0], task, limits)):
         typed, labels = single
