@@ -10,7 +10,7 @@ from tests.support import records
 def delays(seed):
     rng = np.random.default_rng(seed)
     x = rng.integers(0, 2, 600)
-    return records(x=x, y=10 * x + rng.uniform(0, 10, 600))
+    return records(x=x, idle=rng.normal(size=600), y=10 * x + rng.uniform(0, 10, 600))
 
 
 def test_a_version_keeps_its_loss_when_it_is_retrained(service):
@@ -20,7 +20,7 @@ def test_a_version_keeps_its_loss_when_it_is_retrained(service):
     assert (second["loss"], second["quantile"], second["aliases"]) == ("quantile", 0.9, ["live"])
     assert second["metrics"]["statistic"] == "90% quantile"
     assert second["changes"]["new_rows"]["before"]["pinball_loss"]["value"] == pytest.approx(0.45, abs=0.05)
-    (answer,) = ok(send_predict(service, second["ref"]))["predictions"]
+    (answer,) = ok(send_predict(service, second["ref"], [{"x": 1, "idle": 0}]))["predictions"]
     assert answer["prediction"] == pytest.approx(19, abs=0.5)
 
 
