@@ -1,6 +1,7 @@
 """The form of a fit, and the lists of models and tables."""
 
 import re
+from datetime import datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -172,6 +173,31 @@ def test_columns_corrected_to_dates_offer_the_time_between_them_and_a_loss(servi
     spec = submitted(page, service)
     assert spec["durations"] == {spec["target"]: {"start": "a", "end": "b", "unit": "days"}}
     assert spec["target"] == "days from a to b"
+
+
+def test_rows_without_an_end_get_a_cutoff_that_stays_with_its_table(service, visit):
+    def call(i):
+        due = datetime(2024, 3, 1) + timedelta(hours=6 * i)
+        status = "dropped" if i % 20 == 0 else "at sea" if i >= 170 and i % 4 else "in port"
+        came = due + timedelta(hours=1 + i * 7 % 300) if status == "in port" else None
+        return {"ship": SIZES[i % 3], "status": status, "berth": came and i % 5, "due": due, "came": came}
+
+    rows = [row for row in map(call, range(200)) if not row["came"] or row["came"] < datetime(2024, 4, 20)]
+    page = open_form(visit, service, rows, "The time between two dates…", width=360)
+    expect(page.get_by_role("row", name="berth")).to_contain_text("filled in only afterwards")
+    page.get_by_text("Rows without an end").click()
+    choose(page, "Cancelled rows", "status")
+    page.get_by_role("group", name="Labels that mean cancelled").get_by_label("dropped").check()
+    page.get_by_label("Cut-off").fill("2024-04-01T12:00")
+    expect(page.get_by_role("status")).to_contain_text("after the “Cut-off”")
+    page.get_by_label("Cut-off").fill("2024-04-21T12:00")
+    expect(page.get_by_role("status")).to_have_count(0)
+    assert not overflows(page)
+    name = page.get_by_label("Name of the model").input_value()
+    kept = {"start": "due", "end": "came", "unit": "hours", "cancelled": {"column": "status", "labels": ["dropped"]}}
+    assert list(submitted(page, service)["durations"].values()) == [kept | {"cutoff": "2024-04-21T12:00"}]
+    page.goto(f"{service.url}/#/new/{stored(service, rows)}?name={name}")
+    assert list(submitted(page, service)["durations"].values()) == [kept]
 
 
 def test_every_setting_survives_a_new_version_a_reload_and_going_back(service, visit):

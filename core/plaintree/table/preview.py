@@ -29,7 +29,7 @@ class ColumnSummary(BaseModel):
 class ColumnReading(ColumnSummary):
     """A column under a fit's settings, in the rows that the fit would use."""
 
-    labels: list[str] = Field(default=[], description=f"All that a column of labels has, if at most {MAX_LABELS:,}.")
+    labels: list[str] = Field(default=[], description=f"The labels of all rows, if at most {MAX_LABELS:,}.")
     possible_codes: list[float] = Field(default=[], description="Numbers such as -999, which may belong in `special`.")
 
 
@@ -44,10 +44,10 @@ def describe_column(source: RawColumn, screening: Screening) -> ColumnReading:
     reading = ColumnReading(**summary.model_dump())
     if summary.type == "number" and source.spec.special is None:
         reading.possible_codes = stand_in_numbers(values)
-    if summary.type in ("category", "ordinal") and summary.distinct <= MAX_LABELS:
-        without_levels = RawColumn(source.table, source.name, None, source.rows)  # Stated ones may lack some.
+    whole = RawColumn(source.table, source.name)  # Stated levels may lack some labels, and so may the rows in use.
+    if (summary.type or whole.type) in ("category", "ordinal") and whole.series.n_unique() <= MAX_LABELS:
         with suppress(InputError):
-            reading.labels = list(without_levels.read("category").column.levels)
+            reading.labels = list(whole.read("category").column.levels)
     return reading
 
 

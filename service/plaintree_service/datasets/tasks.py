@@ -7,13 +7,14 @@ from typing import Any
 
 from plaintree.errors import InputError
 from plaintree.files.read import read_file
-from plaintree.table.cells import Headers
+from plaintree.table.cells import Headers, quoted
+from plaintree.table.dataset import Dataset
 from plaintree.table.identifiers import screen_column
 from plaintree.table.infer import RawColumn
 from plaintree.table.limits import Limits
 from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare, screen_table
-from plaintree.table.preview import describe, describe_column
+from plaintree.table.preview import ColumnReading, describe, describe_column
 from plaintree.table.table import Table, from_records
 from plaintree_service.datasets.schemas import Contents, DatasetRequest, ReadingRequest, TableReading
 from plaintree_service.http.bodies import parse
@@ -61,9 +62,19 @@ def read_as_fit(_: Parent, path: Path, spec: ReadingRequest, limits: Limits) -> 
         columns = [describe_column(source, screen_column(source)) for source in sources]
         return TableReading(columns=columns, target_error=failure if spec.target else None)
     found: dict[str, Any] = {"classes": target.classes[0]} if target.kind == "classes" else {}
+    columns = [describe_column(*column) for column in screened]
     with suppress(InputError):  # A column at fault says so itself.
         dataset = prepare(table, spec, limits)
+        _mark_known_later(columns, dataset)
         found["suggested_history"] = dataset.suggested_history or {}
         if (positive := spec.scoring_options(dataset).positive) is not None and not spec.positive_is_ambiguous(dataset):
             found["positive"] = target.classes[0][positive]
-    return TableReading(columns=[describe_column(*column) for column in screened], task=target.task, **found)
+    return TableReading(columns=columns, task=target.task, **found)
+
+
+def _mark_known_later(columns: list[ColumnReading], dataset: Dataset) -> None:
+    used = {column.name for column in dataset.schema.columns}
+    for notice in (notice for notice in dataset.notices if notice.code == "known_later"):
+        for column in columns:
+            if column.name not in used and quoted(column.name) in notice.message:
+                column.left_out, column.left_out_code = notice.message, notice.code

@@ -2,7 +2,7 @@
 // A control has an `element`, can `show` a value, and can `read` one: undefined while it is empty.
 
 import { ApiError } from "./api.js";
-import { field } from "./components.js";
+import { checkbox, field } from "./components.js";
 import { fill, h } from "./dom.js";
 import { labelOf, valueText } from "./words.js";
 
@@ -35,6 +35,23 @@ export function textControl(element, parse = (text) => text, format = String) {
     element,
     show: (value) => (element.value = value == null ? "" : format(value)),
     read: () => (element.value.trim() === "" ? undefined : parse(element.value)),
+  };
+}
+
+/** A list of texts, one a line. */
+export function linesControl() {
+  const lines = (text) => text.split("\n").filter((line) => line.trim());
+  return textControl(h("textarea", { rows: 6 }), lines, (list) => list.join("\n"));
+}
+
+/** A list of some of these texts. */
+export function ticksControl(texts, label) {
+  const boxes = texts.map((text) => checkbox(text));
+  const ticked = () => texts.filter((_, i) => boxes[i].input.checked);
+  return {
+    element: h("div.row", { role: "group", "aria-label": label }, boxes),
+    show: (list = []) => boxes.forEach(({ input }, i) => (input.checked = list.map(String).includes(texts[i]))),
+    read: () => (ticked().length ? ticked() : undefined),
   };
 }
 

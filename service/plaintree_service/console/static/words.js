@@ -20,6 +20,8 @@ const LABELS = new Map(
     start: "From",
     end: "To",
     unit: "In",
+    cutoff: "Cut-off",
+    cancelled: "Cancelled rows",
     by: "For each",
     absent_as_missing: "Take columns that the file lacks as missing",
     own_history: "Work out history from the file's own rows",
@@ -41,7 +43,7 @@ const OWNER = /^(?:columns|history|durations)\.(.+)$/s;
 const PLAIN = new Set(
   `target task positive loss quantile extreme_targets protected monotone history durations weight
   weights_are_counts costs validation algorithm treatment calibrate top_k seed levels special known_after time group
-  absent_as_missing own_history of equals folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
+  absent_as_missing own_history cutoff of equals folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
 );
 
 /** The label of the setting that a message has in backticks, if it is one. */
@@ -53,6 +55,7 @@ export function labelInMessage(name) {
 // Advice that is worded for a program, and the same for a person at a form.
 const REWORDINGS = [
   [/List it in `features` to use it/g, "To use it, tick it when fitting"],
+  [/List it in `features` if/g, "Tick it if"],
   [/list (it|its column) in `ignore`/g, "untick $1 in a new version"],
   [/with it in `ignore`/g, "with it unticked"],
   [/`features` is empty\..*/g, "No column is ticked. Tick those to predict from."],

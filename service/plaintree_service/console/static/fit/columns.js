@@ -13,6 +13,7 @@ import { roleOf } from "./spec.js";
 const HEADINGS = ["Column", "Use", "Read as", numeric("Missing"), numeric("Distinct"), "First values", ""];
 const LEFT_OUT = {
   identifier: "Left out, since it looks like an identifier. Tick it to use it.",
+  known_later: "Left out, since it seems to be filled in only afterwards. Tick it if it is known beforehand.",
   free_text: "Left out, since it looks like free text. Tick it to use it.",
 };
 const DIRECTIONS = { increasing: "Only up", decreasing: "Only down" };

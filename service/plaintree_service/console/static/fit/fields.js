@@ -2,7 +2,7 @@
 
 import { field } from "../components.js";
 import { h } from "../dom.js";
-import { alternatives, choiceControl, schemaControl, textControl } from "../schema-form.js";
+import { alternatives, choiceControl, linesControl, schemaControl, textControl, ticksControl } from "../schema-form.js";
 import { labelOf } from "../words.js";
 import { bound, region } from "./draft.js";
 import { keysOf, newColumnsOf, toggled, valueAt, withValue } from "./spec.js";
@@ -101,17 +101,6 @@ function codesControl(draft, [, name]) {
   return textControl(h("input", { spellcheck: "false" }), parse, (codes) => codes.join(", ") || "none");
 }
 
-function partsControl() {
-  const boxes = ["hour", "weekday", "month", "date"].map((value) => h("input", { type: "checkbox", value }));
-  const ticked = () => boxes.filter((box) => box.checked).map((box) => box.value);
-  const labels = boxes.map((box) => h("label.row", box, box.value));
-  return {
-    element: h("div.row", { role: "group", "aria-label": labelOf("parts") }, labels),
-    show: (parts = []) => boxes.forEach((box) => (box.checked = parts.includes(box.value))),
-    read: () => (ticked().length ? ticked() : undefined),
-  };
-}
-
 const choices = (...pairs) => choiceControl(() => pairs);
 const isDate = (type) => type === "datetime";
 const isTime = (type) => ["datetime", "number", "ordinal"].includes(type);
@@ -140,7 +129,7 @@ const CONTROLS = new Map(
     "columns.decimal": () =>
       choices([undefined, "Detect it"], [".", "Point, as in 1,234.5"], [",", "Comma, as in 1.234,5"]),
     "columns.special": codesControl,
-    "columns.parts": partsControl,
+    "columns.parts": () => ticksControl(["hour", "weekday", "month", "date"], labelOf("parts")),
     "durations.start": (draft) => columnControl(draft, "Choose a date…", isDate),
     "durations.end": (draft) => columnControl(draft, "Choose a date…", isDate),
     "history.by": (draft) => columnControl(draft, "None"),
@@ -203,8 +192,7 @@ export function typeSelect(draft, name) {
 
 function levelsField(draft, path, label) {
   const name = path[1];
-  const lines = (text) => text.split("\n").filter((line) => line.trim());
-  const control = textControl(h("textarea", { rows: 6 }), lines, (levels) => levels.join("\n"));
+  const control = linesControl();
   // Labels alone would make it an ordered category.
   const set = (levels) =>
     draft.replace(withValue(withValue(draft.spec, path, levels), ["columns", name, "type"], draft.typeOf(name)));

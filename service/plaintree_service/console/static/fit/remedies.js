@@ -1,13 +1,14 @@
 // The settings that would settle an error: those that its message has in backticks, and those that its faults name.
 
 import { readingSettingsOf, settingsUnder } from "./fields.js";
-import { keysOf, roleOf } from "./spec.js";
+import { keysOf, roleOf, targetsOf } from "./spec.js";
 
 /** Settings that have a place of their own in the form, or none. */
 export const NOT_PLAIN =
   "name target rows dataset features ignore protected monotone columns durations history params validation wait promote".split(
     " ",
   );
+const ONLY_FOR_TARGETS = ["cutoff", "cancelled"];
 const MOST_FIELDS = 12;
 
 export const uniquePaths = (paths) => [...new Map(paths.map((path) => [JSON.stringify(path), path])).values()];
@@ -46,7 +47,9 @@ function pathsOf(draft, name, quoted) {
     const settings =
       group === "columns"
         ? ["type", ...readingSettingsOf(draft, owner)].map((key) => [group, owner, key])
-        : under(group, owner);
+        : under(group, owner).filter(
+            ([, , key]) => targetsOf(draft.spec).includes(owner) || !ONLY_FOR_TARGETS.includes(key),
+          );
     return only(settings, name.slice(`${group}.${owner}.`.length).split(".")[0]);
   }
   if (group === "validation" || group === "params") return only(under(group), rest[0]);
@@ -55,6 +58,7 @@ function pathsOf(draft, name, quoted) {
   if (group === "columns") return quoted.filter((own) => draft.columns.has(own)).map((own) => [group, own, "type"]);
   if (group === "monotone") return ofColumns(keysOf(draft.spec.monotone));
   if (group === "protected") return [...ofColumns(draft.spec.protected ?? []), ...ticks];
+  if (group === "cutoff") return targetsOf(draft.spec).map((own) => ["durations", own, group]);
   if (group === "target") return [[group]];
   if (NOT_PLAIN.includes(group)) return [];
   const histories = keysOf(draft.spec.history).filter(

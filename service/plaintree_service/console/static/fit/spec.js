@@ -25,6 +25,7 @@ export function roleOf(spec, name) {
   const outcomes = targetsOf(spec).flatMap((target) => [target, duration(target).end ?? target]);
   if (outcomes.includes(name)) return "Predicted";
   if (outcomes.includes(duration(name).start) || outcomes.includes(duration(name).end)) return "Known too late";
+  if (targetsOf(spec).some((target) => duration(target).cancelled?.column === name)) return "Known too late";
   if (spec.protected?.includes(name)) return "Protected";
   if (spec.features?.includes(name)) return null;
   return name === spec.weight ? "Weight" : name === spec.validation?.group ? "Group" : null;
@@ -61,7 +62,9 @@ const pathsOfColumns = (spec) => [
   ["weight"],
   ["validation", "group"],
   ["validation", "time"],
-  ...keysOf(spec.durations).flatMap((name) => ["start", "end"].map((key) => ["durations", name, key])),
+  ...keysOf(spec.durations).flatMap((name) =>
+    [["start"], ["end"], ["cancelled", "column"]].map((keys) => ["durations", name, ...keys]),
+  ),
   ...keysOf(spec.history).flatMap((name) => ["by", "time", "of"].map((key) => ["history", name, key])),
 ];
 
@@ -77,6 +80,10 @@ export function carriedOver(spec, headers) {
   const lacking = named.filter((name) => !find(name) && !find(name.match(PART)?.[2] ?? name));
   return { spec: withNames(spec, find), lacking: [...new Set(lacking)] };
 }
+
+/** A cut-off says when one table was taken. */
+export const withoutCutoffs = (spec) =>
+  keysOf(spec.durations).reduce((rest, name) => withValue(rest, ["durations", name, "cutoff"], undefined), spec);
 
 /** What to send. The form keeps a column's tick and direction while it is out of use, but the service refuses them. */
 export function requestOf(spec) {

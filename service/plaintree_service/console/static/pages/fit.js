@@ -5,12 +5,13 @@ import { card, failure, field, form, hint, notice, refresh, select, warnings } f
 import { h } from "../dom.js";
 import { columnsTable } from "../fit/columns.js";
 import { Draft, updateAll } from "../fit/draft.js";
+import { unendedRows } from "../fit/duration.js";
 import { settingField } from "../fit/fields.js";
 import { nameField, nameFrom } from "../fit/name.js";
 import { newColumns, suggestedHistory } from "../fit/new-columns.js";
 import { remediesOf } from "../fit/remedies.js";
 import { folded, optionalSettings } from "../fit/settings.js";
-import { carriedOver, newColumnsOf, requestOf, targetsOf } from "../fit/spec.js";
+import { carriedOver, newColumnsOf, requestOf, targetsOf, withoutCutoffs } from "../fit/spec.js";
 import { targetField, targetFields, targetQuestions } from "../fit/target.js";
 import { counted, listed } from "../format.js";
 
@@ -25,7 +26,7 @@ export async function fitPage(id, query) {
   const fitted = versions.filter(({ spec }) => spec);
   const earlier = fitted.find(({ version }) => !query.has("from") || version === Number(query.get("from")));
   const start = carriedOver(
-    earlier?.spec ?? {},
+    earlier?.dataset === id ? earlier.spec : withoutCutoffs(earlier?.spec ?? {}),
     dataset.columns.map(({ name }) => name),
   );
   const storageKey = `plaintree-fit ${id} ${earlier?.ref ?? query.get("name") ?? ""}`;
@@ -122,7 +123,7 @@ function steps(draft, name) {
     added.querySelector("summary").focus();
   };
   return [
-    card("1. What to predict", h("div.fields", targetFields(draft), targetQuestions(draft), name)),
+    card("1. What to predict", h("div.fields", targetFields(draft), targetQuestions(draft), name), unendedRows(draft)),
     card(
       "2. Check the columns",
       hint(
