@@ -140,7 +140,7 @@ def test_weights_costs_and_times():
     data = fit(source, weight="w", costs={"b": {"a": 5}}, validation={"time": "t"})
     assert (data.weights.tolist(), data.times.tolist()) == ([2, 1], [19723, 19726])
     assert data.costs.tolist() == [[0, 1], [5, 0]]
-    assert [notice.code for notice in data.notices] == ["missing_target", "zero_weight"]
+    assert [notice.code for notice in data.notices] == ["zero_weight", "missing_target"]
 
 
 @pytest.mark.parametrize(

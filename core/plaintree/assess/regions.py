@@ -34,6 +34,8 @@ SCORER = BoostingSettings(
 )
 SCORE_REGIONS, NEIGHBOUR_POWER = 64, 0.68
 """Of n rows or groups, a region takes the n ** NEIGHBOUR_POWER whose scores are nearest: 660 of 14,000."""
+RECENT_WEIGHT, RECENT_SHARE, RECENT_UNITS = 3, 0.1, 8000
+"""Delays persist, so the latest rows count more. Fewer rows or groups than this cannot afford the added noise."""
 
 KNOTS, MAX_SPIKES, SPIKE_SHARE = 56, 16, 0.03
 """An even count puts no knot at the median, which would be one row's target."""
@@ -80,14 +82,15 @@ def score_regions(dataset: Dataset, unused: list[int]) -> Uncertainty:
     Each fold is scored by trees that did not see it. A new row gets the mean of the folds' trees.
     """
     never_negative, dataset = bool(dataset.y.min() >= 0), dataset.sample(MAX_SAMPLE_ROWS)
-    _, positions, counts = np.unique(dataset.y[:, 0], return_inverse=True, return_counts=True)
-    ranks = (counts.cumsum() - counts / 2)[positions, None] / dataset.n_rows
-    progress = ranks.clip(RANK_STRETCHES[:-1], RANK_STRETCHES[1:])
+    units = dataset.n_rows if dataset.groups is None else len(np.unique(dataset.groups))
+    if dataset.times is not None:
+        extra = RECENT_WEIGHT * min(1, units / RECENT_UNITS) ** 2 * np.exp((_ranks(dataset.times) - 1) / RECENT_SHARE)
+        dataset = replace(dataset, weights=dataset.weights * (1 + extra))
+    progress = _ranks(dataset.y[:, 0])[:, None].clip(RANK_STRETCHES[:-1], RANK_STRETCHES[1:])
     scorers, scores = _cross_fitted_scores(dataset, progress, unused)
     schema = Schema.numeric([*map(str, range(scores.shape[1]))], with_outputs(dataset.schema, scores.shape[1]).target)
     grower = Grower(Dataset(schema, np.asfortranarray(scores), scores, dataset.weights))
     grown = grower.grow(Objective(scores, dataset.weights), GrowthParams(12, 2, 25)).limit_leaves(SCORE_REGIONS).tree
-    units = dataset.n_rows if dataset.groups is None else len(np.unique(dataset.groups))
     count = max(MIN_REGION_ROWS, round(dataset.n_rows * units ** (NEIGHBOUR_POWER - 1))) if scorers else dataset.n_rows
     distances = (((scores - centre) ** 2).sum(axis=1) for centre in grown.values[grown.is_leaf])
     # Rows that differ by less than two standard errors of a mean of so many can only help.
@@ -108,6 +111,12 @@ def calendar_features(dataset: Dataset) -> list[int]:
 
 def chunks(count: int) -> list[slice]:
     return [slice(start, start + CHUNK_ROWS) for start in range(0, count, CHUNK_ROWS)]
+
+
+def _ranks(values: Floats) -> Floats:
+    """Between 0 and 1. Equal values get the middle of theirs."""
+    _, positions, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - counts / 2)[positions] / len(values))
 
 
 def _cross_fitted_scores(dataset: Dataset, targets: Floats, unused: list[int]) -> tuple[list[Tree], Floats]:
