@@ -59,7 +59,7 @@ def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, 
         (answer,) = ok(send_predict(service, "churn", [{"months": months, "plan": "basic"}]))["predictions"]
         expect(page.locator(".prediction")).to_have_text(prediction)
         expect(page.locator("q")).to_have_text(answer["reason"])
-        expect(page.locator("[data-rule][opacity='1']")).to_have_attribute("data-rule", str(answer["rule"]))
+        expect(page.locator("[data-rule]:not([opacity])")).to_have_attribute("data-rule", str(answer["rule"]))
     page.get_by_label("months", exact=True).fill("soon")
     expect(page.get_by_label("months", exact=True)).to_have_attribute("aria-invalid", "true")
     assert ok(service.client.get("/models/churn/drift"))["rows"] == 2  # trials are not traffic

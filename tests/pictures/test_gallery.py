@@ -1,18 +1,23 @@
 """Every picture that a model lists can be drawn, is inert, and keeps users' text as text."""
 
+import base64
 from dataclasses import replace
+from io import BytesIO
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from matplotlib.image import imread
 
-from plaintree.errors import InputError
+from plaintree.assess.comparison import Comparison, Contender
+from plaintree.assess.stability import Stability
+from plaintree.errors import InputError, Notice
 from plaintree.estimators import PlaintreeClassifier
 from plaintree.explain.card import model_card
 from plaintree.explain.pictures.gallery import Gallery
-from plaintree.explain.pictures.style import MUTED, shorten, width_of, wrap
+from plaintree.explain.pictures.style import INK, LOW_TO_HIGH, shorten, width_of, wrap
 from plaintree.explain.rules import list_nodes, list_rules
 from tests.pictures.support import (
     LONG,
@@ -24,6 +29,7 @@ from tests.pictures.support import (
     drawn,
     gallery_of,
     mixed_gallery,
+    nodes,
     texts,
 )
 from tests.support import mixed_rows, records
@@ -116,6 +122,66 @@ def test_the_card_holds_every_rule_as_text_and_fetches_nothing(awkward):
     assert card.select("svg [data-rule]")
 
 
+def test_the_card_leads_with_its_table_and_every_bad_verdict(awkward):
+    notices = [Notice(code=code, message=f"About {code}.") for code in ("identifier", "thin_rules", "leakage")]
+    unstable = Stability.model_construct(verdict="unstable", message="Much of it is chance.")
+    rivals = [Contender.model_construct(name=verdict, verdict=verdict) for verdict in ("worse", "better")]
+    gallery, comparison = (
+        Gallery(replace(awkward.model, warnings=notices)),
+        Comparison.model_construct(contenders=rivals),
+    )
+    card = BeautifulSoup(model_card(gallery, "ships", {}, "calls.csv", unstable, comparison), "html.parser")
+    lead = [" ".join(paragraph.text.split()) for paragraph in card.h2.find_all_previous("p")][::-1]
+    assert lead[1].endswith("Fitted on 400 rows of calls.csv.")
+    assert lead[2].startswith("It beats guessing")
+    assert lead[3:] == [
+        "Serious warning. About leakage.",
+        "Serious warning. Its single predictions are unstable. Much of it is chance.",
+        "Serious warning. Other methods did clearly better on the same rows: better.",
+        "Warning. About thin_rules.",
+    ]
+    assert "About identifier." in card.text
+
+
+def background(picture):
+    """The regions' pixels, as (up, across, colour)."""
+    encoded = next(picture.iter(f"{SVG}image")).get("href").partition(",")[2]
+    return imread(BytesIO(base64.b64decode(encoded)))[:, :, :3]
+
+
+def test_a_regressions_regions_have_the_colours_of_their_bar():
+    a, b = np.random.default_rng(0).random((2, 200))
+    pixels = background(drawn(gallery_of(records(a=a, b=b, y=20.5 + 14 * (a > 0.5)), "y"), "regions", x="a", y="b"))
+    assert pixels[5, [5, -5]] == pytest.approx(LOW_TO_HIGH([0.0, 1.0])[:, :3], abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_region_has_the_class_that_all_the_rows_give_it(seed):
+    a, b = np.random.default_rng(seed).random((2, 1000))
+    is_second = np.random.default_rng(seed).permutation(1000) < 510
+    rows = records(a=a, b=b, c=is_second, y=np.where(a < 0.3, "r", np.where(is_second, "q", "p")))
+    pixels = background(drawn(gallery_of(rows, "y", validation={"folds": 0}), "regions", x="a", y="b"))
+    red, _, blue = pixels[5, -5]
+    assert red > blue + 0.1  # q is orange, and p blue
+
+
+def test_a_region_that_the_sample_cannot_call_is_white(monkeypatch):
+    monkeypatch.setattr("plaintree.explain.pictures.feature_plots._MAX_CELLS", 1)
+    a, b = np.random.default_rng(0).random((2, 1000))
+    rows = records(a=a, b=b, c=b > 0.5, d=np.arange(1000) % 2, y=np.where(a < 0.3, "r", ["p", "q"] * 500))
+    picture = drawn(gallery_of(rows, "y", validation={"folds": 0}), "regions", x="a", y="b")
+    assert [(pixel == 1).all() for pixel in background(picture)[5, [5, -5]]] == [False, True]
+    assert "close to call" in " ".join(texts(picture))
+
+
+def test_a_picture_keeps_within_a_width_and_a_tree_keeps_its_rules(awkward):
+    assert {drawn(awkward, name, width=280).get("width") for name in ("tree", "importance", "roc")} == {"280"}
+    wide, narrow = nodes(drawn(awkward)), nodes(drawn(awkward, width=280))
+    assert {node: group.attrib for node, group in narrow.items()} == {
+        node: group.attrib for node, group in wide.items()
+    }
+
+
 def test_an_oblique_split_is_drawn_in_its_plane_with_the_rows_that_reach_it():
     a, b = np.random.default_rng(0).random((2, 300)).round(3)
     gallery = gallery_of(
@@ -125,7 +191,7 @@ def test_an_oblique_split_is_drawn_in_its_plane_with_the_rows_that_reach_it():
     picture = drawn(gallery, "split", node=listed.id)
     assert {"a", "b"} <= set(texts(picture))
     assert picture.find(f"{SVG}title").text in listed.branches[0].text
-    assert sum(dot.get("stroke") == MUTED for dot in picture.iter(f"{SVG}use")) == listed.support
+    assert sum(dot.get("stroke") == INK for dot in picture.iter(f"{SVG}use")) == listed.support
 
 
 RISING = np.arange(24)

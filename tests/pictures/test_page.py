@@ -49,5 +49,5 @@ def test_the_page_is_the_default_picture_and_stands_on_the_card():
     assert FittedModel(loans()).picture(rule=1).title == "The tree for status"
     card = BeautifulSoup(model_card(Gallery(loans()), "loans"), "html.parser")
     assert len(card.select("[data-line]")) == 5
-    rows = [[cell.get_text() for cell in row.select("th, td")] for row in card.select(".lines tbody tr")]
-    assert rows[:3] == [["amount / price", "0.3 or less", "-38"], ["1 or more", "+16"], ["missing", "-3"]]
+    rows = [[cell.get_text() for cell in row.select("th, td")] for row in card.select(".lines > tr")]
+    assert rows[0] == ["amount / price", "0.3 or less:\xa0-38 1 or more:\xa0+16 ", "-3", ""]

@@ -203,6 +203,7 @@ class ModelVersion(Resource):
     edits: list[str]
     size: Size | None
     metrics: Metrics
+    verdict: str | None
     details: Json
     warnings: list[Notice]
     parent: str | None
@@ -302,6 +303,8 @@ class PageListing(Resource):
     outline: list[Json]
     headings: list[str]
     chances: list[Json]
+    decimals: list[int]
+    example: Json | None
     notes: list[str]
     text: str
 

@@ -71,15 +71,16 @@ def _property(column: Column) -> dict[str, Any]:
     if column.levels:
         note = "The labels seen in training. The service takes any other as missing, with a warning."
         return {"type": ["string", "null"], "enum": [*column.levels, None], "description": note}
+    described: dict[str, Any] = {"type": [column.type, "null"]}
     notes = [f"In {column.unit}."] * bool(column.unit) + _codes_note(column)
     if history := column.history:
-        remedy = f"Send it, or send `earlier` rows with {', '.join(history.inputs)}."
-        notes += [history_text(column.name, history), remedy]
+        described["title"] = history_text(column.name, history)
+        notes += [described["title"], f"Send it, or send `earlier` rows with {', '.join(history.inputs)}."]
     if column.clock:
         notes.append(
             "An elapsed time, where 1:30 is 1.5." if column.clock == "h:mm" else "An elapsed time, in seconds."
         )
-    return {"type": [column.type, "null"]} | ({"description": " ".join(notes)} if notes else {})
+    return described | ({"description": " ".join(notes)} if notes else {})
 
 
 def _codes_note(column: Column) -> list[str]:

@@ -58,6 +58,7 @@ class PageLine(BaseModel):
     other_labels: list[Label] = Field(description="Those of them that training saw.")
     missing: list[float] = Field(description="The effect of a missing value, or of a label that training never saw.")
     recurrence: float | None = Field(description="The share of the page's `refits` that had this line too.")
+    only_missing: bool = Field(description="Whether it has no effect unless the value is missing.")
     entries: list[Entry] = Field(description="The line as it is printed. The last is for a missing value.")
 
 
@@ -238,6 +239,7 @@ class PageView:
             other_labels=other.labels if other else [],
             missing=missing,
             recurrence=self.recurrence and self.recurrence.lines.get(self.names[slot]),
+            only_missing=not line.entries[:-1].any(),
             entries=[Entry(value=value, amounts=self.amount_texts(own)) for value, own in self._entries(line)],
         )
 

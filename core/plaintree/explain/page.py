@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from plaintree.explain import conditions, summary, wording
 from plaintree.explain.conditions import Condition
+from plaintree.explain.examples import WorkedExample, worked_example
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
 from plaintree.explain.pictures.tree_view import TreeView
 from plaintree.explain.rules import Rule, list_rules, shared_notes
@@ -59,6 +60,8 @@ class PageListing(BaseModel):
     outline: list[OutlineRow] = Field(description="The rules as they are printed: as a tree, if they share conditions.")
     headings: list[str] = Field(description="What the printed amounts are of.")
     chances: list[Entry] = Field(description="For the points of two classes: totals, with their chances.")
+    decimals: list[int] = Field(description="For each of `outputs`, the decimal places of the lines' printed amounts.")
+    example: WorkedExample | None = Field(description="A made-up case, worked through. Null without lines.")
     notes: list[str]
     text: str = Field(default="", description="The whole page, for a font of fixed width.")
 
@@ -107,6 +110,8 @@ class PageWriter:
             outline=outline,
             headings=self._headings(),
             chances=self._chances(),
+            decimals=view.decimals,
+            example=worked_example(view),
             notes=self._notes(outline),
         )
         listing.text = summary.format_page(listing.model_dump())

@@ -296,20 +296,16 @@ class PageReasons(_Effects):
 
     def sums(self, predictions: Predictions) -> list[dict[str, Any]]:
         """A `Sum`, as a plain dictionary, for each row."""
-        view, sums = self._view, []
-        for row, (start, *amounts, total) in zip(
-            predictions.encoded.x, self._sum_numbers(predictions).tolist(), strict=True
-        ):
-            lines = []
-            for name, phrase, read, amount in zip(
-                view.names, self._phrases.values(), self._readers, amounts, strict=True
-            ):
-                value = phrase.number(row)
-                lines.append({"feature": name, "value": None if math.isnan(value) else read(value), "amount": amount})
-            held = any(not low <= number <= high for number, (low, high) in zip(total, self._bounds, strict=False))
-            parts = {"start": start, "lines": lines, "total": total, "held": held}
-            sums.append({"combine": view.combine, "outputs": view.outputs} | parts)
-        return sums
+        return list(map(self.sum_of, predictions.encoded.x, self._sum_numbers(predictions).tolist()))
+
+    def sum_of(self, row: Floats, numbers: list[list[float]]) -> dict[str, Any]:
+        view, lines, (start, *amounts, total) = self._view, [], numbers
+        for name, phrase, read, amount in zip(view.names, self._phrases.values(), self._readers, amounts, strict=True):
+            value = phrase.number(row)
+            lines.append({"feature": name, "value": None if math.isnan(value) else read(value), "amount": amount})
+        held = any(not low <= number <= high for number, (low, high) in zip(total, self._bounds, strict=False))
+        parts = {"start": start, "lines": lines, "total": total, "held": held}
+        return {"combine": view.combine, "outputs": view.outputs} | parts
 
     def sum_columns(self, predictions: Predictions) -> Columns:
         """The numbers of `sums`, as the columns of a table."""

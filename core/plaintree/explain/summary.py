@@ -6,6 +6,7 @@ that the command starts quickly.
 """
 
 import json
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -78,6 +79,25 @@ def format_scores(metrics: Json | None) -> str:
     if (positive := metrics.get("positive")) is not None:
         lines.append(f"The positive class is {positive if isinstance(positive, str) else json.dumps(positive)}.")
     return _section(f"On {metrics['rows']:,} held-out rows ({metrics['scheme']}):", lines)
+
+
+def format_verdict(metrics: Json, warnings: Iterable[Json], unit: str | None = None) -> str:
+    """One sentence on whether the model beats guessing, and by how much."""
+    if not metrics.get("rows"):
+        return "Nothing says whether it beats guessing, since it was not measured on rows that it had not seen."
+    skill, rows = metrics.get("skill") or 0, f"on {_counted(metrics['rows'], 'row')} that it had not seen"
+    change = f"{abs(skill):.0%}" if 0.1 <= abs(skill) < 0.99 else f"{math.floor(1000 * abs(skill)) / 10:g}%"
+    error = f"its squared error was {change} {'less' if skill > 0 else 'more'} than that of always guessing the average"
+    if abs(skill) < 0.001:
+        error = "it did as well as always guessing the average"
+    if skill <= 0 or any(warning["code"] == "no_skill" for warning in warnings):
+        return f"It does not clearly beat guessing: {rows}, {error}{', which may be chance' * (skill >= 0.001)}."
+    if (metrics.get("baseline") or {}).get("mae") is not None:
+        own, usual = (_rounded(scores["mae"]) for scores in (metrics, metrics["baseline"]))
+        error += f", and it was typically off by {own}{f' {unit}' if unit else ''}, against {usual}"
+    elif metrics.get("positive") is not None and (auc := metrics.get("auc")):
+        error += f", and it scored a row with the outcome above one without {math.floor(100 * auc)} times in 100"
+    return f"It beats guessing: {rows}, {error}."
 
 
 def format_report(report: Json) -> str:
@@ -277,7 +297,7 @@ def format_lines(lines: Sequence[Json], headings: Sequence[str], refits: int | N
     rows = [["", "", *headings, last_heading]]
     for line, times in zip(lines, returns, strict=True):
         start = len(rows)
-        for entry in line["entries"]:
+        for entry in line["entries"][-1:] if line["only_missing"] else line["entries"]:
             first, *others = _wrapped(entry["value"], _LABELS_WIDTH, "  ")
             rows += [["", first, *entry["amounts"], ""], *(["", text] for text in others)]
         rows[start][0], rows[start][-1] = line["feature"], times
@@ -286,6 +306,9 @@ def format_lines(lines: Sequence[Json], headings: Sequence[str], refits: int | N
 
 def _lines_across(lines: Sequence[Json], returns: Sequence[str], last_heading: str) -> list[str]:
     cells = [[f"{entry['value']}: {entry['amounts'][0]}" for entry in line["entries"][:-1]] for line in lines]
+    cells = [
+        ["counts only if missing"] if line["only_missing"] else own for line, own in zip(lines, cells, strict=True)
+    ]
     is_long = [max(map(cell_len, own)) > _ENTRY_WIDTH for own in cells]
     room = max(_LABELS_WIDTH, PAGE_WIDTH - max(cell_len(line["feature"]) for line in lines) - len(last_heading) - 16)
     for count in range(max(map(len, cells)), 0, -1):  # As many entries side by side as fit.
@@ -396,7 +419,11 @@ def _score(scores: Json, name: str) -> str:
         return ""
     if name in _UNITLESS_SCORES:
         return f"{value:z.3f}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z#.4g}"
+
+
+def _rounded(size: float) -> str:
+    return f"{size:,.0f}" if size >= 100 else f"{size:.3g}"
 
 
 def _counted(number: int, noun: str) -> str:

@@ -4,12 +4,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_serializer
 
 from plaintree.editing.spec import EditSpec
 from plaintree.errors import Notice
 from plaintree.explain.changes import Changes
 from plaintree.explain.importance import Importance
+from plaintree.explain.summary import format_verdict
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Size
 from plaintree.table.schema import Label, LossName
@@ -101,6 +102,11 @@ class ModelVersion(Description, _Identity):
     error: Failure | None = Field(description="Why the fit failed.")
     created_at: datetime
     finished_at: datetime | None
+
+    @computed_field(description="Once it is ready, a sentence on whether it beats guessing.")  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> str | None:
+        return self.size and format_verdict(self.metrics.model_dump(), map(dict, self.warnings), self.unit)
 
 
 class ModelPage(Page):

@@ -1,4 +1,4 @@
-"""Pictures of a model as SVG, and its card."""
+"""Pictures of a model as SVG, its card, and rows to try it on."""
 
 import json
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from typing import Annotated, Any, TypeVar, TypeVarTuple
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, Response
 
+from plaintree.analysis import Findings
+from plaintree.explain.examples import ExampleListing
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions, RowOptions
 from plaintree_service.analyses import store as analyses
 from plaintree_service.datasets import store as datasets
@@ -58,8 +60,11 @@ async def _renderer(ref: PathRef, state: StateDep, models: ModelLoaderDep, folde
     resolved = Ref.parse(loaded.ref)
     version = await state.database.read(lookup.get, resolved)
     newest_first = (await state.database.read(analyses.page, resolved, Pagination())).analyses
-    reliability = next((analysis.reliability for analysis in newest_first if analysis.reliability), None)
-    stored = tasks.StoredVersion(loaded.source, version.dataset, version.spec, state.settings.limits, reliability)
+    kinds = Findings.model_fields
+    findings = Findings(
+        **{kind: own for each in reversed(newest_first) for kind in kinds if (own := getattr(each, kind))}
+    )
+    stored = tasks.StoredVersion(loaded.source, version.dataset, version.spec, state.settings.limits, findings)
     return _Renderer(state, folder, version, stored)
 
 
@@ -91,8 +96,14 @@ async def draw_path(request: Request, state: StateDep, renderer: RendererDep) ->
     return await renderer.picture(PictureName.TREE, await state.parse_body(RowOptions, request), request)
 
 
+@router.get("/models/{ref}/examples")
+async def list_examples(renderer: RendererDep) -> ExampleListing:
+    """Up to 20 training rows to try the model on, with their history columns and outcomes; none without its table."""
+    return await renderer.run(tasks.list_examples) if renderer.version.dataset else ExampleListing(examples=[])
+
+
 @router.get("/models/{ref}/card", response_class=HTMLResponse)
-async def get_card(renderer: RendererDep) -> HTMLResponse:
+async def get_card(state: StateDep, renderer: RendererDep) -> HTMLResponse:
     """The model card: one self-contained, printable HTML file for an auditor."""
     version = renderer.version
     made = f"Edited from {version.parent}" if version.edit else "Fitted" if version.spec else "Imported"
@@ -102,4 +113,9 @@ async def get_card(renderer: RendererDep) -> HTMLResponse:
     }
     if version.spec:
         facts["Request"] = json.dumps(version.spec, ensure_ascii=False)
-    return HTMLResponse(await renderer.run(tasks.write_card, version.ref, facts), headers=renderer.headers)
+    table = "a table that has since been deleted" if version.spec else ""
+    if version.dataset:
+        stored = await state.database.read(datasets.get, version.dataset)
+        table = stored.name or "a table without a name"
+        facts["Table"] = f"{table}, stored as {stored.id} with {stored.n_rows:,} rows"
+    return HTMLResponse(await renderer.run(tasks.write_card, version.ref, facts, table), headers=renderer.headers)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from plaintree.assess.reliability import Reliability
+from plaintree.analysis import Findings
+from plaintree.explain.examples import ExampleListing, example_rows
 from plaintree.explain.pictures.options import PictureListing, PictureName, PictureOptions
 from plaintree.fitting import FitSpec, read_dataset
 from plaintree.table.dataset import Dataset
@@ -24,7 +25,8 @@ class StoredVersion:
     dataset: str | None
     spec: dict[str, Any] | None
     limits: Limits
-    reliability: Reliability | None
+    findings: Findings
+    """The newest of each kind."""
 
     def gallery(self, parent: Parent) -> "Gallery":
         from plaintree.explain.pictures.gallery import Gallery
@@ -32,7 +34,7 @@ class StoredVersion:
         def load_rows() -> Dataset:
             return read_dataset(Table.load(parent.ask(self.dataset)), FitSpec.model_validate(self.spec), self.limits)
 
-        return Gallery(unpack(self.source), load_rows if self.dataset else None, self.reliability)
+        return Gallery(unpack(self.source), load_rows if self.dataset else None, self.findings.reliability)
 
 
 def list_pictures(parent: Parent, stored: StoredVersion) -> PictureListing:
@@ -43,7 +45,11 @@ def draw(parent: Parent, stored: StoredVersion, name: PictureName, options: Pict
     return stored.gallery(parent).draw(name, options).svg
 
 
-def write_card(parent: Parent, stored: StoredVersion, name: str, facts: dict[str, str]) -> str:
+def list_examples(parent: Parent, stored: StoredVersion) -> ExampleListing:
+    return example_rows(unpack(stored.source), Table.load(parent.ask(stored.dataset)))
+
+
+def write_card(parent: Parent, stored: StoredVersion, name: str, facts: dict[str, str], table: str) -> str:
     from plaintree.explain.card import model_card
 
-    return model_card(stored.gallery(parent), name, facts)
+    return model_card(stored.gallery(parent), name, facts, table, stored.findings.stability, stored.findings.comparison)

@@ -12,7 +12,7 @@ from plaintree.assess.reliability import Reliability
 from plaintree.explain import wording
 from plaintree.explain.importance import importance
 from plaintree.explain.pictures import style
-from plaintree.explain.pictures.picture import Canvas, Picture, to_picture
+from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas, Picture, to_picture
 from plaintree.explain.pictures.style import BLUE, INK, MUTED, NEUTRAL, ORANGE, REFERENCE_LINE, SMALL, WHITE, shorten
 from plaintree.explain.report import PruningStep, SkillBySize
 from plaintree.model.assessment import Curves, Residuals
@@ -142,11 +142,13 @@ def draw_skill(table: SkillBySize) -> Picture:
     axes.plot(terms, skills, color=BLUE, marker="o", ms=4, label="Readable models")
     for name, level in (("Boosted trees", table.boosting), ("A forest", table.forest)):
         if level is not None:
-            axes.axhline(level, color=INK, linewidth=1, linestyle="--", label=f"{name}: {level:.2f}")
+            axes.axhline(
+                level, color=INK, linewidth=1, linestyle="--", label=f"{name}: {style.number(round(level, 2))}"
+            )
     if points:
         skill = np.interp(table.chosen_terms, terms, skills)
         _mark_choice(axes, table.chosen_terms, float(skill), f"Chosen: {table.chosen_terms:,} terms")
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.set(xlabel="Terms", ylabel="Skill")
     style.legend_below(figure)
     return to_picture(figure, title)
@@ -160,11 +162,13 @@ def _size_axis(axes: Axes, sizes: Sequence[int]) -> None:
     if max(sizes) > 50 and min(sizes) > 0:
         formatter = axes.xaxis.get_major_formatter()
         axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(sizes) < 2000 else (1,)))
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if max(sizes) < 2000 and style.narrowed(1) > 0.8 else (1,))
+        )
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(formatter)
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
 def draw_importance(model: Model) -> Picture:
@@ -173,30 +177,33 @@ def draw_importance(model: Model) -> Picture:
     if len(bars) > _MAX_BARS:
         rest = ranked[_MAX_BARS - 1 :]
         bars[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(entry.importance for entry in rest), NEUTRAL)]
-    canvas, title = Canvas(), "What the model relies on"
+    canvas, title, width, top = Canvas(), "What the model relies on", style.chart_width(), 24
     canvas.text(14, 22, title, INK, style.SIZE + 2, bold=True)
-    canvas.text(14, 39, "Each feature's share of all that the splits and terms gained in training.", MUTED, SMALL)
-    name_width = min(220, max(style.width_of(name) for name, _, _ in bars))
+    note = "Each feature's share of all that the splits and terms gained in training."
+    for line in style.wrap(note, width - 28, 3, SMALL):
+        canvas.text(14, top := top + LINE_HEIGHT, line, MUTED, SMALL)
+    name_width = min(style.narrowed(220), max(style.width_of(name) for name, _, _ in bars))
     left, longest = 24 + name_width, max(share for _, share, _ in bars) or 1
     for position, (name, share, colour) in enumerate(bars):
-        y, length = 68 + _BAR_STEP * position, (style.CHART_WIDTH - left - 64) * max(share, 0) / longest
+        y, length = top + 29 + _BAR_STEP * position, (width - left - 64) * max(share, 0) / longest
         with canvas.group(name):
             canvas.text(left - 10, y, shorten(name, name_width), align="right")
             canvas.box(left, y - 8, max(length, 1), 16, colour)
             canvas.text(left + length + 7, y, wording.percent(share), MUTED, SMALL)
-    return canvas.picture(style.CHART_WIDTH, 64 + _BAR_STEP * len(bars), title)
+    return canvas.picture(width, top + 25 + _BAR_STEP * len(bars), title)
 
 
 def draw_reliability(reliability: Reliability) -> Picture:
     title = "The reliability square"
     note = "The top right is perfect. A reliable model has a tight cloud, above the line of the constant answer."
-    figure = style.titled_figure(title, note + " The circle holds 95% of the refits.", 320)
+    grid = (1, 2) if style.narrowed(1) > 0.8 else (2, 1)
+    figure = style.titled_figure(title, note + " The circle holds 95% of the refits.", 320 * grid[0])
     cloud = np.array([(point.likeness, point.index) for point in reliability.refits])
     original = reliability.original.likeness, reliability.original.index
     extent = np.vstack([cloud, np.add(original, reliability.radius), np.subtract(original, reliability.radius)])
     side = min(1.04, max(0.02, 1.2 * np.ptp(extent, axis=0).max()))
     left, bottom = np.clip((extent.min(axis=0) + extent.max(axis=0) - side) / 2, -0.02, 1 + 0.04 * side - side)
-    whole, zoomed = (style.with_plain_numbers(figure.add_subplot(1, 2, place)) for place in (1, 2))
+    whole, zoomed = (style.with_plain_numbers(figure.add_subplot(*grid, place)) for place in (1, 2))
     for axes, size in ((whole, 3), (zoomed, 5)):
         axes.plot(*cloud.T, "o", color=BLUE, alpha=0.5, ms=size, mew=0, label=f"{len(cloud):,} refits")
         axes.plot(*original, "D", color=ORANGE, markeredgecolor=INK, ms=size + 3, label="This model")

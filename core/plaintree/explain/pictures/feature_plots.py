@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain import conditions, wording
 from plaintree.explain.dependence import Dependence, DependencePoint, set_feature
@@ -22,6 +22,7 @@ from plaintree.explain.pictures import style
 from plaintree.explain.pictures.picture import Picture, to_picture
 from plaintree.explain.pictures.style import SMALL, ValueFormatter, number, shorten, width_of
 from plaintree.explain.pictures.tree_view import TreeView
+from plaintree.model.layout import OBLIQUE
 from plaintree.model.model import Model
 from plaintree.model.node import Node, ObliqueSplit, build_tree
 from plaintree.table.dataset import Dataset
@@ -31,8 +32,9 @@ _MAX_LABELS = 16
 _MAX_POINTS = 600
 _GRID = 160
 _MAX_COLUMNS_FOR_FINE_GRID = 200
-_MAX_WORK = 2e7
-"""The limit on grid cells × background rows × trees."""
+_MAX_CELLS, _MAX_WORK = 3e6, 3e7
+"""The limits on the answers that are worked out for one picture, and on those times the trees."""
+_LEAST_ROWS, _CLEAR_ERRORS = 100, 2.5
 
 
 class FeatureAxis:
@@ -71,19 +73,21 @@ class FeatureAxis:
         return places + rng.uniform(-0.35, 0.35, len(values))
 
     def configure(self, axis: Axis) -> None:
-        is_horizontal = isinstance(axis, XAxis)
-        feature, name = self.feature, shorten(self.feature.name, 380 if is_horizontal else 220)
+        is_horizontal, room = isinstance(axis, XAxis), style.chart_width() - 170
+        feature, name = self.feature, shorten(self.feature.name, room if is_horizontal else 220)
         if feature.levels:
-            labels = [shorten(feature.levels[int(code)], 110, SMALL) for code in self._codes]
-            is_crowded = is_horizontal and max(width_of(label, SMALL) for label in labels) * len(labels) > 340
-            slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+            labels = [shorten(feature.levels[int(code)], max(90, style.narrowed(110)), SMALL) for code in self._codes]
+            is_crowded = is_horizontal and max(width_of(label, SMALL) for label in labels) * len(labels) > room - 30
+            angle = 40 if room > 18 * len(labels) else 90
+            slant = {"rotation": angle, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
             axis.set_ticks(range(len(labels)), labels, **slant)  # type: ignore[arg-type]
             name += " (commonest)" * self._is_partial
         elif feature.kind == "date":
             axis.set_major_formatter(ValueFormatter(partial(wording.value_text, feature)))
-            axis.set_major_locator(MaxNLocator(4, integer=True))
+            axis.set_major_locator(MaxNLocator(max(1, int(room // 90)), integer=True))
         else:
-            axis.set_major_locator(MaxNLocator(6, integer=feature.kind == "whole", steps=[1, 2, 5, 10]))
+            n_ticks = max(2, int(room // 60)) if is_horizontal else 6
+            axis.set_major_locator(MaxNLocator(n_ticks, integer=feature.kind == "whole", steps=[1, 2, 5, 10]))
         axis.set_label_text(name)
 
 
@@ -105,7 +109,9 @@ def draw_dependence(
         _draw_curves(axes, feature, dependence.points, colours)
         _draw_codes(axes, feature, dependence.special, colours)
     value_axis = axes.xaxis if feature.levels else axes.yaxis
-    value_axis.set_label_text("Mean probability" if are_probabilities else f"Mean {shorten(names[0], 220)}")
+    value_axis.set_label_text(
+        "Mean probability" if are_probabilities else f"Mean {shorten(names[0], style.narrowed(220))}"
+    )
     if are_probabilities:
         value_axis.set_major_formatter(ValueFormatter(style.percent_tick))
     if len(colours) > 1:
@@ -118,10 +124,12 @@ def _draw_labels(axes: Axes, points: Sequence[DependencePoint], colours: Mapping
     shown = [point for position, point in enumerate(points) if position < _MAX_LABELS or point.value is None]
     for marker, (k, colour) in zip(style.MARKERS, colours.items(), strict=False):
         axes.plot([point.means[k] for point in shown], range(len(shown)), marker, color=colour, markersize=8)
-    labels = ["(missing)" if point.value is None else shorten(str(point.value), 150, SMALL) for point in shown]
+    labels = [
+        "(missing)" if point.value is None else shorten(str(point.value), style.narrowed(150), SMALL) for point in shown
+    ]
     axes.set_yticks(range(len(shown)), labels)
     axes.set_ylim(len(shown) - 0.5, -0.5)
-    axes.locator_params(axis="x", nbins=5)
+    axes.locator_params(axis="x", nbins=int(style.narrowed(5)))
 
 
 def _draw_curves(axes: Axes, feature: Feature, points: Sequence[DependencePoint], colours: Mapping[int, str]) -> None:
@@ -176,7 +184,7 @@ class _Plane:
         x = self.x_axis.position_of(self.rows.x[chosen, self.features[0]], rng)
         y = self.y_axis.position_of(self.rows.x[chosen, self.features[1]], rng)
         outcomes = self.rows.y[chosen, self.output]
-        edge = style.WHITE if self.target.classes else style.MUTED
+        edge = style.WHITE if self.target.classes else style.INK
         properties: dict[str, Any] = {"s": 28, "edgecolors": edge, "linewidths": 0.5, "zorder": 3}
         if self.target.kind == "numbers":
             dots = axes.scatter(x, y, c=outcomes, cmap=style.LOW_TO_HIGH, norm=self.norm(), **properties)
@@ -205,27 +213,78 @@ class _Plane:
         style.legend_below(figure, 4, handles=[handles[k] for k in listed], labels=names)
 
 
+def _distinct_cells(model: Model, feature: int, values: Floats, n_steps: int) -> tuple[Floats, Ints]:
+    """Join an axis's cells where the model cannot tell them apart, and else into `n_steps` steps.
+
+    Returns a value for each stretch, and each cell's stretch.
+    """
+    tests, terms = model.trees[0].arrays.tests, model.trees[0].arrays.terms
+    keys, steps = values, np.arange(len(values)) * n_steps // len(values)
+    if len(model.trees) > 1:
+        keys = steps if len(np.unique(values)) > n_steps else values
+    elif not model.schema.features[feature].levels:
+        thresholds = tests["threshold"][(tests["feature"] == feature) & (tests["kind"] != OBLIQUE)]
+        is_sloped = feature in terms["feature"] or feature in terms["second"][terms["operator"] > 0]
+        keys = np.searchsorted(np.sort(thresholds), values) + steps * is_sloped
+    _, firsts, stretches, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    return values[firsts + counts // 2], stretches
+
+
+def _mean_answers(model: Model, plane: _Plane, xs: Floats, ys: Floats) -> tuple[Floats, Floats, int]:
+    """For each cell, the mean outputs of the rows if all had its two values, and their standard errors.
+
+    Last comes the number of rows, which are a sample if all would take too long.
+    """
+    rows, n_steps = plane.rows, 54 if len(model.trees) == 1 else 28
+    (across, columns), (up, lines) = (
+        _distinct_cells(model, feature, axis.value_at(positions), n_steps)
+        for feature, axis, positions in zip(plane.features, (plane.x_axis, plane.y_axis), (xs, ys), strict=True)
+    )
+    n_answers = min(_MAX_CELLS, _MAX_WORK / len(model.trees))
+    sample = rows.sample(max(_LEAST_ROWS, int(n_answers / len(across) / len(up))))
+    x, shares = np.array(sample.x, order="C"), sample.weights / sample.weights.sum()
+    means, variances = np.empty((2, len(up), len(across), model.schema.target.n_outputs))
+    for line, column in np.ndindex(means.shape[:2]):
+        set_feature(model.schema, x, plane.features[0], across[column])
+        set_feature(model.schema, x, plane.features[1], up[line])
+        means[line, column] = shares @ (outputs := model.outputs(x))
+        variances[line, column] = shares**2 @ (outputs - means[line, column]) ** 2
+    errors, cells = np.sqrt(variances * (1 - sample.n_rows / rows.n_rows)), np.ix_(lines, columns)
+    return means[cells].reshape(len(xs) * len(ys), -1), errors[cells].reshape(len(xs) * len(ys), -1), sample.n_rows
+
+
+def _is_close_call(model: Model, outputs: Floats, errors: Floats, output: int) -> Flags:
+    """Whether other sampled rows might have given another class."""
+    decided, reach = model.decide(outputs)[:, output], _CLEAR_ERRORS * errors
+    if model.schema.target.kind == "flags":
+        return np.asarray(np.abs(outputs - 0.5) < reach)[:, output]
+    against = np.where(decided[:, None] == np.arange(outputs.shape[1]), -reach, reach)
+    return np.asarray(model.decide(outputs + against)[:, output] != decided)
+
+
 def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: int = 0) -> Picture:
     plane, target = _Plane(model, rows, features, output), model.schema.target
     is_cheap = len(model.trees) == 1 and rows.x.shape[1] + target.n_outputs <= _MAX_COLUMNS_FOR_FINE_GRID
     xs, ys, values = plane.grid(_GRID if is_cheap else _GRID // 2)
-    cells = np.full((len(values), rows.x.shape[1]), np.nan)
-    for feature, column in zip(features, values.T, strict=True):
-        set_feature(model.schema, cells, feature, column)
-    others = [index for index in model.used_features if model.schema.owners[index] not in features]
-    count = int(np.clip(_MAX_WORK / len(cells) / len(model.trees), 4, 60)) if others else 1
-    background = rows.x[np.random.default_rng(0).permutation(rows.n_rows)[:count]]
-    outputs = np.zeros((len(cells), target.n_outputs))
-    for row in background:
-        cells[:, others] = row[others]
-        outputs += model.outputs(cells) / len(background)
     note = "The background is the model's answer; dots are training rows."
-    note += f" Its other features are averaged over {wording.rows_text(len(background))}." if others else ""
+    if any(model.schema.owners[index] not in features for index in model.used_features):
+        outputs, errors, n_rows = _mean_answers(model, plane, xs, ys)
+        note = (
+            f"The background is the mean answer for {wording.rows_text(n_rows)}, if all had these two values and kept "
+            "their other ones. Dots are training rows."
+        )
+    else:
+        cells = np.full((len(values), rows.x.shape[1]), np.nan)
+        for feature, column in zip(features, values.T, strict=True):
+            set_feature(model.schema, cells, feature, column)
+        outputs, errors = model.outputs(cells), np.zeros((len(cells), target.n_outputs))
+    is_close = _is_close_call(model, outputs, errors, output) if target.classes else np.zeros(len(outputs), np.bool_)
+    note += " White is too close to call." * bool(is_close.any())
     title = f"{target.names[output]} by {plane.x_axis.feature.name} and {plane.y_axis.feature.name}"
     figure, axes = style.chart(title, note, 400)
     shape = len(ys), len(xs)
     if target.kind == "numbers":
-        colours = 0.45 + 0.55 * style.LOW_TO_HIGH(plane.norm()(outputs[:, output]))[:, :3]
+        colours = style.LOW_TO_HIGH(plane.norm()(outputs[:, output]))[:, :3]
     else:
         shares = outputs if target.kind == "classes" else np.column_stack([1 - outputs[:, output], outputs[:, output]])
         palette = np.array([to_rgb(colour) for colour in plane.colours])
@@ -234,7 +293,8 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
             colours = 0.55 + 0.45 * style.LOW_TO_HIGH(shares[:, plane.colours.index(style.ORANGE)])[:, :3]
         else:
             colours = 1 - (0.08 + 0.32 * np.take_along_axis(shares, decided[:, None], 1)) * (1 - palette[decided])
-        _draw_boundary(axes, plane, decided.reshape(shape))
+        colours[is_close] = 1
+        _draw_boundary(axes, plane, np.where(is_close, np.nan, decided).reshape(shape))
     extent = (*plane.x_axis.limits, *plane.y_axis.limits)
     axes.imshow(colours.reshape(*shape, 3), extent=extent, origin="lower", aspect="auto", interpolation="nearest")
     axes.grid(False)
@@ -242,11 +302,11 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
     return to_picture(figure, title)
 
 
-def _draw_boundary(axes: Axes, plane: _Plane, decided: Ints) -> None:
-    """Draw the decision boundary: the edges between grid cells of different classes."""
+def _draw_boundary(axes: Axes, plane: _Plane, decided: Floats) -> None:
+    """Draw the decision boundary: the edges between grid cells of different classes. NaN is no class."""
     xs = np.linspace(*plane.x_axis.limits, decided.shape[1] + 1)
     ys = np.linspace(*plane.y_axis.limits, decided.shape[0] + 1)
-    (i, j), (k, m) = np.nonzero(np.diff(decided, axis=1)), np.nonzero(np.diff(decided, axis=0))
+    (i, j), (k, m) = (np.nonzero(np.abs(np.diff(decided, axis=axis)) > 0) for axis in (1, 0))
     starts = np.concatenate([[xs[j + 1], ys[i]], [xs[m], ys[k + 1]]], axis=1)
     ends = np.concatenate([[xs[j + 1], ys[i + 1]], [xs[m + 1], ys[k + 1]]], axis=1)
     axes.plot(*np.stack([starts, ends, np.full_like(ends, np.nan)], 2).reshape(2, -1), color=style.INK, linewidth=1)

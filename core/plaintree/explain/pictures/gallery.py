@@ -54,12 +54,13 @@ class Gallery:
         if name not in KINDS:
             raise InputError.about("picture", f"There is no picture {name}. Choose one of {', '.join(KINDS)}.")
         kind, chosen = KINDS[PictureName(name)], (options or PictureOptions()).model_dump(exclude_none=True)
+        width = chosen.pop("width", None)
         if unknown := chosen.keys() - kind.options:
             others = f"Its options are {', '.join(kind.options)}." if kind.options else "It takes none."
             raise InputError.about(min(unknown), f"The picture {name} has no option {min(unknown)}. {others}")
         if requirement := self._unmet_requirement(kind):
             raise InputError(f"The picture {name} needs {requirement}.")
-        with shared_style():
+        with shared_style(width):
             return kind.draw(self, **chosen)
 
     def _unmet_requirement(self, kind: "PictureKind") -> str | None:

@@ -55,7 +55,7 @@ class ClassShares(OutcomeColumn):
             width, colour, label = self.width * shares[k], self._colours[k], self._labels[k]
             share = ">99%" if 0.995 <= shares[k] < 1 else f"{100 * shares[k]:.0f}%"
             brief = share if self.legend else shorten(label, max(width - 6, 40), TINY)
-            texts = style.printable(f"{label} {share}"), brief
+            texts = style.printable(f"{label}: {share}"), brief
             with canvas.group(f"{label}: {wording.percent(shares[k])}"):
                 canvas.box(x, y - 10, max(width - 1, 0.7), 20, colour)
                 if text := next((text for text in texts if width_of(text, TINY) < width - 5), ""):
@@ -145,14 +145,18 @@ class TargetBars(OutcomeColumn):
 
 
 class LeafTable:
-    def __init__(self, view: TreeView, tips: Sequence[int]) -> None:
+    def __init__(self, view: TreeView, tips: Sequence[int], room: float) -> None:
+        """The column of outcomes is left out if the table would be wider than `room`."""
         self._view, self.outcomes = view, _outcome_column(view, tips)
         self._page = PageView(view.model) if view.model.has_lines else None
         self._rule_width = max(24, *(width_of(self._rules(node), SMALL, True) + 12 for node in tips))
+        self._text_room = room - self._rule_width - 2 * _GAP - 60
         widths = [self._prediction_width(node) for node in tips]
         self._prediction_heading = "Start" if self._page else "Prediction" if any(widths) else ""
         self._outcomes_x = self._rule_width + _GAP + max(*widths, width_of(self._prediction_heading, SMALL)) + _GAP
         rows_width = max(32, *(width_of(self._rows(node), SMALL) for node in tips))
+        if self._outcomes_x + self.outcomes.width + _GAP + rows_width > room:
+            self.outcomes = OutcomeColumn()
         self.width = self._outcomes_x + (self.outcomes.width + _GAP if self.outcomes.width else 0) + rows_width
         self.heading_height = 36 if isinstance(self.outcomes, TargetSpreads) else 24
 
@@ -200,13 +204,17 @@ class LeafTable:
             return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", detail
         if page := self._page:
             start = page.start_phrase(page.starts[node])
-            return (start.replace("-", "−"), "") if len(page.outputs) == 1 else ("", shorten(start, 400, SMALL))
+            return (
+                (start.replace("-", "−"), "")
+                if len(page.outputs) == 1
+                else ("", shorten(start, min(400, self._text_room), SMALL))
+            )
         if view.tree.has_formulas:
             return "formula", ""
         outputs = view.model.linked(view.tree.values[node : node + 1])
         if target.kind == "classes":
             chosen = int(view.model.decide(outputs)[0, 0])
-            label = shorten(view.model.label_texts[0][chosen], 160, SIZE + 1, True)
+            label = shorten(view.model.label_texts[0][chosen], min(160, self._text_room), SIZE + 1, True)
             return label, wording.percent(outputs[0, chosen])
         if target.kind == "flags" or len(target.names) > 1:
             return "", ""

@@ -46,6 +46,9 @@ class PictureOptions(BaseModel):
     )
     y: str | None = Field(default=None, description="For `regions`: the feature upwards.")
     target: str | None = Field(default=None, description="With several targets, the one to show. By default the first.")
+    width: int | None = Field(
+        default=None, ge=260, le=10_000, description="For any picture: the most pixels across. Text keeps its size."
+    )
 
 
 class RowOptions(PictureOptions):

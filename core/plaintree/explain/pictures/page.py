@@ -16,10 +16,8 @@ from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, shor
 from plaintree.model.page import Line
 from plaintree.table.dataset import Dataset
 
-_WIDTH, _MARGIN, _GAP, _ACROSS, _INDENT = 940, 18, 14, 3, 20
-_INNER = _WIDTH - 2 * _MARGIN
-_CHART_WIDTH = (_INNER - (_ACROSS - 1) * _GAP) / _ACROSS
-_PLOT_HEIGHT, _PADDING, _SLOT, _TINY_HEIGHT = 104, 10, 48, 13
+_WIDTH, _NARROW, _GAP, _LEAST_CHART_WIDTH = 940, 600, 14, 270
+_PLOT_HEIGHT, _FOOT, _PADDING, _SLOT, _TINY_HEIGHT = 112, 16, 10, 48, 13
 _BINS, _BAR, _HISTOGRAM_HEIGHT, _ROWS_FILL = 20, 8, 60, "#e1e5eb"
 _LEAST_SHARE = 0.2
 """Of the distance between a line's ends, for the stretch between two knots."""
@@ -35,6 +33,11 @@ class PageDrawing:
 
     def __init__(self, view: PageView, rows: Dataset | None, target: int = 0) -> None:
         self._view, self._listing, self._rows, self._canvas = view, PageWriter(view).listing(), rows, Canvas()
+        self._width = min(_WIDTH, style.most_width())
+        self._margin = 2 if self._width < _NARROW else 18
+        self._inner = self._width - 2 * self._margin
+        self._across = max(1, int((self._inner + _GAP) // (_LEAST_CHART_WIDTH + _GAP)))
+        self._chart_width = (self._inner + _GAP) / self._across - _GAP
         self._outputs = list(range(len(view.outputs)))[:_MAX_COLUMNS] if view.combine == "points" else [target]
         self._colours, self._taken = [INK], list[tuple[float, float, float]]()
         if len(self._outputs) > 1:
@@ -51,29 +54,34 @@ class PageDrawing:
     def picture(self) -> Picture:
         canvas, listing = self._canvas, self._listing
         start, add, read = listing.steps
-        canvas.text(_MARGIN, _MARGIN + 6, shorten(listing.title, _INNER, SIZE + 4, True), INK, SIZE + 4, bold=True)
-        y = self._paragraph(listing.training, _MARGIN + 12)
+        y: float = self._margin - 12
+        for line in wrap(listing.title, self._inner, 3, SIZE + 4, True):
+            canvas.text(self._margin, y := y + 20, line, INK, SIZE + 4, bold=True)
+        y = self._paragraph(listing.training, y + 6)
         y = self._step(1, start, y)
         y = self._draw_rules(y) if len(listing.rules) > 1 else y
         y = self._draw_legend(self._step(2, add, y))
-        n_lines = min(len(listing.lines), _MAX_LINES)
-        for first in range(0, n_lines, _ACROSS):
-            y = self._draw_charts(range(first, min(first + _ACROSS, n_lines)), y + 8)
+        slots = [slot for slot, line in enumerate(listing.lines) if not line.only_missing][:_MAX_LINES]
+        for first in range(0, len(slots), self._across):
+            y = self._draw_charts(slots[first : first + self._across], y + 8)
+        for printed in (printed for printed in listing.lines if printed.only_missing):
+            amounts = ", ".join(_typeset(printed.entries[-1].amounts[k]) for k in self._outputs)
+            y = self._paragraph(f"{printed.feature} counts only if it is missing: {amounts}", y, INK, SIZE)
         y = self._draw_chances(self._step(3, read, y)) + 8
         omitted = len(listing.lines) > _MAX_LINES or len(listing.rules) > _MAX_RULES
         for note in [*listing.notes, *["Some rules or lines are left out of this picture."] * omitted]:
             y = self._paragraph(note, y)
-        return canvas.picture(_WIDTH, y + _MARGIN, listing.title)
+        return canvas.picture(self._width, y + 18, listing.title)
 
-    def _paragraph(self, text: str, y: float) -> float:
-        for line in wrap(text, _INNER, 6, SMALL):
-            self._canvas.text(_MARGIN, y := y + LINE_HEIGHT, line, MUTED, SMALL)
+    def _paragraph(self, text: str, y: float, colour: str = MUTED, size: float = SMALL) -> float:
+        for line in wrap(text, self._inner, 16, size):
+            self._canvas.text(self._margin, y := y + LINE_HEIGHT, line, colour, size)
         return y
 
     def _step(self, number: int, text: str, y: float) -> float:
         y += 14
-        for line in wrap(f"{number}. {text}", _INNER, 4, bold=True):
-            self._canvas.text(_MARGIN, y := y + LINE_HEIGHT + 1, line, bold=True)
+        for line in wrap(f"{number}. {text}", self._inner, 12, bold=True):
+            self._canvas.text(self._margin, y := y + LINE_HEIGHT + 1, line, bold=True)
         return y + 6
 
     def _draw_rules(self, y: float) -> float:
@@ -89,30 +97,36 @@ class PageDrawing:
         if rules[0].outcome:
             table.append(["in training", *(shorten(rule.outcome, 140) for rule in rules)])
         widths = [16 + max(width_of(cell, bold=True) for cell in column) for column in table]
+        # The columns that leave the conditions too little room go under them, but for the first.
+        n_beside = max(1, int(np.searchsorted(np.cumsum(widths), self._inner - 300)))
+        table, widths, under = table[:n_beside], widths[:n_beside], table[n_beside:]
         outline = list(takewhile(lambda row: (row.rule or 0) <= _MAX_RULES, listing.outline))
-        longest = max(_INDENT * row.depth + width_of(row.text) for row in outline)
-        room = min(max(_INNER - sum(widths), 300), 60 + longest)
-        ends = (_MARGIN + room + np.cumsum(widths)).tolist()
+        indent = min(20, self._inner / 6 / max(1, *(row.depth for row in outline)))
+        longest = max(indent * row.depth + width_of(row.text) for row in outline)
+        room = min(self._inner - sum(widths), max(300, 60 + longest))
+        ends = (self._margin + room + np.cumsum(widths)).tolist()
         for column, end in zip(table, ends, strict=True):
             canvas.text(end, y + 8, column[0], MUTED, SMALL, align="right")
         y += 18
         for row in outline:
-            left, top = _MARGIN + 34 + _INDENT * row.depth, y
+            left, top = self._margin + 34 + indent * row.depth, y
             with canvas.group(rules[row.rule - 1].text if row.rule else row.text, data_rule=row.rule):
-                text = row.text.replace(" <= ", " ≤ ").replace(" >= ", " ≥ ")
-                for line in wrap(text, max(_MARGIN + room - left, 60), 5):
+                for line in wrap(style.with_signs(row.text), self._margin + room - left, 10):
                     canvas.text(left, (y := y + LINE_HEIGHT) - 4, line)
+                rest = "; ".join(f"{column[0]}: {column[row.rule]}" for column in under) if row.rule else ""
+                for line in wrap(rest, ends[-1] - left, 10, SMALL):
+                    canvas.text(left, (y := y + LINE_HEIGHT) - 4, line, MUTED, SMALL)
                 y += 6
                 if row.rule:
-                    canvas.box(_MARGIN, top + 2, 24, 17, INK, 5)
-                    canvas.text(_MARGIN + 12, top + 10.5, str(row.rule), style.WHITE, SMALL, True, "center")
+                    canvas.box(self._margin, top + 2, 24, 17, INK, 5)
+                    canvas.text(self._margin + 12, top + 10.5, str(row.rule), style.WHITE, SMALL, True, "center")
                     canvas.line((left, y), (ends[-1], y), style.GRID)
                     for k, (column, end) in enumerate(zip(table, ends, strict=True)):
                         is_start = k < len(self._outputs)
                         canvas.text(
                             end, top + 11, column[row.rule], INK if is_start else MUTED, SIZE, is_start, "right"
                         )
-            for guide in (_MARGIN + 38 + _INDENT * depth for depth in range(row.depth)):
+            for guide in (self._margin + 38 + indent * depth for depth in range(row.depth)):
                 canvas.line((guide, top), (guide, y), style.NEUTRAL)
         return y
 
@@ -122,28 +136,31 @@ class PageDrawing:
         note += " Grey shows where the training rows lie." if self._rows else ""
         if len(view.outputs) > len(self._outputs):
             note += f" They are for {', '.join(view.outputs[k] for k in self._outputs)}."
-        y, x = self._paragraph(note, y - 4) + 4, float(_MARGIN)
+        y, x = self._paragraph(note, y - 4) + 4, float(self._margin)
         if len(self._outputs) == 1:
             return y
         for k, colour in zip(self._outputs, self._colours, strict=True):
+            label = shorten(view.outputs[k], 84, SMALL)
+            if x + 16 + width_of(label, SMALL) > self._width:
+                x, y = self._margin, y + LINE_HEIGHT
             canvas.box(x, y + 8, 11, 11, colour, 2)
-            canvas.text(x + 16, y + 13, label := shorten(view.outputs[k], 84, SMALL), INK, SMALL)
+            canvas.text(x + 16, y + 13, label, INK, SMALL)
             x += 28 + width_of(label, SMALL)
         return y + 20
 
     def _draw_charts(self, slots: Sequence[int], top: float) -> float:
         """One row of charts, whose frames are as high as the longest labels need."""
-        lefts = [_MARGIN + (_CHART_WIDTH + _GAP) * position for position in range(len(slots))]
+        lefts = [self._margin + (self._chart_width + _GAP) * position for position in range(len(slots))]
         bottom = 4 + max(self._draw_chart(slot, left, top) for slot, left in zip(slots, lefts, strict=True))
         for left in lefts:
-            self._canvas.box(left, top, _CHART_WIDTH, bottom - top, "none", 6, style.BORDER)
+            self._canvas.box(left, top, self._chart_width, bottom - top, "none", 6, style.BORDER)
         return bottom + _GAP - 8
 
     def _draw_chart(self, slot: int, x: float, top: float) -> float:
         canvas, line, printed = self._canvas, self._view.page.lines[slot], self._listing.lines[slot]
-        left, right, floor = x + _PADDING, x + _CHART_WIDTH - _PADDING, top + 46 + _PLOT_HEIGHT
-        ys = floor - 8 - (self._heights(line) - self._low) / self._span * (_PLOT_HEIGHT - 8)
-        zero, n_knots = floor - 8 + self._low / self._span * (_PLOT_HEIGHT - 8), len(line.knots)
+        left, right, floor = x + _PADDING, x + self._chart_width - _PADDING, top + 46 + _PLOT_HEIGHT
+        ys = floor - _FOOT - (self._heights(line) - self._low) / self._span * (_PLOT_HEIGHT - _FOOT)
+        zero, n_knots = floor - _FOOT + self._low / self._span * (_PLOT_HEIGHT - _FOOT), len(line.knots)
         tooltip = [f"{entry.value}: {', '.join(entry.amounts[k] for k in self._outputs)}" for entry in printed.entries]
         with canvas.group("\n".join([printed.feature, *tooltip]), data_line=slot):
             times = summary.format_recurrence(printed.recurrence, self._listing.refits)
@@ -184,13 +201,13 @@ class PageDrawing:
             bottom = max(bottom, floor + 4 + _TINY_HEIGHT * len(lines))
         for letter, name in keys:
             self._canvas.text(left, bottom + 8, letter, INK, TINY, True)
-            for text in wrap(name, _CHART_WIDTH - 2 * _PADDING - 14, 4, TINY):
+            for text in wrap(name, self._chart_width - 2 * _PADDING - 14, 4, TINY):
                 self._canvas.text(left + 14, (bottom := bottom + _TINY_HEIGHT) - 5, text, MUTED, TINY)
         return bottom + 3 * bool(keys)
 
     def _draw_scale(self, left: float, floor: float, zero: float) -> float:
         """With several classes the points are read off an axis, since their labels would cover each other."""
-        ends = {floor - 8: self._low, floor - _PLOT_HEIGHT: self._low + self._span}
+        ends = {floor - _FOOT: self._low, floor - _PLOT_HEIGHT: self._low + self._span}
         for y, points in {**{y: end for y, end in ends.items() if abs(y - zero) > 10}, zero: 0}.items():
             self._canvas.text(left + 26, y, _typeset(wording.signed(round(points))), MUTED, TINY, align="right")
         return left + 30
@@ -287,12 +304,17 @@ class PageDrawing:
         canvas, chances = self._canvas, self._listing.chances
         if not chances:
             return y
-        step = min(72, (_INNER - 56) / len(chances))
-        canvas.text(_MARGIN, y + 12, "points", MUTED, SMALL)
-        canvas.text(_MARGIN, y + 32, "chance", MUTED, SMALL)
-        canvas.line((_MARGIN, y + 22), (_MARGIN + 56 + step * len(chances), y + 22), style.GRID)
-        for position, entry in enumerate(chances):
-            x = _MARGIN + 56 + step * (position + 0.5)
-            canvas.text(x, y + 12, _typeset(entry.value), bold=True, align="center")
-            canvas.text(x, y + 32, entry.amounts[0].replace("under ", "<").replace("over ", ">"), align="center")
-        return y + 38
+        n_rows = -(-len(chances) // int((self._inner - 48) // 50))
+        n_across = -(-len(chances) // n_rows)
+        step = min(72, (self._inner - 48) / n_across)
+        for row in (chances[first : first + n_across] for first in range(0, len(chances), n_across)):
+            canvas.text(self._margin, y + 12, "points", MUTED, SMALL)
+            canvas.text(self._margin, y + 32, "chance", MUTED, SMALL)
+            canvas.line((self._margin, y + 22), (self._margin + 48 + step * len(row), y + 22), style.GRID)
+            for position, entry in enumerate(row):
+                x, chance = self._margin + 48 + step * (position + 0.5), entry.amounts[0]
+                canvas.text(x, y + 12, _typeset(entry.value), bold=True, align="center")
+                chance = chance.replace("under ", "<").replace("over ", ">")
+                canvas.text(x, y + 32, chance, size=SIZE if width_of(chance) < step else TINY, align="center")
+            y += 48
+        return y - 10

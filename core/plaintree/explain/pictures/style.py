@@ -41,7 +41,7 @@ DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5))) * 2
 
 DIMMED = 0.35
 """The opacity of what lies off a highlighted path."""
-CHART_WIDTH = 540
+_CHART_WIDTH, _ANY_WIDTH = 540, 1_000_000
 _MARGIN = 14
 _SETTINGS: dict[str, Any] = {
     "svg.fonttype": "none",
@@ -140,16 +140,35 @@ def number(value: float, digits: int = 4) -> str:
     return (f"{rounded:,}".removesuffix(".0") if plain else f"{rounded:g}").replace("-", "−")
 
 
+def with_signs(condition: str) -> str:
+    return condition.replace(" <= ", " ≤ ").replace(" >= ", " ≥ ")
+
+
 def tick_text(value: float, low: float, high: float) -> str:
     """The label of a tick on an axis from `low` to `high`. A tick within rounding error of 0 is labelled 0."""
     return number(value if abs(value) > 1e-9 * abs(high - low) else 0, 10)
 
 
 @contextmanager
-def shared_style() -> Iterator[None]:
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+def shared_style(width: int | None = None) -> Iterator[None]:
+    """What is drawn inside the block is at most `width` points wide."""
+    size = {"figure.figsize": ((width or _ANY_WIDTH) / 72, 1)}
+    with matplotlib.style.context(["default", _SETTINGS, size]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # An SVG is drawn with the viewer's fonts.
         yield
+
+
+def most_width() -> float:
+    return float(round(matplotlib.rcParams["figure.figsize"][0] * 72))
+
+
+def chart_width() -> float:
+    return min(most_width(), _CHART_WIDTH)
+
+
+def narrowed(size: float) -> float:
+    """What is left, in a narrower chart, of a length or a count that suits the full width."""
+    return size * chart_width() / _CHART_WIDTH
 
 
 def tint(colour: ColorType, strength: float) -> str:
@@ -179,14 +198,15 @@ def chart(title: str, note: str, height: float = 340) -> tuple[Figure, Axes]:
 
 def titled_figure(title: str, note: str, height: float) -> Figure:
     """A figure with a title and a note on how to read it, and `height` points below them for the axes."""
-    lines = [(line, SIZE + 2, INK, "bold") for line in wrap(title, CHART_WIDTH - 2 * _MARGIN, 2, SIZE + 2, bold=True)]
-    lines += [(line, SMALL, MUTED, "normal") for line in wrap(note, CHART_WIDTH - 2 * _MARGIN, 4, SMALL)]
+    width = chart_width()
+    lines = [(line, SIZE + 2, INK, "bold") for line in wrap(title, width - 2 * _MARGIN, 3, SIZE + 2, bold=True)]
+    lines += [(line, SMALL, MUTED, "normal") for line in wrap(note, width - 2 * _MARGIN, 8, SMALL)]
     baselines = _MARGIN - 6 + np.cumsum([size + 5 for _, size, _, _ in lines])
     total = height + baselines[-1] + 4
-    figure = Figure(figsize=(CHART_WIDTH / 72, total / 72))
+    figure = Figure(figsize=(width / 72, total / 72))
     figure.set_layout_engine("constrained", rect=(0, 0, 1, height / total), w_pad=_MARGIN / 72, h_pad=10 / 72)
     for (line, size, colour, weight), y in zip(lines, baselines, strict=True):
-        position = _MARGIN / CHART_WIDTH, 1 - y / total
+        position = _MARGIN / width, 1 - y / total
         figure.text(*position, line, size=size, color=colour, weight=weight, in_layout=False)
     return figure
 
@@ -218,4 +238,5 @@ def percent_tick(share: float) -> str:
 
 
 def legend_below(figure: Figure, columns: int = 3, **entries: Any) -> None:
+    columns = max(1, int(narrowed(columns)))
     figure.legend(loc="outside lower center", ncols=columns, handletextpad=0.5, columnspacing=1.4, **entries)

@@ -1,6 +1,10 @@
-"""Lay out and draw a tree from left to right, so that conditions fit on the branches and the leaves form a table."""
+"""Lay out and draw a tree from left to right, so that conditions fit on the branches and the leaves form a table.
+
+Where that would be too wide, the tree is an indented outline beside the same table.
+"""
 
 from collections.abc import Sequence, Set
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +22,7 @@ _BEND = 34
 _ROOT_THICKNESS = 22
 """The thickness of the branch that holds all the rows."""
 _CAPTION_WIDTH, _LEAF_CAPTION_WIDTH = 140, 170
+_INDENT, _OUTLINE_WIDTH = 20, 900
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class TreeDrawing:
     def __init__(self, view: TreeView, root: DrawnNode, path: Set[int]) -> None:
         self._view, self._root, self._path, self._canvas = view, root, path, Canvas()
         tips = [drawn.index for drawn in root.walk() if not drawn.children]
-        self._table = LeafTable(view, tips)
+        self._table = LeafTable(view, tips, style.most_width() - 2 * _MARGIN)
         self._branches: dict[DrawnNode, _Branch] = {}
         target = view.target
         self._positive = int(view.model.positive != 0) if target.kind == "classes" else 0
@@ -97,11 +102,58 @@ class TreeDrawing:
                 branch = self._branches[drawn]
                 branch.caption = branch_caption(self._view, drawn.index, self._table_x - branch.caption_x - 7)
         width = self._table_x + self._table.width + _MARGIN
-        top = self._draw_heading(width - 2 * _MARGIN)
+        if width > style.most_width():
+            return self._outline(min(style.most_width(), _OUTLINE_WIDTH))
+        widths = ["A branch is as wide as its share of the training rows."] if root.children else []
+        top = self._draw_heading(width - 2 * _MARGIN, *widths)
         bottom = self._layout_y(root, top + self._table.heading_height)
         self._table.draw_heading(canvas, self._table_x, top, bottom)
         self._draw(root, None)
         return canvas.picture(width, bottom + _MARGIN, self._title)
+
+    def _outline(self, width: float) -> Picture:
+        """Each branch hangs from its parent. A tip's row stands beside its condition or, without room, under it."""
+        canvas, table, right = self._canvas, self._table, width - _MARGIN
+        table_x, depths = right - table.width, {self._root: 0}
+        for drawn in self._root.walk():
+            depths |= dict.fromkeys(drawn.children, depths[drawn] + 1)
+        indent = min(_INDENT, 0.35 * width / max(1, *depths.values()))
+        is_beside = table_x - _MARGIN - indent * max(depths.values()) > _LEAF_CAPTION_WIDTH
+        top = self._draw_heading(width - 2 * _MARGIN)
+        y, rows, forks = top + table.heading_height, [], {}
+        for drawn in self._root.walk():
+            x, is_tip = _MARGIN + indent * depths[drawn], not drawn.children
+            text = style.with_signs(self._branches[drawn].caption.tooltip)
+            text += f" ({footnote})" if (footnote := self._footnote(drawn)) else ""
+            lines = wrap(text, (table_x - 8 if is_beside else right) - x - 10, 6)
+            height = LINE_HEIGHT * len(lines) + 8
+            height = max(height, table.row_height + 6) if is_tip and is_beside else height
+            rows.append((drawn, x, middle := y + height / 2, lines))
+            forks |= dict.fromkeys(drawn.children, (x + 3, middle))
+            y += height + (table.row_height + 4) * (is_tip and not is_beside)
+        table.draw_heading(canvas, table_x, top, y)
+        for drawn, x, middle, lines in rows:
+            with self._group(drawn):
+                if fork := forks.get(drawn):
+                    stroke = self._colour(drawn.index), 2.5 if drawn.index in self._path else 1.5
+                    canvas.line(fork, (fork[0], middle), *stroke)
+                    canvas.line((fork[0], middle), (x + 4, middle), *stroke)
+                for position, line in enumerate(lines):
+                    canvas.text(x + 10, middle + LINE_HEIGHT * (position - (len(lines) - 1) / 2), line)
+                if not drawn.children:
+                    under = (LINE_HEIGHT * len(lines) + table.row_height) / 2 + 3
+                    table.draw_row(canvas, table_x, middle + under * (not is_beside), drawn.index)
+        return canvas.picture(width, y + _MARGIN, self._title)
+
+    def _group(self, drawn: DrawnNode) -> AbstractContextManager[None]:
+        index, node, tooltip = drawn.index, self._view.nodes[drawn.index], self._branches[drawn].caption.tooltip
+        return self._canvas.group(
+            tooltip if drawn is self._root else f"{tooltip}\n{wording.rows_text(node.rows)}",
+            data_node=index,
+            data_rule=None if node.children else self._view.first_rules[index],
+            data_folded=None if drawn.children or not node.children else "true",
+            dimmed=bool(self._path) and index not in self._path,
+        )
 
     @property
     def _title(self) -> str:
@@ -147,13 +199,7 @@ class TreeDrawing:
         """`start_y` is the height at which the branch leaves its parent."""
         canvas, branch, index = self._canvas, self._branches[drawn], drawn.index
         node, is_on_path = self._view.nodes[index], index in self._path
-        with canvas.group(
-            f"{branch.caption.tooltip}\n{wording.rows_text(node.rows)}" if start_y else branch.caption.tooltip,
-            data_node=index,
-            data_rule=None if node.children else self._view.first_rules[index],
-            data_folded=None if drawn.children or not node.children else "true",
-            dimmed=bool(self._path) and not is_on_path,
-        ):
+        with self._group(drawn):
             end = branch.end if drawn.children else self._table_x, branch.y
             stroke = self._colour(index), max(branch.thickness, 3 if is_on_path else 1.5), not node.weight
             if start_y is None:
@@ -182,13 +228,16 @@ class TreeDrawing:
         colour, _ = legend[typical[index].argmax()]
         return style.tint(colour, 0.15 + 0.85 * typical[index].max())
 
-    def _draw_heading(self, width: float) -> float:
+    def _draw_heading(self, width: float, *notes: str) -> float:
         canvas, y = self._canvas, _MARGIN + 6.0
         canvas.text(_MARGIN, y, shorten(self._title, width, SIZE + 2, True), INK, SIZE + 2, bold=True)
         y += 4
         where = self._view.path_text(self._root.index)
-        for text, colour in ((where and f"Only the part where {where}.", INK), (self._note(), MUTED)):
-            for line in wrap(text, width, 8, SMALL):
+        for text, colour in (
+            (where and f"Only the part where {where}.", INK),
+            (" ".join([*notes, self._note()]), MUTED),
+        ):
+            for line in wrap(text, width, 20, SMALL):
                 canvas.text(_MARGIN, y := y + LINE_HEIGHT, line, colour, SMALL)
         x = np.inf
         for colour, label in self._table.outcomes.legend:
@@ -201,7 +250,7 @@ class TreeDrawing:
         return y + 14
 
     def _note(self) -> str:
-        sentences = ["A branch is as wide as its share of the training rows."] if self._root.children else []
+        sentences = []
         if self._view.model.has_lines:
             sentences.append("A rule gives only the start, which the lines of the page then change.")
         elif self._view.tree.has_formulas:

@@ -1,8 +1,8 @@
 // The components that pages share: cards, notices, buttons, forms and tables.
 
 import { ApiError } from "./api.js";
-import { fill, h, newId } from "./dom.js";
-import { sentenceCase } from "./format.js";
+import { fill, h, moveFocus, newId } from "./dom.js";
+import { counted, sentenceCase } from "./format.js";
 import { labelInMessage, reworded } from "./words.js";
 
 export const refresh = () => dispatchEvent(new Event("refresh"));
@@ -22,16 +22,24 @@ export const withCodeSpans = (text) =>
     .map((part, i) => (i % 2 ? marked(part) : part));
 export const notice = (tone, title, ...content) => h(`div.notice.${tone}`, h("strong", title), " ", content);
 
-const ROUTINE = new Set(["identifier", "free_text", "empty_column", "default_group", "copied_rows"]);
+// The model card sorts warnings in the same way.
+export const GRAVE = new Set(["no_skill", "leakage", "worse_than_folds"]);
+export const ROUTINE = new Set(
+  `identifier free_text empty_column nested_column unusable_column merged_columns numbers_as_labels merged_labels
+  padded_numbers missing_mark stand_in_date several_offsets unit encoding skipped_rows copied_rows missing_target
+  zero_weight counted_cases default_group history_possible calendar_trend large_tree early_stopping`.split(/\s+/),
+);
+const MAX_OPEN_NOTES = 2;
 
-/** Routine notices share one plain box, so that real warnings about the model stand out. */
+/** What speaks against a model comes first, in red. Routine notes share one plain box, which is closed if it is long. */
 export function warnings(notices) {
-  const routine = notices.filter(({ code }) => ROUTINE.has(code)).map(({ message }) => h("li", withCodeSpans(message)));
+  const those = (belongs) => notices.filter(({ code }) => belongs(code)).map(({ message }) => withCodeSpans(message));
+  const notes = those((code) => ROUTINE.has(code)).map((message) => h("li", message));
+  const summary = h("summary", `${counted(notes.length, "note")}, for information`);
   return [
-    notices
-      .filter(({ code }) => !ROUTINE.has(code))
-      .map(({ message }) => notice("caution", "Warning", withCodeSpans(message))),
-    routine.length > 0 && notice("plain", "How the table was used", h("ul", routine)),
+    those((code) => GRAVE.has(code)).map((message) => notice("bad", "Serious warning", message)),
+    those((code) => !GRAVE.has(code) && !ROUTINE.has(code)).map((message) => notice("caution", "Warning", message)),
+    notes.length > 0 && h("details.notice.notes", { open: notes.length <= MAX_OPEN_NOTES }, summary, h("ul", notes)),
   ];
 }
 
@@ -55,7 +63,8 @@ export function failure(error, retry, title = "That did not work") {
   return box;
 }
 
-/** An element that shows what `make` resolves to. `reload` calls it again, and the latest call wins. */
+/** An element that shows what `make` resolves to. `reload` calls it again, and the latest call wins.
+ *  Until then, what it showed before is marked as out of date. */
 export function asyncView(make, text = "Loading…") {
   const box = h("div.later", waiting(text));
   let calls = 0;
@@ -63,7 +72,10 @@ export function asyncView(make, text = "Loading…") {
     const call = ++calls;
     box.setAttribute("aria-busy", "true");
     const content = await make().catch((error) => failure(error, box.reload));
-    if (call === calls) fill(box, content).removeAttribute("aria-busy");
+    if (call !== calls) return;
+    const hadFocus = box.contains(document.activeElement);
+    fill(box, content).removeAttribute("aria-busy");
+    if (hadFocus && !box.contains(document.activeElement)) moveFocus(box, { preventScroll: true });
   };
   box.reload();
   return box;

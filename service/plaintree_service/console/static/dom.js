@@ -21,6 +21,12 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** For an element that is no control, so that the keyboard goes on from there. */
+export function moveFocus(element, options) {
+  element.setAttribute("tabindex", -1);
+  element.focus(options);
+}
+
 let lastId = 0;
 export const newId = () => `element-${++lastId}`;
 

@@ -1,14 +1,23 @@
 // Numbers, times and the names of metrics as a reader sees them.
 
-const english = (options) => new Intl.NumberFormat("en", options).format;
+// What rounds to zero has no minus sign.
+const english = (options) => new Intl.NumberFormat("en", { signDisplay: "negative", ...options }).format;
 export const withMinus = (text) => text.replace("-", "−");
 
 export const count = english({ maximumFractionDigits: 1 });
 export const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
-export const fixed = (value) => withMinus(value.toFixed(3));
+export const toDecimals = (most, least = most) => (value) =>
+  withMinus(english({ minimumFractionDigits: least, maximumFractionDigits: most })(value));
+export const fixed = toDecimals(3);
 export const number = (value) =>
   withMinus(english(Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 })(value));
-export const signed = (value, format = number) => `${value < 0 ? "−" : "+"}${format(Math.abs(value))}`;
+export function signed(value, format = number) {
+  const size = format(Math.abs(value));
+  return size === format(0) ? size : `${value < 0 ? "−" : "+"}${size}`;
+}
+/** A label as it is, and a number rounded. Whole ones stay as they are, since they may be years or codes. */
+export const valueText = (value) =>
+  typeof value !== "number" ? String(value) : Number.isInteger(value) && Math.abs(value) < 1e4 ? withMinus(`${value}`) : number(value);
 export const time = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 export const listed = (names) => [names].flat().join(", ");
 export const sentenceCase = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
@@ -22,8 +31,7 @@ export function percent(share) {
 
 /** A format with as many decimals as give `scale` three digits, so that a column of numbers lines up. */
 export function toScale(scale) {
-  const decimals = Math.min(20, Math.max(0, 2 - Math.floor(Math.log10(Math.abs(scale) || 1))));
-  return (value) => withMinus(english({ minimumFractionDigits: decimals, maximumFractionDigits: decimals })(value));
+  return toDecimals(Math.min(20, Math.max(0, 2 - Math.floor(Math.log10(Math.abs(scale) || 1)))));
 }
 
 export function size({ trees, leaves, lines, terms }) {
@@ -43,9 +51,9 @@ const metric = (name, format, better, meaning) => ({ name, format, better, meani
 
 /** In the order shown. `better` is 1 if higher is better, and -1 if lower is. */
 export const METRICS = {
-  skill: metric("Skill", fixed, 1, "0 is guessing, and 1 is perfect."),
+  skill: metric("Skill", fixed, 1, "The share of guessing's squared error that it removes. 0 is guessing, and 1 is perfect."),
   accuracy: metric("Accuracy", percent, 1, "The share of predictions that were right."),
-  auc: metric("AUC", fixed, 1, "How often a case outranks a non-case. 0.5 is guessing."),
+  auc: metric("AUC", fixed, 1, "How often a row with the outcome scores higher than one without. 0.5 is guessing, and 1 is perfect."),
   average_precision: metric("Average precision", fixed, 1, "How many flagged rows are cases, over all thresholds."),
   precision_at_k: metric("Precision in the top", percent, 1, "The share of the reviewed rows that are cases."),
   recall_at_k: metric("Recall in the top", percent, 1, "The share of cases that are among the reviewed rows."),
@@ -56,10 +64,16 @@ export const METRICS = {
   poisson_deviance: metric("Poisson deviance", number, -1, "The mean error of a count. Lower is better."),
   share_below: metric("Below the answer", percent, 0, "The share of rows whose outcome was lower than predicted."),
   share_above: metric("Above the answer", percent, 0, "The share of rows whose outcome was higher than predicted."),
-  mae: metric("Typical error", number, -1, "The mean absolute error, in the target's units."),
+  mae: metric("Typical error", number, -1, "How far off it is on average, in the target's units."),
   rmse: metric("RMSE", number, -1, "The root mean squared error, in which large errors weigh more."),
   r2: metric("R²", fixed, 1, "The share of the target's variance that is explained."),
 };
+
+/** How a version was measured, with what a fold is. */
+export function heldOut({ rows, scheme, folds }) {
+  const fold = folds > 1 ? " A fold is one part of the rows, predicted by a model that was fitted without it." : "";
+  return `Measured on ${counted(rows, "row")} that the model had not seen (${scheme}).${fold}`;
+}
 
 export const metricsIn = (...scores) =>
   Object.entries(METRICS).filter(([id]) => scores.some((score) => score[id] != null));

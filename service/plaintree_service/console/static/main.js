@@ -31,9 +31,12 @@ async function currentPage() {
   return page(...address.match(pattern).slice(1), new URLSearchParams(search));
 }
 
-async function show(page = currentPage) {
+/** With `inPlace`, the reader stays where they were. */
+async function show(page = currentPage, inPlace = false) {
   const visit = ++visits;
-  const cameByTab = document.activeElement.closest(".tabs");
+  const cameBy = [".tabs a", ".title select"].find((selector) => document.activeElement.matches(selector));
+  // The page would be short while it loads, and the browser would scroll up.
+  main.style.minHeight = inPlace ? `${main.offsetHeight}px` : "";
   const slow = setTimeout(() => visit === visits && fill(main, waiting("Loading…")), SPINNER_DELAY_MS);
   const content = await page().catch((error) => [failure(error, show), link("#/", "See the models")]);
   clearTimeout(slow);
@@ -41,13 +44,13 @@ async function show(page = currentPage) {
   fill(main, content);
   forgetKey.hidden = !key.get();
   document.title = [main.querySelector("h1")?.textContent, "Plaintree"].filter(Boolean).join(" · ");
-  const start = main.querySelector(cameByTab ? ".tabs [aria-current]" : "[data-start]") ?? main;
-  if (!cameByTab) scrollTo(0, 0);
-  if (visits > 1 || start !== main) start.focus({ preventScroll: start === main });
+  const start = main.querySelector(cameBy === ".tabs a" ? ".tabs [aria-current]" : (cameBy ?? "[data-start]")) ?? main;
+  if (!cameBy && !inPlace) scrollTo(0, 0);
+  if (visits > 1 || start !== main) start.focus({ preventScroll: inPlace || start === main });
 }
 
 addEventListener("hashchange", () => show());
-addEventListener("refresh", () => show());
+addEventListener("refresh", () => show(currentPage, true));
 addEventListener("keyrefused", () => {
   const wasRefused = Boolean(key.get());
   key.forget();

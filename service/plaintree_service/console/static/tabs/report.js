@@ -1,7 +1,7 @@
 import { get, path } from "../api.js";
 import { card, empty, field, hint, link, numeric, select, table, warnings } from "../components.js";
 import { fill, h } from "../dom.js";
-import { count, counted, interval, metricsIn, number, percent } from "../format.js";
+import { count, counted, heldOut, interval, metricsIn, number, percent } from "../format.js";
 import { picture } from "../picture.js";
 
 const TARGET_PICTURES = ["roc", "precision_recall", "calibration", "predictions", "residuals"];
@@ -35,13 +35,13 @@ export async function reportTab(model) {
       drawn(TARGET_PICTURES, () => ({ target: target?.value })),
       sizeCards,
     ];
-    fill(body, scores(report, performance), h("div.grid", panels));
+    fill(body, scores(version, report, performance), h("div.grid", panels));
   };
   show();
   return [warnings(report.warnings), target && h("div.toolbar", field("Target", target)), body, ruleOutcomes(report)];
 }
 
-function scores(report, { metrics, baseline }) {
+function scores(version, report, { metrics, baseline }) {
   const rows = metricsIn(metrics).map(([id, { name, meaning, format }]) => [
     [name, h("small", meaning)],
     h("b", format(metrics[id].value)),
@@ -51,8 +51,10 @@ function scores(report, { metrics, baseline }) {
   const cases = report.positive != null && ` A case is a row of the class “${report.positive}”.`;
   return card(
     "How good is it?",
-    hint(`On ${counted(report.rows, "row")} that the model had not seen (${report.scheme}).`, cases),
+    !report.targets && h("p", version.verdict),
+    hint(heldOut(version.metrics), cases),
     table("Scores", ["Score", numeric("Model"), numeric("95% interval"), numeric("Always guessing the usual")], rows),
+    hint("With other rows of the same kind, a score would most likely lie within its 95% interval."),
   );
 }
 

@@ -1,67 +1,82 @@
 // A row to edit, with its prediction, reasons and path through the tree, updated as it is typed.
 
 import { get, getAll, path, request, send } from "../api.js";
-import { asyncView, bar, card, failure, field, hint, notice, select, warnings, withCodeSpans } from "../components.js";
+import { asyncView, bar, card, field, hint, notice, select, warnings, withCodeSpans } from "../components.js";
 import { fill, h } from "../dom.js";
-import { counted, listed, number, percent, signed, toScale } from "../format.js";
-import { fetchPicture, figureOf } from "../picture.js";
-import { sumView } from "./page.js";
+import { counted, listed, number, percent, signed, toScale, valueText } from "../format.js";
+import { figureOf, fittedView } from "../picture.js";
+import { sumView, totalFormat } from "./page.js";
 
 const TYPING_MS = 120;
-
 const INTERVAL = 0.8;
 const MAX_BARS = 7;
+const MAX_UNFOLDED = 16;
+
+/** By a model's name, what its fields last held. So a case outlasts a change of tab or version. */
+const cases = new Map();
 
 export async function whatIfTab({ version }) {
-  const [schema, dataset, policies] = await Promise.all([
+  const [schema, { examples }, page, policies] = await Promise.all([
     get(path`models/${version.ref}/schema`),
-    version.dataset && get(path`datasets/${version.dataset}`),
+    get(path`models/${version.ref}/examples`),
+    version.size.lines > 0 && get(path`models/${version.ref}/page`),
     policiesFor(version),
   ]);
   const properties = new Map(Object.entries(schema.properties));
   const inputs = new Map(
     (version.interval_columns ?? version.used_columns).map((name) => [name, inputFor(properties.get(name))]),
   );
-  const fields = [...inputs].map(([name, input]) =>
-    field(name, input, !input.options && properties.get(name).description),
-  );
+  const help = ({ title, description }) => title ?? description;
+  const fields = [...inputs].map(([name, input]) => field(name, input, !input.options && help(properties.get(name))));
   const extras = extrasFor(version, policies, inputs);
-  const result = h("div.stack", { role: "status" });
+  const picker = examples.length > 0 && examplePicker(examples, inputs);
+  const form = h("div.inputs", picker && field("Start from a training row", picker), fields, extras.fields);
+  const remember = restore(form, version.name, picker);
   const tree = version.size.trees === 1 && (version.size.depth > 0 || !version.size.lines) && pathPicture(version);
 
   let calls = 0;
-  const predict = async () => {
+  const result = asyncView(async () => {
     const call = ++calls;
+    await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
+    if (call !== calls) return;
     const row = Object.fromEntries([...inputs].map(([name, { value }]) => [name, value === "" ? null : value]));
     const body = { model: version.ref, explain: true, on_error: "skip", monitor: false, ...extras.read(row) };
-    try {
-      const [answer] = (await send("POST", "predict", body)).predictions;
-      if (call !== calls) return;
-      for (const [name, input] of inputs) input.setAttribute("aria-invalid", name === answer.error?.field);
-      fill(result, answerView(version, answer, extras.policy()));
-      if (tree && !answer.error) tree.follow(answer, row);
-    } catch (error) {
-      if (call === calls) fill(result, failure(error, predict));
-    }
+    const [answer] = (await send("POST", "predict", body)).predictions;
+    if (call !== calls) return;
+    for (const [name, input] of inputs) input.setAttribute("aria-invalid", name === answer.error?.field);
+    const view = card("", h("div.stack", { role: "status" }, answerView(version, page, answer, extras.policy())));
+    return [view, tree && !answer.error && card("", tree(answer, row))];
+  });
+  form.oninput = ({ target }) => {
+    if (picker && [...inputs.values()].includes(target)) picker.value = "";
+    remember();
+    result.reload();
   };
-
-  let timer;
-  const oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(predict, TYPING_MS);
-  };
-  const form = h(
-    "div.inputs",
-    { oninput },
-    dataset && examplePicker(version, dataset.preview, inputs),
-    fields,
-    extras.fields,
-  );
-  predict();
   const note = inputs.size
     ? "Change a value, and the answer follows. An empty field is a missing value."
     : "This model uses no column.";
-  return h("div.what-if", card("The case", hint(note), form), card("", result), tree && card("", tree));
+  return h("div.what-if", card("The case", hint(note), form), result);
+}
+
+/** Puts the last case back into the form. Returns the function that keeps the present one. */
+function restore(form, name, picker) {
+  const kept = cases.get(name) ?? new Map();
+  const labelled = () => [...form.querySelectorAll(".field")].map(({ children: [label, own] }) => [label.textContent, own]);
+  // A policy adds fields of its own, which the second pass fills.
+  for (const isFirstPass of [true, false]) {
+    for (const [label, control] of labelled().filter(([label]) => kept.has(label))) {
+      if (control === picker) picker.value = "";
+      else setValue(control, kept.get(label));
+      if (isFirstPass && control !== picker) control.oninput?.();
+    }
+  }
+  return () => cases.set(name, new Map([...kept, ...labelled().map(([label, { value }]) => [label, value])]));
+}
+
+function setValue(control, value) {
+  control.value = value;
+  // The table may spell a label differently, such as `Y` for true. The service reads either.
+  if (control.options && control.value !== value) control.add(new Option(value, value, false, true));
 }
 
 /** The newest version of each policy, if the model has a positive class to decide on. */
@@ -108,28 +123,29 @@ function inputFor({ enum: labels, type }) {
     : h("input", { placeholder: "(missing)", autocomplete: "off" });
 }
 
-function examplePicker(version, rows, inputs) {
-  const outcome = (row) => listed([version.target].flat().map((name) => row[name]));
-  const picker = select(
-    rows.map((row, i) => [i, `Row ${i + 1}${outcome(row) && ` (was ${outcome(row)})`}`]),
-    0,
-  );
-  picker.oninput = () => {
-    for (const [name, input] of inputs) {
-      const cell = String(rows[picker.value][name] ?? "");
-      input.value = cell;
-      // The table may spell a label differently, such as `Y` for true. The service reads either.
-      if (input.options && input.value !== cell) input.add(new Option(cell, cell, false, true));
-    }
-  };
-  picker.oninput();
-  return field("Start from a training row", picker);
+/** A cell with more decimals than anyone would type is rounded. */
+function typed(cell) {
+  const text = String(cell ?? "");
+  if (!/^-?\d+\.\d{7,}$/.test(text)) return text.replace(/^(-?\d+)\.0$/, "$1");
+  return String(Number(Math.abs(cell) < 1e4 ? Number(cell).toPrecision(6) : Number(cell).toFixed(2)));
 }
 
-function answerView(version, answer, policy) {
+function examplePicker(examples, inputs) {
+  const rows = examples.map(({ actual }, i) => [i, `Example ${i + 1} (was ${listed(actual.map(valueText))})`]);
+  const picker = select([["", "Your own case"], ...rows], 0);
+  picker.oninput = () => {
+    if (!picker.value) return;
+    for (const [name, input] of inputs) setValue(input, (input.options ? String : typed)(examples[picker.value].row[name] ?? ""));
+  };
+  picker.oninput();
+  return picker;
+}
+
+function answerView(version, page, answer, policy) {
   if (answer.error) return notice("bad", `Check ${answer.error.field}`, withCodeSpans(answer.error.message));
   const targets = [version.target].flat();
-  const parts = targets.map((name) => {
+  const parts = targets.map((name, k) => {
+    const format = answer.sum ? totalFormat(page, k) : number;
     const forTarget = (value) => (targets.length > 1 ? value?.[name] : value);
     const [prediction, probabilities] = [forTarget(answer.prediction), forTarget(answer.probabilities)];
     return h(
@@ -137,13 +153,14 @@ function answerView(version, answer, policy) {
       h(
         "div.stack.tight",
         h("h2", name),
-        h("p.prediction", probabilities ? String(prediction) : number(prediction)),
+        h("p.prediction", probabilities ? String(prediction) : [format(prediction), version.unit && ` ${version.unit}`]),
         probabilities ? shares(probabilities, prediction) : forecast(answer),
       ),
       !answer.sum && effects(forTarget(answer.baseline), forTarget(answer.contributions), probabilities && String(prediction)),
     );
   });
-  return [warnings(answer.warnings), decision(answer, policy), parts, answer.sum && sumView(answer), reasons(answer)];
+  const sum = answer.sum && h("div.stack.tight", h("h2", "How the page gives it"), sumView(page, answer));
+  return [warnings(answer.warnings), decision(answer, policy), parts, sum, reasons(version, answer)];
 }
 
 function forecast({ interval, exceeds }) {
@@ -197,40 +214,26 @@ function effects(baseline, contributions, label) {
   );
 }
 
-function reasons({ rule, support, reason, path }) {
+function reasons({ size }, { rule, support, reason, path }) {
   const step = ({ text }) => h("li", h("span.chip", text));
   const steps = path?.length > 0 && h("ol.steps", path.map(step));
-  const title = rule == null ? "Why" : `Rule ${rule}, from ${counted(support, "training row")}`;
+  const title = rule == null || size.leaves === 1 ? "Why" : `Rule ${rule}, from ${counted(support, "training row")}`;
   return h("div.why.stack.tight", h("h2", title), steps, hint("The service gives this reason: ", h("q", reason)));
 }
 
-/** The tree with a row's path highlighted. If its leaf is folded away, the service draws the tree again. */
+/** A function from an answer and its row to the tree with that path. It is drawn again only for another path. */
 function pathPicture(version) {
-  let latest;
-  const highlight = (figure) => {
-    const leaf = figure.querySelector(`[data-rule="${latest?.answer.rule}"]`);
-    if (!leaf) return false;
-    const onPath = [leaf.dataset.node, ...latest.answer.path.map(({ node }) => String(node))];
-    for (const group of figure.querySelectorAll("[data-node]")) {
-      group.setAttribute("opacity", onPath.includes(group.dataset.node) ? 1 : 0.35);
-    }
-    // A wide tree would hide the leaf. A new figure is not in the page until the next frame.
-    const frame = figure.querySelector(".scrolling");
-    requestAnimationFrame(() => frame.scrollBy(leaf.getBoundingClientRect().x - frame.getBoundingClientRect().x, 0));
-    return true;
+  let box, drawnRow, drawnPath;
+  const draw = async (width) => {
+    const body = { row: drawnRow, width, depth: version.size.leaves > MAX_UNFOLDED ? 0 : undefined };
+    return figureOf(await request("POST", path`models/${version.ref}/path`, { body }), `${version.ref}-path.svg`);
   };
-  const box = asyncView(async () => {
-    const drawn = latest
-      ? request("POST", path`models/${version.ref}/path`, { body: { row: latest.row } })
-      : fetchPicture(version.ref, "tree");
-    const hadNoRow = !latest;
-    const figure = await figureOf(await drawn, `${version.ref}-tree.svg`);
-    if (!highlight(figure) && hadNoRow && latest) queueMicrotask(box.reload);
-    return figure;
-  }, "Drawing…");
-  box.follow = (answer, row) => {
-    latest = { answer, row };
-    if (box.querySelector("figure") && (!highlight(box) || box.hasAttribute("aria-busy"))) box.reload();
+  return (answer, row) => {
+    // A row that several rules share has no one path to compare.
+    const taken = answer.rule ?? JSON.stringify(row);
+    const isNew = taken !== drawnPath;
+    [drawnRow, drawnPath] = [row, taken];
+    if (isNew) box?.reload();
+    return (box ??= fittedView(draw));
   };
-  return box;
 }
