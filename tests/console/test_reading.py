@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from plaintree.explain.card import GRAVE_CODES, ROUTINE_CODES
-from plaintree.explain.rules import list_rules
 from plaintree.model.document import to_json
 from tests.console.support import COLLISIONS, downloaded, open_tab, overflows, press, settle, take_refusal
 from tests.explain.test_page import LOAN, loans, stored
@@ -116,11 +115,8 @@ def test_what_if_starts_from_a_training_row_with_its_history(service, visit):
 
 
 def test_find_takes_a_rules_number_and_a_column_of_a_formula_or_a_line(service, visit):
-    listing = list_rules(model := stored("model_tree"))
-    page = visit(service, f"#/models/{imported(service, model)}/rules")
-    every_rules = next(part for part in listing.parts if len(part.rules) == len(listing.rules))
-    column = next(t.feature for t in every_rules.terms if not all(t.feature in rule.text for rule in listing.rules))
-    for wanted, count in ((column, len(listing.rules)), ("rule 2", 1), ("no such thing", 0)):
+    page = visit(service, f"#/models/{imported(service, stored('default-number'))}/rules")
+    for wanted, count in (("port", 2), ("rule 2", 1), ("no such thing", 0)):  # Only a shared part names the port.
         page.get_by_label("Find").fill(wanted)
         expect(page.locator(".rule")).to_have_count(count)
     page.goto(f"{service.url}/#/models/{imported(service, loans())}/rules")
