@@ -41,7 +41,7 @@ _METRIC_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 def _bad_verdicts(
     reliability: Reliability | None, stability: Stability | None, comparison: Comparison | None
 ) -> list[str]:
-    results = filter(None, (reliability, stability))
+    results = [result for result in (reliability, stability) if result]
     verdicts = [f"{_VERDICTS[result.verdict]}. {result.message}" for result in results if result.verdict in _VERDICTS]
     if better := [each.name for each in (comparison.contenders if comparison else ()) if each.verdict == "better"]:
         verdicts.append(f"Other methods did clearly better on the same rows: {', '.join(better)}.")

@@ -106,7 +106,7 @@ class ModelVersion(Description, _Identity):
     @computed_field(description="Once it is ready, a sentence on whether it beats guessing.")  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> str | None:
-        return self.size and format_verdict(self.metrics.model_dump(), map(dict, self.warnings), self.unit)
+        return format_verdict(self.metrics.model_dump(), map(dict, self.warnings), self.unit) if self.size else None
 
 
 class ModelPage(Page):

@@ -219,13 +219,13 @@ def _distinct_cells(model: Model, feature: int, values: Floats, n_steps: int) ->
     Returns a value for each stretch, and each cell's stretch.
     """
     tests, terms = model.trees[0].arrays.tests, model.trees[0].arrays.terms
-    keys, steps = values, np.arange(len(values)) * n_steps // len(values)
+    keys, steps = values, np.floor(np.arange(len(values)) * n_steps / len(values))
     if len(model.trees) > 1:
         keys = steps if len(np.unique(values)) > n_steps else values
     elif not model.schema.features[feature].levels:
         thresholds = tests["threshold"][(tests["feature"] == feature) & (tests["kind"] != OBLIQUE)]
         is_sloped = feature in terms["feature"] or feature in terms["second"][terms["operator"] > 0]
-        keys = np.searchsorted(np.sort(thresholds), values) + steps * is_sloped
+        keys = steps * is_sloped + np.searchsorted(np.sort(thresholds), values)
     _, firsts, stretches, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     return values[firsts + counts // 2], stretches
 

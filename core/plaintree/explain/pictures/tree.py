@@ -13,7 +13,7 @@ from matplotlib.colors import to_hex
 from plaintree.explain import conditions, wording
 from plaintree.explain.pictures import style
 from plaintree.explain.pictures.leaf_table import LeafTable
-from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas, Picture
+from plaintree.explain.pictures.picture import LINE_HEIGHT, Canvas, Picture, Point
 from plaintree.explain.pictures.style import INK, MUTED, SIZE, SMALL, TINY, number, shorten, width_of, wrap
 from plaintree.explain.pictures.tree_view import DrawnNode, TreeView
 
@@ -120,13 +120,13 @@ class TreeDrawing:
         indent = min(_INDENT, 0.35 * width / max(1, *depths.values()))
         is_beside = table_x - _MARGIN - indent * max(depths.values()) > _LEAF_CAPTION_WIDTH
         top = self._draw_heading(width - 2 * _MARGIN)
-        y, rows, forks = top + table.heading_height, [], {}
+        y, rows, forks = top + table.heading_height, [], dict[DrawnNode, Point]()
         for drawn in self._root.walk():
             x, is_tip = _MARGIN + indent * depths[drawn], not drawn.children
             text = style.with_signs(self._branches[drawn].caption.tooltip)
             text += f" ({footnote})" if (footnote := self._footnote(drawn)) else ""
             lines = wrap(text, (table_x - 8 if is_beside else right) - x - 10, 6)
-            height = LINE_HEIGHT * len(lines) + 8
+            height = LINE_HEIGHT * len(lines) + 8.0
             height = max(height, table.row_height + 6) if is_tip and is_beside else height
             rows.append((drawn, x, middle := y + height / 2, lines))
             forks |= dict.fromkeys(drawn.children, (x + 3, middle))
