@@ -199,7 +199,7 @@ def test_a_folded_branch_opens_by_keyboard(service, visit):
     page.get_by_label("Levels").select_option("1")
     expect(page.locator("[data-folded]")).to_have_count(2)
     page.get_by_label("Levels").focus()
-    for key in ("Tab", "Tab", "Enter"):
+    for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     expect(page).to_have_url(re.compile(r"node=1$"))
     expect(page.locator("figure")).to_contain_text("Only the part where")

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
 
 from plaintree.editing.spec import EditSpec
 from plaintree.errors import Notice
@@ -102,11 +102,13 @@ class ModelVersion(Description, _Identity):
     error: Failure | None = Field(description="Why the fit failed.")
     created_at: datetime
     finished_at: datetime | None
+    verdict: str | None = Field(default=None, description="Once it is ready, a sentence on whether it beats guessing.")
 
-    @computed_field(description="Once it is ready, a sentence on whether it beats guessing.")  # type: ignore[prop-decorator]
-    @property
-    def verdict(self) -> str | None:
-        return format_verdict(self.metrics.model_dump(), map(dict, self.warnings), self.unit) if self.size else None
+    @model_validator(mode="after")
+    def _word_verdict(self) -> Self:
+        if self.size:
+            self.verdict = format_verdict(self.metrics.model_dump(), map(dict, self.warnings), self.unit)
+        return self
 
 
 class ModelPage(Page):

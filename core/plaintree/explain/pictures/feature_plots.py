@@ -209,7 +209,7 @@ class _Plane:
             axes.scatter(x[codes == k], y[codes == k], color=colour, marker=marker, **properties)
             handles[k] = Line2D([], [], color=colour, marker=marker, linestyle="none")
         listed = sorted(commonest[:12])
-        names = [shorten(label_text(labels[k]), 96 if len(listed) > 2 else 200, SMALL) for k in listed]
+        names = [shorten(label_text(labels[k]), 96 if len(listed) > 2 else style.narrowed(190), SMALL) for k in listed]
         style.legend_below(figure, 4, handles=[handles[k] for k in listed], labels=names)
 
 
