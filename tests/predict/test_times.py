@@ -178,6 +178,14 @@ def test_the_start_is_needed_only_for_times_and_may_be_unknown(model):
     assert respelt == ask(model, **options)
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+def test_an_empty_fleet_has_every_column(model, library):
+    options = {"now": "2024-06-03", "windows": SHIFTS, "interval": 0.8}
+    assert model.predict([], **options) == []
+    full, empty = (model.predict(library.DataFrame([SHIP]).head(count), **options) for count in (1, 0))
+    assert (list(empty.columns), len(empty)) == (list(full.columns), 0)
+
+
 def test_an_early_now_changes_nothing(model):
     plain, early = ask(model, interval=0.8, times=True), ask(model, interval=0.8, now="2024-05-01")
     assert early.pop("interval") == pytest.approx(plain.pop("interval"))

@@ -10,7 +10,7 @@ from plaintree.table.schema import Column, History, Schema
 
 def row_schema(model: Model, title: str) -> dict[str, Any]:
     """Describes a clean row. The service also reads other spellings, such as a number written as text."""
-    schema, targets = model.schema, model.schema.target_columns
+    schema, target = model.schema, model.schema.target.names[0]
     properties = {column.name: _property(column) for column in schema.inputs(model.interval_features)}
     for history in schema.histories(model.interval_features).values():
         properties |= _asking(history) | properties
@@ -20,11 +20,11 @@ def row_schema(model: Model, title: str) -> dict[str, Any]:
         further["intervals"] |= _demands(schema, model.interval_features)
         for name in {*(model.interval_columns or ())} - {*model.used_columns}:
             _add_note(properties[name], "Needed only for quantiles, intervals and chances.")
-    if len(targets) == 1 and (between := targets[0].between):
+    if between := schema.target_duration:
         start, end = between.start, between.end
         further["times"] = {"description": "A row for answers as times.", "$ref": "#", "required": [start.name]}
         properties |= {column.name: _property(column) for column in (start, end)} | properties
-        _add_note(properties[start.name], f"Answers as times count {targets[0].name}, in {between.unit}, from it.")
+        _add_note(properties[start.name], f"Answers as times count {target}, in {between.unit}, from it.")
         _add_note(properties[end.name], "With `now`, it tells of a row that has ended.")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

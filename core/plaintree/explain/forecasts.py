@@ -28,7 +28,7 @@ _MOST_KEPT = 5000
 class ForecastWriter:
     def __init__(self, schema: Schema) -> None:
         self._target, self._unit = schema.target.names[0], schema.target_unit
-        self._between = schema.target_columns[0].between if schema.target_columns else None
+        self._between = schema.target_duration
         self._kept: dict[tuple[float, int, float], str] = {}
 
     def add_to(self, answers: list[dict[str, Any]], predictions: Predictions) -> None:

@@ -68,7 +68,7 @@ class Timeline:
     """Make one for a model and keep it."""
 
     def __init__(self, schema: Schema) -> None:
-        if len(schema.target_columns) != 1 or not (between := schema.target_columns[0].between):
+        if not (between := schema.target_duration):
             raise InputError(
                 "`times`, `now` and `windows` need a model whose one target is the time between two datetimes. "
                 "Fit it with `durations`."
