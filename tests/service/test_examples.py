@@ -31,12 +31,17 @@ def test_claims_are_allowed_reviewed_and_blocked(run):
     assert len(re.findall("Honest claims that are held up", printed)) == 2
 
 
-def test_wind_widens_the_interval_of_an_arrival(run):
+def test_a_fleet_gets_its_times_and_the_chance_of_each_shift(run):
     printed = run("late_arrivals.py")
-    calm, windy = (list(map(float, numbers)) for numbers in re.findall(r"likely (\S+) to (\S+); (\d+)%", printed))
-    assert 2 * (calm[1] - calm[0]) < windy[1] - windy[0]
-    assert calm[2] < 5 < 50 < windy[2]
-    assert 76 <= int(re.search(r"80% intervals held (\d+)%", printed)[1]) <= 84
+    assert re.search(r"The median of delay, in hours.+vessel's past delay", printed, re.DOTALL)
+    assert 76 <= int(re.search(r"80% intervals held (\d+)%", printed)[1]) <= 92  # A spike lies on most intervals' end.
+    table = {line[:3]: line for line in printed.splitlines() if re.match(r"V\d\d ", line)}
+    assert len(table) == 12
+    for line in table.values():
+        assert sum(map(int, re.findall(r"(\d+)%", line))) == pytest.approx(100, abs=2)
+        assert min(re.findall(r"Mon (\S+)", line[19:]), default="06:00") >= "06:00"
+    assert "V40: No actual yet, 5 hours after announced." in printed
+    assert re.search(r"exactly 0 \(actual equals announced\) in [3-6]\d%", printed)
 
 
 def test_a_champion_is_replaced_by_a_page_that_meets_a_broken_feed_and_is_retrained(run):
