@@ -15,6 +15,7 @@ from plaintree.model.model import Model
 from plaintree.model.uncertainty import Uncertainty
 from plaintree.parallel import in_threads
 from plaintree.resampling.folds import Fold
+from plaintree.resampling.losses import common_value, pinball_losses
 from plaintree.table.cells import quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Schema
@@ -24,8 +25,8 @@ LEVELS = np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])
 """The median and the ends of INTERVALS."""
 MEDIAN, PINBALL = 4, [2, 4, 6]
 """Positions in LEVELS. The stated pinball loss is that of the median and the ends of the 80% interval."""
-SPIKE_SHARE, SPIKE_ALLOWANCE, LEAST_GAIN = 0.1, 1.05, 0.99
-"""Residuals blur a value that so many rows share, so scores may then lose a little; else they must gain a little."""
+SPIKE_ALLOWANCE, LEAST_GAIN = 1.05, 0.99
+"""Residuals blur a value that many rows share, so scores may then lose a little; else they must gain a little."""
 LEAST_COVERAGE = 0.75
 LEAD_TIME_BANDS, MIN_BAND_ROWS = 4, 100
 
@@ -62,7 +63,7 @@ def learn_uncertainty(
         return Forecasts(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
     by_residuals = in_folds(from_residuals)
-    has_spike = np.unique(dataset.y, return_counts=True)[1].max() >= max(3, SPIKE_SHARE * dataset.n_rows)
+    has_spike = common_value(dataset.y[:, 0]) is not None
     if len(rows) >= MIN_RESIDUALS and (has_spike or dataset.times is not None or dataset.schema.target_duration):
         unused = [feature for feature in calendar_features(dataset) if feature not in model.used_features]
         by_scores = in_folds(lambda fold: score_regions(dataset.subset(fold.train), unused))
@@ -117,14 +118,13 @@ def check_forecasts(quality: ForecastQuality | None, schema: Schema) -> list[Not
     return notices
 
 
-def pinball_losses(actual: Floats, quantiles: Floats, levels: Floats) -> Floats:
-    """Each row's mean over the levels. `actual` is (rows, 1)."""
-    errors = actual - quantiles
-    return np.asarray(np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1))
+def stated_pinball(actual: Floats, quantiles: Floats) -> Floats:
+    """Each row's mean loss over PINBALL. `actual` is (rows, 1), and `quantiles` are at LEVELS."""
+    return np.asarray(pinball_losses(actual - quantiles[:, PINBALL], LEVELS[PINBALL]).mean(axis=1))
 
 
 def _loss(dataset: Dataset, forecasts: Forecasts) -> float:
-    losses = pinball_losses(dataset.y[forecasts.rows], forecasts.quantiles, LEVELS)
+    losses = pinball_losses(dataset.y[forecasts.rows] - forecasts.quantiles, LEVELS).mean(axis=1)
     return float(np.average(losses, weights=dataset.weights[forecasts.rows]))
 
 
@@ -143,7 +143,7 @@ def _scores(truth: Dataset, forecasts: Forecasts) -> ForecastScores:
         errors = truth.y[:, 0] - predicted
         return PointScores(mae=mean(np.abs(errors)), rmse=mean(errors**2) ** 0.5)
 
-    own, usual = (pinball_losses(truth.y, of[:, PINBALL], LEVELS[PINBALL]) for of in forecasts[2:])
+    own, usual = (stated_pinball(truth.y, of) for of in (forecasts.quantiles, forecasts.baseline))
     return ForecastScores(
         rows=truth.n_rows,
         pinball=weighted_mean(own, truth.weights, "positive").estimate(truth.groups),

@@ -13,7 +13,7 @@ from pydantic import Field
 from plaintree.arrays import Floats
 from plaintree.assess.arrivals import Due, Judged
 from plaintree.assess.estimates import TWO_SIDED_95
-from plaintree.assess.intervals import LEVELS, PINBALL, pinball_losses
+from plaintree.assess.intervals import LEVELS, stated_pinball
 from plaintree.assess.served_intervals import (
     MIN_CASES,
     IntervalOutcome,
@@ -76,7 +76,7 @@ def recalibrated(distributions: Distributions, due: Due) -> tuple[Uncertainty, R
         its_own = _with_levels(uncertainty, _learn_map(judged.subset(~inside), places[:, ~inside])[0])
         after[inside] = distributions._replace(uncertainty=its_own).quantiles(LEVELS)[inside]
     sides = [dict(zip(LEVELS.tolist(), side.T, strict=True)) for side in (before, after)]
-    old, new = (pinball_losses(judged.y[:, None], side[:, PINBALL], LEVELS[PINBALL]) for side in (before, after))
+    old, new = (stated_pinball(judged.y[:, None], side) for side in (before, after))
     change = judged.share(new - old)
     margin = TWO_SIDED_95 * judged.variance(new - old, judged.share((new - old - change) ** 2), False)[0] ** 0.5
     level_map, strength = _learn_map(judged, places)

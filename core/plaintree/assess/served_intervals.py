@@ -9,8 +9,8 @@ from pydantic import Field
 from plaintree.arrays import Flags, Floats
 from plaintree.assess.arrivals import Judged
 from plaintree.assess.estimates import wilson_interval
-from plaintree.assess.intervals import pinball_losses
 from plaintree.model.assessment import Estimate, Record
+from plaintree.resampling.losses import pinball_losses
 
 MIN_CASES = 30
 LATEST_DAYS = 14
@@ -129,7 +129,7 @@ def _quantile(level: float, judged: Judged, values: Floats) -> QuantileOutcome:
         level=level,
         below=judged.share(_is_below(judged.y, values)),
         above=judged.share(_is_below(values, judged.y)),
-        pinball_loss=judged.share(pinball_losses(judged.y[:, None], values[:, None], np.array([level]))),
+        pinball_loss=judged.share(pinball_losses(judged.y - values, level)),
         rows=len(values),
     )
 

@@ -69,7 +69,7 @@ def row_losses(dataset: Dataset, outputs: Floats) -> Floats:
     return poisson_deviances(dataset.y, outputs) if target.loss == "poisson" else squared_errors(dataset, outputs)
 
 
-def pinball_losses(errors: Floats, level: float) -> Floats:
+def pinball_losses(errors: Floats, level: float | Floats) -> Floats:
     """`errors` are actual minus predicted. At the level 0.5 this is half the absolute error."""
     return np.asarray(np.maximum(level * errors, (level - 1) * errors))
 
