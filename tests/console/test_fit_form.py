@@ -121,7 +121,7 @@ def test_a_column_that_cannot_be_read_asks_in_its_own_row(service, visit):
 
 
 def test_a_refusal_holds_the_settings_that_it_names_and_gives_a_cell_one_number(service, visit):
-    rows = [{"x": "soon" if i in (3, 9) else i, "z": i % 7, "y": "ab"[i % 2]} for i in range(60)]
+    rows = [{"x": "soon" if i in (3, 9) else i, "z": i % 7, "gaps": i or None, "y": "ab"[i % 2]} for i in range(60)]
     page = open_form(visit, service, rows, "y", width=360)
     choose(page, "Type of x", "number")
     choose(settings_of(page, "z", press_more=True), "Direction", "Only up")
@@ -145,6 +145,10 @@ def test_a_refusal_holds_the_settings_that_it_names_and_gives_a_cell_one_number(
     choose(alert, "Class to find", "b")
     refused("ctree cannot keep the directions")
     choose(alert, "Algorithm", "cart")
+    page.get_by_text("Weights, costs and more").click()
+    choose(page, "Weight", "gaps")
+    refused("Every row needs a weight")
+    choose(alert, "Weight", "None")
     spec = submitted(page, service)
     assert (spec["ignore"], spec["positive"], spec["algorithm"]) == (["x"], "b", "cart")
 
@@ -169,8 +173,10 @@ def test_columns_corrected_to_dates_offer_the_time_between_them_and_a_loss(servi
         choose(page, f"Type of {column}", "datetime")
     choose(page, "Column to predict", "The time between two dates…")
     choose(page, "In", "days")
-    page.get_by_label("What to aim for").wait_for()
+    choose(page, "What to aim for", "quantile")
+    page.get_by_label("Quantile", exact=True).fill("0.8")
     spec = submitted(page, service)
+    assert (spec["loss"], spec["quantile"]) == ("quantile", 0.8)
     assert spec["durations"] == {spec["target"]: {"start": "a", "end": "b", "unit": "days"}}
     assert spec["target"] == "days from a to b"
 

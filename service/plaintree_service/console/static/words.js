@@ -38,7 +38,7 @@ const VALUES = new Map([
 ]);
 export const valueText = (value) => VALUES.get(value) ?? String(value);
 
-const NESTED = /^(?:(?:columns|history|durations)\..+|validation|params|read)\.(\w+)$/s;
+const NESTED = /^(?:(?:columns|history|durations)\..+|validation|params|read)\.([a-z_]+)$/s;
 const OWNER = /^(?:columns|history|durations)\.(.+)$/s;
 const PLAIN = new Set(
   `target task positive loss quantile extreme_targets protected monotone history durations weight

@@ -4,8 +4,8 @@ import { ApiError } from "../api.js";
 import { field, form, hint, modal } from "../components.js";
 import { h } from "../dom.js";
 import { counted, listed } from "../format.js";
+import { describedControl, TAKES } from "./controls.js";
 import { region } from "./draft.js";
-import { describedControl, TAKES } from "./fields.js";
 import { keysOf, targetsOf, toggled, withNames, withValue } from "./spec.js";
 
 const KINDS = {

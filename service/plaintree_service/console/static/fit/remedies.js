@@ -1,6 +1,7 @@
 // The settings that would settle an error: those that its message has in backticks, and those that its faults name.
 
-import { readingSettingsOf, settingsUnder } from "./fields.js";
+import { settingsUnder } from "./controls.js";
+import { readingSettingsOf } from "./fields.js";
 import { keysOf, roleOf, targetsOf } from "./spec.js";
 
 /** Settings that have a place of their own in the form, or none. */
@@ -23,6 +24,7 @@ export function remediesOf(draft, { detail, errors = [] }) {
     ...fields.flatMap((name) => (draft.columns.has(name) ? [] : pathsOf(draft, name, quoted))),
     // Whatever else is wrong with a column, the fit can do without it.
     ...fields.filter((name) => draft.columns.has(name) && !roleOf(draft.spec, name)).map((name) => ["use", name]),
+    ...[["weight"], ["validation", "time"]].filter((path) => fields.includes(draft.get(...path))),
     ...(detail.split(/[ :.,]/).includes(draft.algorithm.name) ? [["algorithm"]] : []),
   ];
   return uniquePaths(paths).slice(0, MOST_FIELDS);

@@ -3,8 +3,9 @@
 import { badge, hint } from "../components.js";
 import { h } from "../dom.js";
 import { labelOf } from "../words.js";
+import { settingsUnder } from "./controls.js";
 import { region } from "./draft.js";
-import { settingField, settingsUnder } from "./fields.js";
+import { settingField } from "./fields.js";
 import { NOT_PLAIN } from "./remedies.js";
 import { keysOf } from "./spec.js";
 
