@@ -55,3 +55,11 @@ def print_row(*cells, header=False):
     print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
     if header:
         print("|", " | ".join("---" for _ in cells), "|")
+
+
+def print_targets(lines):
+    """Each line is the work, its measured figure, the figure that it must reach, and the aim."""
+    print_row("Work", "Measured", "Must reach", "Aim", "Holds", header=True)
+    for work, measured, must, aim in lines:
+        holds = measured <= must if aim < must else measured >= must
+        print_row(work, float(measured), must, aim, "yes" if holds else "no")

@@ -116,7 +116,7 @@ def chunks(count: int) -> list[slice]:
 def _ranks(values: Floats) -> Floats:
     """Between 0 and 1. Equal values get the middle of theirs."""
     _, positions, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - counts / 2)[positions] / len(values))
+    return np.asarray((np.cumsum(counts) - counts / 2)[positions] / len(values))
 
 
 def _cross_fitted_scores(dataset: Dataset, targets: Floats, unused: list[int]) -> tuple[list[Tree], Floats]:
