@@ -126,7 +126,7 @@ def _cross_fitted_scores(dataset: Dataset, targets: Floats, unused: list[int]) -
         if feature.kind == "category":  # Trees would learn a rare label's noise. It goes where missing values go.
             codes = np.nan_to_num(values + 1).astype(np.int64)
             values[np.bincount(codes)[codes] < MIN_LABEL_ROWS] = np.nan
-    schema = with_outputs(dataset.schema, scores.shape[1])
+    schema = with_outputs(dataset.schema, targets.shape[1])
     ranked = Dataset(schema, x, targets, dataset.weights)
     settings = SCORER.model_copy(update={"features_per_split": math.ceil(x.shape[1] / 2)})
 
