@@ -1,4 +1,4 @@
-"""How often the coverage warning is raised on simulated port calls, with and without a real change.
+"""How often the coverage warning is raised on simulated port calls, and what recalibrating achieves.
 
     python -m benchmarks.coverage
 
@@ -19,8 +19,10 @@ from plaintree.assess.arrivals import Arrivals, due_outcomes
 from plaintree.assess.served_intervals import find_slip, measure_intervals
 from plaintree.errors import PlaintreeWarning
 from plaintree.model.model import Model
+from plaintree.recalibrating import Forecasts, recalibrate
 
-CALLS_A_DAY, ASKS, NEVER, RUNS = 20, 3, 0.1, 1000
+CALLS_A_DAY, ASKS, NEVER = 20, 3, 0.1
+RUNS, RECALIBRATIONS = 1000, 30
 LEVELS = (0.1, 0.5, 0.9)
 WEATHER = {"none": (0.0, 0.0), "daily": (0.2, 0.0), "lasting": (0.2, 0.6)}
 """The share of the variance of a ship's luck that is its day's, and the correlation of one day with the next."""
@@ -61,17 +63,30 @@ def judge(model: Model, log: Arrivals) -> tuple[bool, float, float]:
     return find_slip(judged, quantiles) is not None, above, float(np.mean(arrived > delays(ndtri(0.9))))
 
 
+def above_once_recalibrated(model: Model, log: Arrivals, future: Floats) -> float:
+    """The share of future delays that are above the new 90% quantile."""
+    assert model.uncertainty
+    x, predictions = np.zeros((len(log.y), 1)), np.zeros(len(log.y))
+    forecasts = Forecasts(log, model.uncertainty.distributions(x, predictions).regions, predictions)
+    new = recalibrate(model, forecasts, None, is_complete=True).model.uncertainty
+    assert new
+    return float(np.mean(future > new.distributions(x[:1], predictions[:1]).quantiles([0.9])[0, 0]))
+
+
 def main() -> None:
     warnings.simplefilter("ignore", PlaintreeWarning)
     model, rng = fit_model(), np.random.default_rng(0)
-    print("delays  truly above  weather  days  warned  reported above  above, of those that are in")
+    print("delays  truly above  weather  days  warned  reported above  above, of those that are in  once recalibrated")
     for growth in (1, 2, 3):
-        true = np.mean(delays(rng.normal(size=10**6), growth) > delays(ndtri(0.9)))
+        true = np.mean((future := delays(rng.normal(size=10**6), growth)) > delays(ndtri(0.9)))
         for name, weather in WEATHER.items():
-            for n_days in (14, 30, 90):
+            for n_days in (30, 90):
                 runs = [judge(model, simulate_log(rng, n_days, weather, growth)) for _ in range(RUNS // growth**2)]
                 warned, above, plain = np.nanmean(runs, axis=0)
-                print(f"{growth:5}x {true:12.1%}  {name:7} {n_days:5} {warned:7.1%} {above:15.1%} {plain:28.1%}")
+                logs = (simulate_log(rng, n_days, weather, growth) for _ in range(RECALIBRATIONS))
+                after = np.mean([above_once_recalibrated(model, log, future) for log in logs])
+                shares = f"{warned:7.1%} {above:15.1%} {plain:28.1%} {after:18.1%}"
+                print(f"{growth:5}x {true:12.1%}  {name:7} {n_days:5} {shares}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,23 @@
 
 import csv
 import io
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
 
+from plaintree.assess.arrivals import Arrivals
 from plaintree.client import Client
-from tests.assess.test_recalibration import DURATIONS, calls, hours_late
+from plaintree_service.database.engine import Database
+from plaintree_service.http.refs import Ref
+from plaintree_service.models import lookup
+from plaintree_service.monitoring import log_store
+from plaintree_service.monitoring.blocks import Note, as_time
+from plaintree_service.monitoring.forecasts import Logged, without_late_repeats
+from plaintree_service.monitoring.log_store import ForecastRow
+from tests.assess.test_recalibration import DURATIONS, calls, hours_late, numbers
 from tests.cli.support import run
 from tests.conftest import eventually
 from tests.service.support import as_csv, fit, new_name, ok, problem
@@ -169,3 +178,28 @@ def test_a_table_needs_no_log_and_the_commands_do_the_same(service, client, tmp_
         problem(service.client.post(f"/models/{name}/recalibrate", json=body), 422)
     labels = fit(service)["ref"]
     assert "numeric target" in problem(service.client.post(f"/models/{labels}/recalibrate"), 422)["detail"]
+
+
+def test_a_repeated_forecast_counts_unless_only_a_late_ship_could_have_had_it():
+    def row(hour, after=None):
+        return ForecastRow(hour * 3600 * 10**6, "call", 0.0, Note(start=10 * 3600, region=0, after=after))
+
+    rows = [row(1), row(2), row(11), row(12, after=2), row(13)]
+    logged = Logged(rows, Arrivals(*np.zeros((5, 5))), np.zeros(5), is_sample=False)
+    assert without_late_repeats(logged).rows == [rows[0], rows[1], rows[3]]
+
+
+def test_a_number_slips_within_a_day_and_a_long_log_is_sampled(each_service):
+    service, name = each_service, fit(each_service, rows=numbers(0, 1), target="y", validation={"folds": 3})["name"]
+    with Client(service.url, key="") as client:
+        client.set_log(name, id_field="id")
+        for part in range(3):
+            client.predict(name, [{"id": f"{part}-{i}", "x": 1} for i in range(1000)], interval=0.8)
+        for noise, slipped in ((1, False), (2, True)):
+            y = 10 + noise * np.random.default_rng(0).normal(size=(3, 1000))
+            client.post_outcomes(name, {f"{part}-{i}": value for (part, i), value in np.ndenumerate(y)})
+            assert client.drift(name).served.slipped == slipped
+    with closing(Database(service.database_url)) as database:
+        ids = [database.read_now(lookup.find, Ref(name, 1))["id"]]
+        rows, posted, is_sample = database.read_now(log_store.forecast_rows, name, ids, as_time(0), 1500)
+    assert (len(rows) in (1000, 2000), len(posted), is_sample) == (True, len(rows), True)

@@ -26,12 +26,12 @@ from plaintree.table.cells import counted
 
 MIN_OUTCOMES = 100
 FOLDS = 5
-_BAND_EDGES = np.array([0, 0.01, 0.035, 0.075, 0.15, 0.3, 0.5, 0.7, 0.85, 0.925, 0.965, 0.99, 1])
+_BAND_EDGES = np.array([0.01, 0.035, 0.075, 0.15, 0.3, 0.5, 0.7, 0.85, 0.925, 0.965, 0.99])
 _BAND_CASES = 8
 """The fewest that a knot of the map is the mean of, so that it tells of no single one."""
 _ROUNDS = 6
-_HALF_EVIDENCE = 3.0
-"""A squared miss of so many times what chance gives earns half of the correction."""
+_HALF_EVIDENCE = 5.0
+"""A squared miss of so many times what chance gives earns half of the correction, and one that drift warns of most."""
 _LARGEST_LOGIT, _LEAST_SLOPE = 35.0, 0.05
 _GRID = 41
 
@@ -146,11 +146,11 @@ def _bands(judged: Judged, logits: Floats) -> tuple[Floats, Floats]:
     order = np.argsort(logits)
     weights = judged.weights[order] / judged.weights.sum()
     ranks = weights.cumsum() - weights / 2
-    least = _BAND_CASES / judged.n_cases
-    edges = [0.0]
-    for edge in _BAND_EDGES[1 - least >= _BAND_EDGES]:
-        edges += [edge] * bool(edge - edges[-1] >= least)
-    bands = np.unique(np.searchsorted(edges, ranks), return_inverse=True)[1]
+    starts, cases = [0], judged.cases[order]
+    for start in np.searchsorted(ranks, _BAND_EDGES).tolist():
+        sides = cases[starts[-1] : start], cases[start:]
+        starts += [start] * all(np.count_nonzero(np.bincount(side)) >= _BAND_CASES for side in sides)
+    bands = np.searchsorted(starts[1:], np.arange(len(ranks)), "right")
     seen, due = (
         np.bincount(bands, weights * own) / np.bincount(bands, weights) for own in (logits[order], _logit(ranks))
     )
@@ -159,12 +159,10 @@ def _bands(judged: Judged, logits: Floats) -> tuple[Floats, Floats]:
 
 def _strength(judged: Judged, logits: Floats) -> float:
     """Near 1 if the outcomes' levels differ from uniform ones far more than chance would make them."""
-    evidence = np.mean(
-        [
-            (judged.share(below := logits < _logit(np.array(level))) - level) ** 2
-            / judged.variance(below, level * (1 - level))[0]
-            for level in (0.1, 0.3, 0.5, 0.7, 0.9)
-        ]
+    below = {level: logits < _logit(np.array(level)) for level in (0.1, 0.3, 0.5, 0.7, 0.9)}
+    events = [*below.items(), (0.2, below[0.1] | ~below[0.9])]
+    evidence = max(
+        (judged.share(hits) - chance) ** 2 / judged.variance(hits, chance * (1 - chance))[0] for chance, hits in events
     )
     return float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
 

@@ -13,6 +13,7 @@ SLIPPED = "coverage_slipped"
 _USUAL_LEVEL = 0.8
 _MANY_OVERDUE = 0.2
 _STILL_SHORT = 0.05
+_WHOLE = 0.95
 
 
 def slip_notice(slip: Slip) -> Notice:
@@ -56,7 +57,7 @@ def describe_recalibration(found: Recalibration, unit: str | None) -> list[str]:
     verdict = "better" if (change.high or 0) < 0 else "worse" if (change.low or 0) > 0 else "not clearly different"
     losses = f"{computed(found.pinball_loss_after)} against {computed(found.pinball_loss_before)}"
     sentences.append(f"The pinball loss is {verdict}: {losses}.")
-    if found.strength < 0.95:
+    if found.strength < _WHOLE:
         sentences.append(f"Part of the difference may be chance, so {found.strength:.0%} of the correction was made.")
     if found.too_recent:
         sentences.append(f"Left out as too recent to judge: {counted(found.too_recent, 'forecast')}.")
@@ -65,7 +66,8 @@ def describe_recalibration(found: Recalibration, unit: str | None) -> list[str]:
 
 def check_recalibration(found: Recalibration) -> Iterator[Notice]:
     after = _usual(found)[1]
-    if after.covered.value < after.level - _STILL_SHORT and (after.covered.high or 1) < after.level:
+    is_short = after.covered.value < after.level - _STILL_SHORT and (after.covered.high or 1) < after.level
+    if is_short and found.strength >= _WHOLE:
         message = (
             f"Even after recalibrating, the {percent(after.level)} interval holds only "
             f"{rough_percent(after.covered.value)} of the outcomes that it has not seen. Retrain the model."

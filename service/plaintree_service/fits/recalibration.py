@@ -179,11 +179,7 @@ def _from_log(database: Database, model: Model, version: RowMapping, options: Re
     if not logged.rows:
         cause = f"The log of {lookup.ref_of(version)} has no answer with an id that asked for quantiles or chances."
         raise InputError(f"{cause} Wait for some. {_GIVE_A_TABLE}")
-    # A ship that is asked about until it comes must not count more for being late, so a repeated forecast counts once.
-    firsts = {
-        (row.row_id, row.note.start, row.note.region, row.output): i for i, row in [*enumerate(logged.rows)][::-1]
-    }
-    logged = logged.subset(np.sort([*firsts.values()]))
+    logged = forecasts.without_late_repeats(logged)
     regions = np.array([row.note.region for row in logged.rows], np.int64)
     return recalibrating.recalibrate(model, Forecasts(logged.arrivals, regions, logged.predictions), options.days, True)
 

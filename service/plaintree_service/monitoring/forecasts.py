@@ -51,6 +51,20 @@ def read(
     return Logged(rows, arrivals, np.array([row.output for row in rows]), is_sample)
 
 
+def without_late_repeats(logged: Logged) -> Logged:
+    """A ship that is asked about until it comes must not count more for being late.
+
+    So the same forecast counts once, unless it was made before the start or took account of `now`.
+    """
+    firsts: dict[object, int] = {}
+    for position, (at, row_id, output, note) in enumerate(logged.rows):
+        is_fair = note.after is not None or (note.start is not None and at / 1e6 < note.start)
+        is_first = firsts.setdefault((row_id, note.start, note.region, output), position) == position
+        if is_fair and not is_first:
+            firsts[position] = position
+    return logged.subset(np.array([*firsts.values()], np.int64))
+
+
 def measure(model: Model, logged: Logged, answers: live.CountedAnswers = "all") -> tuple[ServedCoverage, list[Notice]]:
     logged = logged.subset(np.flatnonzero([bool(row.note.levels) for row in logged.rows]))
     logged = logged.subset(live.counted_answers(logged.arrivals.cases, answers))
