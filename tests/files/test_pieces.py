@@ -24,6 +24,11 @@ FILES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _some_pieces_on_disk(monkeypatch):
+    monkeypatch.setattr("plaintree.files.read.HELD_BYTES", 5000)
+
+
 def scored(table):
     return scored_file(MODEL, table)
 

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import TypeAlias
 
 import polars as pl
 
@@ -17,7 +18,11 @@ from plaintree.table.options import A_SEPARATOR, ReadOptions
 from plaintree.table.table import Table
 
 _SEPARATOR_LINE = re.compile(rf'"?sep=({A_SEPARATOR})"?[,;\t]*[\r\n]+', re.IGNORECASE)
-_BATCH_CELLS, _CHUNK_CELLS, _CHUNK_CHARACTERS = 4000, 1_000_000, 2**20
+_BATCH_CELLS, _CHUNK_CELLS, _CHUNK_CHARACTERS = 4000, 1_000_000, 2**21
+_LEAST_REGULAR, _WIDEST_REGULAR = 20_000, 500
+"""With fewer characters or more columns, setting polars up takes longer than it saves."""
+
+_Batch: TypeAlias = pl.DataFrame | list[list[str]]
 
 
 def read_delimited(
@@ -29,29 +34,28 @@ def read_delimited(
     piece_bytes: int | None = None,
 ) -> Iterator[Table]:
     """The whole table, or pieces of about `piece_bytes`. Each of the texts ends with a line."""
-    lines = chain.from_iterable(io.StringIO(chunk, newline="") for text in texts for chunk in _chunks(text))
-    first = list(islice(lines, expected.head_rows(options)))
+    chunks = chain.from_iterable(map(_chunks, texts))
+    first, rest = _first_lines(chunks, expected.head_rows(options))
     if hint := first and _SEPARATOR_LINE.fullmatch(first[0]):
         first[0] = "\n"
     separator = options.separator or (hint[1] if hint else _find_separator(first, expected))
     head, ends = _head(first, separator)
     check_width(max((len(row) - (row[-1:] == [""]) for row in head), default=0), limits)
     layout = Layout(head, options, expected, notices)
-    body = chain(first[ends[layout.header] if layout.names else 0 :], lines)
-    rows = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
-    batch_rows = max(MAX_FOOTER_ROWS, min(_BATCH_CELLS, (piece_bytes or 2**30) // 8) // layout.width)
+    body = chain(["".join(first[ends[layout.header] if layout.names else 0 :]) + rest], chunks)
+    batch_rows = max(4 * MAX_FOOTER_ROWS, min(_BATCH_CELLS, (piece_bytes or 2**30) // 8) // layout.width)
     piece, n_rows = _Piece(layout, separator), 0
-    batch = piece.read(rows, batch_rows)
-    while batch:
-        n_rows += len(batch)
-        check_bytes(layout.width * n_rows, limits)  # A blank line takes as much memory as a full one.
-        piece.add(batch)
-        batch = piece.read(rows, batch_rows)
-        # The last piece takes the remainder too, so that it holds all the totals and notes.
-        is_full = piece_bytes and 8 * layout.width * piece.n_rows >= piece_bytes and len(batch) == batch_rows
-        if is_full and sum(map(any, batch)) >= MAX_FOOTER_ROWS:
-            yield piece.table(is_last=False)
-            piece = _Piece(layout, separator)
+    try:
+        for batch in _batches(body, separator, layout.width, batch_rows):
+            n_rows += len(batch)
+            check_bytes(layout.width * n_rows, limits)  # A blank line takes as much memory as a full one.
+            # The last piece takes the remainder too, so that it holds all the totals and notes.
+            if piece_bytes and 8 * layout.width * piece.n_rows >= piece_bytes and _could_hold_the_footer(batch):
+                yield piece.table(is_last=False)
+                piece = _Piece(layout, separator)
+            piece.add(batch)
+    except csv.Error:
+        piece.refuse_next_row()
     yield piece.table(is_last=True)
 
 
@@ -62,6 +66,76 @@ def _chunks(text: str) -> Iterator[str]:
         end = text.find("\n", start + _CHUNK_CHARACTERS) + 1 or len(text)
         yield text[start:end]
         start = end
+
+
+def _first_lines(chunks: Iterator[str], count: int) -> tuple[list[str], str]:
+    """The lines, and what is left of the chunk that they end in."""
+    lines: list[str] = []
+    for chunk in chunks:
+        lines += islice(source := io.StringIO(chunk, newline=""), count - len(lines))
+        if len(lines) == count:
+            return lines, source.read()
+    return lines, ""
+
+
+def _batches(chunks: Iterator[str], separator: str, width: int, batch_rows: int) -> Iterator[_Batch]:
+    """Polars reads the chunks that are regular. It is lenient, so `csv` reads any other, and finds what is wrong."""
+    batch: list[list[str]] = []
+    try:
+        for chunk in chunks:
+            if (frame := _regular_rows(chunk, separator, width)) is not None:
+                yield from (batch, frame)
+                batch = []
+                continue
+            for row in _rows_from(chunk, chunks, separator):
+                batch.append(row)
+                if len(batch) == batch_rows:
+                    yield batch
+                    batch = []
+    except csv.Error:
+        yield batch
+        raise
+    yield batch
+
+
+def _regular_rows(chunk: str, separator: str, width: int) -> pl.DataFrame | None:
+    """None unless every row has `width` fields, with quotes only around a whole field, and no space before one."""
+    if separator == " " or width > _WIDEST_REGULAR or len(chunk) < _LEAST_REGULAR:
+        return None
+    if '"' not in chunk and f"{separator} " in chunk[:_LEAST_REGULAR]:
+        chunk = chunk.replace(f"{separator} ", separator)
+    mark = f"\\x{ord(separator):02x}"
+    field = rf'(?:"(?:[^"]|"")*"|(?:[^ "{mark}\r\n][^"{mark}\r\n]*)?)'
+    if not pl.Series([chunk]).str.contains(rf"\A(?:(?:{field}{mark}){{{width - 1}}}{field}\r?\n)*\z").item():
+        return None
+    # Behind a row of names, no text passes for a byte order mark or for the start of a compressed file.
+    data = (separator.join(map(str, range(width))) + "\n" + chunk).encode()
+    frame = pl.read_csv(data, separator=separator, infer_schema=False, null_values="" if '""' in chunk else None)
+    longest = frame.select(pl.max_horizontal(pl.all().str.len_bytes().max())).item() or 0
+    return frame if longest < csv.field_size_limit() else None
+
+
+def _rows_from(chunk: str, later: Iterator[str], separator: str) -> Iterator[list[str]]:
+    """The chunk's rows. If it ends within quotes, they go on until a later chunk ends with a row."""
+    n_lines = 0
+
+    def lines() -> Iterator[list[str]]:
+        nonlocal n_lines
+        for text in chain([chunk], later):
+            n_lines += len(found := io.StringIO(text, newline="").readlines())
+            yield found
+
+    rows = csv.reader(chain.from_iterable(lines()), delimiter=separator, skipinitialspace=True, strict=True)
+    for row in rows:
+        yield row
+        if rows.line_num == n_lines:
+            return
+
+
+def _could_hold_the_footer(batch: _Batch) -> bool:
+    """Whether it has enough filled rows for all the totals and notes, and for some data to tell them by."""
+    rows = batch.head(4 * MAX_FOOTER_ROWS).rows() if isinstance(batch, pl.DataFrame) else batch
+    return sum(map(any, rows)) >= 2 * MAX_FOOTER_ROWS
 
 
 def _head(lines: Sequence[str], separator: str) -> tuple[list[list[str]], list[int]]:
@@ -108,20 +182,21 @@ class _Piece:
         self._cells = pl.Series(dtype=pl.String)
         self._malformed: dict[int, str] = {}
 
-    def read(self, rows: Iterator[list[str]], count: int) -> list[list[str]]:
-        batch: list[list[str]] = []
-        try:
-            batch.extend(islice(rows, count))
-        except csv.Error:
-            self.add([*batch, ["?"] * self._layout.width])
-            self._malformed[self.n_rows - 1] = (
-                "has a quotation mark that is not closed where its field ends, or a field of more than "
-                f"{csv.field_size_limit():,} characters. Within quotes, write a quote twice."
-            )
-            self.table(is_last=False)
-        return batch
+    def refuse_next_row(self) -> None:
+        self.add([["?"] * self._layout.width])
+        self._malformed[self.n_rows - 1] = (
+            "has a quotation mark that is not closed where its field ends, or a field of more than "
+            f"{csv.field_size_limit():,} characters. Within quotes, write a quote twice."
+        )
+        self.table(is_last=False)
 
-    def add(self, batch: list[list[str]]) -> None:
+    def add(self, batch: _Batch) -> None:
+        if isinstance(batch, pl.DataFrame):
+            self._flush()
+            for column, cells in zip(self._columns, batch.get_columns(), strict=True):
+                column.append(cells)
+            self.n_rows += len(batch)
+            return
         if set(map(len, batch)) != {width := self._layout.width}:
             batch = [row if len(row) == width else self._padded(row, at) for at, row in enumerate(batch, self.n_rows)]
         self._cells.append(pl.Series(list(chain.from_iterable(batch)), dtype=pl.String))
@@ -150,6 +225,8 @@ class _Piece:
         return (row + [""] * width)[:width]
 
     def _flush(self) -> None:
+        if not len(self._cells):
+            return
         cells, self._cells = self._cells.rechunk(), pl.Series(dtype=pl.String)
         cells = cells.set(cells == "", None)
         for position, column in enumerate(self._columns):

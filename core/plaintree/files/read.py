@@ -8,6 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,9 @@ from plaintree.table.options import ReadOptions, TrainingFile
 from plaintree.table.schema import Schema
 from plaintree.table.table import ColumnFormats, Origin, Table, from_records, joint_decimal
 
+HELD_BYTES = 128 * 2**20
+_CELL_BYTES = 16
+"""What polars needs for a text, besides the text that it counts."""
 _NO_OPTIONS = ReadOptions()
 _FORMATS = "Send CSV, xlsx, Parquet or JSON records."
 _ARFF = re.compile(r"^@relation\s[^@]*^@attribute\s", re.IGNORECASE | re.MULTILINE)
@@ -198,31 +202,38 @@ def _parse_json(text: str) -> list[Any]:
 
 
 class SpooledTable:
-    """A table kept on disk in pieces, so that scoring a file takes the same memory whatever its size."""
+    """A table in pieces. Beyond `HELD_BYTES` they lie on disk, so that scoring a file takes bounded memory."""
 
     def __init__(self, pieces: Iterable[Table], folder: Path) -> None:
-        self._pieces: dict[Path, list[str]] = {}
+        self._pieces: list[tuple[Table | Path, list[str]]] = []
         origins: list[Origin] = []
         self.notices: list[Notice] = []
+        size = 0
         for piece in pieces:
             self.notices += [notice for notice in piece.notices if notice not in self.notices]
             if piece.n_rows:
-                piece.save(path := folder / f"piece-{len(self._pieces)}")
-                self._pieces[path] = piece.names
+                size += piece.n_bytes + _CELL_BYTES * piece.n_rows * len(piece.names)
+                if path := folder / f"piece-{len(self._pieces)}" if size > HELD_BYTES else None:
+                    piece.save(path)
+                self._pieces.append((path or piece, piece.names))
                 origins.append(piece.origin)
-        self.names = list(dict.fromkeys(name for names in self._pieces.values() for name in names))
+        self.names = list(dict.fromkeys(name for _, names in self._pieces for name in names))
         decimal = joint_decimal(origins)
-        self.origin, self._formats = origins[-1].model_copy(update={"decimal": decimal}), ColumnFormats(self._column)
+        self.origin = origins[-1].model_copy(update={"decimal": decimal})
+        self._formats = ColumnFormats(partial(_column_pieces, self._pieces))
 
     def slices(self, n_rows: int) -> Iterator[Table]:
-        for path in self._pieces:
-            piece = Table.load(path)
+        for kept, _ in self._pieces:
+            piece = kept if isinstance(kept, Table) else Table.load(kept)
             # A piece drops a column that has neither a name nor, in its rows, a value.
             blank = pl.Series(dtype=pl.String).clear(piece.n_rows)
             columns = {name: piece.columns.get(name, blank) for name in self.names}
             yield from Table(columns, self.origin, self._formats).slices(n_rows)
 
-    def _column(self, name: str) -> Iterator[pl.Series]:
-        for path, names in self._pieces.items():
-            if name in names:
-                yield pl.read_parquet(path, columns=[names.index(name)], glob=False).to_series()
+
+def _column_pieces(pieces: list[tuple[Table | Path, list[str]]], name: str) -> Iterator[pl.Series]:
+    for kept, names in pieces:
+        if name in names and isinstance(kept, Table):
+            yield kept.columns[name]
+        elif name in names and isinstance(kept, Path):
+            yield pl.read_parquet(kept, columns=[names.index(name)], glob=False).to_series()
