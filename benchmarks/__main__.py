@@ -8,6 +8,7 @@ SPEED = [
     "ctree_speed",
     "oblique_speed",
     "predict_speed",
+    "table_speed",
     "serving_speed",
     "isolation",
     "prediction_log",

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from plaintree.explain.predictor import Predictor
-from plaintree.explain.scored_file import in_file_order, predict_slices
+from plaintree.explain.scored_file import in_file_order, score_slices
 from plaintree.files.write import write_file
 from plaintree.fitting import FitSpec, fit_table
 from plaintree.table.table import from_records
@@ -33,10 +33,9 @@ def answers(model, rows, **options):
 
 
 def scored_file(model, table, skip_errors=False, file_format="csv", **options):
-    predictor = Predictor(model)
-    parts = predict_slices(predictor, table, skip_errors=skip_errors, **options)
+    parts = score_slices(Predictor(model), table, skip_errors=skip_errors, **options)
     with TemporaryDirectory() as folder:
-        scored = ((part, in_file_order(predictor.columns(result, errors=skip_errors))) for part, result in parts)
+        scored = ((part.rows, in_file_order(part.columns)) for part in parts)
         write_file(path := Path(folder, "scored"), scored, model.schema, file_format)
         return path.read_bytes()
 

@@ -1,7 +1,7 @@
 """scikit-learn estimators over every learner in the registry. They take arrays, and data frames as they are."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -17,15 +17,17 @@ from plaintree.arrays import Floats, for_kernel
 from plaintree.errors import InputError, Notice
 from plaintree.explain.importance import importance_shares
 from plaintree.explain.predictor import Answers
+from plaintree.explain.scored_file import slices
 from plaintree.fitted import FittedModel, read_spec, warn
 from plaintree.fitting import FitSpec, fit_dataset
+from plaintree.interop import is_frame
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params
 from plaintree.model.model import Model
-from plaintree.parallel import in_threads, limit_threads
+from plaintree.parallel import ahead, in_threads, limit_threads
 from plaintree.table.cells import Headers, series_of
 from plaintree.table.dataset import Dataset
-from plaintree.table.encode import Encoder, RowWarnings
-from plaintree.table.frames import from_frame
+from plaintree.table.encode import Encoded, Encoder, RowWarnings
+from plaintree.table.frames import few_records, from_frame
 from plaintree.table.prepare import prepare
 from plaintree.table.schema import Schema, Target
 from plaintree.table.table import Origin, Table
@@ -73,7 +75,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def model_(self) -> Model:
-        check_is_fitted(self)
+        if not hasattr(self, "fitted_model_"):  # The check takes longer than predicting a row.
+            check_is_fitted(self)
         return self.fitted_model_.model
 
     def _fit(self, X: Any, y: Floats, target: Target, sample_weight: Any, groups: Any, time: Any) -> Self:
@@ -144,7 +147,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", [f"x{index}" for index in range(self.n_features_in_)]))
+        if hasattr(self, "feature_names_in_"):
+            return list(self.feature_names_in_.tolist())
+        return [f"x{index}" for index in range(self.n_features_in_)]
 
     def _array(self, X: Any, reset: bool) -> Floats:
         x = np.asarray(validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False))
@@ -154,22 +159,44 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 raise InputError("X contains infinity. Use finite numbers, and NaN for a missing value.")
         return x
 
-    def _encode(self, X: Any, features: Collection[int]) -> Floats:
-        encoded = Encoder(self.model_.schema, features).encode(self._table(X, reset=False))
-        if encoded.faults:
-            raise InputError.in_rows(encoded.faults)
-        warn(RowWarnings(encoded), stacklevel=5)
-        return encoded.x
+    def _encode(self, X: Any, encoder: Encoder, then: Callable[[Floats], Floats]) -> Floats:
+        """What `then` makes of the features. A large table goes a slice at a time, on several threads."""
+
+        def work(rows: Table) -> tuple[Encoded, Floats]:
+            return (encoded := encoder.encode(rows)), then(encoded.x)
+
+        parts: Iterable[tuple[Encoded, Floats]]
+        if encoded := self._encoded_records(X, encoder):
+            parts = [(encoded, then(encoded.x))]
+        else:
+            parts = ahead(work, slices(self._table(X, reset=False), self.model_))
+        results, warnings, faults, first_row = [], RowWarnings(), [], 0
+        for encoded, result in parts:
+            results.append(result)
+            warnings.add(encoded)
+            faults += encoded.faults_from(first_row)
+            first_row += len(result)
+        if faults:
+            raise InputError.in_rows(faults)
+        warn(warnings, stacklevel=5)
+        return np.concatenate(results)
+
+    def _encoded_records(self, X: Any, encoder: Encoder) -> Encoded | None:
+        """For a few rows of a frame that has the fit's columns, and nothing wrong."""
+        records = few_records(X) if is_frame(X) and hasattr(self, "feature_names_in_") else None
+        if not records or list(records[0]) != self._names:
+            return None
+        return None if (encoded := encoder.encode(records)).faults else encoded
 
     def _outputs(self, X: Any) -> Floats:
         model = self.model_
         columns = model.schema.columns
         as_it_is = len(columns) == self.n_features_in_ and all(c.type == "number" and not c.special for c in columns)
         x = self._array(X, reset=False) if as_it_is and not hasattr(X, "columns") else None
-        if x is None or x.dtype == np.float32:  # The encoder reads a narrow float as the number that it prints as.
-            x = self._encode(X, model.used_features)
         with limit_threads(self.n_jobs):
-            return model.outputs(x)
+            if x is not None and x.dtype != np.float32:  # The encoder reads a narrow float as it prints.
+                return model.outputs(x)
+            return self._encode(X, self.fitted_model_.encoder, model.outputs)
 
     def explain(self, X: Any) -> Answers:
         """For each row, the answer that the service would give, with its reason and contributions."""
@@ -186,7 +213,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _rows(self, X: Any, y: Any) -> Dataset:
         schema = self.model_.schema
-        check_consistent_length(x := self._encode(X, range(len(schema.features))), y)
+        check_consistent_length(x := self._encode(X, Encoder(schema, range(len(schema.features))), np.asarray), y)
         if schema.target.classes:
             y = LabelEncoder().fit(self.classes_).transform(y)
         return Dataset(schema, x, np.asarray(y, np.float64).reshape(len(x), len(schema.target.names)), np.ones(len(x)))

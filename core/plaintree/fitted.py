@@ -23,7 +23,7 @@ from plaintree.assess.reference import ReferenceSpec, with_history
 from plaintree.assess.segments import held_out_breakdowns
 from plaintree.editing.measuring import edit_fit, edit_on_table
 from plaintree.editing.spec import EditSpec
-from plaintree.errors import InputError, Notice, PlaintreeWarning
+from plaintree.errors import Fault, InputError, Notice, PlaintreeWarning
 from plaintree.exchange.dialects import DIALECTS
 from plaintree.exchange.importing.load import import_file, import_object, with_measurements
 from plaintree.exchange.importing.spec import ImportSpec
@@ -41,6 +41,7 @@ from plaintree.explain.predictor import Answers, Predictor
 from plaintree.explain.preview import Preview, preview, preview_on_table
 from plaintree.explain.report import Report, evaluate, report
 from plaintree.explain.rules import RuleListing, list_rules
+from plaintree.explain.scored_file import score_table
 from plaintree.files.read import read_file
 from plaintree.fitting import FitSpec, fit_dataset, read_dataset
 from plaintree.interop import NOT_A_TABLE, answer_frame, is_frame, is_records, plain_records
@@ -50,15 +51,16 @@ from plaintree.model.assessment import Metrics
 from plaintree.model.document import from_json, to_json
 from plaintree.model.model import Model
 from plaintree.parallel import limit_threads
+from plaintree.predict.engine import Predictions
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import Decider, Policy
 from plaintree.progress import Progress, report_progress
 from plaintree.recalibrating import RECALIBRATED, RecalibrationSpec, inherited_columns, recalibrate_on_table
 from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
-from plaintree.table.encode import Rows, RowWarnings
-from plaintree.table.frames import from_frame
-from plaintree.table.history import Completed, Earlier, HistoryColumns
+from plaintree.table.encode import Encoder, Rows, RowWarnings
+from plaintree.table.frames import few_records, from_frame
+from plaintree.table.history import Earlier, HistoryColumns
 from plaintree.table.options import ReadOptions
 from plaintree.table.schema import Schema
 from plaintree.table.table import Table, from_records
@@ -75,6 +77,8 @@ Spec = TypeVar("Spec", bound=BaseModel)
 
 _KEPT_CELLS = 5_000_000
 """A larger training table is read again when it is needed."""
+_FEW_ROWS = 500
+"""Up to here, answers are made sooner as lists than as series."""
 _SERVICE_FIELDS = {"wait", "promote", "dataset"}
 _OTHER_FORMATS = {".sql": "to_sql()", ".py": "to_python()", ".html": "card()"}
 _OTHER_FORMATS |= dict.fromkeys([".svg", ".png", ".pdf"], "picture().save(path)")
@@ -255,18 +259,34 @@ class FittedModel:
         if times or any(option is not None for option in asked.values()):
             forecast = read_spec(ForecastSpec, asked | {"times": times}).forecast
         decider = None if policy is None else self._decider(policy)
+        skips, source = on_error == "skip", Earlier(self._earlier(earlier, read), own_history)
         gives_records = is_records(data)
-        rows, faults = Completed(self._rows(data, read))
-        if earlier is not None or own_history:
-            source = Earlier(self._earlier(earlier, read), own_history)
-            rows, faults = predictor.engine.history(forecast, decider).complete(rows, source, absent_as_missing)
         predict = predictor.predict if reasons or gives_records else predictor.engine.predict
-        predictions = predict(rows, absent_as_missing, on_error == "skip", explain, decider, forecast, faults)
-        warn([*getattr(rows, "notices", ()), *RowWarnings(predictions.encoded)])
+
+        def predicted(rows: Rows, skips: bool) -> Predictions:
+            faults: Sequence[Fault] = ()
+            if earlier is not None or own_history:
+                rows, faults = predictor.engine.history(forecast, decider).complete(rows, source, absent_as_missing)
+            return predict(rows, absent_as_missing, skips, explain, decider, forecast, faults)
+
         if gives_records:
+            warn(RowWarnings((predictions := predicted(plain_records(data), skips)).encoded))
             return predictor.answers(predictions, explain)
-        columns = predictor.columns(predictions, reasons=reasons, explain=explain, errors=on_error == "skip")
-        return answer_frame(columns, like=data)
+        # What is wrong with a frame is said of it as a table, however few its rows are.
+        records = few_records(data) if is_frame(data) and not read else None
+        if records is None or (predictions := predicted(records, True)).encoded.faults:
+            table = self._read(data, read)
+            if table.n_rows > _FEW_ROWS:
+                options = {"reasons": reasons, "explain": explain, "absent_as_missing": absent_as_missing}
+                columns, warned = score_table(
+                    predictor, table, skips, earlier=source, decider=decider, forecast=forecast, **options
+                )
+                warn([*table.notices, *warned])
+                return answer_frame(columns, like=data)
+            predictions = predicted(table, skips)
+            warn(table.notices)
+        warn(RowWarnings(predictions.encoded))
+        return answer_frame(predictor.columns(predictions, reasons=reasons, explain=explain, errors=skips), like=data)
 
     def history(self, data: Data, earlier: Data = None, *, own_history: bool = True, read: Fields | None = None) -> Any:
         """Every history column of the fit, for each row of a table: a frame, of the same library if `data` is one."""
@@ -514,6 +534,10 @@ class FittedModel:
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.model)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.model.schema, self.model.used_features)
 
     def _decider(self, policy: Fields) -> Decider:
         """A `Policy` is known by its identity, which spares going through its lists for every row."""

@@ -13,6 +13,7 @@ from enum import Enum
 from typing import Any
 
 NOT_A_TABLE = 'Give the path of a file, a pandas or polars frame, or records such as [{"amount": 2500}].'
+_TEXTS = ("reason", "decision", "override", "outlook", "time_zone", "warnings", "error")
 
 
 def is_frame(data: object) -> bool:
@@ -103,29 +104,52 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int) else str(value)
 
 
-def answer_frame(columns: dict[str, list[Any]], like: Any) -> Any:
-    """Columns of answers as a pandas frame with the index of `like`, if that is one, and else as a polars frame."""
-    # A column that holds only None would have no type.
-    integers = ["rule"] if "rule" in columns else []
-    words = ("reason", "decision", "override", "outlook", "time_zone", "warnings", "error")
-    texts = [name for name in columns if name.startswith(words)]
+def answer_frame(columns: dict[str, Any], like: Any) -> Any:
+    """Columns of answers as a pandas frame with the index of `like`, if that is one, and else as a polars frame.
+
+    Each is a list or a polars series.
+    """
     zone = next(filter(None, columns.get("time_zone", ())), None)
-    times = [name for name in columns if name.startswith("time_") and name != "time_zone"]
     if hasattr(like, "iloc"):
         import pandas as pd
 
-        # Without a nullable type, a skipped row would turn whole-number labels into floats.
-        labels = [name for name in columns if name.startswith("prediction") and None in columns[name]]
-        frame = pd.DataFrame(columns | {name: pd.array(columns[name]) for name in labels}, index=like.index)
-        for name in times:
-            moments = pd.to_datetime(frame[name], format="ISO8601", utc=True).dt.as_unit("us")
-            frame[name] = moments.dt.tz_convert(zone)
-        return frame.astype(dict.fromkeys(integers, "Int64") | dict.fromkeys(texts, "string"))
+        arrays = {name: _pandas_array(name, cells, zone) for name, cells in columns.items()}
+        return pd.DataFrame(arrays, index=like.index, copy=False)
     import polars as pl
 
-    types = dict.fromkeys(integers, pl.Int64) | dict.fromkeys([*texts, *times], pl.String)
-    frame = pl.DataFrame(columns, schema_overrides=types, strict=False)
-    return frame.with_columns(_as_datetimes(pl.col(name), zone) for name in times) if times else frame
+    return pl.DataFrame([_polars_series(name, cells, zone) for name, cells in columns.items()])
+
+
+def _is_time(name: str) -> bool:
+    return name.startswith("time_") and name != "time_zone"
+
+
+def _pandas_array(name: str, cells: Any, zone: str | None) -> Any:
+    """A column that holds only None would have no type, so texts and rules are given theirs."""
+    import numpy as np
+    import pandas as pd
+
+    is_list = isinstance(cells, list)
+    if _is_time(name):
+        return pd.to_datetime(cells, format="ISO8601", utc=True).as_unit("us").tz_convert(zone).array
+    if name == "rule" or name.startswith(_TEXTS):
+        dtype = pd.Int64Dtype() if name == "rule" else pd.StringDtype()
+        if is_list:
+            return pd.array(cells, dtype)
+        return dtype.__from_arrow__(cells.cast(int if name == "rule" else str).to_arrow())
+    if name.startswith("prediction") and None in cells:  # A gap would turn whole-number labels into floats.
+        return pd.array(cells if is_list else cells.to_list())
+    if not is_list:
+        return cells.to_pandas().array
+    return np.array(cells) if set(map(type, cells)) in ({float}, {bool}) else cells
+
+
+def _polars_series(name: str, cells: Any, zone: str | None) -> Any:
+    import polars as pl
+
+    dtype = pl.Int64 if name == "rule" else pl.String if name.startswith(_TEXTS) or _is_time(name) else None
+    series = pl.Series(name, cells, dtype, strict=False)
+    return _as_datetimes(series, zone) if _is_time(name) else series
 
 
 def _as_datetimes(texts: Any, zone: str | None) -> Any:

@@ -1,10 +1,12 @@
 """Parallel maps over threads or a cluster. Results never depend on the number of threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import islice
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ Backend = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
 CELLS_IN_PARALLEL = 20_000_000
 """For a larger table, tasks run one at a time, each on all threads, so that only one copy of it is in memory."""
+_MOST_AHEAD = 4
 
 _backend: ContextVar[Backend | None] = ContextVar("backend", default=None)
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -63,6 +66,20 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     """For work that must stay in this process: it writes into shared arrays, or is too short to send away."""
     threads = min(available_threads(), len(items))
     return list(map(work, items) if threads <= 1 else _map_in_pool(work, items, threads, 1))
+
+
+def ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield the results in order, while threads work on the next few, so that a long stream takes little memory.
+
+    The first item is done alone, which fills the caches that the others share.
+    """
+    items, threads = iter(items), min(available_threads(), _MOST_AHEAD)
+    yield from map(work, islice(items, 1 if threads > 1 else None))
+    with ThreadPoolExecutor(threads, initializer=_thread_limit.set, initargs=(1,)) as pool:
+        pending = deque(pool.submit(work, item) for item in islice(items, threads))
+        while pending:
+            pending.extend(pool.submit(work, item) for item in islice(items, 1))
+            yield pending.popleft().result()
 
 
 def _map_in_pool(work: Callable[[Item], Result], items: Sequence[Item], threads: int, limit: int) -> Iterator[Result]:

@@ -179,8 +179,8 @@ def test_files_and_frames_are_their_own_history_or_follow_an_earlier_table(model
 
     monkeypatch.setattr(scored_file, "CELLS_AT_ONCE", 100)
     table = from_records(payments()[::-1])
-    parts = scored_file.predict_slices(Predictor(model.model), table, earlier=Earlier(own=True))
-    assert [value for part, _ in parts for value in part.columns["spent"]] == whole[::-1]
+    parts = scored_file.score_slices(Predictor(model.model), table, earlier=Earlier(own=True))
+    assert [value for part in parts for value in part.rows.columns["spent"]] == whole[::-1]
 
 
 def test_times_are_instants_whatever_their_zone_and_type():

@@ -1,15 +1,18 @@
 """The shape of a prediction, and a model's outputs in the user's labels."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+import polars as pl
 from pydantic import BaseModel, Field
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
 from plaintree.errors import Fault, Notice
 from plaintree.model.model import Model
 from plaintree.model.page import PageCombine
 from plaintree.predict.engine import label_probabilities
-from plaintree.table.schema import Label, Target, label_text
+from plaintree.table.schema import Label, Target, label_text, shared_type
 
 Numbers: TypeAlias = dict[str, float] | dict[str, dict[str, float]]
 
@@ -122,7 +125,8 @@ class Answer(Outcome):
     error: Fault | None = None
 
 
-Columns: TypeAlias = dict[str, list[Any]]
+Columns: TypeAlias = dict[str, Any]
+"""Each is a list of cells or, in a table of many rows, perhaps a polars series."""
 
 
 def outcome_names(target: Target) -> list[str]:
@@ -134,13 +138,20 @@ def outcome_names(target: Target) -> list[str]:
     return names
 
 
-def outcome_columns(target: Target, outputs: Floats, predicted: Floats) -> Columns:
-    columns = predicted.T.tolist()
-    for k, labels in enumerate(target.classes):
-        columns[k] = [labels[int(code)] for code in columns[k]]
-    if target.classes:
-        columns += label_probabilities(target, outputs).T.tolist()
+def outcome_columns(target: Target, outputs: Floats, predicted: Floats, as_series: bool = False) -> Columns:
+    numbers = (label_probabilities(target, outputs) if target.classes else predicted).T
+    columns = [cells_at(labels, predicted[:, k].astype(np.intp), as_series) for k, labels in enumerate(target.classes)]
+    columns += map(pl.Series, numbers) if as_series else numbers.tolist()
     return dict(zip(outcome_names(target), columns, strict=True))
+
+
+def cells_at(cells: Sequence[Any], positions: Ints, as_series: bool) -> list[Any] | pl.Series:
+    """A position of -1 is the last. Cells of several types stay a list, since a series would make them one."""
+    if as_series and len(known := [cell for cell in cells if cell is not None]) == 0:
+        return pl.Series(dtype=pl.String).clear(len(positions))
+    if as_series and type(known[0]) is shared_type(known) and len(set(map(type, known))) == 1:
+        return pl.Series(cells).gather(positions)
+    return [cells[at] for at in positions.tolist()]
 
 
 def outcomes(model: Model, outputs: Floats, predicted: Floats | None = None) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from plaintree.explain import wording
-from plaintree.explain.answers import Columns
+from plaintree.explain.answers import Columns, cells_at
 from plaintree.explain.reasons import NONE_UNSEEN, ValuePhrase
 from plaintree.model.page import Subject
 from plaintree.predict.overrides import FieldCondition, OverrideRule
@@ -61,14 +61,14 @@ class DecisionWriter:
         cited = cited or [part for part in parts if self._phrases[part].number(x) not in self._typical[part]] or parts
         return " and ".join([self._phrases[part].text(x, unseen) for part in cited])
 
-    def columns(self, decisions: Decisions) -> Columns:
-        columns = {"decision": np.array(self._bands, object)[decisions.bands].tolist()}
+    def columns(self, decisions: Decisions, as_series: bool) -> Columns:
+        columns = {"decision": cells_at(self._bands, decisions.bands, as_series)}
         if decisions.overrides is not None:
-            columns["override"] = [self._overrides[index] for index in decisions.overrides]
+            columns["override"] = cells_at(self._overrides, np.array(decisions.overrides), as_series)
         for prefix, texts in (("reason_code", self._codes), ("reason_message", self._messages)):
             if texts is self._codes or texts:
-                ranked = np.array([*texts, None], object)[decisions.reasons().codes].T.tolist()
-                columns |= {f"{prefix}_{rank}": cells for rank, cells in enumerate(ranked, 1)}
+                for rank, codes in enumerate(decisions.reasons().codes.T, 1):
+                    columns[f"{prefix}_{rank}"] = cells_at([*texts, None], codes, as_series)
         return columns
 
 

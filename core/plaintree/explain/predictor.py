@@ -7,11 +7,13 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import polars as pl
 
+from plaintree.arrays import Floats, Ints
 from plaintree.assess.traffic import Buckets
 from plaintree.errors import Fault, Notice
 from plaintree.explain import wording
-from plaintree.explain.answers import Columns, outcome_columns, outcomes
+from plaintree.explain.answers import Columns, cells_at, outcome_columns, outcomes
 from plaintree.explain.decisions import DecisionWriter
 from plaintree.explain.forecasts import ForecastWriter
 from plaintree.explain.nested_dichotomies import DichotomyReasons
@@ -101,29 +103,52 @@ class Predictor:
         return answers
 
     def columns(
-        self, predictions: Predictions, *, reasons: bool = True, explain: bool = False, errors: bool = False
+        self,
+        predictions: Predictions,
+        *,
+        reasons: bool = True,
+        explain: bool = False,
+        errors: bool = False,
+        as_series: bool = False,
     ) -> Columns:
-        """The answers as the columns of a scored table. A row with a fault is empty; `errors` adds its message."""
-        encoded, n_rows = predictions.encoded, len(predictions.outputs)
-        columns = outcome_columns(self.model.schema.target, predictions.outputs, predictions.predicted)
-        leaves = [-1] * n_rows if predictions.leaves is None else predictions.leaves.tolist()
-        columns["rule"] = [self._rules[leaf] for leaf in leaves]
+        """The answers as the columns of a scored table. A row with a fault is empty; `errors` adds its message.
+
+        They are lists or, with `as_series`, mostly series, which is much quicker for thousands of rows.
+        """
+        encoded, n_rows, leaves = predictions.encoded, len(predictions.outputs), predictions.leaves
+        columns = outcome_columns(self.model.schema.target, predictions.outputs, predictions.predicted, as_series)
+        columns["rule"] = cells_at(self._rules, np.full(n_rows, -1) if leaves is None else leaves, as_series)
         if reasons:
-            columns["reason"] = self.reasons(predictions)
+            columns["reason"] = self._reason_series(predictions) if as_series else self.reasons(predictions)
         if explain:
-            columns |= self._contribution_columns(predictions)
+            for name, numbers in self._contribution_columns(predictions).items():
+                columns[name] = pl.Series(numbers) if as_series else numbers.tolist()
         if decisions := predictions.decisions:
-            columns |= self._writer(decisions.decider).columns(decisions)
+            columns |= self._writer(decisions.decider).columns(decisions, as_series)
         if predictions.forecast or predictions.times:
             columns |= self._forecasts.columns(predictions, outlook=reasons)
-        columns["warnings"] = _warning_texts(encoded.notices, n_rows)
+        columns["warnings"] = cells_at(*_warning_texts(encoded.notices, n_rows), as_series)
         faults = encoded.first_faults()
-        for cells in columns.values():
-            for row in faults:
-                cells[row] = None
+        for name, cells in columns.items() if faults else ():
+            if isinstance(cells, pl.Series):
+                columns[name] = cells.set(pl.Series(np.isin(np.arange(n_rows), list(faults))), None)
+            else:
+                for row in faults:
+                    cells[row] = None
         if errors:
-            columns["error"] = [faults[row].message if row in faults else None for row in range(n_rows)]
+            chosen = np.full(n_rows, -1)
+            chosen[list(faults)] = range(len(faults))
+            columns["error"] = cells_at([*(fault.message for fault in faults.values()), None], chosen, as_series)
         return columns
+
+    def _reason_series(self, predictions: Predictions) -> pl.Series:
+        if self._dichotomies or (predictions.forecast and predictions.forecast.waiting):
+            return pl.Series(self.reasons(predictions), dtype=pl.String)
+        paths = self._paths.column(predictions) if self._paths else None
+        if self._effects:
+            return self._effects.column(paths, predictions)
+        assert paths
+        return paths.series()
 
     def _writer(self, decider: Decider) -> DecisionWriter:
         return self._writers.get(decider) or self._writers.setdefault(decider, DecisionWriter(decider))
@@ -159,25 +184,25 @@ class Predictor:
         for answer, whole in zip(answers, self._page.sums(predictions) if self._page else (), strict=False):
             answer["sum"] = whole
 
-    def _contribution_columns(self, predictions: Predictions) -> Columns:
+    def _contribution_columns(self, predictions: Predictions) -> dict[str, Floats]:
         assert predictions.contributions
         columns, targets = {}, self.model.schema.target.names
         for k, target in enumerate(targets):
-            suffix, values = f"_{target}" if len(targets) > 1 else "", predictions.contributions.values[:, k].T.tolist()
-            columns[f"baseline{suffix}"] = predictions.contributions.baselines[:, k].tolist()
+            suffix, values = f"_{target}" if len(targets) > 1 else "", predictions.contributions.values[:, k].T
+            columns[f"baseline{suffix}"] = predictions.contributions.baselines[:, k]
             columns |= {f"contribution{suffix}_{name}": values[slot] for slot, name in enumerate(self._feature_names)}
         return columns | (self._page.sum_columns(predictions) if self._page else {})
 
 
-def _warning_texts(notices: Mapping[Notice, list[int]], n_rows: int) -> list[str | None]:
-    """Rows with the same warnings share one text."""
+def _warning_texts(notices: Mapping[Notice, list[int]], n_rows: int) -> tuple[list[str | None], Ints]:
+    """The distinct texts, and each row's position among them."""
     texts: list[str | None] = [None]
     chosen = np.zeros(n_rows, np.int64)
     for notice, rows in notices.items():
         earlier, positions = np.unique(chosen[rows], return_inverse=True)
         chosen[rows] = len(texts) + positions
         texts += [f"{texts[at]} {notice.message}" if at else notice.message for at in earlier.tolist()]
-    return list(np.array(texts, object)[chosen]) if notices else texts * n_rows
+    return texts, chosen
 
 
 def warm_up() -> None:

@@ -2,25 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+import polars as pl
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints
 from plaintree.explain import conditions, wording
-from plaintree.explain.answers import Columns
 from plaintree.explain.conditions import Constraint, Constraints
 from plaintree.explain.lines import PageView
+from plaintree.explain.text_columns import HOLE, Texts, distinct_rows, fill_holes, rounded_texts
 from plaintree.model import routing
-from plaintree.model.layout import DIFFERENCE, FRACTIONAL, RATIO
+from plaintree.model.layout import CATEGORICAL, DIFFERENCE, FRACTIONAL, OBLIQUE, RATIO
 from plaintree.model.model import Model
 from plaintree.model.node import ObliqueSplit, lineage, read_splits
 from plaintree.model.page import POINT, Subject, line_name, subject_of, used_subjects
 from plaintree.predict.contributions import N_TOP
 from plaintree.predict.engine import Predictions
 from plaintree.predict.tally import Tally
+from plaintree.table.cells import float_texts
 from plaintree.table.encode import Encoded
 from plaintree.table.schema import cell_feature
 
@@ -76,6 +79,29 @@ class ValuePhrase:
             return self.opening + ("an unseen label" if self._subject.feature in unseen else "missing")
         return self.opening + self._value_text(value)
 
+    def column(self, encoded: Encoded, rows: Ints) -> Texts:
+        """The `text` of each of these rows."""
+        x, index = encoded.x, self._subject.feature
+        values = self._subject.values(x)[rows]
+        codes = x[rows, self._code_feature] if self._codes else np.full(len(rows), np.nan)
+        is_other = np.isnan(values) | (codes < len(self._codes))
+        known = self._known_texts(values[~is_other])
+        known = known._replace(distinct=self.opening + known.distinct)
+        if not is_other.any():
+            return known
+        rows, unseen = rows[is_other], encoded.unseen
+        firsts, chosen = distinct_rows(codes[is_other], np.isin(rows, [r for r in unseen if index in unseen[r]]))
+        others = Texts.of([self.text(x[row], unseen.get(row, NONE_UNSEEN)) for row in rows[firsts].tolist()], chosen)
+        return Texts.merged([(~is_other, known), (is_other, others)], len(values))
+
+    def _known_texts(self, values: Floats) -> Texts:
+        if self._value_text is wording.computed:
+            return rounded_texts(values, partial(map, wording.computed))
+        firsts, codes = distinct_rows(values)
+        if self.is_number:
+            return Texts(float_texts(values[firsts], wording.exact), codes)
+        return Texts.of(list(map(self._value_text, values[firsts].tolist())), codes)
+
     def number(self, row: Floats) -> float:
         """As `value`, but a special code is itself."""
         code = None if self._feature.kind not in ("number", "date") else self.code(row)
@@ -103,6 +129,29 @@ class PathReasons:
             else:
                 reasons.append(self._fill(template, encoded.x[row], NONE_UNSEEN))
         return reasons
+
+    def column(self, predictions: Predictions) -> Texts:
+        """The `reasons`, worded once for all rows that went the same way and have the same values to quote."""
+        assert predictions.leaves is not None
+        assert predictions.direct is not None
+        encoded, leaves, direct = predictions.encoded, predictions.leaves, predictions.direct
+        x, tests, keys = encoded.x, self._tree.arrays.tests, [leaves, direct]
+        quoting: dict[int, list[int]] = {}
+        for leaf in np.flatnonzero(np.bincount(leaves[direct])).tolist():
+            for index in (part for part in self._leaf_template(leaf) if isinstance(part, int)):
+                quoting.setdefault(index, []).append(leaf)
+        keys += [np.where(np.isin(leaves, quoting[index]), x[:, index], 0) for index in quoting]
+        if len(rows := np.flatnonzero(~direct)):
+            # Gaps, labels and codes settle which tests decide. A sum may not, and a shared row has no one leaf.
+            used, owners = list(self._phrases), [cell_feature(self._features, i) for i in self._phrases]
+            labels = {*tests["feature"][tests["kind"] == CATEGORICAL].tolist(), *set(owners).difference(used)}
+            labels |= {index for index in used if self._features[index].holds_codes}
+            is_alone = (leaves[rows] == FRACTIONAL) | (OBLIQUE in tests["kind"]) | np.isin(rows, list(encoded.unseen))
+            gaps = np.packbits(np.isnan(x[np.ix_(rows, used)]), axis=1)
+            keys.append(np.zeros(len(x)))
+            keys[-1][rows] = distinct_rows(np.where(is_alone, rows, -1), *gaps.T, *x[np.ix_(rows, list(labels))].T)[1]
+        firsts, codes = distinct_rows(*keys)
+        return Texts.of(self.reasons(_of_rows(predictions, firsts)), codes)
 
     def reason(self, row: Floats, unseen: Set[int]) -> str:
         return self._fill(self._template(self._trace(row), _missing_features(row)), row, unseen)
@@ -171,8 +220,25 @@ class PathReasons:
         return [conditions.phrase(self._features, constraint)]
 
 
+def _of_rows(predictions: Predictions, rows: Ints) -> Predictions:
+    """As much of these rows as their reasons' frames need."""
+    encoded, leaves, direct = predictions.encoded, predictions.leaves, predictions.direct
+    unseen = {at: encoded.unseen[row] for at, row in enumerate(rows.tolist()) if row in encoded.unseen}
+    return Predictions(
+        replace(encoded, x=encoded.x[rows], unseen=unseen),
+        predictions.outputs[rows],
+        predictions.predicted[rows],
+        None if leaves is None else leaves[rows],
+        None if direct is None else direct[rows],
+    )
+
+
 def _missing_features(row: Floats) -> frozenset[int]:
     return frozenset(np.isnan(row).nonzero()[0].tolist())
+
+
+def _clause(phrase: str, amount: str) -> str:
+    return f"{phrase} ({amount})"
 
 
 class _Effects:
@@ -197,12 +263,44 @@ class _Effects:
             if not amounts[at]:
                 clauses.append("")
             elif slot in openings and texts[at] != "nan":
-                clauses.append(f"{openings[slot]}{texts[at]} ({amounts[at]})")
+                clauses.append(_clause(openings[slot] + texts[at], amounts[at]))
             else:
                 row = at // self._per_row
                 phrase = self._phrases[slot].text(encoded.x[row], encoded.unseen.get(row, NONE_UNSEEN))
-                clauses.append(f"{phrase} ({amounts[at]})")
+                clauses.append(_clause(phrase, amounts[at]))
         return clauses
+
+    def _column(
+        self, paths: Texts | None, predictions: Predictions, top: Floats, amounts: list[Texts], *keys: Floats | Ints
+    ) -> pl.Series:
+        """`_compose` words a frame with holes for the rows that agree in `keys` and in which pieces they have.
+
+        `top` is (rows, effects, fields), and `amounts` has the texts of each effect.
+        """
+        n_rows, has_amounts = len(top), [texts.filled() for texts in amounts]
+        slots = np.where(has_amounts, top[:, :, 0].T, len(self._phrases)).ravel()
+        slots = slots.astype(np.min_scalar_type(len(self._phrases)))  # Narrow numbers sort in linear time.
+        order, ends = np.argsort(slots, kind="stable"), np.bincount(slots).cumsum()
+        parts = [
+            (places, phrase.column(predictions.encoded, places % n_rows))
+            for phrase, places in zip(self._phrases.values(), np.split(order, ends), strict=False)
+            if len(places)
+        ]
+        phrases, paths = Texts.merged(parts, len(slots)), paths or Texts.merged([], n_rows)
+        pieces, present = [paths], [paths.filled()]
+        for codes, texts, has_amount in zip(phrases.codes.reshape(-1, n_rows), amounts, has_amounts, strict=True):
+            pieces += [Texts(phrases.distinct, codes), texts]
+            present += [has_amount, has_amount]
+        firsts, codes = distinct_rows(*np.packbits(present, axis=0), *keys)
+        shown = np.array(present)[:, firsts].T
+        frames = [HOLE * has_path for has_path in shown[:, 0].tolist()]
+        clauses = [_clause(HOLE, HOLE) * has_amount for has_amount in shown[:, 1::2].ravel().tolist()]
+        self._compose(frames, clauses, _of_rows(predictions, firsts), top[firsts, :, -1].ravel().tolist())
+        return fill_holes(frames, codes, pieces, shown)
+
+    def _compose(self, reasons: list[str], clauses: list[str], predictions: Predictions, rivals: list[float]) -> None:
+        """Add to each row's reason its clauses, and the words around them. A page may have a rival for each clause."""
+        raise NotImplementedError
 
     def _with_effects(self, reason: str, topic: str, clauses: list[str]) -> str:
         if effects := ", ".join(filter(None, clauses)):
@@ -215,14 +313,27 @@ class EffectReasons(_Effects):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model, used_subjects(model))
+        self._amounts = wording.signed_amounts if self._is_numeric else wording.signed_percents
 
     def append_to(self, reasons: list[str], predictions: Predictions) -> None:
         assert predictions.contributions
         slots, values, sizes = predictions.contributions.top.reshape(-1, 3).T.tolist()
-        amounts = wording.signed_amounts(sizes) if self._is_numeric else wording.signed_percents(sizes)
+        amounts = self._amounts(sizes)
         if not all(sizes):
             amounts = [amount if size else "" for amount, size in zip(amounts, sizes, strict=True)]
-        clauses, start = self._clauses(slots, values, amounts, predictions.encoded), 0
+        self._compose(reasons, self._clauses(slots, values, amounts, predictions.encoded), predictions, [])
+
+    def column(self, paths: Texts | None, predictions: Predictions) -> pl.Series:
+        """As `append_to`, for many rows."""
+        assert predictions.contributions
+        top = predictions.contributions.top.reshape(-1, self._per_row, 3)
+        sizes = top[:, :, 2].T.ravel()
+        texts = Texts.merged([(sizes != 0, rounded_texts(sizes[sizes != 0], self._amounts))], len(sizes))
+        amounts = [Texts(texts.distinct, codes) for codes in texts.codes.reshape(self._per_row, -1)]
+        return self._column(paths, predictions, top, amounts, *(() if self._is_numeric else predictions.predicted.T))
+
+    def _compose(self, reasons: list[str], clauses: list[str], predictions: Predictions, rivals: list[float]) -> None:
+        start = 0
         for row, codes in enumerate(predictions.predicted.tolist()):
             reason = reasons[row]
             for k, topics in enumerate(self._topics):
@@ -258,7 +369,6 @@ class PageReasons(_Effects):
             self._starts[:-1] = (f" (start: {view.start_phrase(start)})" for start in view.starts)
 
     def append_to(self, reasons: list[str], predictions: Predictions) -> None:
-        assert predictions.leaves is not None
         top = self._tally.largest(predictions)
         slots, values, scores, _, _ = fields = top.reshape(-1, 5).T.tolist()
         if self._has_rival:
@@ -268,14 +378,34 @@ class PageReasons(_Effects):
             amounts = list(map(self._quotes[0], scores))
         else:
             amounts = [self._quotes[at % self._per_row // N_TOP](score) for at, score in enumerate(scores)]
-        clauses, start = self._clauses(slots, values, amounts, predictions.encoded), 0
-        predicted = predictions.predicted.tolist()
+        self._compose(reasons, self._clauses(slots, values, amounts, predictions.encoded), predictions, fields[4])
+
+    def column(self, paths: Texts | None, predictions: Predictions) -> pl.Series:
+        """As `append_to`, for many rows."""
+        assert predictions.leaves is not None
+        top, predicted, amounts = self._tally.largest(predictions), predictions.predicted, []
+        for k, quote in enumerate(self._quotes):
+            leads, rivals = top[:, k, :, 2].T.ravel(), top[:, k, :, 3].T
+            if self._has_rival:
+                points = np.rint(np.array([leads + rivals.ravel(), rivals.ravel()]) / POINT)
+                firsts, codes = distinct_rows(*points)
+                texts = Texts.of([_against(int(own), int(rival)) for own, rival in points.T[firsts].tolist()], codes)
+            else:
+                texts = rounded_texts(leads, partial(map, quote))
+            amounts += [Texts(texts.distinct, codes) for codes in texts.codes.reshape(N_TOP, -1)]
+        keys = [predicted[:, 0], top[:, 0, 0, 4]] if self._has_rival else []
+        keys += [predicted[:, k] == end for k, ends in enumerate(self._bounds) for end in ends]
+        return self._column(paths, predictions, top.reshape(-1, self._per_row, 5), amounts, predictions.leaves, *keys)
+
+    def _compose(self, reasons: list[str], clauses: list[str], predictions: Predictions, rivals: list[float]) -> None:
+        assert predictions.leaves is not None
+        predicted, start = predictions.predicted.tolist(), 0
         for row, leaf in enumerate(predictions.leaves.tolist()):
             reason = reasons[row] + self._starts[leaf]
             for k, topics in enumerate(self._topics):
                 topic = topics[0]
                 if self._has_rival:
-                    own, rival = int(predicted[row][0]), int(fields[4][start])
+                    own, rival = int(predicted[row][0]), int(rivals[start])
                     topic = f"{topics[own]} rather than {self._labels[rival]}"
                     reason += self._start_against(leaf, own, rival) if leaf > 0 else ""
                 reason = self._with_effects(reason, topic, clauses[start : start + N_TOP])
@@ -307,11 +437,11 @@ class PageReasons(_Effects):
         parts = {"start": start, "lines": lines, "total": total, "held": held}
         return {"combine": view.combine, "outputs": view.outputs} | parts
 
-    def sum_columns(self, predictions: Predictions) -> Columns:
+    def sum_columns(self, predictions: Predictions) -> dict[str, Floats]:
         """The numbers of `sums`, as the columns of a table."""
-        view, numbers = self._view, self._sum_numbers(predictions).transpose(2, 1, 0).tolist()
+        view, numbers = self._view, self._sum_numbers(predictions).transpose(2, 1, 0)
         suffixes = [f"_{name}" for name in view.outputs] if len(view.outputs) > 1 else [""]
-        columns: Columns = {}
+        columns: dict[str, Floats] = {}
         for suffix, by_part in zip(suffixes, numbers, strict=True):
             names = [f"start{suffix}", *(f"amount{suffix}_{name}" for name in view.names), f"total{suffix}"]
             columns |= zip(names, by_part, strict=True)

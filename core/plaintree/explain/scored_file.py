@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import polars as pl
 from pydantic import BaseModel
 
-from plaintree.errors import InputError
+from plaintree.errors import Fault, InputError
 from plaintree.explain.answers import Columns
 from plaintree.explain.predictor import Predictor
 from plaintree.files.read import SpooledTable
 from plaintree.model.model import Model
+from plaintree.parallel import ahead
 from plaintree.predict.engine import Predictions
-from plaintree.table.history import Earlier
+from plaintree.predict.forecasts import ForecastSpec
+from plaintree.predict.policy import Decider
+from plaintree.table.encode import RowWarnings
+from plaintree.table.history import Completed, Earlier
 from plaintree.table.table import Table
 
 CELLS_AT_ONCE = 500_000
@@ -23,24 +28,59 @@ def slices(table: Table | SpooledTable, model: Model) -> Iterator[Table]:
     return table.slices(max(1, CELLS_AT_ONCE // (len(table.names) + model.schema.target.n_outputs)))
 
 
-def predict_slices(
+class Scored(NamedTuple):
+    rows: Table
+    predictions: Predictions
+    columns: Columns
+    faults: list[Fault]
+    """With their rows counted from the start of the table."""
+
+
+def score_slices(
     predictor: Predictor,
     table: Table | SpooledTable,
     *,
     skip_errors: bool = False,
     earlier: Earlier = Earlier(),
-    **options: Any,
-) -> Iterator[tuple[Table, Predictions]]:
-    """The options are those of `Predictor.predict`. An error counts rows from the start of the table."""
-    first_row, history = 0, predictor.engine.history(options.get("forecast"), options.get("decider"))
-    parts = partial(slices, table, predictor.model)
-    for part, unread in history.complete_slices(parts, earlier, options.get("absent_as_missing", False)):
-        predictions = predictor.predict(part, skip_errors=True, faults=unread, **options)
-        if (faults := predictions.encoded.faults) and not skip_errors:
-            faults = [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in faults]
+    reasons: bool = True,
+    explain: bool = False,
+    absent_as_missing: bool = False,
+    decider: Decider | None = None,
+    forecast: ForecastSpec | None = None,
+) -> Iterator[Scored]:
+    """In order, on several threads. Without `skip_errors`, the first slice that has a fault raises InputError."""
+    predict = predictor.predict if reasons else predictor.engine.predict
+
+    def score(part: Completed) -> tuple[Table, Predictions, Columns]:
+        result = predict(part.rows, absent_as_missing, True, explain, decider, forecast, part.faults)
+        columns = predictor.columns(result, reasons=reasons, explain=explain, errors=skip_errors, as_series=True)
+        return part.rows, result, columns
+
+    first_row, history = 0, predictor.engine.history(forecast, decider)
+    parts = history.complete_slices(partial(slices, table, predictor.model), earlier, absent_as_missing)
+    for rows, predictions, columns in ahead(score, parts):
+        faults = predictions.encoded.faults_from(first_row)
+        if faults and not skip_errors:
             raise InputError.in_rows(faults, table.origin.place)
-        yield part, predictions
-        first_row += part.n_rows
+        yield Scored(rows, predictions, columns, faults)
+        first_row += rows.n_rows
+
+
+def score_table(predictor: Predictor, table: Table, skip_errors: bool, **options: Any) -> tuple[Columns, RowWarnings]:
+    """The options are those of `score_slices`. An error tells of every row that is wrong."""
+    columns, warnings, faults = Columns(), RowWarnings(), []
+    for scored in score_slices(predictor, table, skip_errors=True, **options):
+        warnings.add(scored.predictions.encoded)
+        faults += scored.faults
+        for name, cells in scored.columns.items():
+            if name not in columns:
+                columns[name] = cells.clear() if isinstance(cells, pl.Series) else []
+            (columns[name].append if isinstance(cells, pl.Series) else columns[name].extend)(cells)
+    if not skip_errors:
+        if faults:
+            raise InputError.in_rows(faults, table.origin.place)
+        del columns["error"]
+    return columns, warnings
 
 
 class RowCounts(BaseModel):

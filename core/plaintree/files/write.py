@@ -1,5 +1,6 @@
 """Writes a table with added columns, so that it opens rightly in the spreadsheet that the table came from."""
 
+import io
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,14 +14,14 @@ from typing import Literal, NamedTuple, TypeAlias
 import polars as pl
 
 from plaintree.errors import InputError
-from plaintree.table.cells import Cell, Headers, cell_text, cells_of
+from plaintree.table.cells import Cell, Headers, cell_text, cells_of, text_series
 from plaintree.table.numbers import shift_point
 from plaintree.table.options import DecimalMark
 from plaintree.table.schema import Schema, label_text
 from plaintree.table.table import Table
 
 FileFormat: TypeAlias = Literal["csv", "plain_csv", "xlsx"]
-Added: TypeAlias = Mapping[str, Sequence[Cell]]
+Added: TypeAlias = Mapping[str, Sequence[Cell] | pl.Series]
 Parts: TypeAlias = Iterable[tuple[Table, Added]]
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
@@ -84,19 +85,17 @@ def _names(table: Table, added: Added) -> list[str]:
 
 
 def _write_csv(path: Path, names: list[str], parts: Parts, dialect: Dialect) -> None:
-    def text(cell: Cell) -> str | None:
-        if type(cell) is float:
-            return str(cell).replace(".", dialect.decimal)
-        return None if cell is None else label_text(cell)
-
     def columns(table: Table, added: Added) -> list[pl.Series]:
-        return [*table.as_text(), *(pl.Series(list(map(text, cells)), dtype=pl.String) for cells in added.values())]
+        return [*map(text_series, table.columns.values()), *(_added(cells, dialect) for cells in added.values())]
 
     is_ascii, header = True, [pl.Series([name]) for name in names]
     with path.open("wb") as file:
         for part in chain([header], (columns(*part) for part in parts)):
-            file.write(data := _as_csv(part, dialect.separator))
-            is_ascii &= data.isascii()
+            frame = pl.DataFrame({str(index): _defused(series) for index, series in enumerate(part)})
+            options = {"separator": dialect.separator, "decimal_comma": dialect.decimal == ","}
+            frame.write_csv(data := io.BytesIO(), include_header=False, **options)
+            file.write(data.getvalue())
+            is_ascii &= data.getvalue().isascii()
     if dialect.encoding == "utf-16" or (dialect.encoding == "utf-8-sig" and not is_ascii):
         plain = path.rename(path.with_suffix(".utf-8"))
         with (
@@ -107,17 +106,26 @@ def _write_csv(path: Path, names: list[str], parts: Parts, dialect: Dialect) -> 
         plain.unlink()
 
 
-def _as_csv(columns: Sequence[pl.Series], separator: str) -> bytes:
+def _added(cells: Sequence[Cell] | pl.Series, dialect: Dialect) -> pl.Series:
+    def text(cell: Cell) -> str | None:
+        if type(cell) is float:
+            return str(cell).replace(".", dialect.decimal)
+        return None if cell is None else label_text(cell)
+
+    if isinstance(cells, pl.Series):
+        return cells
+    if (types := set(map(type, cells)) - {type(None)}) in ({float}, {str}):
+        return pl.Series(cells, dtype=types.pop())
+    return pl.Series(list(map(text, cells)), dtype=pl.String)
+
+
+def _defused(cells: pl.Series) -> pl.Series:
     """An apostrophe keeps a spreadsheet from running a cell as a formula."""
-    frame = pl.DataFrame({str(index): series for index, series in enumerate(columns)})
-    safe = frame.select(
-        pl.when(cell.str.contains(_STARTS_A_FORMULA) & ~cell.str.contains(_A_NUMBER))
-        .then("'" + cell)
-        .otherwise(cell)
-        .alias(str(index))
-        for index, cell in enumerate(map(pl.nth, range(frame.width)))
-    )
-    return safe.write_csv(include_header=False, separator=separator).encode()
+    if cells.dtype != pl.String or not (starts := cells.str.contains(_STARTS_A_FORMULA)).any():
+        return cells
+    if cells.filter(starts).str.contains(_A_NUMBER).all():
+        return cells
+    return ("'" + cells).zip_with((starts & ~cells.str.contains(_A_NUMBER)).fill_null(False), cells)
 
 
 def _write_workbook(path: Path, names: list[str], parts: Parts, decimal: DecimalMark) -> None:

@@ -9,7 +9,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -183,10 +183,16 @@ def distinct_cells(series: pl.Series) -> tuple[list[Cell], Ints]:
         seen: dict[Cell, int] = {}
         codes = np.array([seen.setdefault(cell, len(seen)) for cell in series.to_list()], dtype=np.intp)
         return (list(seen) if series.dtype == pl.String else cells_of(pl.Series(list(seen), dtype=pl.Binary))), codes
+    if series.dtype == pl.String and len(labels := series.unique(maintain_order=True)) <= _FEW_ROWS:
+        # An enum has no place for null, so the labels after it move up.
+        cells, known = labels.to_list(), labels.drop_nulls()
+        places = np.append(np.flatnonzero(labels.is_not_null().to_numpy()), cells.index(None) if None in cells else 0)
+        positions = series.cast(pl.Enum(known)).to_physical().cast(pl.UInt32).fill_null(len(known))
+        return cells, places.take(positions.to_numpy())
     frame = series.to_frame("cell")
     values = frame.unique(maintain_order=True)
-    positions = frame.join(values.with_row_index(), on="cell", how="left", nulls_equal=True, maintain_order="left")
-    return cells_of(values["cell"]), positions["index"].to_numpy().astype(np.intp)
+    joined = frame.join(values.with_row_index(), on="cell", how="left", nulls_equal=True, maintain_order="left")
+    return cells_of(values["cell"]), joined["index"].to_numpy().astype(np.intp)
 
 
 def sample_cells(series: pl.Series, size: int) -> list[Cell]:
@@ -198,7 +204,25 @@ def sample_cells(series: pl.Series, size: int) -> list[Cell]:
 def text_series(series: pl.Series) -> pl.Series:
     if series.dtype in (pl.String, pl.Boolean, pl.Enum) or series.dtype.is_integer():
         return series.cast(pl.String)
-    return pl.Series([None if cell is None else cell_text(cell) for cell in cells_of(series)], dtype=pl.String)
+    if len(series) > _FEW_ROWS and (series.dtype.is_float() or series.dtype == pl.Duration):
+        return float_texts(widened(series).to_numpy(), cell_text)
+    if len(series) > _FEW_ROWS and series.dtype == pl.Date:
+        return series.dt.to_string("iso")
+    if len(series) > _FEW_ROWS and isinstance(dtype := series.dtype, pl.Datetime) and dtype.time_zone in (None, "UTC"):
+        texts = series.dt.to_string("%Y-%m-%dT%H:%M:%S%.6f").str.strip_suffix(".000000")
+        return texts + "+00:00" if dtype.time_zone else texts
+    cells, codes = distinct_cells(series) if len(series) > _FEW_ROWS else (cells_of(series), None)
+    texts = pl.Series([None if cell is None else cell_text(cell) for cell in cells], dtype=pl.String)
+    return texts if codes is None else texts.gather(codes)
+
+
+def float_texts(values: Floats, write: Callable[[float], str]) -> pl.Series:
+    """The shortest texts, without `.0`, and null for NaN. Polars spells exponents its own way, so `write` has those."""
+    texts = pl.Series(values + 0.0, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
+    sizes = np.abs(values)
+    if len(rows := np.flatnonzero((sizes >= EXACT_WHOLE) | ((sizes < 1e-4) & (sizes > 0)))):
+        texts.scatter(rows, list(map(write, values[rows].tolist())))
+    return texts
 
 
 def _is_slow_to_normalize(text: str) -> bool:

@@ -51,6 +51,10 @@ class Encoded:
     def add_faults(self, faults: Sequence[Fault]) -> None:
         self.faults = sorted(dict.fromkeys([*self.faults, *faults]), key=lambda fault: fault.row or 0)
 
+    def faults_from(self, first_row: int) -> list[Fault]:
+        """For a slice that starts at this row of its table."""
+        return [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in self.faults]
+
     def first_faults(self) -> dict[int, Fault]:
         """For each row that has a fault."""
         return {fault.row or 0: fault for fault in reversed(self.faults)}

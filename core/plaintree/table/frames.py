@@ -8,10 +8,14 @@ import numpy as np
 import polars as pl
 
 from plaintree.errors import InputError
-from plaintree.table.cells import cell_text, check_names, listed, series_of
+from plaintree.table.cells import Cell, cell_text, check_names, listed, series_of, to_builtin
 from plaintree.table.limits import Limits, check_width
 from plaintree.table.schema import DATE_RANGE, OFFSET, offset_name, zone_of
 from plaintree.table.table import Mark, Origin, Table
+
+_FEW_ROWS = 100
+_PLAIN_POLARS = {"String", "Categorical", "Enum", "Boolean", "Null", "Float64", "Date", "Datetime"}
+_PLAIN_POLARS |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
 
 def from_frame(frame: Any, limits: Limits = Limits()) -> Table:
@@ -23,6 +27,42 @@ def from_frame(frame: Any, limits: Limits = Limits()) -> Table:
     columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
     marks: dict[str, Mark] = {name: "labels" for name, column in columns.items() if column.dtype.name == "category"}
     return Table({name: _from_pandas(column) for name, column in columns.items()}, Origin(marks=marks))
+
+
+def few_records(frame: Any) -> list[dict[str, Any]] | None:
+    """A small frame's rows, which are encoded much sooner than its columns. None if a cell would lose by that."""
+    if len(frame) > _FEW_ROWS:
+        return None
+    if not len(frame):
+        return []
+    if isinstance(frame, pl.DataFrame):
+        names, dtypes = frame.columns, {type(dtype).__name__ for dtype in frame.dtypes}
+        if not dtypes <= _PLAIN_POLARS:
+            return None
+        if not dtypes.isdisjoint(("Date", "Datetime")):
+            frame = pl.DataFrame(list(map(from_polars, frame.get_columns())))
+        rows = frame.rows()
+    else:
+        names = list(map(str, frame.columns.tolist()))
+        if not all(map(_is_plain_pandas, frame.dtypes.tolist())):
+            return None
+        rows = frame.to_numpy(object).tolist()
+    if not 0 < len(names) == len(set(names)):
+        return None
+    return [dict(zip(names, map(_plain_cell, row), strict=True)) for row in rows]
+
+
+def _is_plain_pandas(dtype: Any) -> bool:
+    """How a narrow float or a duration is read depends on its column's type."""
+    dtype = getattr(dtype, "categories", dtype)
+    dtype = getattr(dtype, "dtype", dtype)
+    return dtype.kind in "biuOUM" or (dtype.kind == "f" and getattr(dtype, "itemsize", 0) == 8)
+
+
+def _plain_cell(cell: Any) -> Cell:
+    if type(cell) in (str, int, bool):
+        return cell
+    return None if type(cell).__name__ in ("NAType", "NaTType") or cell != cell else to_builtin(cell)
 
 
 def check_shape(names: Sequence[str], n_rows: int, limits: Limits) -> None:
@@ -75,7 +115,7 @@ def _from_pandas(column: Any) -> pl.Series:
     if dtype.name.startswith("dictionary<"):  # the same
         return _from_pandas(column.array.__arrow_array__().to_pandas())
     if dtype.name == "category":
-        codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
+        codes = (codes := pl.Series(column.array.codes)).set(codes < 0, None)
         if not dtype.ordered:
             return _from_pandas(dtype.categories.to_series()).gather(codes)
         levels = [cell_text(level) for level in dtype.categories]
@@ -92,4 +132,19 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy(f"f{dtype.itemsize}" if narrow else np.float64, na_value=np.nan))
     if isinstance(dtype, np.dtype) and dtype.kind in "biu":
         return pl.Series(column.to_numpy())
+    if (series := _from_arrow(column)) is not None:
+        return series
     return series_of([None if absent else cell for cell, absent in zip(column.tolist(), column.isna(), strict=True)])
+
+
+def _from_arrow(column: Any) -> pl.Series | None:
+    """Texts, and whole numbers or flags with gaps, without a Python object for each cell."""
+    import pyarrow as pa
+    from pandas.api.types import infer_dtype
+
+    if column.dtype.kind not in "biu" and infer_dtype(column) != "string":
+        return None
+    try:
+        return from_polars(pl.Series(pa.array(column, from_pandas=True)))
+    except (pa.ArrowException, UnicodeError):
+        return None

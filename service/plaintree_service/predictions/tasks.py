@@ -11,7 +11,7 @@ import orjson
 from plaintree.assess.traffic import Cohort, Traffic
 from plaintree.errors import Fault, Notice
 from plaintree.explain.predictor import Predictor, warm_up
-from plaintree.explain.scored_file import RowCounts, in_file_order, predict_slices
+from plaintree.explain.scored_file import RowCounts, in_file_order, score_slices
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.files.write import Parts, write_file
 from plaintree.predict.engine import Predictions
@@ -189,7 +189,7 @@ def score_file(
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
     traffic, warnings, fared = Traffic(predictor.model), RowWarnings(), RowCounts()
     table = SpooledTable(read_pieces(file, options.read, limits, predictor.model.schema), file.parent)
-    parts = predict_slices(
+    parts = score_slices(
         predictor,
         table,
         absent_as_missing=options.absent_as_missing,
@@ -201,14 +201,13 @@ def score_file(
     recording = recorder.of_file(answer_id, predictor, file, options, policy_ref) if recorder else None
 
     def scored() -> Parts:
-        for part, predictions in parts:
-            columns = predictor.columns(predictions, errors=skip_errors)
+        for part, predictions, columns, _ in parts:
             if options.monitor:
                 traffic.count(predictions, policy_ref)
             warnings.add(predictions.encoded)
             fared.add(predictions)
             if recording:
-                recording.add(part, predictions, columns["reason"])
+                recording.add(part, predictions, columns["reason"].to_list())
             yield part, in_file_order(columns)
 
     path = file.with_name("scored")
