@@ -35,7 +35,7 @@ def score_file(client, path):
 def file_ratio(model, frame):
     with tempfile.TemporaryDirectory() as folder, serving() as server:
         frame.write_csv(path := Path(folder, "rows.csv"))
-        plaintree.Client(str(server.client.base_url), api_key=KEY).push(model, name="m", promote=True)
+        plaintree.Client(str(server.client.base_url), KEY).push(model, name="m", promote=True)
         score_file(server.client, path)
         peer = lambda: pl.read_csv(path).write_csv(Path(folder, "copy.csv"))  # noqa: E731
         return race("A file", peer, {"over HTTP": partial(score_file, server.client, path)}, rounds=7)["over HTTP"]
