@@ -4,6 +4,7 @@ Kernels are serial and release the GIL; callers run them under threads. Numba's 
 when two callers enter it at once.
 """
 
+import gc
 import hashlib
 import inspect
 from collections.abc import Callable
@@ -11,10 +12,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,6 +43,36 @@ def inlined(function: Function) -> Function:
     return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 
+class _Pipeline(Compiler):  # type: ignore[misc]
+    """Numba's own, without two costs that are 40% of the wait for a first fit."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        if self.state.flags.no_cpython_wrapper:
+            self.state.library = _Fragment(self.state.targetctx.codegen(), function.__qualname__)
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class _Fragment(JITCodeLibrary):  # type: ignore[misc]
+    """An inner function's LLVM code, which is only linked into its callers.
+
+    Numba would optimise it and make its machine code, and do both again in each caller up to the kernel.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)  # There is no machine code to write that into.
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
 def _compile(function: Function, **options: bool) -> Function:
     # Numba invalidates a cached kernel only when its own file changes. The cache key includes the kernel's name, so
     # a digest of the imported kernels' files in that name invalidates it when one of those changes too.
@@ -49,7 +83,8 @@ def _compile(function: Function, **options: bool) -> Function:
     ]
     sources = "".join(callee.__qualname__ + _file_digest(inspect.getfile(callee)) for callee in imported)
     function.__qualname__ += "_" + hashlib.sha256(sources.encode()).hexdigest()[:8]
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    jit = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Pipeline, **options)
+    compiled = jit(function)
     if "no_cpython_wrapper" not in options:
         with suppress(RuntimeError):  # No folder is writable, so every process compiles for itself.
             compiled.enable_caching()

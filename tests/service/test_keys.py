@@ -39,7 +39,7 @@ def test_every_route_lets_in_the_right_scopes_and_no_others(guarded):
             statuses = {s: guarded.client.request(method, path, headers=bearer(k)).status_code for s, k in keys.items()}
             if path.startswith("/keys"):
                 expected = set()
-            elif method == "get" or path.endswith("/path"):
+            elif method == "get" or path.endswith(("/path", "/preview")):
                 expected = {"read", "write"} | ({"predict"} if path.startswith("/v2") else set())
             else:
                 expected = {"predict" if re.search("^/predict|/infer$|/outcomes$", path) else "write"}
