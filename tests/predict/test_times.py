@@ -9,6 +9,7 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -21,10 +22,12 @@ from plaintree.errors import InputError
 from plaintree.fitted import FittedModel
 from plaintree.model.node import CategoricalSplit, Node, build_tree
 from plaintree.model.uncertainty import Uncertainty
+from plaintree.predict.forecasts import ForecastSpec
+from plaintree.table.table import from_records
 from plaintree.table.timestamps import FIRST_MOMENT, LAST_MOMENT, timestamps
 from tests.cli.support import run
 from tests.service.support import new_name, ok, problem, send_predict
-from tests.support import fit_rows
+from tests.support import fit_rows, scored_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::plaintree.PlaintreeWarning")
 
@@ -102,6 +105,16 @@ def test_times_are_the_start_plus_each_answer(model):
 )
 def test_two_hours_pass_whatever_the_clocks_do(model, eta, expected):
     assert ask(model, {"eta": eta}, times=True)["time"]["prediction"] == expected
+
+
+def test_a_workbook_holds_times_as_dates_on_the_clocks_of_their_zone(model):
+    table = from_records([{"storm": False, "eta": eta} for eta in ("2024-03-31T01:30", None)])
+    scored = scored_file(model.model, table, file_format="xlsx", forecast=ForecastSpec(times=True))
+    columns = {
+        name: cells for name, *cells in openpyxl.load_workbook(io.BytesIO(scored)).active.iter_cols(values_only=True)
+    }
+    assert columns["time_prediction"] == [datetime(2024, 3, 31, 4, 30), None]
+    assert columns["time_zone"] == ["Europe/Amsterdam", None]
 
 
 def test_a_night_shift_is_nine_hours_long_when_the_clocks_go_back(model):

@@ -134,7 +134,7 @@ def _write_workbook(path: Path, names: list[str], parts: Parts, decimal: Decimal
     rows = (
         row
         for table, added in parts
-        for row in zip(*(_typed(table, name, decimal) for name in table.names), *added.values(), strict=True)
+        for row in zip(*(_typed(table, name, decimal) for name in table.names), *_with_dates(added), strict=True)
     )
     with Workbook(path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}) as book:
         sheet = book.add_worksheet()
@@ -163,6 +163,16 @@ class _Formatted(NamedTuple):
 def _is_sheet_number(cell: Cell) -> bool:
     """A sheet would round a longer whole number, which is likely an id."""
     return (isinstance(cell, float) and isfinite(cell)) or (type(cell) is int and abs(cell) < 10**_SHEET_DIGITS)
+
+
+def _with_dates(added: Added) -> list[Sequence[Cell]]:
+    """A sheet's dates have no offset, so a time is written as the clocks of its `time_zone` show it."""
+
+    def dated(cell: Cell) -> Cell:
+        match = isinstance(cell, str) and _ISO_DATE.match(cell)
+        return _Formatted(datetime.fromisoformat(match[0]), "yyyy-mm-dd hh:mm:ss") if match else cell
+
+    return [list(map(dated, cells)) if name.startswith("time_") else cells for name, cells in added.items()]
 
 
 def _typed(table: Table, name: str, decimal: DecimalMark) -> list[Cell]:
