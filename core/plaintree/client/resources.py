@@ -568,6 +568,7 @@ class DriftReference(Resource):
 
 
 class DriftReport(_DriftFindings):
+    log: Json | None
     model: str
     status: str
     reference: DriftReference | None

@@ -61,7 +61,9 @@ async def get_drift(
 ) -> DriftReport:
     """Columns, scores, bands and rules against training: overall, in the latest rows and over time. It needs no log."""
     await monitor.save_counts()
-    return await _in_child(state, models, drift.report, ref, store.start_of_hour(hours), folder)
+    report = await _in_child(state, models, drift.report, ref, store.start_of_hour(hours), folder)
+    report.log = await state.database.read(store.find_log, ref.name)
+    return report
 
 
 @router.put("/{ref}/drift/reference", responses=error_responses(400, 413), openapi_extra=json_body(ReferenceRequest))

@@ -21,6 +21,21 @@ NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold one
 ShortText = Annotated[StrictStr, Field(min_length=1, max_length=LONGEST_ID, pattern=NO_NUL)]
 
 
+class LogSettings(RequestModel):
+    id_field: ShortText | None = Field(
+        default=None,
+        description="The field of your rows that holds your own id for them. Outcomes need it.",
+        examples=["order_id"],
+    )
+    keep_days: float = Field(default=30, gt=0, le=3660, description="Older rows and outcomes are removed.")
+    keep_inputs: bool = Field(default=True, description="Store the fields that the version uses, and the reason.")
+    paused: bool = Field(default=False, description="Log nothing new, but keep what there is and take outcomes.")
+
+
+class Log(LogSettings):
+    started_at: datetime
+
+
 class ReferenceRequest(RequestModel, ReferenceSpec):
     dataset: ShortText = Field(description="The id of a stored table with the columns that the version uses.")
 
@@ -41,6 +56,7 @@ class ServedCoverage(BaseModel):
 
 
 class DriftReport(Drift):
+    log: Log | None = Field(default=None, description="The log's settings, if it is on. Live metrics need it.")
     model: str = Field(examples=["churn@3"])
     since: datetime = Field(description="Traffic is counted by the hour, so this is a full hour.")
     reference: DriftReference | None = Field(description="The table that stands for training, if one was given.")
@@ -87,21 +103,6 @@ class ShadowReport(BaseModel):
     mean_difference: float | None = Field(
         description="The mean of each row's largest difference between the two: in probability, or in the number."
     )
-
-
-class LogSettings(RequestModel):
-    id_field: ShortText | None = Field(
-        default=None,
-        description="The field of your rows that holds your own id for them. Outcomes need it.",
-        examples=["order_id"],
-    )
-    keep_days: float = Field(default=30, gt=0, le=3660, description="Older rows and outcomes are removed.")
-    keep_inputs: bool = Field(default=True, description="Store the fields that the version uses, and the reason.")
-    paused: bool = Field(default=False, description="Log nothing new, but keep what there is and take outcomes.")
-
-
-class Log(LogSettings):
-    started_at: datetime
 
 
 class LoggedAnswer(Answer):

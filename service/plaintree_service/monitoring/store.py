@@ -149,11 +149,16 @@ def recordings(connection: Connection) -> dict[str, tuple[Log | None, Ref | None
     }
 
 
+def find_log(connection: Connection, name: str) -> Log | None:
+    row = connection.execute(select(logs).filter_by(name=name)).mappings().first()
+    return _as_log(row) if row else None
+
+
 def get_log(connection: Connection, name: str, status_if_off: int = 404) -> Log:
     lookup.require_name(connection, name)
-    if not (row := connection.execute(select(logs).filter_by(name=name)).mappings().first()):
+    if not (log := find_log(connection, name)):
         raise ApiError(status_if_off, f"The prediction log of {name} is off. PUT /models/{name}/log turns it on.")
-    return _as_log(row)
+    return log
 
 
 def start_log(connection: Connection, name: str, settings: LogSettings) -> Log:
