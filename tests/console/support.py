@@ -32,6 +32,12 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
 
 
+def tab_names(page):
+    tabs = page.get_by_role("navigation", name="Model").get_by_role("link")
+    expect(tabs.first).to_be_visible()
+    return tabs.all_inner_texts()
+
+
 def open_tab(page, name):
     tab = page.get_by_role("navigation", name="Model").get_by_role("link", name=name, exact=True)
     tab.click()

@@ -13,13 +13,19 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.conftest import eventually
-from tests.console.support import csv_file, downloaded, open_tab, overflows, press, settle, take_refusal
+from tests.console.support import csv_file, downloaded, open_tab, overflows, press, settle, tab_names, take_refusal
 from tests.service.support import fit, new_name, ok, send_predict
 from tests.service.test_promotion import customers, without
 
 pytestmark = pytest.mark.system
 
 QUICK = {"validation": {"folds": 2}}
+
+
+@pytest.fixture(scope="module")
+def service(postgresql_service):
+    """The other browser tests cover SQLite."""
+    return postgresql_service
 
 
 def text_file(text, name="cases.csv", encoding="utf-8"):
@@ -36,8 +42,8 @@ def live_version(service, name):
     return ok(service.client.get(f"/models/{name}"))["version"]
 
 
-def test_a_champion_is_imported_compared_and_shadowed(postgresql_service, visit):
-    service, seen = postgresql_service, customers(0)
+def test_a_champion_is_imported_compared_and_shadowed(service, visit):
+    seen = customers(0)
     name = fit(service, rows=seen, params={"max_depth": 1}, **QUICK)["name"]
     x, y = np.array([[row["x"], row["z"]] for row in seen]), [row["y"] == "Yes" for row in seen]
     booster = lightgbm.train(
@@ -58,6 +64,7 @@ def test_a_champion_is_imported_compared_and_shadowed(postgresql_service, visit)
     press(page, "Import")
     open_tab(page, "Reliability")
     expect(page.get_by_role("main")).to_contain_text("it was imported")
+    assert {"Edit", "Policy"} & set(tab_names(page)) == {"Policy"}
     assert [table["name"] for table in ok(service.client.get("/datasets"))["datasets"]].count(f"{name}.csv") == 1
     open_tab(page, "Versions")
     expect(cells(page, "Made")).to_contain_text(["Imported", "Fitted"])

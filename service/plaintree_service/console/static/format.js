@@ -20,7 +20,12 @@ export const valueText = (value) =>
   typeof value !== "number" ? String(value) : Number.isInteger(value) && Math.abs(value) < 1e4 ? withMinus(`${value}`) : number(value);
 export const time = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 export const listed = (names) => [names].flat().join(", ");
-export const sentenceCase = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+export const sentenceCase = (name) => capitalized(name).replaceAll("_", " ");
+
+// For fields. They round, since 57 / 100 and 0.07 * 100 are not exact.
+export const toPercent = (share) => Number((100 * share).toPrecision(15));
+export const fromPercent = (text) => Number((text / 100).toPrecision(15));
 
 /** Never rounded to 0% or 100%, which would claim a certainty. */
 export function percent(share) {

@@ -25,6 +25,15 @@ const LABELS = new Map(
     by: "For each",
     absent_as_missing: "Take columns that the file lacks as missing",
     own_history: "Work out history from the file's own rows",
+    refit: "Let the rest make up for it",
+    min_score: "Lowest chance",
+    capacity: "Largest share of rows",
+    cost: "Cost of each row",
+    false_alarm_cost: "Cost of a false alarm",
+    catches: "Loss that it prevents",
+    miss_cost: "Cost of a missed case",
+    amount: "Plus the amount in",
+    never_cite: "Columns that must not be reasons",
   }),
 );
 export const labelOf = (setting) => LABELS.get(setting) ?? sentenceCase(setting);
@@ -43,7 +52,8 @@ const OWNER = /^(?:columns|history|durations)\.(.+)$/s;
 const PLAIN = new Set(
   `target task positive loss quantile extreme_targets protected monotone history durations weight
   weights_are_counts costs validation algorithm treatment calibrate top_k seed levels special known_after time group
-  absent_as_missing own_history cutoff of equals folds holdout gap max_leaves min_samples_leaf`.split(/\s+/),
+  absent_as_missing own_history cutoff of equals folds holdout gap max_leaves min_samples_leaf refit min_score capacity
+  cost false_alarm_cost miss_cost amount never_cite`.split(/\s+/),
 );
 
 /** The label of the setting that a message has in backticks, if it is one. */
@@ -63,6 +73,8 @@ const REWORDINGS = [
   [/Remove it from `features`/g, "Untick it"],
   [/set `history` to \{.*/gs, "add the suggested history in a new version."],
   [/send \{"folds": 0\}/g, "set `folds` to 0"],
+  [/, or give an `amount`/g, ""],
+  [/`wording`/g, "wording"],
   [/(` to )dmy or mdy/g, "$1day first or month first"],
   [/(` to )datetime/g, "$1date or time"],
   [/((?:auto_group|weights_are_counts)` to )true/g, "$1yes"],

@@ -7,16 +7,20 @@ import { listed, origin, time } from "../format.js";
 import { promoteButton } from "../moves.js";
 import { progressOf } from "../progress.js";
 import { driftTab } from "../tabs/drift.js";
+import { editTab, isEditable } from "../tabs/edit.js";
 import { featuresTab } from "../tabs/features.js";
 import { overviewTab } from "../tabs/overview.js";
+import { policyTab, takesPolicies } from "../tabs/policy.js";
 import { reliabilityTab } from "../tabs/reliability.js";
 import { replaceTab } from "../tabs/replace.js";
 import { reportTab } from "../tabs/report.js";
 import { rulesTab } from "../tabs/rules.js";
+import { segmentsTab } from "../tabs/segments.js";
 import { useTab } from "../tabs/use.js";
 import { versionsTab } from "../tabs/versions.js";
 import { whatIfTab } from "../tabs/what-if.js";
 
+/** A tab's name, its content and, unless every version has it, which do. */
 const TABS = new Map([
   ["overview", ["Overview", overviewTab]],
   ["rules", ["Rules", rulesTab]],
@@ -24,6 +28,9 @@ const TABS = new Map([
   ["report", ["Report", reportTab]],
   ["reliability", ["Reliability", reliabilityTab]],
   ["features", ["Features", featuresTab]],
+  ["segments", ["Segments", segmentsTab]],
+  ["edit", ["Edit", editTab, isEditable]],
+  ["policy", ["Policy", policyTab, takesPolicies]],
   ["versions", ["Versions", versionsTab]],
   ["replace", ["Replace", replaceTab]],
   ["drift", ["Drift", driftTab]],
@@ -40,10 +47,12 @@ export async function modelPage(name, number, tabName = "overview", query) {
   const address = (tab, entry = version) => `#/models/${name}/${entry.version}/${tab}`;
   const model = { version, versions, live, address, query, pictures: () => get(path`models/${version.ref}/pictures`) };
   if (version.status !== "ready" && tabName !== "versions") return [heading(model, tabName), unfinished(model)];
-  const tabs = [...TABS].map(([id, [text]]) =>
-    h("a", { href: address(id), "aria-current": id === tabName && "page" }, text),
+  const own = new Map([...TABS].filter(([, [, , applies]]) => applies?.(version) ?? true));
+  const shown = own.has(tabName) ? tabName : "overview";
+  const tabs = [...own].map(([id, [text]]) =>
+    h("a", { href: address(id), "aria-current": id === shown && "page" }, text),
   );
-  const [, tab] = TABS.get(tabName);
+  const [, tab] = own.get(shown);
   return [heading(model, tabName), h("nav.tabs", { "aria-label": "Model" }, tabs), asyncView(() => tab(model))];
 }
 

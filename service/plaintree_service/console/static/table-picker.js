@@ -1,0 +1,33 @@
+// A choice among the stored tables, to which a file can be added on the spot.
+
+import { getAll, send } from "./api.js";
+import { field, select } from "./components.js";
+import { h } from "./dom.js";
+import { fileForm, fileUpload, tableName } from "./files.js";
+
+const A_FILE = "file";
+
+/** `others` are choices that are no table, and come first. The element has the `value`, and calls its `onpick`. */
+export async function tablePicker(label, others, { version, withTraining = true, chosen, help }) {
+  const datasets = (await getAll("datasets", "datasets")).filter(({ id }) => withTraining || id !== version.dataset);
+  const choice = (entry) => [entry.id, `${tableName(entry)}${entry.id === version.dataset ? ", its own table" : ""}`];
+  const source = select([...others, ...datasets.map(choice), [A_FILE, "A file…"]], chosen);
+  const upload = fileUpload("Drop a table here", "Reading it…", async (file, read, onProgress) => {
+    const [value, text] = choice(await send("POST", "datasets/file", fileForm(file, { read }), onProgress));
+    source.add(h("option", { value }, text), others.length);
+    source.value = value;
+    source.focus();
+    pick();
+  });
+  const picker = Object.assign(h("div.stack.tight", field(label, source, help), upload), { value: source.value });
+  const pick = () => {
+    upload.hidden = source.value !== A_FILE;
+    source.setCustomValidity(upload.hidden ? "" : "Drop a file below, or choose a table.");
+    if (!upload.hidden) return;
+    picker.value = source.value;
+    picker.onpick?.();
+  };
+  source.onchange = pick;
+  upload.hidden = true;
+  return picker;
+}
