@@ -10,7 +10,7 @@ import { driftTab } from "../tabs/drift.js";
 import { editTab, isEditable } from "../tabs/edit.js";
 import { featuresTab } from "../tabs/features.js";
 import { overviewTab } from "../tabs/overview.js";
-import { policyTab, takesPolicies } from "../tabs/policy.js";
+import { findsCases, policyTab } from "../tabs/policy.js";
 import { reliabilityTab } from "../tabs/reliability.js";
 import { replaceTab } from "../tabs/replace.js";
 import { reportTab } from "../tabs/report.js";
@@ -30,7 +30,7 @@ const TABS = new Map([
   ["features", ["Features", featuresTab]],
   ["segments", ["Segments", segmentsTab]],
   ["edit", ["Edit", editTab, isEditable]],
-  ["policy", ["Policy", policyTab, takesPolicies]],
+  ["policy", ["Policy", policyTab, findsCases]],
   ["versions", ["Versions", versionsTab]],
   ["replace", ["Replace", replaceTab]],
   ["drift", ["Drift", driftTab]],

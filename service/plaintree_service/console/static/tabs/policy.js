@@ -1,10 +1,11 @@
 // Making a policy, with what it would do to this version's rows shown as it is typed.
 
 import { ApiError, get, getAll, path, request, send } from "../api.js";
-import { action, asyncView, card, confirmed, field, form, hint, notice, select } from "../components.js";
+import { action, asyncView, card, confirmed, empty, field, form, hint, link, notice, select } from "../components.js";
 import { h } from "../dom.js";
 import { capitalized, time } from "../format.js";
 import { tablePicker } from "../table-picker.js";
+import { labelOf } from "../words.js";
 import { NEW_POLICY, draftOf, policyOf } from "./policy-draft.js";
 import { policyForm, reasonsCard, textInput } from "./policy-form.js";
 import { previewView } from "./policy-preview.js";
@@ -13,11 +14,17 @@ const TYPING_MS = 300;
 /** By model, so that a draft outlasts a look at another tab, and can be tried with another version. */
 const sessions = new Map();
 
-/** A version that the first release stored does not name its `positive` class, but has scores for it. */
-export const takesPolicies = ({ positive, metrics, target }) =>
+export const findsCases = ({ positive, metrics, target }) =>
   positive != null || (metrics.average_precision != null && !Array.isArray(target));
 
+/** A version that the first release stored names neither its classes nor the `positive` one. */
+export const takesPolicies = (version) => findsCases(version) && (version.positive != null || !version.classes.length);
+
 export async function policyTab({ version }) {
+  if (!takesPolicies(version)) {
+    const text = `A policy flags rows of one class. Choose the “${labelOf("positive")}” in a new version.`;
+    return empty("Which class is to be found?", text, link(path`#/new?name=${version.name}`, "New version"));
+  }
   if (!sessions.has(version.name)) sessions.set(version.name, { table: "" });
   const session = sessions.get(version.name);
   const [rows, dataset] = await Promise.all([

@@ -6,13 +6,14 @@ import { fill, h, newId, saveAs } from "../dom.js";
 import { fileForm, fileUpload } from "../files.js";
 import { count, counted, listed } from "../format.js";
 import { labelOf } from "../words.js";
+import { takesPolicies } from "./policy.js";
 
 const INTERVAL = 0.8;
 
 export async function useTab({ version }) {
   const [schema, policies, dataset] = await Promise.all([
     get(path`models/${version.ref}/schema`),
-    version.positive == null ? [] : getAll("policies", "policies"),
+    takesPolicies(version) ? getAll("policies", "policies") : [],
     version.dataset && get(path`datasets/${version.dataset}`),
   ]);
   const newest = [...Map.groupBy(policies, ({ name }) => name).values()].map(([{ ref }]) => ref);
