@@ -53,6 +53,13 @@ def serving(command=PLAINTREE, **environment):
             process.wait()
 
 
+def idle(app):
+    """One of `idle_apps`."""
+    return serving(
+        [sys.executable, "-m", "uvicorn", "--no-access-log", "--lifespan=off", f"benchmarks.idle_apps:{app}"]
+    )
+
+
 def _is_ready(client):
     with suppress(httpx.TransportError):
         return client.get("/health").is_success
@@ -70,15 +77,22 @@ class Load(NamedTuple):
     p99_ms: float
 
 
-def under_load(client, body, connections, duration=5):
-    """POST the body to /predict with wrk. Any answer but a success is an error."""
+_IN_TURN = """
+local bodies, requests, sent = {%s}, {}, 0
+init = function() for at, body in ipairs(bodies) do requests[at] = wrk.format("POST", nil, nil, body) end end
+request = function() sent = sent + 1 return requests[1 + sent %% #requests] end
+done = function(_, latency) print("p99 " .. latency:percentile(99)) end
+"""
+
+
+def under_load(client, bodies, connections, duration=5, path="/predict"):
+    """POST the bodies in turn with wrk. Any answer but a success is an error."""
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(f'wrk.method = "POST"\nwrk.body = [==[{body}]==]\n')
-        script.write('done = function(_, latency) print("p99 " .. latency:percentile(99)) end\n')
+        script.write(_IN_TURN % ",".join(f"[==[{body}]==]" for body in bodies))
         script.flush()
         headers = ["-H", f"Authorization: Bearer {KEY}", "-H", "Content-Type: application/json"]
         command = ["wrk", "-t1", f"-c{connections}", f"-d{duration}s", "-s", script.name, *headers]
-        report = subprocess.check_output([*command, str(client.base_url.join("/predict"))], text=True)
+        report = subprocess.check_output([*command, str(client.base_url.join(path))], text=True)
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(report)
     return Load(float(re.search(r"Requests/sec:\s*(\S+)", report)[1]), float(report.split()[-1]) / 1000)

@@ -2,7 +2,6 @@
 
 import io
 import json
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ from statistics import median
 from threading import Event
 
 from benchmarks.common import as_frame, print_row, seconds, simulated
-from benchmarks.running import fit_file, serving, under_load
+from benchmarks.running import fit_file, idle, serving, under_load
 
 MODELS = {"cart": {"algorithm": "cart", "params": {"max_depth": 10, "cp": 0}}, "auto": {}}
 ROUNDS, LONG_ROUNDS = 9, 5
@@ -27,12 +26,6 @@ def question(model, rows):
     return json.dumps({"model": model, "rows": [{name: round(of, 4) for name, of in row.items()} for row in records]})
 
 
-def idle(app):
-    return serving(
-        [sys.executable, "-m", "uvicorn", "--no-access-log", "--lifespan=off", f"benchmarks.idle_apps:{app}"]
-    )
-
-
 def p99_during(client, work):
     """While the work is done again and again."""
     measured = Event()
@@ -45,7 +38,7 @@ def p99_during(client, work):
         busy = pool.submit(repeat)
         time.sleep(1)
         try:
-            return under_load(client, question("auto", 1), 1, duration=10).p99_ms
+            return under_load(client, [question("auto", 1)], 1, duration=10).p99_ms
         finally:
             measured.set()
             busy.result()
@@ -55,14 +48,14 @@ def measure_predictions(client):
     """The machine's speed drifts, so all take short turns, and each figure is the median of the rounds."""
     for name, options in MODELS.items():
         fit_file(client, name, parquet(20_000), validation={"folds": 0}, **options)
-        under_load(client, question(name, 1000), 4, duration=3)  # A child's first batch waits for it to start.
+        under_load(client, [question(name, 1000)], 4, duration=3)  # A child's first batch waits for it to start.
     rounds = {name: [] for name in MODELS}
     with idle("typed") as typed, idle("bare") as bare:
         for _ in range(ROUNDS):
             for name, figures in rounds.items():
-                row = question(name, 1)
+                row, batch = [question(name, 1)], [question(name, 1000)]
                 peer, own, least = (under_load(of, row, 16, 1).per_second for of in (typed.client, client, bare.client))
-                p99, batches = under_load(client, row, 1, 1).p99_ms, under_load(client, question(name, 1000), 4, 2)
+                p99, batches = under_load(client, row, 1, 1).p99_ms, under_load(client, batch, 4, 2)
                 figures.append((own, own / peer, own / least, p99, 1000 * batches.per_second))
     print_row("Model", "Requests/s", "× typed FastAPI", "× bare ASGI", "p99, ms", "Rows/s by 1,000", header=True)
     for name, figures in rounds.items():
