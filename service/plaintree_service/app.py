@@ -13,7 +13,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Lifespan
+from starlette.types import ASGIApp, Lifespan, Scope
 
 from plaintree.errors import InputError
 from plaintree.explain import predictor
@@ -31,7 +31,7 @@ from plaintree_service.fits.store import FitHandler
 from plaintree_service.fits.tasks import warm_up_for_fits, warm_up_for_requests
 from plaintree_service.http.access import STATIC_PATH
 from plaintree_service.http.errors import invalid_request, method_not_allowed, problem_response
-from plaintree_service.http.middleware import RequestMiddleware, with_fast_routes
+from plaintree_service.http.middleware import FastRoute, RequestMiddleware, with_fast_routes
 from plaintree_service.http.openapi import complete_openapi, error_responses
 from plaintree_service.http.proxy import RootPathMiddleware
 from plaintree_service.http.uploads import InFlight
@@ -142,7 +142,12 @@ def create_app(settings: Settings) -> ASGIApp:
     )
     app.add_middleware(RootPathMiddleware, settings.root_path)
     app.add_middleware(middleware)  # inside Starlette's outermost error handler, which would answer in plain text
-    return with_fast_routes(app, middleware(app, fast_routes={"/predict": prediction_service.predict_json}))
+    predict = "/predict", prediction_service.predict_json
+
+    def find_fast_route(scope: Scope) -> FastRoute | None:
+        return predict if scope["path"] == "/predict" else open_inference.fast_route(prediction_service, scope)
+
+    return with_fast_routes(app, middleware(app), find_fast_route)
 
 
 def _create_api(lifespan: Lifespan[FastAPI]) -> FastAPI:

@@ -62,10 +62,11 @@ class Predictor:
         decider: Decider | None = None,
         forecast: ForecastSpec | None = None,
         faults: Sequence[Fault] = (),
+        nows: Sequence[str] = (),
     ) -> Predictions:
         """With all that this model's reasons need."""
         contributions = explain or self._effects is not self._page
-        return self.engine.predict(rows, absent_as_missing, skip_errors, contributions, decider, forecast, faults)
+        return self.engine.predict(rows, absent_as_missing, skip_errors, contributions, decider, forecast, faults, nows)
 
     def reasons(self, predictions: Predictions) -> list[str]:
         reasons = self._paths.reasons(predictions) if self._paths else [""] * len(predictions.outputs)

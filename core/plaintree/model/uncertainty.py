@@ -116,7 +116,8 @@ class Distributions(NamedTuple):
         return _chances(*self._arguments(values), True)
 
     def mean(self) -> Floats:
-        return np.asarray(self.quantiles(_MEAN_LEVELS) @ _MEAN_WEIGHTS)
+        # The last digits of a matrix product would depend on the other rows.
+        return np.asarray((self.quantiles(_MEAN_LEVELS) * _MEAN_WEIGHTS).sum(axis=1))
 
     def _arguments(self, asked: ArrayLike) -> tuple[Floats, Floats, float, Ints, Floats, Floats, Floats]:
         asked = for_kernel(asked)

@@ -76,8 +76,9 @@ class Engine:
         decider: Decider | None = None,
         forecast: ForecastSpec | None = None,
         faults: Sequence[Fault] = (),
+        nows: Sequence[str] = (),
     ) -> Predictions:
-        """`faults` are those that were found in working out the rows' history."""
+        """`faults` were found in working out the rows' history. `nows` gives each row its own `forecast.now`."""
         # A forecast may read further features, and a policy an amount. No model can have both.
         spread = forecast if forecast and forecast.needs_distribution else None
         encoder = self._forecast_encoder if spread else decider.encoder if decider else self._encoder
@@ -87,7 +88,7 @@ class Engine:
         matched = decider.read(rows, encoded, absent_as_missing) if decider else None
         timing = None
         if forecast and forecast.needs_times:
-            timing = self._timeline.read(rows, encoded, forecast.now, forecast.windows or (), absent_as_missing)
+            timing = self._timeline.read(rows, encoded, nows or forecast.now, forecast.windows or (), absent_as_missing)
         if encoded.faults and not skip_errors:
             raise InputError.in_rows(encoded.faults, rows.origin.place if isinstance(rows, Table) else str)
         self._novelty.add_warnings(encoded)

@@ -10,7 +10,7 @@ from plaintree.compiled import kernel
 from plaintree.errors import InputError, Notice
 from plaintree.model.model import Model
 from plaintree.model.uncertainty import Distributions, Uncertainty
-from plaintree.predict.times import Now, Timeline, Times, TimeWindow, Timing, warn_of
+from plaintree.predict.times import LONGEST_TIME, Now, Timeline, Times, TimeWindow, Timing, warn_of
 from plaintree.table.cells import quoted
 from plaintree.table.encode import Encoded, Encoder
 from plaintree.table.schema import SECONDS_IN
@@ -49,7 +49,7 @@ class ForecastSpec(BaseModel):
     )
     now: str | None = Field(
         default=None,
-        max_length=100,
+        max_length=LONGEST_TIME,
         description="For a duration: forecast on condition that it has not ended by this time, unless the row's end "
         "says that it has.",
         examples=["2024-12-02T09:30"],
@@ -156,7 +156,7 @@ def make_forecast(
 def _given_now(
     model: Model, timing: Timing, now: Now, before: Distributions, predictions: Floats
 ) -> tuple[Distributions, Waiting]:
-    outcomes, after = _elapsed(timing.starts, now.ends, now.moment, SECONDS_IN[timing.between.unit])
+    outcomes, after = _elapsed(timing.starts, now.ends, now.moments, SECONDS_IN[timing.between.unit])
     remaining = before.chances_above(after[:, None]).ravel()
     given = Distributions(before.uncertainty, before.regions, before.shifts, after)
     revised, moved, overdue, ended = _sort_out(predictions, outcomes, after, remaining, for_kernel(before.similar))
@@ -189,12 +189,12 @@ def make_times(
 
 
 @kernel
-def _elapsed(starts: Floats, ends: Floats, now: float, unit: int) -> tuple[Floats, Floats]:
+def _elapsed(starts: Floats, ends: Floats, now: Floats, unit: int) -> tuple[Floats, Floats]:
     """The durations of the rows that have ended, and how long each other row has lasted if that is known."""
     outcomes, after = np.empty(len(starts)), np.empty(len(starts))
     for row, start in enumerate(starts):
         outcomes[row] = (ends[row] - start) / unit
-        after[row] = (now - start) / unit if np.isnan(ends[row]) and not np.isnan(start) else -np.inf
+        after[row] = (now[row] - start) / unit if np.isnan(ends[row]) and not np.isnan(start) else -np.inf
     return outcomes, after
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from plaintree.table.schema import SECONDS_IN, Between, Column, Schema, zone_of
 from plaintree.table.table import Table
 from plaintree.table.timestamps import CLOCK_LENGTH, FIRST_MOMENT, LAST_MOMENT, timestamps
 
+LONGEST_TIME = 100
 _OFFSET = r"(?i)[:m][\d.,: ]*(?:z|utc|gmt|[-+]\d[\d:]*)\s*$"
 _has_offset = re.compile(_OFFSET).search
 _NO_START = "Times are counted from this field. Send it, as null if it is unknown, or set `absent_as_missing`."
@@ -38,8 +39,8 @@ class TimeWindow(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str | None = Field(default=None, min_length=1, max_length=200, description="By default `start/end`.")
-    start: str | None = Field(default=None, max_length=100, examples=["2024-12-02T06:00"])
-    end: str | None = Field(default=None, max_length=100, examples=["2024-12-02T14:00"])
+    start: str | None = Field(default=None, max_length=LONGEST_TIME, examples=["2024-12-02T06:00"])
+    end: str | None = Field(default=None, max_length=LONGEST_TIME, examples=["2024-12-02T14:00"])
 
     @property
     def key(self) -> str:
@@ -47,7 +48,8 @@ class TimeWindow(BaseModel):
 
 
 class Now(NamedTuple):
-    moment: float
+    moments: Floats
+    """Each row's."""
     ends: Floats
     """Each row's, if it has been reached."""
 
@@ -77,6 +79,7 @@ class Timeline:
         self._readers = {column.name: moment_reader(column) for column in (start, between.end)}
         self._request_reader = replace(moment_reader(start), missing_days=())
         self._edges = lru_cache(16)(self._read_edges)  # Callers send the same shifts all day.
+        self._now = lru_cache(16)(partial(self._moment, field="now"))
         self._zone_name = start.time_zone or "UTC"
         self._zone = zone_of(self._zone_name)
         # Times that never had a zone are some clock's, which is only taken for UTC. An offset would be a false claim.
@@ -85,23 +88,34 @@ class Timeline:
         self._no_start = Notice(code="no_start", message=message)
 
     def read(
-        self, rows: Rows, encoded: Encoded, now: str | None, windows: Sequence[TimeWindow], absent_as_missing: bool
+        self,
+        rows: Rows,
+        encoded: Encoded,
+        now: str | Sequence[str] | None,
+        windows: Sequence[TimeWindow],
+        absent_as_missing: bool,
     ) -> Timing:
-        """The rows' faults and warnings are added to `encoded`."""
-        moment = None if now is None else self._moment(now, "now")
+        """`now` is that of all the rows, or each row's own. Their faults and warnings are added to `encoded`."""
+        nows = [now] if isinstance(now, str) else now or ()
+        moments = [self._now(text) for text in nows]
         edges, has_offset = self._edges(*[(window.start, window.end) for window in windows])
         starts, offsets = self._column(rows, encoded, self.between.start, not absent_as_missing)
         present = None
-        if moment is not None:
+        if now is not None:
             ends = self._column(rows, encoded, self.between.end, required=False)[0]
-            present = Now(moment, np.where(ends <= moment, ends, np.nan))
-        if offsets is not None and (has_offset or (now and _has_offset(now))):
-            warn_of(encoded, _ASSUMED_UTC, np.flatnonzero(~np.array(offsets, np.bool_) & ~np.isnan(starts)))
+            own = np.full(len(ends), moments, np.float64)
+            present = Now(own, np.where(ends <= own, ends, np.nan))
+        if offsets is not None and any(zoned := [True] if has_offset else _offsets(nows)):
+            warn_of(
+                encoded,
+                _ASSUMED_UTC,
+                np.flatnonzero(np.array(zoned) & ~np.array(offsets, np.bool_) & ~np.isnan(starts)),
+            )
         return Timing(self.between, starts, offsets, present, edges)
 
     def times(self, timing: Timing, predictions: Floats, quantiles: Floats, encoded: Encoded) -> "Times":
         """When durations end that have these predictions and quantiles, of which there may be none."""
-        now, ends = timing.now or (-math.inf, timing.starts)
+        now, ends = timing.now or (timing.starts, timing.starts)  # Without `now`, no known start lacks an end.
         moments, lacking = _moments(timing.starts, predictions, quantiles, SECONDS_IN[self.between.unit], now, ends)
         if len(lacking):
             no_start = np.isnan(timing.starts[lacking])
@@ -191,15 +205,15 @@ class Times(NamedTuple):
 
 @kernel
 def _moments(
-    starts: Floats, predictions: Floats, quantiles: Floats, unit: int, now: float, ends: Floats
+    starts: Floats, predictions: Floats, quantiles: Floats, unit: int, now: Floats, ends: Floats
 ) -> tuple[Ints, Ints]:
     moments = np.zeros((1 + quantiles.shape[1], len(starts)), np.int64)
     lacking, count = np.empty(len(starts), np.int64), 0
     for row, start in enumerate(starts):
         for k in range(len(moments)):
             moment = np.rint(start + unit * (quantiles[row, k - 1] if k else predictions[row]))
-            if moment <= now and np.isnan(ends[row]):  # Rounding must not reach the past.
-                moment = now + 1
+            if moment <= now[row] and np.isnan(ends[row]):  # Rounding must not reach the past.
+                moment = now[row] + 1
             if not FIRST_MOMENT <= moment <= LAST_MOMENT:
                 lacking[count], count = row, count + 1
                 break

@@ -108,6 +108,7 @@ class _ColumnEncoder:
         out: Any = memoryview(self._blank_row * len(rows))  # Much quicker than NumPy at taking single numbers.
         encoded = Encoded(np.ndarray((len(rows), self._width), buffer=out), {}, {}, [], self._columns)
         spellings: dict[tuple[str, ...], dict[str, str | None]] = {}
+        places: dict[Notice, int] = {}
         for position, row in enumerate(rows):
             start = position * self._width
             try:
@@ -123,10 +124,12 @@ class _ColumnEncoder:
                     for index, function in features:
                         out[start + index] = function(value) if function else value
             except (LookupError, TypeError, ValueError):
-                self._read_irregular_row(encoded, position, row, spellings, absent_as_missing)
+                self._read_irregular_row(encoded, position, row, spellings, places, absent_as_missing)
             else:
                 if not isinstance(row, dict):
                     encoded.faults.append(Fault(row=position, message=NOT_A_RECORD))
+        if len(encoded.notices) > 1 and len(rows) > 1:  # By column, so that other rows do not reorder a row's warnings.
+            encoded.notices = {notice: encoded.notices[notice] for notice in sorted(places, key=places.__getitem__)}
         return encoded
 
     def _read_irregular_row(
@@ -135,16 +138,20 @@ class _ColumnEncoder:
         position: int,
         row: object,
         spellings: dict[tuple[str, ...], dict[str, str | None]],
+        places: dict[Notice, int],
         absent_as_missing: bool,
     ) -> None:
-        """Reads a row that has a misspelt or absent field, a bad cell or an unseen label."""
+        """Reads a row that has a misspelt or absent field, a bad cell or an unseen label.
+
+        `places` gets each warning's column.
+        """
         if not isinstance(row, dict):
             encoded.faults.append(Fault(row=position, message=NOT_A_RECORD))
             return
         keys = tuple(row)
         if keys not in spellings:
             spellings[keys] = self._headers(keys)
-        for name, key in spellings[keys].items():
+        for place, (name, key) in enumerate(spellings[keys].items()):
             if key is None:
                 if not absent_as_missing:
                     message = _NO_HISTORY if self._inputs[name].column.history else _ABSENT
@@ -154,6 +161,8 @@ class _ColumnEncoder:
                 value = self._inputs[name].reader.read(row[key])
             except CellError as error:
                 self._report(encoded, position, name, error)
+                if len(places) < len(encoded.notices):
+                    places[next(reversed(encoded.notices))] = place
                 value = error.value if isinstance(error, CellWarning) else nan
             for index, function in self._functions[name]:
                 encoded.x[position, index] = function(value) if function else value

@@ -37,18 +37,18 @@ class RequestModel(BaseModel):
 
 def parse(model: type[ModelT], raw: bytes) -> ModelT:
     """Read a JSON object as `model`."""
-    return _validate(model, _read_object(raw, "The body"))
+    return validate(model, read_object(raw))
 
 
 def parse_shallow(model: type[ModelT], raw: bytes, subject: str, fields: dict[str, Any]) -> ModelT:
     """The same for settings, which get pickled and stored. `fields` are the others of the form that they came in."""
-    value = _read_object(raw, subject)
+    value = read_object(raw, subject)
     if nesting_depth(value) > DEEPEST_NESTING:
         raise nested_too_deeply()
     for name, field in fields.items():
         if value.setdefault(name, field) != field:
             raise InputError(f"`{name}` differs between the form and `options`. Give it once.")
-    return _validate(model, value)
+    return validate(model, value)
 
 
 def nesting_depth(value: object) -> int:
@@ -57,7 +57,7 @@ def nesting_depth(value: object) -> int:
     return 0
 
 
-def _read_object(raw: bytes, subject: str) -> dict[str, Any]:
+def read_object(raw: bytes, subject: str = "The body") -> dict[str, Any]:
     try:
         value = orjson.loads(raw.removeprefix(BOM_UTF8))
     except orjson.JSONDecodeError as error:
@@ -69,7 +69,7 @@ def _read_object(raw: bytes, subject: str) -> dict[str, Any]:
     return value
 
 
-def _validate(model: type[ModelT], value: dict[str, Any]) -> ModelT:
+def validate(model: type[ModelT], value: dict[str, Any]) -> ModelT:
     try:  # `model_validate` only adds a call, which shows in the time for one row.
         return model.__pydantic_validator__.validate_python(value)  # type: ignore[no-any-return]
     except ValidationError as error:

@@ -4,10 +4,9 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -29,8 +28,8 @@ from plaintree_service.http.errors import (
 from plaintree_service.http.uploads import SMALL_BODY, InFlight, Upload, current_receive
 from plaintree_service.settings import MB, Settings
 
-FastRoute = Callable[[Body], Awaitable[bytes | Response]]
-"""Takes a request's body and returns its response or, which is quicker, only the JSON."""
+FastRoute = tuple[str, Callable[[Body], Awaitable[bytes | Response]]]
+"""A route's path, and what takes a request's body and returns its response or, which is quicker, only the JSON."""
 RecordRequest = Callable[[str, str, int, float], None]
 """Takes a request's method, route, status and duration in seconds."""
 
@@ -46,13 +45,16 @@ _TAKES_A_FILE = re.compile(f"({_WITH_TABLE})/file")
 _TAKES_A_MODEL = re.compile("/models/[^/]+/import")
 
 
-def with_fast_routes(app: Starlette, middleware: "RequestMiddleware") -> ASGIApp:
+def with_fast_routes(
+    app: ASGIApp, middleware: "RequestMiddleware", find: Callable[[Scope], FastRoute | None]
+) -> ASGIApp:
     """Send a POST to a fast route straight to `middleware`, since FastAPI costs more than predicting a row does."""
-    fast_routes = middleware.fast_routes
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        is_fast = scope.get("method") == "POST" and scope["path"] in fast_routes
-        await (middleware if is_fast else app)(scope, receive, send)
+        if scope.get("method") == "POST" and (fast_route := find(scope)):
+            await middleware.__call__(scope, receive, send, fast_route)
+        else:
+            await app(scope, receive, send)
 
     return dispatch
 
@@ -65,10 +67,8 @@ class RequestMiddleware:
     in_flight: InFlight
     record_request: RecordRequest
     is_stopping: Callable[[], bool]
-    fast_routes: Mapping[str, FastRoute] = field(default_factory=dict)
-    """By path, the routes that are called here instead of `app`."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send, fast_route: FastRoute | None = None) -> None:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
             return
@@ -76,7 +76,7 @@ class RequestMiddleware:
         if not ((request_id := headers.get(b"x-request-id")) and _REQUEST_ID.fullmatch(request_id)):
             request_id = random.getrandbits(128).to_bytes(16).hex().encode()
         path, actor, length = scope["path"], ANONYMOUS, int(headers.get(b"content-length", b"0")[-20:])
-        fast_route, upload = self.fast_routes.get(path), None
+        upload = None
         if length > SMALL_BODY or b"transfer-encoding" in headers or (b"content-encoding" in headers and length):
             upload = Upload(receive, send, self.in_flight, *self._limit(path))
             receive, send = upload.receive, upload.send
@@ -99,7 +99,7 @@ class RequestMiddleware:
             if not fast_route:
                 _refuse_slow_to_parse(scope, headers)
                 await self.app(scope, receive, send_with_id)
-            elif isinstance(answer := await fast_route(await read_body(receive)), bytes):
+            elif isinstance(answer := await fast_route[1](await read_body(receive)), bytes):
                 status, sent = 200, (_JSON, (b"content-length", b"%d" % len(answer)), (b"x-request-id", request_id))
                 await send({"type": "http.response.start", "status": status, "headers": sent})
                 await send({"type": "http.response.body", "body": answer})
@@ -118,7 +118,7 @@ class RequestMiddleware:
         finally:
             if upload:
                 upload.release()
-        route = path if fast_route else getattr(scope.get("route"), "path", "other")
+        route = fast_route[0] if fast_route else getattr(scope.get("route"), "path", "other")
         self.record_request(scope["method"], route, status, time.perf_counter() - started)
 
     def _limit(self, path: str) -> tuple[int, str]:

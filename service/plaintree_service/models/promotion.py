@@ -45,9 +45,9 @@ class FieldCounter:
         self._layouts: Counter[tuple[str, tuple[str, ...]]] = Counter()
         self._keys: defaultdict[str, dict[str, str]] = defaultdict(dict)
 
-    def note(self, version: str, fields: tuple[str, ...] | None) -> None:
-        if fields is not None:
-            self._layouts[version, fields[:_MAX_FIELDS]] += 1
+    def note(self, version: str, requests: Iterable[tuple[str, ...]]) -> None:
+        """Take the fields of each request."""
+        self._layouts.update([(version, fields[:_MAX_FIELDS]) for fields in requests])
 
     def take(self) -> dict[str, Counter[str]]:
         """Names beyond the limits are not counted, so they seem not to be sent."""

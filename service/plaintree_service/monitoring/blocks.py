@@ -79,6 +79,10 @@ class Note(NamedTuple):
     """If the row told it, so that the answer was no forecast."""
 
 
+def n_requests(entries: Iterable[Entry]) -> int:
+    return len({entry.prediction_id for entry in entries})
+
+
 def pack(entries: Iterable[Entry]) -> Iterator[Block]:
     """The same entries always give the same blocks, so that a block which is sent twice is stored once."""
     group: list[Entry] = []

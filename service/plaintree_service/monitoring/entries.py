@@ -18,6 +18,7 @@ from plaintree.table.schema import Column, Schema
 from plaintree.table.table import Table
 from plaintree_service.monitoring.blocks import MAX_ROWS, Entry
 from plaintree_service.monitoring.schemas import LONGEST_ID, Log
+from plaintree_service.predictions.records import Predicted
 
 _EXPLANATIONS = frozenset({"path", "baseline", "contributions", "sum"})
 _ALL = slice(None)
@@ -45,13 +46,16 @@ class _Layout(NamedTuple):
     id_field: str | None
 
 
-def whole_response(
-    log: Log, stamp: Stamp, schema: Schema, rows: Sequence[dict[str, Any]], predictions: Predictions, response: bytes
-) -> Entry:
-    """The quick way, for a response that has no error and nothing to leave out."""
-    row_ids, inputs = _read_records(rows, predictions.encoded.columns, log.id_field)
-    line = _line(response, inputs) + _notes(_starts(schema, rows, predictions, _ALL), predictions, _ALL)
-    return Entry(stamp.at, stamp.prediction_id, range(len(rows)), row_ids, predictions.outputs.tobytes(), line)
+def whole_responses(log: Log, at: int, predicted: Predicted, responses: Sequence[bytes]) -> list[Entry]:
+    """The quick way, for responses that have no error and nothing to leave out."""
+    predictions, found = predicted.predictions, []
+    starts = _starts(predicted.loaded.predictor.model.schema, predicted.rows, predictions, _ALL)
+    for question, span, response in zip(predicted.questions, predicted.spans, responses, strict=True):
+        if rows := question.rows:
+            row_ids, inputs = _read_records(rows, predictions.encoded.columns, log.id_field)
+            line = _line(response, inputs) + _notes(starts and starts[span], predictions, span)
+            found.append(Entry(at, question.id, range(len(rows)), row_ids, predictions.outputs[span].tobytes(), line))
+    return found
 
 
 def entries(

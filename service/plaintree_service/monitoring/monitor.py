@@ -17,6 +17,7 @@ from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.models.promotion import FieldCounter
 from plaintree_service.monitoring import log_store, store
+from plaintree_service.monitoring.blocks import n_requests
 from plaintree_service.monitoring.log_store import Destination
 from plaintree_service.monitoring.recorder import Recorder, Served
 from plaintree_service.monitoring.shadow_queue import ShadowQueue
@@ -94,9 +95,9 @@ class Monitor:
         if recorder.log and (entries or packed):
             destination = Destination(version, recorder.log.started_at)
             if not await (self._log.add_packed(destination, packed) if packed else self._log.add(destination, entries)):
-                self._count_missed(version, 1)
-        if for_shadow:
-            self._shadows.add(version, recorder, for_shadow)
+                self._count_missed(version, n_requests(entries) or 1)
+        for request in for_shadow:
+            self._shadows.add(version, recorder, request)
 
     async def save_log(self) -> None:
         """So that a caller finds the answers that this process has just given."""
@@ -132,8 +133,8 @@ class Monitor:
             await self._database.write(store.add_counts, self._saves[0])
             self._saves.popleft()
 
-    def _count_missed(self, version: str, n_requests: int) -> None:
-        self._metrics.unrecorded[version.partition("@")[0]] += n_requests
+    def _count_missed(self, version: str, missed: int) -> None:
+        self._metrics.unrecorded[version.partition("@")[0]] += missed
 
     async def _index(self) -> None:
         if await self._database.read(log_store.has_unindexed):

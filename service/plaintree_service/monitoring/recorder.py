@@ -2,7 +2,8 @@
 
 import pickle
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +16,10 @@ from plaintree.table.table import Table
 from plaintree_service.http.refs import Ref
 from plaintree_service.monitoring import blocks
 from plaintree_service.monitoring.blocks import Entry
-from plaintree_service.monitoring.entries import Stamp, entries, whole_response
+from plaintree_service.monitoring.entries import Stamp, entries, whole_responses
 from plaintree_service.monitoring.schemas import Log
+from plaintree_service.predictions.records import Predicted, Responses
 from plaintree_service.predictions.schemas import PredictFileOptions
-from plaintree_service.predictions.tasks import PredictedRequest
 from plaintree_service.runtime.scratch import Payload, Spool
 
 
@@ -50,12 +51,12 @@ class ShadowFile(NamedTuple):
 
 
 class Served(NamedTuple):
-    """A small request gives the log `entries`. A large one gives `packed`: pickled blocks, in memory or in a file."""
+    """Small requests give the log `entries`. A large one gives `packed`: pickled blocks, in memory or in a file."""
 
     recorder: "Recorder"
     entries: list[Entry]
     packed: Payload | None
-    for_shadow: ShadowRecords | ShadowFile | None
+    for_shadow: Sequence[ShadowRecords | ShadowFile]
 
 
 class Recorder(NamedTuple):
@@ -64,24 +65,34 @@ class Recorder(NamedTuple):
     log: Log | None
     shadow: Ref | None
 
-    def of_records(self, predicted: PredictedRequest, body: bytes, response: object, spool: Spool | None) -> Served:
-        """`response` is what the caller gets, which is reused if it came from `to_json`."""
-        at, log, request, predictions = time.time_ns() // 1000, self.log, predicted.request, predicted.predictions
-        rows, for_shadow = request.rows, None
-        if self.shadow and rows:
+    def of_records(self, predicted: Predicted, responses: Responses, spool: Spool | None) -> Served:
+        """`responses` are what the callers get, which are reused if they came from `to_json`."""
+        at, log, policy, predictions = time.time_ns() // 1000, self.log, predicted.policy, predicted.predictions
+        asked, for_shadow = list(zip(predicted.questions, predicted.spans, strict=True)), []
+        if self.shadow:
             outputs, bands, failed = _answered(predictions)
-            for_shadow = ShadowRecords(at, predicted.id, body, predicted.policy, outputs.tobytes(), bands, failed)
-        if not (log and rows):
+            for_shadow = [
+                ShadowRecords(at, own.id, own.body, policy, outputs[span].tobytes(), bands[span], failed)
+                for own, span in asked
+                if own.rows
+            ]
+        if not (log and predicted.rows):
             return Served(self, [], None, for_shadow)
-        stamp, schema = Stamp(at, predicted.id, predicted.policy), predicted.loaded.predictor.model.schema
-        is_large = len(rows) > blocks.MAX_ROWS or len(body) > blocks.MAX_BYTES
-        if not isinstance(response, bytes):
-            answers = predicted.loaded.predictor.answers(predictions)
-        elif is_large or request.explain or predictions.encoded.faults or not log.keep_inputs:
-            answers = orjson.loads(response)["predictions"]
+        predictor, rows = predicted.loaded.predictor, predicted.rows
+        is_large = bool(spool) and (len(rows) > blocks.MAX_ROWS or len(asked[0][0].body) > blocks.MAX_BYTES)
+        if not (texts := [response for response in responses if isinstance(response, bytes)]):
+            answers = predictor.answers(predictions)
+        elif is_large or predicted.options.explain or predictions.encoded.faults or not log.keep_inputs:
+            answers = [answer for text in texts for answer in orjson.loads(text)["predictions"]]
         else:
-            return Served(self, [whole_response(log, stamp, schema, rows, predictions, response)], None, for_shadow)
-        parts = entries(log, stamp, schema, rows, predictions, answers, range(len(rows)), 0)
+            return Served(self, whole_responses(log, at, predicted, texts), None, for_shadow)
+        schema = predictor.model.schema
+        parts = chain.from_iterable(
+            entries(
+                log, Stamp(at, own.id, policy), schema, rows, predictions, answers, range(len(rows))[span], -span.start
+            )
+            for own, span in asked
+        )
         if spool and is_large:
             return Served(self, [], spool.hold(b"".join(_packed(parts))), for_shadow)
         return Served(self, list(parts), None, for_shadow)
@@ -116,7 +127,7 @@ class FileRecorder:
 
     def served(self) -> Served:
         log, shadow = self._recorder.log, self._recorder.shadow
-        return Served(self._recorder, [], self._packed if log else None, self._for_shadow if shadow else None)
+        return Served(self._recorder, [], self._packed if log else None, [self._for_shadow] if shadow else [])
 
 
 def _answered(predictions: Predictions) -> tuple[Floats, list[int], tuple[int, ...]]:

@@ -39,8 +39,9 @@ from plaintree_service.monitoring.log_store import Destination
 from plaintree_service.monitoring.recorder import Recorder, ShadowFile, ShadowRecords
 from plaintree_service.monitoring.schemas import Log
 from plaintree_service.policies import store as policies
+from plaintree_service.predictions.records import with_history
 from plaintree_service.predictions.schemas import PredictFileOptions, PredictRequest
-from plaintree_service.predictions.tasks import load_in_child, with_history
+from plaintree_service.predictions.tasks import load_in_child
 from plaintree_service.runtime.child import Parent
 from plaintree_service.settings import Settings
 

@@ -21,8 +21,9 @@ from sqlalchemy.exc import DataError
 from plaintree_service.database.engine import Database, is_lock_timeout
 from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.monitoring import blocks, log_store
-from plaintree_service.monitoring.blocks import Block, Entry
+from plaintree_service.monitoring.blocks import Block, Entry, n_requests
 from plaintree_service.monitoring.log_store import Destination
+from plaintree_service.predictions.records import FEW_ROWS
 from plaintree_service.runtime.polling import background_loop
 from plaintree_service.settings import MB
 
@@ -32,7 +33,6 @@ _BEHIND_BYTES = 16 * MB
 _STALLED_SECONDS = 10
 _BYTES_AT_ONCE = 4 * MB
 _PACKED_BYTES_AT_ONCE = 2 * MB
-_FEW_ROWS = 16  # A request of up to so many never waits.
 _OVERHEAD_BYTES = 500  # the Python objects around an entry's line
 
 
@@ -87,15 +87,13 @@ class LogWriter:
             async with background_loop(self._save_next):
                 yield
         finally:
-            if lost := len(self._small) + len(self._large):
+            if lost := sum(n_requests(small.entries) for small in self._small) + len(self._large):
                 logger.warning("%d requests could not be logged before the stop.", lost)
 
     async def add(self, destination: Destination, entries: list[Entry]) -> bool:
         """False if the rows are dropped, as only in an outage. Raises a 503 if the request must not be answered."""
-        n_rows = size = 0
-        for entry in entries:
-            n_rows, size = n_rows + len(entry.row_ids), size + len(entry.line) + len(entry.outputs) + _OVERHEAD_BYTES
-        if n_rows > _FEW_ROWS and self.is_behind:
+        size = sum([len(entry.line) + len(entry.outputs) + _OVERHEAD_BYTES for entry in entries])
+        if self.is_behind and any(entry.positions[-1] >= FEW_ROWS for entry in entries):
             await self._wait_while(lambda: self.is_behind)
         if self._small_bytes >= self._max_bytes:
             if self._failing:

@@ -1,5 +1,6 @@
 """The protocol's routes. Each route of a model comes with and without a version."""
 
+import re
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version as installed_version
@@ -7,11 +8,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Path, Request
 from fastapi.responses import Response
+from starlette.types import Scope
 
 from plaintree_service.database.engine import CONNECTION_ERRORS
-from plaintree_service.http.bodies import read_body
+from plaintree_service.http.bodies import Body, read_body
+from plaintree_service.http.middleware import FastRoute
 from plaintree_service.http.openapi import error_responses, json_body
-from plaintree_service.http.refs import PathName, Ref
+from plaintree_service.http.refs import NAME_PATTERN, PathName, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.open_inference import store, tensors
 from plaintree_service.open_inference.schemas import (
@@ -30,6 +33,8 @@ from plaintree_service.runtime.state import AppState, StateDep
 router = APIRouter(prefix="/v2", tags=["open inference"])
 
 _INLINE_BYTES, _INLINE_CELLS, _BATCH_CELLS = 32 * 1024, 1000, 200_000  # beyond these, a slower lane translates
+_INFERENCE_PATH = re.compile(rf"/v2/models/({NAME_PATTERN.strip('^$')})(?:/versions/([^/]+))?/infer")
+_JSON_LENGTH_HEADER = JSON_LENGTH.lower().encode()
 _MODEL_ERRORS = error_responses(404, 409)
 _INFERENCE: dict[str, Any] = {
     "response_model": InferResponse,
@@ -96,7 +101,7 @@ async def infer(
     name: PathName, request: Request, predictions: PredictionServiceDep, json_length: JsonLength = None
 ) -> Response:
     """Predict with the live version. Each input tensor is a column."""
-    return await _infer(predictions, name, request, json_length)
+    return await _infer(predictions, name, json_length, await read_body(request.receive))
 
 
 @router.post("/models/{name}/versions/{version}/infer", **_INFERENCE)
@@ -108,7 +113,7 @@ async def infer_with_version(
     json_length: JsonLength = None,
 ) -> Response:
     """Predict with one version. Each input tensor is a column."""
-    return await _infer(predictions, f"{name}@{version}", request, json_length)
+    return await _infer(predictions, f"{name}@{version}", json_length, await read_body(request.receive))
 
 
 async def _describe(models: ModelLoader, state: AppState, ref: str) -> ModelMetadata:
@@ -122,17 +127,37 @@ async def _describe(models: ModelLoader, state: AppState, ref: str) -> ModelMeta
     return ModelMetadata(name=name, versions=versions, platform="plaintree", inputs=inputs, outputs=outputs)
 
 
-async def _infer(predictions: PredictionService, ref: str, request: Request, json_length: int | None) -> Response:
-    async with predictions.scratch.spool() as spool:
-        sent = await spool.receive(await read_body(request.receive))
-        args, translated = (ref, Message(sent, json_length), predictions.settings.max_json_mb, spool), None
-        if isinstance(sent, bytes):
-            if len(sent) <= _INLINE_BYTES:
-                translated = tensors.to_predict_request(None, *args, _INLINE_CELLS)
-            translated = translated or await predictions.batches.run(tensors.to_predict_request, *args, _BATCH_CELLS)
-        translated = translated or await predictions.bulk.run(tensors.to_predict_request, *args)
-        assert translated
-        body, options = translated
-        response = await predictions.predict(partial(tensors.to_infer_response, options), body)
+def fast_route(predictions: PredictionService, scope: Scope) -> FastRoute | None:
+    """For a POST to one of the two routes of inference, unless FastAPI has to refuse its path or its header."""
+    if not (match := _INFERENCE_PATH.fullmatch(scope["path"])):
+        return None
+    name, version = match.groups()
+    json_length = None
+    for header, value in scope["headers"]:
+        if header == _JSON_LENGTH_HEADER:
+            if json_length is not None or not (value.isdigit() and len(value) < 19):
+                return None
+            json_length = int(value)
+    if version is None:
+        return "/v2/models/{name}/infer", partial(_infer, predictions, name, json_length)
+    return "/v2/models/{name}/versions/{version}/infer", partial(_infer, predictions, f"{name}@{version}", json_length)
+
+
+async def _infer(predictions: PredictionService, ref: str, json_length: int | None, body: Body) -> Response:
+    max_megabytes, translated = predictions.settings.max_json_mb, None
+    if isinstance(body, bytes) and len(body) <= _INLINE_BYTES:
+        translated = tensors.to_predict_request(
+            None, ref, Message(body, json_length), max_megabytes, None, _INLINE_CELLS
+        )
+    if translated:
+        response = await predictions.predict(*translated)
+    else:
+        async with predictions.scratch.spool() as spool:
+            args = ref, Message(sent := await spool.receive(body), json_length), max_megabytes, spool
+            if isinstance(sent, bytes):
+                translated = await predictions.batches.run(tensors.to_predict_request, *args, _BATCH_CELLS)
+            translated = translated or await predictions.bulk.run(tensors.to_predict_request, *args)
+            assert translated
+            response = await predictions.predict(*translated)
     assert isinstance(response, Response)
     return response

@@ -6,7 +6,10 @@ A tensor's values are JSON or, in the binary tensor data extension, little-endia
 import math
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
 from io import BytesIO
+from itertools import chain
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +22,16 @@ from plaintree.explain.answers import outcome_names
 from plaintree.model.model import Model
 from plaintree.table.schema import Label, Target, label_text, shared_type
 from plaintree_service.http.errors import invalid_request
-from plaintree_service.http.refs import POLICY_HEADER, PREDICTION_HEADER, Ref
+from plaintree_service.http.refs import POLICY_HEADER, PREDICTION_HEADER
 from plaintree_service.open_inference.schemas import (
     Datatype,
-    InferOptions,
     InferParameters,
     InferRequest,
     InputTensor,
     RequestedOutput,
     TensorMetadata,
 )
-from plaintree_service.predictions.tasks import PredictedRequest, Reply
+from plaintree_service.predictions.records import Predicted, Reply
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.scratch import Payload, Spool, read_payload
 from plaintree_service.settings import MB
@@ -43,6 +45,10 @@ _INPUT_TYPES = {"number": Datatype.FP64, "boolean": Datatype.BOOL}
 _LABEL_TYPES = {bool: Datatype.BOOL, int: Datatype.INT64, float: Datatype.FP64, str: Datatype.BYTES}
 _PASSED_ON = {"absent_as_missing", "policy", "quantiles", "interval", "exceeds", "times", "now"}
 _ADDED_NUMBERS = ("score", "prior_prediction", "quantile_", "interval_", "exceeds_")
+_LISTS = ("quantiles", "exceeds")
+_SHORT_FLOATS = (Datatype.FP16, Datatype.FP32)
+_DATA_TYPES = frozenset({list, NoneType})
+_LONGEST_KEPT_LAYOUT = 16 * 1024
 _TEXT_LENGTH = struct.Struct("<I")
 
 
@@ -58,41 +64,97 @@ def input_tensors(model: Model) -> list[TensorMetadata]:
 
 
 def output_tensors(target: Target) -> list[TensorMetadata]:
+    return [TensorMetadata(name=name, datatype=kind, shape=[-1]) for name, kind in _output_types(target).items()]
+
+
+def _output_types(target: Target) -> dict[str, Datatype]:
     types = dict.fromkeys(outcome_names(target), Datatype.FP64)
     types |= {name: _LABEL_TYPES[shared_type(labels)] for name, labels in zip(types, target.classes, strict=False)}
-    types |= {"rule": Datatype.INT64, "reason": Datatype.BYTES, "warnings": Datatype.BYTES}
-    return [TensorMetadata(name=name, datatype=datatype, shape=[-1]) for name, datatype in types.items()]
+    return types | {"rule": Datatype.INT64, "reason": Datatype.BYTES, "warnings": Datatype.BYTES}
+
+
+class Translated(NamedTuple):
+    """The arguments of `PredictionService.predict`."""
+
+    write: "ResponseWriter"
+    body: Payload
+    callers_id: str | None
+
+
+class _Layout:
+    """What a request says apart from its `id` and its inputs' `data`. A client sends the same one again and again."""
+
+    def __init__(self, request: InferRequest, max_megabytes: int) -> None:
+        _check_shapes(inputs := request.inputs, max_megabytes)
+        self.inputs, self.weight = inputs, sum(map(_weigh, inputs))
+        self.names, self.lengths = [tensor.name for tensor in inputs], [tensor.shape[0] for tensor in inputs]
+        self.sizes = [tensor.parameters.binary_data_size if tensor.parameters else None for tensor in inputs]
+        self.n_binary_bytes = sum(filter(None, self.sizes))
+        self.earlier = [name for name in self.names if name.startswith(EARLIER)]
+        self.is_plain = all(size is None for size in self.sizes) and all(
+            math.prod(tensor.shape[1:]) == 1 and tensor.datatype not in _SHORT_FLOATS for tensor in inputs
+        )
+        """Whether `_read_cells` changes nothing of flat, finite data of the right lengths."""
+        parameters = request.parameters or InferParameters()
+        options = parameters.model_dump(include=_PASSED_ON, exclude_defaults=True)
+        self.options = options | {name: options[name].split(",") for name in _LISTS if name in options}
+        wanted = {output.name: _is_binary(output, parameters) for output in request.outputs or ()}
+        self.write = ResponseWriter(tuple(wanted.items()), parameters.binary_data_output)
 
 
 def to_predict_request(
-    _: Parent | None, ref: str, message: Message, max_megabytes: int, spool: Spool, max_cells: float = math.inf
-) -> tuple[Payload, InferOptions] | None:
-    """The JSON of a `PredictRequest`, and the options for `to_infer_response`; None for more than `max_cells`."""
+    _: Parent | None, ref: str, message: Message, max_megabytes: int, spool: Spool | None, max_cells: float = math.inf
+) -> Translated | None:
+    """None for more than `max_cells`."""
     stream = BytesIO(raw := read_payload(message.body))
-    try:  # Not `parse`, since clients write a missing number as NaN.
-        request = InferRequest.model_validate_json(stream.read(message.json_length))
+    layout, callers_id, data, is_finite = _read_head(stream.read(message.json_length), max_megabytes)
+    if layout.weight > max_cells:
+        return None
+    if (declared := layout.n_binary_bytes) != (sent := len(raw) - stream.tell()):
+        raise InputError(f"The inputs declare {declared:,} bytes of binary data, but {sent:,} follow the JSON.")
+    is_plain = is_finite and layout.is_plain and None not in data and list(map(len, data)) == layout.lengths
+    if not is_plain or list in map(type, chain.from_iterable(data)):
+        data = [
+            _read_cells(tensor, cells, None if size is None else stream.read(size))
+            for tensor, cells, size in zip(layout.inputs, data, layout.sizes, strict=True)
+        ]
+    fields, names = {"model": ref, **layout.options}, layout.names
+    if layout.earlier:
+        columns = dict(zip(names, data, strict=True))
+        earlier = [name.removeprefix(EARLIER) for name in layout.earlier]
+        fields["earlier"] = _as_records(earlier, list(map(columns.pop, layout.earlier)))
+        names, data = list(columns), list(columns.values())
+    fields["rows"] = _as_records(names, data) if names else [{}]
+    return Translated(layout.write, spool.hold(to_json(fields)) if spool else to_json(fields), callers_id)
+
+
+def _read_head(head: bytes, max_megabytes: int) -> tuple[_Layout, str | None, list[Any], bool]:
+    """The layout, the id, each input's data or None, and whether all its numbers are known to be finite."""
+    # Validating a model for each tensor takes longer than predicting a row, so a layout is validated once. Whatever
+    # is amiss here, such as the NaN that clients write for a missing number, is left to the validation of the whole.
+    try:
+        message = orjson.loads(head)
+        callers_id, data = message.pop("id", None), [tensor.pop("data", None) for tensor in message["inputs"]]
+        is_valid = type(callers_id) in (str, NoneType) and _DATA_TYPES.issuperset(map(type, data))
+        if is_valid and len(rest := orjson.dumps(message)) <= _LONGEST_KEPT_LAYOUT:
+            return _known_layout(rest, max_megabytes), callers_id, data, True
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass
+    message = data = []  # Parsed, a large request must not be held twice.
+    try:
+        request = InferRequest.model_validate_json(head)
     except ValidationError as error:
         raise invalid_request(error.errors(include_input=False)) from None
-    _check_shapes(request.inputs, max_megabytes)
-    if sum(_weigh(tensor) for tensor in request.inputs) > max_cells:
-        return None
-    sizes = [tensor.parameters.binary_data_size if tensor.parameters else None for tensor in request.inputs]
-    if (declared := sum(filter(None, sizes))) != (sent := len(raw) - stream.tell()):
-        raise InputError(f"The inputs declare {declared:,} bytes of binary data, but {sent:,} follow the JSON.")
-    columns = {
-        tensor.name: _read_cells(tensor, None if size is None else stream.read(size))
-        for tensor, size in zip(request.inputs, sizes, strict=True)
-    }
-    earlier = {name.removeprefix(EARLIER): columns.pop(name) for name in list(columns) if name.startswith(EARLIER)}
-    options = request.parameters.model_dump(include=_PASSED_ON, exclude_defaults=True) if request.parameters else {}
-    options |= {name: options[name].split(",") for name in ("quantiles", "exceeds") if name in options}
-    fields = {"model": ref, "rows": _as_records(columns) if columns else [{}], **options}
-    body = to_json(fields | {"earlier": _as_records(earlier)} if earlier else fields)
-    return spool.hold(body), InferOptions(id=request.id, parameters=request.parameters, outputs=request.outputs)
+    return _Layout(request, max_megabytes), request.id, [tensor.data for tensor in request.inputs], False
 
 
-def _as_records(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+@lru_cache(64)
+def _known_layout(text: bytes, max_megabytes: int) -> _Layout:
+    return _Layout(InferRequest.model_validate_json(text), max_megabytes)
+
+
+def _as_records(names: list[str], columns: list[list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
 def _weigh(tensor: InputTensor) -> int:
@@ -112,60 +174,87 @@ def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
         raise TooLargeError(f"As JSON records, these rows are larger than the limit of {max_megabytes} MB. {remedy}")
 
 
-def to_infer_response(options: InferOptions, predicted: PredictedRequest) -> Reply:
-    loaded, predictions = predicted.loaded, predicted.predictions
-    datatypes = {tensor.name: tensor.datatype for tensor in output_tensors(loaded.predictor.model.schema.target)}
-    has_reasons = not options.outputs or any(output.name in ("reason", "outlook") for output in options.outputs)
-    columns, outputs, binary = loaded.predictor.columns(predictions, reasons=has_reasons), [], []
-    if predictions.decisions:
-        columns["score"] = predictions.decisions.scores.tolist()
-    for name in [name for name in columns if name not in datatypes]:
-        if name.startswith(_ADDED_NUMBERS):
-            datatypes[name] = Datatype.FP64
-        else:
-            datatypes[name], columns[name] = Datatype.BYTES, [cell or "" for cell in columns[name]]
-    wanted = {output.name: output for output in options.outputs or [RequestedOutput(name=name) for name in datatypes]}
-    for name, output in wanted.items():
-        if name not in datatypes:
-            remedy = "Its metadata lists those that it has, and parameters such as `policy` and `quantiles` add more."
-            raise InputError.about("outputs", f"{loaded.ref} has no output {name[:100]!r}. {remedy}")
-        cells = columns[name]
-        if name in _NULL_SUBSTITUTES:
-            cells = [cell or _NULL_SUBSTITUTES[name] for cell in cells]
-        if datatypes[name] is Datatype.BYTES:
-            cells = list(map(label_text, cells))
-        tensor: dict[str, Any] = {"name": name, "datatype": datatypes[name], "shape": [len(cells)]}
-        if _is_binary(output, options):
-            binary.append(_to_bytes(cells, datatypes[name]))
-            outputs.append(tensor | {"parameters": {"binary_data_size": len(binary[-1])}})
-        else:
-            outputs.append(tensor | {"data": cells})
-    ref, request_id = Ref.parse(loaded.ref), predicted.id if options.id is None else options.id
-    whole: dict[str, Any] = {"model_name": ref.name, "model_version": str(ref.label), "id": request_id}
-    headers = {PREDICTION_HEADER: predicted.id}
-    if predicted.policy:
-        whole["parameters"], headers[POLICY_HEADER] = {"policy": predicted.policy}, predicted.policy
-    head = orjson.dumps(whole | {"outputs": outputs})
-    if binary:
-        return Reply(b"".join([head, *binary]), BINARY, headers | {JSON_LENGTH: str(len(head))})
-    return Reply(head, "application/json", headers)
+class ResponseWriter(NamedTuple):
+    """A `Writer` of tensors."""
+
+    outputs: tuple[tuple[str, bool], ...]
+    """The name of each that was asked for, and whether it is binary. If there are none, all are written."""
+    is_binary: bool
+    """Whether all those are."""
+
+    def __call__(self, predicted: Predicted) -> list[Reply]:
+        tensors, (name, _, version) = self._tensors(predicted), predicted.loaded.ref.partition("@")
+        whole: dict[str, Any] = {"model_name": name, "model_version": version, "id": None}
+        shared, replies = {}, []
+        if predicted.policy:
+            whole["parameters"], shared[POLICY_HEADER] = {"policy": predicted.policy}, predicted.policy
+        shape = [0]
+        outputs = whole["outputs"] = [
+            {"name": name, "datatype": kind.value, "shape": shape} for name, kind, *_ in tensors
+        ]
+        filled = [(output, *tensor[1:]) for output, tensor in zip(outputs, tensors, strict=True)]
+        for question, span in zip(predicted.questions, predicted.spans, strict=True):
+            whole["id"], shape[0] = (
+                question.id if question.callers_id is None else question.callers_id,
+                len(question.rows),
+            )
+            binary = []
+            for output, datatype, cells, is_binary in filled:
+                if is_binary:
+                    binary.append(_to_bytes(cells[span], datatype))
+                    output["parameters"] = {"binary_data_size": len(binary[-1])}
+                else:
+                    output["data"] = cells[span]
+            head, headers = orjson.dumps(whole), {PREDICTION_HEADER: question.id, **shared}
+            if binary:
+                replies.append(Reply(b"".join([head, *binary]), BINARY, headers | {JSON_LENGTH: str(len(head))}))
+            else:
+                replies.append(Reply(head, "application/json", headers))
+        return replies
+
+    def _tensors(self, predicted: Predicted) -> list[tuple[str, Datatype, list[Any], bool]]:
+        """Each output's name, its type, the cells of all the rows, and whether it is binary."""
+        loaded, predictions, tensors = predicted.loaded, predicted.predictions, []
+        datatypes = _output_types(loaded.predictor.model.schema.target)
+        has_reasons = not self.outputs or any(name in ("reason", "outlook") for name, _ in self.outputs)
+        columns = loaded.predictor.columns(predictions, reasons=has_reasons)
+        if predictions.decisions:
+            columns["score"] = predictions.decisions.scores.tolist()
+        for name in [name for name in columns if name not in datatypes]:
+            if name.startswith(_ADDED_NUMBERS):
+                datatypes[name] = Datatype.FP64
+            else:
+                datatypes[name], columns[name] = Datatype.BYTES, [cell or "" for cell in columns[name]]
+        for name, is_binary in self.outputs or [(name, self.is_binary) for name in datatypes]:
+            if name not in datatypes:
+                remedy = (
+                    "Its metadata lists those that it has, and parameters such as `policy` and `quantiles` add more."
+                )
+                raise InputError.about("outputs", f"{loaded.ref} has no output {name[:100]!r}. {remedy}")
+            cells = columns[name]
+            if name in _NULL_SUBSTITUTES:
+                cells = [cell or _NULL_SUBSTITUTES[name] for cell in cells]
+            if datatypes[name] is Datatype.BYTES:
+                cells = [cell if type(cell) is str else label_text(cell) for cell in cells]
+            tensors.append((name, datatypes[name], cells, is_binary))
+        return tensors
 
 
-def _is_binary(output: RequestedOutput, options: InferOptions) -> bool:
+def _is_binary(output: RequestedOutput, parameters: InferParameters) -> bool:
     if output.parameters and output.parameters.binary_data is not None:
         return output.parameters.binary_data
-    return (options.parameters or InferParameters()).binary_data_output
+    return parameters.binary_data_output
 
 
-def _read_cells(tensor: InputTensor, raw: bytes | None) -> list[Any]:
+def _read_cells(tensor: InputTensor, data: list[Any] | None, raw: bytes | None) -> list[Any]:
     """The values as `/predict` takes them. `raw` is the tensor's part of the binary data, if it has one."""
-    if (raw is None) == (tensor.data is None):
+    if (raw is None) == (data is None):
         raise _bad_input(tensor, "needs either `data` or `binary_data_size`")
     if math.prod(tensor.shape[1:]) != 1:
         raise _bad_input(
             tensor, f"has the shape {tensor.shape}. Send each column as an input of its own, shaped [rows]"
         )
-    cells = [_unwrap(cell) for cell in tensor.data or []] if raw is None else _from_bytes(tensor, raw)
+    cells = [_unwrap(cell) for cell in data or []] if raw is None else _from_bytes(tensor, raw)
     if len(cells) != tensor.shape[0]:
         raise _bad_input(tensor, f"has {len(cells):,} values, but its shape is {tensor.shape}")
     return [_for_json(cell, tensor.datatype) if isinstance(cell, float) else cell for cell in cells]
@@ -177,6 +266,7 @@ def _to_bytes(cells: list[Any], datatype: Datatype) -> bytes:
     return np.array(cells, _numpy_type(datatype)).tobytes()
 
 
+@cache
 def _numpy_type(datatype: Datatype) -> np.dtype[Any]:
     return np.dtype(datatype.lower().replace("fp", "float")).newbyteorder("<")
 
@@ -208,7 +298,7 @@ def _read_texts(raw: bytes) -> Iterator[str]:
 def _for_json(number: float, datatype: Datatype) -> float | str | None:
     if not math.isfinite(number):
         return None if math.isnan(number) else str(number)  # As text, an infinity is refused with its row and field.
-    if datatype in (Datatype.FP16, Datatype.FP32):
+    if datatype in _SHORT_FLOATS:
         # A short float means the decimal that it prints as. Widened, 0.1 would lie above the threshold 0.1.
         with np.errstate(over="ignore"):
             short = _numpy_type(datatype).type(number)

@@ -2,18 +2,21 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Protocol, TypeVar, TypeVarTuple, cast
 
+import orjson
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 
 from plaintree.assess.traffic import Cohort, Traffic
+from plaintree.predict.times import LONGEST_TIME
 from plaintree_service.datasets import store as datasets
-from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, parse, read_body
+from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, read_body, read_object, validate
 from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, POLICY_HEADER, PREDICTION_HEADER, Ref
@@ -21,18 +24,17 @@ from plaintree_service.http.uploads import SMALL_BODY
 from plaintree_service.models.cache import LoadedModel, ModelLoader
 from plaintree_service.models.packing import ModelSource
 from plaintree_service.policies.store import PolicyCache, StoredPolicy
-from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
-from plaintree_service.predictions.tasks import (
-    ChildReport,
-    FetchPolicy,
-    PredictedRequest,
-    Recorder,
-    ResolveRefs,
+from plaintree_service.predictions.records import (
+    FEW_ROWS,
+    Predicted,
+    Question,
+    Responses,
+    Scorer,
     Writer,
-    predict_request,
-    score_batch,
-    score_file,
+    predict_questions,
 )
+from plaintree_service.predictions.schemas import PredictFileOptions, Predictions, PredictRequest
+from plaintree_service.predictions.tasks import ChildReport, FetchPolicy, Recorder, ResolveRefs, score_batch, score_file
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.lanes import Lane
 from plaintree_service.runtime.scratch import Payload, ScratchDirectory, respond
@@ -45,6 +47,7 @@ Args = TypeVarTuple("Args")
 router = APIRouter(tags=["predictions"], responses=error_responses(400, 404, 409, 413))
 
 _BATCH_OBJECTS = 2000  # rows, and objects within them
+_RECORDS = frozenset({dict})
 _LOOKUP_SECONDS = 0.01  # how long a child waits for a model before it is given other work
 
 
@@ -59,11 +62,29 @@ class PredictionMonitor(Protocol):
 
     def add_counts(self, version: str, cohort: Cohort) -> None: ...
 
-    def note_fields(self, version: str, fields: tuple[str, ...] | None) -> None: ...
+    def note_fields(self, version: str, requests: Iterable[tuple[str, ...]]) -> None: ...
 
 
 class _NotLoaded(Exception):
     pass
+
+
+@dataclass(slots=True)
+class _Group:
+    """Small requests that came in one turn of the event loop, and differ only in their rows and `now`.
+
+    Most of the time for one row goes into calls that cost the same for twenty, so a busy service answers them as one.
+    """
+
+    scorer: Scorer
+    options: PredictRequest
+    max_rows: int
+    """Of each request."""
+    questions: list[Question]
+    responses: asyncio.Task[Responses] = field(init=False)
+
+    def takes(self, rows: object) -> bool:
+        return type(rows) is list and len(rows) <= self.max_rows and _RECORDS.issuperset(map(type, rows))
 
 
 @dataclass(frozen=True)
@@ -76,38 +97,70 @@ class PredictionService:
     batches: Lane
     """For requests that take milliseconds, and whose callers wait."""
     bulk: Lane
+    _gathering: dict[tuple[Writer, bytes], _Group] = field(default_factory=dict)
+    """The groups that can still be joined, by their writer and their options."""
 
-    async def predict(self, write: Writer, body: Body | Payload) -> bytes | Response:
+    async def predict(self, write: Writer, body: Body | Payload, callers_id: str | None = None) -> bytes | Response:
         """Answer the JSON of a `PredictRequest`, on the event loop if it is small, and else in a child."""
-        monitor, answer_id = self.monitor, _new_id()
+        answer_id = _new_id()
         if isinstance(body, bytes) and len(body) <= SMALL_BODY:
-            request = parse(PredictRequest, body)
-            loaded = await self.models.get(request.model)
-            # Reason codes run the trees again, and overrides add their own work.
-            max_rows = loaded.max_inline_rows if request.policy is None else 1 + loaded.max_inline_rows // 4
-            if len(request.rows) <= max_rows:
-                policy = decider = None
-                if request.policy is not None:
-                    policy = (stored := await self.policies.get(request.policy)).ref
-                    decider = loaded.known_decider(policy) or await loaded.make_decider(stored)
-                predicted = predict_request(answer_id, loaded, request, policy, decider)
-                response = write(predicted)
-                if request.monitor:
-                    if recorder := monitor.recorder(loaded.ref):
-                        await monitor.record(loaded.ref, recorder.of_records(predicted, body, response, None))
-                    monitor.traffic(loaded).count(predicted.predictions, predicted.policy)
-                    monitor.note_fields(loaded.ref, predicted.fields)
+            fields = read_object(body)
+            rows, now, key = fields.get("rows"), fields.get("now"), (write, _options_text(fields))
+            group = self._gathering.get(key)
+            if group is None or not group.takes(rows):
+                group = await self._new_group(key, validate(PredictRequest, fields))
+            if group:
+                place, question = len(group.questions), Question(answer_id, callers_id, fields["rows"], now, body)
+                group.questions.append(question)
+                responses = await group.responses
+                response = responses[place] if responses else (await self._answer(write, group, [question]))[0]
                 return response if isinstance(response, bytes) else respond(*response)
-            del request  # Parsed, it is many times as large as the body, and would wait with it.
+            del fields, rows, key  # Parsed, they are many times as large as the body, and would wait with it.
         is_batch = isinstance(body, bytes) and body.count(b"{") <= 1 + _BATCH_OBJECTS
         async with self.scratch.spool() as spool:
             lane, payload = self.batches if is_batch else self.bulk, await spool.receive(body)
-            scored, reply = await self.score_in_child(lane, score_batch, payload, answer_id, write, spool)
+            scored, reply = await self.score_in_child(lane, score_batch, payload, answer_id, callers_id, write, spool)
             await self.report(scored)
             return respond(*reply)
 
     def predict_json(self, body: Body) -> Awaitable[bytes | Response]:
-        return self.predict(PredictedRequest.to_json, body)
+        return self.predict(Predicted.to_json, body)
+
+    async def _new_group(self, key: tuple[Writer, bytes], request: PredictRequest) -> _Group | None:
+        """None if the request has too many rows for the event loop."""
+        loaded, policy, decider = await self.models.get(request.model), None, None
+        # Reason codes run the trees again, and overrides add their own work.
+        max_rows = loaded.max_inline_rows if request.policy is None else 1 + loaded.max_inline_rows // 4
+        if len(request.rows) > max_rows:
+            return None
+        if request.policy is not None:
+            policy = (stored := await self.policies.get(request.policy)).ref
+            decider = loaded.known_decider(policy) or await loaded.make_decider(stored)
+        group = _Group(Scorer(loaded, policy, decider), request, min(max_rows, FEW_ROWS), [])
+        group.responses = asyncio.create_task(self._answer_group(key, group))
+        if key[1] and not request.has_history and len(request.rows) <= FEW_ROWS:
+            self._gathering[key] = group
+        return group
+
+    async def _answer_group(self, key: tuple[Writer, bytes], group: _Group) -> Responses:
+        """It starts in the next turn of the event loop. No responses mean that each request is to be answered alone."""
+        self._gathering.pop(key, None)
+        try:
+            return await self._answer(key[0], group, group.questions)
+        except Exception:
+            if len(group.questions) == 1:
+                raise
+            return ()  # No request fails for another's fault, and an error counts the rows of its own request.
+
+    async def _answer(self, write: Writer, group: _Group, questions: list[Question]) -> Responses:
+        monitor, loaded = self.monitor, group.scorer.loaded
+        responses = write(predicted := predict_questions(group.scorer, group.options, questions))
+        if group.options.monitor:
+            if recorder := monitor.recorder(loaded.ref):
+                await monitor.record(loaded.ref, recorder.of_records(predicted, responses, None))
+            monitor.traffic(loaded).count(predicted.predictions, predicted.policy)
+            monitor.note_fields(loaded.ref, predicted.fields())
+        return responses
 
     async def score_in_child(self, lane: Lane, task: Callable[[Parent, *Args], T], *args: *Args) -> T:
         """No child waits for a model to load or for the database: the task ends, and starts again afterwards."""
@@ -152,7 +205,7 @@ class PredictionService:
             await self.monitor.record(scored.version, scored.served)
         if scored.counts and scored.counts.rows:
             self.monitor.add_counts(scored.version, scored.counts)
-            self.monitor.note_fields(scored.version, scored.fields)
+            self.monitor.note_fields(scored.version, [] if scored.fields is None else [scored.fields])
 
     async def _look_up(self, refs: ResolveRefs) -> tuple[LoadedModel, StoredPolicy | None]:
         loaded = await self.models.get_for_child(refs.model)
@@ -202,5 +255,19 @@ async def predict_file(
     return respond(reply.body, reply.media_type, headers | reply.headers)
 
 
+def _options_text(fields: dict[str, Any]) -> bytes:
+    """Requests with the same text are alike but for their rows and `now`. It is empty for one that stays alone."""
+    options = {**fields, "rows": None}
+    if "earlier" in options or not fields.get("rows"):
+        return b""
+    if type(now := options.get("now")) is str and len(now) <= LONGEST_TIME:
+        options["now"] = ""
+    try:
+        return orjson.dumps(options)
+    except orjson.JSONEncodeError:  # nested too deeply to be valid
+        return b""
+
+
 def _new_id() -> str:
-    return random.getrandbits(128).to_bytes(16).hex()
+    """It starts with the time, since the log's index takes rising keys several times as fast as random ones."""
+    return (time.time_ns() << 64 | random.getrandbits(64)).to_bytes(16).hex()

@@ -36,6 +36,10 @@ class PredictRequest(PredictOptions):
     rows: Rows = Field(description="Records. Fields that the model does not use are ignored; null is a missing value.")
     explain: bool = Field(default=False, description="Add each row's `path` and `contributions`.")
 
+    @property
+    def has_history(self) -> bool:
+        return self.earlier is not None or self.own_history
+
 
 class PredictFileOptions(PredictOptions, EarlierTable, FileOptions):
     format: FileFormat = Field(

@@ -1,30 +1,34 @@
-"""Score rows with a loaded model, and the tasks that do so for batches and files in a child process."""
+"""The tasks that score batches and files in a child process."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
-
-import orjson
+from typing import Any, NamedTuple, Protocol
 
 from plaintree.assess.traffic import Cohort, Traffic
-from plaintree.errors import Fault, Notice
+from plaintree.errors import Notice
 from plaintree.explain.predictor import Predictor, warm_up
 from plaintree.explain.scored_file import RowCounts, in_file_order, score_slices
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.files.write import Parts, write_file
 from plaintree.predict.engine import Predictions
-from plaintree.predict.forecasts import ForecastSpec
-from plaintree.predict.policy import Decider, Policy
+from plaintree.predict.policy import Policy
 from plaintree.table.encode import RowWarnings
-from plaintree.table.history import Completed, Earlier
+from plaintree.table.history import Earlier
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table
 from plaintree_service.http.bodies import parse
 from plaintree_service.http.refs import Ref
 from plaintree_service.models.cache import LoadedModel, ModelCache
 from plaintree_service.models.promotion import sent_fields
+from plaintree_service.predictions.records import (
+    Predicted,
+    Question,
+    Reply,
+    Responses,
+    Scorer,
+    Writer,
+    predict_questions,
+)
 from plaintree_service.predictions.schemas import OnError, PredictFileOptions, PredictOptions, PredictRequest
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.scratch import Payload, Spool, read_payload
@@ -44,7 +48,7 @@ class FileRecorder(Protocol):
 class Recorder(Protocol):
     """Takes what a version's log and shadow need of an answer, for the monitor's `record`. A child can be sent one."""
 
-    def of_records(self, predicted: "PredictedRequest", body: bytes, response: object, spool: Spool | None) -> Any: ...
+    def of_records(self, predicted: Predicted, responses: Responses, spool: Spool | None) -> Any: ...
 
     def of_file(
         self, answer_id: str, predictor: Predictor, file: Path, options: PredictFileOptions, policy: str | None
@@ -77,64 +81,6 @@ class FetchPolicy(NamedTuple):
     ref: str
 
 
-@dataclass(slots=True)
-class PredictedRequest:
-    """A request for records, with its predictions."""
-
-    id: str
-    loaded: LoadedModel
-    request: PredictRequest
-    policy: str | None
-    predictions: Predictions
-
-    @property
-    def fields(self) -> tuple[str, ...] | None:
-        """The first row speaks for all, so that this costs a batch nothing."""
-        request = self.request
-        if not request.rows or request.absent_as_missing:
-            return None
-        earlier = request.rows if request.own_history else request.earlier
-        return sent_fields(request.rows[0], earlier[0] if earlier else None if earlier is None else ())
-
-    def to_json(self) -> bytes:
-        """The response of `/predict`."""
-        answers = self.loaded.predictor.answers(self.predictions, self.request.explain)
-        whole = {"id": self.id, "model": self.loaded.ref, "predictions": answers}
-        return orjson.dumps(whole | {"policy": self.policy} if self.policy else whole)
-
-
-class Reply(NamedTuple):
-    """A response that a child can send."""
-
-    body: Payload
-    media_type: str
-    headers: dict[str, str]
-
-
-Writer: TypeAlias = Callable[[PredictedRequest], bytes | Reply]
-"""Bytes are the response of `/predict`."""
-
-
-def predict_request(
-    answer_id: str, loaded: LoadedModel, request: PredictRequest, policy: str | None, decider: Decider | None
-) -> PredictedRequest:
-    forecast, skips = request.forecast, request.on_error is _SKIP
-    faults: Sequence[Fault] = ()
-    if request.earlier is not None or request.own_history:  # The log reads the rows, so it keeps the values.
-        request.rows, faults = with_history(loaded.predictor, request, forecast, decider)
-    predictions = loaded.predictor.predict(
-        request.rows, request.absent_as_missing, skips, request.explain, decider, forecast, faults
-    )
-    return PredictedRequest(answer_id, loaded, request, policy, predictions)
-
-
-def with_history(
-    predictor: Predictor, request: PredictRequest, forecast: ForecastSpec | None = None, decider: Decider | None = None
-) -> Completed:
-    earlier = Earlier(request.earlier, request.own_history)
-    return predictor.engine.history(forecast, decider).complete(request.rows, earlier, request.absent_as_missing)
-
-
 def warm_up_for_batches() -> None:
     """It is defined here so that a child that unpickles it also imports all that scoring needs."""
     warm_up()
@@ -149,30 +95,28 @@ def load_in_child(parent: Parent, version: Ref) -> LoadedModel:
     return _child_cache[version]
 
 
-def _fetch_model(
-    parent: Parent, ref: str, options: PredictOptions
-) -> tuple[LoadedModel, str | None, Decider | None, Recorder | None]:
+def _fetch_model(parent: Parent, ref: str, options: PredictOptions) -> tuple[Scorer, Recorder | None]:
     version, policy, recorder = parent.ask(ResolveRefs(ref, options.policy))
     loaded, decider = load_in_child(parent, version), None
     if policy and not (decider := loaded.known_decider(policy)):
         decider = loaded.decider(policy, Policy.model_validate_json(parent.ask(FetchPolicy(policy))))
-    return loaded, policy, decider, recorder if options.monitor else None
+    return Scorer(loaded, policy, decider), recorder if options.monitor else None
 
 
 def score_batch(
-    parent: Parent, body: Payload, answer_id: str, write: Writer, spool: Spool
+    parent: Parent, body: Payload, answer_id: str, callers_id: str | None, write: Writer, spool: Spool
 ) -> tuple[ChildReport, Reply]:
     request = parse(PredictRequest, raw := read_payload(body))
-    loaded, policy, decider, recorder = _fetch_model(parent, request.model, request)
-    predicted, traffic = predict_request(answer_id, loaded, request, policy, decider), Traffic(loaded.predictor.model)
-    response = write(predicted)
+    scorer, recorder = _fetch_model(parent, request.model, request)
+    predicted = predict_questions(scorer, request, [Question(answer_id, callers_id, request.rows, request.now, raw)])
+    (response,), traffic = write(predicted), Traffic(scorer.loaded.predictor.model)
     if request.monitor:
         traffic.count(predicted.predictions, predicted.policy)
-    served = recorder.of_records(predicted, raw, response, spool) if recorder else None
+    served = recorder.of_records(predicted, [response], spool) if recorder else None
     reply = Reply(response, "application/json", {}) if isinstance(response, bytes) else response
     reply = reply._replace(body=spool.hold(read_payload(reply.body)))
     counts = traffic.total() if request.monitor else None
-    return ChildReport(loaded.ref, predicted.policy, counts, served, predicted.fields), reply
+    return ChildReport(scorer.loaded.ref, predicted.policy, counts, served, next(predicted.fields(), None)), reply
 
 
 def score_file(
@@ -185,7 +129,7 @@ def score_file(
     stored: Path | None,
 ) -> tuple[ChildReport, Reply]:
     """`stored` is a copy of the table that `earlier_dataset` names."""
-    loaded, policy_ref, decider, recorder = _fetch_model(parent, ref, options)
+    (loaded, policy_ref, decider), recorder = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
     traffic, warnings, fared = Traffic(predictor.model), RowWarnings(), RowCounts()
     table = SpooledTable(read_pieces(file, options.read, limits, predictor.model.schema), file.parent)
