@@ -174,6 +174,15 @@ def test_a_region_that_the_sample_cannot_call_is_white(monkeypatch):
     assert "close to call" in " ".join(texts(picture))
 
 
+def test_rare_frauds_at_large_amounts_show_in_the_dependence_and_among_the_dots():
+    amount = np.random.default_rng(0).uniform(0, 100, 5000).round(2)
+    amount[:25] = np.linspace(115, 125, 25)
+    gallery = gallery_of(records(amount=amount, hour=np.arange(5000) % 24, fraud=amount > 110), "fraud")
+    assert "100%" in texts(drawn(gallery, "dependence", x="amount"))
+    groups = drawn(gallery, "regions", x="amount", y="hour").iter(f"{SVG}g")
+    assert 25 in [len(group.findall(f"{SVG}use")) for group in groups]
+
+
 def test_a_picture_keeps_within_a_width_and_a_tree_keeps_its_rules(awkward):
     assert {drawn(awkward, name, width=280).get("width") for name in ("tree", "importance", "roc")} == {"280"}
     wide, narrow = nodes(drawn(awkward)), nodes(drawn(awkward, width=280))

@@ -9,7 +9,8 @@ from plaintree.fitted import FittedModel
 from plaintree.table.dataset import Dataset
 from tests.explain.test_page import loans
 from tests.model.test_page import TARGETS, encoded_rows, example
-from tests.pictures.support import SVG, drawn, texts
+from tests.pictures.support import SVG, drawn, gallery_of, texts
+from tests.support import records
 
 
 def gallery_with_rows(combine):
@@ -26,6 +27,13 @@ def test_each_line_is_a_chart_with_the_pages_own_amounts(combine):
     gallery = gallery_with_rows(combine)
     for chart, line in zip(charts(drawn(gallery, "page")), list_page(gallery.model).lines, strict=True):
         assert {line.feature, *(entry.amounts[0].replace("-", "−") for entry in line.entries)} <= set(texts(chart))
+
+
+def test_a_long_name_is_wrapped_and_not_cut():
+    name, x = "the amount of this payment over the card's usual amount", np.arange(200.0)
+    gallery = gallery_of(records(**{name: x, "y": 3 * x}), "y", algorithm="auto", validation={"folds": 0})
+    assert name in " ".join(texts(charts(drawn(gallery, "page"))[0]))
+    assert name in " ".join(texts(drawn(gallery, "importance")))
 
 
 def test_the_charts_have_one_scale():

@@ -61,8 +61,10 @@ def table_dependence(
     return partial_dependence(model, feature, np.concatenate(parts), weights[sampled], points)
 
 
-def partial_dependence(model: Model, feature: str, x: Floats, weights: Floats, points: int = POINTS) -> Dependence:
-    """Partial dependence over a sample of the encoded rows `x`."""
+def partial_dependence(
+    model: Model, feature: str, x: Floats, weights: Floats, points: int = POINTS, also: Floats | None = None
+) -> Dependence:
+    """Over a sample of the encoded rows `x`. A grid of quantiles gets the values `also`, with a share of 0."""
     index, target = _feature_index(model, feature), model.schema.target
     described = model.schema.features[index]
     count = int(np.clip(ROWS_TIMES_TREES // len(model.trees), *AVERAGED_ROWS))
@@ -70,7 +72,7 @@ def partial_dependence(model: Model, feature: str, x: Floats, weights: Floats, p
     sample, curve = x[rows], []
     shares, code_feature = weights / weights.sum(), model.schema.code_feature(index)
     has_code = x[:, code_feature] < len(described.codes) if code_feature else np.zeros(len(x), np.bool_)
-    for value, share in _grid(described, x[~has_code, index], shares[~has_code], points):
+    for value, share in _grid(described, x[~has_code, index], shares[~has_code], points, also):
         set_feature(model.schema, sample, index, value)
         means = np.average(model.outputs(sample), axis=0, weights=weights[rows])
         curve.append(DependencePoint(value=_display_value(described, value), share=share, means=means.tolist()))
@@ -100,7 +102,9 @@ def _feature_index(model: Model, name: str) -> int:
     return names.index(matched)
 
 
-def _grid(feature: Feature, column: Floats, shares: Floats, points: int) -> list[tuple[float, float]]:
+def _grid(
+    feature: Feature, column: Floats, shares: Floats, points: int, also: Floats | None
+) -> list[tuple[float, float]]:
     """Up to `points` observed values with their shares: the commonest labels, or evenly spaced quantiles."""
     known = ~np.isnan(column)
     values, positions = np.unique(column[known], return_inverse=True)
@@ -112,7 +116,8 @@ def _grid(feature: Feature, column: Floats, shares: Floats, points: int) -> list
         levels = (np.arange(points) + 0.5) / points
         quantiles = np.unique(np.quantile(values, levels, weights=masses, method="inverted_cdf"))
         nearest = np.searchsorted(quantiles[:-1] / 2 + quantiles[1:] / 2, values)
-        values, masses = quantiles, np.bincount(nearest, masses, len(quantiles))
+        values = quantiles if also is None else np.union1d(quantiles, also)
+        masses = np.bincount(np.searchsorted(values, quantiles)[nearest], masses, len(values))
     grid = list(zip(values.tolist(), masses.tolist(), strict=True))
     return grid if known.all() else [*grid, (np.nan, float(shares[~known].sum()))]
 

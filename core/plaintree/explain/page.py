@@ -165,7 +165,8 @@ class PageWriter:
             return f"The chances of {names}"
         if self._target.kind == "numbers":
             subject = f"{self._target.statistic} of" if self._target.level else "expected"
-            return f"The {subject} {names}" + (f", in {unit}" if (unit := self._model.schema.target_unit) else "")
+            unit = self._model.schema.target_unit
+            return f"The {subject} {names}" + (f", in {unit}" if unit and unit not in names.split() else "")
         if positive is None:
             return f"The chance of each {names}"
         return f"The chance that {names} is {wording.quoted(self._model.label_texts[0][positive])}"

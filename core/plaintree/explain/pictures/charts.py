@@ -179,18 +179,21 @@ def draw_importance(model: Model) -> Picture:
         bars[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(entry.importance for entry in rest), NEUTRAL)]
     canvas, title, width, top = Canvas(), "What the model relies on", style.chart_width(), 24
     canvas.text(14, 22, title, INK, style.SIZE + 2, bold=True)
-    note = "Each feature's share of all that the splits and terms gained in training."
+    note = "Each feature's share of the error that the model removed in training."
     for line in style.wrap(note, width - 28, 3, SMALL):
         canvas.text(14, top := top + LINE_HEIGHT, line, MUTED, SMALL)
     name_width = min(style.narrowed(220), max(style.width_of(name) for name, _, _ in bars))
     left, longest = 24 + name_width, max(share for _, share, _ in bars) or 1
-    for position, (name, share, colour) in enumerate(bars):
-        y, length = top + 29 + _BAR_STEP * position, (width - left - 64) * max(share, 0) / longest
+    for name, share, colour in bars:
+        lines, length = style.wrap(name, name_width, 3), (width - left - 64) * max(share, 0) / longest
+        further = LINE_HEIGHT * max(len(lines) - 1, 0)
+        y, top = top + 29 + further / 2, top + _BAR_STEP + further
         with canvas.group(name):
-            canvas.text(left - 10, y, shorten(name, name_width), align="right")
+            for row, line in enumerate(lines):
+                canvas.text(left - 10, y - further / 2 + LINE_HEIGHT * row, line, align="right")
             canvas.box(left, y - 8, max(length, 1), 16, colour)
             canvas.text(left + length + 7, y, wording.percent(share), MUTED, SMALL)
-    return canvas.picture(width, top + 25 + _BAR_STEP * len(bars), title)
+    return canvas.picture(width, top + 25, title)
 
 
 def draw_reliability(reliability: Reliability) -> Picture:

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from plaintree.arrays import Flags, Floats, Ints
 from plaintree.errors import InputError
 from plaintree.explain import conditions, wording
-from plaintree.explain.dependence import Dependence, DependencePoint, set_feature
+from plaintree.explain.dependence import POINTS, Dependence, DependencePoint, set_feature
 from plaintree.explain.pictures import style
 from plaintree.explain.pictures.picture import Picture, to_picture
 from plaintree.explain.pictures.style import SMALL, ValueFormatter, number, shorten, width_of
@@ -29,7 +29,7 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Feature, label_text
 
 _MAX_LABELS = 16
-_MAX_POINTS = 600
+_MAX_POINTS, _LEAST_POINTS = 600, 40
 _GRID = 160
 _MAX_COLUMNS_FOR_FINE_GRID = 200
 _MAX_CELLS, _MAX_WORK = 3e6, 3e7
@@ -59,6 +59,11 @@ class FeatureAxis:
         """The centres of about `count` equal cells along the axis."""
         count -= count % len(self._codes) if self.feature.levels else 0
         return self.limits[0] + (np.arange(count) + 0.5) * (self.limits[1] - self.limits[0]) / count
+
+    def steps(self, values: Floats) -> Floats:
+        """Evenly spaced values of a number, as far as both the axis and these `values` reach."""
+        cells = self.cells(POINTS)
+        return self.value_at(cells[(cells > np.fmin.reduce(values)) & (cells < np.fmax.reduce(values))])
 
     def value_at(self, positions: Floats) -> Floats:
         if self.feature.levels:
@@ -138,7 +143,8 @@ def _draw_curves(axes: Axes, feature: Feature, points: Sequence[DependencePoint]
     for dashes, (k, colour) in zip(style.DASHES, colours.items(), strict=False):
         dots = "o" if len(known) < 12 else ""
         axes.plot(values, [point.means[k] for point in known], color=colour, linestyle=dashes, marker=dots, ms=4)
-    axes.plot(values, np.full(len(values), 0.015), "|", color=style.MUTED, transform=axes.get_xaxis_transform())
+    ticks = values[[point.share > 0 for point in known]]
+    axes.plot(ticks, np.full(len(ticks), 0.015), "|", color=style.MUTED, transform=axes.get_xaxis_transform())
     axes.margins(y=0.1)
     if len(known) < len(points) and len(colours) == 1:
         axes.axhline(points[-1].means[next(iter(colours))], label="If it is missing", **style.REFERENCE_LINE)
@@ -167,6 +173,15 @@ class _Plane:
         self.target = rows.schema.target
         self.colours = style.class_colours(model) if self.target.classes else []
         self.x_axis, self.y_axis = (FeatureAxis(rows.schema.features[index], rows.x[:, index]) for index in features)
+        order = np.random.default_rng(0).permutation(rows.n_rows)
+        order = order[np.argsort(np.isnan(rows.x[:, self.features]).any(axis=1)[order], kind="stable")]
+        self._drawn, self.dots = order[:_MAX_POINTS], "training rows"
+        if 0 < len(self.colours) * _LEAST_POINTS <= _MAX_POINTS:
+            codes = rows.y[order, output]
+            firsts = np.concatenate([order[codes == code][:_LEAST_POINTS] for code in np.unique(codes)])
+            if len(further := np.setdiff1d(firsts, self._drawn)):
+                self._drawn = np.append(self._drawn, further)
+                self.dots += ", with extra ones of rare classes"
 
     def grid(self, size: int) -> tuple[Floats, Floats, Floats]:
         """The cells' positions along x and along y, and the two features' values in each cell."""
@@ -179,8 +194,7 @@ class _Plane:
         return TwoSlopeNorm(middle, low, high) if low < middle < high else Normalize(low, high + (low == high))
 
     def draw_rows(self, figure: Figure, axes: Axes) -> None:
-        rng = np.random.default_rng(0)
-        chosen = rng.permutation(self.rows.n_rows)[:_MAX_POINTS]
+        rng, chosen = np.random.default_rng(0), self._drawn
         x = self.x_axis.position_of(self.rows.x[chosen, self.features[0]], rng)
         y = self.y_axis.position_of(self.rows.x[chosen, self.features[1]], rng)
         outcomes = self.rows.y[chosen, self.output]
@@ -266,12 +280,12 @@ def draw_regions(model: Model, rows: Dataset, features: Sequence[int], output: i
     plane, target = _Plane(model, rows, features, output), model.schema.target
     is_cheap = len(model.trees) == 1 and rows.x.shape[1] + target.n_outputs <= _MAX_COLUMNS_FOR_FINE_GRID
     xs, ys, values = plane.grid(_GRID if is_cheap else _GRID // 2)
-    note = "The background is the model's answer; dots are training rows."
+    note = f"The background is the model's answer; dots are {plane.dots}."
     if any(model.schema.owners[index] not in features for index in model.used_features):
         outputs, errors, n_rows = _mean_answers(model, plane, xs, ys)
         note = (
             f"The background is the mean answer for {wording.rows_text(n_rows)}, if all had these two values and kept "
-            "their other ones. Dots are training rows."
+            f"their other ones. Dots are {plane.dots}."
         )
     else:
         cells = np.full((len(values), rows.x.shape[1]), np.nan)
@@ -331,7 +345,7 @@ def draw_split(view: TreeView, index: int, output: int = 0) -> Picture:
     plane = _Plane(view.model, view.rows.subset(reaching) if len(reaching) > 1 else view.rows, features, output)
     title = conditions.phrase(view.features, conditions.passing(split, 0))
     where = view.path_text(index)
-    note = f"The shaded side passes the test. Dots are training rows{f' where {where}' if where else ''}."
+    note = f"The shaded side passes the test. {f'Where {where}, dots' if where else 'Dots'} are {plane.dots}."
     figure, axes = style.chart(title, note, 380)
     xs, ys, cells = plane.grid(3 * _GRID)
     terms = [replace(term, feature=features.index(term.feature)) for term in split.terms]

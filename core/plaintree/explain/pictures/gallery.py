@@ -159,8 +159,11 @@ def _split(gallery: Gallery, node: int | None = None, target: str | None = None)
 
 def _dependence(gallery: Gallery, x: str | None = None, target: str | None = None) -> Picture:
     model, rows, output = gallery.model, gallery.rows, gallery.target_index(target)
-    feature, kind = model.schema.features[gallery.feature_index("x", x)], model.schema.target.kind
-    dependence = partial_dependence(model, feature.name, rows.x, rows.weights)
+    index, kind = gallery.feature_index("x", x), model.schema.target.kind
+    feature, column = model.schema.features[index], rows.x[:, index]
+    # Quantiles alone would miss a rule for the rare large values, which is where fraud lies.
+    also = None if feature.levels else feature_plots.FeatureAxis(feature, column).steps(column)
+    dependence = partial_dependence(model, feature.name, rows.x, rows.weights, also=also)
     colours = {output: style.BLUE if kind == "numbers" else style.ORANGE}
     if kind == "classes":
         palette, commonest = style.class_colours(model), np.argsort(-rows.outputs().sum(axis=0), kind="stable")

@@ -151,23 +151,32 @@ class PageDrawing:
     def _draw_charts(self, slots: Sequence[int], top: float) -> float:
         """One row of charts, whose frames are as high as the longest labels need."""
         lefts = [self._margin + (self._chart_width + _GAP) * position for position in range(len(slots))]
-        bottom = 4 + max(self._draw_chart(slot, left, top) for slot, left in zip(slots, lefts, strict=True))
+        head = LINE_HEIGHT * max(len(self._heading(slot)[0]) - 1 for slot in slots)
+        bottom = 4 + max(self._draw_chart(slot, left, top, head) for slot, left in zip(slots, lefts, strict=True))
         for left in lefts:
             self._canvas.box(left, top, self._chart_width, bottom - top, "none", 6, style.BORDER)
         return bottom + _GAP - 8
 
-    def _draw_chart(self, slot: int, x: float, top: float) -> float:
+    def _heading(self, slot: int) -> tuple[list[str], str]:
+        """A chart's name, in lines, and how often it came back. That goes after the last line, which may be empty."""
+        printed, room = self._listing.lines[slot], self._chart_width - 2 * _PADDING
+        times = summary.format_recurrence(printed.recurrence, self._listing.refits)
+        times, name = times and f"came back {times}", wrap(printed.feature, room, 3, bold=True)
+        is_full = width_of(name[-1], bold=True) > room - width_of(times, TINY) - 4 if name and times else False
+        return [*name, *[""] * is_full], times
+
+    def _draw_chart(self, slot: int, x: float, top: float, head: float) -> float:
+        """`head` is the room for a name's further lines."""
         canvas, line, printed = self._canvas, self._view.page.lines[slot], self._listing.lines[slot]
-        left, right, floor = x + _PADDING, x + self._chart_width - _PADDING, top + 46 + _PLOT_HEIGHT
+        left, right, floor = x + _PADDING, x + self._chart_width - _PADDING, top + head + 46 + _PLOT_HEIGHT
         ys = floor - _FOOT - (self._heights(line) - self._low) / self._span * (_PLOT_HEIGHT - _FOOT)
         zero, n_knots = floor - _FOOT + self._low / self._span * (_PLOT_HEIGHT - _FOOT), len(line.knots)
         tooltip = [f"{entry.value}: {', '.join(entry.amounts[k] for k in self._outputs)}" for entry in printed.entries]
         with canvas.group("\n".join([printed.feature, *tooltip]), data_line=slot):
-            times = summary.format_recurrence(printed.recurrence, self._listing.refits)
-            times = times and f"came back {times}"
-            canvas.text(right, top + 15, times, MUTED, TINY, align="right")
-            name = shorten(printed.feature, right - left - width_of(times, TINY) - 4, bold=True)
-            canvas.text(left, top + 15, name, bold=True)
+            (name, times), y = self._heading(slot), top + 15 - LINE_HEIGHT
+            for text in name:
+                canvas.text(left, y := y + LINE_HEIGHT, text, bold=True)
+            canvas.text(right, y, times, MUTED, TINY, align="right")
             if len(self._outputs) > 1:
                 left = self._draw_scale(left, floor, zero)
             apart = [*range(n_knots, len(ys) - 1)[: _MAX_SLOTS - 1], len(ys) - 1]

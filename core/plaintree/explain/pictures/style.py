@@ -126,7 +126,8 @@ def shorten(text: str, width: float, size: float = SIZE, bold: bool = False) -> 
 def wrap(text: str, width: float, max_lines: int, size: float = SIZE, bold: bool = False) -> list[str]:
     text, lines = printable(text).strip(), list[str]()
     while len(lines) < max_lines - 1 and (count := max(1, _n_fitting(text, width, size, bold))) < len(text):
-        cut = max(text.rfind(" ", 0, count + 1), *(text.rfind(mark, 0, count) + 1 for mark in "_/"))
+        space = text.rfind(" ", 0, count + 1)
+        cut = space if space > count // 2 else max(space, *(text.rfind(mark, 0, count) + 1 for mark in "_/"))
         cut = cut if cut > count // 3 else count
         lines.append(text[:cut].rstrip())
         text = text[cut:].lstrip()
