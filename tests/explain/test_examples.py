@@ -34,6 +34,12 @@ def test_the_worked_example_of_any_page_adds_up(combine):
     assert None not in [line.value for line in worked.lines]
 
 
+def test_the_worked_example_takes_a_whole_number_between_whole_knots():
+    built = 2014 + np.arange(400) % 8
+    (line,) = list_page(fit_rows(records(built=built, y=2.5 * built), algorithm="auto")).example.sum.lines
+    assert line.value in range(2015, 2021)
+
+
 def test_a_line_that_only_a_missing_value_moves_says_so():
     (model, page), x = example("sum"), encoded_rows()
     flat = [line.with_entries(np.vstack([0 * line.entries[:-1], [[3]]])) for line in page.lines[:2]]
@@ -61,6 +67,8 @@ def test_example_rows_hold_a_rare_class_and_their_history():
         ({}, [], ["Nothing says"]),
         ({"skill": 0.1234, "auc": 0.838, "positive": 1}, [], ["It beats", "12% less", "83 times in 100"]),
         ({"skill": 0.9999, "mae": 2.5, "baseline": {"mae": 30}}, [], ["99.9% less", "2.5 hours, against 30."]),
+        ({"skill": 0.2, "statistic": "90% quantile", "pinball_loss": 3}, [], ["pinball loss was 20%", "90% quantile"]),
+        ({"skill": 0.2, "statistic": "median"}, ["no_better_than_announced"], ["not the announced", "typical error"]),
         ({"skill": 0.02}, ["no_skill"], ["does not clearly beat", "2% less", "may be chance"]),
         ({"skill": -0.3}, [], ["does not clearly beat", "30% more"]),
         ({"skill": -1e-9}, ["no_skill"], ["does not clearly beat", "did as well as"]),

@@ -30,7 +30,9 @@ class WorkedExample(Outcome):
 
 
 class ExampleRow(BaseModel):
-    row: dict[str, Any] = Field(description="The cells that the model could use, and its history columns.")
+    row: dict[str, Any] = Field(
+        description="The cells that the model could use, its history columns and a duration's start."
+    )
     actual: list[Label] = Field(description="What happened, for each target.")
 
 
@@ -67,6 +69,8 @@ def _value(view: PageView, line: Line, is_unusual: bool) -> float:
     is_steep = view.combine == "points" and sizes[beside] / 2 > _LARGEST_LOG_ODDS
     value = line.knots[usual] + (line.knots[beside] - line.knots[usual]) * (0.1 if is_steep else 0.5)
     is_whole = view.model.schema.features[line.subject.feature].kind != "number" and not line.subject.operator
+    # Between such knots the column may well hold years or counts.
+    is_whole |= not (line.knots % 1).any() and np.ceil(value) < max(line.knots[usual], line.knots[beside])
     return float(np.ceil(value) if is_whole else f"{value:.12g}")
 
 
@@ -100,7 +104,8 @@ def example_rows(model: Model, table: Table) -> ExampleListing:
             turns[codes == code] = np.arange(np.count_nonzero(codes == code))
         rows = rows[np.argsort(turns, kind="stable")]
     rows = rows[:N_ROWS]
-    names = [column.name for column in schema.inputs() if column.name in table.columns]
+    wanted = [*schema.inputs(), *([between.start] if (between := schema.target_duration) else [])]
+    names = [column.name for column in wanted if column.name in table.columns]
     records = Table({name: table.columns[name].gather(rows) for name in names}).head(N_ROWS)
     actuals = y[rows].tolist()
     if target.classes:

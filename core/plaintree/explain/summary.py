@@ -86,18 +86,23 @@ def format_verdict(metrics: Json, warnings: Iterable[Json], unit: str | None = N
     if not metrics.get("rows"):
         return "Nothing says whether it beats guessing, since it was not measured on rows that it had not seen."
     skill, rows = metrics.get("skill") or 0, f"on {_counted(metrics['rows'], 'row')} that it had not seen"
+    codes, statistic = {warning["code"] for warning in warnings}, metrics.get("statistic")
+    loss = next((name for name in ("pinball_loss", "poisson_deviance") if metrics.get(name) is not None), None)
+    error = _SCORE_LABELS[loss] if loss else "typical error" if statistic else "squared error"
+    guess = f"always guessing the {statistic or 'average'}"
     change = f"{abs(skill):.0%}" if 0.1 <= abs(skill) < 0.99 else f"{math.floor(1000 * abs(skill)) / 10:g}%"
-    error = f"its squared error was {change} {'less' if skill > 0 else 'more'} than that of always guessing the average"
-    if abs(skill) < 0.001:
-        error = "it did as well as always guessing the average"
-    if skill <= 0 or any(warning["code"] == "no_skill" for warning in warnings):
-        return f"It does not clearly beat guessing: {rows}, {error}{', which may be chance' * (skill >= 0.001)}."
-    if (metrics.get("baseline") or {}).get("mae") is not None:
+    finding = f"its {error} was {change} {'less' if skill > 0 else 'more'} than that of {guess}"
+    finding = finding if abs(skill) >= 0.001 else f"it did as well as {guess}"
+    if skill <= 0 or "no_skill" in codes:
+        return f"It does not clearly beat guessing: {rows}, {finding}{', which may be chance' * (skill >= 0.001)}."
+    if "no_better_than_announced" in codes:
+        return f"It beats guessing, but not the announced time: {rows}, {finding}."
+    if (metrics.get("baseline") or {}).get("mae") is not None and not loss:
         own, usual = (_rounded(scores["mae"]) for scores in (metrics, metrics["baseline"]))
-        error += f", and it was typically off by {own}{f' {unit}' if unit else ''}, against {usual}"
+        finding += f", and it was typically off by {own}{f' {unit}' if unit else ''}, against {usual}"
     elif metrics.get("positive") is not None and (auc := metrics.get("auc")):
-        error += f", and it scored a row with the outcome above one without {math.floor(100 * auc)} times in 100"
-    return f"It beats guessing: {rows}, {error}."
+        finding += f", and it scored a row with the outcome above one without {math.floor(100 * auc)} times in 100"
+    return f"It beats guessing: {rows}, {finding}."
 
 
 def format_report(report: Json) -> str:
