@@ -235,7 +235,7 @@ def test_the_time_between_two_dates_can_be_predicted(service, visit):
     open_tab(page, "What if")
     page.get_by_label("ship", exact=True).select_option("large")
     expect(page.locator(".prediction")).to_have_text(re.compile(r"^10\b"))
-    expect(page.get_by_text("8 times in 10")).to_be_visible()
+    expect(page.locator(".outlook")).to_contain_text("similar rows")
     version = ok(service.client.get(f"/models/{name}"))
     assert version["target"] == "hours from announced to arrived"
     assert "arrived" not in version["used_columns"]

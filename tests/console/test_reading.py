@@ -1,7 +1,9 @@
 """Reading a model in the console: Overview, Rules, What if and Report."""
 
 import re
+from datetime import datetime, timedelta
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -9,7 +11,7 @@ from plaintree.explain.card import GRAVE_CODES, ROUTINE_CODES
 from plaintree.model.document import to_json
 from tests.console.support import COLLISIONS, downloaded, open_tab, overflows, press, settle, take_refusal
 from tests.explain.test_page import LOAN, loans, stored
-from tests.service.support import fit, new_name, ok
+from tests.service.support import fit, new_name, ok, send_predict
 from tests.support import MIXED_FEATURES, UNPRUNED, mixed_rows
 
 pytestmark = pytest.mark.system
@@ -32,8 +34,26 @@ def large_tree(service):
     return fit(service, rows=rows, target="score", features=MIXED_FEATURES, params=UNPRUNED, wait=600)["name"]
 
 
-def sum_rows(page):
-    rows = page.get_by_role("region", name="The sum").locator("tbody tr")
+@pytest.fixture(scope="module")
+def arrivals(service):
+    """Half of the ferries are exactly on time, and tankers are late. Some calls were cancelled, or have not ended."""
+    rng = np.random.default_rng(0)
+
+    def call(i):
+        due, kind = datetime(2024, 1, 1) + timedelta(hours=3 * i), ["ferry", "tanker"][i % 2]
+        delay = rng.uniform(10, 30) if kind == "tanker" else rng.choice([0, rng.uniform(-2, 6)])
+        came = None if i % 50 == 7 or i in (1191, 1193) else str(due + timedelta(minutes=round(60 * delay)))
+        asked = due - timedelta(hours=int(rng.integers(1, 100)))
+        return {"kind": kind, "asked": str(asked), "due": str(due), "came": came, "dropped": i % 50 == 7}
+
+    delay = {"start": "due", "end": "came", "cancelled": {"column": "dropped"}}
+    durations = {"delay": delay, "ahead": {"start": "asked", "end": "due"}}
+    fields = {"durations": durations, "features": ["kind", "ahead"], "validation": {"folds": 2}, "wait": 600}
+    return fit(service, rows=list(map(call, range(1200))), target="delay", **fields)
+
+
+def sum_rows(page, table="The sum"):
+    rows = page.get_by_role("region", name=table).locator("tbody tr")
     return rows.evaluate_all("(rows) => rows.map((row) => [...row.cells].map((cell) => cell.innerText.trim()))")
 
 
@@ -114,6 +134,52 @@ def test_what_if_starts_from_a_training_row_with_its_history(service, visit):
         expect(page.locator(".prediction")).to_have_text(prediction)
 
 
+def test_a_forecast_gives_times_the_chance_of_being_on_time_and_its_distribution(service, arrivals, visit):
+    page = visit(service, f"#/models/{arrivals['name']}/what-if", width=360)
+    expect(page.get_by_label("due", exact=True)).to_have_value(re.compile("^2024-"))
+    case = {"due": "2024-07-01 06:00", "kind": "ferry"}
+    if page.get_by_label("asked", exact=True).count():
+        case["asked"] = "2024-06-30 06:00"
+    enter(page, case | {"Chance of more than": 3})
+    asked = {"quantiles": [0.9], "exceeds": [0, 3], "times": True}
+    (answer,) = ok(send_predict(service, arrivals["ref"], [case], **asked))["predictions"]
+    on_time, later = (float(text.strip("%")) for text in page.locator(".chance b").all_inner_texts())
+    assert (on_time, later) == pytest.approx((62.5, 18.75), abs=7)  # as simulated
+    assert on_time == pytest.approx(100 - 100 * answer["exceeds"]["0"], abs=0.06)
+    expect(page.locator(".outlook")).to_have_text(answer["outlook"])
+    assert sum_rows(page, "Quantiles")[4][:2] == ["90%", f"Mon 2024-07-01 {answer['time']['quantiles']['0.9'][11:16]}"]
+    expect(page.locator(".spike")).to_have_attribute("title", re.compile(r"Exactly 0: about (4[5-9]|5[0-5])%"))
+    titles = page.locator(".bin, .spike").evaluate_all("(marks) => marks.map((mark) => mark.title)")
+    assert sum(float(title.split()[-1].strip("%")) for title in titles) == pytest.approx(96, abs=4)
+    assert not overflows(page)
+
+    enter(page, {"kind": "tanker", "Still waiting at": "2024-07-02T07:00"})
+    assert all(25 <= float(hours) < 32 for *_, hours in sum_rows(page, "Quantiles"))
+    expect(page.get_by_text("being on time")).to_have_count(0)
+    expect(page.locator(".prediction")).not_to_be_in_viewport()
+    expect(page.locator(".glance")).to_be_in_viewport()
+    expect(page.locator(".glance b")).to_have_text(re.compile(r"^2[67]\S* hours$"), use_inner_text=True)
+    expect(page.get_by_text("The wait so far moves that to")).to_contain_text(page.locator(".prediction").inner_text())
+    enter(page, {"due": ""})
+    expect(page.locator(".time")).to_have_count(0)
+    assert [len(row) for row in sum_rows(page, "Quantiles")] == [2] * 6
+
+
+def test_the_report_and_the_card_judge_forecasts_by_lead_time(service, arrivals, visit):
+    forecast = ok(service.client.get(f"/models/{arrivals['ref']}/report"))["forecast"]
+    bands = [(band["interval"]["mean_width"], band["pinball"]["value"]) for band in forecast["by_lead_time"]]
+    page = visit(service, f"#/models/{arrivals['name']}/report")
+    expect(page.get_by_text("The pinball loss was")).to_contain_text("less than with the same forecast")
+    shown = np.array([row[3:5] for row in sum_rows(page, "Lead times")], float)
+    assert len(bands) > 1
+    assert shown == pytest.approx(np.array(bands), abs=0.01)
+    assert {"no_end", "cancelled"} <= {warning["code"] for warning in arrivals["warnings"]}
+    expect(page.locator(".notice:not(.notes)")).to_have_count(0)
+    page.goto(f"{service.url}/models/{arrivals['ref']}/card")
+    losses = page.get_by_role("row", name=re.compile(r"\d ahead")).locator("b").all_inner_texts()
+    assert list(map(float, losses)) == pytest.approx([loss for _, loss in bands], abs=0.01)
+
+
 def test_find_takes_a_rules_number_and_a_column_of_a_formula_or_a_line(service, visit):
     page = visit(service, f"#/models/{imported(service, stored('default-number'))}/rules")
     for wanted, count in (("port", 2), ("rule 2", 1), ("no such thing", 0)):  # Only a shared part names the port.
@@ -162,10 +228,11 @@ def test_on_a_phone_nothing_is_tiny_cut_off_or_unrounded(service, shared_model, 
 
 def test_numbers_are_rounded_and_zero_has_no_sign(service, visit):
     texts = visit(service).evaluate("""async () => {
-      const { fixed, number, percent, signed, toScale, valueText } = await import("./console/format.js");
-      return [fixed(-1e-5), number(-0), percent(-1e-5), signed(-1e-5, fixed), toScale(50)(-0.01), valueText(65.899722)];
+      const { fixed, number, percent, signed, toScale, valueText, withUnit } = await import("./console/format.js");
+      const zeros = [fixed(-1e-5), number(-0), percent(-1e-5), signed(-1e-5, fixed), toScale(50)(-0.01)];
+      return [...zeros, ...[65.899722, 2017.5, 25000].map(valueText), withUnit(1, "hours"), withUnit(12, "%")];
     }""")
-    assert texts == ["0.000", "0", "0%", "0.000", "0.0", "65.9"]
+    assert texts == ["0.000", "0", "0%", "0.000", "0.0", "65.9", "2017.5", "25,000", "1 hour", "12%"]
 
 
 def test_a_note_does_not_look_like_a_reason_to_distrust_a_model(service, visit):

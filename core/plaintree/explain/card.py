@@ -22,12 +22,13 @@ from plaintree.model.document import to_json
 from plaintree.table.schema import label_text
 
 MAX_RULES = 1000
-GRAVE_CODES = frozenset({"no_skill", "leakage", "worse_than_folds"})
+GRAVE_CODES = frozenset({"no_skill", "leakage", "worse_than_folds", "no_better_than_announced"})
 """The warnings that speak against using a model. The console has the same two sets."""
 ROUTINE_CODES = frozenset(
     """identifier free_text empty_column nested_column unusable_column merged_columns numbers_as_labels merged_labels
     padded_numbers missing_mark stand_in_date several_offsets unit encoding skipped_rows copied_rows missing_target
-    zero_weight counted_cases default_group history_possible calendar_trend large_tree early_stopping""".split()  # noqa: SIM905
+    zero_weight counted_cases default_group history_possible calendar_trend large_tree early_stopping
+    no_end cancelled recalibrated""".split()  # noqa: SIM905
 )
 """Those that only say how the table was used."""
 _VERDICTS = {

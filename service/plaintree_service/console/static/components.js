@@ -23,11 +23,12 @@ export const withCodeSpans = (text) =>
 export const notice = (tone, title, ...content) => h(`div.notice.${tone}`, h("strong", title), " ", content);
 
 // The model card sorts warnings in the same way.
-export const GRAVE = new Set(["no_skill", "leakage", "worse_than_folds"]);
+export const GRAVE = new Set(["no_skill", "leakage", "worse_than_folds", "no_better_than_announced"]);
 export const ROUTINE = new Set(
   `identifier free_text empty_column nested_column unusable_column merged_columns numbers_as_labels merged_labels
   padded_numbers missing_mark stand_in_date several_offsets unit encoding skipped_rows copied_rows missing_target
-  zero_weight counted_cases default_group history_possible calendar_trend large_tree early_stopping`.split(/\s+/),
+  zero_weight counted_cases default_group history_possible calendar_trend large_tree early_stopping
+  no_end cancelled recalibrated`.split(/\s+/),
 );
 const MAX_OPEN_NOTES = 2;
 

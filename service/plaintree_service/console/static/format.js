@@ -15,9 +15,17 @@ export function signed(value, format = number) {
   const size = format(Math.abs(value));
   return size === format(0) ? size : `${value < 0 ? "−" : "+"}${size}`;
 }
-/** A label as it is, and a number rounded. Whole ones stay as they are, since they may be years or codes. */
-export const valueText = (value) =>
-  typeof value !== "number" ? String(value) : Number.isInteger(value) && Math.abs(value) < 1e4 ? withMinus(`${value}`) : number(value);
+/** A label as it is, and a number much as it was typed. Four digits have no comma, since they may be a year or a code. */
+export function valueText(value) {
+  if (typeof value !== "number") return String(value);
+  return Math.abs(value) < 100 ? number(value) : withMinus(english({ maximumFractionDigits: 2, useGrouping: "min2" })(value));
+}
+/** Such as `1 hour`, `2.5 hours` or `12%`. */
+export function withUnit(value, unit, format = number) {
+  const text = format(value);
+  const isOne = /^−?1$/.test(text) && /^(second|minute|hour|day)s$/.test(unit);
+  return !unit ? text : unit === "%" ? `${text}%` : `${text} ${isOne ? unit.slice(0, -1) : unit}`;
+}
 export const time = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 export const listed = (names) => [names].flat().join(", ");
 export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
@@ -56,7 +64,7 @@ const metric = (name, format, better, meaning) => ({ name, format, better, meani
 
 /** In the order shown. `better` is 1 if higher is better, and -1 if lower is. */
 export const METRICS = {
-  skill: metric("Skill", fixed, 1, "The share of guessing's squared error that it removes. 0 is guessing, and 1 is perfect."),
+  skill: metric("Skill", fixed, 1, "The share of guessing's error that it removes. 0 is guessing, and 1 is perfect."),
   accuracy: metric("Accuracy", percent, 1, "The share of predictions that were right."),
   auc: metric("AUC", fixed, 1, "How often a row with the outcome scores higher than one without. 0.5 is guessing, and 1 is perfect."),
   average_precision: metric("Average precision", fixed, 1, "How many flagged rows are cases, over all thresholds."),
@@ -69,10 +77,15 @@ export const METRICS = {
   poisson_deviance: metric("Poisson deviance", number, -1, "The mean error of a count. Lower is better."),
   share_below: metric("Below the answer", percent, 0, "The share of rows whose outcome was lower than predicted."),
   share_above: metric("Above the answer", percent, 0, "The share of rows whose outcome was higher than predicted."),
-  mae: metric("Typical error", number, -1, "How far off it is on average, in the target's units."),
+  mae: metric("Typical error", number, -1, "How far off it is on average."),
   rmse: metric("RMSE", number, -1, "The root mean squared error, in which large errors weigh more."),
   r2: metric("R²", fixed, 1, "The share of the target's variance that is explained."),
 };
+
+/** The scores that are in the target's unit. */
+export const IN_UNITS = ["pinball_loss", "mae", "rmse"];
+export const guessing = ({ task, metrics }) =>
+  `Always guessing the ${metrics.statistic ?? (task === "regression" ? "average" : "usual")}`;
 
 /** How a version was measured, with what a fold is. */
 export function heldOut({ rows, scheme, folds }) {

@@ -76,6 +76,7 @@ const REWORDINGS = [
   [/, or give an `amount`/g, ""],
   [/`wording`/g, "wording"],
   [/(` to )dmy or mdy/g, "$1day first or month first"],
+  [/(`loss` to )absolute/g, "$1the median"],
   [/(` to )datetime/g, "$1date or time"],
   [/((?:auto_group|weights_are_counts)` to )true/g, "$1yes"],
   [/((?:auto_group|weights_are_counts)` to )false/g, "$1no"],

@@ -65,6 +65,7 @@ function heading(model, tabName) {
   ]);
   const picker = select(choices, version.version, { "aria-label": "Version" });
   picker.onchange = () => (location.hash = address(tabName, { version: picker.value }));
+  const { statistic } = version.metrics;
   const made = `${origin(version)} ${time(version.created_at)}`;
   return [
     h(
@@ -72,7 +73,7 @@ function heading(model, tabName) {
       h(
         "div",
         h("div.row", h("h1", version.name), badges(version)),
-        h("p.lead", "Predicts ", h("b", listed(version.target)), ` · ${version.algorithm} · ${made}`),
+        h("p.lead", "Predicts ", statistic && `the ${statistic} of `, h("b", listed(version.target)), ` · ${version.algorithm} · ${made}`),
       ),
       h("div.row", picker, promoteButton(model, version, report), link(`#/new?name=${version.name}`, "New version")),
     ),

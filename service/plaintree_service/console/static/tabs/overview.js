@@ -3,11 +3,11 @@
 import { get, path } from "../api.js";
 import { asyncView, card, field, hint, select, warnings } from "../components.js";
 import { h, moveFocus } from "../dom.js";
-import { METRICS, count, counted, heldOut, metricsIn } from "../format.js";
+import { IN_UNITS, METRICS, count, counted, guessing, heldOut, metricsIn, withUnit } from "../format.js";
 import { fetchPicture, figureOf, fittedView, picture } from "../picture.js";
 import { sumView } from "./page.js";
 
-const HEADLINE = ["skill", "accuracy", "auc", "mae"];
+const HEADLINE = ["skill", "accuracy", "auc", "pinball_loss", "poisson_deviance", "mae"];
 const MAX_DEPTH = 8;
 const WIDE = 700;
 
@@ -23,16 +23,25 @@ export async function overviewTab(model) {
   ];
 }
 
-function tiles({ metrics, size }) {
+function tiles(version) {
+  const { metrics, size, unit } = version;
   const tile = (name, value, ...notes) =>
-    h("div", h("dt", name), h("dd.value", value), notes.map((note) => note && h("dd", note)));
+    h(
+      "div",
+      h("dt", name),
+      h("dd.value", value),
+      notes.map((note) => note && h("dd", note)),
+    );
   const measured = metricsIn(metrics).filter(([id]) => HEADLINE.includes(id));
+  const score = (id, of) => withUnit(of[id], IN_UNITS.includes(id) && unit, METRICS[id].format);
   const against = (id) =>
-    id !== "auc" && metrics.baseline?.[id] != null && `Always guessing the usual: ${METRICS[id].format(metrics.baseline[id])}`;
+    id !== "auc" && metrics.baseline?.[id] != null && `${guessing(version)}: ${score(id, metrics.baseline)}`;
   const reading = size.lines ? `And ${counted(size.lines, "line")}` : `${counted(size.terms, "term")} to read`;
   return [
-    measured.map(([id, { name, format, meaning }]) => tile(name, format(metrics[id]), meaning, against(id))),
-    size.trees > 1 ? tile("Trees", count(size.trees), "Combined into one answer") : tile("Rules", count(size.leaves), reading),
+    measured.map(([id, { name, meaning }]) => tile(name, score(id, metrics), meaning, against(id))),
+    size.trees > 1
+      ? tile("Trees", count(size.trees), "Combined into one answer")
+      : tile("Rules", count(size.leaves), reading),
   ];
 }
 
@@ -59,7 +68,11 @@ function tree({ version, address, query }) {
   const step = select(upTo(trees), 1, { onchange });
   let [node, rule] = [query.get("node"), query.get("rule")];
   let hasMoved = Boolean(node || rule);
-  const whole = h("a", { href: address("overview"), hidden: !hasMoved }, version.size.lines ? "Show the page" : "Show the whole tree");
+  const whole = h(
+    "a",
+    { href: address("overview"), hidden: !hasMoved },
+    version.size.lines ? "Show the page" : "Show the whole tree",
+  );
   // A change of address would build the whole tab again, from the top.
   const open = (event, group) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;

@@ -70,7 +70,7 @@ export function sumView(page, { rule, sum, prediction, probabilities }) {
   const followed = page.rules[rule - 1];
   const rows = [
     row(
-      followed && page.rules.length > 1 ? [`Start of rule ${rule}`, h("small", followed.text)] : "Start",
+      followed && page.rules.length > 1 ? [`Start of rule ${rule}`, h("small", withoutStars(followed.text))] : "Start",
       followed?.amounts.map(withMinus) ?? sum.start.map(level),
     ),
     ...sum.lines.map(lineRow).filter(Boolean),
@@ -87,11 +87,14 @@ export function sumView(page, { rule, sum, prediction, probabilities }) {
   return h("div.sum", matrix("The sum", [hasRivals ? "Points" : "Line", ...headings.map(numeric)], rows));
 }
 
+/** A sum has no footnotes. */
+const withoutStars = (condition) => condition.replace(/\*(?= and |$)/g, " (or missing)");
+
 /** Which of a line's printed entries give the amount for a number or a date. */
 function placeOn({ knots, groups, entries }, value) {
   if (knots.length < 2 || value == null || groups.some(({ labels }) => labels.includes(value))) return "";
   const next = knots.findIndex(({ at }) => at >= value);
-  if (next <= 0 || knots[next].at === value) return `Listed as ${entries[next < 0 ? knots.length - 1 : next].value}`;
+  if (next <= 0 || knots[next].at === value) return `Listed as ${entries[next < 0 ? knots.length - 1 : next].value.replace(/^-/, "−")}`;
   const entry = (i) => `${valueText(knots[i].at)} (${entries[i].amounts.map(withMinus).join(", ")})`;
   return `Between ${entry(next - 1)} and ${entry(next)}`;
 }

@@ -1,8 +1,20 @@
 import { get, path } from "../api.js";
 import { card, empty, field, hint, link, numeric, select, table, warnings } from "../components.js";
 import { fill, h } from "../dom.js";
-import { count, counted, heldOut, interval, metricsIn, number, percent } from "../format.js";
+import {
+  IN_UNITS,
+  count,
+  counted,
+  guessing,
+  heldOut,
+  interval,
+  metricsIn,
+  number,
+  percent,
+  withUnit,
+} from "../format.js";
 import { picture } from "../picture.js";
+import { forecastReport } from "./forecast.js";
 
 const TARGET_PICTURES = ["roc", "precision_recall", "calibration", "predictions", "residuals"];
 const SIZE_PICTURES = ["skill", "pruning"];
@@ -31,11 +43,11 @@ export async function reportTab(model) {
     const panels = [
       confusion(performance),
       topRows(performance),
-      coverage(performance),
+      coverage(version, performance),
       drawn(TARGET_PICTURES, () => ({ target: target?.value })),
       sizeCards,
     ];
-    fill(body, scores(version, report, performance), h("div.grid", panels));
+    fill(body, scores(version, report, performance), forecastReport(version, performance), h("div.grid", panels));
   };
   show();
   return [warnings(report.warnings), target && h("div.toolbar", field("Target", target)), body, ruleOutcomes(report)];
@@ -43,7 +55,7 @@ export async function reportTab(model) {
 
 function scores(version, report, { metrics, baseline }) {
   const rows = metricsIn(metrics).map(([id, { name, meaning, format }]) => [
-    [name, h("small", meaning)],
+    [name, IN_UNITS.includes(id) && version.unit && `, in ${version.unit}`, h("small", meaning)],
     h("b", format(metrics[id].value)),
     interval(metrics[id], format),
     baseline[id] != null && format(baseline[id]),
@@ -53,7 +65,7 @@ function scores(version, report, { metrics, baseline }) {
     "How good is it?",
     !report.targets && h("p", version.verdict),
     hint(heldOut(version.metrics), cases),
-    table("Scores", ["Score", numeric("Model"), numeric("95% interval"), numeric("Always guessing the usual")], rows),
+    table("Scores", ["Score", numeric("Model"), numeric("95% interval"), numeric(guessing(version))], rows),
     hint("With other rows of the same kind, a score would most likely lie within its 95% interval."),
   );
 }
@@ -100,25 +112,30 @@ function topRows({ top_k: tops }) {
   );
 }
 
-function coverage({ coverage: levels }) {
-  const rows = levels.map((row) => [percent(row.level), estimated(row.covered, percent), number(row.mean_width)]);
+function coverage({ unit }, { coverage: levels }) {
+  const rows = levels.map((row) => [
+    percent(row.level),
+    estimated(row.covered, percent),
+    withUnit(row.mean_width, unit),
+  ]);
   return (
     rows.length > 0 &&
     card(
       "Do the prediction intervals hold?",
+      hint("An interval should hold as many of the outcomes as it promises, and be narrow."),
       table("Coverage", ["Promised", numeric("Held"), numeric("Mean width")], rows),
     )
   );
 }
 
 function ruleOutcomes({ rules, task }) {
-  if (!rules.length) return null;
+  if (rules.length < 2) return null;
   const format = task === "regression" ? number : percent;
   const each = (rule, show) => rule.outcomes.map((outcome) => h("div", show(outcome)));
   const shown = rules.toSorted((one, other) => other.support - one.support).slice(0, MAX_RULES);
   const rows = shown.map((rule) => [
     h("span.rule", rule.id),
-    rule.text,
+    rule.text.replace(/ \[[\d,.]+ rows?\b.*\]$/s, ""), // The other columns say what the brackets do.
     count(rule.rows),
     each(rule, (outcome) => outcome.of),
     each(rule, ({ predicted }) => format(predicted)),
@@ -127,6 +144,13 @@ function ruleOutcomes({ rules, task }) {
   const source = rules[0].in_sample
     ? "On the training rows, which flatter the rules. Fit with a hold-out to measure them on other rows."
     : "On rows that the model had not seen, with 95% intervals.";
-  const headings = ["Rule", "Text", numeric("Rows"), "Of", numeric("Predicted"), numeric("Observed")];
+  const headings = [
+    "Rule",
+    "Text",
+    numeric("Rows"),
+    task === "regression" ? "Mean of" : "Share of the class",
+    numeric("Predicted"),
+    numeric("Observed"),
+  ];
   return card("The largest rules", hint(source), table("Outcomes of the rules", headings, rows));
 }

@@ -3,7 +3,7 @@
 import { get, path } from "../api.js";
 import { bar, card, empty, field, hint, link, numeric, scrolling, select, table, withCodeSpans } from "../components.js";
 import { fill, h, moveFocus } from "../dom.js";
-import { count, counted, listed, percent } from "../format.js";
+import { count, counted, listed, percent, withUnit } from "../format.js";
 import { pageView } from "./page.js";
 
 const PAGE_SIZE = 100;
@@ -15,7 +15,7 @@ export async function rulesTab(model) {
     const text = `It combines ${counted(version.size.trees, "tree")}. Each of its predictions still comes with reasons.`;
     return empty("This model has no list of rules", text, link(address("what-if"), "Try a prediction"));
   }
-  const search = h("input", { type: "search", placeholder: "A column, a label or a number" });
+  const search = h("input", { type: "search", placeholder: "Column, label or number" });
   if (version.size.lines) return pageWithSearch(model, await get(path`models/${version.ref}/page`), search);
   const listing = await get(path`models/${version.ref}/rules`);
   const parts = new Map(listing.parts.map(({ name, terms }) => [name, terms]));
@@ -96,9 +96,9 @@ function row({ version, address }, rule) {
 }
 
 /** For a version that an earlier release stored, whose rules have no `conclusion`. */
-function outcomeText({ target }, { prediction, probabilities }) {
+function outcomeText({ target, unit }, { prediction, probabilities }) {
   const clause = (name, value, shares) =>
-    shares ? `${name} is ${value} (${percent(shares[value])})` : `${name} is about ${Number(value.toPrecision(6))}`;
+    shares ? `${name} is ${value} (${percent(shares[value])})` : `${name} is about ${withUnit(Number(value.toPrecision(6)), unit, String)}`;
   if (!Array.isArray(target)) return clause(target, prediction, probabilities);
   return listed(target.map((name) => clause(name, prediction[name], probabilities?.[name])));
 }

@@ -2,6 +2,7 @@
 
 import { ApiError, get, getAll, path, send } from "../api.js";
 import {
+  ROUTINE,
   action,
   badges,
   card,
@@ -111,7 +112,9 @@ function sideBySide(model, datasets, report) {
 const folded = (text) =>
   text.length > LONG_TEXT ? h("details", h("summary", "Show all"), h("small", text)) : h("small", text);
 
-const remarks = ({ error, warnings }) => (error ? [error.detail] : warnings.map(({ message }) => message));
+/** Routine notes are left to the Overview, since here they would bury the rest. */
+const remarks = ({ error, warnings }) =>
+  error ? [error.detail] : warnings.filter(({ code }) => !ROUTINE.has(code)).map(({ message }) => message);
 
 /** Nested settings in a line, such as `validation: (folds: 3; group: card)`. */
 function pairs(settings) {

@@ -3,12 +3,12 @@
 import { get, getAll, path, request, send } from "../api.js";
 import { asyncView, bar, card, field, hint, notice, select, warnings, withCodeSpans } from "../components.js";
 import { fill, h } from "../dom.js";
-import { counted, listed, number, percent, signed, toScale, valueText } from "../format.js";
+import { counted, listed, number, percent, signed, toScale, valueText, withUnit } from "../format.js";
 import { figureOf, fittedView } from "../picture.js";
+import { forecaster } from "./forecast.js";
 import { sumView, totalFormat } from "./page.js";
 
 const TYPING_MS = 120;
-const INTERVAL = 0.8;
 const MAX_BARS = 7;
 const MAX_UNFOLDED = 16;
 
@@ -23,13 +23,15 @@ export async function whatIfTab({ version }) {
     policiesFor(version),
   ]);
   const properties = new Map(Object.entries(schema.properties));
-  const inputs = new Map(
-    (version.interval_columns ?? version.used_columns).map((name) => [name, inputFor(properties.get(name))]),
+  const start = schema.$defs?.times?.required[0];
+  const names = [...(start ? [start] : []), ...(version.interval_columns ?? version.used_columns)];
+  const inputs = new Map(names.map((name) => [name, inputFor(properties.get(name))]));
+  const fields = [...inputs].map(([name, input]) =>
+    field(name, input, !input.options && helpFor(name, properties.get(name))),
   );
-  const help = ({ title, description }) => title ?? description;
-  const fields = [...inputs].map(([name, input]) => field(name, input, !input.options && help(properties.get(name))));
-  const extras = extrasFor(version, policies, inputs);
+  const [forecast, extras] = [forecaster(version, start), extrasFor(policies, inputs)];
   const picker = examples.length > 0 && examplePicker(examples, inputs);
+  fields.splice(start ? 1 : fields.length, 0, forecast.fields);
   const form = h("div.inputs", picker && field("Start from a training row", picker), fields, extras.fields);
   const remember = restore(form, version.name, picker);
   const tree = version.size.trees === 1 && (version.size.depth > 0 || !version.size.lines) && pathPicture(version);
@@ -40,12 +42,22 @@ export async function whatIfTab({ version }) {
     await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
     if (call !== calls) return;
     const row = Object.fromEntries([...inputs].map(([name, { value }]) => [name, value === "" ? null : value]));
-    const body = { model: version.ref, explain: true, on_error: "skip", monitor: false, ...extras.read(row) };
+    const body = {
+      model: version.ref,
+      explain: true,
+      on_error: "skip",
+      monitor: false,
+      ...forecast.read(),
+      ...extras.read(row),
+    };
     const [answer] = (await send("POST", "predict", body)).predictions;
     if (call !== calls) return;
     for (const [name, input] of inputs) input.setAttribute("aria-invalid", name === answer.error?.field);
-    const view = card("", h("div.stack", { role: "status" }, answerView(version, page, answer, extras.policy())));
-    return [view, tree && !answer.error && card("", tree(answer, row))];
+    const view = card(
+      "",
+      h("div.stack", { role: "status" }, answerView(version, page, answer, extras.policy(), forecast)),
+    );
+    return [view, tree && !answer.error && card("", tree(answer, row)), glance(version, page, answer)];
   });
   form.oninput = ({ target }) => {
     if (picker && [...inputs.values()].includes(target)) picker.value = "";
@@ -61,7 +73,8 @@ export async function whatIfTab({ version }) {
 /** Puts the last case back into the form. Returns the function that keeps the present one. */
 function restore(form, name, picker) {
   const kept = cases.get(name) ?? new Map();
-  const labelled = () => [...form.querySelectorAll(".field")].map(({ children: [label, own] }) => [label.textContent, own]);
+  const labelled = () =>
+    [...form.querySelectorAll(".field")].map(({ children: [label, own] }) => [label.textContent, own]);
   // A policy adds fields of its own, which the second pass fills.
   for (const isFirstPass of [true, false]) {
     for (const [label, control] of labelled().filter(([label]) => kept.has(label))) {
@@ -84,12 +97,13 @@ async function policiesFor(version) {
   if (version.metrics.average_precision == null || Array.isArray(version.target)) return [];
   const byName = Map.groupBy(await getAll("policies", "policies"), ({ name }) => name);
   // A listing leaves out a policy with long lists.
-  return Promise.all([...byName.values()].map(([newest]) => (newest.policy ? newest : get(path`policies/${newest.ref}`))));
+  return Promise.all(
+    [...byName.values()].map(([newest]) => (newest.policy ? newest : get(path`policies/${newest.ref}`))),
+  );
 }
 
-/** The inputs for a limit and a policy. `read` gives their fields of the request, with the row. */
-function extrasFor(version, policies, inputs) {
-  const limit = h("input", { type: "number", step: "any" });
+/** The inputs for a policy. `read` gives their fields of the request, with the row. */
+function extrasFor(policies, inputs) {
   const picker = select([["", "None"], ...policies.map(({ ref }) => ref)], "");
   const policyFields = h("div.stack.tight");
   const policy = () => policies.find(({ ref }) => ref === picker.value)?.policy;
@@ -97,23 +111,31 @@ function extrasFor(version, policies, inputs) {
   picker.oninput = () => {
     const { amount, overrides = [] } = policy() ?? {};
     const names = [amount, ...overrides.flatMap(({ when }) => when.map((condition) => condition.field))];
-    const input = (name) => h("input", { placeholder: "(missing)", autocomplete: "off", value: name === amount ? 0 : "" });
+    const input = (name) =>
+      h("input", { placeholder: "(missing)", autocomplete: "off", value: name === amount ? 0 : "" });
     further = new Map(names.filter((name) => name && !inputs.has(name)).map((name) => [name, input(name)]));
-    fill(policyFields, [...further].map(([name, own]) => field(name, own)));
+    fill(
+      policyFields,
+      [...further].map(([name, own]) => field(name, own)),
+    );
   };
   return {
     policy,
-    fields: [
-      version.interval_columns && field(`Chance that ${version.target} is above`, limit, "Optional."),
-      policies.length > 0 && [field("Decide by the policy", picker), policyFields],
-    ],
+    fields: policies.length > 0 && [field("Decide by the policy", picker), policyFields],
     read: (row) => ({
       rows: [{ ...row, ...Object.fromEntries([...further].map(([name, { value }]) => [name, value || null])) }],
       policy: picker.value || undefined,
-      interval: version.interval_columns ? INTERVAL : undefined,
-      exceeds: limit.value ? [limit.valueAsNumber] : undefined,
     }),
   };
+}
+
+/** The schema's description, without what only a program needs. */
+function helpFor(name, { title, description = "" }) {
+  if (title) return title.replace(`${name} is the`, "The");
+  return description
+    .replace(/ISO 8601\. Without an offset, it is in (\S+)\./, "Such as 2025-03-09 14:30, in $1.")
+    .replace("Needed only for quantiles, intervals and chances.", "Only the forecast uses it.")
+    .replace(/Answers as times count .*/s, "");
 }
 
 function inputFor({ enum: labels, type }) {
@@ -126,7 +148,7 @@ function inputFor({ enum: labels, type }) {
 /** A cell with more decimals than anyone would type is rounded. */
 function typed(cell) {
   const text = String(cell ?? "");
-  if (!/^-?\d+\.\d{7,}$/.test(text)) return text.replace(/^(-?\d+)\.0$/, "$1");
+  if (!/^-?\d+\.\d{7,}$/.test(text)) return text.replace(/^(-?\d+)\.0$/, "$1").replace(/(\d:\d\d:\d\d)\.\d{4,}/, "$1");
   return String(Number(Math.abs(cell) < 1e4 ? Number(cell).toPrecision(6) : Number(cell).toFixed(2)));
 }
 
@@ -135,41 +157,59 @@ function examplePicker(examples, inputs) {
   const picker = select([["", "Your own case"], ...rows], 0);
   picker.oninput = () => {
     if (!picker.value) return;
-    for (const [name, input] of inputs) setValue(input, (input.options ? String : typed)(examples[picker.value].row[name] ?? ""));
+    for (const [name, input] of inputs)
+      setValue(input, (input.options ? String : typed)(examples[picker.value].row[name] ?? ""));
   };
   picker.oninput();
   return picker;
 }
 
-function answerView(version, page, answer, policy) {
-  if (answer.error) return notice("bad", `Check ${answer.error.field}`, withCodeSpans(answer.error.message));
-  const targets = [version.target].flat();
-  const parts = targets.map((name, k) => {
+/** For each target, its name, its answer as text, and `own`, which picks its part of any field of the answer. */
+function perTarget(version, page, answer) {
+  const [targets, { statistic }] = [[version.target].flat(), version.metrics];
+  return targets.map((name, k) => {
+    const own = (value) => (targets.length > 1 ? value?.[name] : value);
     const format = answer.sum ? totalFormat(page, k) : number;
-    const forTarget = (value) => (targets.length > 1 ? value?.[name] : value);
-    const [prediction, probabilities] = [forTarget(answer.prediction), forTarget(answer.probabilities)];
+    const text = own(answer.probabilities)
+      ? String(own(answer.prediction))
+      : withUnit(own(answer.prediction), version.unit, format);
+    return { name: statistic ? `The ${statistic} of ${name}` : name, text, own };
+  });
+}
+
+/** On a phone the answer is far below the field that is being changed, so this line stays in sight. */
+function glance(version, page, answer) {
+  const clause = ({ name, text, own }) => {
+    const shares = own(answer.probabilities);
+    return h("div", `${name}: `, h("b", text), shares && ` (${percent(shares[text])})`);
+  };
+  const content = answer.error
+    ? withCodeSpans(answer.error.message)
+    : perTarget(version, page, answer).slice(0, 2).map(clause);
+  return h("div.glance", { "aria-hidden": "true" }, content, answer.decision && h("b", answer.decision));
+}
+
+function answerView(version, page, answer, policy, forecast) {
+  if (answer.error) return notice("bad", `Check ${answer.error.field}`, withCodeSpans(answer.error.message));
+  const parts = perTarget(version, page, answer).map(({ name, text, own }) => {
+    const probabilities = own(answer.probabilities);
     return h(
-      "div.answer",
+      answer.quantiles ? "div.stack" : "div.answer",
       h(
         "div.stack.tight",
         h("h2", name),
-        h("p.prediction", probabilities ? String(prediction) : [format(prediction), version.unit && ` ${version.unit}`]),
-        probabilities ? shares(probabilities, prediction) : forecast(answer),
+        h("p.prediction", text),
+        probabilities ? shares(probabilities, text) : forecast.view(answer),
       ),
-      !answer.sum && effects(forTarget(answer.baseline), forTarget(answer.contributions), probabilities && String(prediction)),
+      !answer.sum && effects(own(answer.baseline), own(answer.contributions), probabilities && text),
     );
   });
-  const sum = answer.sum && h("div.stack.tight", h("h2", "How the page gives it"), sumView(page, answer));
-  return [warnings(answer.warnings), decision(answer, policy), parts, sum, reasons(version, answer)];
-}
-
-function forecast({ interval, exceeds }) {
-  const chance = ([limit, share]) => h("p", `The chance of more than ${limit} is `, h("b", percent(share)), ".");
-  const [low, high] = interval ? [h("b", number(interval.low)), h("b", number(interval.high))] : [];
-  return [
-    interval && h("p", `${10 * INTERVAL} times in 10, it is between `, low, " and ", high, "."),
-    Object.entries(exceeds ?? {}).map(chance),
-  ];
+  const prior = { ...answer, prediction: answer.prior_prediction ?? answer.prediction };
+  const sum = answer.sum && h("div.stack.tight", h("h2", "How the page gives it"), sumView(page, prior));
+  const moved =
+    prior.prediction !== answer.prediction &&
+    hint(`The wait so far moves that to ${perTarget(version, page, answer)[0].text}.`);
+  return [warnings(answer.warnings), decision(answer, policy), parts, sum, moved, reasons(version, answer)];
 }
 
 function decision({ decision: band, score, override, reason_codes: codes }, policy) {
@@ -187,7 +227,7 @@ function shares(probabilities, prediction) {
   const ranked = Object.entries(probabilities).sort((one, other) => other[1] - one[1]);
   const line = ([label, share]) => [
     h("span", label),
-    bar(share, label === String(prediction) ? "ink" : "faint"),
+    bar(share, label === prediction ? "ink" : "faint"),
     h("span.numeric", percent(share)),
   ];
   return h("div.bars", ranked.slice(0, MAX_BARS).map(line));
