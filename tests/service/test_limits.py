@@ -36,6 +36,16 @@ def test_too_much_json_is_refused(small, path, chunked):
     assert "PLAINTREE_MAX_JSON_MB" in problem(response, 413)["detail"]
 
 
+def test_every_route_that_takes_a_table_has_the_limits_of_one(small):
+    paths = [
+        path.format(ref="kept") for path in ok(small.client.get("/openapi.json"))["paths"] if path.endswith("/file")
+    ]
+    assert "/models/kept/retrain/file" in paths
+    for path in paths:
+        for route, setting in ((path, "MAX_FILE_MB"), (path.removesuffix("/file"), "MAX_JSON_MB")):
+            assert setting in problem(small.client.post(route, content=b" " * 4 * MB), 413)["detail"], route
+
+
 @pytest.mark.parametrize("alias", ["file", "import", "infer"])
 def test_an_alias_cannot_borrow_the_limit_of_the_route_that_it_is_named_like(small, alias):
     response = small.client.put(f"/models/kept/aliases/{alias}", content=b" " * 2 * MB)

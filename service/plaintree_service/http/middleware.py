@@ -39,7 +39,7 @@ _CLIENT_LEFT = 499  # as nginx records it
 _JSON = (b"content-type", b"application/json")
 _URL_ENCODED = b"application/x-www-form-urlencoded"
 _REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
-_WITH_TABLE = "/fit|/predict|/datasets|/models/[^/]+/(?:evaluate|compare)"
+_WITH_TABLE = "/fit|/predict|/datasets|/models/[^/]+/(?:evaluate|compare|retrain|recalibrate)"
 _TAKES_RECORDS = re.compile(f"{_WITH_TABLE}|/v2/models/.+/infer")
 _TAKES_A_FILE = re.compile(f"({_WITH_TABLE})/file")
 _TAKES_A_MODEL = re.compile("/models/[^/]+/import")
