@@ -10,6 +10,7 @@ SPEED = [
     "predict_speed",
     "table_speed",
     "request_speed",
+    "starting",
     "serving_speed",
     "isolation",
     "prediction_log",

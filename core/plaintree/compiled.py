@@ -8,7 +8,7 @@ import gc
 import hashlib
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import is_jitted
@@ -41,6 +42,19 @@ def inner(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Like `inner`, for a few lines in the middle of a hot loop."""
     return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
+def when_compiling(action: Callable[[], object]) -> AbstractContextManager[object]:
+    """Within the block, `action` is called before each compilation. A kernel that is in the cache needs none."""
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            action()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    return cast("AbstractContextManager[object]", event.install_listener("numba:compile", Listener()))
 
 
 class _Pipeline(Compiler):  # type: ignore[misc]

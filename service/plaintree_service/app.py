@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Lifespan, Scope
 
+from plaintree.compiled import when_compiling
 from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree_service.analyses import matchups, reports
@@ -93,7 +94,7 @@ def create_app(settings: Settings) -> ASGIApp:
     key_cache, policy_cache = KeyCache(settings, database), PolicyCache(database)
     limits = TaskLimits("request", settings.max_request_seconds, settings.max_request_memory_mb)
     pool = Lane(settings.request_processes, warm_up_for_requests, limits, LOW_PRIORITY)
-    batches = Lane(settings.request_processes, warm_up_for_batches, limits)
+    batches = Lane(settings.request_processes, warm_up_for_batches, limits, keeps_one=True)
     loaders = ProcessPool(_LOADER_PROCESSES, warm_up_for_batches, limits)
     loader = ModelLoader(database, settings.model_cache_mb * MB, scratch, pool, loaders)
     monitor = Monitor(settings, database, metrics, scratch, loader, database_is_up=lambda: poller.database_is_up)
@@ -113,7 +114,8 @@ def create_app(settings: Settings) -> ASGIApp:
             stack.callback(database.close)
             await asyncio.to_thread(database.migrate)
             stack.enter_context(scratch)
-            predictor.warm_up()
+            with when_compiling(jobs.pool.warm_one):  # After an install, another core compiles the default fit.
+                predictor.warm_up()
             stack.callback(pool.close)
             stack.callback(batches.close)
             await stack.enter_async_context(loader.running())
@@ -122,9 +124,9 @@ def create_app(settings: Settings) -> ASGIApp:
             await stack.enter_async_context(monitor.running())
             await stack.enter_async_context(drift_gauges.running())
             await stack.enter_async_context(poller.running())
-            pool.keep_one_warm()
-            batches.keep_one_warm()
             await stack.enter_async_context(jobs.running())
+            for children in (pool, batches, jobs.pool) if settings.keep_warm else ():
+                children.keep_one_warm()
             yield
             await let_cancelled_requests_answer()
 

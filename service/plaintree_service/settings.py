@@ -49,6 +49,7 @@ class Settings(BaseSettings):
 
     fit_processes: PositiveInt = 1
     request_processes: PositiveInt = 4
+    keep_warm: bool = False
     lease_seconds: PositiveFloat = 20
     model_cache_mb: PositiveInt = 1024
     log_buffer_mb: PositiveInt = 128

@@ -1,10 +1,12 @@
 """Small tables and calls that the service's tests share."""
 
+import os
 import uuid
 from contextlib import suppress
 
 import psutil
 
+from plaintree_service.runtime.runner import FIT_PRIORITY
 from tests.conftest import eventually
 
 
@@ -60,19 +62,25 @@ def is_gone(process):
     return True
 
 
-def pool_processes(service):
-    """The service's pool processes, oldest first: one for requests, one for batches, then one for fits."""
+def pool_processes(service, niceness=None):
+    """The service's child processes, oldest first. `niceness` tells those of one pool."""
     processes = []
     for child in service.children():
         with suppress(psutil.Error):
-            if "spawn_main" in " ".join(child.cmdline()):
+            if "spawn_main" in " ".join(child.cmdline()) and niceness in (None, child.nice() - os.nice(0)):
                 processes.append((child.create_time(), child.pid, child))
     return [child for *_, child in sorted(processes)]
 
 
+def fit_process(service):
+    """A fit that is refused starts one, and leaves no version."""
+    problem(send_fit(service, target="absent"), 422)
+    return eventually(lambda: pool_processes(service, FIT_PRIORITY))[-1]
+
+
 def stalled_fit(service, name=None, **fields):
     """Submit a fit to a frozen fit process, so that it stays `running`. Return its ref and that process."""
-    process = pool_processes(service)[-1]
+    process = fit_process(service)
     process.suspend()
     ref = ok(send_fit(service, name, wait=0, **fields), 202)["ref"]
     reaches(service, ref, "running")

@@ -5,7 +5,7 @@ import pytest
 
 from tests.assess.support import claims
 from tests.conftest import eventually
-from tests.service.support import as_csv, fit, new_name, ok, pool_processes, problem, send_predict, table
+from tests.service.support import as_csv, fit, fit_process, new_name, ok, problem, send_predict, table
 
 QUICK = {"kind": "stability", "resamples": 10}
 BANDS = [{"name": "allow"}, {"name": "review", "min_score": 0.2}]
@@ -64,7 +64,7 @@ def test_an_analysis_that_cannot_run_is_refused_before_it_is_queued(service):
 def test_an_analysis_can_be_cancelled_outlives_the_service_and_leaves_its_model_alone(start_service, database_url):
     service = start_service(database_url, lease_seconds=1)
     version = fit(service)
-    frozen = pool_processes(service)[-1]
+    frozen = fit_process(service)
     frozen.suspend()
     kept, dropped = (ok(analyse(service, version["ref"], wait=0), 202) for _ in range(2))
     reaches(service, kept, "running")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from plaintree_service.runtime.runner import FIT_PRIORITY
 from tests.conftest import eventually
 from tests.service.support import (
     fit,
@@ -54,16 +55,15 @@ def test_cancelling_stops_the_process_and_a_crash_loop_ends_failed(start_service
     assert ref in problem(service.client.delete(f"/datasets/{dataset}"), 409)["detail"]
     problem(send_predict(service, ref), 409)
     assert ok(service.client.post(f"/models/{ref}/cancel"))["status"] == "cancelled"
-    eventually(lambda: is_gone(process) and len(pool_processes(service)) == 3)
+    eventually(lambda: is_gone(process) and pool_processes(service, FIT_PRIORITY))
     ok(service.client.delete(f"/datasets/{dataset}"), 204)
 
     ref, process = stalled_fit(service)
-    reader = pool_processes(service)[0]
 
     def failed_under_fire():
         version = ok(service.client.get(f"/models/{ref}"))
         if version["status"] == "running":
-            for child in set(pool_processes(service)) - {reader}:
+            for child in pool_processes(service, FIT_PRIORITY):
                 child.kill()
         return version["error"]
 

@@ -127,9 +127,18 @@ def test_children_map_the_file_of_a_forest_and_it_goes_with_the_version(own, for
 
 def test_a_service_is_ready_only_once_its_live_models_are_loaded(own, forests, start_service):
     second = start_service(own.database_url)
-    with frozen(*pool_processes(second)):
+    with frozen(*(loaders := pool_processes(second))):
         for name in forests:
             ok(send_predict(second, name))
+    assert pool_processes(second) == loaders
+
+
+def test_a_service_that_answers_single_rows_has_no_child(start_service):
+    first = start_service()
+    name = fit(first)["name"]
+    second = start_service(first.database_url)
+    ok(send_predict(second, name))
+    assert not second.children()
 
 
 def test_a_batch_passes_slow_work_which_stops_when_its_client_leaves(own):

@@ -7,6 +7,7 @@ import urllib.request
 
 import pytest
 
+from plaintree_service.runtime.lanes import LOW_PRIORITY
 from tests.conftest import RunningService, eventually
 from tests.service.support import fit, is_gone, label, ok, pool_processes, problem, reaches, send_fit, stalled_fit
 
@@ -91,7 +92,8 @@ def test_a_full_queue_refuses_and_a_fit_past_its_time_fails(small):
 
 
 def test_a_request_process_that_died_is_replaced(small):
-    reader = pool_processes(small)[0]
+    fit(small)
+    reader = pool_processes(small, LOW_PRIORITY)[0]
     reader.kill()
     eventually(lambda: is_gone(reader))
     assert fit(small)["status"] == "ready"

@@ -60,6 +60,20 @@ def test_a_process_is_reused_even_after_a_refusal():
     in_pool(scenario)
 
 
+@pytest.mark.parametrize("keeps_one", [False, True])
+def test_idle_children_end_unless_one_is_kept(monkeypatch, keeps_one):
+    monkeypatch.setattr("plaintree_service.runtime.pool.IDLE_SECONDS", 0.05)
+
+    async def main():
+        with closing(Lane(1, os.getpid, TaskLimits("request", 60, 300), keeps_one=keeps_one)) as lane:
+            first = await lane.run(process_id)
+            await asyncio.sleep(0.2)
+            assert lane.has_free_child == keeps_one
+            assert (await lane.run(process_id) == first) == keeps_one
+
+    asyncio.run(main())
+
+
 def test_a_task_cannot_take_the_pool_down_or_put_values_in_the_log(caplog):
     async def scenario(pool):
         with pytest.raises(ProcessDied):

@@ -139,8 +139,9 @@ def test_the_memory_limits_follow_a_containers(monkeypatch, tmp_path):
 
 
 def test_children_outlast_signals_that_are_meant_for_the_service(start_service):
-    service = start_service(request_processes=1)
+    service = start_service(request_processes=1, keep_warm=True)
     children = pool_processes(service)
+    assert len(children) == 3
     for _ in ("while they start", "once they are warm"):
         for child, number in product(children, (signal.SIGINT, signal.SIGTERM)):
             child.send_signal(number)

@@ -221,6 +221,7 @@ async def _submit(
     if identity and (version := await state.database.read(store.find_earlier_version, identity)):
         return await await_fit(state, version, identity.wait, response)
     await state.database.read(queue.require_capacity, state.settings.max_queued_fits)
+    state.jobs.pool.warm_one()
     submission = await check()
     version = await state.database.write(store.submit, submission, state.settings.max_queued_fits, identity)
     state.jobs.notify()

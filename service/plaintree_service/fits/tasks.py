@@ -1,7 +1,6 @@
 """Checking and running fits, in child processes. They see files only, never the database."""
 
 import hashlib
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,8 +83,7 @@ def warm_up_for_requests() -> None:
 
 
 def warm_up_for_fits() -> None:
-    if hasattr(os, "nice"):
-        os.nice(5)  # requests come first
+    """It is defined here so that a child that unpickles it also imports all that a fit needs."""
     warming.warm_up()
 
 

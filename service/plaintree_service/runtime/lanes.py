@@ -26,9 +26,12 @@ _GRACE_SECONDS = 1  # replacing a killed child takes about as long
 class Lane(ProcessPool):
     """A pool whose queue and memory are bounded, and which drops a task once the current request's client has left."""
 
-    def __init__(self, size: int, warm_up: Callable[[], None], limits: TaskLimits, niceness: int = 0) -> None:
+    def __init__(
+        self, size: int, warm_up: Callable[[], None], limits: TaskLimits, niceness: int = 0, keeps_one: bool = False
+    ) -> None:
+        """With `keeps_one`, only the first task ever waits for a child to start."""
         super().__init__(size, warm_up, limits, niceness)
-        self._n_admitted = 0
+        self._n_admitted, self._n_kept = 0, int(keeps_one)
 
     async def run(self, task: Callable[[Parent, *Args], T], *args: *Args, listener: Listener | None = None) -> T:
         """Call this only after reading the request's body."""

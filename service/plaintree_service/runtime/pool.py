@@ -1,4 +1,7 @@
-"""Warm child processes that run tasks within a time and a memory limit, and are killed when a task is cancelled."""
+"""Child processes that run tasks within a time and a memory limit, and are killed when a task is cancelled.
+
+They start when needed and end when idle, since each takes about as much memory as the serving process.
+"""
 
 import asyncio
 import multiprocessing
@@ -29,6 +32,7 @@ Listener = Callable[[Any], Awaitable[object]]
 _CHECK_SECONDS = 0.05
 _SPAWN_DELAY_SECONDS = 0.5  # a busy child is usually free sooner than a new one is warm
 _MAX_REUSED_BYTES = 1024 * MB
+IDLE_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ class Child:
             self.process.start()
         self.channel, self._usage = Channel(parent_socket), psutil.Process(self.process.pid)
         self.checked_at = 0.0
+        self.retirement: asyncio.TimerHandle | None = None
         if niceness and hasattr(os, "nice"):
             self._usage.nice(min(19, os.nice(0) + niceness))
 
@@ -122,9 +127,15 @@ class ProcessPool:
         self._threads = ThreadPoolExecutor(size)
         self._idle: asyncio.LifoQueue[Child] = asyncio.LifoQueue()
         self._children: set[Child] = set()
+        self._n_kept = 0
+
+    def warm_one(self) -> None:
+        """For a task that is about to come."""
+        self._spawn_if_fewer_than(1)
 
     def keep_one_warm(self) -> None:
-        self._spawn_if_fewer_than(1)
+        self._n_kept = 1
+        self.warm_one()
 
     @property
     def has_free_child(self) -> bool:
@@ -171,7 +182,7 @@ class ProcessPool:
             raise ProcessDied from None
         finally:
             if reusable:
-                self._idle.put_nowait(child)
+                self._release(child)
             else:
                 self._kill(child)
                 self._spawn_if_fewer_than(max(1, self._n_tasks - 1))
@@ -220,6 +231,8 @@ class ProcessPool:
                 child = await self._idle.get()
             finally:
                 growth.cancel()
+            if child.retirement:
+                child.retirement.cancel()
             if child.resident_bytes():
                 return child
             self._kill(child)
@@ -229,7 +242,18 @@ class ProcessPool:
         if len(self._children) < count:
             self._children.add(child := Child(self._warm_up, self._niceness))
             warm = asyncio.get_running_loop().run_in_executor(self._threads, child.wait_until_warm)
-            warm.add_done_callback(lambda _: self._idle.put_nowait(child))
+            warm.add_done_callback(lambda _: self._release(child))
+
+    def _release(self, child: Child) -> None:
+        self._idle.put_nowait(child)
+        child.retirement = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, child)
+
+    def _retire(self, child: Child) -> None:
+        if len(self._children) > self._n_kept:
+            for other in reversed([self._idle.get_nowait() for _ in range(self._idle.qsize())]):
+                if other is not child:
+                    self._idle.put_nowait(other)
+            self._kill(child)
 
     def _kill(self, child: Child) -> None:
         self._children.discard(child)

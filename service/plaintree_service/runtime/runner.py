@@ -21,6 +21,8 @@ from plaintree_service.runtime.scratch import ScratchDirectory
 from plaintree_service.runtime.shutdown import Shutdown
 from plaintree_service.settings import Settings
 
+FIT_PRIORITY = 5
+"""The niceness of their children: requests come first."""
 _POLL_SECONDS = 0.5  # how soon a change by another process is seen, and the time between heartbeats
 _GRACE_SECONDS = 6  # longer than an attempt to connect
 _SAVE_TRIES = 1200  # so a result survives an outage of ten minutes
@@ -53,15 +55,15 @@ class JobRunner:
         self._shutdown, self._handlers = shutdown, handlers
         self._before_saving, self._on_saved = before_saving, on_saved
         limits = TaskLimits("fit", settings.max_fit_seconds, settings.max_fit_memory_mb)
-        self._pool = ProcessPool(settings.fit_processes, _import_dask if settings.dask_scheduler else warm_up, limits)
+        warm_up = _import_dask if settings.dask_scheduler else warm_up
+        self.pool = ProcessPool(settings.fit_processes, warm_up, limits, FIT_PRIORITY)
         self._changed = asyncio.Event()
         self._had_outage = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            stack.callback(self._pool.close)
-            self._pool.keep_one_warm()
+            stack.callback(self.pool.close)
             for _ in range(self._settings.fit_processes):
                 await stack.enter_async_context(background_loop(self._run_next_job))
             yield
@@ -131,7 +133,7 @@ class JobRunner:
             task = await self._database.read(claim.handler.load, claim, settings, folder)
             if settings.dask_scheduler:
                 task = partial(_run_on_cluster, settings.dask_scheduler, folder, task)
-            return await self._pool.run(task, listener=on_progress)
+            return await self.pool.run(task, listener=on_progress)
 
         work = asyncio.create_task(run())
         try:
