@@ -5,6 +5,7 @@ import sys
 
 SPEED = [
     "fit_speed",
+    "boosting_speed",
     "ctree_speed",
     "oblique_speed",
     "predict_speed",

@@ -1,13 +1,22 @@
 """Forests, boosting, sassc and shrinkage, against answers worked out apart from them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingRegressor
 
 from plaintree.errors import InputError
 from plaintree.explain.rules import list_rules
+from plaintree.fitting import FitSpec, read_dataset
+from plaintree.learners.common.base import Run
+from plaintree.learners.ensemble.bins import bin_features
+from plaintree.learners.ensemble.boosting import Booster, BoostingSettings, held_out_losses
 from plaintree.learners.ensemble.forest import MEMBERS
-from plaintree.model.model import SELECTION_LOSS
+from plaintree.model.model import SELECTION_LOSS, Model
+from plaintree.resampling.folds import Fold
+from plaintree.resampling.losses import row_losses
+from plaintree.table.table import from_records
 from tests.support import UNPRUNED, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
 
 
@@ -80,11 +89,56 @@ def test_a_forest_grows_from_any_single_tree_learner(learner):
     assert model.details["out_of_bag"]["skill"] > 0.2
 
 
-def test_boosting_without_its_randomness_is_scikit_learns():
+@pytest.mark.parametrize("weights", [np.ones(600), np.tile([0.25, 1.75], 300)], ids=["plain", "weighted"])
+def test_boosting_without_its_randomness_is_scikit_learns(weights):
     shared = {"max_depth": 2, "learning_rate": 0.2, "min_samples_leaf": 20, "subsample": 1.0}
     params = shared | {"n_trees": 15, "features_per_split": 3, "l2": 1e-12, "early_stopping": False}
-    theirs = GradientBoostingRegressor(n_estimators=15, **shared).fit(X, Y).predict(X)
-    assert predictions(fit_rows(ROWS, algorithm="boosting", params=params), ROWS) == pytest.approx(theirs)
+    x = X.round(2)  # Few enough values for each to have its own bin.
+    rows = records(a=x[:, 0], b=x[:, 1], c=x[:, 2], y=Y, w=weights)
+    theirs = GradientBoostingRegressor(n_estimators=15, **shared).fit(x, Y, weights).predict(x)
+    assert predictions(fit_rows(rows, algorithm="boosting", params=params, weight="w"), rows) == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("target", ["number", "count", "two", "three"])
+def test_the_loss_that_stops_boosting_is_that_of_its_trees_on_the_held_out_rows(target):
+    """Growth routes rows by their bins, and the model by their values."""
+    rng = np.random.default_rng(0)
+    size, port = rng.lognormal(size=900), rng.integers(30, size=900)
+    signal = np.log(size) + port % 3 + rng.normal(size=900)
+    y = {"number": signal, "count": rng.poisson(np.exp(signal / 2))}.get(target)
+    y = np.array(list("abc"))[np.digitize(signal, [1] if target == "two" else [0, 2])] if y is None else y
+    rows = records(
+        size=np.where(rng.random(900) < 0.1 * (signal > 1), np.nan, size),
+        age=np.where(rng.random(900) < 0.01, np.nan, rng.integers(40, size=900)),
+        port=np.where(rng.random(900) < 0.05, None, np.char.add("p", port.astype(str))),
+        y=y,
+        w=rng.uniform(0.5, 2, 900),
+    )
+    spec = FitSpec(target="y", weight="w", **{"loss": "poisson"} if target == "count" else {})
+    dataset = spec.with_loss(read_dataset(from_records(rows), spec))
+    settings, fold = BoostingSettings(n_trees=12), Fold(np.arange(600), np.arange(600, 900))
+    booster = Booster(dataset, bin_features(dataset), settings, Fold(fold.train, np.arange(0)), seed=0)
+    booster.grow_to(12)
+    model = Model(dataset.schema, booster.trees, [1.0] * 12)
+    test = dataset.subset(fold.test)
+    outputs = replace(model, link=booster.link).linked(model.outputs(test.x) + booster.start)
+    expected = row_losses(test, outputs)[:, 0] @ test.weights / dataset.weights.mean()
+    assert held_out_losses(dataset, [fold], settings, Run())[-1] == pytest.approx(expected)
+
+
+def test_boosting_finds_a_threshold_far_in_a_tail():
+    amount = np.random.default_rng(0).lognormal(size=8000)
+    limit = np.sort(amount)[-25]
+    model = fit_rows(records(amount=amount, y=amount > limit), algorithm="boosting", params={"n_trees": 100})
+    assert predictions(model, records(amount=np.sort(amount)[[-29, -20]])) == [False, True]
+
+
+def test_many_labels_without_meaning_do_not_crowd_out_a_weak_number():
+    rng = np.random.default_rng(0)
+    x, port = rng.random(3000), np.char.add("p", rng.integers(100, size=3000).astype(str))
+    rows = records(x=x, port=port, y=0.3 * (x > 0.5) + rng.normal(size=3000))
+    params = {"n_trees": 2, "max_depth": 1, "early_stopping": False}
+    assert fit_rows(rows, algorithm="boosting", params=params).used_columns == ["x"]
 
 
 def test_boosting_stops_early_on_noise():

@@ -37,6 +37,20 @@ class Tree:
         _set_offsets(0, nodes, "test", "tests")
         _set_offsets(_set_offsets(0, nodes, "term", "terms"), tests, "term", "terms")
         _set_offsets(_set_offsets(0, tests, "label", "labels"), terms, "label", "labels")
+        return cls.from_placed(nodes, tests, terms, labels, values, coefficients, statistics)
+
+    @classmethod
+    def from_placed(
+        cls,
+        nodes: Records,
+        tests: Records,
+        terms: Records,
+        labels: Records,
+        values: Floats,
+        coefficients: Floats,
+        statistics: Mapping[str, Floats],
+    ) -> Self:
+        """The same where the `first_` fields are already right."""
         return cls(
             TreeArrays(nodes, tests, terms, labels, values, coefficients, _build_steps(nodes, tests)), statistics
         )
@@ -138,7 +152,13 @@ def join_trees(trees: Sequence[Tree]) -> tuple[TreeArrays, Ints]:
     bounds = np.cumsum([[0] * len(TreeArrays._fields), *([*map(len, tree.arrays)] for tree in trees)], axis=0)
     if len(trees) == 1:
         return trees[0].arrays, bounds
-    return TreeArrays(*map(np.concatenate, zip(*(tree.arrays for tree in trees), strict=True))), bounds
+    return TreeArrays(*map(_concatenate, zip(*(tree.arrays for tree in trees), strict=True))), bounds
+
+
+def _concatenate(arrays: Sequence[Records]) -> Records:
+    """As plain bytes, since NumPy would compare and copy the fields of each array's records one by one."""
+    dtype = arrays[0].dtype
+    return np.concatenate([array.view(f"V{dtype.itemsize}") for array in arrays]).view(dtype)
 
 
 def _set_offsets(start: int, owners: Records, singular: str, plural: str) -> int:

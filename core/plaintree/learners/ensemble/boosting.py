@@ -6,35 +6,34 @@ quantile of each leaf's residuals.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Floats, for_kernel
 from plaintree.learners.common import base
 from plaintree.learners.common.bounds import target_bounds
-from plaintree.learners.common.greedy.grower import Grower, GrownTree
-from plaintree.learners.common.greedy.state import GrowthParams
+from plaintree.learners.common.greedy.grower import GrownTree, NodeSummary
 from plaintree.learners.common.loss_trees import grown_quantiles
-from plaintree.learners.common.missing import scatter_missing
 from plaintree.learners.common.monotone import monotone_tree
-from plaintree.learners.common.objective import Objective
-from plaintree.model.links import LINKS, link_rows
+from plaintree.learners.ensemble.bins import Bins, bin_features
+from plaintree.learners.ensemble.histograms import Limits
+from plaintree.learners.ensemble.rounds import GIVEN, LOGISTIC, POISSON, SOFTMAX, SQUARED, Rounds, Task
 from plaintree.model.model import Link, Model
 from plaintree.model.node import Node, build_tree
 from plaintree.model.tree import Tree
 from plaintree.parallel import in_threads
-from plaintree.progress import portion, tracked
+from plaintree.progress import Progress, portion, tracked
 from plaintree.resampling.folds import Fold, enough_folds
 from plaintree.resampling.losses import (
     best_constant,
     common_value,
+    pinball_losses,
     pinball_slopes,
     rare_share,
-    row_losses,
     weighted_quantile,
 )
 from plaintree.table.dataset import Dataset
@@ -45,7 +44,8 @@ TOLERANCE = 1e-4
 """Boosting stops after `PATIENCE` rounds that lower the held-out loss by less than this share of the first loss."""
 HELD_OUT_ROWS, HELD_OUT_EVENTS = 1500, 150
 """Folds are added, up to all five, until so many rows decide when to stop, and so many with a rare outcome."""
-EXHAUSTIVE_LABELS = 8
+FIRST_RATE, RATE_RISE, LAST_RATE = 0.06, 0.0007, 0.2
+"""A noisy table stops while the steps are short. One that goes on has little noise, and can take longer ones."""
 GRID = 0.5
 """A grid's unit over a typical first step."""
 DOUBT = 1.0
@@ -54,7 +54,13 @@ DOUBT = 1.0
 
 class BoostingSettings(base.LearnerSettings):
     n_trees: base.NTrees = 1000
-    learning_rate: float = Field(default=0.06, gt=0, le=1, description="The share of each tree's step that is taken.")
+    learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        description=f"The share of each tree's step that is taken. Unless given it is {FIRST_RATE}, and with early "
+        f"stopping it rises to {LAST_RATE}.",
+    )
     max_depth: base.MaxDepth = 6
     max_leaves: base.MaxLeaves = None
     min_samples_leaf: base.MinSamplesLeaf = 5
@@ -62,6 +68,14 @@ class BoostingSettings(base.LearnerSettings):
     subsample: float = Field(default=0.7, gt=0, le=1, description="The share of the rows that each tree draws.")
     l2: float = Field(default=1.0, gt=0, description="A ridge penalty on each leaf's step, in rows.")
     early_stopping: bool = Field(default=True, description="Choose the number of trees on held-out rows.")
+
+    @property
+    def rates(self) -> Floats:
+        """For each tree, and one more."""
+        rise = 0 if self.learning_rate or not self.early_stopping else RATE_RISE
+        return (self.learning_rate or FIRST_RATE) + np.minimum(
+            rise * np.arange(self.n_trees + 1), LAST_RATE - FIRST_RATE
+        )
 
 
 class _Grid(NamedTuple):
@@ -81,114 +95,108 @@ def _grid_around(y: Floats, learning_rate: float) -> _Grid | None:
     return _Grid(origin, 2.0 ** np.round(np.log2(GRID * learning_rate * np.median(np.abs(y[y != origin] - origin)))))
 
 
-class _Booster:
-    """One sequence of trees on some rows, with its scores for all the rows."""
+class Booster:
+    """One sequence of trees on a fold's training rows, with its scores for all the rows."""
 
-    def __init__(self, dataset: Dataset, grower: Grower, settings: BoostingSettings, rows: Ints, seed: int) -> None:
-        self._dataset, self._grower, self._settings, self._rows = dataset, grower, settings, rows
-        self._rng, self._truth = np.random.default_rng(seed), dataset.outputs()
-        self._x, self._weights = np.ascontiguousarray(dataset.x), dataset.weights / dataset.weights.mean()
-        self._is_classes = dataset.schema.target.kind == "classes"
-        self._level, self._is_poisson = dataset.schema.target.level, dataset.schema.target.loss == "poisson"
-        self.link: Link = "softmax" if self._is_classes else "exp" if self._is_poisson else "identity"
-        constant = best_constant(dataset.subset(rows, features=False))
-        least = 1e-9 * (dataset.y.max() or 1 if self._is_poisson else 1)
+    def __init__(self, dataset: Dataset, bins: Bins, settings: BoostingSettings, fold: Fold, seed: int) -> None:
+        self._dataset, self._settings, self._fold = dataset, settings, fold
+        target, self._weights = dataset.schema.target, dataset.weights / dataset.weights.mean()
+        self._level, is_poisson = target.level, target.loss == "poisson"
+        self.link: Link = "softmax" if target.kind == "classes" else "exp" if is_poisson else "identity"
+        constant = best_constant(dataset.subset(fold.train, features=False))
+        least = 1e-9 * (dataset.y.max() or 1 if is_poisson else 1)
         self.start = constant if self.link == "identity" else np.log(np.maximum(constant, least))
-        self.grid = _grid_around(dataset.y[rows, 0], settings.learning_rate) if self._level else None
+        self.grid = _grid_around(dataset.y[fold.train, 0], settings.rates[0]) if self._level else None
         if self.grid:
             self.start = self.grid.origin + self.grid.rounded(self.start - self.grid.origin)
+        truth, start = dataset.outputs().T, self.start
+        loss = GIVEN if self._level else {"identity": SQUARED, "softmax": SOFTMAX, "exp": POISSON}[self.link]
+        if loss == SOFTMAX and len(truth) == 2:
+            loss, truth, start = LOGISTIC, truth[1:], np.diff(start)
+        n_drawn, n_features = math.ceil(settings.subsample * len(fold.train)), len(bins.codes)
+        unit = float(np.exp(start[0])) if is_poisson else 1.0
+        train, test = (rows.astype(np.uint32) for rows in fold)
+        self._task = Task(loss, for_kernel(truth), self._weights, train, test, n_drawn, settings.l2, unit)
+        per_split = settings.features_per_split or math.ceil(max(n_features / 4, math.sqrt(n_features)))
+        limits = Limits(settings.max_depth, settings.min_samples_leaf, min(per_split, n_features))
+        self._rounds = Rounds(bins, self._task, limits, start, seed)
+        self.losses: list[float] = []
+        """The test rows' summed loss before each tree."""
         self.misses: list[float] = []
-        """For a quantile, that of the held-out residuals after each number of trees."""
-        self._set_scores(np.tile(self.start, (dataset.n_rows, 1)))
+        """For a quantile, that of their residuals."""
+        self.trees: list[Tree] = []
+        """Kept only if no rows are held out."""
 
-    def _set_scores(self, scores: Floats) -> None:
-        self._scores, self._outputs = scores, scores if self.link == "identity" else scores.copy()
-        if self.link != "identity":
-            link_rows(LINKS[self.link], self._outputs)
+    def grow_to(self, count: int) -> None:
+        rates, trees = self._settings.rates[len(self.losses) : count], None if len(self._fold.test) else self.trees
+        if not (self._level or self._settings.max_leaves or self._dataset.monotone is not None):
+            self.losses += self._rounds.run(rates, trees).tolist()
+            return
+        for rate in rates:
+            tree, scores = self._adjusted_tree(rate), self._rounds.state.scores
+            outputs = tree.outputs(self._x).T
+            scores += np.diff(outputs, axis=0) if self._task.loss == LOGISTIC else outputs
+            if trees is not None:
+                trees.append(tree)
 
-    def held_out_losses(self, rows: Ints) -> Iterator[float]:
-        """Yield the summed loss before any tree, and then after each."""
-        truth, weights = self._dataset.subset(rows, features=False), self._weights[rows]
-        while True:
-            if self._level:
-                self.misses.append(weighted_quantile((truth.y - self._outputs[rows])[:, 0], weights, self._level))
-            yield float((row_losses(truth, self._outputs[rows]).sum(axis=1) * weights).sum())
-            self.add_tree()
+    @cached_property
+    def _x(self) -> Floats:
+        return for_kernel(self._dataset.x)
 
-    def add_tree(self) -> Tree:
-        settings, n_features = self._settings, self._x.shape[1]
-        drawn = self._rng.choice(self._rows, math.ceil(settings.subsample * len(self._rows)), False, shuffle=False)
-        weights = np.zeros(len(self._truth))
-        weights[drawn] = self._weights[drawn]
-        params = GrowthParams(
-            settings.max_depth,
-            min_samples_split=2,
-            min_samples_leaf=settings.min_samples_leaf,
-            exhaustive_labels=EXHAUSTIVE_LABELS,
-            features_per_split=settings.features_per_split or math.ceil(max(n_features / 4, math.sqrt(n_features))),
-            seed=int(self._rng.integers(2**32)),
+    def _adjusted_tree(self, rate: float) -> Tree:
+        """A round whose tree is changed once it is grown: cut back to `max_leaves`, given quantiles, or pooled."""
+        state, weights, level, grown_trees = self._rounds.state, self._weights, self._level, list[Tree]()
+        if level:
+            residuals, (train, test) = self._task.truth[0] - state.scores[0], self._fold
+            state.slopes[0, train] = weights[train] * pinball_slopes(residuals[train], weights[train], level)
+        (loss,) = self._rounds.run(np.array([rate]), grown_trees, moves=False)
+        if level and len(test):
+            loss = pinball_losses(residuals[test], level) @ weights[test]
+            self.misses.append(weighted_quantile(residuals[test], weights[test], level))
+        self.losses.append(float(loss))
+        (tree,) = grown_trees
+        summary = NodeSummary(tree.values, tree.nodes["weight"], np.zeros(len(tree.nodes)))
+        grown = GrownTree(
+            tree, state.drawn[:-1].astype(np.int64), self._rounds.growth.spans[: len(tree.nodes)], summary
         )
-        step = self._quantile_step if self._level else self._poisson_step if self._is_poisson else self._newton_step
-        tree, hessians = step(weights, params)
-        # By the Hessians, an average of steps in log-odds follows the average chance, even of a rare class.
-        tree = scatter_missing(tree, hessians.sum(axis=1), self._rng)
-        tree = monotone_tree(tree, self._dataset, hessians[:, -1] + settings.l2)
-        self._set_scores(self._scores + tree.outputs(self._x))
-        return tree
+        if self._settings.max_leaves:  # Only the differences of the risks count.
+            summary.risks[:] = -(grown.node_sums(state.slopes.T) ** 2).sum(axis=1) / summary.weights
+            grown = grown.limit_leaves(self._settings.max_leaves)
+        tree = grown.tree.with_values(self._quantile_steps(grown, residuals, rate)) if level else grown.tree
+        if self._dataset.monotone is None:
+            return tree
+        return monotone_tree(tree, self._dataset, grown.node_sums(state.hessians[-1:].T)[:, 0] + self._settings.l2)
 
-    def _grow(self, objective: Objective, params: GrowthParams) -> GrownTree:
-        return self._grower.grow(objective, params).limit_leaves(self._settings.max_leaves)
-
-    def _newton_step(self, weights: Floats, params: GrowthParams) -> tuple[Tree, Floats]:
-        """The tree, and its nodes' Hessians."""
-        settings, outputs, residuals = self._settings, self._outputs, self._truth - self._outputs
-        # Two classes' residuals mirror each other, and one column scans faster.
-        grown = self._grow(Objective(residuals[:, 1:] if residuals.shape[1] == 2 else residuals, weights), params)
-        gradients, hessians = grown.node_sums(residuals * weights[:, None]), grown.summary.weights[:, None]
-        rate = settings.learning_rate
-        if self._is_classes:
-            hessians = grown.node_sums(outputs * (1 - outputs) * weights[:, None])
-            rate *= 1 - 1 / outputs.shape[1]  # Friedman's (K - 1) / K, since only differences of scores count.
-        return grown.tree.with_values(rate * gradients / (hessians + settings.l2)), hessians
-
-    def _poisson_step(self, weights: Floats, params: GrowthParams) -> tuple[Tree, Floats]:
-        """A leaf's best factor is its count over its expected count. The ridge adds `l2` average rows to both."""
-        settings, average = self._settings, np.exp(self.start)
-        grown = self._grow(Objective((self._truth - self._outputs) / average, weights), params)
-        counts, expected = (grown.node_sums(own / average * weights[:, None]) for own in (self._truth, self._outputs))
-        steps = np.log((counts.clip(min=0) + settings.l2) / (expected.clip(min=0) + settings.l2))
-        return grown.tree.with_values(settings.learning_rate * steps), expected
-
-    def _quantile_step(self, weights: Floats, params: GrowthParams) -> tuple[Tree, Floats]:
+    def _quantile_steps(self, grown: GrownTree, residuals: Floats, rate: float) -> Floats:
         """A leaf takes the shortest step that its rows' quantile allows, give or take its sampling error.
 
         So a few rows' extreme does not pass for a tail, and an answer that many rows hit exactly stays where it is.
         """
-        settings, level, residuals = self._settings, self._level, (self._truth - self._outputs)[:, 0]
+        level = self._level
         assert level
-        grown = self._grow(Objective(pinball_slopes(residuals, weights, level)[:, None], weights), params)
         totals, doubts = grown.summary.weights, DOUBT * np.sqrt(level * (1 - level) / grown.tree.nodes["rows"])
-        low, high = (grown_quantiles(grown, residuals, weights, level + side * doubts)[0] for side in (-1, 1))
+        low, high = (grown_quantiles(grown, residuals, self._weights, level + side * doubts)[0] for side in (-1, 1))
         whole = np.clip(0, low, high)
-        steps = settings.learning_rate * whole * totals / (totals + settings.l2)
+        steps = rate * whole * totals / (totals + self._settings.l2)
         if grid := self.grid:
             steps = np.where(rounded := grid.rounded(steps), rounded, grid.rounded(whole).clip(-grid.unit, grid.unit))
-        return grown.tree.with_values(steps[:, None]), totals[:, None]
+        return np.asarray(steps[:, None])
 
 
 def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) -> Model:
-    grower, count, details, growing, shift = Grower(dataset), settings.n_trees, {}, run.progress, 0.0
+    bins, count, details, shift, done = bin_features(dataset), settings.n_trees, {}, 0.0, 0.0
+    booster = Booster(dataset, bins, settings, Fold(np.arange(dataset.n_rows), np.arange(0)), run.seed)
     if settings.early_stopping:
         folds = enough_folds(dataset, 5, run.seed, deciding_rows(dataset))
-        boosters = [_Booster(dataset, grower, settings, fold.train, run.seed) for fold in folds]
-        losses = _summed_losses(boosters, folds, settings, run)
-        count, growing = int(np.argmin(losses)), portion(run.progress, 0.6, 1)
-        details = {"held_out_error": (losses / (losses[0] or 1)).round(5).tolist()}
+        boosters = [Booster(dataset, bins, settings, fold, run.seed) for fold in folds]
+        losses = _summed_losses(boosters, settings, portion(run.progress, 0, done := 0.9), booster)
+        count, details = int(np.argmin(losses)), {"held_out_error": (losses / (losses[0] or 1)).round(5).tolist()}
         if dataset.schema.target.level and count:  # Trees follow their own rows, so new ones pass a tail too often.
             shift = float(np.median([own.misses[count] for own in boosters]))
-    booster = _Booster(dataset, grower, settings, np.arange(dataset.n_rows), run.seed)
-    trees = list(tracked((booster.add_tree() for _ in range(count)), count, growing, "growing the trees"))
-    trees = trees or [build_tree(Node(0 * booster.start, dataset.n_rows, float(dataset.weights.sum())))]
+    checks = range(len(booster.trees), count, ROUNDS_PER_CHECK)
+    for grown in tracked(checks, len(checks), portion(run.progress, done, 1), "growing the trees"):
+        booster.grow_to(min(grown + ROUNDS_PER_CHECK, count))
+    trees = booster.trees or [build_tree(Node(0 * booster.start, dataset.n_rows, float(dataset.weights.sum())))]
     trees[0] = trees[0].with_values(
         trees[0].values + booster.start + (booster.grid.rounded(np.array(shift)) if booster.grid else shift)
     )
@@ -209,22 +217,22 @@ def deciding_rows(dataset: Dataset) -> int:
 
 def held_out_losses(dataset: Dataset, folds: Sequence[Fold], settings: BoostingSettings, run: base.Run) -> Floats:
     """The held-out loss after each number of trees, from none until it has stopped falling."""
-    grower = Grower(dataset)
-    return _summed_losses(
-        [_Booster(dataset, grower, settings, own.train, run.seed) for own in folds], folds, settings, run
-    )
+    bins = bin_features(dataset)
+    return _summed_losses([Booster(dataset, bins, settings, fold, run.seed) for fold in folds], settings, run.progress)
 
 
 def _summed_losses(
-    boosters: list[_Booster], folds: Sequence[Fold], settings: BoostingSettings, run: base.Run
+    boosters: list[Booster], settings: BoostingSettings, progress: Progress, follower: Booster | None = None
 ) -> Floats:
-    curves = [booster.held_out_losses(fold.test) for booster, fold in zip(boosters, folds, strict=True)]
-    losses = np.array([sum(next(curve) for curve in curves)], np.float64)
-    while curves and (wanted := min(ROUNDS_PER_CHECK, settings.n_trees + 1 - len(losses))):
-        run.progress(0.6 * len(losses) / settings.n_trees, "choosing the number of trees")
-        more = in_threads(lambda curve: list(islice(curve, wanted)), curves)
-        losses = np.append(losses, np.sum(more, axis=0))
-        if len(losses) > PATIENCE and losses[-PATIENCE:].min() >= losses[:-PATIENCE].min() - TOLERANCE * losses[0]:
+    """The `follower` grows beside the others, as far as the best count so far, which can only rise."""
+    losses, count = np.zeros(1), 0
+    while boosters and count <= settings.n_trees:
+        progress(count / settings.n_trees, "choosing the number of trees")
+        count = min(count + ROUNDS_PER_CHECK + (not count), settings.n_trees + 1)
+        jobs = [(own, count) for own in boosters] + ([(follower, int(np.argmin(losses)))] if follower else [])
+        in_threads(lambda job: job[0].grow_to(job[1]), jobs)
+        losses = np.sum([own.losses for own in boosters], axis=0)
+        if count > PATIENCE and losses[-PATIENCE:].min() >= losses[:-PATIENCE].min() - TOLERANCE * losses[0]:
             break
     return losses
 
