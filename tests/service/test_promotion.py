@@ -107,6 +107,28 @@ def test_a_table_in_another_unit_goes_live_only_once_callers_have_changed_too(se
     assert ok(retrain(service, name, rows=changed, promote=True), 201)["aliases"] == ["live"]
 
 
+def amounts(seed, factor=1):
+    return [row | {"y": factor * round(20 + 3 * row["x"] + row["z"], 2)} for row in customers(seed)]
+
+
+@pytest.mark.parametrize(
+    ("live", "new", "reason"),
+    [
+        (customers(0), customers(1, labels=("Yes", "No")), "outcomes run against the answers"),
+        (customers(0), customers(0, labels=("Yes", "No")), "outcomes run against the answers"),
+        (amounts(0), amounts(1, 100), "times as much. Are they in another unit?"),
+        (amounts(0, 60), amounts(1), "times as little"),
+        (amounts(0), amounts(1, 2), None),
+    ],
+)
+def test_outcomes_that_are_swapped_or_in_another_unit_stay_out(service, live, new, reason):
+    name = fit(service, rows=live)["name"]
+    ok(send_predict(service, name, customers(2)))
+    ok(service.client.get(f"/models/{name}/drift"))
+    version = fit(service, name, rows=new, promote=True)
+    assert reason in why_not(version) if reason else version["aliases"] == ["live"]
+
+
 def test_a_table_whose_labels_callers_do_not_send_stays_out(service):
     rows = with_z(lambda z: ["north", "south"][z > 0])["rows"]
     name = fit(service, rows=rows)["name"]

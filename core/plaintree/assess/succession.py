@@ -29,6 +29,9 @@ SAME_TABLE = 0.8
 """If the new table has this share of the earlier one's rows, the earlier model's validation speaks for those."""
 HARSHER_SCHEME_LOSS = 0.5
 """Holding out groups or later rows lowers any model's skill, so against a milder validation it must lose this much."""
+OTHER_UNIT = 8
+"""Outcomes so many times larger or smaller are more likely in another unit than changed."""
+_CLEAR_ERRORS = 4
 
 
 class Predecessor(NamedTuple):
@@ -64,6 +67,8 @@ class Succession(NamedTuple):
     """Of the new table's rows, those that get another label."""
     mean_difference: float | None
     """The mean of each row's largest difference: in probability, or in the number."""
+    odd_slope: float | None = None
+    """That of the outcomes on the earlier model's answers, if it shows that they mean something else now."""
 
 
 def compare_with_predecessor(
@@ -122,7 +127,22 @@ def compare_with_predecessor(
     changed = (earlier.model.decide(first) != model.decide(second)).any(axis=1)
     changed_share = float(np.average(changed, weights=weights)) if model.schema.target.classes else None
     difference = float(np.average(np.abs(first - second).max(axis=1), weights=weights))
-    return Succession(head_to_head, shortfall, changed_share, difference)
+    rows = np.flatnonzero(is_new[read.rows] if is_new.sum() >= MIN_NEW_ROWS else read.weights)
+    slope = _odd_slope(outputs[read.rows[rows]], read.outputs()[rows], validated)
+    return Succession(head_to_head, shortfall, changed_share, difference, slope)
+
+
+def _odd_slope(answers: Floats, outcomes: Floats, skill: Estimate | None) -> float | None:
+    """Outcomes that were swapped, or are in another unit, follow a skilful model as closely as ever, but not at 1:1."""
+    if skill is None or (skill.low or 0) <= 0:
+        return None
+    for given, seen in zip((answers - answers.mean(axis=0)).T, (outcomes - outcomes.mean(axis=0)).T, strict=True):
+        if product := float(given @ seen):
+            slope = product / float(given @ given)
+            is_close = slope * product / float(seen @ seen) > max(skill.value / 4, _CLEAR_ERRORS**2 / len(seen))
+            if is_close and not 1 / OTHER_UNIT < slope < OTHER_UNIT:
+                return slope
+    return None
 
 
 def _read(model: Model, table: Table) -> Dataset | None:

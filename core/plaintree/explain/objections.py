@@ -31,6 +31,18 @@ def check_shortfall(succession: Succession | None, ref: str) -> Iterator[Notice]
     yield Notice(code="worse", message=f"{place} it is clearly worse: {skills}.{doubt}")
 
 
+def check_outcomes(succession: Succession | None, ref: str, latest: list[Cohort]) -> Iterator[Notice]:
+    """Until callers rely on the live version, its own table is as likely to have been the wrong one."""
+    if not (succession and (slope := succession.odd_slope)) or sum(cohort.rows for cohort in latest) < MIN_ROWS:
+        return
+    if slope < 0:
+        message = f"Its table's outcomes run against the answers of {ref}. Were the labels swapped, or the sign?"
+    else:
+        size = f"{max(slope, 1 / slope):,.0f} times as {'much' if slope > 1 else 'little'}"
+        message = f"Its table's outcomes follow the answers of {ref}, but vary {size}. Are they in another unit?"
+    yield Notice(code="other_outcomes", message=message)
+
+
 def check_traffic(
     model: Model, table: Table, weight: str | None, live: Model, latest: list[Cohort]
 ) -> Iterator[Notice]:

@@ -14,7 +14,7 @@ from plaintree.editing import measuring
 from plaintree.errors import InputError
 from plaintree.explain import predictor
 from plaintree.explain.changes import describe_changes
-from plaintree.explain.objections import check_shortfall, check_traffic
+from plaintree.explain.objections import check_outcomes, check_shortfall, check_traffic
 from plaintree.files.read import read_file
 from plaintree.model.model import Model
 from plaintree.progress import Progress
@@ -180,17 +180,18 @@ def fit(
         model, held_out = fitting.fit_with_held_out(dataset, fit_spec, progress)
         model = replace(model, warnings=[*model.warnings, *measuring.check_lost_edits(former)])
     packed = packing.pack(model, table.parent, max_model_mb)
-    for earlier in {origin, live} - {None}:
-        assert earlier
+    for earlier in filter(None, {origin, live}):
         progress(1, f"comparing with {earlier.ref}")
-        its_table = Table.load(earlier.table) if earlier.table else None
-        before = Predecessor(packing.unpack(earlier.document.read_bytes()), its_table)
-        succession = compare_with_predecessor(model, Table.load(table), dataset, held_out, before)
+        cells = Table.load(table)  # Again, since it would have doubled the memory of the fit.
+        its_model = former if former and earlier == origin else packing.unpack(earlier.document.read_bytes())
+        before = Predecessor(its_model, Table.load(earlier.table) if earlier.table else None)
+        succession = compare_with_predecessor(model, cells, dataset, held_out, before)
         if earlier == origin:
             packed.description["changes"] = describe_changes(before.model, model, succession).model_dump(mode="json")
         found = [*check_shortfall(succession, earlier.ref)]
         if earlier == live and traffic and not edit:
-            found += check_traffic(model, Table.load(table), (spec or {}).get("weight"), before.model, traffic)
+            found += check_outcomes(succession, earlier.ref, traffic)
+            found += check_traffic(model, cells, (spec or {}).get("weight"), before.model, traffic)
         packed.description.setdefault("objections", {})[earlier.ref] = [notice.model_dump() for notice in found]
     return packed
 
