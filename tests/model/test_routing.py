@@ -7,7 +7,7 @@ from plaintree.model.document import to_json
 from plaintree.model.model import SELECTION_LOSS
 from plaintree.model.node import build_tree, read_nodes
 from tests.model.handmade import handmade_model, leaf
-from tests.support import answers
+from tests.support import answers, fit_rows, records
 
 
 @pytest.mark.parametrize(
@@ -51,3 +51,20 @@ def test_ways_to_combine_trees(combine, expected):
     model = replace(handmade_model(), trees=trees, tree_weights=[0.25] * 4, combine=combine)
     (answer,) = answers(model, [{}], explain=True)
     assert (answer["prediction"], answer["baseline"], answer["rule"]) == (expected, expected, None)
+
+
+@pytest.mark.parametrize("algorithm", [None, "cart", "c45", "ctree", "forest", "boosting"])
+def test_many_rows_go_where_each_would_alone(algorithm):
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(size=(400, 2)), rng.integers(3 if algorithm is None else 40, size=400)])
+    y = x[:, 0] + x[:, 1] + x[:, 2] % 3 > 1
+    x[rng.random(x.shape) < 0.2] = np.nan
+    if algorithm is None:
+        tree = handmade_model().only_tree
+        tree.nodes["n_terms"] = 0  # With a formula, rows always go one by one.
+        model = replace(handmade_model(), trees=[tree])
+    else:
+        ports = [None if np.isnan(code) else f"port {code}" for code in x[:, 2]]
+        params = {"n_trees": 5} if algorithm in ("forest", "boosting") else {}
+        model = fit_rows(records(a=x[:, 0], b=x[:, 1], port=ports, y=y), algorithm=algorithm, params=params)
+    assert model.outputs(x).tolist() == [model.outputs(row[None])[0].tolist() for row in x]

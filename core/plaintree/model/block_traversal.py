@@ -1,7 +1,8 @@
-"""The fast path of routing: branch-free traversal of numeric splits, sixteen rows at a time.
+"""Routing of many rows at once, without branches in the code, so that the rows' memory loads overlap.
 
-Interleaving the rows overlaps their memory loads. Tuples keep the node ids in registers, and unsigned indices spare
-Numba's check for negative ones. Any other node points at itself (`layout.STEP`), so the loop ends when no id changes.
+`descend_numeric` takes only numeric splits and no gaps, sixteen rows at a time. Tuples keep the node ids in registers,
+and any other node points at itself (`layout.STEP`), so the loop ends when no id changes. `descend_by_table` also takes
+labels and gaps, for a few more instructions a step. Unsigned indices spare Numba's check for negative ones.
 """
 
 from typing import TypeAlias
@@ -12,6 +13,12 @@ from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64, uint32
 
 FourNodes: TypeAlias = tuple[int, int, int, int]
+
+JUNCTION = np.dtype([("threshold", "f8"), ("last_code", "f8"), ("feature", "u4"), ("first_exit", "u4")], align=True)
+"""A node for `descend_by_table`. Its exits are for a missing value, and then for each side or each label's code.
+
+An exit is the next node or, if the descent ends there, that node's complement.
+"""
 
 
 @inlined
@@ -56,8 +63,29 @@ def descend_numeric(steps: Records, x: Floats, nodes: Ints) -> None:
 
 
 @inner
-def flag_nan_rows(x: Floats, has_nan: Flags) -> None:
-    """Flag the rows with a missing value. Reading them in order also brings them into the cache."""
+def descend_by_table(junctions: Records, exits: Ints, x: Floats, nodes: Ints, moving: Ints) -> None:
+    """Take all rows down a level at a time, until each is at an end. `moving` is scratch space."""
+    count = len(x)
+    for row in range(count):
+        nodes[row], moving[row] = 0, row
+    while count:
+        n_moving, count = count, 0
+        for at in range(n_moving):
+            row = uint32(moving[uint32(at)])
+            junction = junctions[uint32(nodes[row])]
+            value = x[row, junction["feature"]]
+            code = int64(min(junction["last_code"], value if value > 0 else 0.0))
+            side = code + (value > junction["threshold"]) + (value == value)
+            nodes[row] = node = exits[uint32(junction["first_exit"] + side)]
+            moving[uint32(count)] = row
+            count += node >= 0
+    for row in range(len(x)):
+        nodes[row] = ~nodes[row]
+
+
+@inner
+def flag_nan_rows(x: Floats, has_nan: Flags) -> bool:
+    """Flag the rows with a missing value, and return whether any has. This also brings the rows into the cache."""
     any_nan = False
     for index in range(x.size):
         any_nan |= np.isnan(x.flat[uint32(index)])
@@ -66,3 +94,4 @@ def flag_nan_rows(x: Floats, has_nan: Flags) -> None:
     for row in range(len(x) * any_nan):
         for column in range(x.shape[1]):
             has_nan[row] |= np.isnan(x[row, column])
+    return any_nan

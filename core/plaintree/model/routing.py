@@ -8,12 +8,14 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64, kernel, uint32
-from plaintree.model.block_traversal import descend_numeric, flag_nan_rows, step_down
-from plaintree.model.layout import CATEGORICAL, DIFFERENCE, FRACTIONAL, IS_MISSING, OBLIQUE, RATIO, TreeArrays
+from plaintree.model.block_traversal import JUNCTION, descend_by_table, descend_numeric, flag_nan_rows, step_down
+from plaintree.model.layout import CATEGORICAL, DIFFERENCE, FRACTIONAL, IS_MISSING, NUMERIC, OBLIQUE, RATIO, TreeArrays
 
 UNDECIDED = -1
 BLOCK = 128
 """Rows that are routed together, few enough to stay in the processor's cache."""
+_LEAST_TABLE_ROWS, _TABLE_ENTRIES_PER_ROW = 16, 16
+"""For fewer rows, making a tree's table takes longer than it saves."""
 
 
 @inlined
@@ -120,6 +122,46 @@ def _descend_block(tree: TreeArrays, x: Floats, has_nan: Flags, leaves: Ints, by
     return none_fractional
 
 
+@inlined
+def _exit(tree: TreeArrays, index: int, branch: int) -> int:
+    """The descent ends at a leaf, and before a surrogate or the sharing of a row."""
+    node = tree.nodes[index]
+    branch = node["missing"] if branch == UNDECIDED and node["n_tests"] == 1 else branch
+    if branch < 0:
+        return ~index
+    child = int64(node["first_child"] + branch)
+    return child if tree.nodes[child]["n_children"] else ~child
+
+
+@inner
+def _fill_table(tree: TreeArrays, junctions: Records, exits: Ints) -> None:
+    """It also ends at a sum, and at labels for whose codes there is no room."""
+    free = 3 * len(junctions)
+    for index in range(len(junctions)):
+        junction, first = junctions[index], 3 * index
+        junction["threshold"], junction["last_code"], junction["feature"] = np.inf, 0, 0
+        exits[first] = exits[first + 1] = exits[first + 2] = ~index
+        if tree.nodes[index]["n_children"]:
+            test, undecided = tree.tests[tree.nodes[index]["first_test"]], _exit(tree, index, int64(UNDECIDED))
+            junction["feature"] = test["feature"] * (test["kind"] != OBLIQUE)
+            if test["kind"] == NUMERIC:
+                lower, junction["threshold"], exits[first] = int64(test["flipped"] != 0), test["threshold"], undecided
+                exits[first + 1], exits[first + 2] = _exit(tree, index, lower), _exit(tree, index, 1 - lower)
+            elif test["kind"] == IS_MISSING:
+                exits[first], exits[first + 1] = _exit(tree, index, int64(1)), _exit(tree, index, int64(0))
+            elif test["kind"] == CATEGORICAL and test["n_labels"]:
+                end = test["first_label"] + test["n_labels"]
+                beyond = tree.labels[end - 1]["code"] + 1
+                if free + beyond + 2 <= len(exits):
+                    first, free, junction["last_code"] = free, free + beyond + 2, beyond
+                    for at in range(first, free):
+                        exits[at] = undecided
+                    for at in range(test["first_label"], end):
+                        label = tree.labels[at]
+                        exits[first + 1 + label["code"]] = _exit(tree, index, int64(label["branch"]))
+        junction["first_exit"] = first
+
+
 @kernel
 def find_leaves(tree: TreeArrays, x: Floats) -> tuple[Ints, Flags]:
     """Return each row's leaf (or FRACTIONAL), and whether primary splits decided every step of its path."""
@@ -180,11 +222,19 @@ def _add_leaves(values: Floats, leaves: Ints, weight: float, totals: Floats) -> 
 def add_outputs(trees: TreeArrays, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
     """Add each tree's output for each row, times the tree's weight, to `totals`."""
     leaves, by_primary = np.full(BLOCK, FRACTIONAL, np.int64), np.empty(BLOCK, np.bool_)
-    size = 0
+    size, n_labels = 0, 0
     for index in range(len(weights)):
         size = max(size, bounds[index + 1, 0] - bounds[index, 0])
+        n_labels = max(n_labels, bounds[index + 1, 3] - bounds[index, 3])
     scratch = leaves, by_primary, np.empty(len(x), np.bool_), np.empty(size, np.int64), np.empty(size)
-    _add_trees(trees, bounds, weights, formulas, x, totals, scratch)
+    if formulas or not x.size or len(x) < max(_LEAST_TABLE_ROWS, (size + n_labels // 4) // _TABLE_ENTRIES_PER_ROW):
+        size = 0
+    table = (
+        np.empty(size, JUNCTION),
+        np.empty(size and 4 * (size + n_labels + len(x)), np.int32),
+        np.empty(BLOCK, np.int32),
+    )
+    _add_trees(trees, bounds, weights, formulas, x, totals, scratch, table)
 
 
 @inner
@@ -196,15 +246,28 @@ def _add_trees(
     x: Floats,
     totals: Floats,
     scratch: tuple[Ints, Flags, Flags, Ints, Floats],
+    table: tuple[Records, Ints, Ints],
 ) -> None:
     leaves, by_primary, has_nan, nodes, shares = scratch
+    (junctions, exits, moving), any_nan = table, False
     for index in range(len(weights)):
-        tree = borrow_member(trees, bounds, index)
+        tree, has_table = borrow_member(trees, bounds, index), False
         for start in range(0, len(x), BLOCK):
             block = x[start : start + BLOCK]
             if index == 0:
-                flag_nan_rows(block, has_nan[start:])
-            if not formulas and _descend_block(tree, block, has_nan[start:], leaves, by_primary):
+                any_nan |= flag_nan_rows(block, has_nan[start:])
+            if len(junctions) and (any_nan or bounds[index + 1, 3] > bounds[index, 3]):
+                if not has_table:
+                    _fill_table(tree, junctions[: bounds[index + 1, 0] - bounds[index, 0]], exits)
+                descend_by_table(junctions, exits, block, leaves, moving)
+                has_table = all_whole = True
+                for i in range(len(block)):
+                    if tree.steps[uint32(leaves[i])]["threshold"] != np.inf:
+                        leaves[i], _ = _descend_row(tree, block, i, leaves[i])
+                        all_whole &= leaves[i] != FRACTIONAL
+            else:
+                all_whole = not formulas and _descend_block(tree, block, has_nan[start:], leaves, by_primary)
+            if all_whole:
                 _add_leaves(tree.values, leaves, weights[index], totals[start : start + BLOCK])
                 continue
             for i in range(len(block)):
