@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from plaintree.explain import wording
 from plaintree.explain.predictor import Predictor
 from plaintree.explain.text_columns import distinct_rows, rounded_texts
-from plaintree.table.cells import cell_text, cells_of, distinct_cells, float_texts, text_series
+from plaintree.table.cells import cell_text, cells_of, distinct_cells, text_series
 from tests.model.handmade import handmade_model
 from tests.support import fit_rows
 
@@ -87,9 +87,8 @@ def test_distinct_rows_come_in_order_of_appearance():
 
 @given(st.lists(st.floats() | st.integers(-(2**60), 2**60).map(float)))
 def test_floats_are_spelt_as_in_python(numbers):
-    for write in (wording.exact, cell_text):
-        expected = [None if math.isnan(number) else write(number) for number in numbers]
-        assert float_texts(np.array(numbers), write).to_list() == expected
+    expected = [None if math.isnan(number) else cell_text(number) for number in numbers]
+    assert text_series(pl.Series([*numbers, *[0.5] * 2001], dtype=pl.Float64)).to_list()[:-2001] == expected
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def cells_at(cells: Sequence[Any], positions: Ints, as_series: bool) -> list[Any
     if as_series and len(known := [cell for cell in cells if cell is not None]) == 0:
         return pl.Series(dtype=pl.String).clear(len(positions))
     if as_series and type(known[0]) is shared_type(known) and len(set(map(type, known))) == 1:
-        return pl.Series(cells).gather(positions)
+        return pl.Series(cells)[positions]
     return [cells[at] for at in positions.tolist()]
 
 

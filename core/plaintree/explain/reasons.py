@@ -23,7 +23,6 @@ from plaintree.model.page import POINT, Subject, line_name, subject_of, used_sub
 from plaintree.predict.contributions import N_TOP
 from plaintree.predict.engine import Predictions
 from plaintree.predict.tally import Tally
-from plaintree.table.cells import float_texts
 from plaintree.table.encode import Encoded
 from plaintree.table.schema import cell_feature
 
@@ -86,12 +85,12 @@ class ValuePhrase:
         codes = x[rows, self._code_feature] if self._codes else np.full(len(rows), np.nan)
         is_other = np.isnan(values) | (codes < len(self._codes))
         known = self._known_texts(values[~is_other])
-        known = known._replace(distinct=self.opening + known.distinct)
+        known = known._replace(distinct=list(map(self.opening.__add__, known.distinct)))
         if not is_other.any():
             return known
         rows, unseen = rows[is_other], encoded.unseen
         firsts, chosen = distinct_rows(codes[is_other], np.isin(rows, [r for r in unseen if index in unseen[r]]))
-        others = Texts.of([self.text(x[row], unseen.get(row, NONE_UNSEEN)) for row in rows[firsts].tolist()], chosen)
+        others = Texts([self.text(x[row], unseen.get(row, NONE_UNSEEN)) for row in rows[firsts].tolist()], chosen)
         return Texts.merged([(~is_other, known), (is_other, others)], len(values))
 
     def _known_texts(self, values: Floats) -> Texts:
@@ -99,8 +98,8 @@ class ValuePhrase:
             return rounded_texts(values, partial(map, wording.computed))
         firsts, codes = distinct_rows(values)
         if self.is_number:
-            return Texts(float_texts(values[firsts], wording.exact), codes)
-        return Texts.of(list(map(self._value_text, values[firsts].tolist())), codes)
+            return Texts(wording.exact_each(values[firsts].tolist()), codes)
+        return Texts(list(map(self._value_text, values[firsts].tolist())), codes)
 
     def number(self, row: Floats) -> float:
         """As `value`, but a special code is itself."""
@@ -135,7 +134,7 @@ class PathReasons:
         assert predictions.leaves is not None
         assert predictions.direct is not None
         encoded, leaves, direct = predictions.encoded, predictions.leaves, predictions.direct
-        x, tests, keys = encoded.x, self._tree.arrays.tests, [leaves, direct]
+        x, tests, keys = encoded.x, self._tree.arrays.tests, list[Any]([leaves, direct])
         quoting: dict[int, list[int]] = {}
         for leaf in np.flatnonzero(np.bincount(leaves[direct])).tolist():
             for index in (part for part in self._leaf_template(leaf) if isinstance(part, int)):
@@ -147,11 +146,11 @@ class PathReasons:
             labels = {*tests["feature"][tests["kind"] == CATEGORICAL].tolist(), *set(owners).difference(used)}
             labels |= {index for index in used if self._features[index].holds_codes}
             is_alone = (leaves[rows] == FRACTIONAL) | (OBLIQUE in tests["kind"]) | np.isin(rows, list(encoded.unseen))
-            gaps = np.packbits(np.isnan(x[np.ix_(rows, used)]), axis=1)
+            gaps = np.packbits(np.isnan(x[rows][:, used]), axis=1)
             keys.append(np.zeros(len(x)))
-            keys[-1][rows] = distinct_rows(np.where(is_alone, rows, -1), *gaps.T, *x[np.ix_(rows, list(labels))].T)[1]
+            keys[-1][rows] = distinct_rows(np.where(is_alone, rows, -1), *gaps.T, *x[rows][:, list(labels)].T)[1]
         firsts, codes = distinct_rows(*keys)
-        return Texts.of(self.reasons(_of_rows(predictions, firsts)), codes)
+        return Texts(self.reasons(_of_rows(predictions, firsts)), codes)
 
     def reason(self, row: Floats, unseen: Set[int]) -> str:
         return self._fill(self._template(self._trace(row), _missing_features(row)), row, unseen)
@@ -296,7 +295,7 @@ class _Effects:
         frames = [HOLE * has_path for has_path in shown[:, 0].tolist()]
         clauses = [_clause(HOLE, HOLE) * has_amount for has_amount in shown[:, 1::2].ravel().tolist()]
         self._compose(frames, clauses, _of_rows(predictions, firsts), top[firsts, :, -1].ravel().tolist())
-        return fill_holes(frames, codes, pieces, shown)
+        return fill_holes(Texts(frames, codes), pieces, shown)
 
     def _compose(self, reasons: list[str], clauses: list[str], predictions: Predictions, rivals: list[float]) -> None:
         """Add to each row's reason its clauses, and the words around them. A page may have a rival for each clause."""
@@ -389,7 +388,7 @@ class PageReasons(_Effects):
             if self._has_rival:
                 points = np.rint(np.array([leads + rivals.ravel(), rivals.ravel()]) / POINT)
                 firsts, codes = distinct_rows(*points)
-                texts = Texts.of([_against(int(own), int(rival)) for own, rival in points.T[firsts].tolist()], codes)
+                texts = Texts([_against(int(own), int(rival)) for own, rival in points.T[firsts].tolist()], codes)
             else:
                 texts = rounded_texts(leads, partial(map, quote))
             amounts += [Texts(texts.distinct, codes) for codes in texts.codes.reshape(N_TOP, -1)]

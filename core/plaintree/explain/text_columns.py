@@ -1,44 +1,41 @@
-"""Texts for many rows at once. Each distinct piece is worded once, as for one row, and polars joins the pieces."""
+"""Texts for many rows at once. Each distinct piece is worded once, as for one row, and a kernel joins the pieces."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from plaintree.arrays import Floats, Ints
+from plaintree.arrays import Flags, Floats, Ints
 from plaintree.compiled import kernel
 
 HOLE = "\ud800"
 """Stands for a piece while the text around it is worded. No valid text has it."""
 _FIRST_STRIDE = 64
+Bytes: TypeAlias = NDArray[np.uint8]
 
 
 class Texts(NamedTuple):
     """Each row's text is `distinct[codes[row]]`."""
 
-    distinct: pl.Series
+    distinct: list[str]
     codes: Ints
 
     @classmethod
-    def of(cls, texts: Sequence[str | None], codes: Ints) -> "Texts":
-        return cls(pl.Series(texts, dtype=pl.String), codes)
-
-    @classmethod
-    def merged(cls, parts: Sequence[tuple[Any, "Texts"]], n_rows: int) -> "Texts":
+    def merged(cls, parts: Iterable[tuple[Any, "Texts"]], n_rows: int) -> "Texts":
         """Each part has the texts of some rows, given as an index. Any other row's is empty."""
-        distinct, codes = pl.Series([""]), np.zeros(n_rows, np.int32)
+        distinct, codes = [""], np.zeros(n_rows, np.int32)
         for rows, part in parts:
             codes[rows] = part.codes + len(distinct)
-            distinct.append(part.distinct)
-        return cls(distinct.rechunk(), codes)
+            distinct += part.distinct
+        return cls(distinct, codes)
 
     def series(self) -> pl.Series:
-        return self.distinct.gather(self.codes.astype(np.uint32))
+        return pl.Series(self.distinct, dtype=pl.String)[self.codes]
 
-    def filled(self) -> NDArray[np.bool_]:
-        return np.asarray((self.distinct != "").to_numpy().take(self.codes))
+    def filled(self) -> Flags:
+        return np.array(list(map(bool, self.distinct)), np.bool_).take(self.codes)
 
 
 def distinct_rows(*keys: NDArray[Any]) -> tuple[Ints, Ints]:
@@ -88,19 +85,46 @@ def rounded_texts(values: Floats, word: Callable[[list[float]], Iterable[str]]) 
         found[between] = before = found[between - stride]
         asked = between[before != found[np.minimum(between + stride, last)]]
     found[order] = found.copy()
-    return Texts.of(list(places), found.take(codes))
+    return Texts(list(places), found.take(codes))
 
 
-def fill_holes(frames: Sequence[str], codes: Ints, pieces: Sequence[Texts], present: NDArray[np.bool_]) -> pl.Series:
+def fill_holes(frames: Texts, pieces: Sequence[Texts], present: Flags) -> pl.Series:
     """Each row's frame, whose holes take in turn those of the row's pieces that are not empty.
 
-    `present` is (frames, pieces), and says which these are.
+    `present` is (distinct frames, pieces), and says which these are.
     """
-    around = np.full((len(frames), len(pieces) + 1), "", object)
-    places = np.column_stack([present, np.ones(len(frames), np.bool_)])
-    around[places] = [text for frame in frames for text in frame.split(HOLE)]
-    parts = []
-    for at in np.flatnonzero(places.any(axis=0)).tolist():
-        parts += [Texts.of(around[:, at].tolist(), codes), *pieces[at : at + 1]]
-    columns = {str(at): part.series() for at, part in enumerate(parts)}
-    return pl.DataFrame(columns).select(pl.concat_str(pl.all())).to_series()
+    import pyarrow as pa  # Here, so that serving starts without it.
+
+    n_rows, texts = len(frames.codes), [text for frame in frames.distinct for text in frame.split(HOLE)]
+    around = np.full((len(present), len(pieces) + 1), -1)
+    around[np.column_stack([present, np.ones(len(present), np.bool_)])] = range(len(texts))
+    codes, starts = np.empty((len(pieces), n_rows), np.int64), dict[int, int]()
+    for at, piece in enumerate(pieces):
+        if id(piece.distinct) not in starts:
+            starts[id(piece.distinct)] = len(texts)
+            texts += piece.distinct
+        codes[at] = piece.codes + starts[id(piece.distinct)]
+    _, offsets, data = pa.array(texts, pa.large_string()).buffers()
+    offsets, data = np.frombuffer(offsets, np.int64).copy(), np.frombuffer(bytearray(data), np.uint8)
+    ends, joined = _join(offsets, data, around, frames.codes.astype(np.int64), codes)
+    return pl.Series(pa.LargeStringArray.from_buffers(n_rows, pa.py_buffer(ends), pa.py_buffer(joined)))
+
+
+@kernel
+def _join(offsets: Ints, data: Bytes, around: Ints, frames: Ints, codes: Ints) -> tuple[Ints, Bytes]:
+    """Texts are as in Arrow. `around` has the text before each piece (-1 if a piece is empty), and the last text."""
+    ends, joined = np.zeros(len(frames) + 1, np.int64), np.zeros(0, np.uint8)
+    for is_copying in range(2):
+        end = np.uint64(0)
+        for row in range(len(frames)):
+            for at in range(around.shape[1]):
+                text = around[frames[row], at]
+                for _ in range((text >= 0) * (1 + (at < len(codes)))):
+                    start, size = np.uint64(offsets[text]), np.uint64(offsets[text + 1] - offsets[text])
+                    for byte in range(size if is_copying else np.uint64(0)):
+                        joined[end + byte] = data[start + byte]
+                    end, text = end + size, codes[min(at, len(codes) - 1), row]
+            ends[row + 1] = end
+        if not is_copying:
+            joined = np.empty(ends[-1], np.uint8)
+    return ends, joined

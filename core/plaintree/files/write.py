@@ -88,12 +88,12 @@ def _write_csv(path: Path, names: list[str], parts: Parts, dialect: Dialect) -> 
     def columns(table: Table, added: Added) -> list[pl.Series]:
         return [*map(text_series, table.columns.values()), *(_added(cells, dialect) for cells in added.values())]
 
+    separator, has_commas = dialect.separator, dialect.decimal == ","
     is_ascii, header = True, [pl.Series([name]) for name in names]
     with path.open("wb") as file:
         for part in chain([header], (columns(*part) for part in parts)):
             frame = pl.DataFrame({str(index): _defused(series) for index, series in enumerate(part)})
-            options = {"separator": dialect.separator, "decimal_comma": dialect.decimal == ","}
-            frame.write_csv(data := io.BytesIO(), include_header=False, **options)
+            frame.write_csv(data := io.BytesIO(), include_header=False, separator=separator, decimal_comma=has_commas)
             file.write(data.getvalue())
             is_ascii &= data.getvalue().isascii()
     if dialect.encoding == "utf-16" or (dialect.encoding == "utf-8-sig" and not is_ascii):
@@ -115,17 +115,20 @@ def _added(cells: Sequence[Cell] | pl.Series, dialect: Dialect) -> pl.Series:
     if isinstance(cells, pl.Series):
         return cells
     if (types := set(map(type, cells)) - {type(None)}) in ({float}, {str}):
-        return pl.Series(cells, dtype=types.pop())
+        return pl.Series(cells, dtype=pl.Float64 if float in types else pl.String)
     return pl.Series(list(map(text, cells)), dtype=pl.String)
 
 
 def _defused(cells: pl.Series) -> pl.Series:
     """An apostrophe keeps a spreadsheet from running a cell as a formula."""
-    if cells.dtype != pl.String or not (starts := cells.str.contains(_STARTS_A_FORMULA)).any():
+    if cells.dtype != pl.String:
         return cells
-    if cells.filter(starts).str.contains(_A_NUMBER).all():
+    # Comparing is several times as quick as matching. These ranges hold the signs and every kind of space.
+    suspects = cells.filter((cells < ".") | ((cells >= "=") & (cells < "A")) | (cells >= "\x80")).unique()
+    if not len(suspects):
         return cells
-    return ("'" + cells).zip_with((starts & ~cells.str.contains(_A_NUMBER)).fill_null(False), cells)
+    formulas = suspects.filter(suspects.str.contains(_STARTS_A_FORMULA) & ~suspects.str.contains(_A_NUMBER))
+    return ("'" + cells).zip_with(cells.is_in(formulas.implode()).fill_null(False), cells) if len(formulas) else cells
 
 
 def _write_workbook(path: Path, names: list[str], parts: Parts, decimal: DecimalMark) -> None:

@@ -9,7 +9,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -198,14 +198,14 @@ def distinct_cells(series: pl.Series) -> tuple[list[Cell], Ints]:
 def sample_cells(series: pl.Series, size: int) -> list[Cell]:
     """Up to `size` of the cells that are not null, evenly spaced over the column."""
     series = series.drop_nulls() if series.null_count() else series
-    return cells_of(series if len(series) <= size else series.gather(np.linspace(0, len(series) - 1, size, dtype=int)))
+    return cells_of(series if len(series) <= size else series[np.linspace(0, len(series) - 1, size, dtype=int)])
 
 
 def text_series(series: pl.Series) -> pl.Series:
     if series.dtype in (pl.String, pl.Boolean, pl.Enum) or series.dtype.is_integer():
         return series.cast(pl.String)
     if len(series) > _FEW_ROWS and (series.dtype.is_float() or series.dtype == pl.Duration):
-        return float_texts(widened(series).to_numpy(), cell_text)
+        return _float_texts(widened(series).to_numpy())
     if len(series) > _FEW_ROWS and series.dtype == pl.Date:
         return series.dt.to_string("iso")
     if len(series) > _FEW_ROWS and isinstance(dtype := series.dtype, pl.Datetime) and dtype.time_zone in (None, "UTC"):
@@ -216,12 +216,12 @@ def text_series(series: pl.Series) -> pl.Series:
     return texts if codes is None else texts.gather(codes)
 
 
-def float_texts(values: Floats, write: Callable[[float], str]) -> pl.Series:
-    """The shortest texts, without `.0`, and null for NaN. Polars spells exponents its own way, so `write` has those."""
+def _float_texts(values: Floats) -> pl.Series:
+    """As `cell_text`, which is left with the numbers that have exponents, since polars spells those its own way."""
     texts = pl.Series(values + 0.0, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
     sizes = np.abs(values)
     if len(rows := np.flatnonzero((sizes >= EXACT_WHOLE) | ((sizes < 1e-4) & (sizes > 0)))):
-        texts.scatter(rows, list(map(write, values[rows].tolist())))
+        texts.scatter(rows, list(map(cell_text, values[rows].tolist())))
     return texts
 
 
