@@ -40,6 +40,12 @@ def test_the_worked_example_takes_a_whole_number_between_whole_knots():
     assert line.value in range(2015, 2021)
 
 
+def test_a_bound_with_endless_digits_is_shortened_and_says_so():
+    model, _ = example("sum")
+    model = replace(model, bounds=np.array([[-236, 1871.2 / 3]] * len(model.schema.target.names)))
+    assert "between -236 and about 623.733" in list_page(model).steps[2]
+
+
 def test_a_line_that_only_a_missing_value_moves_says_so():
     (model, page), x = example("sum"), encoded_rows()
     flat = [line.with_entries(np.vstack([0 * line.entries[:-1], [[3]]])) for line in page.lines[:2]]

@@ -149,6 +149,12 @@ def background(picture):
     return imread(BytesIO(base64.b64decode(encoded)))[:, :, :3]
 
 
+def test_the_cards_notes_leave_out_the_settings_that_would_change_them():
+    rows = records(**{"ticket id": [f"t{i}" for i in range(60)]}, x=np.arange(60) % 2, y=["a", "b"] * 30)
+    notes = [note.get_text() for note in BeautifulSoup(model_card(gallery_of(rows, "y"), "m"), "html.parser")("li")]
+    assert "'ticket id' is left out: it looks like an identifier, with 60 distinct values in 60 rows." in notes
+
+
 def test_a_regressions_regions_have_the_colours_of_their_bar():
     a, b = np.random.default_rng(0).random((2, 200))
     pixels = background(drawn(gallery_of(records(a=a, b=b, y=20.5 + 14 * (a > 0.5)), "y"), "regions", x="a", y="b"))

@@ -1,6 +1,7 @@
 """A model card: one printable HTML file that tells an auditor what a model is and how it did."""
 
 import json
+import re
 from collections.abc import Mapping
 from hashlib import sha256
 from importlib.resources import files
@@ -36,6 +37,9 @@ _VERDICTS = {
     "no_better_than_constant": "It is no better than one constant answer",
     "unstable": "Its single predictions are unstable",
 }
+_ADVICE = re.compile(r"(?<=\.) [A-Z][^.`']*`.*", re.DOTALL)
+"""A note ends with the settings that would change it, which are no use to whoever signs the card."""
+_AUC = "How often a row with the outcome scores higher than one without. 0.5 is guessing, and 1 is perfect."
 _METRIC_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
@@ -87,11 +91,11 @@ def model_card(
         grave=[warning.message for warning in model.warnings if warning.code in GRAVE_CODES]
         + _bad_verdicts(gallery.reliability, stability, comparison),
         cautions=[warning.message for warning in model.warnings if warning.code not in GRAVE_CODES | ROUTINE_CODES],
-        notes=[warning.message for warning in model.warnings if warning.code in ROUTINE_CODES],
+        notes=[_ADVICE.sub("", warning.message) for warning in model.warnings if warning.code in ROUTINE_CODES],
         reliability=gallery.reliability,
         stability=stability,
         performances=report.targets or {None: report},
-        meanings={key: field.description for key, field in Metrics.model_fields.items()},
+        meanings={key: field.description for key, field in Metrics.model_fields.items()} | {"auc": _AUC},
         page=list_page(model) if model.has_lines else None,
         listing=list_rules(model) if (len(model.trees) == 1 or model.joins) and not model.has_lines else None,
         max_rules=MAX_RULES,

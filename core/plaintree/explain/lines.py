@@ -207,7 +207,12 @@ class PageView:
             )
         if self.model.bounds is None:
             return "The result is the answer."
-        spans = [" and ".join(map(number_text, ends)) for ends in self.model.bounds.tolist()]
+
+        def end_text(end: float) -> str:
+            short = float(f"{end:.6g}") if abs(end) < 1e5 else round(end, 0)
+            return "about " * (short != end) + number_text(short)
+
+        spans = [" and ".join(map(end_text, ends)) for ends in self.model.bounds.tolist()]
         if len(spans) > 1:
             spans = [f"{span} for {name}" for span, name in zip(spans, self.outputs, strict=True)]
         return f"The result is the answer, but it stays between {', and between '.join(spans)}, as in training."

@@ -174,7 +174,7 @@ class _Plane:
         self.colours = style.class_colours(model) if self.target.classes else []
         self.x_axis, self.y_axis = (FeatureAxis(rows.schema.features[index], rows.x[:, index]) for index in features)
         order = np.random.default_rng(0).permutation(rows.n_rows)
-        order = order[np.argsort(np.isnan(rows.x[:, self.features]).any(axis=1)[order], kind="stable")]
+        order = order[np.argsort(np.isnan(rows.x[:, self.features][order]).any(axis=1), kind="stable")]
         self._drawn, self.dots = order[:_MAX_POINTS], "training rows"
         if 0 < len(self.colours) * _LEAST_POINTS <= _MAX_POINTS:
             codes = rows.y[order, output]

@@ -204,11 +204,10 @@ class LeafTable:
             return f"{view.last_rules[node] - view.first_rules[node] + 1:,} rules", detail
         if page := self._page:
             start = page.start_phrase(page.starts[node])
-            return (
-                (start.replace("-", "−"), "")
-                if len(page.outputs) == 1
-                else ("", shorten(start, min(400, self._text_room), SMALL))
-            )
+            if len(page.outputs) == 1:
+                return start.replace("-", "−"), ""
+            # Cut in the middle, it would give the first amount to the last class.
+            return "", start if width_of(start, SMALL) <= min(400, self._text_room) else "on the page"
         if view.tree.has_formulas:
             return "formula", ""
         outputs = view.model.linked(view.tree.values[node : node + 1])
