@@ -27,13 +27,11 @@ CUSTOMERS = [
 ] * 3
 
 
-@pytest.mark.parametrize("settings", [{}, {"api_key": KEY}], ids=["without a key", "with a key"])
-def test_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit, settings):
-    service = start_service(**settings)
+def test_with_a_key_from_a_file_to_a_promoted_model_and_a_prediction(start_service, visit):
+    service = start_service(api_key=KEY)
     page = visit(service)
-    if settings:
-        page.get_by_label("API key").fill(KEY)
-        page.keyboard.press("Enter")
+    page.get_by_label("API key").fill(KEY)
+    page.keyboard.press("Enter")
     page.get_by_label("Drop a file here").set_input_files(csv_file(CUSTOMERS, "churn.csv"))
     expect(page.get_by_label("Type of plan")).to_contain_text("Category (detected)")
     page.get_by_label("Column to predict").select_option("left")

@@ -136,6 +136,8 @@ def test_a_refusal_holds_the_settings_that_it_names_and_gives_a_cell_one_number(
         take_refusal(page, 422)
 
     refused("Line 5 of the file")
+    assert alert.bounding_box()["height"] < 500
+    alert.get_by_text("The first faults").click()
     assert re.findall(r"(?i)(?:row|line) \d+", alert.inner_text()) == ["Line 5", "Line 5", "Line 11"]
     page.get_by_label("Column to predict").click(trial=True)  # nothing covers the form
     assert not overflows(page)
@@ -149,6 +151,8 @@ def test_a_refusal_holds_the_settings_that_it_names_and_gives_a_cell_one_number(
     choose(page, "Weight", "gaps")
     refused("Every row needs a weight")
     choose(alert, "Weight", "None")
+    press(page, "Close")
+    expect(alert).to_have_count(0)
     spec = submitted(page, service)
     assert (spec["ignore"], spec["positive"], spec["algorithm"]) == (["x"], "b", "cart")
 

@@ -16,7 +16,7 @@ from tests.support import MIXED_FEATURES, UNPRUNED, mixed_rows
 
 pytestmark = pytest.mark.system
 
-UNTIDY_NUMBER = re.compile(r"(?<![\d-])[-−]0(\.0+)?(?![\d.])|\d\.\d{7}|NaN|undefined")
+UNTIDY_NUMBER = re.compile(r"(?<![\w-])[-−]0(\.0+)?(?![\d.])|\d\.\d{7}|NaN|undefined")
 SMALLEST_TEXT = """(texts) => Math.min(...texts.map((text) => {
   const { a, b } = text.getScreenCTM();
   return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
@@ -178,6 +178,31 @@ def test_the_report_and_the_card_judge_forecasts_by_lead_time(service, arrivals,
     page.goto(f"{service.url}/models/{arrivals['ref']}/card")
     losses = page.get_by_role("row", name=re.compile(r"\d ahead")).locator("b").all_inner_texts()
     assert list(map(float, losses)) == pytest.approx([loss for _, loss in bands], abs=0.01)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert not overflows(page)
+
+
+def test_the_sum_for_many_classes_has_the_likeliest_and_fits_a_phone(service, visit):
+    rng, ports = np.random.default_rng(0), ["Antwerp", "Bremerhaven", "Felixstowe", "Hamburg", "Rotterdam", "Valencia"]
+    rows = [{"x": x, "y": ports[round(x + rng.normal(0, 0.8)) % 6]} for x in rng.uniform(1, 4, 900).round(2).tolist()]
+    version = fit(service, rows=rows, algorithm="auto", validation={"folds": 0}, wait=600)
+    page = visit(service, f"#/models/{version['name']}/what-if", width=360)
+    enter(page, {"x": 2.8})
+    chances = ok(send_predict(service, version["ref"], [{"x": 2.8}]))["predictions"][0]["probabilities"]
+    likeliest = sorted(chances, key=chances.get, reverse=True)[:3]
+    expect(page.locator(".sum thead th")).to_have_text(["Points", *likeliest])
+    totals = [float(cell.replace("−", "-")) for cell in sum_rows(page)[-2][1:]]
+    assert 2 ** ((totals[0] - totals[2]) / 20) == pytest.approx(chances[likeliest[0]] / chances[likeliest[2]], rel=0.01)
+    assert page.locator(".sum").bounding_box()["height"] < 400
+
+
+def test_a_trees_answer_is_explained_for_the_class_to_find(service, visit):
+    rows = [{"x": x, "y": "fraud" if x >= 90 else "fine"} for x in range(100)]
+    page = visit(service, f"#/models/{fit(service, rows=rows, positive='fraud')['name']}/what-if")
+    enter(page, {"x": 5})
+    expect(page.locator(".prediction")).to_have_text("fine")
+    moves = page.locator(".stack:has(> h2:text('the chance of “fraud”')) .numeric")
+    expect(moves).to_have_text(["10%", "−10.0%", "0%"])
 
 
 def test_find_takes_a_rules_number_and_a_column_of_a_formula_or_a_line(service, visit):
@@ -194,7 +219,10 @@ def test_find_takes_a_rules_number_and_a_column_of_a_formula_or_a_line(service, 
 
 
 def test_the_reader_keeps_their_place_among_many_rules(service, large_tree, visit):
-    page = visit(service, f"#/models/{large_tree}/rules")
+    page = visit(service, f"#/models/{large_tree}", width=900)
+    expect(page.locator("figure")).to_be_visible()
+    assert not page.locator("figure .scrolling").evaluate_all(IS_CUT_OFF)
+    open_tab(page, "Rules")
     page.get_by_role("button", name="Show more").click()
     expect(page.locator(":focus .rule")).to_have_text("101")
     page.get_by_role("link", name="180", exact=True).click()

@@ -56,7 +56,7 @@ export function failure(error, retry, title = "That did not work") {
   const places = (error.errors ?? []).filter(({ row, line }) => (hasLines ? line : row) != null);
   const item = ({ row, line, field, message }) =>
     h("li", hasLines ? `Line ${line}` : `Row ${row}`, field && `, ${field}`, ": ", withCodeSpans(message));
-  const list = places.length > 1 && h("ul", places.slice(0, 5).map(item));
+  const list = places.length > 1 && h("details", h("summary", "The first faults"), h("ul", places.slice(0, 5).map(item)));
   const counting = !hasLines && places.some(({ row }) => row > 0) && h("small", "The first row is row 0.");
   const box = notice("bad", title, withCodeSpans(error.message), list, counting);
   if (retry) box.append(h("button", { type: "button", onclick: () => retry() }, "Try again"));

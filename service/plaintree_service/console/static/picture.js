@@ -4,7 +4,7 @@ import { path, request } from "./api.js";
 import { asyncView, scrolling } from "./components.js";
 import { h, saveAs } from "./dom.js";
 
-const SMALLEST_SCALE = 0.9;
+export const SMALLEST_SCALE = 0.9;
 const LEAST_WIDTH = 260;
 const RESIZING_MS = 250;
 // The one place where text is parsed as markup. The service escapes what users wrote, and the page's policy runs no script in it.

@@ -98,6 +98,7 @@ const CONTROLS = new Map(
     monotone: () => choices([undefined, "Either way"], ["increasing", "Only up"], ["decreasing", "Only down"]),
     "columns.decimal": () =>
       choices([undefined, "Detect it"], [".", "Point, as in 1,234.5"], [",", "Comma, as in 1.234,5"]),
+    "columns.date_order": () => choices([undefined, "Detect it"], ["dmy", "Day first"], ["mdy", "Month first"]),
     "columns.special": codesControl,
     "columns.parts": () => ticksControl(["hour", "weekday", "month", "date"], labelOf("parts")),
     "durations.start": (draft) => columnControl(draft, "Choose a date…", isDate),

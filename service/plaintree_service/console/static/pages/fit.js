@@ -45,7 +45,11 @@ export async function fitPage(id, query) {
     const paths = remediesOf(draft, { detail: error.message, errors: error.errors });
     const box = failure(error, null, title);
     const fieldAt = (place) => targetField(draft, place) ?? settingField(draft, place, { namesColumn: true });
-    box.append(h("div.fields", paths.map(fieldAt)));
+    const close = () => {
+      box.remove();
+      element.querySelector(".submit button").focus({ preventScroll: true });
+    };
+    box.append(h("div.fields", paths.map(fieldAt)), h("button", { type: "button", onclick: close }, "Close"));
     return box;
   };
   const content = [

@@ -1,7 +1,7 @@
 import { getAll, path, send } from "../api.js";
-import { action, badges, card, field, form, modal, numeric, refresh, table } from "../components.js";
+import { action, badges, card, field, form, hint, modal, numeric, refresh, table } from "../components.js";
 import { fill, h } from "../dom.js";
-import { count, counted, fixed, listed, size, time } from "../format.js";
+import { METRICS, count, counted, fixed, listed, size, time } from "../format.js";
 import { polled } from "../polling.js";
 import { uploadPage } from "./upload.js";
 
@@ -21,7 +21,7 @@ export async function modelsPage() {
   const isFitting = (versions) => versions.some((version) => !version.finished_at);
   return [
     h("header.title", h("h1", "Models"), h("a.button.primary", { href: "#/new" }, "New model")),
-    card("", polled(first, load, show, isFitting), report, list),
+    card("", polled(first, load, show, isFitting), report, list, hint(`Skill: ${METRICS.skill.meaning}`)),
   ];
 }
 

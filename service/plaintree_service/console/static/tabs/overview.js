@@ -4,7 +4,7 @@ import { get, path } from "../api.js";
 import { asyncView, card, field, hint, select, warnings } from "../components.js";
 import { h, moveFocus } from "../dom.js";
 import { IN_UNITS, METRICS, count, counted, guessing, heldOut, metricsIn, withUnit } from "../format.js";
-import { fetchPicture, figureOf, fittedView, picture } from "../picture.js";
+import { SMALLEST_SCALE, fetchPicture, figureOf, fittedView, picture } from "../picture.js";
 import { sumView } from "./page.js";
 
 const HEADLINE = ["skill", "accuracy", "auc", "pinball_loss", "poisson_deviance", "mae"];
@@ -82,7 +82,8 @@ function tree({ version, address, query }) {
     drawing.reload();
   };
   const drawing = fittedView(async (room) => {
-    const width = rule || room < WIDE ? room : null;
+    // A tree that is wider still comes as an outline.
+    const width = room < WIDE ? room : Math.floor(room / SMALLEST_SCALE);
     const options = { depth: depth.value, node, rule, width, step: trees > 1 ? step.value : null };
     const figure = await figureOf(await fetchPicture(version.ref, "tree", options), `${version.ref}-tree.svg`);
     const folded = trees > 1 ? [] : [...figure.querySelectorAll("[data-folded]")];

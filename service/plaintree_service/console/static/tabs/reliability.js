@@ -114,7 +114,7 @@ function comparisonView({ comparison, conclusion }) {
     "Verdict",
     numeric("Skill"),
     numeric("Difference, with its 95% interval"),
-    "Size",
+    "Mean size",
     numeric("Time for a fold"),
   ];
   return [

@@ -79,7 +79,7 @@ function confusion({ confusion: counts }) {
     const total = Object.values(counts[actual]).reduce((sum, n) => sum + n, 0) || 1;
     const cell = (predicted) => {
       const n = Object.hasOwn(counts[actual], predicted) ? counts[actual][predicted] : 0;
-      const background = `color-mix(in srgb, var(${actual === predicted ? "--low" : "--high"}) ${(40 * n) / total}%, white)`;
+      const background = `color-mix(in srgb, var(${actual === predicted ? "--low" : "--high"}) ${(40 * n) / total}%, transparent)`;
       return h(
         "span.cell",
         { style: { background } },
@@ -135,7 +135,8 @@ function ruleOutcomes({ rules, task }) {
   const shown = rules.toSorted((one, other) => other.support - one.support).slice(0, MAX_RULES);
   const rows = shown.map((rule) => [
     h("span.rule", rule.id),
-    rule.text.replace(/ \[[\d,.]+ rows?\b.*\]$/s, ""), // The other columns say what the brackets do.
+    // The other columns give the outcome.
+    rule.text.replace(/, then start from .*| \[[\d,.]+ rows?\b.*\]$/s, ""),
     count(rule.rows),
     each(rule, (outcome) => outcome.of),
     each(rule, ({ predicted }) => format(predicted)),
@@ -148,7 +149,7 @@ function ruleOutcomes({ rules, task }) {
     "Rule",
     "Text",
     numeric("Rows"),
-    task === "regression" ? "Mean of" : "Share of the class",
+    task === "regression" ? "Target" : "Share of the class",
     numeric("Predicted"),
     numeric("Observed"),
   ];

@@ -3,7 +3,7 @@
 import { get, getAll, path, request, send } from "../api.js";
 import { asyncView, bar, card, field, hint, notice, select, warnings, withCodeSpans } from "../components.js";
 import { fill, h } from "../dom.js";
-import { counted, listed, number, percent, signed, toScale, valueText, withUnit } from "../format.js";
+import { counted, listed, number, percent, signed, toDecimals, toScale, valueText, withUnit } from "../format.js";
 import { figureOf, fittedView } from "../picture.js";
 import { forecaster } from "./forecast.js";
 import { sumView, totalFormat } from "./page.js";
@@ -201,7 +201,7 @@ function answerView(version, page, answer, policy, forecast) {
         h("p.prediction", text),
         probabilities ? shares(probabilities, text) : forecast.view(answer),
       ),
-      !answer.sum && effects(own(answer.baseline), own(answer.contributions), probabilities && text),
+      !answer.sum && effects(...movesOf(version, answer, own)),
     );
   });
   const prior = { ...answer, prediction: answer.prior_prediction ?? answer.prediction };
@@ -233,6 +233,19 @@ function shares(probabilities, prediction) {
   return h("div.bars", ranked.slice(0, MAX_BARS).map(line));
 }
 
+/** The baseline, the contributions and their class. Of two classes that is the one to find, whichever is predicted. */
+function movesOf({ metrics: { positive } }, answer, own) {
+  const [baseline, contributions, chances] = [answer.baseline, answer.contributions, answer.probabilities].map(own);
+  const label = chances && String(own(answer.prediction));
+  if (positive == null || label === String(positive) || Object.keys(chances).length !== 2)
+    return [baseline, contributions, label];
+  return [
+    1 - baseline,
+    Object.fromEntries(Object.entries(contributions).map(([name, size]) => [name, -size])),
+    String(positive),
+  ];
+}
+
 /** The baseline, a bar for each feature's contribution, and their sum. */
 function effects(baseline, contributions, label) {
   const ranked = Object.entries(contributions).sort((one, other) => Math.abs(other[1]) - Math.abs(one[1]));
@@ -240,13 +253,17 @@ function effects(baseline, contributions, label) {
   const rest = ranked.length > MAX_BARS ? ranked.splice(MAX_BARS - 1) : [];
   if (rest.length) ranked.push([`${rest.length} others`, sum(rest)]);
   const largest = Math.max(0, ...ranked.map(([, size]) => Math.abs(size)));
-  const format = label == null ? toScale(largest || baseline) : percent;
+  const format = label == null ? toScale(largest || baseline) : (share) => `${toDecimals(1)(100 * share)}%`;
   const line = ([name, size]) => [
     h("span", name),
     h("span.either-way", bar(Math.max(-size, 0) / largest, "faint"), bar(Math.max(size, 0) / largest, "ink")),
     h("span.numeric", signed(size, format)),
   ];
-  const total = (name, value) => [h("b", name), h("span"), h("b.numeric", format(value))];
+  const total = (name, value) => [
+    h("b", name),
+    h("span"),
+    h("b.numeric", label == null ? format(value) : percent(Number(value.toFixed(12)))),
+  ];
   return h(
     "div.stack.tight",
     h("h2", label == null ? "What moves it" : `What moves the chance of “${label}”`),
