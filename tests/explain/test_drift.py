@@ -383,7 +383,7 @@ def test_every_class_or_target_has_a_score(target):
     model = fit_mixed(mixed_rows(400, seed=0), target)
     drift = drift_of(model, [row | {"amount": 500} for row in mixed_rows(400, seed=1)])
     assert [score.name.removeprefix("chance of ") for score in drift.scores] == (
-        ["high", "low", "middle"] if target == "grade" else target
+        ["grade = high", "grade = low", "grade = middle"] if target == "grade" else target
     )
     assert (drift.features[0].feature, drift.scores[0].drifted) == ("amount", True)
 

@@ -56,7 +56,7 @@ def describe_recalibration(found: Recalibration, unit: str | None) -> list[str]:
     change = found.pinball_loss_change
     verdict = "better" if (change.high or 0) < 0 else "worse" if (change.low or 0) > 0 else "not clearly different"
     losses = f"{computed(found.pinball_loss_after)} against {computed(found.pinball_loss_before)}"
-    sentences.append(f"The pinball loss is {verdict}: {losses}.")
+    sentences.append(f"The quantiles' error (pinball loss) is {verdict}: {losses}.")
     if found.strength < _WHOLE:
         sentences.append(f"Part of the difference may be chance, so {found.strength:.0%} of the correction was made.")
     if found.too_recent:

@@ -90,7 +90,7 @@ class FeatureDrift(BaseModel):
 
 
 class ScoreDrift(BaseModel):
-    name: str = Field(description="A numeric target, or the chance of a class.", examples=["chance of yes"])
+    name: str = Field(description="A numeric target, or the chance of a class.", examples=["chance of left = yes"])
     drifted: bool
     psi: float | None = Field(description=_PSI)
     p_value: float | None = Field(description=_P_VALUE)
@@ -242,7 +242,9 @@ class _Writer:
         self._tests, self._model, self._bands = tests, tests.model, bands
         self._features, target = tests.model.schema.features, tests.model.schema.target
         self._is_number = target.kind == "numbers"
-        names = tests.model.label_texts[0] if target.kind == "classes" else target.names
+        names = list(target.names)
+        if target.kind == "classes":
+            names = [f"{target.names[0]} = {label}" for label in tests.model.label_texts[0]]
         self._score_names = [
             f"{'' if self._is_number else 'chance of '}{names[k]}" for k in tests.windows.buckets.outputs
         ]

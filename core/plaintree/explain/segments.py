@@ -161,7 +161,7 @@ class _Writer:
         else:
             headings = ["really", "predicted", "wrong class"]
             caption = f"How often {self._positive or 'the predicted class is right'}."
-            caption += " More classes are wrong where the rarer one is commoner." * bool(self._positive)
+            caption += " Where the rare class is more common, more rows get the wrong class." * bool(self._positive)
             caption += " AUC says how well the scores sort the rows: 0.5 is by chance, and 1 perfectly." * has_auc
 
         def cells(own: Segment) -> list[str]:
