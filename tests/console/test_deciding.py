@@ -1,5 +1,6 @@
 """Editing a page, making a policy, segments and drift, in the browser."""
 
+import re
 from contextlib import closing
 
 import numpy as np
@@ -79,7 +80,7 @@ def test_lines_are_edited_and_the_new_version_says_what_that_cost(service, visit
 def test_a_rules_chance_is_set_and_measured_on_a_file_after_a_refusal(service, visit):
     name = fit(service, rows=applicants(800, 0), **INSIDE)["name"]
     page = visit(service, f"#/models/{name}/edit")
-    opened(page, "Rule 2").get_by_label("New amount").fill("7")
+    opened(page, "Rule 2").get_by_label("New chance").fill("7")
     for seed in (0, 1):
         page.get_by_label("Measure it on").select_option("A file…")
         page.get_by_label("Drop a table here").set_input_files(csv_file(applicants(800, seed), f"{name}-{seed}.csv"))
@@ -98,7 +99,9 @@ def test_a_policy_is_tried_on_a_table_before_it_is_saved_and_then_decides_so(ser
     page = visit(service, f"#/models/{credit['name']}/1/policy", 360)
     expect(page.locator(".headline")).to_contain_text("Of every 1,000 rows it flags")
     page.get_by_label("Set them by").select_option("What mistakes cost")
-    expect(page.get_by_role("alert")).to_contain_text("each later band needs “Cost of each row”")
+    expect(page.locator(".notice", has_text="Not usable yet")).to_contain_text(
+        "each later band needs “Cost of each row”"
+    )
     take_refusal(page, 422)
     group(page, "band 2").get_by_label("Cost of each row").fill("30")
     page.get_by_label("Cost of a missed case").fill("100")
@@ -109,6 +112,7 @@ def test_a_policy_is_tried_on_a_table_before_it_is_saved_and_then_decides_so(ser
     group(page, "condition 1").get_by_label("Column").fill("region")
     group(page, "condition 1").get_by_label("Values").fill("north\n\n Lapland ")
     group(page, "band 2").get_by_label("Name").fill("check")
+    page.get_by_text("Write what the customer is told").click()
     page.get_by_label("debt", exact=True).fill("Your debt is high.")
     page.get_by_label("Try it on").select_option(table)
     expect(page.locator(".headline")).to_contain_text("Of its 300 rows")
@@ -146,10 +150,10 @@ def test_a_stored_policy_is_changed_whole_refused_if_it_reads_a_protected_column
     page.get_by_label("Start from").select_option(f"{name}@1")
     expect(page.get_by_label("constructor", exact=True)).to_have_value("")
     group(page, "condition 2").get_by_label("Column").fill("sex")
-    expect(page.get_by_role("alert")).to_contain_text("This model protects 'sex'")
+    expect(page.locator(".notice", has_text="Not usable yet")).to_contain_text("This model protects 'sex'")
     take_refusal(page, 422)
     press(page, "Save the policy")
-    expect(page.get_by_role("alert")).to_have_count(2)
+    expect(page.get_by_role("alert")).to_contain_text("This model protects 'sex'")
     take_refusal(page, 422)
     group(page, "condition 2").get_by_label("Column").fill("debt")
     group(page, "band 3").get_by_label("Lowest chance").fill("57")
@@ -173,8 +177,11 @@ def test_segments_show_a_protected_columns_stand_in_and_any_column_under_a_polic
     page.get_by_label("Under the policy").select_option(policy)
     report = ok(service.client.get(f"/models/{credit['ref']}/report", params={"by": "region", "policy": policy}))
     main, *bands = report["breakdowns"][0]["tables"]
-    assert cells(page, main["caption"]) == [[label, *figures] for label, _, *figures in main["rows"]]
-    assert [cells(page, table["caption"]) for table in bands] == [table["rows"] for table in bands]
+    for table in (main, *bands):
+        shown = page.get_by_role("region", name=table["caption"]).first.locator("tbody tr")
+        expect(shown).to_have_text(
+            [re.compile(".*".join(map(re.escape, " ".join(row).split()))) for row in table["rows"]]
+        )
     expect(page.get_by_text("Where region is north, the chances are too low")).to_be_visible()
     assert not overflows(page)
     later = [{name: cell for name, cell in row.items() if name != "sex"} for row in applicants(200, 3)]
@@ -203,7 +210,7 @@ def test_drift_is_shown_by_column_and_over_time_with_the_live_accuracy(service, 
     press(page, "Log the answers")
     expect(page.get_by_text("No outcomes yet")).to_be_visible()
     usual, shifted = ([row | {"id": f"{s}-{i}"} for i, row in enumerate(applicants(400, s))] for s in (1, 2))
-    shifted = [row | {"debt": row["debt"] + 2} for row in shifted]
+    shifted = [row | {"debt": row["debt"] + 2 if i % 4 else None} for i, row in enumerate(shifted)]
     answers = ok(send_predict(service, name, usual))["predictions"]
     ok(service.client.get(f"/models/{name}/drift"))
     backdate(service, name, 30)
@@ -216,6 +223,10 @@ def test_drift_is_shown_by_column_and_over_time_with_the_live_accuracy(service, 
     expect(debt.locator(".badge")).to_have_text("Drifted")
     expect(debt.get_by_role("img").first).to_have_accessible_name("Drifted in 1 of 2 periods")
     expect(district.locator(".badge")).to_have_text("No clear change")
+    _, *shares = cells(page, "debt against training")
+    assert shares[-1] == ["(empty)", "0%", "12.5%", "25%"]
+    for column in (1, 2, 3):
+        assert sum(float(row[column].rstrip("%")) for row in shares) == pytest.approx(100, abs=0.6)
     east = sum(row["district"] == "east" for row in usual + shifted) / 800
     shown = {row[0]: row[2] for row in cells(page, "district against training")}
     assert float(shown["east"].rstrip("%")) == pytest.approx(100 * east, abs=0.051)

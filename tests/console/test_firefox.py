@@ -40,7 +40,7 @@ def test_from_a_file_through_every_tab_to_an_edited_live_version(postgresql_serv
     assert ok(service.client.get(f"/policies/{name}"))["policy"]["bands"][1]["capacity"] == 0.2
 
     open_tab(page, "Edit")
-    page.locator("summary").first.click()
+    page.locator("summary", has_text="missing").first.click()
     page.get_by_label("missing").first.fill("5")
     press(page, "Make a new version")
     expect(page.get_by_role("heading", name="What the edits cost")).to_be_visible()

@@ -101,7 +101,7 @@ def test_a_retraining_says_what_changed_and_why_it_was_held_back(service, visit)
     press(page, "Retrain")
     expect(page.locator(".notice", has_text="Held back")).to_contain_text("It needs 'z'")
     for sentence in ok(service.client.get(f"/models/{name}@2"))["changes"]["summary"]:
-        expect(page.get_by_role("listitem").filter(has_text=sentence)).to_have_count(1)
+        expect(page.locator("li", has_text=sentence)).to_have_count(1)
     expect(cells(page, "Made").first).to_contain_text("Retrained from version 1")
     expect(cells(page, "Table").first).to_have_text("march.csv (400 rows)")
     press(page, "Make live")
@@ -218,8 +218,11 @@ def test_a_scored_file_has_its_counts_suits_its_spreadsheet_and_is_no_traffic(se
 
 def test_the_sql_returns_the_tables_key_and_a_policys_decision(service, visit, orders):
     bands = [{"name": "wait"}, {"name": "remind", "min_score": 0.5}]
-    ok(service.client.post("/policies", json={"name": orders, "bands": bands}), 201)
+    overrides = [{"name": "disputed", "when": [{"field": "order_id", "one_of": ["o-1"]}], "then": "wait"}]
+    ok(service.client.post("/policies", json={"name": orders, "bands": bands, "overrides": overrides}), 201)
     page = visit(service, f"#/models/{orders}/use")
+    page.get_by_label("Add the decisions of a policy").select_option(f"{orders}@1")
+    expect(page.get_by_text("The file needs")).to_contain_text("order_id")
     expect(page.get_by_text("SQL and Python need clean input")).to_be_visible()
     page.get_by_label("Write a policy into the code").select_option(f"{orders}@1")
     query = downloaded(page, lambda: press(page, "Download: SQL for SQLite"))

@@ -20,6 +20,7 @@ export const withCodeSpans = (text) =>
   reworded(text)
     .split(/`([^`]+)`/)
     .map((part, i) => (i % 2 ? marked(part) : part));
+export const bullets = (messages) => h("ul", messages.map((message) => h("li", withCodeSpans(message))));
 export const notice = (tone, title, ...content) => h(`div.notice.${tone}`, h("strong", title), " ", content);
 
 // The model card sorts warnings in the same way.

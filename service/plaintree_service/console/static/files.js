@@ -77,7 +77,7 @@ function readSettings() {
 
 /** A form's choice between a file and a stored table. `use` calls `withFile(file, read)` or `withTable(id)`. */
 export function tableChoice(label, datasets, { optional = false, help } = {}) {
-  const stored = datasets.map((entry) => [entry.id, `${tableName(entry)} · ${time(entry.created_at)}`]);
+  const stored = datasets.map((entry) => [entry.id, dated(entry)]);
   const source = select([...(optional ? [["", "None"]] : []), [A_FILE, "A file…"], ...stored], optional ? "" : A_FILE);
   const input = h("input", { type: "file", required: true });
   const { details, sending } = readSettings();
@@ -92,6 +92,7 @@ export function tableChoice(label, datasets, { optional = false, help } = {}) {
 }
 
 export const tableName = ({ name, n_rows }) => `${name ?? "Unnamed table"} (${counted(n_rows, "row")})`;
+export const dated = (dataset) => `${tableName(dataset)} · ${time(dataset.created_at)}`;
 
 /** The form in which a route takes a file. */
 export const fileForm = (file, options, fields) => formOf({ file, options: JSON.stringify(options), ...fields });

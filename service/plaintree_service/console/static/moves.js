@@ -1,7 +1,7 @@
 // Moving `live` and `shadow`. Each move names the version that the page shows there, so a stale page changes nothing.
 
 import { ApiError, get, path, send } from "./api.js";
-import { action, confirmed, notice, refresh, withCodeSpans } from "./components.js";
+import { action, bullets, confirmed, notice, refresh } from "./components.js";
 import { fill, h } from "./dom.js";
 import { listed } from "./format.js";
 
@@ -37,11 +37,11 @@ function makeLive(model, version, report, question, verb, change) {
   const needs = live ? version.used_columns.filter((column) => !live.used_columns.includes(column)) : [];
   return moving(model, "live", version, report, async (address, expected, warnings) => {
     const replaced = live ? `, in place of version ${live.version}` : "";
-    const reasons = warnings.map(({ message }) => h("li", withCodeSpans(message)));
+    const reasons = warnings.map(({ message }) => message);
     const consequence = [
       h("p", `Within a second, it answers everyone who asks for ${version.name}${replaced}.`),
       needs.length > 0 && h("p", `Their rows must then also have ${listed(needs)}.`),
-      reasons.length > 0 && notice("caution", "There are reasons against it", h("ul", reasons)),
+      reasons.length > 0 && notice("caution", "There are reasons against it", bullets(reasons)),
     ];
     if (!(await confirmed(question, consequence, reasons.length ? `${verb} anyway` : verb))) return;
     await change(address, expected);

@@ -3,14 +3,21 @@
 import { getAll, send } from "./api.js";
 import { field, select } from "./components.js";
 import { h } from "./dom.js";
-import { fileForm, fileUpload, tableName } from "./files.js";
+import { dated, fileForm, fileUpload, tableName } from "./files.js";
 
 const A_FILE = "file";
+
+/** What a version's own scores rest on. */
+export function ownRows({ metrics, spec, edit }) {
+  if (!metrics.rows) return "Its training rows";
+  return spec && !edit?.dataset ? "Rows held out when it was fitted" : "The rows that it was measured on";
+}
 
 /** `others` are choices that are no table, and come first. The element has the `value`, and calls its `onpick`. */
 export async function tablePicker(label, others, { version, withTraining = true, chosen, help }) {
   const datasets = (await getAll("datasets", "datasets")).filter(({ id }) => withTraining || id !== version.dataset);
-  const choice = (entry) => [entry.id, `${tableName(entry)}${entry.id === version.dataset ? ", its own table" : ""}`];
+  const nameOf = (entry) => (entry.id === version.dataset ? `Its own table, ${tableName(entry)}` : dated(entry));
+  const choice = (entry) => [entry.id, nameOf(entry)];
   const source = select([...others, ...datasets.map(choice), [A_FILE, "A file…"]], chosen);
   const upload = fileUpload("Drop a table here", "Reading it…", async (file, read, onProgress) => {
     const [value, text] = choice(await send("POST", "datasets/file", fileForm(file, { read }), onProgress));

@@ -25,7 +25,7 @@ const LABELS = new Map(
     by: "For each",
     absent_as_missing: "Take columns that the file lacks as missing",
     own_history: "Work out history from the file's own rows",
-    refit: "Let the rest make up for it",
+    refit: "Adjust the other amounts to make up for them",
     min_score: "Lowest chance",
     capacity: "Largest share of rows",
     cost: "Cost of each row",

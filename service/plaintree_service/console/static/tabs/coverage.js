@@ -3,10 +3,13 @@
 import { path, send } from "../api.js";
 import { card, form, hint, notice, numeric, table, withCodeSpans } from "../components.js";
 import { h } from "../dom.js";
-import { count, counted, interval, number, percent } from "../format.js";
+import { count, counted, interval, percent, toScale, withUnit } from "../format.js";
 import { tablePicker } from "../table-picker.js";
 
 export const SLIPPED = "coverage_slipped";
+
+/** Of a drift report's notes. The card gives their numbers. */
+export const isAboutCoverage = (note) => note.startsWith("The coverage leaves out");
 
 export async function coverageCard({ version, address }, { served, warnings }) {
   if (!version.interval_columns) return null;
@@ -22,8 +25,10 @@ export async function coverageCard({ version, address }, { served, warnings }) {
     location.hash = address("versions", made);
   };
   const slip = warnings.find(({ code }) => code === SLIPPED);
-  const effect =
-    "This makes a new version with the same rules, whose intervals suit recent outcomes. It does not go live by itself.";
+  const effect = [
+    "This makes a new version with the same rules, whose intervals suit recent outcomes.",
+    " It does not go live by itself.",
+  ];
   return card(
     "Do its intervals hold?",
     slip && notice("caution", "No longer", withCodeSpans(slip.message)),
@@ -31,9 +36,9 @@ export async function coverageCard({ version, address }, { served, warnings }) {
     !intervals.length && quantiles.length > 0 && quantileTable(quantiles),
     hint(
       isJudged
-        ? "Of all that are logged, whatever the period."
+        ? "These are all the logged forecasts, whatever the period."
         : "No logged answer with an interval can be judged yet.",
-      tooRecent > 0 && ` Too recent to judge: ${counted(tooRecent, "forecast")}.`,
+      tooRecent > 0 && ` Left out, since the late ones are not in yet: ${counted(tooRecent, "recent forecast")}.`,
       overdue > 0 && ` Due, but without an outcome: ${count(overdue)}.`,
     ),
     h(
@@ -51,7 +56,7 @@ function intervalTable(intervals, unit) {
     [h("b", percent(covered.value)), h("small", interval(covered, percent))],
     percent(below),
     percent(above),
-    `${number(width)} ${unit ?? ""}`,
+    withUnit(width, unit, toScale(width)),
     count(rows),
   ]);
   const headings = ["Held, and its likely range", "Fell below", "Fell above", "Average width", "Outcomes"];

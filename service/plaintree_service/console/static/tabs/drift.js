@@ -5,6 +5,7 @@ import {
   asyncView,
   badge,
   bar,
+  bullets,
   card,
   empty,
   field,
@@ -20,7 +21,7 @@ import {
 import { h } from "../dom.js";
 import { capitalized, count, counted, number, percent, time } from "../format.js";
 import { tablePicker } from "../table-picker.js";
-import { SLIPPED, coverageCard } from "./coverage.js";
+import { SLIPPED, coverageCard, isAboutCoverage } from "./coverage.js";
 import { liveCard } from "./live.js";
 
 const PERIODS = [
@@ -29,10 +30,10 @@ const PERIODS = [
   [720, "Last 30 days"],
   [2160, "Last 90 days"],
 ];
-const SIDES = ["Training", "This period", "Latest rows"].map(numeric);
 const MIN_ROWS = 100;
 const MAX_RULES = 100;
 const [NOTABLE_PSI, TOP_PSI] = [0.1, 0.5];
+const [HOUR_MS, DAY_MS] = [3_600_000, 86_400_000];
 
 export async function driftTab(model) {
   const period = select(PERIODS, 168, { onchange: () => body.reload() });
@@ -50,16 +51,19 @@ export async function driftTab(model) {
   return [h("div.toolbar", field("Period", period)), body];
 }
 
-function driftView({ address }, drift) {
+function driftView({ version, address }, drift) {
   if (!drift.rows) {
     const text = "Once this version answers requests, this page compares their rows with its training table.";
     return empty("No predictions in this period", text, link(address("use"), "Use the model"));
   }
-  const { history, latest } = drift;
+  const { history } = drift;
+  const latest = drift.latest?.rows < drift.rows ? drift.latest : null;
   const scores = drift.scores.map((score, i) => {
-    const course = (period) => [period.score_psi, period.drifted && period.score_psi >= NOTABLE_PSI];
-    const subject = { name: capitalized(score.name), rows: drift.rows, facts: [["Average", "mean"]] };
-    // The history has only the largest of the scores' changes.
+    // The history has only the largest of the scores' changes, and no verdict on that.
+    const hasDrifted = score.drifted || latest?.scores[i].drifted;
+    const course = (period) => [period.score_psi, hasDrifted && period.drifted && period.score_psi >= NOTABLE_PSI];
+    const name = version.task === "regression" ? `Predicted ${score.name}` : capitalized(score.name);
+    const subject = { name, rows: drift.rows, facts: [["Average", "mean"]] };
     return comparison(subject, score, latest?.scores[i], drift.scores.length === 1 ? history : [], course);
   });
   const columns = drift.features.map((own) => {
@@ -75,17 +79,17 @@ function driftView({ address }, drift) {
   if (first) first.open = true;
   const legend =
     history.length > 1 &&
-    " Its bars show how far it was from training over time, in orange where it drifted and in grey where rows were too few.";
+    " Its bars show how far it was from training over time: orange where it drifted, grey where rows were too few.";
   return [
-    verdict(drift),
-    drift.notes.map((note) => hint(withCodeSpans(note))),
+    verdict(drift, address),
+    drift.notes.filter((note) => !isAboutCoverage(note)).map((note) => hint(withCodeSpans(note))),
     history.length > 1 && trafficCard(history),
     columns.length > 0 && card("Columns", hint("Open one to set it against training.", legend), h("div", columns)),
-    scores.length > 0 && card("Answers", h("div", scores), bandTable(drift), ruleTable(drift)),
+    scores.length > 0 && card("Answers", h("div", scores), bandTable(drift, latest), ruleTable(drift, latest)),
   ];
 }
 
-function verdict(drift) {
+function verdict(drift, address) {
   const { rows, since } = drift;
   const warnings = drift.warnings.filter(({ code }) => code !== SLIPPED);
   // Intervals that slipped make the status `drifted` too, and have their own card.
@@ -95,14 +99,13 @@ function verdict(drift) {
   if (onlySlipped && !warnings.length) return null;
   const status = onlySlipped ? "not_checked" : drift.status;
   const extent = `${counted(rows, "row")} since ${time(since)}`;
-  const findings = h(
-    "ul",
-    warnings.map(({ message }) => h("li", withCodeSpans(message))),
-  );
-  const advice = "Check their source, or fit a new version on recent rows.";
-  if (status === "drifted") return notice("caution", "The rows have changed", `${extent}. ${advice}`, findings);
-  if (status === "stable") return notice("good", "No drift", `${extent} look like the training table.`);
-  if (status === "too_few_rows") return notice("plain", "Too early to say", `A verdict needs ${MIN_ROWS} rows.`);
+  const findings = bullets(warnings.map(({ message }) => message));
+  const advice = ["Check their source, or ", h("a", { href: address("replace") }, "retrain"), " on recent rows."];
+  const limit = "Only their outcomes, further down, tell whether the answers were right.";
+  if (status === "drifted") return notice("caution", "The rows have changed", `${extent}. `, advice, findings);
+  if (status === "stable") return notice("good", "No drift", `${extent} look like the training table. ${limit}`);
+  if (status === "too_few_rows")
+    return notice("plain", "Too early to say", `${extent}. A verdict needs ${MIN_ROWS}.`);
   return notice(
     "caution",
     "Not checked",
@@ -118,17 +121,20 @@ function trafficCard(history) {
   return card(
     "Over time",
     hint(
-      `A bar shows how many rows came in one hour or day, at most ${count(most)}. `,
+      `A bar shows the rows of one ${isDaily(history) ? "day" : "hour"}, up to ${count(most)}. `,
       drifted.length ? `Those in orange drifted${span} at ${time(drifted.at(-1).since)}.` : "None of them drifted.",
     ),
     timeline(history, (period) => ({ height: period.rows / most, drifted: period.drifted }), true),
   );
 }
 
+const startsOf = (history, length) => history.map(({ since }) => Math.floor(Date.parse(since) / length) * length);
+const isDaily = (history) => new Set(startsOf(history, DAY_MS)).size === history.length;
+
 /** A bar for each period, at its place in time. One with too few rows to judge is pale. */
 function timeline(history, barOf, hasAxis) {
-  const starts = history.map(({ since }) => Date.parse(since));
-  const length = Math.min(...starts.slice(1).map((start, i) => start - starts[i]));
+  const length = isDaily(history) ? DAY_MS : HOUR_MS;
+  const starts = startsOf(history, length);
   const share = (ms) => `${(100 * ms) / (starts.at(-1) + length - starts[0])}%`;
   const bars = history.map((period, i) => {
     const { height, drifted } = barOf(period);
@@ -143,8 +149,9 @@ function timeline(history, barOf, hasAxis) {
     : chart;
 }
 
-function stateOf({ drifted, psi, calendar }, newest, rows) {
+function stateOf({ drifted, psi, calendar }, newest, rows, everDrifted) {
   if (drifted || newest?.drifted) return badge(drifted ? "Drifted" : "Drifted lately", "caution");
+  if (everDrifted) return badge("Drifted for a while");
   if (rows < MIN_ROWS) return badge("Too few rows");
   if (psi == null) return badge("Not checked");
   return calendar ? badge("Follows the calendar") : badge("No clear change", "good");
@@ -157,34 +164,16 @@ function comparison({ name, rows, facts }, own, newest, history, course) {
     return { height: period.rows < MIN_ROWS ? 0 : Math.min(1, psi / TOP_PSI), drifted };
   };
   const [when, told] = newest?.drifted ? ["In the latest rows", newest] : ["In this period", own];
-  const summary = h(
-    "summary",
-    h("span.watched", h("b", name), stateOf(own, newest, rows), history.length > 1 && timeline(history, barOf)),
-  );
+  const everDrifted = history.some((period) => barOf(period).drifted);
+  const state = stateOf(own, newest, rows, everDrifted);
+  const summary = h("summary", h("span.watched", h("b", name), state, history.length > 1 && timeline(history, barOf)));
   const sides = [own, newest].filter(Boolean);
-  const shares = (side) => [
-    ...side.bins,
-    ...(side.missing
-      ? [
-          { text: "Empty", ...side.missing },
-          { text: "A new label", ...side.unseen },
-        ]
-      : []),
-  ];
-  const widest = Math.max(...sides.flatMap(shares).flatMap(({ share, training_share }) => [share, training_share]));
-  const tone = (side) => (side.drifted ? "high" : "low");
-  const shareRows = shares(own)
-    .map(({ text, training_share: before }) => [
-      text,
-      before,
-      sides.map((side) => shares(side).find((bin) => bin.text === text)?.share),
-    ])
-    .filter(([, before, now]) => before > 0 || now.some(Boolean))
-    .map(([text, before, now]) => [
-      text,
-      shareCell(before, widest, "faint"),
-      ...now.map((share, i) => shareCell(share, widest, tone(sides[i]))),
-    ]);
+  const columns = [sharesOfAllRows(own, "training_share"), ...sides.map((side) => sharesOfAllRows(side, "share"))];
+  const tones = ["faint", ...sides.map(({ drifted }) => (drifted ? "high" : "low"))];
+  const widest = Math.max(...columns.flatMap((shares) => [...shares.values()]));
+  const shareRows = [...columns[0].keys()]
+    .filter((text) => columns.some((shares) => shares.get(text)))
+    .map((text) => [text, ...columns.map((shares, i) => shareCell(shares.get(text), widest, tones[i]))]);
   const factRows = facts
     .filter(([, key]) => own[key] != null && own[`training_${key}`] != null)
     .map(([text, key]) => [
@@ -193,8 +182,11 @@ function comparison({ name, rows, facts }, own, newest, history, course) {
         (value) => value != null && h("b", number(value)),
       ),
     ]);
-  const headings = ["Value", ...SIDES.slice(0, sides.length + 1)];
-  const index = `The usual measure of the change in this period, the PSI, is ${own.psi?.toFixed(2)}. From 0.1 it is called moderate, and from 0.25 large.`;
+  const headings = headingsOf("Value", newest);
+  const index = [
+    `The usual measure of this period's change, the PSI, is ${own.psi?.toFixed(2)}.`,
+    " From 0.1 it is called moderate, and from 0.25 large.",
+  ];
   return h(
     "details.editor",
     summary,
@@ -208,39 +200,53 @@ function comparison({ name, rows, facts }, own, newest, history, course) {
   );
 }
 
-const figures = (...content) => h("div.figures.compact", table(...content, { isMatrix: true }));
+/** The service gives a bin's share among the known values, which would not add up with the empty and the new. */
+function sharesOfAllRows({ bins, missing, unseen }, key) {
+  const known = Math.max(0, 1 - (missing?.[key] ?? 0) - (unseen?.[key] ?? 0));
+  const shares = bins.map((bin) => [bin.text, bin[key] == null ? null : known * bin[key]]);
+  return new Map([...shares, ["(empty)", missing?.[key]], ["(a new label)", unseen?.[key]]]);
+}
+
+const headingsOf = (first, latest) => [
+  first,
+  ...["Training", "This period", latest ? "Latest rows" : []].flat().map(numeric),
+];
+const figures = (...content) => h("div.figures.shares.compact", table(...content, { isMatrix: true }));
 const shareCell = (share, widest, tone) => share != null && [percent(share), bar(share / (widest || 1), tone)];
 const shift = ({ share, drifted }, widest) => shareCell(share, widest, drifted ? "high" : "low");
 const flag = (...sides) => sides.some((side) => side?.drifted) && badge("Drifted", "caution");
 
-function bandTable({ bands, latest }) {
+function bandTable({ bands }, latest) {
   const rows = bands.map((band) => {
     const newest = latest?.bands.find(({ name, policy }) => name === band.name && policy === band.policy);
     const name = [band.name, " ", flag(band, newest), h("small", band.policy)];
-    return [name, shareCell(band.training_share, 1, "faint"), shift(band, 1), newest && shift(newest, 1)];
+    const now = [band, newest].filter(Boolean).map((side) => shift(side, 1));
+    return [name, shareCell(band.training_share, 1, "faint"), ...now];
   });
-  return rows.length > 0 && figures("Bands", ["Decision", ...SIDES], rows);
+  return rows.length > 0 && figures("Bands", headingsOf("Decision", latest), rows);
 }
 
-function ruleTable(drift) {
-  const change = (rule) => Math.abs(rule.share - rule.training_share);
-  const rules = drift.rules
-    .toSorted((one, other) => other.drifted - one.drifted || change(other) - change(one))
+function ruleTable({ rules: all }, latest) {
+  const newest = new Map(latest?.rules.map((rule) => [rule.id, rule]));
+  const sidesOf = (rule) => [rule, newest.get(rule.id)].filter(Boolean);
+  const hasDrifted = (rule) => sidesOf(rule).some(({ drifted }) => drifted);
+  const change = (rule) => Math.max(...sidesOf(rule).map(({ share }) => Math.abs(share - rule.training_share)));
+  const rules = all
+    .toSorted((one, other) => hasDrifted(other) - hasDrifted(one) || change(other) - change(one))
     .slice(0, MAX_RULES);
-  const widest = Math.max(...rules.flatMap((rule) => [rule.share, rule.training_share]));
+  const widest = Math.max(...rules.flatMap(sidesOf).flatMap((rule) => [rule.share, rule.training_share]));
   const rows = rules.map((rule) => [
-    [h("span.rule", rule.id), " ", flag(rule)],
-    rule.text,
+    [h("span.rule", rule.id), " ", flag(...sidesOf(rule)), h("small", rule.text.replace(/(.*), then .*/s, "$1"))],
     shareCell(rule.training_share, widest, "faint"),
-    shift(rule, widest),
+    ...sidesOf(rule).map((side) => shift(side, widest)),
   ]);
   return (
     rules.length > 1 &&
     h(
       "details",
-      { open: rules[0].drifted },
+      { open: hasDrifted(rules[0]) },
       h("summary", "The share of the rows that each rule takes, the largest changes first"),
-      table("Rules", ["Rule", "Text", numeric("Training"), numeric("This period")], rows),
+      h("div.figures.shares.three-across", table("Rules", headingsOf("Rule", latest), rows)),
     )
   );
 }

@@ -3,8 +3,8 @@
 import { get, path } from "../api.js";
 import { card, hint, notice, numeric, table, warnings } from "../components.js";
 import { h } from "../dom.js";
-import { counted, metricsIn, percent, signed } from "../format.js";
-import { changesCard } from "./changes.js";
+import { counted, metricsIn, percent } from "../format.js";
+import { changesCard, difference } from "./changes.js";
 
 const SHOWN = ["skill", "auc", "accuracy", "mae", "mean_cost"];
 const EDIT_WARNINGS = ["edit_moves_average", "still_used", "edited"];
@@ -40,7 +40,12 @@ async function scoresOnTheSameRows({ version, versions }) {
 }
 
 function comparison({ rows, before, after, tops, mayBeChance }) {
-  const row = (name, then, now, format) => [name, format(then), h("b", format(now)), signed(now - then, format)];
+  const row = (name, then, now, format) => [
+    name,
+    format(then),
+    h("b", format(now)),
+    difference(now - then, format, now),
+  ];
   const scores = metricsIn(after)
     .filter(([id]) => SHOWN.includes(id))
     .map(([id, { name, meaning, format }]) => row([name, h("small", meaning)], before[id], after[id], format));
@@ -50,7 +55,11 @@ function comparison({ rows, before, after, tops, mayBeChance }) {
   return [
     verdict(before.skill, after.skill),
     table("The cost", ["", ...["Before", "Now", "Change"].map(numeric)], [...reviews, ...scores]),
-    hint(`Both on the same ${counted(rows, "row")}.`, mayBeChance && " The difference may be chance."),
+    hint(
+      `Both on the same ${counted(rows, "row")}.`,
+      mayBeChance && " The difference may be chance.",
+      " Later rows may tell otherwise: compare the two on some, under Replace.",
+    ),
   ];
 }
 
@@ -60,7 +69,7 @@ function verdict(before, after) {
   const size = percent(Math.round(100 * Math.abs(change)) / 100);
   if (after <= 0) return notice("bad", "They cost everything", "The model is now no better than guessing.");
   if (change < -NOTABLE)
-    return notice("caution", "Less accurate", `They give up ${size} of the model's lead over guessing.`);
+    return notice("caution", "Less accurate on these rows", `They give up ${size} of the model's lead over guessing.`);
   if (change > NOTABLE)
     return notice("good", "More accurate on these rows", `The model's lead over guessing grows by ${size}.`);
   return notice(

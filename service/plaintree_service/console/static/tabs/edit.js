@@ -3,7 +3,7 @@
 import { get, path, send } from "../api.js";
 import { card, checkbox, field, form, hint, select } from "../components.js";
 import { fill, h } from "../dom.js";
-import { count, counted, fromPercent, listed, withMinus } from "../format.js";
+import { counted, fromPercent, listed, withMinus } from "../format.js";
 import { tablePicker } from "../table-picker.js";
 import { labelOf } from "../words.js";
 import { editCost } from "./edit-cost.js";
@@ -22,7 +22,7 @@ export const isEditable = ({ size }) => size?.trees === 1;
 
 export async function editTab(model) {
   const { version, address } = model;
-  const heldOut = version.metrics.rows ? "The rows that its fit held out" : "Nothing, as for this version";
+  const heldOut = version.metrics.rows ? "Rows held out when it was fitted" : "Nothing, as for this version";
   const [page, rows, cost] = await Promise.all([
     get(path`models/${version.ref}/page`),
     tablePicker("Measure it on", [["", version.dataset ? heldOut : "Choose a table"]], {
@@ -35,8 +35,8 @@ export async function editTab(model) {
   rows.querySelector("select").required = !version.dataset;
   const unit = unitOf(version, page);
   const lines = page.lines.map((line) => lineEditor(line, unit, isOrdered(version, line)));
-  const rules = page.rules.map((rule) => ruleEditor(rule, unit, page.rules.length > 1));
-  const pending = () => [...lines, ...rules].flatMap((editor) => editor.edits());
+  const rules = page.rules.map((rule) => ruleEditor(rule, unit, page.rules.length > 1, lines.length > 0));
+  const pending = () => [...rules, ...lines].flatMap((editor) => editor.edits());
   const [list, refit] = [h("div", { role: "status" }), checkbox(labelOf("refit"), true)];
   const note = h("input", { maxlength: 1000 });
   const submit = async () => {
@@ -58,10 +58,11 @@ export async function editTab(model) {
     submit,
   );
   const starred = page.rules.some(({ text }) => text.includes("*")) && " A * also holds for a missing value.";
+  const charts = [h("a", { href: address("overview") }, "The Overview"), " draws them, and a look loses no edit."];
   const editors = h(
     "div.stack",
-    lines.length > 0 && card("Lines", hint("Open a line to change it. ", unit.meaning), h("div", lines)),
-    card("Rules", hint("Open a rule to change it. ", !lines.length && unit.meaning, starred), findable(rules)),
+    card("Rules", hint(`Open a rule to change it. ${unit.meaning}`, starred), findable(rules)),
+    lines.length > 0 && card("Lines", hint("Open a line to change it. ", charts), h("div", lines)),
   );
   const identity = `${version.ref} ${version.created_at}`;
   const controls = [...editors.querySelectorAll("details :is(input, select)"), refit.input, note];
@@ -104,8 +105,9 @@ function unitOf({ task, unit, target, positive }, { combine, doubling, outputs, 
   if (combine === "product") return { ...base, meaning: "The amounts are factors, and 1 has no effect." };
   if (task === "regression")
     return { ...base, meaning: `The amounts are in ${unit ?? `the unit of ${listed(target)}`}.` };
+  const of = positive == null ? "" : ` that ${target} is ${positive}`;
   const chance = { limits: { min: 0, max: 100 }, read: fromPercent, suffix: "%" };
-  return { ...base, ...chance, meaning: "A rule gives a chance, in per cent.", demand: "a chance is from 0 to 100." };
+  return { ...base, ...chance, meaning: `It gives the chance${of}.`, demand: "a chance is from 0 to 100." };
 }
 
 function isOrdered({ columns }, line) {
@@ -123,14 +125,14 @@ function amountFields(label, printed, { columns, limits, read, suffix }) {
   });
   return {
     inputs,
-    fields: inputs.map((input, i) => field(label + of(i), input, printed && `Now ${withMinus(printed[i])}`)),
+    fields: inputs.map((input, i) => field(label + of(i), input, printed && `now ${withMinus(printed[i])}`)),
     edits: (where, name) => inputs.flatMap(({ value }, i) => (value === "" ? [] : [set(i, where, name)])),
   };
 }
 
 /** `edits` also brings the element up to date. Once it is dropped, nothing else about it can be set. */
 function editor([name, facts], control, amounts, isDropped, edits) {
-  const [mark, fields] = [h("span.badge.accent"), h("fieldset.amounts", amounts)];
+  const [mark, fields] = [h("span.badge.accent"), h("fieldset.new-amounts", amounts)];
   const element = h("details.editor", h("summary", name, mark, facts), h("div.stack", control, fields));
   element.edits = () => {
     fields.hidden = fields.disabled = isDropped();
@@ -147,12 +149,12 @@ function lineEditor({ feature: line, entries, knots }, unit, ordered) {
   const listedValues = entries.map(({ value, amounts }, i) => ({
     at: value,
     amount: amountFields(value, amounts, unit),
-    skip: knots.length > 2 && i < knots.length && checkbox(`Leave out ${value}`),
+    skip: knots.length > 2 && i < knots.length && checkbox(`Take ${value} off the line`),
   }));
   const [another, anotherAmount] = [h("input"), amountFields("Its amount", null, unit)];
   const amounts = [
-    listedValues.map(({ amount, skip }) => h("div.stack.tight", amount.fields, skip)),
-    h("div.pair", field(knots.length ? "Another value" : "One label", another), anotherAmount.fields),
+    listedValues.map(({ amount, skip }) => h("div", amount.fields, skip)),
+    h("div", field(knots.length ? "Add a value" : "Single out a label", another), anotherAmount.fields),
   ];
   const edits = () => {
     const [, text, edit] = shapes.find(([id]) => id === shape.value) ?? [];
@@ -164,7 +166,7 @@ function lineEditor({ feature: line, entries, knots }, unit, ordered) {
       listedValues.flatMap(({ at, amount, skip }) => {
         for (const input of amount.inputs) input.disabled = skip && skip.input.checked;
         if (!skip?.input?.checked) return amount.edits({ line, at }, `${line} at ${at}`);
-        return { edit: { action: "flatten", line, at }, text: `${line}: go straight past ${at}.` };
+        return { edit: { action: "flatten", line, at }, text: `Take ${at} off the line of ${line}.` };
       }),
       added,
     ].flat();
@@ -174,12 +176,13 @@ function lineEditor({ feature: line, entries, knots }, unit, ordered) {
   return editor(heading, h("div.fields", field("Shape", shape)), amounts, () => shape.value === "drop", edits);
 }
 
-function ruleEditor({ id: rule, text, amounts, support }, unit, canDrop) {
-  const start = amountFields("New amount", amounts, unit);
+function ruleEditor({ id: rule, text, amounts, support }, unit, canDrop, isStart) {
+  const start = amountFields(unit.suffix === "%" ? "New chance (%)" : "New amount", amounts, unit);
   const drop = checkbox("Drop its last condition, so that its rows join the neighbouring rule");
   const dropped = { edit: { action: "drop", rule }, text: `Drop rule ${rule}.` };
   const edits = () => (drop.input.checked ? [dropped] : start.edits({ rule }, `rule ${rule}`));
-  const facts = h("span.entries", h("span.chip", listed(amounts.map(withMinus))), hint(`${count(support)} rows`));
+  const amount = h("span.chip", isStart && "start from ", listed(amounts.map(withMinus)));
+  const facts = h("span.entries", amount, hint(counted(support, "row")));
   const heading = [[h("b", `Rule ${rule}`), `: ${text}`], facts];
   return editor(heading, canDrop && drop, start.fields, () => drop.input.checked, edits);
 }

@@ -26,15 +26,17 @@ const PERIODS = [
   [720, "Last 30 days"],
   [168, "Last week"],
 ];
-const ABOUT_COVERAGE = [SLIPPED, "too_recent", "many_overdue"];
+/** The verdict and the card about intervals say these. */
+const SAID_ELSEWHERE = ["no_skill", SLIPPED, "too_recent", "many_overdue"];
 const TITLE = "Was it right?";
 
 /** `log` has the log's settings, unless it is off. */
-export function liveCard({ version }, log) {
+export function liveCard(model, log) {
+  const { version } = model;
   if (!log?.id_field) return card(TITLE, logForm(version, log));
   const period = select(PERIODS, "", { onchange: () => body.reload() });
   const body = asyncView(async () =>
-    liveScores(version, log, await get(path`models/${version.ref}/live-metrics`, { hours: period.value })),
+    liveScores(model, log, await get(path`models/${version.ref}/live-metrics`, { hours: period.value })),
   );
   const paused = log.paused && notice("plain", "The log is paused", "New answers are not kept.");
   return card(TITLE, h("div.toolbar", field("Answers", period)), paused, body);
@@ -67,14 +69,14 @@ function logForm({ name }, log) {
   ];
 }
 
-function liveScores(version, log, live) {
+function liveScores({ version, address }, log, live) {
   const waiting = `${counted(live.rows_without_outcome, "logged answer")} without an outcome`;
   if (!live.rows) {
     const route = h("code", `POST /models/${version.name}/outcomes`);
     return notice(
       "plain",
       "No outcomes yet",
-      `There ${live.rows_without_outcome === 1 ? "is" : "are"} ${waiting}. Your system sends them by their ${log.id_field} to `,
+      `So far: ${waiting}. Your system sends each outcome with its ${log.id_field} to `,
       route,
       ".",
     );
@@ -93,8 +95,8 @@ function liveScores(version, log, live) {
       ]);
     const headings = ["Live, and its likely range", "When it was fitted", "Guessing"];
     return [
-      verdict(performance.metrics.skill, fitted?.skill),
-      table("Live scores", ["Score", ...headings.map(numeric)], rows),
+      verdict(performance.metrics.skill, fitted?.skill, address("replace")),
+      h("div.three-across", table("Live scores", ["Score", ...headings.map(numeric)], rows)),
     ];
   };
   const { against, targets } = live;
@@ -106,7 +108,7 @@ function liveScores(version, log, live) {
       `On ${counted(live.rows, "answer")} with an outcome.`,
       live.rows_without_outcome > 0 && ` That leaves out ${waiting}, which may differ from these.`,
     ),
-    warnings(live.warnings.filter(({ code }) => !ABOUT_COVERAGE.includes(code))),
+    warnings(live.warnings.filter(({ code }) => !SAID_ELSEWHERE.includes(code))),
     against?.rows > 0 &&
       h(
         "details",
@@ -123,9 +125,14 @@ function liveScores(version, log, live) {
 }
 
 /** By where the fit's skill lies against the interval of the live one. */
-function verdict(skill, fitted) {
-  if (skill?.low == null) return null;
-  if (skill.high < fitted) return notice("caution", "Worse than when it was fitted", "Retrain it on recent rows.");
+function verdict(skill, fitted, href) {
+  if (skill?.low == null) return notice("plain", "Too early to say", "The outcomes are too few, or all alike.");
+  const retrain = [h("a", { href }, "Retrain it"), " on recent rows."];
+  if (skill.high < 0) return notice("bad", "Worse than guessing", retrain);
+  if (skill.high < fitted) {
+    const [tone, also] = skill.low > 0 ? ["caution", "It still beats"] : ["bad", "It no longer clearly beats"];
+    return notice(tone, "Worse than when it was fitted", `${also} guessing. `, retrain);
+  }
   if (skill.low > 0)
     return notice("good", "Better than guessing", fitted != null && "It is not clearly worse than when it was fitted.");
   return notice("caution", "Not clearly better than guessing", "More outcomes may tell.");

@@ -2,7 +2,7 @@
 
 import { card, checkbox, field, hint, select } from "../components.js";
 import { fill, h, newId } from "../dom.js";
-import { counted, fromPercent, listed, toPercent } from "../format.js";
+import { counted, fromPercent, toPercent } from "../format.js";
 import { labelOf } from "../words.js";
 import { BY_COSTS, LISTS } from "./policy-draft.js";
 
@@ -181,13 +181,14 @@ function overrideList(draft, list) {
 /** The card's `show` takes a preview's `reasons`, since only the service knows which codes a model can give. */
 export function reasonsCard(draft) {
   const [wordings, codes] = [h("div.stack"), h("div.amounts")];
+  const hasWording = Object.values(draft.wording).some(Boolean);
   const banned = "A model that uses one of them is refused under this policy. One on each line.";
   const element = card(
     "Reasons",
-    hint("A flagged row gets up to four reasons. Write what the customer is told for each."),
-    wordings,
+    hint("A flagged row gets up to four reasons: the columns that raised its chance the most."),
     h(
       "div",
+      h("details", { open: hasWording }, h("summary", "Write what the customer is told for each"), wordings),
       h("details", h("summary", "Give columns a code of your own, which several may share"), codes),
       h("details", h("summary", "Ban columns"), field(labelOf("never_cite"), linesInput(draft, "never_cite"), banned)),
     ),
@@ -214,7 +215,7 @@ export function reasonsCard(draft) {
 }
 
 function whenCited({ typical, rows }) {
-  const values = Object.entries(typical).map(([feature, own]) => `${feature} of ${own.join(" or ")}`);
+  const values = Object.entries(typical).map(([feature, own]) => `${feature} were ${own.join(" or ")}`);
   const cited = rows == null ? "" : ` Given for ${counted(rows, "flagged row")}.`;
-  return `If the chance would be lower with a typical ${listed(values)}.${cited}`;
+  return `For rows whose chance would be lower if ${values.join(" and ")}, as is typical.${cited}`;
 }

@@ -6,6 +6,7 @@ import { count, counted, number, percent } from "../format.js";
 
 /** Shares without a table are told as counts among so many rows. */
 const PER_ROWS = 1000;
+const OF_OVERRIDES = ["Rows", "Moved by it", "Really cases"].map(numeric);
 
 const total = (items, of) => items.reduce((sum, item) => sum + of(item), 0);
 const rounded = (rows) => count(rows < 10 ? rows : Math.round(rows));
@@ -16,20 +17,21 @@ export function previewView({ target, positive, metrics }, policy, preview) {
   const hasOutcomes = bands.some(({ precision }) => precision != null);
   const taken = (band) => band.share * rows;
   const cases = (band) => taken(band) * (band.precision ?? 0);
+  const wanted = positive ?? metrics.positive ?? "the class to find";
   const flagged = bands.slice(1);
   const headline = [
     `Of ${preview.rows ? "its" : "every"} ${counted(rows, "row")} it flags `,
     h("b", rounded(total(flagged, taken))),
     hasOutcomes && [
-      ", and among them ",
+      ". That catches ",
       h("b", rounded(total(flagged, cases))),
       ` of the ${rounded(total(bands, cases))} cases`,
     ],
     ".",
     cost != null && [
-      " They cost ",
+      " The total cost is then ",
       h("b", number(cost * rows)),
-      `, against ${number(without * rows)} if all were let through.`,
+      `, against ${number(without * rows)} if none were flagged.`,
     ],
   ];
   const withShare = (n, share, tone) => [rounded(n), share != null && [h("small", percent(share)), bar(share, tone)]];
@@ -49,21 +51,19 @@ export function previewView({ target, positive, metrics }, policy, preview) {
     own.precision != null && percent(own.precision),
   ]);
   return [
-    h("p.headline", { role: "status" }, headline),
+    h("p.headline", headline),
     h(
       "div.figures",
       table("What each band gets", ["Band", ...headings.map(numeric)], bands.map(row), { isMatrix: true }),
     ),
     hint(
       hasOutcomes
-        ? `A case is a row in which ${target} is ${positive ?? metrics.positive ?? "the class to find"}. Those in ${bands[0].name} are missed.`
+        ? `A case is a row in which ${target} is ${wanted}. Those in “${bands[0].name}” are missed.`
         : `This table has no ${target}, so it cannot say what is caught.`,
       policy.amount && !preview.rows && ` Try it on a table to see the costs, which depend on ${policy.amount}.`,
     ),
     decided.length > 0 &&
-      table("What each override decides", ["Override", ...["Rows", "Change band", "Are cases"].map(numeric)], decided, {
-        isMatrix: true,
-      }),
+      table("What each override decides", ["Override", ...OF_OVERRIDES], decided, { isMatrix: true }),
     warnings(preview.warnings),
   ];
 }

@@ -1,10 +1,23 @@
 // Making a policy, with what it would do to this version's rows shown as it is typed.
 
 import { ApiError, get, getAll, path, request, send } from "../api.js";
-import { action, asyncView, card, confirmed, empty, field, form, hint, link, notice, select } from "../components.js";
+import {
+  action,
+  asyncView,
+  card,
+  confirmed,
+  empty,
+  field,
+  form,
+  hint,
+  link,
+  notice,
+  select,
+  withCodeSpans,
+} from "../components.js";
 import { h } from "../dom.js";
 import { capitalized, time } from "../format.js";
-import { tablePicker } from "../table-picker.js";
+import { ownRows, tablePicker } from "../table-picker.js";
 import { labelOf } from "../words.js";
 import { NEW_POLICY, draftOf, policyOf } from "./policy-draft.js";
 import { policyForm, reasonsCard, textInput } from "./policy-form.js";
@@ -28,7 +41,7 @@ export async function policyTab({ version }) {
   if (!sessions.has(version.name)) sessions.set(version.name, { table: "" });
   const session = sessions.get(version.name);
   const [rows, dataset] = await Promise.all([
-    tablePicker("Try it on", [["", "The rows of its validation"]], { version, chosen: session.table }),
+    tablePicker("Try it on", [["", ownRows(version)]], { version, chosen: session.table }),
     version.dataset && get(path`datasets/${version.dataset}`),
   ]);
   const columns = (dataset?.columns ?? version.columns).filter(
@@ -95,7 +108,8 @@ function workbench(version, session, rows, columns, open) {
     const invalid = firstInvalid();
     if (invalid) return notice("plain", "Not complete", `${placeOf(invalid)}: ${invalid.validationMessage}`);
     const policy = policyOf(draft);
-    const result = await tryOut(policy);
+    const result = await tryOut(policy).catch((error) => (error.status === 422 ? error : Promise.reject(error)));
+    if (result instanceof ApiError) return notice("caution", "Not usable yet", withCodeSpans(result.message));
     reasons.show(result.reasons);
     return previewView(version, policy, result);
   }, "Working it out…");
@@ -125,7 +139,7 @@ function workbench(version, session, rows, columns, open) {
   return h(
     "div.workbench",
     bands,
-    h("div.beside", card("What it would do", rows, preview)),
+    h("div.beside", card("What it would do", rows, h("div", { "aria-live": "polite" }, preview))),
     h("div.stack", overrides, reasons, card("", form(h("div.fields", name), "Save the policy", save))),
   );
 }

@@ -3,6 +3,7 @@
 import { get, getAll, json, path, send } from "../api.js";
 import {
   asyncView,
+  bullets,
   card,
   checkbox,
   failure,
@@ -14,7 +15,6 @@ import {
   select,
   table,
   warnings,
-  withCodeSpans,
 } from "../components.js";
 import { fill, h } from "../dom.js";
 import { fileForm, tableChoice, tableName } from "../files.js";
@@ -148,11 +148,7 @@ function shadowReport({ live, shadow, summary, rows, decisions }) {
     );
   return [
     h("p", `${shadow} shadows ${live}. In the last week, both have scored ${counted(rows, "row")}.`),
-    summary.length > 0 &&
-      h(
-        "ul",
-        summary.map((sentence) => h("li", withCodeSpans(sentence))),
-      ),
-    h("div.grid", decisions.map(bands)),
+    summary.length > 0 && bullets(summary),
+    h("div.grid.apart", decisions.map(bands)),
   ];
 }

@@ -5,6 +5,7 @@ import {
   asyncView,
   badge,
   bar,
+  bullets,
   card,
   empty,
   field,
@@ -17,15 +18,16 @@ import {
 } from "../components.js";
 import { fill, h } from "../dom.js";
 import { percent, sentenceCase } from "../format.js";
-import { tablePicker } from "../table-picker.js";
+import { ownRows, tablePicker } from "../table-picker.js";
 import { takesPolicies } from "./policy.js";
 
 const LIVE = "live";
+const TO_BEST = "to best";
 
 export async function segmentsTab({ version, address }) {
   const hasHeldOut = Boolean(version.dataset && version.metrics.rows);
   const sources = [
-    ["", version.metrics.rows ? "The rows that its fit held out" : "Its training rows"],
+    ["", ownRows(version)],
     [LIVE, "Live rows that have an outcome"],
   ];
   const [rows, policies] = await Promise.all([
@@ -63,7 +65,8 @@ export async function segmentsTab({ version, address }) {
     await offerColumns();
     const result = await measure(column.value, (!policy.disabled && policy.value) || null);
     const notices = result.warnings.filter(({ code }) => !version.warnings.some((own) => own.code === code));
-    if (result.breakdowns.length) return [warnings(notices), result.breakdowns.map(breakdownCard)];
+    const cards = result.breakdowns.map((breakdown) => breakdownCard(breakdown, version));
+    if (cards.length) return [warnings(notices), cards];
     if (rows.value === LIVE && column.value)
       return empty("No outcomes yet", "No logged row has an outcome.", link(address("drift"), "See Drift"));
     const text = column.disabled
@@ -83,36 +86,55 @@ export async function segmentsTab({ version, address }) {
   ];
 }
 
-function breakdownCard({ title, findings, tables, segments, column, stand_ins: standIns }) {
-  const [main, ...bands] = tables;
-  const printed = ({ caption, headings, rows }) => [
-    hint(caption),
-    table(caption, [headings[0], ...headings.slice(1).map((text) => numeric(sentenceCase(text)))], rows),
+function breakdownCard({ title, findings, tables, segments, column, stand_ins: standIns }, version) {
+  const [main, ...bands] = tables.map(inCells);
+  const printed = ({ caption, headings: [first, ...headings], rows }) => [
+    hint(caption, version.unit && ` The unit is ${version.unit}.`),
+    table(caption, [first, ...headings.map((text) => numeric(sentenceCase(text)))], rows),
   ];
   return card(
     title,
-    h(
-      "ul",
-      findings.map((text) => h("li", text)),
-    ),
+    bullets(findings),
     standIns?.length > 0 && standInTable(column, standIns),
     h("div.stack.segments", [withBars(main, segments), ...bands].map(printed)),
     hint(
-      "“To best” sets a segment against the one that is treated best. A gap is a reason to look, and no legal verdict.",
+      "A small segment does not count as the best, even where its figure is better.",
+      version.protected.includes(column) && " A gap is a reason to look, and no legal verdict.",
     ),
   );
+}
+
+/** A printed table, with a figure's range and its ratio to the best beneath it. */
+function inCells({ caption, headings, rows }) {
+  const kept = [...headings.keys()].filter((i) => !i || headings[i] !== TO_BEST);
+  const cell = (row, i) => {
+    const [figure, range] = row[i].replaceAll(/(?<!e)-/g, "−").split(/ (?=\()/);
+    const ratio = headings[i + 1] === TO_BEST && row[i + 1];
+    const standing = ratio === "best" ? "the best" : ratio && `${ratio} the best`;
+    return [figure, range && h("small", range), standing && h("small", standing)];
+  };
+  return {
+    caption,
+    headings: kept.map((i) => headings[i]),
+    rows: rows.map((row) => kept.map((i) => (i ? cell(row, i) : row[i]))),
+  };
 }
 
 /** The columns are the segment, its rows, the real figure and the predicted one, and then the others. */
 function withBars({ caption, headings, rows }, segments) {
   const values = segments.map(({ actual, predicted }) => [actual?.value, predicted]);
   const known = values.flat().filter((value) => value != null);
-  const drawn = (value, tone) =>
-    value != null && Math.min(...known) >= 0 && bar(value / (Math.max(...known) || 1), tone);
-  const row = ([label, size, actual, predicted, ...rest], i) => [
-    [label, h("small", `${size} rows`)],
-    [actual, drawn(values[i][0], "ink")],
-    [predicted, drawn(values[i][1], "low")],
+  const [low, high] = [Math.min(0, ...known), Math.max(0, ...known)];
+  /** From zero, which lies within the track if some values are negative. */
+  const drawn = (value, tone) => {
+    const track = bar(Math.abs(value) / (high - low || 1), tone);
+    track.firstChild.style.marginLeft = `${(100 * (Math.min(0, value) - low)) / (high - low || 1)}%`;
+    return value != null && track;
+  };
+  const row = ([label, [size], actual, predicted, ...rest], i) => [
+    [label, h("small", size === "1" ? "1 row" : `${size} rows`)],
+    actual.toSpliced(1, 0, drawn(values[i][0], "ink")),
+    predicted.toSpliced(1, 0, drawn(values[i][1], "low")),
     ...rest,
   ];
   return { caption, headings: headings.toSpliced(1, 1), rows: rows.map(row) };

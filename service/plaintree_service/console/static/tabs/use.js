@@ -16,17 +16,21 @@ export async function useTab({ version }) {
     takesPolicies(version) ? getAll("policies", "policies") : [],
     version.dataset && get(path`datasets/${version.dataset}`),
   ]);
-  const newest = [...Map.groupBy(policies, ({ name }) => name).values()].map(([{ ref }]) => ref);
-  const policyPicker = () => select([["", "None"], ...newest], "");
+  const newest = [...Map.groupBy(policies, ({ name }) => name).values()].map(([first]) => first);
+  const policyPicker = () => select([["", "None"], ...newest.map(({ ref }) => ref)], "");
   return [
-    h("div.grid", scoring(version, schema, policyPicker()), downloads(version, dataset, policyPicker())),
+    h("div.grid", scoring(version, schema, policyPicker(), newest), downloads(version, dataset, policyPicker())),
     calling(version),
   ];
 }
 
 const policyField = (label, picker) => picker.length > 1 && field(label, picker);
 
-function scoring(version, schema, policy) {
+/** A listing leaves out a policy with long lists. */
+const fieldsOf = ({ policy } = {}) =>
+  [policy?.amount ?? [], policy?.overrides.flatMap(({ when }) => when.map(({ field }) => field)) ?? []].flat();
+
+function scoring(version, schema, policy, policies) {
   const skip = checkbox("Mark rows that cannot be read, and score the rest");
   const absent = checkbox(labelOf("absent_as_missing"));
   const monitor = checkbox("Count these rows as live traffic, for drift, the log and the shadow");
@@ -60,7 +64,8 @@ function scoring(version, schema, policy) {
   const needs = hint();
   const showNeeds = () => {
     const used = interval?.input.checked ? version.interval_columns : version.used_columns;
-    const required = [...used, ...(times?.input.checked ? schema.$defs.times.required : [])];
+    const decisive = fieldsOf(policies.find(({ ref }) => ref === policy.value));
+    const required = [...used, ...decisive, ...(times?.input.checked ? schema.$defs.times.required : [])];
     const sources = ({ by, time, of }) => [by, time, of].filter(Boolean);
     const own = (name) => (derived.includes(name) && history.input.checked ? sources(version.history[name]) : name);
     const names = [...new Set(required.flatMap(own))];
@@ -71,6 +76,7 @@ function scoring(version, schema, policy) {
     );
   };
   showNeeds();
+  policy.onchange = showNeeds;
   return card(
     "Score a file",
     needs,
@@ -122,7 +128,7 @@ function downloads(version, dataset, policy) {
   const levels = h("input", { placeholder: "10 50 90", autocomplete: "off" });
   const code = (query) => ({ ...query, policy: policy.value, quantiles: quantilesOf(levels.value) });
   const sql = (dialect) => () => code({ format: "sql", dialect, keep: keyColumn.value });
-  const formats = (label, ...rows) => table(label, ["Format", numeric("")], rows);
+  const formats = (label, ...rows) => table(label, [label, numeric("")], rows);
   return card(
     "Download",
     formats(
@@ -144,7 +150,7 @@ function downloads(version, dataset, policy) {
     suggestions,
     policyField("Write a policy into the code", policy),
     version.interval_columns &&
-      field("Quantiles to add, in percent", levels, "With 90, it also gives the number that 9 rows in 10 stay under."),
+      field("Quantiles to add, in percent", levels, "90 adds the number that 9 rows in 10 stay under."),
     formats(
       "Code",
       row(

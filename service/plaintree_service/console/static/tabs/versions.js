@@ -2,9 +2,11 @@
 
 import { ApiError, get, getAll, path, send } from "../api.js";
 import {
+  GRAVE,
   ROUTINE,
   action,
   badges,
+  bullets,
   card,
   confirmed,
   failure,
@@ -19,6 +21,7 @@ import { tableName } from "../files.js";
 import { counted, listed, metricsIn, origin, size, time } from "../format.js";
 import { promoteButton, rollbackButton } from "../moves.js";
 import { progressOf } from "../progress.js";
+import { labelOf } from "../words.js";
 import { changesCard, parentLink } from "./changes.js";
 
 const LONG_TEXT = 150;
@@ -92,37 +95,48 @@ function sideBySide(model, datasets, report) {
     row("Table", trainedOn),
     row("Predicts", ({ target, unit }) => [listed(target), unit && h("small", `In ${unit}`)]),
     ...optional("Class to find", (entry) => String(entry.positive ?? entry.metrics.positive ?? "")),
-    row("Algorithm", ({ algorithm, spec }) => [algorithm, h("small", pairs(spec?.params))]),
+    row("Algorithm", ({ algorithm, spec }) => [algorithm, folded(pairs(spec?.params))]),
     ...optional("Treatment", ({ spec }) => spec?.treatment, true),
     ...optional("Costs", ({ spec }) => spec?.costs && small(costs(spec.costs)), true),
-    ...optional("Other settings", ({ spec }) => otherSettings(spec) && folded(otherSettings(spec)), true),
+    ...optional("Other settings", ({ spec }) => otherSettings(spec).length > 0 && folded(otherSettings(spec)), true),
     row("Size", (entry) => entry.size && size(entry.size)),
-    ...metricsIn(...versions.map(({ metrics }) => metrics)).map(([id, { name, format }]) =>
-      row(name, ({ metrics }) => metrics[id] != null && format(metrics[id])),
+    ...metricsIn(...versions.map(({ metrics }) => metrics)).map(([id, { name, meaning, format }]) =>
+      row(h("span", { title: meaning }, name), ({ metrics }) => metrics[id] != null && format(metrics[id])),
     ),
     row("Measured on", ({ metrics: { rows, scheme } }) =>
       rows ? [counted(rows, "row"), h("small", scheme)] : "Not measured",
     ),
-    row("Columns used", (entry) => folded(listed(entry.used_columns))),
-    ...optional("Warnings", (entry) => remarks(entry).length > 0 && small(remarks(entry))),
+    row("Columns used", (entry) => folded([listed(entry.used_columns)])),
+    ...optional("Warnings", remarks),
   ];
   return table("Versions", ["", ...headings], rows, { isMatrix: true });
 }
 
-const folded = (text) =>
-  text.length > LONG_TEXT ? h("details", h("summary", "Show all"), h("small", text)) : h("small", text);
+function folded(texts) {
+  const lines = texts.map((text) => h("small", text));
+  return texts.join().length > LONG_TEXT ? h("details", h("summary", "Show all"), lines) : lines;
+}
 
-/** Routine notes are left to the Overview, since here they would bury the rest. */
-const remarks = ({ error, warnings }) =>
-  error ? [error.detail] : warnings.filter(({ code }) => !ROUTINE.has(code)).map(({ message }) => message);
+/** Only what speaks against the version stands open. Routine notes are on its Overview. */
+function remarks({ error, warnings }) {
+  const those = (belongs) => warnings.filter(({ code }) => belongs(code)).map(({ message }) => message);
+  const grave = error ? [error.detail] : those((code) => GRAVE.has(code));
+  const others = those((code) => !GRAVE.has(code) && !ROUTINE.has(code));
+  const summary = h("summary", counted(others.length, grave.length ? "other warning" : "warning"));
+  if (!grave.length && !others.length) return null;
+  return [
+    grave.map((message) => h("small.wrong", withCodeSpans(message))),
+    others.length > 0 && h("details", summary, h("small", bullets(others))),
+  ];
+}
 
-/** Nested settings in a line, such as `validation: (folds: 3; group: card)`. */
+/** A line for each setting, such as `Validation: folds 3; group card`. Inner names may be those of columns. */
 function pairs(settings) {
-  const text = (value) => (value?.constructor === Object ? `(${pairs(value)})` : listed(value));
-  return Object.entries(settings ?? {})
-    .filter(([, value]) => value != null && !(typeof value === "object" && !Object.keys(value).length))
-    .map(([name, value]) => `${name}: ${text(value)}`)
-    .join("; ");
+  const isEmpty = (value) => value == null || (typeof value === "object" && !Object.keys(value).length);
+  const given = (own) => Object.entries(own ?? {}).filter(([, value]) => !isEmpty(value));
+  const inner = ([name, value]) => `${name} ${value.constructor === Object ? `(${text(value)})` : text(value)}`;
+  const text = (value) => (value.constructor === Object ? given(value).map(inner).join("; ") : listed(value));
+  return given(settings).map(([name, value]) => `${labelOf(name)}: ${text(value)}`);
 }
 
 /** All that has no row of its own, so that no difference between two fits is hidden. */
@@ -138,7 +152,8 @@ const costs = (byActual) =>
 
 function deleteButton({ versions, version: shown }, version, report) {
   const remove = async () => {
-    const { aliases, status } = await get(path`models/${version.ref}`); // They may have changed since the page was drawn.
+    // They may have changed since the page was drawn.
+    const { aliases, status } = await get(path`models/${version.ref}`);
     const names = [
       ...aliases.map((alias) => (alias === "live" ? version.name : `${version.name}@${alias}`)),
       version.ref,
