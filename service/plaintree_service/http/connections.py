@@ -1,9 +1,10 @@
-"""uvicorn's HTTP protocol, with what it lacks: limits on a head and a stall, and the body of an offer to upgrade."""
+"""uvicorn's HTTP protocol, with limits on a head and a stall, the body of an offer to upgrade, and fewer writes."""
 
 import asyncio
 import sys
 from http import HTTPStatus
 from types import SimpleNamespace
+from typing import Any, cast
 
 from httptools import HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -12,6 +13,26 @@ from plaintree_service.http.errors import ApiError, problem_response
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MIN_BYTES_PER_SECOND = 1024
+
+
+class _HeadWithBody:
+    """A transport for one response. uvicorn writes the head and the body apart, which takes two system calls."""
+
+    __slots__ = ("_head", "_transport")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        else:
+            self._transport.writelines((self._head, data))
+            self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class LimitedProtocol(HttpToolsProtocol):
@@ -36,6 +57,9 @@ class LimitedProtocol(HttpToolsProtocol):
                 if self._upload_timer:
                     self._upload_timer.cancel()
                     self._upload_timer = None
+                # The answer to a HEAD has no body, and a `100 Continue` would be taken for the head.
+                if self.scope["method"] == "POST" and not (cycle.response_started or cycle.waiting_for_100_continue):
+                    cycle.transport = cast("asyncio.Transport", _HeadWithBody(self.transport))
                 return
         elif self._head_bytes is None:  # This piece may be mostly the request before, so it is not counted.
             self._head_bytes = 0
