@@ -17,7 +17,7 @@ from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
 from plaintree.model.links import EXP, LINKS, NORMALIZE, SOFTMAX
 from plaintree.model.model import Model
 from plaintree.model.page import subject_of, term_subjects, used_subjects
-from plaintree.model.routing import choose_branch, member, term_value, visit
+from plaintree.model.routing import borrow_member, choose_branch, member, term_value, visit
 from plaintree.predict.link_attribution import through_normalizing, through_range, through_softmax
 
 N_TOP = 3
@@ -94,17 +94,7 @@ def _attribute(
     n_targets, n_outputs = predicted.shape[1], expected.shape[1]
     starts, by_output = np.zeros((len(x), n_outputs)), np.zeros((len(x), len(used), n_outputs))
     nodes, shares = np.empty(max_nodes, np.int64), np.empty(max_nodes)
-    for index in range(len(weights)):
-        tree, means = member(trees, bounds, index), expected[bounds[index, 0] :]
-        for i in range(len(x)):
-            weight = weights[index, min(i, weights.shape[1] - 1)]
-            for k in range(n_outputs):
-                starts[i, k] += weight[min(k, len(weight) - 1)] * means[0, k]
-            if max_nodes:
-                visited = nodes[: visit(tree, x[i], nodes, shares)]
-                _credit_nodes(tree, means, weight, slots, x[i], visited, shares, by_output[i])
-            else:
-                _credit_path(tree, means, weight, slots, x[i], by_output[i])
+    _credit_trees(x, weights, trees, bounds, expected, slots, nodes, shares, starts, by_output)
 
     baselines, values = np.empty((len(x), n_targets)), np.empty((len(x), n_targets, len(used)))
     top, scratch = np.zeros((len(x), n_targets, N_TOP, 3)), np.empty((3, n_outputs))
@@ -126,6 +116,32 @@ def _attribute(
             for rank in range(N_TOP * (spoken != _NO_CLASS and predicted[i, j] != spoken)):
                 top[i, j, rank, 2] *= -1
     return baselines, values, top
+
+
+@inner
+def _credit_trees(
+    x: Floats,
+    weights: Floats,
+    trees: TreeArrays,
+    bounds: Ints,
+    expected: Floats,
+    slots: Ints,
+    nodes: Ints,
+    shares: Floats,
+    starts: Floats,
+    by_output: Floats,
+) -> None:
+    for index in range(len(weights)):
+        tree, means = borrow_member(trees, bounds, index), expected[bounds[index, 0] :]
+        for i in range(len(x)):
+            weight = weights[index, min(i, weights.shape[1] - 1)]
+            for k in range(starts.shape[1]):
+                starts[i, k] += weight[min(k, len(weight) - 1)] * means[0, k]
+            if len(nodes):
+                visited = nodes[: visit(tree, x[i], nodes, shares)]
+                _credit_nodes(tree, means, weight, slots, x[i], visited, shares, by_output[i])
+            else:
+                _credit_path(tree, means, weight, slots, x[i], by_output[i])
 
 
 @inner

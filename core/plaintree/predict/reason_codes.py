@@ -14,7 +14,7 @@ from plaintree.compiled import inlined, inner, int64, kernel
 from plaintree.model.layout import TreeArrays
 from plaintree.model.links import IDENTITY, LINKS, TIE, link_in_place
 from plaintree.model.model import Model
-from plaintree.model.routing import add_row_output, choose_branch, member, visit
+from plaintree.model.routing import add_row_output, borrow_member, choose_branch, visit
 from plaintree.predict.contributions import max_visited
 from plaintree.predict.typical import typical_of
 from plaintree.table.schema import Schema, cell_feature
@@ -130,15 +130,8 @@ def _find(
     table = _Table(table.starts, table.features, table.values.copy(), table.first_users, table.users)
     totals = np.zeros((len(x), count + 1, n_outputs))  # What each substitution changes, and last the row's own.
     nodes, shares, seen = np.empty(max_nodes, np.int64), np.empty(max_nodes), np.zeros(count, np.int64)
-    own, turn = np.empty(n_outputs), 0
-    for index, weight in enumerate(weights):
-        tree = member(trees, bounds, index)
-        for i in range(len(x)):
-            turn += 1
-            if max_nodes:
-                _vary_nodes(tree, weight, x[i], table, seen, turn, nodes, shares, own, totals[i])
-            else:
-                _vary_path(tree, weight, x[i], table, seen, turn, totals[i])
+    own = np.empty(n_outputs)
+    _vary_trees(trees, bounds, weights, x, table, seen, nodes, shares, own, totals)
     substituted = np.empty((len(x), count))
     for i in range(len(x)):
         for s in range(count):
@@ -148,6 +141,29 @@ def _find(
                 link_in_place(link, own)
             substituted[i, s] = own[positive]
     return _rank(scores, substituted, slots, n_codes, n_slots)
+
+
+@inner
+def _vary_trees(
+    trees: TreeArrays,
+    bounds: Ints,
+    weights: Floats,
+    x: Floats,
+    table: _Table,
+    seen: Ints,
+    nodes: Ints,
+    shares: Floats,
+    own: Floats,
+    totals: Floats,
+) -> None:
+    for index in range(len(weights)):
+        tree = borrow_member(trees, bounds, index)
+        for i in range(len(x)):
+            turn = index * len(x) + i + 1
+            if len(nodes):
+                _vary_nodes(tree, weights[index], x[i], table, seen, turn, nodes, shares, own, totals[i])
+            else:
+                _vary_path(tree, weights[index], x[i], table, seen, turn, totals[i])
 
 
 @inlined
