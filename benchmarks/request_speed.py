@@ -37,6 +37,9 @@ TARGETS = [
     ("With the log on, over one row", "logged", "row", 0.6, 0.9),
     ("Two rows of a forest, over one row of it", "forest twice", "forest", 0.5, 0.8),
 ]
+BATCHES = {"forest twice": ("forest", 2), "forest 50": ("forest", 50), "17 rows": ("row", 17), "100 rows": ("row", 100)}
+"""With the kind that has one such row, and how many.
+From 17 a request is predicted alone, and 50 or 100 go to a child."""
 OTHERS = [
     ("With overrides too, one of 100,000 entries, over one row", "overrides", "row"),
     ("With an interval as times, over one row of that model", "times", "delay"),
@@ -76,6 +79,9 @@ def requests():
     def each(model, rows, **options):
         return [{"model": model, "rows": [row], **options} for row in rows]
 
+    def batches(model, size):
+        return [{"model": model, "rows": loans[at : at + size]} for at in range(0, N_ROWS - size + 1, size)]
+
     kinds = {
         "row": each("credit", loans),
         "policy": each("credit", loans, policy="bands"),
@@ -83,7 +89,10 @@ def requests():
         "v2": list(map(as_tensors, loans)),
         "logged": each("logged", loans),
         "forest": each("forest", loans),
-        "forest twice": [{"model": "forest", "rows": pair} for pair in zip(loans, loans[::-1], strict=True)],
+        "forest twice": batches("forest", 2),
+        "forest 50": batches("forest", 50),
+        "17 rows": batches("credit", 17),
+        "100 rows": batches("credit", 100),
         "delay": each("delay", flights),
         "interval": each("delay", flights, interval=0.8),
         "times": each("delay", flights, interval=0.8, times=True),
@@ -119,6 +128,8 @@ def main():
         url = f"sqlite:///{Path(folder, 'models.db')}"
         with serving(PLAINTREE_DATABASE_URL=url) as (client, *_):
             prepare(client)
+            for kind in ("forest 50", "100 rows", "overrides"):  # Children start, and load their models.
+                client.post("/predict", content=bodies[kind][0]).raise_for_status()
             rounds, behind = zip(*(one_round(client, bare.client, bodies, url) for _ in range(ROUNDS)), strict=True)
 
     def ratio(kind, yardstick):
@@ -129,7 +140,9 @@ def main():
         print_row(work, f"{median(rates[kind] for rates in rounds):,.0f}", ratio(kind, yardstick))
     print()
     lines = [(work, ratio(kind, yardstick), must, aim) for work, kind, yardstick, must, aim in TARGETS]
-    print_targets([*lines, ("Seconds by which the log is behind under that load", max(behind), 1, 0.2)])
+    dearest = max(1 / (size * ratio(kind, single)) for kind, (single, size) in BATCHES.items())
+    lines.append(("The time of a request of 2 to 100 rows, over that of its rows one by one, at most", dearest, 1, 0.5))
+    print_targets([*lines, ("Seconds by which the log is behind under load", max(behind), 1, 0.2)])
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -28,8 +29,19 @@ from plaintree_service.http.errors import (
 from plaintree_service.http.uploads import SMALL_BODY, InFlight, Upload, current_receive
 from plaintree_service.settings import MB, Settings
 
-FastRoute = tuple[str, Callable[[Body], Awaitable[bytes | Response]]]
-"""A route's path, and what takes a request's body and returns its response or, which is quicker, only the JSON."""
+
+class Reply(NamedTuple):
+    """A response with the status 200. It is quicker than Starlette's, and a child process can send it."""
+
+    body: bytes
+    media_type: str
+    headers: dict[str, str]
+
+
+Answer: TypeAlias = bytes | Reply | Response
+"""Bytes are JSON."""
+FastRoute: TypeAlias = tuple[str, Callable[[Body], Awaitable[Answer]]]
+"""A route's path, and what answers a request's body."""
 RecordRequest = Callable[[str, str, int, float], None]
 """Takes a request's method, route, status and duration in seconds."""
 
@@ -99,12 +111,13 @@ class RequestMiddleware:
             if not fast_route:
                 _refuse_slow_to_parse(scope, headers)
                 await self.app(scope, receive, send_with_id)
-            elif isinstance(answer := await fast_route[1](await read_body(receive)), bytes):
-                status, sent = 200, (_JSON, (b"content-length", b"%d" % len(answer)), (b"x-request-id", request_id))
-                await send({"type": "http.response.start", "status": status, "headers": sent})
-                await send({"type": "http.response.body", "body": answer})
-            else:
+            elif isinstance(answer := await fast_route[1](await read_body(receive)), Response):
                 await answer(scope, receive, send_with_id)
+            else:
+                body, sent = (answer, [_JSON]) if isinstance(answer, bytes) else (answer.body, _raw_headers(answer))
+                sent += (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)
+                await send({"type": "http.response.start", "status": (status := 200), "headers": sent})
+                await send({"type": "http.response.body", "body": body})
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # uvicorn would log a traceback, and answer 500.
@@ -137,6 +150,20 @@ class RequestMiddleware:
         else:
             megabytes, slack, remedy = 1, 0, "This route takes no table."
         return megabytes * MB + slack, f"The request is larger than the limit of {megabytes} MB. {remedy}"
+
+
+def as_response(answer: Answer) -> Response:
+    """For a fast route's twin in FastAPI."""
+    if isinstance(answer, Reply):
+        return Response(answer.body, headers=answer.headers, media_type=answer.media_type)
+    return Response(answer, media_type="application/json") if isinstance(answer, bytes) else answer
+
+
+def _raw_headers(reply: Reply) -> list[tuple[bytes, bytes]]:
+    headers = [(b"content-type", reply.media_type.encode())]
+    for name, value in reply.headers.items():
+        headers.append((name.lower().encode(), value.encode()))
+    return headers
 
 
 def _refuse_slow_to_parse(scope: Scope, headers: dict[bytes, bytes]) -> None:

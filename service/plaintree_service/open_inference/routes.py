@@ -1,6 +1,7 @@
 """The protocol's routes. Each route of a model comes with and without a version."""
 
 import re
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version as installed_version
@@ -12,7 +13,7 @@ from starlette.types import Scope
 
 from plaintree_service.database.engine import CONNECTION_ERRORS
 from plaintree_service.http.bodies import Body, read_body
-from plaintree_service.http.middleware import FastRoute
+from plaintree_service.http.middleware import Answer, FastRoute, as_response
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_PATTERN, PathName, Ref
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
@@ -26,7 +27,7 @@ from plaintree_service.open_inference.schemas import (
     ServerMetadata,
     ServerReadiness,
 )
-from plaintree_service.open_inference.tensors import BINARY, JSON_LENGTH, Message
+from plaintree_service.open_inference.tensors import BINARY, JSON_LENGTH
 from plaintree_service.predictions.routes import PredictionService, PredictionServiceDep
 from plaintree_service.runtime.state import AppState, StateDep
 
@@ -101,7 +102,7 @@ async def infer(
     name: PathName, request: Request, predictions: PredictionServiceDep, json_length: JsonLength = None
 ) -> Response:
     """Predict with the live version. Each input tensor is a column."""
-    return await _infer(predictions, name, json_length, await read_body(request.receive))
+    return as_response(await _infer(predictions, name, json_length, await read_body(request.receive)))
 
 
 @router.post("/models/{name}/versions/{version}/infer", **_INFERENCE)
@@ -113,7 +114,7 @@ async def infer_with_version(
     json_length: JsonLength = None,
 ) -> Response:
     """Predict with one version. Each input tensor is a column."""
-    return await _infer(predictions, f"{name}@{version}", json_length, await read_body(request.receive))
+    return as_response(await _infer(predictions, f"{name}@{version}", json_length, await read_body(request.receive)))
 
 
 async def _describe(models: ModelLoader, state: AppState, ref: str) -> ModelMetadata:
@@ -143,21 +144,20 @@ def fast_route(predictions: PredictionService, scope: Scope) -> FastRoute | None
     return "/v2/models/{name}/versions/{version}/infer", partial(_infer, predictions, f"{name}@{version}", json_length)
 
 
-async def _infer(predictions: PredictionService, ref: str, json_length: int | None, body: Body) -> Response:
-    max_megabytes, translated = predictions.settings.max_json_mb, None
+def _infer(predictions: PredictionService, ref: str, json_length: int | None, body: Body) -> Awaitable[Answer]:
     if isinstance(body, bytes) and len(body) <= _INLINE_BYTES:
-        translated = tensors.to_predict_request(
-            None, ref, Message(body, json_length), max_megabytes, None, _INLINE_CELLS
-        )
-    if translated:
-        response = await predictions.predict(*translated)
-    else:
-        async with predictions.scratch.spool() as spool:
-            args = ref, Message(sent := await spool.receive(body), json_length), max_megabytes, spool
-            if isinstance(sent, bytes):
-                translated = await predictions.batches.run(tensors.to_predict_request, *args, _BATCH_CELLS)
-            translated = translated or await predictions.bulk.run(tensors.to_predict_request, *args)
-            assert translated
-            response = await predictions.predict(*translated)
-    assert isinstance(response, Response)
-    return response
+        args = ref, body, json_length, predictions.settings.max_json_mb
+        if translated := tensors.to_predict_request(None, *args, None, _INLINE_CELLS):
+            return predictions.predict(*translated)
+    return _infer_many(predictions, ref, json_length, body)
+
+
+async def _infer_many(predictions: PredictionService, ref: str, json_length: int | None, body: Body) -> Answer:
+    async with predictions.scratch.spool() as spool:
+        sent, translated = await spool.receive(body), None
+        args = ref, sent, json_length, predictions.settings.max_json_mb, spool
+        if isinstance(sent, bytes):
+            translated = await predictions.batches.run(tensors.to_predict_request, *args, _BATCH_CELLS)
+        translated = translated or await predictions.bulk.run(tensors.to_predict_request, *args)
+        assert translated
+        return await predictions.predict(*translated)

@@ -22,6 +22,7 @@ from plaintree.explain.answers import outcome_names
 from plaintree.model.model import Model
 from plaintree.table.schema import Label, Target, label_text, shared_type
 from plaintree_service.http.errors import invalid_request
+from plaintree_service.http.middleware import Reply
 from plaintree_service.http.refs import POLICY_HEADER, PREDICTION_HEADER
 from plaintree_service.open_inference.schemas import (
     Datatype,
@@ -31,7 +32,7 @@ from plaintree_service.open_inference.schemas import (
     RequestedOutput,
     TensorMetadata,
 )
-from plaintree_service.predictions.records import Predicted, Reply
+from plaintree_service.predictions.records import Predicted
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.scratch import Payload, Spool, read_payload
 from plaintree_service.settings import MB
@@ -46,16 +47,11 @@ _LABEL_TYPES = {bool: Datatype.BOOL, int: Datatype.INT64, float: Datatype.FP64, 
 _PASSED_ON = {"absent_as_missing", "policy", "quantiles", "interval", "exceeds", "times", "now"}
 _ADDED_NUMBERS = ("score", "prior_prediction", "quantile_", "interval_", "exceeds_")
 _LISTS = ("quantiles", "exceeds")
-_SHORT_FLOATS = (Datatype.FP16, Datatype.FP32)
+_SHORT_FLOATS = {Datatype.FP16: float(np.finfo(np.float16).max), Datatype.FP32: float(np.finfo(np.float32).max)}
+"""With the largest number of each."""
 _DATA_TYPES = frozenset({list, NoneType})
 _LONGEST_KEPT_LAYOUT = 16 * 1024
 _TEXT_LENGTH = struct.Struct("<I")
-
-
-class Message(NamedTuple):
-    body: Payload
-    json_length: int | None
-    """Where the binary data begins, if there is any."""
 
 
 def input_tensors(model: Model) -> list[TensorMetadata]:
@@ -103,11 +99,17 @@ class _Layout:
 
 
 def to_predict_request(
-    _: Parent | None, ref: str, message: Message, max_megabytes: int, spool: Spool | None, max_cells: float = math.inf
+    _: Parent | None,
+    ref: str,
+    body: Payload,
+    json_length: int | None,
+    max_megabytes: int,
+    spool: Spool | None,
+    max_cells: float = math.inf,
 ) -> Translated | None:
-    """None for more than `max_cells`."""
-    stream = BytesIO(raw := read_payload(message.body))
-    layout, callers_id, data, is_finite = _read_head(stream.read(message.json_length), max_megabytes)
+    """None for more than `max_cells`. `json_length` is where the binary data begins, if there is any."""
+    stream = BytesIO(raw := read_payload(body))
+    layout, callers_id, data, is_finite = _read_head(stream.read(json_length), max_megabytes)
     if layout.weight > max_cells:
         return None
     if (declared := layout.n_binary_bytes) != (sent := len(raw) - stream.tell()):
@@ -298,10 +300,9 @@ def _read_texts(raw: bytes) -> Iterator[str]:
 def _for_json(number: float, datatype: Datatype) -> float | str | None:
     if not math.isfinite(number):
         return None if math.isnan(number) else str(number)  # As text, an infinity is refused with its row and field.
-    if datatype in _SHORT_FLOATS:
+    if datatype in _SHORT_FLOATS and abs(number) <= _SHORT_FLOATS[datatype]:
         # A short float means the decimal that it prints as. Widened, 0.1 would lie above the threshold 0.1.
-        with np.errstate(over="ignore"):
-            short = _numpy_type(datatype).type(number)
+        short = _numpy_type(datatype).type(number)
         return float(str(short)) if float(short) == number else number
     return number
 

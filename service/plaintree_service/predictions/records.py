@@ -12,10 +12,10 @@ from plaintree.predict.engine import Predictions
 from plaintree.predict.forecasts import ForecastSpec
 from plaintree.predict.policy import Decider
 from plaintree.table.history import Completed, Earlier
+from plaintree_service.http.middleware import Reply
 from plaintree_service.models.cache import LoadedModel
 from plaintree_service.models.promotion import sent_fields
 from plaintree_service.predictions.schemas import OnError, PredictRequest
-from plaintree_service.runtime.scratch import Payload
 
 FEW_ROWS = 16
 """A request of up to so many may be predicted with others, and never waits for the log."""
@@ -72,14 +72,6 @@ class Predicted:
             whole["id"], whole["predictions"] = question.id, answers[span]
             responses.append(orjson.dumps(whole))
         return responses
-
-
-class Reply(NamedTuple):
-    """A response that a child can send."""
-
-    body: Payload
-    media_type: str
-    headers: dict[str, str]
 
 
 Responses: TypeAlias = Sequence[bytes | Reply]

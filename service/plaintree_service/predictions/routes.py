@@ -18,6 +18,7 @@ from plaintree.predict.times import LONGEST_TIME
 from plaintree_service.datasets import store as datasets
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, Body, FileForm, read_body, read_object, validate
 from plaintree_service.http.examples import EXAMPLE_MODEL
+from plaintree_service.http.middleware import Answer, as_response
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import MODEL_HEADER, POLICY_HEADER, PREDICTION_HEADER, Ref
 from plaintree_service.http.uploads import SMALL_BODY
@@ -100,7 +101,7 @@ class PredictionService:
     _gathering: dict[tuple[Writer, bytes], _Group] = field(default_factory=dict)
     """The groups that can still be joined, by their writer and their options."""
 
-    async def predict(self, write: Writer, body: Body | Payload, callers_id: str | None = None) -> bytes | Response:
+    async def predict(self, write: Writer, body: Body | Payload, callers_id: str | None = None) -> Answer:
         """Answer the JSON of a `PredictRequest`, on the event loop if it is small, and else in a child."""
         answer_id = _new_id()
         if isinstance(body, bytes) and len(body) <= SMALL_BODY:
@@ -113,8 +114,7 @@ class PredictionService:
                 place, question = len(group.questions), Question(answer_id, callers_id, fields["rows"], now, body)
                 group.questions.append(question)
                 responses = await group.responses
-                response = responses[place] if responses else (await self._answer(write, group, [question]))[0]
-                return response if isinstance(response, bytes) else respond(*response)
+                return responses[place] if responses else (await self._answer(write, group, [question]))[0]
             del fields, rows, key  # Parsed, they are many times as large as the body, and would wait with it.
         is_batch = isinstance(body, bytes) and body.count(b"{") <= 1 + _BATCH_OBJECTS
         async with self.scratch.spool() as spool:
@@ -123,7 +123,7 @@ class PredictionService:
             await self.report(scored)
             return respond(*reply)
 
-    def predict_json(self, body: Body) -> Awaitable[bytes | Response]:
+    def predict_json(self, body: Body) -> Awaitable[Answer]:
         return self.predict(Predicted.to_json, body)
 
     async def _new_group(self, key: tuple[Writer, bytes], request: PredictRequest) -> _Group | None:
@@ -232,8 +232,7 @@ class CsvResponse(StreamingResponse):
 @router.post("/predict", response_model=Predictions, openapi_extra=json_body(PredictRequest))
 async def predict(request: Request, predictions: PredictionServiceDep) -> Response:
     """Predict each row, with the rule that fired and the reason."""
-    answer = await predictions.predict_json(await read_body(request.receive))
-    return Response(answer, media_type="application/json") if isinstance(answer, bytes) else answer
+    return as_response(await predictions.predict_json(await read_body(request.receive)))
 
 
 @router.post("/predict/file", status_code=200, response_class=CsvResponse, dependencies=EACH_FIELD_ONCE)

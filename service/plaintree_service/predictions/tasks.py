@@ -23,7 +23,6 @@ from plaintree_service.models.promotion import sent_fields
 from plaintree_service.predictions.records import (
     Predicted,
     Question,
-    Reply,
     Responses,
     Scorer,
     Writer,
@@ -68,6 +67,14 @@ class ChildReport(NamedTuple):
     """Those that the caller sent; None if it can do without any."""
 
 
+class ChildReply(NamedTuple):
+    """The arguments of `respond`."""
+
+    body: Payload
+    media_type: str
+    headers: dict[str, str]
+
+
 class ResolveRefs(NamedTuple):
     """A child's question. The parent answers with the version, the policy's version, and the version's recorder."""
 
@@ -105,7 +112,7 @@ def _fetch_model(parent: Parent, ref: str, options: PredictOptions) -> tuple[Sco
 
 def score_batch(
     parent: Parent, body: Payload, answer_id: str, callers_id: str | None, write: Writer, spool: Spool
-) -> tuple[ChildReport, Reply]:
+) -> tuple[ChildReport, ChildReply]:
     request = parse(PredictRequest, raw := read_payload(body))
     scorer, recorder = _fetch_model(parent, request.model, request)
     predicted = predict_questions(scorer, request, [Question(answer_id, callers_id, request.rows, request.now, raw)])
@@ -113,8 +120,8 @@ def score_batch(
     if request.monitor:
         traffic.count(predicted.predictions, predicted.policy)
     served = recorder.of_records(predicted, [response], spool) if recorder else None
-    reply = Reply(response, "application/json", {}) if isinstance(response, bytes) else response
-    reply = reply._replace(body=spool.hold(read_payload(reply.body)))
+    content, media_type, headers = (response, "application/json", {}) if isinstance(response, bytes) else response
+    reply = ChildReply(spool.hold(content), media_type, headers)
     counts = traffic.total() if request.monitor else None
     return ChildReport(scorer.loaded.ref, predicted.policy, counts, served, next(predicted.fields(), None)), reply
 
@@ -127,7 +134,7 @@ def score_file(
     options: PredictFileOptions,
     limits: Limits,
     stored: Path | None,
-) -> tuple[ChildReport, Reply]:
+) -> tuple[ChildReport, ChildReply]:
     """`stored` is a copy of the table that `earlier_dataset` names."""
     (loaded, policy_ref, decider), recorder = _fetch_model(parent, ref, options)
     predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
@@ -161,7 +168,7 @@ def score_file(
     earlier_names = table.names if options.own_history else () if has_earlier else None
     fields = None if options.absent_as_missing else sent_fields(table.names, earlier_names)
     headers = _file_headers(fared, [*table.notices, *warnings])
-    return ChildReport(loaded.ref, policy_ref, counts, served, fields), Reply(path, media_type, headers)
+    return ChildReport(loaded.ref, policy_ref, counts, served, fields), ChildReply(path, media_type, headers)
 
 
 def _file_headers(counts: RowCounts, notices: list[Notice]) -> dict[str, str]:
