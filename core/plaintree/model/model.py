@@ -222,9 +222,14 @@ class Model:
             members = np.stack([tree.outputs(x) for tree in self.trees])
             for outputs, weights in zip(members, self.member_weights(x, members), strict=True):
                 totals += outputs * weights
+        self.into_outputs(totals)
+
+    def into_outputs(self, scores: Floats) -> Floats:
+        """Apply the link and the bounds, in place, to what the trees combine to."""
         if self.link != "identity":
-            link_rows(LINKS[self.link], totals)
-        hold_within(self.bound_array, totals)
+            link_rows(LINKS[self.link], scores)
+        hold_within(self.bound_array, scores)
+        return scores
 
     def member_weights(self, x: Floats, members: Floats) -> Floats:
         """Each tree's weight in the result, for a `combine` other than `sum`. Shapes are (trees, rows, outputs)."""

@@ -39,6 +39,17 @@ class Contributions(NamedTuple):
     For two classes these are to the probability of the positive one."""
 
 
+class Credits(NamedTuple):
+    """What a walk through the trees finds, before the link."""
+
+    starts: Floats
+    """(rows, outputs)"""
+    by_output: Floats
+    """(rows, slots, outputs)"""
+    scores: Floats
+    """(rows, outputs): the weighted sum of the leaves, if every row follows one plain path."""
+
+
 def max_visited(model: Model) -> int:
     """The most nodes that a row can visit in one tree, or 0 if every row follows one plain path."""
     trees, bounds = model.joined
@@ -59,43 +70,62 @@ class Attributor:
         kind = {"numbers": _NUMBERS, "classes": _CLASSES, "flags": _FLAGS}[model.schema.target.kind]
         expected = _expected_outputs(trees, bounds)
         spoken, link = _NO_CLASS if model.positive is None else model.positive, LINKS[model.link]
-        self._arguments = trees, bounds, expected, slots, used, max_nodes, kind, link, model.bound_array, spoken
+        self._trees = trees, bounds, expected, slots, len(used), max_nodes
+        self._link = used, kind, link, model.bound_array, spoken
+        self._is_plain_sum = model.combine == "sum" and not max_nodes
         self._tree_weights = model.weight_array.reshape(-1, 1, 1)
         self._step = max(1, NUMBERS_AT_ONCE // ((len(used) + len(model.trees)) * model.schema.target.n_outputs))
 
-    def attribute(self, x: Floats, predicted: Floats) -> Contributions:
-        model, weights, step = self._model, self._tree_weights, self._step
-        if len(x) > step:
-            starts = range(0, len(x), step)
-            chunks = [self.attribute(x[at : at + step], predicted[at : at + step]) for at in starts]
-            return Contributions(*map(np.concatenate, zip(*chunks, strict=True)))
+    def finds_scores(self, n_rows: int) -> bool:
+        """Whether `credit` takes so many rows, and its scores are the model's."""
+        return self._is_plain_sum and n_rows <= self._step
+
+    def credit(self, x: Floats) -> Credits:
+        model, weights = self._model, self._tree_weights
         if model.combine != "sum":
             weights = model.member_weights(x, np.stack([tree.outputs(x) for tree in model.trees]))
-        return Contributions._make(_attribute(x, predicted, weights, *self._arguments))
+        return Credits._make(_credit(x, weights, *self._trees))
+
+    def attribute(self, x: Floats, predicted: Floats, credits: Credits | None = None) -> Contributions:
+        if len(x) > (step := self._step):
+            chunks = [self.attribute(x[at : at + step], predicted[at : at + step]) for at in range(0, len(x), step)]
+            return Contributions(*map(np.concatenate, zip(*chunks, strict=True)))
+        starts, by_output, _ = credits or self.credit(x)
+        return Contributions._make(_through_link(x, predicted, starts, by_output, *self._link))
 
 
 @kernel
-def _attribute(
+def _credit(
     x: Floats,
-    predicted: Floats,
     weights: Floats,
     trees: TreeArrays,
     bounds: Ints,
     expected: Floats,
     slots: Ints,
-    used: Ints,
+    n_slots: int,
     max_nodes: int,
+) -> tuple[Floats, Floats, Floats]:
+    """`weights` is (trees, rows, outputs), or (trees, 1, 1). `max_nodes` is 0 if every row follows one plain path."""
+    shape = len(x), expected.shape[1]
+    starts, by_output, scores = np.zeros(shape), np.zeros((len(x), n_slots, shape[1])), np.zeros(shape)
+    nodes, shares = np.empty(max_nodes, np.int64), np.empty(max_nodes)
+    _credit_trees(x, weights, trees, bounds, expected, slots, nodes, shares, starts, by_output, scores)
+    return starts, by_output, scores
+
+
+@kernel
+def _through_link(
+    x: Floats,
+    predicted: Floats,
+    starts: Floats,
+    by_output: Floats,
+    used: Ints,
     kind: int,
     link: int,
     limits: Floats,
     spoken: int,
 ) -> tuple[Floats, Floats, Floats]:
-    """`weights` is (trees, rows, outputs), or (trees, 1, 1). `max_nodes` is 0 if every row follows one plain path."""
-    n_targets, n_outputs = predicted.shape[1], expected.shape[1]
-    starts, by_output = np.zeros((len(x), n_outputs)), np.zeros((len(x), len(used), n_outputs))
-    nodes, shares = np.empty(max_nodes, np.int64), np.empty(max_nodes)
-    _credit_trees(x, weights, trees, bounds, expected, slots, nodes, shares, starts, by_output)
-
+    n_targets, n_outputs = predicted.shape[1], starts.shape[1]
     baselines, values = np.empty((len(x), n_targets)), np.empty((len(x), n_targets, len(used)))
     top, scratch = np.zeros((len(x), n_targets, N_TOP, 3)), np.empty((3, n_outputs))
     for i in range(len(x)):
@@ -130,6 +160,7 @@ def _credit_trees(
     shares: Floats,
     starts: Floats,
     by_output: Floats,
+    scores: Floats,
 ) -> None:
     for index in range(len(weights)):
         tree, means = borrow_member(trees, bounds, index), expected[bounds[index, 0] :]
@@ -141,7 +172,9 @@ def _credit_trees(
                 visited = nodes[: visit(tree, x[i], nodes, shares)]
                 _credit_nodes(tree, means, weight, slots, x[i], visited, shares, by_output[i])
             else:
-                _credit_path(tree, means, weight, slots, x[i], by_output[i])
+                leaf = _credit_path(tree, means, weight, slots, x[i], by_output[i])
+                for k in range(scores.shape[1]):
+                    scores[i, k] += weight[min(k, len(weight) - 1)] * tree.values[leaf, k]
 
 
 @inner
@@ -205,8 +238,8 @@ def _credit_split(
 
 
 @inner
-def _credit_path(tree: TreeArrays, expected: Floats, weight: Floats, slots: Ints, row: Floats, credits: Floats) -> None:
-    """For a tree without terms, in which every row takes one branch."""
+def _credit_path(tree: TreeArrays, expected: Floats, weight: Floats, slots: Ints, row: Floats, credits: Floats) -> int:
+    """For a tree without terms, in which every row takes one branch. Return the leaf."""
     node = int64(0)
     while tree.steps[node]["threshold"] != np.inf:
         step = tree.steps[node]
@@ -219,6 +252,7 @@ def _credit_path(tree: TreeArrays, expected: Floats, weight: Floats, slots: Ints
         for k in range(credits.shape[1]):
             credits[slots[feature], k] += weight[min(k, len(weight) - 1)] * (expected[child, k] - expected[node, k])
         node = child
+    return node
 
 
 @inner

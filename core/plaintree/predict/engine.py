@@ -92,7 +92,7 @@ class Engine:
         if encoded.faults and not skip_errors:
             raise InputError.in_rows(encoded.faults, rows.origin.place if isinstance(rows, Table) else str)
         self._novelty.add_warnings(encoded)
-        x = encoded.x
+        x, credits = encoded.x, None
         if self._tree_arguments:
             outputs, classes, leaves, direct = _predict_with_tree(x, *self._tree_arguments)
             if self._is_oblique:  # A weighted sum fills in a missing value, which routing does not report.
@@ -101,11 +101,14 @@ class Engine:
                 encoded, outputs, classes if self._has_classes else self.model.decide(outputs), leaves, direct
             )
         else:
-            result = Predictions(encoded, outputs := self.model.outputs(x), self.model.decide(outputs))
+            if contributions and self._attributor.finds_scores(len(x)):  # Walking the trees is most of the work.
+                credits = self._attributor.credit(x)
+            outputs = self.model.into_outputs(credits.scores) if credits else self.model.outputs(x)
+            result = Predictions(encoded, outputs, self.model.decide(outputs))
         if decider:
             result.decisions = decider.decide(x, outputs, matched)
         if contributions:
-            result.contributions = self._attributor.attribute(x, result.predicted)
+            result.contributions = self._attributor.attribute(x, result.predicted, credits)
         if spread:
             result.forecast = make_forecast(self.model, spread, encoded, outputs, timing)
         if timing:
