@@ -14,6 +14,7 @@ from plaintree.learners.registry import LEARNERS
 from plaintree.model.document import from_json, to_json
 from plaintree.model.page import read_page
 from plaintree.parallel import limit_threads
+from plaintree.predict.engine import Engine
 from plaintree.table.schema import label_text
 from plaintree.table.table import from_records
 from tests.reader import calculate, rules_that_hold
@@ -81,6 +82,11 @@ def test_storing_and_loading_changes_nothing(model):
 
 def test_one_row_equals_the_batch(model):
     assert [answers(model, [row])[0] for row in NEW[:25]] == answers(model, NEW)[:25]
+
+
+def test_reasons_change_no_digit_of_the_outputs(model):
+    engine = Engine(model)
+    assert (engine.predict(NEW, contributions=True).outputs == engine.predict(NEW).outputs).all()
 
 
 def test_the_seed_fixes_the_model_at_any_thread_count(case, model):

@@ -6,6 +6,7 @@ A tensor's values are JSON or, in the binary tensor data extension, little-endia
 import math
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from io import BytesIO
 from itertools import chain
@@ -49,7 +50,7 @@ _ADDED_NUMBERS = ("score", "prior_prediction", "quantile_", "interval_", "exceed
 _LISTS = ("quantiles", "exceeds")
 _SHORT_FLOATS = {Datatype.FP16: float(np.finfo(np.float16).max), Datatype.FP32: float(np.finfo(np.float32).max)}
 """With the largest number of each."""
-_DATA_TYPES = frozenset({list, NoneType})
+_DATA_TYPES, _NESTED_TYPES = frozenset({list, NoneType}), frozenset({list, dict})
 _LONGEST_KEPT_LAYOUT = 16 * 1024
 _TEXT_LENGTH = struct.Struct("<I")
 
@@ -109,13 +110,13 @@ def to_predict_request(
 ) -> Translated | None:
     """None for more than `max_cells`. `json_length` is where the binary data begins, if there is any."""
     stream = BytesIO(raw := read_payload(body))
-    layout, callers_id, data, is_finite = _read_head(stream.read(json_length), max_megabytes)
+    layout, callers_id, data, is_flat = _read_head(stream.read(json_length), max_megabytes)
     if layout.weight > max_cells:
         return None
     if (declared := layout.n_binary_bytes) != (sent := len(raw) - stream.tell()):
         raise InputError(f"The inputs declare {declared:,} bytes of binary data, but {sent:,} follow the JSON.")
-    is_plain = is_finite and layout.is_plain and None not in data and list(map(len, data)) == layout.lengths
-    if not is_plain or list in map(type, chain.from_iterable(data)):
+    is_plain = is_flat and layout.is_plain and None not in data and list(map(len, data)) == layout.lengths
+    if not is_plain:
         data = [
             _read_cells(tensor, cells, None if size is None else stream.read(size))
             for tensor, cells, size in zip(layout.inputs, data, layout.sizes, strict=True)
@@ -131,14 +132,15 @@ def to_predict_request(
 
 
 def _read_head(head: bytes, max_megabytes: int) -> tuple[_Layout, str | None, list[Any], bool]:
-    """The layout, the id, each input's data or None, and whether all its numbers are known to be finite."""
+    """The layout, the id, each input's data or None, and whether that is known to be flat and finite."""
     # Validating a model for each tensor takes longer than predicting a row, so a layout is validated once. Whatever
-    # is amiss here, such as the NaN that clients write for a missing number, is left to the validation of the whole.
+    # is unusual, such as the NaN that clients write for a missing number, is left to the validation of the whole.
     try:
         message = orjson.loads(head)
         callers_id, data = message.pop("id", None), [tensor.pop("data", None) for tensor in message["inputs"]]
         is_valid = type(callers_id) in (str, NoneType) and _DATA_TYPES.issuperset(map(type, data))
-        if is_valid and len(rest := orjson.dumps(message)) <= _LONGEST_KEPT_LAYOUT:
+        is_flat = is_valid and _NESTED_TYPES.isdisjoint(map(type, chain.from_iterable(filter(None, data))))
+        if is_flat and len(rest := orjson.dumps(message)) <= _LONGEST_KEPT_LAYOUT:
             return _known_layout(rest, max_megabytes), callers_id, data, True
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
@@ -176,7 +178,8 @@ def _check_shapes(inputs: Sequence[InputTensor], max_megabytes: int) -> None:
         raise TooLargeError(f"As JSON records, these rows are larger than the limit of {max_megabytes} MB. {remedy}")
 
 
-class ResponseWriter(NamedTuple):
+@dataclass(frozen=True)
+class ResponseWriter:
     """A `Writer` of tensors."""
 
     outputs: tuple[tuple[str, bool], ...]
