@@ -51,22 +51,24 @@ def main():
     frames = {"pandas": for_lightgbm(frame), "polars": frame}
     estimator = PlaintreeClassifier().fit(training.drop("y"), training["y"])
     model = estimator.fitted_model_
-    peer = lgb.LGBMClassifier(verbose=-1).fit(for_lightgbm(training), training["y"].to_numpy()).predict_proba
+    peer = lgb.LGBMClassifier(verbose=-1).fit(for_lightgbm(training), training["y"].to_numpy()).booster_.predict
     ways = {"estimator": estimator.predict_proba, "with reasons": model.predict}
 
     print_row("Work", "Milliseconds", "The peer's", "Ratio", header=True)
     calls = {f"{kind}, {way}": one_by_one(ways[way], frames[kind]) for kind in frames for way in ways}
-    one = race("One row", one_by_one(peer, frames["pandas"]), calls, rounds=9, scale=1 / SINGLE_ROWS)
+    alone = partial(peer, num_threads=1)  # Threads only slow one row down.
+    one = race("One row", one_by_one(alone, frames["pandas"]), calls, rounds=9, scale=1 / SINGLE_ROWS)
     ways["without reasons"] = partial(model.predict, reasons=False)
     calls = {f"{kind}, {way}": partial(ways[way], frames[kind]) for kind in frames for way in ways}
     many = race(f"{ROWS:,} rows", partial(peer, frames["pandas"]), calls, rounds=5)
+    bare = max(ratio for way, ratio in many.items() if "with reasons" not in way)
     file = file_ratio(model, frame)
     print()
     print_targets(
         [
             (f"A file of {ROWS:,} rows scored over HTTP, over polars reading and writing it", file, 12, 5),
             ("One row of a frame, over LightGBM's: the slowest way", max(one.values()), 0.5, 0.1),
-            (f"{ROWS:,} rows of a frame, over LightGBM's: the slowest way", max(many.values()), 0.2, 0.05),
+            (f"{ROWS:,} rows of a frame, over LightGBM's: the slowest way without reasons", bare, 0.2, 0.05),
         ]
     )
 

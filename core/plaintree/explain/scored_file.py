@@ -20,7 +20,7 @@ from plaintree.table.encode import RowWarnings
 from plaintree.table.history import Completed, Earlier
 from plaintree.table.table import Table
 
-CELLS_AT_ONCE = 1_000_000
+CELLS_AT_ONCE = 500_000
 
 
 def slices(table: Table | SpooledTable, model: Model) -> Iterator[Table]:

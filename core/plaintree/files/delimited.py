@@ -12,6 +12,7 @@ import polars as pl
 
 from plaintree.errors import InputError, Notice
 from plaintree.files.layout import MAX_FOOTER_ROWS, Expected, Layout, is_blank
+from plaintree.parallel import ahead
 from plaintree.table.cells import counted, quoted
 from plaintree.table.limits import Limits, check_bytes, check_width
 from plaintree.table.options import A_SEPARATOR, ReadOptions
@@ -81,13 +82,14 @@ def _first_lines(chunks: Iterator[str], count: int) -> tuple[list[str], str]:
 def _batches(chunks: Iterator[str], separator: str, width: int, batch_rows: int) -> Iterator[_Batch]:
     """Polars reads the chunks that are regular. It is lenient, so `csv` reads any other, and finds what is wrong."""
     batch: list[list[str]] = []
+    parsed = ahead(lambda chunk: (chunk, _regular_rows(chunk, separator, width)), chunks)
     try:
-        for chunk in chunks:
-            if (frame := _regular_rows(chunk, separator, width)) is not None:
+        for chunk, frame in parsed:
+            if frame is not None:
                 yield from (batch, frame)
                 batch = []
                 continue
-            for row in _rows_from(chunk, chunks, separator):
+            for row in _rows_from(chunk, (later for later, _ in parsed), separator):
                 batch.append(row)
                 if len(batch) == batch_rows:
                     yield batch

@@ -1,5 +1,6 @@
 """Writes a table with added columns, so that it opens rightly in the spreadsheet that the table came from."""
 
+import codecs
 import io
 import re
 import shutil
@@ -85,25 +86,27 @@ def _names(table: Table, added: Added) -> list[str]:
 
 
 def _write_csv(path: Path, names: list[str], parts: Parts, dialect: Dialect) -> None:
-    def columns(table: Table, added: Added) -> list[pl.Series]:
-        return [*map(text_series, table.columns.values()), *(_added(cells, dialect) for cells in added.values())]
+    def text(columns: Iterable[pl.Series]) -> bytes:
+        frame = pl.DataFrame({str(index): _defused(series) for index, series in enumerate(columns)})
+        data, has_commas = io.BytesIO(), dialect.decimal == ","
+        frame.write_csv(data, include_header=False, separator=dialect.separator, decimal_comma=has_commas)
+        return data.getvalue()
 
-    separator, has_commas = dialect.separator, dialect.decimal == ","
-    is_ascii, header = True, [pl.Series([name]) for name in names]
-    with path.open("wb") as file:
-        for part in chain([header], (columns(*part) for part in parts)):
-            frame = pl.DataFrame({str(index): _defused(series) for index, series in enumerate(part)})
-            frame.write_csv(data := io.BytesIO(), include_header=False, separator=separator, decimal_comma=has_commas)
-            file.write(data.getvalue())
-            is_ascii &= data.getvalue().isascii()
-    if dialect.encoding == "utf-16" or (dialect.encoding == "utf-8-sig" and not is_ascii):
-        plain = path.rename(path.with_suffix(".utf-8"))
-        with (
-            plain.open(encoding="utf-8", newline="") as source,
-            path.open("w", encoding=dialect.encoding, newline="") as target,
-        ):
-            shutil.copyfileobj(source, target)
-        plain.unlink()
+    rows = (
+        text([*map(text_series, table.columns.values()), *(_added(cells, dialect) for cells in added.values())])
+        for table, added in parts
+    )
+    path.write_bytes(b"")
+    lacks_mark, encode = dialect.encoding == "utf-8-sig", codecs.getincrementalencoder(dialect.encoding)().encode
+    for data in chain([text(pl.Series([name]) for name in names)], rows):
+        if lacks_mark and not data.isascii():
+            lacks_mark, plain = False, path.rename(path.with_suffix(".ascii"))
+            with plain.open("rb") as source, path.open("wb") as target:
+                target.write(codecs.BOM_UTF8)
+                shutil.copyfileobj(source, target)
+            plain.unlink()
+        with path.open("ab") as file:
+            file.write(encode(data.decode()) if dialect.encoding == "utf-16" else data)
 
 
 def _added(cells: Sequence[Cell] | pl.Series, dialect: Dialect) -> pl.Series:
