@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import math
 import re
 import zipfile
 import zlib
@@ -228,7 +229,8 @@ class SpooledTable:
             # A piece drops a column that has neither a name nor, in its rows, a value.
             blank = pl.Series(dtype=pl.String).clear(piece.n_rows)
             columns = {name: piece.columns.get(name, blank) for name in self.names}
-            yield from Table(columns, self.origin, self._formats).slices(n_rows)
+            evenly = math.ceil(piece.n_rows / math.ceil(piece.n_rows / n_rows))
+            yield from Table(columns, self.origin, self._formats).slices(evenly)
 
 
 def _column_pieces(pieces: list[tuple[Table | Path, list[str]]], name: str) -> Iterator[pl.Series]:

@@ -167,8 +167,6 @@ class Table:
         return [dict(zip(self.columns, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def slices(self, n_rows: int) -> Iterator["Table"]:
-        """Equal parts of at most `n_rows`."""
-        n_rows = math.ceil(self.n_rows / math.ceil(self.n_rows / n_rows)) if self.n_rows else 1
         for start in range(0, self.n_rows, n_rows):
             columns = {name: series.slice(start, n_rows) for name, series in self.columns.items()}
             yield Table(columns, self.origin, self._formats)
