@@ -6,6 +6,7 @@ import pytest
 from plaintree.model.document import to_json
 from plaintree.model.model import SELECTION_LOSS
 from plaintree.model.node import build_tree, read_nodes
+from plaintree.predict.contributions import Attributor
 from tests.model.handmade import handmade_model, leaf
 from tests.support import answers, fit_rows, records
 
@@ -68,3 +69,6 @@ def test_many_rows_go_where_each_would_alone(algorithm):
         params = {"n_trees": 5} if algorithm in ("forest", "boosting") else {}
         model = fit_rows(records(a=x[:, 0], b=x[:, 1], port=ports, y=y), algorithm=algorithm, params=params)
     assert model.outputs(x).tolist() == [model.outputs(row[None])[0].tolist() for row in x]
+    attributor, predicted = Attributor(model), model.decide(model.outputs(x))
+    alone = [attributor.attribute(x[row : row + 1], predicted[row : row + 1]).values for row in range(len(x))]
+    assert attributor.attribute(x, predicted).values.tolist() == np.concatenate(alone).tolist()

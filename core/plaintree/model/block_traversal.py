@@ -5,7 +5,7 @@ and any other node points at itself (`layout.STEP`), so the loop ends when no id
 labels and gaps, for a few more instructions a step. Unsigned indices spare Numba's check for negative ones.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -62,6 +62,13 @@ def descend_numeric(steps: Records, x: Floats, nodes: Ints) -> None:
         nodes[row] = 0
 
 
+@inlined
+def take_exit(junction: Any, exits: Ints, x: Floats, row: int) -> int:
+    value = x[row, junction["feature"]]
+    code = int64(min(junction["last_code"], value if value > 0 else 0.0))
+    return int64(exits[uint32(junction["first_exit"] + code + (value > junction["threshold"]) + (value == value))])
+
+
 @inner
 def descend_by_table(junctions: Records, exits: Ints, x: Floats, nodes: Ints, moving: Ints) -> None:
     """Take all rows down a level at a time, until each is at an end. `moving` is scratch space."""
@@ -72,11 +79,7 @@ def descend_by_table(junctions: Records, exits: Ints, x: Floats, nodes: Ints, mo
         n_moving, count = count, 0
         for at in range(n_moving):
             row = uint32(moving[uint32(at)])
-            junction = junctions[uint32(nodes[row])]
-            value = x[row, junction["feature"]]
-            code = int64(min(junction["last_code"], value if value > 0 else 0.0))
-            side = code + (value > junction["threshold"]) + (value == value)
-            nodes[row] = node = exits[uint32(junction["first_exit"] + side)]
+            nodes[row] = node = take_exit(junctions[uint32(nodes[row])], exits, x, row)
             moving[uint32(count)] = row
             count += node >= 0
     for row in range(len(x)):

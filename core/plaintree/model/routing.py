@@ -4,6 +4,8 @@ A node's tests are its primary split, then its surrogates. The first that can de
 row takes the node's `missing` branch or, if that is FRACTIONAL, every branch in proportion to its weight, as in C4.5.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
@@ -16,6 +18,9 @@ BLOCK = 128
 """Rows that are routed together, few enough to stay in the processor's cache."""
 _LEAST_TABLE_ROWS, _TABLE_ENTRIES_PER_ROW = 16, 16
 """For fewer rows, making a tree's table takes longer than it saves."""
+
+Table: TypeAlias = tuple[Records, Ints, Ints]
+"""A tree's junctions and exits, and scratch space for a block's rows."""
 
 
 @inlined
@@ -122,6 +127,18 @@ def _descend_block(tree: TreeArrays, x: Floats, has_nan: Flags, leaves: Ints, by
     return none_fractional
 
 
+@kernel
+def new_table(bounds: Ints, n_rows: int) -> Table:
+    """Room for any one of the trees, or none if a table would not repay so few rows."""
+    size, n_labels = 0, 0
+    for index in range(len(bounds) - 1):
+        size = max(size, bounds[index + 1, 0] - bounds[index, 0])
+        n_labels = max(n_labels, bounds[index + 1, 3] - bounds[index, 3])
+    if n_rows < max(_LEAST_TABLE_ROWS, (size + n_labels // 4) // _TABLE_ENTRIES_PER_ROW):
+        size = n_labels = n_rows = 0
+    return np.empty(size, JUNCTION), np.empty(4 * (size + n_labels + n_rows), np.int32), np.empty(BLOCK, np.int32)
+
+
 @inlined
 def _exit(tree: TreeArrays, index: int, branch: int) -> int:
     """The descent ends at a leaf, and before a surrogate or the sharing of a row."""
@@ -134,7 +151,7 @@ def _exit(tree: TreeArrays, index: int, branch: int) -> int:
 
 
 @inner
-def _fill_table(tree: TreeArrays, junctions: Records, exits: Ints) -> None:
+def fill_table(tree: TreeArrays, junctions: Records, exits: Ints) -> None:
     """It also ends at a sum, and at labels for whose codes there is no room."""
     free = 3 * len(junctions)
     for index in range(len(junctions)):
@@ -222,18 +239,11 @@ def _add_leaves(values: Floats, leaves: Ints, weight: float, totals: Floats) -> 
 def add_outputs(trees: TreeArrays, bounds: Ints, weights: Floats, formulas: bool, x: Floats, totals: Floats) -> None:
     """Add each tree's output for each row, times the tree's weight, to `totals`."""
     leaves, by_primary = np.full(BLOCK, FRACTIONAL, np.int64), np.empty(BLOCK, np.bool_)
-    size, n_labels = 0, 0
+    size = 0
     for index in range(len(weights)):
         size = max(size, bounds[index + 1, 0] - bounds[index, 0])
-        n_labels = max(n_labels, bounds[index + 1, 3] - bounds[index, 3])
     scratch = leaves, by_primary, np.empty(len(x), np.bool_), np.empty(size, np.int64), np.empty(size)
-    if formulas or not x.size or len(x) < max(_LEAST_TABLE_ROWS, (size + n_labels // 4) // _TABLE_ENTRIES_PER_ROW):
-        size = 0
-    table = (
-        np.empty(size, JUNCTION),
-        np.empty(size and 4 * (size + n_labels + len(x)), np.int32),
-        np.empty(BLOCK, np.int32),
-    )
+    table = new_table(bounds, 0 if formulas or not x.size else len(x))
     _add_trees(trees, bounds, weights, formulas, x, totals, scratch, table)
 
 
@@ -246,7 +256,7 @@ def _add_trees(
     x: Floats,
     totals: Floats,
     scratch: tuple[Ints, Flags, Flags, Ints, Floats],
-    table: tuple[Records, Ints, Ints],
+    table: Table,
 ) -> None:
     leaves, by_primary, has_nan, nodes, shares = scratch
     (junctions, exits, moving), any_nan = table, False
@@ -258,7 +268,7 @@ def _add_trees(
                 any_nan |= flag_nan_rows(block, has_nan[start:])
             if len(junctions) and (any_nan or bounds[index + 1, 3] > bounds[index, 3]):
                 if not has_table:
-                    _fill_table(tree, junctions[: bounds[index + 1, 0] - bounds[index, 0]], exits)
+                    fill_table(tree, junctions[: bounds[index + 1, 0] - bounds[index, 0]], exits)
                 descend_by_table(junctions, exits, block, leaves, moving)
                 has_table = all_whole = True
                 for i in range(len(block)):

@@ -12,12 +12,24 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.compiled import inner, int64, kernel
+from plaintree.compiled import inner, int64, kernel, uint32
+from plaintree.model.block_traversal import take_exit
 from plaintree.model.layout import FRACTIONAL, OBLIQUE, TreeArrays
 from plaintree.model.links import EXP, LINKS, NORMALIZE, SOFTMAX
-from plaintree.model.model import Model
+from plaintree.model.model import ROWS_PER_ENSEMBLE_TASK, Model
 from plaintree.model.page import subject_of, term_subjects, used_subjects
-from plaintree.model.routing import borrow_member, choose_branch, member, term_value, visit
+from plaintree.model.routing import (
+    BLOCK,
+    Table,
+    borrow_member,
+    choose_branch,
+    fill_table,
+    member,
+    new_table,
+    term_value,
+    visit,
+)
+from plaintree.parallel import in_threads
 from plaintree.predict.link_attribution import through_normalizing, through_range, through_softmax
 
 N_TOP = 3
@@ -74,7 +86,8 @@ class Attributor:
         self._link = used, kind, link, model.bound_array, spoken
         self._is_plain_sum = model.combine == "sum" and not max_nodes
         self._tree_weights = model.weight_array.reshape(-1, 1, 1)
-        self._step = max(1, NUMBERS_AT_ONCE // ((len(used) + len(model.trees)) * model.schema.target.n_outputs))
+        per_row = (len(used) + (1 if model.combine == "sum" else len(model.trees))) * model.schema.target.n_outputs
+        self._step = max(1, min(NUMBERS_AT_ONCE // per_row, ROWS_PER_ENSEMBLE_TASK // 2))
 
     def finds_scores(self, n_rows: int) -> bool:
         """Whether `credit` takes so many rows, and its scores are the model's."""
@@ -88,7 +101,8 @@ class Attributor:
 
     def attribute(self, x: Floats, predicted: Floats, credits: Credits | None = None) -> Contributions:
         if len(x) > (step := self._step):
-            chunks = [self.attribute(x[at : at + step], predicted[at : at + step]) for at in range(0, len(x), step)]
+            parts = [slice(at, at + step) for at in range(0, len(x), step)]
+            chunks = in_threads(lambda part: self.attribute(x[part], predicted[part]), parts)
             return Contributions(*map(np.concatenate, zip(*chunks, strict=True)))
         starts, by_output, _ = credits or self.credit(x)
         return Contributions._make(_through_link(x, predicted, starts, by_output, *self._link))
@@ -109,7 +123,9 @@ def _credit(
     shape = len(x), expected.shape[1]
     starts, by_output, scores = np.zeros(shape), np.zeros((len(x), n_slots, shape[1])), np.zeros(shape)
     nodes, shares = np.empty(max_nodes, np.int64), np.empty(max_nodes)
-    _credit_trees(x, weights, trees, bounds, expected, slots, nodes, shares, starts, by_output, scores)
+    table = new_table(bounds, len(x) if n_slots and not max_nodes and weights.size == len(weights) else 0)
+    reached = np.zeros(len(x), np.int64)
+    _credit_trees(x, weights, trees, bounds, expected, slots, nodes, shares, table, reached, starts, by_output, scores)
     return starts, by_output, scores
 
 
@@ -158,12 +174,19 @@ def _credit_trees(
     slots: Ints,
     nodes: Ints,
     shares: Floats,
+    table: Table,
+    reached: Ints,
     starts: Floats,
     by_output: Floats,
     scores: Floats,
 ) -> None:
     for index in range(len(weights)):
         tree, means = borrow_member(trees, bounds, index), expected[bounds[index, 0] :]
+        if len(table[0]):
+            fill_table(tree, table[0][: bounds[index + 1, 0] - bounds[index, 0]], table[1])
+            for start in range(0, len(x), BLOCK):
+                block, weight_of_all = x[start : start + BLOCK], weights[index, 0, 0]
+                _credit_by_table(table, means, weight_of_all, slots, block, reached[start:], by_output[start:])
         for i in range(len(x)):
             weight = weights[index, min(i, weights.shape[1] - 1)]
             for k in range(starts.shape[1]):
@@ -172,7 +195,7 @@ def _credit_trees(
                 visited = nodes[: visit(tree, x[i], nodes, shares)]
                 _credit_nodes(tree, means, weight, slots, x[i], visited, shares, by_output[i])
             else:
-                leaf = _credit_path(tree, means, weight, slots, x[i], by_output[i])
+                leaf = _credit_path(tree, means, weight, slots, x[i], reached[i], by_output[i])
                 for k in range(scores.shape[1]):
                     scores[i, k] += weight[min(k, len(weight) - 1)] * tree.values[leaf, k]
 
@@ -238,9 +261,32 @@ def _credit_split(
 
 
 @inner
-def _credit_path(tree: TreeArrays, expected: Floats, weight: Floats, slots: Ints, row: Floats, credits: Floats) -> int:
-    """For a tree without terms, in which every row takes one branch. Return the leaf."""
-    node = int64(0)
+def _credit_by_table(
+    table: Table, expected: Floats, weight: float, slots: Ints, x: Floats, reached: Ints, credits: Floats
+) -> None:
+    """As `descend_by_table`, crediting each step. `_credit_path` goes on from the nodes that the rows have reached."""
+    (junctions, exits, moving), count = table, len(x)
+    for row in range(count):
+        reached[row], moving[row] = 0, row
+    while count:
+        n_moving, count = count, 0
+        for at in range(n_moving):
+            row = uint32(moving[uint32(at)])
+            node = uint32(reached[row])
+            taken, slot = take_exit(junctions[node], exits, x, row), uint32(slots[junctions[node]["feature"]])
+            reached[row] = child = uint32(max(taken, ~taken))
+            credits[row, slot, 0] += weight * (expected[child, 0] - expected[node, 0])
+            for k in range(1, credits.shape[2]):
+                credits[row, slot, k] += weight * (expected[child, k] - expected[node, k])
+            moving[uint32(count)] = row
+            count += taken >= 0
+
+
+@inner
+def _credit_path(
+    tree: TreeArrays, expected: Floats, weight: Floats, slots: Ints, row: Floats, node: int, credits: Floats
+) -> int:
+    """From `node` down, for a tree without terms in which every row takes one branch. Return the leaf."""
     while tree.steps[node]["threshold"] != np.inf:
         step = tree.steps[node]
         feature, child = step["feature"], step["lower"] + (row[step["feature"]] > step["threshold"])
