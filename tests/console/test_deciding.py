@@ -96,6 +96,7 @@ def test_a_rules_chance_is_set_and_measured_on_a_file_after_a_refusal(service, v
 def test_a_policy_is_tried_on_a_table_before_it_is_saved_and_then_decides_so(service, visit, credit):
     name, rows = new_name(), applicants(300, 2)
     table = ok(service.client.post("/datasets", json={"rows": rows}), 201)["id"]
+    other = ok(service.client.post("/datasets", json={"rows": [{"region": "north", "y": 1}]}), 201)["id"]
     page = visit(service, f"#/models/{credit['name']}/1/policy", 360)
     expect(page.locator(".headline")).to_contain_text("Of every 1,000 rows it flags")
     page.get_by_label("Set them by").select_option("What mistakes cost")
@@ -114,6 +115,9 @@ def test_a_policy_is_tried_on_a_table_before_it_is_saved_and_then_decides_so(ser
     group(page, "band 2").get_by_label("Name").fill("check")
     page.get_by_text("Write what the customer is told").click()
     page.get_by_label("debt", exact=True).fill("Your debt is high.")
+    page.get_by_label("Try it on").select_option(other)
+    expect(page.locator(".notice", has_text="The table has no column")).to_contain_text("uses it: add it.")
+    take_refusal(page, 422)
     page.get_by_label("Try it on").select_option(table)
     expect(page.locator(".headline")).to_contain_text("Of its 300 rows")
     bands, overrides = cells(page, "What each band gets"), cells(page, "What each override decides")

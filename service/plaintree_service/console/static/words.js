@@ -75,6 +75,7 @@ const REWORDINGS = [
   [/send \{"folds": 0\}/g, "set `folds` to 0"],
   [/, or give an `amount`/g, ""],
   [/`wording`/g, "wording"],
+  [/, or set `absent_as_missing`/g, ""],
   [/(` to )dmy or mdy/g, "$1day first or month first"],
   [/(`loss` to )absolute/g, "$1the median"],
   [/set (`[^`]+`) to the decimal mark/g, "choose its $1"],
@@ -89,4 +90,11 @@ const REWORDINGS = [
   [/(?:rows? )?\d+ \((line \d+) of the file\)/g, "$1"],
   [/(?<=\.) [^.']*\b(?:GET|POST) \/(?:datasets|models|policies|keys|fit)\b[^']*?\.(?= |$)/g, ""],
 ];
+
+/** For a form that has this box. Elsewhere, the advice to tick it is left out. */
+export function adviseAbsentAsMissing(error) {
+  error.message = error.message.replaceAll("set `absent_as_missing`", "tick `absent_as_missing`");
+  throw error;
+}
+
 export const reworded = (message) => REWORDINGS.reduce((text, pair) => text.replace(...pair), message);

@@ -49,7 +49,7 @@ function differenceFormat(format, value) {
 }
 
 export const difference = (gap, format, value) =>
-  signed(gap, differenceFormat(format, value)) + (format === percent ? " points" : "");
+  signed(gap, differenceFormat(format, value)) + (format === percent ? " % points" : "");
 
 /** Two versions' scores on the same rows. `gaps` are `own` minus `other`. */
 export function pairedScores(label, names, own, other, gaps) {

@@ -7,6 +7,7 @@ import { count, counted, interval, percent, toScale, withUnit } from "../format.
 import { tablePicker } from "../table-picker.js";
 
 export const SLIPPED = "coverage_slipped";
+export const ABOUT_COVERAGE = [SLIPPED, "too_recent", "many_overdue"];
 
 /** Of a drift report's notes. The card gives their numbers. */
 export const isAboutCoverage = (note) => note.startsWith("The coverage leaves out");

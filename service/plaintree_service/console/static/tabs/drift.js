@@ -60,8 +60,7 @@ function driftView({ version, address }, drift) {
   const latest = drift.latest?.rows < drift.rows ? drift.latest : null;
   const scores = drift.scores.map((score, i) => {
     // The history has only the largest of the scores' changes, and no verdict on that.
-    const hasDrifted = score.drifted || latest?.scores[i].drifted;
-    const course = (period) => [period.score_psi, hasDrifted && period.drifted && period.score_psi >= NOTABLE_PSI];
+    const course = (period) => [period.score_psi, period.drifted && period.score_psi >= NOTABLE_PSI];
     const name = version.task === "regression" ? `Predicted ${score.name}` : capitalized(score.name);
     const subject = { name, rows: drift.rows, facts: [["Average", "mean"]] };
     return comparison(subject, score, latest?.scores[i], drift.scores.length === 1 ? history : [], course);
@@ -164,7 +163,7 @@ function comparison({ name, rows, facts }, own, newest, history, course) {
     return { height: period.rows < MIN_ROWS ? 0 : Math.min(1, psi / TOP_PSI), drifted };
   };
   const [when, told] = newest?.drifted ? ["In the latest rows", newest] : ["In this period", own];
-  const everDrifted = history.some((period) => barOf(period).drifted);
+  const everDrifted = history.length > 1 && history.some((period) => barOf(period).drifted);
   const state = stateOf(own, newest, rows, everDrifted);
   const summary = h("summary", h("span.watched", h("b", name), state, history.length > 1 && timeline(history, barOf)));
   const sides = [own, newest].filter(Boolean);

@@ -58,7 +58,7 @@ export async function editTab(model) {
     submit,
   );
   const starred = page.rules.some(({ text }) => text.includes("*")) && " A * also holds for a missing value.";
-  const charts = [h("a", { href: address("overview") }, "The Overview"), " draws them, and a look loses no edit."];
+  const charts = [h("a", { href: address("overview") }, "The Overview"), " draws them. Your edits wait here meanwhile."];
   const editors = h(
     "div.stack",
     card("Rules", hint(`Open a rule to change it. ${unit.meaning}`, starred), findable(rules)),

@@ -18,7 +18,7 @@ import {
 import { h } from "../dom.js";
 import { counted, interval, metricsIn } from "../format.js";
 import { pairedScores } from "./changes.js";
-import { SLIPPED } from "./coverage.js";
+import { ABOUT_COVERAGE } from "./coverage.js";
 
 const SHOWN = ["skill", "auc", "accuracy", "mean_score", "mean_cost", "mae"];
 const PERIODS = [
@@ -27,7 +27,7 @@ const PERIODS = [
   [168, "Last week"],
 ];
 /** The verdict and the card about intervals say these. */
-const SAID_ELSEWHERE = ["no_skill", SLIPPED, "too_recent", "many_overdue"];
+const SAID_ELSEWHERE = ["no_skill", ...ABOUT_COVERAGE];
 const TITLE = "Was it right?";
 
 /** `log` has the log's settings, unless it is off. */

@@ -21,7 +21,7 @@ import { fileForm, tableChoice, tableName } from "../files.js";
 import { count, counted } from "../format.js";
 import { endShadowButton, holderOf, shadowButton } from "../moves.js";
 import { importLink } from "../pages/import.js";
-import { labelOf } from "../words.js";
+import { adviseAbsentAsMissing, labelOf } from "../words.js";
 import { pairedScores } from "./changes.js";
 
 const VERDICTS = {
@@ -90,10 +90,11 @@ function comparing({ version, versions, live }, datasets, result) {
     const [route, query] = [path`models/${version.ref}/compare`, { against: against.value }];
     const options = { own_history: hasHistory && history.input.checked, absent_as_missing: absent.input.checked };
     fill(result);
-    const matchup = await rows.use(
+    const asking = rows.use(
       (file, read) => json("POST", `${route}/file`, { query, body: fileForm(file, { ...options, read }) }),
       (dataset) => json("POST", route, { query, body: { ...options, dataset } }),
     );
+    const matchup = await asking.catch(adviseAbsentAsMissing);
     fill(result, matchupCard(matchup)).scrollIntoView({ block: "nearest" });
   };
   return card(

@@ -19,6 +19,7 @@ import {
 import { fill, h } from "../dom.js";
 import { percent, sentenceCase } from "../format.js";
 import { ownRows, tablePicker } from "../table-picker.js";
+import { ABOUT_COVERAGE } from "./coverage.js";
 import { takesPolicies } from "./policy.js";
 
 const LIVE = "live";
@@ -64,7 +65,8 @@ export async function segmentsTab({ version, address }) {
   const body = asyncView(async () => {
     await offerColumns();
     const result = await measure(column.value, (!policy.disabled && policy.value) || null);
-    const notices = result.warnings.filter(({ code }) => !version.warnings.some((own) => own.code === code));
+    const saidElsewhere = [...version.warnings.map(({ code }) => code), ...ABOUT_COVERAGE];
+    const notices = result.warnings.filter(({ code }) => !saidElsewhere.includes(code));
     const cards = result.breakdowns.map((breakdown) => breakdownCard(breakdown, version));
     if (cards.length) return [warnings(notices), cards];
     if (rows.value === LIVE && column.value)

@@ -5,7 +5,7 @@ import { action, card, checkbox, field, hint, notice, numeric, select, table, wa
 import { fill, h, newId, saveAs } from "../dom.js";
 import { fileForm, fileUpload } from "../files.js";
 import { count, counted, listed } from "../format.js";
-import { labelOf } from "../words.js";
+import { adviseAbsentAsMissing, labelOf } from "../words.js";
 import { takesPolicies } from "./policy.js";
 
 const INTERVAL = 0.8;
@@ -58,7 +58,7 @@ function scoring(version, schema, policy, policies) {
       [counts, notices] = [JSON.parse(header("Plaintree-Counts")), JSON.parse(header("Plaintree-Warnings") ?? "[]")];
     };
     const body = fileForm(file, options, { model: version.ref });
-    saveAs(name, await request("POST", "predict/file", { body, onProgress, onHeaders }));
+    saveAs(name, await request("POST", "predict/file", { body, onProgress, onHeaders }).catch(adviseAbsentAsMissing));
     return [outcome(counts, name), warnings(notices)];
   };
   const needs = hint();

@@ -91,7 +91,7 @@ function sideBySide(model, datasets, report) {
       entry.parent && [" from ", parentLink(model, entry)],
       h("small", time(entry.created_at)),
     ]),
-    ...optional("Edits", ({ edits }) => edits.length > 0 && small(edits)),
+    ...optional("Edits", ({ edits }) => edits.length > 0 && folded(edits)),
     row("Table", trainedOn),
     row("Predicts", ({ target, unit }) => [listed(target), unit && h("small", `In ${unit}`)]),
     ...optional("Class to find", (entry) => String(entry.positive ?? entry.metrics.positive ?? "")),
