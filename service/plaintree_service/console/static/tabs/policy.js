@@ -122,6 +122,7 @@ function workbench(version, session, rows, columns, open) {
   for (const own of [bands, overrides, reasons]) own.addEventListener("input", oninput);
   rows.onpick = () => {
     session.table = rows.value;
+    clearTimeout(timer);
     preview.reload();
   };
 
