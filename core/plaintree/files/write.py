@@ -171,14 +171,14 @@ def _is_sheet_number(cell: Cell) -> bool:
     return (isinstance(cell, float) and isfinite(cell)) or (type(cell) is int and abs(cell) < 10**_SHEET_DIGITS)
 
 
-def _with_dates(added: Added) -> list[Sequence[Cell]]:
+def _with_dates(added: Added) -> list[Iterable[Cell]]:
     """A sheet's dates have no offset, so a time is written as the clocks of its `time_zone` show it."""
 
     def dated(cell: Cell) -> Cell:
         match = isinstance(cell, str) and _ISO_DATE.match(cell)
         return _Formatted(datetime.fromisoformat(match[0]), "yyyy-mm-dd hh:mm:ss") if match else cell
 
-    return [list(map(dated, cells)) if name.startswith("time_") else cells for name, cells in added.items()]
+    return [map(dated, cells) if name.startswith("time_") else cells for name, cells in added.items()]
 
 
 def _typed(table: Table, name: str, decimal: DecimalMark) -> list[Cell]:
