@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import polars as pl
 
 from plaintree.errors import InputError
-from plaintree.table.cells import Cell, Headers, cell_text, cells_of, text_series
+from plaintree.table.cells import Cell, Headers, cell_text, distinct_cells, text_series
 from plaintree.table.numbers import shift_point
 from plaintree.table.options import DecimalMark
 from plaintree.table.schema import Schema, label_text
@@ -152,8 +152,10 @@ def _write_workbook(path: Path, names: list[str], parts: Parts, decimal: Decimal
             for column, cell in enumerate(cells):
                 if type(cell) is _Formatted:
                     failed = sheet.write(row, column, cell.value, styles[cell.code])
-                elif isinstance(cell, bool) or _is_sheet_number(cell):
-                    failed = sheet.write(row, column, cell)
+                elif isinstance(cell, bool):
+                    failed = sheet.write_boolean(row, column, cell)
+                elif _is_sheet_number(cell):
+                    failed = sheet.write_number(row, column, cell)
                 else:  # `write` would make formulas and links of text.
                     failed = cell is not None and sheet.write_string(row, column, cell_text(cell))
                 if failed:
@@ -196,4 +198,6 @@ def _typed(table: Table, name: str, decimal: DecimalMark) -> list[Cell]:
                 return _Formatted(datetime.fromisoformat(text), "yyyy-mm-dd hh:mm:ss" if match[1] else "yyyy-mm-dd")
         return text
 
-    return [typed(cell) if type(cell) is str else cell for cell in cells_of(table.columns[name])]
+    cells, codes = distinct_cells(table.columns[name])
+    cells = [typed(cell) if type(cell) is str else cell for cell in cells]
+    return [cells[code] for code in codes.tolist()]

@@ -135,23 +135,26 @@ def _test_fields(test: Split) -> dict[str, Any]:
 
 def read_nodes(tree: Tree) -> list[Node]:
     """Every node, indexed by its id. `build_tree` of the first gives the tree back."""
+    fields = ["rows", "weight", "missing", "n_missing", "n_tests", "n_terms", "first_child", "n_children"]
+    records = tree.nodes[fields].tolist()
+    statistics = {name: column.tolist() for name, column in tree.statistics.items()}
     nodes = [
         Node(
             value=tree.values[index],
-            rows=float(record["rows"]),
-            weight=float(record["weight"]),
-            tests=read_splits(tree, index),
-            missing=int(record["missing"]),
-            n_missing=int(record["n_missing"]),
-            terms=_read_terms(tree, record, tree.values.shape[1]),
+            rows=rows,
+            weight=weight,
+            tests=read_splits(tree, index) if n_tests else [],
+            missing=missing,
+            n_missing=n_missing,
+            terms=_read_terms(tree, tree.nodes[index], tree.values.shape[1]) if n_terms else [],
             statistics={
-                name: float(column[index]) for name, column in tree.statistics.items() if not np.isnan(column[index])
+                name: float(column[index]) for name, column in statistics.items() if not math.isnan(column[index])
             },
         )
-        for index, record in enumerate(tree.nodes)
+        for index, (rows, weight, missing, n_missing, n_tests, n_terms, _, _) in enumerate(records)
     ]
-    for node, record in zip(nodes, tree.nodes, strict=True):
-        node.children = nodes[record["first_child"] : record["first_child"] + record["n_children"]]
+    for node, (*_, first, count) in zip(nodes, records, strict=True):
+        node.children = nodes[first : first + count]
     return nodes
 
 

@@ -16,7 +16,7 @@ from plaintree.model.layout import CATEGORICAL, DIFFERENCE, FRACTIONAL, IS_MISSI
 UNDECIDED = -1
 BLOCK = 128
 """Rows that are routed together, few enough to stay in the processor's cache."""
-_LEAST_TABLE_ROWS, _TABLE_ENTRIES_PER_ROW = 16, 16
+_LEAST_TABLE_ROWS, _TABLE_ENTRIES_PER_ROW = 16, 32
 """For fewer rows, making a tree's table takes longer than it saves."""
 
 Table: TypeAlias = tuple[Records, Ints, Ints]

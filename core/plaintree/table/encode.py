@@ -53,7 +53,7 @@ class Encoded:
 
     def faults_from(self, first_row: int) -> list[Fault]:
         """For a slice that starts at this row of its table."""
-        return [fault.model_copy(update={"row": first_row + (fault.row or 0)}) for fault in self.faults]
+        return [Fault(row=first_row + (f.row or 0), field=f.field, message=f.message) for f in self.faults]
 
     def first_faults(self) -> dict[int, Fault]:
         """For each row that has a fault."""
@@ -160,7 +160,7 @@ class _ColumnEncoder:
             try:
                 value = self._inputs[name].reader.read(row[key])
             except CellError as error:
-                self._report(encoded, position, name, error)
+                self._report(encoded, [position], name, error)
                 if len(places) < len(encoded.notices):
                     places[next(reversed(encoded.notices))] = place
                 value = error.value if isinstance(error, CellWarning) else nan
@@ -187,8 +187,13 @@ class _ColumnEncoder:
                 reading = read_series(table.columns[header], adapt_to_file(reader, column, table, header))
                 for index, position in features:
                     encoded.x[:, index] = feature_values(column, position, reading.values)
+                by_error: dict[CellError, list[int]] = {}  # Equal cells share one.
                 for row, error in reading.problems():
-                    self._report(encoded, row, name, error)
+                    by_error.setdefault(error, []).append(row)
+                for error, rows in by_error.items():
+                    self._report(encoded, rows, name, error)
+        for rows in encoded.notices.values():  # Several cells may give one warning.
+            rows.sort()
         encoded.faults.sort(key=lambda fault: fault.row or 0)
         return encoded
 
@@ -197,15 +202,17 @@ class _ColumnEncoder:
         headers = Headers(() if self._inputs.keys() <= exact else keys)
         return {name: name if name in exact else headers.find(name, self._names) for name in self._inputs}
 
-    def _report(self, encoded: Encoded, row: int, name: str, error: CellError) -> None:
+    def _report(self, encoded: Encoded, rows: list[int], name: str, error: CellError) -> None:
         if isinstance(error, UnseenLabelError):
             message = f"{error} of {quoted(name)}, so it counts as missing."
-            encoded.notices.setdefault(Notice(code=_UNSEEN, message=message), []).append(row)
-            encoded.unseen.setdefault(row, set()).add(self._inputs[name].features[0][0])
+            encoded.notices.setdefault(Notice(code=_UNSEEN, message=message), []).extend(rows)
+            feature = self._inputs[name].features[0][0]
+            for row in rows:
+                encoded.unseen.setdefault(row, set()).add(feature)
         elif isinstance(error, CellWarning):
-            encoded.notices.setdefault(Notice(code=error.code, message=f"{quoted(name)} {error}."), []).append(row)
+            encoded.notices.setdefault(Notice(code=error.code, message=f"{quoted(name)} {error}."), []).extend(rows)
         else:
-            encoded.faults.append(Fault(row=row, field=name, message=f"{error}."))
+            encoded.faults += (Fault(row=row, field=name, message=f"{error}.") for row in rows)
 
 
 class Encoder:

@@ -16,6 +16,7 @@ from plaintree.table.table import Mark, Origin, Table
 _FEW_ROWS = 100
 _PLAIN_POLARS = {"String", "Categorical", "Enum", "Boolean", "Null", "Float64", "Date", "Datetime"}
 _PLAIN_POLARS |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+_PLAIN_CELLS = {"str", "int", "float", "bool", "date", "datetime", "Timestamp", "NoneType", "NAType", "NaTType"}
 
 
 def from_frame(frame: Any, limits: Limits = Limits()) -> Table:
@@ -40,13 +41,15 @@ def few_records(frame: Any) -> list[dict[str, Any]] | None:
         if not dtypes <= _PLAIN_POLARS:
             return None
         if not dtypes.isdisjoint(("Date", "Datetime")):
-            frame = pl.DataFrame(list(map(from_polars, frame.get_columns())))
+            frame = pl.DataFrame(dict(zip(names, map(from_polars, frame.get_columns()), strict=True)))
         rows = frame.rows()
     else:
         names = list(map(str, frame.columns.tolist()))
         if not all(map(_is_plain_pandas, frame.dtypes.tolist())):
             return None
         rows = frame.to_numpy(object).tolist()
+        if not {type(cell).__name__ for row in rows for cell in row} <= _PLAIN_CELLS:
+            return None
     if not 0 < len(names) == len(set(names)):
         return None
     return [dict(zip(names, map(_plain_cell, row), strict=True)) for row in rows]
