@@ -86,6 +86,14 @@ def test_winnowing_drops_noise_and_keeps_signal():
     assert not set(model.details["winnowed"]) & set(model.used_columns)
 
 
+@pytest.mark.parametrize("winnow", [False, True])
+def test_near_copies_of_the_features_do_not_stunt_a_small_tables_tree(winnow):
+    rows = slanted(300, 0)
+    copied = [row | {f"{name}_{i}": row[name] + i for name in row if name != "y" for i in range(1, 30)} for row in rows]
+    plain, wide = (fit_rows(own, algorithm="c50", params={"winnow": winnow}) for own in (rows, copied))
+    assert predictions(wide, copied) == predictions(plain, rows)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "params"),
     [

@@ -5,7 +5,7 @@ accuracy and size of the original and not to its trees.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -25,6 +25,8 @@ from plaintree.table.dataset import Dataset
 
 FEATURE_PENALTY = 0.5
 """A split must save this multiple of log2(features) bits. A half gives trees of C5.0's size."""
+PENALISED_ROWS = 500, 1000
+"""The penalty grows from nothing to its full size between these. In a small table few true splits could pay it."""
 BOOSTED_LEAF_RATIO = 1.3
 """Limits a boosted tree's leaves relative to the first tree's. Otherwise it would grow a leaf for every hard row."""
 MIN_COST_SHARE = 1e-3
@@ -48,14 +50,15 @@ def fit_c50(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
     if not settings.winnow:
         return _boost(dataset, settings, run)
     run.progress(0, "winnowing the features")
-    one_tree = partial(_boost, settings=settings.model_copy(update={"trials": 1}), run=base.Run(run.seed))
-    useless = _useless_features(dataset, one_tree, run.seed)
+    useless = _useless_features(dataset, settings.model_copy(update={"trials": 1}), base.Run(run.seed))
     model = _boost(_mask_features(dataset, useless), settings, run)
     return replace(model, details={"winnowed": [dataset.schema.features[feature].name for feature in useless]})
 
 
 def _boost(dataset: Dataset, settings: C50Settings, run: base.Run) -> Model:
-    penalty = FEATURE_PENALTY * math.log2(len(dataset.schema.features) or 1) if settings.prune else 0.0
+    n_features = np.count_nonzero(~np.isnan(dataset.x).all(axis=0))  # Without those that were winnowed.
+    share = float(np.interp(dataset.n_rows, PENALISED_ROWS, (0, FEATURE_PENALTY)))
+    penalty = share * math.log2(n_features or 1) if settings.prune else 0.0
     params = settings.induction_params()
     params = params._replace(group_labels=settings.group_labels, feature_penalty=penalty, relative_weights=True)
     inducer, x, classes = Inducer(dataset, params, run), for_kernel(dataset.x), dataset.y[:, 0].astype(np.int64)
@@ -111,18 +114,20 @@ def _mask_features(dataset: Dataset, features: Sequence[int]) -> Dataset:
     return replace(dataset, x=x)
 
 
-def _useless_features(dataset: Dataset, fit: Callable[[Dataset], Model], seed: int) -> list[int]:
+def _useless_features(dataset: Dataset, settings: C50Settings, run: base.Run) -> list[int]:
     """Winnowing: the features that a tree of half the rows does not use, or does better without on the other half.
 
-    Both halves are used in turn. If trees without these features then do worse, all are kept.
+    Use counts before pruning, since twice the rows will support splits that half of them cannot. Both halves are used
+    in turn. If trees without these features then do worse, all are kept.
     """
-    halves = [(dataset.subset(fold.train), dataset.subset(fold.test)) for fold in make_folds(dataset, 2, seed)]
+    fit, unpruned = partial(_boost, settings=settings, run=run), settings.model_copy(update={"prune": False})
+    halves = [(dataset.subset(fold.train), dataset.subset(fold.test)) for fold in make_folds(dataset, 2, run.seed)]
     count = len(dataset.schema.features)
     loss, increases, used = 0.0, np.zeros(count), np.zeros(count, np.bool_)
     for train, test in halves:
         model = fit(train)
         fold_loss = _loss(model, test)
-        loss, used[model.used_features] = loss + fold_loss, True
+        loss, used[_boost(train, unpruned, run).used_features] = loss + fold_loss, True
         for feature in model.used_features:
             increases[feature] += _loss(model, _mask_features(test, [feature])) - fold_loss
     useless: list[int] = np.flatnonzero(~used | (increases < 0)).tolist()
