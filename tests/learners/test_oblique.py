@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 from plaintree.errors import InputError
 from plaintree.explain.importance import importance
 from plaintree.explain.rules import list_rules
+from plaintree.learners.common.pruning import best_first
 from plaintree.learners.oblique.tors import PUBLISHED, TorsSettings
 from plaintree.model.node import read_nodes
 from tests.support import MIXED_FEATURES, answers, fit_mixed, fit_rows, mixed_rows, predictions, records
@@ -121,6 +122,27 @@ def test_cuts_of_one_sum_merge_into_a_range():
     rules = list_rules(fit_rows(records(**x, y=10.5 * (total > 450) + (total > 600)), algorithm="tors")).rules
     assert [len(rule.conditions) for rule in rules] == [1] * 3
     assert re.fullmatch(r"[\d.]+ < cement \+ 2 × slag <= [\d.]+", rules[1].conditions[0].text)
+
+
+def test_a_sum_with_a_label_also_reads_as_one_range():
+    x, fine = mixes(2000), np.arange(2000) % 2
+    total = x["cement"] + 200 * fine
+    rows = records(cement=x["cement"], sand=np.where(fine, "fine", "coarse"), y=10.5 * (total > 300) + (total > 450))
+    rules = list_rules(fit_rows(rows, algorithm="tors")).rules
+    assert [len(rule.conditions) for rule in rules] == [1] * 3
+
+
+@pytest.mark.parametrize("algorithm", ["tors", "woltreg"])
+def test_the_default_is_the_best_twenty_rules_of_the_larger_tree(algorithm):
+    x = mixes(3000)
+    rows = records(**x, y=x["cement"] * x["slag"] / 100 + 5 * x["water"])
+    assert fit_rows(rows, algorithm=algorithm).size.leaves == 20
+    short, long = (fit_rows(rows, algorithm=algorithm, params={"prune": False, "max_leaves": n}) for n in (20, 1000))
+    tree = long.only_tree
+    assert tree.n_leaves > 200
+    # A node's squared error is a constant less this, and only the differences count.
+    best = tree.pruned(best_first(tree, -tree.nodes["weight"] * tree.values[:, 0] ** 2, 20))
+    assert short.only_tree.values == pytest.approx(best.values)
 
 
 def test_the_listing_says_what_a_missing_value_counts_as_in_a_sum():

@@ -72,8 +72,10 @@ Constraints: TypeAlias = Mapping[Hashable, Constraint]
 
 
 def narrowed(constraints: Constraints, new: Constraint) -> Constraints:
-    known = constraints.get(new.subject)
-    return {**constraints, new.subject: known & new if known else new}
+    """Two splits on the same sum merge, whatever each of them makes of a missing value."""
+    key = new.subject if isinstance(new.subject, int) else tuple(replace(term, missing=0.0) for term in new.subject)
+    known = constraints.get(key)
+    return {**constraints, key: known & new if known else new}
 
 
 def without_repeats(features: Sequence[Feature], constraints: Constraints) -> list[Constraint]:

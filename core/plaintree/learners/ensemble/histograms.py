@@ -77,7 +77,7 @@ def make_search(bins: Bins, n_outputs: int, is_weighted: bool, seed: int) -> Sea
     return Search(
         n_outputs,
         n_rows.bit_length(),
-        random=np.random.SeedSequence(seed).generate_state(1, np.uint64),
+        random=np.random.default_rng(seed).integers(2**64, size=1, dtype=np.uint64),
         cells=np.empty((n_cells, n_rows), np.int64),
         histograms=np.zeros((n_cells, BATCH, n_bins), np.int64),
         sums=np.empty((2, n_cells), np.int64),

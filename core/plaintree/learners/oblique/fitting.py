@@ -35,7 +35,13 @@ class ObliqueSettings(GrowthSettings):
 def oblique_learner(
     name: str, summary: str, settings: type[ObliqueSettings], fit: Callable[[Dataset, Any, base.Run], Model]
 ) -> base.Learner:
-    forest_defaults = {"prune": False, "min_samples_split": 5, "min_samples_leaf": 2, "max_depth": 60}
+    forest_defaults = {
+        "prune": False,
+        "min_samples_split": 5,
+        "min_samples_leaf": 2,
+        "max_depth": 60,
+        "max_leaves": None,
+    }
     return base.Learner(
         name, summary, settings, fit, ("classes", "numbers"), "described", forest_defaults=forest_defaults
     )

@@ -61,6 +61,14 @@ def partial_shuffle(cursor: Records, items: Ints, count: int) -> None:
 
 
 @inner
+def _lowest(values: Floats) -> int:
+    lowest = 0
+    for i in range(len(values)):
+        lowest = i if values[i] < values[lowest] else lowest
+    return lowest
+
+
+@inner
 def next_node(state: ObliqueState) -> bool:
     """Move to the next node that may be split. False if there is none, or the buffers might not hold its split."""
     cursor, data, params, buffer = state.cursor[0], state.data, state.params, state.buffer
@@ -74,6 +82,8 @@ def next_node(state: ObliqueState) -> bool:
         cursor["node"] = node = state.pending[cursor["n_pending"]]
         cursor["start"], cursor["end"] = start, end = state.spans[node, START], state.spans[node, END]
         if not may_split(params, end - start, state.spans[node, DEPTH]):
+            continue
+        if state.oblique.max_leaves and state.priorities[node] < state.top_priorities[_lowest(state.top_priorities)]:
             continue
         cursor["impurity"] = impurity = node_impurity(data, state.scratch, state.columns[-1, start:end])
         if impurity > state.oblique.min_deviance:
@@ -114,7 +124,7 @@ def close_node(state: ObliqueState) -> None:
     node["first_child"], node["n_children"], node["first_test"], node["n_tests"] = first_child, 2, buffer.used[0], 1
     ancestor = state.oblique_ancestor[cursor["node"]]
     if cursor["is_projection"]:
-        ancestor = buffer.used[0] if buffer.tests[buffer.used[0]]["n_terms"] else ancestor
+        ancestor = cursor["node"] if buffer.tests[buffer.used[0]]["n_terms"] else ancestor
         cursor["n_terms"] += buffer.tests[buffer.used[0]]["n_terms"]
         buffer.used[0] += 1
         buffer.used[1] += cursor["n_labels"]
@@ -126,11 +136,13 @@ def close_node(state: ObliqueState) -> None:
     middle, depth = start, state.spans[cursor["node"], DEPTH] + 1
     for column in range(len(columns)):
         middle = start + partition(columns[column, start:end], sides, state.scratch.entries)
+    priority, lowest = min(state.priorities[cursor["node"]], cursor["gain"]), _lowest(state.top_priorities)
+    state.top_priorities[lowest] = max(state.top_priorities[lowest], priority)
     for child in range(2):
         span = state.spans[first_child + child]
         span[START], span[END], span[DEPTH] = middle if child else start, end if child else middle, depth
         state.pending[cursor["n_pending"] + 1 - child] = first_child + child
-        state.oblique_ancestor[first_child + child] = ancestor
+        state.oblique_ancestor[first_child + child], state.priorities[first_child + child] = ancestor, priority
     cursor["n_nodes"] += 2
     cursor["n_pending"] += 2
 
@@ -206,6 +218,8 @@ class ObliqueGrower:
             nodes=np.zeros(len(spans), NODE),
             spans=spans,
             oblique_ancestor=np.full(len(spans), -1),
+            priorities=np.full(len(spans), np.inf),
+            top_priorities=np.zeros(max(oblique.max_leaves - 1, 1)),
             buffer=SplitBuffer(np.empty(splits + 1, TEST), labels, np.zeros(2, np.int64)),
             terms=np.zeros(1024 + 2 * n_variables, TERM),  # Growth never sets an origin or an operator.
             coefficients=np.empty(1024 + 2 * n_variables),

@@ -7,7 +7,7 @@ The coefficients are rounded first. The threshold and the gain then come from th
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.compiled import inner, int64
+from plaintree.compiled import inlined, inner, int64
 from plaintree.learners.common.columns import CATEGORY, NUMBER, ROW_MASK
 from plaintree.learners.common.greedy.criteria import WEIGHT, add_row, add_stats, clear, node_purity, split_purity
 from plaintree.learners.common.greedy.search import best_cut
@@ -173,37 +173,40 @@ def try_projection(state: ObliqueState, k: int, n_fitted: int, cuts: int, roundi
 
 
 @inner
-def try_ancestor_projection(state: ObliqueState, rows: Ints) -> None:
-    """Try another cut of the nearest oblique split above, so that a rule reads `10 < a + 2 × b <= 15`.
+def try_ancestor_projection(state: ObliqueState, rows: Ints, ancestor: int) -> None:
+    """Try another cut of an ancestor's sum, so that a rule reads `10 < a + 2 × b <= 15`.
 
     The reader has nothing new to add up, so the terms carry no penalty.
     """
-    cursor, buffer, sums = state.cursor[0], state.buffer, state.projection.sums[: len(rows)]
-    above = state.oblique_ancestor[cursor["node"]]
-    if above < 0:
-        return
-    first, n_terms, total_gain = buffer.tests[above]["first_term"], buffer.tests[above]["n_terms"], 0.0
+    cursor, sums, weights = state.cursor[0], state.projection.sums[: len(rows)], state.data.weights
+    test = state.buffer.tests[state.nodes[ancestor]["first_test"]]
+    first, n_terms, total_gain = test["first_term"], test["n_terms"], 0.0
     clear(sums)
+    for j in range(first, first + n_terms):
+        total_gain += state.terms[j]["gain"]
+        for i in range(len(rows)):
+            sums[i] += state.coefficients[j] * _term_value(state, j, rows[i])
+    gain, position = search_cut(state, rows, _gain_to_beat(state, state.oblique.search_penalty))
+    if not position:
+        return
+    cursor["score"] = gain - state.oblique.search_penalty * cursor["penalty_unit"]
     for j in range(n_terms):
         state.terms[cursor["n_terms"] + j] = state.terms[first + j]
-        state.coefficients[cursor["n_terms"] + j] = coefficient = state.coefficients[first + j]
+        state.coefficients[cursor["n_terms"] + j] = state.coefficients[first + j]
         term, total, weight = state.terms[cursor["n_terms"] + j], 0.0, 0.0
-        x = state.features.x[term["feature"]]
-        for i in range(len(rows)):
-            row = np.uint64(rows[i])
-            value = x[row]
-            if term["n_labels"]:
-                value = 1.0 * (label_branch(buffer.labels, term["first_label"], term["n_labels"], value) != UNDECIDED)
-            sums[i] += coefficient * value
-            total, weight = total + state.data.weights[row] * value, weight + state.data.weights[row]
-        term["centre"] = total / weight
-        total_gain += term["gain"]
-    gain, position = search_cut(state, rows, _gain_to_beat(state, state.oblique.search_penalty))
-    if position:
-        cursor["score"] = gain - state.oblique.search_penalty * cursor["penalty_unit"]
-        for term in state.terms[cursor["n_terms"] : cursor["n_terms"] + n_terms]:
-            term["gain"] *= gain / total_gain
-        _write_oblique_split(state, rows, n_terms, threshold_at(state.projection, len(rows), position), gain)
+        for row in rows:
+            total, weight = total + weights[row] * _term_value(state, first + j, row), weight + weights[row]
+        term["centre"], term["gain"] = total / weight, term["gain"] * gain / total_gain
+    _write_oblique_split(state, rows, n_terms, threshold_at(state.projection, len(rows), position), gain)
+
+
+@inlined
+def _term_value(state: ObliqueState, index: int, row: int) -> float:
+    term = state.terms[index]
+    value: float = state.features.x[term["feature"], np.uint64(row)]
+    if term["n_labels"]:
+        return 1.0 * (label_branch(state.buffer.labels, term["first_label"], term["n_labels"], value) != UNDECIDED)
+    return value
 
 
 @inner

@@ -28,6 +28,8 @@ class ObliqueParams(NamedTuple):
     """Rounding may move a projection by this many of its standard deviations, over the root of the node's rows."""
     max_digits: int = 0
     """The most significant digits in a coefficient; 0 for as many as `rounding` needs."""
+    max_leaves: int = 0
+    """If given, nodes that best-first growth to so many leaves cannot reach are not searched."""
 
 
 class ImputedFeatures(NamedTuple):
@@ -111,7 +113,11 @@ class ObliqueState(NamedTuple):
     nodes: Records
     spans: Ints
     oblique_ancestor: Ints
-    """For each node, the buffer's position of the nearest oblique split above it, or -1."""
+    """For each node, the nearest one above it whose split is a sum, or -1."""
+    priorities: Floats
+    """For each node, the least gain on the path to it. Best-first growth splits nodes in falling order of that."""
+    top_priorities: Floats
+    """The highest of the splits so far, counting their own gain: one for each split that `max_leaves` allows."""
     buffer: SplitBuffer
     terms: Records
     coefficients: Floats

@@ -53,6 +53,9 @@ CORRELATIONS = {"pearson": PEARSON, "spearman": SPEARMAN, "partial": PARTIAL}
 
 TERM_PENALTY, SEARCH_PENALTY = 2.0, 6.0
 """A term's penalty is that of Akaike's criterion, and a searched cut counts as three terms."""
+NEW_SUM_PRICE = 0.15
+"""A sum is work to read. A new one must gain this share more than a single feature, or a sum that the rule has."""
+REUSED_SUMS = 3
 TOLERANCE = 0.01
 """Of the hyperplane's margins. Rounding the coefficients moves them about as much."""
 
@@ -84,7 +87,11 @@ PUBLISHED = {
     "min_samples_leaf": 2,
     "min_deviance": 0.01,
     "prune": False,
+    "max_leaves": None,
 }
+
+FEW_LEAVES = 500
+"""Up to so many, it pays to keep track of the nodes that are out of reach."""
 
 FOREST_LEAVES = 500_000
 """About how many leaves the forest may have by default. Each split stores several terms."""
@@ -101,7 +108,9 @@ class TorsParams(NamedTuple):
     quantiles: int
     cost: float
     cuts: int
-    reuse_sums: bool
+    reused_sums: int
+    """How many of the nearest sums above a node it tries again."""
+    new_sum_price: float
     refit_steps: bool
     """Whether a split that nearly matches a step in the target is fitted again with a hard margin."""
     tolerance: float
@@ -114,8 +123,14 @@ def grow_tors(state: ObliqueState, tors: TorsParams) -> None:
     cursor, design, by_class = state.cursor[0], state.design, state.design.class_stats.shape[1] > 0
     while open_node(state):
         rows = state.columns[-1, cursor["start"] : cursor["end"]]
-        if tors.reuse_sums:
-            try_ancestor_projection(state, rows)
+        ancestor = cursor["node"]
+        for _ in range(tors.reused_sums):
+            ancestor = state.oblique_ancestor[ancestor]
+            if ancestor < 0:
+                break
+            try_ancestor_projection(state, rows, ancestor)
+        # Never more than a share of what is left, so that a sum that completes a step always wins.
+        cursor["score"] += tors.new_sum_price * min(cursor["gain"], cursor["impurity"] - cursor["gain"])
         n, k, previous = len(rows), int64(0), -1
         signs, costs, response = work[0, :n], work[1, :n], design.response[:n]
         for labelling in range(N_GROUPINGS if by_class else tors.quantiles):
@@ -194,6 +209,7 @@ def _count_low(y: Floats, rows: Ints, weights: Floats, share: float) -> int:
 
 
 class TorsSettings(ObliqueSettings):
+    max_leaves: base.MaxLeaves = 20
     as_published: bool = Field(
         default=False,
         description="Follow the authors' procedure: their defaults replace ours, labels enter one by one, and "
@@ -206,7 +222,7 @@ class TorsSettings(ObliqueSettings):
     search_threshold: SearchThreshold = True
     single_features: SingleFeatures = True
     reuse_sums: bool = Field(
-        default=True, description="Whether a node may cut the sum of the split above it again, which shortens rules."
+        default=True, description="Whether a node may cut the sum of a split above it again, which shortens rules."
     )
     min_deviance: float = Field(
         default=0.0, ge=0, le=1, description="Refuse a split that leaves less than this share of the root's impurity."
@@ -236,6 +252,8 @@ def fit_tors(dataset: Dataset, settings: TorsSettings, run: base.Run, loss: int)
             max_dummies=settings.terms_per_split,
             rounding=1e-4,
         )
+    if settings.max_leaves and settings.max_leaves <= FEW_LEAVES:
+        oblique = oblique._replace(max_leaves=settings.max_leaves)
     tors = TorsParams(
         loss=loss,
         terms=settings.terms_per_split,
@@ -244,7 +262,8 @@ def fit_tors(dataset: Dataset, settings: TorsSettings, run: base.Run, loss: int)
         quantiles=settings.quantiles,
         cost=settings.C,
         cuts=INTERCEPT_CUT | BEST_CUT if settings.search_threshold else INTERCEPT_CUT,
-        reuse_sums=settings.reuse_sums,
+        reused_sums=REUSED_SUMS * settings.reuse_sums,
+        new_sum_price=0.0 if settings.as_published else NEW_SUM_PRICE,
         refit_steps=settings.search_threshold,
         tolerance=1e-5 if settings.as_published else TOLERANCE,
     )
@@ -293,7 +312,8 @@ def fit_tors_forest(dataset: Dataset, settings: TorsForestSettings, run: base.Ru
         quantiles=1,
         cost=settings.C,
         cuts=BEST_CUT if settings.search_threshold else INTERCEPT_CUT,
-        reuse_sums=False,
+        reused_sums=0,
+        new_sum_price=0.0,
         refit_steps=False,
         tolerance=FOREST_TOLERANCE,
     )
