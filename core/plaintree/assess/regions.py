@@ -28,14 +28,14 @@ CHUNK_ROWS = 50_000
 
 RANK_STRETCHES = (0.01, 0.35, 0.7, 0.98)
 """A row has a score for each stretch of the target's ranks between these: how far into it the row should come."""
-SCORER_FOLDS, MIN_SCORED_ROWS, MIN_LABEL_ROWS = 3, 200, 100
+SCORER_FOLDS, MIN_SCORED_ROWS, MIN_LABEL_ROWS = 6, 200, 100
 SCORER = BoostingSettings(
     n_trees=20, learning_rate=0.25, max_depth=5, min_samples_leaf=60, subsample=0.8, l2=5, early_stopping=False
 )
 SCORE_REGIONS, NEIGHBOUR_POWER = 64, 0.68
 """Of n rows or groups, a region takes the n ** NEIGHBOUR_POWER whose scores are nearest: 660 of 14,000."""
-RECENT_WEIGHT, RECENT_SHARE, RECENT_UNITS = 3, 0.1, 8000
-"""Delays persist, so the latest rows count more. Fewer rows or groups than this cannot afford the added noise."""
+RECENT_WEIGHT, RECENT_SHARE, RECENT_ROWS = 3, 0.1, 8000
+"""Delays persist, so the latest rows count more. Fewer rows than this cannot afford the added noise."""
 
 KNOTS, MAX_SPIKES, SPIKE_SHARE = 56, 16, 0.03
 """An even count puts no knot at the median, which would be one row's target."""
@@ -84,7 +84,8 @@ def score_regions(dataset: Dataset, unused: list[int]) -> Uncertainty:
     never_negative, dataset = bool(dataset.y.min() >= 0), dataset.sample(MAX_SAMPLE_ROWS)
     units = dataset.n_rows if dataset.groups is None else len(np.unique(dataset.groups))
     if dataset.times is not None:
-        extra = RECENT_WEIGHT * min(1, units / RECENT_UNITS) ** 2 * np.exp((_ranks(dataset.times) - 1) / RECENT_SHARE)
+        most = RECENT_WEIGHT * min(1, dataset.n_rows / RECENT_ROWS) ** 2
+        extra = most * np.exp((_ranks(dataset.times) - 1) / RECENT_SHARE)
         dataset = replace(dataset, weights=dataset.weights * (1 + extra))
     progress = _ranks(dataset.y[:, 0])[:, None].clip(RANK_STRETCHES[:-1], RANK_STRETCHES[1:])
     scorers, scores = _cross_fitted_scores(dataset, progress, unused)
