@@ -213,7 +213,7 @@ def _validated(
     if forecasts:
         assessment = assessment.model_copy(update=judge(forecasts, dataset))
     warnings = [*model.warnings, *diagnostics.check_rare_classes(held_out.truth)]
-    warnings += diagnostics.check_skill(held_out, baseline) if model.used_features else []
+    warnings += diagnostics.check_skill(held_out, baseline, assessment.forecast) if model.used_features else []
     warnings += check_forecasts(assessment.forecast, dataset.schema)
     metrics = headline_metrics(assessment, len(folds))
     kept = HeldOutOutputs(tested_rows(folds), outputs, dataset.checksum)

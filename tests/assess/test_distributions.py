@@ -142,3 +142,12 @@ def test_a_damaged_distribution_is_refused(model, path, value, message):
     part[path[-1]] = value
     with pytest.raises(InputError, match=message):
         from_json(orjson.dumps(document))
+
+
+def test_a_model_that_knows_only_the_spread_says_that_its_quantiles_are_of_use():
+    rng = np.random.default_rng(0)
+    storm = rng.random(1000) < 0.5
+    table = pl.DataFrame({"storm": storm, "delay": rng.normal(0, np.where(storm, 30, 1))})
+    settings = {"algorithm": "cart", "params": {"cp": 0, "max_depth": 1}, "progress": False}
+    warnings = {warning.code: warning.message for warning in plaintree.fit(table, "delay", **settings).warnings}
+    assert "Do not rely on it for one number. Its quantiles did better" in warnings["no_skill"]

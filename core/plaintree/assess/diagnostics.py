@@ -12,6 +12,7 @@ from plaintree.assess.validation import HeldOut
 from plaintree.errors import Notice
 from plaintree.learners.common.base import LearnerSettings
 from plaintree.learners.common.columns import ROW_MASK, sort_columns
+from plaintree.model.assessment import ForecastQuality
 from plaintree.model.model import Model
 from plaintree.resampling.losses import row_losses, target_scales
 from plaintree.table.cells import counted, listed, quoted
@@ -28,6 +29,7 @@ PRESENCE_R2, PRESENCE_MISSES, PRESENCE_CHANCE = 0.5, 0.15, 1e-6
 DEFAULT_FOUND = 0.7
 """An honest feature may well be sure of some rows of an outcome, so leaving a default must mark most of them."""
 MIN_REVEALING_ROWS, MAX_REVEALING_SHARE = 5, 0.5
+USEFUL_QUANTILES = 0.95
 LEAKAGE_FEATURES, MIN_LEAKAGE_ROWS, MAX_LEAKAGE_ROWS = 3, 50, 50_000
 
 
@@ -55,7 +57,7 @@ def check_size(model: Model, settings: LearnerSettings) -> list[Notice]:
     return notices
 
 
-def check_skill(held: HeldOut, baseline: HeldOut) -> list[Notice]:
+def check_skill(held: HeldOut, baseline: HeldOut, forecast: ForecastQuality | None = None) -> list[Notice]:
     """A paired test of the losses, in which a group of rows counts as one observation."""
     truth, scales = held.truth, target_scales(held.truth) ** 2
     loss, reference = (
@@ -67,9 +69,12 @@ def check_skill(held: HeldOut, baseline: HeldOut) -> list[Notice]:
             return []
     message = (
         "On held-out rows this model is not measurably better than always predicting the "
-        f"{truth.schema.target.statistic}. Do not rely on it."
+        f"{truth.schema.target.statistic}. Do not rely on it"
     )
-    return [Notice(code="no_skill", message=message)]
+    if forecast and forecast.pinball.value < USEFUL_QUANTILES * forecast.baseline_pinball:
+        gain = 1 - forecast.pinball.value / forecast.baseline_pinball
+        message += f" for one number. Its quantiles did better: {gain:.0%} less loss than the same ones for every row"
+    return [Notice(code="no_skill", message=f"{message}.")]
 
 
 def check_rare_classes(tested: Dataset) -> list[Notice]:

@@ -73,8 +73,8 @@ def assess_table(
     fields["breakdowns"] = table_breakdowns(model, held, table, dataset, rows, spec.by, banding)
     if model.uncertainty:
         fields |= judge(forecast(model.uncertainty, dataset, Fold(rows, rows), held.outputs[:, 0]), dataset)
-    warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(dataset)]
-    warnings += check_forecasts(fields.get("forecast"), model.schema)
+    warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline, fields.get("forecast"))]
+    warnings += [*diagnostics.check_rare_classes(dataset), *check_forecasts(fields.get("forecast"), model.schema)]
     if absent := [name for name in model.training.protected if Headers(table.names).find(name) is None]:
         message = f"The table lacks the protected {listed(absent)}, so the report is not broken down by that."
         warnings.append(Notice(code="protected_absent", message=message))
