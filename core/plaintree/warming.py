@@ -5,6 +5,7 @@ from typing import Any
 import joblib
 
 from plaintree.explain import predictor
+from plaintree.explain.scored_file import score_table
 from plaintree.fitting import FitSpec, check, fit_table
 from plaintree.learners.common.node_values import recount_nodes
 from plaintree.learners.registry import LEARNERS
@@ -56,6 +57,7 @@ def _warm_up_the_rest() -> None:
     _try_each(["c45", *(name for name in LEARNERS if name not in _OBLIQUE)])
     warm_up()
     _fit("cart", target="amount", loss="absolute")
+    score_table(predictor.Predictor(_fit("boosting", params={"n_trees": 2})), _TABLE, skip_errors=False)
 
 
 def _try_each(algorithms: list[str]) -> None:
