@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -82,3 +83,16 @@ def test_a_scored_file_says_what_was_skipped(service, ref, file, warned):
     assert len(scored.text.splitlines()) == 4
     expected = [{"code": "skipped_rows", "message": warned}] if warned else []
     assert json.loads(scored.headers.get("plaintree-warnings", "[]")) == expected
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_client_that_expects_to_continue_is_told_to_and_answered(service, ref, waits):
+    body = json.dumps({"model": ref, "rows": [{"x": 1}]}).encode()
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nConnection: close\r\n"
+    with socket.create_connection(("127.0.0.1", service.client.base_url.port), 60) as client:
+        client.sendall(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), b"" if waits else body))
+        with client.makefile("rb") as answer:
+            assert answer.readline() + answer.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+            if waits:
+                client.sendall(body)
+            assert json.loads(answer.read().partition(b"\r\n\r\n")[2])["predictions"][0]["prediction"] == "a"
