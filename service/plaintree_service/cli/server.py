@@ -1,5 +1,6 @@
 """What `plaintree serve` runs: checks the settings, migrates the database and starts uvicorn's workers."""
 
+import gc
 import os
 import socket
 import sys
@@ -23,6 +24,7 @@ from plaintree_service.settings import Settings
 
 _SHUTDOWN_SECONDS = 8  # container runtimes kill after ten
 _GIL_SECONDS = 0.0005  # how long a busy thread can keep the event loop waiting, several times in each request
+_YOUNG_OBJECTS = 3000  # at Python 3.11's 700, sixteen requests under way start a collection in every turn
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # prometheus_client reads it when a worker imports it
 
 
@@ -67,6 +69,7 @@ def _worker_app() -> ASGIApp:
     logs.configure(settings := Settings())
     LimitedProtocol.stall_seconds = settings.max_stall_seconds
     sys.setswitchinterval(_GIL_SECONDS)
+    gc.set_threshold(_YOUNG_OBJECTS)
     with gc_frozen_after():
         from plaintree_service.app import create_app  # here, since a supervisor of workers needs none of it
 
