@@ -32,7 +32,8 @@ from plaintree.exchange.row_schema import row_schema
 from plaintree.exchange.sql import to_sql
 from plaintree.explain import summary
 from plaintree.explain.coverage import describe_recalibration
-from plaintree.explain.drift import Drift, table_drift
+from plaintree.explain.drift import table_drift
+from plaintree.explain.drift_report import Drift
 from plaintree.explain.importance import Importance, importance
 from plaintree.explain.matchup import Matchup, matchup
 from plaintree.explain.page import PageListing, list_page

@@ -16,10 +16,10 @@ from plaintree.assess.intervals import Forecasts, check_forecasts, forecast, jud
 from plaintree.assess.metrics import headline_metrics, measure
 from plaintree.assess.pending import with_pending_settled
 from plaintree.assess.pipeline import Pipeline, RecipeSpec
+from plaintree.assess.protected import check_stand_ins, protected_breakdowns
 from plaintree.assess.ranking import rank
 from plaintree.assess.reference import with_reference
 from plaintree.assess.refits import line_recurrence, refit_each, skill_by_size, tested
-from plaintree.assess.segments import check_stand_ins, protected_breakdowns
 from plaintree.assess.served import edited_outputs, served_outputs
 from plaintree.assess.validation import HeldOut, ScoringOptions, ScoringSpec, tested_rows, with_baseline
 from plaintree.errors import InputError, Notice

@@ -34,6 +34,16 @@ def test_the_worked_example_of_any_page_adds_up(combine):
     assert None not in [line.value for line in worked.lines]
 
 
+def test_no_example_has_half_a_count():
+    late = np.arange(300) % 4
+    page = list_page(
+        fit_rows(records(late=late, y=np.array([0, 50, 60, 70])[late] + np.arange(300) % 3), algorithm="model_tree")
+    )
+    assert [knot.at for knot in page.lines[0].knots] == [0, 1, 3]
+    assert page.example.sum.lines[0].value in (0, 1, 2, 3)
+    assert any(note.startswith("For example, if late is 2, halfway from 1 to 3") for note in page.notes)
+
+
 def test_the_worked_example_takes_a_whole_number_between_whole_knots():
     built = 2014 + np.arange(400) % 8
     (line,) = list_page(fit_rows(records(built=built, y=2.5 * built), algorithm="auto")).example.sum.lines

@@ -10,9 +10,10 @@ from plaintree.assess.evaluation import EvaluationSpec
 from plaintree.assess.matchup import Rival, training_rows
 from plaintree.assess.metrics import headline_metrics
 from plaintree.assess.overlap import mirrors_training
+from plaintree.assess.protected import check_stand_ins, stand_ins
 from plaintree.assess.reference import with_reference
 from plaintree.assess.regions import residual_regions
-from plaintree.assess.segments import check_stand_ins, read_segments, stand_ins
+from plaintree.assess.segments import read_segments
 from plaintree.assess.validation import HeldOut, with_baseline
 from plaintree.editing.draft import apply_edits
 from plaintree.editing.spec import EditSpec

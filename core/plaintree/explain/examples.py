@@ -66,12 +66,13 @@ def _value(view: PageView, line: Line, is_unusual: bool) -> float:
     if not is_unusual or len(sizes) == 1:
         return float(line.knots[usual])
     beside = usual + (1 if sizes.argmax() > usual or not usual else -1)
+    has_whole_knots = not (line.knots % 1).any()  # The column may well hold years or counts.
+    if has_whole_knots and abs(line.knots[beside] - line.knots[usual]) == 1:
+        return float(line.knots[beside])
     is_steep = view.combine == "points" and sizes[beside] / 2 > _LARGEST_LOG_ODDS
     value = line.knots[usual] + (line.knots[beside] - line.knots[usual]) * (0.1 if is_steep else 0.5)
     is_whole = view.model.schema.features[line.subject.feature].kind != "number" and not line.subject.operator
-    # Between such knots the column may well hold years or counts.
-    is_whole |= not (line.knots % 1).any() and np.ceil(value) < max(line.knots[usual], line.knots[beside])
-    return float(np.ceil(value) if is_whole else f"{value:.12g}")
+    return float(np.ceil(value) if is_whole or has_whole_knots else f"{value:.12g}")
 
 
 def _set_line(model: Model, x: Floats, line: Line, value: float) -> None:

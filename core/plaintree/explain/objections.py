@@ -6,7 +6,8 @@ from plaintree.assess.reference import ReferenceSpec, table_reference
 from plaintree.assess.succession import Succession
 from plaintree.assess.traffic import MIN_ROWS, Cohort
 from plaintree.errors import InputError, Notice
-from plaintree.explain.drift import FeatureDrift, measure_drift
+from plaintree.explain.drift import measure_drift
+from plaintree.explain.drift_report import FeatureDrift
 from plaintree.model.model import Model
 from plaintree.table.cells import counted
 from plaintree.table.table import Table

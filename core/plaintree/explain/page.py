@@ -193,11 +193,12 @@ class PageWriter:
         ]
 
     def _example(self) -> list[str]:
-        """How to read between two listed values, on the widest step of the first line of numbers."""
+        """How to read between two listed values, on a wide step of the first line of numbers."""
         view = self._view
         for line, printed in zip(view.page.lines, view.lines, strict=True):
             if len(line.knots) > 1 and len(view.outputs) == 1 and not isinstance(printed.knots[0].at, str):
-                at = int(np.abs(np.diff(line.amounts, axis=0)).sum(axis=1).argmax())
+                is_odd = np.diff(line.knots) % 2 == 1  # The middle would be half a count.
+                at = int(np.lexsort([np.abs(np.diff(line.amounts, axis=0)).sum(axis=1), ~is_odd])[-1])
                 (low, high), amount = (
                     line.knots[at : at + 2].tolist(),
                     view.shown(line.amounts[at : at + 2].mean(axis=0))[0],

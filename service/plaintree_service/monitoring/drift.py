@@ -13,7 +13,8 @@ from plaintree.assess.reference import ExpectedBands, ReferenceSpec, expected_ba
 from plaintree.assess.traffic import Cohort, policies_in
 from plaintree.errors import InputError, Notice
 from plaintree.explain.coverage import SLIPPED
-from plaintree.explain.drift import Drift, measure_drift
+from plaintree.explain.drift import measure_drift
+from plaintree.explain.drift_report import Drift
 from plaintree.model.model import Model
 from plaintree.model.reference import Reference
 from plaintree.table.table import Table

@@ -9,7 +9,7 @@ from plaintree.assess.reference import ReferenceSpec
 from plaintree.assess.served_intervals import IntervalOutcome, QuantileOutcome
 from plaintree.errors import Notice
 from plaintree.explain.answers import Answer
-from plaintree.explain.drift import Drift
+from plaintree.explain.drift_report import Drift
 from plaintree.explain.segments import BreakdownListing
 from plaintree.model.assessment import Estimate, Measurements
 from plaintree_service.http.bodies import RequestModel

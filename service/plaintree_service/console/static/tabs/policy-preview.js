@@ -9,14 +9,16 @@ const PER_ROWS = 1000;
 const OF_OVERRIDES = ["Rows", "Moved by it", "Really cases"].map(numeric);
 
 const total = (items, of) => items.reduce((sum, item) => sum + of(item), 0);
-const rounded = (rows) => count(rows < 10 ? rows : Math.round(rows));
+/** Rounded before they are added, so that the headline agrees with the table. */
+const whole = (rows) => (rows < 10 ? rows : Math.round(rows));
+const rounded = (rows) => count(whole(rows));
 
 export function previewView({ target, positive, metrics }, policy, preview) {
   const { bands, overrides, cost, cost_if_all_pass: without } = preview;
   const rows = preview.rows ?? PER_ROWS;
   const hasOutcomes = bands.some(({ precision }) => precision != null);
-  const taken = (band) => band.share * rows;
-  const cases = (band) => taken(band) * (band.precision ?? 0);
+  const taken = (band) => whole(band.share * rows);
+  const cases = (band) => Math.min(taken(band), whole(band.share * rows * (band.precision ?? 0)));
   const wanted = positive ?? metrics.positive ?? "the class to find";
   const flagged = bands.slice(1);
   const headline = [
