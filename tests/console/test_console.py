@@ -239,6 +239,14 @@ def test_the_time_between_two_dates_can_be_predicted(service, visit):
     assert "arrived" not in version["used_columns"]
 
 
+def test_the_overview_repeats_a_bad_verdict_of_the_refits(service, visit):
+    rows = [{"x": i, "y": "ab"[i * i % 7 % 2]} for i in range(100)]
+    ref = fit(service, rows=rows, params={"cp": 0, "min_samples_split": 2, "min_samples_leaf": 1})["ref"]
+    ok(service.client.post(f"/models/{ref}/analyses", json={"kind": "stability", "resamples": 10}), 201)
+    page = visit(service, f"#/models/{ref.replace('@', '/')}")
+    expect(page.get_by_text("Its single predictions are unstable")).to_be_visible()
+
+
 def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     name = fit(service, rows=CUSTOMERS, target="left")["name"]
     bands = [{"name": "leave alone"}, {"name": "call them", "min_score": 0.5}]

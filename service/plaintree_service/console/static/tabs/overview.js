@@ -6,6 +6,7 @@ import { h, moveFocus } from "../dom.js";
 import { IN_UNITS, METRICS, count, counted, guessing, heldOut, metricsIn, withUnit } from "../format.js";
 import { SMALLEST_SCALE, fetchPicture, figureOf, fittedView, picture } from "../picture.js";
 import { sumView } from "./page.js";
+import { badVerdicts } from "./reliability.js";
 
 const HEADLINE = ["skill", "accuracy", "auc", "pinball_loss", "poisson_deviance", "mae"];
 const MAX_DEPTH = 8;
@@ -16,6 +17,7 @@ export async function overviewTab(model) {
   const { metrics } = version;
   return [
     h("p.verdict", version.verdict),
+    await badVerdicts(version),
     warnings(version.warnings),
     asyncView(() => shape(model), "Drawing…"),
     h("dl.tiles", tiles(version)),

@@ -33,8 +33,18 @@ const VERDICTS = {
 };
 const MAX_FEATURES = 15;
 
+const analysesOf = ({ ref }) => getAll(path`models/${ref}/analyses`, "analyses");
+const verdict = (result) =>
+  result && notice(VERDICTS[result.verdict][1], VERDICTS[result.verdict][0], withCodeSpans(result.message));
+
+/** What the latest refits found against a version. */
+export async function badVerdicts(version) {
+  const { reliability, stability } = (await analysesOf(version)).find((analysis) => analysis.stability) ?? {};
+  return [reliability, stability].filter((result) => VERDICTS[result?.verdict]?.[1] === "caution").map(verdict);
+}
+
 export async function reliabilityTab({ version, address }) {
-  const analyses = await getAll(path`models/${version.ref}/analyses`, "analyses");
+  const analyses = await analysesOf(version);
   const latest = (...kinds) => analyses.find(({ kind, status }) => kinds.includes(kind) && status !== "cancelled");
   const refits = {
     kind: version.task === "classification" && !Array.isArray(version.target) ? "reliability" : "stability",
@@ -79,8 +89,6 @@ function section(version, { kind, title, offer, verb, view }, analysis) {
 }
 
 function refitsView(version, { reliability, stability }) {
-  const verdict = (result) =>
-    result && notice(VERDICTS[result.verdict][1], VERDICTS[result.verdict][0], withCodeSpans(result.message));
   const features = stability.features
     .slice(0, MAX_FEATURES)
     .map((row) => [row.feature, row.in_model ? "Yes" : "No", [percent(row.share), bar(row.share)]]);
