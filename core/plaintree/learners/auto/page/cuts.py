@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints, Places
+from plaintree.arrays import Floats, Ints, Records
 from plaintree.compiled import inner, kernel
 from plaintree.learners.auto.page.penalties import START_ROUGHNESS
 from plaintree.learners.auto.page.state import Cut, Problem, State
-from plaintree.learners.auto.page.variables import LABELS, MIN_MISSING, NUMBER, SLOTS, Variable
+from plaintree.learners.auto.page.sums import SLOTS, RowSets
+from plaintree.learners.auto.page.variables import LABELS, MIN_MISSING, NUMBER, Variable
 
 MAX_CONDITIONS = 4
 MIN_LEAF_ROWS = 10
@@ -29,43 +30,49 @@ def min_leaf_rows(problem: Problem) -> int:
     return min(max(len(problem.x) // 25, 1), MIN_LEAF_ROWS)
 
 
-class _Scan:
+class _Scan(NamedTuple):
     """The best cut of each variable in each of some sets of rows, if the lines stayed as they are."""
 
-    def __init__(self, state: State, among: Ints, rows: Ints, positions: Places, count: int, smallest: int = 0) -> None:
-        variables, penalties = state.problem.variables, state.penalties
-        # A rule could undo a line's direction, and reads badly with two columns.
-        self._among = among = among[(variables.layouts[among, 3] == 0) & ~variables.is_pair[among]]
-        self._variables, self.features = variables, variables.features[among]
-        sums = _histograms(variables.slots, among, rows, positions, count, state.point.curvature, state.residuals)
-        smallest, ridge = max(smallest, min_leaf_rows(state.problem)), penalties.ridge * START_ROUGHNESS / 2
-        noises = penalties.noise * penalties.inflation[self.features]
-        found, self._sides = _best_cuts(
-            sums, variables.layouts[among], variables.facts["labels"][among], smallest, ridge, noises
-        )
-        gains, self._ways = found[:, :, 0], found[:, :, 1]
-        self.values = np.where(
-            gains > 0, gains - penalties.of_cut(self.features, self._ways) + penalties.of_split, -np.inf
-        )
+    values: Floats
+    """(sets, variables): as `Proposal.value`."""
+    ways: Floats
+    sides: Ints
+    """(sets, variables, slots)"""
 
-    def limit(self, position: int, features: set[int], depth_left: int) -> None:
-        """Rule out the cuts that would make a rule too long, given the features that it names already."""
-        if depth_left < 1 or len(features) > MAX_CONDITIONS:
-            self.values[position] = -np.inf
-        elif len(features) == MAX_CONDITIONS:
-            self.values[position, [feature not in features for feature in self.features.tolist()]] = -np.inf
 
-    def best(self, count: int) -> list[Proposal]:
-        order = np.argsort(-self.values, axis=None, kind="stable")[:count].tolist()
-        return [
-            Proposal(
-                value,
-                position,
-                _cut(self._variables.list[self._among[at]], self._sides[position, at], self._ways[position, at]),
-            )
-            for position, at in (divmod(index, len(self._among)) for index in order)
-            if (value := float(self.values[position, at])) > -np.inf
-        ]
+def _histograms(state: State, among: Ints, members: Sequence[Ints]) -> Floats:
+    slots = state.problem.variables.slots_by_row
+    return RowSets.of(members).histograms(slots, among, state.point.curvature, state.residuals)
+
+
+def _scan(state: State, among: Ints, histograms: Floats, smallest: int = 0) -> _Scan:
+    variables, penalties = state.problem.variables, state.penalties
+    smallest, ridge = max(smallest, min_leaf_rows(state.problem)), penalties.ridge * START_ROUGHNESS / 2
+    inflation = penalties.inflation[variables.features[among]]
+    found, sides = np.zeros((2, *histograms.shape[:2])), np.zeros(histograms.shape[:3], np.int8)
+    noises = penalties.noise * inflation
+    _best_cuts(histograms, among, variables.layouts, variables.facts, smallest, ridge, noises, found, sides)
+    gains, ways = found
+    return _Scan(gains - (penalties.of_cut(inflation, ways) - penalties.of_split), ways, sides)
+
+
+def _limit(values: Floats, features: Ints, named: set[int], depth_left: int) -> None:
+    """Rule out the cuts of these features that would make a rule too long, given those that it names already."""
+    if depth_left < 1 or len(named) > MAX_CONDITIONS:
+        values[...] = -np.inf
+    elif len(named) == MAX_CONDITIONS:
+        values[..., [feature not in named for feature in features.tolist()]] = -np.inf
+
+
+def _best_places(scan: _Scan, count: int) -> list[tuple[int, int]]:
+    """The set and the variable of the best cuts."""
+    order = (-scan.values).argsort(axis=None, kind="stable")[:count].tolist()
+    return [divmod(index, scan.values.shape[1]) for index in order if scan.values.item(index) > -math.inf]
+
+
+def _proposal(state: State, among: Ints, scan: _Scan, place: tuple[int, int]) -> Proposal:
+    variable = state.problem.variables.list[among[place[1]]]
+    return Proposal(scan.values.item(place), place[0], _cut(variable, scan.sides[place], scan.ways.item(place)))
 
 
 def _cut(variable: Variable, sides: Ints, ways: float) -> Cut:
@@ -80,100 +87,129 @@ def _cut(variable: Variable, sides: Ints, ways: float) -> Cut:
     return Cut(feature, codes[0] - 1.0 if len(codes) else math.inf, (), missing)
 
 
-def greedy_proposals(state: State, count: int, smallest: int = 0, closed: Set[int] = frozenset()) -> list[Proposal]:
-    problem, rules = state.problem, state.rules
-    among, rows = np.arange(len(problem.variables)), np.arange(len(problem.x))
-    scan = _Scan(state, among, rows, rules.positions, len(rules.leaves), smallest)
-    for position, leaf in enumerate(rules.leaves):
-        scan.limit(
-            position, rules.features_above(leaf), (problem.budget.depth + 1 - leaf.bit_length()) * (leaf not in closed)
+def greedy_proposals(null: State, count: int, smallest: int = 0) -> list[Proposal]:
+    """The best cuts of the whole table."""
+    among = np.flatnonzero(null.problem.variables.may_cut & (null.problem.budget.depth > 0))
+    scan = _scan(null, among, _histograms(null, among, null.rules.members), smallest)
+    return [_proposal(null, among, scan, place) for place in _best_places(scan, count)]
+
+
+class CutSearch:
+    """For one tree as it grows."""
+
+    def __init__(self, state: State, openings: Sequence[Cut]) -> None:
+        variables = state.problem.variables
+        self._among, self._scans = np.flatnonzero(variables.may_cut), dict[int, tuple[Floats, Floats, Ints]]()
+        self._openings = [(cut, cut.sides(state.problem.x[:, cut.feature])) for cut in openings]
+        opened = {cut.feature for cut in openings}
+        seconds = [at for at in self._among.tolist() if at in state.lines or variables.features[at] in opened]
+        self._seconds, self._labels = (
+            np.array(seconds, np.int64),
+            self._among[variables.layouts[self._among, 0] == LABELS],
         )
-    return scan.best(count)
 
+    def best(self, state: State, closed: Set[int]) -> Proposal | None:
+        """By its gain once the lines and the starts are refitted. The `closed` leaves are left alone."""
+        scan = self._scan_leaves(state, closed)
+        if not (places := _best_places(scan, N_EXACT if state.lines else 1)):
+            return None
+        if not state.lines:
+            return _proposal(state, self._among, scan, places[0])
+        values = self._refitted_values(state, scan, places)
+        return _proposal(state, self._among, scan, places[values.argmax()])._replace(value=float(values.max()))
 
-def best_proposal(state: State, closed: Set[int]) -> Proposal | None:
-    """By its gain once the lines and the starts are refitted. The `closed` leaves are left alone."""
-    proposals = greedy_proposals(state, N_EXACT if state.lines else 1, closed=closed)
-    if not state.lines or not proposals:
-        return proposals[0] if proposals else None
-    x, rules, penalties, solution = state.problem.x, state.rules, state.penalties, state.solution
-    columns = np.array([(rules.positions == at) & cut.sides(x[:, cut.feature]) for _, at, cut in proposals], np.float64)
-    weighted, products = columns * solution.curvature, np.zeros((len(proposals), len(solution.covariance)))
-    products[np.arange(len(proposals)), [at for _, at, _ in proposals]] = totals = weighted.sum(axis=1)
-    products[:, len(rules.leaves) :] = weighted @ state.columns.T
-    explained = products @ solution.covariance
-    variances = np.maximum(totals - (explained * products).sum(axis=1), 0) + penalties.ridge * START_ROUGHNESS / 2
-    by_leaf = np.column_stack([np.bincount(rules.positions, own, len(rules.leaves)) for own in state.residuals])
-    sums = columns @ state.residuals.T - explained @ np.concatenate([by_leaf, state.columns @ state.residuals.T])
-    paid = np.array([penalties.of_cut(cut.feature, cut.ways) for _, _, cut in proposals])
-    values = (sums**2).sum(axis=1) / variances - paid + penalties.of_split
-    return proposals[int(values.argmax())]._replace(value=float(values.max()))
+    def _scan_leaves(self, state: State, closed: Set[int]) -> _Scan:
+        """Without lines, a split leaves the other leaves' residuals as they were, and so their scans stand."""
+        rules, features = state.rules, state.problem.variables.features[self._among]
+        if new := [at for at, leaf in enumerate(rules.leaves) if state.lines or leaf not in self._scans]:
+            scan = _scan(state, self._among, _histograms(state, self._among, [rules.members[at] for at in new]))
+            for at, values in zip(new, scan.values, strict=True):
+                leaf = rules.leaves[at]
+                _limit(values, features, rules.features_above(leaf), state.problem.budget.depth + 1 - leaf.bit_length())
+        if not state.lines:
+            self._scans |= {rules.leaves[at]: (scan.values[i], scan.ways[i], scan.sides[i]) for i, at in enumerate(new)}
+            scan = _Scan(*map(np.array, zip(*(self._scans[leaf] for leaf in rules.leaves), strict=True)))
+        for leaf in closed:
+            scan.values[rules.leaves.index(leaf)] = -np.inf
+        return scan
 
+    def _refitted_values(self, state: State, scan: _Scan, places: list[tuple[int, int]]) -> Floats:
+        variables, rules, penalties, solution = state.problem.variables, state.rules, state.penalties, state.solution
+        leaves, chosen = np.array(places).T
+        goes_second, members = scan.sides[leaves, chosen].view(np.bool_), []
+        for position, at, sides in zip(leaves.tolist(), self._among[chosen].tolist(), goes_second, strict=True):
+            rows = rules.members[position]
+            members.append(rows.compress(sides.take(variables.slots[at].take(rows))))
+        seconds, products = RowSets.of(members), np.zeros((len(places), len(solution.covariance)))
+        sums = seconds.sums(solution.gram.weights, state.columns)
+        products[np.arange(len(places)), leaves], products[:, len(rules.leaves) :] = sums[:, -1], sums[:, :-1]
+        explained = products @ solution.covariance
+        variances = np.maximum(sums[:, -1] - (explained * products).sum(axis=1), 0)
+        residuals = np.array([np.bincount(seconds.sets, own[seconds.rows], len(places)) for own in state.residuals]).T
+        residuals = residuals - explained @ state.design.sums(state.residuals)
+        gains = (residuals**2).sum(axis=1) / (variances + penalties.ridge * START_ROUGHNESS / 2)
+        paid = penalties.of_cut(penalties.inflation[variables.features[self._among[chosen]]], scan.ways[leaves, chosen])
+        return np.asarray(gains - paid + penalties.of_split)
 
-def best_opening(state: State, position: int, openings: Sequence[Cut]) -> Proposal | None:
-    """Which of these cuts of a leaf allows the best second cut, with the value of that one.
+    def best_opening(self, state: State, position: int) -> Proposal | None:
+        """Which opening of a leaf allows the best second cut, with the value of that one.
 
-    The lines take up what a first cut would gain, so an interaction shows only after two.
-    """
-    problem, leaf = state.problem, state.rules.leaves[position]
-    rows, above, best = np.flatnonzero(state.rules.positions == position), state.rules.features_above(leaf), None
-    is_opening = np.isin(problem.variables.features, [cut.feature for cut in openings])
-    among = np.union1d(np.array(list(state.lines), np.int64), np.flatnonzero(is_opening))
-    # Labels that the rule has grouped may need parting again, which no opening of the whole table does.
-    grouped = np.flatnonzero(
-        np.isin(problem.variables.features, [*above]) & (problem.variables.layouts[:, 0] == LABELS)
-    )
-    again = _Scan(state, grouped, rows, np.zeros(len(rows), np.uint8), 1).best(len(grouped)) if len(grouped) else []
-    for cut in [*openings, *(proposal.cut for proposal in again)]:
-        sides = cut.sides(problem.x[:, cut.feature][rows])
-        if min_leaf_rows(problem) <= np.count_nonzero(sides) <= len(rows) - min_leaf_rows(problem):
-            scan = _Scan(state, among, rows, sides.view(np.uint8), 2)
-            for side in (0, 1):
-                scan.limit(side, above | {cut.feature}, problem.budget.depth - leaf.bit_length())
-            if (value := float(scan.values.max(initial=0))) > (best.value if best else 0):
-                best = Proposal(value, position, cut)
-    return best
-
-
-@kernel
-def _histograms(
-    slots: Places, among: Ints, rows: Ints, positions: Places, n_leaves: int, curvature: Floats, residuals: Floats
-) -> Floats:
-    """(leaves, variables, slots, 2 + dimensions): the rows, their curvature and their residuals."""
-    sums = np.zeros((n_leaves, len(among), SLOTS, 2 + len(residuals)))
-    for at, variable in enumerate(among):
-        for i, row in enumerate(rows):
-            leaf, slot = positions[i], slots[variable, row]
-            sums[leaf, at, slot, 0] += 1
-            sums[leaf, at, slot, 1] += curvature[row]
-            sums[leaf, at, slot, 2] += residuals[0, row]
-            for k in range(1, len(residuals)):
-                sums[leaf, at, slot, 2 + k] += residuals[k, row]
-    return sums
+        The lines take up what a first cut would gain, so an interaction shows only after two.
+        """
+        problem, leaf, rows = state.problem, state.rules.leaves[position], state.rules.members[position]
+        above, features, least = state.rules.features_above(leaf), problem.variables.features, min_leaf_rows(problem)
+        depth_left, tried = problem.budget.depth - leaf.bit_length(), [(cut, own[rows]) for cut, own in self._openings]
+        # Labels that the rule has grouped may need parting again, which no opening of the whole table does.
+        if len(grouped := self._labels[[feature in above for feature in features[self._labels].tolist()]]):
+            scan = _scan(state, grouped, _histograms(state, grouped, [rows]))
+            again = (_proposal(state, grouped, scan, place).cut for place in _best_places(scan, len(grouped)))
+            tried += [(cut, cut.sides(problem.x[:, cut.feature][rows])) for cut in again]
+        cuts, smaller_sides = [], []
+        for cut, sides in tried:
+            count = np.count_nonzero(sides)
+            if least <= count <= len(rows) - least and len(above | {cut.feature}) <= MAX_CONDITIONS:
+                cuts.append(cut)
+                smaller_sides.append(rows.compress(sides if 2 * count < len(rows) else ~sides))
+        if not cuts or not len(self._seconds):
+            return None
+        sums = _histograms(state, self._seconds, [rows, *smaller_sides])
+        values = _scan(state, self._seconds, np.concatenate([sums[1:], sums[0] - sums[1:]])).values
+        values = np.maximum(values[: len(cuts)], values[len(cuts) :])
+        for cut, own in zip(cuts, values, strict=True):
+            _limit(own, features[self._seconds], above | {cut.feature}, depth_left)
+        best = int(values.max(axis=1).argmax())
+        return Proposal(value, position, cuts[best]) if (value := float(values[best].max())) > 0 else None
 
 
 @kernel
 def _best_cuts(
-    sums: Floats, layouts: Ints, sizes: Floats, smallest: int, ridge: float, noises: Floats
-) -> tuple[Floats, Ints]:
-    """For each leaf and variable: the best cut's gain and `Cut.ways`, and the side of each slot."""
-    found, sides = np.zeros((sums.shape[0], sums.shape[1], 2)), np.zeros(sums.shape[:3], np.int8)
-    totals, keys, order = np.empty((3, sums.shape[3])), np.empty(SLOTS), np.empty(SLOTS, np.int64)
+    sums: Floats,
+    among: Ints,
+    layouts: Ints,
+    facts: Records,
+    smallest: int,
+    ridge: float,
+    noises: Floats,
+    found: Floats,
+    sides: Ints,
+) -> None:
+    """For each set and variable, fill in the best cut's gain and `Cut.ways`, and the side of each slot."""
+    totals, keys, order = np.zeros((3, sums.shape[3])), np.zeros((1, SLOTS))[0], np.zeros((1, SLOTS), np.int64)[0]
     for leaf in range(sums.shape[0]):
-        for at in range(sums.shape[1]):
-            own, kind, n_slots = sums[leaf, at], layouts[at, 0], layouts[at, 2] + 1
+        for i in range(sums.shape[1]):
+            at, own = among[i], sums[leaf, i]
+            kind, n_slots = layouts[at, 0], layouts[at, 2] + 1
             n_plain = layouts[at, 1] if kind == NUMBER else n_slots - 1
             count = _order_slots(own, kind, n_plain, ridge, keys, order)
-            best, gaps_side, larger_side = _best_place(
-                own, kind, n_plain, order[:count], sizes[at], smallest, ridge, noises[at], totals, found[leaf, at]
+            best, gaps_side, larger_side, found[0, leaf, i], found[1, leaf, i] = _best_place(
+                own, kind, n_plain, n_slots, order, count, facts[at], smallest, ridge, noises[i], totals
             )
             for slot in range(n_slots if best >= 0 else 0):
-                sides[leaf, at, slot] = (
+                sides[leaf, i, slot] = (
                     gaps_side if slot >= n_plain else larger_side if kind == LABELS else slot > order[best]
                 )
             for place in range(count):
-                sides[leaf, at, order[place]] = place > best
-    return found, sides
+                sides[leaf, i, order[place]] = place > best
 
 
 @inner
@@ -202,40 +238,45 @@ def _best_place(
     sums: Floats,
     kind: int,
     n_plain: int,
+    n_slots: int,
     order: Ints,
-    sizes: Floats,
+    count: int,
+    facts: Records,
     smallest: int,
     ridge: float,
     noise: float,
     totals: Floats,
-    found: Floats,
-) -> tuple[int, int, int]:
-    """The last place on the first side (or -1), the side of missing values, and the side with more known values."""
+) -> tuple[int, int, int, float, float]:
+    """The last place on the first side (or -1), the side of missing values, the side with more known values, the gain
+    (or minus infinity) and the ways."""
     total, gaps, left, n_labels = totals[0], totals[1], totals[2], 0.0
     for k in range(len(total)):
-        total[k] = gaps[k] = left[k] = 0.0
-        for slot in range(SLOTS):
-            total[k] += sums[slot, k]
-            gaps[k] += sums[slot, k] * (slot >= n_plain)
-    for slot in order:
-        n_labels += sizes[slot]
-    best, best_value, gaps_side, larger_side, on_left, ways = -1, -np.inf, 0, 0, 0.0, 0.0
-    for place, slot in enumerate(order):
-        on_left += sizes[slot]
-        if kind == LABELS:
-            ways = math.lgamma(n_labels + 1) - math.lgamma(on_left + 1) - math.lgamma(n_labels - on_left + 1)
-        for k in range(len(total)):
-            left[k] += sums[slot, k]
-        larger = int(2 * left[0] < total[0] - gaps[0])
+        known = unknown = 0.0
+        for place in range(count):
+            known += sums[order[place], k]
+        for slot in range(n_plain, n_slots):
+            unknown += sums[slot, k]
+        total[k], gaps[k], left[k] = known + unknown, unknown, 0.0
+    for place in range(count if kind == LABELS else 0):
+        n_labels += facts[order[place]]["labels"]
+    best, best_value, on_left, ways, orders = (-1, 0, 0, -np.inf, 0.0), -np.inf, 0.0, 0.0, math.lgamma(n_labels + 1)
+    rows_left = curvature_left = 0.0
+    for place in range(count):
+        slot = order[place]
+        rows_left, curvature_left = rows_left + sums[slot, 0], curvature_left + sums[slot, 1]
+        on_left += facts[slot]["labels"]
+        larger = int(2 * rows_left < total[0] - gaps[0])
         for side in range(2):
-            rows, curvature = left[0] + gaps[0] * (1 - side), left[1] + gaps[1] * (1 - side)
+            rows, curvature = rows_left + gaps[0] * (1 - side), curvature_left + gaps[1] * (1 - side)
+            share, squares = curvature / total[1], 0.0
+            for k in range(2, len(total)):
+                left[k] += sums[slot, k] * (1 - side)
+                squares += (left[k] + gaps[k] * (1 - side) - total[k] * share) ** 2
             if min(rows, total[0] - rows) < smallest or (gaps[0] < MIN_MISSING and side != larger):
                 continue
-            gain = 1e-300  # A cut that gains nothing may still open an interaction.
-            for k in range(2, len(total)):
-                residual = left[k] + gaps[k] * (1 - side) - total[k] * curvature / total[1]
-                gain += residual**2 / (curvature * (total[1] - curvature) / total[1] + ridge)
+            gain = squares / (max(curvature * (1 - share), 0) + ridge)
+            if kind == LABELS and gain > best_value:
+                ways = orders - math.lgamma(on_left + 1) - math.lgamma(n_labels - on_left + 1)
             if gain - noise * ways > best_value:
-                best, best_value, gaps_side, larger_side = place, gain - noise * ways, side, larger
-                found[0], found[1] = gain, ways
-    return best, gaps_side, larger_side
+                best, best_value = (place, side, larger, gain, ways), gain - noise * ways
+    return best

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, for_kernel
 from plaintree.learners.auto.counting import counted_tree, shrunk_rules, unexplained_share
 from plaintree.learners.auto.page.missing import with_ordinary_missing
-from plaintree.learners.auto.page.state import ROOT, Rules, State, design_of
+from plaintree.learners.auto.page.state import ROOT, Rules, State
+from plaintree.learners.auto.page.sums import RowSets
 from plaintree.learners.auto.page.variables import NUMBER, ORDERED, Variable
 from plaintree.learners.common.base import squared_error_reduction
 from plaintree.learners.common.bounds import target_bounds
@@ -152,8 +153,8 @@ def _fitted_starts(state: State, lines: list[Line], scale: _Scale, schema: Schem
     rules, weights = state.rules, state.point.curvature
     rounded = sum(line.scores(schema, state.problem.x) for line in lines)
     missed = state.point.scores.T @ scale.to_model + scale.offset - rounded
-    members = design_of(rules, state.columns[:0]) * (weights + 1e-300)
-    return scale.rounded(members @ missed / (members.sum(axis=1)[:, None] + 1e-300))
+    sums = RowSets.of(rules.members).sums(weights + 1e-300, for_kernel(missed))
+    return scale.rounded(sums[:, :-1] / (sums[:, -1:] + 1e-300))
 
 
 def _quantile_starts(state: State, lines: list[Line], scale: _Scale, schema: Schema) -> Floats:
@@ -164,10 +165,10 @@ def _quantile_starts(state: State, lines: list[Line], scale: _Scale, schema: Sch
     left, weights = truth - added, loss.weights
     if loss.link == "exp":
         left, weights = np.log(truth) - added, weights * np.exp(added)
-    for rows in design_of(state.rules, state.columns[:0]) > 0:
-        start = weighted_quantile(left[rows], weights[rows], loss.level) if rows.any() else float(np.median(left))
+    for rows in state.rules.members:
+        start = weighted_quantile(left[rows], weights[rows], loss.level) if len(rows) else float(np.median(left))
         hits = np.count_nonzero(np.abs(left[rows] - start) <= 1e-9 * loss.scale)
-        if loss.link == "identity" and hits >= max(3, COMMON_SHARE * np.count_nonzero(rows)):
+        if loss.link == "identity" and hits >= max(3, COMMON_SHARE * len(rows)):
             starts.append(round_within(start, 1e-6 * loss.scale[0]))
         else:
             starts.append(scale.rounded(np.array([[start]])).item())

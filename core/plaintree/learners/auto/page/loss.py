@@ -13,13 +13,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plaintree.arrays import Floats
+from plaintree.arrays import Floats, Ints, Places
+from plaintree.learners.auto.page.sums import RowSets
 from plaintree.model.model import Link
 from plaintree.resampling.losses import weighted_quantile
 
 MAX_NEWTON_STEPS, MAX_CONJUGATE_STEPS = 30, 12
 WIDTH, LEAST_WIDTH = 0.3, 0.03
 """Of a quantile's corner: a share of the median error or, where most rows are hit exactly, of the mean error."""
+CURVATURE_DRIFT = 0.15
+"""A row keeps its weight in the Gram matrix until its curvature has moved by this share."""
 
 
 class Point(NamedTuple):
@@ -107,11 +110,16 @@ class Loss:
             errors, least = self._shifted(truth - outputs)[0], 2 * self.width * math.sqrt(self.level * (1 - self.level))
             return outputs, (2 * self.level - 1) * errors + np.sqrt(errors**2 + self.width**2) - least
         if self.link == "identity":
-            return scores, ((truth - scores) ** 2).sum(axis=0)
+            return scores, _total((truth - scores) ** 2)
         if self.link == "exp":  # Poisson's, which needs no counts, and keeps the predictions' mean right.
             outputs = np.exp(np.minimum(scores, 50))
-            return outputs, 2 * (outputs - truth * (1 + scores - np.log(np.maximum(truth, 1e-300)))).sum(axis=0)
-        logits = self.contrasts @ scores if len(scores) > 1 else self.contrasts * scores
+            return outputs, 2 * _total(outputs - truth * (1 + scores - np.log(np.maximum(truth, 1e-300))))
+        if len(scores) == 1:  # The second class's log-odds.
+            held, outputs = np.maximum(scores[0], -300), np.empty((2, scores.shape[1]))
+            odds_against = np.exp(-held)
+            np.multiply(odds_against, np.divide(1, totals := 1 + odds_against, out=outputs[1]), out=outputs[0])
+            return outputs, 2 * (np.log(totals) + truth[0] * held)
+        logits = self.contrasts @ scores
         logits -= logits.max(axis=0)
         outputs = np.exp(logits)
         totals = outputs.sum(axis=0)
@@ -119,18 +127,24 @@ class Loss:
 
     def at(self, scores: Floats) -> Point:
         outputs, losses = self.outputs_and_losses(scores, self.truth)
+        metric, weights = self._identity, self.weights
         if self.level:
-            return Point(scores, outputs, float(losses @ self.weights), *self._quantile_slopes(outputs), np.eye(1))
-        residuals, metric = (self.truth - outputs) * self.weights, np.eye(len(scores))
-        curvature = self.weights if self.link == "identity" else outputs.mean(axis=0) * self.weights
-        if self.link == "softmax":
-            residuals = self.contrasts.T @ residuals
-            curvature = self.weights * (1 + 1e-12 - (outputs**2).sum(axis=0)) / (2 * len(scores))
-            if len(scores) > 1:
-                weighted = outputs * self.weights
-                covariance = np.diag(weighted.sum(axis=1)) - weighted @ outputs.T
-                metric = 0.98 * self.contrasts.T @ covariance @ self.contrasts / curvature.sum() + 0.02 * metric
-        return Point(scores, outputs, float(losses @ self.weights), residuals, curvature, metric)
+            residuals, curvature = self._quantile_slopes(outputs)
+        elif self.link != "softmax":
+            residuals = (self.truth - outputs) * weights
+            curvature = weights if self.link == "identity" else _total(outputs) * (weights / len(outputs))
+        elif len(scores) == 1:
+            residuals, curvature = (self.truth[1:] - outputs[1:]) * weights, (outputs[0] * outputs[1] + 5e-13) * weights
+        else:
+            residuals, weighted = self.contrasts.T @ ((self.truth - outputs) * weights), outputs * weights
+            curvature = weights * (1 + 1e-12 - (outputs**2).sum(axis=0)) / (2 * len(scores))
+            covariance = np.diag(weighted.sum(axis=1)) - weighted @ outputs.T
+            metric = 0.98 * self.contrasts.T @ covariance @ self.contrasts / curvature.sum() + 0.02 * metric
+        return Point(scores, outputs, float(losses @ weights), residuals, curvature, metric)
+
+    @cached_property
+    def _identity(self) -> Floats:
+        return np.eye(self.n_dimensions)
 
     def _quantile_slopes(self, outputs: Floats) -> tuple[Floats, Floats]:
         """The residuals and the curvature. Only rows near the corner have a Hessian, so a small rule might have none.
@@ -153,6 +167,71 @@ class Loss:
         return np.asarray(self.contrasts.T @ (moved - point.outputs * moved.sum(axis=0)) * self.weights)
 
 
+def _total(values: Floats) -> Floats:
+    """Over the dimensions. NumPy takes long over a sum of one."""
+    return np.asarray(values[0] if len(values) == 1 else values.sum(axis=0))
+
+
+class Gram(NamedTuple):
+    """The weighted products of the lines' columns, which cost more than all else in a step."""
+
+    products: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, columns: Floats, weights: Floats) -> Self:
+        rooted = columns * np.sqrt(weights)[:, None]
+        return cls(rooted.T @ rooted, weights)
+
+    def near(self, columns: Floats, curvature: Floats) -> "Gram":
+        """With each weight close to the row's curvature. A step moves that of few rows by much."""
+        if curvature is self.weights or not columns.size:
+            return Gram(self.products, curvature)
+        changes = curvature - self.weights
+        (rows,) = (np.abs(changes) > CURVATURE_DRIFT * curvature).nonzero()
+        if 2 * len(rows) > len(curvature):
+            return Gram.of(columns, curvature)
+        moved, weights = columns.take(rows, axis=0), self.weights.copy()
+        weights[rows] = curvature[rows]
+        return Gram(self.products + moved.T @ (moved * changes[rows, None]), weights)
+
+
+class Design:
+    """The terms of a page: one for each leaf, and then the lines' columns, which are (rows, columns)."""
+
+    def __init__(self, positions: Places, n_leaves: int, columns: Floats) -> None:
+        self.columns, self._leaves = columns, RowSets(np.arange(len(positions)), positions, n_leaves)
+        self._positions, self._count = positions.astype(np.intp), n_leaves
+
+    def scores(self, coefficients: Floats) -> Floats:
+        """(dimensions, rows), from (terms, dimensions)."""
+        scores = coefficients[: self._count].T.take(self._positions, axis=1)
+        if self.columns.size:
+            scores += coefficients[self._count :].T @ self.columns.T
+        return scores
+
+    def sums(self, values: Floats) -> Floats:
+        """(terms, dimensions), from (dimensions, rows)."""
+        sums = np.empty((self._count + self.columns.shape[1], len(values)))
+        for k, own in enumerate(values):
+            sums[: self._count, k] = np.bincount(self._positions, own, self._count)
+        sums[self._count :] = (values @ self.columns).T
+        return sums
+
+    def products(self, gram: Gram) -> Floats:
+        """(terms, terms)"""
+        count, size = self._count, self._count + self.columns.shape[1]
+        products, by_leaf = np.zeros((size, size)), self._leaves.sums(gram.weights, self.columns)
+        products.ravel()[: count * size : size + 1] = by_leaf[:, -1]
+        products[:count, count:], products[count:, :count] = by_leaf[:, :-1], by_leaf[:, :-1].T
+        products[count:, count:] = gram.products
+        return products
+
+    def dense(self, rows: Ints) -> Floats:
+        """(terms, rows)"""
+        return np.concatenate([self._positions[rows] == np.arange(self._count)[:, None], self.columns[rows].T])
+
+
 class Solution(NamedTuple):
     coefficients: Floats
     """(terms, dimensions)"""
@@ -160,44 +239,58 @@ class Solution(NamedTuple):
     objective: float
     """The deviance plus the penalty."""
     covariance: Floats
-    """(terms, terms): the inverse of the penalised Gram matrix, as it was before the last step."""
-    curvature: Floats
-    """The rows' weights in that matrix."""
+    """(terms, terms): the inverse of the terms' penalised products, as they were before the last step."""
+    gram: Gram
+    """The lines' part of those products."""
 
 
-def minimise(loss: Loss, design: Floats, penalty: Floats, start: Floats, tolerance: float) -> Solution:
-    """`design` is (terms, rows). Stops after a step that promised less than `tolerance`."""
+def minimise(
+    loss: Loss,
+    design: Design,
+    penalty: Floats,
+    start: Floats,
+    tolerance: float,
+    gram: Gram | None = None,
+    point: Point | None = None,
+) -> Solution:
+    """Stops after a step that promised less than `tolerance`.
 
-    def evaluate(coefficients: Floats) -> tuple[Point, float]:
-        point = loss.at(coefficients.T @ design)
-        return point, point.deviance + float((coefficients * (penalty @ coefficients)).sum())
+    The caller may know a `gram` of the same columns, and the `point` at the start.
+    """
 
-    coefficients, (point, objective) = start, evaluate(start)
+    def objective_at(point: Point, coefficients: Floats) -> float:
+        return point.deviance + float(np.vdot(coefficients, penalty @ coefficients))
+
+    point = point or loss.at(design.scores(start))
+    coefficients, objective = start, objective_at(point, start)
+    gram = gram or Gram.of(design.columns, point.curvature)
     for _ in range(MAX_NEWTON_STEPS):
-        rooted = design * np.sqrt(curvature := point.curvature)
-        covariance = inverse(rooted @ rooted.T + penalty)
-        descent = design @ point.residuals.T - penalty @ coefficients
+        gram = gram.near(design.columns, point.curvature)
+        covariance = inverse(design.products(gram) + penalty)
+        descent = design.sums(point.residuals) - penalty @ coefficients
         step = covariance @ descent
         if loss.link == "softmax" and loss.n_dimensions > 1:
             step = _conjugate_gradients(loss, design, penalty, point, covariance, descent)
-        promised = float((step * descent).sum())
+        promised = float(np.vdot(step, descent))
         for _ in range(20):
-            trial, value = evaluate(coefficients + step)
-            if value <= objective + 1e-9 * abs(objective):
-                coefficients, point, objective = coefficients + step, trial, value
+            trial = loss.at(design.scores(moved := coefficients + step))
+            if (value := objective_at(trial, moved)) <= objective + 1e-9 * abs(objective):
+                coefficients, point, objective = moved, trial, value
                 break
             step = step / 2
         if promised < tolerance or (loss.link == "identity" and not loss.level):
             break
-    return Solution(coefficients, point, objective, covariance, curvature)
+    return Solution(coefficients, point, objective, covariance, gram)
 
 
 def inverse(gram: Floats) -> Floats:
-    return np.asarray(np.linalg.inv(gram + np.diag(1e-11 * gram.diagonal() + 1e-200)), np.float64)
+    lifted = gram.copy()
+    lifted.ravel()[:: len(gram) + 1] = gram.diagonal() * (1 + 1e-11) + 1e-200
+    return np.asarray(np.linalg.inv(lifted), np.float64)
 
 
 def _conjugate_gradients(
-    loss: Loss, design: Floats, penalty: Floats, point: Point, covariance: Floats, descent: Floats
+    loss: Loss, design: Design, penalty: Floats, point: Point, covariance: Floats, descent: Floats
 ) -> Floats:
     """A Newton step for many classes, preconditioned by the Hessian that `Point` approximates."""
     metric_inverse, step, remainder = np.linalg.inv(point.metric), np.zeros(descent.shape), descent
@@ -206,7 +299,7 @@ def _conjugate_gradients(
     for _ in range(MAX_CONJUGATE_STEPS):
         if size <= 0.02 * first:
             break
-        curved = design @ loss.curved(point, direction.T @ design).T + penalty @ direction
+        curved = design.sums(loss.curved(point, design.scores(direction))) + penalty @ direction
         length = size / (direction * curved).sum()
         step, remainder = step + length * direction, remainder - length * curved
         preconditioned = covariance @ remainder @ metric_inverse

@@ -6,7 +6,7 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.learners.auto.page.loss import inverse
-from plaintree.learners.auto.page.state import State, design_of
+from plaintree.learners.auto.page.state import State
 from plaintree.learners.auto.page.variables import correlations
 from plaintree.learners.auto.training_rows import TrainingRows
 from plaintree.model.layout import DIFFERENCE, PRODUCT, RATIO
@@ -63,7 +63,7 @@ def promising_pairs(state: State, rows: TrainingRows, is_best: bool) -> list[Sub
     values[~(np.abs(values) < 1e150)] = np.nan
     low, middle, high = _quantiles(values[:, :: 1 + len(x) // 250], 0.01, 0.5, 0.99)[:, :, None]
     values, roots = np.where(np.isnan(values), middle, values), np.sqrt(state.point.curvature[sample]) + 1e-150
-    design, ridge = design_of(state.rules, state.columns)[:, sample] * roots, state.penalties.ridge / 4
+    design, ridge = state.design.dense(sample) * roots, state.penalties.ridge / 4
     projection = inverse(design @ design.T + ridge * np.eye(len(design))) @ design
     slopes = [(values.clip(a, b) - a) / (b - a + 1e-300) * roots for a, b in ((low, middle), (middle, high))]
     u, v, residuals = (own - own @ design.T @ projection for own in (*slopes, state.residuals[:, sample] / roots))

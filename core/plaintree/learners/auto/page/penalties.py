@@ -4,7 +4,8 @@ The constants were chosen by cross-validation over public tables, and are the sa
 """
 
 import math
-from typing import NamedTuple, Self
+from functools import cache
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from plaintree.arrays import Flags, Floats, Ints, Places
 from plaintree.compiled import kernel
 from plaintree.learners.auto.page.loss import Loss, Point
 from plaintree.learners.auto.page.shapes import LinePenalties
-from plaintree.learners.auto.page.variables import LABELS, SLOTS, Variables
+from plaintree.learners.auto.page.sums import SLOTS
+from plaintree.learners.auto.page.variables import LABELS, Variables
 
 ENTRY_SHARE = 0.0003
 """The share of the null deviance that an entry must explain, where the page explains half. It falls towards 0 and 1."""
@@ -35,6 +37,8 @@ FIRST_TERM = 4.0
 TURN_ENTRIES, PAIR_ENTRIES = 6.0, 10.0
 RULE_ENTRIES, CONDITION_ENTRIES = 3.0, 0.5
 
+Number = TypeVar("Number", float, Floats)
+
 
 class Penalties(NamedTuple):
     noise: float
@@ -54,29 +58,28 @@ class Penalties(NamedTuple):
     def amount(self) -> float:
         return AMOUNT + FURTHER_DIMENSION * (self.n_dimensions - 1)
 
-    @property
-    def of_shapes(self) -> LinePenalties:
+    def of_shapes(self, share: float) -> LinePenalties:
         knots = KNOT * math.sqrt(self.bends), REMOTE_KNOT * math.sqrt(self.bends)
-        return LinePenalties(self.noise, self.entry, self.amount, *knots, TURN * self.bends, TURN_ENTRIES)
+        noise, entry = share * self.noise, share * self.entry
+        return LinePenalties(noise, entry, self.amount, *knots, TURN * self.bends, TURN_ENTRIES)
 
-    def of_choices(self, variables: Variables, rank: int) -> Floats:
-        """For making each variable the rank-th line. It falls with the rank, as in control of false discoveries."""
-        chance = LINE + LINE_CHOICE * math.log(max(self.n_variables / rank, 1)) + PAIR * variables.is_pair
-        reading = PAIR_ENTRIES * variables.is_pair
-        return np.asarray(chance * self.noise * self.inflation[variables.features] + reading * self.entry)
+    def of_choice(self, inflation: Number, is_pair: Number, rank: int) -> Number:
+        """For making a variable the rank-th line. It falls with the rank, as in control of false discoveries."""
+        chance = LINE + LINE_CHOICE * math.log(max(self.n_variables / rank, 1)) + PAIR * is_pair
+        return chance * self.noise * inflation + PAIR_ENTRIES * is_pair * self.entry
 
-    def of_shape(self, feature: int, chance: float, reading: float) -> float:
-        return float(chance * self.noise * self.inflation[feature] + reading * self.entry)
+    def of_shape(self, inflation: float, chance: float, reading: float) -> float:
+        return chance * self.noise * inflation + reading * self.entry
 
     @property
     def of_split(self) -> float:
         """Before inflation, and before what grouping labels could gain."""
         return self.noise * self._split_chance + RULE_ENTRIES * self.entry
 
-    def of_cut(self, features: Ints | int, ways: Floats | float, n_above: int = 0, inflation: float = 1.0) -> Floats:
-        """`ways` and `inflation` are the cut's own. The new rule repeats `n_above` conditions."""
-        chance = np.maximum(self.inflation[features], inflation) * (self._split_chance + ways)
-        return np.asarray(self.noise * chance + self.entry * (RULE_ENTRIES + CONDITION_ENTRIES * n_above))
+    def of_cut(self, inflation: Number, ways: Number, n_above: int = 0) -> Number:
+        """`ways` are the cut's own. The new rule repeats `n_above` conditions."""
+        chance = inflation * (self._split_chance + ways)
+        return self.noise * chance + self.entry * (RULE_ENTRIES + CONDITION_ENTRIES * n_above)
 
     @property
     def _split_chance(self) -> float:
@@ -112,7 +115,7 @@ def penalties_at(
         np.maximum.at(inflation, variables.features, effects)
     entry = ENTRY_SHARE * null_deviance * 2 * math.sqrt(left * (1 - left))
     entry *= QUANTILE_ENTRY if loss.level else 1
-    return Penalties(noise, entry, ridge, loss.n_dimensions, len(variables), inflation)
+    return Penalties(float(noise), entry, float(ridge), loss.n_dimensions, len(variables), inflation)
 
 
 def cut_inflation(residuals: Floats, curvature: Floats, sides: Flags, groups: Ints | None, noise: float) -> float:
@@ -134,6 +137,7 @@ def cut_inflation(residuals: Floats, curvature: Floats, sides: Flags, groups: In
     return float(inflation)
 
 
+@cache
 def start_penalty(count: int) -> Floats:
     """Pulls the rules' starts towards each other, and a class without rows away from minus infinity."""
     return np.asarray(START_ROUGHNESS * (np.eye(count) - 1 / count) + 1e-4 * np.eye(count))

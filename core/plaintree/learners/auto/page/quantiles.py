@@ -37,6 +37,6 @@ def _narrowed(state: State) -> State:
 def _without_line(state: State, at: int) -> State:
     lines = {other: shape for other, shape in state.lines.items() if other != at}
     span = spans(state.lines, 0)[at]
-    starts = state.starts + state.columns[span].mean(axis=1) @ state.slopes[span]
+    starts = state.starts + state.columns[:, span].mean(axis=0) @ state.slopes[span]
     start = np.concatenate([starts, np.delete(state.slopes, span, axis=0)])
-    return fit_state(state.problem, state.penalties, state.rules, lines, start, np.delete(state.columns, span, axis=0))
+    return fit_state(state.problem, state.penalties, state.rules, lines, start)

@@ -134,7 +134,7 @@ def _with_pairs_and_steps(
     pairs = [own for pair in new if (own := make_variable(rows.dataset, pair, errors))]
     sharpened, lines = with_steps(state)
     if sharpened + pairs != state.problem.variables.list:
-        problem = replace(state.problem, variables=Variables(sharpened + pairs, rows))
+        problem = replace(state.problem, variables=Variables(sharpened + pairs, rows, state.problem.variables))
         null, state = replace(null, problem=problem), replace(state, problem=problem, lines=lines)
     elif not is_best:
         return None
@@ -205,7 +205,9 @@ def on_rows(state: State, rows: TrainingRows, kept: Sequence[int]) -> State:
     """The same page refitted to other rows. Of the variables, only those that are `kept` remain."""
     old = state.problem
     variables = Variables([old.variables.list[at] for at in kept], rows)
-    problem = replace(old, x=rows.x, variables=variables, loss=old.loss.of_rows(rows.truth, rows.weights), groups=None)
+    problem = Problem(
+        rows.x, variables, old.loss.of_rows(rows.truth, rows.weights), old.budget, old.null_deviance, None
+    )
     routed = replace(state.rules, positions=state.rules.route(rows.x, np.arange(len(rows.x))))
     lines = {kept.index(at): shape for at, shape in state.lines.items()}
     return fit_state(problem, state.penalties, routed, lines, state.solution.coefficients)

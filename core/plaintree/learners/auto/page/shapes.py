@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.compiled import inner, kernel
-from plaintree.learners.auto.page.variables import LABELS, NUMBER, SLOTS
+from plaintree.arrays import Floats, Ints, Records
+from plaintree.compiled import inlined, inner, int64, kernel
+from plaintree.learners.auto.page.sums import SLOTS
+from plaintree.learners.auto.page.variables import LABELS, NUMBER
 
 MAX_ENTRIES = 6
 MAX_COLUMNS = MAX_ENTRIES + 1
@@ -53,7 +54,10 @@ class _Work(NamedTuple):
     direction: int
     max_turns: int
     room: int
-    picks: Flags
+    picks: Ints
+    """For each atom, 1 if it is picked."""
+    bounds: Floats
+    """For each atom, what the line would gain with it."""
     columns: Ints
     """(columns, 2): each is its first atom minus its second."""
     factor: Floats
@@ -63,40 +67,54 @@ class _Work(NamedTuple):
 
 
 @kernel
-def best_shapes(
+def best_shape(
     grams: Floats,
     targets: Floats,
+    among: Ints,
     layouts: Ints,
     facts: Records,
     room: int,
     penalties: LinePenalties,
     inflation: Floats,
-    floors: Floats,
-) -> tuple[Floats, Floats]:
-    """For each variable, the basis (slots, columns) of its best line of at most `room` terms, and `_Work.found`.
+    choices: Floats,
+    floor: float,
+    basis: Floats,
+) -> tuple[int, int, int, int, float, float]:
+    """The best line of at most `room` terms for one of the variables `among`, whose `grams` and `targets` are given.
 
-    `inflation` multiplies each variable's noise. A search is given up once it cannot be expected to reach its `floors`.
+    Returns its variable (-1 if none passes the `floor`), its columns, terms and turns, and its penalty in noise and in
+    entries. Fills in its `basis` (slots, columns). By variable, `inflation` multiplies the noise, and `choices` is what
+    having a line costs.
     """
-    bases, found = np.zeros((len(grams), SLOTS, MAX_COLUMNS)), np.zeros((len(grams), 6))
-    atoms, half, gram = np.empty((SLOTS, SLOTS)), np.empty((SLOTS, SLOTS)), np.empty((SLOTS, SLOTS))
-    own, cumulative, keys = np.empty((SLOTS, targets.shape[2])), np.empty((2, SLOTS)), np.empty(SLOTS)
-    picks, best, columns = np.empty(SLOTS, np.bool_), np.empty(SLOTS, np.bool_), np.empty((SLOTS, 2), np.int64)
-    factor, solved = np.empty((SLOTS, SLOTS)), np.empty((SLOTS, targets.shape[2]))
-    for at in range(len(grams)):
+    atoms, half, gram = np.zeros((SLOTS, SLOTS)), np.zeros((SLOTS, SLOTS)), np.zeros((SLOTS, SLOTS))
+    factor, cumulative, vectors = np.zeros((SLOTS, SLOTS)), np.zeros((2, SLOTS)), np.zeros((3, SLOTS))
+    own, solved = np.zeros((SLOTS, targets.shape[2])), np.zeros((SLOTS, targets.shape[2]))
+    picks, columns = np.zeros((2, SLOTS), np.int64), np.zeros((SLOTS, 2), np.int64)
+    keys, bounds, found = vectors[0], vectors[1], vectors[2]
+    best, best_value = (-1, 0, 0, 0, 0.0, 0.0), floor + 1e-6 * penalties.noise
+    for i in range(len(among)):
+        at = among[i]
         kind, n_atoms = layouts[at, 0], layouts[at, 2] + 1
         n_plain = layouts[at, 1] if kind == NUMBER else n_atoms - 1
-        _order_slots(kind, n_plain, grams[at], targets[at], keys)
+        _order_slots(kind, n_plain, grams[i], targets[i], keys)
         _fill_atoms(kind, n_plain, n_atoms, keys, facts[at], atoms, cumulative)
-        _project(atoms, n_atoms, grams[at], half)
-        _project(atoms, n_atoms, half.T, gram)
-        _project(atoms, n_atoms, targets[at], own)
-        line = kind, n_plain, n_atoms, layouts[at, 3], layouts[at, 4], room
-        work = _Work(gram, own, facts[at], cumulative, *line, picks, columns, factor, solved, found[at])
-        _search(work, LinePenalties(penalties.noise * inflation[at], *penalties[1:]), floors[at], best)
-        for column in range(int(found[at, 0])):
+        _project(atoms, n_atoms, grams[i], gram)
+        for atom in range(SLOTS):
             for slot in range(n_atoms):
-                bases[at, slot, column] = atoms[columns[column, 0], slot] - atoms[columns[column, 1], slot]
-    return bases, found
+                half[slot, atom] = gram[atom, slot]
+        _project(atoms, n_atoms, half, gram)
+        _project(atoms, n_atoms, targets[i], own)
+        line = kind, n_plain, n_atoms, layouts[at, 3], layouts[at, 4], room
+        work = _Work(gram, own, facts[at], cumulative, *line, picks[0], bounds, columns, factor, solved, found)
+        inflated = LinePenalties(penalties.noise * inflation[at], *penalties[1:])
+        value = _search(work, inflated, floor + choices[at], picks[1]) - choices[at]
+        if found[0] and value > best_value:
+            best, best_value = (at, int(found[0]), int(found[1]), int(found[5]), found[3], found[4]), value
+            for column in range(best[1]):
+                high, low = atoms[columns[column, 0]], atoms[columns[column, 1]]
+                for slot in range(SLOTS):
+                    basis[slot, column] = high[slot] - low[slot] if slot < n_atoms else 0.0
+    return best
 
 
 @inner
@@ -124,13 +142,15 @@ def _fill_atoms(
         for slot in range(n_atoms):
             atoms[atom, slot] = atom == slot
     for slot in range(n_plain):
-        rank = 0
+        rank, fact = 0, facts[slot]
         for other in range(n_plain):
-            rank += keys[other] < keys[slot] or (keys[other] == keys[slot] and other < slot)
+            rank += (keys[other] < keys[slot]) | ((keys[other] == keys[slot]) & (other < slot))
         for atom in range(n_plain):
-            atoms[atom, slot] = min(facts[atom]["position"], facts[slot]["position"]) if kind == NUMBER else rank > atom
-            cumulative[0, atom] += facts[slot]["labels"] * (rank <= atom)
-            cumulative[1, atom] += facts[slot]["support"] * (rank <= atom)
+            atoms[atom, slot] = min(facts[atom]["position"], fact["position"]) if kind == NUMBER else rank > atom
+        cumulative[0, rank], cumulative[1, rank] = fact["labels"], fact["support"]
+    for atom in range(1, n_plain):
+        cumulative[0, atom] += cumulative[0, atom - 1]
+        cumulative[1, atom] += cumulative[1, atom - 1]
     for atom in range(n_plain):
         total, known = 0.0, 1e-300
         for slot in range(n_plain):
@@ -151,29 +171,32 @@ def _project(atoms: Floats, n_atoms: int, matrix: Floats, result: Floats) -> Non
 
 
 @inner
-def _search(work: _Work, penalties: LinePenalties, floor: float, best: Flags) -> None:
-    """Forward selection, with each pick moved to its best place after each step. Leaves the best line evaluated."""
-    picks, best_value, n_idle, n_knots = work.picks, 0.0, 0, 0
+def _search(work: _Work, penalties: LinePenalties, floor: float, best: Ints) -> float:
+    """Forward selection, with each pick moved to its best place after each step. Leaves the best line evaluated.
+
+    It is given up once it cannot be expected to reach the `floor`.
+    """
+    picks, best_value, n_idle, n_knots, first = work.picks, 0.0, 0, 0, int64(0)
     for atom in range(SLOTS):
-        picks[atom] = best[atom] = False
+        picks[atom] = best[atom] = 0
     while n_idle < 2:
-        added, value = _best_pick(work, penalties, 0, work.n_atoms)
+        added, value = _best_pick(work, penalties, first, work.n_atoms, -np.inf)
         partner = added
         for low in range(work.n_plain if work.kind == NUMBER and not n_knots else 0):
-            picks[low] = True
-            high, with_both = _best_pick(work, penalties, low + 1, work.n_plain)
-            picks[low] = False
-            if with_both > value:
-                added, partner, value = low, high, with_both
+            picks[low] = 1
+            high, value = _best_pick(work, penalties, low + 1, work.n_plain, value)
+            picks[low] = 0
+            if high >= 0:
+                added, partner = low, high
         if added < 0:
             break
-        picks[added] = picks[partner] = True
+        picks[added] = picks[partner] = 1
         n_knots += added < work.n_plain
         for atom in range(work.n_plain if n_knots > 1 else 0):
             if picks[atom]:
-                picks[atom] = False
-                moved, value = _best_pick(work, penalties, 0, work.n_plain)
-                picks[moved if moved >= 0 else atom] = True
+                picks[atom] = 0
+                moved, value = _best_pick(work, penalties, first, work.n_plain, -np.inf)
+                picks[moved if moved >= 0 else atom] = 1
         n_idle += 1
         if value > best_value:
             best_value, n_idle = value, 0
@@ -183,26 +206,52 @@ def _search(work: _Work, penalties: LinePenalties, floor: float, best: Flags) ->
             break
     for atom in range(SLOTS):
         picks[atom] = best[atom]
-    _evaluate(work, penalties)
+    return _evaluate(work, penalties)
 
 
 @inner
-def _best_pick(work: _Work, penalties: LinePenalties, start: int, end: int) -> tuple[int, float]:
-    best, best_value = -1, -np.inf
+def _best_pick(work: _Work, penalties: LinePenalties, start: int, end: int, floor: float) -> tuple[int, float]:
+    """The atom to add, or -1 if none passes the `floor`, and the line's value then.
+
+    An atom's gain takes one more row of the picks' factor. Few need the whole evaluation: those whose gain, less the
+    least that such a line pays, could still win.
+    """
+    count, anchor, n_steps, gain, bounds = int64(0), ZERO, 0, 0.0, work.bounds
+    n_knots = work.n_plain if work.kind == NUMBER else 0
+    for atom in range(work.n_atoms):
+        if work.picks[atom] and atom < n_knots and anchor == ZERO:
+            anchor = atom
+        elif work.picks[atom]:
+            work.columns[count, 0], work.columns[count, 1] = atom, anchor if atom < n_knots else ZERO
+            gain += _extend_factor(work, count)
+            count, n_steps = count + 1, n_steps + (atom < work.n_plain)
+    gain -= (count + 1) * penalties.amount * penalties.noise + (1 + n_steps) * penalties.entry
     for atom in range(start, end):
-        if not work.picks[atom] and (atom < work.n_plain or work.facts[atom]["labels"] > 0):
-            work.picks[atom] = True
-            value = _evaluate(work, penalties)
-            work.picks[atom] = False
-            if value > best_value:
-                best, best_value = atom, value
-    return best, best_value
+        bounds[atom] = -np.inf
+        is_line = anchor != ZERO if atom < n_knots else atom < work.n_plain or work.facts[atom]["labels"] > 0
+        if is_line and not work.picks[atom] and gain > -np.inf:
+            work.columns[count, 0], work.columns[count, 1] = atom, anchor if atom < n_knots else ZERO
+            knots = (n_steps - (atom >= work.n_plain)) * (work.kind != LABELS)
+            bounds[atom] = gain + _extend_factor(work, count) - knots * penalties.knot * penalties.noise
+    best = -1
+    while True:
+        tried, most = -1, floor
+        for atom in range(start, end):
+            if bounds[atom] > most:
+                tried, most = atom, bounds[atom]
+        if tried < 0:
+            return best, floor
+        work.picks[tried], bounds[tried] = 1, -np.inf
+        value = _evaluate(work, penalties)
+        work.picks[tried] = 0
+        if value > floor:
+            best, floor = tried, value
 
 
 @inner
 def _evaluate(work: _Work, penalties: LinePenalties) -> float:
     """The gain of the picks less their penalty, or minus infinity if they are no allowed line."""
-    count, n_picked, previous, n_special, n_remote, is_supported = 0, 0, ZERO, 0, 0.0, True
+    count, n_picked, previous, n_special, n_remote, is_supported = int64(0), 0, ZERO, 0, 0.0, True
     labels, support, last = work.cumulative[0], work.cumulative[1], work.n_plain - 1
     ways = 0.0
     for atom in range(work.n_atoms):
@@ -239,7 +288,7 @@ def _evaluate(work: _Work, penalties: LinePenalties) -> float:
                 own, run_start = own + 1, turning
             gain = -np.inf if work.solved[column, k] * work.direction < 0 else gain
         turns = max(turns, own)
-    if gain < 0 or (turns > work.max_turns and work.kind != LABELS):
+    if not gain >= 0 or (turns > work.max_turns and work.kind != LABELS):
         return -np.inf
     chance, reading = count * penalties.amount, 1.0 + n_steps + n_special if count else 0.0
     if work.kind == LABELS:  # The logarithm of the number of ways to make groups of these sizes.
@@ -252,29 +301,37 @@ def _evaluate(work: _Work, penalties: LinePenalties) -> float:
     return gain - chance * penalties.noise - reading * penalties.entry
 
 
-@inner
+@inlined
 def _solve(work: _Work, count: int) -> float:
     """Least squares for the columns, by Cholesky. Returns the gain, or minus infinity if they are dependent."""
-    gram, factor, solved, gain = work.gram, work.factor, work.solved, 0.0
+    factor, solved, gain = work.factor, work.solved, 0.0
     for i in range(count):
-        high, low = work.columns[i, 0], work.columns[i, 1]
-        for j in range(i + 1):
-            other_high, other_low = work.columns[j, 0], work.columns[j, 1]
-            value = gram[high, other_high] - gram[high, other_low] - gram[low, other_high] + gram[low, other_low]
-            for p in range(j):
-                value -= factor[i, p] * factor[j, p]
-            if j == i and not value > 1e-9 + 1e-12 * gram[high, high]:
-                return -np.inf
-            factor[i, j] = 1 / np.sqrt(value) if j == i else value * factor[j, j]
-        for k in range(solved.shape[1]):
-            value = work.targets[high, k] - work.targets[low, k]
-            for p in range(i):
-                value -= factor[i, p] * solved[p, k]
-            solved[i, k] = value * factor[i, i]
-            gain += solved[i, k] ** 2
+        gain += _extend_factor(work, i)
     for i in range(count - 1, -1, -1):
         for k in range(solved.shape[1]):
             for p in range(i + 1, count):
                 solved[i, k] -= factor[p, i] * solved[p, k]
             solved[i, k] *= factor[i, i]
+    return gain
+
+
+@inlined
+def _extend_factor(work: _Work, i: int) -> float:
+    """Factorise and solve forward for column i. Returns what it gains beyond those before, or minus infinity."""
+    gram, factor, solved, gain = work.gram, work.factor, work.solved, 0.0
+    high, low = work.columns[i, 0], work.columns[i, 1]
+    for j in range(i + 1):
+        other_high, other_low = work.columns[j, 0], work.columns[j, 1]
+        value = gram[high, other_high] - gram[high, other_low] - gram[low, other_high] + gram[low, other_low]
+        for p in range(j):
+            value -= factor[i, p] * factor[j, p]
+        if j == i and not value > 1e-9 + 1e-12 * gram[high, high]:
+            return -np.inf
+        factor[i, j] = 1 / math.sqrt(value) if j == i else value * factor[j, j]
+    for k in range(solved.shape[1]):
+        value = work.targets[high, k] - work.targets[low, k]
+        for p in range(i):
+            value -= factor[i, p] * solved[p, k]
+        solved[i, k] = value * factor[i, i]
+        gain += solved[i, k] * solved[i, k]
     return gain

@@ -1,14 +1,15 @@
 """A page during the search: its rules, its lines, their joint fit, and what they cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Places
-from plaintree.learners.auto.page.loss import Loss, Point, Solution, minimise
+from plaintree.learners.auto.page.loss import Design, Gram, Loss, Point, Solution, minimise
 from plaintree.learners.auto.page.penalties import Penalties, penalties_at, start_penalty
 from plaintree.learners.auto.page.variables import Variables
 from plaintree.learners.auto.training_rows import Budget
@@ -30,6 +31,15 @@ class Problem:
     null_deviance: float
     groups: Ints | None
     """Rows of one group may be alike by chance."""
+    orders: dict[int, Ints] = field(default_factory=dict)
+    """What `in_order` has worked out for these rows."""
+
+    def in_order(self, feature: int) -> Ints:
+        """The rows that have a value, by that value."""
+        if feature not in self.orders:
+            values = self.x[:, feature]
+            self.orders[feature] = values.argsort()[: len(values) - np.count_nonzero(np.isnan(values))]
+        return self.orders[feature]
 
 
 class Cut(NamedTuple):
@@ -68,17 +78,25 @@ class Rules:
         if node not in self.cuts:
             return np.full(len(rows), self.leaves.index(node), np.uint8)
         positions, sides = np.empty(len(rows), np.uint8), self.cuts[node].sides(x[:, self.cuts[node].feature][rows])
-        for side, chosen in enumerate((~sides, sides)):
+        for side, (chosen,) in enumerate(((~sides).nonzero(), sides.nonzero())):
             positions[chosen] = self.route(x, rows[chosen], 2 * node + side)
         return positions
 
     def features_above(self, node: int) -> set[int]:
         return {self.cuts[node >> up].feature for up in range(1, node.bit_length())}
 
-    def penalty(self, penalties: Penalties, node: int = ROOT) -> float:
-        """Of the cuts at and below this node."""
-        cuts = [(cut, len(self.features_above(own))) for own, cut in self.cuts.items() if is_below(own, node)]
-        return float(sum(penalties.of_cut(cut.feature, cut.ways, n_above, cut.inflation) for cut, n_above in cuts))
+    @cached_property
+    def members(self) -> list[Ints]:
+        """Each leaf's rows."""
+        rows = self.positions.argsort(kind="stable")
+        ends = self.positions[rows].searchsorted(np.arange(len(self.leaves) + 1, dtype=np.uint8)).tolist()
+        return [rows[start:end] for start, end in pairwise(ends)]
+
+    def penalty(self, penalties: Penalties, node: int) -> float:
+        """Of this node's cut."""
+        cut = self.cuts[node]
+        inflation = max(penalties.inflation.item(cut.feature), cut.inflation)
+        return penalties.of_cut(inflation, cut.ways, len(self.features_above(node)))
 
     def below(self, node: int) -> Flags:
         """For each leaf."""
@@ -110,12 +128,18 @@ class State:
     lines: Mapping[int, Shape]
     """By variable."""
     columns: Floats
-    """(columns, rows) of the lines. In the solution they follow the leaves."""
+    """(rows, columns) of the lines. In the solution they follow the leaves."""
+    roughness: Floats
+    """(columns, columns)"""
     solution: Solution
 
     @property
     def point(self) -> Point:
         return self.solution.point
+
+    @property
+    def design(self) -> Design:
+        return Design(self.rules.positions, len(self.rules.leaves), self.columns)
 
     @cached_property
     def residuals(self) -> Floats:
@@ -139,11 +163,13 @@ class State:
         return {at: self.lines[at].basis @ self.slopes[span] for at, span in spans(self.lines, 0).items()}
 
     def penalty(self, penalties: Penalties) -> float:
-        total, variables = self.rules.penalty(penalties), self.problem.variables
+        total, variables = sum(self.rules.penalty(penalties, node) for node in self.rules.cuts), self.problem.variables
         for rank, (at, shape) in enumerate(self.lines.items(), 1):
-            total += penalties.of_choices(variables, rank)[at]
-            total += penalties.of_shape(variables.features[at], shape.chance, shape.reading)
-        return float(total)
+            feature, operator, _ = variables.list[at].subject
+            inflation = penalties.inflation.item(feature)
+            total += penalties.of_choice(inflation, bool(operator), rank)
+            total += penalties.of_shape(inflation, shape.chance, shape.reading)
+        return total
 
     def cost(self, penalties: Penalties | None = None) -> float:
         penalties = penalties or self.penalties
@@ -158,9 +184,10 @@ class State:
             scores = scores + amounts[slots] + fractions[:, None] * (amounts[slots + 1] - amounts[slots])
         return loss.unscaled(loss.outputs_and_losses(scores.T, np.zeros((len(loss.truth), 1)))[0])
 
-    def with_rules(self, rules: Rules, starts: Floats) -> "State":
-        start = np.concatenate([starts, self.slopes])
-        return fit_state(self.problem, self.penalties, rules, self.lines, start, self.columns)
+    def with_rules(self, rules: Rules, starts: Floats, point: Point | None = None) -> "State":
+        """Refitted. The caller may know the `point` at these starts."""
+        lines, start = (self.lines, self.columns, self.roughness), np.concatenate([starts, self.slopes])
+        return _fitted(self.problem, self.penalties, rules, *lines, start, self.solution.gram, point)
 
     def repenalised(self) -> "State":
         """With the penalties that suit how well it fits."""
@@ -174,9 +201,10 @@ class State:
             problem.x.shape[1],
             problem.groups,
         )
-        if penalties.ridge == self.penalties.ridge:
-            return replace(self, penalties=penalties)
-        return fit_state(problem, penalties, self.rules, self.lines, start, self.columns)
+        state = replace(self, penalties=penalties)
+        return (
+            state if penalties.ridge == self.penalties.ridge else state.with_rules(self.rules, self.starts, self.point)
+        )
 
 
 def spans(lines: Mapping[int, Shape], start: int) -> dict[int, slice]:
@@ -187,37 +215,31 @@ def spans(lines: Mapping[int, Shape], start: int) -> dict[int, slice]:
     return places
 
 
-def design_of(rules: Rules, columns: Floats) -> Floats:
-    return np.concatenate([rules.positions == np.arange(len(rules.leaves), dtype=np.uint8)[:, None], columns])
+def fit_state(problem: Problem, penalties: Penalties, rules: Rules, lines: Mapping[int, Shape], start: Floats) -> State:
+    columns = problem.variables.columns({at: shape.basis for at, shape in lines.items()})
+    roughness = np.zeros((columns.shape[1],) * 2)
+    for at, span in spans(lines, 0).items():
+        roughness[span, span] = lines[at].basis.T @ problem.variables.roughness[at] @ lines[at].basis
+    return _fitted(problem, penalties, rules, lines, columns, roughness, start)
 
 
-def fit_state(
+def _fitted(
     problem: Problem,
     penalties: Penalties,
     rules: Rules,
     lines: Mapping[int, Shape],
+    columns: Floats,
+    roughness: Floats,
     start: Floats,
-    columns: Floats | None = None,
+    gram: Gram | None = None,
+    point: Point | None = None,
 ) -> State:
-    variables, count = problem.variables, len(rules.leaves)
-    if columns is None:
-        own = [variables.columns(at, shape.basis) for at, shape in lines.items()]
-        columns = np.concatenate([np.empty((0, len(problem.x))), *own])
-    roughness = np.zeros((len(start), len(start)))
-    roughness[:count, :count] = start_penalty(count)
-    for at, span in spans(lines, count).items():
-        roughness[span, span] = lines[at].basis.T @ variables.roughness[at] @ lines[at].basis
-    design, tolerance = design_of(rules, columns), TOLERANCE * penalties.noise
-    if problem.loss.level:
-        tolerance = QUANTILE_TOLERANCE * penalties.noise
-    return State(
-        problem,
-        penalties,
-        rules,
-        lines,
-        columns,
-        minimise(problem.loss, design, penalties.ridge * roughness, start, tolerance),
-    )
+    count, penalty = len(rules.leaves), np.zeros((len(start), len(start)))
+    penalty[:count, :count], penalty[count:, count:] = start_penalty(count), roughness
+    tolerance = (QUANTILE_TOLERANCE if problem.loss.level else TOLERANCE) * penalties.noise
+    design = Design(rules.positions, count, columns)
+    solution = minimise(problem.loss, design, penalties.ridge * penalty, start, tolerance, gram, point)
+    return State(problem, penalties, rules, lines, columns, roughness, solution)
 
 
 def null_state(problem: Problem) -> State:

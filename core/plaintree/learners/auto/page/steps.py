@@ -7,7 +7,8 @@ import numpy as np
 
 from plaintree.arrays import Floats
 from plaintree.learners.auto.page.state import Shape, State, spans
-from plaintree.learners.auto.page.variables import SLOTS, Variable
+from plaintree.learners.auto.page.sums import SLOTS
+from plaintree.learners.auto.page.variables import Variable
 from plaintree.learners.common.rounding import roundest, roundest_threshold
 
 STEP_GAIN = 6.0
@@ -37,8 +38,8 @@ def with_steps(state: State) -> tuple[list[Variable], dict[int, Shape]]:
 def _step(state: State, column: int, values: Floats, ends: Floats, heights: Floats) -> list[float]:
     """The knots on each side of the best step to take the place of one slope, or none."""
     rows = np.flatnonzero((values >= ends[0]) & (values <= ends[1]))
-    rows, loss = rows[np.argsort(values[rows], kind="stable")], state.problem.loss
-    values, slopes, places = values[rows], state.slopes[column][:, None], state.columns[column, rows]
+    rows, loss = rows[values[rows].argsort()], state.problem.loss
+    values, slopes, places = values[rows], state.slopes[column][:, None], state.columns[rows, column]
     sloped, low, high = (
         loss.outputs_and_losses(state.point.scores[:, rows] + slopes * (height - places), loss.truth[:, rows])[1]
         * loss.weights[rows]

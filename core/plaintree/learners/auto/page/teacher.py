@@ -12,10 +12,11 @@ from plaintree.learners.auto import distillation
 from plaintree.learners.auto.page import rules
 from plaintree.learners.auto.page.cuts import greedy_proposals
 from plaintree.learners.auto.page.lines import improve_lines
-from plaintree.learners.auto.page.loss import minimise
+from plaintree.learners.auto.page.loss import Design, Gram, Point, minimise
 from plaintree.learners.auto.page.search import on_rows, within_budget
-from plaintree.learners.auto.page.state import Shape, State, design_of, null_state
-from plaintree.learners.auto.page.variables import SLOTS, Variables
+from plaintree.learners.auto.page.state import Shape, State, null_state
+from plaintree.learners.auto.page.sums import SLOTS
+from plaintree.learners.auto.page.variables import Variables
 from plaintree.learners.auto.training_rows import TrainingRows
 
 DISTILLED_NOISE, DISTILLED_RIDGE = 0.1, 0.1
@@ -64,12 +65,14 @@ def _ridge_model(state: State) -> tuple[State, float] | None:
     lines = {at: Shape(_smooth_basis(variables, at), 0, 0, 0, 0) for at in range(len(variables))}
     if sum(shape.basis.shape[1] for shape in lines.values()) * loss.n_dimensions > MAX_RIDGE_AMOUNTS:
         return None
-    columns = np.concatenate([variables.columns(at, shape.basis) for at, shape in lines.items()])
-    design, n_starts = design_of(state.rules, columns), len(state.rules.leaves)
-    ridge, coefficients = penalties.ridge * len(variables), np.zeros((len(design), loss.n_dimensions))
+    columns, n_starts = variables.columns({at: shape.basis for at, shape in lines.items()}), len(state.rules.leaves)
+    design, ridge = Design(state.rules.positions, n_starts, columns), penalties.ridge * len(variables)
+    coefficients = np.zeros((n_starts + columns.shape[1], loss.n_dimensions))
+    known: tuple[Gram | None, Point | None] = None, None
     for _ in range(3):
-        penalty = np.diag([penalties.ridge / 100] * n_starts + [ridge] * len(columns))
-        solution = minimise(loss, design, penalty, coefficients, 2 * penalties.noise)
+        penalty = np.diag([penalties.ridge / 100] * n_starts + [ridge] * columns.shape[1])
+        solution = minimise(loss, design, penalty, coefficients, 2 * penalties.noise, *known)
+        known = solution.gram, solution.point
         coefficients, freedom = solution.coefficients, (1 - ridge * solution.covariance.diagonal()[n_starts:]).sum()
         ridge = penalties.noise * max(freedom, 0.1) * loss.n_dimensions / ((coefficients[n_starts:] ** 2).sum() + 1e-9)
     return replace(state, lines=lines, columns=columns, solution=solution), float(freedom + n_starts)

@@ -5,14 +5,16 @@ follow the knots, and the last slot is for missing values. Any line is then one 
 rows shrink to sums over the slots.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from plaintree.arrays import Floats, Ints, Places
+from plaintree.arrays import Floats, Ints, Places, Records, for_kernel
 from plaintree.compiled import kernel
+from plaintree.learners.auto.page.sums import SLOTS, SlotProducts, slot_sums
 from plaintree.learners.auto.training_rows import TrainingRows
 from plaintree.model.integrity import LARGEST
 from plaintree.model.page import Subject
@@ -20,8 +22,6 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.schema import DATE_RANGE
 
 NUMBER, ORDERED, LABELS = range(3)
-SLOTS = 32
-"""Those of one variable, and a spare one that takes the zero weight beyond the last."""
 KNOT_LEVELS = np.array([0, 0.2, 1, 3, 7, 13, 20, 27, 35, 42, 50, 58, 65, 73, 80, 87, 93, 97, 99, 99.8, 100]) / 100
 MAX_SHARE_OF_A_VALUE = 0.1
 """A common value counts as no more of the rows than this, so that the others get knots too."""
@@ -33,6 +33,9 @@ MAX_TURNS = 4
 STRAIGHT_VARIANCE = 100.0
 """How much more a line may vary along a straight slope than around it."""
 LABEL_ROUGHNESS = 0.8
+CURVATURE_DRIFT = 0.1
+"""The products of slots are summed again once this share of the curvature has moved."""
+_ROWS_IN_CACHE = 64
 
 SLOT = np.dtype([(name, "f8") for name in ("position", "share", "support", "labels", "is_remote")])
 """What the search knows of a slot: a knot's position from 0 to 1; its share of the weight; its rows, as a multiple of
@@ -66,7 +69,7 @@ class Variable:
         if len(self.knots):
             _place_among_knots(np.ascontiguousarray(self.subject.values(x)), self.knots, slots, fractions)
         if len(self.label_slots):
-            codes = np.nan_to_num(x[:, self.label_feature], nan=len(self.label_slots)).astype(np.int64)
+            codes = np.fmin(x[:, self.label_feature], len(self.label_slots)).astype(np.int64)
             own = np.append(self.label_slots, -1)[codes]
             slots = np.where(own >= 0, own, slots).astype(np.uint8)
         return slots, fractions
@@ -74,11 +77,11 @@ class Variable:
 
 @kernel
 def _place_among_knots(values: Floats, knots: Floats, slots: Places, fractions: Floats) -> None:
-    for row, value in enumerate(values):
-        if not np.isnan(value):
-            slot = 0
-            for knot in knots[1:]:
-                slot += value >= knot
+    for row in range(len(values)):
+        value, slot = values[row], 0
+        if not math.isnan(value):
+            for knot in range(1, len(knots)):
+                slot += value >= knots[knot]
             slots[row] = slot
             if slot + 1 < len(knots) and value > knots[0]:
                 fractions[row] = (value / 2 - knots[slot] / 2) / (knots[slot + 1] / 2 - knots[slot] / 2)
@@ -98,7 +101,8 @@ def correlations(x: Floats, features: Sequence[int]) -> Floats:
     """On at most a few thousand of the rows. A missing value counts as the mean."""
     sample = x[:: 1 + len(x) // 2000, features]
     known = ~np.isnan(sample)
-    sample = np.nan_to_num(sample) / (np.abs(np.nan_to_num(sample)).max(axis=0) + 1e-300)
+    sample = np.where(known, sample, 0)
+    sample /= np.abs(sample).max(axis=0) + 1e-300
     sample = (sample - sample.sum(axis=0) / np.maximum(known.sum(axis=0), 1)) * known
     sample /= np.sqrt((sample**2).sum(axis=0)) + 1e-300
     return np.asarray(sample.T @ sample)
@@ -196,7 +200,8 @@ def _round_steps(limits: Floats, is_whole: bool) -> Floats:
 class Variables:
     """The variables of one table, as the arrays that kernels take."""
 
-    def __init__(self, variables: Sequence[Variable], rows: TrainingRows) -> None:
+    def __init__(self, variables: Sequence[Variable], rows: TrainingRows, earlier: "Variables | None" = None) -> None:
+        """What `earlier` variables of the same rows have worked out is taken over."""
         self.list, count, n_real = list(variables), len(variables), rows.dataset.n_rows
         layouts = [(v.kind, len(v.knots), v.missing_slot, v.direction, v.max_turns) for v in variables]
         self.layouts = np.array(layouts, np.int64).reshape(-1, 5)
@@ -205,35 +210,64 @@ class Variables:
         """The features that are an entity's average, which several ratios may have as their divisor."""
         self.is_pair = np.array([bool(variable.subject.operator) for variable in variables], np.bool_)
         self.features = np.array([variable.subject.feature for variable in variables], np.int64)
+        self.may_cut = (self.layouts[:, 3] == 0) & ~self.is_pair
+        """A rule could undo a line's direction, and reads badly with two columns."""
         self.slots, self.fractions = np.empty((count, len(rows.x)), np.uint8), np.empty((count, len(rows.x)))
+        self.facts, self.roughness = np.zeros((count, SLOTS), SLOT), np.empty((count, SLOTS, SLOTS))
+        self._products: SlotProducts | None = None
+        new = []
         for at, variable in enumerate(variables):
-            self.slots[at], self.fractions[at] = variable.place(rows.x)
-        sums = slot_sums(self.slots, self.fractions, np.array([rows.weights, np.arange(len(rows.x)) < n_real]))
-        self.facts = np.zeros((count, SLOTS), SLOT)
-        self.facts["share"] = self.shares = sums[:, :, 0] / rows.weights.sum()
-        self.facts["support"] = sums[:, :, 1] / min(max(n_real // 20, 1), MIN_SUPPORT)
-        self.roughness = np.zeros((count, SLOTS, SLOTS))
-        for at, (variable, facts) in enumerate(zip(variables, self.facts, strict=True)):
-            facts["labels"] = np.bincount(variable.label_slots + 1, minlength=SLOTS + 1)[1:]
-            # A line of two columns must not earn its place by the gaps in one of them.
-            facts["labels"][variable.missing_slot] = (
-                sums[at, variable.missing_slot, 1] >= MIN_MISSING and not self.is_pair[at]
-            )
-            if len(knots := variable.knots / 2) > 1:
-                facts["position"][: len(knots)] = positions = (knots - knots[0]) / np.ptp(knots)
-                if np.abs(knots).max() > LARGEST / 2 or np.diff(knots).min() < LARGEST**-0.5:
-                    facts["support"] = 0  # A model could not hold such slopes, so it can only be in a rule.
-                ranks = self.shares[at, : len(knots)].cumsum()
-                low, high = positions[np.searchsorted(ranks, ranks[-1] * np.array([0.02, 0.98]))]
-                facts["is_remote"][: len(knots)] = np.abs(positions - (low + high) / 2) > 0.9 * (high - low)
-            self.roughness[at] = _roughness(variable, facts["position"], self.shares[at])
+            if earlier and at < len(earlier) and earlier.list[at] is variable:
+                self.slots[at], self.fractions[at] = earlier.slots[at], earlier.fractions[at]
+                self.facts[at], self.roughness[at] = earlier.facts[at], earlier.roughness[at]
+            else:
+                self.slots[at], self.fractions[at] = variable.place(rows.x)
+                new.append(at)
+        counted = np.zeros(len(rows.x), np.uint8), 1, rows.weights, 1.0 * (np.arange(len(rows.x)) < n_real)
+        weights, counts = slot_sums(self.slots, self.fractions, np.array(new, np.int64), *counted)[:, 0]
+        self.facts["share"] += weights / rows.weights.sum()
+        self.facts["support"] += counts / min(max(n_real // 20, 1), MIN_SUPPORT)
+        self.shares = self.facts["share"].copy()
+        for at in new:
+            _describe_slots(self.list[at], self.facts[at], counts[at])
+            self.roughness[at] = _roughness(self.list[at], self.facts["position"][at], self.shares[at])
 
     def __len__(self) -> int:
         return len(self.list)
 
-    def columns(self, at: int, basis: Floats) -> Floats:
-        """(terms, rows), from a basis of (slots, terms)."""
-        return _interpolate(self.slots[at], self.fractions[at], np.ascontiguousarray(basis.T))
+    @cached_property
+    def slots_by_row(self) -> Places:
+        return np.ascontiguousarray(self.slots.T)
+
+    def columns(self, bases: Mapping[int, Floats]) -> Floats:
+        """(rows, terms), from each of these variables' basis of (slots, terms)."""
+        owners = np.array([at for at, basis in bases.items() for _ in range(basis.shape[1])], np.int64)
+        amounts = np.concatenate([np.empty((0, SLOTS)), *(basis.T for basis in bases.values())])
+        columns = np.empty((self.slots.shape[1], len(owners)))
+        _interpolate(self.slots, self.fractions, owners, for_kernel(amounts), columns)
+        return columns
+
+    def products(self, curvature: Floats) -> SlotProducts:
+        """Weighted by this curvature or, since they only shape a step, by an earlier one that is close to it."""
+        kept = self._products
+        if not kept or np.abs(curvature - kept.weights).sum() > CURVATURE_DRIFT * curvature.sum():
+            kept = self._products = SlotProducts(self.slots, self.fractions, self.layouts[:, 2] + 1, curvature)
+        return kept
+
+
+def _describe_slots(variable: Variable, facts: Records, counts: Floats) -> None:
+    """Fill in what does not follow from the slots' sums alone."""
+    facts["labels"] = np.bincount(variable.label_slots + 1, minlength=SLOTS + 1)[1:]
+    # A line of two columns must not earn its place by the gaps in one of them.
+    missing = variable.missing_slot
+    facts["labels"][missing] = counts[missing] >= MIN_MISSING and not variable.subject.operator
+    if len(knots := variable.knots / 2) > 1:
+        facts["position"][: len(knots)] = positions = (knots - knots[0]) / (knots[-1] - knots[0])
+        if max(-knots[0], knots[-1]) > LARGEST / 2 or (knots[1:] - knots[:-1]).min() < LARGEST**-0.5:
+            facts["support"] = 0  # A model could not hold such slopes, so it can only be in a rule.
+        ranks = facts["share"][: len(knots)].cumsum()
+        low, high = positions[ranks.searchsorted([0.02 * ranks[-1], 0.98 * ranks[-1]])]
+        facts["is_remote"][: len(knots)] = np.abs(positions - (low + high) / 2) > 0.9 * (high - low)
 
 
 def _roughness(variable: Variable, positions: Floats, shares: Floats) -> Floats:
@@ -257,63 +291,10 @@ def _roughness(variable: Variable, positions: Floats, shares: Floats) -> Floats:
 
 
 @kernel
-def _interpolate(slots: Places, fractions: Floats, amounts: Floats) -> Floats:
-    columns = np.empty((len(amounts), len(slots)))
-    for k, own in enumerate(amounts):
-        for row, slot in enumerate(slots):
-            columns[k, row] = own[slot] + fractions[row] * (own[slot + 1] - own[slot])
-    return columns
-
-
-@kernel
-def slot_sums(slots: Places, fractions: Floats, values: Floats) -> Floats:
-    """(variables, slots, k): the sums of `values`, which are (k, rows), with each row shared between its two slots."""
-    sums = np.zeros((len(slots), SLOTS, len(values)))
-    for at in range(len(slots)):
-        for k in range(len(values)):
-            for row in range(slots.shape[1]):
-                slot, upper = slots[at, row], values[k, row] * fractions[at, row]
-                sums[at, slot, k] += values[k, row] - upper
-                sums[at, slot + 1, k] += upper
-    return sums
-
-
-@kernel
-def cross_products(
-    slots: Places, fractions: Floats, own: Places, own_fractions: Floats, weights: Floats, count: int
-) -> Floats:
-    """(variables, slots, count): the weighted products of each variable's slots with `count` slots of another."""
-    products = np.zeros((len(slots), SLOTS, count))
-    sums = np.empty((SLOTS, count, 4))
-    for at in range(len(slots)):
-        sums[:] = 0
-        for row in range(len(weights)):
-            slot, other, fraction = slots[at, row], own[row], fractions[at, row]
-            weight, upper = weights[row], weights[row] * own_fractions[row]
-            sums[slot, other, 0] += weight
-            sums[slot, other, 1] += upper
-            sums[slot, other, 2] += weight * fraction
-            sums[slot, other, 3] += upper * fraction
-        for slot in range(SLOTS - 1):
-            for other in range(count - 1):
-                both = sums[slot, other, 3]
-                products[at, slot, other] += sums[slot, other, 0] - sums[slot, other, 1] - sums[slot, other, 2] + both
-                products[at, slot, other + 1] += sums[slot, other, 1] - both
-                products[at, slot + 1, other] += sums[slot, other, 2] - both
-                products[at, slot + 1, other + 1] += both
-    return products
-
-
-@kernel
-def own_products(slots: Places, fractions: Floats, weights: Floats) -> Floats:
-    """(variables, slots, slots): each variable's `cross_products` with itself."""
-    products = np.zeros((len(slots), SLOTS, SLOTS))
-    for at in range(len(slots)):
-        for row in range(len(weights)):
-            slot, fraction = slots[at, row], fractions[at, row]
-            products[at, slot, slot] += weights[row] * (1 - fraction) ** 2
-            products[at, slot, slot + 1] += weights[row] * (1 - fraction) * fraction
-            products[at, slot + 1, slot + 1] += weights[row] * fraction**2
-        for slot in range(SLOTS - 1):
-            products[at, slot + 1, slot] = products[at, slot, slot + 1]
-    return products
+def _interpolate(slots: Places, fractions: Floats, owners: Ints, amounts: Floats, columns: Floats) -> None:
+    for start in range(0, len(columns), _ROWS_IN_CACHE):
+        block = columns[start : start + _ROWS_IN_CACHE]
+        for k in range(len(owners)):
+            own, places, shares = amounts[k], slots[owners[k], start:], fractions[owners[k], start:]
+            for row in range(len(block)):
+                block[row, k] = own[places[row]] + shares[row] * (own[places[row] + 1] - own[places[row]])
