@@ -37,7 +37,7 @@ def grow_for_loss(grower: Grower, objective: Objective, params: GrowthParams, mi
     grown = grower.grow(slopes, params, relabel if level else None)
     tree, totals = grown.tree, grown.summary.weights
     if level:
-        values, risks = grown_quantiles(grown, y, weights, np.full(len(totals), level))
+        ((values, risks),) = grown_quantiles(grown, y, weights, np.full(len(totals), level))
     else:
         means = tree.values[:, 0]
         risks = grown.node_sums((weights * poisson_deviances(y, means[0]))[:, None])[:, 0]
@@ -66,13 +66,17 @@ def positive_rates(tree: Tree, y: Floats, weights: Floats) -> Tree:
     return tree.with_values(values[:, None])
 
 
-def grown_quantiles(grown: GrownTree, y: Floats, weights: Floats, levels: Floats) -> tuple[Floats, Floats]:
-    """Each node's quantile of `y` at its own level, and its rows' pinball loss. `y` and `weights` are the table's."""
+def grown_quantiles(grown: GrownTree, y: Floats, weights: Floats, *levels: Floats) -> list[tuple[Floats, Floats]]:
+    """For each set of levels: each node's quantile of `y` at its own level, and its rows' pinball loss.
+
+    `y` and `weights` are the table's.
+    """
     ids = np.flatnonzero(grown.tree.is_leaf)
     ids = ids[grown.spans[ids, START].argsort()]
     leaves, order = ids.repeat(grown.spans[ids, END] - grown.spans[ids, START]), y[grown.rows].argsort()
     rows, totals = grown.rows[order], grown.summary.weights
-    return _quantiles(grown.tree.parents, leaves[order], y[rows], weights[rows], for_kernel(totals), levels)
+    ordered = grown.tree.parents, leaves[order], y[rows], weights[rows], for_kernel(totals)
+    return [_quantiles(*ordered, own) for own in levels]
 
 
 @kernel

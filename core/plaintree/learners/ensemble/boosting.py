@@ -7,13 +7,13 @@ quantile of each leaf's residuals.
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from plaintree.arrays import Floats, for_kernel
+from plaintree.arrays import Floats, Ints, Records, for_kernel
+from plaintree.compiled import kernel
 from plaintree.learners.common import base
 from plaintree.learners.common.bounds import target_bounds
 from plaintree.learners.common.greedy.grower import GrownTree, NodeSummary
@@ -40,11 +40,12 @@ from plaintree.table.dataset import Dataset
 
 ROUNDS_PER_CHECK = 20
 PATIENCE = 40
-TOLERANCE = 1e-4
-"""Boosting stops after `PATIENCE` rounds that lower the held-out loss by less than this share of the first loss."""
+TOLERANCE, TOLERANCE_RANGE = 0.01, np.array([1e-4, 1e-3])
+"""Boosting stops after `PATIENCE` rounds that lower the held-out loss by less than this share of it, or than the nearer
+end of this range of shares of the first loss."""
 HELD_OUT_ROWS, HELD_OUT_EVENTS = 1500, 150
 """Folds are added, up to all five, until so many rows decide when to stop, and so many with a rare outcome."""
-FIRST_RATE, RATE_RISE, LAST_RATE = 0.06, 0.0007, 0.2
+FIRST_RATE, RATE_RISE, LAST_RATE = 0.06, 0.001, 0.3
 """A noisy table stops while the steps are short. One that goes on has little noise, and can take longer ones."""
 GRID = 0.5
 """A grid's unit over a typical first step."""
@@ -133,15 +134,9 @@ class Booster:
             self.losses += self._rounds.run(rates, trees).tolist()
             return
         for rate in rates:
-            tree, scores = self._adjusted_tree(rate), self._rounds.state.scores
-            outputs = tree.outputs(self._x).T
-            scores += np.diff(outputs, axis=0) if self._task.loss == LOGISTIC else outputs
+            tree = self._adjusted_tree(rate)
             if trees is not None:
                 trees.append(tree)
-
-    @cached_property
-    def _x(self) -> Floats:
-        return for_kernel(self._dataset.x)
 
     def _adjusted_tree(self, rate: float) -> Tree:
         """A round whose tree is changed once it is grown: cut back to `max_leaves`, given quantiles, or pooled."""
@@ -155,17 +150,19 @@ class Booster:
             self.misses.append(weighted_quantile(residuals[test], weights[test], level))
         self.losses.append(float(loss))
         (tree,) = grown_trees
-        summary = NodeSummary(tree.values, tree.nodes["weight"], np.zeros(len(tree.nodes)))
-        grown = GrownTree(
-            tree, state.drawn[:-1].astype(np.int64), self._rounds.growth.spans[: len(tree.nodes)], summary
-        )
+        spans, risks = self._rounds.growth.spans[: len(tree.nodes)], np.zeros(len(tree.nodes))
+        summary = NodeSummary(tree.values, tree.nodes["weight"], risks)
+        grown = GrownTree(tree, state.drawn[:-1].astype(np.int64), spans, summary)
         if self._settings.max_leaves:  # Only the differences of the risks count.
-            summary.risks[:] = -(grown.node_sums(state.slopes.T) ** 2).sum(axis=1) / summary.weights
+            risks[:] = -(grown.node_sums(state.slopes.T) ** 2).sum(axis=1) / summary.weights
             grown = grown.limit_leaves(self._settings.max_leaves)
         tree = grown.tree.with_values(self._quantile_steps(grown, residuals, rate)) if level else grown.tree
-        if self._dataset.monotone is None:
-            return tree
-        return monotone_tree(tree, self._dataset, grown.node_sums(state.hessians[-1:].T)[:, 0] + self._settings.l2)
+        if self._dataset.monotone is not None:
+            hessians = grown.node_sums(state.hessians[-1:].T)[:, 0]
+            tree = monotone_tree(tree, self._dataset, hessians + self._settings.l2)
+        values = np.diff(tree.values) if self._task.loss == LOGISTIC else tree.values
+        state.scores[:] += values[_places_after_pruning(grown_trees[0].nodes, tree.nodes)].take(state.leaves, axis=0).T
+        return tree
 
     def _quantile_steps(self, grown: GrownTree, residuals: Floats, rate: float) -> Floats:
         """A leaf takes the shortest step that its rows' quantile allows, give or take its sampling error.
@@ -175,12 +172,24 @@ class Booster:
         level = self._level
         assert level
         totals, doubts = grown.summary.weights, DOUBT * np.sqrt(level * (1 - level) / grown.tree.nodes["rows"])
-        low, high = (grown_quantiles(grown, residuals, self._weights, level + side * doubts)[0] for side in (-1, 1))
+        (low, _), (high, _) = grown_quantiles(grown, residuals, self._weights, level - doubts, level + doubts)
         whole = np.clip(0, low, high)
         steps = rate * whole * totals / (totals + self._settings.l2)
         if grid := self.grid:
             steps = np.where(rounded := grid.rounded(steps), rounded, grid.rounded(whole).clip(-grid.unit, grid.unit))
         return np.asarray(steps[:, None])
+
+
+@kernel
+def _places_after_pruning(grown: Records, pruned: Records) -> Ints:
+    """For each node of a tree, the node of its pruned copy that holds its rows."""
+    places = np.zeros(len(grown), np.int64)
+    for index in range(len(grown)):
+        kept = pruned[places[index]]
+        for child in range(grown[index]["n_children"]):
+            place = kept["first_child"] + child if kept["n_children"] else places[index]
+            places[grown[index]["first_child"] + child] = place
+    return places
 
 
 def fit_boosting(dataset: Dataset, settings: BoostingSettings, run: base.Run) -> Model:
@@ -232,7 +241,8 @@ def _summed_losses(
         jobs = [(own, count) for own in boosters] + ([(follower, int(np.argmin(losses)))] if follower else [])
         in_threads(lambda job: job[0].grow_to(job[1]), jobs)
         losses = np.sum([own.losses for own in boosters], axis=0)
-        if count > PATIENCE and losses[-PATIENCE:].min() >= losses[:-PATIENCE].min() - TOLERANCE * losses[0]:
+        tolerance = np.clip(TOLERANCE * losses.min(), *(TOLERANCE_RANGE * losses[0]))
+        if count > PATIENCE and losses[-PATIENCE:].min() >= losses[:-PATIENCE].min() - tolerance:
             break
     return losses
 

@@ -54,6 +54,7 @@ class State(NamedTuple):
     drawn: Rows
     """The last tree's rows, in the order of its `spans`."""
     leaves: Rows
+    """Each row's, in the last tree."""
     routes: NDArray[np.uint64]
     """For each node: its first child, and where its feature's codes and its sides start."""
     values: Floats
@@ -140,8 +141,11 @@ def _run(
         values = state.values[ends[i, 0] : ends[i, 0] + n_nodes]
         _set_steps(task, state, out, values, rates[i])
         _set_routes(bins, search, state, out, n_nodes)
-        if moves:
-            _move_scores(bins, state, out, values)
+        _find_leaves(bins, state, out, n_nodes)
+        for k in range(len(state.scores) * moves):
+            scores = state.scores[k]
+            for row in range(len(scores)):
+                scores[row] += values[state.leaves[row], k]
         ends[i + 1, 0], ends[i + 1, 1] = ends[i, 0] + n_nodes, ends[i, 1] + n_tests
         ends[i + 1, 2] = ends[i, 2] + n_labels
 
@@ -261,17 +265,13 @@ def _set_routes(bins: Bins, search: Search, state: State, out: Growth, n_nodes: 
 
 
 @inner
-def _move_scores(bins: Bins, state: State, out: Growth, values: Floats) -> None:
+def _find_leaves(bins: Bins, state: State, out: Growth, n_nodes: int) -> None:
     """All the rows go down a level at a time, so that none waits for its own last step."""
     codes, sides, leaves, routes = bins.codes.reshape(-1), out.sides.reshape(-1), state.leaves, state.routes.reshape(-1)
     for row in range(len(leaves)):
         leaves[row] = 0
-    for _ in range(out.spans[len(values) - 1, 2]):
+    for _ in range(out.spans[n_nodes - 1, 2]):
         for row in range(len(leaves)):
             at = np.uint64(3) * leaves[row]
             code = codes[routes[at + np.uint64(1)] + np.uint64(row)]
             leaves[row] = routes[at] + sides[routes[at + np.uint64(2)] + code]
-    for k in range(len(state.scores)):
-        scores = state.scores[k]
-        for row in range(len(leaves)):
-            scores[row] += values[leaves[row], k]
