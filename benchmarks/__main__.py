@@ -5,7 +5,7 @@ import sys
 
 SPEED = [
     "fit_speed",
-    "boosting_speed",
+    "default_speed",
     "ctree_speed",
     "oblique_speed",
     "predict_speed",
@@ -20,6 +20,7 @@ SPEED = [
     "huge_fit",
     "history_speed",
     "imports",
+    "features",
 ]
 
 for name in sys.argv[1:] or SPEED:

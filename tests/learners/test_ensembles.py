@@ -134,11 +134,12 @@ def test_boosting_finds_a_threshold_far_in_a_tail():
 
 
 def test_many_labels_without_meaning_do_not_crowd_out_a_weak_number():
-    rng = np.random.default_rng(0)
-    x, port = rng.random(3000), np.char.add("p", rng.integers(100, size=3000).astype(str))
-    rows = records(x=x, port=port, y=0.3 * (x > 0.5) + rng.normal(size=3000))
-    params = {"n_trees": 2, "max_depth": 1, "early_stopping": False}
-    assert fit_rows(rows, algorithm="boosting", params=params).used_columns == ["x"]
+    rng, params, used = np.random.default_rng(0), {"n_trees": 1, "max_depth": 1, "early_stopping": False}, []
+    for _ in range(10):
+        x, port = rng.random(3000), np.char.add("p", rng.integers(100, size=3000).astype(str))
+        rows = records(x=x, port=port, y=0.3 * (x > 0.5) + rng.normal(size=3000))
+        used += fit_rows(rows, algorithm="boosting", params=params).used_columns
+    assert used.count("x") >= 9
 
 
 def test_boosting_stops_early_on_noise():

@@ -217,7 +217,7 @@ def test_a_quantile_is_judged_by_its_own_loss_and_says_what_it_is():
     assert model.report().skill_by_size.boosting == pytest.approx(model.metrics.skill, abs=0.05)
     for coverage in report.coverage:
         assert coverage.covered.value == pytest.approx(coverage.level, abs=0.04)
-    for phrase in ("The 90% quantile of y", "in 9 in 10 such rows, y is at or below it", "always the 90% quantile"):
+    for phrase in ("The 90% quantile of y", "y is at or below it for 9 in 10 such rows", "always the 90% quantile"):
         assert phrase in str(model)
     assert "Always the 90% quantile" in model.card()
     page, row = model.page().model_dump(), NEW.row(0, named=True)

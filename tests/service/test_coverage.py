@@ -141,7 +141,8 @@ def test_drift_warns_of_a_slip_and_one_call_mends_it(each_service):
         assert client.report(version, by="size").breakdowns
         (event,) = ok(service.client.get("/audit", params={"subject": name, "action": "model_recalibrated"}))["events"]
         assert event["details"] == {"version": 2, "promote": True, "parent": parent.ref}
-        assert client.recalibrate(version).changes.recalibration.rows == pytest.approx(found.rows, rel=0.25)
+        again = client.recalibrate(version).changes.recalibration  # From its parent's log, of which fewer are due.
+        assert again.rows + again.too_recent + again.overdue == found.rows + found.too_recent + found.overdue
 
         later = calls(1500, 2, growth=3)
         client.predict(name, questions(later, "later"), interval=0.8)

@@ -204,8 +204,8 @@ def shared_notes(model: Model, first_id: int = 1) -> list[str]:
     nodes, ids = read_nodes(model.only_tree), (model.only_tree.rule_ids + first_id - 1).tolist()
     if level := (target := model.schema.target).level:
         notes.append(
-            f"The answer is the {target.statistic}, not the average: in {wording.so_many_in(level)} such rows, "
-            f"{target.names[0]} is at or below it."
+            f"The answer is the {target.statistic}, not the average: {target.names[0]} is at or below it "
+            f"for {wording.so_many_in(level)} such rows."
         )
     if any(features[index].levels and not features[index].holds_codes for index in model.used_features):
         notes.append("A label that training never saw counts as missing.")

@@ -91,7 +91,7 @@ class LineSearch:
             coefficients, blocks = covariance @ self._targets[: self._size], np.eye(self._size)
             for span in self._spans.values():
                 blocks[span, span] = covariance[span, span]
-            precisions = np.linalg.inv(blocks)
+            precisions = np.asarray(np.linalg.inv(blocks), np.float64)
             gains = (coefficients * (precisions @ coefficients)).sum(axis=1).tolist()
             self._fit = _Fit(
                 covariance, coefficients, precisions, {at: sum(gains[own]) for at, own in self._spans.items()}
@@ -100,7 +100,8 @@ class LineSearch:
 
     def _of_choices(self, rank: int) -> Floats:
         if rank not in self._choices:
-            self._choices[rank] = self._state.penalties.of_choice(self._inflation, 1.0 * self._variables.is_pair, rank)
+            is_pair = self._variables.is_pair.astype(np.float64)
+            self._choices[rank] = self._state.penalties.of_choice(self._inflation, is_pair, rank)
         return self._choices[rank]
 
     def _offer(
@@ -121,10 +122,10 @@ class LineSearch:
         others = [shape.n_terms for at, shape in self.lines.items() if at != without]
         room, choices = int(min(MAX_ENTRIES, self._max_terms - sum(others))), share * self._of_choices(len(others) + 1)
         penalties = self._state.penalties.of_shapes(share), self._inflation, choices
-        at, n_columns, *counts = best_shape(
+        at, n_columns, n_terms, n_turns, chance, reading = best_shape(
             grams, targets, chosen, variables.layouts, variables.facts, room, *penalties, floor, basis
         )
-        return None if at < 0 else (at, Shape(basis[:, :n_columns].copy(), *counts))
+        return None if at < 0 else (at, Shape(basis[:, :n_columns].copy(), n_terms, n_turns, chance, reading))
 
     def _value(self, at: int, share: float) -> float:
         """Of a line as it stands."""

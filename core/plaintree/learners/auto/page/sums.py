@@ -1,34 +1,15 @@
 """Sums over the rows by slot and by leaf, on which the rest of the search works."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from plaintree.arrays import Floats, Ints, Places
-from plaintree.compiled import int64, kernel
+from plaintree.compiled import inlined, kernel
 
 SLOTS = 32
 """Those of one variable, and a spare one that takes the zero weight beyond the last."""
-
-
-def _vector_addition(_: Any, sums: Any, place: Any, values: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        four = ir.VectorType(ir.DoubleType(), 4)
-        vector, cells = ir.Constant(four, ir.Undefined), context.make_array(sums)(context, builder, args[0]).data
-        for lane in range(4):
-            vector = builder.insert_element(vector, builder.extract_value(args[2], lane), ir.IntType(32)(lane))
-        address = builder.gep(builder.bitcast(cells, four.as_pointer()), [args[1]])
-        builder.store(builder.fadd(builder.load(address, align=8), vector), address, align=8)
-
-    return numba.void(sums, numba.int64, values), generate
-
-
-_add_four: Callable[[Floats, int, tuple[float, float, float, float]], None] = intrinsic(_vector_addition)
-"""`sums.reshape(-1, 4)[place] += values` in one instruction. Numba makes four of it, which take twice as long."""
 
 
 class RowSets(NamedTuple):
@@ -56,8 +37,16 @@ class RowSets(NamedTuple):
         `slots` is (rows, variables). An odd number of dimensions is filled up with zeros.
         """
         parts = np.zeros((-(-len(residuals) // 2), self.n_sets, len(among), SLOTS, 4))
-        _add_histograms(slots, among.view(np.uint64), self.rows, self.sets, curvature, residuals, parts)
+        _add_histograms(slots, among, self.rows, self.sets, curvature, residuals, parts)
         return parts[0] if len(parts) == 1 else np.concatenate([parts[0], *parts[1:, ..., 2:]], axis=-1)
+
+
+@inlined
+def _add_four(sums: Floats, first: int, second: int, values: tuple[float, float, float, float]) -> None:
+    sums[first, second, 0] += values[0]
+    sums[first, second, 1] += values[1]
+    sums[first, second, 2] += values[2]
+    sums[first, second, 3] += values[3]
 
 
 @kernel
@@ -71,15 +60,15 @@ def _add_by_set(rows: Ints, sets: Places, weights: Floats, values: Floats, sums:
 
 @kernel
 def _add_histograms(
-    slots: Places, among: Any, rows: Ints, sets: Places, curvature: Floats, residuals: Floats, parts: Floats
+    slots: Places, among: Ints, rows: Ints, sets: Places, curvature: Floats, residuals: Floats, parts: Floats
 ) -> None:
     for part in range(len(parts)):
         for i in range(len(rows)):
-            row, first = rows[i], (part * parts.shape[1] + sets[i]) * len(among)
+            row, sums = rows[i], parts[part, sets[i]]
             second = residuals[2 * part + 1, row] if 2 * part + 1 < len(residuals) else 0.0
             own, values = slots[row], (1.0, curvature[row], residuals[2 * part, row], second)
             for at in range(len(among)):
-                _add_four(parts, (first + at) * SLOTS + own[among[at]], values)
+                _add_four(sums, at, own[among[at]], values)
 
 
 @kernel
@@ -95,7 +84,7 @@ def slot_sums(
         own, shares = slots[at], fractions[at]
         for row in range(len(own)):
             values = first[row], second[row], first[row] * shares[row], second[row] * shares[row]
-            _add_four(moments, int64(sets[row]) * SLOTS + own[row], values)
+            _add_four(moments, sets[row], own[row], values)
         for place in range(n_sets):
             for slot in range(SLOTS - 1):
                 for k in range(2):
@@ -149,7 +138,7 @@ def _cross_products(
         for row in range(len(weights)):
             weight, upper = weights[row], weights[row] * other_shares[row]
             values = weight, upper, weight * shares[row], upper * shares[row]
-            _add_four(moments, int64(own[row]) * SLOTS + others[row], values)
+            _add_four(moments, own[row], others[row], values)
         for slot in range(sizes[first]):
             lower, higher = products[first, slot], products[first, slot + 1]
             for other in range(sizes[second]):

@@ -223,7 +223,7 @@ class Variables:
             else:
                 self.slots[at], self.fractions[at] = variable.place(rows.x)
                 new.append(at)
-        counted = np.zeros(len(rows.x), np.uint8), 1, rows.weights, 1.0 * (np.arange(len(rows.x)) < n_real)
+        counted = np.zeros(len(rows.x), np.uint8), 1, rows.weights, (np.arange(len(rows.x)) < n_real).astype(np.float64)
         weights, counts = slot_sums(self.slots, self.fractions, np.array(new, np.int64), *counted)[:, 0]
         self.facts["share"] += weights / rows.weights.sum()
         self.facts["support"] += counts / min(max(n_real // 20, 1), MIN_SUPPORT)
