@@ -105,7 +105,9 @@ def test_loaded_models_answer_while_the_database_is_away(start_service, database
     for n_rows in (1, 1000):
         ok(send_predict(service, "m", [{"x": 1}] * n_rows))
     allow_connections(True)
-    fit(service, "m", rows=table("b", "a"), promote=True)
+    # By hand, since `promote` holds back a version that contradicts the answers to the rows served above.
+    version = fit(service, "m", rows=table("b", "a"))["version"]
+    ok(service.client.put("/models/m/aliases/live", json={"version": version}))
     assert label(service, "m") == "b"
 
 
