@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.conftest import eventually
 from tests.service.support import as_csv, fit, label, new_name, ok, problem, send_predict, table
 
 BODIES = [
@@ -55,6 +56,17 @@ def test_a_nul_in_a_table_is_stored(each_service):
     assert ok(each_service.client.get(f"/datasets/{version['dataset']}"))["n_rows"] == len(rows)
     refusal = each_service.client.post("/fit", json={"name": "nul", "target": "note", "rows": rows})
     assert (refusal.status_code, "NUL" in refusal.text) == (422, True)
+
+
+def test_a_nul_in_a_name_stops_no_gauge_or_recalibration(each_service):
+    client, rows = each_service.client, [{"x\0": i % 50, "y": i % 50 + i % 7} for i in range(600)]
+    name = fit(each_service, rows=rows)["name"]
+    ok(client.put(f"/models/{name}/log", json={"id_field": "id"}))
+    ok(send_predict(each_service, name, [{"id": i, "x\0": row["x\0"]} for i, row in enumerate(rows)], interval=0.8))
+    outcomes = [{"id": i, "outcome": row["y"]} for i, row in enumerate(rows)]
+    ok(client.post(f"/models/{name}/outcomes", json={"outcomes": outcomes}))
+    assert eventually(lambda: f'plaintree_drift_rows{{model="{name}",version="1"}} 600' in client.get("/metrics").text)
+    assert ok(client.post(f"/models/{name}/recalibrate"), 201)["changes"]["recalibration"]["rows"] == 600
 
 
 @pytest.mark.parametrize("path", ["/fit/file", "/predict/file", "/datasets/file"])

@@ -1,4 +1,7 @@
-"""The tables. A change here needs a migration in `plaintree_migrations`."""
+"""The tables. A change here needs a migration in `plaintree_migrations`.
+
+Read a JSON column whole: PostgreSQL's JSON operators refuse a document that holds a NUL, as a column's name may.
+"""
 
 from datetime import UTC, datetime
 

@@ -186,13 +186,12 @@ def _from_log(database: Database, model: Model, version: RowMapping, options: Re
 
 def _same_regions(connection: Connection, version: RowMapping) -> list[str]:
     """The ids of the versions that differ from this one by recalibration alone, whose logs serve it too."""
-    description = versions.c.description
-    strength = description[("changes", "recalibration", "strength")].as_float().label("strength")
-    query = select(*versions.c["id", "version"], description["parent"].as_string().label("parent"), strength)
-    rows = connection.execute(query.filter_by(name=version["name"]).order_by(versions.c.version)).all()
+    query = select(*versions.c["id", "version", "description"]).filter_by(name=version["name"])
+    rows = connection.execute(query.order_by(versions.c.version)).all()
     roots: dict[int | str, int | str] = {}
     for row in rows:
-        source = row.version if row.strength is None else Ref.parse(row.parent).label
+        is_recalibrated = (row.description.get("changes") or {}).get("recalibration")
+        source = Ref.parse(row.description["parent"]).label if is_recalibrated else row.version
         roots[row.version] = roots.get(source, source)
     return [row.id for row in rows if roots[row.version] == roots[version["version"]]]
 

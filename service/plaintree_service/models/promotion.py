@@ -177,10 +177,10 @@ def _unsent_columns(new: Description, old: Description, ref: str, counts: Counts
 def _unusable_policies(connection: Connection, new: Description, counts: Counts) -> Iterator[Notice]:
     """Of those that callers have named lately."""
     for ref in map(Ref.parse, sorted(policies_in([Cohort(0, counts)]))):
-        query = select(policies.c.policy["never_cite"]).filter_by(name=ref.name, version=ref.label, retired_at=None)
-        if not (row := connection.execute(query).first()):
+        query = select(policies.c.policy).filter_by(name=ref.name, version=ref.label, retired_at=None)
+        if not (policy := connection.scalar(query)):
             continue
-        never_cited = set(map(normalize_case, row[0] or ()))
+        never_cited = set(map(normalize_case, policy.get("never_cite") or ()))
         if banned := [name for name in _sources(new) if normalize_case(name) in never_cited]:
             cause = f"which must never cite {listed(banned)}"
         elif new.positive is None:

@@ -117,11 +117,13 @@ def watched_versions(connection: Connection) -> dict[Ref, object]:
     stamps: list[Any] = [
         select(of).where(own).scalar_subquery() for of in (func.max(_LATEST[0]), func.sum(latest_traffic.c.n_rows))
     ]
-    posted = select(func.max(outcomes.c.posted_at)).where(outcomes.c.name == versions.c.name).scalar_subquery()
-    stamps.append(case((versions.c.description["task"].as_string() == "regression", posted)))
-    query = select(versions.c.name, versions.c.version, drift_references.c.given, *stamps)
-    rows = connection.execute(query.select_from(versions.outerjoin(drift_references)).where(is_active))
-    return {Ref(name, number): stamp for name, number, *stamp in rows}
+    query = select(*versions.c["name", "version", "description"], drift_references.c.given, *stamps)
+    rows = connection.execute(query.select_from(versions.outerjoin(drift_references)).where(is_active)).all()
+    posted = {
+        name: connection.scalar(select(func.max(outcomes.c.posted_at)).filter_by(name=name))
+        for name in {row.name for row in rows if row.description["task"] == "regression"}
+    }
+    return {Ref(name, number): [*stamp, posted.get(name)] for name, number, _, *stamp in rows}
 
 
 def total_counts(connection: Connection, version_id: str, since: datetime) -> Counts:
