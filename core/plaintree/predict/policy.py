@@ -112,7 +112,7 @@ class Policy(BaseModel):
         conditions = [condition for override in self.overrides for condition in override.when]
         if sum(len(condition.entries) for condition in conditions) > MAX_ALL_ENTRIES:
             raise ValueError(f"all lists together may hold {MAX_ALL_ENTRIES:,} entries")
-        if banned := self.never_cited([self.amount or "", *(condition.field for condition in conditions)]):
+        if banned := never_cited([self.amount or "", *(condition.field for condition in conditions)], self.never_cite):
             raise ValueError(f"{listed(banned)} is in `never_cite`, so neither an override nor `amount` may read it")
         return self
 
@@ -121,9 +121,10 @@ class Policy(BaseModel):
         names = [band.name for band in self.bands]
         return names[names.index(override.then) + 1 :] if override.or_sterner else []
 
-    def never_cited(self, columns: list[str]) -> list[str]:
-        banned = set(map(normalize_case, self.never_cite))
-        return [name for name in dict.fromkeys(columns) if normalize_case(name) in banned]
+
+def never_cited(columns: list[str], never_cite: list[str]) -> list[str]:
+    banned = set(map(normalize_case, never_cite))
+    return [name for name in dict.fromkeys(columns) if normalize_case(name) in banned]
 
 
 class Banding:
@@ -288,7 +289,7 @@ class Decider:
         features = [self.schema.features[index] for index in self.features]
         own = [name for feature in features for name in (feature.column, feature.name)]
         sources = [name for history in self.history.definitions.values() for name in history.inputs]
-        if banned := self.policy.never_cited([*own, *self.columns, *sources]):
+        if banned := never_cited([*own, *self.columns, *sources], self.policy.never_cite):
             raise InputError.about(
                 "policy",
                 f"The policy must never cite {listed(banned)}, which would drive this model's decisions. Fit the "

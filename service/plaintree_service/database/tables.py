@@ -1,6 +1,6 @@
 """The tables. A change here needs a migration in `plaintree_migrations`.
 
-Read a JSON column whole: PostgreSQL's JSON operators refuse a document that holds a NUL, as a column's name may.
+Read JSON whole if it may hold a NUL, as a column's name may: PostgreSQL's JSON operators refuse such a document.
 """
 
 from datetime import UTC, datetime

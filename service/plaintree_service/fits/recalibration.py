@@ -190,7 +190,7 @@ def _same_regions(connection: Connection, version: RowMapping) -> list[str]:
     rows = connection.execute(query.order_by(versions.c.version)).all()
     roots: dict[int | str, int | str] = {}
     for row in rows:
-        is_recalibrated = (row.description.get("changes") or {}).get("recalibration")
+        is_recalibrated = models_store.is_recalibration(row.description)
         source = Ref.parse(row.description["parent"]).label if is_recalibrated else row.version
         roots[row.version] = roots.get(source, source)
     return [row.id for row in rows if roots[row.version] == roots[version["version"]]]

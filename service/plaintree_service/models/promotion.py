@@ -11,6 +11,7 @@ from sqlalchemy import Connection, RowMapping, select
 
 from plaintree.assess.traffic import Cohort, Counts, policies_in
 from plaintree.errors import Notice
+from plaintree.predict.policy import never_cited
 from plaintree.table.cells import counted, listed, normalize_case, quoted
 from plaintree.table.schema import Target, label_text
 from plaintree_service.database.tables import now, policies, traffic
@@ -177,11 +178,10 @@ def _unsent_columns(new: Description, old: Description, ref: str, counts: Counts
 def _unusable_policies(connection: Connection, new: Description, counts: Counts) -> Iterator[Notice]:
     """Of those that callers have named lately."""
     for ref in map(Ref.parse, sorted(policies_in([Cohort(0, counts)]))):
-        query = select(policies.c.policy).filter_by(name=ref.name, version=ref.label, retired_at=None)
-        if not (policy := connection.scalar(query)):
+        query = select(policies.c.policy["never_cite"]).filter_by(name=ref.name, version=ref.label, retired_at=None)
+        if not (row := connection.execute(query).first()):
             continue
-        never_cited = set(map(normalize_case, policy.get("never_cite") or ()))
-        if banned := [name for name in _sources(new) if normalize_case(name) in never_cited]:
+        if banned := never_cited(_sources(new), row[0] or []):
             cause = f"which must never cite {listed(banned)}"
         elif new.positive is None:
             cause = "since it has no `positive` class"

@@ -39,15 +39,19 @@ def add(connection: Connection, version_id: str, name: str, revision: int, **col
     facts = {"algorithm": columns["description"]["algorithm"], "dataset": columns.get("dataset")}
     if columns["description"].get("edit"):
         origin, facts["parent"] = Action.EDIT_SUBMITTED, columns["description"]["parent"]
-    elif keeps_parents_fit(columns["description"]):
+    elif is_recalibration(columns["description"]):
         origin, facts = Action.MODEL_RECALIBRATED, {"parent": columns["description"]["parent"]}
     record_event(connection, origin, name, version=number, promote=columns["promote"], **facts)
     return Ref(name, number)
 
 
+def is_recalibration(description: dict[str, Any]) -> bool:
+    return bool((description.get("changes") or {}).get("recalibration"))
+
+
 def keeps_parents_fit(description: dict[str, Any]) -> bool:
     """Whether a version was made by an edit or a recalibration."""
-    return bool(description.get("edit") or (description.get("changes") or {}).get("recalibration"))
+    return bool(description.get("edit")) or is_recalibration(description)
 
 
 def add_imported(connection: Connection, name: str, model: PackedModel, *, promote: bool) -> ModelVersion:
