@@ -30,13 +30,18 @@ uint32 = cast(Callable[[Any], int], np.uint32)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, or that allocates or returns arrays."""
+    """Compile a function that Python calls."""
     return _compile(function, _nrt=True)
 
 
 def inner(function: Function) -> Function:
     """Compile a function that only kernels call. Reference counting is off: it must not allocate or return arrays."""
     return _compile(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def allocating(function: Function) -> Function:
+    """Like `inner`, but it may allocate and return arrays."""
+    return _compile(function, _nrt=True, no_cpython_wrapper=True)
 
 
 def inlined(function: Function) -> Function:
@@ -55,6 +60,11 @@ def when_compiling(action: Callable[[], object]) -> AbstractContextManager[objec
             pass
 
     return cast("AbstractContextManager[object]", event.install_listener("numba:compile", Listener()))
+
+
+def is_cached_on_disk(compiled: Callable[..., Any]) -> bool:
+    """Whether what one process compiles of this kernel serves the others."""
+    return cast(Any, compiled).stats.cache_path is not None
 
 
 class _Pipeline(Compiler):  # type: ignore[misc]

@@ -15,9 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Lifespan, Scope
 
-from plaintree.compiled import when_compiling
 from plaintree.errors import InputError
-from plaintree.explain import predictor
 from plaintree_service.analyses import matchups, reports
 from plaintree_service.analyses import routes as analyses
 from plaintree_service.analyses.store import AnalysisHandler
@@ -49,6 +47,7 @@ from plaintree_service.policies import routes as policies
 from plaintree_service.policies.store import PolicyCache
 from plaintree_service.predictions import routes as predictions
 from plaintree_service.predictions.tasks import warm_up_for_batches
+from plaintree_service.runtime.kernels import loading_kernels
 from plaintree_service.runtime.lanes import LOW_PRIORITY, Lane
 from plaintree_service.runtime.metrics import ServiceMetrics
 from plaintree_service.runtime.polling import RevisionPoller, background_loop
@@ -114,8 +113,7 @@ def create_app(settings: Settings) -> ASGIApp:
             stack.callback(database.close)
             await asyncio.to_thread(database.migrate)
             stack.enter_context(scratch)
-            with when_compiling(jobs.pool.warm_one):  # After an install, another core compiles the default fit.
-                predictor.warm_up()
+            await stack.enter_async_context(loading_kernels(jobs.pool))
             stack.callback(pool.close)
             stack.callback(batches.close)
             await stack.enter_async_context(loader.running())

@@ -17,10 +17,6 @@ def test_a_service_fits_and_predicts_every_format(clone, tmp_path, monkeypatch):
     run(["uv", "venv", "--python", sys.executable, "venv"], tmp_path)
     run(["uv", "pip", "install", "--python", "venv", "--resolution", "lowest-direct", clone], tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    # Only the kernels of `cart` are needed. The warm-up would compile the default fit's too, for over a minute.
-    (warming,) = tmp_path.glob("venv/lib/*/site-packages/plaintree/warming.py")
-    warming.unlink()  # it is a link into uv's cache
-    warming.write_text("def warm_up(): pass")
     monkeypatch.setattr(sys, "executable", str(tmp_path / "venv/bin/python"))
     service = RunningService(f"sqlite:///{tmp_path / 'plaintree.db'}", tmp_path)
     try:

@@ -206,21 +206,31 @@ def _warning_texts(notices: Mapping[Notice, list[int]], n_rows: int) -> tuple[li
     return texts, chosen
 
 
-def warm_up() -> None:
-    """Load, or compile, the kernels that predictions need."""
+def _tiny_models() -> tuple[Model, Model, Model]:
+    """A tree, a page, and a sum of trees."""
     leaves = [Node(np.array([value]), 1, 1) for value in (0.0, 1.0)]
     tree = build_tree(Node(np.array([0.5]), 2, 2, [NumericSplit(0, 0.5)], children=leaves))
+    line = build_tree(Node(np.zeros(1), 2, 2, terms=[Term(0, [1.0], low=0, high=1, missing=0)]))
     schema = Schema.numeric(["x"], Target(kind="numbers", names=("y",)))
     classes = Schema.numeric(["x"], Target(kind="classes", names=("y",), classes=((0,),)))
     summed = Model(classes, [tree, tree], [0.5, 0.5], link="softmax")
-    line = build_tree(Node(np.zeros(1), 2, 2, terms=[Term(0, [1.0], low=0, high=1, missing=0)]))
-    for model in (
-        Model(schema, [tree]),
-        Model(schema, [line], is_page=True),
-        summed,
-        replace(summed, combine="median"),
-    ):
+    return Model(schema, [tree]), Model(schema, [line], is_page=True), summed
+
+
+def warm_up_pages() -> None:
+    """Load, or compile, the kernels that a page's plain answers need."""
+    _, page, _ = _tiny_models()
+    Predictor(page).answer([{"x": 1}, {"x": None}])
+    Buckets(page).count(np.zeros((1, 1)), [0], [0])
+
+
+def warm_up() -> None:
+    """The same for all predictions."""
+    warm_up_pages()
+    single, page, summed = _tiny_models()
+    for model in (single, page, summed, replace(summed, combine="median")):
         Predictor(model).answer([{"x": 1}, {"x": None}], explain=True)
+    schema, tree = single.schema, single.only_tree
     regions = build_tree(Node(np.array([0.0, 1.0]), 2, 2))
     start, end = (Column(name=name, type="datetime", parts=("date",), time_zone="UTC") for name in "ab")
     duration = Column(name="y", type="number", between=Between(start=start, end=end, unit="days"))
@@ -232,4 +242,3 @@ def warm_up() -> None:
     model = replace(summed, assessment=scored)
     policy = Policy(bands=[Band(name="allow"), Band(name="block", cost=1)], miss_cost=2)
     Predictor(model).answer([{"x": 1}], decider=Decider(model, policy))
-    Buckets(summed).count(np.zeros((1, 1)), [0], [0])

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.compiled import inlined, inner, int64, kernel, uint32
+from plaintree.compiled import allocating, inlined, inner, int64, kernel, uint32
 from plaintree.model.block_traversal import JUNCTION, descend_by_table, descend_numeric, flag_nan_rows, step_down
 from plaintree.model.layout import CATEGORICAL, DIFFERENCE, FRACTIONAL, IS_MISSING, NUMERIC, OBLIQUE, RATIO, TreeArrays
 
@@ -127,7 +127,7 @@ def _descend_block(tree: TreeArrays, x: Floats, has_nan: Flags, leaves: Ints, by
     return none_fractional
 
 
-@kernel
+@allocating
 def new_table(bounds: Ints, n_rows: int) -> Table:
     """Room for any one of the trees, or none if a table would not repay so few rows."""
     size, n_labels = 0, 0

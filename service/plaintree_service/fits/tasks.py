@@ -12,7 +12,6 @@ from plaintree.assess.succession import Predecessor, compare_with_predecessor
 from plaintree.assess.traffic import Cohort
 from plaintree.editing import measuring
 from plaintree.errors import InputError
-from plaintree.explain import predictor
 from plaintree.explain.changes import describe_changes
 from plaintree.explain.objections import check_outcomes, check_shortfall, check_traffic
 from plaintree.files.read import read_file
@@ -79,12 +78,11 @@ class Earlier(NamedTuple):
 
 def warm_up_for_requests() -> None:
     """It is defined here so that a child that unpickles it also imports all that checking a fit needs."""
-    predictor.warm_up()
 
 
 def warm_up_for_fits() -> None:
     """It is defined here so that a child that unpickles it also imports all that a fit needs."""
-    warming.warm_up()
+    warming.warm_up_pages()
 
 
 def check_request(parent: Parent, body: Path, limits: Limits) -> Submission:

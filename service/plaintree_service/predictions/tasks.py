@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from plaintree.assess.traffic import Cohort, Traffic
 from plaintree.errors import Notice
-from plaintree.explain.predictor import Predictor, warm_up
+from plaintree.explain.predictor import Predictor, warm_up_pages
 from plaintree.explain.scored_file import RowCounts, in_file_order, score_slices
 from plaintree.files.read import SpooledTable, read_pieces
 from plaintree.files.write import Parts, write_file
@@ -90,7 +90,7 @@ class FetchPolicy(NamedTuple):
 
 def warm_up_for_batches() -> None:
     """It is defined here so that a child that unpickles it also imports all that scoring needs."""
-    warm_up()
+    warm_up_pages()
 
 
 def load_in_child(parent: Parent, version: Ref) -> LoadedModel:

@@ -99,14 +99,14 @@ def exit_with_parent() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def serve_tasks(connection: socket, warm_up: Callable[[], None]) -> None:
+def serve_tasks(warm_up: Callable[[], None], connection: socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # for Windows, where the parent cannot block it
     exit_with_parent()
     logs.configure(Settings())
-    warm_up()
     # Rows and answers are many small objects without cycles, so frequent collections would only waste time.
-    gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    warm_up()
+    gc.freeze()
     parent = Parent(channel := Channel(connection))
     with suppress(*CHANNEL_ERRORS):
         channel.send((MessageKind.READY, None))

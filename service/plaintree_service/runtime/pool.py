@@ -6,6 +6,7 @@ They start when needed and end when idle, since each takes about as much memory 
 import asyncio
 import multiprocessing
 import os
+import pickle
 import signal
 import socket
 import time
@@ -23,6 +24,7 @@ from plaintree.errors import InputError
 from plaintree.parallel import available_threads
 from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.runtime.child import CHANNEL_ERRORS, Channel, ListenerFailed, MessageKind, Parent, serve_tasks
+from plaintree_service.runtime.startup import call_pickled
 from plaintree_service.settings import MB
 
 T = TypeVar("T")
@@ -88,7 +90,8 @@ class Child:
         parent_socket, child_socket = socket.socketpair()
         with child_socket, _stop_signals_blocked():
             context = multiprocessing.get_context("spawn")
-            self.process = context.Process(target=serve_tasks, args=(child_socket, warm_up), daemon=True)
+            target = pickle.dumps(partial(serve_tasks, warm_up))
+            self.process = context.Process(target=call_pickled, args=(target, child_socket), daemon=True)
             self.process.start()
         self.channel, self._usage = Channel(parent_socket), psutil.Process(self.process.pid)
         self.checked_at = 0.0

@@ -1,6 +1,7 @@
 """Pausing the garbage collector while a process imports and builds what it keeps for its lifetime."""
 
 import gc
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,3 +15,10 @@ def gc_frozen_after() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def call_pickled(pickled: bytes, *args: object) -> None:
+    """A new process's target. Unpickling the real one imports its modules."""
+    with gc_frozen_after():
+        target = pickle.loads(pickled)
+    target(*args)

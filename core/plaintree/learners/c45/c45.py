@@ -7,7 +7,7 @@ from numpy.random import Generator
 from pydantic import Field
 
 from plaintree.arrays import Floats, Ints, for_kernel
-from plaintree.compiled import int64, kernel
+from plaintree.compiled import allocating, int64, kernel
 from plaintree.learners.c45.cases import (
     TOLERANCE,
     BestSplit,
@@ -186,7 +186,7 @@ def _grow(data: CaseData, params: InductionParams, root: Partition, rng: Generat
     return tree
 
 
-@kernel
+@allocating
 def _draw_features(features: Ints, count: int, rng: Generator) -> Ints:
     for i in range(count):
         other = i + int64(rng.random() * (len(features) - i))

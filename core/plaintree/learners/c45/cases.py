@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.compiled import inner, int64, kernel
+from plaintree.compiled import allocating, inner, int64
 from plaintree.learners.common.columns import ROW_MASK
 
 TOLERANCE = 1e-6
@@ -93,18 +93,18 @@ class Partition(NamedTuple):
     shares: Floats
 
 
-@kernel
+@allocating
 def new_split(feature: int, limit: float, n_branches: int, n_labels: int, gain: float, gain_ratio: float) -> BestSplit:
     codes, branches = np.empty(n_labels, np.int64), np.empty(n_labels, np.int64)
     return BestSplit(feature, limit, codes, branches, np.full(n_branches, NO_NODE, np.int64), gain, gain_ratio)
 
 
-@kernel
+@allocating
 def no_split() -> BestSplit:
     return new_split(int64(0), 0.0, int64(0), int64(0), 0.0, 0.0)
 
 
-@kernel
+@allocating
 def make_leaf(data: CaseData, cases: Cases) -> GrowingNode:
     totals, count = np.zeros(data.n_classes), 0.0
     for i in range(len(cases.weights)):
@@ -127,7 +127,7 @@ def root_partition(columns: Ints, weights: Floats) -> Partition:
     return Partition(Cases(columns, weights), np.array([0, len(weights), len(weights)]), np.ones(1))
 
 
-@kernel
+@allocating
 def with_new_labels(data: CaseData, split: BestSplit, cases: Cases) -> BestSplit:
     """Add a branch for each label that the cases have and the split lacks, as happens after subtree raising."""
     if not len(split.codes):
@@ -153,7 +153,7 @@ def with_new_labels(data: CaseData, split: BestSplit, cases: Cases) -> BestSplit
     return wider
 
 
-@kernel
+@allocating
 def partition_cases(data: CaseData, split: BestSplit, cases: Cases) -> Partition:
     values, n_branches, rows = data.x[split.feature], len(split.children), cases.columns[-1]
     for i in range(len(split.codes)):
@@ -182,7 +182,7 @@ def partition_cases(data: CaseData, split: BestSplit, cases: Cases) -> Partition
     return Partition(Cases(columns, weights), starts, shares)
 
 
-@kernel
+@allocating
 def branch_cases(partition: Partition, branch: int) -> Cases:
     """Merge the branch's cases with its share of those that are missing the value, keeping the columns sorted."""
     start, end = partition.starts[branch], partition.starts[branch + 1]
@@ -201,7 +201,7 @@ def branch_cases(partition: Partition, branch: int) -> Cases:
     return Cases(columns, weights)
 
 
-@kernel
+@allocating
 def with_split(leaf: GrowingNode, split: BestSplit, partition: Partition) -> GrowingNode:
     return GrowingNode(leaf.totals, leaf.rows, partition.starts[-1] - partition.starts[-2], split)
 

@@ -6,7 +6,7 @@ without an error count as `6 × (1 - 0.25 ** (1 / 6))` = 1.24 errors.
 
 import numpy as np
 
-from plaintree.compiled import inner, int64, kernel
+from plaintree.compiled import allocating, inner, int64, kernel
 from plaintree.learners.c45.cases import (
     NO_NODE,
     TOLERANCE,
@@ -58,7 +58,7 @@ def _pessimistic(errors: float, weight: float, params: InductionParams) -> float
     return no_errors + errors * (_upper_bound(1.0, weight, params) - no_errors)
 
 
-@kernel
+@allocating
 def _errors_if_raised(
     data: CaseData, tree: GrowingTree, top: int, rows: Partition, which: int, params: InductionParams
 ) -> float:
@@ -119,7 +119,7 @@ def prune(data: CaseData, tree: GrowingTree, root: Partition, params: InductionP
             estimates[node] = as_tree
 
 
-@kernel
+@allocating
 def collapse(tree: GrowingTree) -> None:
     """Make a leaf of each subtree that gets no more training rows right. Weka does so even when it does not prune."""
     errors = np.zeros(len(tree))

@@ -6,7 +6,7 @@ Entropies are in bits, multiplied by the weight of their rows: the class weights
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
-from plaintree.compiled import inlined, inner, int64, kernel
+from plaintree.compiled import allocating, inlined, inner, int64, kernel
 from plaintree.learners.c45.cases import TOLERANCE, BestSplit, CaseData, Cases, InductionParams, new_split, no_split
 from plaintree.learners.common.columns import MISSING_RANK, ROW_MASK
 
@@ -21,7 +21,7 @@ _N_LOG_N = np.arange(4096) * np.log2(np.arange(4096).clip(1))
 """Most weights are small whole numbers, and a look-up is several times faster than a logarithm."""
 
 
-@kernel
+@allocating
 def best_split(data: CaseData, params: InductionParams, cases: Cases, totals: Floats, features: Ints) -> BestSplit:
     for i in range(len(cases.weights)):
         data.row_weights[cases.columns[-1, i]] = cases.weights[i]
@@ -53,7 +53,7 @@ def best_split(data: CaseData, params: InductionParams, cases: Cases, totals: Fl
     return best
 
 
-@kernel
+@allocating
 def _split_labels(
     data: CaseData, params: InductionParams, feature: int, column: Ints, known: Floats, weight: float
 ) -> BestSplit:
@@ -76,7 +76,7 @@ def _split_labels(
     return split
 
 
-@kernel
+@allocating
 def _split_in_order(
     data: CaseData, params: InductionParams, feature: int, column: Ints, known: Floats, weight: float
 ) -> BestSplit:
@@ -147,7 +147,7 @@ def group_labels(counts: Floats, before: float, weight: float, min_weight: float
     return best, best_gain, best_ratio
 
 
-@kernel
+@allocating
 def _initial_groups(counts: Floats) -> tuple[Ints, int]:
     """A group for each label or, if they are many, for labels with a similar share of the same majority class."""
     label_groups = np.arange(len(counts))

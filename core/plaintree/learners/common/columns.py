@@ -1,9 +1,12 @@
 """Features as the compiled growers read them: their kinds, and each column sorted once for all trees."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.compiled import inlined, kernel
+from plaintree.compiled import inlined, inner, kernel
 from plaintree.parallel import in_threads
 from plaintree.table.schema import Schema
 
@@ -87,3 +90,23 @@ def _select(entries: Ints, chosen: Flags, selected: Ints) -> None:
     for entry in entries:
         selected[count] = entry
         count += np.uint64(chosen[entry & ROW_MASK])
+
+
+@inner
+def sort_by(keys: NDArray[Any], items: NDArray[Any]) -> None:
+    """Sort the items in place, with the keys at their positions. Ties go by item.
+
+    It is Shell's sort, since NumPy's would allocate and take a second to compile.
+    """
+    gap = len(items)
+    while gap > 1:
+        gap = gap // 3 if gap > 11 else 1
+        for i in range(gap, len(items)):
+            key, item, at = keys[i], items[i], i
+            while at >= gap:
+                before = np.uint64(at - gap)
+                if not (keys[before] > key or (keys[before] == key and items[before] > item)):
+                    break
+                keys[np.uint64(at)], items[np.uint64(at)] = keys[before], items[before]
+                at -= gap
+            keys[at], items[at] = key, item

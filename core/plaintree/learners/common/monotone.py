@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.compiled import inner, int64, kernel
+from plaintree.compiled import allocating, inner, int64, kernel
 from plaintree.learners.common.columns import label_counts
 from plaintree.model.layout import CATEGORICAL, IS_MISSING, NUMERIC, TreeArrays
 from plaintree.model.routing import choose_branch
@@ -84,7 +84,7 @@ def _pool(tree: TreeArrays, parents: Ints, signs: Ints, region: Region, weights:
     return values, _summarise(tree, pools, weights, values)
 
 
-@kernel
+@allocating
 def _orient(tree: TreeArrays, signs: Ints, row: Floats) -> tuple[Ints, Floats]:
     """For each split of a directed feature, the branch that must be lower, and the values at the two edges."""
     lesser, edges = np.full(len(tree.nodes), NONE), np.zeros((len(tree.nodes), 2))

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records
-from plaintree.compiled import inner, int64, kernel
+from plaintree.compiled import allocating, inner, int64, kernel
 from plaintree.model.tree import Tree
 
 TIE = 1e-11
 """Savings closer than this share of the root's risk are equal."""
 
 
-@kernel
+@allocating
 def _cap_by_ancestors(nodes: Records, complexities: Floats, tie: float) -> Floats:
     for node in range(len(nodes)):
         if complexities[node] <= tie:

@@ -11,6 +11,7 @@ from pydantic import Field
 from plaintree.arrays import Floats, Ints
 from plaintree.compiled import inlined, int64, kernel
 from plaintree.learners.common import base
+from plaintree.learners.common.columns import sort_by
 from plaintree.learners.common.greedy.grower import GrownTree
 from plaintree.learners.common.greedy.state import GrowthParams
 from plaintree.learners.common.objective import Objective
@@ -183,7 +184,7 @@ def _moment_steps(
                 norms[node] += share * share
     # The current unit's step function: the losses of the intervals that start, and that end, at each position.
     starting, ending, is_break = np.zeros(n_alphas + 1), np.zeros(n_alphas + 1), np.zeros(n_alphas, np.bool_)
-    breaks, n_breaks, unit_weight = np.empty(n_alphas, np.int64), 0, 0.0
+    breaks, keys, n_breaks, unit_weight = np.empty(n_alphas, np.int64), np.empty(n_alphas), 0, 0.0
     for i, row in enumerate(order):
         unit_weight += trees.weights[row]
         best_loss = 0.0
@@ -204,7 +205,9 @@ def _moment_steps(
         if i + 1 < len(order) and units[order[i + 1]] == units[row]:
             continue
         if i and units[order[i - 1]] == units[row]:  # A single row's breaks are in falling order already.
-            breaks[:n_breaks][::-1].sort()
+            for k in range(n_breaks):
+                keys[k] = -breaks[k]
+            sort_by(keys, breaks[:n_breaks])
         difference, end = 0.0, n_alphas
         for start in breaks[:n_breaks]:
             difference += ending[end]

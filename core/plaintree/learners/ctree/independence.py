@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
-from plaintree.compiled import inlined, inner, int64, kernel
+from plaintree.compiled import allocating, inlined, inner, int64, kernel
 
 COLLINEAR = 1e-10
 """A target adds nothing if the earlier ones leave less than this share of its variance."""
@@ -65,7 +65,7 @@ def chi_squares(
     return statistics, dofs, totals
 
 
-@kernel
+@allocating
 def _response(y: Floats, weights: Floats, n_classes: int) -> _Response:
     width = 0 if n_classes else y.shape[1]
     total, mean, cholesky, rank = 0.0, np.zeros(n_classes + width), np.zeros((width, width)), 0
@@ -132,7 +132,7 @@ def _whitened_square(sums: Floats, factors: float, response: _Response) -> float
     return square
 
 
-@kernel
+@allocating
 def _numeric_form(column: Floats, rows: Ints, y: Floats, weights: Floats, response: _Response) -> tuple[float, int]:
     first, sums = 0, np.zeros(len(response.mean))
     while not weights[first]:
@@ -177,7 +177,7 @@ def _add_rows(
     return total, squares
 
 
-@kernel
+@allocating
 def _label_form(
     column: Floats, rows: Ints, n_labels: int, y: Floats, weights: Floats, response: _Response
 ) -> tuple[float, int]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from plaintree.arrays import Floats, Ints, Records
 from plaintree.compiled import inlined, inner, int64
+from plaintree.learners.common.columns import sort_by
 from plaintree.learners.common.greedy.state import LEFT, MIN_MISSING, MIN_MISSING_SHARE, RIGHT
 from plaintree.learners.ensemble.bins import Bins
 from plaintree.model.layout import CATEGORICAL, IS_MISSING, NUMERIC
@@ -269,15 +270,7 @@ def _sort_labels(search: Search, slot: int, order: Rows) -> None:
             spread += excess * scores[i]
         if spread > widest:
             widest, chosen = spread, k
-    gap = len(order)
-    while gap > 1:  # Shell's sort, since NumPy's would allocate and take seconds to compile.
-        gap = gap // 3 if gap > 11 else 1
-        for i in range(gap, len(order)):
-            score, code, at = scores[i], order[i], i
-            while at >= gap and scores[np.uint64(at - gap)] > score:
-                scores[np.uint64(at)], order[np.uint64(at)] = scores[np.uint64(at - gap)], order[np.uint64(at - gap)]
-                at -= gap
-            scores[at], order[at] = score, code
+    sort_by(scores, order)
 
 
 @inner

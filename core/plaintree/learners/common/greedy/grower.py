@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints, Records, for_kernel
-from plaintree.compiled import inner, int64, kernel
+from plaintree.compiled import allocating, inner, int64, kernel
 from plaintree.learners.common.columns import CATEGORY, MIN_ROWS_FOR_THREADS, feature_kinds, select_rows, sort_columns
 from plaintree.learners.common.greedy import state
 from plaintree.learners.common.greedy.criteria import SUMS, node_impurity
@@ -148,6 +148,7 @@ def make_scratch(data: TrainingData, n_rows: int) -> Scratch:
         label_codes=np.empty(labels, np.int64),
         label_sides=np.empty(labels, np.int64),
         label_scores=np.empty(labels),
+        label_order=np.empty(labels, np.int64),
         direction=np.empty(data.n_sums),
         features=np.empty(features, np.int64),
         agreements=np.empty(features),
@@ -283,7 +284,7 @@ def may_split(params: GrowthParams, rows: int, depth: int) -> bool:
     return depth < params.max_depth and rows >= max(params.min_samples_split, 2 * params.min_samples_leaf)
 
 
-@kernel
+@allocating
 def _enlarged(labels: Records, size: int) -> Records:
     larger = np.empty(size, LABEL)
     for i in range(len(labels)):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from plaintree.arrays import Ints
-from plaintree.compiled import inner, int64, kernel
-from plaintree.learners.common.columns import CATEGORY, ROW_MASK, count_known
+from plaintree.compiled import inner, int64
+from plaintree.learners.common.columns import CATEGORY, ROW_MASK, count_known, sort_by
 from plaintree.learners.common.greedy.criteria import (
     COUNT,
     SUMS,
@@ -236,9 +236,12 @@ def best_grouping(
     return _try_cuts_in_order(data, params, scratch, count, tie), count
 
 
-@kernel
+@inner
 def _try_cuts_in_order(data: TrainingData, params: GrowthParams, scratch: Scratch, count: int, tie: float) -> float:
-    order = np.argsort(scratch.label_scores[:count], kind="mergesort")
+    order = scratch.label_order[:count]
+    for label in range(count):
+        order[label] = label
+    sort_by(scratch.label_scores, order)
     best, n_left = -np.inf, 0
     for i in range(count - 1):
         add_stats(scratch.left_stats, scratch.label_stats[order[i]], 1.0)

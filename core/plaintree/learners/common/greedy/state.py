@@ -69,6 +69,7 @@ class Scratch(NamedTuple):
     label_codes: Ints
     label_sides: Ints
     label_scores: Floats
+    label_order: Ints
     direction: Floats
     features: Ints
     agreements: Floats
