@@ -72,7 +72,7 @@ class _NotLoaded(Exception):
 
 @dataclass(slots=True)
 class _Group:
-    """Small requests that came in one turn of the event loop, and differ only in their rows and `now`.
+    """Small requests that came in one or two turns of the event loop, and differ only in their rows and `now`.
 
     Most of the time for one row goes into calls that cost the same for twenty, so a busy service answers them as one.
     """
@@ -144,6 +144,8 @@ class PredictionService:
 
     async def _answer_group(self, key: tuple[Writer, bytes], group: _Group) -> Responses:
         """It starts in the next turn of the event loop. No responses mean that each request is to be answered alone."""
+        if len(group.questions) > 1:  # The service is busy, and the requests that it has just read start in this turn.
+            await asyncio.sleep(0)
         self._gathering.pop(key, None)
         try:
             return await self._answer(key[0], group, group.questions)
