@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any, TypeAlias
 
@@ -16,12 +16,12 @@ from plaintree.model.model import SELECTION_LOSS, Model
 from plaintree.model.node import (
     CategoricalSplit,
     MissingSplit,
-    Node,
     NumericSplit,
     ObliqueSplit,
     Split,
     Term,
-    read_nodes,
+    read_splits,
+    read_terms,
 )
 from plaintree.model.tree import Tree
 from plaintree.predict.overrides import Test
@@ -73,8 +73,8 @@ def _quantiles(spread: ExportedQuantiles, names: _Names) -> dict[str, Any]:
         "relative": uncertainty.relative,
         "never_negative": uncertainty.never_negative,
         "n_scores": spread.n_scores,
-        "scorers": [_nodes(names, tree) for tree in uncertainty.scorers],
-        "regions": _nodes([*names, *range(1 + spread.n_scores)], spread.regions),
+        "scorers": [list(_nodes(names, tree)) for tree in uncertainty.scorers],
+        "regions": list(_nodes([*names, *range(1 + spread.n_scores)], spread.regions)),
     }
 
 
@@ -135,28 +135,31 @@ def _feature(schema: Schema, index: int) -> dict[str, Any]:
     return fields | ({"positions": {label: i for i, label in enumerate(column.levels)}} if column.levels else {})
 
 
-def _nodes(names: _Names, tree: Tree, with_losses: bool = False) -> list[dict[str, Any]]:
-    listing = []
-    for node, rule, first in zip(read_nodes(tree), tree.rule_ids.tolist(), tree.nodes["first_child"], strict=True):
-        fields = _split(names, node, int(first)) if node.children else {"rule": rule, "value": node.value.tolist()}
-        if node.terms:
-            fields["terms"] = [_term(names, term) for term in node.terms]
-        if with_losses and not node.children:
-            fields["loss"] = node.statistics[SELECTION_LOSS]
-        listing.append(fields)
-    return listing
-
-
-def _split(names: _Names, node: Node, first: int) -> dict[str, Any]:
-    tests, weights = [_test(names, test) for test in node.tests], [child.weight for child in node.children]
-    fields = {"tests": tests, "children": list(range(first, first + len(weights)))}
-    if node.missing == FRACTIONAL:
-        return fields | {"weights": weights, "weight": sum(weights)}
-    return fields | {"missing": node.missing}
+def _nodes(names: _Names, tree: Tree, with_losses: bool = False) -> Iterator[dict[str, Any]]:
+    """One at a time, since a forest may have millions."""
+    weights, rules = tree.nodes["weight"].tolist(), tree.rule_ids.tolist()
+    records = tree.nodes[["first_child", "n_children", "missing", "n_terms"]].tolist()
+    for node, (first, count, missing, n_terms) in enumerate(records):
+        fields: dict[str, Any]
+        if count:
+            tests = [_test(names, test) for test in read_splits(tree, node)]
+            fields, shares = (
+                {"tests": tests, "children": [*range(first, first + count)]},
+                weights[first : first + count],
+            )
+            fields |= {"weights": shares, "weight": sum(shares)} if missing == FRACTIONAL else {"missing": missing}
+        else:
+            fields = {"rule": rules[node], "value": tree.values[node].tolist()}
+        if n_terms:
+            fields["terms"] = [_term(names, term) for term in read_terms(tree, node)]
+        if with_losses and not count:
+            fields["loss"] = float(tree.statistics[SELECTION_LOSS][node])
+        yield fields
 
 
 def _test(names: _Names, test: Split) -> dict[str, Any]:
-    fields = {"kind": _KINDS[type(test)]} | {name: value for name, value in vars(test).items() if name != "gain"}
+    fields = {"kind": _KINDS[type(test)], **vars(test)}
+    fields.pop("gain", None)
     if isinstance(test, ObliqueSplit):
         return fields | {"terms": [_term(names, term) for term in test.terms]}
     return fields | {"feature": names[test.feature]}

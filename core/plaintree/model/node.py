@@ -146,7 +146,7 @@ def read_nodes(tree: Tree) -> list[Node]:
             tests=read_splits(tree, index) if n_tests else [],
             missing=missing,
             n_missing=n_missing,
-            terms=_read_terms(tree, tree.nodes[index], tree.values.shape[1]) if n_terms else [],
+            terms=read_terms(tree, index) if n_terms else [],
             statistics={
                 name: float(column[index]) for name, column in statistics.items() if not math.isnan(column[index])
             },
@@ -181,6 +181,10 @@ def last_rule_ids(tree: Tree, first_ids: Ints) -> Ints:
 
 def read_splits(tree: Tree, node: int) -> list[Split]:
     return [_read_test(tree, record) for record in tree.arrays.tests[_span(tree.nodes[node], "test")]]
+
+
+def read_terms(tree: Tree, node: int) -> list[Term]:
+    return _read_terms(tree, tree.nodes[node], tree.values.shape[1])
 
 
 def _span(owner: Any, kind: str) -> slice:
