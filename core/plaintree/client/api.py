@@ -63,7 +63,7 @@ TableSource: TypeAlias = File | Frame | Records | Dataset
 AnyFrame = TypeVar("AnyFrame", bound=Frame)
 Item = TypeVar("Item", bound=Resource)
 
-_POLL_SECONDS = 0.25
+_FIRST_POLL_SECONDS, _POLL_SECONDS = 0.015, 0.25  # pauses grow with the wait, so they add little to a quick fit
 _RESTART_SECONDS = 120
 _LARGEST_PAGE = 1000
 
@@ -200,7 +200,7 @@ class Client:
                 report(version.progress.fraction, escape_controls(stage))
                 if timeout is not None and time.monotonic() - started >= timeout:
                     raise TimeoutError(f"The fit of {ref} did not end within {timeout:g} seconds. It goes on.")
-                time.sleep(_POLL_SECONDS)
+                time.sleep(min(_FIRST_POLL_SECONDS + (time.monotonic() - started) / 15, _POLL_SECONDS))
                 try:
                     version = ModelVersion(self._connection.call("GET", _path("models", ref), Effect.NONE, retries=0))
                     stage, last_answer = version.progress.stage, time.monotonic()
