@@ -81,6 +81,12 @@ def test_all_listed_pictures_are_drawn(target, fields, expected):
     assert expected <= {name for name in names(gallery) if texts(drawn(gallery, name))}
 
 
+@pytest.mark.parametrize("name", ["predictions", "residuals"])
+def test_of_several_numbers_the_chosen_one_is_drawn(name):
+    gallery = mixed_gallery(["score", "spend"])
+    assert drawn(gallery, name, target="spend").find(f"{SVG}title").text.endswith(" spend")
+
+
 def test_the_same_model_gives_the_same_bytes(awkward):
     assert awkward.draw("regions").svg == awkward.draw("regions").svg
 

@@ -187,8 +187,8 @@ def _residuals(draw: Callable[[str, Residuals], Picture], gallery: Gallery, targ
     return draw(name, residuals)
 
 
-def _predictions(gallery: Gallery) -> Picture:
-    return _residuals(partial(charts.draw_predictions, statistic=gallery.report.statistic), gallery)
+def _predictions(gallery: Gallery, target: str | None = None) -> Picture:
+    return _residuals(partial(charts.draw_predictions, statistic=gallery.report.statistic), gallery, target)
 
 
 def _skill(gallery: Gallery) -> Picture:
