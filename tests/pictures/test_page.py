@@ -6,7 +6,11 @@ from plaintree.explain.card import model_card
 from plaintree.explain.page import list_page
 from plaintree.explain.pictures.gallery import Gallery
 from plaintree.fitted import FittedModel
+from plaintree.model.model import Model
+from plaintree.model.node import Node, build_tree
+from plaintree.model.page import Group, Line, Page, Subject, page_model
 from plaintree.table.dataset import Dataset
+from plaintree.table.schema import Column, Schema
 from tests.explain.test_page import loans
 from tests.model.test_page import TARGETS, encoded_rows, example
 from tests.pictures.support import SVG, drawn, gallery_of, texts
@@ -34,6 +38,17 @@ def test_a_long_name_is_wrapped_and_not_cut():
     gallery = gallery_of(records(**{name: x, "y": 3 * x}), "y", algorithm="auto", validation={"folds": 0})
     assert name in " ".join(texts(charts(drawn(gallery, "page"))[0]))
     assert name in " ".join(texts(drawn(gallery, "importance")))
+
+
+@pytest.mark.parametrize("count", [11, 12])
+def test_the_picture_says_if_a_line_has_more_amounts_than_its_chart_shows(count):
+    column = Column(name="port", type="category", levels=tuple(f"p{code:02}" for code in range(count)))
+    rules = Model(Schema(columns=(column,), target=TARGETS["sum"][0]), [build_tree(Node(np.zeros(1), count, count))])
+    groups = [Group((code,), np.array([code + 1.0])) for code in range(count)]
+    page = Page("sum", np.zeros((1, 1)), [Line(Subject(0), np.empty(0), np.empty((0, 1)), groups, np.zeros(1), 1)])
+    shown = texts(drawn(Gallery(page_model(rules, page, np.arange(count)[:, None] + 0.0, np.ones(count))), "page"))
+    assert (f"+{count}" in shown) == (count == 11)
+    assert any("left out of this picture" in text for text in shown) == (count == 12)
 
 
 def test_the_charts_have_one_scale():

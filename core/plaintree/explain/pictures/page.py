@@ -61,15 +61,17 @@ class PageDrawing:
         y = self._step(1, start, y)
         y = self._draw_rules(y) if len(listing.rules) > 1 else y
         y = self._draw_legend(self._step(2, add, y))
-        slots = [slot for slot, line in enumerate(listing.lines) if not line.only_missing][:_MAX_LINES]
+        slots = [slot for slot, line in enumerate(listing.lines) if not line.only_missing]
+        slots, further_slots = slots[:_MAX_LINES], slots[_MAX_LINES:]
         for first in range(0, len(slots), self._across):
             y = self._draw_charts(slots[first : first + self._across], y + 8)
         for printed in (printed for printed in listing.lines if printed.only_missing):
             amounts = ", ".join(_typeset(printed.entries[-1].amounts[k]) for k in self._outputs)
             y = self._paragraph(f"{printed.feature} counts only if it is missing: {amounts}", y, INK, SIZE)
         y = self._draw_chances(self._step(3, read, y)) + 8
-        omitted = len(listing.lines) > _MAX_LINES or len(listing.rules) > _MAX_RULES
-        for note in [*listing.notes, *["Some rules or lines are left out of this picture."] * omitted]:
+        has_many_groups = any(len(self._view.page.lines[slot].groups) >= _MAX_SLOTS for slot in slots)
+        omitted = bool(further_slots) or has_many_groups or len(listing.rules) > _MAX_RULES
+        for note in [*listing.notes, *["Some rules, lines or labels are left out of this picture."] * omitted]:
             y = self._paragraph(note, y)
         return canvas.picture(self._width, y + 18, listing.title)
 
