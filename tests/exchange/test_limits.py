@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from plaintree.errors import InputError
+from plaintree.exchange.python import to_python
 from plaintree.exchange.sql import to_sql
 from plaintree.model.layout import FRACTIONAL
 from plaintree.model.model import Model
@@ -99,3 +100,8 @@ def test_what_sql_cannot_hold_is_refused(dialect):
     target = Target(kind="classes", names=("y",), classes=(("a\0b",),))
     with pytest.raises(InputError, match="NUL"):
         to_sql(Model(Schema.numeric(["x"], target), [build_tree(leaf(1))]), dialect, "m@1")
+
+
+def test_a_name_in_the_first_comment_is_not_taken_for_the_python_files_encoding():
+    exec(to_python(ladder([1]), "medical coding: claims").encode(), module := {})
+    assert module["predict"]({"x": 2})["rule"] == 2

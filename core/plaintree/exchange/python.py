@@ -62,7 +62,8 @@ def to_python(model: Model, title: str, decider: Decider | None = None, quantile
     code = code.replace('"""{}"""', f'"""{{\n{lines}"trees": [{trees}]}}"""')
     histories = schema.histories(used).items()
     asked = "".join(f"# Each row must bring this column: {json.dumps(history_text(*named))}\n" for named in histories)
-    return f"# Plaintree model {json.dumps(title)}\n{asked}{code}"
+    # Python would take a name that holds "coding:" for the file's encoding, unless one is declared before it.
+    return f"# coding: utf-8\n# Plaintree model {json.dumps(title)}\n{asked}{code}"
 
 
 def _quantiles(spread: ExportedQuantiles, names: _Names) -> dict[str, Any]:
