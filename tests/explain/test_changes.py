@@ -3,6 +3,7 @@
 import numpy as np
 
 import plaintree
+from plaintree.assess.succession import Succession
 from plaintree.explain.changes import describe_changes
 
 
@@ -33,3 +34,9 @@ def test_ensembles_are_compared_by_importance():
     changes = describe_changes(before, after)
     assert (changes.lines, changes.rules) == ([], [])
     assert any(text.startswith("x has 100% of the importance, and had") for text in changes.summary)
+
+
+def test_a_chance_that_is_reversed_moves_by_a_plain_number():
+    model, succession = fitted(1).model, Succession(None, None, None, None)
+    changes = describe_changes(model, model, succession._replace(changed_share=1.0, mean_difference=0.998))
+    assert "a chance moves by 100 percentage points" in changes.summary[0]

@@ -1,6 +1,6 @@
 import numpy as np
 
-from plaintree.explain.wording import exact, exact_each, signed_amounts, signed_percents
+from plaintree.explain.wording import exact, exact_each, rows_text, signed_amounts, signed_percents
 
 
 def numbers_of_every_size():
@@ -31,3 +31,7 @@ def test_a_change_of_probability_is_rounded_as_python_rounds_it():
 def test_a_small_change_of_probability_is_not_shown_as_none():
     texts = signed_percents([0.00049, -0.000031, 1e-6, -9e-7])
     assert texts == ["+0.05%", "-0.003%", "+0.0001%", "under 0.0001%"]
+
+
+def test_shared_rows_are_singular_if_they_are_printed_as_one():
+    assert list(map(rows_text, [1, 1.02, 0.98, 1.2, 1200])) == ["1 row", "1 row", "1 row", "1.2 rows", "1,200 rows"]

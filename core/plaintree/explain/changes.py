@@ -14,7 +14,7 @@ from plaintree.errors import InputError
 from plaintree.explain import summary, wording
 from plaintree.explain.importance import importance
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
-from plaintree.explain.page import PageListing, PageRule, PageWriter
+from plaintree.explain.page import EVERY_ROW, PageListing, PageRule, PageWriter
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Model
 from plaintree.table.cells import counted, listed
@@ -25,7 +25,6 @@ MAX_RULES = 50
 SLIGHT_CHANGE = 0.1
 """Of the span of a line's amounts."""
 NOTABLE_IMPORTANCE = 0.05
-EVERY_ROW = "every row"
 
 Change: TypeAlias = Literal["added", "dropped", "changed"]
 
@@ -114,9 +113,9 @@ def _about_answers(model: Model, succession: Succession) -> Iterator[str]:
     if (difference := succession.mean_difference) is None:
         return
     if succession.changed_share is None:
-        yield f"On this table, an answer moves by {number_text(float(f'{difference:.3g}'))} on average."
+        yield f"On this table, an answer moves by {number_text(difference, 3)} on average."
     else:
-        moves = f"a chance moves by {100 * difference:.2g} percentage points on average"
+        moves = f"a chance moves by {number_text(100 * difference, 2)} percentage points on average"
         yield f"On this table, {wording.percent(succession.changed_share)} of the rows get another label, and {moves}."
 
 

@@ -303,8 +303,9 @@ def _decimals(amounts: Floats, least: int | None) -> int:
     return min(max(fewest, PRINTED_DIGITS - 1 - magnitude), 300)
 
 
-def number_text(number: float) -> str:
-    """Thousands are separated from five digits on, so that a year stays as it is."""
+def number_text(number: float, digits: int | None = None) -> str:
+    """Exact, or to significant `digits`. Thousands are separated from 10,000 on, so that a year stays as it is."""
+    number = number if digits is None else float(f"{number:.{digits}g}")
     return wording.signed(number).removeprefix("+") if abs(number) >= 10_000 else wording.exact(number)
 
 

@@ -17,6 +17,7 @@ from plaintree.model.node import child_ids
 from plaintree.model.page import DOUBLING, PageCombine
 
 ALSO_MISSING = "*"
+EVERY_ROW = "every row"
 MAX_CHANCES = 12
 MAX_OUTLINED = 64
 """More rules than this are listed one by one."""
@@ -128,7 +129,7 @@ class PageWriter:
             conditions=rule.conditions,
             start=start.tolist(),
             support=rule.support,
-            text=text or "every row",
+            text=text or EVERY_ROW,
             amounts=amounts,
             outcome=self._outcome(rule.node) if self._has_lines else "",
         )
@@ -155,7 +156,7 @@ class PageWriter:
             return ""
         averages = self._averages[node]
         if self._target.kind == "numbers":
-            return f"{self._target.statistic} {number_text(float(f'{averages[0]:.4g}'))}"
+            return f"{self._target.statistic} {number_text(averages[0], 4)}"
         k = int(averages.argmax()) if self._model.positive is None else self._model.positive
         return f"{wording.rough_percent(averages[k])} were {wording.quoted(self._model.label_texts[0][k])}"
 
@@ -206,7 +207,7 @@ class PageWriter:
                 text = view.amount_text(amount)
                 if view.combine != "product":
                     text = wording.signed(round(float(amount), view.decimals[0] + 1))
-                first, middle, last = (number_text(float(f"{value:.12g}")) for value in (low, low / 2 + high / 2, high))
+                first, middle, last = (number_text(value, 12) for value in (low, low / 2 + high / 2, high))
                 return [
                     f"For example, if {printed.feature} is {middle}, halfway from {first} to {last}, it gives {text}."
                 ]

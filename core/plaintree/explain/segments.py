@@ -224,7 +224,7 @@ def _percent(share: float) -> str:
 
 
 def _number(number: float) -> str:
-    return number_text(float(f"{number:.{4 if abs(number) >= 100 else 3}g}"))
+    return number_text(number, 4 if abs(number) >= 100 else 3)
 
 
 def _times(ratio: float) -> str:

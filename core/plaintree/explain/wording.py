@@ -109,7 +109,8 @@ def count(rows: float) -> int | float:
 
 
 def rows_text(rows: float) -> str:
-    return f"{count(round(rows, 1)):,} row{'' if rows == 1 else 's'}"
+    shown = count(round(rows, 1))
+    return f"{shown:,} row{'' if shown == 1 else 's'}"
 
 
 def quoted(label: str) -> str:
