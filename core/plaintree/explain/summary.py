@@ -36,13 +36,13 @@ _SCORE_LABELS = {
 }
 _MAIN_SCORES = ("auc", "r2", "accuracy", "skill")
 _UNITLESS_SCORES = (*_MAIN_SCORES, "average_precision", "precision_at_k", "recall_at_k", "share_below", "share_above")
-# Control characters, line separators, and the marks that reorder text.
 _DRIFT_VERDICTS = {
     "drifted": "Drift in {}.",
     "stable": "No drift in {}.",
     "too_few_rows": "Too early to say: only {}.",
     "not_checked": "No verdict on {}.",
 }
+# Control characters, line separators, and the marks that reorder text.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 

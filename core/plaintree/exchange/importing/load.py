@@ -129,7 +129,7 @@ def with_measurements(model: Model, table: Table) -> Model:
 
 
 def _with_spaces(model: Model, table: Table) -> Model:
-    """LightGBM writes a name's spaces as underscores. The team's table tells which were spaces."""
+    """LightGBM writes a name's spaces as underscores. The table tells which were spaces."""
     own = {*(column.name for column in model.schema.columns), *model.schema.target.names}
     spelt = {name.replace(" ", "_"): name for name in table.names if name not in own}
     columns = tuple(

@@ -1,1 +1,1 @@
-"""Pictures of a model. Start at `gallery.Gallery`. Only `options` can be imported without loading matplotlib."""
+"""Pictures of a model. Start at `gallery.Gallery`. All but `options` and `tree_view` load matplotlib."""

@@ -37,7 +37,6 @@ _MAX_PIXELS, _MAX_SIDE = 40_000_000, 32_000
 
 Point = tuple[float, float]
 LINE_HEIGHT = 15
-"""The height of a line of text."""
 
 
 class Group(Artist):
