@@ -218,6 +218,14 @@ def test_clean_steps_of_four_classes_are_plain_rules():
     assert predictions(model, rows) == [row["y"] for row in rows]
 
 
+@pytest.mark.parametrize("formulas", [True, False])
+def test_rules_without_errors_have_no_chance_below_zero_and_load_again(formulas):
+    for seed in range(6):
+        x = np.random.default_rng(seed).uniform(0, 100, 300).round(1)
+        model = fit_default(records(x=x, y=(x < 45) | (x > 90)), params={"formulas": formulas})
+        assert from_json(to_json(model)).outputs(x[:, None]).min() >= 0
+
+
 def test_a_sure_rule_for_a_few_rows_is_kept_when_rows_are_grouped():
     rng = np.random.default_rng(0)
     card, amount = rng.integers(300, size=20_000), rng.gamma(2, 30, 20_000).round(2)

@@ -18,8 +18,10 @@ def shrunk_tree(tree: Tree, strength: float) -> Tree:
 
     Each step in value from parent to child is multiplied by `rows / (rows + strength)`, counting the parent's rows.
     """
-    rows = tree.nodes["rows"]
-    return tree.with_values(_damp_steps(tree.parents, rows / (rows + strength), tree.values))
+    rows, values = tree.nodes["rows"], tree.values
+    damped = _damp_steps(tree.parents, rows / (rows + strength), values)
+    # Rounding can carry a share of 0 just below it, which a model document may not hold.
+    return tree.with_values(damped.clip(values.min(axis=0), values.max(axis=0)))
 
 
 @kernel
