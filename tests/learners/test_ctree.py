@@ -63,9 +63,12 @@ def test_permutations_that_cannot_work_are_refused(params, weight, cause):
         root([row | {"w": weight} for row in noise(0)], params=params, weight="w")
 
 
-def test_weights_that_add_up_to_few_rows_are_pointed_out():
-    model = fit_rows([row | {"w": 0.01} for row in noise(0)], algorithm="ctree", weight="w")
-    assert "light_weights" in [warning.code for warning in model.warnings]
+@pytest.mark.parametrize("learner", ["ctree", "id3", "c45", "c50", "cart"])
+def test_weights_that_add_up_to_few_rows_are_pointed_out_where_they_count_as_rows(learner):
+    rows = [row | {"w": 0.01, "y": row["y"] > 0} for row in noise(0)]
+    for fields in ({"algorithm": learner}, {"algorithm": "forest", "params": {"base_learner": learner, "n_trees": 2}}):
+        codes = [warning.code for warning in fit_rows(rows, weight="w", **fields).warnings]
+        assert codes.count("light_weights") == (learner not in ("c50", "cart"))
 
 
 def test_each_of_several_flags_gets_its_own_split():

@@ -1,7 +1,7 @@
 """Splitting rows into folds that respect groups, time and class shares."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ def make_folds(dataset: Dataset, count: int, seed: int) -> list[Fold]:
     scikit-learn's splitters refuse such tables and rare classes, and cannot honour time and groups together.
     """
     if dataset.times is not None:
-        return [fold for fold in _forward_in_time(dataset, count) if len(fold.train) and len(fold.test)]
+        return _usable(_forward_in_time(dataset, count))
     assign = _assign_rows if dataset.groups is None else _assign_groups
     return _folds_of(assign(dataset, count, np.random.default_rng(seed)), count)
 
@@ -50,6 +50,10 @@ def interleaved_folds(dataset: Dataset, count: int) -> list[Fold]:
 
 def _folds_of(row_folds: Ints, count: int) -> list[Fold]:
     folds = (Fold(np.flatnonzero(row_folds != fold), np.flatnonzero(row_folds == fold)) for fold in range(count))
+    return _usable(folds)
+
+
+def _usable(folds: Iterable[Fold]) -> list[Fold]:
     return [fold for fold in folds if len(fold.train) and len(fold.test)]
 
 
@@ -61,7 +65,7 @@ def make_holdout(dataset: Dataset, share: float, seed: int) -> list[Fold]:
     else:
         tested = _systematic_sample(dataset, share, np.random.default_rng(seed))
         fold = Fold(np.flatnonzero(~tested), np.flatnonzero(tested))
-    return [fold] if len(fold.train) and len(fold.test) else []
+    return _usable([fold])
 
 
 def describe_scheme(dataset: Dataset, folds: Sequence[Fold], holdout: float | None = None) -> str:

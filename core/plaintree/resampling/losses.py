@@ -89,11 +89,16 @@ def poisson_deviances(actual: Floats, predicted: Floats | float) -> Floats:
     return np.asarray(2 * np.maximum(actual * logarithms - (actual - predicted), 0))
 
 
+def target_variances(dataset: Dataset) -> Floats:
+    """Of each numeric target."""
+    return np.asarray(np.average((dataset.y - average_outputs(dataset)) ** 2, axis=0, weights=dataset.weights))
+
+
 def target_scales(dataset: Dataset) -> Floats:
     """Factors that give several numeric targets the same variance, so that units do not decide which one counts."""
     if dataset.schema.target.kind != "numbers" or dataset.y.shape[1] == 1:
         return np.ones(dataset.y.shape[1])
-    variances = np.average((dataset.y - average_outputs(dataset)) ** 2, axis=0, weights=dataset.weights)
+    variances = target_variances(dataset)
     return 1 / np.sqrt(np.where(variances > 0, variances, 1))
 
 

@@ -73,7 +73,7 @@ class C45Settings(base.TreeSettings):
 def fit_c45(dataset: Dataset, settings: Id3Settings | C45Settings, run: base.Run) -> Model:
     run.progress(0, "growing the tree")
     tree = Inducer(dataset, settings.induction_params(), run).tree(dataset.weights)
-    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=base.low_weight_warnings(dataset))
+    return Model(dataset.schema, [tree], costs=dataset.costs)
 
 
 class Inducer:
@@ -201,6 +201,7 @@ ID3 = base.Learner(
     fit=fit_c45,
     targets=("classes",),
     provenance="checked",
+    weights_are_counts=True,
     forest_defaults={"min_samples_leaf": 1},
 )
 C45 = base.Learner(
@@ -210,5 +211,6 @@ C45 = base.Learner(
     fit=fit_c45,
     targets=("classes",),
     provenance="checked",
+    weights_are_counts=True,
     forest_defaults={"prune": False, "min_samples_leaf": 1},
 )

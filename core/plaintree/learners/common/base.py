@@ -108,15 +108,29 @@ class Learner:
     """Whether its models keep the directions in `Dataset.monotone`."""
     losses: tuple[LossName, ...] = ("squared",)
     """Those of `Target.loss` that it minimises."""
+    weights_are_counts: bool = False
+    """Whether it reads a weight as so many rows, so that the weights' scale changes the tree."""
     forest_defaults: Mapping[str, Any] | None = None
     """The settings that grow a full tree, for a learner that can be a forest's member."""
 
     def train(self, dataset: Dataset, settings: LearnerSettings, run: Run) -> Model:
         model = self.fit(dataset, settings, run)
+        if warnings := self.weight_warnings(dataset):
+            model = replace(model, warnings=[*model.warnings, *warnings])
         # Scores under a softmax are not means of rows, so their learner shrinks its trees before they become scores.
         if isinstance(settings, TreeSettings) and model.link != "softmax":
             return replace(model, trees=[settings.finished(tree, dataset) for tree in model.trees])
         return model
+
+    def weight_warnings(self, dataset: Dataset) -> list[Notice]:
+        """Warn if it reads the weights as counts, and they add up to well below the number of rows."""
+        if not self.weights_are_counts or (total := dataset.weights.sum()) >= 0.9 * dataset.n_rows:
+            return []
+        message = (
+            f"This method counts a weight as so many rows, so it saw {total:.3g} rows in place of {dataset.n_rows:,} "
+            "and split less. If the weights are only relative, scale them to a mean of 1."
+        )
+        return [Notice(code="light_weights", message=message)]
 
     def read_settings(self, params: Mapping[str, Any], dataset: Dataset) -> LearnerSettings:
         """Validate the settings against this table, raising InputError for a bad one."""
@@ -146,13 +160,3 @@ def squared_error_reduction(node: Node, scales: Floats | float = 1.0) -> float:
     """The gain of a node's split for feature importance, for learners that choose splits by another measure."""
     steps = (np.array([child.value for child in node.children]) - node.value) * scales
     return float((steps * steps).sum(axis=1) @ [child.weight for child in node.children])
-
-
-def low_weight_warnings(dataset: Dataset) -> list[Notice]:
-    """Warn if the weights add up to well below the row count, for learners that read them as frequencies."""
-    total = dataset.weights.sum()
-    message = (
-        f"This method counts a weight as so many rows, so it saw {total:.3g} rows in place of {dataset.n_rows:,} and "
-        "split less. If the weights are only relative, scale them to a mean of 1."
-    )
-    return [Notice(code="light_weights", message=message)] if total < 0.9 * dataset.n_rows else []

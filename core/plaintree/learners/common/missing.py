@@ -12,7 +12,7 @@ from plaintree.compiled import kernel
 from plaintree.learners.common.greedy.state import MIN_MISSING, MIN_MISSING_SHARE
 from plaintree.model.layout import CATEGORICAL, FRACTIONAL, IS_MISSING, LABEL, OBLIQUE
 from plaintree.model.tree import Tree
-from plaintree.resampling.losses import average_outputs
+from plaintree.resampling.losses import target_variances
 from plaintree.table.dataset import Dataset
 
 ORDINARY_RATIO, ORDINARY_DEVIATIONS = 1.25, 0.25
@@ -74,8 +74,7 @@ def _share_groupings(tree: Tree, splits: Ints, dataset: Dataset) -> Tree:
     nodes, tests, terms, labels, values, coefficients, _ = tree.arrays
     usual, taken = values[splits], values[nodes["first_child"][splits] + nodes["missing"][splits]]
     if dataset.schema.target.kind == "numbers":
-        variances = np.average((dataset.y - average_outputs(dataset)) ** 2, axis=0, weights=dataset.weights)
-        is_odd = np.abs(taken - usual) > ORDINARY_DEVIATIONS * np.sqrt(variances)
+        is_odd = np.abs(taken - usual) > ORDINARY_DEVIATIONS * np.sqrt(target_variances(dataset))
     else:
         is_odd = np.maximum(taken, usual) > ORDINARY_RATIO * np.minimum(taken, usual)
     if not is_odd.any():

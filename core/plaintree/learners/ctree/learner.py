@@ -61,7 +61,7 @@ class CtreeSettings(base.TreeSettings):
 
 def fit_ctree(dataset: Dataset, settings: CtreeSettings, run: base.Run) -> Model:
     tree = build_tree(_ConditionalGrower(dataset, settings, run).grow())
-    return Model(dataset.schema, [tree], costs=dataset.costs, warnings=base.low_weight_warnings(dataset))
+    return Model(dataset.schema, [tree], costs=dataset.costs)
 
 
 class _ConditionalGrower:
@@ -189,5 +189,6 @@ CTREE = base.Learner(
     targets=("classes", "numbers", "flags"),
     provenance="checked",
     several_targets=True,
+    weights_are_counts=True,
     forest_defaults={"mincriterion": 0, "min_samples_split": 4, "min_samples_leaf": 1, "max_depth": 60},
 )

@@ -73,14 +73,15 @@ def fit_forest(dataset: Dataset, settings: ForestSettings, run: base.Run) -> Mod
     # Members get no costs: the forest applies them to the combined probabilities.
     member_settings, plain = settings.member_settings(dataset), replace(dataset, costs=None)
     member_run = base.Run(reporting=False, features_per_split=n_drawn if n_drawn < count else 0)
+    learner = MEMBERS[settings.base_learner]
     grow: GrowMember
     if isinstance(member_settings, CartSettings):
         grow = partial(_grow_cart, Grower(plain), plain, member_settings, member_run)
     else:
-        grow = partial(_grow_any, MEMBERS[settings.base_learner], plain, member_settings, member_run)
+        grow = partial(_grow_any, learner, plain, member_settings, member_run)
     model = fit_bagged(dataset, grow, settings.n_trees, settings.combine, run)
     members = {"features_per_split": n_drawn, **member_settings.model_dump(mode="json", exclude_none=True)}
-    return replace(model, details={"members": members, **model.details})
+    return replace(model, details={"members": members, **model.details}, warnings=learner.weight_warnings(dataset))
 
 
 def _grow_cart(

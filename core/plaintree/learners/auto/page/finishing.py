@@ -103,8 +103,7 @@ def _rounded_line(
 ) -> Line | None:
     variables = state.problem.variables
     variable, basis, shares = variables.list[at], state.lines[at].basis, variables.shares[at]
-    n_plain = len(variable.knots) if variable.kind == NUMBER else variable.missing_slot
-    amounts = amounts @ scale.to_model
+    amounts, n_plain = amounts @ scale.to_model, variable.n_plain
     average = shares[:n_plain] @ amounts[:n_plain] / (shares[:n_plain].sum() or 1)
     ends = _used_knots(basis[: len(variable.knots)])
     by_label = _label_amounts(variable, amounts, average)

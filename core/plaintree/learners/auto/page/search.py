@@ -76,6 +76,10 @@ def _clusters(dataset: Dataset) -> Ints | None:
     return np.searchsorted(np.quantile(dataset.times, np.arange(1, TIME_BLOCKS) / TIME_BLOCKS), dataset.times)
 
 
+def _factor_toll(error: float, null: State) -> float:
+    return FACTOR_TOLL * min(error, null.point.deviance - error)
+
+
 def _best_lines(null: State, rows: TrainingRows, truth: Floats, errors: Floats) -> tuple[State, State]:
     """The constant and the lines, as factors if the target allows them and they predict better."""
     loss, first = null.problem.loss, improve_lines(null).repenalised()
@@ -91,8 +95,7 @@ def _best_lines(null: State, rows: TrainingRows, truth: Floats, errors: Floats) 
         state, penalties = option[1], options[0][1].penalties
         squares = ((state.problem.loss.unscaled(state.point.outputs) - truth) / loss.scale) ** 2
         error = float(squares.sum(axis=1) @ loss.weights)
-        toll = FACTOR_TOLL * min(error, null.point.deviance - error) * (state.problem.loss is not loss)
-        return error + toll + state.penalty(penalties)
+        return error + _factor_toll(error, null) * (state.problem.loss is not loss) + state.penalty(penalties)
 
     best = min(options, key=squared_error)
     refined = [own for option in options if (own := _with_pairs_and_steps(*option, rows, errors, option is best))]
@@ -117,8 +120,7 @@ def _quantile_lines(null: State, rows: TrainingRows, truth: Floats, errors: Floa
         (null, amounts), state = options[0], option[1]
         loss = amounts.problem.loss
         error = loss.at((state.problem.loss.unscaled(state.point.outputs) - loss.centre).T / loss.scale).deviance
-        toll = FACTOR_TOLL * min(error, null.point.deviance - error) * (state is not amounts)
-        return error + toll + state.penalty(amounts.penalties)
+        return error + _factor_toll(error, null) * (state is not amounts) + state.penalty(amounts.penalties)
 
     refined = _with_pairs_and_steps(*min(options, key=cost), rows, errors, True)
     assert refined

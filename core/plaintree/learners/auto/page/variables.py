@@ -59,6 +59,11 @@ class Variable:
         return max(len(self.knots), int(self.label_slots.max(initial=-1)) + 1)
 
     @property
+    def n_plain(self) -> int:
+        """The slots of its knots or, if it is no number, of its labels."""
+        return len(self.knots) if self.kind == NUMBER else self.missing_slot
+
+    @property
     def max_turns(self) -> int:
         """A line of two columns has none, since nobody could say what one means."""
         return 0 if self.subject.operator else MAX_TURNS
@@ -157,9 +162,8 @@ def _label_slots(codes: Floats, n_labels: int, kind: int, room: int, errors: Flo
         means = np.bincount(codes[known].astype(np.int64), errors[known], n_labels) / (counts + 10)
         seen = seen[np.argsort(means[seen], kind="stable")]
     sizes = np.sqrt(counts[seen])
-    slots[seen] = np.unique(((sizes.cumsum() - sizes / 2) / sizes.sum() * room).astype(np.int64), return_inverse=True)[
-        1
-    ]
+    places = ((sizes.cumsum() - sizes / 2) / sizes.sum() * room).astype(np.int64)
+    slots[seen] = np.unique(places, return_inverse=True)[1]
     return slots
 
 
@@ -275,7 +279,7 @@ def _roughness(variable: Variable, positions: Floats, shares: Floats) -> Floats:
 
     Along knots or levels the prior is a random walk, for a number around a straight line. Labels are independent.
     """
-    identity, n_plain = np.eye(SLOTS), len(variable.knots) if variable.kind == NUMBER else variable.missing_slot
+    identity, n_plain = np.eye(SLOTS), variable.n_plain
     plain = shares[:n_plain] / (shares[:n_plain].sum() or 1)
     apart = identity[n_plain : variable.missing_slot + 1] - plain @ identity[:n_plain]
     if variable.kind == LABELS:
