@@ -212,3 +212,21 @@ def test_a_model_without_rows_is_not_measured_on_its_own(model):
 def test_an_edit_that_cannot_be_made_says_why(model, edit, complaint):
     with pytest.raises(InputError, match=complaint):
         model.edit(edit)
+
+
+def test_a_moved_average_is_named_where_there_are_several():
+    fields = {"features": MIXED_FEATURES, "columns": MIXED_COLUMNS, "validation": {"folds": 0}, "progress": False}
+    model = plaintree.fit(mixed_rows(400, seed=0), ["score", "spend"], algorithm="cart", **fields)
+    new = model.edit({"action": "set", "rule": 1, "amount": 900, "of": "spend"}, progress=False)
+    assert (
+        "the average prediction of 'spend' from"
+        in {own.code: own.message for own in new.warnings}["edit_moves_average"]
+    )
+
+
+def test_a_rule_is_reported_to_predict_what_it_does_within_the_models_range():
+    model = fit("amount", features=["x", "twin"])
+    lines = [{"action": "drop", "line": line.feature} for line in model.page().lines]
+    new = edited(model, *lines, {"action": "set", "rule": 1, "amount": 1e6})
+    highest = max(leaf.outcomes[0].predicted for leaf in new.model.assessment.leaves)
+    assert highest == pytest.approx(new.model.bounds[0, 1])

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,15 @@ from sklearn.preprocessing import StandardScaler
 
 from plaintree.analysis import AnalysisSpec, analyse
 from plaintree.assess.reliability import beta_regression, reliability_point
+from plaintree.assess.stability import deciding_features
 from plaintree.errors import InputError
 from plaintree.fitting import FitSpec, check, fit_table
+from plaintree.model.layout import RATIO
+from plaintree.model.node import Node, Term, build_tree
 from plaintree.resampling.folds import make_folds
 from plaintree.table.table import from_records
 from tests.assess.support import claims
-from tests.support import MIXED_COLUMNS, MIXED_FEATURES, UNPRUNED, mixed_rows, records
+from tests.support import MIXED_COLUMNS, MIXED_FEATURES, UNPRUNED, fit_rows, mixed_rows, records
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 
@@ -111,3 +115,10 @@ def test_yardsticks_take_labels_gaps_and_every_kind_of_target(target):
 def test_an_analysis_that_does_not_suit_the_model_is_refused(request_, cause):
     with pytest.raises(InputError, match=cause):
         run(noisy_step(40), request_, target="x")
+
+
+def test_both_columns_of_a_ratio_count_as_used():
+    model = fit_rows(noisy_step(), features=["x", "a", "b"])
+    ratio = Term(1, [0.0, 1.0], low=0, high=9, missing=0, operator=RATIO, second=2)
+    page = replace(model, trees=[build_tree(Node(np.zeros(2), 600, 600, terms=[ratio]))])
+    assert deciding_features(page) == {1, 2}

@@ -168,3 +168,16 @@ def test_an_edit_says_that_it_undoes_the_recalibration(recalibrated):
     edited = recalibrated.edit({"action": "set", "rule": 1, "amount": 5})
     codes = {notice.code for notice in edited.warnings}
     assert (edited.recalibration, codes & {"recalibrated", "recalibration_lost"}) == (None, {"recalibration_lost"})
+
+
+def test_an_edit_on_a_table_keeps_quantiles_that_do_not_follow_the_prediction():
+    def half_on_time(seed):
+        return [row | {"actual": row["announced"]} if at % 2 else row for at, row in enumerate(calls(1500, seed))]
+
+    model = plaintree.fit(half_on_time(0), "delay", durations=DURATIONS, algorithm="cart", progress=False)
+    model = model.recalibrate(half_on_time(1))
+    assert not model.model.uncertainty.relative
+    edited = model.edit({"action": "set", "rule": 1, "amount": 5}, half_on_time(2))
+    assert edited.model.uncertainty is model.model.uncertainty
+    assert edited.recalibration == model.recalibration
+    assert "recalibration_lost" not in {notice.code for notice in edited.warnings}

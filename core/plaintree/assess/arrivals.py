@@ -1,6 +1,6 @@
 """Which recent outcomes can be judged, and how much each says. `docs/monitoring.md` gives the method.
 
-The outcomes that are known first are the short durations, and those of one day share their weather.
+The outcomes that are known first are the short durations, and those of one day are correlated.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ SCHEDULE_CORRELATION, OTHER_CORRELATION = 0.05, 0.01
 USUAL_SERIAL, MOST_SERIAL = 0.4, 0.7
 """The same for one day's misses and the next's."""
 USUAL_DAYS = 8
-"""Those beliefs count for so many days."""
+"""Those priors count for so many days."""
 
 
 class Arrivals(NamedTuple):
@@ -70,7 +70,7 @@ class Judged(NamedTuple):
         """That of the mean of `values`, and its degrees of freedom. `spread` is the variance of one of them.
 
         It comes from the days' totals, as a first-order autoregression. Few days say little, so it is blended with the
-        variance of independent cases, which if `is_wary` share their day's weather.
+        variance of independent cases, which if `is_wary` get the usual correlations within and between days.
         """
         shares = self.weights / self.weights.sum()
         assumed = spread * float((np.bincount(self.cases, shares) ** 2).sum())
@@ -82,8 +82,8 @@ class Judged(NamedTuple):
             serial += (1 + 3 * serial) / n_units  # A short series understates it.
             serial = (n_units * serial + USUAL_DAYS * USUAL_SERIAL * is_wary) / (n_units + USUAL_DAYS)
             spell = 2 / (1 - min(max(serial, 0), MOST_SERIAL)) - 1
-            weather = self.correlation * is_wary * float((np.bincount(units, shares) ** 2).sum())
-            assumed += spread * weather * min(spell, n_units)
+            within_days = self.correlation * is_wary * float((np.bincount(units, shares) ** 2).sum())
+            assumed += spread * within_days * min(spell, n_units)
         variance = (USUAL_DAYS * assumed + n_units * observed * spell) / (USUAL_DAYS + n_units - 1)
         return variance, USUAL_DAYS + (n_units - 1) / spell
 

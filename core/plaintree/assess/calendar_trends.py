@@ -10,6 +10,7 @@ from collections.abc import Collection
 import numpy as np
 
 from plaintree.arrays import Floats, Ints
+from plaintree.assess.estimates import ONE_SIDED_95, group_means
 from plaintree.errors import Notice
 from plaintree.model.model import Model
 from plaintree.resampling.folds import forward_starts
@@ -24,7 +25,6 @@ BINS, DATE_BINS, SWEEPS = 16, 8, 3
 PRIOR_ROWS = 5
 """A bin's effect is shrunk as if so many more rows had none, so that rare labels do not absorb the residuals."""
 CUTS, HORIZON_DAYS = 5, 365
-ONE_SIDED_95 = 1.645
 MIN_REPEATED_MONTHS = 6
 SPELL_SHARE, SPELL_DAYS, SPELL_ROWS, SPELL_ERRORS = 0.15, 92, 10, 5
 """A last spell has at most this share of the rows and so many days, at least so many rows, and is this clear."""
@@ -136,7 +136,7 @@ class _AdditiveFit:
         order = sorted(range(len(features)), key=lambda index: (index not in first, features[index].kind != "date"))
         for index in order * SWEEPS:
             partial = self.without([index])
-            self._effects[index] = _means(self.bins[index], partial, dataset.weights, PRIOR_ROWS)
+            self._effects[index] = group_means(self.bins[index], partial, dataset.weights, PRIOR_ROWS)
             self._residuals = partial - self._effects[index][self.bins[index]]
 
     def without(self, features: Collection[int]) -> Floats:
@@ -147,7 +147,7 @@ class _AdditiveFit:
 def _last_spell(days: Floats, residuals: Floats, weights: Floats) -> float:
     """The first day of a short last stretch that jumps off the line through the days before it; infinity if none."""
     distinct, cells = np.unique(days, return_inverse=True)
-    means, sizes = _means(cells, residuals, weights), np.bincount(cells, weights)
+    means, sizes = group_means(cells, residuals, weights), np.bincount(cells, weights)
     rows_from = np.bincount(cells)[::-1].cumsum()[::-1]
     is_short = (rows_from <= SPELL_SHARE * len(days)) & (distinct > distinct[-1] - SPELL_DAYS)
     row_variance = np.average((residuals - means[cells]) ** 2, axis=0, weights=weights).sum()
@@ -161,7 +161,7 @@ def _last_spell(days: Floats, residuals: Floats, weights: Floats) -> float:
         jump = (np.average(errors[at:], axis=0, weights=sizes[at:]) ** 2).sum()
         if jump <= ((slope * offsets[before][0]) ** 2).sum():  # A trend that only steepens is still a trend.
             continue
-        # The rows of one day share its weather. The line's end is as uncertain as a mean of a quarter of its days.
+        # The rows of one day are correlated. The line's end is as uncertain as a mean of a quarter of its days.
         by_days = (errors[before] ** 2).sum() / (n_before - 2) * (1 / (len(distinct) - at) + 4 / n_before)
         if (clarity := jump / (max(by_days, row_variance / rows_from[at]) + 1e-12)) > clearest:
             clearest, start = clarity, float(distinct[at])
@@ -178,10 +178,10 @@ def _trend_lasts(rows: Dataset, days: Floats, residuals: Floats) -> bool:
         if train.any():
             level = np.average(residuals[train], axis=0, weights=rows.weights[train])
             edges = _edges(days[train], DATE_BINS)
-            steps = _means(_bins(days[train], edges), residuals[train] - level, rows.weights[train], PRIOR_ROWS)
+            steps = group_means(_bins(days[train], edges), residuals[train] - level, rows.weights[train], PRIOR_ROWS)
             errors, predicted = residuals[test] - level, steps[np.minimum(_bins(days[test], edges), len(steps) - 1)]
             gains[test] += (errors**2 - (errors - predicted) ** 2).sum(axis=1) * rows.weights[test]
-    # The rows of one day share its weather, so they are one observation, unless there are too few days to tell.
+    # The rows of one day are correlated, so they count as one observation, unless there are too few days to tell.
     tested = times >= starts[0]
     units = np.unique(days[tested], return_inverse=True)[1]
     error = standard_error(gains[tested] - gains[tested].mean(), units if units.max() >= 2 * CUTS else None)
@@ -193,7 +193,10 @@ def _months_repeat(rows: Dataset, days: Floats, residuals: Floats) -> bool:
     calendar_months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
     periods, cells = np.unique(calendar_months, return_inverse=True)
     is_repeated = np.bincount(periods % 12, minlength=12)[periods % 12] > 1
-    weights, means = np.bincount(cells, rows.weights)[is_repeated], _means(cells, residuals, rows.weights)[is_repeated]
+    weights, means = (
+        np.bincount(cells, rows.weights)[is_repeated],
+        group_means(cells, residuals, rows.weights)[is_repeated],
+    )
     periods = periods[is_repeated]
     months = np.unique(periods % 12)
     if len(months) < max(2, min(MIN_REPEATED_MONTHS, len(np.unique(calendar_months % 12)))):
@@ -214,7 +217,9 @@ def _months_repeat(rows: Dataset, days: Floats, residuals: Floats) -> bool:
 def _variance_ratio(bins: Ints, residuals: Floats, weights: Floats) -> float:
     """The F statistic of the bins' means."""
     centred = residuals - np.average(residuals, axis=0, weights=weights)
-    total, explained = (weights @ (part**2).sum(axis=1) for part in (centred, _means(bins, centred, weights)[bins]))
+    total, explained = (
+        weights @ (part**2).sum(axis=1) for part in (centred, group_means(bins, centred, weights)[bins])
+    )
     count = len(np.unique(bins))
     return float(explained * (len(bins) - count) / ((count - 1) * (total - explained) + 1e-12))
 
@@ -227,10 +232,3 @@ def _edges(values: Floats, count: int) -> Floats:
 def _bins(values: Floats, edges: Floats) -> Ints:
     """Numbered from 1, with 0 for a missing value."""
     return np.where(np.isnan(values), 0, 1 + np.searchsorted(edges, values, side="right"))
-
-
-def _means(bins: Ints, values: Floats, weights: Floats, prior_rows: float = 0) -> Floats:
-    """(bins, outputs); 0 for an empty bin."""
-    totals = np.bincount(bins, weights) + prior_rows * weights.mean()
-    sums = np.column_stack([np.bincount(bins, weights * column) for column in values.T])
-    return np.asarray(sums / np.where(totals > 0, totals, 1)[:, None])

@@ -7,8 +7,8 @@ from itertools import product
 import numpy as np
 
 from plaintree.arrays import Flags, Floats
-from plaintree.assess.estimates import skill_score, weighted_mean
-from plaintree.assess.validation import HeldOut
+from plaintree.assess.estimates import ONE_SIDED_95, skill_score, weighted_mean
+from plaintree.assess.validation import HELD_OUT_ROWS, HeldOut
 from plaintree.errors import Notice
 from plaintree.learners.common.base import LearnerSettings
 from plaintree.learners.common.columns import ROW_MASK, sort_columns
@@ -19,7 +19,6 @@ from plaintree.table.cells import counted, listed, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.schema import Target, label_text
 
-ONE_SIDED_95 = 1.645
 READABLE_LEAVES = 100
 MIN_ROWS = 10
 THIN_REMEDIES = {"min_samples_leaf": "raise `min_samples_leaf`", "max_leaves": "lower `max_leaves`"}
@@ -57,8 +56,10 @@ def check_size(model: Model, settings: LearnerSettings) -> list[Notice]:
     return notices
 
 
-def check_skill(held: HeldOut, baseline: HeldOut, forecast: ForecastQuality | None = None) -> list[Notice]:
-    """A paired test of the losses, in which a group of rows counts as one observation."""
+def check_skill(
+    held: HeldOut, baseline: HeldOut, forecast: ForecastQuality | None = None, rows: str = HELD_OUT_ROWS
+) -> list[Notice]:
+    """A paired test of the losses, in which a group of rows counts as one observation. `rows` names them."""
     truth, scales = held.truth, target_scales(held.truth) ** 2
     loss, reference = (
         weighted_mean(row_losses(truth, side.outputs) @ scales, truth.weights) for side in (held, baseline)
@@ -68,7 +69,7 @@ def check_skill(held: HeldOut, baseline: HeldOut, forecast: ForecastQuality | No
         if skill.value > ONE_SIDED_95 * skill.standard_error(truth.groups) + 1e-12:
             return []
     message = (
-        "On held-out rows this model is not measurably better than always predicting the "
+        f"On {rows} this model is not measurably better than always predicting the "
         f"{truth.schema.target.statistic}. Do not rely on it"
     )
     if forecast and forecast.pinball.value < USEFUL_QUANTILES * forecast.baseline_pinball:
@@ -77,7 +78,7 @@ def check_skill(held: HeldOut, baseline: HeldOut, forecast: ForecastQuality | No
     return [Notice(code="no_skill", message=f"{message}.")]
 
 
-def check_rare_classes(tested: Dataset) -> list[Notice]:
+def check_rare_classes(tested: Dataset, rows: str = HELD_OUT_ROWS) -> list[Notice]:
     target, rare = tested.schema.target, []
     for name, labels, column in zip(target.names, target.classes, tested.y.T, strict=False):
         counts = np.bincount(column.astype(np.int64), minlength=len(labels))
@@ -85,9 +86,10 @@ def check_rare_classes(tested: Dataset) -> list[Notice]:
         rare += [prefix + label_text(labels[k]) for k in np.flatnonzero(counts < MIN_ROWS)]
     if not rare:
         return []
+    remedy = "Add such rows, or merge rare classes." if rows == HELD_OUT_ROWS else "Measure it on more of them."
     message = (
-        f"Fewer than {MIN_ROWS} held-out rows belong to {'each of ' * (len(rare) > 1)}{listed(rare)}, which is too few "
-        "to tell how well the model finds them. Add such rows, or merge rare classes."
+        f"Fewer than {MIN_ROWS} {rows} belong to {'each of ' * (len(rare) > 1)}{listed(rare)}, which is too few "
+        f"to tell how well the model finds them. {remedy}"
     )
     return [Notice(code="rare_class", message=message)]
 

@@ -11,7 +11,7 @@ from plaintree.model.assessment import Estimate
 from plaintree.resampling.losses import pinball_slopes, standard_error, weighted_quantile
 from plaintree.table.dataset import Dataset
 
-TWO_SIDED_95 = 1.959964
+ONE_SIDED_95, TWO_SIDED_95 = 1.645, 1.959964
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,13 @@ def weighted_mean(values: Floats, weights: Floats, bounds: Literal["none", "posi
     shares = weights / weights.sum()
     mean = float((values * shares).sum())
     return Statistic(mean, shares * (values - mean), bounds)
+
+
+def group_means(groups: Ints, values: Floats, weights: Floats, prior_rows: float = 0) -> Floats:
+    """(groups, outputs), shrunk as if each had `prior_rows` more rows of 0. An empty group has 0."""
+    totals = np.bincount(groups, weights) + prior_rows * weights.mean()
+    sums = np.column_stack([np.bincount(groups, weights * column) for column in values.T])
+    return np.asarray(sums / np.where(totals > 0, totals, 1)[:, None])
 
 
 def weighted_share(hits: Flags | Floats, weights: Floats) -> Statistic:

@@ -14,12 +14,12 @@ from plaintree.assess.intervals import check_forecasts, forecast, judge
 from plaintree.assess.metrics import MIN_SUMMARY_ROWS, measure
 from plaintree.assess.pending import with_pending_settled
 from plaintree.assess.segments import MAX_BY, computed_features, policy_banding, table_breakdowns
-from plaintree.assess.validation import ScoringSpec, with_baseline
+from plaintree.assess.validation import ScoringSpec, with_own_baseline
 from plaintree.errors import Fault, InputError, Notice
 from plaintree.model.assessment import Assessment, Estimate, LeafOutcome, Observation
 from plaintree.model.integrity import LARGEST
 from plaintree.model.layout import FRACTIONAL
-from plaintree.model.model import Model
+from plaintree.model.model import Model, typical_outputs
 from plaintree.parallel import in_threads
 from plaintree.predict.policy import Policy
 from plaintree.resampling.folds import Fold
@@ -38,6 +38,7 @@ from plaintree.table.targets import encode_target, read_amounts
 
 MAX_LEAVES = 500
 CHUNK_ROWS = 2**14
+_ROWS = "rows of the table"
 
 
 class LabelledSpec(ScoringSpec):
@@ -66,15 +67,16 @@ def assess_table(
     check_counts(dataset)
     scoring = spec.scoring_options(dataset, model.assessment.positive)
     rows = np.arange(dataset.n_rows)
-    held, baseline = with_baseline(model, dataset, [Fold(rows, rows)], model.outputs(dataset.x), scoring)
+    held, baseline = with_own_baseline(model, dataset, model.outputs(dataset.x), scoring)
     fields: dict[str, Any] = {"leaves": leaf_outcomes(model, dataset, scoring.positive, in_sample=False)}
     assert dataset.rows is not None
     banding = policy_banding(policy, model, table, dataset.rows, held.outputs) if policy else None
     fields["breakdowns"] = table_breakdowns(model, held, table, dataset, rows, spec.by, banding)
     if model.uncertainty:
         fields |= judge(forecast(model.uncertainty, dataset, Fold(rows, rows), held.outputs[:, 0]), dataset)
-    warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline, fields.get("forecast"))]
-    warnings += [*diagnostics.check_rare_classes(dataset), *check_forecasts(fields.get("forecast"), model.schema)]
+    warnings = [*dataset.notices, *diagnostics.check_skill(held, baseline, fields.get("forecast"), _ROWS)]
+    warnings += diagnostics.check_rare_classes(dataset, _ROWS)
+    warnings += check_forecasts(fields.get("forecast"), model.schema, _ROWS)
     if absent := [name for name in model.training.protected if Headers(table.names).find(name) is None]:
         message = f"The table lacks the protected {listed(absent)}, so the report is not broken down by that."
         warnings.append(Notice(code="protected_absent", message=message))
@@ -97,7 +99,10 @@ def labelled_dataset(
     weights = np.ones(len(y)) if spec.weight is None else read_amounts(_raw_column(table, "weight", spec.weight)).values
     for field, bad, message in (
         (spec.weight, ~(weights >= 0), "Expected a weight of 0 or more."),
-        (model.schema.target.names[0], (np.abs(y) > LARGEST**0.5).any(axis=1), "The number is too large."),
+        *(
+            (name, np.abs(values) > LARGEST**0.5, "The number is too large.")
+            for name, values in zip(model.schema.target.names, y.T, strict=True)
+        ),
     ):
         faults += [Fault(row=row, field=field, message=message) for row in np.flatnonzero(bad)[:20].tolist()]
     if faults := sorted(dict.fromkeys([*faults, *encoded.faults, *unread]), key=lambda fault: fault.row or 0):
@@ -139,7 +144,7 @@ def leaf_outcomes(model: Model, dataset: Dataset, positive: int | None, in_sampl
         return []
     tree, chunks = model.only_tree, np.array_split(dataset.x, 1 + dataset.n_rows // CHUNK_ROWS)
     leaves = np.concatenate(in_threads(tree.leaves, chunks))
-    outputs = model.outputs(dataset.x) if tree.has_formulas else model.linked(tree.values).take(leaves, axis=0)
+    outputs = model.outputs(dataset.x) if tree.has_formulas else typical_outputs(model).take(leaves, axis=0)
     narrow = leaves.astype(np.min_scalar_type(-len(tree.nodes)))  # NumPy radix-sorts small integers.
     order = np.argsort(narrow, kind="stable")[np.count_nonzero(leaves == FRACTIONAL) :]
     starts = np.searchsorted(leaves[order], np.arange(len(tree.nodes) + 1))

@@ -8,7 +8,7 @@ import numpy as np
 from plaintree.arrays import Floats, Ints
 from plaintree.assess.estimates import weighted_mean, weighted_share
 from plaintree.assess.regions import MIN_RESIDUALS, calendar_features, chunks, residual_regions, score_regions
-from plaintree.assess.validation import tested_rows
+from plaintree.assess.validation import HELD_OUT_ROWS, tested_rows
 from plaintree.errors import Notice
 from plaintree.model.assessment import Coverage, ForecastQuality, ForecastScores, LeadTimeScores, PointScores
 from plaintree.model.model import Model
@@ -98,11 +98,11 @@ def judge(forecasts: Forecasts, dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def check_forecasts(quality: ForecastQuality | None, schema: Schema) -> list[Notice]:
+def check_forecasts(quality: ForecastQuality | None, schema: Schema, rows: str = HELD_OUT_ROWS) -> list[Notice]:
     notices, between = [], schema.target_duration
     if quality and (held := quality.interval.covered).high is not None and held.high < LEAST_COVERAGE:
         message = (
-            f"The 80% interval held only {held.value:.0%} of the held-out rows, which differ from those that it was "
+            f"The 80% interval held only {held.value:.0%} of the {rows}, which differ from those that it was "
             "learned on. Expect intervals to be too narrow, and recalibrate them on recent outcomes."
         )
         notices.append(Notice(code="narrow_intervals", message=message))
@@ -110,7 +110,7 @@ def check_forecasts(quality: ForecastQuality | None, schema: Schema) -> list[Not
     if quality and between and quality.announced and schema.target.level in (None, 0.5):
         own, median, announced = quality.prediction.mae, quality.median.mae, quality.announced.mae
         message = (
-            f"The prediction is no better than taking {quoted(between.start.name)} as right: on held-out rows it is "
+            f"The prediction is no better than taking {quoted(between.start.name)} as right: on {rows} it is "
             f"off by {own:.3g} {between.unit} on average, against {announced:.3g}. The forecast's median is off by "
             f"{median:.3g}.{' To predict the median, set `loss` to absolute.' * (schema.target.level is None)}"
         )

@@ -11,13 +11,12 @@ from plaintree.arrays import Flags, Floats, Ints
 from plaintree.assess import diagnostics
 from plaintree.assess.metrics import all_scores, measure
 from plaintree.assess.segments import Bands, table_breakdowns
-from plaintree.assess.validation import HeldOut, ScoringOptions, with_baseline
+from plaintree.assess.validation import HeldOut, ScoringOptions, with_own_baseline
 from plaintree.errors import Fault, Notice
 from plaintree.model.assessment import Breakdown, Estimate, Measurements
 from plaintree.model.integrity import LARGEST
 from plaintree.model.model import Model
 from plaintree.predict.engine import label_probabilities
-from plaintree.resampling.folds import Fold
 from plaintree.table.cells import series_of
 from plaintree.table.dataset import Dataset
 from plaintree.table.reading import moment_reader, read_series
@@ -27,6 +26,7 @@ from plaintree.table.targets import encode_target
 
 CountedAnswers: TypeAlias = Literal["all", "first", "last"]
 """Which of the answers for one id count."""
+_ROWS = "served rows with an outcome"
 _MAX_DIFFERENCE = 1e100  # so that sums stay finite
 
 
@@ -120,11 +120,14 @@ def measure_served(served: LiveRows) -> tuple[Measurements, list[Notice]]:
     if not len(served.y):
         return Measurements(), []
     held, baseline = _held_out(served, served.model)
-    warnings = [*diagnostics.check_skill(held, baseline), *diagnostics.check_rare_classes(held.truth)]
+    warnings = [
+        *diagnostics.check_skill(held, baseline, rows=_ROWS),
+        *diagnostics.check_rare_classes(held.truth, _ROWS),
+    ]
     if served.model.schema.target.classes and (served.y == served.y[0]).all():
         message = "All outcomes are the same. A row without one counts for nothing, so post the other classes too."
         warnings = [Notice(code="one_outcome", message=message)]
-    return measure(held, baseline, "served rows with an outcome"), warnings
+    return measure(held, baseline, _ROWS), warnings
 
 
 def break_down_served(served: LiveRows, table: Table, by: Sequence[str], bands: Bands | None) -> list[Breakdown]:
@@ -149,12 +152,12 @@ def compare_served(first: LiveRows, second: LiveRows) -> dict[str, dict[str, Est
 def _held_out(served: LiveRows, reference: Model) -> tuple[HeldOut, HeldOut]:
     """`reference` says which class is positive, and what mistakes cost or lose, so that two models are judged alike."""
     model, outputs, y, cases = served
-    target, rows = model.schema.target, np.arange(len(y))
+    target = model.schema.target
     reference = reference if reference.schema.target.has_values_of(target) else model
     truth = Dataset(model.schema, np.empty((len(y), 0)), y, np.ones(len(y)), reference.costs, groups=cases)
     positive = reference.assessment.positive
     scoring = ScoringOptions(None if positive is None else target.classes[0].index(positive))
-    return with_baseline(reference, truth, [Fold(rows, rows)], outputs, scoring)
+    return with_own_baseline(reference, truth, outputs, scoring)
 
 
 def compare_with_shadow(live: Model, outputs: Floats, shadow: Model, shadow_outputs: Floats) -> dict[str, float]:

@@ -12,10 +12,9 @@ from plaintree.assess.estimates import Statistic
 from plaintree.assess.evaluation import LabelledSpec, labelled_dataset
 from plaintree.assess.metrics import all_scores
 from plaintree.assess.overlap import matching_rows, mirrors_training
-from plaintree.assess.validation import HeldOut, with_baseline, yes_index
+from plaintree.assess.validation import HeldOut, with_own_baseline, yes_index
 from plaintree.errors import InputError, Notice
 from plaintree.model.model import Model
-from plaintree.resampling.folds import Fold
 from plaintree.table.cells import Headers, listed
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Rows
@@ -69,11 +68,11 @@ def score_rivals(
     positive = next((model.assessment.positive for model in models if model.assessment.positive is not None), None)
     scoring = spec.scoring_options(datasets[0], positive)
     scoring = scoring if scoring.positive is None else replace(scoring, top_k=scoring.top_k or USUAL_TOP_K)
-    results, every = [], np.arange(len(unseen))
+    results = []
     for (name, model, _), whole, (seen_rows, state) in zip(rivals, datasets, found, strict=True):
         rows = replace(whole.subset(unseen), costs=costs)
         check_class_order(name, model, rows)
-        held, baseline = with_baseline(model, rows, [Fold(every, every)], model.outputs(rows.x), scoring)
+        held, baseline = with_own_baseline(model, rows, model.outputs(rows.x), scoring)
         state = "suspected" if mirrors_training(model, rows.x) else state
         results.append(Scored(held, all_scores(held, baseline), state, int(seen_rows.sum())))
     shared = [notice for notice in datasets[0].notices if notice in datasets[1].notices]

@@ -14,11 +14,7 @@ from plaintree.arrays import Floats
 from plaintree.assess.arrivals import Due, Judged
 from plaintree.assess.estimates import TWO_SIDED_95
 from plaintree.assess.intervals import LEVELS, stated_pinball
-from plaintree.assess.served_intervals import (
-    MIN_CASES,
-    IntervalOutcome,
-    measure_intervals,
-)
+from plaintree.assess.served_intervals import MIN_CASES, IntervalOutcome, measure_intervals
 from plaintree.errors import InputError
 from plaintree.model.assessment import Estimate, Record
 from plaintree.model.uncertainty import FARTHEST, LOGITS, Distributions, Uncertainty
@@ -31,7 +27,7 @@ _BAND_CASES = 8
 """The fewest that a knot of the map is the mean of, so that it tells of no single one."""
 _ROUNDS = 6
 _HALF_EVIDENCE = 5.0
-"""A squared miss of so many times what chance gives earns half of the correction, and one that drift warns of most."""
+"""Half of the correction is made where the squared error of a level is so many times its variance by chance."""
 _LARGEST_LOGIT, _LEAST_SLOPE = 35.0, 0.05
 _GRID = 41
 

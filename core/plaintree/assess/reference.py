@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from plaintree.arrays import Floats, Ints
+from plaintree.assess.estimates import effective_rows
 from plaintree.assess.traffic import BUCKET_BITS, Buckets, Histogram, buckets_of
 from plaintree.errors import Fault, InputError
 from plaintree.model.layout import FRACTIONAL
@@ -183,7 +184,7 @@ def _describe(
         for k, slot in zip(buckets.outputs, buckets.score_slots, strict=True)
     ]
     return Reference(
-        rows=min([_kish(rows.weights), *(score.rows for score in scores)]),
+        rows=min([_rounded(effective_rows(rows.weights)), *(score.rows for score in scores)]),
         features={
             rows.schema.features[index].name: _describe_feature(buckets, index, rows, unseen.get(index, 0.0))
             for index in features
@@ -239,7 +240,7 @@ def _describe_feature(buckets: Buckets, index: int, rows: Dataset, unseen: float
     if rows.schema.origins[index][1] is not None:
         fields |= {"calendar": True} | ({} if feature.kind == "date" else {"usual": None, "outside": 0})
     shares = _shares(histogram.binned(bins, n_bins)[0])
-    return Distribution(rows=_effective_rows(rows, bins, places), shares=shares, **fields)
+    return Distribution(rows=_independent_rows(rows, bins, places), shares=shares, **fields)
 
 
 def _describe_score(
@@ -258,7 +259,7 @@ def _describe_score(
     # Of the buckets, as that of traffic will be.
     mean = histogram.middles @ (parts := histogram.sizes[0] / histogram.sizes.sum())
     return ScoreDistribution(
-        rows=_effective_rows(rows, histogram.between(edges), places),
+        rows=_independent_rows(rows, histogram.between(edges), places),
         anchor=buckets.anchors[slot],
         edges=edges,
         shares=shares(histogram),
@@ -349,7 +350,7 @@ def _calendar_labels(feature: Feature) -> dict[str, Any]:
     return {"calendar": True, "unseen": None} if all(map(_YEAR_AND_MONTH.fullmatch, labels)) else {}
 
 
-def _effective_rows(rows: Dataset, bins: Ints, places: Ints) -> float:
+def _independent_rows(rows: Dataset, bins: Ints, places: Ints) -> float:
     """The rows over Rao and Scott's mean design effect of the bins' shares, which weights and groups raise."""
     known = places >= 0
     weights = rows.weights[known]
@@ -360,11 +361,7 @@ def _effective_rows(rows: Dataset, bins: Ints, places: Ints) -> float:
     cells = np.bincount(units * n_bins + row_bins, weights / weights.sum(), (units.max() + 1) * n_bins)
     shares = (cells := cells.reshape(-1, n_bins)).sum(axis=0)
     variance = (((cells - cells.sum(axis=1, keepdims=True) * shares) ** 2).sum(axis=0) / shares).sum()
-    return _rounded(min(_kish(weights), (n_bins - 1) / variance if n_bins > 1 and variance else np.inf))
-
-
-def _kish(weights: Floats) -> float:
-    return _rounded(weights.sum() ** 2 / (weights @ weights))
+    return _rounded(min(effective_rows(weights), (n_bins - 1) / variance if n_bins > 1 and variance else np.inf))
 
 
 def _shares(sizes: Floats | Ints) -> tuple[float, ...]:

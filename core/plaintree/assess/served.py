@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plaintree.arrays import Flags, Floats, Ints
+from plaintree.assess.estimates import group_means
 from plaintree.assess.metrics import all_scores
 from plaintree.assess.validation import ScoringOptions, tested_rows, with_baseline
 from plaintree.errors import Notice
@@ -90,8 +91,7 @@ def _in_merged_rules(edited: Model, trained: Model, x: Floats) -> Flags:
 
 def _group_means(values: Floats, groups: Ints, weights: Floats) -> Floats:
     """For each row, those of its group."""
-    totals = np.column_stack([np.bincount(groups, weights * column) for column in values.T])
-    return np.asarray(totals[groups] / np.bincount(groups, weights)[groups, None])
+    return group_means(groups, values, weights)[groups]
 
 
 def _explained(model: Model, rows: Dataset, values: Floats, weights: Floats) -> Floats:

@@ -10,6 +10,7 @@ from plaintree.arrays import Flags, Floats
 from plaintree.assess.arrivals import Judged
 from plaintree.assess.estimates import wilson_interval
 from plaintree.model.assessment import Estimate, Record
+from plaintree.predict.forecasts import central_levels
 from plaintree.resampling.losses import pinball_losses
 
 MIN_CASES = 30
@@ -58,7 +59,8 @@ def plain_level(level: float) -> float:
 
 
 def interval_ends(level: float) -> tuple[float, float]:
-    return plain_level((1 - level) / 2), plain_level((1 + level) / 2)
+    low, high = central_levels(level)
+    return plain_level(low), plain_level(high)
 
 
 def measure_intervals(judged: Judged, quantiles: Quantiles) -> list[IntervalOutcome]:
@@ -78,11 +80,8 @@ def find_slip(judged: Judged, quantiles: Quantiles) -> Slip | None:
     for days, rows in windows.items():
         part, its_quantiles, ends = judged.subset(rows), {k: own[rows] for k, own in quantiles.items()}, set[float]()
         for level, own, low, high in _intervals(part, its_quantiles):
-            below, above, slip = (
-                _is_below(own.y, low),
-                _is_below(high, own.y),
-                Slip(_interval(level, own, low, high), days),
-            )
+            below, above = _is_below(own.y, low), _is_below(high, own.y)
+            slip = Slip(_interval(level, own, low, high), days)
             misses = (below | above, 1 - level), (below, (1 - level) / 2), (above, (1 - level) / 2)
             tests += [(_p_value(own, *miss), slip) for miss in misses]
             ends.update(interval_ends(level))

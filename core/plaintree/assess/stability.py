@@ -14,6 +14,7 @@ from plaintree.assess.metrics import confusion_matrix
 from plaintree.assess.pipeline import Pipeline
 from plaintree.errors import InputError
 from plaintree.model.assessment import Record
+from plaintree.model.layout import ALONE
 from plaintree.model.model import Model
 from plaintree.model.node import ObliqueSplit, read_splits
 from plaintree.parallel import parallel_map
@@ -64,8 +65,9 @@ def split_features(model: Model, node: int) -> set[int]:
 def deciding_features(model: Model) -> set[int]:
     features: set[int] = set()
     for tree in model.trees:
-        splits = tree.arrays.tests[tree.nodes["first_test"][~tree.is_leaf]]
-        features.update(splits["feature"][splits["n_terms"] == 0].tolist(), tree.arrays.terms["feature"].tolist())
+        splits, terms = tree.arrays.tests[tree.nodes["first_test"][~tree.is_leaf]], tree.arrays.terms
+        features.update(splits["feature"][splits["n_terms"] == 0].tolist(), terms["feature"].tolist())
+        features.update(terms["second"][terms["operator"] != ALONE].tolist())
     return features
 
 

@@ -12,11 +12,10 @@ from plaintree.assess.estimates import TWO_SIDED_95, Statistic
 from plaintree.assess.evaluation import EvaluationSpec, labelled_dataset
 from plaintree.assess.metrics import all_scores
 from plaintree.assess.overlap import seen_rows
-from plaintree.assess.validation import HeldOut, ScoringOptions, with_baseline
+from plaintree.assess.validation import HeldOut, ScoringOptions, with_own_baseline
 from plaintree.errors import InputError
 from plaintree.model.assessment import WITH_EDITS, Estimate, Record
 from plaintree.model.model import Model
-from plaintree.resampling.folds import Fold
 from plaintree.resampling.losses import count_groups
 from plaintree.table.cells import Headers
 from plaintree.table.dataset import Dataset
@@ -94,8 +93,7 @@ def compare_with_predecessor(
     scoring = held.scoring if held else ScoringOptions(model.positive if truth.y.shape[1] == 1 else None)
 
     def scores(side: Floats, rows: Ints) -> dict[str, Statistic]:
-        whole = Fold(*[np.arange(len(rows))] * 2)
-        return all_scores(*with_baseline(model, truth.subset(rows, features=False), [whole], side[rows], scoring))
+        return all_scores(*with_own_baseline(model, truth.subset(rows, features=False), side[rows], scoring))
 
     def margin(skill: Statistic, rows: Ints) -> float:
         return _margin(skill, None if truth.groups is None else truth.groups[rows], folds[rows])

@@ -22,6 +22,8 @@ from plaintree.table.dataset import Dataset
 from plaintree.table.labels import LabelReader, read_flag
 from plaintree.table.schema import Label, Target, label_text
 
+HELD_OUT_ROWS = "held-out rows"
+"""What warnings call the rows that a fit was validated on."""
 BALANCED_SHARE = 0.4
 """If the rarer of two classes has at least this share, its rarity does not mark it as the positive one."""
 FitModel: TypeAlias = Callable[[Dataset], Model]
@@ -150,6 +152,14 @@ def with_baseline(
     averages = np.array([best_constant(dataset.subset(fold.train, features=False)) for fold in folds])[fold_ids]
     held = HeldOut(truth, fold_ids, outputs, model.decide(outputs), scoring)
     return held, HeldOut(truth, fold_ids, averages, model.decide(averages), scoring)
+
+
+def with_own_baseline(
+    model: Model, dataset: Dataset, outputs: Floats, scoring: ScoringOptions
+) -> tuple[HeldOut, HeldOut]:
+    """Pair the outputs for all the rows with a baseline that always predicts those rows' best constant."""
+    rows = np.arange(dataset.n_rows)
+    return with_baseline(model, dataset, [Fold(rows, rows)], outputs, scoring)
 
 
 def _predict_fold(dataset: Dataset, fit: FitModel, fold: Fold) -> Floats:

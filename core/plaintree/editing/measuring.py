@@ -14,7 +14,7 @@ from plaintree.assess.protected import check_stand_ins, stand_ins
 from plaintree.assess.reference import with_reference
 from plaintree.assess.regions import residual_regions
 from plaintree.assess.segments import read_segments
-from plaintree.assess.validation import HeldOut, with_baseline
+from plaintree.assess.validation import HeldOut, with_own_baseline
 from plaintree.editing.draft import apply_edits
 from plaintree.editing.spec import EditSpec
 from plaintree.errors import InputError, Notice
@@ -24,8 +24,7 @@ from plaintree.model.assessment import Assessment
 from plaintree.model.model import Model
 from plaintree.predict.amounts import describe_amounts
 from plaintree.progress import Progress, silent
-from plaintree.resampling.folds import Fold
-from plaintree.table.cells import Headers, counted, listed
+from plaintree.table.cells import Headers, counted, listed, quoted
 from plaintree.table.dataset import Dataset
 from plaintree.table.directions import with_directions
 from plaintree.table.table import Table
@@ -82,7 +81,9 @@ def draft_on_table(
         )
     directed = with_directions(dataset, model.monotone, model.positive) if model.monotone else dataset
     kept = {name: getattr(model, name) for name in ("algorithm", "params", "monotone", "training")}
-    return replace(_draft(model, edits, directed), **kept), dataset, spec
+    # Quantiles of the target itself do not depend on the prediction, so `edit_on_table` leaves them as they are.
+    keeps_quantiles = bool(model.uncertainty and not model.uncertainty.relative)
+    return replace(_draft(model, edits, directed, keeps_quantiles), **kept), dataset, spec
 
 
 def edit_on_table(
@@ -93,7 +94,7 @@ def edit_on_table(
     assessment, warnings = evaluation.assess_table(edited, table, spec)
     assert dataset.rows is not None
     rows, scoring = np.arange(dataset.n_rows), spec.scoring_options(dataset, assessment.positive)
-    held, _ = with_baseline(edited, dataset, [Fold(rows, rows)], edited.outputs(dataset.x), scoring)
+    held, _ = with_own_baseline(edited, dataset, edited.outputs(dataset.x), scoring)
     breakdowns = []
     for own in assessment.breakdowns:
         found = stand_ins(edited, dataset, read_segments(model.schema, table, own.column, dataset.rows))
@@ -123,7 +124,7 @@ def check_lost_edits(former: Model | None) -> list[Notice]:
     return [Notice(code="edits_not_repeated", message=message)]
 
 
-def _draft(model: Model, edits: EditSpec, dataset: Dataset) -> Model:
+def _draft(model: Model, edits: EditSpec, dataset: Dataset, keeps_quantiles: bool = False) -> Model:
     edited = apply_edits(model, edits, dataset)
     before, after = (np.average(own.outputs(dataset.x), axis=0, weights=dataset.weights) for own in (model, edited))
     is_number, notices = model.schema.target.kind == "numbers", []
@@ -131,11 +132,18 @@ def _draft(model: Model, edits: EditSpec, dataset: Dataset) -> Model:
     if shifts.max() > NOTABLE_SHIFT:
         k = int(shifts.argmax()) if model.schema.target.kind != "classes" or model.positive is None else model.positive
         old, new = (wording.computed(own[k]) if is_number else wording.percent(own[k]) for own in (before, after))
-        message = f"The edits move the average {'prediction' if is_number else 'chance'} from {old} to {new}."
+        target, subject = model.schema.target, "prediction" if is_number else "chance"
+        if len(target.names) > 1:
+            subject += f" of {quoted(target.names[k])}"
+        elif target.n_outputs > 2:
+            subject += f" of {quoted(target.classes[0][k])}"
+        message = f"The edits move the average {subject} from {old} to {new}."
         notices = [
             Notice(code="edit_moves_average", message=message + " `refit` makes up for that." * (not edits.refit))
         ]
-    if "recalibration" in model.details:
+    if "recalibration" in model.details and keeps_quantiles:
+        edited = replace(edited, details={**edited.details, "recalibration": model.details["recalibration"]})
+    elif "recalibration" in model.details:
         message = "An edit learns the quantiles anew, so the parent's recalibration is lost. Recalibrate this one too."
         notices.append(Notice(code="recalibration_lost", message=message))
     dropped = [edit.line or "" for edit in edits.edits if edit.action == "drop"]
