@@ -20,6 +20,9 @@ import pytest
 
 import plaintree
 from plaintree.estimators import PlaintreeClassifier
+from plaintree.retraining import settled_spec
+from plaintree.table.frames import from_frame
+from plaintree.table.joining import join_tables
 from tests.cli.support import ROOT, run
 from tests.service.support import fit, new_name, ok, send_predict
 from tests.support import MIXED_COLUMNS, MIXED_FEATURES, mixed_rows
@@ -258,3 +261,25 @@ def test_the_manuals_python_prints_what_it_says(page, start_service, tmp_path):
     run("plaintree example > customers.csv", tmp_path)
     code, expected = ("".join(parts) for parts in zip(*blocks, strict=True))
     assert run([sys.executable, "-c", code], tmp_path, PLAINTREE_URL=start_service().url).stdout == expected
+
+
+def test_numpy_durations_in_a_column_of_objects_count_seconds():
+    cells = pd.Series(
+        [np.timedelta64(3 * 10**9, "ns"), np.timedelta64(2, "m"), np.timedelta64("NaT", "s")], dtype=object
+    )
+    assert from_frame(cells.to_frame("wait")).head(3) == [{"wait": 3}, {"wait": 120}, {"wait": None}]
+
+
+def test_a_column_without_a_name_does_not_stop_a_retrain():
+    frame = pl.DataFrame({"": np.arange(100) + 0.5, "y": ["a"] * 50 + ["b"] * 50})
+    joined = join_tables({"old": from_frame(frame[:60]), "new": from_frame(frame[60:])})
+    fitted = plaintree.fit(joined, "y", features=[""], algorithm="cart")
+    assert fitted.columns == [""]
+    assert settled_spec(fitted.model, {}, joined)["task"] == "classification"
+
+
+def test_a_large_table_from_an_iterator_is_kept_since_it_cannot_be_read_again(model, monkeypatch):
+    monkeypatch.setattr("plaintree.fitted._KEPT_CELLS", 0)
+    assert plaintree.fit(iter(ROWS), "late", **FIELDS).report(by="age") == model.report(by="age")
+    with pytest.raises(plaintree.InputError, match="Give `policy` to `evaluate`"):
+        plaintree.load(model.to_json()).report(policy=POLICY)

@@ -4,7 +4,7 @@ import html
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -77,7 +77,7 @@ Fields: TypeAlias = Mapping[str, Any] | BaseModel
 Spec = TypeVar("Spec", bound=BaseModel)
 
 _KEPT_CELLS = 5_000_000
-"""A larger training table is read again when it is needed."""
+"""A larger training table is read again when it is needed, unless it came from an iterator."""
 _FEW_ROWS = 500
 """Up to here, answers are made sooner as lists than as series."""
 _SERVICE_FIELDS = {"wait", "promote", "dataset"}
@@ -112,7 +112,7 @@ def fit(
     spec = read_spec(FitSpec, fields | {"target": str(target) if isinstance(target, int) else target})
     with report_progress(progress, "reading the table") as report_stage, limit_threads(n_jobs):
         dataset = read_dataset(table := _table(data, read), spec)
-        if table.n_rows * len(table.names) <= _KEPT_CELLS:
+        if table.n_rows * len(table.names) <= _KEPT_CELLS or isinstance(data, Iterator):
             data = table
         del table
         model = fit_dataset(dataset, spec, report_stage)
@@ -157,7 +157,7 @@ def import_model(
     spec = read_spec(ImportSpec, fields)
     if interop.is_model_text(source):
         source = source.encode()
-    elif isinstance(source, str | os.PathLike):
+    elif _is_path(source):
         source, name = Path(source).read_bytes(), name or Path(source).stem
     is_file = isinstance(source, bytes | bytearray)
     model = import_file(bytes(source), spec) if is_file else import_object(source, spec)
@@ -276,7 +276,7 @@ class FittedModel:
         # What is wrong with a frame is said of it as a table, however few its rows are.
         records = few_records(data) if is_frame(data) and not read else None
         if records is None or (predictions := predicted(records, True)).encoded.faults:
-            table = self._read(data, read)
+            table = self._read(data, read, earlier)
             if table.n_rows > _FEW_ROWS:
                 options = {"reasons": reasons, "explain": explain, "absent_as_missing": absent_as_missing}
                 columns, warned = score_table(
@@ -291,13 +291,14 @@ class FittedModel:
 
     def history(self, data: Data, earlier: Data = None, *, own_history: bool = True, read: Fields | None = None) -> Any:
         """Every history column of the fit, for each row of a table: a frame, of the same library if `data` is one."""
-        history, table = HistoryColumns(self.model.schema.histories()), self._read(data, read)
+        history, table = HistoryColumns(self.model.schema.histories()), self._read(data, read, earlier)
         if not history.definitions:
             raise InputError("This model has no history columns. Fit it with `history`.")
         source = Earlier(self._earlier([] if earlier is None else earlier, read), own_history)
         table, faults = history.complete(table, source)
         if faults:
             raise InputError.in_rows(faults, table.origin.place)
+        warn(table.notices)
         headers = Headers(table.names)
         columns = {name: table.columns[headers.require(name, "data")].to_numpy() for name in history.definitions}
         return pl.DataFrame(columns, nan_to_null=True) if not hasattr(data, "iloc") else type(data)(columns, data.index)
@@ -316,7 +317,7 @@ class FittedModel:
         spec = read_spec(EvaluationSpec, fields | {"by": [by] if isinstance(by, str) else by})
         result = evaluate(
             self.model,
-            self._read(data, read),
+            self._read(data, read, earlier),
             spec,
             self._earlier(earlier, read),
             None if policy is None else _policy(policy),
@@ -338,9 +339,9 @@ class FittedModel:
 
         A `reference` table stands for training. `fields` describe it: `weight`, `group`, `time` and `held_out`.
         """
-        table = None if reference is None else self._read(reference, read)
+        table = None if reference is None else self._read(reference, read, data, earlier)
         chosen = None if policy is None else _policy(policy)
-        rows = with_history(self.model, self._read(data, read), self._earlier(earlier, read))
+        rows = with_history(self.model, self._read(data, read, earlier, reference), self._earlier(earlier, read))
         return table_drift(self.model, rows, chosen, table, read_spec(ReferenceSpec, fields))
 
     def report(self, by: str | Sequence[str] = (), policy: Fields | None = None) -> Report:
@@ -348,7 +349,10 @@ class FittedModel:
         if not by and policy is None:
             return report(self.model)
         if not (self._origin and self.model.held_out):
-            raise InputError.about("by", "This model has no held-out predictions. Give `by` to `evaluate` instead.")
+            field = "by" if by else "policy"
+            raise InputError.about(
+                field, f"This model has no held-out predictions. Give `{field}` to `evaluate` instead."
+            )
         by = read_spec(EvaluationSpec, {"by": [by] if isinstance(by, str) else by}).by
         chosen = None if policy is None else _policy(policy)
         return report(self.model, held_out_breakdowns(self.model, *self._origin.reread(), by, chosen))
@@ -390,7 +394,7 @@ class FittedModel:
         Leave in the rows that have no outcome yet. `fields` are `days`, `group`, `weight`, `own_history` and
         `absent_as_missing`. Its `recalibration` says what changed.
         """
-        table, training = self._read(data, read), None
+        table, training = self._read(data, read, earlier), None
         if origin := self._origin:
             fields = inherited_columns(table, origin.spec.weight, origin.spec.validation.group) | fields
             training = origin.data if isinstance(origin.data, Table) else None
@@ -410,7 +414,7 @@ class FittedModel:
             Rival(name, side.model, side._training_sample) for name, side in zip(names, (self, against), strict=True)
         )
         result = matchup(
-            own, other, self._read(data, read), read_spec(LabelledSpec, fields), self._earlier(earlier, read)
+            own, other, self._read(data, read, earlier), read_spec(LabelledSpec, fields), self._earlier(earlier, read)
         )
         warn(result.warnings)
         return result
@@ -441,7 +445,7 @@ class FittedModel:
         if data is None:
             result = preview(decider, amount)
         else:
-            result = preview_on_table(decider, self._read(data, read), self._earlier(earlier, read))
+            result = preview_on_table(decider, self._read(data, read, earlier), self._earlier(earlier, read))
         warn(result.warnings)
         return result
 
@@ -548,18 +552,19 @@ class FittedModel:
             last = self._last_decider = policy, Decider(self.model, policy)
         return last[1]
 
-    def _read(self, data: Data, read: Fields | None = None) -> Table:
-        return _table(data, read, self.model.schema)
-
-    def _rows(self, data: Data, read: Fields | None) -> Rows:
-        """Records stay as they are, and may be none."""
-        if is_records(data):
-            return plain_records(data)
-        return [] if is_frame(data) and not len(data) else self._read(data, read)
+    def _read(self, data: Data, read: Fields | None = None, *others: Data) -> Table:
+        """`read` may be meant only for a file among the call's `others`."""
+        is_for_another = not _is_path(data) and any(map(_is_path, others))
+        return _table(data, None if is_for_another else read, self.model.schema)
 
     def _earlier(self, earlier: Data, read: Fields | None) -> Rows | None:
+        """Records stay as they are, and may be none."""
+        if earlier is None:
+            return None
+        if is_records(earlier):
+            return plain_records(earlier)
         return (
-            None if earlier is None else self._rows(earlier, read if isinstance(earlier, str | os.PathLike) else None)
+            [] if is_frame(earlier) and not len(earlier) else self._read(earlier, read if _is_path(earlier) else None)
         )
 
     def _gallery(self, data: Data = None) -> "Gallery":
@@ -595,10 +600,14 @@ def _policy(policy: Any) -> Policy:
     return read_spec(Policy, policy)
 
 
+def _is_path(data: Data) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
 def _table(data: Data, read: Fields | None = None, like: Schema | None = None) -> Table:
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
+    if _is_path(data):
         return read_file(Path(data), read_spec(ReadOptions, read or {}), like=like)
     if read:
         raise InputError.about("read", "`read` applies only to a file. Use `columns` to say how a column is read.")

@@ -14,12 +14,12 @@ from plaintree.table.table import Table
 def settled_spec(model: Model, sent: dict[str, Any], table: Table) -> dict[str, Any]:
     """The settings that were `sent` for `model`, with what its own table settled and a new one may leave open."""
     schema, headers = model.schema, Headers(table.names)
-    if absent := [name for name in model.used_columns if not (headers.find(name) or name in schema.histories())]:
+    if absent := [name for name in model.used_columns if headers.find(name) is None and name not in schema.histories()]:
         remedy = "Add what is lacking, or fit anew to do without it."
         raise InputError(f"The new table lacks {listed(absent)}, which the model uses. {remedy}")
     columns = {headers.find(name) or name: own for name, own in sent.get("columns", {}).items()}
     for column in schema.inputs():
-        if (header := headers.find(column.name)) and (settled := _settled_reading(column, table, header)):
+        if (header := headers.find(column.name)) is not None and (settled := _settled_reading(column, table, header)):
             own = {key: value for key, value in columns.get(header, {}).items() if value is not None}
             columns[header] = own if "levels" in own else settled | own
     found = {"task": schema.target.task, "positive": model.settled_positive, "columns": columns or None}
@@ -31,7 +31,7 @@ def settled_spec(model: Model, sent: dict[str, Any], table: Table) -> dict[str, 
 def with_known_classes(model: Model, table: Table) -> Table:
     """The table, with its target spelt as `model` answers: callers who get `yes` must not get `Yes` from one file."""
     target, header = model.schema.target, Headers(table.names).find(model.schema.target.names[0])
-    if target.kind != "classes" or shared_type(target.classes[0]) is not str or not header:
+    if target.kind != "classes" or shared_type(target.classes[0]) is not str or header is None:
         return table
     (cells, positions), reader = distinct_cells(table.columns[header]), LabelReader(model.label_texts[0])
     known = list(cells)

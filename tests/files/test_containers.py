@@ -23,7 +23,7 @@ from plaintree.files.read import read_file
 from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare
 from plaintree.table.spec import DataSpec
-from tests.files.test_read import workbook, written
+from tests.files.test_read import texts_of, workbook, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::plaintree.PlaintreeWarning")
 START = datetime(2024, 1, 1)
@@ -148,7 +148,7 @@ def test_parquet_keeps_keys_orders_and_the_columns_that_can_be_used():
     )
     table = pa.Table.from_pandas(frame).append_column("key", pa.array([key.bytes, None], pa.uuid()))
     table = parquet(table.append_column("hash", pa.array([b"\xff\x00", b"\x01"])).append_column("tags", [[[1], []]]))
-    assert table.as_text()["key", "hash"].rows() == [(str(key), "ff00"), (None, "01")]
+    assert texts_of(table)["key", "hash"].rows() == [(str(key), "ff00"), (None, "01")]
     data = prepare(table, DataSpec(target="y", ignore=["key", "hash"]))
     assert [(c.name, c.type, c.levels) for c in data.schema.columns] == [
         ("size", "ordinal", ("S", "M", "L")),

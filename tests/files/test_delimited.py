@@ -8,6 +8,7 @@ from plaintree.errors import InputError
 from plaintree.files import delimited
 from plaintree.files.read import read_file
 from plaintree.table.options import ReadOptions
+from tests.files.test_read import texts_of
 
 PLAIN = st.sampled_from(["", "1", "a b", "é", "#", "NA", "\ufeffx", "x^", "2 ", "'", "\t", "\\"])
 QUOTED = st.lists(st.sampled_from(['""', "a", ",", ";", "\n", "\r", "\r\n", " "]), max_size=3).map(
@@ -25,7 +26,7 @@ def outcome(text, separator, least_regular):
             table = read_file(text.encode(), ReadOptions(separator=separator, header_row=1))
         except InputError as error:
             return str(error)
-    return table.as_text().rows(), table.origin
+    return texts_of(table).rows(), table.origin
 
 
 @settings(max_examples=150, deadline=None)
@@ -40,6 +41,6 @@ def test_any_text(data, width, separator, newline):
 def test_a_large_file_with_one_odd_row():
     lines = [f'{row},"a, {row}",' for row in range(150_000)]
     lines[140_000] = '7, "x",5" pipe'
-    rows = read_file("\n".join(["n,text,note", *lines]).encode()).as_text().rows()
+    rows = texts_of(read_file("\n".join(["n,text,note", *lines]).encode())).rows()
     assert rows.pop(140_000) == ("7", "x", '5" pipe')
     assert rows == [(str(row), f"a, {row}", None) for row in range(150_000) if row != 140_000]

@@ -11,6 +11,7 @@ import pytest
 
 from plaintree.errors import InputError, TooLargeError
 from plaintree.files.read import read_file
+from plaintree.table.cells import text_series
 from plaintree.table.limits import Limits
 from plaintree.table.options import ReadOptions
 from plaintree.table.prepare import prepare
@@ -28,6 +29,10 @@ def written(write):
     file = io.BytesIO()
     write(file)
     return file.getvalue()
+
+
+def texts_of(table):
+    return pl.DataFrame({name: text_series(series) for name, series in table.columns.items()})
 
 
 def workbook(far_cell=None, merged=None, **sheets):
@@ -156,7 +161,7 @@ def test_bytes_that_are_no_letters_are_refused_and_never_replaced():
 
 
 def test_quotes_and_empty_last_fields_are_kept():
-    assert read_file(b'a,b\n"x,\ny",\n5" pipe,1\n').as_text().rows() == [("x,\ny", None), ('5" pipe', "1")]
+    assert texts_of(read_file(b'a,b\n"x,\ny",\n5" pipe,1\n')).rows() == [("x,\ny", None), ('5" pipe', "1")]
 
 
 @pytest.mark.parametrize(

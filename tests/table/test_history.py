@@ -357,3 +357,19 @@ def test_no_past_duration_is_suggested_of_rows_that_wait_for_one_end():
     (message,) = [n.message for n in check(from_records(rows), spec).notices if n.code == "history_possible"]
     assert "days_since" in message
     assert "past stay" not in message
+
+
+def test_read_may_be_meant_only_for_the_file_of_earlier_rows(model, tmp_path):
+    frame, read = pl.DataFrame(payments()), {"separator": "~"}
+    frame[:200].write_csv(path := tmp_path / "earlier.csv", separator="~")
+    assert model.predict(frame[200:], earlier=path, own_history=True, read=read)["prediction"].equals(frame["y"][200:])
+    assert model.history(frame[200:], path, read=read).equals(model.history(frame)[200:])
+    assert model.evaluate(frame[200:], earlier=path, read=read).metrics["accuracy"].value == pytest.approx(1)
+    with pytest.raises(InputError, match="only to a file"):
+        model.evaluate(frame[200:], earlier=frame[:200], read=read)
+
+
+def test_the_history_of_a_file_says_which_rows_were_skipped(model, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("card,at,amount\n1,2025-03-01,5\n\n1,2025-03-02,7\n")
+    with pytest.warns(plaintree.PlaintreeWarning, match="Skipped blank rows"):
+        assert model.history(path)["spent"].to_list() == [0, 5]

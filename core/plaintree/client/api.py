@@ -448,7 +448,7 @@ class Client:
 
     def set_drift_reference(self, model: ModelRef, dataset: str | Dataset, **fields: Any) -> DriftReference:
         """Measure drift against a stored table. `fields` are `weight`, `group`, `time` and `held_out`."""
-        body = {"dataset": dataset.id if isinstance(dataset, Dataset) else dataset, **fields}
+        body = {"dataset": _ref(dataset), **fields}
         return DriftReference(self._change("PUT", _path("models", model, "drift", "reference"), body))
 
     def delete_drift_reference(self, model: ModelRef) -> None:

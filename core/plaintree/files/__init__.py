@@ -1,1 +1,1 @@
-"""Bytes to a `Table`: CSV, xlsx, Parquet and JSON files."""
+"""CSV, xlsx, Parquet and JSON files to a `Table`, and a scored table back to CSV or xlsx."""

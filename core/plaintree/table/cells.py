@@ -65,8 +65,8 @@ def to_builtin(cell: Cell) -> Cell:
     """The plain Python value of a cell from NumPy, a database driver or a spreadsheet."""
     if cell is None or type(cell) in (str, float, int, bool, list, dict):
         return cell
-    if isinstance(cell, np.datetime64):
-        cell = cell.astype("datetime64[us]").item()
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        cell = cell.astype(f"{cell.dtype.kind}8[us]").item()
     if isinstance(cell, date | time):
         return cell.isoformat()
     if isinstance(cell, timedelta):

@@ -119,7 +119,7 @@ def _read_cutoff(between: Between, cutoff: str, last: float) -> float:
 def _notice(between: Between, moment: float, is_guessed: bool, count: int, under_way: int, early: int) -> Notice:
     source = f", its latest {quoted(between.end.name)}" * is_guessed
     parts = {
-        "about {:,} count as under way, with a time drawn from like rows that lasted longer": under_way,
+        "about {:,} count as under way, with a time drawn from similar rows that lasted longer": under_way,
         "{:,} are left out as not yet due": early,
         "about {:,} are left out as so overdue that they will not take place": count - under_way - early,
     }

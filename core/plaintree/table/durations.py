@@ -11,7 +11,7 @@ from plaintree.table.cells import CellError, Headers, distinct_cells, no_such_co
 from plaintree.table.infer import RawColumn
 from plaintree.table.labels import label_key, label_of, read_flag
 from plaintree.table.reading import Reading, adapt_to_file, moment_reader, read_series
-from plaintree.table.schema import SECONDS_IN, Between, Column, Label, Schema
+from plaintree.table.schema import Between, Column, Label, Schema
 from plaintree.table.spec import DataSpec
 from plaintree.table.table import Table
 
@@ -57,7 +57,7 @@ def lead_times(schema: Schema, x: Floats) -> Floats | None:
     if target := schema.target_duration:
         for (column, _), values in zip(schema.origins, x.T, strict=True):
             if column.between and column.between.end.name == target.start.name:
-                return np.asarray(values * SECONDS_IN[column.between.unit] / SECONDS_IN[target.unit])
+                return np.asarray(values * column.between.seconds / target.seconds)
     return None
 
 

@@ -77,7 +77,7 @@ def _n_pairs(sizes: list[int]) -> int:
 def _matching_headers(first_name: str, first: Table, name: str, table: Table) -> dict[str, str]:
     """A column that one table lacks is more likely a broken export than a day of missing values."""
     headers = Headers(table.names)
-    found = {column: header for column in first.names if (header := headers.find(column, first.columns))}
+    found = {own: header for own in first.names if (header := headers.find(own, first.columns)) is not None}
     extra = [header for header in table.names if header not in found.values()]
     for lacking, having, columns in ((name, first_name, first.columns.keys() - found), (first_name, name, extra)):
         if columns:

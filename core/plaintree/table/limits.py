@@ -21,7 +21,7 @@ class Limits:
 def check_width(n_columns: int, limits: Limits) -> None:
     if n_columns > limits.columns:
         raise InputError(
-            f"The table has {n_columns:,} columns, and the limit is {limits.columns:,}. Remove those that it can spare."
+            f"The table has {n_columns:,} columns, and the limit is {limits.columns:,}. Remove some columns."
         )
 
 

@@ -198,7 +198,7 @@ class Between(_Frozen):
 
     def elapsed(self, starts: Floats, ends: Floats) -> Floats:
         """`ends - starts` in this duration's unit. Both are in seconds."""
-        return (ends - starts) / SECONDS_IN[self.unit]
+        return (ends - starts) / self.seconds
 
     @model_validator(mode="after")
     def _between_dates(self) -> Self:

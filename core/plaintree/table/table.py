@@ -175,9 +175,6 @@ class Table:
         """The added columns must be numbers, which have no format to infer."""
         return Table(self.columns | dict(added), self.origin, self._formats)
 
-    def as_text(self) -> pl.DataFrame:
-        return pl.DataFrame({name: text_series(series) for name, series in self.columns.items()})
-
     def decimal_of(self, name: str) -> DecimalMark | Literal["doubtful"] | None:
         """The decimal mark inferred from a column's text, or else from the rest of the file."""
         if marks := self._formats.marks(name):
