@@ -266,6 +266,16 @@ def test_an_analysis_is_started_and_a_policy_decides(service, visit):
     expect(page.get_by_text("The override opted out decided")).to_be_visible()
 
 
+def test_a_version_that_was_not_measured_decides_under_what_if(service, visit):
+    name = fit(service, rows=CUSTOMERS, target="left", validation={"folds": 0})["name"]
+    bands = [{"name": "leave alone"}, {"name": "call them", "min_score": 0.5}]
+    ok(service.client.post("/policies", json={"name": name, "bands": bands}), 201)
+    page = visit(service, f"#/models/{name}/what-if")
+    expect(page.get_by_label("Decide by the policy")).to_be_visible()
+    page.get_by_label("Decide by the policy").select_option(f"{name}@1")
+    expect(page.get_by_text("Decision: ")).to_be_visible()
+
+
 def test_a_model_without_features_starts_from_its_own_prediction(service, visit):
     name = fit(service, rows=[{"x": x % 2, "y": 0.375} for x in range(40)], task="regression")["name"]
     page = visit(service, f"#/models/{name}/what-if")

@@ -67,9 +67,3 @@ export async function getAll(address, field, query = {}) {
     if (items.length >= page.total || !page[field].length) return items;
   }
 }
-
-export function formOf(fields) {
-  const form = new FormData();
-  for (const [name, value] of Object.entries(fields)) form.append(name, value);
-  return form;
-}

@@ -1,13 +1,12 @@
 // The controls that take a table.
 
-import { formOf } from "./api.js";
-import { attempt, failure, field, select, waiting } from "./components.js";
+import { send } from "./api.js";
+import { attempt, failure, waiting } from "./components.js";
 import { fill, h } from "./dom.js";
 import { counted, time } from "./format.js";
 import { schemaForm } from "./schema-form.js";
 
-const FORMATS = "CSV, TSV, xlsx or Parquet";
-const A_FILE = "file";
+export const FORMATS = "CSV, TSV, xlsx or Parquet";
 const READ_OPTIONS = {
   sheet: { type: "string", description: "The workbook's sheet that holds the table." },
   header_row: {
@@ -64,7 +63,7 @@ function uploadProgress(report, name, then) {
 }
 
 /** The settings that settle an ambiguous file. They open when `sending` it fails for want of one. */
-function readSettings() {
+export function readSettings() {
   const { element, read } = schemaForm(READ_OPTIONS);
   const details = h("details", h("summary", "If the file is read wrongly"), element);
   const sending = (work) =>
@@ -75,24 +74,15 @@ function readSettings() {
   return { details, sending };
 }
 
-/** A form's choice between a file and a stored table. `use` calls `withFile(file, read)` or `withTable(id)`. */
-export function tableChoice(label, datasets, { optional = false, help } = {}) {
-  const stored = datasets.map((entry) => [entry.id, dated(entry)]);
-  const source = select([...(optional ? [["", "None"]] : []), [A_FILE, "A file…"], ...stored], optional ? "" : A_FILE);
-  const input = h("input", { type: "file", required: true });
-  const { details, sending } = readSettings();
-  const upload = h("div.stack.tight", field("The table's file", input, FORMATS), details);
-  source.onchange = () => (upload.hidden = input.disabled = source.value !== A_FILE);
-  source.onchange();
-  return {
-    element: h("div.stack", field(label, source, help), upload),
-    use: (withFile, withTable) =>
-      source.value === A_FILE ? sending((read) => withFile(input.files[0], read)) : withTable(source.value || null),
-  };
-}
-
 export const tableName = ({ name, n_rows }) => `${name ?? "Unnamed table"} (${counted(n_rows, "row")})`;
 export const dated = (dataset) => `${tableName(dataset)} · ${time(dataset.created_at)}`;
 
 /** The form in which a route takes a file. */
-export const fileForm = (file, options, fields) => formOf({ file, options: JSON.stringify(options), ...fields });
+export function fileForm(file, options, fields) {
+  const form = new FormData();
+  for (const entry of Object.entries({ file, options: JSON.stringify(options), ...fields })) form.append(...entry);
+  return form;
+}
+
+export const storeTable = (file, read, onProgress) =>
+  send("POST", "datasets/file", fileForm(file, { read }), onProgress);

@@ -28,6 +28,7 @@ export function withUnit(value, unit, format = number) {
 }
 export const time = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 export const listed = (names) => [names].flat().join(", ");
+export const linesOf = (text = "") => text.split("\n").flatMap((line) => line.trim() || []);
 export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 export const sentenceCase = (name) => capitalized(name).replaceAll("_", " ");
 

@@ -1,10 +1,11 @@
 // Importing a model that was made elsewhere.
 
-import { get, getAll, json, path, send } from "../api.js";
+import { get, json, path } from "../api.js";
 import { card, checkbox, failure, field, form, hint } from "../components.js";
 import { h } from "../dom.js";
-import { fileForm, tableChoice } from "../files.js";
+import { linesOf } from "../format.js";
 import { schemaForm } from "../schema-form.js";
+import { tablePicker } from "../table-picker.js";
 
 // In a fit, which most messages concern, `features` is another control.
 const LABELS = { labels: "Classes", features: "New names for its columns", categories: "Categories" };
@@ -21,12 +22,6 @@ export const importLink = (name) =>
     ".",
   );
 
-const linesOf = ({ value }) =>
-  value
-    .split("\n")
-    .map((line) => line.trim())
-    .filter(Boolean);
-
 function showError(error) {
   error.message = error.message.replace(/`(labels|features|categories)`/g, (_, name) => `“${LABELS[name]}”`);
   return failure(error);
@@ -38,8 +33,7 @@ export async function importPage(query) {
   const [target, positive] = [h("input"), h("input")];
   const [labels, features] = [h("textarea", { rows: 2 }), h("textarea", { rows: 2 })];
   const rare = schemaForm(RARE_OPTIONS);
-  const rows = tableChoice("Rows to measure it on", await getAll("datasets", "datasets"), {
-    optional: true,
+  const rows = await tablePicker("Rows to measure it on", [["", "None"]], {
     help: "A model's file holds no scores. Rows with outcomes that it has not seen give it a report, and figures for drift.",
   });
   const promote = checkbox("Make it live, unless that would harm callers");
@@ -56,21 +50,11 @@ export async function importPage(query) {
   name.onchange = noteExisting;
   await noteExisting();
 
-  const importWith = (dataset) => {
-    const lists = { labels: linesOf(labels), features: linesOf(features) };
-    const texts = { target: target.value.trim(), positive: positive.value.trim() };
-    const query = { ...texts, ...lists, ...rare.read(), dataset, promote: promote.input.checked };
-    return json("POST", path`models/${name.value}/import`, { query, body: file.files[0] });
-  };
-  const importWithFile = async (table, read) => {
-    const { id } = await send("POST", "datasets/file", fileForm(table, { read }));
-    return importWith(id).catch(async (error) => {
-      await send("DELETE", path`datasets/${id}`); // Or each try would leave a copy.
-      throw error;
-    });
-  };
   const submit = async () => {
-    const version = await rows.use(importWithFile, importWith);
+    const lists = { labels: linesOf(labels.value), features: linesOf(features.value) };
+    const texts = { target: target.value.trim(), positive: positive.value.trim() };
+    const query = { ...texts, ...lists, ...rare.read(), dataset: rows.value, promote: promote.input.checked };
+    const version = await json("POST", path`models/${name.value}/import`, { query, body: file.files[0] });
     location.hash = `#/models/${version.name}/${version.version}/overview`;
   };
   const content = [
@@ -87,7 +71,7 @@ export async function importPage(query) {
       field(LABELS.labels, labels, "One on each line, first the one that was 0 in training. By default 0, 1 and on."),
       field("Class to find", positive, "Of two, by default the one that means yes."),
     ),
-    rows.element,
+    rows,
     h(
       "details",
       h("summary", "More options"),

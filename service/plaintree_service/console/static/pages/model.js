@@ -4,7 +4,7 @@ import { ApiError, get, getAll, path } from "../api.js";
 import { asyncView, badges, card, empty, failure, link, select } from "../components.js";
 import { h } from "../dom.js";
 import { listed, origin, time } from "../format.js";
-import { promoteButton } from "../moves.js";
+import { holderOf, promoteButton } from "../moves.js";
 import { progressOf } from "../progress.js";
 import { driftTab } from "../tabs/drift.js";
 import { editTab, isEditable } from "../tabs/edit.js";
@@ -39,7 +39,7 @@ const TABS = new Map([
 
 export async function modelPage(name, number, tabName = "overview", query) {
   const versions = await getAll("models", "models", { name });
-  const live = versions.find((entry) => entry.aliases.includes("live"));
+  const live = holderOf(versions, "live");
   const version = number ? versions.find((entry) => entry.version === Number(number)) : (live ?? versions[0]);
   if (!version || !TABS.has(tabName)) {
     return empty("There is no such model or version", "It may have been deleted.", link("#/", "See the models"));

@@ -2,6 +2,7 @@ import { getAll, path, send } from "../api.js";
 import { action, badges, card, field, form, hint, modal, numeric, refresh, table } from "../components.js";
 import { fill, h } from "../dom.js";
 import { METRICS, count, counted, fixed, listed, size, time } from "../format.js";
+import { holderOf } from "../moves.js";
 import { polled } from "../polling.js";
 import { uploadPage } from "./upload.js";
 
@@ -26,7 +27,7 @@ export async function modelsPage() {
 }
 
 function summary([name, versions], report) {
-  const shown = versions.find((version) => version.aliases.includes("live")) ?? versions[0];
+  const shown = holderOf(versions, "live") ?? versions[0];
   const isNews = (entry) =>
     entry !== shown && (!entry.finished_at || (entry === versions[0] && entry.version > shown.version));
   const news = ({ version, status }) =>
@@ -49,7 +50,7 @@ function summary([name, versions], report) {
 /** The versions are asked for anew, so that the question is about what there is now. */
 async function askToDelete(name) {
   const versions = await getAll("models", "models", { name });
-  const live = versions.find(({ aliases }) => aliases.includes("live"));
+  const live = holderOf(versions, "live");
   const consequences = [
     live &&
       h(

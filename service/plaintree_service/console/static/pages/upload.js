@@ -1,7 +1,7 @@
-import { formOf, get, getAll, path, send } from "../api.js";
+import { get, getAll, path, send } from "../api.js";
 import { action, asyncView, badge, card, confirmed, field, hint, numeric, refresh, table } from "../components.js";
 import { fill, h } from "../dom.js";
-import { fileUpload } from "../files.js";
+import { fileUpload, storeTable } from "../files.js";
 import { count, time } from "../format.js";
 import { polled } from "../polling.js";
 import { importLink } from "./import.js";
@@ -13,13 +13,7 @@ export async function uploadPage(query) {
   const name = query.get("name");
   const fitAddress = (id) => path`#/new/${id}` + (name ? `?${query}` : "");
   const upload = async (file, read, onProgress) => {
-    const dataset = await send(
-      "POST",
-      "datasets/file",
-      formOf({ file, options: JSON.stringify({ read }) }),
-      onProgress,
-    );
-    location.hash = fitAddress(dataset.id);
+    location.hash = fitAddress((await storeTable(file, read, onProgress)).id);
   };
   return h(
     "div.medium",

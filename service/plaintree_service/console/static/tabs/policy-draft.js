@@ -1,11 +1,12 @@
 // A policy as the form holds it, and as the API takes it.
 
+import { linesOf } from "../format.js";
+
 const RANGES = ["above", "at_least", "below", "at_most"];
 export const LISTS = ["one_of", "none_of"];
 export const BY_COSTS = ["cost", "false_alarm_cost", "catches", "min_score", "capacity"];
 export const NEW_POLICY = { bands: [{ name: "allow" }, { name: "review", capacity: 0.05 }] };
 
-const linesOf = (text = "") => text.split("\n").flatMap((line) => line.trim() || []);
 // Its keys are users' text, which may be `constructor`.
 const dictionary = (entries) => Object.assign(Object.create(null), entries);
 

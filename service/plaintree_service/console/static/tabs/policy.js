@@ -31,7 +31,15 @@ export const findsCases = ({ positive, metrics, target }) =>
   positive != null || (metrics.average_precision != null && !Array.isArray(target));
 
 /** A version that the first release stored names neither its classes nor the `positive` one. */
-export const takesPolicies = (version) => findsCases(version) && (version.positive != null || !version.classes.length);
+const takesPolicies = (version) => findsCases(version) && (version.positive != null || !version.classes.length);
+
+/** The versions of policies that a model's version can be offered, newest first. */
+export const policiesFor = async (version) => (takesPolicies(version) ? getAll("policies", "policies") : []);
+export const newestOfEach = (policies) => [...Map.groupBy(policies, ({ name }) => name).values()].map(([own]) => own);
+
+/** The fields of a row that a policy reads itself. A listing leaves out a policy with long lists. */
+export const fieldsOf = (policy) =>
+  [policy?.amount ?? [], policy?.overrides.flatMap(({ when }) => when.map(({ field }) => field)) ?? []].flat();
 
 export async function policyTab({ version }) {
   if (!takesPolicies(version)) {

@@ -17,10 +17,11 @@ import {
   warnings,
 } from "../components.js";
 import { fill, h } from "../dom.js";
-import { fileForm, tableChoice, tableName } from "../files.js";
+import { fileForm, tableName } from "../files.js";
 import { count, counted } from "../format.js";
 import { endShadowButton, holderOf, shadowButton } from "../moves.js";
 import { importLink } from "../pages/import.js";
+import { tableOrFile } from "../table-picker.js";
 import { adviseAbsentAsMissing, labelOf } from "../words.js";
 import { pairedScores } from "./changes.js";
 
@@ -48,7 +49,7 @@ function retraining({ version, address }, datasets) {
     );
   }
   const own = datasets.find(({ id }) => id === version.dataset);
-  const rows = tableChoice(
+  const rows = tableOrFile(
     "New rows",
     datasets.filter((dataset) => dataset !== own),
   );
@@ -82,7 +83,7 @@ function comparing({ version, versions, live }, datasets, result) {
   if (!others.length) return card(title, hint("It is the only version so far."));
   const choices = others.map((entry) => [entry.ref, `Version ${entry.version}${entry === live ? " (live)" : ""}`]);
   const against = select(choices, live?.ref);
-  const rows = tableChoice("Rows to compare on", datasets);
+  const rows = tableOrFile("Rows to compare on", datasets);
   const hasHistory = [version, ...others].some(({ history }) => Object.keys(history).length);
   const history = hasHistory && checkbox(labelOf("own_history"), true);
   const absent = checkbox(labelOf("absent_as_missing"));

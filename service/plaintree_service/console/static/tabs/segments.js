@@ -1,6 +1,6 @@
 // How the model does in each segment of a column, and what stands in for a protected one.
 
-import { get, getAll, path, send } from "../api.js";
+import { get, path, send } from "../api.js";
 import {
   asyncView,
   badge,
@@ -20,7 +20,7 @@ import { fill, h } from "../dom.js";
 import { percent, sentenceCase } from "../format.js";
 import { ownRows, tablePicker } from "../table-picker.js";
 import { ABOUT_COVERAGE } from "./coverage.js";
-import { takesPolicies } from "./policy.js";
+import { policiesFor } from "./policy.js";
 
 const LIVE = "live";
 const TO_BEST = "to best";
@@ -33,7 +33,7 @@ export async function segmentsTab({ version, address }) {
   ];
   const [rows, policies] = await Promise.all([
     tablePicker("Rows", sources, { version, withTraining: !hasHeldOut }),
-    takesPolicies(version) ? getAll("policies", "policies") : [],
+    policiesFor(version),
   ]);
   const onchange = () => body.reload();
   const policy = select([["", "None"], ...policies.map(({ ref }) => ref)], "", { onchange });

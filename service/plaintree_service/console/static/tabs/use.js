@@ -1,22 +1,22 @@
 // A scored file, the exports, and how a program asks.
 
-import { ApiError, get, getAll, key, path, request } from "../api.js";
+import { ApiError, get, key, path, request } from "../api.js";
 import { action, card, checkbox, field, hint, notice, numeric, select, table, warnings } from "../components.js";
 import { fill, h, newId, saveAs } from "../dom.js";
 import { fileForm, fileUpload } from "../files.js";
 import { count, counted, listed } from "../format.js";
 import { adviseAbsentAsMissing, labelOf } from "../words.js";
-import { takesPolicies } from "./policy.js";
+import { fieldsOf, newestOfEach, policiesFor } from "./policy.js";
 
 const INTERVAL = 0.8;
 
 export async function useTab({ version }) {
   const [schema, policies, dataset] = await Promise.all([
     get(path`models/${version.ref}/schema`),
-    takesPolicies(version) ? getAll("policies", "policies") : [],
+    policiesFor(version),
     version.dataset && get(path`datasets/${version.dataset}`),
   ]);
-  const newest = [...Map.groupBy(policies, ({ name }) => name).values()].map(([first]) => first);
+  const newest = newestOfEach(policies);
   const policyPicker = () => select([["", "None"], ...newest.map(({ ref }) => ref)], "");
   return [
     h("div.grid", scoring(version, schema, policyPicker(), newest), downloads(version, dataset, policyPicker())),
@@ -25,10 +25,6 @@ export async function useTab({ version }) {
 }
 
 const policyField = (label, picker) => picker.length > 1 && field(label, picker);
-
-/** A listing leaves out a policy with long lists. */
-const fieldsOf = ({ policy } = {}) =>
-  [policy?.amount ?? [], policy?.overrides.flatMap(({ when }) => when.map(({ field }) => field)) ?? []].flat();
 
 function scoring(version, schema, policy, policies) {
   const skip = checkbox("Mark rows that cannot be read, and score the rest");
@@ -64,7 +60,7 @@ function scoring(version, schema, policy, policies) {
   const needs = hint();
   const showNeeds = () => {
     const used = interval?.input.checked ? version.interval_columns : version.used_columns;
-    const decisive = fieldsOf(policies.find(({ ref }) => ref === policy.value));
+    const decisive = fieldsOf(policies.find(({ ref }) => ref === policy.value)?.policy);
     const required = [...used, ...decisive, ...(times?.input.checked ? schema.$defs.times.required : [])];
     const sources = ({ by, time, of }) => [by, time, of].filter(Boolean);
     const own = (name) => (derived.includes(name) && history.input.checked ? sources(version.history[name]) : name);

@@ -1,12 +1,13 @@
 // A row to edit, with its prediction, reasons and path through the tree, updated as it is typed.
 
-import { get, getAll, path, request, send } from "../api.js";
+import { get, path, request, send } from "../api.js";
 import { asyncView, bar, card, field, hint, notice, select, warnings, withCodeSpans } from "../components.js";
 import { fill, h } from "../dom.js";
 import { counted, listed, number, percent, signed, toDecimals, toScale, valueText, withUnit } from "../format.js";
 import { figureOf, fittedView } from "../picture.js";
 import { forecaster } from "./forecast.js";
 import { sumView, totalFormat } from "./page.js";
+import { fieldsOf, newestOfEach, policiesFor } from "./policy.js";
 
 const TYPING_MS = 120;
 const MAX_BARS = 7;
@@ -20,7 +21,7 @@ export async function whatIfTab({ version }) {
     get(path`models/${version.ref}/schema`),
     get(path`models/${version.ref}/examples`),
     version.size.lines > 0 && get(path`models/${version.ref}/page`),
-    policiesFor(version),
+    wholePolicies(version),
   ]);
   const properties = new Map(Object.entries(schema.properties));
   const start = schema.$defs?.times?.required[0];
@@ -92,14 +93,10 @@ function setValue(control, value) {
   if (control.options && control.value !== value) control.add(new Option(value, value, false, true));
 }
 
-/** The newest version of each policy, if the model has a positive class to decide on. */
-async function policiesFor(version) {
-  if (version.metrics.average_precision == null || Array.isArray(version.target)) return [];
-  const byName = Map.groupBy(await getAll("policies", "policies"), ({ name }) => name);
-  // A listing leaves out a policy with long lists.
-  return Promise.all(
-    [...byName.values()].map(([newest]) => (newest.policy ? newest : get(path`policies/${newest.ref}`))),
-  );
+/** The newest version of each. A listing leaves out a policy with long lists. */
+async function wholePolicies(version) {
+  const newest = newestOfEach(await policiesFor(version));
+  return Promise.all(newest.map((own) => (own.policy ? own : get(path`policies/${own.ref}`))));
 }
 
 /** The inputs for a policy. `read` gives their fields of the request, with the row. */
@@ -109,11 +106,10 @@ function extrasFor(policies, inputs) {
   const policy = () => policies.find(({ ref }) => ref === picker.value)?.policy;
   let further = new Map();
   picker.oninput = () => {
-    const { amount, overrides = [] } = policy() ?? {};
-    const names = [amount, ...overrides.flatMap(({ when }) => when.map((condition) => condition.field))];
+    const [amount, names] = [policy()?.amount, fieldsOf(policy())];
     const input = (name) =>
       h("input", { placeholder: "(missing)", autocomplete: "off", value: name === amount ? 0 : "" });
-    further = new Map(names.filter((name) => name && !inputs.has(name)).map((name) => [name, input(name)]));
+    further = new Map(names.filter((name) => !inputs.has(name)).map((name) => [name, input(name)]));
     fill(
       policyFields,
       [...further].map(([name, own]) => field(name, own)),
