@@ -139,6 +139,7 @@ def test_drift_warns_of_a_slip_and_one_call_mends_it(each_service):
         assert found.before[1].above > 0.2 > 0.13 > found.after[1].above
         assert (client.rules(version), version.spec) == (client.rules(parent), parent.spec)
         assert client.report(version, by="size").breakdowns
+        assert f"Recalibrated from {parent.ref}" in service.client.get(f"/models/{version.ref}/card").text
         (event,) = ok(service.client.get("/audit", params={"subject": name, "action": "model_recalibrated"}))["events"]
         assert event["details"] == {"version": 2, "promote": True, "parent": parent.ref}
         again = client.recalibrate(version).changes.recalibration  # From its parent's log, of which fewer are due.

@@ -63,3 +63,22 @@ def test_training_rows_are_refused_in_any_table_and_after_any_edit(service, pare
 
     for ref in (parent["ref"], ok(edit(parent["ref"], NEW[:300]), 201)["ref"]):
         assert "would flatter it" in problem(edit(ref, ROWS[:100] + NEW[:300]), 422)["detail"]
+
+
+def test_a_version_that_was_edited_on_another_table_is_still_known_by_its_training_table(service, parent):
+    client, name = service.client, parent["name"]
+    dataset = ok(client.post("/datasets", json={"rows": NEW[:300]}), 201)["id"]
+    ref = ok(client.post(f"/models/{name}/edit", json={"edits": SET, "dataset": dataset}), 201)["ref"]
+    other, mixed = fit(service, rows=NEW[:600], target="bad", features=["x", "twin"]), ROWS[:200] + NEW[600:900]
+
+    compared = ok(client.post(f"/models/{ref}/compare", params={"against": other["ref"]}, json={"rows": mixed}))
+    assert compared["model"]["training_rows"] == "left_out"
+    retrained = [ok(client.post(f"/models/{own}/retrain", json={"rows": mixed}), 201) for own in (ref, parent["ref"])]
+    paired, as_parent = (version["changes"]["new_rows"] for version in retrained)
+    assert (paired["rows"], paired["certainly_new"]) == (as_parent["rows"], True)
+    policy = {"bands": [{"name": "allow"}, {"name": "review", "min_score": 0.5}]}
+    preview = ok(client.post("/policies/preview", json={"model": ref, "policy": policy, "dataset": parent["dataset"]}))
+    assert preview["in_sample"]
+    assert parent["dataset"] in client.get(f"/models/{ref}/card").text
+    ok(client.get(f"/models/{ref}/dependence", params={"feature": "x"}))
+    assert "edits" in problem(client.post(f"/models/{ref}/analyses", json={"kind": "stability"}), 409)["detail"]

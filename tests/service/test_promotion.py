@@ -53,6 +53,11 @@ GOOD = {"rows": customers(0)}
         ),
         (GOOD, {"rows": RENAMED, "target": "left"}, "It predicts 'left' as a label"),
         (GOOD, {"rows": customers(1), "positive": "No"}, "Its score is the chance of 'No'"),
+        (
+            {"rows": customers(0, labels=(0, 1))},
+            {"rows": customers(1, labels=(0, 1)), "positive": 0},
+            "Its score is the chance of '0'",
+        ),
         (delays("hours"), delays("minutes"), "It answers in minutes"),
         (delays("hours"), delays("hours") | {"quantile": 0.9}, "It predicts the 90% quantile, where"),
         ({"rows": without(customers(0), "z")}, {"rows": customers(1)}, "It needs 'z', which"),

@@ -21,6 +21,7 @@ from plaintree_service.http.refs import MODEL_HEADER, PathRef, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.packing import ModelSource, unpack
+from plaintree_service.models.store import training_table
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.state import StateDep, TempFolder
 
@@ -50,9 +51,9 @@ async def _versions(
 ) -> list[_Version]:
     versions = []
     for named in (ref, Ref.parse(against or ref.name)):
-        row = await state.database.read(lookup.find_ready, named)
-        loaded = await models.get_for_child(str(lookup.ref_of(row)))
-        versions.append(_Version(loaded.ref, loaded.source, row["dataset"]))
+        version = lookup.ref_of(await state.database.read(lookup.find_ready, named))
+        loaded = await models.get_for_child(str(version))
+        versions.append(_Version(loaded.ref, loaded.source, await state.database.read(training_table, version)))
     if versions[0].ref == versions[1].ref:
         raise InputError.about("against", f"Both are {versions[0].ref}. Name another version in `against`.")
     return versions

@@ -31,12 +31,12 @@ _WITH_PROGRESS = (
 
 def find_refittable(connection: Connection, ref: Ref) -> RowMapping:
     row = lookup.find_ready(connection, ref)
+    if row["description"].get("edits"):
+        raise ApiError(409, f"An analysis refits a model, which would undo the edits of {ref}. Evaluate it instead.")
     if row["dataset"] is None:
         cause = "was imported without one" if row["spec"] is None else "has lost its own, which was deleted"
         remedy = f"Fit a new version, or set it against another with POST /models/{ref}/compare."
         raise ApiError(409, f"An analysis refits a model on its table, and {ref} {cause}. {remedy}")
-    if row["description"].get("edits"):
-        raise ApiError(409, f"An analysis refits a model, which would undo the edits of {ref}. Evaluate it instead.")
     return row
 
 

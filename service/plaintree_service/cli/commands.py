@@ -15,7 +15,7 @@ from plaintree_service.cli.terminal import CommandError, connect, open_output, p
 
 if TYPE_CHECKING:
     from plaintree.client import Client
-    from plaintree.client.resources import ModelVersion, PageListing
+    from plaintree.client.resources import ModelVersion, PageListing, Resource
 
 _REF_HELP = "churn@3 (a version), churn@challenger (an alias), or churn for churn@live."
 _WINDOW_HELP = "For a duration: add the chance that it ends in this window. May be repeated."
@@ -166,7 +166,7 @@ def live_metrics(
     """Print how a version did on the logged rows that have an outcome, and the coverage of its intervals."""
     with connect() as client:
         metrics = client.live_metrics(model, hours=hours, answers=answers)
-    print_json(metrics.json) if as_json else print_result(*str(metrics).splitlines())
+    _print_answer(metrics, as_json)
 
 
 def drift(
@@ -177,7 +177,7 @@ def drift(
     """Print how a version's traffic differs from training, and whether its coverage has slipped."""
     with connect() as client:
         report = client.drift(model, hours=hours)
-    print_json(report.json) if as_json else print_result(*str(report).splitlines())
+    _print_answer(report, as_json)
 
 
 def _await_fit(client: "Client", version: "ModelVersion", progress: Progress) -> "ModelVersion":
@@ -187,6 +187,13 @@ def _await_fit(client: "Client", version: "ModelVersion", progress: Progress) ->
         ref = version.ref
         print_message(f"The fit of {ref} goes on. `plaintree models` shows it; POST /models/{ref}/cancel stops it.")
         raise
+
+
+def _print_answer(answer: "Resource", as_json: bool) -> None:
+    if as_json:
+        print_json(answer.json)
+    else:
+        print_result(*str(answer).splitlines())
 
 
 def _print_version(version: "ModelVersion", page: "PageListing | None", as_json: bool) -> None:
@@ -218,7 +225,7 @@ def import_model(
     flags = {"name": name, "target": target or None, "labels": labels, "positive": positive, "dataset": dataset}
     with connect() as client:
         version = client.push(file, **_merge_flags(_parse_options(options), flags | {"promote": promote or None}))
-    print_json(version.json) if as_json else print_result(*str(version).splitlines())
+    _print_answer(version, as_json)
 
 
 def predict(
@@ -241,9 +248,11 @@ def predict(
         "own_history": own_history or None,
         "earlier_dataset": earlier_dataset,
         "quantiles": quantile,
+        "interval": interval,
+        "times": times or None,
+        "now": now,
+        "windows": list(map(_parse_window, window)) if window else None,
     }
-    flags |= {"interval": interval, "times": times or None, "now": now}
-    flags["windows"] = list(map(_parse_window, window)) if window else None
     fields = _merge_flags(_parse_options(options), flags)
     if skip_bad_rows:
         fields["on_error"] = "skip"
@@ -282,7 +291,7 @@ def compare(
     """Set two versions against each other, on a labelled file that neither has seen."""
     with connect() as client:
         result = client.compare(model, against, file, **_parse_options(options))
-    print_json(result.json) if as_json else print_result(*str(result).splitlines())
+    _print_answer(result, as_json)
 
 
 def rules(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = False) -> None:
@@ -291,14 +300,14 @@ def rules(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = Fal
         version = None if as_json else client.version(model)
         has_lines = version and version.size and version.size.lines
         listing = client.page(version or model) if has_lines else client.rules(version or model)
-    print_json(listing.json) if as_json else print_result(*str(listing).splitlines())
+    _print_answer(listing, as_json)
 
 
 def show_page(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = False) -> None:
     """Print a single tree as a page to check by hand."""
     with connect() as client:
         listing = client.page(model)
-    print_json(listing.json) if as_json else print_result(*str(listing).splitlines())
+    _print_answer(listing, as_json)
 
 
 def export(

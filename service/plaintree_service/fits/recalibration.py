@@ -24,7 +24,7 @@ from plaintree_service.database.engine import Database, child_database, next_rev
 from plaintree_service.database.tables import versions
 from plaintree_service.datasets import store as datasets
 from plaintree_service.fits import store, tasks
-from plaintree_service.fits.routes import IdempotencyKey, await_fit, training_table
+from plaintree_service.fits.routes import IdempotencyKey, await_fit
 from plaintree_service.fits.schemas import RecalibrateFileOptions, RecalibrateOptions, RecalibrateRequest
 from plaintree_service.fits.tasks import FitIdentity
 from plaintree_service.http.bodies import EACH_FIELD_ONCE, MULTIPART, FileForm, parse, save_body
@@ -159,7 +159,7 @@ def _from_table(
     fit = version["spec"] or {}
     fields: dict[str, Any] = {**inherited_columns(table, fit.get("weight"), (fit.get("validation") or {}).get("group"))}
     fields |= options.model_dump(include=set(RecalibrationSpec.model_fields), exclude_unset=True)
-    trained_on = database.read_now(training_table, lookup.ref_of(version))
+    trained_on = database.read_now(models_store.training_table, lookup.ref_of(version))
     training = Table.load(fetch(trained_on)) if trained_on else None
     spec = RecalibrationSpec(**fields)
     return recalibrating.recalibrate_on_table(model, table, spec, options.earlier_rows(fetch), training)

@@ -1,14 +1,12 @@
 """Submit a fit, a retraining or an edit, and list the algorithms."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import Field
-from sqlalchemy import Connection
 
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS
 from plaintree_service.datasets import store as datasets
@@ -29,9 +27,9 @@ from plaintree_service.http.examples import EXAMPLE_MODEL
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.refs import NAME_RULE, RETRY_KEY_PATTERN, PathRef, Ref
 from plaintree_service.models import lookup
-from plaintree_service.models import store as models_store
 from plaintree_service.models.cache import ModelLoader, ModelLoaderDep
 from plaintree_service.models.schemas import ModelVersion
+from plaintree_service.models.store import training_table
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.queue import Status
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
@@ -176,16 +174,6 @@ async def edit(
         return await state.pool.run(tasks.check_edit, *arguments, listener=_fetcher(state, models, folder))
 
     return await _submit(state, check, identity, response)
-
-
-def training_table(connection: Connection, ref: Ref) -> str | None:
-    """A version that was edited on another table has none of its own, but was fitted on its parent's."""
-    with suppress(ApiError):  # The parent may have been deleted.
-        row = lookup.find(connection, ref)
-        while row["dataset"] is None and models_store.keeps_parents_fit(row["description"]):
-            row = lookup.find(connection, Ref.parse(row["description"]["parent"]))
-        return cast("str | None", row["dataset"])
-    return None
 
 
 @router.get("/algorithms")

@@ -73,8 +73,8 @@ def _key_columns(identity: FitIdentity) -> dict[str, str]:
 def _copy_version(connection: Connection, folder: Path, ref: Ref) -> tasks.Earlier | None:
     """None if it has been deleted."""
     with suppress(ApiError), (document := folder / f"document-{ref.label}").open("wb") as target:
-        dataset = lookup.find(connection, lookup.copy_part(connection, ref, Part.DOCUMENT, target))["dataset"]
-        table = dataset and datasets.copy_table(connection, folder, dataset, f"table-{ref.label}")
+        dataset = models.training_table(connection, lookup.copy_part(connection, ref, Part.DOCUMENT, target))
+        table = datasets.copy_table(connection, folder, dataset, f"table-{ref.label}") if dataset else None
         return tasks.Earlier(str(ref), document, table)
     return None
 

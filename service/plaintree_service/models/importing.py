@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from plaintree.errors import InputError
 from plaintree.exchange.importing.load import import_file, with_measurements
@@ -11,8 +11,7 @@ from plaintree.exchange.importing.spec import ImportFormat, ImportSpec
 from plaintree.interop import json_or_text
 from plaintree.table.limits import Limits
 from plaintree.table.table import Table
-from plaintree_service.http.bodies import DEEPEST_NESTING, RequestModel, nesting_depth
-from plaintree_service.http.errors import invalid_request
+from plaintree_service.http.bodies import DEEPEST_NESTING, RequestModel, nesting_depth, validate
 from plaintree_service.models.packing import PackedModel, pack
 from plaintree_service.runtime.child import Parent
 
@@ -42,10 +41,7 @@ class ImportOptions(RequestModel):
         fields = self.model_dump(exclude_none=True, exclude={"promote", "dataset"})
         fields |= {name: json_or_text(fields[name]) for name in ("positive", "categories") if name in fields}
         fields |= {"labels": list(map(json_or_text, self.labels))} if self.labels else {}
-        try:
-            return ImportSpec.model_validate(fields)
-        except ValidationError as error:
-            raise invalid_request(error.errors(include_input=False, include_url=False)) from None
+        return validate(ImportSpec, fields)
 
 
 def import_and_pack(

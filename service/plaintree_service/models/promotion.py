@@ -140,8 +140,8 @@ def _other_answers(new: Description, old: Description, ref: str) -> str | None:
         return f"It predicts {subject(new)}, where {ref} predicts {subject(old)}."
     if {*map(repr, new.classes)} != {*map(repr, old.classes)}:  # `repr`, since in Python 1 equals True
         return f"Its labels are {listed(new.classes)}, where callers get {listed(old.classes)} from {ref}."
-    if None not in (new.positive, old.positive) and new.positive != old.positive:
-        now, then = (quoted(label_text(version.positive or False)) for version in (new, old))
+    if new.positive is not None and old.positive is not None and new.positive != old.positive:
+        now, then = quoted(label_text(new.positive)), quoted(label_text(old.positive))
         return f"Its score is the chance of {now}, where that of {ref} is the chance of {then}."
     if _statistic(new) != _statistic(old):
         return f"It predicts the {_statistic(new)}, where {ref} predicts the {_statistic(old)}."

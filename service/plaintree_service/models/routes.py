@@ -144,10 +144,10 @@ async def get_dependence(
 ) -> Dependence:
     """The model's mean answer as one feature is varied and the others are kept."""
     row = await state.database.read(lookup.find_ready, ref)
-    version, table_id = lookup.ref_of(row), row["dataset"] if dataset is None else dataset
-    if table_id is None:
+    own = await state.database.read(store.training_table, version := lookup.ref_of(row))
+    if (table_id := own if dataset is None else dataset) is None:
         raise ApiError(409, f"The training table of {version} is not stored. Give a stored table's id as `dataset`.")
-    weight = row["spec"].get("weight") if table_id == row["dataset"] else None
+    weight = row["spec"].get("weight") if table_id == own else None
     table = await state.database.read(datasets.copy_table, folder, table_id)
     response.headers[MODEL_HEADER] = str(version)
     loaded = await models.get_for_child(str(version))

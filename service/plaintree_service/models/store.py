@@ -1,6 +1,7 @@
 """Changes to model versions. To avoid deadlock, a transaction locks a job before the revision."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 from uuid import uuid4
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, insert, select, tuple_, update
@@ -49,9 +50,14 @@ def is_recalibration(description: dict[str, Any]) -> bool:
     return bool((description.get("changes") or {}).get("recalibration"))
 
 
-def keeps_parents_fit(description: dict[str, Any]) -> bool:
-    """Whether a version was made by an edit or a recalibration."""
-    return bool(description.get("edit")) or is_recalibration(description)
+def training_table(connection: Connection, ref: Ref) -> str | None:
+    """The id of the table that a version was fitted on. One that was edited on another table has only its parent's."""
+    with suppress(ApiError):  # The parent may have been deleted.
+        row = lookup.find(connection, ref)
+        while row["dataset"] is None and (row["description"].get("edit") or is_recalibration(row["description"])):
+            row = lookup.find(connection, Ref.parse(row["description"]["parent"]))
+        return cast("str | None", row["dataset"])
+    return None
 
 
 def add_imported(connection: Connection, name: str, model: PackedModel, *, promote: bool) -> ModelVersion:

@@ -25,6 +25,7 @@ from plaintree_service.datasets.store import copy_table
 from plaintree_service.http.errors import ApiError
 from plaintree_service.http.refs import Ref
 from plaintree_service.models import lookup
+from plaintree_service.models.store import training_table
 from plaintree_service.monitoring import forecasts, store
 from plaintree_service.monitoring.schemas import DriftReference, DriftReport, ReferenceRequest, ServedCoverage
 from plaintree_service.policies import store as policies
@@ -91,7 +92,8 @@ def _measure(
     fit = version["spec"] or {}
     folds = fit.get("validation") or {}
     spec = given or ReferenceSpec(weight=fit.get("weight"), group=folds.get("group"), time=folds.get("time"))
-    load_table = _table_loader(database, given.dataset if given else version["dataset"], folder)
+    dataset = given.dataset if given else database.read_now(training_table, lookup.ref_of(version))
+    load_table = _table_loader(database, dataset, folder)
     reference = Reference.model_validate(stored.figures) if stored.figures else model.training.reference
     figures, bands = stored.figures, {name: ExpectedBands(**own) for name, own in stored.bands.items()}
     if load_table and not reference:

@@ -11,7 +11,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -24,7 +24,7 @@ from plaintree_service.monitoring import blocks, log_store
 from plaintree_service.monitoring.blocks import Block, Entry, n_requests
 from plaintree_service.monitoring.log_store import Destination
 from plaintree_service.predictions.records import FEW_ROWS
-from plaintree_service.runtime.polling import background_loop
+from plaintree_service.runtime.polling import background_loop, wait_for_event
 from plaintree_service.settings import MB
 
 _SAVE_SECONDS = 0.1
@@ -144,12 +144,12 @@ class LogWriter:
         while is_waiting() and not self._failing and self._database_is_up():
             if time.monotonic() - max(began, self._saved_at) > _STALLED_SECONDS:
                 raise _too_slow()
-            await _wait_a_moment(self._saved)
+            await wait_for_event(self._saved, _SAVE_SECONDS)
 
     async def _save_next(self) -> None:
         if not self._transaction:
             if not self.is_busy:
-                await _wait_a_moment(self._hurry)
+                await wait_for_event(self._hurry, _SAVE_SECONDS)
             self._hurry.clear()
             if not (self._small or self._large):
                 return
@@ -209,12 +209,6 @@ def _next_slice(large: _Large) -> list[Block]:
     while large.source.tell() < end:
         taken.append(pickle.load(large.source))
     return taken
-
-
-async def _wait_a_moment(event: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_SAVE_SECONDS):
-            await event.wait()
 
 
 def _too_slow() -> ApiError:

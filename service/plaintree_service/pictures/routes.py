@@ -20,6 +20,7 @@ from plaintree_service.http.refs import MODEL_HEADER, PathRef, Ref
 from plaintree_service.models import lookup
 from plaintree_service.models.cache import ModelLoaderDep
 from plaintree_service.models.schemas import ModelVersion
+from plaintree_service.models.store import training_table
 from plaintree_service.pictures import tasks
 from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.state import AppState, StateDep, TempFolder
@@ -107,6 +108,8 @@ async def get_card(state: StateDep, renderer: RendererDep) -> HTMLResponse:
     """The model card: one self-contained, printable HTML file for an auditor."""
     version = renderer.version
     made = f"Edited from {version.parent}" if version.edit else "Fitted" if version.spec else "Imported"
+    if version.changes and version.changes.recalibration:
+        made = f"Recalibrated from {version.parent}"
     facts = {
         made: f"{version.created_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
         "Aliases": f"{', '.join(version.aliases) or 'None'}, as of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
@@ -114,8 +117,8 @@ async def get_card(state: StateDep, renderer: RendererDep) -> HTMLResponse:
     if version.spec:
         facts["Request"] = json.dumps(version.spec, ensure_ascii=False)
     table = "a table that has since been deleted" if version.spec else ""
-    if version.dataset:
-        stored = await state.database.read(datasets.get, version.dataset)
+    if dataset := await state.database.read(training_table, Ref.parse(version.ref)):
+        stored = await state.database.read(datasets.get, dataset)
         table = stored.name or "a table without a name"
         facts["Table"] = f"{table}, stored as {stored.id} with {stored.n_rows:,} rows"
     return HTMLResponse(await renderer.run(tasks.write_card, version.ref, facts, table), headers=renderer.headers)

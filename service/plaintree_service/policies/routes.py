@@ -13,8 +13,8 @@ from plaintree_service.datasets import store as datasets
 from plaintree_service.http.openapi import error_responses, json_body
 from plaintree_service.http.paging import PaginationDep
 from plaintree_service.http.refs import NAME_PATTERN, Ref
-from plaintree_service.models import lookup
 from plaintree_service.models.cache import LoadedModel, ModelLoaderDep
+from plaintree_service.models.store import training_table
 from plaintree_service.policies import store, tasks
 from plaintree_service.policies.schemas import (
     AMOUNT_HELP,
@@ -101,6 +101,6 @@ async def _preview(
         )
     if amount is not None:
         raise InputError.about("amount", "A table has its own amounts. Remove `amount`.")
-    version = await state.database.read(lookup.find_ready, Ref.parse(loaded.ref))
+    in_sample = dataset == await state.database.read(training_table, Ref.parse(loaded.ref))
     table = await state.database.read(datasets.copy_table, folder, dataset)
-    return await state.pool.run(tasks.preview_table, loaded.source, policy, table, dataset == version["dataset"])
+    return await state.pool.run(tasks.preview_table, loaded.source, policy, table, in_sample)

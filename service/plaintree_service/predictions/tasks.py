@@ -33,7 +33,6 @@ from plaintree_service.runtime.child import Parent
 from plaintree_service.runtime.scratch import Payload, Spool, read_payload
 from plaintree_service.settings import MB
 
-_SKIP = OnError.SKIP
 _MOST_WARNINGS = 10  # proxies limit the size of headers
 _child_cache = ModelCache(128 * MB)
 
@@ -137,7 +136,7 @@ def score_file(
 ) -> tuple[ChildReport, ChildReply]:
     """`stored` is a copy of the table that `earlier_dataset` names."""
     (loaded, policy_ref, decider), recorder = _fetch_model(parent, ref, options)
-    predictor, skip_errors = loaded.predictor, options.on_error is _SKIP
+    predictor, skip_errors = loaded.predictor, options.on_error is OnError.SKIP
     traffic, warnings, fared = Traffic(predictor.model), RowWarnings(), RowCounts()
     table = SpooledTable(read_pieces(file, options.read, limits, predictor.model.schema), file.parent)
     parts = score_slices(

@@ -40,6 +40,13 @@ async def background_loop(step: Callable[[], Awaitable[None]], pause: float = 0)
         await asyncio.wait([task])
 
 
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+    """Return once it is set, or after `seconds`."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 class RevisionPoller:
     """Calls each of `callbacks` at the start, and again whenever `next_revision` has numbered a change."""
 

@@ -14,7 +14,7 @@ from plaintree_service.database.engine import CONNECTION_ERRORS, Database, lates
 from plaintree_service.http.errors import ApiError, logger
 from plaintree_service.runtime import queue
 from plaintree_service.runtime.child import Parent
-from plaintree_service.runtime.polling import background_loop
+from plaintree_service.runtime.polling import background_loop, wait_for_event
 from plaintree_service.runtime.pool import ProcessDied, ProcessPool, TaskFailed, TaskLimits
 from plaintree_service.runtime.queue import Progress
 from plaintree_service.runtime.scratch import ScratchDirectory
@@ -77,7 +77,7 @@ class JobRunner:
         """Poll with `reload` until the job ends, `seconds` pass or the service stops, and return its latest state."""
         deadline, changed = time.monotonic() + seconds, self._changed
         while job.status.pending and not self._shutdown.begun and (left := deadline - time.monotonic()) > 0:
-            await _wait_for_event(changed, min(left, _POLL_SECONDS))
+            await wait_for_event(changed, min(left, _POLL_SECONDS))
             changed = self._changed
             with suppress(*CONNECTION_ERRORS):  # an error would make the client submit the job again
                 job = await reload()
@@ -86,7 +86,7 @@ class JobRunner:
     async def _run_next_job(self) -> None:
         changed = self._changed
         if (claim := await self._claim()) is None:
-            await _wait_for_event(changed, _POLL_SECONDS)
+            await wait_for_event(changed, _POLL_SECONDS)
             return
         try:
             async with self._scratch.folder() as folder:
@@ -164,12 +164,6 @@ class JobRunner:
                 await self._on_saved()
                 return
             await asyncio.sleep(_POLL_SECONDS)
-
-
-async def _wait_for_event(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
 
 
 def progress_reporter(parent: Parent) -> progress.Progress:
