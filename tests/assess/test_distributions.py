@@ -151,3 +151,34 @@ def test_a_model_that_knows_only_the_spread_says_that_its_quantiles_are_of_use()
     settings = {"algorithm": "cart", "params": {"cp": 0, "max_depth": 1}, "progress": False}
     warnings = {warning.code: warning.message for warning in plaintree.fit(table, "delay", **settings).warnings}
     assert "Do not rely on it for one number. Its quantiles did better" in warnings["no_skill"]
+
+
+def test_a_delay_is_tested_on_later_rows_by_default():
+    """Each service runs for one week, whose delay random folds would take for the service's own."""
+    table, rng = calls(1500, 0), np.random.default_rng(0)
+    spells = (table["announced"].dt.ordinal_day() // 7).to_numpy()
+    late = pl.Series(3600 * (rng.exponential(20, spells.max() + 1)[spells] + rng.exponential(2, len(spells))))
+    table = table.with_columns(
+        service=pl.Series([f"week {spell}" for spell in spells]),
+        actual=pl.col("announced") + pl.duration(seconds=late.cast(int)),
+    )
+    fields = {"features": ["service"], "validation": {"auto_group": False}}
+    model = fit(table, **fields)
+    assert model.report().scheme.startswith("5 folds forward in announced")
+    assert "no_skill" in {notice.code for notice in model.warnings}
+    as_number = table.select("service", delay=late)
+    assert plaintree.fit(as_number, "delay", algorithm="cart", progress=False, **fields).metrics.skill > 0.8
+
+
+@pytest.mark.parametrize(
+    ("change", "validation"),
+    [
+        (lambda table: table[::5], {}),
+        (lambda table: table.with_columns(announced=datetime(2024, 1, 1)), {}),
+        (lambda table: table.with_columns(pl.col("actual") + pl.duration(days=300)), {}),
+        (lambda table: table, {"group": "reported"}),
+    ],
+    ids=["few rows", "one day", "long durations", "a group"],
+)
+def test_other_durations_get_random_folds(change, validation):
+    assert fit(change(calls(1000, 0)), validation=validation).report().scheme.startswith("5 random folds")

@@ -8,6 +8,7 @@ import numpy as np
 
 from plaintree.arrays import Flags, Floats
 from plaintree.assess.estimates import ONE_SIDED_95, skill_score, weighted_mean
+from plaintree.assess.metrics import all_scores
 from plaintree.assess.validation import HELD_OUT_ROWS, HeldOut
 from plaintree.errors import Notice
 from plaintree.learners.common.base import LearnerSettings
@@ -28,7 +29,7 @@ PRESENCE_R2, PRESENCE_MISSES, PRESENCE_CHANCE = 0.5, 0.15, 1e-6
 DEFAULT_FOUND = 0.7
 """An honest feature may well be sure of some rows of an outcome, so leaving a default must mark most of them."""
 MIN_REVEALING_ROWS, MAX_REVEALING_SHARE = 5, 0.5
-USEFUL_QUANTILES = 0.95
+USEFUL_QUANTILES, USEFUL_AUC = 0.95, 0.6
 LEAKAGE_FEATURES, MIN_LEAKAGE_ROWS, MAX_LEAKAGE_ROWS = 3, 50, 50_000
 
 
@@ -72,7 +73,9 @@ def check_skill(
         f"On {rows} this model is not measurably better than always predicting the "
         f"{truth.schema.target.statistic}. Do not rely on it"
     )
-    if forecast and forecast.pinball.value < USEFUL_QUANTILES * forecast.baseline_pinball:
+    if (auc := all_scores(held, baseline).get("auc")) and (auc.estimate(truth.groups).low or 0) > USEFUL_AUC:
+        message += f" for chances. It does rank the rows usefully, with an AUC of {auc.value:.2f}"
+    elif forecast and forecast.pinball.value < USEFUL_QUANTILES * forecast.baseline_pinball:
         gain = 1 - forecast.pinball.value / forecast.baseline_pinball
         message += f" for one number. Its quantiles did better: {gain:.0%} less loss than the same ones for every row"
     return [Notice(code="no_skill", message=f"{message}.")]

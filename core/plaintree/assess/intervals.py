@@ -38,8 +38,8 @@ class Forecasts(NamedTuple):
     predictions: Floats
     quantiles: Floats
     """(rows, LEVELS)"""
-    baseline: Floats
-    """The same from the training targets alone."""
+    baseline_losses: Floats
+    """Each row's `stated_pinball` under the quantiles of the training targets."""
 
     def subset(self, chosen: Any) -> "Forecasts":
         return Forecasts(*(part[chosen] for part in self))
@@ -82,7 +82,8 @@ def forecast(uncertainty: Uncertainty, dataset: Dataset, fold: Fold, predictions
         for chunk in chunks(len(fold.test))
     ]
     baseline = np.quantile(dataset.y[fold.train, 0], LEVELS, weights=dataset.weights[fold.train], method="inverted_cdf")
-    return Forecasts(fold.test, predictions, np.concatenate(quantiles), np.tile(baseline, (len(fold.test), 1)))
+    losses = stated_pinball(dataset.y[fold.test], baseline[None])
+    return Forecasts(fold.test, predictions, np.concatenate(quantiles), losses)
 
 
 def judge(forecasts: Forecasts, dataset: Dataset) -> dict[str, Any]:
@@ -143,11 +144,11 @@ def _scores(truth: Dataset, forecasts: Forecasts) -> ForecastScores:
         errors = truth.y[:, 0] - predicted
         return PointScores(mae=mean(np.abs(errors)), rmse=mean(errors**2) ** 0.5)
 
-    own, usual = (stated_pinball(truth.y, of) for of in (forecasts.quantiles, forecasts.baseline))
+    losses = stated_pinball(truth.y, forecasts.quantiles)
     return ForecastScores(
         rows=truth.n_rows,
-        pinball=weighted_mean(own, truth.weights, "positive").estimate(truth.groups),
-        baseline_pinball=mean(usual),
+        pinball=weighted_mean(losses, truth.weights, "positive").estimate(truth.groups),
+        baseline_pinball=mean(forecasts.baseline_losses),
         interval=_coverage(truth, forecasts.quantiles, 0.8),
         prediction=point_scores(forecasts.predictions),
         median=point_scores(forecasts.quantiles[:, MEDIAN]),

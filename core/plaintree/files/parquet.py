@@ -25,7 +25,8 @@ def read_parquet(source: Path | bytes, limits: Limits, piece_bytes: int | None =
     try:
         stream = pa.BufferReader(source) if isinstance(source, bytes) else source
         # As nanoseconds, Spark's timestamps would wrap around before 1677 and after 2262.
-        with pq.ParquetFile(stream, coerce_int96_timestamp_unit="us") as file:
+        # With `pre_buffer`, the whole file would stay in memory beside its rows.
+        with pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=False) as file:
             schema, n_rows = _schema(file), file.metadata.num_rows
             check_shape(schema.names, n_rows, limits)
             # Run-length encoding hides the size, so it is estimated from the row count before any row is read.

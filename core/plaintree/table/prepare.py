@@ -27,13 +27,13 @@ from plaintree.table.schema import Column, Schema, Target
 from plaintree.table.spec import ColumnSpec, DataSpec
 from plaintree.table.stand_ins import stand_in_numbers
 from plaintree.table.table import Table
-from plaintree.table.targets import (
-    EncodedTarget,
-    cost_matrix,
-)
+from plaintree.table.targets import EncodedTarget, cost_matrix
 
 _MIN_GROUPS = 10
 _MAX_LOST_TO_GROUPS, _NOTABLY_LOST_TO_GROUPS, _NEARLY_ALL_LOST = 0.2, 0.4, 0.9
+_MIN_TIMED_ROWS, _MIN_EARLIER_DAYS = 300, 14
+_LONGEST_DELAY = 0.1
+"""The median duration, as a share of the time that the table spans."""
 
 
 def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
@@ -49,7 +49,7 @@ def prepare(table: Table, spec: DataSpec, limits: Limits = Limits()) -> Dataset:
         target_columns=roles.with_definitions(target.columns),
         file=table.origin.stated if table.origin.stated.model_dump(exclude_none=True) else None,
     )
-    times, times_are_days, gap = _time_order(roles, spec)
+    times, times_are_days, gap = _time_order(roles, spec, target.y)
     group, groups = _groups(roles, spec, screenings, times, notices)
     notices += roles.history.notices(spec.history or {})
     x = _matrix(columns, len(weights), len(schema.features))
@@ -280,8 +280,8 @@ def _entities(roles: Roles, screenings: dict[str, Screening]) -> list[str]:
     return [name for name in found if name not in {*roles.leaking_columns(), *roles.durations, *roles.protected}]
 
 
-def _time_order(roles: Roles, spec: DataSpec) -> tuple[Floats | None, bool, float]:
-    """The rows' times, whether they are days, and the gap. Also sets `roles.time`, if it comes from the history.
+def _time_order(roles: Roles, spec: DataSpec, y: Floats) -> tuple[Floats | None, bool, float]:
+    """The rows' times, whether they are days, and the gap. Also sets `roles.time`, if that is a default.
 
     With random folds, the history of a training row would hold the outcomes of test rows, and rows that share most of
     their history would be on both sides. An outcome that history may not know yet cannot be trained on either.
@@ -293,11 +293,28 @@ def _time_order(roles: Roles, spec: DataSpec) -> tuple[Floats | None, bool, floa
     elif spec.history and roles.group is None:
         roles.time = [*outcomes, *roles.history.histories.values()][0].time.name
         times, are_days = roles.history.days(roles.time)[slice(None) if roles.rows is None else roles.rows], True
+    elif roles.duration and roles.group is None and (starts := _scheduled_starts(roles, y)) is not None:
+        roles.time, times, are_days = roles.durations[roles.targets[0]].start.name, starts, True
     else:
         return None, False, 0.0
     if are_days and outcomes and "gap" not in validation.model_fields_set:
         return times, True, max(history.known_after for history in outcomes)
     return times, are_days, validation.gap
+
+
+def _scheduled_starts(roles: Roles, y: Floats) -> Floats | None:
+    """The days on which a target duration starts, if they allow a test on later rows.
+
+    Delays come in spells, for which random folds would give credit. A long duration, such as an age, is no delay:
+    its late starts are in the table only if it was short.
+    """
+    between = roles.durations[roles.targets[0]]
+    days = read_endpoint(roles.source(between.start.name), "durations", "A duration")[1] / DAY
+    if len(days) < _MIN_TIMED_ROWS or np.isnan(days).any():
+        return None
+    earlier = np.unique(days[days < np.median(days)].astype(np.int64))
+    is_short = np.median(np.abs(y)) * between.seconds / DAY <= _LONGEST_DELAY * np.ptp(days)
+    return days if is_short and len(earlier) >= _MIN_EARLIER_DAYS else None
 
 
 def _times(roles: Roles, name: str) -> Floats:

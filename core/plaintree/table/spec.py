@@ -195,8 +195,8 @@ class Validation(BaseModel):
     auto_group: bool = Field(default=True, description="If false, there is no group unless `group` names one.")
     time: str | None = Field(
         default=None,
-        description="A datetime or number column. Each fold is tested on rows later than it trained on. With `history` "
-        "and no `group`, by default the history's time.",
+        description="A datetime or number column. Each fold is tested on rows later than it trained on. Without a "
+        "`group`, by default the time of the `history`, or else the start of a target duration such as a delay.",
     )
     gap: float = Field(
         default=0.0,
