@@ -230,3 +230,23 @@ def test_a_rule_is_reported_to_predict_what_it_does_within_the_models_range():
     new = edited(model, *lines, {"action": "set", "rule": 1, "amount": 1e6})
     highest = max(leaf.outcomes[0].predicted for leaf in new.model.assessment.leaves)
     assert highest == pytest.approx(new.model.bounds[0, 1])
+
+
+def test_a_refit_is_advised_and_recorded_only_where_it_does_something():
+    model = fit("amount", algorithm="cart", params={"max_leaves": 4})
+    drop, raised = {"action": "drop", "rule": 1}, {"action": "set", "rule": 1, "amount": 900}
+    for edit, helps in ((drop, True), (raised, False)):
+        warnings = {own.code: own.message for own in model.edit(edit, progress=False).warnings}
+        assert ("`refit` makes up" in warnings["edit_moves_average"]) == helps
+        assert ("Refitted the rest around that." in model.edit(edit, refit=True, progress=False).model.edits) == helps
+
+
+def test_a_dropped_part_of_a_date_that_a_rule_reads_is_said_to_be_still_used():
+    rng = np.random.default_rng(0)
+    days, x = np.datetime64("2020-01-01") + np.arange(1461), rng.random(1461).round(2)
+    months = days.astype("datetime64[M]").astype(int) % 12
+    rows = records(at=days.astype(str), x=x, y=months + 20 * (months < 6) * (x > 0.5) + rng.normal(size=1461))
+    model = plaintree.fit(rows, "y", features=["month of at", "x"], validation={"folds": 0}, progress=False)
+    new = model.edit({"action": "drop", "line": "month of at"}, progress=False)
+    assert "month of at" in new.page().rules[0].text
+    assert "still uses 'month of at'" in {own.code: own.message for own in new.warnings}["still_used"]

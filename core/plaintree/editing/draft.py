@@ -42,8 +42,18 @@ def apply_edits(model: Model, spec: EditSpec, dataset: Dataset) -> Model:
         except InputError as error:
             raise InputError.about(f"edits.{at}", f"Edit {at + 1} cannot be made. {error.detail}") from None
     told = [sentences[at] for at in sorted(sentences)]
-    told += ["Refitted the rest around that."] * spec.refit
+    told += ["Refitted the rest around that."] * (spec.refit and can_refit(model, spec))
     return replace(draft.finished(), edits=[*model.edits, *told, *[f"Reason: {spec.note}"] * bool(spec.note)])
+
+
+def can_refit(model: Model, spec: EditSpec) -> bool:
+    """Whether `refit` has anything to move. Plain rules share no rows, so they change only by taking over some."""
+    return not _is_plain(model) or any(edit.action == "drop" for edit in spec.edits)
+
+
+def _is_plain(model: Model) -> bool:
+    """Whether each rule's start is its whole answer."""
+    return not model.has_formulas and model.link in ("identity", "normalize")
 
 
 class _Draft:
@@ -58,7 +68,7 @@ class _Draft:
         earlier = model.details.get(HELD)  # The details of an imported document may have any shape.
         self._held = {at for at, name in enumerate(self._view.names) if isinstance(earlier, list) and name in earlier}
         self._held_before = frozenset(self._held)
-        self._is_plain = not model.has_formulas and model.link in ("identity", "normalize")
+        self._is_plain = _is_plain(model)
 
     def apply(self, edit: Edit) -> str:
         """Returns a sentence for the record."""

@@ -15,7 +15,7 @@ from plaintree.assess.reference import with_reference
 from plaintree.assess.regions import residual_regions
 from plaintree.assess.segments import read_segments
 from plaintree.assess.validation import HeldOut, with_own_baseline
-from plaintree.editing.draft import apply_edits
+from plaintree.editing.draft import apply_edits, can_refit
 from plaintree.editing.spec import EditSpec
 from plaintree.errors import InputError, Notice
 from plaintree.explain import wording
@@ -126,28 +126,33 @@ def check_lost_edits(former: Model | None) -> list[Notice]:
 
 def _draft(model: Model, edits: EditSpec, dataset: Dataset, keeps_quantiles: bool = False) -> Model:
     edited = apply_edits(model, edits, dataset)
-    before, after = (np.average(own.outputs(dataset.x), axis=0, weights=dataset.weights) for own in (model, edited))
-    is_number, notices = model.schema.target.kind == "numbers", []
-    shifts = np.abs(after - before) / ((dataset.y.std(axis=0) if is_number else before) + 1e-300)
-    if shifts.max() > NOTABLE_SHIFT:
-        k = int(shifts.argmax()) if model.schema.target.kind != "classes" or model.positive is None else model.positive
-        old, new = (wording.computed(own[k]) if is_number else wording.percent(own[k]) for own in (before, after))
-        target, subject = model.schema.target, "prediction" if is_number else "chance"
-        if len(target.names) > 1:
-            subject += f" of {quoted(target.names[k])}"
-        elif target.n_outputs > 2:
-            subject += f" of {quoted(target.classes[0][k])}"
-        message = f"The edits move the average {subject} from {old} to {new}."
-        notices = [
-            Notice(code="edit_moves_average", message=message + " `refit` makes up for that." * (not edits.refit))
-        ]
+    notices = _check_average(model, edited, dataset, may_refit=not edits.refit and can_refit(model, edits))
     if "recalibration" in model.details and keeps_quantiles:
         edited = replace(edited, details={**edited.details, "recalibration": model.details["recalibration"]})
     elif "recalibration" in model.details:
         message = "An edit learns the quantiles anew, so the parent's recalibration is lost. Recalibrate this one too."
         notices.append(Notice(code="recalibration_lost", message=message))
     dropped = [edit.line or "" for edit in edits.edits if edit.action == "drop"]
-    if remaining := [name for name in map(Headers(edited.used_columns).find, dropped) if name]:
+    # A line may be named after a part of a date, or after a column that the model computes.
+    used = {*edited.used_columns, *(edited.schema.features[index].name for index in edited.used_features)}
+    if remaining := [name for name in map(Headers(used).find, dropped) if name]:
         message = f"The page still uses {listed(remaining)}, in its rules or in another line."
         notices.append(Notice(code="still_used", message=message))
     return replace(edited, assessment=Assessment(positive=model.assessment.positive), warnings=notices)
+
+
+def _check_average(model: Model, edited: Model, dataset: Dataset, may_refit: bool) -> list[Notice]:
+    before, after = (np.average(own.outputs(dataset.x), axis=0, weights=dataset.weights) for own in (model, edited))
+    target, is_number = model.schema.target, model.schema.target.kind == "numbers"
+    shifts = np.abs(after - before) / ((dataset.y.std(axis=0) if is_number else before) + 1e-300)
+    if not shifts.max() > NOTABLE_SHIFT:
+        return []
+    k = int(shifts.argmax()) if target.kind != "classes" or model.positive is None else model.positive
+    old, new = (wording.computed(own[k]) if is_number else wording.percent(own[k]) for own in (before, after))
+    subject = "prediction" if is_number else "chance"
+    if len(target.names) > 1:
+        subject += f" of {quoted(target.names[k])}"
+    elif target.n_outputs > 2:
+        subject += f" of {quoted(target.classes[0][k])}"
+    message = f"The edits move the average {subject} from {old} to {new}."
+    return [Notice(code="edit_moves_average", message=message + " `refit` makes up for that." * may_refit)]
