@@ -1,6 +1,7 @@
 """Two finished models on the same rows."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -126,3 +127,11 @@ def test_the_counts_in_a_conclusion_add_up_despite_ties(small):
         conclusion = small.compare(other, NEW, top_k=top_k).conclusion
         own, against, difference = map(int, re.search(r"finds (\d+) .* against (\d+): (\d+)", conclusion).groups())
         assert abs(own - against) == difference
+
+
+def test_rounding_error_is_no_difference(small):
+    tree = small.model.only_tree
+    twin = plaintree.FittedModel(replace(small.model, trees=[tree.with_values(tree.values * (1 - 3e-16))]))
+    result = small.compare(twin, NEW)
+    assert {end for gap in result.differences.values() for end in (gap.value, gap.low, gap.high)} == {0}
+    assert not re.search(r"\de-\d", str(result))

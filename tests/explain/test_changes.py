@@ -1,9 +1,10 @@
 """What is said to have changed between two models is what their pages show."""
 
 import numpy as np
+import pytest
 
 import plaintree
-from plaintree.assess.succession import Succession
+from plaintree.assess.succession import HeadToHead, Succession
 from plaintree.explain.changes import describe_changes
 
 
@@ -40,3 +41,17 @@ def test_a_chance_that_is_reversed_moves_by_a_plain_number():
     model, succession = fitted(1).model, Succession(None, None, None, None)
     changes = describe_changes(model, model, succession._replace(changed_share=1.0, mean_difference=0.998))
     assert "a chance moves by 100 percentage points" in changes.summary[0]
+
+
+@pytest.mark.parametrize(
+    ("share", "moved", "text"),
+    [(0.0, 7.3e-18, "by 0 percentage points"), (None, 3e-15, "by 0 on average"), (None, 3e-7, "by 3e-07 on average")],
+)
+def test_rounding_error_is_no_change(share, moved, text):
+    model, skill = fitted(1).model, {"skill": {"value": 0.5}}
+    noise = {"skill": {"value": 2e-16, "low": 1e-16, "high": 3e-16}}
+    paired = HeadToHead(rows=60, held_out=True, certainly_new=True, before=skill, after=skill, difference=noise)
+    changes = describe_changes(model, model, Succession(paired, None, share, moved))
+    assert "not clearly different from the parent" in changes.summary[0]
+    assert changes.new_rows.difference["skill"].high == 0
+    assert text in changes.summary[1]

@@ -24,7 +24,7 @@ def method(name, skill, verdict, trees=1):
         (
             0.01,
             [method("forest", 0.03, "better", 50)],
-            "No method is measurably better than always predicting the average. Try other columns or more rows.",
+            "No method is measurably better than always giving the same answer. Try other columns or more rows.",
         ),
         (
             0.3,

@@ -294,3 +294,14 @@ def test_a_calibrated_page_has_whole_points_and_lines_that_are_0_at_the_typical_
     (typical,) = answers(result, [LOAN | {"amount": 50, "member": False}], explain=True)
     assert all(abs(line["amount"][0]) < 1 for line in typical["sum"]["lines"])
     assert result.outputs(x) == pytest.approx(correction.apply(model.outputs(x)), abs=0.02)
+
+
+def test_weekdays_and_months_are_listed_in_the_calendars_order():
+    days = np.datetime64("2020-01-01") + np.arange(1461)
+    months, weekdays = days.astype("datetime64[M]").astype(int) % 12, (days.astype(int) + 3) % 7
+    rows = records(at=days.astype(str), y=9.0 * (months < 3) - 9 * (months > 8) + 5 * (weekdays < 5))
+    model = fit_rows(rows, algorithm="auto", task="regression", features=["month of at", "weekday of at"])
+    assert {line.feature: [entry.value for entry in line.entries[:-1]] for line in list_page(model).lines} == {
+        "month of at": ["January through March", "April through September", "October through December"],
+        "weekday of at": ["Monday through Friday", "Saturday, Sunday"],
+    }

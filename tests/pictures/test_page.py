@@ -67,6 +67,14 @@ def test_every_listed_picture_of_a_page_is_drawn(combine):
     assert {"page", "tree", "regions", "importance", "dependence"} <= drawable
 
 
+@pytest.mark.parametrize(("limit", "is_cut"), [(1, True), (2, False)])
+def test_the_card_says_if_it_leaves_out_rules_of_a_page(monkeypatch, limit, is_cut):
+    monkeypatch.setattr("plaintree.explain.card.MAX_RULES", limit)
+    card = BeautifulSoup(model_card(Gallery(loans()), "loans"), "html.parser")
+    assert len(card.select(".rules > tr")) == limit
+    assert (f"These are the first {limit} of 2 rules." in card.text) == is_cut
+
+
 def test_the_page_is_the_default_picture_and_stands_on_the_card():
     assert FittedModel(loans()).picture().title == "The chance that status is bad"
     assert FittedModel(loans()).picture(rule=1).title == "The tree for status"

@@ -14,6 +14,7 @@ from plaintree.errors import InputError
 from plaintree.explain import summary, wording
 from plaintree.explain.importance import importance
 from plaintree.explain.lines import Entry, PageLine, PageView, number_text
+from plaintree.explain.matchup import ROUNDING_ERROR, without_noise
 from plaintree.explain.page import EVERY_ROW, PageListing, PageRule, PageWriter
 from plaintree.model.assessment import Metrics
 from plaintree.model.model import Model
@@ -64,7 +65,7 @@ def recalibration_changes(parent: Model, found: Recalibration, sentences: list[s
 
 
 def describe_changes(parent: Model, model: Model, succession: Succession | None = None) -> Changes:
-    succession = succession or Succession(None, None, None, None)
+    succession = _without_noise(model, succession or Succession(None, None, None, None))
     added = [name for name in model.used_columns if name not in parent.used_columns]
     dropped = [name for name in parent.used_columns if name not in model.used_columns]
     sentences = [*_about_scores(parent, model, succession.head_to_head), *_about_answers(model, succession)]
@@ -91,6 +92,17 @@ def describe_changes(parent: Model, model: Model, succession: Succession | None 
         changed_share=succession.changed_share,
         mean_difference=succession.mean_difference,
     )
+
+
+def _without_noise(model: Model, succession: Succession) -> Succession:
+    paired, moved = succession.head_to_head, succession.mean_difference
+    if paired:
+        gaps = {name: without_noise(name, gap, paired.before[name].value) for name, gap in paired.difference.items()}
+        paired = paired.model_copy(update={"difference": gaps})
+    usual_answer = 1.0 if model.schema.target.classes else np.median(np.abs(model.linked(model.trees[0].values)))
+    if moved and moved < ROUNDING_ERROR * usual_answer:
+        moved = 0.0
+    return succession._replace(head_to_head=paired, mean_difference=moved)
 
 
 def _about_scores(parent: Model, model: Model, paired: HeadToHead | None) -> Iterator[str]:

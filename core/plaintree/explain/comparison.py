@@ -20,7 +20,7 @@ def _skill(contender: Contender) -> float:
 def _sentences(own: Contender, others: list[Contender]) -> Iterator[str]:
     """`others` has the most skilful first."""
     if all(verdict_on(contender.metrics["skill"]) != "better" for contender in (own, *others)):
-        yield "No method is measurably better than always predicting the average. Try other columns or more rows."
+        yield "No method is measurably better than always giving the same answer. Try other columns or more rows."
         return
     if not (better := [contender for contender in others if contender.verdict == "better"]):
         yield f"No other method is clearly better than this model, whose skill is {_skill(own):z.3f}."

@@ -250,7 +250,7 @@ class PageView:
 
     def ordered_groups(self, line: Line) -> list[Group]:
         """Ordered labels and codes keep their order. Others rise with their amounts, but "any other" is last."""
-        if len(line.knots) or self.model.schema.features[line.subject.feature].kind != "category":
+        if len(line.knots) or self._is_ordered(line):
             return list(line.groups)
         rest = self._rest(line)
         return sorted(line.groups, key=lambda group: (group is rest, self.shown(group.amounts).tolist()))
@@ -259,16 +259,20 @@ class PageView:
         """(entries, every output), in the order in which they are printed."""
         return np.vstack([line.amounts, *(own for _, own in self.ordered_groups(line)), line.missing])
 
+    def _is_ordered(self, line: Line) -> bool:
+        """Weekdays and months are categories to a learner, but a reader knows their order."""
+        schema, index = self.model.schema, line.subject.feature
+        return schema.features[index].kind != "category" or schema.origins[index][1] is not None
+
     def _rest(self, line: Line) -> Group | None:
         """The group whose labels are too many to name."""
         feature, largest = self.model.schema.features[line.subject.feature], max(line.groups, key=_n_codes)
         is_long = sum(len(feature.levels[code]) + 2 for code in largest.codes) > MAX_NAMED
-        is_seasonal = self.model.schema.origins[line.subject.feature][1] is not None
-        return largest if len(largest.codes) > 1 and is_long and not is_seasonal else None
+        return largest if len(largest.codes) > 1 and is_long else None
 
     def _entries(self, line: Line) -> list[tuple[str, Floats]]:
         schema, (index, operator, _) = self.model.schema, line.subject
-        feature, (column, part) = schema.features[index], schema.origins[index]
+        feature, (column, _) = schema.features[index], schema.origins[index]
         is_date = feature.kind == "date" and not operator
         values = [wording.value_text(feature, at) if is_date else number_text(at) for at in line.knots.tolist()]
         if len(values) == 1:
@@ -277,14 +281,14 @@ class PageView:
             values[0] += " or earlier" if is_date else " or less"
             values[-1] += " or later" if is_date else " or more"
         entries = list(zip(values, line.amounts, strict=True))
-        rest = self._rest(line) if feature.kind == "category" and not operator else None
+        rest = None if values or self._is_ordered(line) else self._rest(line)
         for group in self.ordered_groups(line):
             if values:
                 text = "code " + ", ".join(column.codes[code] for code in group.codes)
             elif group is rest:
                 text = "any other" if len(line.groups) > 1 else "any label"
             else:
-                text = _labels_text(feature.levels, group.codes, feature.kind == "ordinal" or part is not None)
+                text = _labels_text(feature.levels, group.codes, self._is_ordered(line))
             entries.append((text, group.amounts))
         return [*entries, ("missing", line.missing)]
 

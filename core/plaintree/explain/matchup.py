@@ -22,6 +22,9 @@ from plaintree.table.table import Table
 
 _Text: TypeAlias = Callable[[float], str]
 
+ROUNDING_ERROR = 1e-10
+"""Two numbers that differ by less than this share of their size are the same, summed in another order."""
+
 _OPENINGS = {
     ("auc", "better"): "{} ranks the rows better than {}.",
     ("auc", "worse"): "{} ranks the rows worse than {}.",
@@ -77,6 +80,7 @@ def matchup(own: Rival, other: Rival, table: Table, spec: LabelledSpec, earlier:
     held, (first, second) = results[0].held, (result.scores for result in results)
     groups, positive, top_k = held.truth.groups, held.scoring.positive, held.scoring.top_k
     differences = {name: (first[name] - second[name]).estimate(groups) for name in first if name in second}
+    differences = {name: without_noise(name, gap, first[name].value) for name, gap in differences.items()}
     sides = []
     for (name, model, _), result in zip((own, other), results, strict=True):
         metrics = {key: score.estimate(groups) for key, score in result.scores.items()}
@@ -103,6 +107,12 @@ def matchup(own: Rival, other: Rival, table: Table, spec: LabelledSpec, earlier:
         differences=differences,
         warnings=[*warnings, *diagnostics.check_rare_classes(held.truth)],
     )
+
+
+def without_noise(metric: str, difference: Estimate, score: float) -> Estimate:
+    """A difference from `score`, with 0 where it is only rounding error, which must neither be printed nor decide."""
+    least = ROUNDING_ERROR * max(abs(score), metric in ("skill", "r2"))  # These two are taken from 1.
+    return difference.model_copy(update={name: 0.0 for name, end in difference if end and abs(end) < least})
 
 
 def size_text(size: Size) -> str:
