@@ -38,3 +38,9 @@ def test_a_taken_port_is_explained_and_its_holder_is_sent_nothing(tmp_path):
         done = run(["plaintree", "serve", "--example", "--port", holder.getsockname()[1]], tmp_path, status=1)
         assert select.select([holder], [], [], 0)[0] == []
     assert done.stderr.startswith("Cannot listen on 127.0.0.1")
+
+
+def test_warm_up_says_so_if_its_work_would_be_lost(tmp_path):
+    (tmp_path / "a-file").touch()  # No permission stops root, so Numba gets one folder, which cannot be made.
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": "a-file/cache"}
+    assert "Name one in NUMBA_CACHE_DIR" in run(["plaintree", "warm-up"], tmp_path, **nowhere).stderr

@@ -42,9 +42,14 @@ def serve(
 
 def warm_up() -> None:
     """Compile ahead of the first start and of each algorithm's first fit."""
+    from plaintree.compiled import is_cached_on_disk
+    from plaintree.model.routing import find_leaves
     from plaintree.warming import warm_up_everything
 
-    warm_up_everything()
+    if is_cached_on_disk(find_leaves):
+        warm_up_everything()
+    else:
+        print_message("Warning: Nothing was compiled, since no folder could keep it. Name one in NUMBA_CACHE_DIR.")
 
 
 def example() -> None:
