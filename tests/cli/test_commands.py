@@ -56,6 +56,20 @@ def test_a_fit_reports_size_and_metrics_beside_the_baseline(service, first_repor
     assert ["accuracy", f"{metrics['accuracy']:.3f}", f"{metrics['baseline']['accuracy']:.3f}"] in rows
 
 
+def test_a_fit_without_lines_prints_its_rules_unless_they_are_many(plaintree):
+    def fit(step, *flags):
+        rows = "x,y\n" + "".join(f"{x},{'ab'[x // step % 2]}\n" for x in range(400))
+        return plaintree("fit", "/dev/stdin", "--name", "cli-rules", "--target", "y", *flags, stdin=rows).stdout
+
+    default, rules = fit(200), plaintree("rules", "cli-rules@1").stdout
+    assert rules.startswith("1. If x ")
+    assert f"\n\n{rules}\nOn 400 held-out rows" in default
+    many = fit(10, "--algorithm", "cart", "--folds", "0", "--options", '{"params": {"cp": 0, "max_depth": 60}}')
+    assert "`plaintree rules cli-rules@2` prints its rules." in many
+    assert "If x " not in many
+    assert "rules" not in fit(200, "--algorithm", "boosting", "--folds", "0").replace("cli-rules", "")
+
+
 def test_options_reach_the_service_and_join_the_json(plaintree, table):
     options = '{"algorithm": "cart", "params": {"min_samples_split": 50}}'
     flags = ["--max-depth", "1", "--ignore", "plan", "--folds", "0", "--seed", "0", "--options", options, "--json"]

@@ -14,6 +14,7 @@ from tests.conftest import free_port
 
 FIT = ["plaintree", "fit", "table.csv", "--name", "m", "--target", "y"]
 PREDICT = ["plaintree", "predict", "table.csv", "--model", "m", "-o", "out.csv"]
+COMPARE = ["plaintree", "compare", "table.csv", "--model", "m", "--against", "m@2"]
 
 
 @pytest.fixture
@@ -60,6 +61,8 @@ def version(status, fraction=0.0, error=None):
         ([*FIT, "--options", "{depth: 3}"], {}, "--options is not valid JSON"),
         ([*FIT, "--options", '{"params": {"max_depth": 3}}', "--max-depth", "2"], {}, "`max_depth` has one value"),
         ([*FIT, "--options", '{"progress": true}'], {}, "--options has no field `progress`"),
+        ([*COMPARE, "--options", '{"against": "m@3"}'], {}, "--options has no field `against`"),
+        ([*PREDICT, "--skip-bad-rows", "--options", '{"on_error": "fail"}'], {}, "`on_error` has one value"),
         (["plaintree", "rules", ".."], {}, "'..' is not a name"),
         (["plaintree", "predict", "absent.csv", "--model", "m"], {}, "absent.csv: No such file"),
         ([*PREDICT, "-o", "table.csv"], {}, "would replace the input"),

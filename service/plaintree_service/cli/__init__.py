@@ -1,4 +1,4 @@
-"""The `plaintree` command. Only `serve` and `warm-up` load the numeric code, so that the others start quickly."""
+"""The `plaintree` command. Only `serve`, `warm-up` and `outcomes` load the numeric code, so the rest start quickly."""
 
 import io
 import sys

@@ -15,13 +15,14 @@ from plaintree_service.cli.terminal import CommandError, connect, open_output, p
 
 if TYPE_CHECKING:
     from plaintree.client import Client
-    from plaintree.client.resources import ModelVersion, PageListing, Resource
+    from plaintree.client.resources import ModelVersion, Resource
 
 _REF_HELP = "churn@3 (a version), churn@challenger (an alias), or churn for churn@live."
 _WINDOW_HELP = "For a duration: add the chance that it ends in this window. May be repeated."
 _KEEP_HELP = "For sql: a column, such as a key, to return before the answers. Repeat it for several."
 _OUTCOMES_AT_ONCE = 3000  # With the longest ids, a request stays under 1 MB.
-_CLIENT_KEYWORDS = {"idempotency_key", "output", "progress"}
+_MOST_PRINTED_RULES = 32  # after a fit; more would bury its scores and warnings
+_CLIENT_KEYWORDS = {"against", "data", "idempotency_key", "model", "output", "progress"}
 
 TableFile = Annotated[Path, Argument(dir_okay=False, help="A CSV, TSV, xlsx or Parquet file.")]
 Quantiles = Annotated[list[float] | None, Option(metavar="LEVEL", help="Add this quantile. May be repeated.")]
@@ -84,8 +85,8 @@ def fit(
     fields: dict[str, Any] = {"wait": 0} | _merge_flags(_parse_options(options), flags)
     with connect() as client, terminal_progress("sending and checking the file") as progress:
         version = _await_fit(client, client.fit(file, progress=progress, **fields), progress)
-        page = client.page(version) if version.size and version.size.lines and not as_json else None
-    _print_version(version, page, as_json)
+        listing = "" if as_json else _short_listing(client, version)
+    _print_version(version, as_json, listing)
 
 
 def retrain(
@@ -107,7 +108,7 @@ def retrain(
                 stack.callback(client.delete_dataset, stored)
             version = client.retrain(parent, files[-1], datasets=tables, promote=promote, wait=0, progress=progress)
         version = _await_fit(client, version, progress)
-    _print_version(version, None, as_json)
+    _print_version(version, as_json)
 
 
 def recalibrate(
@@ -122,7 +123,7 @@ def recalibrate(
     fields = _merge_flags(_parse_options(options), {"days": days, "promote": promote or None})
     with connect() as client:
         version = client.recalibrate(model, file, **fields)
-    _print_version(version, None, as_json)
+    _print_version(version, as_json)
 
 
 def outcomes(
@@ -189,6 +190,19 @@ def _await_fit(client: "Client", version: "ModelVersion", progress: Progress) ->
         raise
 
 
+def _page_or_rules(client: "Client", version: "ModelVersion") -> "Resource":
+    return client.page(version) if version.size and version.size.lines else client.rules(version)
+
+
+def _short_listing(client: "Client", version: "ModelVersion") -> str:
+    """A single tree in words or, if it is long, where to find them."""
+    if not (size := version.size) or size.trees > 1:
+        return ""
+    if not size.lines and size.leaves > _MOST_PRINTED_RULES:
+        return f"`plaintree rules {version.ref}` prints its rules."
+    return str(_page_or_rules(client, version))
+
+
 def _print_answer(answer: "Resource", as_json: bool) -> None:
     if as_json:
         print_json(answer.json)
@@ -196,13 +210,13 @@ def _print_answer(answer: "Resource", as_json: bool) -> None:
         print_result(*str(answer).splitlines())
 
 
-def _print_version(version: "ModelVersion", page: "PageListing | None", as_json: bool) -> None:
+def _print_version(version: "ModelVersion", as_json: bool, listing: str = "") -> None:
     if as_json:
         print_json(version.json)
         return
     lines = str(version).splitlines()
-    if page:
-        lines[2:2] = ["", *str(page).splitlines()]
+    if listing:
+        lines[2:2] = ["", *listing.splitlines()]  # after the heading and the size
     if "live" not in version.aliases and all(warning.code != "not_promoted" for warning in version.warnings):
         lines += [] if version.warnings else [""]
         lines.append(f"This version is not live. Ask for it as {version.ref}, or fit with --promote.")
@@ -245,6 +259,8 @@ def predict(
 ) -> None:
     """Predict each row of a file, with its rule and reason."""
     flags: dict[str, Any] = {
+        "on_error": "skip" if skip_bad_rows else None,
+        "absent_as_missing": absent_as_missing or None,
         "own_history": own_history or None,
         "earlier_dataset": earlier_dataset,
         "quantiles": quantile,
@@ -254,10 +270,6 @@ def predict(
         "windows": list(map(_parse_window, window)) if window else None,
     }
     fields = _merge_flags(_parse_options(options), flags)
-    if skip_bad_rows:
-        fields["on_error"] = "skip"
-    if absent_as_missing:
-        fields["absent_as_missing"] = True
     if output and output.is_file() and output.samefile(file):
         raise CommandError("The output would replace the input. Choose another --output.")
     with open_output(output) as sink, connect() as client:
@@ -297,9 +309,7 @@ def compare(
 def rules(model: Annotated[str, Argument(help=_REF_HELP)], as_json: AsJson = False) -> None:
     """Print a model's rules or, if it has lines, its page."""
     with connect() as client:
-        version = None if as_json else client.version(model)
-        has_lines = version and version.size and version.size.lines
-        listing = client.page(version or model) if has_lines else client.rules(version or model)
+        listing = client.rules(model) if as_json else _page_or_rules(client, client.version(model))
     _print_answer(listing, as_json)
 
 
