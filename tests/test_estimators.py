@@ -96,3 +96,15 @@ def test_a_target_keeps_its_labels_and_a_duration_is_refused():
         estimator.predict(frame.assign(plan="c"))
     with pytest.raises(plaintree.InputError, match="as numbers"):
         PlaintreeRegressor("cart").fit(frame, pd.to_timedelta(frame["x"], "h"))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("n_rows", [50, 70_000], ids=["one slice", "several"])
+def test_infinity_in_an_array_is_refused(n_rows, dtype):
+    x = np.random.default_rng(0).random((n_rows, 2)).astype(dtype)
+    y = x.sum(axis=1)
+    estimator = PlaintreeRegressor("cart").fit(x[:50], y[:50])
+    x[-1, 1] = -np.inf
+    for call in (estimator.predict, estimator.explain, lambda x: estimator.fit(x, y)):
+        with pytest.raises(ValueError, match="X contains infinity"):
+            call(x)

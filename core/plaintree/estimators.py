@@ -23,7 +23,7 @@ from plaintree.fitting import FitSpec, fit_dataset
 from plaintree.interop import is_frame
 from plaintree.learners.registry import DEFAULT_ALGORITHM, LEARNERS, Params
 from plaintree.model.model import Model
-from plaintree.parallel import ahead, in_threads, limit_threads
+from plaintree.parallel import ahead, limit_threads
 from plaintree.table.cells import Headers, series_of
 from plaintree.table.dataset import Dataset
 from plaintree.table.encode import Encoded, Encoder, RowWarnings
@@ -142,7 +142,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             renamed = dict(zip(table.names, self._names, strict=True))
             marks = {renamed[name]: mark for name, mark in table.origin.marks.items()}
             return Table(dict(zip(self._names, table.columns.values(), strict=True)), Origin(marks=marks))
-        columns = [pl.Series(column) for column in self._array(X, reset).T]
+        columns = [pl.Series(column) for column in _finite(self._array(X, reset)).T]
         return Table(dict(zip(self._names, columns, strict=True)))
 
     @property
@@ -152,12 +152,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return [f"x{index}" for index in range(self.n_features_in_)]
 
     def _array(self, X: Any, reset: bool) -> Floats:
-        x = np.asarray(validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False))
-        # scikit-learn's own search for them takes as long as predicting with a tree.
-        with limit_threads(self.n_jobs):
-            if any(in_threads(lambda piece: np.isinf(piece).any(), np.array_split(x, 1 + x.size // 2**20))):
-                raise InputError("X contains infinity. Use finite numbers, and NaN for a missing value.")
-        return x
+        """Not yet checked for infinity: scikit-learn's own search takes as long as predicting with a tree."""
+        return np.asarray(validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False))
 
     def _encode(self, X: Any, encoder: Encoder, then: Callable[[Floats], Floats]) -> Floats:
         """What `then` makes of the features. A large table goes a slice at a time, on several threads."""
@@ -195,7 +191,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         x = self._array(X, reset=False) if as_it_is and not hasattr(X, "columns") else None
         with limit_threads(self.n_jobs):
             if x is not None and x.dtype != np.float32:  # The encoder reads a narrow float as it prints.
-                return model.outputs(x)
+                return model.outputs(x, checked=_finite)
             return self._encode(X, self.fitted_model_.encoder, model.outputs)
 
     def explain(self, X: Any) -> Answers:
@@ -250,6 +246,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 _Estimator.__init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
     [*_named, *(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in Params.model_fields)]
 )
+
+
+def _finite(x: Floats) -> Floats:
+    if np.isinf(x).any():
+        raise InputError("X contains infinity. Use finite numbers, and NaN for a missing value.")
+    return x
 
 
 def _add_column(columns: dict[str, pl.Series], name: str, values: Any) -> str | None:

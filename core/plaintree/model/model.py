@@ -1,6 +1,6 @@
 """A fitted model: a schema, one or more trees, and how their outputs combine into a prediction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -199,17 +199,20 @@ class Model:
         """Empty if there are no bounds."""
         return np.empty((0, 2)) if self.bounds is None else for_kernel(self.bounds)
 
-    def outputs(self, x: Floats) -> Floats:
-        """(rows, outputs): class probabilities, predicted numbers, or each flag's probability of yes."""
+    def outputs(self, x: Floats, checked: Callable[[Floats], Floats] = np.asarray) -> Floats:
+        """(rows, outputs): class probabilities, predicted numbers, or each flag's probability of yes.
+
+        Each slice passes through `checked` just before its turn, so that it is read from memory once.
+        """
         outputs = np.zeros((len(x), self.joined[0].values.shape[1]))
         step = ROWS_PER_TASK if len(self.trees) == 1 else ROWS_PER_ENSEMBLE_TASK
         if self.combine != "sum":
             step = max(1, 2**22 // (len(self.trees) * outputs.shape[1]))
         if len(x) <= step:
-            self._compute_outputs(x, outputs)
+            self._compute_outputs(checked(x), outputs)
         else:
             in_threads(
-                lambda start: self._compute_outputs(x[start : start + step], outputs[start : start + step]),
+                lambda start: self._compute_outputs(checked(x[start : start + step]), outputs[start : start + step]),
                 range(0, len(x), step),
             )
         return outputs
