@@ -214,9 +214,9 @@ def draw_reliability(reliability: Reliability) -> Picture:
         axes.plot(*constant, "s", color=WHITE, markeredgecolor=INK, ms=7, zorder=3, label="One constant answer")
         axes.axhline(reliability.constant.index, **REFERENCE_LINE)
         axes.locator_params(nbins=4)
-        axes.set(aspect="equal", xlabel="Likeness of class shares")
+        axes.set(aspect="equal", xlabel="Likeness: gives each class\nas often as it occurs")
     whole.add_patch(Rectangle((left, bottom), side, side, fill=False, edgecolor=MUTED, linewidth=0.8))
-    whole.set(xlim=(-0.02, 1.04), ylim=(-0.02, 1.04), ylabel="Index (1 − relative cost)")
+    whole.set(xlim=(-0.02, 1.04), ylim=(-0.02, 1.04), ylabel="Index: avoids costly mistakes")
     zoomed.add_patch(Circle(original, reliability.radius, facecolor=style.tint(BLUE, 0.1), edgecolor="none", zorder=0))
     zoomed.set(xlim=(left, left + side), ylim=(bottom, bottom + side))
     for axes, heading in ((whole, "The whole square"), (zoomed, "Close up")):
