@@ -27,6 +27,8 @@ MEDIAN, PINBALL = 4, [2, 4, 6]
 """Positions in LEVELS. The stated pinball loss is that of the median and the ends of the 80% interval."""
 SPIKE_ALLOWANCE, LEAST_GAIN = 1.05, 0.99
 """Residuals blur a value that many rows share, so scores may then lose a little; else they must gain a little."""
+FEWER_ROWS_ALLOWANCE = 1.01
+"""Folds in time give residuals only for later rows, so a delay's scores, which learn from all, win a near tie."""
 LEAST_COVERAGE = 0.75
 LEAD_TIME_BANDS, MIN_BAND_ROWS = 4, 100
 
@@ -69,8 +71,9 @@ def learn_uncertainty(
         by_scores = in_folds(lambda fold: score_regions(dataset.subset(fold.train), unused))
         if by_residuals and by_scores:
             shared = by_scores.subset(np.isin(by_scores.rows, by_residuals.rows))
-            bar = (SPIKE_ALLOWANCE if has_spike else LEAST_GAIN) * _loss(dataset, by_residuals)
-            if _loss(dataset, shared) <= bar:
+            has_fewer = dataset.schema.target_duration and len(rows) < dataset.n_rows
+            allowance = SPIKE_ALLOWANCE if has_spike else FEWER_ROWS_ALLOWANCE if has_fewer else LEAST_GAIN
+            if _loss(dataset, shared) <= allowance * _loss(dataset, by_residuals):
                 return score_regions(dataset, unused), by_scores
     return residual_regions(dataset, rows, predictions), by_residuals
 
