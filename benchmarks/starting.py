@@ -33,6 +33,16 @@ def megabytes(server):
     return sum(process.memory_full_info().pss for process in processes) / 2**20
 
 
+def await_compiler(server):
+    """Or the next start would compile what this one had left."""
+    before, spent = None, 0.0
+    while before is None or spent - before > 0.1:
+        time.sleep(1)
+        own = server.process.cpu_times()  # It counts the children that have ended.
+        children = [child.cpu_times().user for child in server.process.children(recursive=True)]
+        before, spent = spent, own.user + own.children_user + sum(children)
+
+
 def main(folder):
     table = real_table("modeldata/credit_data")
     table.write_csv(file := folder / "table.csv")
@@ -45,6 +55,8 @@ def main(folder):
         fit_file(first.client, "first", file.read_bytes())
         predict(first, row)
         service, after_a_fit = time.perf_counter() - start, megabytes(first)
+        await_compiler(first)
+        compiled, after_compiling = time.perf_counter() - start, first.process.memory_info().rss / 2**20
     with serving(**own) as second:
         predict(second, row)
         idle = megabytes(second)
@@ -54,10 +66,12 @@ def main(folder):
     print_row("Measure", "Figure", header=True)
     print_row("`import sklearn.ensemble`, seconds", importing)
     print_row("The first start, until ready", first.start_seconds)
+    print_row("Until it has compiled every kernel", compiled)
     print_row("A later start", second.start_seconds)
     print_row("A fit that starts its processes", fitting)
     print_row("A fit that finds them running", refitting)
     print_row("Memory while those of the first fit still run, MB", round(after_a_fit))
+    print_row("Resident memory of the serving process that compiled, MB", round(after_compiling))
     print()
     print_targets(
         [
