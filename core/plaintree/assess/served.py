@@ -68,7 +68,8 @@ def edited_outputs(edited: Model, trained: Model, dataset: Dataset, folds: Seque
             rest = difference - had
             if set(edited.used_features) != set(trained.used_features):
                 cells = np.nan_to_num(test.x[:, list(edited.used_features)], nan=np.inf)
-                rest = _group_means(rest, np.unique(cells, axis=0, return_inverse=True)[1].ravel(), weights)
+                groups = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+                rest = group_means(groups, rest, weights)[groups]
             moved = moved + has + rest * ~is_merged[fold.test, None]
         pieces.append(edited.linked(moved) if in_logs else moved)
     moved = np.concatenate(pieces)
@@ -89,20 +90,15 @@ def _in_merged_rules(edited: Model, trained: Model, x: Floats) -> Flags:
     return np.asarray(np.bincount(pairs // size, minlength=after.max() + 1)[after] > 1)
 
 
-def _group_means(values: Floats, groups: Ints, weights: Floats) -> Floats:
-    """For each row, those of its group."""
-    return group_means(groups, values, weights)[groups]
-
-
 def _explained(model: Model, rows: Dataset, values: Floats, weights: Floats) -> Floats:
     """The least-squares fit of `values` by other starts and amounts on the model's page."""
     leaves, roots = model.only_tree.leaves(rows.x) - FRACTIONAL, np.sqrt(weights)[:, None]
-    left = values - _group_means(values, leaves, weights)
+    left = values - group_means(leaves, values, weights)[leaves]
     # A fold's model may have grouped the labels in another way.
     lines = [line.ungrouped if len(line.ungrouped.groups) <= MAX_LABELS else line for line in read_page(model).lines]
     if lines:
         design = np.hstack([line.basis.scores(rows.schema, rows.x) for line in lines])
-        design -= _group_means(design, leaves, weights)
+        design -= group_means(leaves, design, weights)[leaves]
         left = left - design @ np.linalg.lstsq(design * roots, left * roots, rcond=1e-9)[0]
     return np.asarray(values - left)
 

@@ -233,8 +233,8 @@ def with_suggested_history(table: Table, dataset: Dataset, find_entities: Callab
 def _likely_times(dataset: Dataset) -> list[str]:
     """Validation's, or else the earliest dates first. A later one may be a plan, whose past is a row's future."""
     durations = [column.between for column in dataset.schema.target_columns if column.between]
-    ends = [end.name for between in durations for end in (between.start, between.end)]
-    if dataset.time_column and dataset.times_are_days and dataset.time_column not in ends:
+    endpoints = [own.name for between in durations for own in (between.start, between.end)]
+    if dataset.time_column and dataset.times_are_days and dataset.time_column not in endpoints:
         return [dataset.time_column]
     medians = {
         column.name: np.median(known)

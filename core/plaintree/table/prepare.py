@@ -15,7 +15,7 @@ from plaintree.table.censoring import known_later_notice, tells_pending
 from plaintree.table.counts import as_cases, doubt_about, look_like_counts
 from plaintree.table.dataset import Dataset
 from plaintree.table.dates import DAY
-from plaintree.table.durations import lead_times, read_endpoint
+from plaintree.table.durations import lead_times, read_endpoint, read_moments
 from plaintree.table.history_settings import with_suggested_history
 from plaintree.table.identifiers import Screening, duplicate_groups, group_codes, screen_column
 from plaintree.table.infer import RawColumn, TypedColumn
@@ -309,7 +309,7 @@ def _scheduled_starts(roles: Roles, y: Floats) -> Floats | None:
     its late starts are in the table only if it was short.
     """
     between = roles.durations[roles.targets[0]]
-    days = read_endpoint(roles.source(between.start.name), "durations", "A duration")[1] / DAY
+    days = read_moments(between.start, roles.table).values[slice(None) if roles.rows is None else roles.rows] / DAY
     if len(days) < _MIN_TIMED_ROWS or np.isnan(days).any():
         return None
     earlier = np.unique(days[days < np.median(days)].astype(np.int64))
